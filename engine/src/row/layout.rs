@@ -1,0 +1,85 @@
+//! Tables, columns and types as plain data. Layouts are stored with partial matches, so variants
+//! and fields are only ever added at the end.
+
+use serde::{Deserialize, Serialize};
+
+/// A table that a rule can watch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Table {
+    /// The schema's name, unquoted.
+    pub schema: String,
+    /// The table's name, unquoted.
+    pub name: String,
+    /// Its columns today.
+    pub layout: Layout,
+    /// The columns of its primary key; empty if it has none.
+    pub primary_key: Vec<String>,
+}
+
+/// A table's columns at one time, in the order of a row's fields.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Layout {
+    /// The columns, less dropped ones.
+    pub columns: Vec<Column>,
+}
+
+impl Layout {
+    /// Where the column called `name` stands.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
+    }
+}
+
+/// A column of a table or of a composite type.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Column {
+    /// The name, unquoted.
+    pub name: String,
+    /// How its text is read. A domain has its base type's.
+    pub kind: Type,
+    /// The type as SQL, fit to follow `::`. A domain has its base type's.
+    pub sql_type: String,
+    /// Its collation as SQL, fit to follow `COLLATE`, unless that is the database's default.
+    pub collation: Option<String>,
+}
+
+/// The types that the engine tells apart.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Type {
+    /// `boolean`.
+    Bool,
+    /// `smallint`.
+    Int2,
+    /// `integer`.
+    Int4,
+    /// `bigint`.
+    Int8,
+    /// `numeric`.
+    Numeric,
+    /// `real`.
+    Float4,
+    /// `double precision`.
+    Float8,
+    /// `text` or `varchar` under a deterministic collation.
+    Text,
+    /// `uuid`.
+    Uuid,
+    /// `date`.
+    Date,
+    /// `timestamp without time zone`.
+    Timestamp,
+    /// `timestamp with time zone`.
+    Timestamptz,
+    /// `interval`.
+    Interval,
+    /// `json` or `jsonb`.
+    Json,
+    /// An enum with its labels in order.
+    Enum(Vec<String>),
+    /// An array whose elements are separated by commas.
+    Array(Box<Type>),
+    /// A composite type.
+    Composite(Vec<Column>),
+    /// Anything else, `char(n)` and `citext` among them: only the source can compute with it.
+    Other,
+}

@@ -1,0 +1,5 @@
+//! The `watchword` command.
+
+mod notification;
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The notification agent: installs triggers in a source, reads its transition log, prunes it.

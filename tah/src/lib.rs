@@ -1,0 +1,1 @@
+//! Type Abstraction Hierarchies.
