@@ -1,0 +1,26 @@
+//! From the cuts of one column to its tree.
+
+use super::{FINER_LEVELS, Options, disc::best_cut, warn_of_basis};
+use crate::{Histogram, Node, Result, Tah, histogram::Bin, line::Line};
+
+/// `cuts` are the bins at which each class but the first starts.
+pub(super) fn tree(data: &Histogram, cuts: &[usize], options: &Options) -> Result<Tah> {
+    let edges = [&[0], cuts, &[data.bins.len()]].concat();
+    let classes = edges.windows(2).map(|ends| node(&data.bins, ends[0], ends[1], FINER_LEVELS));
+    let root = Node { children: options.name(classes.collect()), ..Node::default() };
+    let mut tah = Tah::new(root)?.recount(data)?;
+    warn_of_basis(&mut tah);
+    Ok(tah)
+}
+
+fn node(bins: &[Bin], start: usize, end: usize, levels: usize) -> Node {
+    let cut = |at: usize| bins.get(at).filter(|_| at > 0).map(|bin| bin.min.clone());
+    let mut children = Vec::new();
+    if levels > 0
+        && let Some((at, _)) = best_cut(&Line::new(&bins[start..end]), 0..end - start)
+    {
+        let at = start + at;
+        children = vec![node(bins, start, at, levels - 1), node(bins, at, end, levels - 1)];
+    }
+    Node { min: cut(start), max: cut(end), children, ..Node::default() }
+}
