@@ -1,5 +1,6 @@
 //! The `watchword` command.
 
+mod embedded;
 mod notification;
 
 fn main() {}
