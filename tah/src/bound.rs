@@ -71,6 +71,14 @@ impl Bound {
         self.family() == other.family()
     }
 
+    pub(crate) fn expect_like(&self, ours: &Bound) -> Result<()> {
+        if self.is_like(ours) {
+            return Ok(());
+        }
+        let (given, wanted) = (self.family(), ours.family());
+        Err(Error::Invalid(format!("this hierarchy takes {wanted}, not {given}")))
+    }
+
     pub(crate) fn family(&self) -> &'static str {
         match self.kind {
             BoundKind::Number => "a number",

@@ -106,6 +106,10 @@ impl Node {
         })
     }
 
+    pub(crate) fn at_mut(&mut self, path: &[usize]) -> &mut Node {
+        path.iter().fold(self, |node, &i| &mut node.children[i])
+    }
+
     pub(crate) fn range(&self) -> Range {
         Range { min: self.min.clone(), max: self.max.clone() }
     }

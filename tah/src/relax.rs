@@ -26,7 +26,15 @@ impl Tah {
             return Err(Error::LevelTooHigh { term: term.into(), level, highest });
         }
         path.truncate(path.len() - level);
-        Ok(self.union(&self.reached(path, reach)))
+        Ok(self.reach(path, reach))
+    }
+
+    pub(crate) fn reach(&self, path: Path, reach: Reach) -> Region {
+        self.union(&self.reached(path, reach))
+    }
+
+    pub(crate) fn region(&self, path: &[usize]) -> Region {
+        self.reach(path.to_vec(), Reach::Exactly)
     }
 
     /// The fewest nodes that cover the reach, in tree order.
@@ -116,8 +124,19 @@ impl Node {
     }
 }
 
+/// The rival that a point goes to: the one whose [`contest`] it passes.
+pub(crate) fn winner(space: &Space, rivals: &[&Node], point: &[f64]) -> Option<usize> {
+    let distance = |rival: &Node| Some(space.distance(point, rival.centre.as_ref()?));
+    let distances = rivals.iter().enumerate().filter_map(|(i, rival)| Some((i, distance(rival)?)));
+    let Some(rest) = rivals.iter().position(|rival| rival.rest) else {
+        return distances.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(i, _)| i);
+    };
+    let mut holding = distances.filter(|&(i, distance)| Some(distance) <= rivals[i].radius);
+    Some(holding.next().map_or(rest, |(i, _)| i))
+}
+
 /// What a row must pass to go to `winner` and not to one of its rivals.
-pub(crate) fn contest(space: &Space, rivals: &[&Node], winner: &Node) -> Vec<Test> {
+fn contest(space: &Space, rivals: &[&Node], winner: &Node) -> Vec<Test> {
     let place = rivals.iter().take_while(|rival| !std::ptr::eq(**rival, winner)).count();
     let circle = |node: &Node| Some((node.centre.clone()?, node.radius?));
     let beyond = |(centre, radius)| Test::Beyond { centre, radius };

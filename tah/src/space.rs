@@ -32,7 +32,11 @@ impl Space {
     }
 
     pub(crate) fn scaled(axes: &[Axis]) -> Space {
-        Space::Scaled(axes.iter().map(|axis| axis.span() / axis.weight.sqrt()).collect())
+        Space::Scaled(Space::units(axes))
+    }
+
+    pub(crate) fn units(axes: &[Axis]) -> Vec<f64> {
+        axes.iter().map(|axis| axis.span() / axis.weight.sqrt()).collect()
     }
 }
 

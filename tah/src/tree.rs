@@ -1,15 +1,17 @@
 //! The checked tree, and finding one's way in it.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Basis, Error, Node, Result, Space, check, node::fold};
+use crate::{Basis, Bound, Error, Node, Result, Space, check, node::fold};
 
 /// A Type Abstraction Hierarchy in which children tile their parent and terms are unique.
 /// In JSON it is its root [`Node`].
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "Node")]
 pub struct Tah {
-    root: Node,
+    pub(crate) root: Node,
     shape: Shape,
     pub(crate) warnings: Vec<String>,
 }
@@ -88,6 +90,13 @@ impl Tah {
         if self.root.sphere { Space::Sphere } else { Space::scaled(&self.root.axes) }
     }
 
+    /// In a tree of ranges, a value of the kind that its column holds.
+    pub fn any_bound(&self) -> Option<&Bound> {
+        let cuts = self.root.walk().flat_map(|node| node.min.iter().chain(&node.max));
+        let mut all = self.root.observed.iter().flatten().chain(cuts);
+        all.next().filter(|_| self.shape == Shape::Ranges)
+    }
+
     pub(crate) fn class_paths(&self) -> Vec<Path> {
         let is_class = |node: &Node| !node.children.iter().any(Node::has_terms);
         let mut paths = self.paths();
@@ -120,6 +129,18 @@ impl Tah {
 
     pub(crate) fn at(&self, path: &[usize]) -> &Node {
         path.iter().fold(&self.root, |node, &i| &node.children[i])
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Shape::Ranges => "ranges",
+            Shape::Categories => "categories",
+            Shape::Boxes => "boxes",
+            Shape::Clusters => "clusters",
+            Shape::Places => "places",
+        })
     }
 }
 

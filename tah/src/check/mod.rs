@@ -70,16 +70,9 @@ fn node(
     }
     this.values.take_if(|values| values.is_empty());
     if let Some(field) = stray_field(this, depth == 0, shape) {
-        let nodes = match shape {
-            Shape::Ranges => "ranges",
-            Shape::Categories => "categories (`values`)",
-            Shape::Boxes => "boxes (`column`)",
-            Shape::Clusters => "clusters (`centre`)",
-            Shape::Places => "places",
-        };
         return refuse(
             label,
-            format!("`{field}` has no meaning here in a tree of {nodes}; remove it"),
+            format!("`{field}` has no meaning here in a tree of {shape}; remove it"),
         );
     }
     for (i, child) in this.children.iter_mut().enumerate() {

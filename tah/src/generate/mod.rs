@@ -1,13 +1,22 @@
 //! Making a tree from data. Every method is deterministic.
 
+mod boxes;
+mod dbscan;
 mod disc;
+mod embedding;
+mod kmeans;
 mod optimal;
+mod pattern;
 mod ranges;
 
 use serde::{Deserialize, Serialize};
 
+pub use boxes::disc_boxes;
+pub use dbscan::{Density, dbscan};
 pub use disc::disc;
+pub use kmeans::kmeans;
 pub use optimal::optimal;
+pub use pattern::pattern;
 
 use crate::{Basis, Error, Node, Result, Tah, node::fold};
 
@@ -50,7 +59,7 @@ pub struct Options {
     pub terms: Option<Vec<String>>,
     /// Whether [`optimal`] keeps the outer half percent on each side from pulling the cuts.
     pub clamp: bool,
-    /// The seed of k-means.
+    /// The seed of k-means, and of any sample that a method takes.
     pub seed: u64,
 }
 
@@ -79,6 +88,16 @@ impl Options {
             0 => Err(Error::NoRows { left_out: basis.left_out }),
             _ if distinct < terms => Err(Error::TooFewValues { distinct, terms }),
             _ => Ok(terms),
+        }
+    }
+
+    /// The same for a method with no default terms, which makes about `usual` classes without.
+    fn unnamed_classes(&self, usual: usize, distinct: usize, basis: Basis) -> Result<usize> {
+        match distinct {
+            _ if self.terms.is_some() => self.classes(distinct, basis),
+            0 => Err(Error::NoRows { left_out: basis.left_out }),
+            1 => Err(Error::TooFewValues { distinct, terms: 2 }),
+            _ => Ok(usual.clamp(2, distinct)),
         }
     }
 

@@ -1,9 +1,13 @@
 //! The library as its users call it.
 #![cfg(test)]
 
+mod categories;
 mod check;
+mod cooperate;
+mod edits;
 mod one_column;
 mod real_data;
+mod several_columns;
 
 use serde_json::Value;
 use watchword_tah::{Bound, Histogram, Node, Reach, Region, Tah};

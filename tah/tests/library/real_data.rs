@@ -2,7 +2,10 @@
 
 use std::collections::HashMap;
 
-use watchword_tah::{Options, generate::optimal};
+use watchword_tah::{
+    Options, Points, Tally,
+    generate::{kmeans, optimal, pattern},
+};
 
 use super::*;
 
@@ -82,4 +85,33 @@ fn seven_day_sums_of_departures() {
     let very_low = tah.relax("very low", Reach::Exactly, 0).unwrap();
     let held = sums.iter().filter(|sum| very_low.contains(&[sum.1.into()])).map(|sum| sum.0);
     assert!(held.eq((8..=14).map(|day| format!("2013-02-{day:02}"))));
+}
+
+#[test]
+fn airports_near_jfk() {
+    let Some(table) = read("airports_us.csv", &["iata", "latitude", "longitude"]) else { return };
+    let at = |row: &[Option<String>]| [1, 2].map(|i| row[i].as_ref().unwrap().parse().unwrap());
+    let rows = table.iter().map(|row| (row[0].clone(), at(row)));
+    let data = Points::places(["latitude", "longitude"], rows).unwrap();
+    let tah = kmeans(&data, &Options::default()).unwrap();
+    let jfk = tah.place("JFK").unwrap();
+    let near = tah.places_within(jfk, 50.0);
+    assert_eq!(near.len(), 12);
+    let (_, km) = near.iter().find(|(name, _)| *name == "LGA").unwrap();
+    assert_eq!(format!("{km:.3}"), "17.207");
+    let radii = tah.radii(jfk).unwrap();
+    assert!((20.0..300.0).contains(&radii[0]) && radii.is_sorted(), "{radii:?}");
+    assert_round_trip(&tah);
+}
+
+#[test]
+fn carriers_group_by_where_they_fly_from() {
+    let Some(table) = read("flights_nyc_2013_02.csv", &["carrier", "origin"]) else { return };
+    let pairs = || table.iter().map(|row| [0, 1].map(|i| row[i].as_deref().unwrap()));
+    let data = Tally::new(pairs().map(|[carrier, _]| (Some(carrier), 1)))
+        .described_by(pairs().map(|[carrier, origin]| (carrier, origin, 1)));
+    let tah = pattern(&data, &Options::with_terms(["a", "b", "c"])).unwrap();
+    let class = |carrier| &tah.locate(&[carrier]).unwrap()[1].term;
+    assert_eq!((class("UA"), class("B6")), (class("EV"), class("9E")));
+    assert_ne!(class("UA"), class("B6"));
 }
