@@ -1,0 +1,186 @@
+//! The action agent's loop: record what has ended, renew what is under way, claim what is due.
+//!
+//! Attempts run as tasks of their own and the loop never waits for one, so a receiver that hangs
+//! uses up only its own action's concurrency.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use sqlx::postgres::PgListener;
+use sqlx::{PgConnection, PgPool};
+use tokio::sync::Notify;
+use tokio::task::{Id, JoinError, JoinSet};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::attempt::Runner;
+use crate::health::Reporter;
+use crate::store::deliveries::State;
+use crate::store::queue::{self, Lease, Outcome};
+use crate::store::{self, Database};
+
+/// How long a dead agent's deliveries wait for another.
+const LEASE: Duration = Duration::from_secs(8);
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+/// The longest that a due delivery waits when its notification is lost.
+const POLL: Duration = Duration::from_secs(1);
+const RECONNECT: Duration = Duration::from_millis(250);
+/// A database that keeps silent this long is connected to anew.
+const SILENCE: Duration = Duration::from_secs(30);
+/// How long attempts may run on after we are told to stop.
+const GRACE: Duration = Duration::from_secs(3);
+
+pub struct Agent {
+    database: Database,
+    /// Its own, so that a busy API cannot make leases run out.
+    conn: Option<PgConnection>,
+    runner: Arc<Runner>,
+    running: JoinSet<Outcome>,
+    leases: HashMap<Id, Lease>,
+    renewed: Instant,
+    /// Kept until the database has them, however long it is away.
+    ended: Vec<Outcome>,
+    /// When the retries that we scheduled fall due, for those too soon to leave to polling.
+    retries: BTreeSet<Instant>,
+}
+
+impl Agent {
+    pub fn new(database: Database) -> anyhow::Result<Self> {
+        Ok(Self {
+            runner: Arc::new(Runner::new(&database).context("cannot set up the HTTP client")?),
+            database,
+            conn: None,
+            running: JoinSet::new(),
+            leases: HashMap::new(),
+            renewed: Instant::now(),
+            ended: Vec::new(),
+            retries: BTreeSet::new(),
+        })
+    }
+
+    /// Delivers until `stop`, through any outage of the database.
+    pub async fn run(mut self, health: Reporter, stop: CancellationToken) {
+        let bell = Arc::new(Notify::new());
+        let _listener =
+            AbortOnDropHandle::new(tokio::spawn(listen(self.database.pool.clone(), bell.clone())));
+        while !stop.is_cancelled() {
+            let began = Instant::now();
+            let wake = match timeout(SILENCE, self.turn())
+                .await
+                .unwrap_or_else(|_| Err(store::no_answer(SILENCE)))
+            {
+                Ok(()) => {
+                    health.working();
+                    self.retries = self.retries.split_off(&began);
+                    self.retries.first().map_or(began + POLL, |retry| (began + POLL).min(*retry))
+                }
+                Err(error) => {
+                    health.failing(&store::reason(&error));
+                    Instant::now() + RECONNECT
+                }
+            };
+            tokio::select! {
+                () = stop.cancelled() => {}
+                () = bell.notified() => {}
+                () = sleep_until(wake) => {}
+                Some(ended) = self.running.join_next_with_id() => self.collect(ended),
+            }
+        }
+        if let Err(error) = self.wind_down().await {
+            tracing::warn!(
+                reason = store::reason(&error),
+                "the last attempts were not recorded and will be repeated"
+            );
+        }
+    }
+
+    /// Claiming comes last, so that after an outage we do not take our own deliveries again.
+    async fn turn(&mut self) -> sqlx::Result<()> {
+        let mut conn = self.connection().await?;
+        self.record(&mut conn).await?;
+        if self.leases.is_empty() {
+            self.renewed = Instant::now();
+        } else if self.renewed.elapsed() >= RENEW_EVERY {
+            let now = Instant::now();
+            queue::renew(&mut conn, &self.leases.values().collect::<Vec<_>>(), LEASE).await?;
+            self.renewed = now;
+        }
+        for claim in queue::claim(&mut conn, LEASE).await? {
+            let (lease, runner) = (claim.lease.clone(), self.runner.clone());
+            let task = self.running.spawn(async move { runner.attempt(claim).await });
+            self.leases.insert(task.id(), lease);
+        }
+        self.conn = Some(conn);
+        Ok(())
+    }
+
+    /// Takes the connection out, so that any failure drops it.
+    async fn connection(&mut self) -> sqlx::Result<PgConnection> {
+        match self.conn.take() {
+            Some(conn) => Ok(conn),
+            None => self.database.connect().await,
+        }
+    }
+
+    fn collect(&mut self, ended: Result<(Id, Outcome), JoinError>) {
+        match ended {
+            Ok((task, outcome)) => {
+                self.leases.remove(&task);
+                self.ended.push(outcome);
+            }
+            Err(error) => {
+                self.leases.remove(&error.id());
+                tracing::error!("an attempt panicked; it is repeated when its lease runs out");
+            }
+        }
+    }
+
+    async fn record(&mut self, conn: &mut PgConnection) -> sqlx::Result<()> {
+        while let Some(ended) = self.running.try_join_next_with_id() {
+            self.collect(ended);
+        }
+        if !self.ended.is_empty() {
+            queue::record(conn, &self.ended).await?;
+            let now = Instant::now();
+            let soon =
+                self.ended.drain(..).filter(|o| o.state == State::Pending && o.delay < 10 * POLL);
+            self.retries.extend(soon.map(|outcome| now + outcome.delay));
+        }
+        Ok(())
+    }
+
+    /// Lets attempts finish for a moment, then hands the rest to the next agent.
+    async fn wind_down(mut self) -> sqlx::Result<()> {
+        let deadline = Instant::now() + GRACE;
+        while let Ok(Some(ended)) =
+            tokio::time::timeout_at(deadline, self.running.join_next_with_id()).await
+        {
+            self.collect(ended);
+        }
+        if self.ended.is_empty() && self.leases.is_empty() {
+            return Ok(());
+        }
+        let mut conn = self.connection().await?;
+        self.record(&mut conn).await?;
+        self.running.abort_all();
+        queue::renew(&mut conn, &self.leases.values().collect::<Vec<_>>(), Duration::ZERO).await
+    }
+}
+
+/// Rings for every notification, and whenever some may have been missed.
+async fn listen(pool: PgPool, bell: Arc<Notify>) {
+    loop {
+        if let Ok(mut listener) = PgListener::connect_with(&pool).await
+            && listener.listen(queue::CHANNEL).await.is_ok()
+        {
+            bell.notify_one();
+            while listener.try_recv().await.is_ok() {
+                bell.notify_one();
+            }
+        }
+        sleep(RECONNECT).await;
+    }
+}

@@ -1,0 +1,82 @@
+//! `/v1/firings`.
+
+use axum::Json;
+use axum::extract::State;
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::AppState;
+use super::extract::Params;
+use super::paging::{Page, Paging};
+use super::problem::Problem;
+use crate::store::firings;
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new().routes(routes!(list_firings))
+}
+
+/// A match of a rule, with `id`, `rule`, `key`, `fired_at`, and the rows that matched in `events`.
+#[derive(Serialize, ToSchema)]
+#[schema(value_type = Object)]
+struct Firing(Box<RawValue>);
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Filter {
+    /// Only this rule's.
+    rule: Option<String>,
+    /// Only this key's: a JSON array, or the bare value of a key with one part.
+    key: Option<String>,
+    /// Only those fired at or after this RFC 3339 time.
+    since: Option<String>,
+    /// Oldest first, unless `desc`.
+    #[param(inline)]
+    order: Option<Order>,
+}
+
+#[derive(PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Order {
+    Asc,
+    Desc,
+}
+
+/// List firings
+///
+/// Paging never skips one. To follow new firings, pass the `id` of the last one seen as `after`.
+#[utoipa::path(get, path = "/v1/firings", tag = "firings", params(Filter, Paging),
+    responses((status = 200, description = "A page of firings", body = Page<Firing>)))]
+async fn list_firings(
+    State(state): State<AppState>,
+    Params(filter): Params<Filter>,
+    paging: Paging,
+) -> Result<Json<Page<Firing>>, Problem> {
+    let after = match (paging.cursor(), &paging.after) {
+        (Err(problem), Some(id)) => Some(firings::seq_of(&state.pool, id).await?.ok_or(problem)?),
+        (cursor, _) => cursor?,
+    };
+    let filter = firings::Filter {
+        rule: filter.rule.as_deref(),
+        key: filter.key.as_deref(),
+        since: filter.since.as_deref().map(time).transpose()?,
+        newest_first: filter.order == Some(Order::Desc),
+    };
+    let rows = firings::list(&state.pool, &filter, after, paging.fetch()).await?;
+    let firing = |(_, body)| RawValue::from_string(body).map(Firing).map_err(Problem::internal);
+    paging.page(rows, |(seq, _)| seq.to_string(), firing).map(Json)
+}
+
+fn time(text: &str) -> Result<DateTime<Utc>, Problem> {
+    // An offset's `+` arrives as a space unless it was percent-encoded.
+    let with_plus = text.rsplit_once(' ').map(|(time, offset)| format!("{time}+{offset}"));
+    DateTime::parse_from_rfc3339(text)
+        .or_else(|_| DateTime::parse_from_rfc3339(&with_plus.unwrap_or_default()))
+        .map(|time| time.to_utc())
+        .map_err(|_| {
+            Problem::bad_request("since must be an RFC 3339 time, such as 2026-02-08T21:10:00Z")
+        })
+}

@@ -1,0 +1,65 @@
+//! `/healthz` and `/readyz`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::AppState;
+use super::problem::Problem;
+use crate::health::Condition;
+
+const DATABASE_PATIENCE: Duration = Duration::from_secs(2);
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new().routes(routes!(healthz)).routes(routes!(readyz))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Alive {
+    status: Condition,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Ready {
+    status: Condition,
+    /// The database, and each agent of this process.
+    #[schema(value_type = BTreeMap<String, Condition>)]
+    checks: BTreeMap<&'static str, Condition>,
+}
+
+/// Whether the process answers
+#[utoipa::path(get, path = "/healthz", tag = "health", security(()), responses((status = 200, description = "It does", body = Alive)))]
+async fn healthz() -> Json<Alive> {
+    Json(Alive { status: Condition::Ok })
+}
+
+/// Whether the database answers and this process's agents are working
+///
+/// If not, the answer is a 503 problem with the same `checks`.
+#[utoipa::path(get, path = "/readyz", tag = "health", security(()), responses((status = 200, description = "They are", body = Ready)))]
+async fn readyz(State(state): State<AppState>) -> Result<Json<Ready>, Problem> {
+    let ping =
+        tokio::time::timeout(DATABASE_PATIENCE, sqlx::query("SELECT 1").execute(&state.pool)).await;
+    let mut checks = state.health.conditions();
+    checks.insert(
+        "database",
+        if matches!(ping, Ok(Ok(_))) { Condition::Ok } else { Condition::Failing },
+    );
+    let unwell: Vec<_> = checks
+        .iter()
+        .filter(|(_, condition)| **condition != Condition::Ok)
+        .map(|(name, _)| *name)
+        .collect();
+    if unwell.is_empty() {
+        return Ok(Json(Ready { status: Condition::Ok, checks }));
+    }
+    let detail = format!("not ready: {}", unwell.join(", "));
+    Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail).with("checks", checks))
+}

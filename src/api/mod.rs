@@ -1,0 +1,56 @@
+//! The HTTP API. A resource is a module with a `routes()`; the conventions are in [`problem`],
+//! [`extract`], [`paging`] and [`etag`].
+
+mod actions;
+mod auth;
+mod deliveries;
+mod etag;
+mod extract;
+mod firings;
+mod health;
+mod openapi;
+mod paging;
+mod problem;
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::http::{HeaderValue, header};
+use axum::middleware::{from_fn, from_fn_with_state};
+use sqlx::PgPool;
+use tower_http::catch_panic::CatchPanicLayer;
+use tower_http::set_header::SetResponseHeaderLayer;
+use utoipa_axum::router::OpenApiRouter;
+
+pub use auth::AdminToken;
+
+use crate::health::Health;
+
+/// The largest request body, in bytes.
+const MAX_BODY: usize = 2 * 1024 * 1024;
+
+/// What every handler can reach.
+#[derive(Clone)]
+pub struct AppState {
+    pub pool: PgPool,
+    pub health: Health,
+    pub admin: AdminToken,
+}
+
+pub fn router(state: AppState) -> Router {
+    let guarded = OpenApiRouter::new()
+        .merge(actions::routes())
+        .merge(deliveries::routes())
+        .merge(firings::routes())
+        .route_layer(from_fn_with_state(state.clone(), auth::require));
+    let (router, document) = guarded.merge(health::routes()).split_for_parts();
+    router
+        .merge(openapi::pages(document))
+        .layer(DefaultBodyLimit::max(MAX_BODY))
+        .layer(CatchPanicLayer::new())
+        .layer(from_fn(problem::for_every_error))
+        .layer(SetResponseHeaderLayer::overriding(
+            header::X_CONTENT_TYPE_OPTIONS,
+            HeaderValue::from_static("nosniff"),
+        ))
+        .with_state(state)
+}

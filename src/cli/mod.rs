@@ -1,0 +1,62 @@
+//! The command line. Data goes to stdout and the rest to stderr. Exit codes: 0 fine, 1 failed,
+//! 2 wrong call.
+
+mod serve;
+mod signals;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+/// An active sentinel for PostgreSQL: rules in words, event patterns, signed webhooks.
+#[derive(Parser)]
+#[command(name = "watchword", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the API and the agents
+    Serve(serve::Args),
+}
+
+pub fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", format!("{error:#}").replace('\n', " "));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Serve(args) => serve::run(args).await,
+        }
+    });
+    // An interrupted start may still be installing PostgreSQL, which is not worth waiting for.
+    runtime.shutdown_background();
+    result
+}
+
+/// Logs to stderr: our own lines from `level` up, unless `WATCHWORD_LOG` or `RUST_LOG` has a filter.
+fn start_logging(level: tracing::Level) {
+    let filter = EnvFilter::try_from_env("WATCHWORD_LOG")
+        .or_else(|_| EnvFilter::try_from_default_env())
+        .unwrap_or_else(|_| EnvFilter::new(format!("error,watchword={level}")));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+}

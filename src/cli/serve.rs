@@ -1,0 +1,99 @@
+//! `watchword serve`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+
+use super::signals::Signals;
+use crate::embedded;
+use crate::service::{AgentKind, Config, Home, Service};
+
+#[derive(clap::Args)]
+#[command(after_help = "Environment:
+  WATCHWORD_TOKEN     The admin token. Without it, one is made and shown once
+  WATCHWORD_SECRET_*  Values that actions may refer to as {\"env\": \"NAME\"}
+  WATCHWORD_PG_BIN    The folder of postgres and initdb, for the private PostgreSQL
+  WATCHWORD_LOG       What to log, such as watchword=debug")]
+pub struct Args {
+    /// The database to watch and keep state in. Without it, a private PostgreSQL is started
+    #[arg(long, env = "DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    database_url: Option<String>,
+
+    /// Where the private PostgreSQL keeps its data [default: ~/.local/share/watchword]
+    #[arg(long, env = "WATCHWORD_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    /// Let the private PostgreSQL also listen on this loopback port, with the password in DIR/password
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    postgres_port: Option<u16>,
+
+    /// The API's address. Port 0 takes any free one
+    #[arg(long, env = "WATCHWORD_LISTEN", default_value = "127.0.0.1:7878", value_name = "HOST:PORT", value_parser = address)]
+    listen: String,
+
+    /// The agents to run in this process
+    #[arg(long, env = "WATCHWORD_AGENTS", value_delimiter = ',', default_value = "trigger,action")]
+    agents: Vec<AgentKind>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    super::start_logging(tracing::Level::INFO);
+    let mut signals = Signals::catch()?;
+    let mut service = tokio::select! {
+        started = Service::start(config(args)?) => started?,
+        () = signals.next() => return Ok(()),
+    };
+    if let Some(token) = &service.new_token {
+        eprintln!("The admin token, shown only this once: {token}");
+    }
+    if let Some(cluster) = &service.cluster {
+        tracing::info!("started a private PostgreSQL; open it with: {}", cluster.psql_command());
+    }
+    tracing::info!("listening on http://{}", service.address);
+
+    let result = tokio::select! {
+        () = signals.next() => Ok(()),
+        error = service.failure() => Err(error),
+    };
+    tracing::info!("stopping");
+    tokio::select! {
+        stopped = service.stop() => result.and(stopped),
+        () = signals.next() => bail!("stopped at once by a second signal"),
+    }
+}
+
+fn config(args: Args) -> Result<Config> {
+    let home = match args.database_url.filter(|url| !url.is_empty()) {
+        Some(url) => Home::Url(url),
+        None => Home::Private(embedded::Options {
+            data_dir: Some(
+                args.data_dir
+                    .or_else(default_data_dir)
+                    .context("there is no home directory; give --data-dir")?,
+            ),
+            port: args.postgres_port,
+            ..Default::default()
+        }),
+    };
+    let token =
+        std::env::var_os("WATCHWORD_TOKEN").map(|token| token.to_string_lossy().trim().to_owned());
+    let token = token.filter(|token| !token.is_empty());
+    if token.as_ref().is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
+        bail!("WATCHWORD_TOKEN must hold only visible ASCII characters, as it is sent in a header");
+    }
+    Ok(Config { home, listen: args.listen, agents: args.agents, token })
+}
+
+fn default_data_dir() -> Option<PathBuf> {
+    let xdg = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".local/share")))?.join("watchword"))
+}
+
+fn address(text: &str) -> Result<String, &'static str> {
+    match text.rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => {
+            Ok(text.to_owned())
+        }
+        _ => Err("expected HOST:PORT, such as 127.0.0.1:7878"),
+    }
+}

@@ -1,0 +1,127 @@
+//! One running Watchword: the database, the API and the chosen agents.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use axum::serve::ListenerExt;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::action;
+use crate::api::{self, AdminToken, AppState};
+use crate::embedded::{self, Cluster};
+use crate::health::Health;
+use crate::store::Database;
+
+/// How long requests and agents get to finish once told to stop.
+const STOP_WITHIN: Duration = Duration::from_secs(6);
+/// An agent that has not reported for this long fails `/readyz`.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+pub struct Config {
+    pub home: Home,
+    /// `HOST:PORT`. Port 0 takes any free one.
+    pub listen: String,
+    pub agents: Vec<AgentKind>,
+    /// The admin token. Without one, the database's is used, and made if need be.
+    pub token: Option<String>,
+}
+
+/// Where the home database is.
+pub enum Home {
+    Url(String),
+    Private(embedded::Options),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum AgentKind {
+    /// Captures changes and detects patterns
+    Trigger,
+    /// Runs the actions of firings
+    Action,
+}
+
+pub struct Service {
+    pub address: SocketAddr,
+    /// The admin token if this start made it. It cannot be had again.
+    pub new_token: Option<String>,
+    pub database: Database,
+    /// The private PostgreSQL, if we run one.
+    pub cluster: Option<Cluster>,
+    stop: CancellationToken,
+    /// Each gives back its name.
+    tasks: JoinSet<&'static str>,
+}
+
+impl Service {
+    /// Starts everything. The API answers once this returns.
+    pub async fn start(config: Config) -> Result<Self> {
+        // First, so that a taken port is reported before anything is made.
+        let listener = TcpListener::bind(&config.listen)
+            .await
+            .with_context(|| format!("cannot listen on {}", config.listen))?;
+        let address = listener.local_addr()?;
+        let (url, cluster) = match config.home {
+            Home::Url(url) => (url, None),
+            Home::Private(options) => {
+                let cluster =
+                    tokio::task::spawn_blocking(move || Cluster::start(&options)).await??;
+                (cluster.url(), Some(cluster))
+            }
+        };
+        let database = Database::open(&url).await?;
+
+        let (health, stop, mut tasks) =
+            (Health::default(), CancellationToken::new(), JoinSet::new());
+        if config.agents.contains(&AgentKind::Action) {
+            let agent = action::Agent::new(database.clone())?;
+            let run = agent.run(health.register("action", PATIENCE), stop.clone());
+            tasks.spawn(async move {
+                run.await;
+                "the action agent"
+            });
+        }
+
+        // Last of what can fail, so that a token is never made and then not shown.
+        let (admin, new_token) = match &config.token {
+            Some(token) => (AdminToken::given(token), None),
+            None => AdminToken::stored(&database.pool).await?,
+        };
+        let router = api::router(AppState { pool: database.pool.clone(), health, admin });
+        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let server =
+            axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
+        tasks.spawn(async move {
+            let _ = server.await;
+            "the API"
+        });
+        Ok(Self { address, new_token, database, cluster, stop, tasks })
+    }
+
+    /// Waits for a part to end by itself, which none should.
+    pub async fn failure(&mut self) -> anyhow::Error {
+        match self.tasks.join_next().await {
+            Some(Ok(part)) => anyhow!("{part} stopped unexpectedly"),
+            Some(Err(error)) => anyhow!("a part of the service stopped unexpectedly: {error}"),
+            None => anyhow!("nothing is running"),
+        }
+    }
+
+    /// Stops the API and the agents, and then the private PostgreSQL.
+    pub async fn stop(mut self) -> Result<()> {
+        self.stop.cancel();
+        let finished = async { while self.tasks.join_next().await.is_some() {} };
+        if timeout(STOP_WITHIN, finished).await.is_err() {
+            tracing::warn!("some work did not finish in time and was cut short");
+            self.tasks.shutdown().await;
+        }
+        let _ = timeout(Duration::from_secs(1), self.database.pool.close()).await;
+        match self.cluster {
+            Some(cluster) => tokio::task::spawn_blocking(move || cluster.stop()).await?,
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The store's advisory locks. The database is shared, so each key starts with the bytes `wwst`.
+
+use sqlx::PgConnection;
+
+const CLASS: i32 = i32::from_be_bytes(*b"wwst");
+
+pub(super) const MIGRATIONS: i64 = (CLASS as i64) << 32;
+pub(super) const CLAIM: i64 = MIGRATIONS + 1;
+const APPEND: i64 = MIGRATIONS + 2;
+
+/// Keeps everyone else from putting, deleting or starting to use one resource until the
+/// transaction ends. It need not exist yet.
+pub async fn resource(tx: &mut PgConnection, kind: &str, name: &str) -> sqlx::Result<()> {
+    sqlx::query("SELECT pg_advisory_xact_lock($1, hashtext($2 || '/' || $3))")
+        .bind(CLASS)
+        .bind(kind)
+        .bind(name)
+        .execute(tx)
+        .await
+        .map(drop)
+}
+
+/// Keeps resources as they are until the transaction ends. Others may do the same meanwhile.
+pub(super) async fn share_resources(
+    tx: &mut PgConnection,
+    kinds: &[&str],
+    names: &[&str],
+) -> sqlx::Result<()> {
+    sqlx::query(
+        "SELECT pg_advisory_xact_lock_shared($1, key)
+         FROM (SELECT DISTINCT hashtext(kind || '/' || name) AS key
+               FROM unnest($2::text[], $3::text[]) AS t (kind, name) ORDER BY 1) keys",
+    )
+    .bind(CLASS)
+    .bind(kinds)
+    .bind(names)
+    .execute(tx)
+    .await
+    .map(drop)
+}
+
+/// Taken before numbering firings or deliveries. PostgreSQL frees it only once the commit is
+/// visible, so a reader never sees a number before a smaller one.
+pub(super) async fn append(tx: &mut PgConnection) -> sqlx::Result<()> {
+    sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(APPEND).execute(tx).await.map(drop)
+}

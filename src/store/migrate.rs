@@ -1,0 +1,61 @@
+//! Brings the schema `watchword` up to date.
+
+use anyhow::{Result, anyhow, bail};
+use sqlx::PgConnection;
+use sqlx::migrate::MigrateError;
+
+use super::{locks, reason};
+
+/// Leaves a lock on `conn`, which the caller closes.
+pub async fn run(conn: &mut PgConnection) -> Result<()> {
+    let failed =
+        |error: sqlx::Error| anyhow!("cannot set up the schema watchword: {}", reason(&error));
+    let mut migrator = sqlx::migrate!();
+    migrator.dangerous_set_table_name("watchword.migrations");
+    // sqlx's own lock is also the one that an application built on sqlx would take.
+    migrator.set_locking(false);
+
+    let applied = lock_and_read(conn).await.map_err(failed)?;
+    let newest = migrator.iter().map(|migration| migration.version).max().unwrap_or(0);
+    for (version, checksum) in &applied {
+        match migrator.iter().find(|migration| migration.version == *version) {
+            Some(migration) if *migration.checksum == **checksum => {}
+            None if *version > newest => bail!(
+                "the schema watchword was made by a newer Watchword (it has migration {version}, \
+                 and this one knows up to {newest}); upgrade this program"
+            ),
+            _ => bail!(
+                "the schema watchword was made by a different build of Watchword \
+                 (migration {version} differs); run that build, or use another database"
+            ),
+        }
+    }
+    // An ordinary restart runs no DDL, not even `IF NOT EXISTS`.
+    if applied.len() == migrator.iter().count() {
+        return Ok(());
+    }
+    migrator.run_direct(None, conn, false).await.map_err(|error| match error {
+        MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => failed(error),
+        other => anyhow!("cannot set up the schema watchword: {other}"),
+    })
+}
+
+async fn lock_and_read(conn: &mut PgConnection) -> sqlx::Result<Vec<(i64, Vec<u8>)>> {
+    sqlx::query("SELECT pg_advisory_lock($1)").bind(locks::MIGRATIONS).execute(&mut *conn).await?;
+    let (schema, history): (bool, bool) = sqlx::query_as(
+        "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'watchword'),
+                EXISTS (SELECT FROM pg_tables WHERE schemaname = 'watchword' AND tablename = 'migrations')",
+    )
+    .fetch_one(&mut *conn)
+    .await?;
+    // `IF NOT EXISTS` would need the right to create schemas even when ours was made for us.
+    if !schema {
+        sqlx::query("CREATE SCHEMA watchword").execute(&mut *conn).await?;
+    }
+    if !history {
+        return Ok(Vec::new());
+    }
+    sqlx::query_as("SELECT version, checksum FROM watchword.migrations ORDER BY version DESC")
+        .fetch_all(conn)
+        .await
+}

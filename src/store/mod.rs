@@ -1,0 +1,140 @@
+//! Our tables in the home database. Fixed SQL lives here, one named function a statement.
+
+pub mod actions;
+pub mod deliveries;
+pub mod firings;
+mod key;
+pub mod locks;
+mod migrate;
+pub mod queue;
+pub mod tokens;
+pub mod uses;
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{ConnectOptions, Connection, PgConnection, PgPool};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const POOL_SIZE: u32 = 16;
+
+/// Our sessions behave the same whatever the database or the role sets. Our tables go from empty
+/// to large in a moment, so a plan made earlier is not kept.
+const SESSION: &str = "SET synchronous_commit = on; \
+    SET default_transaction_isolation = 'read committed'; \
+    SET TimeZone = 'UTC'; \
+    SET search_path = watchword, pg_temp; \
+    SET standard_conforming_strings = on; \
+    SET plan_cache_mode = force_custom_plan; \
+    SET jit = off";
+
+/// The home database, with its schema up to date.
+#[derive(Clone)]
+pub struct Database {
+    /// Connections for short statements.
+    pub pool: PgPool,
+    options: PgConnectOptions,
+}
+
+impl Database {
+    /// Connects and migrates. An error is one line and never holds the password.
+    pub async fn open(url: &str) -> anyhow::Result<Self> {
+        let options = parse_url(url)?;
+        let database = Self { pool: pool(&options, POOL_SIZE), options };
+        // Not through the pool, which would retry and then report only that it timed out.
+        let mut conn = database.connect().await.map_err(|error| {
+            anyhow!("cannot connect to PostgreSQL at {}: {}", database.place(), reason(&error))
+        })?;
+        migrate::run(&mut conn).await?;
+        let _ = conn.close().await;
+        Ok(database)
+    }
+
+    /// A connection of one's own, set up like the pool's.
+    pub async fn connect(&self) -> sqlx::Result<PgConnection> {
+        let connect = async {
+            let mut conn = self.options.connect().await?;
+            sqlx::raw_sql(SESSION).execute(&mut conn).await?;
+            Ok(conn)
+        };
+        tokio::time::timeout(CONNECT_TIMEOUT, connect)
+            .await
+            .unwrap_or_else(|_| Err(no_answer(CONNECT_TIMEOUT)))
+    }
+
+    /// Another pool, for work that may be slow and must not starve the rest.
+    pub fn separate_pool(&self, size: u32) -> PgPool {
+        pool(&self.options, size)
+    }
+
+    fn place(&self) -> String {
+        match self.options.get_socket() {
+            Some(socket) => socket.display().to_string(),
+            None => format!("{}:{}", self.options.get_host(), self.options.get_port()),
+        }
+    }
+}
+
+fn parse_url(text: &str) -> anyhow::Result<PgConnectOptions> {
+    const FORM: &str = "the database URL must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE, \
+        with special characters percent-encoded";
+    let url = url::Url::parse(text).context(FORM)?;
+    // An `@` after the host is the end of a password that was cut at a `/`, `?` or `#`. Going on
+    // would show its pieces as a port or a database name.
+    let cut = url.path().contains('@')
+        || url.fragment().is_some()
+        || url.query_pairs().any(|(name, _)| name.contains('@'));
+    if !matches!(url.scheme(), "postgres" | "postgresql") || url.cannot_be_a_base() || cut {
+        bail!(FORM);
+    }
+    let options = PgConnectOptions::from_url(&url)
+        .map_err(|error| anyhow!("the database URL has a bad parameter: {}", reason(&error)))?
+        .disable_statement_logging();
+    Ok(match options.get_application_name() {
+        Some(_) => options,
+        None => options.application_name("watchword"),
+    })
+}
+
+fn pool(options: &PgConnectOptions, size: u32) -> PgPool {
+    PgPoolOptions::new()
+        .max_connections(size)
+        .acquire_timeout(CONNECT_TIMEOUT)
+        .after_connect(|conn, _| {
+            Box::pin(async move { sqlx::raw_sql(SESSION).execute(conn).await.map(drop) })
+        })
+        .connect_lazy_with(options.clone())
+}
+
+/// The error for a database that kept silent for `limit`.
+pub fn no_answer(limit: Duration) -> sqlx::Error {
+    let message = format!("no answer within {} seconds", limit.as_secs());
+    sqlx::Error::Io(std::io::Error::new(std::io::ErrorKind::TimedOut, message))
+}
+
+/// What went wrong, without the driver's wrapping.
+pub fn reason(error: &sqlx::Error) -> String {
+    match error {
+        sqlx::Error::Database(error) => error.message().to_owned(),
+        sqlx::Error::Io(error) => error.to_string(),
+        sqlx::Error::Configuration(error) => error.to_string(),
+        sqlx::Error::PoolTimedOut => "no connection became free in time".to_owned(),
+        other => other.to_string(),
+    }
+}
+
+/// Whether the same call may well succeed later.
+pub fn is_transient(error: &sqlx::Error) -> bool {
+    match error {
+        sqlx::Error::Io(_)
+        | sqlx::Error::Tls(_)
+        | sqlx::Error::PoolTimedOut
+        | sqlx::Error::PoolClosed => true,
+        // Connection lost, transaction rolled back, out of resources, shutting down, lock not had.
+        sqlx::Error::Database(error) => error.code().is_some_and(|code| {
+            ["08", "40", "53", "57", "55P03"].iter().any(|class| code.starts_with(class))
+        }),
+        _ => false,
+    }
+}

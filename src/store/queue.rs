@@ -1,0 +1,122 @@
+//! The action agent's side of deliveries: claim, renew, record.
+//!
+//! Each claim makes a new token, and every later statement must show it. So an agent that
+//! outlives its lease changes nothing once another has taken the delivery.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use sqlx::{PgConnection, PgExecutor};
+
+use super::deliveries::State;
+use super::locks;
+
+/// Notified when deliveries become due. Only a hint: agents also poll.
+pub const CHANNEL: &str = "watchword_deliveries";
+
+/// The right to make one attempt at one delivery.
+#[derive(Debug, Clone, sqlx::FromRow)]
+pub struct Lease {
+    seq: i64,
+    token: String,
+}
+
+/// A delivery with all that an attempt needs.
+#[derive(sqlx::FromRow)]
+pub struct Claim {
+    #[sqlx(flatten)]
+    pub lease: Lease,
+    pub id: String,
+    pub action: String,
+    pub definition: String,
+    /// A JSON array.
+    pub args: String,
+    /// A JSON array of [`super::firings::ArgQuery`], until their results are in `args`.
+    pub queries: Option<String>,
+    pub failures: i32,
+    /// The firing's JSON, unless the action was invoked by hand.
+    pub firing: Option<String>,
+    /// When it fired or was invoked.
+    pub time: DateTime<Utc>,
+}
+
+/// How an attempt ended and what follows.
+pub struct Outcome {
+    pub lease: Lease,
+    pub state: State,
+    /// How long a delivery that stays pending waits.
+    pub delay: Duration,
+    pub duration: Duration,
+    pub status: Option<u16>,
+    pub error: Option<String>,
+}
+
+/// Leases what is due, as far as each action's concurrency allows across all agents.
+pub async fn claim(conn: &mut PgConnection, lease: Duration) -> sqlx::Result<Vec<Claim>> {
+    sqlx::query_as("SELECT * FROM watchword.claim_deliveries($1, make_interval(secs => $2))")
+        .bind(locks::CLAIM)
+        .bind(lease.as_secs_f64())
+        .fetch_all(conn)
+        .await
+}
+
+/// Makes leases end `lease` from now. Zero gives them up.
+pub async fn renew(
+    conn: &mut PgConnection,
+    leases: &[&Lease],
+    lease: Duration,
+) -> sqlx::Result<()> {
+    sqlx::query(
+        "UPDATE watchword.deliveries SET due_at = now() + make_interval(secs => $3)
+         WHERE seq = ANY ($1) AND lease = ANY ($2::text[]::uuid[])",
+    )
+    .bind(leases.iter().map(|lease| lease.seq).collect::<Vec<_>>())
+    .bind(leases.iter().map(|lease| lease.token.as_str()).collect::<Vec<_>>())
+    .bind(lease.as_secs_f64())
+    .execute(conn)
+    .await
+    .map(drop)
+}
+
+/// Keeps computed arguments for later attempts. False if the lease is lost.
+pub async fn keep_args(db: impl PgExecutor<'_>, lease: &Lease, args: &str) -> sqlx::Result<bool> {
+    sqlx::query("UPDATE watchword.deliveries SET args = $3, queries = NULL WHERE seq = $1 AND lease = $2::uuid")
+        .bind(lease.seq)
+        .bind(&lease.token)
+        .bind(args)
+        .execute(db)
+        .await
+        .map(|done| done.rows_affected() == 1)
+}
+
+/// Ends attempts and adds them to the history. Recording one again changes nothing.
+pub async fn record(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Result<()> {
+    sqlx::query(
+        "WITH ended AS (
+             SELECT o.*, d.attempts, d.leased_at
+             FROM unnest($1::int8[], $2::text[], $3::text[], $4::float8[], $5::float8[], $6::int4[], $7::text[])
+                  AS o (seq, token, state, delay, duration, status, error)
+             JOIN watchword.deliveries d ON d.seq = o.seq AND d.lease = o.token::uuid
+             WHERE d.seq = ANY ($1)
+             FOR NO KEY UPDATE OF d),
+         history AS (
+             INSERT INTO watchword.attempts (delivery, number, started_at, duration_ms, status, error)
+             SELECT seq, attempts, leased_at, duration * 1000, status, error FROM ended)
+         UPDATE watchword.deliveries d
+         SET state = e.state, error = e.error, lease = NULL, leased_at = NULL,
+             failures = d.failures + (e.error IS NOT NULL)::int,
+             due_at = CASE WHEN e.state = 'pending' THEN now() + make_interval(secs => e.delay) END,
+             finished_at = CASE WHEN e.state <> 'pending' THEN now() END
+         FROM ended e WHERE d.seq = e.seq AND d.seq = ANY ($1)",
+    )
+    .bind(outcomes.iter().map(|o| o.lease.seq).collect::<Vec<_>>())
+    .bind(outcomes.iter().map(|o| o.lease.token.as_str()).collect::<Vec<_>>())
+    .bind(outcomes.iter().map(|o| o.state).collect::<Vec<_>>())
+    .bind(outcomes.iter().map(|o| o.delay.as_secs_f64()).collect::<Vec<_>>())
+    .bind(outcomes.iter().map(|o| o.duration.as_secs_f64()).collect::<Vec<_>>())
+    .bind(outcomes.iter().map(|o| o.status.map(i32::from)).collect::<Vec<_>>())
+    .bind(outcomes.iter().map(|o| o.error.as_deref()).collect::<Vec<_>>())
+    .execute(conn)
+    .await
+    .map(drop)
+}
