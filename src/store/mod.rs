@@ -7,6 +7,8 @@ mod key;
 pub mod locks;
 mod migrate;
 pub mod queue;
+#[cfg(test)]
+mod tests;
 pub mod tokens;
 pub mod uses;
 

@@ -1,0 +1,100 @@
+//! The API's conventions, shown on actions.
+
+use reqwest::Method;
+use serde_json::json;
+
+use crate::harness::{Database, Receiver, SECRET, Server, TOKEN};
+
+#[tokio::test]
+async fn every_documented_route_but_health_needs_the_token() {
+    let mut server = Server::start(&Database::new().await).await;
+    for token in ["", &TOKEN[1..]] {
+        server.token = token.into();
+        let document = server.get("/openapi.json").await.expect(200);
+        for (path, item) in document["paths"].as_object().unwrap() {
+            for method in item.as_object().unwrap().keys() {
+                let reply = server.send(method.to_uppercase().parse().unwrap(), path, |r| r).await;
+                let open = ["/healthz", "/readyz"].contains(&path.as_str());
+                assert_eq!(reply.status, if open { 200 } else { 401 }, "{method} {path}");
+            }
+        }
+        for reference in document.to_string().split("\"$ref\":\"#").skip(1) {
+            let pointer = reference.split('"').next().unwrap();
+            assert!(document.pointer(pointer).is_some(), "{pointer} is missing");
+        }
+        assert!(server.get("/docs").await.text.contains("swagger-ui"));
+    }
+}
+
+#[tokio::test]
+async fn every_error_is_a_problem_that_names_its_cause() {
+    let server = Server::start(&Database::new().await).await;
+    let hook = |more: &str| format!(r#"{{"kind": "webhook", "url": "http://127.0.0.1/", {more}}}"#);
+    let (action, none) = ("/v1/actions/a", String::new);
+    for (method, path, body, status, cause) in [
+        (Method::GET, "/nowhere", none(), 404, "/nowhere"),
+        (Method::GET, action, none(), 404, "no action"),
+        (Method::PATCH, action, none(), 405, "PATCH"),
+        (Method::GET, "/v1/actions/a%00", none(), 422, "control"),
+        (Method::GET, "/v1/actions/%FF", none(), 400, "UTF-8"),
+        (Method::GET, "/v1/firings?limit=1001", none(), 400, "limit"),
+        (Method::GET, "/v1/firings?after=x", none(), 400, "after"),
+        (Method::GET, "/v1/firings?since=today", none(), 400, "since"),
+        (Method::GET, "/v1/firings?rule=%00", none(), 400, "NUL"),
+        (Method::GET, "/v1/deliveries?state=lost", none(), 400, "state"),
+        (Method::POST, "/v1/deliveries/x/retry", none(), 404, "no delivery"),
+        (Method::PUT, action, "{".into(), 400, "not JSON"),
+        (Method::PUT, action, " ".repeat(2 * 1024 * 1024 + 1), 413, "limit"),
+        (Method::PUT, action, r#"{"sql": "", "kind": "fax"}"#.into(), 422, "fax"),
+        (Method::PUT, action, hook(r#""colour": 1"#), 422, "colour"),
+        (Method::PUT, action, hook(r#""retry": {"attempts": 0}"#), 422, "retry.attempts"),
+        (Method::PUT, action, hook(r#""timeout": "soon""#), 422, "timeout"),
+        (Method::PUT, action, hook(r#""secret": "plain""#), 422, "whsec_"),
+        (Method::PUT, action, hook(r#""secret": {"env": "HOME"}"#), 422, "WATCHWORD_SECRET_"),
+        (Method::PUT, action, hook(r#""headers": {"a": "b\r\nc: d"}"#), 422, "headers.a"),
+    ] {
+        let reply = server.send(method, path, |request| request.body(body)).await;
+        assert_eq!(reply.headers["content-type"], "application/problem+json", "{path}");
+        let problem = reply.expect(status);
+        assert!(
+            problem["status"] == status && problem["detail"].as_str().unwrap().contains(cause),
+            "{problem}"
+        );
+    }
+    assert!(server.list("/v1/actions").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_reply_holds_no_secret_and_can_be_put_back() {
+    let database = Database::new().await;
+    let (server, receiver) = (Server::start(&database).await, Receiver::start(&[]).await);
+    let mut action = receiver.action();
+    action["headers"] = json!({"Authorization": "Bearer hunter2"});
+    let first = server.put("/v1/actions/a", action.clone()).await;
+    assert_eq!(first.status, 201);
+    assert!(!first.text.contains(SECRET) && !first.text.contains("hunter2"));
+    assert_eq!(server.put("/v1/actions/a", action).await.expect(200), first.json);
+    assert_eq!(server.put("/v1/actions/a", first.json.clone()).await.expect(200), first.json);
+
+    let mut edited = first.json.clone();
+    edited["concurrency"] = json!(3);
+    for status in [200, 412] {
+        let put = server.send(Method::PUT, "/v1/actions/a", |r| {
+            r.header("if-match", &first.headers["etag"]).json(&edited)
+        });
+        put.await.expect(status);
+    }
+    server.post("/v1/actions/a/invoke", json!({})).await;
+    let webhook = &receiver.wait_for(1).await[0];
+    assert!(webhook.verified && webhook.headers["authorization"] == "Bearer hunter2");
+
+    server.put("/v1/actions/b", receiver.action()).await.expect(201);
+    assert_eq!(server.list("/v1/actions?limit=1").await.len(), 2);
+    database.execute("INSERT INTO watchword.uses VALUES ('rule', 'storm', 'action', 'a')").await;
+    assert_eq!(
+        server.delete("/v1/actions/a").await.expect(409)["users"],
+        json!([{"kind": "rule", "name": "storm"}])
+    );
+    server.delete("/v1/actions/b").await.expect(204);
+    server.delete("/v1/actions/b").await.expect(404);
+}

@@ -1,0 +1,32 @@
+//! What tests are made of: a database each, the program as a child, and a webhook receiver.
+
+mod database;
+mod receiver;
+mod server;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use database::Database;
+pub use receiver::{Answer, Receiver, SECRET};
+pub use server::{Launch, Server, TOKEN};
+
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// Asks until the answer is `Some`, and fails the test at the deadline.
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + DEADLINE;
+    loop {
+        if let Some(found) = probe().await {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+/// A file of real data. Mark the test `#[cfg_attr(not(real_data), ignore = "needs WATCHWORD_TEST_DATA")]`.
+pub fn real_data(file: &str) -> PathBuf {
+    let dir = std::env::var_os("WATCHWORD_TEST_DATA").expect("WATCHWORD_TEST_DATA is set");
+    Path::new(&dir).join(file)
+}

@@ -1,0 +1,10 @@
+//! The real `watchword` program against real PostgreSQL. Start with [`harness`].
+#![cfg(test)]
+
+#[path = "../../src/embedded/mod.rs"]
+mod embedded;
+mod harness;
+
+mod api;
+mod serve;
+mod webhooks;
