@@ -1,0 +1,53 @@
+# A local try-out: `docker compose up --build`, then http://127.0.0.1:7878/docs.
+# Set WATCHWORD_TOKEN, or find the token made at the first start in `docker compose logs trigger`.
+# Set POSTGRES_PASSWORD before you publish any port beyond loopback.
+name: watchword
+
+x-agent: &agent
+  build: .
+  restart: unless-stopped
+  environment:
+    DATABASE_URL: postgres://postgres@postgres/postgres
+    PGPASSWORD: ${POSTGRES_PASSWORD:-watchword}
+    WATCHWORD_TOKEN: ${WATCHWORD_TOKEN:-}
+  healthcheck:
+    test: [CMD, curl, --fail, --silent, "http://127.0.0.1:7878/readyz"]
+    interval: 5s
+    timeout: 4s
+    start_period: 20s
+
+services:
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-watchword}
+    ports:
+      - 127.0.0.1:${POSTGRES_PORT:-5432}:5432
+    volumes:
+      - data:/var/lib/postgresql/data
+    healthcheck:
+      # Over TCP, as the image's set-up runs a server on the socket alone.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=postgres]
+      interval: 2s
+      retries: 30
+
+  trigger:
+    <<: *agent
+    command: [serve, --agents, trigger]
+    ports:
+      - 127.0.0.1:${WATCHWORD_PORT:-7878}:7878
+    depends_on:
+      postgres:
+        condition: service_healthy
+
+  action:
+    <<: *agent
+    command: [serve, --agents, action]
+    depends_on:
+      # Second, so that it is the trigger agent that makes and shows the token.
+      trigger:
+        condition: service_healthy
+
+volumes:
+  data:
