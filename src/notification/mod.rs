@@ -1,1 +1,97 @@
-//! The notification agent: installs triggers in a source, reads its transition log, prunes it.
+//! The notification agent: puts triggers on a source's tables, reads the log that they write, and
+//! prunes it. `docs/capture.md` describes what is installed and why.
+
+mod compute;
+mod connect;
+mod cursor;
+mod describe;
+mod doorbell;
+mod entry;
+mod error;
+mod install;
+mod pool;
+mod prune;
+mod read;
+mod scan;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+pub use cursor::{Cursor, Token};
+pub use describe::Described;
+pub use doorbell::Doorbell;
+pub use entry::{Change, Entry, Op};
+pub use error::Error;
+pub use read::{Batch, Page};
+pub use scan::Scan;
+pub use watch::{Finding, Watch};
+
+use connect::Connector;
+use pool::Pool;
+
+/// A database whose tables are watched. Clones share their connections.
+#[derive(Clone)]
+pub struct Source(Arc<Shared>);
+
+struct Shared {
+    connector: Arc<Connector>,
+    /// For statements that end in milliseconds. Nothing slow may hold one of these.
+    quick: Pool,
+    /// For big batches and scans, which hold a connection while their pages are used.
+    streaming: Pool,
+    /// For users' SQL.
+    computing: Pool,
+    layouts: entry::Layouts,
+    bell: OnceLock<Arc<doorbell::Bell>>,
+}
+
+/// The log's statistics are stale at once, so its plans are made once and told to use the index.
+const READER_SETTINGS: &str = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; \
+     SET enable_bitmapscan = off; SET max_parallel_workers_per_gather = 0";
+
+impl Source {
+    /// Connects, and installs the log if it is not there.
+    pub async fn connect(url: &str) -> Result<Source, Error> {
+        let connector = Arc::new(Connector::new(url)?);
+        let source = Source(Arc::new(Shared {
+            quick: Pool::new(connector.clone(), 6, READER_SETTINGS),
+            streaming: Pool::new(connector.clone(), 16, READER_SETTINGS),
+            computing: Pool::new(connector.clone(), 4, ""),
+            connector,
+            layouts: entry::Layouts::default(),
+            bell: OnceLock::new(),
+        }));
+        source.0.quick.get().await?;
+        Ok(source)
+    }
+}
+
+/// A table's exact name, unquoted.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableName {
+    /// Its schema.
+    pub schema: String,
+    /// Its name in that schema.
+    pub name: String,
+}
+
+impl TableName {
+    /// Schemas and names as two arrays, for `unnest`.
+    fn unzip<'a>(tables: impl IntoIterator<Item = &'a TableName>) -> (Vec<&'a str>, Vec<&'a str>) {
+        tables.into_iter().map(|table| (table.schema.as_str(), table.name.as_str())).unzip()
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.schema, self.name)
+    }
+}
+
+fn quote(identifier: &str) -> String {
+    format!("\"{}\"", identifier.replace('"', "\"\""))
+}

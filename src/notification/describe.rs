@@ -1,0 +1,80 @@
+//! Looks tables up by name.
+
+use watchword_engine::row::Table;
+
+use super::entry::parse_layout;
+use super::pool::Lease;
+use super::{Error, Source, TableName};
+
+/// What a name stands for in the source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Described {
+    /// A table that can be watched.
+    Table(Table),
+    /// Nothing has that name.
+    Missing {
+        /// The tables that there are, unquoted. One has its schema in front unless the name that
+        /// was asked for had none and the table is on the search path.
+        existing: Vec<String>,
+    },
+    /// Something that can't be watched, and why.
+    Unwatchable(String),
+}
+
+impl Source {
+    /// Describes each `(schema, name)`, in one round trip. With no schema, the role's search path
+    /// decides, less our own schema.
+    pub async fn describe(&self, names: &[(Option<&str>, &str)]) -> Result<Vec<Described>, Error> {
+        describe(&self.0.quick.get().await?, names).await
+    }
+}
+
+pub(super) async fn describe(
+    lease: &Lease,
+    names: &[(Option<&str>, &str)],
+) -> Result<Vec<Described>, Error> {
+    // No name holds a NUL, and PostgreSQL would reject the whole question for one.
+    let clean = |name: &str| if name.contains('\0') { String::new() } else { name.to_owned() };
+    let (schemas, tables): (Vec<_>, Vec<_>) =
+        names.iter().map(|(schema, name)| (schema.map(clean), clean(name))).unzip();
+    let rows = lease.query(include_str!("sql/describe.sql"), &[&schemas, &tables]).await?;
+    let described = rows.iter().zip(tables).map(|(row, name)| {
+        let Some(schema) = row.get::<_, Option<String>>("schema_name") else {
+            return Ok(Described::Missing { existing: row.get("existing") });
+        };
+        if let Some(why) = obstacle(&schema, row.get("kind"), row.get("temporary")) {
+            return Ok(Described::Unwatchable(format!("{schema}.{name} {why}")));
+        }
+        let layout = parse_layout(row.get("columns"))?;
+        Ok(Described::Table(Table { schema, name, layout, primary_key: row.get("primary_key") }))
+    });
+    described.collect()
+}
+
+/// Each table as it is now, or why it can't be watched.
+pub(super) async fn require(
+    lease: &Lease,
+    tables: &[&TableName],
+) -> Result<Vec<Result<Table, String>>, Error> {
+    let names: Vec<_> = tables.iter().map(|t| (Some(t.schema.as_str()), t.name.as_str())).collect();
+    let described = describe(lease, &names).await?.into_iter().zip(tables);
+    let required = described.map(|(described, name)| match described {
+        Described::Table(table) => Ok(table),
+        Described::Missing { .. } => Err(format!("table {name} does not exist")),
+        Described::Unwatchable(why) => Err(why),
+    });
+    Ok(required.collect())
+}
+
+fn obstacle(schema: &str, kind: &str, temporary: bool) -> Option<&'static str> {
+    Some(match kind {
+        _ if temporary => "is a temporary table, which only its own session can see",
+        _ if schema == "watchword" => "is in Watchword's own schema",
+        _ if schema == "information_schema" || schema.starts_with("pg_") => "is in a system schema",
+        "r" | "p" => return None,
+        "v" => "is a view, which has no rows of its own; watch the tables that it reads",
+        "m" => "is a materialized view, which can't have triggers; watch the tables that it reads",
+        "f" => "is a foreign table, whose rows change on another server",
+        _ => "is not a table",
+    })
+}

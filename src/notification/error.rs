@@ -1,0 +1,69 @@
+//! What can go wrong with a source, sorted by what the caller should do about it.
+
+use std::error::Error as _;
+
+use tokio_postgres::error::{Severity, SqlState};
+
+/// A failure, in words fit to show a user.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The database can't be reached, or the connection broke. Reload cursors and try again.
+    #[error("{0}")]
+    Connection(String),
+    /// A lock was not obtained in time. Nothing changed, and a later try may work.
+    #[error("{0}")]
+    Busy(String),
+    /// It won't work until someone changes something, which the text names.
+    #[error("{0}")]
+    Refused(String),
+    /// PostgreSQL rejected a statement. For a user's SQL the message may quote values.
+    #[error("{message}")]
+    Statement {
+        /// The SQLSTATE.
+        code: String,
+        /// PostgreSQL's message.
+        message: String,
+        /// PostgreSQL's hint.
+        hint: Option<String>,
+    },
+}
+
+impl Error {
+    pub(super) fn is(&self, state: &SqlState) -> bool {
+        matches!(self, Error::Statement { code, .. } if code == state.code())
+    }
+
+    pub(super) fn unreadable(what: &str, cause: impl std::fmt::Display) -> Error {
+        Error::Refused(format!("the source gave {what} that cannot be read: {cause}"))
+    }
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Error {
+        let fatal = |severity| matches!(severity, Some(Severity::Fatal | Severity::Panic));
+        match error.as_db_error() {
+            Some(db) if !fatal(db.parsed_severity()) => match *db.code() {
+                SqlState::LOCK_NOT_AVAILABLE | SqlState::T_R_DEADLOCK_DETECTED => {
+                    Error::Busy("another transaction held a lock for too long".into())
+                }
+                _ => Error::Statement {
+                    code: db.code().code().into(),
+                    message: db.message().into(),
+                    hint: db.hint().map(Into::into),
+                },
+            },
+            _ => {
+                Error::Connection(format!("lost the connection to the database: {}", cause(&error)))
+            }
+        }
+    }
+}
+
+/// The driver's own message, such as "db error", says little without its source.
+pub(super) fn cause(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), error.source()) {
+        (Some(db), _) => db.message().into(),
+        (None, Some(source)) => format!("{error}: {source}"),
+        (None, None) => error.to_string(),
+    }
+}

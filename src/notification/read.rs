@@ -1,0 +1,165 @@
+//! Reads the transactions that committed between a cursor's snapshot and a new one.
+
+use std::pin::Pin;
+use std::sync::{Arc, LazyLock};
+
+use chrono::{DateTime, Utc};
+use futures_util::TryStreamExt;
+use tokio_postgres::{Row, RowStream};
+
+use super::cursor::{Part, Snapshot};
+use super::pool::{Lease, Params};
+use super::{Cursor, Entry, Error, Source, TableName};
+
+/// A page ends with the log row that reaches either of these.
+pub(super) const PAGE_BYTES: usize = 2 << 20;
+const PAGE_ENTRIES: usize = 5000;
+
+const ENTRY: &str = include_str!("sql/entry.sql");
+static SMALL: LazyLock<String> =
+    LazyLock::new(|| include_str!("sql/read_small.sql").replace("{entry}", ENTRY));
+static BIG: LazyLock<String> =
+    LazyLock::new(|| include_str!("sql/read_big.sql").replace("{entry}", ENTRY));
+
+impl Source {
+    /// Takes a snapshot, and gives what it holds for `tables` beyond `cursor`. Reading changes
+    /// nothing, so a batch may be dropped at any point.
+    pub async fn read(&self, cursor: &Cursor, tables: &[TableName]) -> Result<Batch, Error> {
+        let batch = |part, new, caught_up, rest| Batch {
+            source: self.clone(),
+            tables: tables.iter().cloned().map(Arc::new).collect(),
+            from: Cursor { part: None, ..cursor.clone() },
+            part,
+            new,
+            caught_up,
+            rest,
+        };
+        if let Some(part) = &cursor.part {
+            return Ok(batch(part.clone(), true, false, Rest::Unopened));
+        }
+        let (schemas, names) = TableName::unzip(tables);
+        let (done, entries, bytes) =
+            (cursor.done.to_string(), PAGE_ENTRIES as i64, PAGE_BYTES as i64);
+        let params: Params = &[&cursor.epoch, &done, &schemas, &names, &entries, &bytes];
+        let mut rows = self.0.quick.get().await?.query(&SMALL, params).await?;
+        let head = rows.first().ok_or_else(|| Error::unreadable("a batch", "it has no head"))?;
+        let (epoch, now) = (head.get::<_, i32>("epoch"), Snapshot::parse(head.get("snapshot"))?);
+        if (epoch, now.xmax) < (cursor.epoch, cursor.done.xmax) {
+            return Err(Error::Refused(
+                "the stored position is ahead of the source, which has lost transactions or is \
+                 another database"
+                    .into(),
+            ));
+        }
+        // An earlier epoch came out of a dump, so all of it is committed.
+        let current = epoch == cursor.epoch;
+        let until = if current { now } else { Snapshot::EVERYTHING };
+        let clock = if current { head.get("clock") } else { DateTime::UNIX_EPOCH };
+        let (new, big) = (head.get::<_, bool>("new") || !current, head.get("big"));
+        rows.retain(|row| row.get::<_, Option<i64>>(0).is_some());
+        let rest = if big { Rest::Unopened } else { Rest::Fetched(rows) };
+        Ok(batch(Part { until, clock, after: 0 }, new, current, rest))
+    }
+}
+
+/// The entries between two snapshots.
+pub struct Batch {
+    source: Source,
+    tables: Vec<Arc<TableName>>,
+    from: Cursor,
+    part: Part,
+    new: bool,
+    caught_up: bool,
+    rest: Rest,
+}
+
+enum Rest {
+    Fetched(Vec<Row>),
+    Unopened,
+    /// The driver reads from the socket only as fast as rows are taken, which bounds memory.
+    Streaming(Pin<Box<RowStream>>, Lease),
+    Finished,
+}
+
+/// Some entries of a batch, in sequence order.
+#[derive(Debug)]
+pub struct Page {
+    /// The last page's may be empty.
+    pub entries: Vec<Entry>,
+    /// Where to resume once these are dealt with.
+    pub cursor: Cursor,
+    /// Whether this page finishes the batch.
+    pub last: bool,
+}
+
+impl Batch {
+    /// The source's clock at the snapshot: a statement that starts later has a later write time.
+    /// While the log of a restored dump is drained it is 1970, as newer rows are still unread.
+    pub fn clock(&self) -> DateTime<Utc> {
+        self.part.clock
+    }
+
+    /// Whether the log had anything new, for any table. If not, the old cursor is as good.
+    pub fn is_new(&self) -> bool {
+        self.new
+    }
+
+    /// False if this batch only finishes an earlier snapshot: read again without waiting.
+    pub fn is_caught_up(&self) -> bool {
+        self.caught_up
+    }
+
+    /// The next page; there is always at least one. If this fails or is cancelled, the next call
+    /// starts after the last page that was given.
+    pub async fn next_page(&mut self) -> Result<Option<Page>, Error> {
+        let mut entries = Vec::new();
+        let (mut stream, mut lease) = match std::mem::replace(&mut self.rest, Rest::Unopened) {
+            Rest::Finished => {
+                self.rest = Rest::Finished;
+                return Ok(None);
+            }
+            Rest::Fetched(rows) => {
+                for row in &rows {
+                    self.source.decode(row, &self.tables, &mut entries).await?;
+                }
+                return Ok(Some(self.finish(entries)));
+            }
+            Rest::Unopened => self.open().await?,
+            Rest::Streaming(stream, lease) => (stream, lease),
+        };
+        let mut bytes = 0;
+        while let Some(row) = stream.try_next().await? {
+            self.source.decode(&row, &self.tables, &mut entries).await?;
+            bytes += row.raw_size_bytes();
+            if bytes >= PAGE_BYTES || entries.len() >= PAGE_ENTRIES {
+                self.part.after = row.get(0);
+                self.rest = Rest::Streaming(stream, lease);
+                let cursor = Cursor { part: Some(self.part.clone()), ..self.from.clone() };
+                return Ok(Some(Page { entries, cursor, last: false }));
+            }
+        }
+        lease.unfinished = false;
+        Ok(Some(self.finish(entries)))
+    }
+
+    /// Both snapshots are parameters, so this finds the same rows whenever and wherever it runs.
+    async fn open(&self) -> Result<(Pin<Box<RowStream>>, Lease), Error> {
+        let (schemas, names) = TableName::unzip(self.tables.iter().map(Arc::as_ref));
+        let (done, until) = (self.from.done.to_string(), self.part.until.to_string());
+        let params: Params = &[&self.from.epoch, &done, &schemas, &names, &until, &self.part.after];
+        let mut lease = self.source.0.streaming.get().await?;
+        let statement = lease.prepared(&BIG).await?;
+        lease.unfinished = true;
+        let stream = lease.client().query_raw(&statement, params.iter().copied()).await?;
+        Ok((Box::pin(stream), lease))
+    }
+
+    fn finish(&mut self, entries: Vec<Entry>) -> Page {
+        self.rest = Rest::Finished;
+        let (epoch, done) = match &self.part.until {
+            until if *until == Snapshot::EVERYTHING => (self.from.epoch + 1, Snapshot::NOTHING),
+            until => (self.from.epoch, until.clone()),
+        };
+        Page { entries, cursor: Cursor { epoch, done, part: None }, last: true }
+    }
+}

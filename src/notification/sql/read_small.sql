@@ -1,0 +1,21 @@
+-- A whole read in one round trip: a head, repeated beside each entry. A big batch gives the head alone.
+-- $1, $2: the cursor's epoch and snapshot. $3, $4: the tables. $5, $6: the most entries and bytes.
+WITH tables AS MATERIALIZED (
+    SELECT ARRAY(
+        SELECT (SELECT w.id FROM watchword.watched w WHERE (w.schema_name, w.table_name) = (t.schema_name, t.table_name))
+        FROM unnest($3::text[], $4::text[]) t (schema_name, table_name)
+    ) AS ids
+), found AS MATERIALIZED (
+    SELECT * FROM watchword.log_unread($1, $2::text::pg_snapshot) LIMIT $5::bigint + 1
+), head AS MATERIALIZED (
+    SELECT count(*) > 0 AS new, pg_current_snapshot()::text AS snapshot,
+        (SELECT c.epoch FROM watchword.capture c) AS epoch,
+        count(*) > $5 OR coalesce(sum(
+            coalesce(octet_length(old_rows), 0) + coalesce(octet_length(new_rows), 0)
+        ) FILTER (WHERE watched = ANY (tables.ids)), 0) > $6::bigint AS big
+    FROM found, tables
+)
+SELECT {entry}, head.new, head.big, head.snapshot, head.epoch, statement_timestamp() AS clock
+FROM head CROSS JOIN tables
+LEFT JOIN found l ON NOT head.big AND l.watched = ANY (tables.ids)
+ORDER BY l.seq

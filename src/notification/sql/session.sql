@@ -1,0 +1,17 @@
+-- Settings of every connection, whatever the role's and the database's defaults are.
+SELECT pg_catalog.set_config('watchword.path', pg_catalog.current_setting('search_path'), false);
+SET search_path = pg_catalog, pg_temp;
+SELECT set_config('watchword.encoding', CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END, false);
+SET default_transaction_isolation = 'read committed';
+SET standard_conforming_strings = on;
+SET quote_all_identifiers = off;
+SET DateStyle = ISO;
+SET IntervalStyle = postgres;
+SET TimeZone = 'UTC';
+SET extra_float_digits = 3;
+SET bytea_output = hex;
+SET client_min_messages = error;
+SET jit = off;
+SET statement_timeout = 0;
+SET lock_timeout = '5s';
+SET idle_in_transaction_session_timeout = '5s';

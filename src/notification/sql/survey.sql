@@ -1,0 +1,42 @@
+-- $1, $2: schemas and names. One JSON `Survey` for each, in order: the table's family as it is, and
+-- what we have installed for it.
+SELECT json_build_object(
+    'id', w.id, 'ops', coalesce(w.ops, ''), 'statement_ends', coalesce(w.statement_ends, ''),
+    'recorded', coalesce(w.relations::oid[]::bigint[], '{}'), 'always', coalesce(w.always, false),
+    'body', f.prosrc, 'role', quote_ident(current_user),
+    'triggers', ARRAY(
+        SELECT json_build_object('relation', t.tgrelid::bigint, 'name', t.tgname, 'kind', t.tgtype,
+            'enabled', t.tgenabled, 'cloned', t.tgparentid <> 0)
+        FROM pg_depend d JOIN pg_trigger t ON t.oid = d.objid
+        WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = f.oid AND d.classid = 'pg_trigger'::regclass
+    ),
+    'family', ARRAY(
+        WITH RECURSIVE below (oid) AS (
+            SELECT root.oid UNION SELECT i.inhrelid FROM pg_inherits i JOIN below ON i.inhparent = below.oid
+        ), above (oid) AS (
+            SELECT root.oid UNION SELECT i.inhparent FROM pg_inherits i JOIN above ON i.inhrelid = above.oid
+        )
+        SELECT json_build_object(
+            'oid', c.oid::bigint, 'sql', c.oid::regclass::text, 'schema_sql', c.relnamespace::regnamespace::text,
+            'kind', c.relkind, 'partition', c.relispartition, 'ancestor', m.ancestor,
+            'owned', pg_has_role(c.relowner, 'USAGE'), 'may_trigger', has_table_privilege(c.oid, 'TRIGGER'),
+            'may_name', has_schema_privilege(c.relnamespace, 'USAGE'),
+            'subscribed', EXISTS (SELECT FROM pg_subscription_rel s WHERE s.srrelid = c.oid),
+            'other_triggers', EXISTS (
+                SELECT FROM pg_trigger t
+                WHERE t.tgrelid = c.oid AND NOT t.tgisinternal AND t.tgtype & 3 = 1
+                    AND NOT starts_with(t.tgname, '!watchword_')))
+        FROM (SELECT oid, false FROM below UNION ALL SELECT oid, true FROM above WHERE oid <> root.oid) m (oid, ancestor)
+        JOIN pg_class c ON c.oid = m.oid
+        WHERE c.relpersistence <> 't'
+        ORDER BY c.oid <> root.oid, c.oid
+    )
+)::text
+FROM unnest($1::text[], $2::text[]) WITH ORDINALITY wanted (schema_name, table_name, place)
+LEFT JOIN watchword.watched w USING (schema_name, table_name)
+LEFT JOIN pg_proc f ON f.oid = to_regproc('watchword.capture_' || w.id)
+LEFT JOIN LATERAL (
+    SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relname = wanted.table_name::name AND n.nspname = wanted.schema_name::name AND c.relkind IN ('r', 'p')
+) root ON true
+ORDER BY wanted.place

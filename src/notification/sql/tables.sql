@@ -1,0 +1,68 @@
+-- The tables of capture, format 1. docs/capture.md explains them.
+
+CREATE TABLE watchword.capture (
+    single boolean PRIMARY KEY DEFAULT true CHECK (single),
+    format integer NOT NULL,
+    epoch integer NOT NULL,
+    xid xid8 NOT NULL,
+    bell bigint NOT NULL
+);
+COMMENT ON TABLE watchword.capture IS
+    'Watchword: the format of the log, its epoch and the doorbell''s lock. Do not update: a changed xmin means a restore.';
+INSERT INTO watchword.capture VALUES (true, {format}, 1, pg_current_xact_id(), {bell});
+
+CREATE TABLE watchword.watched (
+    id integer PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    schema_name text NOT NULL,
+    table_name text NOT NULL,
+    ops text NOT NULL DEFAULT '',
+    statement_ends text NOT NULL DEFAULT '',
+    relations regclass[] NOT NULL DEFAULT '{}',
+    always boolean NOT NULL DEFAULT false,
+    UNIQUE (schema_name, table_name)
+);
+COMMENT ON TABLE watchword.watched IS
+    'Watchword: every table name that was ever watched, and what is captured from it now.';
+
+CREATE TABLE watchword.layouts (
+    key text PRIMARY KEY,
+    columns text NOT NULL
+);
+COMMENT ON TABLE watchword.layouts IS 'Watchword: the column layouts that log rows name by key.';
+
+CREATE SEQUENCE watchword.log_seq CACHE 1;
+COMMENT ON SEQUENCE watchword.log_seq IS 'Watchword: the order of the log. A cache would break it.';
+
+-- A sequence, because every writer must see its latest value whatever its snapshot.
+CREATE SEQUENCE watchword.log_slot MINVALUE 0 MAXVALUE 2;
+COMMENT ON SEQUENCE watchword.log_slot IS 'Watchword: the partition of the log that is written now.';
+SELECT setval('watchword.log_slot', 0);
+
+CREATE TABLE watchword.log (
+    xid xid8 NOT NULL,
+    seq bigint NOT NULL,
+    written_at timestamptz NOT NULL,
+    epoch integer NOT NULL,
+    watched integer,
+    depth integer NOT NULL,
+    nesting integer NOT NULL,
+    slot smallint NOT NULL,
+    kind "char" NOT NULL,
+    op "char",
+    layout text,
+    old_rows text,
+    new_rows text,
+    reason text,
+    PRIMARY KEY (xid, seq, slot)
+) PARTITION BY LIST (slot);
+COMMENT ON TABLE watchword.log IS 'Watchword: changes to watched tables, kept until every reader has seen them.';
+-- Rows live for seconds, so compressing them would only slow the writer.
+ALTER TABLE watchword.log ALTER old_rows SET STORAGE EXTERNAL, ALTER new_rows SET STORAGE EXTERNAL;
+
+-- Vacuum would find nothing to remove, and its lock would hold up TRUNCATE.
+CREATE TABLE watchword.log_0 PARTITION OF watchword.log FOR VALUES IN (0) WITH (autovacuum_enabled = off);
+CREATE TABLE watchword.log_1 PARTITION OF watchword.log FOR VALUES IN (1) WITH (autovacuum_enabled = off);
+CREATE TABLE watchword.log_2 PARTITION OF watchword.log FOR VALUES IN (2) WITH (autovacuum_enabled = off);
+COMMENT ON TABLE watchword.log_0 IS 'Watchword: a slot in the ring of the log.';
+COMMENT ON TABLE watchword.log_1 IS 'Watchword: a slot in the ring of the log.';
+COMMENT ON TABLE watchword.log_2 IS 'Watchword: a slot in the ring of the log.';
