@@ -151,3 +151,21 @@ async fn users_sql_is_typed_and_run_read_only() {
         db.source.compute("SELECT $1::timestamptz", "2020-01-01 00:00Z", "Asia/Kolkata").await;
     assert_eq!(local, Ok(vec![Some("2020-01-01 05:30:00+05:30".into())]));
 }
+
+#[tokio::test]
+async fn every_call_can_run_in_a_spawned_task() {
+    let Db { source, cursor, watches, url, .. } = Db::new(T, &["t"]).await;
+    let task = tokio::spawn(async move {
+        Source::connect(&url).await?;
+        source.watch(&watches).await?;
+        source.reconcile(&watches).await?;
+        source.describe(&[(None, "t")]).await?;
+        source.describe_type("SELECT 1").await?;
+        source.scan(&table("t")).await?.next_page().await?;
+        source.read(&cursor, &[]).await?.next_page().await?;
+        source.prune(&[cursor]).await?;
+        source.doorbell().wait(Duration::ZERO).await;
+        source.compute("SELECT $1", "x", "UTC").await
+    });
+    assert_eq!(task.await.unwrap(), Ok(vec![Some("x".into())]));
+}
