@@ -1,5 +1,23 @@
 //! Watchword's rule language and its detector. No I/O, no clock, no async.
 //!
+//! [`compile`] turns a rule's text into a [`Plan`], and a [`Detector`] runs that over [`Change`]s.
+//!
 //! This crate is a part of the `watchword` program and offers no stable Rust interface of its own.
 
+mod change;
+pub mod compile;
+pub mod detect;
+mod diagnostic;
+pub mod limits;
+mod plan;
 pub mod row;
+pub mod syntax;
+mod time;
+mod value;
+
+pub use change::{Change, Op, Rows, qualified_name};
+pub use compile::compile;
+pub use detect::Detector;
+pub use diagnostic::Diagnostic;
+pub use plan::{Plan, Watched};
+pub use time::{Time, rfc3339};

@@ -1,0 +1,100 @@
+//! What the detector is fed: committed changes to tables.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::row::Row;
+use crate::syntax::quote_name;
+use crate::time::Time;
+
+/// One row, or one statement, written to a table.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Change {
+    /// The table's name as [`qualified_name`] writes it.
+    pub table: Arc<str>,
+    /// What was done.
+    pub op: Op,
+    /// When it arrived, on the source's clock.
+    pub written: Time,
+    /// How many actions in a row led to it.
+    pub depth: i16,
+    /// The rows that it touched.
+    pub rows: Rows,
+}
+
+/// An operation on a table. It is stored, so variants are only ever added at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Op {
+    /// `INSERT`, `COPY`, or a row moving into a partition.
+    Insert,
+    /// `UPDATE`.
+    Update,
+    /// `DELETE`, or a row moving out of a partition.
+    Delete,
+    /// `TRUNCATE`, which has no rows.
+    Truncate,
+}
+
+/// The rows of a change.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Rows {
+    /// A row event.
+    One {
+        /// The row before an update or a delete.
+        old: Option<Row>,
+        /// The row after an insert or an update.
+        new: Option<Row>,
+    },
+    /// A statement event. The rows may be left out where no condition reads them.
+    Statement {
+        /// How many rows it touched.
+        count: u64,
+        /// The `DELETED` table.
+        old: Vec<Row>,
+        /// The `INSERTED` table.
+        new: Vec<Row>,
+    },
+}
+
+impl Op {
+    /// The name that firings show.
+    pub fn name(self) -> &'static str {
+        match self {
+            Op::Insert => "insert",
+            Op::Update => "update",
+            Op::Delete => "delete",
+            Op::Truncate => "truncate",
+        }
+    }
+}
+
+impl Change {
+    /// A row event. The operation follows from the rows that are given.
+    pub fn of_row(table: Arc<str>, written: Time, old: Option<Row>, new: Option<Row>) -> Change {
+        let op = match (&old, &new) {
+            (None, Some(_)) => Op::Insert,
+            (Some(_), Some(_)) => Op::Update,
+            (Some(_), None) => Op::Delete,
+            (None, None) => Op::Truncate,
+        };
+        Change { table, op, written, depth: 0, rows: Rows::One { old, new } }
+    }
+
+    pub(crate) fn old_row(&self) -> Option<&Row> {
+        if let Rows::One { old, .. } = &self.rows { old.as_ref() } else { None }
+    }
+
+    pub(crate) fn new_row(&self) -> Option<&Row> {
+        if let Rows::One { new, .. } = &self.rows { new.as_ref() } else { None }
+    }
+
+    pub(crate) fn is_statement(&self) -> bool {
+        matches!(self.rows, Rows::Statement { .. })
+    }
+}
+
+/// A table's name with its schema, quoted where SQL needs it.
+pub fn qualified_name(schema: &str, table: &str) -> String {
+    format!("{}.{}", quote_name(schema), quote_name(table))
+}

@@ -1,0 +1,155 @@
+//! Steps and patterns while they are being compiled: their structure is known, and their clauses
+//! still point into the syntax tree.
+
+use crate::diagnostic::Span;
+use crate::plan::{Condition, Gap, Gate, Step, StepId, Steps};
+use crate::row::Table;
+use crate::syntax::ast::Name;
+use crate::syntax::expr::Expr;
+
+pub(super) struct Draft<'a> {
+    /// The step so far. Its source is a placeholder if the table could not be found.
+    pub step: Step,
+    pub span: Span,
+    /// What conditions may call it, the name that firings show first.
+    pub names: Vec<&'a str>,
+    /// The names of the composite events that it is part of.
+    pub parents: Vec<&'a str>,
+    pub row: RowOf<'a>,
+    pub per: Option<&'a [Expr]>,
+    pub occurs_at: Option<&'a Expr>,
+    pub due: Option<&'a Expr>,
+    pub updated: &'a [Name],
+    pub conditions: Vec<Said<'a>>,
+    /// The pattern of a derived event.
+    pub inner: Option<Tree<'a>>,
+    /// This step, and the steps inside it that can be read.
+    pub covers: Steps,
+    /// The step whose columns need no name in this one's clauses.
+    pub subject: StepId,
+}
+
+/// What a step's columns are read from.
+#[derive(Clone, Copy)]
+pub(super) enum RowOf<'a> {
+    Table {
+        table: &'a Table,
+        has_new: bool,
+        has_old: bool,
+    },
+    Statement(&'a Table),
+    /// Time events, `TRUNCATE`, and derived events themselves.
+    Nothing,
+    /// The table or schedule is at fault, and that is reported already.
+    Unknown,
+}
+
+/// A condition, with the clauses that say what its terms mean.
+#[derive(Clone)]
+pub(super) struct Said<'a> {
+    pub expr: &'a Expr,
+    pub vocabulary: Vocabulary<'a>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Vocabulary<'a> {
+    /// The `USE-TAH` clauses around the condition, innermost first.
+    pub tahs: Vec<(&'a [Name], &'a [Expr], Span)>,
+    /// Whether they are for this event alone, and not for a pattern around it.
+    pub is_own: bool,
+    /// Whether the condition has one term and no more.
+    pub is_alone: bool,
+    pub level: Option<(u32, Span)>,
+}
+
+pub(super) struct Tree<'a> {
+    pub branch: Branch<'a>,
+    pub span: Span,
+    pub within: Option<i64>,
+    pub said: Vec<Said<'a>>,
+    pub conditions: Vec<Condition>,
+    pub gates: Vec<Gate>,
+    /// The pattern's own `PER`.
+    pub per: Option<&'a [Expr]>,
+}
+
+pub(super) enum Branch<'a> {
+    Step(StepId),
+    Or(Vec<Tree<'a>>),
+    And(Vec<Tree<'a>>),
+    Then(Box<Tree<'a>>, Gap, Box<Tree<'a>>),
+    Times(u32, Box<Tree<'a>>),
+    /// `+`, `*` or `?`.
+    Run {
+        body: Box<Tree<'a>>,
+        optional: bool,
+        many: bool,
+    },
+    Wait {
+        body: Box<Tree<'a>>,
+        duration: i64,
+        unless: Option<StepId>,
+    },
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(branch: Branch<'a>, span: Span) -> Tree<'a> {
+        let (said, conditions, gates) = (Vec::new(), Vec::new(), Vec::new());
+        Tree { branch, span, within: None, said, conditions, gates, per: None }
+    }
+
+    pub fn step(&self) -> Option<StepId> {
+        if let Branch::Step(step) = self.branch { Some(step) } else { None }
+    }
+
+    pub fn children(&self) -> Vec<&Tree<'a>> {
+        match &self.branch {
+            Branch::Step(_) => Vec::new(),
+            Branch::Or(parts) | Branch::And(parts) => parts.iter().collect(),
+            Branch::Then(left, _, right) => vec![left, right],
+            Branch::Times(_, body) | Branch::Run { body, .. } | Branch::Wait { body, .. } => {
+                vec![body]
+            }
+        }
+    }
+
+    /// The steps that can be part of a match.
+    pub fn steps(&self) -> Steps {
+        let own = self.step().map_or(Steps::NONE, Steps::of);
+        self.children().into_iter().fold(own, |all, child| all | child.steps())
+    }
+
+    /// The steps under this node's own `NOT`.
+    pub fn absent(&self) -> Steps {
+        match self.branch {
+            Branch::Then(_, Gap::Without(steps), _) => steps,
+            Branch::Wait { unless: Some(step), .. } => Steps::of(step),
+            _ => Steps::NONE,
+        }
+    }
+
+    /// The steps that bound this node's valid intervals.
+    pub fn bounds(&self) -> Steps {
+        self.gates.iter().flat_map(|gate| gate.opens.into_iter().chain(gate.closes)).collect()
+    }
+
+    /// Every step whose events the pattern needs.
+    pub fn inputs(&self) -> Steps {
+        let own = self.steps() | self.absent() | self.bounds();
+        self.children().into_iter().fold(own, |all, child| all | child.inputs())
+    }
+
+    /// Whether it has a match that takes no event of these steps.
+    pub fn can_avoid(&self, steps: Steps) -> bool {
+        match &self.branch {
+            Branch::Step(step) => !steps.has(*step),
+            Branch::Run { optional: true, .. } => true,
+            Branch::Or(parts) => parts.iter().any(|part| part.can_avoid(steps)),
+            _ => self.children().into_iter().all(|child| child.can_avoid(steps)),
+        }
+    }
+
+    pub fn is_optional(&self) -> bool {
+        self.can_avoid(self.steps())
+    }
+}

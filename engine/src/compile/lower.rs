@@ -1,0 +1,335 @@
+//! Finds a rule's steps and the tree over them. Composite events are expanded in place, or become
+//! derived events where they have to be detected on their own.
+
+use super::Compiler;
+use super::draft::{Branch, Draft, RowOf, Said, Tree, Vocabulary};
+use crate::diagnostic::{Fallible, Fault, Span};
+use crate::limits;
+use crate::plan::{Gap, Gate, Source, Step, StepId, Steps};
+use crate::syntax::ast::{self, Clause, Link, PatternKind, Primary, Repeat};
+use crate::syntax::expr::Expr;
+use crate::time::Duration;
+
+/// What a step inherits from the clauses around it.
+#[derive(Clone, Default)]
+pub(super) struct Around<'a> {
+    pub per: Option<&'a [Expr]>,
+    pub occurs_at: Option<&'a Expr>,
+    pub statement: bool,
+    vocabulary: Vocabulary<'a>,
+    depth: usize,
+}
+
+impl<'a> Compiler<'a> {
+    pub(super) fn lower(&mut self) -> Fallible<Tree<'a>> {
+        let root = self.event(&self.rule.event, &Around::default())?;
+        refuse_optional(&root, "this pattern")?;
+        Ok(root)
+    }
+
+    fn event(&mut self, event: &'a ast::Event, outer: &Around<'a>) -> Fallible<Tree<'a>> {
+        let around = self.around(event, outer)?;
+        let mut tree = self.pattern(&event.pattern, &around)?;
+        let has_gates =
+            event.clauses.iter().any(|(clause, _)| matches!(clause, Clause::Valid { .. }));
+        if has_gates {
+            tree = self.nested(tree)?;
+        }
+        for (clause, _) in &event.clauses {
+            match clause {
+                Clause::If(expr) => {
+                    let said = Said { expr, vocabulary: around.vocabulary.clone() };
+                    match tree.step() {
+                        Some(step) => self.steps[step].conditions.push(said),
+                        None => tree.said.push(said),
+                    }
+                }
+                Clause::Within(Duration(most)) => {
+                    tree.within = Some(tree.within.map_or(*most, |inner| inner.min(*most)));
+                }
+                Clause::Per(key) => tree.per = tree.per.or(Some(key)),
+                Clause::Valid { from, to } => {
+                    let inherited = self.around_bounds(&tree, &around);
+                    let mut bound = |step: &'a Option<Box<ast::Step>>| {
+                        step.as_ref().map(|step| self.lone(step, &inherited)).transpose()
+                    };
+                    let gate = Gate { opens: bound(from)?, closes: bound(to)? };
+                    tree.gates.push(gate);
+                }
+                _ => {}
+            }
+        }
+        Ok(tree)
+    }
+
+    /// The bounds of a lone step share its key. `FOR EACH` is the step's alone.
+    fn around_bounds(&self, tree: &Tree<'a>, around: &Around<'a>) -> Around<'a> {
+        let own = tree.step().and_then(|step| self.steps[step].per);
+        Around { per: around.per.or(own), statement: false, ..around.clone() }
+    }
+
+    fn around(&mut self, event: &'a ast::Event, outer: &Around<'a>) -> Fallible<Around<'a>> {
+        let mut around = Around { depth: outer.depth + 1, ..outer.clone() };
+        if around.depth > limits::NESTING {
+            return Err(crate::syntax::too_deep(event.pattern.span));
+        }
+        for (index, (clause, span)) in event.clauses.iter().enumerate() {
+            let keyword = match clause {
+                Clause::Per(key) => {
+                    around.per = Some(key);
+                    "PER"
+                }
+                Clause::OccursAt(time) => {
+                    around.occurs_at = Some(time);
+                    "OCCURS AT"
+                }
+                Clause::ForEach { statement } => {
+                    around.statement = *statement;
+                    "FOR EACH"
+                }
+                Clause::RelaxationLevel(level) => {
+                    around.vocabulary.level = Some((*level, *span));
+                    "RELAXATION-LEVEL"
+                }
+                Clause::UseTah { name, args } => {
+                    around.vocabulary.tahs.insert(0, (name, args, *span));
+                    around.vocabulary.is_own = true;
+                    let found = self.named_tah(name, args, *span);
+                    self.record(found);
+                    continue;
+                }
+                Clause::If(_) => "IF",
+                Clause::Within(_) => "WITHIN",
+                Clause::Valid { .. } => continue,
+            };
+            let same = |(other, _): &(Clause, Span)| {
+                std::mem::discriminant(other) == std::mem::discriminant(clause)
+            };
+            if event.clauses[..index].iter().any(same) {
+                let hint =
+                    if keyword == "IF" { "join the conditions with AND" } else { "keep one" };
+                let message = format!("this event has {keyword} twice");
+                self.faults.push(Fault::new("duplicate", *span, message).hint(hint));
+            }
+        }
+        Ok(around)
+    }
+
+    fn pattern(&mut self, pattern: &'a ast::Pattern, around: &Around<'a>) -> Fallible<Tree<'a>> {
+        let span = pattern.span;
+        let branch = match &pattern.kind {
+            PatternKind::Step(step) => return self.step(step, around),
+            PatternKind::Or(parts) => Branch::Or(self.parts(parts, around)?),
+            PatternKind::And(parts) => Branch::And(self.parts(parts, around)?),
+            PatternKind::Then(left, link, right) => {
+                let left = self.member(left, around)?;
+                let gap = match link {
+                    Link::Anything => Gap::Anything,
+                    Link::Nothing => Gap::Nothing,
+                    Link::AnythingBut(step) => Gap::Without(Steps::of(self.lone(step, around)?)),
+                };
+                let right = self.member(right, around)?;
+                if let Gap::Without(_) = gap {
+                    refuse_optional(&left, "what comes before NOT")?;
+                    refuse_optional(&right, "what comes after NOT")?;
+                }
+                Branch::Then(Box::new(left), gap, Box::new(right))
+            }
+            PatternKind::Absent(left, step, duration) => {
+                let body = self.member(left, around)?;
+                let unless = Some(self.lone(step, around)?);
+                wait(body, *duration, unless, span)?
+            }
+            PatternKind::After(delay, step) => wait(self.body(step, around)?, *delay, None, span)?,
+            PatternKind::Times(count, step) => {
+                if !(1..=limits::TIMES).contains(count) {
+                    let message = format!("TIMES takes a count from 1 to {}", limits::TIMES);
+                    let hint = "for larger counts use a condition: count(*) OVER 1 hour >= n";
+                    return Err(Fault::new("limit", span, message).hint(hint));
+                }
+                let body = self.body(step, around)?;
+                refuse_optional(&body, "what TIMES counts")?;
+                Branch::Times(*count, Box::new(body))
+            }
+        };
+        Ok(Tree::new(branch, span))
+    }
+
+    fn parts(&mut self, parts: &'a [ast::Pattern], around: &Around<'a>) -> Fallible<Vec<Tree<'a>>> {
+        parts.iter().map(|part| self.member(part, around)).collect()
+    }
+
+    fn member(&mut self, pattern: &'a ast::Pattern, around: &Around<'a>) -> Fallible<Tree<'a>> {
+        let mut deeper = Around { depth: around.depth + 1, ..around.clone() };
+        deeper.vocabulary.is_own = false;
+        let tree = self.pattern(pattern, &deeper)?;
+        self.nested(tree)
+    }
+
+    fn body(&mut self, step: &'a ast::Step, around: &Around<'a>) -> Fallible<Tree<'a>> {
+        let tree = self.step(step, around)?;
+        self.nested(tree)
+    }
+
+    /// Only a whole matcher can have valid intervals, so a part with some is detected on its own.
+    fn nested(&mut self, tree: Tree<'a>) -> Fallible<Tree<'a>> {
+        if tree.gates.is_empty() { Ok(tree) } else { self.derive(tree, None) }
+    }
+
+    /// A step that has to be one event: under `NOT`, or as a bound of `VALID`.
+    fn lone(&mut self, step: &'a ast::Step, around: &Around<'a>) -> Fallible<StepId> {
+        let tree = self.step(step, around)?;
+        self.single(tree)
+    }
+
+    fn single(&mut self, tree: Tree<'a>) -> Fallible<StepId> {
+        match tree.step().filter(|_| tree.gates.is_empty() && tree.within.is_none()) {
+            Some(step) => Ok(step),
+            None => self.derive(tree, None).map(|_| self.steps.len() - 1),
+        }
+    }
+
+    fn step(&mut self, step: &'a ast::Step, around: &Around<'a>) -> Fallible<Tree<'a>> {
+        let first = self.steps.len();
+        let mut tree = self.primary(step, around)?;
+        tree.span = step.span;
+        let is_rekeyed = |own: &[Expr], outer: &[Expr]| {
+            !own.iter().map(Expr::to_string).eq(outer.iter().map(Expr::to_string))
+        };
+        if tree.step().is_none()
+            && tree.per.zip(around.per).is_some_and(|(own, outer)| is_rekeyed(own, outer))
+        {
+            tree = self.derive(tree, around.per)?;
+        }
+        if !step.occurrences.is_empty() {
+            if tree.step().is_some_and(|inner| !self.steps[inner].step.occurrences.is_empty()) {
+                tree = self.derive(tree, None)?;
+            }
+            let counted = self.single(tree)?;
+            self.steps[counted].step.occurrences = step.occurrences.clone();
+            tree = Tree::new(Branch::Step(counted), step.span);
+        }
+        let defined =
+            if let Primary::Named(call) = &step.primary { Some(&call.name) } else { None };
+        for name in defined.into_iter().chain(&step.alias) {
+            self.name(&tree, first, &name.text);
+        }
+        let Some(repeat) = step.repeat else { return Ok(tree) };
+        let body = Box::new(self.nested(tree)?);
+        let (optional, many) = (repeat != Repeat::OneOrMore, repeat != Repeat::AtMostOne);
+        Ok(Tree::new(Branch::Run { body, optional, many }, step.span))
+    }
+
+    fn primary(&mut self, step: &'a ast::Step, around: &Around<'a>) -> Fallible<Tree<'a>> {
+        match &step.primary {
+            Primary::Group(event) => self.event(event, around),
+            Primary::Named(call) => {
+                let define =
+                    self.rule.defines.iter().find(|define| define.name.text == call.name.text);
+                self.event(&define.ok_or_else(super::follow_on)?.event, around)
+            }
+            simple => {
+                let draft = self.simple(simple, step.span, around);
+                self.add(draft)
+            }
+        }
+    }
+
+    /// Gives `name` to a lone step, or to the steps from `first` on as their parent.
+    fn name(&mut self, tree: &Tree<'a>, first: StepId, name: &'a str) {
+        let lone = tree.step().map(|step| (step, self.steps[step].subject));
+        for (id, draft) in self.steps.iter_mut().enumerate().skip(first) {
+            match lone {
+                Some((step, subject)) if id == step || id == subject => draft.names.insert(0, name),
+                _ => draft.parents.push(name),
+            }
+        }
+    }
+
+    /// Makes a step of a pattern that is detected on its own.
+    fn derive(&mut self, tree: Tree<'a>, per: Option<&'a [Expr]>) -> Fallible<Tree<'a>> {
+        refuse_optional(&tree, "this event")?;
+        let source = Source::Derived { matcher: 0, rekeyed: false };
+        let mut draft = self.draft(source, RowOf::Nothing, tree.span);
+        draft.covers |= self.readable(&tree);
+        draft.per = per;
+        if let Some(inner) = tree.step() {
+            draft.subject = self.steps[inner].subject;
+        }
+        draft.inner = Some(tree);
+        self.add(draft)
+    }
+
+    /// The steps of a pattern that conditions can read.
+    pub(super) fn readable(&self, tree: &Tree<'a>) -> Steps {
+        tree.steps().iter().fold(Steps::NONE, |all, step| all | self.steps[step].covers)
+    }
+
+    pub(super) fn draft(&self, source: Source, row: RowOf<'a>, span: Span) -> Draft<'a> {
+        let id = self.steps.len();
+        let step = Step {
+            name: String::new(),
+            source,
+            key: Vec::new(),
+            occurs_at: None,
+            conditions: Vec::new(),
+            plain: 0,
+            windowless: 0,
+            occurrences: Vec::new(),
+            checks: Vec::new(),
+            notes: Vec::new(),
+            needed_notes: 0,
+        };
+        Draft {
+            step,
+            span,
+            names: Vec::new(),
+            parents: Vec::new(),
+            row,
+            per: None,
+            occurs_at: None,
+            due: None,
+            updated: &[],
+            conditions: Vec::new(),
+            inner: None,
+            covers: Steps::of(id.min(limits::STEPS - 1)),
+            subject: id,
+        }
+    }
+
+    fn add(&mut self, draft: Draft<'a>) -> Fallible<Tree<'a>> {
+        let span = draft.span;
+        if self.steps.len() == limits::STEPS {
+            let message = format!(
+                "a rule has at most {} steps once its definitions are expanded",
+                limits::STEPS
+            );
+            let hint = "write repeats as n TIMES step, and alternatives on one table as IF a OR b";
+            return Err(Fault::new("limit", span, message).hint(hint));
+        }
+        self.steps.push(draft);
+        Ok(Tree::new(Branch::Step(self.steps.len() - 1), span))
+    }
+}
+
+fn wait(
+    body: Tree<'_>,
+    duration: Duration,
+    unless: Option<StepId>,
+    span: Span,
+) -> Fallible<Branch<'_>> {
+    refuse_optional(&body, "what starts a wait")?;
+    if duration.0 == 0 {
+        return Err(Fault::new("bad_time", span, "a wait cannot have no length")
+            .hint("write a duration such as 1 second, or leave the wait out"));
+    }
+    Ok(Branch::Wait { body: Box::new(body), duration: duration.0, unless })
+}
+
+fn refuse_optional(tree: &Tree<'_>, what: &str) -> Fallible<()> {
+    if !tree.is_optional() {
+        return Ok(());
+    }
+    Err(Fault::new("empty_pattern", tree.span, format!("{what} can match no events at all"))
+        .hint("give it a step that must occur: write + for *, or leave out the ?"))
+}

@@ -1,0 +1,209 @@
+//! From a rule's text to its plan and its exact form:
+//! `expand` fills in definitions, `lower` finds the steps, `bind` compiles what they say, and
+//! `assemble` builds the matchers.
+
+mod assemble;
+mod bind;
+mod catalog;
+mod coerce;
+mod draft;
+mod exact;
+mod expand;
+mod function;
+mod keys;
+mod lint;
+mod lower;
+mod operator;
+mod options;
+mod region;
+mod relax;
+mod scope;
+mod source;
+mod sql;
+mod typing;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use catalog::{Catalog, NamedTah, Need, NoTable, Refusal, TableName};
+
+use self::draft::Draft;
+use crate::diagnostic::{Diagnostic, Fallible, Fault, Span, locate_all};
+use crate::plan::{Options, Plan, Steps, Watched};
+use crate::syntax::{self, ast};
+
+/// A rule that can run.
+#[derive(Debug)]
+pub struct Compiled {
+    /// What the detector runs.
+    pub plan: Arc<Plan>,
+    /// The rule with its definitions and terms filled in. It is itself a rule with the same plan.
+    pub exact: String,
+    /// What each term was relaxed to.
+    pub terms: Vec<Relaxed>,
+    /// The shared events that it uses.
+    pub events: Vec<String>,
+    /// What is allowed but probably not meant.
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// A term and the exact condition that replaced it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Relaxed {
+    /// The term as it was written.
+    pub term: String,
+    /// The TAH that gave it a meaning.
+    pub tah: String,
+    /// That TAH's version.
+    pub tah_version: i32,
+    /// The exact condition.
+    pub exact: String,
+    /// The step whose condition it is in, if it is in one.
+    pub step: Option<usize>,
+}
+
+/// Why there is no plan.
+#[derive(Debug)]
+pub enum NotCompiled {
+    /// The rule is wrong.
+    Refused(Vec<Diagnostic>),
+    /// The catalog lacks something.
+    Needs(Vec<Need>),
+}
+
+/// Compiles a rule.
+pub fn compile(source: &str, catalog: &Catalog) -> Result<Compiled, NotCompiled> {
+    let rule = syntax::parse_rule(source).map_err(|faults| refused(faults, source))?;
+    compile_rule(rule, source, catalog, |_| true)
+}
+
+/// Checks a shared definition as far as it can be without a rule around it, and gives the shared
+/// events that it uses.
+pub fn check_event(
+    name: &str,
+    source: &str,
+    catalog: &Catalog,
+) -> Result<Vec<String>, NotCompiled> {
+    let define =
+        syntax::parse_define(source, None).map_err(|fault| refused(vec![fault], source))?;
+    if define.name.text != name {
+        let message = format!("this defines {}, but is being saved as {name}", define.name);
+        let fault = Fault::new("name_mismatch", define.name.span, message)
+            .hint(format!("write DEFINE EVENT {}", syntax::quote_name(name)));
+        return Err(refused(vec![fault], source));
+    }
+    let has_params = !define.params.is_empty();
+    // A rule may supply the earlier steps, the key and the arguments that are missing here.
+    let counts = |fault: &Fault| match fault.code {
+        "unknown_step" | "needs_key" | "empty_pattern" | "key_mismatch" => false,
+        "unknown_table" | "unwatchable_table" | "unknown_column" | "unknown_event" | "cycle"
+        | "limit" | "unknown_parameter" | "duplicate" | "arguments" => true,
+        _ => !has_params,
+    };
+    let rule = expand::trial_rule(define);
+    let events = expand::expand(rule.clone(), catalog).map(|expanded| expanded.shared);
+    match compile_rule(rule, source, catalog, counts) {
+        Err(NotCompiled::Refused(faults)) if faults.is_empty() => Ok(events.unwrap_or_default()),
+        other => other.map(|compiled| compiled.events),
+    }
+}
+
+fn refused(faults: Vec<Fault>, source: &str) -> NotCompiled {
+    NotCompiled::Refused(locate_all(faults, source))
+}
+
+fn compile_rule(
+    rule: ast::Rule,
+    source: &str,
+    catalog: &Catalog,
+    counts: impl Fn(&Fault) -> bool,
+) -> Result<Compiled, NotCompiled> {
+    let refuse = |faults: Vec<Fault>| refused(faults.into_iter().filter(&counts).collect(), source);
+    let expanded = expand::expand(rule, catalog).map_err(|fault| refuse(vec![fault]))?;
+    let mut compiler = Compiler::new(catalog, &expanded.rule);
+    let plan = compiler.plan();
+    let plan = compiler.record(plan);
+    let Compiler { faults, mut warnings, needs, terms, .. } = compiler;
+    // Generating a TAH is slow, so a rule that is wrong anyway does not get one.
+    let is_hopeless = faults.iter().any(&counts);
+    let is_cheap = |need: &Need| !matches!(need, Need::DefaultTah { .. });
+    let needs: Vec<_> = needs.into_iter().filter(|need| !is_hopeless || is_cheap(need)).collect();
+    if !needs.is_empty() {
+        return Err(NotCompiled::Needs(needs));
+    }
+    let Some(plan) = plan.filter(|_| faults.is_empty()) else { return Err(refuse(faults)) };
+    warnings.extend(expanded.warnings);
+    Ok(Compiled {
+        plan: Arc::new(plan),
+        exact: exact::print(expanded.rule).map_err(|fault| refuse(vec![fault]))?,
+        terms,
+        events: expanded.shared,
+        warnings: locate_all(warnings, source),
+    })
+}
+
+struct Compiler<'a> {
+    catalog: &'a Catalog,
+    rule: &'a ast::Rule,
+    options: Options,
+    tables: Vec<Watched>,
+    steps: Vec<Draft<'a>>,
+    /// The steps that a condition other than their own reads.
+    read: Steps,
+    /// Those that it reads every event of.
+    folded: Steps,
+    terms: Vec<Relaxed>,
+    faults: Vec<Fault>,
+    warnings: Vec<Fault>,
+    needs: Vec<Need>,
+}
+
+/// The code of a fault that only stops work: its cause is reported, or asked for, elsewhere.
+const FOLLOW_ON: &str = "follow_on";
+
+fn follow_on() -> Fault {
+    Fault::new(FOLLOW_ON, Span::default(), "")
+}
+
+impl<'a> Compiler<'a> {
+    fn new(catalog: &'a Catalog, rule: &'a ast::Rule) -> Compiler<'a> {
+        Compiler {
+            catalog,
+            rule,
+            options: Options::default(),
+            tables: Vec::new(),
+            steps: Vec::new(),
+            read: Steps::NONE,
+            folded: Steps::NONE,
+            terms: Vec::new(),
+            faults: Vec::new(),
+            warnings: Vec::new(),
+            needs: Vec::new(),
+        }
+    }
+
+    fn plan(&mut self) -> Fallible<Plan> {
+        let order = self.read_options();
+        let mut root = self.lower()?;
+        self.options.order = order.unwrap_or_else(|| self.default_order());
+        let calls = self.bind(&mut root);
+        self.lint(&root);
+        if !self.faults.is_empty() || !self.needs.is_empty() {
+            return Err(follow_on());
+        }
+        Ok(self.assemble(root, calls))
+    }
+
+    /// Keeps a fault and carries on, so that one reply can name them all.
+    fn record<T>(&mut self, result: Fallible<T>) -> Option<T> {
+        result.map_err(|fault| self.faults.extend(Some(fault).filter(|f| f.code != FOLLOW_ON))).ok()
+    }
+
+    fn need(&mut self, need: Need) -> Fault {
+        if !self.needs.contains(&need) {
+            self.needs.push(need);
+        }
+        follow_on()
+    }
+}

@@ -1,0 +1,131 @@
+//! Reads `USING`.
+
+use chrono_tz::{TZ_VARIANTS, Tz};
+
+use super::Compiler;
+use crate::diagnostic::{Fallible, Fault, Span, nearest};
+use crate::plan::{Late, Missed, Order, Report};
+use crate::syntax::Parser;
+use crate::syntax::ast::Setting;
+
+const NAMES: [&str; 11] = [
+    "report",
+    "throttle",
+    "max_partial",
+    "order",
+    "lateness",
+    "late",
+    "max_ahead",
+    "zone",
+    "missed",
+    "profile",
+    "context",
+];
+
+impl Compiler<'_> {
+    /// Fills in the options, and gives `order` if it was set, as its default depends on the steps.
+    pub(super) fn read_options(&mut self) -> Option<Order> {
+        let mut order = None;
+        for (index, setting) in self.rule.options.iter().enumerate() {
+            let name = &setting.name;
+            let result = if self.rule.options[..index].iter().any(|s| s.name.text == name.text) {
+                Err(Fault::new("duplicate", name.span, format!("{name} is set twice"))
+                    .hint("keep one"))
+            } else {
+                self.read_option(setting, &mut order)
+            };
+            self.record(result);
+        }
+        order
+    }
+
+    pub(super) fn default_order(&self) -> Order {
+        match self.steps.iter().any(|step| step.occurs_at.is_some()) {
+            true => Order::Occurrence,
+            false => Order::Arrival,
+        }
+    }
+
+    fn read_option(&mut self, setting: &Setting, order: &mut Option<Order>) -> Fallible<()> {
+        let options = &mut self.options;
+        let name = &setting.name;
+        match name.text.as_str() {
+            "report" => {
+                let modes = [Report::Once, Report::Each, Report::Latest, Report::All];
+                options.report = choice(setting, ["once", "each", "latest", "all"], modes)?;
+            }
+            "order" => {
+                let orders = [Order::Arrival, Order::Occurrence];
+                *order = Some(choice(setting, ["arrival", "occurrence"], orders)?);
+            }
+            "late" => {
+                options.late =
+                    choice(setting, ["set_aside", "accept"], [Late::SetAside, Late::Accept])?;
+            }
+            "missed" => {
+                let ways = [Missed::All, Missed::Last, Missed::Skip];
+                options.missed = choice(setting, ["all", "last", "skip"], ways)?;
+            }
+            "max_partial" => {
+                let count = setting.value.parse().ok().filter(|count| *count > 0);
+                options.max_partial = count.ok_or_else(|| {
+                    bad(setting, "a whole number from 1").hint("write max_partial = 10000")
+                })?;
+            }
+            "throttle" => options.throttle = Some(duration(setting)?),
+            "lateness" => options.lateness = duration(setting)?,
+            "max_ahead" => options.max_ahead = duration(setting)?,
+            "zone" => options.zone = zone(&setting.value, setting.span)?,
+            "profile" => options.profile = Some(setting.value.clone()),
+            "context" => options.context = Some(setting.value.clone()),
+            "derived_time" | "derived_delay" | "priority" | "maybe" | "max_wait" => {
+                let message = format!("this version of Watchword has no option {name}");
+                return Err(Fault::new("unsupported", name.span, message));
+            }
+            _ => {
+                let fault =
+                    Fault::new("unknown_option", name.span, format!("no option is called {name}"));
+                return Err(fault.suggest(&name.text, "options", NAMES));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn bad(setting: &Setting, wanted: &str) -> Fault {
+    let message = format!("{} takes {wanted}, not '{}'", setting.name, setting.value);
+    Fault::new("bad_option", setting.span, message)
+}
+
+fn choice<T, const N: usize>(setting: &Setting, words: [&str; N], values: [T; N]) -> Fallible<T> {
+    let found =
+        words.iter().zip(values).find(|(word, _)| word.eq_ignore_ascii_case(&setting.value));
+    found
+        .map(|(_, value)| value)
+        .ok_or_else(|| bad(setting, &words.join(" or ")).suggest(&setting.value, "choices", words))
+}
+
+fn duration(setting: &Setting) -> Fallible<i64> {
+    let parse = || {
+        let mut parser = Parser::new(&setting.value).ok()?;
+        parser.duration().ok().filter(|_| parser.is_done())
+    };
+    parse().map(|duration| duration.0).ok_or_else(|| {
+        bad(setting, "a duration").hint(format!("write {} = '10 minutes'", setting.name))
+    })
+}
+
+pub(super) fn zone(name: &str, span: Span) -> Fallible<Tz> {
+    let known = TZ_VARIANTS.into_iter().find(|zone| zone.name().eq_ignore_ascii_case(name));
+    known.ok_or_else(|| {
+        let names = TZ_VARIANTS.map(Tz::name);
+        let city = names.iter().find(|known| {
+            known.rsplit('/').next().is_some_and(|city| city.eq_ignore_ascii_case(name))
+        });
+        let hint = match city.copied().or_else(|| nearest(name, &names)) {
+            Some(known) => format!("did you mean '{known}'?"),
+            None => "write an IANA name, such as 'Europe/Berlin'".into(),
+        };
+        Fault::new("unknown_zone", span, format!("no time zone is called '{name}'")).hint(hint)
+    })
+}

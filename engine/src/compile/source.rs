@@ -1,0 +1,221 @@
+//! Simple steps: changes to tables, due rows and time events.
+
+use croner::parser::Seconds;
+
+use super::draft::{Draft, RowOf};
+use super::lower::Around;
+use super::{Compiler, Need, NoTable, TableName, options};
+use crate::change::{Op, qualified_name};
+use crate::diagnostic::{Fallible, Fault, Span};
+use crate::plan::{self, Schedule, Source, Watched};
+use crate::row::{Table, Type};
+use crate::syntax::ast::{self, Change, Primary};
+use crate::syntax::expr::{Expr, ExprKind};
+use crate::time::{self, DAY, Duration, SECOND};
+use crate::value::calendar;
+
+impl<'a> Compiler<'a> {
+    /// A step that is at fault still takes its place, so that the others can be checked.
+    pub(super) fn simple(
+        &mut self,
+        primary: &'a Primary,
+        span: Span,
+        around: &Around<'a>,
+    ) -> Draft<'a> {
+        let (name, found) = match primary {
+            Primary::Change(changes, table) => {
+                (table.name.text.as_str(), self.changes(changes, table, span, around))
+            }
+            Primary::Due(table, moment) => {
+                (table.name.text.as_str(), self.due(table, moment, span, around))
+            }
+            _ => {
+                let schedule = self.schedule(primary, span);
+                (
+                    "tick",
+                    schedule.map(|ticks| self.draft(Source::Ticks(ticks), RowOf::Nothing, span)),
+                )
+            }
+        };
+        let mut draft = self.record(found).unwrap_or_else(|| Draft {
+            per: around.per,
+            ..self.draft(Source::Ticks(Schedule::At(0)), RowOf::Unknown, span)
+        });
+        draft.names.push(name);
+        draft
+    }
+
+    fn changes(
+        &mut self,
+        changes: &'a [Change],
+        name: &ast::TableName,
+        span: Span,
+        around: &Around<'a>,
+    ) -> Fallible<Draft<'a>> {
+        let mut ops = Vec::new();
+        let mut updated: &[ast::Name] = &[];
+        for change in changes {
+            let op = match change {
+                Change::Insert => Op::Insert,
+                Change::Update(columns) => {
+                    updated = columns;
+                    Op::Update
+                }
+                Change::Delete => Op::Delete,
+                Change::Truncate => Op::Truncate,
+            };
+            if ops.contains(&op) {
+                let message = format!("this step names {} twice", op.name().to_uppercase());
+                return Err(Fault::new("duplicate", span, message).hint("keep one: UPDATE OF a, b"));
+            }
+            ops.push(op);
+        }
+        ops.sort();
+        let statement = around.statement;
+        let (index, table) = self.watch(name, &ops)?;
+        let has = |op| ops.contains(&op) || ops.contains(&Op::Update);
+        let row = match (has(Op::Insert), has(Op::Delete)) {
+            (false, false) => RowOf::Nothing,
+            _ if statement => RowOf::Statement(table),
+            (has_new, has_old) => RowOf::Table { table, has_new, has_old },
+        };
+        if statement {
+            merge(&mut self.tables[index].statements, &ops);
+        }
+        let draft = self.draft(Source::Rows { table: index, ops, statement }, row, span);
+        Ok(Draft { per: around.per, occurs_at: around.occurs_at, updated, ..draft })
+    }
+
+    fn due(
+        &mut self,
+        name: &ast::TableName,
+        moment: &'a Expr,
+        span: Span,
+        around: &Around<'a>,
+    ) -> Fallible<Draft<'a>> {
+        let (index, table) =
+            self.watch(name, &[Op::Insert, Op::Update, Op::Delete, Op::Truncate])?;
+        if table.primary_key.is_empty() {
+            let message = format!("DUE keeps one timer per primary key, and {name} has none");
+            return Err(Fault::new("needs_primary_key", name.span, message)
+                .hint(format!("add one: ALTER TABLE {name} ADD PRIMARY KEY (…)")));
+        }
+        let (text, primary_key) = (moment.to_string(), Vec::new());
+        let source = Source::Due { table: index, moment: plan::Expr::Now, text, primary_key };
+        let draft = self.draft(source, RowOf::Table { table, has_new: true, has_old: false }, span);
+        Ok(Draft { per: around.per, due: Some(moment), ..draft })
+    }
+
+    fn watch(&mut self, name: &ast::TableName, ops: &[Op]) -> Fallible<(usize, &'a Table)> {
+        let table = self.table(name)?;
+        let qualified = qualified_name(&table.schema, &table.name);
+        let known = self.tables.iter().position(|watched| *watched.name == qualified);
+        let index = known.unwrap_or_else(|| {
+            self.tables.push(Watched {
+                table: table.clone(),
+                name: qualified.into(),
+                ops: Vec::new(),
+                statements: Vec::new(),
+                statement_rows: false,
+            });
+            self.tables.len() - 1
+        });
+        merge(&mut self.tables[index].ops, ops);
+        Ok((index, table))
+    }
+
+    fn table(&mut self, name: &ast::TableName) -> Fallible<&'a Table> {
+        if let Some(source) = name.source.as_ref().filter(|source| source.text != "default") {
+            return Err(Fault::new(
+                "unknown_source",
+                source.span,
+                format!("no source is called {source}"),
+            )
+            .hint("leave the source out to mean the home database"));
+        }
+        let schema = name.schema.as_ref().map(|schema| schema.text.clone());
+        let wanted = TableName { schema, name: name.name.text.clone() };
+        match self.catalog.tables.get(&wanted) {
+            None => Err(self.need(Need::Table(wanted))),
+            Some(Ok(table)) => Ok(table),
+            Some(Err(NoTable::Unwatchable(reason))) => {
+                Err(Fault::new("unwatchable_table", name.span, reason.clone()))
+            }
+            Some(Err(NoTable::Missing(known))) => {
+                let fault =
+                    Fault::new("unknown_table", name.span, format!("no table is called {name}"));
+                Err(fault.hint("create the table first").suggest(&wanted.name, "tables", known))
+            }
+        }
+    }
+
+    fn schedule(&self, primary: &Primary, span: Span) -> Fallible<Schedule> {
+        let bad =
+            |span, message: String, hint: &str| Fault::new("bad_time", span, message).hint(hint);
+        let zone = |zone: &Option<Expr>| match zone {
+            Some(zone) => options::zone(literal(zone)?, zone.span),
+            None => Ok(self.options.zone),
+        };
+        match primary {
+            Primary::Every(period) if period.0 < SECOND / 10 => {
+                let message = format!("EVERY takes at least {}", Duration(SECOND / 10));
+                Err(bad(span, message, "write a longer period"))
+            }
+            Primary::Every(period) => Ok(Schedule::Every(period.0)),
+            Primary::At(moment) => {
+                let text = literal(moment)?;
+                let parsed = calendar::parse(&Type::Timestamptz, text, self.options.zone);
+                let parsed = parsed.and_then(|time| time.try_into().ok());
+                parsed.filter(|time| time::RANGE.contains(time)).map(Schedule::At).ok_or_else(
+                    || {
+                        let hint =
+                            "write it year first: '2026-03-01 12:00' or '2026-03-01T12:00:00Z'";
+                        bad(moment.span, format!("'{text}' is no timestamp"), hint)
+                    },
+                )
+            }
+            Primary::Daily(time, in_zone) => {
+                let text = literal(time)?;
+                let fault =
+                    || bad(time.span, format!("'{text}' is no time of day"), "write '15:00'");
+                let micros = calendar::clock(text).filter(|micros| *micros < DAY.into());
+                let second = micros.ok_or_else(fault)? / calendar::SECOND;
+                let pattern =
+                    format!("{} {} {} * * *", second % 60, second / 60 % 60, second / 3600);
+                Schedule::calendar(&pattern, Seconds::Required, zone(in_zone)?).map_err(|_| fault())
+            }
+            Primary::Cron(pattern, in_zone) => {
+                let text = literal(pattern)?;
+                let hint =
+                    "write minute, hour, day of month, month and day of week: '0 9 * * MON-FRI'";
+                let schedule = Schedule::calendar(text, Seconds::Disallowed, zone(in_zone)?)
+                    .map_err(|why| {
+                        bad(pattern.span, format!("'{text}' is no schedule: {why}"), hint)
+                    })?;
+                match schedule.after(0) {
+                    Some(_) => Ok(schedule),
+                    None => Err(bad(pattern.span, format!("'{text}' never occurs"), hint)),
+                }
+            }
+            _ => Err(super::follow_on()),
+        }
+    }
+}
+
+fn merge(all: &mut Vec<Op>, more: &[Op]) {
+    all.extend(more);
+    all.sort();
+    all.dedup();
+}
+
+fn literal(expr: &Expr) -> Fallible<&str> {
+    match &expr.kind {
+        ExprKind::Text(text) => Ok(text),
+        _ => Err(Fault::new(
+            "bad_time",
+            expr.span,
+            format!("a time event needs a string, not {expr}"),
+        )
+        .hint("pass the argument in single quotes")),
+    }
+}

@@ -1,0 +1,186 @@
+//! Asks the source for the values that the engine does not compute, many events at a time.
+
+use std::sync::Arc;
+
+use super::eval::Env;
+use super::event::{Event, Notes};
+use crate::change::Change;
+use crate::plan::{Note, NoteKind, Plan, Query, Source, StepId, Steps};
+use crate::time::{self, Time};
+use crate::value::{Computed, Error, Value};
+
+/// The most events in one query.
+pub(super) const BATCH: usize = 1000;
+
+/// The source database, as far as the detector needs it.
+pub trait Database {
+    /// Runs `sql` read-only with `input` as `$1`, in the time zone `zone`, and gives its first
+    /// column. The inner error is PostgreSQL's message, and counts against the events.
+    fn compute(
+        &mut self,
+        sql: &str,
+        input: &str,
+        zone: &str,
+    ) -> Result<Result<Vec<Option<String>>, String>, Interrupted>;
+}
+
+/// The source could not be reached, which says nothing about the events.
+#[derive(Debug, thiserror::Error)]
+#[error("the source could not compute a value: {0}")]
+pub struct Interrupted(pub String);
+
+/// For rules that ask the source nothing.
+pub struct NoDatabase;
+
+impl Database for NoDatabase {
+    fn compute(
+        &mut self,
+        _: &str,
+        _: &str,
+        _: &str,
+    ) -> Result<Result<Vec<Option<String>>, String>, Interrupted> {
+        Err(Interrupted("there is no database".into()))
+    }
+}
+
+/// A change, with the steps that see it and what the source computed for them.
+#[derive(Clone)]
+pub(super) struct Arrival {
+    pub change: Arc<Change>,
+    pub steps: Steps,
+    pub notes: Vec<(StepId, Notes)>,
+}
+
+impl Arrival {
+    pub fn new(plan: &Plan, change: &Arc<Change>, notes: Vec<(StepId, Notes)>) -> Arrival {
+        let steps = (0..plan.steps.len()).filter(|step| sees(plan, *step, change)).collect();
+        Arrival { change: Arc::clone(change), steps, notes }
+    }
+
+    pub fn event(&self, step: StepId, position: u64, time: Time) -> Event {
+        let notes = self.notes.iter().find(|(own, _)| *own == step);
+        let notes = notes.map_or(Vec::new(), |(_, notes)| notes.clone());
+        Event::new(step, position, time, Some(Arc::clone(&self.change)), notes)
+    }
+}
+
+fn sees(plan: &Plan, step: StepId, change: &Change) -> bool {
+    let table = match &plan.steps[step].source {
+        Source::Rows { table, ops, statement } => {
+            // `TRUNCATE` comes once, and is an event of both kinds.
+            let is_kind = *statement == change.is_statement() || change.op == crate::Op::Truncate;
+            Some(table).filter(|_| is_kind && ops.contains(&change.op))
+        }
+        Source::Due { table, .. } => Some(table).filter(|_| !change.is_statement()),
+        Source::Ticks(_) | Source::Derived { .. } => None,
+    };
+    table.is_some_and(|table| plan.tables[*table].name == change.table)
+}
+
+/// The notes of each change, by step. Empty if the rule asks for none.
+pub(super) fn notes_for(
+    plan: &Plan,
+    changes: &[Arc<Change>],
+    database: &mut dyn Database,
+) -> Result<Vec<Vec<(StepId, Notes)>>, Interrupted> {
+    let mut all = Vec::new();
+    for (id, step) in plan.steps.iter().enumerate().filter(|(_, step)| step.asks_source()) {
+        all.resize(changes.len(), Vec::new());
+        let seen: Vec<_> = (0..changes.len()).filter(|at| sees(plan, id, &changes[*at])).collect();
+        let event = |at: &usize| {
+            Event::new(id, 0, changes[*at].written, Some(changes[*at].clone()), Vec::new())
+        };
+        let mut events: Vec<_> = seen.iter().map(event).collect();
+        // A due row's condition is computed when it falls due.
+        let count =
+            if let Source::Due { .. } = step.source { step.needed_notes } else { step.notes.len() };
+        fill(plan, id, &mut events, count, database)?;
+        seen.into_iter().zip(events).for_each(|(at, event)| all[at].push((id, event.notes)));
+    }
+    Ok(all)
+}
+
+/// Works out the first `count` notes of a step for its events. Windows are left NULL.
+pub(super) fn fill(
+    plan: &Plan,
+    id: StepId,
+    events: &mut [Event],
+    count: usize,
+    database: &mut dyn Database,
+) -> Result<(), Interrupted> {
+    let step = &plan.steps[id];
+    for (index, note) in step.notes.iter().enumerate().take(count) {
+        let mut asked = Vec::new();
+        for (at, event) in events.iter_mut().enumerate() {
+            event.notes.push(Ok(Value::Null));
+            let NoteKind::Computed(query) = &note.how else { continue };
+            let now = occurs_at(plan, event).ok().flatten().unwrap_or(event.time);
+            let env = Env { now, ..Env::of(plan, event) };
+            if index < step.needed_notes || env.holds(&step.conditions[..step.plain]) == Ok(true) {
+                match env.input(&query.inputs) {
+                    Ok(input) => asked.push((at, input)),
+                    Err(error) => event.notes[index] = Err(error),
+                }
+            }
+        }
+        let NoteKind::Computed(query) = &note.how else { continue };
+        for batch in asked.chunks(BATCH) {
+            ask(plan, note, query, batch, database, &mut |at, value| {
+                events[at].notes[index] = value
+            })?;
+        }
+    }
+    Ok(())
+}
+
+/// One bad row fails a whole query, so a batch that fails is halved until the row is alone.
+fn ask(
+    plan: &Plan,
+    note: &Note,
+    query: &Query,
+    batch: &[(usize, serde_json::Value)],
+    database: &mut dyn Database,
+    answer: &mut dyn FnMut(usize, Computed<'static>),
+) -> Result<(), Interrupted> {
+    let zone = plan.options.zone;
+    let inputs: Vec<_> = batch.iter().map(|(_, input)| input.to_string()).collect();
+    match (database.compute(&query.sql, &format!("[{}]", inputs.join(",")), zone.name())?, batch) {
+        (Ok(texts), _) if texts.len() == batch.len() => {
+            batch
+                .iter()
+                .zip(texts)
+                .for_each(|((at, _), text)| answer(*at, read(note, text.as_deref())));
+        }
+        (Ok(_), _) => return Err(Interrupted("a query gave the wrong number of rows".into())),
+        (Err(message), [(at, _)]) => answer(*at, Err(message.into())),
+        (Err(_), _) => {
+            for half in batch.chunks(batch.len().div_ceil(2)) {
+                ask(plan, note, query, half, database, answer)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A note's value from its text, as the source gave it or as it was stored.
+pub(super) fn read(note: &Note, text: Option<&str>) -> Computed<'static> {
+    text.map_or(Ok(Value::Null), |text| {
+        let value = Value::parse(&note.kind, text, chrono_tz::Tz::UTC).map(Value::into_owned);
+        value.ok_or("the result is not of the type that the rule was checked with".into())
+    })
+}
+
+/// When an event occurred by its step's `OCCURS AT`, or else its own time. `None` is NULL.
+pub(super) fn occurs_at(plan: &Plan, event: &Event) -> Result<Option<Time>, Error> {
+    let Some(expr) = &plan.steps[event.step].occurs_at else { return Ok(Some(event.time)) };
+    match Env::of(plan, event).eval(expr)? {
+        Value::Time(time) => {
+            moment(time).map(Some).ok_or("the time is outside the years 1 to 9999".into())
+        }
+        _ => Ok(None),
+    }
+}
+
+pub(super) fn moment(time: i128) -> Option<Time> {
+    time.try_into().ok().filter(|time| time::RANGE.contains(time))
+}

@@ -1,0 +1,132 @@
+//! Puts partial matches into words: what each has taken, and what it waits for.
+
+use serde::Serialize;
+use serde_json::Value as Json;
+
+use super::Detector;
+use super::event::Event;
+use super::partition::Attempt;
+use super::report::{event_json, key_json, key_of};
+use super::thread::{Phase, Thread};
+use crate::plan::{Gap, Matcher, NodeId, Operator, Plan, Steps};
+use crate::time::rfc3339;
+
+/// A partial match, or a row whose moment is still to come.
+#[derive(Debug, Serialize)]
+pub struct Partial {
+    /// The values of its key.
+    pub key: Vec<Json>,
+    /// The derived event that it is a partial match of, if it is not one of the rule itself.
+    pub derived: Option<String>,
+    /// The rows that it has taken.
+    pub events: Vec<Json>,
+    /// The steps that can move it on.
+    pub waiting_for: Vec<String>,
+    /// The steps that would end it.
+    pub unless: Vec<String>,
+    /// When its wait is over.
+    pub deadline: Option<String>,
+    /// The last moment at which it can complete.
+    pub expires: Option<String>,
+}
+
+impl Detector {
+    /// Every partial match, oldest first, then the rows that will fall due, soonest first.
+    pub fn partials(&self) -> impl Iterator<Item = Partial> {
+        let plan = &*self.plan;
+        let mut attempts = Vec::new();
+        for (matcher, running) in plan.matchers.iter().zip(&self.matchers) {
+            for partition in &running.partitions {
+                attempts.extend(
+                    partition.attempts.iter().map(|attempt| (attempt, &partition.key, matcher)),
+                );
+            }
+        }
+        attempts.sort_by_key(|(attempt, key, _)| (attempt.id, *key));
+        let mut timers: Vec<_> =
+            self.timers.rows.iter().filter(|(_, timer)| !timer.has_fired).collect();
+        timers.sort_by_key(|(_, timer)| timer.moment);
+        let due = timers.into_iter().map(move |((step, _), timer)| {
+            let event = Event::new(*step, 0, timer.moment, Some(timer.change.clone()), Vec::new());
+            Partial {
+                key: key_of(plan, &event),
+                derived: None,
+                events: event_json(plan, &event).into_iter().collect(),
+                waiting_for: Vec::new(),
+                unless: Vec::new(),
+                deadline: Some(rfc3339(timer.moment)),
+                expires: None,
+            }
+        });
+        attempts
+            .into_iter()
+            .flat_map(move |(attempt, _, matcher)| of_attempt(plan, matcher, attempt))
+            .chain(due)
+    }
+}
+
+pub(super) fn of_attempt(
+    plan: &Plan,
+    matcher: &Matcher,
+    attempt: &Attempt,
+) -> impl Iterator<Item = Partial> {
+    attempt.threads.iter().map(move |thread| {
+        let (mut wanted, mut unwanted) = (Steps::NONE, Steps::NONE);
+        outlook(matcher, matcher.root(), thread, &mut wanted, &mut unwanted);
+        let names = |steps: Steps| steps.iter().map(|step| plan.steps[step].name.clone()).collect();
+        Partial {
+            key: key_json(plan, &thread.trail),
+            derived: matcher.feeds.map(|step| plan.steps[step].name.clone()),
+            events: thread
+                .trail
+                .flattened()
+                .into_iter()
+                .filter_map(|event| event_json(plan, event))
+                .collect(),
+            waiting_for: names(wanted),
+            unless: names(unwanted),
+            deadline: thread.wait_ends(matcher).map(rfc3339),
+            expires: thread.expires(matcher).map(rfc3339),
+        }
+    })
+}
+
+fn outlook(
+    matcher: &Matcher,
+    id: NodeId,
+    thread: &Thread,
+    wanted: &mut Steps,
+    unwanted: &mut Steps,
+) {
+    let node = &matcher.nodes[id];
+    let cell = thread.cells.get(node.cell).filter(|_| !matches!(node.operator, Operator::Step(_)));
+    let Some(cell) = cell.filter(|cell| cell.phase != Phase::Idle) else {
+        return *wanted |= node.first;
+    };
+    let parts = match (&node.operator, cell.phase) {
+        (Operator::Or(parts), _) => vec![parts[cell.count as usize]],
+        (Operator::And(parts), _) => (0..)
+            .zip(parts)
+            .filter(|(branch, _)| cell.count >> branch & 1 == 0)
+            .map(|(_, part)| *part)
+            .collect(),
+        (Operator::Then(_, Gap::Without(steps), right), Phase::Between) => {
+            *unwanted |= *steps;
+            vec![*right]
+        }
+        (Operator::Wait { unless, .. }, Phase::Between) => {
+            return *unwanted |= unless.iter().copied().collect();
+        }
+        (Operator::Then(part, ..), Phase::First)
+        | (
+            Operator::Then(_, _, part)
+            | Operator::Repeat { body: part, .. }
+            | Operator::Wait { body: part, .. },
+            _,
+        ) => {
+            vec![*part]
+        }
+        (Operator::Step(_), _) => Vec::new(),
+    };
+    parts.into_iter().for_each(|part| outlook(matcher, part, thread, wanted, unwanted));
+}

@@ -1,0 +1,209 @@
+//! The timers of `DUE`: one for each row whose moment is still to come.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::Detector;
+use super::compute::{self, Database, Interrupted};
+use super::eval::Env;
+use super::event::Event;
+use super::tracked::Tracked;
+use crate::change::{Change, Op};
+use crate::plan::{Plan, Source, StepId, Watched};
+use crate::row::Row;
+use crate::time::Time;
+use crate::value::Value;
+use crate::value::key::Key;
+
+#[derive(Default)]
+pub(super) struct Timers {
+    /// By step and primary key.
+    pub rows: Tracked<(StepId, Key), Timer>,
+    queue: BTreeSet<(Time, StepId, Key)>,
+    /// The steps whose existing rows have been read, with the moment's text at that time.
+    pub seeded: Vec<(StepId, String)>,
+}
+
+pub(super) struct Timer {
+    pub moment: Time,
+    pub change: Arc<Change>,
+    /// It came from reading the table and has fired, but the write that made it may still be unread.
+    pub has_fired: bool,
+}
+
+impl Timers {
+    pub fn next(&self) -> Option<Time> {
+        self.queue.first().map(|(moment, ..)| *moment)
+    }
+
+    fn set(&mut self, step: StepId, key: Key, moment: Time, change: Arc<Change>) {
+        self.cancel(step, key.clone());
+        self.queue.insert((moment, step, key.clone()));
+        self.rows.insert((step, key), Timer { moment, change, has_fired: false });
+    }
+
+    fn cancel(&mut self, step: StepId, key: Key) -> Option<Timer> {
+        let timer = self.rows.remove(&(step, key.clone()))?;
+        self.queue.remove(&(timer.moment, step, key));
+        Some(timer)
+    }
+
+    fn clear(&mut self, step: StepId) {
+        let keys: Vec<_> = self.rows.keys().filter(|(own, _)| *own == step).cloned().collect();
+        keys.into_iter().for_each(|(step, key)| drop(self.cancel(step, key)));
+    }
+
+    /// Orders restored timers, and drops those of steps whose moment has been edited.
+    pub fn reindex(&mut self, plan: &Plan) {
+        let pending = self.rows.iter().filter(|(_, timer)| !timer.has_fired);
+        self.queue =
+            pending.map(|((step, key), timer)| (timer.moment, *step, key.clone())).collect();
+        let is_current = |(step, old): &(StepId, String)| matches!(&plan.steps[*step].source, Source::Due { text, .. } if text == old);
+        let (current, edited) = std::mem::take(&mut self.seeded).into_iter().partition(is_current);
+        self.seeded = current;
+        Vec::into_iter(edited).for_each(|(step, _)| self.clear(step));
+    }
+}
+
+impl Detector {
+    /// A table whose existing rows the detector needs. Hand them to `seed`, then call `seeded`.
+    pub fn unseeded(&self) -> Option<&Watched> {
+        self.unseeded_step().map(|(_, table, _)| &self.plan.tables[table])
+    }
+
+    fn unseeded_step(&self) -> Option<(StepId, usize, &String)> {
+        self.plan.steps.iter().enumerate().find_map(|(id, step)| match &step.source {
+            Source::Due { table, text, .. }
+                if self.timers.seeded.iter().all(|(own, _)| *own != id) =>
+            {
+                Some((id, *table, text))
+            }
+            _ => None,
+        })
+    }
+
+    /// Sets timers for rows that the table held at `read_at`. A moment that is past does not fire.
+    pub fn seed(
+        &mut self,
+        rows: Vec<Row>,
+        read_at: Time,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        let plan = Arc::clone(&self.plan);
+        let Some((step, table, _)) = self.unseeded_step() else { return Ok(()) };
+        let change = |row| {
+            Arc::new(Change::of_row(plan.tables[table].name.clone(), read_at, None, Some(row)))
+        };
+        let mut events: Vec<_> = rows
+            .into_iter()
+            .map(|row| Event::new(step, 0, read_at, Some(change(row)), Vec::new()))
+            .collect();
+        compute::fill(&plan, step, &mut events, plan.steps[step].needed_notes, database)?;
+        for event in events {
+            if let (Some((key, Some(moment))), Some(change)) =
+                (self.timer_of(&plan, &event), event.change)
+                && moment > self.clock
+            {
+                self.timers.set(step, key, moment, change);
+            }
+        }
+        Ok(())
+    }
+
+    /// Says that `seed` has had every row of the table that `unseeded` named.
+    pub fn seeded(&mut self) {
+        if let Some((step, _, text)) = self.unseeded_step() {
+            self.timers.seeded.push((step, text.clone()));
+            self.clock_is_dirty = true;
+        }
+    }
+
+    /// A row's primary key and moment. NULL and infinity are no moment.
+    fn timer_of(&mut self, plan: &Plan, event: &Event) -> Option<(Key, Option<Time>)> {
+        let Source::Due { moment, primary_key, text, .. } = &plan.steps[event.step].source else {
+            return None;
+        };
+        let env = Env::of(plan, event);
+        let mut report =
+            |error| self.output.error(plan, format!("DUE {text}: {error}"), Some(event));
+        let key = env.key(primary_key).map_err(&mut report).ok()?;
+        match env.eval(moment).map_err(report) {
+            Ok(Value::Time(time)) => Some((key, compute::moment(time))),
+            _ => Some((key, None)),
+        }
+    }
+
+    /// Sets, moves or cancels the timer of a row that was written.
+    pub(super) fn set_timer(
+        &mut self,
+        plan: &Plan,
+        event: Event,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        let (step, Some(change)) = (event.step, event.change.clone()) else { return Ok(()) };
+        if change.op == Op::Truncate {
+            self.timers.clear(step);
+            return Ok(());
+        }
+        let as_row = |row: &Row| {
+            Arc::new(Change::of_row(change.table.clone(), change.written, None, Some(row.clone())))
+        };
+        let old = change
+            .old_row()
+            .map(|row| Event::new(step, 0, event.time, Some(as_row(row)), Vec::new()));
+        let old_key = old.as_ref().and_then(|old| self.timer_of(plan, old));
+        let replaced = old_key.and_then(|(key, _)| self.timers.cancel(step, key));
+        let new = if change.op == Op::Delete { None } else { self.timer_of(plan, &event) };
+        let Some((key, moment)) = new else { return Ok(()) };
+        let replaced = self.timers.cancel(step, key.clone()).or(replaced);
+        let Some(moment) = moment else { return Ok(()) };
+        if moment <= self.clock {
+            if replaced.is_some_and(|timer| timer.has_fired && timer.moment == moment) {
+                return Ok(());
+            }
+            // An update that leaves a past moment where it was is not that moment coming again.
+            if let Some(mut old) = old {
+                compute::fill(
+                    plan,
+                    step,
+                    std::slice::from_mut(&mut old),
+                    plan.steps[step].needed_notes,
+                    database,
+                )?;
+                if self.timer_of(plan, &old).is_some_and(|(_, before)| before == Some(moment)) {
+                    return Ok(());
+                }
+            }
+        }
+        self.timers.set(step, key, moment.max(self.clock), change);
+        Ok(())
+    }
+
+    pub(super) fn fall_due(
+        &mut self,
+        plan: &Plan,
+        time: Time,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        while let Some((_, step, key)) =
+            self.timers.queue.first().filter(|(moment, ..)| *moment <= time).cloned()
+        {
+            let Some(timer) = self.timers.cancel(step, key.clone()) else { break };
+            self.position += 1;
+            let event = Event::new(
+                step,
+                self.position,
+                self.clock,
+                Some(Arc::clone(&timer.change)),
+                Vec::new(),
+            );
+            if timer.change.written > self.clock {
+                self.timers.rows.insert((step, key), Timer { has_fired: true, ..timer });
+            }
+            let judged = self.judge_now(plan, event, database)?;
+            self.deliver(plan, judged.as_slice());
+            self.settle(plan);
+        }
+        Ok(())
+    }
+}

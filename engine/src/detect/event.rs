@@ -1,0 +1,118 @@
+//! Events as steps take them, and the trail of those that a partial match holds.
+
+use std::sync::Arc;
+
+use crate::change::Change;
+use crate::plan::StepId;
+use crate::time::Time;
+use crate::value::Computed;
+
+/// The values of a step's notes, in their order.
+pub(super) type Notes = Vec<Computed<'static>>;
+
+/// One occurrence, as one step sees it. The events of one row share a position.
+pub(super) struct Event {
+    pub step: StepId,
+    pub position: u64,
+    pub time: Time,
+    /// Where and when it began, which for a derived event is before it occurred.
+    pub began: (u64, Time),
+    /// None for a time event or a derived one.
+    pub change: Option<Arc<Change>>,
+    /// The events that a derived one is made of.
+    pub inner: Trail,
+    pub notes: Notes,
+}
+
+impl Event {
+    pub fn new(
+        step: StepId,
+        position: u64,
+        time: Time,
+        change: Option<Arc<Change>>,
+        notes: Notes,
+    ) -> Event {
+        Event {
+            step,
+            position,
+            time,
+            began: (position, time),
+            change,
+            inner: Trail::default(),
+            notes,
+        }
+    }
+
+    /// This event or the latest inside it that is `step`'s.
+    pub fn find(&self, step: StepId) -> Option<&Event> {
+        if self.step == step { Some(self) } else { self.inner.find(step) }
+    }
+
+    /// Whether a row is behind it. Only such events are used up by `report = once`.
+    pub fn has_row(&self) -> bool {
+        self.change.is_some() || self.inner.iter().any(|event| event.has_row())
+    }
+
+    /// Adds this event and those inside it.
+    pub fn flatten<'e>(&'e self, all: &mut Vec<&'e Event>) {
+        self.inner.iter().for_each(|event| event.flatten(all));
+        all.push(self);
+    }
+}
+
+/// Events, newest first. Partial matches that forked share what they have in common.
+#[derive(Clone, Default)]
+pub(super) struct Trail(Option<Arc<Link>>);
+
+struct Link {
+    event: Arc<Event>,
+    earlier: Trail,
+}
+
+impl Trail {
+    pub const EMPTY: &'static Trail = &Trail(None);
+
+    pub fn with(&self, event: Arc<Event>) -> Trail {
+        Trail(Some(Arc::new(Link { event, earlier: self.clone() })))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Event>> {
+        std::iter::successors(self.0.as_ref(), |link| link.earlier.0.as_ref())
+            .map(|link| &link.event)
+    }
+
+    pub fn find(&self, step: StepId) -> Option<&Event> {
+        self.iter().find_map(|event| event.find(step))
+    }
+
+    pub fn positions(&self) -> impl Iterator<Item = u64> {
+        self.iter().map(|event| event.position)
+    }
+
+    pub fn last_position(&self) -> u64 {
+        self.positions().next().unwrap_or(0)
+    }
+
+    /// Where and when the earliest of its events began.
+    pub fn began(&self) -> Option<(u64, Time)> {
+        self.iter().map(|event| event.began).min()
+    }
+
+    /// Every event, those inside derived ones too, oldest first.
+    pub fn flattened(&self) -> Vec<&Event> {
+        let mut all = Vec::new();
+        self.iter().for_each(|event| event.flatten(&mut all));
+        all.sort_by_key(|event| event.position);
+        all
+    }
+}
+
+/// Dropping link by link keeps a long run from overflowing the stack.
+impl Drop for Link {
+    fn drop(&mut self) {
+        let mut earlier = self.earlier.0.take();
+        while let Some(mut link) = earlier.and_then(Arc::into_inner) {
+            earlier = link.earlier.0.take();
+        }
+    }
+}

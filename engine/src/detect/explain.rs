@@ -1,0 +1,137 @@
+//! Why a row would or would not fire a rule.
+
+use std::sync::Arc;
+
+use serde_json::{Value as Json, json};
+
+use super::compute::{self, Arrival, Database, Interrupted};
+use super::eval::Env;
+use super::event::{Event, Trail};
+use super::report::{Output, key_of};
+use super::{Detector, describe};
+use crate::change::Change;
+use crate::plan::{Condition, Plan, Source};
+use crate::time::rfc3339;
+
+/// The most partial matches that are shown for a step.
+const SHOWN: usize = 20;
+
+impl Detector {
+    /// Judges `change` as if it were written now: each condition's parts with their values, the
+    /// state of its key, and whether the rule would fire. This uses the detector up.
+    pub fn explain(
+        mut self,
+        change: Change,
+        database: &mut dyn Database,
+    ) -> Result<Json, Interrupted> {
+        let plan = Arc::clone(&self.plan);
+        let change = Arc::new(change);
+        self.advance(change.written, database)?;
+        let notes = compute::notes_for(&plan, std::slice::from_ref(&change), database)?;
+        let arrival = Arrival::new(&plan, &change, notes.into_iter().next().unwrap_or_default());
+        let mut steps = Vec::new();
+        let mut latest = self.clock;
+        for step in arrival.steps.iter() {
+            let mut event = arrival.event(step, self.position + 1, change.written);
+            event.time = compute::occurs_at(&plan, &event).ok().flatten().unwrap_or(event.time);
+            latest = latest.max(event.time);
+            steps.push(self.explain_step(&plan, event));
+        }
+        self.take_output();
+        self.push(std::slice::from_ref(&change), database)?;
+        if self.reorder.is_some() {
+            self.release(&plan, latest, database)?;
+        }
+        let output = self.take_output();
+        let has_row = |firing: &super::Firing| {
+            firing.changes().into_iter().any(|own| Arc::ptr_eq(own, &change))
+        };
+        let fires = output.firings.iter().any(has_row);
+        let holds_row =
+            self.matchers.iter().flat_map(|running| &running.partitions).any(|partition| {
+                let mut events = partition
+                    .attempts
+                    .iter()
+                    .flat_map(|a| &a.threads)
+                    .flat_map(|t| t.trail.flattened());
+                events
+                    .any(|event| event.change.as_ref().is_some_and(|own| Arc::ptr_eq(own, &change)))
+            });
+        let reason = match output.notices.first() {
+            _ if fires => "it completes a match".into(),
+            _ if holds_row => {
+                "it becomes part of a partial match, which needs more to complete".into()
+            }
+            Some(notice) => notice.message.clone(),
+            None if steps.is_empty() => {
+                format!("no step watches {} on {}", change.op.name(), change.table)
+            }
+            None if steps.iter().all(|step| step["passed"] == false) => {
+                "it meets no step's condition".into()
+            }
+            None => "it meets a step's condition, but begins no match and completes none".into(),
+        };
+        Ok(json!({ "fires": fires, "reason": reason, "steps": steps }))
+    }
+
+    fn explain_step(&self, plan: &Plan, mut event: Event) -> Json {
+        let id = event.step;
+        let step = &plan.steps[id];
+        let key =
+            Env::of(plan, &event).key(step.key.iter().map(|(_, part)| part)).unwrap_or_default();
+        self.windows.copy_of(plan, &key).annotate(
+            plan,
+            &key,
+            &mut event,
+            true,
+            &mut Output::new(plan),
+        );
+        let env = Env::of(plan, &event);
+        let mut shown = json!({
+            "step": step.name,
+            "key": key_of(plan, &event),
+            "time": rfc3339(event.time),
+            "passed": env.holds(&step.conditions) == Ok(true),
+            "conditions": parts(env, &step.conditions),
+        });
+        if let Source::Due { moment, .. } = &step.source {
+            shown["due"] = env
+                .eval(moment)
+                .map_or(Json::Null, |due| due.into_json(&crate::row::Type::Timestamptz));
+        }
+        for (matcher, running) in
+            plan.matchers.iter().zip(&self.matchers).filter(|(m, _)| m.inputs.has(id))
+        {
+            let partition = running.partition(&key);
+            let threads = partition.attempts.iter().flat_map(|attempt| {
+                describe::of_attempt(plan, matcher, attempt).zip(&attempt.threads)
+            });
+            let with_checks = |(partial, trail): (_, &Trail)| {
+                let mut shown = json!(partial);
+                shown["conditions"] = parts(Env { trail, ..env }, &step.checks);
+                shown
+            };
+            shown["valid"] = (matcher.gates.is_empty() || partition.open != 0).into();
+            shown["partial"] = threads
+                .take(SHOWN)
+                .map(|(partial, thread)| with_checks((partial, &thread.trail)))
+                .collect();
+        }
+        shown
+    }
+}
+
+fn parts(env: Env<'_>, conditions: &[Condition]) -> Json {
+    let part = |condition: &Condition| {
+        let values = condition
+            .operands
+            .iter()
+            .map(|(text, value)| (text.clone(), env.json(value).unwrap_or_default()));
+        let (result, error) = match env.eval(&condition.expr) {
+            Ok(value) => (value.into_json(&crate::row::Type::Bool), None),
+            Err(error) => (Json::Null, Some(error)),
+        };
+        json!({ "text": condition.text, "result": result, "error": error, "values": Json::Object(values.collect()) })
+    };
+    conditions.iter().map(part).collect()
+}

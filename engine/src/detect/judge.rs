@@ -1,0 +1,164 @@
+//! From an occurrence to the steps that it is an event of, and on to their matchers.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::Detector;
+use super::compute::{self, Arrival, Database, Interrupted};
+use super::eval::Env;
+use super::event::Event;
+use super::matcher::{Match, Run, Running};
+use super::reorder;
+use super::report::Firing;
+use crate::plan::{Plan, Source};
+use crate::time::Time;
+use crate::value::key::Key;
+
+/// What one step made of an occurrence.
+pub(super) struct Judged {
+    pub step: usize,
+    pub key: Key,
+    /// None if it failed the step's condition, and only counts as part of the view.
+    pub event: Option<Arc<Event>>,
+}
+
+pub(super) type Verdicts = SmallVec<[Judged; 2]>;
+
+impl Detector {
+    /// A row occurs now.
+    pub(super) fn occur(
+        &mut self,
+        plan: &Plan,
+        arrival: &Arrival,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        self.position += 1;
+        let mut verdicts = Verdicts::new();
+        let mut has_timers = false;
+        for step in arrival.steps.iter() {
+            let mut event = arrival.event(step, self.position, self.clock);
+            if let Source::Due { .. } = plan.steps[step].source {
+                self.set_timer(plan, event, database)?;
+                has_timers = true;
+                continue;
+            }
+            // A rule that judges each event alone takes it at once, whatever its time.
+            if self.reorder.is_none() && plan.steps[step].occurs_at.is_some() {
+                let Some(time) = reorder::time_of(plan, &event, &mut self.output) else { continue };
+                (event.time, event.began.1) = (time, time);
+            }
+            verdicts.extend(self.judge(plan, event, None));
+        }
+        self.deliver(plan, &verdicts);
+        self.settle(plan);
+        if has_timers { self.fall_due(plan, self.clock, database) } else { Ok(()) }
+    }
+
+    /// Time events and due rows are computed for at the moment that they occur.
+    pub(super) fn judge_now(
+        &mut self,
+        plan: &Plan,
+        mut event: Event,
+        database: &mut dyn Database,
+    ) -> Result<Option<Judged>, Interrupted> {
+        let (id, count) = (event.step, plan.steps[event.step].notes.len());
+        compute::fill(plan, id, std::slice::from_mut(&mut event), count, database)?;
+        self.output.steps[id].0 += 1;
+        Ok(self.judge(plan, event, None))
+    }
+
+    /// Applies a step's key, windows and own condition. A derived event may bring its key along.
+    pub(super) fn judge(
+        &mut self,
+        plan: &Plan,
+        mut event: Event,
+        key: Option<Key>,
+    ) -> Option<Judged> {
+        let id = event.step;
+        let step = &plan.steps[id];
+        let (windowless, windowed) = step.conditions.split_at(step.windowless);
+        let mut passes = self.output.check(plan, Env::of(plan, &event).holds(windowless), &event);
+        let has_windows = self.windows.has(id);
+        if !passes && !has_windows && !plan.matchers.iter().any(|matcher| matcher.view.has(id)) {
+            return None;
+        }
+        let parts = step.key.iter().map(|(_, part)| part);
+        let key = match key.map_or_else(|| Env::of(plan, &event).key(parts), Ok) {
+            Ok(key) => key,
+            Err(error) => {
+                self.output.error(plan, format!("PER: {error}"), Some(&event));
+                return None;
+            }
+        };
+        if has_windows {
+            self.windows.annotate(plan, &key, &mut event, passes, &mut self.output);
+            passes =
+                passes && self.output.check(plan, Env::of(plan, &event).holds(windowed), &event);
+        }
+        self.output.steps[id].1 += u64::from(passes);
+        Some(Judged { step: id, key, event: passes.then(|| Arc::new(event)) })
+    }
+
+    pub(super) fn matcher<'r>(
+        &'r mut self,
+        plan: &'r Plan,
+        index: usize,
+        now: Time,
+    ) -> (&'r mut Running, Run<'r>) {
+        let Detector { matchers, matches, output, position, .. } = self;
+        let matcher = &plan.matchers[index];
+        (
+            &mut matchers[index],
+            Run { plan, matcher, index, now, position: *position, matches, output },
+        )
+    }
+
+    pub(super) fn deliver(&mut self, plan: &Plan, verdicts: &[Judged]) {
+        for index in 0..self.matchers.len() {
+            let (matcher, mut run) = self.matcher(plan, index, self.clock);
+            matcher.deliver(verdicts, &mut run);
+        }
+    }
+
+    /// Fires the rule's matches, and enters those of derived events into the stream.
+    pub(super) fn settle(&mut self, plan: &Plan) {
+        while let Some((index, found)) = self.matches.pop_front() {
+            match plan.matchers[index].feeds {
+                Some(step) => self.derive(plan, step, found),
+                None => self.fire(plan, found),
+            }
+        }
+        while self.partial_matches() > plan.options.max_partial {
+            let oldest =
+                self.matchers.iter_mut().filter_map(|matcher| Some((matcher.oldest()?, matcher)));
+            let Some((_, matcher)) = oldest.min_by_key(|(id, _)| *id) else { break };
+            self.output.dropped += matcher.drop_oldest();
+        }
+    }
+
+    fn derive(&mut self, plan: &Plan, step: usize, found: Match) {
+        self.position += 1;
+        let mut event = Event::new(step, self.position, found.end, None, Vec::new());
+        event.began = found.trail.began().unwrap_or(event.began);
+        event.inner = found.trail;
+        self.output.steps[step].0 += 1;
+        let is_rekeyed = matches!(plan.steps[step].source, Source::Derived { rekeyed: true, .. });
+        if let Some(judged) = self.judge(plan, event, (!is_rekeyed).then_some(found.key)) {
+            self.deliver(plan, &[judged]);
+        }
+    }
+
+    fn fire(&mut self, plan: &Plan, found: Match) {
+        let throttled = plan.options.throttle.is_some_and(|throttle| {
+            self.throttled.expire(self.clock - throttle);
+            !self.throttled.start(found.key, self.clock)
+        });
+        self.output.firings.push(Firing {
+            trail: found.trail,
+            end: found.end,
+            at: self.clock,
+            throttled,
+        });
+    }
+}

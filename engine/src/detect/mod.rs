@@ -1,0 +1,204 @@
+//! The detector. Hand it changes and times; take firings, the next deadline and what to store.
+//!
+//! It knows plans and never syntax. The same changes and times give the same firings, however they
+//! are batched and wherever it is saved and restored.
+
+mod compute;
+mod describe;
+mod due;
+mod eval;
+mod event;
+mod explain;
+mod judge;
+mod matcher;
+mod partition;
+mod reorder;
+mod report;
+mod select;
+mod state;
+mod thread;
+mod ticks;
+mod tracked;
+mod walk;
+mod window;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub use compute::{Database, Interrupted, NoDatabase};
+pub use describe::Partial;
+pub use report::{Call, DeferredArgument, Firing, Notice, NoticeKind, Output, Report};
+pub use state::{Saved, StateError};
+
+use self::compute::Arrival;
+use self::due::Timers;
+use self::matcher::{Match, Running};
+use self::reorder::Reorder;
+use self::ticks::Ticks;
+use self::tracked::Expiring;
+use self::window::Windows;
+use crate::change::Change;
+use crate::plan::Plan;
+use crate::time::Time;
+
+/// Detects one rule's pattern.
+pub struct Detector {
+    plan: Arc<Plan>,
+    /// The rule's clock: time events up to it, and deadlines before it, are done.
+    clock: Time,
+    /// The position of the last event.
+    position: u64,
+    /// Present when events are sorted by when they occurred.
+    reorder: Option<Reorder>,
+    ticks: Ticks,
+    timers: Timers,
+    windows: Windows,
+    matchers: Vec<Running>,
+    /// Matches that are yet to fire, or to enter the stream as derived events.
+    matches: VecDeque<(usize, Match)>,
+    /// When each throttled key last ran its actions.
+    throttled: Expiring,
+    output: Output,
+    /// Whether the clocks have moved in a way that has to be stored.
+    clock_is_dirty: bool,
+}
+
+impl Detector {
+    /// A detector for a rule that starts at `start`.
+    pub fn new(plan: Arc<Plan>, start: Time) -> Detector {
+        let ticks = Ticks::new(&plan, start);
+        Detector {
+            clock: start,
+            position: 0,
+            reorder: plan.sorts_events().then(Reorder::default),
+            clock_is_dirty: !plan.is_stateless(),
+            timers: Timers::default(),
+            windows: Windows::new(&plan),
+            matchers: (0..plan.matchers.len()).map(|at| Running::new(&plan, at, start)).collect(),
+            matches: VecDeque::new(),
+            throttled: Expiring::default(),
+            output: Output::new(&plan),
+            ticks,
+            plan,
+        }
+    }
+
+    /// The plan that it runs.
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    /// Takes changes in the order of their arrival. Those that the rule does not watch are passed over.
+    ///
+    /// After an error the detector is in no known state: restore it, and push the changes again.
+    pub fn push(
+        &mut self,
+        changes: &[Arc<Change>],
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        let plan = Arc::clone(&self.plan);
+        for batch in changes.chunks(compute::BATCH) {
+            let mut notes = compute::notes_for(&plan, batch, database)?.into_iter();
+            for change in batch {
+                let arrival = Arrival::new(&plan, change, notes.next().unwrap_or_default());
+                if arrival.steps.is_empty() {
+                    continue;
+                }
+                self.output.count_seen(&plan, arrival.steps);
+                if self.reorder.is_some() {
+                    self.admit(&plan, arrival, database)?;
+                } else {
+                    self.pass(&plan, change.written, database)?;
+                    self.occur(&plan, &arrival, database)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Says that every change that arrived before `now` has been pushed.
+    pub fn advance(&mut self, now: Time, database: &mut dyn Database) -> Result<(), Interrupted> {
+        let plan = Arc::clone(&self.plan);
+        match self.reorder {
+            Some(_) => self.idle(&plan, now, database),
+            None => self.pass(&plan, now, database),
+        }
+    }
+
+    /// Says that nothing ran until `now`, so that the ticks before it count as missed.
+    pub fn resume(&mut self, now: Time) {
+        let lateness = self.plan.options.lateness;
+        let reached = self.reorder.as_ref().and_then(|reorder| reorder.clock_at(now, lateness));
+        self.ticks.missed_until = reached.unwrap_or(now);
+    }
+
+    /// The earliest time at which `advance` may have something to do.
+    pub fn next_deadline(&self) -> Option<Time> {
+        let deadline = self.deadline().map(|deadline| deadline + 1);
+        let next = earliest([self.ticks.next(), self.timers.next(), deadline]);
+        match &self.reorder {
+            Some(reorder) => self.wall_time(reorder, next),
+            None => next,
+        }
+    }
+
+    /// What has happened since this was last called.
+    pub fn take_output(&mut self) -> Output {
+        std::mem::replace(&mut self.output, Output::new(&self.plan))
+    }
+
+    /// How many partial matches it holds.
+    pub fn partial_matches(&self) -> usize {
+        self.matchers.iter().map(Running::threads).sum()
+    }
+
+    /// How many events wait for the rule's clock.
+    pub fn waiting_events(&self) -> usize {
+        self.reorder.as_ref().map_or(0, Reorder::len)
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.matchers.iter().filter_map(Running::next_wake).min()
+    }
+
+    /// Moves the clock to `time`. At one moment time events come first, then rows, then deadlines.
+    fn pass(
+        &mut self,
+        plan: &Plan,
+        time: Time,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        let time = time.max(self.clock);
+        loop {
+            let event = earliest([self.ticks.next(), self.timers.next()]).filter(|at| *at <= time);
+            let deadline = self.deadline().filter(|at| *at < event.unwrap_or(time));
+            let Some(moment) = deadline.or(event) else { break };
+            self.clock = self.clock.max(moment);
+            if deadline.is_some() {
+                self.elapse(plan, moment);
+            } else {
+                self.tick(plan, moment, database)?;
+                self.fall_due(plan, moment, database)?;
+            }
+        }
+        self.clock = time;
+        self.windows.expire(time);
+        if let Some(throttle) = plan.options.throttle {
+            self.throttled.expire(time - throttle);
+        }
+        Ok(())
+    }
+
+    /// A derived event that completes at a deadline is in time for its parent's deadline then.
+    fn elapse(&mut self, plan: &Plan, time: Time) {
+        for index in 0..self.matchers.len() {
+            let (matcher, mut run) = self.matcher(plan, index, time);
+            matcher.elapse(&mut run);
+            self.settle(plan);
+        }
+    }
+}
+
+fn earliest<const N: usize>(times: [Option<Time>; N]) -> Option<Time> {
+    times.into_iter().flatten().min()
+}

@@ -1,0 +1,197 @@
+//! `order = occurrence`: events wait, sorted by when they occurred, until the rule's clock reaches them.
+
+use serde::{Deserialize, Serialize};
+
+use super::compute::{self, Arrival, Database, Interrupted};
+use super::eval::Env;
+use super::event::Event;
+use super::matcher::Running;
+use super::report::{NoticeKind, Output};
+use super::ticks::Ticks;
+use super::tracked::Tracked;
+use super::{Detector, earliest};
+use crate::plan::{Late, Plan, Source, Steps};
+use crate::time::{Duration, Time, rfc3339};
+
+#[derive(Default)]
+pub(super) struct Reorder {
+    /// By time, then by arrival.
+    pub waiting: Tracked<(Time, u64), Arrival>,
+    /// None until the clock has been set.
+    pub seen: Option<Seen>,
+}
+
+/// What the clock is worked out from. It is stored, so its form is fixed.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Seen {
+    newest: Time,
+    last_written: Time,
+    arrivals: u64,
+}
+
+impl Reorder {
+    pub fn len(&self) -> usize {
+        self.waiting.len()
+    }
+
+    /// Where the rule's clock stands at `now` if nothing more arrives.
+    pub fn clock_at(&self, now: Time, lateness: i64) -> Option<Time> {
+        self.seen.map(|seen| seen.newest - lateness + (now - seen.last_written).max(0))
+    }
+}
+
+/// When an event occurred. One with no usable time is set aside, if it could have mattered.
+pub(super) fn time_of(plan: &Plan, event: &Event, output: &mut Output) -> Option<Time> {
+    let written = event.change.as_ref().map_or(event.time, |change| change.written);
+    let ahead = Duration(plan.options.max_ahead);
+    let (kind, why) = match compute::occurs_at(plan, event) {
+        Ok(Some(time)) if time <= written + ahead.0 => return Some(time),
+        Ok(Some(time)) => {
+            let why = format!(
+                "its time, {}, is more than max_ahead ({ahead}) past its write time",
+                rfc3339(time)
+            );
+            (NoticeKind::Late, why)
+        }
+        Ok(None) => (NoticeKind::Late, "its OCCURS AT is NULL".into()),
+        Err(error) => (NoticeKind::Error, format!("OCCURS AT: {error}")),
+    };
+    if may_pass(plan, event) {
+        output.notice(plan, kind, why, Some(event));
+    }
+    None
+}
+
+/// Whether an event meets the part of its condition that does not depend on order.
+fn may_pass(plan: &Plan, event: &Event) -> bool {
+    let step = &plan.steps[event.step];
+    Env::of(plan, event).holds(&step.conditions[..step.windowless]) != Ok(false)
+}
+
+impl Detector {
+    /// Takes a row into the buffer, once for each time that its steps give it.
+    pub(super) fn admit(
+        &mut self,
+        plan: &Plan,
+        arrival: Arrival,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        let written = arrival.change.written;
+        let mut times: Vec<(Time, Steps)> = Vec::new();
+        let mut newest = None;
+        for step in arrival.steps.iter() {
+            let mut event = arrival.event(step, 0, written);
+            let Some(time) = time_of(plan, &event, &mut self.output) else { continue };
+            newest = newest.max(Some(time));
+            event.time = time;
+            let Some(time) = self.place(plan, &event) else { continue };
+            match times.iter_mut().find(|(known, _)| *known == time) {
+                Some((_, steps)) => *steps |= Steps::of(step),
+                None => times.push((time, Steps::of(step))),
+            }
+        }
+        let Some(newest) = newest else { return Ok(()) };
+        let first = times.iter().map(|(time, _)| *time).min().unwrap_or(newest);
+        let mut seen = self.begin(plan, first.min(newest - plan.options.lateness), newest);
+        (seen.newest, seen.last_written) = (seen.newest.max(newest), written);
+        if let Some(reorder) = &mut self.reorder {
+            for (time, steps) in times {
+                seen.arrivals += 1;
+                reorder.waiting.insert((time, seen.arrivals), Arrival { steps, ..arrival.clone() });
+            }
+            reorder.seen = Some(seen);
+        }
+        self.clock_is_dirty = true;
+        self.release(plan, seen.newest - plan.options.lateness, database)
+    }
+
+    /// The time at which an event is matched, or `None` if it is late or cannot matter.
+    fn place(&mut self, plan: &Plan, event: &Event) -> Option<Time> {
+        let is_timer = matches!(plan.steps[event.step].source, Source::Due { .. });
+        let is_watched =
+            self.windows.has(event.step) || plan.matchers.iter().any(|m| m.view.has(event.step));
+        if !is_timer && !is_watched && !may_pass(plan, event) {
+            return None;
+        }
+        let has_begun = self.reorder.as_ref().is_some_and(|reorder| reorder.seen.is_some());
+        if !has_begun || event.time >= self.clock {
+            return Some(event.time);
+        }
+        if is_timer || plan.options.late == Late::Accept {
+            return Some(self.clock);
+        }
+        let why = format!(
+            "its time, {}, is before the rule's clock, {}",
+            rfc3339(event.time),
+            rfc3339(self.clock)
+        );
+        self.output.notice(plan, NoticeKind::Late, why, Some(event));
+        None
+    }
+
+    /// The first row sets the clock, which may be far in the past when history is being loaded.
+    fn begin(&mut self, plan: &Plan, earliest: Time, newest: Time) -> Seen {
+        if let Some(seen) = self.reorder.as_ref().and_then(|reorder| reorder.seen) {
+            return seen;
+        }
+        let started = self.clock;
+        if earliest < started {
+            self.clock = earliest;
+            self.ticks = Ticks::new(plan, earliest);
+            self.matchers =
+                (0..plan.matchers.len()).map(|at| Running::new(plan, at, earliest)).collect();
+        }
+        Seen { newest, last_written: started, arrivals: 0 }
+    }
+
+    /// Lets the clock run on while nothing arrives.
+    pub(super) fn idle(
+        &mut self,
+        plan: &Plan,
+        now: Time,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        let lateness = plan.options.lateness;
+        // A rule that waits for a time event must not stay silent just because no row ever came.
+        if self.first_time_event().is_some_and(|time| time + lateness <= now) {
+            let seen = self.begin(plan, self.clock, self.clock);
+            self.reorder.iter_mut().for_each(|reorder| reorder.seen = Some(seen));
+        }
+        match self.reorder.as_ref().and_then(|reorder| reorder.clock_at(now, lateness)) {
+            Some(clock) => self.release(plan, clock, database),
+            None => Ok(()),
+        }
+    }
+
+    fn first_time_event(&self) -> Option<Time> {
+        earliest([self.ticks.next_in_pattern(), self.timers.next()])
+    }
+
+    pub(super) fn release(
+        &mut self,
+        plan: &Plan,
+        clock: Time,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        let clock = clock.max(self.clock);
+        while let Some(reorder) = &mut self.reorder
+            && let Some(first) =
+                reorder.waiting.keys().next().copied().filter(|(time, _)| *time <= clock)
+            && let Some(arrival) = reorder.waiting.remove(&first)
+        {
+            self.pass(plan, first.0, database)?;
+            self.occur(plan, &arrival, database)?;
+        }
+        self.pass(plan, clock, database)
+    }
+
+    /// When, on the source's clock, the rule's will reach `next` or the first waiting event.
+    pub(super) fn wall_time(&self, reorder: &Reorder, next: Option<Time>) -> Option<Time> {
+        let lateness = self.plan.options.lateness;
+        let Some(seen) = reorder.seen else {
+            return self.first_time_event().map(|time| time + lateness);
+        };
+        let next = earliest([next, reorder.waiting.keys().next().map(|(time, _)| *time)])?;
+        Some(next - seen.newest + lateness + seen.last_written)
+    }
+}

@@ -1,0 +1,269 @@
+//! What the detector gives back, and how a firing is put into words and arguments.
+
+use std::sync::Arc;
+
+use serde_json::{Value as Json, json};
+
+use super::eval::Env;
+use super::event::{Event, Trail};
+use crate::change::{Change, Rows};
+use crate::plan::{Argument, Plan, Source, Steps};
+use crate::row::Row;
+use crate::time::{Time, rfc3339};
+
+/// What has happened since the output was last taken.
+pub struct Output {
+    /// In the order in which they fired.
+    pub firings: Vec<Firing>,
+    /// The latest of the events that were set aside or could not be evaluated.
+    pub notices: Vec<Notice>,
+    /// How many events were set aside.
+    pub late: u64,
+    /// How many evaluations failed.
+    pub errors: u64,
+    /// How many partial matches were dropped at `max_partial`.
+    pub dropped: u64,
+    /// For each step, how many events it saw and how many met its own condition.
+    pub steps: Vec<(u64, u64)>,
+}
+
+/// An event that was not matched as it should have been.
+pub struct Notice {
+    /// Which list it belongs on.
+    pub kind: NoticeKind,
+    /// The step that it was an event of.
+    pub step: Option<String>,
+    /// Why.
+    pub message: String,
+    change: Option<Arc<Change>>,
+}
+
+/// The two lists of notices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoticeKind {
+    /// It was set aside for its time.
+    Late,
+    /// An evaluation failed, and counted as false.
+    Error,
+}
+
+/// A match that fired.
+pub struct Firing {
+    pub(super) trail: Trail,
+    pub(super) end: Time,
+    /// The rule's clock when it fired.
+    pub at: Time,
+    /// Whether `throttle` holds its actions back.
+    pub throttled: bool,
+}
+
+/// A firing as users see it.
+pub struct Report {
+    /// The values of its key.
+    pub key: Vec<Json>,
+    /// From its first event to its completion.
+    pub span: (Time, Time),
+    /// Its rows in order.
+    pub events: Vec<Json>,
+    /// The steps that took part.
+    pub steps: Vec<usize>,
+    /// The most actions in a row that led to one of its events.
+    pub depth: i16,
+    /// The actions of `DO`.
+    pub calls: Vec<Call>,
+    /// Arguments that could not be evaluated, and are NULL.
+    pub errors: Vec<Notice>,
+}
+
+/// An action to run.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// Its name.
+    pub action: String,
+    /// Its arguments, NULL where one is deferred.
+    pub args: Vec<Json>,
+    /// The arguments that the source computes when the action runs.
+    pub deferred: Vec<DeferredArgument>,
+}
+
+/// A query that gives one argument as JSON.
+#[derive(Clone, Debug)]
+pub struct DeferredArgument {
+    /// The argument's place.
+    pub position: usize,
+    /// The query.
+    pub sql: String,
+    /// The text of its `$1`.
+    pub input: String,
+}
+
+impl Output {
+    /// A flood of notices is counted in full, but only its end is listed.
+    const NOTICES: usize = 1000;
+
+    pub(super) fn new(plan: &Plan) -> Output {
+        let steps = vec![(0, 0); plan.steps.len()];
+        Output { firings: Vec::new(), notices: Vec::new(), late: 0, errors: 0, dropped: 0, steps }
+    }
+
+    /// A due row is seen when it falls due, not when it is written.
+    pub(super) fn count_seen(&mut self, plan: &Plan, steps: Steps) {
+        for step in steps.iter() {
+            self.steps[step].0 += u64::from(matches!(plan.steps[step].source, Source::Rows { .. }));
+        }
+    }
+
+    pub(super) fn notice(
+        &mut self,
+        plan: &Plan,
+        kind: NoticeKind,
+        message: String,
+        event: Option<&Event>,
+    ) {
+        let notice = Notice::new(plan, kind, message, event);
+        // Several steps, or several partial matches, may stumble over one row in the same way.
+        let is_repeat = self.notices.last().is_some_and(|last| {
+            last.message == notice.message
+                && last
+                    .change
+                    .as_ref()
+                    .zip(notice.change.as_ref())
+                    .is_some_and(|(a, b)| Arc::ptr_eq(a, b))
+        });
+        if is_repeat {
+            return;
+        }
+        *if kind == NoticeKind::Late { &mut self.late } else { &mut self.errors } += 1;
+        if self.notices.len() == 2 * Output::NOTICES {
+            self.notices.drain(..Output::NOTICES);
+        }
+        self.notices.push(notice);
+    }
+
+    pub(super) fn error(&mut self, plan: &Plan, message: String, event: Option<&Event>) {
+        self.notice(plan, NoticeKind::Error, message, event);
+    }
+
+    /// The result of a condition, where an error counts as false and is listed.
+    pub(super) fn check(
+        &mut self,
+        plan: &Plan,
+        result: Result<bool, String>,
+        event: &Event,
+    ) -> bool {
+        result.unwrap_or_else(|message| {
+            self.error(plan, message, Some(event));
+            false
+        })
+    }
+}
+
+impl Notice {
+    fn new(plan: &Plan, kind: NoticeKind, message: String, event: Option<&Event>) -> Notice {
+        let step = event.map(|event| plan.steps[event.step].name.clone());
+        Notice { kind, step, message, change: event.and_then(|event| event.change.clone()) }
+    }
+
+    /// The row that it is about, shaped like an event of a firing.
+    pub fn event(&self) -> Json {
+        let step = self.step.as_deref().unwrap_or_default();
+        self.change.as_ref().map_or(Json::Null, |change| change_json(step, change, change.written))
+    }
+}
+
+impl Firing {
+    /// Evaluates its key and arguments. `plan` is the one that it fired under.
+    pub fn report(&self, plan: &Plan) -> Report {
+        let events = self.trail.flattened();
+        let env = Env { current: None, trail: &self.trail, now: self.end, zone: plan.options.zone };
+        let mut errors = Vec::new();
+        let calls = plan.calls.iter().map(|call| {
+            let mut deferred = Vec::new();
+            let args = call.args.iter().enumerate().map(|(position, arg)| {
+                let value = match arg {
+                    Argument::Value(value) => env.json(value),
+                    Argument::Query(query) => env.input(&query.inputs).map(|input| {
+                        deferred.push(DeferredArgument {
+                            position,
+                            sql: query.sql.clone(),
+                            input: format!("[{input}]"),
+                        });
+                        Json::Null
+                    }),
+                };
+                value.unwrap_or_else(|error| {
+                    let message = format!("argument {} of {}: {error}", position + 1, call.action);
+                    errors.push(Notice::new(
+                        plan,
+                        NoticeKind::Error,
+                        message,
+                        events.last().copied(),
+                    ));
+                    Json::Null
+                })
+            });
+            Call { action: call.action.clone(), args: args.collect(), deferred }
+        });
+        Report {
+            calls: calls.collect(),
+            errors,
+            key: key_json(plan, &self.trail),
+            span: (self.trail.began().map_or(self.end, |(_, time)| time), self.end),
+            events: events.iter().filter_map(|event| event_json(plan, event)).collect(),
+            steps: events.iter().map(|event| event.step).collect(),
+            depth: events
+                .iter()
+                .filter_map(|event| Some(event.change.as_ref()?.depth))
+                .max()
+                .unwrap_or(0),
+        }
+    }
+
+    /// The changes behind it, in order.
+    pub fn changes(&self) -> Vec<&Arc<Change>> {
+        self.trail.flattened().into_iter().filter_map(|event| event.change.as_ref()).collect()
+    }
+}
+
+/// A match takes its key from its first keyed event.
+pub(super) fn key_json(plan: &Plan, trail: &Trail) -> Vec<Json> {
+    let first = trail.iter().filter(|event| !plan.steps[event.step].key.is_empty()).last();
+    first.map_or(Vec::new(), |event| key_of(plan, event))
+}
+
+pub(super) fn key_of(plan: &Plan, event: &Event) -> Vec<Json> {
+    let step = &plan.steps[event.step];
+    match step.source {
+        Source::Derived { rekeyed: false, .. } => key_json(plan, &event.inner),
+        _ => step
+            .key
+            .iter()
+            .map(|(_, part)| Env::of(plan, event).json(part).unwrap_or_default())
+            .collect(),
+    }
+}
+
+pub(super) fn event_json(plan: &Plan, event: &Event) -> Option<Json> {
+    let step = &plan.steps[event.step];
+    let mut shown = change_json(&step.name, event.change.as_ref()?, event.time);
+    if let Source::Due { .. } = step.source {
+        (shown["op"], shown["old"]) = ("due".into(), Json::Null);
+    }
+    Some(shown)
+}
+
+fn change_json(step: &str, change: &Change, time: Time) -> Json {
+    let mut shown = json!({
+        "step": step,
+        "source": "default",
+        "table": change.table,
+        "op": change.op.name(),
+        "time": rfc3339(time),
+    });
+    shown["new"] = change.new_row().map_or(Json::Null, Row::to_json);
+    shown["old"] = change.old_row().map_or(Json::Null, Row::to_json);
+    if let Rows::Statement { count, .. } = change.rows {
+        shown["rows"] = count.into();
+    }
+    shown
+}

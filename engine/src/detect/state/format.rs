@@ -1,0 +1,111 @@
+//! The stored form: a version byte, then a `Blob` in postcard's encoding. That encoding goes by
+//! position, so any change here but a new variant at the end of an enum needs a new version.
+
+use serde::{Deserialize, Serialize};
+
+use crate::change::Op;
+use crate::detect::reorder::Seen;
+use crate::detect::thread::Cell;
+use crate::row::Layout;
+use crate::time::Time;
+use crate::value::key::Key;
+
+pub(super) const VERSION: u8 = 1;
+
+/// Records refer to events, events to changes and changes to layouts, each by its place in the blob.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Blob {
+    pub header: Header,
+    pub layouts: Vec<Layout>,
+    pub changes: Vec<Change>,
+    pub events: Vec<Event>,
+    pub records: Vec<Record>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Header {
+    /// The plan's shape, in which steps and matchers have their numbers.
+    pub shape: String,
+    pub clock: Time,
+    pub position: u64,
+    pub seen: Option<Seen>,
+    pub seeded: Vec<(usize, String)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Change {
+    pub table: String,
+    pub op: Op,
+    pub written: Time,
+    pub depth: i16,
+    /// The number of rows, for a statement.
+    pub statement: Option<u64>,
+    pub old: Vec<Row>,
+    pub new: Vec<Row>,
+}
+
+/// A layout and the text of each field.
+pub(super) type Row = (usize, Vec<Option<String>>);
+
+/// Each note's id, with its value's text or its error.
+pub(super) type Notes = Vec<(String, Result<Option<String>, String>)>;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Event {
+    pub step: usize,
+    pub position: u64,
+    pub time: Time,
+    pub began: (u64, Time),
+    pub change: Option<usize>,
+    /// Events that stand earlier in the blob, oldest first.
+    pub inner: Vec<usize>,
+    pub notes: Notes,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Thread {
+    pub cells: Vec<Cell>,
+    /// Oldest first.
+    pub trail: Vec<usize>,
+    pub spent: bool,
+}
+
+/// One piece of state as it now is. `None`, or nothing to keep, means that it is gone.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Record {
+    Partition {
+        matcher: usize,
+        key: Key,
+        gates_and_counts: Option<(u64, Vec<(usize, u32)>)>,
+    },
+    Attempt {
+        matcher: usize,
+        key: Key,
+        id: u64,
+        threads: Vec<Thread>,
+    },
+    /// Adds entries to a window's history, then keeps the newest `keep`.
+    History {
+        step: usize,
+        note: String,
+        key: Key,
+        added: Vec<(Time, Option<String>)>,
+        keep: usize,
+    },
+    Throttle {
+        key: Key,
+        since: Option<Time>,
+    },
+    /// The moment, the change, and whether it has fired.
+    Timer {
+        step: usize,
+        key: Key,
+        timer: Option<(Time, usize, bool)>,
+    },
+    /// The change, and the steps that see it with their notes.
+    Waiting {
+        time: Time,
+        arrival: u64,
+        event: Option<(usize, Vec<(usize, Notes)>)>,
+    },
+}

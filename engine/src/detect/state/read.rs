@@ -1,0 +1,260 @@
+//! Rebuilds a detector from stored blobs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chrono_tz::Tz;
+use foldhash::HashMap;
+
+use super::StateError::{self, Damaged};
+use super::format::{self, Blob, Record};
+use crate::change::{Change, Rows};
+use crate::detect::Detector;
+use crate::detect::compute::{self, Arrival};
+use crate::detect::due::Timer;
+use crate::detect::event::{Event, Notes, Trail};
+use crate::detect::matcher::Running;
+use crate::detect::partition::{Attempt, Partition};
+use crate::detect::thread::Thread;
+use crate::detect::ticks::Ticks;
+use crate::plan::{NoteKind, Plan, StepId};
+use crate::row::{Layout, Row};
+use crate::value::Value;
+use crate::value::key::Key;
+
+type Read<T> = Result<T, StateError>;
+
+pub(super) fn restore<B: AsRef<[u8]>>(
+    plan: Arc<Plan>,
+    blobs: impl IntoIterator<Item = B>,
+) -> Read<Option<Detector>> {
+    let shape = plan.shape();
+    let mut reader: Option<Reader> = None;
+    for bytes in blobs {
+        let blob: Blob = match bytes.as_ref().split_first() {
+            Some((&format::VERSION, body)) => postcard::from_bytes(body).map_err(|_| Damaged)?,
+            Some((&version, _)) if version > format::VERSION => {
+                return Err(StateError::Newer(version));
+            }
+            _ => return Err(Damaged),
+        };
+        if blob.header.shape != shape {
+            return Err(StateError::OtherShape);
+        }
+        reader.get_or_insert_with(|| Reader::new(&plan, blob.header.clock)).blob(blob)?;
+    }
+    reader.map(Reader::finish).transpose()
+}
+
+struct Reader {
+    plan: Arc<Plan>,
+    detector: Detector,
+    /// For each matcher, each key's partition with its attempts by id.
+    partitions: Vec<BTreeMap<Key, (Partition, BTreeMap<u64, Attempt>)>>,
+    /// Events that several blobs hold are shared again, by step and position.
+    known: HashMap<(StepId, u64), std::sync::Weak<Event>>,
+    changes: Vec<Arc<Change>>,
+    events: Vec<Arc<Event>>,
+}
+
+impl Reader {
+    fn new(plan: &Arc<Plan>, clock: i64) -> Reader {
+        Reader {
+            plan: Arc::clone(plan),
+            detector: Detector::new(Arc::clone(plan), clock),
+            partitions: plan.matchers.iter().map(|_| BTreeMap::new()).collect(),
+            known: HashMap::default(),
+            changes: Vec::new(),
+            events: Vec::new(),
+        }
+    }
+
+    fn blob(&mut self, blob: Blob) -> Read<()> {
+        let Blob { header, layouts, changes, events, records } = blob;
+        let layouts: Vec<_> = layouts.into_iter().map(Arc::new).collect();
+        self.changes =
+            changes.into_iter().map(|stored| change(stored, &layouts)).collect::<Read<_>>()?;
+        self.events.clear();
+        for stored in events {
+            let event = self.event(stored)?;
+            self.events.push(event);
+        }
+        records.into_iter().try_for_each(|record| self.record(record))?;
+        if header.seeded.iter().any(|(step, _)| *step >= self.plan.steps.len()) {
+            return Err(Damaged);
+        }
+        let detector = &mut self.detector;
+        (detector.clock, detector.position, detector.timers.seeded) =
+            (header.clock, header.position, header.seeded);
+        detector.reorder.iter_mut().for_each(|reorder| reorder.seen = header.seen);
+        Ok(())
+    }
+
+    fn event(&mut self, stored: format::Event) -> Read<Arc<Event>> {
+        let format::Event { step, position, time, began, change, inner, notes } = stored;
+        if let Some(event) = self.known.get(&(step, position)).and_then(std::sync::Weak::upgrade) {
+            return Ok(event);
+        }
+        let change = change.map(|place| self.change(place)).transpose()?;
+        let (inner, notes) = (self.trail(&inner)?, self.notes(step, &notes)?);
+        let event = Arc::new(Event { step, position, time, began, change, inner, notes });
+        self.known.insert((step, position), Arc::downgrade(&event));
+        Ok(event)
+    }
+
+    fn change(&self, place: usize) -> Read<Arc<Change>> {
+        self.changes.get(place).cloned().ok_or(Damaged)
+    }
+
+    fn trail(&self, places: &[usize]) -> Read<Trail> {
+        let add = |trail: Trail, place: &usize| {
+            Ok(trail.with(self.events.get(*place).cloned().ok_or(Damaged)?))
+        };
+        places.iter().try_fold(Trail::default(), add)
+    }
+
+    /// Notes go by their ids, as an edit may have added, removed or moved some.
+    fn notes(&self, step: StepId, stored: &format::Notes) -> Read<Notes> {
+        let notes = self.plan.steps.get(step).ok_or(Damaged)?.notes.iter().map(|note| match stored
+            .iter()
+            .find(|(id, _)| *id == note.id)
+        {
+            Some((_, Ok(text))) => compute::read(note, text.as_deref()),
+            Some((_, Err(error))) => Err(error.clone().into()),
+            None => Err("this event was read before the rule asked for that value".into()),
+        });
+        Ok(notes.collect())
+    }
+
+    fn record(&mut self, record: Record) -> Read<()> {
+        match record {
+            Record::Partition { matcher, key, gates_and_counts } => {
+                let partitions = self.partitions.get_mut(matcher).ok_or(Damaged)?;
+                match gates_and_counts {
+                    Some((open, counts)) => {
+                        let (partition, _) = partitions.entry(key.clone()).or_default();
+                        *partition = Partition {
+                            key,
+                            open,
+                            counts,
+                            is_stored: true,
+                            ..Partition::default()
+                        };
+                    }
+                    None => drop(partitions.remove(&key)),
+                }
+            }
+            Record::Attempt { matcher, key, id, threads } => {
+                let cells = self.plan.matchers.get(matcher).ok_or(Damaged)?.cells;
+                let threads = threads.into_iter().map(|stored| match stored.cells.len() == cells {
+                    true => Ok(Thread {
+                        trail: self.trail(&stored.trail)?,
+                        cells: stored.cells.into(),
+                        spent: stored.spent,
+                    }),
+                    false => Err(Damaged),
+                });
+                let attempt = Attempt {
+                    threads: threads.collect::<Read<_>>()?,
+                    is_stored: true,
+                    is_dirty: false,
+                    ..Attempt::new(id)
+                };
+                let (_, attempts) = self.partitions[matcher].get_mut(&key).ok_or(Damaged)?;
+                if attempt.threads.is_empty() {
+                    attempts.remove(&id)
+                } else {
+                    attempts.insert(id, attempt)
+                };
+            }
+            Record::History { step, note, key, added, keep } => {
+                self.history(step, &note, &key, added, keep)
+            }
+            Record::Throttle { key, since } => {
+                self.detector
+                    .throttled
+                    .since
+                    .restore(key, since.filter(|_| self.plan.options.throttle.is_some()));
+            }
+            Record::Timer { step, key, timer } => {
+                let timer = timer.map(|(moment, place, has_fired)| {
+                    Ok(Timer { moment, change: self.change(place)?, has_fired })
+                });
+                self.plan.steps.get(step).ok_or(Damaged)?;
+                self.detector.timers.rows.restore((step, key), timer.transpose()?);
+            }
+            Record::Waiting { time, arrival, event } => {
+                let event = event.map(|(place, steps)| {
+                    let notes =
+                        steps.iter().map(|(step, notes)| Ok((*step, self.notes(*step, notes)?)));
+                    let notes = notes.collect::<Read<_>>()?;
+                    Ok(Arrival {
+                        change: self.change(place)?,
+                        steps: steps.iter().map(|(step, _)| *step).collect(),
+                        notes,
+                    })
+                });
+                let reorder = self.detector.reorder.as_mut().ok_or(Damaged)?;
+                reorder.waiting.restore((time, arrival), event.transpose()?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The history of a window that an edit took out is left behind.
+    fn history(
+        &mut self,
+        step: StepId,
+        id: &str,
+        key: &Key,
+        added: Vec<(i64, Option<String>)>,
+        keep: usize,
+    ) {
+        for histories in
+            self.detector.windows.all.iter_mut().filter(|histories| histories.step == step)
+        {
+            let note = &self.plan.steps[step].notes[histories.note];
+            let (NoteKind::Window(window), true) = (&note.how, note.id == id) else { continue };
+            let entries =
+                &mut histories.history(key, added.first().map_or(0, |(time, _)| *time)).entries;
+            entries.extend(added.iter().map(|(time, text)| {
+                let value = text
+                    .as_deref()
+                    .and_then(|text| Value::parse(&window.input().kind, text, Tz::UTC));
+                (*time, value.map_or(Value::Null, Value::into_owned))
+            }));
+            entries.drain(..entries.len().saturating_sub(keep));
+        }
+    }
+
+    fn finish(self) -> Read<Detector> {
+        let Reader { plan, mut detector, partitions, .. } = self;
+        for (index, mut by_key) in partitions.into_iter().enumerate() {
+            // The empty key sorts first, which is where the keyless partition belongs.
+            by_key.entry(Key::default()).or_default();
+            let all = by_key.into_values().map(|(partition, attempts)| Partition {
+                attempts: attempts.into_values().collect(),
+                ..partition
+            });
+            detector.matchers[index] = Running::of(&plan.matchers[index], all.collect());
+        }
+        detector.ticks = Ticks::new(&plan, detector.clock);
+        detector.timers.reindex(&plan);
+        detector.throttled.reindex();
+        detector.clock_is_dirty = false;
+        Ok(detector)
+    }
+}
+
+fn change(stored: format::Change, layouts: &[Arc<Layout>]) -> Read<Arc<Change>> {
+    let format::Change { table, op, written, depth, statement, old, new } = stored;
+    let row = |(layout, fields): format::Row| {
+        Row::from_fields(layouts.get(layout).cloned().ok_or(Damaged)?, fields).map_err(|_| Damaged)
+    };
+    let [old, new] = [old, new].map(|rows| rows.into_iter().map(row).collect::<Read<Vec<_>>>());
+    let rows = match statement {
+        Some(count) => Rows::Statement { count, old: old?, new: new? },
+        None => Rows::One { old: old?.pop(), new: new?.pop() },
+    };
+    Ok(Arc::new(Change { table: table.into(), op, written, depth, rows }))
+}

@@ -1,0 +1,230 @@
+//! Writes a detector's state, or what has changed in it.
+
+use std::sync::Arc;
+
+use chrono_tz::Tz;
+use foldhash::HashMap;
+
+use super::Saved;
+use super::format::{self, Blob, Header, Record};
+use crate::change::{Change, Rows};
+use crate::detect::Detector;
+use crate::detect::event::{Event, Notes, Trail};
+use crate::detect::matcher::Running;
+use crate::detect::window::Histories;
+use crate::plan::{NoteKind, Plan, StepId};
+use crate::row::{Row, Type};
+use crate::value::Value;
+
+/// A blob is closed at about this many bytes, so that a large state is written in slices.
+const SLICE: usize = 4 << 20;
+
+pub(super) fn save(detector: &mut Detector, all: bool) -> Saved {
+    let plan = Arc::clone(&detector.plan);
+    let header = Header {
+        shape: String::new(),
+        clock: detector.clock,
+        position: detector.position,
+        seen: detector.reorder.as_ref().and_then(|reorder| reorder.seen),
+        seeded: detector.timers.seeded.clone(),
+    };
+    let mut writer = Writer { plan: &plan, header, slice: Slice::default(), saved: Vec::new() };
+    for (index, running) in detector.matchers.iter_mut().enumerate() {
+        writer.matcher(index, running, all);
+    }
+    detector.windows.all.iter_mut().for_each(|histories| writer.histories(histories, all));
+    for (key, since) in detector.throttled.since.take_changes(all) {
+        writer.add(Record::Throttle { key, since: since.copied() });
+    }
+    for ((step, key), timer) in detector.timers.rows.take_changes(all) {
+        let timer =
+            timer.map(|timer| (timer.moment, writer.change(&timer.change), timer.has_fired));
+        writer.add(Record::Timer { step, key, timer });
+    }
+    for ((time, arrival), event) in
+        detector.reorder.iter_mut().flat_map(|r| r.waiting.take_changes(all))
+    {
+        let event = event.map(|event| {
+            let steps = event
+                .steps
+                .iter()
+                .map(|step| (step, notes(&plan, step, &event.event(step, 0, 0).notes)));
+            (writer.change(&event.change), steps.collect())
+        });
+        writer.add(Record::Waiting { time, arrival, event });
+    }
+    let has_clock = std::mem::take(&mut detector.clock_is_dirty) || (all && !plan.is_stateless());
+    if !writer.slice.blob.records.is_empty() || (has_clock && writer.saved.is_empty()) {
+        writer.close();
+    }
+    writer.saved
+}
+
+struct Writer<'p> {
+    plan: &'p Plan,
+    header: Header,
+    slice: Slice,
+    saved: Saved,
+}
+
+#[derive(Default)]
+struct Slice {
+    blob: Blob,
+    bytes: usize,
+    /// The place in the blob of each change and event, by its address.
+    places: HashMap<usize, usize>,
+}
+
+impl Writer<'_> {
+    fn add(&mut self, record: Record) {
+        self.slice.blob.records.push(record);
+        self.slice.bytes += 64;
+        if self.slice.bytes >= SLICE {
+            self.close();
+        }
+    }
+
+    fn close(&mut self) {
+        let Slice { mut blob, .. } = std::mem::take(&mut self.slice);
+        blob.header = Header { shape: self.plan.shape(), ..self.header.clone() };
+        // Writing to memory cannot fail; if it did, the version byte alone would read as damaged.
+        let bytes = postcard::to_extend(&blob, vec![format::VERSION]);
+        self.saved.push(bytes.unwrap_or_else(|_| vec![format::VERSION]));
+    }
+
+    fn matcher(&mut self, matcher: usize, running: &mut Running, all: bool) {
+        for key in std::mem::take(&mut running.removed).into_iter().filter(|_| !all) {
+            self.add(Record::Partition { matcher, key, gates_and_counts: None });
+        }
+        let dirty = std::mem::take(&mut running.dirty);
+        for slot in if all { (0..running.partitions.len()).collect() } else { dirty } {
+            let partition = &mut running.partitions[slot];
+            let was_dirty = std::mem::take(&mut partition.is_dirty);
+            let is_free = slot > 0 && partition.key.is_empty();
+            if is_free || !(all || was_dirty) || self.plan.is_stateless() {
+                continue;
+            }
+            let key = &partition.key;
+            let gates_and_counts = Some((partition.open, partition.counts.clone()));
+            self.add(Record::Partition { matcher, key: key.clone(), gates_and_counts });
+            partition.is_stored = true;
+            for id in std::mem::take(&mut partition.ended).into_iter().filter(|_| !all) {
+                self.add(Record::Attempt { matcher, key: key.clone(), id, threads: Vec::new() });
+            }
+            for attempt in partition.attempts.iter_mut().filter(|attempt| all || attempt.is_dirty) {
+                (attempt.is_stored, attempt.is_dirty) = (true, false);
+                let threads = attempt.threads.iter().map(|thread| format::Thread {
+                    cells: thread.cells.to_vec(),
+                    trail: self.trail(&thread.trail),
+                    spent: thread.spent,
+                });
+                let threads = threads.collect();
+                self.add(Record::Attempt { matcher, key: key.clone(), id: attempt.id, threads });
+            }
+        }
+    }
+
+    fn histories(&mut self, histories: &mut Histories, all: bool) {
+        let note = &self.plan.steps[histories.step].notes[histories.note];
+        let NoteKind::Window(window) = &note.how else { return };
+        let dirty = std::mem::take(&mut histories.dirty);
+        for key in if all { histories.by_key.keys().cloned().collect() } else { dirty } {
+            let (added, keep) = histories.by_key.get_mut(&key).map_or((Vec::new(), 0), |history| {
+                let (keep, unsaved) = (history.entries.len(), std::mem::take(&mut history.unsaved));
+                let added =
+                    history.entries.iter().skip(if all { 0 } else { keep.saturating_sub(unsaved) });
+                (
+                    added.map(|(time, value)| (*time, text(value, &window.input().kind))).collect(),
+                    keep,
+                )
+            });
+            self.slice.bytes += 24 * added.len();
+            self.add(Record::History {
+                step: histories.step,
+                note: note.id.clone(),
+                key,
+                added,
+                keep,
+            });
+        }
+    }
+
+    fn trail(&mut self, trail: &Trail) -> Vec<usize> {
+        let mut places: Vec<_> = trail.iter().map(|event| self.event(event)).collect();
+        places.reverse();
+        self.slice.bytes += 2 * places.len();
+        places
+    }
+
+    fn event(&mut self, event: &Arc<Event>) -> usize {
+        let address = Arc::as_ptr(event).addr();
+        if let Some(place) = self.slice.places.get(&address) {
+            return *place;
+        }
+        let Event { step, position, time, began, .. } = **event;
+        let (change, inner) =
+            (event.change.as_ref().map(|change| self.change(change)), self.trail(&event.inner));
+        let notes = notes(self.plan, step, &event.notes);
+        self.slice.blob.events.push(format::Event {
+            step,
+            position,
+            time,
+            began,
+            change,
+            inner,
+            notes,
+        });
+        *self.slice.places.entry(address).or_insert(self.slice.blob.events.len() - 1)
+    }
+
+    fn change(&mut self, change: &Arc<Change>) -> usize {
+        let address = Arc::as_ptr(change).addr();
+        if let Some(place) = self.slice.places.get(&address) {
+            return *place;
+        }
+        let (statement, old, new) = match &change.rows {
+            Rows::One { old, new } => (None, old.as_slice(), new.as_slice()),
+            Rows::Statement { count, old, new } => (Some(*count), old.as_slice(), new.as_slice()),
+        };
+        let [old, new] = [old, new].map(|rows| rows.iter().map(|row| self.row(row)).collect());
+        let Change { op, written, depth, .. } = **change;
+        let table = change.table.to_string();
+        self.slice.blob.changes.push(format::Change {
+            table,
+            op,
+            written,
+            depth,
+            statement,
+            old,
+            new,
+        });
+        *self.slice.places.entry(address).or_insert(self.slice.blob.changes.len() - 1)
+    }
+
+    fn row(&mut self, row: &Row) -> format::Row {
+        let layouts = &mut self.slice.blob.layouts;
+        let layout =
+            *self.slice.places.entry(Arc::as_ptr(row.layout()).addr()).or_insert_with(|| {
+                layouts.iter().position(|known| *known == **row.layout()).unwrap_or_else(|| {
+                    layouts.push((**row.layout()).clone());
+                    layouts.len() - 1
+                })
+            });
+        self.slice.bytes += row.size() + 64;
+        (layout, row.fields().map(|field| field.map(String::from)).collect())
+    }
+}
+
+fn notes(plan: &Plan, step: StepId, values: &Notes) -> format::Notes {
+    let pairs = plan.steps[step].notes.iter().zip(values).map(|(note, value)| {
+        (
+            note.id.clone(),
+            value.as_ref().map(|value| text(value, &note.kind)).map_err(|error| error.to_string()),
+        )
+    });
+    pairs.collect()
+}
+
+fn text(value: &Value<'_>, kind: &Type) -> Option<String> {
+    value.borrow().into_text(kind, Tz::UTC).map(Into::into)
+}

@@ -1,0 +1,145 @@
+//! A partial match: one cell of progress for each operator, and the events taken so far.
+
+use std::cmp::Ordering;
+
+use serde::{Deserialize, Serialize};
+use smallvec::{SmallVec, smallvec};
+
+use super::event::Trail;
+use crate::plan::{Matcher, Node, Operator, Report};
+use crate::time::Time;
+
+#[derive(Clone)]
+pub(super) struct Thread {
+    pub cells: SmallVec<[Cell; 1]>,
+    pub trail: Trail,
+    /// Completing will not fire it. Under `once` it holds an event that has fired; under `all` and
+    /// `latest` its events as they stand have had their firing.
+    pub spent: bool,
+}
+
+/// Where a partial match stands in one operator. It is stored, so its form is fixed. It holds
+/// when things began and not when they end, so that a change of duration applies to it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Cell {
+    pub phase: Phase,
+    /// The branch of an `OR`, the complete branches of an `AND` as bits, or the repeats so far.
+    pub count: u64,
+    /// The time of the operator's first event.
+    pub start: Time,
+    /// When a wait began.
+    pub since: Time,
+    /// The next part has to begin after this position,
+    pub after: u64,
+    /// and no later than this one, which is set when something closes the gap.
+    pub before: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Phase {
+    Idle,
+    /// In the first part of a sequence, or the only part of another operator.
+    First,
+    /// In a gap or a wait.
+    Between,
+    /// In the second part of a sequence.
+    Second,
+}
+
+impl Cell {
+    pub const IDLE: Cell =
+        Cell { phase: Phase::Idle, count: 0, start: Time::MAX, since: 0, after: 0, before: None };
+}
+
+impl Thread {
+    pub fn new(matcher: &Matcher) -> Thread {
+        Thread {
+            cells: smallvec![Cell::IDLE; matcher.cells],
+            trail: Trail::default(),
+            spent: false,
+        }
+    }
+
+    /// The operators that it is in the middle of.
+    pub fn active<'t>(
+        &'t self,
+        matcher: &'t Matcher,
+    ) -> impl Iterator<Item = (&'t Node, &'t Cell)> {
+        matcher.operators().zip(&self.cells).filter(|(_, cell)| cell.phase != Phase::Idle)
+    }
+
+    /// When its earliest wait is over.
+    pub fn wait_ends(&self, matcher: &Matcher) -> Option<Time> {
+        let ends = self.active(matcher).filter_map(|(node, cell)| match node.operator {
+            Operator::Wait { duration, .. } if cell.phase == Phase::Between => {
+                Some(cell.since + duration)
+            }
+            _ => None,
+        });
+        ends.min()
+    }
+
+    /// The last moment at which it can still complete.
+    pub fn expires(&self, matcher: &Matcher) -> Option<Time> {
+        self.active(matcher).filter_map(|(node, cell)| Some(cell.start + node.within?)).min()
+    }
+
+    /// Whether it can go on. Past a closed gap only a derived event can come, which began in time.
+    pub fn is_viable(&self, matcher: &Matcher) -> bool {
+        self.active(matcher).all(|(node, cell)| {
+            cell.before.is_none()
+                || node
+                    .after_gap()
+                    .is_some_and(|next| matcher.nodes[next].first.meets(matcher.derived))
+        })
+    }
+
+    /// All that its future depends on. Of threads with equal signatures only the best can fire.
+    pub fn signature(&self, matcher: &Matcher) -> SmallVec<[u64; 8]> {
+        let mut words = SmallVec::new();
+        let has_derived = !matcher.derived.is_empty();
+        for (node, cell) in matcher.operators().zip(&self.cells) {
+            words.extend([cell.phase as u64, cell.count, cell.since as u64]);
+            // Within an attempt the root's start is the same, and between attempts the later wins.
+            if node.within.is_some() && (has_derived || node.cell + 1 < matcher.cells) {
+                words.push(cell.start as u64);
+            }
+            if has_derived {
+                words.extend([cell.after, cell.before.unwrap_or(0)]);
+            }
+        }
+        if matcher.report == Report::Latest && matcher.has_waits {
+            words.push(self.trail.last_position());
+        }
+        let mut unseen = matcher.read;
+        for event in self.trail.iter() {
+            if unseen.is_empty() && matcher.report != Report::All {
+                break;
+            }
+            if matcher.report == Report::All {
+                words.push(event.position << 1);
+            }
+            if unseen.has(event.step) {
+                words.extend([event.position << 1 | 1, event.step as u64]);
+                unseen = unseen - (crate::plan::Steps::of(event.step) - matcher.folded);
+            }
+        }
+        words
+    }
+}
+
+/// The better of two matches is the lesser: earlier events, position by position, then the longer,
+/// then the leftmost step.
+pub(super) fn rank(a: &Trail, b: &Trail) -> Ordering {
+    let oldest_first = |trail: &Trail| {
+        let mut events: SmallVec<[_; 8]> =
+            trail.iter().map(|event| (event.position, event.step)).collect();
+        events.reverse();
+        events
+    };
+    let (a, b) = (oldest_first(a), oldest_first(b));
+    let mut by_position = a.iter().zip(&b).map(|(a, b)| a.0.cmp(&b.0));
+    by_position
+        .find(|order| order.is_ne())
+        .unwrap_or_else(|| b.len().cmp(&a.len()).then_with(|| a.cmp(&b)))
+}

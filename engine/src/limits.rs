@@ -1,0 +1,16 @@
+//! What one rule may ask for. Each limit is checked before the work that it bounds.
+
+/// Bytes of a rule's text, as written and with its definitions and terms filled in.
+pub const RULE_BYTES: usize = 256 * 1024;
+/// Levels of brackets and chained operators, and of definitions that use definitions.
+pub const NESTING: usize = 64;
+/// Steps of a rule once its definitions are expanded. A set of steps is one `u64`.
+pub const STEPS: usize = 64;
+/// Parts of expressions that filling in parameters may make.
+pub const EXPANSION: usize = 50_000;
+/// The `n` of `n TIMES`.
+pub const TIMES: u32 = 10_000;
+/// A duration, in days.
+pub const DURATION_DAYS: i64 = 36_500;
+/// The default of `max_partial`.
+pub const PARTIAL_MATCHES: usize = 1_000_000;

@@ -1,0 +1,143 @@
+//! Expressions with their names resolved and their types settled.
+
+use std::cmp::Ordering;
+
+use super::StepId;
+use crate::row::Type;
+use crate::value::like::Like;
+use crate::value::number::Unary;
+use crate::value::temporal::Field;
+use crate::value::{Arithmetic, Value};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Expr {
+    Const(Value<'static>),
+    /// `index` is where the column stands today; rows of another layout are searched by name.
+    Column {
+        step: StepId,
+        side: Side,
+        name: String,
+        index: usize,
+        kind: Type,
+    },
+    /// `UPDATE OF`: true for other operations, and for updates that changed one of the columns.
+    Changed {
+        step: StepId,
+        columns: Vec<(String, Type)>,
+    },
+    /// A value worked out when the step's event occurred.
+    Note {
+        step: StepId,
+        index: usize,
+    },
+    /// The `INSERTED` or `DELETED` table of a statement, as JSON.
+    Transition {
+        step: StepId,
+        side: Side,
+        columns: Vec<String>,
+    },
+    Now,
+    Not(Box<Expr>),
+    And(Vec<Expr>),
+    Or(Vec<Expr>),
+    IsNull(Box<Expr>),
+    Compare(Comparison, Box<[Expr; 2]>),
+    Distinct(Box<[Expr; 2]>),
+    NullIf(Box<[Expr; 2]>),
+    Number(Arithmetic, Type, Box<[Expr; 2]>),
+    Temporal(Arithmetic, Type, Box<[Expr; 2]>),
+    Unary(Unary, Box<Typed>),
+    Round(Box<Expr>, u8),
+    Cast(Box<Typed>, Type),
+    Extract(Field, Box<Typed>),
+    Like(Box<Expr>, Like),
+    Length(Box<Expr>),
+    /// Joins texts. NULL makes the result NULL, or with `skip_nulls` adds nothing.
+    Concat {
+        parts: Vec<Expr>,
+        skip_nulls: bool,
+    },
+    Case(Vec<(Expr, Expr)>, Box<Expr>),
+    Coalesce(Vec<Expr>),
+    /// `greatest` or `least`.
+    Extreme(Ordering, Vec<Expr>),
+    /// An aggregate over the events of a repeated step.
+    Aggregate(StepId, Box<Aggregate>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Typed {
+    pub expr: Expr,
+    pub kind: Type,
+}
+
+/// Which row of a change a column is read from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    New,
+    Old,
+    /// The row after, or before for a delete.
+    Latest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+}
+
+impl Comparison {
+    pub fn holds(self, order: Ordering) -> bool {
+        match self {
+            Comparison::Equal => order.is_eq(),
+            Comparison::NotEqual => order.is_ne(),
+            Comparison::Less => order.is_lt(),
+            Comparison::AtMost => order.is_le(),
+            Comparison::Greater => order.is_gt(),
+            Comparison::AtLeast => order.is_ge(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Aggregate {
+    pub fold: Fold,
+    pub distinct: bool,
+    /// NULL for an event that `FILTER` leaves out. It has the result's type, except under `count`.
+    pub input: Typed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fold {
+    Count,
+    Sum,
+    Avg,
+    Min,
+    Max,
+    First,
+    Last,
+}
+
+/// One part of a chain of `AND`s.
+#[derive(Clone, Debug)]
+pub(crate) struct Condition {
+    pub expr: Expr,
+    /// As the exact rule prints it.
+    pub text: String,
+    /// Whether it reads `now()`.
+    pub is_timed: bool,
+    /// The values that it compares, with their text, to explain its result.
+    pub operands: Vec<(String, Typed)>,
+}
+
+/// SQL for the source. `$1` is a JSON array with one array of `inputs` an event, and the result
+/// has one row of text for each.
+#[derive(Clone, Debug)]
+pub(crate) struct Query {
+    pub sql: String,
+    pub inputs: Vec<Typed>,
+}

@@ -1,0 +1,101 @@
+//! A compiled rule: steps that turn changes into events, and matchers that look for patterns in them.
+
+mod expr;
+mod options;
+mod pattern;
+mod schedule;
+mod step;
+
+use std::sync::Arc;
+
+pub(crate) use expr::{Aggregate, Comparison, Condition, Expr, Fold, Query, Side, Typed};
+pub(crate) use options::{Late, Missed, Options, Order, Report};
+pub(crate) use pattern::{Gap, Gate, Matcher, Node, NodeId, Operator};
+pub(crate) use schedule::Schedule;
+pub(crate) use step::{Note, NoteKind, Source, Step, StepId, Steps, Window};
+
+use crate::change::Op;
+use crate::row::Table;
+
+/// What the detector runs. It is made from a rule's text whenever it is needed, and never stored.
+#[derive(Debug)]
+pub struct Plan {
+    pub(crate) tables: Vec<Watched>,
+    /// In the order of the text, which is how stored state names them.
+    pub(crate) steps: Vec<Step>,
+    /// Derived events first; the last is the rule's own pattern.
+    pub(crate) matchers: Vec<Matcher>,
+    pub(crate) options: Options,
+    pub(crate) calls: Vec<Call>,
+}
+
+/// A table that a rule watches.
+#[derive(Clone, Debug)]
+pub struct Watched {
+    /// The table as the catalog had it.
+    pub table: Table,
+    /// The name that changes to it carry, such as `public.weather`.
+    pub name: Arc<str>,
+    /// The operations that must be captured.
+    pub ops: Vec<Op>,
+    /// The operations whose statements are events too.
+    pub statements: Vec<Op>,
+    /// Whether a condition reads the rows of those statements.
+    pub statement_rows: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Call {
+    pub action: String,
+    pub args: Vec<Argument>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Argument {
+    /// Evaluated when the rule fires.
+    Value(Typed),
+    /// Evaluated by the source when the action runs.
+    Query(Query),
+}
+
+impl Plan {
+    /// The tables that the rule watches.
+    pub fn tables(&self) -> &[Watched] {
+        &self.tables
+    }
+
+    /// The actions of `DO` in order, each with its number of arguments.
+    pub fn actions(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.calls.iter().map(|call| (call.action.as_str(), call.args.len()))
+    }
+
+    /// The name of each step, in the order of the text.
+    pub fn step_names(&self) -> impl Iterator<Item = &str> {
+        self.steps.iter().map(|step| step.name.as_str())
+    }
+
+    /// Whether the detector has to ask the source for values.
+    pub fn asks_source(&self) -> bool {
+        self.steps.iter().any(Step::asks_source)
+    }
+
+    /// Equal for two plans exactly when one can go on with the other's partial matches. Conditions,
+    /// durations and actions are left out. Stored state records it, so its form is fixed.
+    pub fn shape(&self) -> String {
+        let steps = self.steps.iter().map(|step| step.shape(self));
+        let matchers = self.matchers.iter().map(|matcher| matcher.shape(self));
+        let order = if self.sorts_events() { "occurrence" } else { "arrival" };
+        steps.chain(matchers).chain([order.into()]).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Whether events wait to be sorted by when they occurred.
+    pub(crate) fn sorts_events(&self) -> bool {
+        self.options.order == Order::Occurrence && !self.is_stateless()
+    }
+
+    /// Whether each event is judged alone, so that the order of events cannot matter.
+    pub(crate) fn is_stateless(&self) -> bool {
+        matches!(self.steps.as_slice(), [step] if step.is_stateless())
+            && self.matchers.iter().all(|matcher| matcher.nodes.len() == 1)
+    }
+}

@@ -1,0 +1,189 @@
+//! A step: where its events come from, and what it works out and asks of each.
+
+use std::ops::{BitAnd, BitOr, BitOrAssign, Sub};
+
+use super::{Aggregate, Condition, Expr, Plan, Query, Schedule, Typed};
+use crate::change::Op;
+use crate::row::Type;
+
+pub(crate) type StepId = usize;
+
+#[derive(Debug)]
+pub(crate) struct Step {
+    pub name: String,
+    pub source: Source,
+    /// Each part with its text. Empty for a step without a key.
+    pub key: Vec<(String, Typed)>,
+    pub occurs_at: Option<Expr>,
+    /// The parts of the condition that read this event alone. Those that need no note come first,
+    /// then those that need the source, then those that need a window.
+    pub conditions: Vec<Condition>,
+    /// How many conditions need no note and no time. The source is not asked about rows that fail them.
+    pub plain: usize,
+    /// How many conditions need no window.
+    pub windowless: usize,
+    /// `{1, 3-4, 6-}`; empty for every occurrence.
+    pub occurrences: Vec<(u32, Option<u32>)>,
+    /// The parts that read earlier steps, judged for each partial match.
+    pub checks: Vec<Condition>,
+    pub notes: Vec<Note>,
+    /// How many notes the key, the time or a window needs, even for a row that fails.
+    pub needed_notes: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Source {
+    Rows {
+        table: usize,
+        ops: Vec<Op>,
+        statement: bool,
+    },
+    /// One timer a primary key. `text` is the moment's expression as printed.
+    Due {
+        table: usize,
+        moment: Expr,
+        text: String,
+        primary_key: Vec<Typed>,
+    },
+    Ticks(Schedule),
+    /// The matches of an earlier matcher. `rekeyed` ones take this step's key, not their own.
+    Derived {
+        matcher: usize,
+        rekeyed: bool,
+    },
+}
+
+/// A value that cannot be read off the row, so it is worked out once and kept with the event.
+#[derive(Clone, Debug)]
+pub(crate) struct Note {
+    /// Names the note in stored state, so that it outlives edits to the rest of the rule.
+    pub id: String,
+    pub kind: Type,
+    pub how: NoteKind,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum NoteKind {
+    Computed(Query),
+    Window(Window),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Window {
+    Previous(Typed, usize),
+    Over(Aggregate, i64),
+}
+
+impl Window {
+    pub fn input(&self) -> &Typed {
+        match self {
+            Window::Previous(input, _) | Window::Over(Aggregate { input, .. }, _) => input,
+        }
+    }
+}
+
+impl Step {
+    pub fn windows(&self) -> impl Iterator<Item = (usize, &Window)> {
+        self.notes.iter().enumerate().filter_map(|(index, note)| match &note.how {
+            NoteKind::Window(window) => Some((index, window)),
+            NoteKind::Computed(_) => None,
+        })
+    }
+
+    pub fn asks_source(&self) -> bool {
+        self.notes.iter().any(|note| matches!(note.how, NoteKind::Computed(_)))
+    }
+
+    pub fn is_stateless(&self) -> bool {
+        matches!(self.source, Source::Rows { .. })
+            && self.occurrences.is_empty()
+            && self.windows().next().is_none()
+    }
+
+    pub fn shape(&self, plan: &Plan) -> String {
+        let source = match &self.source {
+            Source::Rows { table, ops, statement } => {
+                let ops: Vec<_> = ops.iter().map(|op| op.name()).collect();
+                let each = if *statement { "statements" } else { "rows" };
+                format!("{} {each} of {}", ops.join(","), plan.tables[*table].name)
+            }
+            Source::Due { table, .. } => format!("due {}", plan.tables[*table].name),
+            Source::Ticks(_) => "ticks".into(),
+            Source::Derived { matcher, .. } => format!("derived {matcher}"),
+        };
+        let key: Vec<_> = self.key.iter().map(|(text, _)| text.as_str()).collect();
+        let ranges =
+            self.occurrences.iter().map(|(from, to)| format!(" {from}-{}", to.unwrap_or(0)));
+        format!("{source} per ({}){}", key.join(", "), ranges.collect::<String>())
+    }
+}
+
+/// A set of steps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Steps(u64);
+
+impl Steps {
+    pub const NONE: Steps = Steps(0);
+
+    pub fn of(step: StepId) -> Steps {
+        Steps(1 << step)
+    }
+
+    pub fn has(self, step: StepId) -> bool {
+        self.0 >> step & 1 == 1
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn meets(self, other: Steps) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    /// The step, if there is exactly one.
+    pub fn only(self) -> Option<StepId> {
+        self.0.is_power_of_two().then(|| self.0.trailing_zeros() as usize)
+    }
+
+    pub fn iter(mut self) -> impl Iterator<Item = StepId> {
+        std::iter::from_fn(move || {
+            let step = (self.0 != 0).then(|| self.0.trailing_zeros() as usize)?;
+            self.0 &= self.0 - 1;
+            Some(step)
+        })
+    }
+}
+
+impl FromIterator<StepId> for Steps {
+    fn from_iter<I: IntoIterator<Item = StepId>>(steps: I) -> Steps {
+        steps.into_iter().fold(Steps::NONE, |all, step| all | Steps::of(step))
+    }
+}
+
+impl BitOr for Steps {
+    type Output = Steps;
+    fn bitor(self, other: Steps) -> Steps {
+        Steps(self.0 | other.0)
+    }
+}
+
+impl BitOrAssign for Steps {
+    fn bitor_assign(&mut self, other: Steps) {
+        self.0 |= other.0;
+    }
+}
+
+impl BitAnd for Steps {
+    type Output = Steps;
+    fn bitand(self, other: Steps) -> Steps {
+        Steps(self.0 & other.0)
+    }
+}
+
+impl Sub for Steps {
+    type Output = Steps;
+    fn sub(self, other: Steps) -> Steps {
+        Steps(self.0 & !other.0)
+    }
+}

@@ -1,0 +1,212 @@
+//! The syntax tree of rules and patterns. Expressions are in `expr`.
+
+use super::expr::Expr;
+use crate::diagnostic::Span;
+use crate::time::Duration;
+
+/// A name after PostgreSQL's folding.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Name {
+    pub text: String,
+    pub quoted: bool,
+    pub span: Span,
+}
+
+impl Name {
+    /// A name that prints with quotes only if it needs them.
+    pub fn new(text: &str, span: Span) -> Name {
+        Name { text: text.into(), quoted: super::quote_name(text) != text, span }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Rule {
+    pub defines: Vec<Define>,
+    pub event: Event,
+    pub options: Vec<Setting>,
+    pub calls: Vec<Call>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Define {
+    pub name: Name,
+    pub params: Vec<Name>,
+    pub event: Event,
+}
+
+/// One `name = value` of `USING`. The value is a word, a number or a string.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Setting {
+    pub name: Name,
+    pub value: String,
+    pub quoted: bool,
+    pub span: Span,
+}
+
+/// An action or a named event, with its arguments.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Call {
+    pub name: Name,
+    pub args: Vec<Expr>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Event {
+    pub pattern: Pattern,
+    pub clauses: Vec<(Clause, Span)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Clause {
+    If(Expr),
+    Within(Duration),
+    Per(Vec<Expr>),
+    OccursAt(Expr),
+    Valid { from: Option<Box<Step>>, to: Option<Box<Step>> },
+    UseTah { name: Vec<Name>, args: Vec<Expr> },
+    RelaxationLevel(u32),
+    ForEach { statement: bool },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Pattern {
+    pub kind: PatternKind,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum PatternKind {
+    Or(Vec<Pattern>),
+    And(Vec<Pattern>),
+    Then(Box<Pattern>, Link, Box<Pattern>),
+    /// `P FOLLOWED-BY NOT N FOR d`.
+    Absent(Box<Pattern>, Box<Step>, Duration),
+    Times(u32, Box<Step>),
+    After(Duration, Box<Step>),
+    Step(Box<Step>),
+}
+
+/// What may lie between the two halves of a sequence.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Link {
+    Anything,
+    Nothing,
+    AnythingBut(Box<Step>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Step {
+    pub primary: Primary,
+    /// `{1, 3-4, 6-}` as inclusive ranges; empty if there is no modifier.
+    pub occurrences: Vec<(u32, Option<u32>)>,
+    pub repeat: Option<Repeat>,
+    pub alias: Option<Name>,
+    pub span: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Repeat {
+    Any,
+    OneOrMore,
+    AtMostOne,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Primary {
+    Named(Call),
+    Group(Event),
+    Change(Vec<Change>, TableName),
+    Due(TableName, Expr),
+    /// The strings of time events may be parameters, so they are expressions.
+    At(Expr),
+    Every(Duration),
+    Daily(Expr, Option<Expr>),
+    Cron(Expr, Option<Expr>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Change {
+    Insert,
+    Update(Vec<Name>),
+    Delete,
+    Truncate,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct TableName {
+    pub source: Option<Name>,
+    pub schema: Option<Name>,
+    pub name: Name,
+    pub span: Span,
+}
+
+/// A piece of an event that `Event::visit` hands out.
+pub(crate) enum Part<'a> {
+    Expr(&'a mut Expr),
+    /// A step whose primary is a named event; its arguments were handed out before it.
+    Use(&'a mut Step),
+    Clauses(&'a mut Vec<(Clause, Span)>),
+}
+
+type Visitor<'v, E> = dyn FnMut(Part<'_>) -> Result<(), E> + 'v;
+
+impl Event {
+    /// Visits the event's parts in the order of the text, without entering named events.
+    pub fn visit<E>(&mut self, visit: &mut Visitor<'_, E>) -> Result<(), E> {
+        self.pattern.visit(visit)?;
+        for (clause, _) in &mut self.clauses {
+            match clause {
+                Clause::If(expr) | Clause::OccursAt(expr) => visit(Part::Expr(expr))?,
+                Clause::Per(exprs) | Clause::UseTah { args: exprs, .. } => {
+                    exprs.iter_mut().try_for_each(|expr| visit(Part::Expr(expr)))?;
+                }
+                Clause::Valid { from, to } => {
+                    from.iter_mut().chain(to).try_for_each(|step| step.visit(visit))?;
+                }
+                Clause::Within(_) | Clause::RelaxationLevel(_) | Clause::ForEach { .. } => {}
+            }
+        }
+        visit(Part::Clauses(&mut self.clauses))
+    }
+}
+
+impl Pattern {
+    fn visit<E>(&mut self, visit: &mut Visitor<'_, E>) -> Result<(), E> {
+        match &mut self.kind {
+            PatternKind::Or(parts) | PatternKind::And(parts) => {
+                parts.iter_mut().try_for_each(|part| part.visit(visit))
+            }
+            PatternKind::Then(left, link, right) => {
+                left.visit(visit)?;
+                if let Link::AnythingBut(step) = link {
+                    step.visit(visit)?;
+                }
+                right.visit(visit)
+            }
+            PatternKind::Absent(left, step, _) => {
+                left.visit(visit)?;
+                step.visit(visit)
+            }
+            PatternKind::Times(_, step) | PatternKind::After(_, step) | PatternKind::Step(step) => {
+                step.visit(visit)
+            }
+        }
+    }
+}
+
+impl Step {
+    fn visit<E>(&mut self, visit: &mut Visitor<'_, E>) -> Result<(), E> {
+        match &mut self.primary {
+            Primary::Named(call) => {
+                call.args.iter_mut().try_for_each(|arg| visit(Part::Expr(arg)))?;
+                visit(Part::Use(self))
+            }
+            Primary::Group(event) => event.visit(visit),
+            Primary::Due(_, expr) | Primary::At(expr) => visit(Part::Expr(expr)),
+            Primary::Change(..) | Primary::Every(_) => Ok(()),
+            Primary::Daily(expr, zone) | Primary::Cron(expr, zone) => {
+                std::iter::once(expr).chain(zone).try_for_each(|expr| visit(Part::Expr(expr)))
+            }
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Text to syntax trees and back. Knows nothing of tables, types or TAHs.
+
+pub(crate) mod ast;
+mod atom;
+pub(crate) mod expr;
+mod lexer;
+mod operator;
+mod parser;
+mod pattern;
+mod print;
+mod print_expr;
+mod rule;
+mod template;
+
+pub(crate) use parser::{Parser, too_deep};
+pub use print_expr::quote_name;
+pub(crate) use print_expr::quote_text;
+pub(crate) use rule::{parse_define, parse_rule};
+
+use crate::diagnostic::{Diagnostic, locate_all};
+
+/// Parses a rule and prints it in its standard form, without comments.
+pub fn format(source: &str) -> Result<String, Vec<Diagnostic>> {
+    parse_rule(source).map(|rule| rule.to_string()).map_err(|faults| locate_all(faults, source))
+}
+
+/// Whether a rule that parses is the same rule after it is printed and parsed again.
+pub fn survives_printing(source: &str) -> bool {
+    parse_rule(source).map_or(true, |rule| parse_rule(&rule.to_string()) == Ok(rule))
+}

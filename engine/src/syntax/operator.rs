@@ -1,0 +1,256 @@
+//! The operators of expressions, with PostgreSQL's precedence.
+
+use super::expr::{Expr, ExprKind, Level, Piece, Reach, Test};
+use super::lexer::{Kind, OPERATOR_CHARS};
+use super::parser::{Parser, too_deep};
+use crate::diagnostic::{Fallible, Fault, Span};
+use crate::limits;
+
+impl Parser<'_> {
+    pub fn expr(&mut self) -> Fallible<Expr> {
+        self.tighter_than(Level::Lowest)
+    }
+
+    /// An expression whose operators all bind more tightly than `floor`.
+    pub(super) fn tighter_than(&mut self, floor: Level) -> Fallible<Expr> {
+        self.nested(|parser| {
+            let start = parser.span();
+            let mut left = parser.prefixed()?;
+            let mut last = None;
+            while let Some(level) = parser.next_level().filter(|level| *level > floor) {
+                if last == Some(Level::Compare) && level == Level::Compare {
+                    return Err(Fault::new("syntax", parser.span(), "comparisons do not chain")
+                        .hint("write a < b AND b < c, or use BETWEEN"));
+                }
+                left = Expr::new(parser.infix(left, level)?, parser.since(start));
+                last = Some(level);
+                if left.height() > limits::NESTING {
+                    break;
+                }
+            }
+            if left.height() > limits::NESTING { Err(too_deep(start)) } else { Ok(left) }
+        })
+    }
+
+    fn operator(&self) -> Option<String> {
+        match self.peek(0) {
+            Kind::Symbol(symbol)
+                if symbol.starts_with(|c| OPERATOR_CHARS.contains(c)) && symbol != "+-" =>
+            {
+                Some(symbol.clone())
+            }
+            _ => None,
+        }
+    }
+
+    fn prefixed(&mut self) -> Fallible<Expr> {
+        let start = self.span();
+        let kind = if !self.is("NOT .") && self.eat("NOT") {
+            ExprKind::Not(Box::new(self.tighter_than(Level::Not)?))
+        } else if let Some(symbol) = self.operator() {
+            let floor = match Level::of_operator(&symbol) {
+                Level::Add => Level::Sign,
+                Level::Other => Level::Other,
+                _ => return Err(self.expected("a value")),
+            };
+            self.advance();
+            ExprKind::Prefix(symbol, Box::new(self.tighter_than(floor)?))
+        } else {
+            return self.atom();
+        };
+        Ok(Expr::new(kind, self.since(start)))
+    }
+
+    fn next_level(&self) -> Option<Level> {
+        if let Some(symbol) = self.operator() {
+            return Some(Level::of_operator(&symbol));
+        }
+        let after_not = usize::from(self.is("NOT"));
+        let ranges = ["BETWEEN", "IN", "LIKE", "ILIKE", "SIMILAR"];
+        if ranges.iter().any(|keyword| self.is_at(after_not, keyword)) {
+            return Some(Level::Range);
+        }
+        let keywords = [
+            ("OR", Level::Or),
+            ("AND", Level::And),
+            ("IS", Level::Is),
+            ("ISNULL", Level::Is),
+            ("NOTNULL", Level::Is),
+            ("APPROXIMATELY", Level::Is),
+            ("NEAR-TO", Level::Is),
+            ("SIMILAR-TO", Level::Is),
+            ("OVERLAPS", Level::Other),
+            ("AT TIME ZONE", Level::Zone),
+            ("COLLATE", Level::Collate),
+            ("::", Level::Cast),
+        ];
+        keywords.into_iter().find(|(keyword, _)| self.is(keyword)).map(|(_, level)| level)
+    }
+
+    fn infix(&mut self, left: Expr, level: Level) -> Fallible<ExprKind> {
+        if let Some(symbol) = self.operator() {
+            return self.binary(left, symbol, level);
+        }
+        match level {
+            Level::Or => self.connective(left, "OR", level).map(ExprKind::Or),
+            Level::And => self.connective(left, "AND", level).map(ExprKind::And),
+            Level::Is => self.is_test(left),
+            Level::Range => self.range_test(left),
+            Level::Cast => {
+                self.advance();
+                Ok(ExprKind::Cast(Box::new(left), self.type_name()?))
+            }
+            Level::Collate => {
+                self.advance();
+                let names: Vec<_> =
+                    self.dotted("a collation")?.iter().map(ToString::to_string).collect();
+                Ok(sql(level, left, format!(" COLLATE {}", names.join(".")), None))
+            }
+            _ => {
+                let keyword = if level == Level::Zone { "AT TIME ZONE" } else { "OVERLAPS" };
+                self.eat(keyword);
+                Ok(sql(level, left, format!(" {keyword} "), Some(self.tighter_than(level)?)))
+            }
+        }
+    }
+
+    fn connective(&mut self, first: Expr, keyword: &str, level: Level) -> Fallible<Vec<Expr>> {
+        let mut parts = vec![first];
+        while self.eat(keyword) {
+            parts.push(self.tighter_than(level)?);
+        }
+        Ok(parts)
+    }
+
+    fn binary(&mut self, left: Expr, symbol: String, level: Level) -> Fallible<ExprKind> {
+        if symbol == "==" {
+            return Err(
+                Fault::new("syntax", self.span(), "there is no == operator").hint("write =")
+            );
+        }
+        self.advance();
+        if self.is_quantifier() {
+            return self.quantified(left, &symbol, level);
+        }
+        Ok(ExprKind::Binary(Box::new(left), symbol, Box::new(self.tighter_than(level)?)))
+    }
+
+    fn is_quantifier(&self) -> bool {
+        self.is("ANY (") || self.is("ALL (") || self.is("SOME (")
+    }
+
+    /// `left = ANY (…)`.
+    fn quantified(&mut self, left: Expr, operator: &str, level: Level) -> Fallible<ExprKind> {
+        let text = format!(" {operator} {} ", self.spelling().to_ascii_uppercase());
+        self.advance();
+        let mut pieces = vec![Piece::Expr(left), Piece::Text(text)];
+        if self.is_subquery() {
+            pieces.extend(self.verbatim()?);
+        } else {
+            self.expect("(")?;
+            pieces.extend([Piece::Text("(".into()), Piece::Expr(self.expr()?)]);
+            self.expect(")")?;
+            pieces.push(Piece::Text(")".into()));
+        }
+        Ok(ExprKind::Sql(level, pieces))
+    }
+
+    fn is_test(&mut self, subject: Expr) -> Fallible<ExprKind> {
+        if self.is("ISNULL") || self.is("NOTNULL") {
+            let negated = self.is("NOTNULL");
+            self.advance();
+            return Ok(test(subject, negated, Test::Null));
+        }
+        if !self.eat("IS") {
+            return Err(self.unsupported(&self.spelling().to_ascii_uppercase()));
+        }
+        let negated = self.eat("NOT");
+        let fixed = [
+            ("NULL", Test::Null),
+            ("TRUE", Test::Truth(Some(true))),
+            ("FALSE", Test::Truth(Some(false))),
+            ("UNKNOWN", Test::Truth(None)),
+        ];
+        if let Some((_, found)) = fixed.into_iter().find(|(keyword, _)| self.eat(keyword)) {
+            return Ok(test(subject, negated, found));
+        }
+        if self.eat("DISTINCT FROM") {
+            return Ok(test(subject, negated, Test::DistinctFrom(self.tighter_than(Level::Is)?)));
+        }
+        let theirs = ["JSON OBJECT", "JSON ARRAY", "JSON SCALAR", "JSON", "NORMALIZED", "DOCUMENT"];
+        if let Some(keyword) = theirs.into_iter().find(|keyword| self.eat(keyword)) {
+            return Ok(sql(Level::Is, subject, format!(" IS {}{keyword}", not(negated)), None));
+        }
+        let reaches = [("AT LEAST", Reach::AtLeast), ("AT MOST", Reach::AtMost)];
+        let reach = reaches.into_iter().find(|(keyword, _)| self.eat(keyword));
+        let reach = reach.map_or(Reach::Exactly, |(_, reach)| reach);
+        Ok(Expr::is_term(subject, negated, reach, self.term()?).kind)
+    }
+
+    fn term(&mut self) -> Fallible<Expr> {
+        let span: Span = self.span();
+        let kind = match self.peek(0).clone() {
+            Kind::Quoted(term) | Kind::Text(term) => ExprKind::Term(term),
+            Kind::Param(name) => ExprKind::Param(name),
+            _ => {
+                return Err(self
+                    .expected("a term, NULL, TRUE, FALSE or DISTINCT FROM")
+                    .hint("a term is quoted, as in IS \"very high\"; compare a value with ="));
+            }
+        };
+        self.advance();
+        Ok(Expr::new(kind, span))
+    }
+
+    fn range_test(&mut self, subject: Expr) -> Fallible<ExprKind> {
+        let negated = self.eat("NOT");
+        if self.eat("BETWEEN") {
+            let symmetric = !self.eat("ASYMMETRIC") && self.eat("SYMMETRIC");
+            let low = self.tighter_than(Level::Range)?;
+            self.expect("AND")?;
+            let high = self.tighter_than(Level::Range)?;
+            return Ok(test(subject, negated, Test::Between { symmetric, low, high }));
+        }
+        if self.eat("IN") {
+            if self.is_subquery() {
+                let start = [Piece::Expr(subject), Piece::Text(format!(" {}IN ", not(negated)))];
+                return Ok(ExprKind::Sql(Level::Range, [start.into(), self.verbatim()?].concat()));
+            }
+            self.expect("(")?;
+            let list = self.list(Self::expr)?;
+            self.expect(")")?;
+            return Ok(test(subject, negated, Test::In(list)));
+        }
+        let keyword = ["LIKE", "ILIKE", "SIMILAR TO"].into_iter().find(|word| self.eat(word));
+        let keyword =
+            keyword.ok_or_else(|| self.expected_keyword("SIMILAR TO", &["SIMILAR TO"]))?;
+        let operator = format!("{}{keyword}", not(negated));
+        if self.is_quantifier() {
+            return self.quantified(subject, &operator, Level::Range);
+        }
+        let pattern = self.tighter_than(Level::Range)?;
+        if keyword == "LIKE" && !self.is("ESCAPE") {
+            return Ok(test(subject, negated, Test::Like(pattern)));
+        }
+        let operator = Piece::Text(format!(" {operator} "));
+        let mut pieces = vec![Piece::Expr(subject), operator, Piece::Expr(pattern)];
+        if self.eat("ESCAPE") {
+            let escape = self.tighter_than(Level::Range)?;
+            pieces.extend([Piece::Text(" ESCAPE ".into()), Piece::Expr(escape)]);
+        }
+        Ok(ExprKind::Sql(Level::Range, pieces))
+    }
+}
+
+fn not(negated: bool) -> &'static str {
+    if negated { "NOT " } else { "" }
+}
+
+fn test(subject: Expr, negated: bool, test: Test) -> ExprKind {
+    ExprKind::Test { subject: Box::new(subject), negated, test: Box::new(test) }
+}
+
+fn sql(level: Level, left: Expr, text: String, right: Option<Expr>) -> ExprKind {
+    let pieces = [Piece::Expr(left), Piece::Text(text)];
+    ExprKind::Sql(level, pieces.into_iter().chain(right.map(Piece::Expr)).collect())
+}

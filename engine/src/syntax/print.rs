@@ -1,0 +1,171 @@
+//! Prints rules so that they parse back to the same tree.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::ast::{
+    Call, Change, Clause, Define, Event, Link, Name, Pattern, PatternKind, Primary, Repeat, Rule,
+    Setting, Step, TableName,
+};
+use super::print_expr::{argument, join, quote_text};
+
+impl Display for Rule {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for define in &self.defines {
+            writeln!(f, "{define};")?;
+        }
+        write!(f, "ON {}", self.event)?;
+        if !self.options.is_empty() {
+            write!(f, " USING ({})", join(&self.options, ", "))?;
+        }
+        let calls =
+            self.calls.iter().map(|call| with_args(&call.name, call.args.iter().map(argument)));
+        if self.calls.is_empty() { Ok(()) } else { write!(f, " DO {}", join(calls, ", ")) }
+    }
+}
+
+fn with_args<T: Display>(name: &Name, args: impl ExactSizeIterator<Item = T>) -> String {
+    if args.len() == 0 { name.to_string() } else { format!("{name}[{}]", join(args, ", ")) }
+}
+
+impl Display for Define {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let params = self.params.iter().map(|param| format!("${}$", param.text));
+        write!(f, "DEFINE EVENT {} AS {}", with_args(&self.name, params), self.event)
+    }
+}
+
+impl Display for Setting {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let value = if self.quoted { quote_text(&self.value) } else { self.value.clone() };
+        write!(f, "{} = {value}", self.name)
+    }
+}
+
+impl Display for Name {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.quoted {
+            true => write!(f, "\"{}\"", self.text.replace('"', "\"\"")),
+            false => f.write_str(&self.text),
+        }
+    }
+}
+
+impl Display for Event {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.pattern)?;
+        self.clauses.iter().try_for_each(|(clause, _)| write!(f, " {clause}"))
+    }
+}
+
+impl Display for Clause {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Clause::If(condition) => write!(f, "IF {condition}"),
+            Clause::Within(duration) => write!(f, "WITHIN {duration}"),
+            Clause::Per(key) if key.is_empty() => f.write_str("PER ()"),
+            Clause::Per(key) => write!(f, "PER {}", join(key, ", ")),
+            Clause::OccursAt(time) => write!(f, "OCCURS AT {time}"),
+            Clause::Valid { from, to } => {
+                f.write_str("VALID")?;
+                from.iter().try_for_each(|step| write!(f, " FROM {step}"))?;
+                to.iter().try_for_each(|step| write!(f, " TO {step}"))
+            }
+            Clause::UseTah { name, args } if args.is_empty() => {
+                write!(f, "USE-TAH {}", join(name, "."))
+            }
+            Clause::UseTah { name, args } => {
+                write!(f, "USE-TAH {}({})", join(name, "."), join(args, ", "))
+            }
+            Clause::RelaxationLevel(level) => write!(f, "RELAXATION-LEVEL {level}"),
+            Clause::ForEach { statement: true } => f.write_str("FOR EACH STATEMENT"),
+            Clause::ForEach { statement: false } => f.write_str("FOR EACH ROW"),
+        }
+    }
+}
+
+/// The tree keeps the author's brackets as groups, so none need adding.
+impl Display for Pattern {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match &self.kind {
+            PatternKind::Or(parts) => f.write_str(&join(parts, " OR ")),
+            PatternKind::And(parts) => f.write_str(&join(parts, " AND ")),
+            PatternKind::Then(left, Link::Anything, right) => {
+                write!(f, "{left} FOLLOWED-BY {right}")
+            }
+            PatternKind::Then(left, Link::Nothing, right) => {
+                write!(f, "{left} IMMEDIATE-FOLLOWED-BY {right}")
+            }
+            PatternKind::Then(left, Link::AnythingBut(absent), right) => {
+                write!(f, "{left} FOLLOWED-BY NOT {absent} FOLLOWED-BY {right}")
+            }
+            PatternKind::Absent(left, absent, duration) => {
+                write!(f, "{left} FOLLOWED-BY NOT {absent} FOR {duration}")
+            }
+            PatternKind::Times(count, step) => write!(f, "{count} TIMES {step}"),
+            PatternKind::After(delay, step) => write!(f, "{delay} AFTER {step}"),
+            PatternKind::Step(step) => write!(f, "{step}"),
+        }
+    }
+}
+
+impl Display for Step {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.primary)?;
+        if !self.occurrences.is_empty() {
+            let ranges = self.occurrences.iter().map(|range| match *range {
+                (first, Some(last)) if first == last => first.to_string(),
+                (first, Some(last)) => format!("{first}-{last}"),
+                (first, None) => format!("{first}-"),
+            });
+            write!(f, "{{{}}}", join(ranges, ", "))?;
+        }
+        f.write_str(match self.repeat {
+            Some(Repeat::Any) => "*",
+            Some(Repeat::OneOrMore) => "+",
+            Some(Repeat::AtMostOne) => "?",
+            None => "",
+        })?;
+        self.alias.iter().try_for_each(|alias| write!(f, " AS {alias}"))
+    }
+}
+
+impl Display for Primary {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (keyword, when, zone) = match self {
+            Primary::Named(Call { name, args }) => {
+                return f.write_str(&with_args(name, args.iter()));
+            }
+            Primary::Group(event) => return write!(f, "({event})"),
+            Primary::Change(changes, table) => {
+                return write!(f, "{} ON {table}", join(changes, " OR "));
+            }
+            Primary::Due(table, moment) => return write!(f, "{table} DUE {moment}"),
+            Primary::Every(period) => return write!(f, "EVERY {period}"),
+            Primary::At(moment) => ("AT", moment, &None),
+            Primary::Daily(time, zone) => ("EVERY DAY AT", time, zone),
+            Primary::Cron(schedule, zone) => ("CRON", schedule, zone),
+        };
+        write!(f, "{keyword} {when}")?;
+        zone.iter().try_for_each(|zone| write!(f, " IN {zone}"))
+    }
+}
+
+impl Display for Change {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Change::Insert => f.write_str("INSERT"),
+            Change::Update(columns) if columns.is_empty() => f.write_str("UPDATE"),
+            Change::Update(columns) => write!(f, "UPDATE OF {}", join(columns, ", ")),
+            Change::Delete => f.write_str("DELETE"),
+            Change::Truncate => f.write_str("TRUNCATE"),
+        }
+    }
+}
+
+impl Display for TableName {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.source.iter().try_for_each(|source| write!(f, "{source}:"))?;
+        self.schema.iter().try_for_each(|schema| write!(f, "{schema}."))?;
+        write!(f, "{}", self.name)
+    }
+}

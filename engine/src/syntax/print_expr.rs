@@ -1,0 +1,214 @@
+//! Prints expressions with the fewest brackets that keep their meaning, here and in PostgreSQL.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::expr::{Cooperative, Expr, ExprKind, Function, Level, Operator, Piece, Reach, Test};
+
+/// PostgreSQL's reserved words, which name a column only in quotes.
+const RESERVED: &str = "all analyse analyze and any array as asc asymmetric authorization binary \
+    both case cast check collate collation column concurrently constraint create cross \
+    current_catalog current_date current_role current_schema current_time current_timestamp \
+    current_user default deferrable desc distinct do else end except false fetch for foreign \
+    freeze from full grant group having ilike in initially inner intersect into is isnull join \
+    lateral leading left like limit localtime localtimestamp natural not notnull null offset on \
+    only or order outer overlaps placing primary references returning right select session_user \
+    similar some symmetric system_user table tablesample then to trailing true union unique user \
+    using variadic verbose when where window with";
+
+pub(super) fn is_reserved(word: &str) -> bool {
+    RESERVED.split(' ').any(|reserved| reserved == word)
+}
+
+/// A name as SQL or a rule needs it: in double quotes, unless it is plain.
+pub fn quote_name(name: &str) -> String {
+    let plain = name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
+    if plain && !is_reserved(name) { name.into() } else { double_quoted(name) }
+}
+
+fn double_quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('"', "\"\""))
+}
+
+/// A string literal that reads the same whatever `standard_conforming_strings` is.
+pub(crate) fn quote_text(text: &str) -> String {
+    let doubled = text.replace('\'', "''");
+    match text.contains(['\\', '\r']) {
+        true => format!("E'{}'", doubled.replace('\\', "\\\\").replace('\r', "\\r")),
+        false => format!("'{doubled}'"),
+    }
+}
+
+pub(crate) fn join<T: Display>(items: impl IntoIterator<Item = T>, between: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(between)
+}
+
+/// An argument of a `DO`, where `:(` in a string has a meaning.
+pub(super) fn argument(expr: &Expr) -> String {
+    Printer { in_argument: true }.print(expr)
+}
+
+impl Display for Expr {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&PLAIN.print(self))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Printer {
+    in_argument: bool,
+}
+
+const PLAIN: Printer = Printer { in_argument: false };
+
+impl Printer {
+    /// Brackets `expr` unless it binds more tightly than `floor`.
+    fn above(self, floor: Level, expr: &Expr) -> String {
+        if expr.level() > floor { self.print(expr) } else { format!("({})", self.print(expr)) }
+    }
+
+    fn list(self, exprs: &[Expr]) -> String {
+        join(exprs.iter().map(|expr| self.print(expr)), ", ")
+    }
+
+    fn print(self, expr: &Expr) -> String {
+        let level = expr.level();
+        let operands = |parts: &[Expr], between| {
+            join(parts.iter().map(|part| self.above(level, part)), between)
+        };
+        match &expr.kind {
+            ExprKind::Null => "NULL".into(),
+            ExprKind::Bool(value) => if *value { "TRUE" } else { "FALSE" }.into(),
+            ExprKind::Number(digits) => digits.clone(),
+            ExprKind::Text(text) if self.in_argument => quote_text(&text.replace(":(", "::(")),
+            ExprKind::Text(text) => quote_text(text),
+            ExprKind::Term(term) => double_quoted(term),
+            ExprKind::Param(name) => format!("${name}$"),
+            ExprKind::Column(names) => join(names, "."),
+            ExprKind::Cast(inner, name) => self.cast(inner, name),
+            ExprKind::Prefix(symbol, inner) => {
+                let operand = self.above(Level::Sign, inner);
+                format!("{symbol}{}{operand}", if level == Level::Sign { "" } else { " " })
+            }
+            ExprKind::Binary(left, symbol, right) => {
+                let chains = level != Level::Compare
+                    && left.level() == level
+                    && matches!(left.kind, ExprKind::Binary(..));
+                let left = if chains { self.print(left) } else { self.above(level, left) };
+                format!("{left} {symbol} {}", self.above(level, right))
+            }
+            ExprKind::Not(inner) => format!("NOT {}", self.above(Level::Cast, inner)),
+            ExprKind::And(parts) => operands(parts, " AND "),
+            ExprKind::Or(parts) => operands(parts, " OR "),
+            ExprKind::Test { subject, negated, test } => {
+                format!("{} {}", self.above(level, subject), self.test(*negated, test))
+            }
+            ExprKind::Case { subject, arms, otherwise } => {
+                let subject = subject.iter().map(|subject| self.print(subject));
+                let arms = arms.iter().map(|(when, then)| {
+                    format!("WHEN {} THEN {}", self.print(when), self.print(then))
+                });
+                let otherwise = otherwise.iter().map(|last| format!("ELSE {}", self.print(last)));
+                format!("CASE {} END", join(subject.chain(arms).chain(otherwise), " "))
+            }
+            ExprKind::Function(function) => self.function(function),
+            ExprKind::Extract(field, from) => format!("extract({field} FROM {})", self.print(from)),
+            ExprKind::Row(parts) => format!("({})", self.list(parts)),
+            ExprKind::Cooperative(cooperative) => self.cooperative(cooperative),
+            ExprKind::Template(pieces) => template(pieces),
+            ExprKind::Sql(_, pieces) => sql(level, pieces),
+        }
+    }
+
+    fn cast(self, inner: &Expr, name: &str) -> String {
+        let reads_better_first = matches!(name, "interval" | "date" | "timestamp" | "timestamptz");
+        match inner.kind {
+            ExprKind::Text(_) if reads_better_first => format!("{name} {}", self.print(inner)),
+            _ => format!("{}::{name}", self.above(Level::Sign, inner)),
+        }
+    }
+
+    fn test(self, negated: bool, test: &Test) -> String {
+        let not = if negated { "NOT " } else { "" };
+        let operand = |expr| self.above(Level::Range, expr);
+        match test {
+            Test::Null => format!("IS {not}NULL"),
+            Test::Truth(Some(true)) => format!("IS {not}TRUE"),
+            Test::Truth(Some(false)) => format!("IS {not}FALSE"),
+            Test::Truth(None) => format!("IS {not}UNKNOWN"),
+            Test::DistinctFrom(other) => format!("IS {not}DISTINCT FROM {}", operand(other)),
+            Test::Between { symmetric, low, high } => {
+                let symmetric = if *symmetric { "SYMMETRIC " } else { "" };
+                format!("{not}BETWEEN {symmetric}{} AND {}", operand(low), operand(high))
+            }
+            Test::In(list) => format!("{not}IN ({})", self.list(list)),
+            Test::Like(pattern) => format!("{not}LIKE {}", operand(pattern)),
+        }
+    }
+
+    fn function(self, function: &Function) -> String {
+        let Function { name, distinct, star, args, filter, over } = function;
+        let args = if *star { "*".into() } else { self.list(args) };
+        let distinct = if *distinct { "DISTINCT " } else { "" };
+        let mut text = format!("{}({distinct}{args})", join(name, "."));
+        if let Some(filter) = filter {
+            text += &format!(" FILTER (WHERE {})", self.print(filter));
+        }
+        if let Some(over) = over {
+            text += &format!(" OVER {over}");
+        }
+        text
+    }
+
+    fn cooperative(self, cooperative: &Cooperative) -> String {
+        let subject = self.above(Level::Is, &cooperative.subject);
+        match &cooperative.operator {
+            Operator::Is { negated, reach, term } => {
+                let reach = match reach {
+                    Reach::Exactly => "",
+                    Reach::AtLeast => "AT LEAST ",
+                    Reach::AtMost => "AT MOST ",
+                };
+                format!("{subject} IS {}{reach}{term}", if *negated { "NOT " } else { "" })
+            }
+        }
+    }
+}
+
+fn template(pieces: &[Piece]) -> String {
+    let mut text = String::new();
+    for piece in pieces {
+        match piece {
+            Piece::Text(plain) | Piece::Words(_, plain) => text += &plain.replace(":(", "::("),
+            Piece::Expr(expr) => {
+                // A parameter's value may end in a colon, which would escape what follows.
+                let colons = text.split_off(text.trim_end_matches(':').len());
+                if !colons.is_empty() {
+                    text += &format!(":('{colons}')");
+                }
+                text += &format!(":({expr})");
+            }
+        }
+    }
+    quote_text(&text)
+}
+
+fn sql(level: Level, pieces: &[Piece]) -> String {
+    let mut text = String::new();
+    for (index, piece) in pieces.iter().enumerate() {
+        let is = |other: Option<usize>, mark: &str| matches!(other.and_then(|at| pieces.get(at)), Some(Piece::Text(text)) if text == mark);
+        let bracketed = is(index.checked_sub(1), "(") && is(Some(index + 1), ")");
+        match piece {
+            Piece::Text(plain) | Piece::Words(_, plain) => text += plain,
+            Piece::Expr(expr) => {
+                let floor = if bracketed { Level::Lowest } else { level.min(Level::Cast) };
+                // Side by side, a word and a string could read as one prefixed string.
+                if text.ends_with(|c: char| c.is_alphanumeric() || "_$&'".contains(c)) {
+                    text.push(' ');
+                }
+                text += &PLAIN.above(floor, expr);
+            }
+        }
+    }
+    text
+}

@@ -1,0 +1,240 @@
+//! The grammar of rules, definitions and clauses.
+
+use super::ast::{Call, Clause, Define, Event, Name, Rule, Setting};
+use super::expr::{Expr, ExprKind};
+use super::lexer::Kind;
+use super::parser::{Parser, Place};
+use super::template;
+use crate::diagnostic::{Fallible, Fault, Span};
+use crate::limits;
+
+/// Parses a rule. After a fault it goes on at the next definition, so each reports its own.
+pub(crate) fn parse_rule(source: &str) -> Result<Rule, Vec<Fault>> {
+    let mut parser = bounded(source, Place::From(0)).map_err(|fault| vec![fault])?;
+    let mut faults = Vec::new();
+    let mut defines = Vec::new();
+    while parser.is("DEFINE") {
+        match parser.define() {
+            Ok(define) => defines.push(define),
+            Err(fault) => {
+                faults.push(fault);
+                while !parser.is("DEFINE EVENT") && !parser.eat(";") && !parser.is_done() {
+                    parser.advance();
+                }
+            }
+        }
+    }
+    if faults.is_empty() || !parser.is_done() {
+        match parser.rule(defines) {
+            Ok(rule) if faults.is_empty() => return Ok(rule),
+            Ok(_) => {}
+            Err(fault) => faults.push(fault),
+        }
+    }
+    Err(faults)
+}
+
+/// Parses a shared definition. With `used_at`, all of it counts as standing there.
+pub(crate) fn parse_define(source: &str, used_at: Option<Span>) -> Fallible<Define> {
+    let mut parser = bounded(source, used_at.map_or(Place::From(0), Place::At))?;
+    let define = parser.define()?;
+    if !parser.is_done() {
+        return Err(parser.expected("the end of the definition").hint("share one event at a time"));
+    }
+    Ok(define)
+}
+
+fn bounded(source: &str, place: Place) -> Fallible<Parser<'_>> {
+    if source.len() > limits::RULE_BYTES {
+        let message = format!("a rule is at most {} KiB of text", limits::RULE_BYTES / 1024);
+        return Err(Fault::new("limit", Span::default(), message)
+            .hint("keep long lists in a table, and read them with a subquery"));
+    }
+    Parser::placed(source, place)
+}
+
+/// What may follow a pattern, for hints.
+const FOLLOWERS: [&str; 14] = [
+    "FOLLOWED-BY",
+    "IMMEDIATE-FOLLOWED-BY",
+    "AND",
+    "OR",
+    "IF",
+    "WITHIN",
+    "PER",
+    "OCCURS AT",
+    "VALID",
+    "USE-TAH",
+    "RELAXATION-LEVEL",
+    "FOR EACH",
+    "USING",
+    "DO",
+];
+
+impl Parser<'_> {
+    fn rule(&mut self, defines: Vec<Define>) -> Fallible<Rule> {
+        if !self.eat("ON") {
+            let fault = self.expected_keyword("ON", &["ON", "DEFINE EVENT"]);
+            let example = "a rule reads like ON INSERT ON orders IF total > 100 DO notify";
+            return Err(if fault.hint.is_some() { fault } else { fault.hint(example) });
+        }
+        let event = self.event()?;
+        let mut options = Vec::new();
+        if self.eat("USING") {
+            self.expect("(")?;
+            options = self.list_until(")", Self::setting)?;
+        }
+        let calls = if self.eat("DO") { self.list(Self::action)? } else { Vec::new() };
+        let ended = self.eat(";");
+        if self.is_done() {
+            Ok(Rule { defines, event, options, calls })
+        } else if self.is("ON") || self.is("DEFINE") {
+            Err(self.expected("the end of the rule").hint("a rule has one ON, after its DEFINEs"))
+        } else if !calls.is_empty() && self.is("(") {
+            Err(self.expected("the end of the rule").hint("arguments go in square brackets"))
+        } else if !calls.is_empty() && self.is("-") {
+            Err(self.expected("the end of the rule").hint("put a name with - in double quotes"))
+        } else if ended || !calls.is_empty() || !options.is_empty() {
+            Err(self.expected("the end of the rule").hint("the order is ON, clauses, USING, DO"))
+        } else {
+            Err(self.stray("an operator, a clause, USING or DO"))
+        }
+    }
+
+    /// The fault for a token that neither continues an event nor ends it.
+    pub(super) fn stray(&self, wanted: &str) -> Fault {
+        let fault = self.expected_keyword(wanted, &FOLLOWERS);
+        if self.is("WHERE") || self.is("WHEN") {
+            fault.hint("a condition starts with IF")
+        } else if self.is("THEN") {
+            fault.hint("write FOLLOWED-BY for a later event, or DO for an action")
+        } else if self.is("FOLLOWED-BY") || self.is("IMMEDIATE-FOLLOWED-BY") {
+            fault.hint(
+                "within a pattern, a step with clauses is named by DEFINE EVENT or bracketed: \
+                 (INSERT ON t IF …) FOLLOWED-BY …",
+            )
+        } else {
+            fault
+        }
+    }
+
+    fn define(&mut self) -> Fallible<Define> {
+        self.expect("DEFINE")?;
+        if self.is("INTERVAL") {
+            return Err(self.unsupported("intervals"));
+        }
+        self.expect("EVENT")?;
+        let name = self.name("the event's name")?;
+        let params = if self.eat("[") { self.list_until("]", Self::param)? } else { Vec::new() };
+        self.expect("AS")?;
+        let event = self.event()?;
+        if !self.eat(";") && !self.is("DEFINE") && !self.is("ON") && !self.is_done() {
+            return Err(self.stray("an operator, a clause or ;"));
+        }
+        Ok(Define { name, params, event })
+    }
+
+    fn param(&mut self) -> Fallible<Name> {
+        match self.peek(0).clone() {
+            Kind::Param(text) | Kind::Word(text) if !text.contains(['-', '$']) => {
+                let span = self.span();
+                self.advance();
+                Ok(Name { text, quoted: false, span })
+            }
+            _ => Err(self.expected("a parameter such as $place$")),
+        }
+    }
+
+    fn setting(&mut self) -> Fallible<Setting> {
+        let name = self.name("an option's name")?;
+        self.expect("=")?;
+        let span = self.span();
+        let (value, quoted) = match self.peek(0).clone() {
+            Kind::Word(value) | Kind::Number(value) => (value, false),
+            Kind::Text(value) => (value, true),
+            _ => return Err(self.expected("a word, a number or a string in single quotes")),
+        };
+        self.advance();
+        if !quoted && self.is_name(0) {
+            let hint = "options have commas between them, and a duration is quoted: '5 minutes'";
+            return Err(self.expected("a comma or )").hint(hint));
+        }
+        Ok(Setting { name, value, quoted, span })
+    }
+
+    fn action(&mut self) -> Fallible<Call> {
+        let name = self.name("an action's name")?;
+        let mut args = if self.eat("[") { self.list_until("]", Self::expr)? } else { Vec::new() };
+        args.iter_mut().try_for_each(template::find_in)?;
+        Ok(Call { name, args })
+    }
+
+    /// An argument of an event or a TAH, where double quotes mean a term.
+    pub(super) fn value(&mut self) -> Fallible<Expr> {
+        match self.peek(0).clone() {
+            Kind::Quoted(term) if [",", "]", ")"].iter().any(|end| self.is_at(1, end)) => {
+                let span = self.span();
+                self.advance();
+                Ok(Expr::new(ExprKind::Term(term), span))
+            }
+            _ => self.expr(),
+        }
+    }
+
+    pub(super) fn event(&mut self) -> Fallible<Event> {
+        let pattern = self.pattern()?;
+        let mut clauses = Vec::new();
+        loop {
+            let start = self.span();
+            let Some(clause) = self.clause()? else { return Ok(Event { pattern, clauses }) };
+            clauses.push((clause, self.since(start)));
+        }
+    }
+
+    fn clause(&mut self) -> Fallible<Option<Clause>> {
+        Ok(Some(if self.eat("IF") {
+            Clause::If(self.expr()?)
+        } else if self.eat("WITHIN") {
+            Clause::Within(self.duration()?)
+        } else if self.eat("PER ( )") {
+            Clause::Per(Vec::new())
+        } else if self.eat("PER") {
+            Clause::Per(self.list(Self::expr)?.into_iter().flat_map(key_parts).collect())
+        } else if self.eat("OCCURS AT") {
+            let time = self.expr()?;
+            if self.is("+-") {
+                return Err(self.unsupported("uncertain times"));
+            }
+            Clause::OccursAt(time)
+        } else if self.eat("VALID") {
+            let from = if self.eat("FROM") { Some(self.step()?) } else { None };
+            let to = if self.eat("TO") { Some(self.step()?) } else { None };
+            if from.is_none() && to.is_none() {
+                return Err(self.expected_keyword("FROM or TO", &["FROM", "TO"]));
+            }
+            Clause::Valid { from, to }
+        } else if self.eat("USE-TAH") {
+            let name = self.dotted("a TAH's name")?;
+            let args = if self.eat("(") { self.list_until(")", Self::value)? } else { Vec::new() };
+            Clause::UseTah { name, args }
+        } else if self.eat("RELAXATION-LEVEL") {
+            Clause::RelaxationLevel(self.count("a number of levels")?)
+        } else if self.eat("FOR EACH") {
+            let statement = self.eat("STATEMENT");
+            if !statement && !self.eat("ROW") {
+                return Err(self.expected_keyword("ROW or STATEMENT", &["ROW", "STATEMENT"]));
+            }
+            Clause::ForEach { statement }
+        } else {
+            return Ok(None);
+        }))
+    }
+}
+
+/// `PER (a, b)` means `PER a, b`.
+fn key_parts(expr: Expr) -> Vec<Expr> {
+    match expr.kind {
+        ExprKind::Row(parts) => parts.into_iter().flat_map(key_parts).collect(),
+        _ => vec![expr],
+    }
+}

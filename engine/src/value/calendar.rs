@@ -1,0 +1,149 @@
+//! Dates and timestamps as text, as civil days, and in time zones. `chrono` ends before
+//! PostgreSQL's range does, so the day count is worked out here.
+
+use chrono::{DateTime, LocalResult, NaiveDateTime, Offset, TimeDelta, TimeZone};
+use chrono_tz::Tz;
+
+use crate::row::Type;
+use crate::time;
+
+pub(crate) const SECOND: i128 = time::SECOND as i128;
+pub(crate) const DAY: i128 = time::DAY as i128;
+
+pub(crate) fn is_finite(time: i128) -> bool {
+    time != i128::MIN && time != i128::MAX
+}
+
+/// Days since 1970 of a proleptic Gregorian date; the year before 1 is 0.
+pub(super) const fn days(year: i64, month: i64, day: i64) -> i64 {
+    let (year, month) = if month > 2 { (year, month - 3) } else { (year - 1, month + 9) };
+    let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
+    year * 365 + leap_days + (153 * month + 2) / 5 + day - 719_469
+}
+
+pub(super) fn days_in(year: i64, month: i64) -> i64 {
+    days(year + month / 12, month % 12 + 1, 1) - days(year, month, 1)
+}
+
+/// The year, month and day of a finite time.
+pub(super) fn civil(time: i128) -> (i64, i64, i64) {
+    let count = time.div_euclid(DAY) as i64;
+    let guess = 1971 + (count * 400).div_euclid(146_097);
+    let year = (guess - 2..=guess).rfind(|year| days(*year, 1, 1) <= count).unwrap_or(guess);
+    let month = (1..=12).rfind(|month| days(year, *month, 1) <= count).unwrap_or(1);
+    (year, month, count - days(year, month, 1) + 1)
+}
+
+/// Whether a finite time is one that `kind` can hold.
+pub(super) fn fits(kind: &Type, time: i128) -> bool {
+    let end = if *kind == Type::Date { days(5_874_898, 1, 1) } else { days(294_277, 1, 1) };
+    (i128::from(days(-4713, 11, 24)) * DAY..i128::from(end) * DAY).contains(&time)
+}
+
+fn naive(time: i128) -> NaiveDateTime {
+    let seconds = time.div_euclid(SECOND).clamp(-8_000_000_000_000, 8_000_000_000_000);
+    DateTime::from_timestamp(seconds as i64, 0).unwrap_or_default().naive_utc()
+}
+
+fn offset_at(time: i128, zone: Tz) -> i128 {
+    i128::from(zone.offset_from_utc_datetime(&naive(time)).fix().local_minus_utc()) * SECOND
+}
+
+pub(crate) fn to_local(time: i128, zone: Tz) -> i128 {
+    if is_finite(time) && zone != Tz::UTC { time + offset_at(time, zone) } else { time }
+}
+
+/// As in PostgreSQL, a skipped time takes the offset before the change, a repeated one that after.
+pub(crate) fn from_local(local: i128, zone: Tz) -> i128 {
+    if !is_finite(local) || zone == Tz::UTC {
+        return local;
+    }
+    let offset = match zone.offset_from_local_datetime(&naive(local)) {
+        LocalResult::Single(offset) | LocalResult::Ambiguous(_, offset) => offset,
+        LocalResult::None => zone.offset_from_utc_datetime(&(naive(local) - TimeDelta::days(1))),
+    };
+    local - i128::from(offset.fix().local_minus_utc()) * SECOND
+}
+
+fn number(text: &str, widths: std::ops::RangeInclusive<usize>) -> Option<i64> {
+    let plain = widths.contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit());
+    plain.then(|| text.parse().ok()).flatten()
+}
+
+/// `hh:mm[:ss[.ffffff]]` in microseconds; the hours are not limited to a day.
+pub(crate) fn clock(text: &str) -> Option<i128> {
+    let (hours, rest) = text.split_once(':')?;
+    let (minutes, seconds) = rest.split_once(':').unwrap_or((rest, "00"));
+    let (seconds, fraction) = seconds.split_once('.').unwrap_or((seconds, "0"));
+    let sixtieth = |text| number(text, 2..=2).filter(|value| *value < 60);
+    let whole = (number(hours, 1..=10)? * 60 + sixtieth(minutes)?) * 60 + sixtieth(seconds)?;
+    let micros = number(fraction, 1..=6)? * 10_i64.pow(6 - fraction.len() as u32);
+    Some(i128::from(whole) * SECOND + i128::from(micros))
+}
+
+fn offset(text: &str) -> Option<i128> {
+    if matches!(text.trim_start(), "Z" | "UTC") {
+        return Some(0);
+    }
+    let (sign, size) = text.trim_start().split_at_checked(1)?;
+    let size = clock(size).or_else(|| Some(i128::from(number(size, 1..=2)?) * 3600 * SECOND))?;
+    match sign {
+        _ if size >= 16 * 3600 * SECOND => None,
+        "+" => Some(size),
+        "-" => Some(-size),
+        _ => None,
+    }
+}
+
+/// Reads ISO dates and timestamps.
+pub(crate) fn parse(kind: &Type, text: &str, zone: Tz) -> Option<i128> {
+    match text {
+        "infinity" => return Some(i128::MAX),
+        "-infinity" => return Some(i128::MIN),
+        _ => {}
+    }
+    let (text, is_bc) = text.strip_suffix(" BC").map_or((text, false), |text| (text, true));
+    let (date, rest) = text.split_once([' ', 'T']).unwrap_or((text, "00:00"));
+    let mut parts = date.splitn(3, '-');
+    let year = number(parts.next()?, 4..=7).filter(|year| *year > 0)?;
+    let year = if is_bc { 1 - year } else { year };
+    let month = number(parts.next()?, 1..=2).filter(|month| (1..=12).contains(month))?;
+    let day =
+        number(parts.next()?, 1..=2).filter(|day| (1..=days_in(year, month)).contains(day))?;
+    let (of_day, suffix) = rest.split_at(rest.find(['+', '-', 'Z', ' ']).unwrap_or(rest.len()));
+    let of_day = clock(of_day).filter(|micros| *micros < DAY)?;
+    let offset = if suffix.is_empty() { None } else { Some(offset(suffix)?) };
+    let midnight = i128::from(days(year, month, day)) * DAY;
+    let time = match (kind, offset) {
+        (Type::Date, _) => midnight,
+        (Type::Timestamptz, Some(offset)) => midnight + of_day - offset,
+        (Type::Timestamptz, None) => from_local(midnight + of_day, zone),
+        _ => midnight + of_day,
+    };
+    fits(kind, time).then_some(time)
+}
+
+/// A non-negative length of time as `hh:mm:ss[.ffffff]`.
+pub(super) fn print_clock(micros: i128) -> String {
+    let seconds = micros / SECOND;
+    let fraction = format!(".{:06}", micros % SECOND);
+    let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
+    format!("{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}
+
+pub(super) fn print(kind: &Type, time: i128, zone: Tz) -> String {
+    if !is_finite(time) {
+        return if time > 0 { "infinity" } else { "-infinity" }.into();
+    }
+    let local = if *kind == Type::Timestamptz { to_local(time, zone) } else { time };
+    let (year, month, day) = civil(local);
+    let mut text = format!("{:04}-{month:02}-{day:02}", if year > 0 { year } else { 1 - year });
+    if *kind != Type::Date {
+        text += &format!(" {}", print_clock(local.rem_euclid(DAY)));
+    }
+    if *kind == Type::Timestamptz {
+        text.push(if local < time { '-' } else { '+' });
+        text += print_clock((local - time).abs()).trim_end_matches(":00");
+    }
+    if year > 0 { text } else { text + " BC" }
+}

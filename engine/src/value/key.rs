@@ -1,0 +1,55 @@
+//! Keys as bytes that are equal exactly when the values are. They are stored, so the encoding is fixed.
+
+use bigdecimal::{BigDecimal, ToPrimitive};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::{Value, number};
+use crate::row::Type;
+
+/// The values of a `PER`. The empty key belongs to events that have none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Key(SmallVec<[u8; 16]>);
+
+impl Key {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn push(&mut self, value: &Value<'_>, kind: &Type) {
+        match value {
+            Value::Null => self.put(b'0', &[]),
+            Value::Bool(value) => self.put(b'b', &[u8::from(*value)]),
+            Value::Int(value) => self.put(b'i', &value.to_be_bytes()),
+            Value::Numeric(value) => self.number(value),
+            Value::Float(value) => {
+                let text = number::print_float(kind, *value);
+                match text.parse() {
+                    Ok(finite) => self.number(&finite),
+                    Err(_) => self.text(b'n', &text),
+                }
+            }
+            Value::Text(text) => self.text(b's', text),
+            Value::Time(time) => self.put(b't', &time.to_be_bytes()),
+            Value::Interval(interval) => self.put(b'v', &interval.length().to_be_bytes()),
+        }
+    }
+
+    fn number(&mut self, value: &BigDecimal) {
+        match value.to_i64().filter(|_| value.is_integer()) {
+            Some(whole) => self.put(b'i', &whole.to_be_bytes()),
+            None => self.text(b'n', &value.normalized().to_plain_string()),
+        }
+    }
+
+    /// PostgreSQL's text holds no NUL, so one can end it.
+    fn text(&mut self, tag: u8, text: &str) {
+        self.put(tag, text.as_bytes());
+        self.0.push(0);
+    }
+
+    fn put(&mut self, tag: u8, bytes: &[u8]) {
+        self.0.push(tag);
+        self.0.extend_from_slice(bytes);
+    }
+}

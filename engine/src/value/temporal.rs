@@ -1,0 +1,137 @@
+//! Arithmetic on dates, timestamps and intervals.
+
+use bigdecimal::BigDecimal;
+use chrono_tz::Tz;
+
+use super::calendar::{self, DAY, SECOND, civil, days, days_in, from_local, is_finite, to_local};
+use super::interval::Interval;
+use super::{Arithmetic, Computed, Error, Value, mismatch, number};
+use crate::row::Type;
+
+/// `left op right` for non-null operands, with a result of type `kind`.
+pub(crate) fn apply(
+    op: Arithmetic,
+    kind: &Type,
+    left: &Value<'_>,
+    right: &Value<'_>,
+    zone: Tz,
+) -> Computed<'static> {
+    let sign = if op == Arithmetic::Subtract { -1 } else { 1 };
+    Ok(match (left, right) {
+        (Value::Time(a), Value::Time(b)) if !is_finite(*a) || !is_finite(*b) => {
+            return Err("cannot subtract infinite times".into());
+        }
+        (Value::Time(a), Value::Time(b)) if *kind == Type::Int4 => {
+            number::fit(kind, (a - b) / DAY)?
+        }
+        (Value::Time(a), Value::Time(b)) => {
+            Value::Interval(Interval::new(0, (a - b) / DAY, (a - b) % DAY)?)
+        }
+        (Value::Time(time), _) if !is_finite(*time) => Value::Time(*time),
+        (Value::Time(date), Value::Int(count)) => {
+            Value::Time(checked(kind, date + sign * i128::from(*count) * DAY)?)
+        }
+        (Value::Time(time), Value::Interval(interval)) => {
+            let zone = if *kind == Type::Timestamptz { zone } else { Tz::UTC };
+            Value::Time(shift(*time, Interval::default().add(sign, *interval)?, zone)?)
+        }
+        (Value::Interval(a), Value::Interval(b)) => Value::Interval(a.add(sign, *b)?),
+        (Value::Interval(interval), Value::Float(factor)) => Value::Interval(match op {
+            Arithmetic::Multiply => interval.scale(|part| part * factor)?,
+            _ if *factor == 0.0 => return Err("division by zero".into()),
+            _ => interval.scale(|part| part / factor)?,
+        }),
+        _ => return mismatch(),
+    })
+}
+
+pub(super) fn checked(kind: &Type, time: i128) -> Result<i128, Error> {
+    match kind {
+        _ if !is_finite(time) || calendar::fits(kind, time) => Ok(time),
+        Type::Date => Err("date out of range".into()),
+        _ => Err("timestamp out of range".into()),
+    }
+}
+
+/// Months and days move the local calendar, and the rest moves the clock.
+fn shift(mut time: i128, by: Interval, zone: Tz) -> Result<i128, Error> {
+    if by.months != 0 {
+        let local = to_local(time, zone);
+        let (year, month, day) = civil(local);
+        let months = year * 12 + month - 1 + i64::from(by.months);
+        let (year, month) = (months.div_euclid(12), months.rem_euclid(12) + 1);
+        let date = i128::from(days(year, month, day.min(days_in(year, month))));
+        time = checked(&Type::Timestamp, from_local(date * DAY + local.rem_euclid(DAY), zone))?;
+    }
+    if by.days != 0 {
+        let local = to_local(time, zone) + i128::from(by.days) * DAY;
+        time = checked(&Type::Timestamp, from_local(local, zone))?;
+    }
+    checked(&Type::Timestamp, time + i128::from(by.micros))
+}
+
+/// A field of `extract`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Field {
+    Epoch,
+    Year,
+    Month,
+    Day,
+    Hour,
+    Minute,
+    DayOfWeek,
+    IsoDayOfWeek,
+}
+
+impl Field {
+    /// The field called `name`, if the engine extracts it from values of type `from`.
+    pub fn of(name: &str, from: &Type) -> Option<Field> {
+        let has_clock = matches!(from, Type::Timestamp | Type::Timestamptz);
+        let has_date = has_clock || *from == Type::Date;
+        Some(match name {
+            "epoch" if has_clock || *from == Type::Interval => Field::Epoch,
+            "year" if has_date => Field::Year,
+            "month" if has_date => Field::Month,
+            "day" if has_date => Field::Day,
+            "dow" if has_date => Field::DayOfWeek,
+            "isodow" if has_date => Field::IsoDayOfWeek,
+            "hour" if has_clock => Field::Hour,
+            "minute" if has_clock => Field::Minute,
+            _ => return None,
+        })
+    }
+}
+
+/// `zone` is UTC for the types that have none.
+pub(crate) fn extract(field: Field, value: &Value<'_>, zone: Tz) -> Computed<'static> {
+    let seconds = |micros: i128| Ok(Value::Numeric(BigDecimal::new(micros.into(), 6)));
+    let time = match *value {
+        Value::Time(time) => time,
+        // Here a year is 365.25 days, not twelve months of 30.
+        Value::Interval(span) => {
+            return seconds(span.length() + i128::from(span.months / 12) * DAY * 21 / 4);
+        }
+        _ => return mismatch(),
+    };
+    if !is_finite(time) {
+        let grows = matches!(field, Field::Epoch | Field::Year);
+        return Ok(if grows {
+            Value::Float(f64::INFINITY.copysign(time as f64))
+        } else {
+            Value::Null
+        });
+    }
+    let local = to_local(time, zone);
+    let (year, month, day) = civil(local);
+    let count: i128 = match field {
+        Field::Epoch => return seconds(time),
+        Field::Year => (year - i64::from(year <= 0)).into(),
+        Field::Month => month.into(),
+        Field::Day => day.into(),
+        Field::Hour => local.rem_euclid(DAY) / (3600 * SECOND),
+        Field::Minute => local.rem_euclid(3600 * SECOND) / (60 * SECOND),
+        Field::DayOfWeek => (local.div_euclid(DAY) + 4).rem_euclid(7),
+        Field::IsoDayOfWeek => (local.div_euclid(DAY) + 3).rem_euclid(7) + 1,
+    };
+    Ok(Value::Numeric(count.into()))
+}
