@@ -14,6 +14,7 @@ use crate::action;
 use crate::api::{self, AdminToken, AppState};
 use crate::embedded::{self, Cluster};
 use crate::health::Health;
+use crate::notification::Source;
 use crate::store::Database;
 
 /// How long requests and agents get to finish once told to stop.
@@ -73,6 +74,7 @@ impl Service {
             }
         };
         let database = Database::open(&url).await?;
+        let source = Source::connect(&url).await?;
 
         let (health, stop, mut tasks) =
             (Health::default(), CancellationToken::new(), JoinSet::new());
@@ -90,7 +92,7 @@ impl Service {
             Some(token) => (AdminToken::given(token), None),
             None => AdminToken::stored(&database.pool).await?,
         };
-        let router = api::router(AppState { pool: database.pool.clone(), health, admin });
+        let router = api::router(AppState { pool: database.pool.clone(), source, health, admin });
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let server =
             axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());

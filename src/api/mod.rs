@@ -8,9 +8,11 @@ mod etag;
 mod extract;
 mod firings;
 mod health;
+mod hierarchies;
 mod openapi;
 mod paging;
 mod problem;
+mod tokens;
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
@@ -24,6 +26,7 @@ use utoipa_axum::router::OpenApiRouter;
 pub use auth::AdminToken;
 
 use crate::health::Health;
+use crate::notification::Source;
 
 /// The largest request body, in bytes.
 const MAX_BODY: usize = 2 * 1024 * 1024;
@@ -32,6 +35,7 @@ const MAX_BODY: usize = 2 * 1024 * 1024;
 #[derive(Clone)]
 pub struct AppState {
     pub pool: PgPool,
+    pub source: Source,
     pub health: Health,
     pub admin: AdminToken,
 }
@@ -41,6 +45,8 @@ pub fn router(state: AppState) -> Router {
         .merge(actions::routes())
         .merge(deliveries::routes())
         .merge(firings::routes())
+        .merge(hierarchies::routes())
+        .merge(tokens::routes())
         .route_layer(from_fn_with_state(state.clone(), auth::require));
     let (router, document) = guarded.merge(health::routes()).split_for_parts();
     router

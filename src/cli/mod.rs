@@ -1,8 +1,13 @@
 //! The command line. Data goes to stdout and the rest to stderr. Exit codes: 0 fine, 1 failed,
 //! 2 wrong call.
 
+mod client;
 mod serve;
 mod signals;
+mod tah;
+mod tail;
+mod test;
+mod text;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -23,6 +28,12 @@ struct Cli {
 enum Command {
     /// Run the API and the agents
     Serve(serve::Args),
+    /// Run scenarios on a virtual clock, with no database
+    Test(test::Args),
+    /// Follow firings as they happen
+    Tail(tail::Args),
+    /// Generate, show and edit TAHs
+    Tah(tah::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -40,6 +51,9 @@ fn run(command: Command) -> anyhow::Result<()> {
     let result = runtime.block_on(async {
         match command {
             Command::Serve(args) => serve::run(args).await,
+            Command::Test(args) => test::run(args).await,
+            Command::Tail(args) => tail::run(args).await,
+            Command::Tah(args) => tah::run(args).await,
         }
     });
     // An interrupted start may still be installing PostgreSQL, which is not worth waiting for.

@@ -1,12 +1,14 @@
 //! Our tables in the home database. Fixed SQL lives here, one named function a statement.
 
 pub mod actions;
+pub mod concepts;
 pub mod deliveries;
 pub mod firings;
 mod key;
 pub mod locks;
 mod migrate;
 pub mod queue;
+pub mod tahs;
 #[cfg(test)]
 mod tests;
 pub mod tokens;

@@ -5,6 +5,9 @@
 mod embedded;
 mod harness;
 
+mod actions;
 mod api;
+mod conditions;
+mod hierarchies;
 mod serve;
 mod webhooks;

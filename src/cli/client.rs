@@ -1,0 +1,90 @@
+//! What the commands that talk to a running Watchword share.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use serde_json::Value;
+use url::Url;
+
+#[derive(clap::Args)]
+#[group(id = "client")]
+pub struct Args {
+    /// The address of a running Watchword. The token is read from WATCHWORD_TOKEN
+    #[arg(long, env = "WATCHWORD_URL", default_value = "http://127.0.0.1:7878", global = true, value_parser = address)]
+    pub url: Url,
+
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+fn address(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("expected an address such as http://127.0.0.1:7878")
+}
+
+pub struct Client {
+    http: reqwest::Client,
+    url: Url,
+    token: Option<String>,
+}
+
+/// The server answered with a problem document.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", body["detail"].as_str().unwrap_or(status.as_str()))]
+pub struct Refused {
+    pub status: StatusCode,
+    pub body: Value,
+}
+
+impl Client {
+    pub fn new(url: Url, token: Option<String>) -> Result<Self> {
+        let http = reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).build()?;
+        Ok(Self { http, url, token })
+    }
+
+    pub fn from_args(args: &Args) -> Result<Self> {
+        let token = std::env::var("WATCHWORD_TOKEN").ok().map(|token| token.trim().to_owned());
+        Self::new(args.url.clone(), token.filter(|token| !token.is_empty()))
+    }
+
+    /// A request to `/v1/` and these segments, each of which may hold any character.
+    pub fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
+        let mut url = self.url.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().push("v1").extend(segments);
+        }
+        let request = self.http.request(method, url);
+        match &self.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
+    }
+
+    /// Sends a request. An answer that is no success is a [`Refused`].
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let response = request.send().await.map_err(|error| {
+            let error = anyhow::Error::from(error);
+            anyhow!(
+                "cannot reach Watchword at {}: {}; start `watchword serve`, or give --url",
+                self.url.origin().ascii_serialization(),
+                error.root_cause()
+            )
+        })?;
+        match response.status() {
+            status if status.is_success() => Ok(response),
+            StatusCode::UNAUTHORIZED if self.token.is_none() => {
+                Err(anyhow!("the server needs a token; set WATCHWORD_TOKEN"))
+            }
+            status => {
+                Err(Refused { status, body: response.json().await.unwrap_or_default() }.into())
+            }
+        }
+    }
+
+    /// Sends a request, and reads the answer as JSON.
+    pub async fn json(&self, request: RequestBuilder) -> Result<Value> {
+        self.send(request).await?.json().await.context("the server's answer is not JSON")
+    }
+}

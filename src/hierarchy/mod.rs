@@ -1,0 +1,1 @@
+//! TAHs and concepts as they are stored, and generating TAHs from a source.

@@ -1,0 +1,1 @@
+//! The kinds of action, and how they are delivered.

@@ -1,0 +1,1 @@
+//! The engine's conditions against PostgreSQL's.

@@ -1,0 +1,1 @@
+//! TAHs, concepts and cooperative operators.
