@@ -1,15 +1,15 @@
 //! Turns the checked trees into matchers.
 
 use super::Compiler;
-use super::draft::{Branch, Tree};
+use super::draft::{Branch, Draft, Tree};
 use crate::plan::{
-    Call, Gap, Matcher, Node, NodeId, Operator, Plan, Report, Source, StepId, Steps,
+    Call, Condition, Gap, Matcher, Node, NodeId, Operator, Plan, Report, Source, StepId, Steps,
 };
 
 impl<'a> Compiler<'a> {
     pub(super) fn assemble(&mut self, root: Tree<'a>, calls: Vec<Call>) -> Plan {
         let mut matchers = Vec::new();
-        self.matcher(root, None, &mut matchers);
+        self.matcher(root, None, Steps::NONE, &mut matchers);
         let steps = self.steps.drain(..).map(|mut draft| {
             draft.step.name = draft.names.first().copied().unwrap_or("group").into();
             draft.step
@@ -19,13 +19,27 @@ impl<'a> Compiler<'a> {
     }
 
     /// Adds a matcher after those that feed it, and gives the steps whose rows are its view.
-    fn matcher(&mut self, tree: Tree<'a>, feeds: Option<StepId>, all: &mut Vec<Matcher>) -> Steps {
+    /// `outside` is what the conditions of the patterns around it read.
+    fn matcher(
+        &mut self,
+        tree: Tree<'a>,
+        feeds: Option<StepId>,
+        outside: Steps,
+        all: &mut Vec<Matcher>,
+    ) -> Steps {
         let inputs = tree.inputs();
+        let own_reads =
+            |draft: &Draft<'_>| reads(&draft.step.conditions) | reads(&draft.step.checks);
+        let around = inputs.iter().map(|step| own_reads(&self.steps[step])).collect::<Steps>()
+            | pattern_reads(&tree)
+            | outside;
         let mut view = Steps::NONE;
         let mut derived = Steps::NONE;
         for step in inputs.iter() {
-            let inner =
-                self.steps[step].inner.take().map(|inner| self.matcher(inner, Some(step), all));
+            let inner = self.steps[step]
+                .inner
+                .take()
+                .map(|inner| self.matcher(inner, Some(step), around, all));
             match &mut self.steps[step].step.source {
                 Source::Rows { .. } => view |= Steps::of(step),
                 Source::Derived { matcher, rekeyed } => {
@@ -36,9 +50,8 @@ impl<'a> Compiler<'a> {
                 Source::Due { .. } | Source::Ticks(_) => {}
             }
         }
-        let outer = |inner: Steps| {
-            inputs.iter().filter(|step| self.steps[*step].covers.meets(inner)).collect()
-        };
+        let builder = Builder { steps: &self.steps, inputs, view };
+        let read = builder.outer(builder.reads(&tree));
         let mut matcher = Matcher {
             nodes: Vec::new(),
             cells: 0,
@@ -47,75 +60,130 @@ impl<'a> Compiler<'a> {
             inputs,
             view: Steps::NONE,
             continues: Steps::NONE,
-            read: outer(self.read),
-            folded: outer(self.folded & self.read),
+            read,
+            // A step that the last derived event lacks is looked for in earlier ones.
+            folded: read & (builder.outer(self.folded) | derived),
             derived: derived - tree.bounds(),
             bounds: tree.bounds(),
             has_waits: false,
-            keyed: inputs.iter().filter(|step| !self.steps[*step].step.key.is_empty()).collect(),
             feeds,
         };
-        add(&mut matcher, tree, view);
+        builder.add(&mut matcher, tree, outside);
         all.push(matcher);
         view
     }
 }
 
-fn add(matcher: &mut Matcher, tree: Tree<'_>, view: Steps) -> NodeId {
-    let (optional, steps, absent) = (tree.is_optional(), tree.steps(), tree.absent());
-    let mut child = |tree: Tree<'_>| add(matcher, tree, view);
-    let mut operator = match tree.branch {
-        Branch::Step(step) => Operator::Step(step),
-        Branch::Or(parts) => Operator::Or(parts.into_iter().map(child).collect()),
-        Branch::And(parts) => Operator::And(parts.into_iter().map(child).collect()),
-        Branch::Then(left, gap, right) => Operator::Then(child(*left), gap, child(*right)),
-        Branch::Times(count, body) => Operator::Repeat {
-            body: child(*body),
-            least: count,
-            most: Some(count),
-            gap: Gap::Anything,
-        },
-        Branch::Run { body, many, .. } => Operator::Repeat {
-            body: child(*body),
-            least: 1,
-            most: (!many).then_some(1),
-            gap: Gap::Nothing,
-        },
-        Branch::Wait { body, duration, unless } => {
-            Operator::Wait { body: child(*body), duration, unless }
-        }
-    };
-    let nodes = &matcher.nodes;
-    let (first, later, gap) = match &mut operator {
-        Operator::Step(_) => (steps, Steps::NONE, Gap::Anything),
-        Operator::Or(parts) => (first_of(nodes, parts), Steps::NONE, Gap::Anything),
-        Operator::And(parts) => (first_of(nodes, parts), steps, Gap::Anything),
-        Operator::Then(left, gap, right) => {
-            let first = if nodes[*left].optional { vec![*left, *right] } else { vec![*left] };
-            (first_of(nodes, &first), nodes[*right].steps, *gap)
-        }
-        Operator::Repeat { body, most: Some(1), .. } => {
-            (nodes[*body].first, Steps::NONE, Gap::Anything)
-        }
-        Operator::Repeat { body, gap, .. } => {
-            // Where a condition reads the matches that `TIMES` counts, none may be passed over.
-            if *gap == Gap::Anything && steps.meets(matcher.read) {
-                *gap = Gap::Without(nodes[*body].first);
-            }
-            (nodes[*body].first, steps, *gap)
-        }
-        Operator::Wait { body, .. } => (nodes[*body].first, Steps::NONE, Gap::Anything),
-    };
-    matcher.continues |= later | absent;
-    matcher.has_waits |= matches!(operator, Operator::Wait { .. });
-    if gap == Gap::Nothing {
-        matcher.view = view;
+/// Makes the nodes of one matcher.
+struct Builder<'b, 'a> {
+    steps: &'b [Draft<'a>],
+    inputs: Steps,
+    view: Steps,
+}
+
+impl Builder<'_, '_> {
+    /// The matcher's own steps that are, or hold, these.
+    fn outer(&self, inner: Steps) -> Steps {
+        self.inputs.iter().filter(|step| self.steps[*step].covers.meets(inner)).collect()
     }
-    let cell = matcher.cells;
-    matcher.cells += usize::from(!matches!(operator, Operator::Step(_)));
-    let Tree { within, conditions, .. } = tree;
-    matcher.nodes.push(Node { operator, cell, within, conditions, optional, first, steps });
-    matcher.nodes.len() - 1
+
+    /// The other steps that the conditions of these steps read.
+    fn step_reads(&self, steps: Steps) -> Steps {
+        steps
+            .iter()
+            .map(|step| reads(&self.steps[step].step.checks) - self.steps[step].covers)
+            .collect()
+    }
+
+    fn reads(&self, tree: &Tree<'_>) -> Steps {
+        self.step_reads(tree.inputs()) | pattern_reads(tree)
+    }
+
+    fn add(&self, matcher: &mut Matcher, tree: Tree<'_>, outside: Steps) -> NodeId {
+        let (optional, steps, absent) = (tree.is_optional(), tree.steps(), tree.absent());
+        let outside = outside | reads(&tree.conditions) | self.step_reads(absent);
+        let parts: Vec<_> = tree.children().into_iter().map(|part| self.reads(part)).collect();
+        let (mut read_inside, mut read_outside) = (Steps::NONE, Steps::NONE);
+        // Of the parts of an operator, only a later one can read another.
+        let mut rest = &parts[..];
+        let mut child = |tree: Tree<'_>| {
+            rest = &rest[1..];
+            self.add(matcher, tree, rest.iter().copied().chain([outside]).collect())
+        };
+        let mut operator = match tree.branch {
+            Branch::Step(step) => Operator::Step(step),
+            Branch::Or(parts) => Operator::Or(parts.into_iter().map(child).collect()),
+            Branch::And(parts) => Operator::And(parts.into_iter().map(child).collect()),
+            Branch::Then(left, gap, right) => Operator::Then(child(*left), gap, child(*right)),
+            Branch::Times(count, body) => Operator::Repeat {
+                body: child(*body),
+                least: count,
+                most: Some(count),
+                gap: Gap::Anything,
+            },
+            Branch::Run { body, many, .. } => Operator::Repeat {
+                body: child(*body),
+                least: 1,
+                most: (!many).then_some(1),
+                gap: Gap::Nothing,
+            },
+            Branch::Wait { body, duration, unless } => {
+                Operator::Wait { body: child(*body), duration, unless }
+            }
+        };
+        let nodes = &matcher.nodes;
+        let (first, later, gap) = match &mut operator {
+            Operator::Step(_) => (steps, Steps::NONE, Gap::Anything),
+            Operator::Or(parts) => (first_of(nodes, parts), Steps::NONE, Gap::Anything),
+            Operator::And(parts) => (first_of(nodes, parts), steps, Gap::Anything),
+            Operator::Then(left, gap, right) => {
+                let first = if nodes[*left].optional { vec![*left, *right] } else { vec![*left] };
+                (first_of(nodes, &first), nodes[*right].steps, *gap)
+            }
+            Operator::Repeat { body, most: Some(1), .. } => {
+                (nodes[*body].first, Steps::NONE, Gap::Anything)
+            }
+            Operator::Repeat { body, gap, .. } => {
+                (read_inside, read_outside) =
+                    (steps & self.outer(parts[0]), steps & self.outer(outside));
+                // Where a condition reads the matches that `TIMES` counts, none may be passed over.
+                if *gap == Gap::Anything && !read_outside.is_empty() {
+                    *gap = Gap::Without(nodes[*body].first);
+                }
+                (nodes[*body].first, steps, *gap)
+            }
+            Operator::Wait { body, .. } => (nodes[*body].first, Steps::NONE, Gap::Anything),
+        };
+        matcher.continues |= later | absent;
+        matcher.has_waits |= matches!(operator, Operator::Wait { .. });
+        if gap == Gap::Nothing {
+            matcher.view = self.view;
+        }
+        let cell = matcher.cells;
+        matcher.cells += usize::from(!matches!(operator, Operator::Step(_)));
+        let Tree { within, conditions, .. } = tree;
+        matcher.nodes.push(Node {
+            operator,
+            cell,
+            within,
+            conditions,
+            optional,
+            first,
+            steps,
+            read_inside,
+            read_outside,
+        });
+        matcher.nodes.len() - 1
+    }
+}
+
+fn reads(conditions: &[Condition]) -> Steps {
+    conditions.iter().map(|condition| condition.expr.reads()).collect()
+}
+
+/// What the conditions of a pattern and of the patterns in it read.
+fn pattern_reads(tree: &Tree<'_>) -> Steps {
+    tree.children().into_iter().map(pattern_reads).chain([reads(&tree.conditions)]).collect()
 }
 
 fn first_of(nodes: &[Node], parts: &[NodeId]) -> Steps {

@@ -59,18 +59,19 @@ impl<'a> Compiler<'a> {
             let mut fault = None;
             for step in rows.iter().rev() {
                 match self.key_part(part, self.scope_of(*step, Steps::NONE)) {
-                    Ok((_, typed)) => found.push(Operand::Typed(typed)),
+                    Ok((_, typed)) => found.push((*step, Operand::Typed(typed))),
                     Err(other) => fault = Some(other),
                 }
             }
-            let Some(kind) = found.first().and_then(Operand::kind).cloned() else {
+            let Some(kind) = found.first().and_then(|(_, value)| value.kind()).cloned() else {
                 let none =
                     || Fault::new("no_row", part.span, "this event has no row to take a key from");
                 return Err(fault.unwrap_or_else(|| none().hint("leave out its own PER")));
             };
-            let values =
-                found.into_iter().filter_map(|value| value.cast(&kind, self.options.zone).ok());
-            Ok((part.to_string(), Typed { expr: Plan::Coalesce(values.collect()), kind }))
+            let values = found.into_iter().filter_map(|(step, value)| {
+                Some((step, value.cast(&kind, self.options.zone).ok()?))
+            });
+            Ok((part.to_string(), Typed { expr: Plan::OfLatest(values.collect()), kind }))
         });
         parts.collect()
     }

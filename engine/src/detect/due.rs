@@ -20,6 +20,8 @@ pub(super) struct Timers {
     /// By step and primary key.
     pub rows: Tracked<(StepId, Key), Timer>,
     queue: BTreeSet<(Time, StepId, Key)>,
+    /// The timers that have fired, by when their rows were read.
+    fired: BTreeSet<(Time, StepId, Key)>,
     /// The steps whose existing rows have been read, with the moment's text at that time.
     pub seeded: Vec<(StepId, String)>,
 }
@@ -44,8 +46,18 @@ impl Timers {
 
     fn cancel(&mut self, step: StepId, key: Key) -> Option<Timer> {
         let timer = self.rows.remove(&(step, key.clone()))?;
-        self.queue.remove(&(timer.moment, step, key));
+        match timer.has_fired {
+            true => self.fired.remove(&(timer.change.written, step, key)),
+            false => self.queue.remove(&(timer.moment, step, key)),
+        };
         Some(timer)
+    }
+
+    /// Forgets the fired timers of rows read before `now`, as the writes behind those are all in.
+    pub fn expire(&mut self, now: Time) {
+        while self.fired.first().is_some_and(|(read, ..)| *read < now) {
+            self.fired.pop_first().and_then(|(_, step, key)| self.rows.remove(&(step, key)));
+        }
     }
 
     fn clear(&mut self, step: StepId) {
@@ -55,9 +67,12 @@ impl Timers {
 
     /// Orders restored timers, and drops those of steps whose moment has been edited.
     pub fn reindex(&mut self, plan: &Plan) {
-        let pending = self.rows.iter().filter(|(_, timer)| !timer.has_fired);
-        self.queue =
-            pending.map(|((step, key), timer)| (timer.moment, *step, key.clone())).collect();
+        for ((step, key), timer) in self.rows.iter() {
+            match timer.has_fired {
+                true => self.fired.insert((timer.change.written, *step, key.clone())),
+                false => self.queue.insert((timer.moment, *step, key.clone())),
+            };
+        }
         let is_current = |(step, old): &(StepId, String)| matches!(&plan.steps[*step].source, Source::Due { text, .. } if text == old);
         let (current, edited) = std::mem::take(&mut self.seeded).into_iter().partition(is_current);
         self.seeded = current;
@@ -198,6 +213,7 @@ impl Detector {
                 Vec::new(),
             );
             if timer.change.written > self.clock {
+                self.timers.fired.insert((timer.change.written, step, key.clone()));
                 self.timers.rows.insert((step, key), Timer { has_fired: true, ..timer });
             }
             let judged = self.judge_now(plan, event, database)?;

@@ -151,6 +151,14 @@ impl<'a> Env<'a> {
                 extreme(*wanted, values?.into_iter())
             }
             Expr::Aggregate(step, aggregate) => self.aggregate(*step, aggregate)?,
+            Expr::OfLatest(choices) => {
+                let taken = choices
+                    .iter()
+                    .filter_map(|(step, value)| Some((self.event(*step)?.position, value)));
+                taken
+                    .max_by_key(|(position, _)| *position)
+                    .map_or(Ok(Value::Null), |(_, value)| self.eval(value))?
+            }
         })
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::change::Change;
-use crate::plan::StepId;
+use crate::plan::{Plan, Source, StepId};
 use crate::time::Time;
 use crate::value::Computed;
 
@@ -51,6 +51,17 @@ impl Event {
     /// Whether a row is behind it. Only such events are used up by `report = once`.
     pub fn has_row(&self) -> bool {
         self.change.is_some() || self.inner.iter().any(|event| event.has_row())
+    }
+
+    /// A derived event that is made of keyless events has no key, though its step may.
+    pub fn has_key(&self, plan: &Plan) -> bool {
+        let step = &plan.steps[self.step];
+        match step.source {
+            Source::Derived { rekeyed: false, .. } => {
+                self.inner.iter().any(|event| event.has_key(plan))
+            }
+            _ => !step.key.is_empty(),
+        }
     }
 
     /// Adds this event and those inside it.

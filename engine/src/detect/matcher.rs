@@ -306,7 +306,7 @@ impl Running {
         }
         for (_, Thread { trail, .. }) in self.complete.drain(..) {
             // A match with no keyed event is the same for every key, and fires for none of them.
-            if slot == KEYLESS || trail.iter().any(|event| matcher.keyed.has(event.step)) {
+            if slot == KEYLESS || trail.iter().any(|event| event.has_key(run.plan)) {
                 let end = trail
                     .iter()
                     .next()

@@ -183,6 +183,7 @@ impl Detector {
         }
         self.clock = time;
         self.windows.expire(time);
+        self.timers.expire(time);
         if let Some(throttle) = plan.options.throttle {
             self.throttled.expire(time - throttle);
         }

@@ -227,7 +227,7 @@ impl Firing {
 
 /// A match takes its key from its first keyed event.
 pub(super) fn key_json(plan: &Plan, trail: &Trail) -> Vec<Json> {
-    let first = trail.iter().filter(|event| !plan.steps[event.step].key.is_empty()).last();
+    let first = trail.iter().filter(|event| event.has_key(plan)).last();
     first.map_or(Vec::new(), |event| key_of(plan, event))
 }
 

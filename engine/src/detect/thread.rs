@@ -1,12 +1,14 @@
 //! A partial match: one cell of progress for each operator, and the events taken so far.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
-use super::event::Trail;
-use crate::plan::{Matcher, Node, Operator, Report};
+use super::event::{Event, Trail};
+use crate::plan::{Matcher, Node, Operator, Report, Steps};
 use crate::time::Time;
 
 #[derive(Clone)]
@@ -68,6 +70,29 @@ impl Thread {
         matcher.operators().zip(&self.cells).filter(|(_, cell)| cell.phase != Phase::Idle)
     }
 
+    /// The events that a condition can read: inside a repeat, none of an earlier round.
+    pub fn readable(&self, matcher: &Matcher) -> Cow<'_, Trail> {
+        if self.active(matcher).all(|(node, _)| node.read_inside.is_empty()) {
+            return Cow::Borrowed(&self.trail);
+        }
+        let current = self
+            .trail
+            .iter()
+            .filter(|event| !self.is_past(matcher, event, |node| node.read_inside));
+        let events: Vec<_> = current.collect();
+        Cow::Owned(
+            events
+                .into_iter()
+                .rfold(Trail::default(), |trail, event| trail.with(Arc::clone(event))),
+        )
+    }
+
+    /// Whether an event is of an earlier round of a repeat, and one of the `steps` of that repeat.
+    fn is_past(&self, matcher: &Matcher, event: &Event, steps: fn(&Node) -> Steps) -> bool {
+        self.active(matcher)
+            .any(|(node, cell)| steps(node).has(event.step) && event.position <= cell.after)
+    }
+
     /// When its earliest wait is over.
     pub fn wait_ends(&self, matcher: &Matcher) -> Option<Time> {
         let ends = self.active(matcher).filter_map(|(node, cell)| match node.operator {
@@ -104,7 +129,7 @@ impl Thread {
             if node.within.is_some() && (has_derived || node.cell + 1 < matcher.cells) {
                 words.push(cell.start as u64);
             }
-            if has_derived {
+            if has_derived || node.read_inside.meets(node.read_outside) {
                 words.extend([cell.after, cell.before.unwrap_or(0)]);
             }
         }
@@ -119,9 +144,11 @@ impl Thread {
             if matcher.report == Report::All {
                 words.push(event.position << 1);
             }
-            if unseen.has(event.step) {
+            if unseen.has(event.step)
+                && !self.is_past(matcher, event, |node| node.read_inside - node.read_outside)
+            {
                 words.extend([event.position << 1 | 1, event.step as u64]);
-                unseen = unseen - (crate::plan::Steps::of(event.step) - matcher.folded);
+                unseen = unseen - (Steps::of(event.step) - matcher.folded);
             }
         }
         words

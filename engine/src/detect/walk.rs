@@ -106,10 +106,13 @@ impl Walk<'_, '_, '_> {
 
     /// Whether the offer is an event of `step` for this thread, begun after `after`.
     fn occurs(&mut self, step: StepId, thread: &Thread, after: u64) -> bool {
-        let Run { plan, output, .. } = &mut *self.run;
-        self.offer.event(step).is_some_and(|event| {
-            let env = Env { trail: &thread.trail, ..Env::of(plan, event) };
-            event.began.0 > after && output.check(plan, env.holds(&plan.steps[step].checks), event)
+        let Run { plan, matcher, output, .. } = &mut *self.run;
+        let checks = &plan.steps[step].checks;
+        self.offer.event(step).filter(|event| event.began.0 > after).is_some_and(|event| {
+            checks.is_empty() || {
+                let env = Env { trail: &thread.readable(matcher), ..Env::of(plan, event) };
+                output.check(plan, env.holds(checks), event)
+            }
         })
     }
 
@@ -323,8 +326,14 @@ impl Walk<'_, '_, '_> {
             let mut stays = node.within.is_none_or(|within| *now - cell.start <= within);
             if stays && *done {
                 *cell = Cell::IDLE;
-                let env =
-                    Env { current: None, trail: &thread.trail, now: *now, zone: plan.options.zone };
+            }
+            if stays && *done && !node.conditions.is_empty() {
+                let env = Env {
+                    current: None,
+                    trail: &thread.readable(matcher),
+                    now: *now,
+                    zone: plan.options.zone,
+                };
                 stays = output.check(plan, env.holds(&node.conditions), last);
             }
             if stays {

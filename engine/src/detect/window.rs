@@ -92,6 +92,18 @@ impl Windows {
         }
     }
 
+    /// Drops restored histories that are empty, and enters the rest for expiry.
+    pub fn reindex(&mut self) {
+        for Histories { by_key, expiry, length, .. } in &mut self.all {
+            by_key.retain(|_, history| !history.entries.is_empty());
+            by_key.shrink_to_fit();
+            let end = |(key, history): (&Key, &History)| {
+                Some(Reverse((history.entries.back()?.0 + (*length)?, key.clone())))
+            };
+            *expiry = by_key.iter().filter_map(end).collect();
+        }
+    }
+
     /// Forgets the keys whose whole history lies too far before `now`.
     pub fn expire(&mut self, now: Time) {
         for histories in &mut self.all {
@@ -118,7 +130,7 @@ impl Windows {
 
 impl Histories {
     /// The history of a key, which is entered for expiry if it is new.
-    pub fn history(&mut self, key: &Key, now: Time) -> &mut History {
+    fn history(&mut self, key: &Key, now: Time) -> &mut History {
         self.by_key.entry(key.clone()).or_insert_with(|| {
             self.expiry.extend(self.length.map(|length| Reverse((now + length, key.clone()))));
             History::default()

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::StepId;
+use super::{StepId, Steps};
 use crate::row::Type;
 use crate::value::like::Like;
 use crate::value::number::Unary;
@@ -63,6 +63,45 @@ pub(crate) enum Expr {
     Extreme(Ordering, Vec<Expr>),
     /// An aggregate over the events of a repeated step.
     Aggregate(StepId, Box<Aggregate>),
+    /// The value that goes with whichever of these steps occurred last.
+    OfLatest(Vec<(StepId, Expr)>),
+}
+
+impl Expr {
+    /// The steps whose events its value depends on.
+    pub fn reads(&self) -> Steps {
+        let all = |parts: &[Expr]| parts.iter().map(Expr::reads).collect();
+        match self {
+            Expr::Const(_) | Expr::Now => Steps::NONE,
+            Expr::Column { step, .. }
+            | Expr::Changed { step, .. }
+            | Expr::Note { step, .. }
+            | Expr::Transition { step, .. }
+            | Expr::Aggregate(step, _) => Steps::of(*step),
+            Expr::Not(inner)
+            | Expr::IsNull(inner)
+            | Expr::Round(inner, _)
+            | Expr::Like(inner, _)
+            | Expr::Length(inner) => inner.reads(),
+            Expr::Unary(_, inner) | Expr::Cast(inner, _) | Expr::Extract(_, inner) => {
+                inner.expr.reads()
+            }
+            Expr::Compare(_, pair)
+            | Expr::Distinct(pair)
+            | Expr::NullIf(pair)
+            | Expr::Number(_, _, pair)
+            | Expr::Temporal(_, _, pair) => all(&pair[..]),
+            Expr::And(parts)
+            | Expr::Or(parts)
+            | Expr::Concat { parts, .. }
+            | Expr::Coalesce(parts)
+            | Expr::Extreme(_, parts) => all(parts),
+            Expr::Case(arms, otherwise) => arms
+                .iter()
+                .fold(otherwise.reads(), |all, (when, then)| all | when.reads() | then.reads()),
+            Expr::OfLatest(choices) => choices.iter().map(|(step, _)| *step).collect(),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -28,8 +28,6 @@ pub(crate) struct Matcher {
     pub derived: Steps,
     /// The steps that open or close a gate.
     pub bounds: Steps,
-    /// The steps with a key.
-    pub keyed: Steps,
     pub has_waits: bool,
     /// The step that a derived event enters; none for the rule's own pattern.
     pub feeds: Option<StepId>,
@@ -55,6 +53,10 @@ pub(crate) struct Node {
     pub first: Steps,
     /// The steps that it can take events for.
     pub steps: Steps,
+    /// Of a repeat: its steps that conditions inside it read. Those see only the current round.
+    pub read_inside: Steps,
+    /// Of a repeat: its steps that conditions outside it read.
+    pub read_outside: Steps,
 }
 
 #[derive(Debug)]

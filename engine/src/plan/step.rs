@@ -161,6 +161,12 @@ impl FromIterator<StepId> for Steps {
     }
 }
 
+impl FromIterator<Steps> for Steps {
+    fn from_iter<I: IntoIterator<Item = Steps>>(sets: I) -> Steps {
+        sets.into_iter().fold(Steps::NONE, Steps::bitor)
+    }
+}
+
 impl BitOr for Steps {
     type Output = Steps;
     fn bitor(self, other: Steps) -> Steps {

@@ -1,8 +1,9 @@
-//! The stored form: a version byte, then a `Blob` in postcard's encoding. That encoding goes by
-//! position, so any change here but a new variant at the end of an enum needs a new version.
+//! The stored form: a version byte, a `Blob` in postcard's encoding, and a CRC-32 of both. The encoding
+//! goes by position, so any change here but a new variant at the end of an enum needs a new version.
 
 use serde::{Deserialize, Serialize};
 
+use super::StateError;
 use crate::change::Op;
 use crate::detect::reorder::Seen;
 use crate::detect::thread::Cell;
@@ -20,6 +21,27 @@ pub(super) struct Blob {
     pub changes: Vec<Change>,
     pub events: Vec<Event>,
     pub records: Vec<Record>,
+}
+
+impl Blob {
+    pub fn encode(&self) -> Vec<u8> {
+        // Writing to memory cannot fail; if it did, the version byte alone would read as damaged.
+        let mut bytes = postcard::to_extend(self, vec![VERSION]).unwrap_or_else(|_| vec![VERSION]);
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Blob, StateError> {
+        match (bytes.first(), bytes.split_last_chunk()) {
+            (Some(&version), _) if version > VERSION => Err(StateError::Newer(version)),
+            (_, Some((checked @ [VERSION, body @ ..], sum)))
+                if crc32fast::hash(checked).to_le_bytes() == *sum =>
+            {
+                postcard::from_bytes(body).map_err(|_| StateError::Damaged)
+            }
+            _ => Err(StateError::Damaged),
+        }
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

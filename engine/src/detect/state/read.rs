@@ -31,13 +31,7 @@ pub(super) fn restore<B: AsRef<[u8]>>(
     let shape = plan.shape();
     let mut reader: Option<Reader> = None;
     for bytes in blobs {
-        let blob: Blob = match bytes.as_ref().split_first() {
-            Some((&format::VERSION, body)) => postcard::from_bytes(body).map_err(|_| Damaged)?,
-            Some((&version, _)) if version > format::VERSION => {
-                return Err(StateError::Newer(version));
-            }
-            _ => return Err(Damaged),
-        };
+        let blob = Blob::decode(bytes.as_ref())?;
         if blob.header.shape != shape {
             return Err(StateError::OtherShape);
         }
@@ -215,8 +209,7 @@ impl Reader {
         {
             let note = &self.plan.steps[step].notes[histories.note];
             let (NoteKind::Window(window), true) = (&note.how, note.id == id) else { continue };
-            let entries =
-                &mut histories.history(key, added.first().map_or(0, |(time, _)| *time)).entries;
+            let entries = &mut histories.by_key.entry(key.clone()).or_default().entries;
             entries.extend(added.iter().map(|(time, text)| {
                 let value = text
                     .as_deref()
@@ -241,6 +234,7 @@ impl Reader {
         detector.ticks = Ticks::new(&plan, detector.clock);
         detector.timers.reindex(&plan);
         detector.throttled.reindex();
+        detector.windows.reindex();
         detector.clock_is_dirty = false;
         Ok(detector)
     }

@@ -87,9 +87,7 @@ impl Writer<'_> {
     fn close(&mut self) {
         let Slice { mut blob, .. } = std::mem::take(&mut self.slice);
         blob.header = Header { shape: self.plan.shape(), ..self.header.clone() };
-        // Writing to memory cannot fail; if it did, the version byte alone would read as damaged.
-        let bytes = postcard::to_extend(&blob, vec![format::VERSION]);
-        self.saved.push(bytes.unwrap_or_else(|_| vec![format::VERSION]));
+        self.saved.push(blob.encode());
     }
 
     fn matcher(&mut self, matcher: usize, running: &mut Running, all: bool) {
