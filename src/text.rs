@@ -3,8 +3,8 @@
 /// Reads UTF-8, or UTF-16 in either order, with or without a byte-order mark.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
     let text = match bytes {
-        [0xff, 0xfe, ..] | [1.., 0, _, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1.., 0, ..] => utf16(bytes, u16::from_be_bytes)?,
+        [0xff, 0xfe, ..] | [1..=255, 0, _, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=255, 0, ..] => utf16(bytes, u16::from_be_bytes)?,
         _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
             let before = &bytes[..error.utf8_error().valid_up_to()];
             let line = before.iter().filter(|byte| **byte == b'\n').count() + 1;
