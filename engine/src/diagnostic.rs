@@ -124,7 +124,7 @@ impl Fault {
 pub(crate) fn nearest<'a, S: AsRef<str>>(wrote: &str, known: &'a [S]) -> Option<&'a str> {
     let plain = |name: &str| name.replace('"', "").to_lowercase();
     let wrote = plain(wrote);
-    let allowed = wrote.chars().count().div_ceil(3);
+    let allowed = (wrote.chars().count() / 3).max(1);
     let scored = known.iter().map(AsRef::as_ref).filter_map(|name| {
         let candidate = plain(name);
         let last_part = candidate.rsplit('.').next().unwrap_or_default();

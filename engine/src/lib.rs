@@ -11,6 +11,7 @@ mod diagnostic;
 pub mod limits;
 mod plan;
 pub mod row;
+pub mod scenario;
 pub mod syntax;
 mod time;
 mod value;

@@ -2,11 +2,13 @@
 
 /// Bytes of a rule's text, as written and with its definitions and terms filled in.
 pub const RULE_BYTES: usize = 256 * 1024;
-/// Levels of brackets and chained operators, and of definitions that use definitions.
+/// Levels of brackets and chained operators in an expression.
 pub const NESTING: usize = 64;
+/// Levels of brackets in a pattern, and of definitions that use definitions.
+pub const PATTERN_NESTING: usize = 32;
 /// Steps of a rule once its definitions are expanded. A set of steps is one `u64`.
 pub const STEPS: usize = 64;
-/// Parts of expressions that filling in parameters may make.
+/// Parts of a rule's expressions, with parameters filled in and `IN`, `BETWEEN` and `CASE` unfolded.
 pub const EXPANSION: usize = 50_000;
 /// The `n` of `n TIMES`.
 pub const TIMES: u32 = 10_000;

@@ -4,13 +4,13 @@
 use std::collections::BTreeMap;
 
 use super::Catalog;
-use crate::diagnostic::{Fallible, Fault, Span};
+use crate::diagnostic::{Fallible, Fault, Span, nearest};
 use crate::limits;
 use crate::syntax::ast::{
     Call, Define, Event, Name, Part, Pattern, PatternKind, Primary, Rule, Step,
 };
 use crate::syntax::expr::{Expr, ExprKind, Level, Operator, Piece, Reach};
-use crate::syntax::{parse_define, quote_name};
+use crate::syntax::{parse_define, quote_name, too_deep};
 
 pub(super) struct Expanded {
     /// No definition has parameters, and each stands before its first use.
@@ -28,6 +28,7 @@ pub(super) fn expand(mut rule: Rule, catalog: &Catalog) -> Fallible<Expanded> {
         catalog,
         locals: &locals,
         open: Vec::new(),
+        height: rule.event.height(),
         made: Vec::new(),
         shared: Vec::new(),
         size: 0,
@@ -82,6 +83,8 @@ struct Expander<'a> {
     locals: &'a [Define],
     /// The definitions being expanded, outermost first.
     open: Vec<String>,
+    /// The heights of the rule and of the open definitions, added up.
+    height: usize,
     made: Vec<Instance>,
     shared: Vec<String>,
     size: usize,
@@ -119,16 +122,22 @@ impl Expander<'_> {
             return Err(Fault::new("cycle", name.span, format!("{path} uses {}", name.text))
                 .hint("an event cannot be part of itself; repeat one with TIMES or +"));
         }
-        if self.open.len() + self.made.len() >= 2 * limits::STEPS
-            || self.open.len() >= limits::NESTING
-        {
+        if self.open.len() >= limits::PATTERN_NESTING {
+            return Err(too_deep(name.span, limits::PATTERN_NESTING));
+        }
+        if self.open.len() + self.made.len() >= 2 * limits::STEPS {
             return Err(too_large(name.span));
         }
         let mut define = self.find(name)?;
         refuse_twins(define.params.iter(), "parameter")?;
         let params: Vec<_> = define.params.drain(..).map(|param| param.text).collect();
         if params.len() != args.len() {
-            let message = format!("{name} takes {} arguments, not {}", params.len(), args.len());
+            let wanted = match params.len() {
+                0 => "no arguments".into(),
+                1 => "1 argument".into(),
+                count => format!("{count} arguments"),
+            };
+            let message = format!("{name} takes {wanted}, but is given {}", args.len());
             let form =
                 if params.is_empty() { String::new() } else { format!("[{}]", params.join(", ")) };
             return Err(
@@ -136,8 +145,14 @@ impl Expander<'_> {
             );
         }
         let bindings = params.into_iter().zip(args.iter().cloned()).collect();
+        let height = define.event.height();
+        self.height += height;
+        if self.height > limits::PATTERN_NESTING + limits::STEPS {
+            return Err(too_large(name.span));
+        }
         self.open.push(name.text.clone());
         self.event(&mut define.event, &bindings)?;
+        self.height -= height;
         self.open.pop();
         if self.made.iter().any(|made| made.of == name.text) {
             define.name = self.fresh_name(&define.name);
@@ -157,7 +172,10 @@ impl Expander<'_> {
                 Fault::new("unknown_event", name.span, format!("no event is called {name}"));
             let hint =
                 format!("define it with DEFINE EVENT, or for a table write INSERT ON {name}");
-            return Err(fault.hint(hint).suggest(&name.text, "events", known));
+            return Err(match nearest(&name.text, &known.collect::<Vec<_>>()) {
+                Some(near) => fault.hint(format!("did you mean {near}?")),
+                None => fault.hint(hint),
+            });
         };
         if !self.shared.contains(&name.text) {
             self.shared.push(name.text.clone());
@@ -203,8 +221,16 @@ struct Filler<'a> {
 impl Filler<'_> {
     fn fill(&mut self, expr: &mut Expr) -> Fallible<()> {
         self.replace(expr)?;
-        *self.size += expr.size();
-        if expr.height() > limits::NESTING { Err(too_large(expr.span)) } else { Ok(()) }
+        if expr.height() > limits::NESTING {
+            return Err(too_large(expr.span));
+        }
+        *self.size = self.size.saturating_add(expr.unfolded_size());
+        if *self.size <= limits::EXPANSION {
+            return Ok(());
+        }
+        let message = format!("a rule's expressions have at most {} parts", limits::EXPANSION);
+        Err(Fault::new("limit", expr.span, message)
+            .hint("keep long lists in a table, and read them with a subquery"))
     }
 
     fn value(&mut self, param: &str, span: Span) -> Fallible<&Expr> {

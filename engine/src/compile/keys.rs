@@ -14,7 +14,23 @@ impl<'a> Compiler<'a> {
     pub(super) fn bind_key(&mut self, step: StepId) -> Fallible<()> {
         let Some(per) = self.steps[step].per else { return Ok(()) };
         let key = per.iter().map(|part| self.key_part(part, self.scope_of(step, Steps::NONE)));
-        self.steps[step].step.key = key.collect::<Fallible<_>>()?;
+        let key = key.collect::<Fallible<_>>();
+        let is_shared = self
+            .steps
+            .iter()
+            .filter(|other| other.per.is_some_and(|other| std::ptr::eq(other, per)))
+            .count()
+            > 1;
+        self.steps[step].step.key = key.map_err(|fault| {
+            let is_slip = fault.hint.as_ref().is_some_and(|hint| hint.starts_with("did you mean"));
+            match fault.code {
+                "unknown_column" | "unreadable_step" if is_shared && !is_slip => fault.hint(
+                    "PER on a pattern is read from every step's row; where the columns differ, \
+                     give each step its own: (a PER id) FOLLOWED-BY (b PER a_id)",
+                ),
+                _ => fault,
+            }
+        })?;
         Ok(())
     }
 

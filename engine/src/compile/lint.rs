@@ -33,7 +33,9 @@ impl<'a> Compiler<'a> {
             let name = self.name_of(step);
             let message =
                 format!("{{{nth}}} is occurrence number {nth} of {name}, so this fires only once");
-            let hint = format!("to fire for every {nth}, write {nth} TIMES {name}");
+            let hint = format!(
+                "to fire for every {nth} events, write {nth} TIMES before the step, in place of {{{nth}}}"
+            );
             self.warnings.push(Fault::new("lone_occurrence", root.span, message).hint(hint));
         }
         self.lint_keys(root);

@@ -70,8 +70,8 @@ impl<'a> Compiler<'a> {
 
     fn around(&mut self, event: &'a ast::Event, outer: &Around<'a>) -> Fallible<Around<'a>> {
         let mut around = Around { depth: outer.depth + 1, ..outer.clone() };
-        if around.depth > limits::NESTING {
-            return Err(crate::syntax::too_deep(event.pattern.span));
+        if around.depth > limits::PATTERN_NESTING {
+            return Err(crate::syntax::too_deep(event.pattern.span, limits::PATTERN_NESTING));
         }
         for (index, (clause, span)) in event.clauses.iter().enumerate() {
             let keyword = match clause {
@@ -144,7 +144,10 @@ impl<'a> Compiler<'a> {
             PatternKind::Times(count, step) => {
                 if !(1..=limits::TIMES).contains(count) {
                     let message = format!("TIMES takes a count from 1 to {}", limits::TIMES);
-                    let hint = "for larger counts use a condition: count(*) OVER 1 hour >= n";
+                    let hint = match count {
+                        0 => "for an absence, write a FOLLOWED-BY NOT b FOR 1 hour",
+                        _ => "for larger counts use a condition: count(*) OVER 1 hour >= n",
+                    };
                     return Err(Fault::new("limit", span, message).hint(hint));
                 }
                 let body = self.body(step, around)?;
@@ -160,7 +163,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn member(&mut self, pattern: &'a ast::Pattern, around: &Around<'a>) -> Fallible<Tree<'a>> {
-        let mut deeper = Around { depth: around.depth + 1, ..around.clone() };
+        let mut deeper = around.clone();
         deeper.vocabulary.is_own = false;
         let tree = self.pattern(pattern, &deeper)?;
         self.nested(tree)
@@ -300,12 +303,7 @@ impl<'a> Compiler<'a> {
     fn add(&mut self, draft: Draft<'a>) -> Fallible<Tree<'a>> {
         let span = draft.span;
         if self.steps.len() == limits::STEPS {
-            let message = format!(
-                "a rule has at most {} steps once its definitions are expanded",
-                limits::STEPS
-            );
-            let hint = "write repeats as n TIMES step, and alternatives on one table as IF a OR b";
-            return Err(Fault::new("limit", span, message).hint(hint));
+            return Err(crate::syntax::too_many_steps(span));
         }
         self.steps.push(draft);
         Ok(Tree::new(Branch::Step(self.steps.len() - 1), span))
@@ -320,7 +318,7 @@ fn wait(
 ) -> Fallible<Branch<'_>> {
     refuse_optional(&body, "what starts a wait")?;
     if duration.0 == 0 {
-        return Err(Fault::new("bad_time", span, "a wait cannot have no length")
+        return Err(Fault::new("bad_time", span, "a wait must be longer than 0 seconds")
             .hint("write a duration such as 1 second, or leave the wait out"));
     }
     Ok(Branch::Wait { body: Box::new(body), duration: duration.0, unless })

@@ -26,9 +26,10 @@ impl Compiler<'_> {
     /// Fills in the options, and gives `order` if it was set, as its default depends on the steps.
     pub(super) fn read_options(&mut self) -> Option<Order> {
         let mut order = None;
-        for (index, setting) in self.rule.options.iter().enumerate() {
+        let mut seen = std::collections::BTreeSet::new();
+        for setting in &self.rule.options {
             let name = &setting.name;
-            let result = if self.rule.options[..index].iter().any(|s| s.name.text == name.text) {
+            let result = if !seen.insert(&name.text) {
                 Err(Fault::new("duplicate", name.span, format!("{name} is set twice"))
                     .hint("keep one"))
             } else {
@@ -100,9 +101,11 @@ fn bad(setting: &Setting, wanted: &str) -> Fault {
 fn choice<T, const N: usize>(setting: &Setting, words: [&str; N], values: [T; N]) -> Fallible<T> {
     let found =
         words.iter().zip(values).find(|(word, _)| word.eq_ignore_ascii_case(&setting.value));
-    found
-        .map(|(_, value)| value)
-        .ok_or_else(|| bad(setting, &words.join(" or ")).suggest(&setting.value, "choices", words))
+    found.map(|(_, value)| value).ok_or_else(|| {
+        let wanted = format!("{} or {}", words[..N - 1].join(", "), words[N - 1]);
+        let word = nearest(&setting.value, &words).unwrap_or(words[0]);
+        bad(setting, &wanted).hint(format!("write {} = {word}, for example", setting.name))
+    })
 }
 
 fn duration(setting: &Setting) -> Fallible<i64> {

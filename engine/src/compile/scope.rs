@@ -151,6 +151,12 @@ impl<'a> Compiler<'a> {
 
     fn bare_column(&self, names: &[Name], scope: Scope) -> Fault {
         let text = names.iter().map(Name::to_string).collect::<Vec<_>>().join(".");
+        let has_row = |step: StepId| !matches!(self.steps[step].row, RowOf::Nothing);
+        if !scope.visible.iter().any(has_row) {
+            let message = format!("{text} cannot be read: no step here has a row");
+            return Fault::new("no_row", span_of(names), message)
+                .hint("read a table with a subquery; text goes in single quotes");
+        }
         let has_it = |step: &StepId| {
             names
                 .last()
@@ -165,7 +171,9 @@ impl<'a> Compiler<'a> {
             span_of(names),
             format!("{text} does not say which step it is read from"),
         )
-        .hint(format!("write {forms}, or move the condition to that step: (step IF …)"))
+        .hint(format!(
+            "write {forms}; only a step's own clauses, as in (step IF …), may leave its name out"
+        ))
     }
 
     pub(super) fn column_of(
@@ -181,7 +189,7 @@ impl<'a> Compiler<'a> {
             RowOf::Unknown => return Err(follow_on()),
             RowOf::Nothing => {
                 return Err(no_row("this event has no row")
-                    .hint("read a step that has one; for a key, give this step PER ()"));
+                    .hint("read a step that has one, or a table with a subquery; for a key, give this step PER ()"));
             }
             RowOf::Statement(_) => {
                 return Err(no_row("a statement has many rows")

@@ -66,7 +66,8 @@ impl<'a> Compiler<'a> {
             };
             if ops.contains(&op) {
                 let message = format!("this step names {} twice", op.name().to_uppercase());
-                return Err(Fault::new("duplicate", span, message).hint("keep one: UPDATE OF a, b"));
+                return Err(Fault::new("duplicate", span, message)
+                    .hint("keep one; several columns are written UPDATE OF a, b"));
             }
             ops.push(op);
         }
@@ -139,7 +140,8 @@ impl<'a> Compiler<'a> {
             None => Err(self.need(Need::Table(wanted))),
             Some(Ok(table)) => Ok(table),
             Some(Err(NoTable::Unwatchable(reason))) => {
-                Err(Fault::new("unwatchable_table", name.span, reason.clone()))
+                Err(Fault::new("unwatchable_table", name.span, reason.clone())
+                    .hint("watch the table that the rows are written to"))
             }
             Some(Err(NoTable::Missing(known))) => {
                 let fault =
@@ -190,6 +192,10 @@ impl<'a> Compiler<'a> {
                     "write minute, hour, day of month, month and day of week: '0 9 * * MON-FRI'";
                 let schedule = Schedule::calendar(text, Seconds::Disallowed, zone(in_zone)?)
                     .map_err(|why| {
+                        let why = match text.split_whitespace().count() {
+                            5 => why,
+                            count => format!("it has {count} fields, not 5"),
+                        };
                         bad(pattern.span, format!("'{text}' is no schedule: {why}"), hint)
                     })?;
                 match schedule.after(0) {

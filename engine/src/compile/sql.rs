@@ -1,5 +1,7 @@
 //! Writes the SQL that has the source compute an expression. Row values reach it only as `$1`.
 
+use std::collections::BTreeSet;
+
 use super::draft::RowOf;
 use super::function::is_stateful;
 use super::scope::{Resolved, Scope};
@@ -154,11 +156,10 @@ impl<'a> Compiler<'a> {
             })
         };
         // A name that the subquery itself brings in, as a table or an alias, hides a step's.
-        let is_hidden = |text: &str| {
-            words().any(|(_, names)| names.last().is_some_and(|last| last.text == text))
-        };
+        let hidden: BTreeSet<_> =
+            words().filter_map(|(_, names)| Some(&names.last()?.text)).collect();
         let ours = words().filter(|(_, names)| {
-            names.len() > 1 && self.is_ours(&names[0], scope) && !is_hidden(&names[0].text)
+            names.len() > 1 && self.is_ours(&names[0], scope) && !hidden.contains(&names[0].text)
         });
         ours.map(|(index, names)| Ok((index, self.resolve(names, scope)?))).collect()
     }

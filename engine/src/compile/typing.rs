@@ -104,10 +104,9 @@ impl Compiler<'_> {
             expr.children().into_iter().map(|child| self.operand(child, scope)).collect();
         let kinds = operands.iter().flatten().filter_map(Operand::kind).map(describe);
         let kinds = kinds.collect::<Vec<_>>().join(" and ");
-        let on = if kinds.is_empty() { kinds } else { format!(" on {kinds}") };
-        let message = format!(
-            "Watchword does not evaluate {expr}{on} itself, and the database can compute it for one event only"
-        );
+        let on = if kinds.is_empty() { kinds } else { format!(", on {kinds},") };
+        let message =
+            format!("{expr}{on} is outside the listed set, so it may read one event only");
         Fault::new("several_events", expr.span, message).hint(
             "let each function or subquery read one step and no PREV or OVER, and compare the \
              results with a listed operator on matching types: lower(a.name) = lower(b.name)",

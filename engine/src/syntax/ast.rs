@@ -168,9 +168,34 @@ impl Event {
         }
         visit(Part::Clauses(&mut self.clauses))
     }
+
+    /// The most operators and brackets that enclose one of its steps.
+    pub fn height(&self) -> usize {
+        let bounds = self.clauses.iter().flat_map(|(clause, _)| match clause {
+            Clause::Valid { from, to } => [from.as_deref(), to.as_deref()],
+            _ => [None, None],
+        });
+        1 + bounds.flatten().map(Step::height).fold(self.pattern.height(), usize::max)
+    }
 }
 
 impl Pattern {
+    fn height(&self) -> usize {
+        match &self.kind {
+            PatternKind::Or(parts) | PatternKind::And(parts) => {
+                1 + parts.iter().map(Pattern::height).max().unwrap_or(0)
+            }
+            PatternKind::Then(left, link, right) => {
+                let absent = if let Link::AnythingBut(step) = link { step.height() } else { 0 };
+                1 + left.height().max(absent).max(right.height())
+            }
+            PatternKind::Absent(left, step, _) => 1 + left.height().max(step.height()),
+            PatternKind::Times(_, step) | PatternKind::After(_, step) | PatternKind::Step(step) => {
+                step.height()
+            }
+        }
+    }
+
     fn visit<E>(&mut self, visit: &mut Visitor<'_, E>) -> Result<(), E> {
         match &mut self.kind {
             PatternKind::Or(parts) | PatternKind::And(parts) => {
@@ -195,6 +220,10 @@ impl Pattern {
 }
 
 impl Step {
+    fn height(&self) -> usize {
+        if let Primary::Group(event) = &self.primary { event.height() } else { 0 }
+    }
+
     fn visit<E>(&mut self, visit: &mut Visitor<'_, E>) -> Result<(), E> {
         match &mut self.primary {
             Primary::Named(call) => {

@@ -232,6 +232,11 @@ impl Parser<'_> {
                 .hint("use it in a subquery: (SELECT … WITHIN GROUP (…) FROM t)"));
         }
         if self.eat("OVER") {
+            if self.is("(") {
+                return Err(self
+                    .expected("a duration")
+                    .hint("write OVER 10 minutes; PER gives the partition"));
+            }
             function.over = Some(self.duration()?);
         }
         Ok(ExprKind::Function(Box::new(function)))
@@ -247,10 +252,16 @@ impl Parser<'_> {
     pub(super) fn verbatim(&mut self) -> Fallible<Vec<Piece>> {
         let mut open: Vec<(&str, Span)> = Vec::new();
         let mut pieces = Vec::new();
+        let (mut was_value, mut was_mark) = (false, true);
         loop {
-            if !pieces.is_empty() && self.is_spaced() {
+            // Values are printed anew, and beside a word one could read as a part of it.
+            let is_value = matches!(self.peek(0), Kind::Text(_) | Kind::Param(_)) || self.is_now();
+            let is_mark = matches!(self.peek(0), Kind::Symbol(mark) if mark != "&" && mark != ".");
+            let would_touch = (is_value && !was_mark) || (was_value && !is_mark);
+            if !pieces.is_empty() && (self.is_spaced() || would_touch) {
                 pieces.push(Piece::Text(" ".into()));
             }
+            (was_value, was_mark) = (is_value, is_mark);
             if self.is("(") || self.is("[") {
                 open.push((if self.is("(") { ")" } else { "]" }, self.span()));
             } else if open.last().is_some_and(|(close, _)| self.is(close)) {
@@ -268,10 +279,14 @@ impl Parser<'_> {
         }
     }
 
+    fn is_now(&self) -> bool {
+        ["now ( )", "current_timestamp", "current_date"].iter().any(|form| self.is(form))
+            && !self.is_at(1, ".")
+    }
+
     fn piece(&mut self) -> Fallible<Vec<Piece>> {
         let (span, spelling) = (self.span(), self.spelling());
-        let is_now = self.is("now ( )") || self.is("current_timestamp") || self.is("current_date");
-        if let Some(now) = is_now.then(|| self.now()).flatten() {
+        if let Some(now) = self.is_now().then(|| self.now()).flatten() {
             let now_alone = now.children().first().map(|inner| Piece::Expr((*inner).clone()));
             return Ok(match now_alone {
                 Some(inner) => vec![inner, Piece::Text("::".into()), date(span)],

@@ -1,6 +1,6 @@
 //! The syntax tree of conditions and other expressions.
 
-use std::cell::OnceCell;
+use std::sync::OnceLock;
 
 use super::ast::Name;
 use crate::diagnostic::Span;
@@ -91,7 +91,7 @@ pub(crate) struct Cooperative {
     pub subject: Expr,
     pub operator: Operator,
     /// Filled in when the rule is compiled.
-    pub exact: OnceCell<Expr>,
+    pub exact: OnceLock<Expr>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -214,7 +214,7 @@ impl Expr {
     pub fn is_term(subject: Expr, negated: bool, reach: Reach, term: Expr) -> Expr {
         let span = subject.span.to(term.span);
         let operator = Operator::Is { negated, reach, term };
-        let cooperative = Cooperative { subject, operator, exact: OnceCell::new() };
+        let cooperative = Cooperative { subject, operator, exact: OnceLock::new() };
         Expr::new(ExprKind::Cooperative(Box::new(cooperative)), span)
     }
 
@@ -236,6 +236,26 @@ impl Expr {
 
     pub fn size(&self) -> usize {
         1 + self.children().into_iter().map(Expr::size).sum::<usize>()
+    }
+
+    /// Its size once each subject is repeated for every value that it is compared with.
+    pub fn unfolded_size(&self) -> usize {
+        let (subject, others) = match &self.kind {
+            ExprKind::Test { test, .. } => match &**test {
+                Test::Between { symmetric: true, .. } => (4, 2),
+                Test::Between { .. } => (2, 1),
+                Test::In(list) => (list.len(), 1),
+                _ => (1, 1),
+            },
+            ExprKind::Case { subject: Some(_), arms, .. } => (arms.len(), 1),
+            ExprKind::Cooperative(_) => (2, 1),
+            _ => (1, 1),
+        };
+        let copies = std::iter::once(subject).chain(std::iter::repeat(others));
+        let parts = self.children().into_iter().zip(copies);
+        parts.fold(1, |all, (part, copies)| {
+            all.saturating_add(part.unfolded_size().saturating_mul(copies))
+        })
     }
 
     pub fn height(&self) -> usize {

@@ -155,7 +155,12 @@ impl<'a> Lexer<'a> {
             Err(Fault { code: "curly_quote", ..self.fault(format!("{first} is a curly quote")) }
                 .hint("write straight quotes: ' around text, \" around a term or a name"))
         } else {
-            Err(self.fault(format!("{first:?} has no meaning here")))
+            Err(self
+                .fault(match first.is_control() {
+                    true => format!("the character U+{:04X} has no meaning here", u32::from(first)),
+                    false => format!("{first} has no meaning here"),
+                })
+                .hint("remove it, or put it in quotes"))
         }
     }
 
@@ -186,7 +191,8 @@ impl<'a> Lexer<'a> {
     fn operator(&mut self) -> Kind {
         let rest = self.rest();
         let mut length = 0;
-        while rest[length..].starts_with(|c| OPERATOR_CHARS.contains(c))
+        while length < super::parser::NAME_BYTES
+            && rest[length..].starts_with(|c| OPERATOR_CHARS.contains(c))
             && !rest[length..].starts_with("--")
             && !rest[length..].starts_with("/*")
         {

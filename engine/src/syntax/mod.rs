@@ -10,11 +10,13 @@ mod pattern;
 mod print;
 mod print_expr;
 mod rule;
+mod slips;
 mod template;
 
-pub(crate) use parser::{Parser, too_deep};
+pub(crate) use lexer::Kind;
+pub(crate) use parser::{Parser, too_deep, too_many_steps};
 pub use print_expr::quote_name;
-pub(crate) use print_expr::quote_text;
+pub(crate) use print_expr::{argument, join, quote_text};
 pub(crate) use rule::{parse_define, parse_rule};
 
 use crate::diagnostic::{Diagnostic, locate_all};

@@ -2,7 +2,7 @@
 
 use super::expr::{Expr, ExprKind, Level, Piece, Reach, Test};
 use super::lexer::{Kind, OPERATOR_CHARS};
-use super::parser::{Parser, too_deep};
+use super::parser::{Nest, Parser, too_deep};
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::limits;
 
@@ -13,7 +13,7 @@ impl Parser<'_> {
 
     /// An expression whose operators all bind more tightly than `floor`.
     pub(super) fn tighter_than(&mut self, floor: Level) -> Fallible<Expr> {
-        self.nested(|parser| {
+        self.nested(Nest::Operator, |parser| {
             let start = parser.span();
             let mut left = parser.prefixed()?;
             let mut last = None;
@@ -28,7 +28,11 @@ impl Parser<'_> {
                     break;
                 }
             }
-            if left.height() > limits::NESTING { Err(too_deep(start)) } else { Ok(left) }
+            if left.height() > limits::NESTING {
+                Err(too_deep(start, limits::NESTING))
+            } else {
+                Ok(left)
+            }
         })
     }
 
@@ -56,7 +60,7 @@ impl Parser<'_> {
             self.advance();
             ExprKind::Prefix(symbol, Box::new(self.tighter_than(floor)?))
         } else {
-            return self.atom();
+            return self.nested(Nest::Operand, Self::atom);
         };
         Ok(Expr::new(kind, self.since(start)))
     }
@@ -222,8 +226,7 @@ impl Parser<'_> {
             return Ok(test(subject, negated, Test::In(list)));
         }
         let keyword = ["LIKE", "ILIKE", "SIMILAR TO"].into_iter().find(|word| self.eat(word));
-        let keyword =
-            keyword.ok_or_else(|| self.expected_keyword("SIMILAR TO", &["SIMILAR TO"]))?;
+        let keyword = keyword.ok_or_else(|| self.expected("SIMILAR TO or SIMILAR-TO"))?;
         let operator = format!("{}{keyword}", not(negated));
         if self.is_quantifier() {
             return self.quantified(subject, &operator, Level::Range);

@@ -10,8 +10,19 @@ pub(crate) struct Parser<'a> {
     source: &'a str,
     tokens: Vec<Token>,
     at: usize,
-    depth: usize,
+    /// By `Nest`.
+    depths: [usize; 3],
+    /// How many steps the current definition or rule has had, which bounds its tree's height.
+    pub(super) steps: usize,
     place: Place,
+}
+
+/// The ways in which the grammar recurses.
+#[derive(Clone, Copy)]
+pub(super) enum Nest {
+    Pattern,
+    Operand,
+    Operator,
 }
 
 /// Where faults in the parsed text are shown, if it is not the text that the user sees.
@@ -32,8 +43,8 @@ impl Place {
     }
 }
 
-/// PostgreSQL cuts names to this many bytes.
-const NAME_BYTES: usize = 63;
+/// The most bytes that PostgreSQL gives a name or an operator.
+pub(super) const NAME_BYTES: usize = 63;
 
 impl<'a> Parser<'a> {
     pub fn new(source: &'a str) -> Fallible<Parser<'a>> {
@@ -43,7 +54,7 @@ impl<'a> Parser<'a> {
     pub(super) fn placed(source: &'a str, place: Place) -> Fallible<Parser<'a>> {
         let tokens =
             lexer::tokens(source).map_err(|fault| Fault { span: place.of(fault.span), ..fault })?;
-        Ok(Parser { source, tokens, at: 0, depth: 0, place })
+        Ok(Parser { source, tokens, at: 0, depths: [0; 3], steps: 0, place })
     }
 
     fn token(&self, index: usize) -> &Token {
@@ -52,6 +63,11 @@ impl<'a> Parser<'a> {
 
     pub fn peek(&self, ahead: usize) -> &Kind {
         &self.token(self.at + ahead).kind
+    }
+
+    /// The last token taken.
+    pub(super) fn last(&self) -> &Kind {
+        &self.token(self.at.saturating_sub(1)).kind
     }
 
     pub fn span(&self) -> Span {
@@ -64,7 +80,7 @@ impl<'a> Parser<'a> {
     }
 
     /// The next token as it was written.
-    pub(super) fn spelling(&self) -> &'a str {
+    pub fn spelling(&self) -> &'a str {
         let span = self.token(self.at).span;
         &self.source[span.start..span.end]
     }
@@ -72,6 +88,12 @@ impl<'a> Parser<'a> {
     /// Whether blanks or a comment stand before the next token.
     pub(super) fn is_spaced(&self) -> bool {
         self.at > 0 && self.token(self.at - 1).span.end < self.token(self.at).span.start
+    }
+
+    /// Whether the text so far defines an event of this name.
+    pub(super) fn has_defined(&self, name: &str) -> bool {
+        let is = |token: &Token, word: &str| matches!(&token.kind, Kind::Word(own) if own == word);
+        self.tokens[..self.at].windows(2).any(|pair| is(&pair[0], "event") && is(&pair[1], name))
     }
 
     pub fn advance(&mut self) -> Kind {
@@ -128,14 +150,21 @@ impl<'a> Parser<'a> {
     /// Parses something one level down, within the limit on nesting.
     pub(super) fn nested<T>(
         &mut self,
+        nest: Nest,
         parse: impl FnOnce(&mut Self) -> Fallible<T>,
     ) -> Fallible<T> {
-        if self.depth > 2 * limits::NESTING {
-            return Err(too_deep(self.span()));
+        let (most, stated) = match nest {
+            Nest::Pattern => (limits::PATTERN_NESTING, limits::PATTERN_NESTING),
+            Nest::Operand => (limits::NESTING, limits::NESTING),
+            // An operator and the bracket after it are one level of the tree.
+            Nest::Operator => (2 * limits::NESTING, limits::NESTING),
+        };
+        if self.depths[nest as usize] == most {
+            return Err(too_deep(self.span(), stated));
         }
-        self.depth += 1;
+        self.depths[nest as usize] += 1;
         let parsed = parse(self);
-        self.depth -= 1;
+        self.depths[nest as usize] -= 1;
         parsed
     }
 
@@ -239,7 +268,14 @@ impl<'a> Parser<'a> {
     }
 }
 
-pub(crate) fn too_deep(span: Span) -> Fault {
-    let message = format!("this is nested more than {} levels deep", limits::NESTING);
+pub(crate) fn too_many_steps(span: Span) -> Fault {
+    let message =
+        format!("a rule has at most {} steps once its definitions are expanded", limits::STEPS);
+    Fault::new("limit", span, message)
+        .hint("write repeats as n TIMES step, and alternatives on one table as IF a OR b")
+}
+
+pub(crate) fn too_deep(span: Span, levels: usize) -> Fault {
+    let message = format!("this is nested more than {levels} levels deep");
     Fault::new("limit", span, message).hint("split it into several rules or conditions")
 }

@@ -3,7 +3,7 @@
 use super::ast::{Call, Change, Link, Pattern, PatternKind, Primary, Repeat, Step, TableName};
 use super::expr::{Expr, ExprKind};
 use super::lexer::Kind;
-use super::parser::{Parser, too_deep};
+use super::parser::{Nest, Parser, too_many_steps};
 use crate::diagnostic::{Fallible, Fault, Span, nearest};
 use crate::limits;
 
@@ -12,8 +12,7 @@ const CHANGES: [&str; 4] = ["INSERT", "UPDATE", "DELETE", "TRUNCATE"];
 impl Parser<'_> {
     pub(super) fn pattern(&mut self) -> Fallible<Pattern> {
         let all = |parser: &mut Self| parser.joined("AND", PatternKind::And, Self::sequence);
-        // A level of a pattern takes more stack than one of an expression, so it counts for more.
-        self.nested(|parser| parser.nested(|parser| parser.joined("OR", PatternKind::Or, all)))
+        self.nested(Nest::Pattern, |parser| parser.joined("OR", PatternKind::Or, all))
     }
 
     fn joined(
@@ -43,14 +42,11 @@ impl Parser<'_> {
     ) -> Fallible<Pattern> {
         let start = self.span();
         let mut left = first(self)?;
-        for _ in 0..=limits::NESTING {
-            if !self.eat(keyword) {
-                return Ok(left);
-            }
+        while self.eat(keyword) {
             let kind = grow(self, Box::new(left))?;
             left = Pattern { kind, span: self.since(start) };
         }
-        Err(too_deep(self.span()))
+        Ok(left)
     }
 
     fn sequence(&mut self) -> Fallible<Pattern> {
@@ -60,6 +56,10 @@ impl Parser<'_> {
                 return Ok(PatternKind::Then(left, Link::Anything, Box::new(parser.adjacent()?)));
             }
             let absent = parser.step()?;
+            if parser.is("FOLLOWED-BY NOT") {
+                return Err(unbounded_not(parser.since(start))
+                    .hint("to rule out several events, write NOT (b OR c)"));
+            }
             if parser.eat("FOLLOWED-BY") {
                 let right = Box::new(parser.adjacent()?);
                 Ok(PatternKind::Then(left, Link::AnythingBut(absent), right))
@@ -86,8 +86,12 @@ impl Parser<'_> {
                 PatternKind::Times(count, self.step()?)
             }
             Kind::Number(_) => {
-                let delay = self.duration()?;
-                self.expect("AFTER")?;
+                let forms = |fault: Fault| match fault.code {
+                    "syntax" => fault.hint("write 5 TIMES step, or 5 minutes AFTER step"),
+                    _ => fault,
+                };
+                let delay = self.duration().map_err(forms)?;
+                self.expect("AFTER").map_err(forms)?;
                 PatternKind::After(delay, self.step()?)
             }
             _ => PatternKind::Step(self.step()?),
@@ -133,6 +137,10 @@ impl Parser<'_> {
                 false => Err(self.stray("an operator, a clause or )")),
             };
         }
+        self.steps += 1;
+        if self.steps > limits::STEPS {
+            return Err(too_many_steps(self.span()));
+        }
         if let Some(primary) = self.time_event()? {
             return Ok(primary);
         }
@@ -173,9 +181,14 @@ impl Parser<'_> {
             return Err(self.expected("an event").hint("write INSERT ON t or DELETE ON t"));
         }
         match self.peek(0) {
-            Kind::Text(_) => Err(self.expected("an event").hint("a moment is AT '2026-01-31'")),
+            Kind::Text(_) => Err(self
+                .expected("an event")
+                .hint("a time event is AT '2026-01-31 09:00' or EVERY DAY AT '09:00'")),
             Kind::Word(word)
-                if self.is_at(1, "ON") && nearest(word, &CHANGES).is_some() && word.len() > 4 =>
+                if self.is_at(1, "ON")
+                    && word.len() > 4
+                    && nearest(word, &CHANGES).is_some()
+                    && !self.has_defined(word) =>
             {
                 Err(self.expected_keyword("INSERT, UPDATE, DELETE or TRUNCATE", &CHANGES))
             }
@@ -186,7 +199,7 @@ impl Parser<'_> {
     fn time_event(&mut self) -> Fallible<Option<Primary>> {
         let string_follows = matches!(self.peek(1), Kind::Text(_) | Kind::Param(_));
         Ok(Some(if self.eat("EVERY DAY") {
-            self.expect("AT")?;
+            self.expect("AT").map_err(|fault| fault.hint("write EVERY DAY AT '09:00'"))?;
             Primary::Daily(self.string("a time such as '09:00'")?, self.zone()?)
         } else if matches!(self.peek(1), Kind::Number(_)) && self.eat("EVERY") {
             Primary::Every(self.duration()?)
@@ -213,7 +226,8 @@ impl Parser<'_> {
             self.advance();
             return Ok(Expr::new(ExprKind::Param(name), span));
         }
-        Ok(Expr::new(ExprKind::Text(self.text(what)?), span))
+        let text = self.text(what).map_err(|fault| fault.hint("put it in single quotes"))?;
+        Ok(Expr::new(ExprKind::Text(text), span))
     }
 
     /// `INSERT` and the others are also fine names, so what follows decides.
@@ -229,6 +243,9 @@ impl Parser<'_> {
 
     fn change(&mut self) -> Fallible<Change> {
         if self.eat("UPDATE OF") {
+            if self.is("ON") && !self.is("ON ON") && !self.is("ON ,") {
+                return Err(self.expected("a column").hint("for any column, write UPDATE ON t"));
+            }
             return Ok(Change::Update(self.list(|parser| parser.name("a column"))?));
         }
         let kinds = [Change::Insert, Change::Update(Vec::new()), Change::Delete, Change::Truncate];

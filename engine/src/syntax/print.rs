@@ -6,6 +6,7 @@ use super::ast::{
     Call, Change, Clause, Define, Event, Link, Name, Pattern, PatternKind, Primary, Repeat, Rule,
     Setting, Step, TableName,
 };
+use super::expr::{Expr, ExprKind};
 use super::print_expr::{argument, join, quote_text};
 
 impl Display for Rule {
@@ -25,6 +26,16 @@ impl Display for Rule {
 
 fn with_args<T: Display>(name: &Name, args: impl ExactSizeIterator<Item = T>) -> String {
     if args.len() == 0 { name.to_string() } else { format!("{name}[{}]", join(args, ", ")) }
+}
+
+/// An argument of an event or a TAH, where a quoted column by itself would read as a term.
+fn value(arg: &Expr) -> String {
+    match &arg.kind {
+        ExprKind::Column(names) if matches!(&names[..], [name] if name.quoted) => {
+            format!("({arg})")
+        }
+        _ => arg.to_string(),
+    }
 }
 
 impl Display for Define {
@@ -74,7 +85,7 @@ impl Display for Clause {
                 write!(f, "USE-TAH {}", join(name, "."))
             }
             Clause::UseTah { name, args } => {
-                write!(f, "USE-TAH {}({})", join(name, "."), join(args, ", "))
+                write!(f, "USE-TAH {}({})", join(name, "."), join(args.iter().map(value), ", "))
             }
             Clause::RelaxationLevel(level) => write!(f, "RELAXATION-LEVEL {level}"),
             Clause::ForEach { statement: true } => f.write_str("FOR EACH STATEMENT"),
@@ -133,7 +144,7 @@ impl Display for Primary {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (keyword, when, zone) = match self {
             Primary::Named(Call { name, args }) => {
-                return f.write_str(&with_args(name, args.iter()));
+                return f.write_str(&with_args(name, args.iter().map(value)));
             }
             Primary::Group(event) => return write!(f, "({event})"),
             Primary::Change(changes, table) => {

@@ -44,7 +44,7 @@ pub(crate) fn join<T: Display>(items: impl IntoIterator<Item = T>, between: &str
 }
 
 /// An argument of a `DO`, where `:(` in a string has a meaning.
-pub(super) fn argument(expr: &Expr) -> String {
+pub(crate) fn argument(expr: &Expr) -> String {
     Printer { in_argument: true }.print(expr)
 }
 
@@ -202,10 +202,6 @@ fn sql(level: Level, pieces: &[Piece]) -> String {
             Piece::Text(plain) | Piece::Words(_, plain) => text += plain,
             Piece::Expr(expr) => {
                 let floor = if bracketed { Level::Lowest } else { level.min(Level::Cast) };
-                // Side by side, a word and a string could read as one prefixed string.
-                if text.ends_with(|c: char| c.is_alphanumeric() || "_$&'".contains(c)) {
-                    text.push(' ');
-                }
                 text += &PLAIN.above(floor, expr);
             }
         }

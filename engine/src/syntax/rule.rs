@@ -53,80 +53,50 @@ fn bounded(source: &str, place: Place) -> Fallible<Parser<'_>> {
     Parser::placed(source, place)
 }
 
-/// What may follow a pattern, for hints.
-const FOLLOWERS: [&str; 14] = [
-    "FOLLOWED-BY",
-    "IMMEDIATE-FOLLOWED-BY",
-    "AND",
-    "OR",
-    "IF",
-    "WITHIN",
-    "PER",
-    "OCCURS AT",
-    "VALID",
-    "USE-TAH",
-    "RELAXATION-LEVEL",
-    "FOR EACH",
-    "USING",
-    "DO",
-];
-
 impl Parser<'_> {
     fn rule(&mut self, defines: Vec<Define>) -> Fallible<Rule> {
         if !self.eat("ON") {
             let fault = self.expected_keyword("ON", &["ON", "DEFINE EVENT"]);
-            let example = "a rule reads like ON INSERT ON orders IF total > 100 DO notify";
+            let example = match self.is("#") || self.is("//") {
+                true => "a comment starts with --",
+                false => "a rule reads like ON INSERT ON orders IF total > 100 DO notify",
+            };
             return Err(if fault.hint.is_some() { fault } else { fault.hint(example) });
         }
+        self.steps = 0;
         let event = self.event()?;
         let mut options = Vec::new();
         if self.eat("USING") {
-            self.expect("(")?;
+            self.expect("(").map_err(|fault| fault.hint("write USING (name = value, …)"))?;
             options = self.list_until(")", Self::setting)?;
         }
         let calls = if self.eat("DO") { self.list(Self::action)? } else { Vec::new() };
         let ended = self.eat(";");
         if self.is_done() {
             Ok(Rule { defines, event, options, calls })
-        } else if self.is("ON") || self.is("DEFINE") {
-            Err(self.expected("the end of the rule").hint("a rule has one ON, after its DEFINEs"))
-        } else if !calls.is_empty() && self.is("(") {
-            Err(self.expected("the end of the rule").hint("arguments go in square brackets"))
-        } else if !calls.is_empty() && self.is("-") {
-            Err(self.expected("the end of the rule").hint("put a name with - in double quotes"))
-        } else if ended || !calls.is_empty() || !options.is_empty() {
-            Err(self.expected("the end of the rule").hint("the order is ON, clauses, USING, DO"))
+        } else if ended
+            || !calls.is_empty()
+            || !options.is_empty()
+            || self.is("ON")
+            || self.is("DEFINE")
+        {
+            Err(self.after_rule(!calls.is_empty()))
         } else {
             Err(self.stray("an operator, a clause, USING or DO"))
         }
     }
 
-    /// The fault for a token that neither continues an event nor ends it.
-    pub(super) fn stray(&self, wanted: &str) -> Fault {
-        let fault = self.expected_keyword(wanted, &FOLLOWERS);
-        if self.is("WHERE") || self.is("WHEN") {
-            fault.hint("a condition starts with IF")
-        } else if self.is("THEN") {
-            fault.hint("write FOLLOWED-BY for a later event, or DO for an action")
-        } else if self.is("FOLLOWED-BY") || self.is("IMMEDIATE-FOLLOWED-BY") {
-            fault.hint(
-                "within a pattern, a step with clauses is named by DEFINE EVENT or bracketed: \
-                 (INSERT ON t IF …) FOLLOWED-BY …",
-            )
-        } else {
-            fault
-        }
-    }
-
     fn define(&mut self) -> Fallible<Define> {
-        self.expect("DEFINE")?;
+        let form = |fault: Fault| fault.hint("write DEFINE EVENT name AS …, or name[$param$] AS …");
+        self.expect("DEFINE").map_err(form)?;
         if self.is("INTERVAL") {
             return Err(self.unsupported("intervals"));
         }
-        self.expect("EVENT")?;
+        self.expect("EVENT").map_err(form)?;
         let name = self.name("the event's name")?;
         let params = if self.eat("[") { self.list_until("]", Self::param)? } else { Vec::new() };
-        self.expect("AS")?;
+        self.expect("AS").map_err(form)?;
+        self.steps = 0;
         let event = self.event()?;
         if !self.eat(";") && !self.is("DEFINE") && !self.is("ON") && !self.is_done() {
             return Err(self.stray("an operator, a clause or ;"));
@@ -155,8 +125,9 @@ impl Parser<'_> {
             _ => return Err(self.expected("a word, a number or a string in single quotes")),
         };
         self.advance();
-        if !quoted && self.is_name(0) {
-            let hint = "options have commas between them, and a duration is quoted: '5 minutes'";
+        if !quoted && (self.is_name(0) || self.is("/")) {
+            let hint =
+                "options have commas between them, and a duration or a zone is quoted: '5 minutes'";
             return Err(self.expected("a comma or )").hint(hint));
         }
         Ok(Setting { name, value, quoted, span })

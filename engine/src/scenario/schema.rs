@@ -1,0 +1,327 @@
+//! Tables, enums, TAHs and shared events that are declared in text and exist nowhere else.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value as Json, json};
+use watchword_tah::Tah;
+
+use crate::change::qualified_name;
+use crate::compile::{Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, compile};
+use crate::diagnostic::{Diagnostic, Fallible, Fault, Span};
+use crate::row::{Column, Layout, Table, Type};
+use crate::syntax::ast::TableName;
+use crate::syntax::expr::{Expr, ExprKind};
+use crate::syntax::{Kind, Parser, parse_define, quote_name};
+
+/// What `CREATE TABLE`, `CREATE TYPE`, `CREATE TAH` and `DEFINE EVENT` have declared.
+#[derive(Clone, Debug, Default)]
+pub struct Schema {
+    /// What rules are compiled against. Tables enter it when a rule asks for them.
+    pub catalog: Catalog,
+    tables: Vec<Arc<Declared>>,
+    enums: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Declared {
+    pub table: Table,
+    pub name: Arc<str>,
+    pub layout: Arc<Layout>,
+    /// What each column holds when an `INSERT` leaves it out.
+    pub fills: Vec<Fill>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Fill {
+    Null,
+    Serial,
+    Value(Expr),
+}
+
+const SERIALS: [(&str, &str); 3] =
+    [("smallserial", "smallint"), ("serial", "integer"), ("bigserial", "bigint")];
+
+impl Schema {
+    /// Adds the declarations of a text that holds nothing else.
+    pub fn declare(&mut self, source: &str) -> Result<(), Diagnostic> {
+        let mut read = || {
+            let mut parser = Parser::new(source)?;
+            while !parser.is_done() {
+                if !self.declaration(&mut parser, source)? {
+                    let starts = ["CREATE", "DEFINE EVENT"];
+                    return Err(parser.expected_keyword("CREATE or DEFINE EVENT", &starts));
+                }
+                end(&mut parser)?;
+            }
+            Ok(())
+        };
+        read().map_err(|fault| fault.locate(source))
+    }
+
+    /// Compiles a rule. What it still needs is never a table.
+    pub fn compile(&mut self, rule: &str) -> Result<Compiled, NotCompiled> {
+        loop {
+            let needs = match compile(rule, &self.catalog) {
+                Err(NotCompiled::Needs(needs)) => needs,
+                done => return done,
+            };
+            let known = self.catalog.tables.len();
+            for need in &needs {
+                if let Need::Table(name) = need {
+                    let found = self.find(name.schema.as_deref(), &name.name);
+                    let found = found.map(|declared| declared.table.clone());
+                    let found = found.ok_or_else(|| NoTable::Missing(self.table_names()));
+                    self.catalog.tables.insert(name.clone(), found);
+                }
+            }
+            if self.catalog.tables.len() == known {
+                return Err(NotCompiled::Needs(needs));
+            }
+        }
+    }
+
+    fn find(&self, schema: Option<&str>, name: &str) -> Option<&Arc<Declared>> {
+        let wanted = qualified_name(schema.unwrap_or("public"), name);
+        self.tables.iter().find(|declared| *declared.name == wanted)
+    }
+
+    fn table_names(&self) -> Vec<String> {
+        let short = |name: &str| name.strip_prefix("public.").unwrap_or(name).to_owned();
+        self.tables.iter().map(|declared| short(&declared.name)).collect()
+    }
+
+    /// Reads the name of a table that has been declared.
+    pub(super) fn table(&self, parser: &mut Parser<'_>) -> Fallible<Arc<Declared>> {
+        let name = parser.table()?;
+        self.find(schema_of(&name), &name.name.text).cloned().ok_or_else(|| {
+            Fault::new("unknown_table", name.span, format!("no table is called {name}"))
+                .hint("declare it first, with CREATE TABLE")
+                .suggest(&name.name.text, "tables", self.table_names())
+        })
+    }
+
+    /// Reads a declaration, if one is next.
+    pub(super) fn declaration(&mut self, parser: &mut Parser<'_>, source: &str) -> Fallible<bool> {
+        let start = parser.span();
+        if parser.is("DEFINE") {
+            skip_until(parser, &[]);
+            let text = &source[start.start..parser.since(start).end];
+            let define = parse_define(text, None).map_err(|fault| {
+                let Span { start: from, end: to } = fault.span;
+                Fault { span: Span { start: start.start + from, end: start.start + to }, ..fault }
+            })?;
+            self.catalog.events.insert(define.name.text, text.into());
+        } else if !parser.eat("CREATE") {
+            return Ok(false);
+        } else if parser.eat("TABLE") {
+            self.create_table(parser)?;
+        } else if parser.eat("TYPE") {
+            let name = parser.type_name()?;
+            parser.expect("AS ENUM (")?;
+            let labels =
+                parser.list_until(")", |parser| parser.text("a label in single quotes"))?;
+            self.enums.insert(name, labels);
+        } else if parser.eat("TAH") {
+            self.create_tah(parser)?;
+        } else if parser.eat("INDEX") || parser.eat("UNIQUE INDEX") || parser.eat("SCHEMA") {
+            skip_until(parser, &[]);
+        } else {
+            return Err(parser.expected_keyword("TABLE, TYPE or TAH", &["TABLE", "TYPE", "TAH"]));
+        }
+        Ok(true)
+    }
+
+    fn create_table(&mut self, parser: &mut Parser<'_>) -> Fallible<()> {
+        parser.eat("IF NOT EXISTS");
+        let name = parser.table()?;
+        if self.find(schema_of(&name), &name.name.text).is_some() {
+            return Err(twice(name.span, format!("the table {name}")));
+        }
+        let (mut layout, mut fills, mut key) = (Layout::default(), Vec::new(), Vec::new());
+        parser.expect("(")?;
+        parser.list_until(")", |parser| {
+            if parser.eat("CONSTRAINT") {
+                parser.name("the constraint's name")?;
+            }
+            if parser.eat("PRIMARY KEY (") {
+                key = parser.list_until(")", |parser| parser.name("a column"))?;
+            } else if !["UNIQUE", "CHECK", "FOREIGN KEY"].iter().any(|word| parser.is(word)) {
+                let name = parser.name("a column")?;
+                if layout.position(&name.text).is_some() {
+                    return Err(twice(name.span, format!("the column {name}")));
+                }
+                let (column, fill, is_key) = self.column(parser, &name.text)?;
+                layout.columns.push(column);
+                fills.push(fill);
+                key.extend(is_key.then_some(name));
+            }
+            skip_until(parser, &[",", ")"]);
+            Ok(())
+        })?;
+        let schema = schema_of(&name).unwrap_or("public").to_owned();
+        let primary_key = key.iter().map(|column| column.text.clone()).collect();
+        let table = Table { schema, name: name.name.text, layout, primary_key };
+        let declared = Declared {
+            name: qualified_name(&table.schema, &table.name).into(),
+            layout: Arc::new(table.layout.clone()),
+            table,
+            fills,
+        };
+        key.iter().try_for_each(|column| declared.position(column).map(drop))?;
+        self.tables.push(Arc::new(declared));
+        self.catalog.tables.retain(|_, found| found.is_ok());
+        Ok(())
+    }
+
+    /// A column, its default, and whether it is the primary key. Other constraints are passed over.
+    fn column(&self, parser: &mut Parser<'_>, name: &str) -> Fallible<(Column, Fill, bool)> {
+        let written = parser.type_name()?;
+        let serial = SERIALS.into_iter().find(|(serial, _)| *serial == written);
+        let sql_type = serial.map_or(written, |(_, integer)| integer.into());
+        let mut fill = if serial.is_some() { Fill::Serial } else { Fill::Null };
+        let mut is_key = false;
+        loop {
+            skip_until(parser, &["DEFAULT", "IDENTITY", "PRIMARY KEY", ",", ")"]);
+            if parser.eat("DEFAULT AS IDENTITY") || parser.eat("IDENTITY") {
+                fill = Fill::Serial;
+            } else if parser.eat("DEFAULT") {
+                fill = Fill::Value(parser.expr()?);
+            } else if parser.eat("PRIMARY KEY") {
+                is_key = true;
+            } else {
+                let kind = self.kind(&sql_type);
+                return Ok((
+                    Column { name: name.into(), kind, sql_type, collation: None },
+                    fill,
+                    is_key,
+                ));
+            }
+        }
+    }
+
+    fn kind(&self, sql_type: &str) -> Type {
+        if sql_type.ends_with("[]") {
+            return Type::Array(Box::new(self.kind(sql_type.trim_end_matches("[]"))));
+        }
+        let without_size = match sql_type.split_once('(').zip(sql_type.split_once(')')) {
+            Some(((before, _), (_, after))) => format!("{before}{after}"),
+            None => sql_type.into(),
+        };
+        match (without_size.as_str(), self.enums.get(sql_type)) {
+            (_, Some(labels)) => Type::Enum(labels.clone()),
+            ("json" | "jsonb", _) => Type::Json,
+            (name, _) => Type::named(name).unwrap_or(Type::Other),
+        }
+    }
+
+    /// `CREATE TAH [name] ON t (column) [PROFILE 'p'] [CONTEXT 'c'] {CUTS (…) [TERMS (…)] | AS 'json'}`.
+    fn create_tah(&mut self, parser: &mut Parser<'_>) -> Fallible<()> {
+        let names = if parser.is("ON") { Vec::new() } else { parser.dotted("a TAH's name")? };
+        parser.expect("ON")?;
+        let declared = self.table(parser)?;
+        parser.expect("(")?;
+        let columns = parser.list_until(")", |parser| match parser.expr()? {
+            Expr { kind: ExprKind::Column(names), .. } if names.len() == 1 => {
+                declared.position(&names[0]).map(|_| names[0].text.clone())
+            }
+            expression => Ok(expression.to_string()),
+        })?;
+        let mut label = |keyword| parser.eat(keyword).then(|| parser.text("a string")).transpose();
+        let (profile, context) = (label("PROFILE")?, label("CONTEXT")?);
+        let start = parser.span();
+        let tree = if parser.eat("AS") {
+            serde_json::from_str::<Tah>(&parser.text("the tree as JSON, in quotes")?)
+        } else if parser.eat("CUTS (") {
+            serde_json::from_str(&tree_of_cuts(parser, start)?.to_string())
+        } else {
+            return Err(parser.expected_keyword("CUTS (…) or AS", &["CUTS", "AS"]));
+        };
+        let tree = tree.map_err(|error| {
+            Fault::new("bad_tah", parser.since(start), format!("this is no TAH: {error}"))
+        })?;
+        let Table { schema, name: table, .. } = &declared.table;
+        let name = match (names.is_empty(), schema.as_str()) {
+            (true, "public") => format!("{table}.{}", columns.join(".")),
+            (true, _) => format!("{schema}.{table}.{}", columns.join(".")),
+            _ => names.into_iter().map(|name| name.text).collect::<Vec<_>>().join("."),
+        };
+        let tahs = &mut self.catalog.tahs;
+        let earlier = tahs.iter().position(|tah| tah.name == name).map(|at| tahs.remove(at));
+        let version = earlier.map_or(1, |tah| tah.version + 1);
+        let (table, tree) = (Some(declared.name.to_string()), Arc::new(tree));
+        tahs.push(NamedTah { name, version, table, columns, profile, context, tree });
+        Ok(())
+    }
+}
+
+impl Declared {
+    pub fn position(&self, name: &crate::syntax::ast::Name) -> Fallible<usize> {
+        self.layout.position(&name.text).ok_or_else(|| {
+            let message = format!("{} has no column {name}", quote_name(&self.table.name));
+            let known = self.layout.columns.iter().map(|column| quote_name(&column.name));
+            Fault::new("unknown_column", name.span, message).suggest(&name.text, "columns", known)
+        })
+    }
+}
+
+/// One class more than there are cuts: those of `TERMS`, or else the five default ones.
+fn tree_of_cuts(parser: &mut Parser<'_>, start: Span) -> Fallible<Json> {
+    let cuts = parser.list_until(")", |parser| {
+        let cut = parser.expr()?;
+        match cut.kind {
+            ExprKind::Text(text) => Ok(Json::String(text)),
+            _ => cut.to_string().parse().map(Json::Number).map_err(|_| {
+                Fault::new("bad_tah", cut.span, "a cut is a number, or a time in single quotes")
+            }),
+        }
+    })?;
+    let node = |term: &str, from: usize, to: usize, children: &[Json]| {
+        let min = from.checked_sub(1).and_then(|at| cuts.get(at));
+        json!({"term": term, "min": min, "max": cuts.get(to), "children": children})
+    };
+    let class = |term: &str, at: usize| node(term, at, at, &[]);
+    let (wanted, classes) = if parser.eat("TERMS (") {
+        let terms = parser.list_until(")", |parser| match parser.peek(0).clone() {
+            Kind::Quoted(term) | Kind::Text(term) => Ok((parser.advance(), term).1),
+            _ => Err(parser.expected("a term in quotes")),
+        })?;
+        (terms.len(), terms.iter().enumerate().map(|(at, term)| class(term, at)).collect())
+    } else {
+        let low = node("low", 0, 1, &[class("very low", 0), class("fairly low", 1)]);
+        let high = node("high", 3, 4, &[class("fairly high", 3), class("very high", 4)]);
+        (5, vec![low, class("medium", 2), high])
+    };
+    if wanted != cuts.len() + 1 {
+        let message = format!("these cuts make {} classes for {wanted} terms", cuts.len() + 1);
+        return Err(Fault::new("bad_tah", parser.since(start), message).hint(
+            "give four cuts for the default terms, or TERMS (…) with one more than the cuts",
+        ));
+    }
+    Ok(json!({"children": classes}))
+}
+
+fn schema_of(name: &TableName) -> Option<&str> {
+    name.schema.as_ref().map(|schema| schema.text.as_str())
+}
+
+fn twice(span: Span, what: String) -> Fault {
+    Fault::new("duplicate", span, format!("{what} is declared twice")).hint("keep one")
+}
+
+/// Passes over tokens up to the end of the statement, or to one of `stops` outside brackets.
+pub(super) fn skip_until(parser: &mut Parser<'_>, stops: &[&str]) {
+    let mut depth = 0usize;
+    while !parser.is_done() && !parser.is(";") {
+        if depth == 0 && stops.iter().any(|stop| parser.is(stop)) {
+            return;
+        }
+        depth = (depth + usize::from(parser.is("("))).saturating_sub(usize::from(parser.is(")")));
+        parser.advance();
+    }
+}
+
+/// The end of a statement.
+pub(super) fn end(parser: &mut Parser<'_>) -> Fallible<()> {
+    if parser.eat(";") || parser.is_done() { Ok(()) } else { Err(parser.expected(";")) }
+}

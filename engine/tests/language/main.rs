@@ -1,0 +1,6 @@
+//! The language as its users meet it: rules in, and messages, exact forms and firings out.
+
+mod cases;
+mod harness;
+mod limits;
+mod printing;
