@@ -1,9 +1,12 @@
 //! Runs users' SQL in the source: read-only, for a limited time, on connections of its own.
 
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_postgres::types::Type as PgType;
 use watchword_engine::row::{Column, Type};
 
-use super::pool::Params;
+use super::pool::{Lease, Params};
 use super::{Error, Source};
 
 /// Always rolled back, which also undoes any setting that the user's SQL changes.
@@ -64,6 +67,60 @@ impl Source {
         begun?;
         zoned?;
         Ok(rows?.iter().map(|row| (row.get::<_, i32>(0) == 0).then(|| row.get(1))).collect())
+    }
+}
+
+/// Undoes what makes a streaming connection good for the log and bad for users' tables.
+const OWN_PLANS: &str = "SET LOCAL plan_cache_mode TO DEFAULT; SET LOCAL enable_seqscan TO DEFAULT;
+    SET LOCAL enable_bitmapscan TO DEFAULT; SET LOCAL max_parallel_workers_per_gather TO DEFAULT;
+    SET LOCAL idle_in_transaction_session_timeout = '1min'";
+
+/// Slow work never takes every streaming connection, which the log's readers need too.
+static READINGS: Semaphore = Semaphore::const_new(8);
+
+/// A row as text.
+pub type Texts = Vec<Option<String>>;
+
+/// A read-only transaction in which every query sees the same rows, under one time limit.
+pub struct Reading {
+    lease: Lease,
+    deadline: Instant,
+    _permit: SemaphorePermit<'static>,
+}
+
+impl Source {
+    /// Begins work that may be slow, on a connection that conditions don't wait for.
+    pub async fn reading(&self, limit: Duration) -> Result<Reading, Error> {
+        let permit =
+            READINGS.acquire().await.map_err(|error| Error::Connection(error.to_string()))?;
+        let mut lease = self.0.streaming.get().await?;
+        let begin = format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {BEGIN}; {OWN_PLANS}");
+        lease.begin(&begin).await?;
+        Ok(Reading { lease, deadline: Instant::now() + limit, _permit: permit })
+    }
+}
+
+impl Reading {
+    /// The name and type of each column of a `SELECT`, which is not run.
+    pub async fn columns(&self, sql: &str) -> Result<Vec<(String, PgType)>, Error> {
+        let prepared = self.lease.client().prepare(&subquery(sql)?).await?;
+        Ok(prepared.columns().iter().map(|c| (c.name().to_owned(), c.type_().clone())).collect())
+    }
+
+    /// The rows of a `SELECT` whose columns are all text. It must limit their number itself.
+    pub async fn rows(&self, sql: &str) -> Result<Vec<Texts>, Error> {
+        let left = self.deadline.saturating_duration_since(Instant::now()).as_millis().max(1);
+        let client = self.lease.client();
+        client.batch_execute(&format!("SET LOCAL statement_timeout = {left}")).await?;
+        let rows = client.query_typed(&subquery(sql)?, &[]).await?;
+        let texts = |row: tokio_postgres::Row| (0..row.len()).map(|i| row.try_get(i)).collect();
+        let rows: Result<_, tokio_postgres::Error> = rows.into_iter().map(texts).collect();
+        rows.map_err(|error| Error::unreadable("a row", error))
+    }
+
+    /// Hands the connection back. Dropping a reading closes it instead.
+    pub async fn end(mut self) -> Result<(), Error> {
+        self.lease.end("ROLLBACK").await
     }
 }
 

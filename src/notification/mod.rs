@@ -21,6 +21,7 @@ mod watch;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+pub use compute::{Reading, Texts};
 pub use cursor::{Cursor, Token};
 pub use describe::Described;
 pub use doorbell::Doorbell;

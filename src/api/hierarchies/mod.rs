@@ -1,9 +1,32 @@
 //! `/v1/tahs`, `/v1/concepts` and `/v1/query`.
 
+mod body;
+mod history;
+mod save;
+mod tahs;
+
+use axum::http::StatusCode;
 use utoipa_axum::router::OpenApiRouter;
 
 use super::AppState;
+use super::problem::Problem;
+use crate::hierarchy::Error;
+use crate::notification;
 
 pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
+    tahs::routes().merge(history::routes())
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Problem {
+        match error {
+            Error::Invalid(why) | Error::Source(notification::Error::Refused(why)) => {
+                Problem::invalid(why)
+            }
+            Error::Source(error) => {
+                Problem::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+            }
+            Error::Store(error) => error.into(),
+        }
+    }
 }

@@ -1,0 +1,122 @@
+//! A TAH as JSON. A reply can be edited and put back.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+use watchword_tah::Node;
+
+use crate::api::etag::{Etag, Tagged};
+use crate::api::extract::Input;
+use crate::api::problem::Problem;
+use crate::hierarchy::decode;
+use crate::hierarchy::definition::{Definition, Generate};
+use crate::store::tahs::StoredTah;
+
+/// What a TAH is of, with either its tree or how to generate one.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({"table": "weather", "column": "wind_speed", "generate": {}})))]
+pub struct TahBody {
+    /// The table, as a rule would name it.
+    table: Option<String>,
+    /// A column, or an expression over the table's columns.
+    column: Option<String>,
+    /// Several of them.
+    columns: Option<Vec<String>>,
+    /// A `SELECT` to read in place of the table. It may hold `$parameters$`.
+    query: Option<String>,
+    /// The order in which `USE-TAH` gives those. By default, that of their first use.
+    parameters: Option<Vec<String>>,
+    /// The kind of user that it is for.
+    profile: Option<String>,
+    /// The situation that it is for.
+    context: Option<String>,
+    generate: Option<Generate>,
+    /// The tree, which wins over `generate`. A node is
+    /// `{"term", "min", "max", "values", "rows", "children"}`, and any of them may be left out.
+    #[schema(value_type = Option<Object>)]
+    root: Option<Node>,
+}
+
+impl Input for TahBody {
+    const READ_ONLY: &[&str] = &[
+        "name",
+        "version",
+        "generated",
+        "instance_of",
+        "warnings",
+        "rules",
+        "created_at",
+        "updated_at",
+    ];
+}
+
+impl TahBody {
+    pub fn split(self) -> Result<(Definition, Option<Node>), Problem> {
+        let TahBody { table, column, columns, query, parameters, profile, context, generate, root } =
+            self;
+        if generate.is_none() && root.is_none() {
+            return Err(Problem::invalid(
+                "give `root`, or `generate` to make the tree from the rows; `{}` takes the defaults",
+            ));
+        }
+        let definition =
+            Definition { table, column, columns, query, parameters, profile, context, generate };
+        Ok((definition, root))
+    }
+}
+
+/// One version of a TAH.
+#[derive(Serialize, ToSchema)]
+pub struct TahReply {
+    name: String,
+    version: i32,
+    #[serde(flatten)]
+    definition: Definition,
+    /// The tree. Its `basis` says how many rows were left out, and whether it is from a sample.
+    /// Null for a TAH with parameters, which has one tree for each set of arguments.
+    #[schema(value_type = Option<Object>)]
+    root: Option<Box<RawValue>>,
+    /// Whether the tree is as it was generated, and not written or edited by hand.
+    generated: bool,
+    /// The TAH with parameters that this one was made from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instance_of: Option<String>,
+    /// What the maker of this version should know.
+    warnings: Vec<String>,
+    /// After a save or a dry run, the rules that were relaxed again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rules: Option<Vec<RuleChange>>,
+    created_at: DateTime<Utc>,
+    updated_at: DateTime<Utc>,
+}
+
+/// A rule's exact text on either side of a change.
+#[derive(Serialize, ToSchema)]
+pub struct RuleChange {
+    pub rule: String,
+    pub before: String,
+    pub after: String,
+}
+
+pub fn etag(stored: &StoredTah) -> Etag {
+    Etag::new(stored.version.into(), stored.created_at)
+}
+
+pub fn reply(stored: StoredTah, created: bool) -> Result<Tagged<TahReply>, Problem> {
+    let etag = etag(&stored);
+    let body = TahReply {
+        name: stored.name,
+        version: stored.version,
+        definition: decode(&stored.content.definition)?,
+        root: stored.content.tree.as_deref().map(decode).transpose()?,
+        generated: stored.content.generated,
+        instance_of: stored.template,
+        warnings: stored.content.warnings,
+        rules: None,
+        created_at: stored.created_at,
+        updated_at: stored.saved_at,
+    };
+    Ok(Tagged { created, etag, body })
+}

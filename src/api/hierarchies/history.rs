@@ -1,0 +1,106 @@
+//! A TAH over time: its versions, its drift, going back and starting afresh.
+
+use axum::Json;
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+use watchword_tah::{ClassDrift, Drift};
+
+use super::body::{TahReply, reply};
+use super::save::{DryRun, Save};
+use super::tahs::find;
+use crate::api::AppState;
+use crate::api::etag::Tagged;
+use crate::api::extract::{Body, Input, Name};
+use crate::api::paging::{Page, Paging};
+use crate::api::problem::Problem;
+use crate::hierarchy::change::{Change, tree_of};
+use crate::hierarchy::{build, decode};
+use crate::store::tahs;
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(tah_versions))
+        .routes(routes!(roll_back_tah))
+        .routes(routes!(regenerate_tah))
+        .routes(routes!(tah_drift))
+}
+
+/// List a TAH's versions, oldest first
+#[utoipa::path(get, path = "/v1/tahs/{name}/versions", tag = "hierarchies",
+    params(("name" = String, Path), Paging),
+    responses((status = 200, description = "A page of versions", body = Page<TahReply>)))]
+async fn tah_versions(
+    State(state): State<AppState>,
+    Name(name): Name,
+    paging: Paging,
+) -> Result<Json<Page<TahReply>>, Problem> {
+    find(&state, &name).await?;
+    let after = paging.cursor()?.unwrap_or(0);
+    let rows = tahs::versions(&state.pool, &name, after, paging.fetch()).await?;
+    paging.page(rows, |row| row.version.to_string(), |row| Ok(reply(row, false)?.body)).map(Json)
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Rollback {
+    /// The version to go back to. By default, the one before the current one.
+    version: Option<i32>,
+}
+
+impl Input for Rollback {}
+
+/// Go back to an earlier version
+///
+/// It is saved again as a new version, so nothing is lost.
+#[utoipa::path(post, path = "/v1/tahs/{name}/rollback", tag = "hierarchies", request_body = Rollback,
+    params(("name" = String, Path), ("If-Match" = Option<String>, Header), DryRun),
+    responses((status = 200, description = "The new version", body = TahReply)))]
+async fn roll_back_tah(
+    save: Save,
+    Body(Rollback { version }): Body<Rollback>,
+) -> Result<Tagged<TahReply>, Problem> {
+    save.apply(Change::Rollback(version)).await
+}
+
+/// Generate a TAH again from today's rows
+///
+/// Edits made by hand stay behind in the earlier versions.
+#[utoipa::path(post, path = "/v1/tahs/{name}/regenerate", tag = "hierarchies",
+    params(("name" = String, Path), ("If-Match" = Option<String>, Header), DryRun),
+    responses((status = 200, description = "The new version", body = TahReply)))]
+async fn regenerate_tah(save: Save) -> Result<Tagged<TahReply>, Problem> {
+    save.apply(Change::Regenerate).await
+}
+
+#[derive(Serialize, ToSchema)]
+struct TahDrift {
+    /// The version that today's rows are compared with.
+    version: i32,
+    /// Each is `{"term", "covers", "rows_then", "share_then", "rows_now", "share_now"}`.
+    #[schema(value_type = Vec<Object>)]
+    classes: Vec<ClassDrift>,
+    /// Today's rows, or those of today's sample.
+    rows: u64,
+    /// Those of them that are in no class.
+    outside: u64,
+    /// The share of rows, from 0 to 1, that would have to change class to restore the old shares.
+    distance: Option<f64>,
+}
+
+/// Compare today's share of rows in each class with the share when the TAH was saved
+#[utoipa::path(get, path = "/v1/tahs/{name}/drift", tag = "hierarchies",
+    params(("name" = String, Path)),
+    responses((status = 200, description = "The shares, then and now", body = TahDrift)))]
+async fn tah_drift(
+    State(state): State<AppState>,
+    Name(name): Name,
+) -> Result<Json<TahDrift>, Problem> {
+    let stored = find(&state, &name).await?;
+    let definition = decode(&stored.content.definition)?;
+    let Drift { classes, rows, outside, distance } =
+        build::drift(&state.source, &name, &definition, tree_of(&stored)?).await?;
+    Ok(Json(TahDrift { version: stored.version, classes, rows, outside, distance }))
+}

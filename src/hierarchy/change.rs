@@ -1,0 +1,108 @@
+//! The ways to change a TAH, and what each would store.
+
+use sqlx::PgPool;
+use watchword_tah::{Edit, Node, Tah};
+
+use super::definition::Definition;
+use super::{Error, build, decode};
+use crate::notification::Source;
+use crate::store::tahs::{self, Content, StoredTah};
+
+/// A request for a new version.
+pub enum Change {
+    /// A definition, with a tree or else to generate one.
+    Put(Box<(Definition, Option<Node>)>),
+    /// The stored definition, over today's rows.
+    Regenerate,
+    /// An earlier version; by default, the one before this.
+    Rollback(Option<i32>),
+    /// Edits of the stored tree, in order.
+    Edit(Vec<Edit>),
+}
+
+impl Change {
+    /// What to store, or `None` if there is nothing to change.
+    pub async fn prepare(
+        &self,
+        pool: &PgPool,
+        source: &Source,
+        name: &str,
+        before: Option<&StoredTah>,
+    ) -> Result<Option<Content>, Error> {
+        let (change, before) = match (self, before) {
+            (Change::Put(body), _) => return put(source, name, &body.0, &body.1, before).await,
+            (_, None) => return Ok(None),
+            (change, Some(before)) => (change, before),
+        };
+        let definition: Definition = decode(&before.content.definition)?;
+        Ok(Some(match change {
+            Change::Rollback(version) => earlier(pool, before, *version).await?,
+            Change::Edit(edits) => {
+                let tree = edits.iter().try_fold(tree_of(before)?, |tree, edit| tree.edit(edit))?;
+                build::count(source, name, &definition, tree).await?
+            }
+            _ if definition.generate.is_some() => {
+                build::generate(source, name, &definition).await?
+            }
+            _ => {
+                let why =
+                    "this TAH was written by hand; to replace its tree, put it with `generate`";
+                return Err(Error::Invalid(why.into()));
+            }
+        }))
+    }
+}
+
+/// The stored tree.
+pub fn tree_of(stored: &StoredTah) -> Result<Tah, Error> {
+    let Some(tree) = &stored.content.tree else {
+        return Err(Error::Invalid(format!(
+            "{0} has parameters, and so a tree for each set of arguments; those are TAHs of their \
+             own, named {0}(…)",
+            stored.name
+        )));
+    };
+    Ok(decode(tree)?)
+}
+
+async fn put(
+    source: &Source,
+    name: &str,
+    definition: &Definition,
+    root: &Option<Node>,
+    before: Option<&StoredTah>,
+) -> Result<Option<Content>, Error> {
+    let before = before.map(|before| &before.content);
+    let stored: Option<Definition> = before.map(|old| decode(&old.definition)).transpose()?;
+    let is_same = stored.as_ref() == Some(definition);
+    let Some(mut root) = root.clone() else {
+        if is_same && before.is_some_and(|old| old.generated) {
+            return Ok(None);
+        }
+        return build::generate(source, name, definition).await.map(Some);
+    };
+    let old = before.filter(|_| stored.is_some_and(|stored| stored.has_subject_of(definition)));
+    let old: Option<Tah> = old.and_then(|old| old.tree.as_deref()).map(decode).transpose()?;
+    let mut tree = Tah::new(root.clone())?;
+    if let Some(old) = old.filter(|old| old.shape() == tree.shape()) {
+        // What counting filled in is no difference from a tree that leaves it out.
+        root.observed = root.observed.or(old.root().observed.clone());
+        root.basis = old.basis();
+        tree = old.revise(root)?;
+        if is_same && tree == old {
+            return Ok(None);
+        }
+    }
+    build::count(source, name, definition, tree).await.map(Some)
+}
+
+async fn earlier(pool: &PgPool, now: &StoredTah, version: Option<i32>) -> Result<Content, Error> {
+    let wanted = version.unwrap_or(now.version - 1);
+    let found = tahs::versions(pool, &now.name, wanted.saturating_sub(1), 1).await?.pop();
+    found.filter(|found| found.version == wanted).map(|found| found.content).ok_or_else(|| {
+        Error::Invalid(match version {
+            Some(_) => format!("there is no version {wanted}; they run from 1 to {}", now.version),
+            None => "this is the first version, so there is none to go back to".into(),
+        })
+    })
+}

@@ -1,0 +1,94 @@
+//! What a TAH is a hierarchy of, and how it is generated, as its maker wrote it.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use watchword_tah::{Method, Options};
+
+/// All of a TAH but its tree.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = TahDefinition)]
+pub struct Definition {
+    /// The table, as a rule would name it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
+    /// A column, or an expression over the table's columns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub column: Option<String>,
+    /// Several of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub columns: Option<Vec<String>>,
+    /// A `SELECT` to read in place of the table.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
+    /// The order in which `USE-TAH` gives the query's `$parameters$`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parameters: Option<Vec<String>>,
+    /// The kind of user that it is for.
+    pub profile: Option<String>,
+    /// The situation that it is for.
+    pub context: Option<String>,
+    /// How the tree is made from the rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generate: Option<Generate>,
+}
+
+/// How to make a tree from rows.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Generate {
+    /// One term for each class, lowest first. By default, "very low" to "very high".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub terms: Option<Vec<String>>,
+    /// `optimal`, `disc`, `kmeans`, `dbscan` or `pattern`. By default, what suits the columns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub method: Option<Method>,
+    /// A condition in SQL. Rows that fail it are left out.
+    #[serde(rename = "where", skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
+    /// Whether `optimal` keeps the outer half percent on each side from pulling the cuts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(default = true)]
+    pub clamp: Option<bool>,
+    /// How much each of several columns counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weights: Option<Vec<f64>>,
+    /// Whether the two columns are latitude and longitude. By default, their names decide.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub places: Option<bool>,
+    /// The column that names each place. By default, the first of text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    /// For `pattern`, the columns that describe a category. By default, the first 16 others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<Vec<String>>,
+    /// For `dbscan`, how near a neighbour is: in kilometres for places, else in scaled columns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub radius: Option<f64>,
+    /// For `dbscan`, how many rows within `radius` make a cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(default = 5)]
+    pub min_rows: Option<usize>,
+    /// The seed of `kmeans`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(default = 0)]
+    pub seed: Option<u64>,
+}
+
+impl Definition {
+    /// Whether the two are hierarchies of the same values.
+    pub fn has_subject_of(&self, other: &Definition) -> bool {
+        (&self.table, &self.column, &self.columns, &self.query)
+            == (&other.table, &other.column, &other.columns, &other.query)
+    }
+}
+
+impl Generate {
+    pub(super) fn options(&self) -> Options {
+        Options {
+            terms: self.terms.clone(),
+            clamp: self.clamp.unwrap_or(true),
+            seed: self.seed.unwrap_or(0),
+        }
+    }
+}

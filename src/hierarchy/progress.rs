@@ -1,0 +1,40 @@
+//! What this process is generating now, for whoever waits for it.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+static RUNNING: Mutex<Vec<Weak<Work>>> = Mutex::new(Vec::new());
+
+struct Work {
+    tah: String,
+    started: Instant,
+    stage: Mutex<&'static str>,
+}
+
+/// Work on one TAH. It is listed until this is dropped.
+pub(super) struct Progress(Arc<Work>);
+
+/// The stage of the work on a TAH, and how long it has taken so far.
+pub fn of(tah: &str) -> Option<(&'static str, Duration)> {
+    let work = lock(&RUNNING).iter().filter_map(Weak::upgrade).find(|work| work.tah == tah)?;
+    Some((*lock(&work.stage), work.started.elapsed()))
+}
+
+impl Progress {
+    pub fn begin(tah: &str) -> Progress {
+        let stage = Mutex::new("looking up the columns");
+        let work = Arc::new(Work { tah: tah.into(), started: Instant::now(), stage });
+        let mut running = lock(&RUNNING);
+        running.retain(|other| other.strong_count() > 0);
+        running.push(Arc::downgrade(&work));
+        Progress(work)
+    }
+
+    pub fn stage(&self, stage: &'static str) {
+        *lock(&self.0.stage) = stage;
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
