@@ -10,7 +10,7 @@ use crate::notification::{Described, Source};
 
 /// The table that a rule would mean by `text`, or else the one that is called exactly that.
 pub async fn table(source: &Source, text: &str) -> Result<Table, Error> {
-    let rule = format!("ON INSERT ON {text}");
+    let rule = format!("ON {text} DUE now()");
     let wanted = wanted(&rule);
     let folded = wanted.iter().map(|name| (name.schema.as_deref(), name.name.as_str()));
     let mut found = source.describe(&folded.chain([(None, text)]).collect::<Vec<_>>()).await?;
