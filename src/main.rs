@@ -7,9 +7,11 @@ mod embedded;
 mod health;
 mod hierarchy;
 mod notification;
+mod rules;
 mod service;
 mod store;
 mod text;
+mod trigger;
 
 fn main() -> std::process::ExitCode {
     cli::main()

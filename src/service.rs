@@ -15,7 +15,9 @@ use crate::api::{self, AdminToken, AppState};
 use crate::embedded::{self, Cluster};
 use crate::health::Health;
 use crate::notification::Source;
+use crate::rules::Registry;
 use crate::store::Database;
+use crate::trigger;
 
 /// How long requests and agents get to finish once told to stop.
 const STOP_WITHIN: Duration = Duration::from_secs(6);
@@ -78,6 +80,15 @@ impl Service {
 
         let (health, stop, mut tasks) =
             (Health::default(), CancellationToken::new(), JoinSet::new());
+        let registry = Registry::new(database.pool.clone(), source.clone());
+        if config.agents.contains(&AgentKind::Trigger) {
+            let agent = trigger::Agent::new(&database, source.clone(), registry.clone());
+            let run = agent.run(health.register("trigger", PATIENCE), stop.clone());
+            tasks.spawn(async move {
+                run.await;
+                "the trigger agent"
+            });
+        }
         if config.agents.contains(&AgentKind::Action) {
             let agent = action::Agent::new(database.clone())?;
             let run = agent.run(health.register("action", PATIENCE), stop.clone());
@@ -92,7 +103,8 @@ impl Service {
             Some(token) => (AdminToken::given(token), None),
             None => AdminToken::stored(&database.pool).await?,
         };
-        let router = api::router(AppState { pool: database.pool.clone(), source, health, admin });
+        let router =
+            api::router(AppState { pool: database.pool.clone(), source, registry, health, admin });
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let server =
             axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());

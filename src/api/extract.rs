@@ -1,6 +1,7 @@
 //! What handlers take from a request: a name, query parameters, a JSON body.
 
 use axum::body::Bytes;
+use axum::extract::rejection::BytesRejection;
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
@@ -69,15 +70,7 @@ impl<T: Input, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
-        let bytes =
-            Bytes::from_request(request, state).await.map_err(|rejection| {
-                match rejection.status() {
-                    StatusCode::PAYLOAD_TOO_LARGE => {
-                        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, problem::too_large())
-                    }
-                    status => Problem::new(status, rejection.body_text()),
-                }
-            })?;
+        let bytes = Bytes::from_request(request, state).await?;
         if bytes.trim_ascii().is_empty() {
             return parse(Map::new()).map(Self);
         }
@@ -85,6 +78,15 @@ impl<T: Input, S: Send + Sync> FromRequest<S> for Body<T> {
             Ok(Value::Object(members)) => parse(members).map(Self),
             Ok(_) => Err(Problem::invalid("the body must be a JSON object")),
             Err(error) => Err(Problem::bad_request(format!("the body is not JSON: {error}"))),
+        }
+    }
+}
+
+impl From<BytesRejection> for Problem {
+    fn from(rejection: BytesRejection) -> Self {
+        match rejection.status() {
+            status @ StatusCode::PAYLOAD_TOO_LARGE => Problem::new(status, problem::too_large()),
+            status => Problem::new(status, rejection.body_text()),
         }
     }
 }

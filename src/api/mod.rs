@@ -12,6 +12,7 @@ mod hierarchies;
 mod openapi;
 mod paging;
 mod problem;
+mod rules;
 mod tokens;
 
 use axum::Router;
@@ -27,6 +28,7 @@ pub use auth::AdminToken;
 
 use crate::health::Health;
 use crate::notification::Source;
+use crate::rules::Registry;
 
 /// The largest request body, in bytes.
 const MAX_BODY: usize = 2 * 1024 * 1024;
@@ -36,6 +38,7 @@ const MAX_BODY: usize = 2 * 1024 * 1024;
 pub struct AppState {
     pub pool: PgPool,
     pub source: Source,
+    pub registry: Registry,
     pub health: Health,
     pub admin: AdminToken,
 }
@@ -46,6 +49,7 @@ pub fn router(state: AppState) -> Router {
         .merge(deliveries::routes())
         .merge(firings::routes())
         .merge(hierarchies::routes())
+        .merge(rules::routes())
         .merge(tokens::routes())
         .route_layer(from_fn_with_state(state.clone(), auth::require));
     let (router, document) = guarded.merge(health::routes()).split_for_parts();

@@ -1,7 +1,9 @@
 //! The command line. Data goes to stdout and the rest to stderr. Exit codes: 0 fine, 1 failed,
 //! 2 wrong call.
 
+mod check;
 mod client;
+mod demo;
 mod serve;
 mod signals;
 mod tah;
@@ -26,8 +28,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// See it work, on a private PostgreSQL with generated data
+    Demo(demo::Args),
     /// Run the API and the agents
     Serve(serve::Args),
+    /// Check rule files, and print their exact forms
+    Check(check::Args),
     /// Run scenarios on a virtual clock, with no database
     Test(test::Args),
     /// Follow firings as they happen
@@ -39,6 +45,14 @@ enum Command {
 pub fn main() -> ExitCode {
     match run(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
+        // Whoever read the output, such as `head`, has had enough.
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|io| io.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
             eprintln!("error: {}", format!("{error:#}").replace('\n', " "));
             ExitCode::FAILURE
@@ -50,6 +64,8 @@ fn run(command: Command) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
     let result = runtime.block_on(async {
         match command {
+            Command::Demo(args) => demo::run(args).await,
+            Command::Check(args) => check::run(args).await,
             Command::Serve(args) => serve::run(args).await,
             Command::Test(args) => test::run(args).await,
             Command::Tail(args) => tail::run(args).await,

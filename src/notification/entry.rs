@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use chrono::{DateTime, Utc};
 use watchword_engine::row::{Layout, Row};
 
-use super::{Error, Source, TableName};
+use super::{Error, Op, Source, TableName};
 
 /// The longest text of one row that is captured.
 pub(super) const ROW_BYTES: usize = 128 << 20;
@@ -54,35 +54,20 @@ pub enum Change {
     Lost(String),
 }
 
-/// A kind of statement.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Op {
-    /// `INSERT` or `COPY`.
-    Insert,
-    /// `UPDATE`.
-    Update,
-    /// `DELETE`.
-    Delete,
-    /// `TRUNCATE`.
-    Truncate,
+/// How the log spells an operation.
+pub(super) fn op_letter(op: Op) -> char {
+    match op {
+        Op::Insert => 'I',
+        Op::Update => 'U',
+        Op::Delete => 'D',
+        Op::Truncate => 'T',
+    }
 }
 
-impl Op {
-    /// How the log spells it.
-    pub(super) fn letter(self) -> char {
-        match self {
-            Op::Insert => 'I',
-            Op::Update => 'U',
-            Op::Delete => 'D',
-            Op::Truncate => 'T',
-        }
-    }
-
-    pub(super) fn from_letter(letter: char) -> Option<Op> {
-        [Op::Insert, Op::Update, Op::Delete, Op::Truncate]
-            .into_iter()
-            .find(|op| op.letter() == letter)
-    }
+pub(super) fn letter_op(letter: char) -> Option<Op> {
+    [Op::Insert, Op::Update, Op::Delete, Op::Truncate]
+        .into_iter()
+        .find(|op| op_letter(*op) == letter)
 }
 
 /// Layouts by what the log calls them. A key is a hash of the content, so none goes stale.
@@ -104,7 +89,7 @@ impl Source {
         let letter = |index| char::from(row.get::<_, i8>(index).cast_unsigned());
         let seq = row.get(0);
         let table = tables.get(row.get::<_, i32>(2) as usize - 1);
-        let (Some(table), Some(op)) = (table, Op::from_letter(letter(4))) else {
+        let (Some(table), Some(op)) = (table, letter_op(letter(4))) else {
             return Err(Error::unreadable("a log row", seq));
         };
         let changes = match letter(3) {

@@ -22,14 +22,14 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 pub use compute::{Reading, Texts};
-pub use cursor::{Cursor, Token};
+pub use cursor::Cursor;
 pub use describe::Described;
-pub use doorbell::Doorbell;
-pub use entry::{Change, Entry, Op};
+pub use entry::{Change, Entry};
 pub use error::Error;
 pub use read::{Batch, Page};
-pub use scan::Scan;
 pub use watch::{Finding, Watch};
+
+use watchword_engine::Op;
 
 use connect::Connector;
 use pool::Pool;

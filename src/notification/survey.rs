@@ -84,11 +84,11 @@ pub(super) struct Plan {
 }
 
 pub(super) fn letters(ops: &BTreeSet<Op>) -> String {
-    ops.iter().map(|op| op.letter()).collect()
+    ops.iter().copied().map(super::entry::op_letter).collect()
 }
 
 pub(super) fn ops(letters: &str) -> BTreeSet<Op> {
-    letters.chars().filter_map(Op::from_letter).collect()
+    letters.chars().filter_map(super::entry::letter_op).collect()
 }
 
 fn body(id: i32) -> String {

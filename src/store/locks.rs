@@ -7,6 +7,7 @@ const CLASS: i32 = i32::from_be_bytes(*b"wwst");
 pub(super) const MIGRATIONS: i64 = (CLASS as i64) << 32;
 pub(super) const CLAIM: i64 = MIGRATIONS + 1;
 const APPEND: i64 = MIGRATIONS + 2;
+const DEFINITIONS: i64 = MIGRATIONS + 16;
 
 /// Keeps everyone else from putting, deleting or starting to use one resource until the
 /// transaction ends. It need not exist yet.
@@ -43,4 +44,14 @@ pub(super) async fn share_resources(
 /// visible, so a reader never sees a number before a smaller one.
 pub(super) async fn append(tx: &mut PgConnection) -> sqlx::Result<()> {
     sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(APPEND).execute(tx).await.map(drop)
+}
+
+/// Held for every change to rules and to what they mean, and for every change to capture. A
+/// frozen holder is timed out.
+pub async fn definitions(tx: &mut PgConnection) -> sqlx::Result<()> {
+    sqlx::query("SELECT pg_advisory_xact_lock($1), set_config('idle_in_transaction_session_timeout', '60s', true)")
+        .bind(DEFINITIONS)
+        .execute(tx)
+        .await
+        .map(drop)
 }

@@ -3,11 +3,15 @@
 pub mod actions;
 pub mod concepts;
 pub mod deliveries;
+pub mod events;
 pub mod firings;
 mod key;
 pub mod locks;
 mod migrate;
+pub mod progress;
 pub mod queue;
+pub mod rules;
+pub mod shards;
 pub mod tahs;
 #[cfg(test)]
 mod tests;

@@ -9,5 +9,6 @@ mod actions;
 mod api;
 mod conditions;
 mod hierarchies;
+mod rules;
 mod serve;
 mod webhooks;

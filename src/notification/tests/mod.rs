@@ -112,9 +112,9 @@ impl Db {
                     .collect(),
                 other => vec![format!("{other:?}")],
             };
-            lines.extend(
-                texts.iter().map(|t| format!("{} {} {t}", entry.table.name, entry.op.letter())),
-            );
+            lines.extend(texts.iter().map(|t| {
+                format!("{} {} {t}", entry.table.name, super::entry::op_letter(entry.op))
+            }));
         }
         lines
     }

@@ -1,0 +1,191 @@
+//! `/v1/rules`, `/v1/events`, `/v1/check` and `/v1/sync`.
+
+mod events;
+mod inspect;
+mod reply;
+mod text;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::AppState;
+use super::etag::{Etag, IfMatch, Tagged};
+use super::extract::{Name, Params};
+use super::paging::{Page, Paging};
+use super::problem::Problem;
+use crate::store::rules::{self, KIND, StoredRule};
+use reply::{Checked, RuleReply};
+use text::{SourceBody, Text};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(list_rules))
+        .routes(routes!(get_rule, put_rule, delete_rule))
+        .routes(routes!(pause_rule))
+        .routes(routes!(resume_rule))
+        .routes(routes!(check))
+        .routes(routes!(sync))
+        .merge(inspect::routes())
+        .merge(events::routes())
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Reset {
+    /// Allow a change that discards partial matches.
+    #[serde(default)]
+    reset: bool,
+}
+
+async fn find(db: impl sqlx::PgExecutor<'_>, name: &str) -> Result<StoredRule, Problem> {
+    rules::get(db, name).await?.ok_or_else(|| Problem::not_found(KIND, name))
+}
+
+fn etag(rule: &StoredRule) -> Etag {
+    Etag::new(rule.version, rule.created_at)
+}
+
+fn tagged(rule: StoredRule, created: bool) -> Tagged<RuleReply> {
+    Tagged { created, etag: etag(&rule), body: rule.into() }
+}
+
+/// List rules by name
+#[utoipa::path(get, path = "/v1/rules", tag = "rules", params(Paging),
+    responses((status = 200, description = "A page of rules", body = Page<RuleReply>)))]
+async fn list_rules(
+    State(state): State<AppState>,
+    paging: Paging,
+) -> Result<Json<Page<RuleReply>>, Problem> {
+    let rows = rules::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
+    paging.page(rows, |row| row.name.clone(), |row| Ok(row.into())).map(Json)
+}
+
+/// Get a rule, with its exact form, state and counts
+#[utoipa::path(get, path = "/v1/rules/{name}", tag = "rules", params(("name" = String, Path)),
+    responses((status = 200, description = "The rule", body = RuleReply)))]
+async fn get_rule(
+    State(state): State<AppState>,
+    Name(name): Name,
+) -> Result<Tagged<RuleReply>, Problem> {
+    Ok(tagged(find(&state.pool, &name).await?, false))
+}
+
+/// Create or replace a rule
+///
+/// It sees every statement that starts after the reply. A change of actions, conditions or
+/// durations keeps partial matches; one that would discard some is 409 unless `reset` is true.
+/// Bad text is 422 with `diagnostics`, and then nothing is stored or installed.
+#[utoipa::path(put, path = "/v1/rules/{name}", tag = "rules",
+    request_body(content((SourceBody = "application/json"), (String = "text/plain"))),
+    params(("name" = String, Path), Reset, ("If-Match" = Option<String>, Header)),
+    responses((status = 201, description = "Created", body = RuleReply),
+        (status = 200, description = "Replaced, or the same as before", body = RuleReply)))]
+async fn put_rule(
+    State(state): State<AppState>,
+    Name(name): Name,
+    Params(Reset { reset }): Params<Reset>,
+    if_match: IfMatch,
+    Text(text): Text,
+) -> Result<Tagged<RuleReply>, Problem> {
+    let (_, mut resolver) = state.registry.check(&text).await?;
+    let mut edit = state.registry.begin().await?;
+    let before = rules::get(&mut *edit.tx, &name).await?;
+    if_match.check(before.as_ref().map(etag))?;
+    edit.reset = reset;
+    let generated = edit.put(&name, &text, &mut resolver).await?;
+    edit.commit().await?;
+    let mut reply = tagged(find(&state.pool, &name).await?, before.is_none());
+    reply.body.announce(&generated);
+    Ok(reply)
+}
+
+/// Delete a rule
+///
+/// Its partial matches go with it, and so do triggers that no other rule needs. Its firings and
+/// their deliveries stay.
+#[utoipa::path(delete, path = "/v1/rules/{name}", tag = "rules",
+    params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
+    responses((status = 204, description = "Deleted")))]
+async fn delete_rule(
+    State(state): State<AppState>,
+    Name(name): Name,
+    if_match: IfMatch,
+) -> Result<StatusCode, Problem> {
+    let mut edit = state.registry.begin().await?;
+    let rule = find(&mut *edit.tx, &name).await?;
+    if_match.check(Some(etag(&rule)))?;
+    edit.delete(&rule).await?;
+    edit.end().await?;
+    // The trigger agent does the same every few seconds, so a failure here loses nothing.
+    if let Err(error) = state.registry.tend_capture().await {
+        tracing::warn!(%error, "cannot remove unused triggers yet");
+    }
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Pause a rule
+///
+/// It goes on matching and recording. The actions of those firings are never run.
+#[utoipa::path(post, path = "/v1/rules/{name}/pause", tag = "rules", params(("name" = String, Path)),
+    responses((status = 200, description = "The rule", body = RuleReply)))]
+async fn pause_rule(
+    State(state): State<AppState>,
+    Name(name): Name,
+) -> Result<Tagged<RuleReply>, Problem> {
+    set_paused(&state, &name, true).await
+}
+
+/// Resume a paused rule
+#[utoipa::path(post, path = "/v1/rules/{name}/resume", tag = "rules", params(("name" = String, Path)),
+    responses((status = 200, description = "The rule", body = RuleReply)))]
+async fn resume_rule(
+    State(state): State<AppState>,
+    Name(name): Name,
+) -> Result<Tagged<RuleReply>, Problem> {
+    set_paused(&state, &name, false).await
+}
+
+async fn set_paused(
+    state: &AppState,
+    name: &str,
+    paused: bool,
+) -> Result<Tagged<RuleReply>, Problem> {
+    let mut edit = state.registry.begin().await?;
+    let rule = find(&mut *edit.tx, name).await?;
+    edit.set_paused(&rule, paused).await?;
+    edit.commit().await?;
+    Ok(tagged(find(&state.pool, name).await?, false))
+}
+
+/// Check a rule without storing it
+///
+/// Bad text is 422 with `diagnostics`. A TAH that has to be generated is made for this call alone.
+#[utoipa::path(post, path = "/v1/check", tag = "rules",
+    request_body(content((SourceBody = "application/json"), (String = "text/plain"))),
+    responses((status = 200, description = "The rule is good", body = Checked)))]
+async fn check(State(state): State<AppState>, Text(text): Text) -> Result<Json<Checked>, Problem> {
+    let (compiled, resolver) = state.registry.check(&text).await?;
+    Ok(Json(Checked::new(compiled, &resolver.generated)))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Synced {
+    /// Always true.
+    synced: bool,
+}
+
+/// Wait for the trigger agents to catch up
+///
+/// Answers once all that was committed before the call has been read and its firings stored. It
+/// does not wait for `lateness` or deliveries. With no trigger agent it is 503 after 15 seconds.
+#[utoipa::path(post, path = "/v1/sync", tag = "rules",
+    responses((status = 200, description = "They have", body = Synced)))]
+async fn sync(State(state): State<AppState>) -> Result<Json<Synced>, Problem> {
+    state.registry.sync().await?;
+    Ok(Json(Synced { synced: true }))
+}

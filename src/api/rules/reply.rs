@@ -1,0 +1,225 @@
+//! Rules, and what is wrong with them, as the API shows them.
+
+use axum::http::StatusCode;
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+use utoipa::ToSchema;
+use watchword_engine::compile::{Compiled, Relaxed};
+
+use crate::api::problem::Problem;
+use crate::hierarchy::Generated;
+use crate::notification;
+use crate::rules::{self, warning};
+use crate::store::rules::StoredRule;
+
+/// An error or a warning, with its place in the text.
+#[derive(Serialize, ToSchema)]
+pub struct Diagnostic {
+    /// A stable name for its kind.
+    code: String,
+    message: String,
+    /// What to write instead.
+    hint: Option<String>,
+    /// From 1.
+    line: usize,
+    /// In characters, from 1.
+    column: usize,
+    /// In characters.
+    length: usize,
+}
+
+fn shown(diagnostics: impl IntoIterator<Item = watchword_engine::Diagnostic>) -> Vec<Diagnostic> {
+    let show = |watchword_engine::Diagnostic { code, message, hint, line, column, length }| {
+        Diagnostic { code, message, hint, line, column, length }
+    };
+    diagnostics.into_iter().map(show).collect()
+}
+
+/// A term, and the exact condition that stands for it.
+#[derive(Serialize, ToSchema)]
+struct Term {
+    term: String,
+    tah: String,
+    tah_version: i32,
+    exact: String,
+}
+
+fn terms(terms: Vec<Relaxed>) -> Vec<Term> {
+    terms
+        .into_iter()
+        .map(|Relaxed { term, tah, tah_version, exact, .. }| Term { term, tah, tah_version, exact })
+        .collect()
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct RuleReply {
+    name: String,
+    /// Rises whenever `source` or `exact` changes.
+    version: i64,
+    source: String,
+    /// The rule with its definitions and terms filled in, itself a valid rule.
+    exact: String,
+    state: RuleState,
+    /// Why it is broken.
+    problem: Option<String>,
+    warnings: Vec<Diagnostic>,
+    terms: Vec<Term>,
+    /// The TAHs that this request generated and stored.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    generated_tahs: Vec<String>,
+    stats: Stats,
+    created_at: DateTime<Utc>,
+    updated_at: DateTime<Utc>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum RuleState {
+    Active,
+    Paused,
+    Broken,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Stats {
+    firings: i64,
+    partial_matches: i64,
+    /// Events that wait for the rule's clock.
+    waiting_events: i64,
+    /// Events that were set aside.
+    late: i64,
+    /// Evaluations that failed, and changes that may have been missed.
+    errors: i64,
+    /// Partial matches that were dropped at `max_partial`.
+    dropped: i64,
+    steps: Vec<StepStats>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct StepStats {
+    step: String,
+    seen: u64,
+    /// Those that met the part of its condition that reads no other step.
+    passed: u64,
+}
+
+impl From<StoredRule> for RuleReply {
+    fn from(rule: StoredRule) -> Self {
+        let StoredRule { name, version, definition, problem, created_at, updated_at, .. } = rule;
+        let StoredRule { firings, partial_matches, waiting_events, late, errors, dropped, .. } =
+            rule;
+        let counts = rule.counts.0.into_iter().chain(std::iter::repeat((0, 0)));
+        let steps = definition
+            .steps
+            .into_iter()
+            .zip(counts)
+            .map(|(step, (seen, passed))| StepStats { step, seen, passed });
+        let mut warnings = definition.warnings.0;
+        if late > 0 {
+            let hint = "see the rule's /late; raise lateness, or set late = accept";
+            warnings.push(warning(
+                "late_events",
+                format!("{late} events were set aside for their time"),
+                hint,
+            ));
+        }
+        if dropped > 0 {
+            let message =
+                format!("max_partial was reached, and {dropped} partial matches were dropped");
+            warnings.push(warning("max_partial", message, "shorten WITHIN, or raise max_partial"));
+        }
+        RuleReply {
+            name,
+            version,
+            source: definition.source,
+            exact: definition.exact,
+            state: match (&problem, rule.paused) {
+                (Some(_), _) => RuleState::Broken,
+                (None, true) => RuleState::Paused,
+                (None, false) => RuleState::Active,
+            },
+            problem,
+            warnings: shown(warnings),
+            terms: terms(definition.terms.0),
+            generated_tahs: Vec::new(),
+            stats: Stats {
+                firings,
+                partial_matches,
+                waiting_events,
+                late,
+                errors,
+                dropped,
+                steps: steps.collect(),
+            },
+            created_at,
+            updated_at,
+        }
+    }
+}
+
+impl RuleReply {
+    pub fn announce(&mut self, generated: &[Generated]) {
+        self.generated_tahs = generated.iter().map(|tah| tah.named.name.clone()).collect();
+        self.warnings.extend(tah_warnings(generated));
+    }
+}
+
+fn tah_warnings(generated: &[Generated]) -> Vec<Diagnostic> {
+    shown(generated.iter().flat_map(|Generated { named, .. }| {
+        let hint = format!("look at /v1/tahs/{}, and move its cuts if they do not fit", named.name);
+        named
+            .tree
+            .warnings()
+            .iter()
+            .map(move |why| warning("generated_tah", format!("{}: {why}", named.name), &hint))
+    }))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Checked {
+    exact: String,
+    /// Always empty: a rule with errors is a 422.
+    diagnostics: Vec<Diagnostic>,
+    warnings: Vec<Diagnostic>,
+    terms: Vec<Term>,
+    /// The TAHs that putting the rule would generate.
+    generated_tahs: Vec<String>,
+}
+
+impl Checked {
+    pub fn new(compiled: Compiled, generated: &[Generated]) -> Self {
+        Self {
+            exact: compiled.exact,
+            diagnostics: Vec::new(),
+            warnings: shown(compiled.warnings).into_iter().chain(tah_warnings(generated)).collect(),
+            terms: terms(compiled.terms),
+            generated_tahs: generated.iter().map(|tah| tah.named.name.clone()).collect(),
+        }
+    }
+}
+
+impl From<rules::Error> for Problem {
+    fn from(error: rules::Error) -> Self {
+        let detail = error.to_string();
+        match error {
+            rules::Error::Refused(diagnostics) => {
+                Problem::invalid(detail).with("diagnostics", shown(diagnostics))
+            }
+            rules::Error::WouldBreak { rule, diagnostics } => {
+                Problem::conflict(detail).with("rule", rule).with("diagnostics", shown(diagnostics))
+            }
+            rules::Error::WouldDiscard { rule, count } => {
+                Problem::conflict(detail).with("rule", rule).with("partial_matches", count)
+            }
+            rules::Error::Broken(_) => Problem::conflict(detail),
+            rules::Error::Invalid(_)
+            | rules::Error::Source(
+                notification::Error::Refused(_) | notification::Error::Statement { .. },
+            ) => Problem::invalid(detail),
+            rules::Error::Unavailable(_) | rules::Error::Source(_) => {
+                Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+            }
+            rules::Error::Store(error) => error.into(),
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! One change to rules, or to what they mean, as one transaction.
+//!
+//! Each change to a rule adds a revision that starts at the log's next sequence number. So it
+//! applies at one point: what was written before it is judged by the rule as it was, however far
+//! behind the shard is.
+
+use serde::Serialize;
+use sqlx::types::Json;
+use sqlx::{Postgres, Transaction};
+use tokio::sync::OwnedMutexGuard;
+use utoipa::ToSchema;
+use watchword_engine::compile::Compiled;
+
+use super::uses::uses_of;
+use super::{Error, Registry, Resolver, actions, capture};
+use crate::hierarchy::{self, Generated};
+use crate::store::rules::{self, Definition, KIND, StoredRule};
+use crate::store::{locks, shards, uses};
+
+pub struct Edit {
+    pub tx: Transaction<'static, Postgres>,
+    /// Whether partial matches may be discarded.
+    pub reset: bool,
+    pub(super) registry: Registry,
+    /// Written at the commit, so that a dry run installs nothing and holds up no shard.
+    changed: Vec<Changed>,
+    turn: OwnedMutexGuard<()>,
+}
+
+struct Changed {
+    name: String,
+    before: Option<StoredRule>,
+    definition: Definition,
+    asks_source: bool,
+}
+
+/// A rule's exact form before and after something that it uses changed.
+#[derive(Serialize, ToSchema)]
+pub struct Refreshed {
+    pub rule: String,
+    pub before: String,
+    pub after: String,
+}
+
+impl Registry {
+    /// Waits for the one lock that all changes to rules, events, TAHs and capture take.
+    pub async fn begin(&self) -> Result<Edit, Error> {
+        let turn = self.turn.clone().lock_owned().await;
+        let mut tx = self.pool.begin().await?;
+        locks::definitions(&mut tx).await?;
+        Ok(Edit { tx, reset: false, registry: self.clone(), changed: Vec::new(), turn })
+    }
+
+    /// Compiles a rule and stores nothing. The resolver keeps any TAH that had to be generated.
+    pub async fn check(&self, text: &str) -> Result<(Compiled, Resolver), Error> {
+        let mut resolver = Resolver::new(self.source.clone());
+        resolver.load(&mut *self.pool.acquire().await?).await?;
+        Ok((resolver.compile(text).await?, resolver))
+    }
+}
+
+impl Edit {
+    /// Creates or replaces a rule, and gives the TAHs that it needed generated. `resolver` comes
+    /// from [`Registry::check`], which did the slow work.
+    pub async fn put(
+        &mut self,
+        name: &str,
+        text: &str,
+        resolver: &mut Resolver,
+    ) -> Result<Vec<Generated>, Error> {
+        resolver.load(&mut self.tx).await?;
+        let compiled = resolver.compile(text).await?;
+        let before = rules::get(&mut *self.tx, name).await?;
+        self.stage(name, text, before, compiled, resolver).await
+    }
+
+    /// Relaxes again every rule that uses something that this edit has changed.
+    pub async fn refresh(&mut self, kind: &str, name: &str) -> Result<Vec<Refreshed>, Error> {
+        let mut resolver = Resolver::new(self.registry.source.clone());
+        resolver.load(&mut self.tx).await?;
+        let mut refreshed = Vec::new();
+        for user in uses::lock_users(&mut self.tx, kind, name).await? {
+            let Some(rule) =
+                rules::get(&mut *self.tx, &user.name).await?.filter(|_| user.kind == KIND)
+            else {
+                continue;
+            };
+            let Definition { source, exact, .. } = rule.definition.clone();
+            let compiled = match resolver.compile(&source).await {
+                Ok(compiled) => compiled,
+                // A rule that is broken already does not stand in the way.
+                Err(Error::Refused(_)) if rule.problem.is_some() => continue,
+                Err(Error::Refused(diagnostics)) => {
+                    return Err(Error::WouldBreak { rule: user.name, diagnostics });
+                }
+                Err(other) => return Err(other),
+            };
+            refreshed.push(Refreshed {
+                rule: user.name.clone(),
+                before: exact,
+                after: compiled.exact.clone(),
+            });
+            self.stage(&user.name, &source, Some(rule), compiled, &mut resolver).await?;
+        }
+        Ok(refreshed)
+    }
+
+    async fn stage(
+        &mut self,
+        name: &str,
+        text: &str,
+        before: Option<StoredRule>,
+        mut compiled: Compiled,
+        resolver: &mut Resolver,
+    ) -> Result<Vec<Generated>, Error> {
+        let is_used =
+            |own: &mut Generated| compiled.terms.iter().any(|term| term.tah == own.named.name);
+        let generated: Vec<_> = resolver.generated.extract_if(.., is_used).collect();
+        for tah in &generated {
+            hierarchy::store_generated(&mut self.tx, tah).await?;
+        }
+        uses::replace(&mut self.tx, KIND, name, &uses_of(&compiled)).await?;
+        actions::check(&mut self.tx, &mut compiled).await?;
+        let Compiled { plan, exact, terms, warnings, .. } = compiled;
+        let definition = Definition {
+            source: text.into(),
+            exact,
+            shape: plan.shape(),
+            terms: Json(terms),
+            warnings: Json(warnings),
+            steps: plan.step_names().map(String::from).collect(),
+            watches: Json(capture::needs(&plan)),
+        };
+        if before.as_ref().is_some_and(|rule| rule.definition.shape != definition.shape)
+            && !self.reset
+        {
+            self.refuse_discarding(name).await?;
+        }
+        self.changed.retain(|changed| changed.name != name);
+        if before.as_ref().is_none_or(|rule| {
+            rule.definition != definition || self.reset && rule.problem.is_some()
+        }) {
+            self.changed.push(Changed {
+                name: name.into(),
+                before,
+                definition,
+                asks_source: plan.asks_source(),
+            });
+        }
+        Ok(generated)
+    }
+
+    async fn refuse_discarding(&mut self, name: &str) -> Result<(), Error> {
+        self.registry.settle().await;
+        match rules::get(&mut *self.tx, name)
+            .await?
+            .map(|rule| rule.partial_matches + rule.waiting_events)
+        {
+            Some(count @ 1..) => Err(Error::WouldDiscard { rule: name.into(), count }),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn set_paused(&mut self, rule: &StoredRule, paused: bool) -> Result<(), Error> {
+        if rule.paused != paused {
+            let mark = self.registry.source.mark().await?;
+            shards::touch(&mut self.tx, rule.shard).await?;
+            rules::set_paused(&mut self.tx, rule.id, paused).await?;
+            rules::add_revision(&mut self.tx, rule.id, mark, false).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn delete(&mut self, rule: &StoredRule) -> Result<(), Error> {
+        shards::touch(&mut self.tx, rule.shard).await?;
+        rules::delete(&mut self.tx, rule.id).await?;
+        uses::replace(&mut self.tx, KIND, &rule.name, &[]).await?;
+        Ok(shards::delete_if_empty(&mut self.tx, rule.shard).await?)
+    }
+
+    /// Starts capture, stores the rules, and gives their shards a moment to take them up.
+    pub async fn commit(mut self) -> Result<(), Error> {
+        let changed = std::mem::take(&mut self.changed);
+        let source = self.registry.source.clone();
+        if !changed.is_empty() {
+            let watches = changed.iter().flat_map(|changed| changed.definition.watches.iter());
+            let gaps = source.watch(&watches.map(capture::watch).collect::<Vec<_>>()).await?;
+            capture::report_gaps(&self.registry.pool, &gaps).await?;
+        }
+        for changed in changed {
+            self.write(changed).await?;
+        }
+        let Edit { tx, registry, turn, .. } = self;
+        tx.commit().await?;
+        drop(turn);
+        registry.settle().await;
+        Ok(())
+    }
+
+    /// Commits without waiting for shards, for an edit that has put no rule.
+    pub async fn end(self) -> Result<(), Error> {
+        Ok(self.tx.commit().await?)
+    }
+
+    async fn write(
+        &mut self,
+        Changed { name, before, definition, asks_source }: Changed,
+    ) -> Result<(), Error> {
+        let shard = self.shard_for(before.as_ref(), asks_source).await?;
+        // After the shard's position was taken, so that all that follows the mark is ahead of it.
+        let mark = self.registry.source.mark().await?;
+        let version = before.as_ref().map_or(1, |rule| {
+            rule.version
+                + i64::from(
+                    (&rule.definition.source, &rule.definition.exact)
+                        != (&definition.source, &definition.exact),
+                )
+        });
+        let resets = before.as_ref().is_some_and(|rule| {
+            rule.definition.shape != definition.shape || self.reset && rule.problem.is_some()
+        });
+        shards::touch(&mut self.tx, shard).await?;
+        let id = rules::put(&mut self.tx, &name, (shard, version, mark), &definition).await?;
+        rules::add_revision(&mut self.tx, id, mark, resets).await?;
+        if let Some(rule) = before.filter(|rule| rule.shard != shard) {
+            shards::delete_if_empty(&mut self.tx, rule.shard).await?;
+        }
+        Ok(())
+    }
+
+    /// A rule that waits on the source has a shard of its own, so that it slows no other.
+    async fn shard_for(
+        &mut self,
+        before: Option<&StoredRule>,
+        asks_source: bool,
+    ) -> Result<i32, Error> {
+        let shared = shards::shared(&mut self.tx).await?;
+        let cursor = match (before, shared) {
+            (Some(rule), _) if !asks_source || Some(rule.shard) != shared => return Ok(rule.shard),
+            (None, Some(shared)) if !asks_source => return Ok(shared),
+            // Its state belongs to the position of the shard that it leaves.
+            (Some(rule), _) => {
+                shards::revoke(&mut self.tx, rule.shard).await?;
+                shards::position(&mut self.tx, rule.shard).await?
+            }
+            (None, _) => self.registry.source.cursor_now().await?,
+        };
+        Ok(shards::create(&mut self.tx, !asks_source, &cursor).await?)
+    }
+}

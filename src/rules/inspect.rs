@@ -1,0 +1,114 @@
+//! Looks into a rule's stored state, from any process, without changing it.
+
+use std::sync::Arc;
+
+use chrono::Utc;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use tokio::task::block_in_place;
+use utoipa::ToSchema;
+use watchword_engine::row::Row;
+use watchword_engine::{Change, Detector, Op, Watched};
+
+use super::{Computer, Error, Registry, Resolver};
+use crate::notification;
+use crate::store::progress;
+use crate::store::rules::StoredRule;
+
+/// A row to try a rule on.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Trial {
+    /// One of the rule's tables, with or without its schema.
+    table: String,
+    /// The row after, or before for a delete. Columns that are left out are NULL.
+    #[schema(value_type = Object)]
+    row: Map<String, Value>,
+    /// `insert`, `update` or `delete`. By default, the first of these that the rule watches.
+    op: Option<String>,
+    /// For an update, the columns that had other values before it.
+    #[schema(value_type = Option<Object>)]
+    old: Option<Map<String, Value>>,
+}
+
+impl Registry {
+    /// A copy of the rule's detector as of its shard's last commit.
+    pub async fn detector(&self, rule: &StoredRule) -> Result<Detector, Error> {
+        let plan = match Resolver::new(self.source.clone()).compile(&rule.definition.exact).await {
+            Err(Error::Refused(diagnostics)) => {
+                let why = diagnostics.first().map_or("", |first| &first.message);
+                return Err(Error::Broken(format!("the rule {:?} is broken: {why}", rule.name)));
+            }
+            other => other?.plan,
+        };
+        let blobs = progress::state(&self.pool, &[rule.id]).await?;
+        match block_in_place(|| {
+            Detector::restore(Arc::clone(&plan), blobs.iter().map(|(_, blob)| blob))
+        }) {
+            Ok(Some(detector)) => Ok(detector),
+            // State of another shape is about to be discarded.
+            Ok(None) | Err(watchword_engine::detect::StateError::OtherShape) => {
+                Ok(Detector::new(plan, rule.updated_at.timestamp_micros()))
+            }
+            Err(error) => {
+                Err(Error::Broken(format!("the rule {:?} is broken: {error}", rule.name)))
+            }
+        }
+    }
+
+    /// Why a row would or would not fire a rule.
+    pub async fn explain(&self, rule: &StoredRule, trial: Trial) -> Result<Value, Error> {
+        let detector = self.detector(rule).await?;
+        let plan = Arc::clone(detector.plan());
+        let is_meant = |watched: &&Watched| {
+            let table = &watched.table;
+            [&*watched.name, &table.name, &format!("{}.{}", table.schema, table.name)]
+                .contains(&trial.table.as_str())
+        };
+        let watched = plan.tables().iter().find(is_meant).ok_or_else(|| {
+            let names: Vec<_> = plan.tables().iter().map(|watched| &*watched.name).collect();
+            Error::Invalid(format!(
+                "the rule does not watch {:?}; its tables are: {}",
+                trial.table,
+                names.join(", ")
+            ))
+        })?;
+        let op = [Op::Insert, Op::Update, Op::Delete].into_iter().find(|op| match &trial.op {
+            Some(name) => op.name().eq_ignore_ascii_case(name),
+            None if trial.old.is_some() => *op == Op::Update,
+            None => watched.ops.contains(op),
+        });
+        let op = op.ok_or_else(|| Error::Invalid("op must be insert, update or delete".into()))?;
+        let mut before = trial.row.clone();
+        before.extend(trial.old.unwrap_or_default());
+        let old = if op == Op::Insert { None } else { Some(self.row(watched, before).await?) };
+        let new = if op == Op::Delete { None } else { Some(self.row(watched, trial.row).await?) };
+        let change = Change::of_row(watched.name.clone(), Utc::now().timestamp_micros(), old, new);
+        block_in_place(|| detector.explain(change, &mut Computer(&self.source)))
+            .map_err(|error| Error::Unavailable(error.to_string()))
+    }
+
+    /// PostgreSQL reads the values, so they mean what they would in the table.
+    async fn row(&self, watched: &Watched, values: Map<String, Value>) -> Result<Row, Error> {
+        let layout = &watched.table.layout;
+        if let Some(unknown) = values.keys().find(|name| layout.position(name).is_none()) {
+            let known: Vec<_> = layout.columns.iter().map(|column| column.name.as_str()).collect();
+            return Err(Error::Invalid(format!(
+                "{} has no column {unknown:?}; its columns are: {}",
+                watched.name,
+                known.join(", ")
+            )));
+        }
+        let sql = format!("SELECT json_populate_record(NULL::{}, $1::json)", watched.name);
+        let texts = match self.source.compute(&sql, &Value::Object(values).to_string(), "UTC").await
+        {
+            Err(notification::Error::Statement { message, .. }) => {
+                return Err(Error::Invalid(format!("row: {message}")));
+            }
+            other => other?,
+        };
+        let text = texts.into_iter().flatten().next().unwrap_or_default();
+        Row::parse(Arc::new(layout.clone()), &text)
+            .map_err(|error| Error::Unavailable(error.to_string()))
+    }
+}

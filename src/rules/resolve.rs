@@ -1,0 +1,143 @@
+//! Answers the engine's questions from the database: the compiler's, and the detector's.
+
+use sqlx::PgConnection;
+use tokio::runtime::Handle;
+use tokio::task::block_in_place;
+use watchword_engine::compile::{
+    self, Catalog, Compiled, Need, NoTable, NotCompiled, Refusal, TableName,
+};
+use watchword_engine::detect::{Database, Interrupted};
+use watchword_engine::row::Table;
+use watchword_engine::syntax::quote_name;
+
+use super::Error;
+use crate::hierarchy::{self, Generated};
+use crate::notification::{self, Described, Source};
+use crate::store;
+
+/// A catalog that fills itself in as rules are compiled against it.
+pub struct Resolver {
+    source: Source,
+    pub catalog: Catalog,
+    /// TAHs that were generated on the way, and are stored only if their rule is.
+    pub generated: Vec<Generated>,
+}
+
+impl Resolver {
+    /// Enough for exact rules, which need only the source.
+    pub fn new(source: Source) -> Self {
+        Self { source, catalog: Catalog::default(), generated: Vec::new() }
+    }
+
+    /// Reads the TAHs, shared events and actions. What was generated stays, unless one of that name
+    /// has been stored since.
+    pub async fn load(&mut self, conn: &mut PgConnection) -> sqlx::Result<()> {
+        let Catalog { tables, types, .. } = std::mem::take(&mut self.catalog);
+        let mut catalog = Catalog { tables, types, ..Catalog::default() };
+        hierarchy::fill_catalog(conn, &mut catalog).await?;
+        let events = store::events::list(&mut *conn, None, i64::MAX).await?;
+        catalog.events = events.into_iter().map(|event| (event.name, event.source)).collect();
+        let actions = store::actions::list(conn, None, i64::MAX).await?;
+        catalog.actions = Some(actions.into_iter().map(|action| action.name).collect());
+        self.generated
+            .retain(|own| catalog.tahs.iter().all(|stored| stored.name != own.named.name));
+        catalog.tahs.extend(self.generated.iter().map(|own| own.named.clone()));
+        self.catalog = catalog;
+        Ok(())
+    }
+
+    pub async fn compile(&mut self, text: &str) -> Result<Compiled, Error> {
+        self.resolve(|catalog| compile::compile(text, catalog)).await
+    }
+
+    /// Repeats `attempt` until the catalog has all that it asks for.
+    pub async fn resolve<T>(
+        &mut self,
+        attempt: impl Fn(&Catalog) -> Result<T, NotCompiled>,
+    ) -> Result<T, Error> {
+        loop {
+            let needs = match attempt(&self.catalog) {
+                Ok(done) => return Ok(done),
+                Err(NotCompiled::Refused(diagnostics)) => return Err(Error::Refused(diagnostics)),
+                Err(NotCompiled::Needs(needs)) => needs,
+            };
+            for need in needs {
+                self.answer(need).await?;
+            }
+        }
+    }
+
+    async fn answer(&mut self, need: Need) -> Result<(), notification::Error> {
+        match need {
+            Need::Table(name) => {
+                let found = self.describe(vec![name]).await?;
+                self.catalog.tables.extend(found);
+            }
+            Need::Type(sql) => {
+                let found = match self.source.describe_type(&sql).await {
+                    Err(notification::Error::Statement { message, hint, .. }) => {
+                        Err(Refusal { message, hint })
+                    }
+                    other => Ok(other?),
+                };
+                self.catalog.types.insert(sql, found);
+            }
+            tah => match hierarchy::generate_needed(&self.source, &tah).await? {
+                (_, Ok(generated)) => {
+                    self.catalog.tahs.push(generated.named.clone());
+                    self.generated.push(generated);
+                }
+                (name, Err(why)) => drop(self.catalog.failed_tahs.insert(name, why)),
+            },
+        }
+        Ok(())
+    }
+
+    /// Describes the known tables again, and gives whether any has changed. Queries that were
+    /// refused are forgotten, so that they are tried again.
+    pub async fn look_again(&mut self) -> Result<bool, notification::Error> {
+        let names = self.catalog.tables.keys().cloned().collect();
+        let tables = self.describe(names).await?.into_iter().collect();
+        let changed = tables != self.catalog.tables;
+        self.catalog.tables = tables;
+        self.catalog.types.retain(|_, found| found.is_ok() && !changed);
+        Ok(changed)
+    }
+
+    async fn describe(
+        &self,
+        names: Vec<TableName>,
+    ) -> Result<Vec<(TableName, Result<Table, NoTable>)>, notification::Error> {
+        let asked: Vec<_> =
+            names.iter().map(|name| (name.schema.as_deref(), name.name.as_str())).collect();
+        let quote =
+            |name: &String| name.splitn(2, '.').map(quote_name).collect::<Vec<_>>().join(".");
+        let found =
+            self.source.describe(&asked).await?.into_iter().map(|described| match described {
+                Described::Table(table) => Ok(table),
+                Described::Missing { existing } => {
+                    Err(NoTable::Missing(existing.iter().map(quote).collect()))
+                }
+                Described::Unwatchable(why) => Err(NoTable::Unwatchable(why)),
+            });
+        Ok(names.iter().cloned().zip(found).collect())
+    }
+}
+
+/// The source as the detector sees it.
+pub struct Computer<'a>(pub &'a Source);
+
+impl Database for Computer<'_> {
+    fn compute(
+        &mut self,
+        sql: &str,
+        input: &str,
+        zone: &str,
+    ) -> Result<Result<Vec<Option<String>>, String>, Interrupted> {
+        match block_in_place(|| Handle::current().block_on(self.0.compute(sql, input, zone))) {
+            Ok(values) => Ok(Ok(values)),
+            Err(notification::Error::Statement { message, .. }) => Ok(Err(message)),
+            Err(other) => Err(Interrupted(other.to_string())),
+        }
+    }
+}

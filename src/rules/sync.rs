@@ -1,0 +1,49 @@
+//! Waiting for the shards to catch up.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Error, Registry};
+use crate::store::shards;
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+/// Longer than a takeover takes.
+const WITHOUT_AGENT: Duration = Duration::from_secs(15);
+const SETTLE: Duration = Duration::from_secs(1);
+
+impl Registry {
+    /// Returns once all that is committed now has been read, and its firings stored.
+    pub async fn sync(&self) -> Result<(), Error> {
+        self.catch_up(WITHOUT_AGENT).await
+    }
+
+    /// Like [`Self::sync`], but only for a moment, and whether or not it works. It is what makes a
+    /// reply show the change that it answers.
+    pub(super) async fn settle(&self) {
+        let _ = timeout(SETTLE, self.catch_up(SETTLE / 4)).await;
+    }
+
+    async fn catch_up(&self, without_agent: Duration) -> Result<(), Error> {
+        // A shard made after the ping starts from a position that covers it.
+        let token = self.source.ping().await?;
+        let (mut pause, mut last_held) = (Duration::from_millis(1), Instant::now());
+        loop {
+            let mut behind = shards::positions(&self.pool).await?;
+            behind.retain(|(_, cursor, _)| !cursor.covers(token));
+            if behind.is_empty() {
+                return Ok(());
+            }
+            if behind.iter().all(|(_, _, is_held)| *is_held) {
+                last_held = Instant::now();
+            } else if last_held.elapsed() > without_agent {
+                return Err(Error::Unavailable(
+                    "no trigger agent is running; start `watchword serve` with --agents trigger"
+                        .into(),
+                ));
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+}

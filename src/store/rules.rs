@@ -1,0 +1,210 @@
+//! Rules and their revisions.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use sqlx::types::Json;
+use sqlx::{PgConnection, PgExecutor};
+use watchword_engine::compile::Relaxed;
+use watchword_engine::{Diagnostic, Op};
+
+pub const KIND: &str = "rule";
+
+/// A rule with its progress.
+#[derive(sqlx::FromRow)]
+pub struct StoredRule {
+    pub id: i64,
+    pub name: String,
+    pub shard: i32,
+    pub version: i64,
+    pub paused: bool,
+    #[sqlx(flatten)]
+    pub definition: Definition,
+    pub created_at: DateTime<Utc>,
+    pub updated_at: DateTime<Utc>,
+    pub firings: i64,
+    pub late: i64,
+    pub errors: i64,
+    pub dropped: i64,
+    pub partial_matches: i64,
+    pub waiting_events: i64,
+    /// Seen and passed, for each step.
+    pub counts: Json<Vec<(u64, u64)>>,
+    pub problem: Option<String>,
+}
+
+/// A rule's text and what follows from it.
+#[derive(Clone, PartialEq, sqlx::FromRow)]
+pub struct Definition {
+    pub source: String,
+    pub exact: String,
+    pub shape: String,
+    pub terms: Json<Vec<Relaxed>>,
+    pub warnings: Json<Vec<Diagnostic>>,
+    pub steps: Vec<String>,
+    pub watches: Json<Vec<Watched>>,
+}
+
+/// What a rule needs captured from one table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Watched {
+    pub schema: String,
+    pub table: String,
+    pub ops: Vec<Op>,
+    pub statements: Vec<Op>,
+}
+
+/// A rule as it runs from one point of the log on.
+#[derive(sqlx::FromRow)]
+pub struct Revision {
+    pub id: i64,
+    pub rule: i64,
+    pub name: String,
+    pub version: i64,
+    pub paused: bool,
+    pub resets: bool,
+    pub exact: String,
+    pub terms: Json<Vec<Relaxed>>,
+    pub watches: Json<Vec<Watched>>,
+    pub starts_after: i64,
+    pub starts_at: DateTime<Utc>,
+}
+
+macro_rules! select_rules {
+    ($rest:literal) => {
+        concat!(
+            "SELECT r.*, p.firings, p.late, p.errors, p.dropped, p.partial_matches, p.waiting_events,
+                    p.steps AS counts, coalesce(p.problem, p.capture_problem) AS problem
+             FROM watchword.rules r JOIN watchword.rule_progress p ON p.rule = r.id ",
+            $rest
+        )
+    };
+}
+
+pub async fn get(db: impl PgExecutor<'_>, name: &str) -> sqlx::Result<Option<StoredRule>> {
+    sqlx::query_as(select_rules!("WHERE r.name = $1")).bind(name).fetch_optional(db).await
+}
+
+pub async fn list(
+    db: impl PgExecutor<'_>,
+    after: Option<&str>,
+    limit: i64,
+) -> sqlx::Result<Vec<StoredRule>> {
+    sqlx::query_as(select_rules!("WHERE $1::text IS NULL OR r.name > $1 ORDER BY r.name LIMIT $2"))
+        .bind(after)
+        .bind(limit)
+        .fetch_all(db)
+        .await
+}
+
+/// Creates or replaces a rule, and gives its id. A new one sees the log after `mark`.
+pub async fn put(
+    tx: &mut PgConnection,
+    name: &str,
+    (shard, version, mark): (i32, i64, i64),
+    definition: &Definition,
+) -> sqlx::Result<i64> {
+    sqlx::query_scalar(
+        "WITH put AS (
+             INSERT INTO watchword.rules (name, shard, version, source, exact, shape, terms, warnings, steps, watches)
+             VALUES ($1, $2, $3, $5, $6, $7, $8, $9, $10, $11)
+             ON CONFLICT (name) DO UPDATE
+             SET (shard, version, source, exact, shape, terms, warnings, steps, watches, updated_at)
+               = ($2, $3, $5, $6, $7, $8, $9, $10, $11, now())
+             RETURNING id),
+         progress AS (
+             INSERT INTO watchword.rule_progress (rule, born_after) SELECT id, $4 FROM put
+             ON CONFLICT DO NOTHING)
+         SELECT id FROM put",
+    )
+    .bind(name)
+    .bind(shard)
+    .bind(version)
+    .bind(mark)
+    .bind(&definition.source)
+    .bind(&definition.exact)
+    .bind(&definition.shape)
+    .bind(&definition.terms)
+    .bind(&definition.warnings)
+    .bind(&definition.steps)
+    .bind(&definition.watches)
+    .fetch_one(tx)
+    .await
+}
+
+pub async fn set_paused(tx: &mut PgConnection, id: i64, paused: bool) -> sqlx::Result<()> {
+    sqlx::query("UPDATE watchword.rules SET paused = $2, updated_at = now() WHERE id = $1")
+        .bind(id)
+        .bind(paused)
+        .execute(tx)
+        .await
+        .map(drop)
+}
+
+/// Has the rule, as it now stands, take over after `mark`.
+pub async fn add_revision(
+    tx: &mut PgConnection,
+    id: i64,
+    mark: i64,
+    resets: bool,
+) -> sqlx::Result<()> {
+    sqlx::query(
+        "INSERT INTO watchword.rule_revisions (rule, version, paused, resets, exact, terms, watches, starts_after)
+         SELECT id, version, paused, $3, exact, terms, watches, $2 FROM watchword.rules WHERE id = $1",
+    )
+    .bind(id)
+    .bind(mark)
+    .bind(resets)
+    .execute(tx)
+    .await
+    .map(drop)
+}
+
+pub async fn delete(tx: &mut PgConnection, id: i64) -> sqlx::Result<()> {
+    sqlx::query("DELETE FROM watchword.rules WHERE id = $1").bind(id).execute(tx).await.map(drop)
+}
+
+/// A shard's revisions after the one numbered `after`, in order.
+pub async fn revisions(
+    db: impl PgExecutor<'_>,
+    shard: i32,
+    after: i64,
+) -> sqlx::Result<Vec<Revision>> {
+    sqlx::query_as(
+        "SELECT v.*, r.name FROM watchword.rule_revisions v JOIN watchword.rules r ON r.id = v.rule
+         WHERE r.shard = $1 AND v.id > $2 ORDER BY v.id",
+    )
+    .bind(shard)
+    .bind(after)
+    .fetch_all(db)
+    .await
+}
+
+pub async fn ids_in(db: impl PgExecutor<'_>, shard: i32) -> sqlx::Result<Vec<i64>> {
+    sqlx::query_scalar("SELECT id FROM watchword.rules WHERE shard = $1")
+        .bind(shard)
+        .fetch_all(db)
+        .await
+}
+
+/// All that any rule needs captured.
+pub async fn watches(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<Json<Watched>>> {
+    sqlx::query_scalar("SELECT DISTINCT jsonb_array_elements(watches) FROM watchword.rules")
+        .fetch_all(db)
+        .await
+}
+
+/// The rules that watch a table.
+pub async fn watching(
+    db: impl PgExecutor<'_>,
+    schema: &str,
+    table: &str,
+) -> sqlx::Result<Vec<i64>> {
+    sqlx::query_scalar(
+        "SELECT id FROM watchword.rules
+         WHERE watches @> jsonb_build_array(jsonb_build_object('schema', $1::text, 'table', $2::text))",
+    )
+    .bind(schema)
+    .bind(table)
+    .fetch_all(db)
+    .await
+}

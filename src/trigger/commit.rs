@@ -1,0 +1,76 @@
+//! A shard's one commit: its position, its rules' state and counts, firings and deliveries.
+
+use sqlx::PgPool;
+use watchword_engine::Time;
+
+use super::LEASE;
+use super::shard::Error;
+use crate::notification::Cursor;
+use crate::store::firings::{self, NewFiring};
+use crate::store::progress::{self, NewNotice, Update};
+use crate::store::rules;
+use crate::store::shards::{self, Lease};
+
+/// How many blobs go in one statement. A blob is at most a few megabytes, and most are tiny.
+const BLOB_BYTES: usize = 16 << 20;
+const FIRINGS: usize = 5000;
+
+#[derive(Default)]
+pub(super) struct Commit {
+    pub updates: Vec<Update>,
+    /// The rules whose blobs are a new checkpoint.
+    pub replaced: Vec<i64>,
+    pub blobs: Vec<(i64, Vec<u8>)>,
+    pub notices: Vec<NewNotice>,
+    /// Each with its rule's clock and id.
+    pub firings: Vec<(Time, i64, NewFiring)>,
+}
+
+impl Commit {
+    /// A rule with anything to commit has an update.
+    pub fn is_empty(&self) -> bool {
+        self.updates.is_empty()
+    }
+
+    /// `changes` is the shard's count of changes as the caller knows it.
+    pub async fn write(
+        mut self,
+        pool: &PgPool,
+        lease: Lease,
+        changes: Option<i64>,
+        cursor: &Cursor,
+    ) -> Result<(), Error> {
+        // Rules are run one after another, and their firings stored in the order of time.
+        self.firings.sort_by(|a, b| (a.0, &a.2.rule).cmp(&(b.0, &b.2.rule)));
+        let mut tx = pool.begin().await?;
+        let now = shards::advance(&mut tx, lease, LEASE, cursor).await?.ok_or(Error::LeaseLost)?;
+        if Some(now) != changes {
+            self.keep_only(&rules::ids_in(&mut *tx, lease.id).await?.into_iter().collect());
+        }
+        if !self.updates.is_empty() {
+            progress::update(&mut tx, &self.updates).await?;
+        }
+        if !self.replaced.is_empty() {
+            progress::clear_state(&mut tx, &self.replaced).await?;
+        }
+        let largest = self.blobs.iter().map(|(_, blob)| blob.len()).max().unwrap_or(1);
+        for blobs in self.blobs.chunks(BLOB_BYTES.div_ceil(largest)) {
+            progress::append_state(&mut tx, blobs).await?;
+        }
+        if !self.notices.is_empty() {
+            progress::add_notices(&mut tx, &self.notices).await?;
+        }
+        let firings: Vec<_> = self.firings.into_iter().map(|(_, _, firing)| firing).collect();
+        for firings in firings.chunks(FIRINGS) {
+            firings::append(&mut tx, firings).await?;
+        }
+        Ok(tx.commit().await?)
+    }
+
+    /// A rule that was deleted meanwhile leaves nothing more behind.
+    fn keep_only(&mut self, rules: &std::collections::HashSet<i64>) {
+        self.blobs.retain(|(rule, _)| rules.contains(rule));
+        self.notices.retain(|notice| rules.contains(&notice.rule));
+        self.firings.retain(|(_, rule, _)| rules.contains(rule));
+    }
+}

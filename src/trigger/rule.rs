@@ -1,0 +1,347 @@
+//! One rule as its shard runs it: the revision in force, those to come, and its detector.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+use watchword_engine::detect::{NoticeKind, Saved};
+use watchword_engine::{Detector, Plan, Time, qualified_name};
+
+use super::changes::Page;
+use super::commit::Commit;
+use super::firing;
+use super::shard::Error;
+use crate::notification::TableName;
+use crate::rules::{self, Computer, Resolver, capture};
+use crate::store::progress::{NewNotice, Progress, Update};
+use crate::store::rules::Revision;
+
+/// Changes are appended until they outweigh the checkpoint, and at least until they weigh this much.
+const LEAST_LOG: usize = 64 << 10;
+
+/// A revision with its plan, or with why it has none.
+pub(super) struct Version {
+    pub revision: Revision,
+    pub plan: Result<Arc<Plan>, String>,
+    tables: Vec<String>,
+}
+
+impl Version {
+    pub async fn compile(revision: Revision, resolver: &mut Resolver) -> Result<Version, Error> {
+        let tables = revision.watches.iter().map(|w| qualified_name(&w.schema, &w.table)).collect();
+        Ok(Version { plan: plan_of(&revision, resolver).await?, revision, tables })
+    }
+}
+
+async fn plan_of(
+    revision: &Revision,
+    resolver: &mut Resolver,
+) -> Result<Result<Arc<Plan>, String>, Error> {
+    Ok(match resolver.compile(&revision.exact).await {
+        Ok(compiled) if capture::needs(&compiled.plan) == *revision.watches => Ok(compiled.plan),
+        Ok(_) => {
+            Err("a name in it now means another table; put the rule again to watch that one".into())
+        }
+        Err(rules::Error::Refused(diagnostics)) => {
+            Err(diagnostics.into_iter().map(|fault| fault.message).collect::<Vec<_>>().join("; "))
+        }
+        Err(other) => return Err(other.into()),
+    })
+}
+
+enum Body {
+    Running(Box<Detector>),
+    /// The rule has not started or is broken, and its state is kept as it would be stored.
+    Resting(Saved),
+    /// The detector failed. The stored state is left alone until the rule is reset or reloaded.
+    Halted,
+}
+
+pub(super) struct Rule {
+    born_after: i64,
+    current: Option<Version>,
+    pending: VecDeque<Version>,
+    body: Body,
+    /// Where the rule stands, with the counts that are not yet committed.
+    update: Update,
+    is_dirty: bool,
+    stored: Stored,
+}
+
+/// What the stored state amounts to, which decides when to write a checkpoint.
+#[derive(Default)]
+struct Stored {
+    checkpoint_bytes: usize,
+    log_bytes: usize,
+    /// The most partial matches and waiting events since the checkpoint.
+    peak: usize,
+    /// The changes since the last save are not known.
+    is_outdated: bool,
+}
+
+impl Rule {
+    pub fn new(progress: Progress, blobs: Saved) -> Rule {
+        let Progress { rule, born_after, revision, steps, problem } = progress;
+        Rule {
+            born_after,
+            current: None,
+            pending: VecDeque::new(),
+            stored: Stored { log_bytes: blobs.iter().map(Vec::len).sum(), ..Stored::default() },
+            body: Body::Resting(blobs),
+            update: Update { rule, revision, steps: steps.0, problem, ..Update::default() },
+            is_dirty: false,
+        }
+    }
+
+    pub fn add(&mut self, version: Version) {
+        if version.revision.id == self.update.revision {
+            self.current = Some(version);
+            self.wake();
+        } else {
+            self.pending.push_back(version);
+        }
+    }
+
+    pub fn versions(&self) -> impl Iterator<Item = &Version> {
+        self.current.iter().chain(&self.pending)
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.versions().any(|version| version.plan.is_err())
+    }
+
+    pub fn watches(&self, page: &Page) -> bool {
+        self.versions()
+            .flat_map(|version| &version.tables)
+            .any(|table| page.tables.contains(table.as_str()))
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        if let Body::Running(detector) = &self.body { detector.next_deadline() } else { None }
+    }
+
+    pub async fn recompile(&mut self, resolver: &mut Resolver) -> Result<(), Error> {
+        for version in self.current.iter_mut().chain(&mut self.pending) {
+            version.plan = plan_of(&version.revision, resolver).await?;
+        }
+        tokio::task::block_in_place(|| {
+            self.rest();
+            self.wake();
+        });
+        Ok(())
+    }
+
+    fn rest(&mut self) {
+        if let Body::Running(detector) = &mut self.body {
+            self.body = Body::Resting(detector.checkpoint());
+            self.stored.is_outdated = true;
+        }
+    }
+
+    /// Runs the current plan on the resting state, or notes why that cannot be done.
+    fn wake(&mut self) {
+        let (Some(Version { revision, plan, .. }), Body::Resting(blobs)) =
+            (&self.current, &self.body)
+        else {
+            return;
+        };
+        let detector = plan.clone().and_then(|plan| {
+            let restored = Detector::restore(Arc::clone(&plan), blobs);
+            let restored = restored.map_err(|error| {
+                format!("{error}; put the rule with ?reset=true to start afresh")
+            })?;
+            Ok(restored
+                .unwrap_or_else(|| Detector::new(plan, revision.starts_at.timestamp_micros())))
+        });
+        let problem = detector.map(|detector| self.body = Body::Running(Box::new(detector))).err();
+        self.set_problem(problem);
+    }
+
+    fn set_problem(&mut self, problem: Option<String>) {
+        if self.update.problem != problem {
+            let rule = self.current.as_ref().map(|version| version.revision.name.as_str());
+            match &problem {
+                Some(why) => tracing::warn!(rule, why, "a rule is broken"),
+                None => tracing::info!(rule, "a rule works again"),
+            }
+            (self.update.problem, self.is_dirty) = (problem, true);
+        }
+    }
+
+    /// Judges a page. With `now`, the log has been read to that time.
+    pub fn apply(
+        &mut self,
+        page: &Page,
+        now: Option<Time>,
+        resumed_at: Time,
+        computer: &mut Computer<'_>,
+        commit: &mut Commit,
+    ) -> Result<(), Error> {
+        // A fault of ours in one rule must not stop the shard's others.
+        catch_unwind(AssertUnwindSafe(|| self.judge(page, now, resumed_at, computer, commit))).unwrap_or_else(|_| {
+            self.body = Body::Halted;
+            self.set_problem(Some("Watchword failed while running it, and its log has the cause; put the rule with ?reset=true to start afresh".into()));
+            Ok(())
+        })
+    }
+
+    fn judge(
+        &mut self,
+        page: &Page,
+        now: Option<Time>,
+        resumed_at: Time,
+        computer: &mut Computer<'_>,
+        commit: &mut Commit,
+    ) -> Result<(), Error> {
+        let is_watched = self.watches(page);
+        let after =
+            |seq: i64| if is_watched { page.seqs.partition_point(|own| *own <= seq) } else { 0 };
+        let (mut from, end) = (after(self.born_after), after(i64::MAX));
+        loop {
+            let next = self.pending.front().map(|version| &version.revision);
+            let next = next.filter(|next| {
+                now.is_some() || page.seqs.last().is_some_and(|last| *last > next.starts_after)
+            });
+            let to = next.map_or(end, |next| after(next.starts_after)).max(from);
+            // The revision's own moment is not known to be read unless the whole log is.
+            let until =
+                next.map_or(now, |next| now.map(|now| now.min(next.starts_at.timestamp_micros())));
+            let until = until.map(|until| {
+                page.changes
+                    .get(to)
+                    .filter(|_| to < end)
+                    .map_or(until, |first| until.min(first.written))
+            });
+            let has_next = next.is_some();
+            self.run(page, from..to, until, resumed_at, computer, commit)?;
+            match self.pending.pop_front_if(|_| has_next) {
+                Some(version) => self.switch(version),
+                None => break,
+            }
+            from = to;
+        }
+        self.note_lost(page, commit);
+        Ok(())
+    }
+
+    fn run(
+        &mut self,
+        page: &Page,
+        range: std::ops::Range<usize>,
+        until: Option<Time>,
+        resumed_at: Time,
+        computer: &mut Computer<'_>,
+        commit: &mut Commit,
+    ) -> Result<(), Error> {
+        let (Some(version), Body::Running(detector)) = (&self.current, &mut self.body) else {
+            return Ok(());
+        };
+        detector.resume(resumed_at);
+        seed(detector, computer)?;
+        detector.push(&page.changes[range], computer)?;
+        until.map_or(Ok(()), |until| detector.advance(until, computer))?;
+        let output = detector.take_output();
+        self.is_dirty |=
+            firing::record(output, &version.revision, detector.plan(), &mut self.update, commit);
+        Ok(())
+    }
+
+    fn switch(&mut self, version: Version) {
+        let is_same =
+            self.current.as_ref().is_some_and(|own| own.revision.exact == version.revision.exact);
+        if version.revision.resets {
+            (self.body, self.stored.is_outdated) = (Body::Resting(Saved::new()), true);
+            self.update.steps.clear();
+        } else if !is_same {
+            self.rest();
+        }
+        (self.update.revision, self.is_dirty) = (version.revision.id, true);
+        self.current = Some(version);
+        self.wake();
+    }
+
+    fn note_lost(&mut self, page: &Page, commit: &mut Commit) {
+        for (_, table, op, why) in page.lost.iter().filter(|(seq, ..)| *seq > self.born_after) {
+            let Some(Version { revision, tables, .. }) = &self.current else { return };
+            if tables
+                .iter()
+                .zip(revision.watches.iter())
+                .any(|(own, watched)| **own == **table && watched.ops.contains(op))
+            {
+                let message = format!("{} on {table}: {why}", op.name());
+                commit.notices.push(NewNotice {
+                    rule: revision.rule,
+                    kind: NoticeKind::Error,
+                    step: None,
+                    message,
+                    event: None,
+                });
+                (self.update.errors, self.is_dirty) = (self.update.errors + 1, true);
+            }
+        }
+    }
+
+    /// Adds to the commit what has changed since the last one.
+    pub fn save(&mut self, commit: &mut Commit) {
+        let (id, stored) = (self.update.rule, &mut self.stored);
+        let mut counts = (None, None);
+        let (blobs, replaces) = match &mut self.body {
+            Body::Running(detector) => {
+                counts = (Some(detector.partial_matches()), Some(detector.waiting_events()));
+                let live = detector.partial_matches() + detector.waiting_events();
+                stored.peak = stored.peak.max(live);
+                let has_shrunk = live < stored.peak / 4
+                    && stored.checkpoint_bytes + stored.log_bytes > LEAST_LOG;
+                match stored.is_outdated
+                    || has_shrunk
+                    || stored.log_bytes > stored.checkpoint_bytes.max(LEAST_LOG)
+                {
+                    true => (detector.checkpoint(), true),
+                    false => (detector.take_changes(), false),
+                }
+            }
+            Body::Resting(blobs) if stored.is_outdated => (blobs.clone(), true),
+            Body::Resting(_) | Body::Halted => (Saved::new(), false),
+        };
+        let bytes: usize = blobs.iter().map(Vec::len).sum();
+        if replaces {
+            *stored = Stored { checkpoint_bytes: bytes, ..Stored::default() };
+            commit.replaced.push(id);
+        } else {
+            stored.log_bytes += bytes;
+        }
+        if std::mem::take(&mut self.is_dirty) || replaces || bytes > 0 {
+            let Update { rule, revision, steps, problem, .. } = &self.update;
+            let standing = Update {
+                rule: *rule,
+                revision: *revision,
+                steps: steps.clone(),
+                problem: problem.clone(),
+                ..Update::default()
+            };
+            let counted = std::mem::replace(&mut self.update, standing);
+            commit.updates.push(Update {
+                partial_matches: counts.0,
+                waiting_events: counts.1,
+                ..counted
+            });
+        }
+        commit.blobs.extend(blobs.into_iter().map(|blob| (id, blob)));
+    }
+}
+
+/// Gives a `DUE` step the rows that its table already holds.
+fn seed(detector: &mut Detector, computer: &mut Computer<'_>) -> Result<(), Error> {
+    while let Some(watched) = detector.unseeded() {
+        let table =
+            TableName { schema: watched.table.schema.clone(), name: watched.table.name.clone() };
+        let runtime = Handle::current();
+        let mut scan = runtime.block_on(computer.0.scan(&table))?;
+        while let Some(rows) = runtime.block_on(scan.next_page())? {
+            detector.seed(rows, chrono::Utc::now().timestamp_micros(), computer)?;
+        }
+        detector.seeded();
+    }
+    Ok(())
+}

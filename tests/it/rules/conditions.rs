@@ -1,0 +1,109 @@
+//! Conditions and arguments that the source computes, statement events, and evaluations that fail.
+
+use serde_json::json;
+
+use super::{PAIR, SEQUENCE, World};
+
+#[tokio::test]
+async fn the_source_computes_what_the_engine_does_not() {
+    let world = World::new(
+        "CREATE TABLE users (n int, email text, tags text[], profile jsonb);
+         CREATE TABLE banned (email text); INSERT INTO banned VALUES ('eve@b.example');
+         CREATE FUNCTION is_even(int) RETURNS bool LANGUAGE sql AS 'SELECT $1 % 2 = 0'",
+    )
+    .await;
+    let cases = [
+        ("email ~* '@B\\.example$'", json!([[2], [3]])),
+        ("EXISTS (SELECT FROM banned b WHERE b.email = NEW.email)", json!([[3]])),
+        ("(SELECT count(*) FROM users WHERE users.n < INSERTED.n) = 1", json!([[2]])),
+        ("is_even(n) OR 'vip' = ANY (tags)", json!([[1], [2]])),
+        ("(profile ->> 'age')::int > 30 AND email < 'c'", json!([[1]])),
+        ("substring(email FROM 1 FOR 3) = 'bob' AND now() > current_date", json!([[2]])),
+    ];
+    for (index, (condition, _)) in cases.iter().enumerate() {
+        world.rule(&format!("r{index}"), &format!("ON INSERT ON users IF {condition}")).await;
+    }
+    let twins = "ON (INSERT ON users) AS x FOLLOWED-BY (INSERT ON users) AS y WITHIN 1 hour
+        IF split_part(x.email, '@', 2) = split_part(y.email, '@', 2)";
+    world.rule("twins", twins).await;
+    world
+        .write(
+            r#"INSERT INTO users VALUES (1, 'ann@a.example', '{vip}', '{"age": 41}'),
+                (2, 'bob@b.example', '{}', '{"age": 20}'), (3, 'eve@b.example', NULL, '{"age": 50}')"#,
+        )
+        .await;
+    for (index, (condition, expected)) in cases.iter().enumerate() {
+        assert_eq!(world.fired(&format!("r{index}"), "n").await, *expected, "{condition}");
+    }
+    assert_eq!(world.fired("twins", "n").await, json!([[2, 3]]));
+}
+
+#[tokio::test]
+async fn an_error_counts_as_false_is_listed_and_stops_nothing() {
+    let world = World::new(&format!(
+        "{PAIR}; CREATE FUNCTION writes() RETURNS bool LANGUAGE sql AS 'INSERT INTO b VALUES (0, 0) RETURNING true'"
+    ))
+    .await;
+    world.rule("engine", "ON INSERT ON a IF 10 / n > 1").await;
+    world.rule("source", "ON INSERT ON a IF (SELECT 10 / n) > 1").await;
+    world.rule("writer", "ON INSERT ON a IF n = 0 AND writes()").await;
+    world.write("INSERT INTO a VALUES (0, 1), (0, 0), (0, 2)").await;
+    for rule in ["engine", "source"] {
+        assert_eq!(world.fired(rule, "n").await, json!([[1], [2]]));
+        let errors = world.list(rule, "errors").await;
+        assert_eq!((errors.len(), &errors[0]["event"]["new"]), (1, &json!({"k": 0, "n": 0})));
+        assert!(errors[0]["message"].as_str().unwrap().ends_with("division by zero"));
+        assert_eq!(world.get(rule).await["stats"]["errors"], 1);
+    }
+    assert!(
+        world.list("writer", "errors").await[0]["message"].as_str().unwrap().contains("read-only")
+    );
+    assert_eq!(world.database.count("SELECT count(*) FROM b").await, 0);
+}
+
+#[tokio::test]
+async fn a_rule_that_waits_on_the_source_holds_up_no_other_and_keeps_its_matches() {
+    let world = World::new(&format!(
+        "{PAIR}; CREATE TABLE gate (open bool); INSERT INTO gate VALUES (true)"
+    ))
+    .await;
+    world.rule("quick", "ON INSERT ON b").await;
+    world.rule("slow", SEQUENCE).await;
+    world.write("INSERT INTO a VALUES (1, 1)").await;
+    world.rule("slow", "ON INSERT ON a FOLLOWED-BY (INSERT ON b IF (SELECT open FROM gate)) WITHIN 1 hour PER k").await;
+    world.sync().await;
+
+    let holder = world.database.connect().await;
+    holder.batch_execute("BEGIN; LOCK gate").await.unwrap();
+    world.database.execute("INSERT INTO b VALUES (1, 2)").await;
+    world.wait_for("quick", 1).await;
+    assert_eq!(world.fired("slow", "n").await, json!([]));
+    holder.batch_execute("COMMIT").await.unwrap();
+    world.sync().await;
+    assert_eq!(world.fired("slow", "n").await, json!([[1, 2]]));
+}
+
+#[tokio::test]
+async fn a_statement_is_one_event_with_its_rows_as_tables() {
+    let world = World::new(PAIR).await;
+    world.rule("any", "ON INSERT OR UPDATE ON a FOR EACH STATEMENT").await;
+    let grew = "ON UPDATE ON a FOR EACH STATEMENT IF (SELECT sum(n) FROM INSERTED) > (SELECT sum(d.n) FROM DELETED d)
+        DO hook[(SELECT max(INSERTED.n) FROM INSERTED), (SELECT count(*) FROM a)]";
+    world.rule("grew", grew).await;
+    world
+        .write(
+            "INSERT INTO a SELECT 0, generate_series(1, 6000);
+             UPDATE a SET n = n - 1 WHERE n < 3;
+             UPDATE a SET n = 0 WHERE false;
+             UPDATE a SET n = n + 10 WHERE n < 4",
+        )
+        .await;
+    let rows = async |rule| {
+        world.firings(rule).await.iter().map(|f| f["events"][0]["rows"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        (rows("any").await, rows("grew").await),
+        (vec![json!(6000), json!(2), json!(3)], vec![json!(3)])
+    );
+    assert_eq!(world.receiver.wait_for(1).await[0].json["data"]["args"], json!([13, 6000]));
+}
