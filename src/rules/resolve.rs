@@ -93,15 +93,19 @@ impl Resolver {
         Ok(())
     }
 
-    /// Describes the known tables again, and gives whether any has changed. Queries that were
-    /// refused are forgotten, so that they are tried again.
-    pub async fn look_again(&mut self) -> Result<bool, notification::Error> {
-        let names = self.catalog.tables.keys().cloned().collect();
-        let tables = self.describe(names).await?.into_iter().collect();
-        let changed = tables != self.catalog.tables;
-        self.catalog.tables = tables;
-        self.catalog.types.retain(|_, found| found.is_ok() && !changed);
-        Ok(changed)
+    /// Describes the known tables again, and gives those that are not as they were. What was
+    /// missing or refused is forgotten, so that it is asked for again.
+    pub async fn look_again(&mut self) -> Result<Vec<Table>, notification::Error> {
+        let Catalog { tables, .. } = &mut self.catalog;
+        tables.retain(|_, found| found.is_ok());
+        let names = tables.keys().cloned().collect();
+        let mut outdated = Vec::new();
+        for (name, found) in self.describe(names).await? {
+            let before = self.catalog.tables.insert(name, found.clone());
+            outdated.extend(before.filter(|before| *before != found).and_then(Result::ok));
+        }
+        self.catalog.types.retain(|_, found| found.is_ok() && outdated.is_empty());
+        Ok(outdated)
     }
 
     async fn describe(

@@ -10,6 +10,7 @@ use crate::store::shards;
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// Longer than a takeover takes.
 const WITHOUT_AGENT: Duration = Duration::from_secs(15);
+const WITHOUT_PROGRESS: Duration = Duration::from_secs(60);
 const SETTLE: Duration = Duration::from_secs(1);
 
 impl Registry {
@@ -27,7 +28,9 @@ impl Registry {
     async fn catch_up(&self, without_agent: Duration) -> Result<(), Error> {
         // A shard made after the ping starts from a position that covers it.
         let token = self.source.ping().await?;
-        let (mut pause, mut last_held) = (Duration::from_millis(1), Instant::now());
+        let mut pause = Duration::from_millis(1);
+        let (mut last_held, mut last_moved, mut last) =
+            (Instant::now(), Instant::now(), Vec::new());
         loop {
             let mut behind = shards::positions(&self.pool).await?;
             behind.retain(|(_, cursor, _)| !cursor.covers(token));
@@ -37,10 +40,15 @@ impl Registry {
             if behind.iter().all(|(_, _, is_held)| *is_held) {
                 last_held = Instant::now();
             } else if last_held.elapsed() > without_agent {
-                return Err(Error::Unavailable(
-                    "no trigger agent is running; start `watchword serve` with --agents trigger"
-                        .into(),
-                ));
+                let why =
+                    "no trigger agent is running; start `watchword serve` with --agents trigger";
+                return Err(Error::Unavailable(why.into()));
+            }
+            if behind != last {
+                (last_moved, last) = (Instant::now(), behind);
+            } else if last_moved.elapsed() > WITHOUT_PROGRESS {
+                let why = "the trigger agent has made no progress for a minute; see its log, and look for a rule with a slow subquery";
+                return Err(Error::Unavailable(why.into()));
             }
             sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);

@@ -135,7 +135,7 @@ pub async fn positions(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<(i32, Json<C
     sqlx::query_as(
         "SELECT s.id, p.cursor, coalesce(s.owner IS NOT NULL AND s.lease_until > now()
                     AND EXISTS (SELECT FROM pg_stat_activity WHERE pid = s.owner_pid), false)
-         FROM watchword.shards s JOIN watchword.positions p ON p.shard = s.id",
+         FROM watchword.shards s JOIN watchword.positions p ON p.shard = s.id ORDER BY s.id",
     )
     .fetch_all(db)
     .await

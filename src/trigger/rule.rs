@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use tokio::runtime::Handle;
 use watchword_engine::detect::{NoticeKind, Saved};
+use watchword_engine::row::Table;
 use watchword_engine::{Detector, Plan, Time, qualified_name};
 
 use super::changes::Page;
 use super::commit::Commit;
 use super::firing;
 use super::shard::Error;
-use crate::notification::TableName;
+use crate::notification::{self, TableName};
 use crate::rules::{self, Computer, Resolver, capture};
 use crate::store::progress::{NewNotice, Progress, Update};
 use crate::store::rules::Revision;
@@ -109,6 +110,11 @@ impl Rule {
 
     pub fn is_broken(&self) -> bool {
         self.versions().any(|version| version.plan.is_err())
+    }
+
+    pub fn uses_any(&self, tables: &[Table]) -> bool {
+        let plans = self.versions().filter_map(|version| version.plan.as_ref().ok());
+        plans.flat_map(|plan| plan.tables()).any(|watched| tables.contains(&watched.table))
     }
 
     pub fn watches(&self, page: &Page) -> bool {
@@ -238,13 +244,28 @@ impl Rule {
             return Ok(());
         };
         detector.resume(resumed_at);
-        seed(detector, computer)?;
+        match seed(detector, computer) {
+            Err(Error::Source(
+                why @ (notification::Error::Refused(_) | notification::Error::Statement { .. }),
+            )) => {
+                self.break_down(format!("DUE cannot read the table's existing rows: {why}"));
+                return Ok(());
+            }
+            other => other?,
+        }
         detector.push(&page.changes[range], computer)?;
         until.map_or(Ok(()), |until| detector.advance(until, computer))?;
         let output = detector.take_output();
         self.is_dirty |=
             firing::record(output, &version.revision, detector.plan(), &mut self.update, commit);
         Ok(())
+    }
+
+    /// Rests the rule until it is next compiled.
+    fn break_down(&mut self, why: String) {
+        self.rest();
+        self.current.iter_mut().for_each(|version| version.plan = Err(why.clone()));
+        self.set_problem(Some(why));
     }
 
     fn switch(&mut self, version: Version) {

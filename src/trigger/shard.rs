@@ -160,12 +160,14 @@ impl<'a> Shard<'a> {
         self.assembler.want(versions().filter_map(|version| version.plan.as_deref().ok()));
     }
 
-    /// Compiles again the rules whose tables may have changed, and those that are broken.
+    /// Compiles again the rules whose tables have changed, and those that are broken.
     async fn look_again(&mut self) -> Result<(), Error> {
-        let changed = self.resolver.look_again().await?;
+        let outdated = self.resolver.look_again().await?;
         self.looked_at = Instant::now();
         let mut any = false;
-        for rule in self.rules.values_mut().filter(|rule| changed || rule.is_broken()) {
+        for rule in
+            self.rules.values_mut().filter(|rule| rule.is_broken() || rule.uses_any(&outdated))
+        {
             rule.recompile(&mut self.resolver).await?;
             any = true;
         }

@@ -182,7 +182,8 @@ struct Synced {
 /// Wait for the trigger agents to catch up
 ///
 /// Answers once all that was committed before the call has been read and its firings stored. It
-/// does not wait for `lateness` or deliveries. With no trigger agent it is 503 after 15 seconds.
+/// does not wait for `lateness` or deliveries. It is 503 after 15 seconds with no trigger agent,
+/// or after a minute with no progress.
 #[utoipa::path(post, path = "/v1/sync", tag = "rules",
     responses((status = 200, description = "They have", body = Synced)))]
 async fn sync(State(state): State<AppState>) -> Result<Json<Synced>, Problem> {
