@@ -27,6 +27,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use catalog::{Catalog, NamedTah, Need, NoTable, Refusal, TableName};
+pub(crate) use options::zone;
 
 use self::draft::Draft;
 use crate::diagnostic::{Diagnostic, Fallible, Fault, Span, locate_all};

@@ -118,7 +118,7 @@ fn duration(setting: &Setting) -> Fallible<i64> {
     })
 }
 
-pub(super) fn zone(name: &str, span: Span) -> Fallible<Tz> {
+pub(crate) fn zone(name: &str, span: Span) -> Fallible<Tz> {
     let known = TZ_VARIANTS.into_iter().find(|zone| zone.name().eq_ignore_ascii_case(name));
     known.ok_or_else(|| {
         let names = TZ_VARIANTS.map(Tz::name);

@@ -165,6 +165,12 @@ impl<'a> Compiler<'a> {
         let forms =
             scope.visible.iter().filter(has_it).map(|s| format!("{}.{text}", self.name_of(s)));
         let forms = forms.collect::<Vec<_>>().join(" or ");
+        let is_known =
+            |step: StepId| matches!(self.steps[step].row, RowOf::Table { .. } | RowOf::Nothing);
+        if let ([name], true) = (names, forms.is_empty() && scope.visible.iter().all(is_known)) {
+            return Fault::new("unknown_column", name.span, format!("no step has a column {name}"))
+                .hint("write a column as step.column; text goes in single quotes");
+        }
         let forms = if forms.is_empty() { format!("step.{text}") } else { forms };
         Fault::new(
             "bare_column",

@@ -35,6 +35,7 @@ pub(super) struct Declared {
 #[derive(Clone, Debug)]
 pub(super) enum Fill {
     Null,
+    /// 1, 2, 3, as integers or as UUIDs.
     Serial,
     Value(Expr),
 }
@@ -186,7 +187,9 @@ impl Schema {
             if parser.eat("DEFAULT AS IDENTITY") || parser.eat("IDENTITY") {
                 fill = Fill::Serial;
             } else if parser.eat("DEFAULT") {
-                fill = Fill::Value(parser.expr()?);
+                let value = parser.expr()?;
+                let is_random = sql_type == "uuid" && matches!(value.kind, ExprKind::Function(_));
+                fill = if is_random { Fill::Serial } else { Fill::Value(value) };
             } else if parser.eat("PRIMARY KEY") {
                 is_key = true;
             } else {

@@ -7,7 +7,7 @@ use super::parser::{Nest, Parser, too_many_steps};
 use crate::diagnostic::{Fallible, Fault, Span, nearest};
 use crate::limits;
 
-const CHANGES: [&str; 4] = ["INSERT", "UPDATE", "DELETE", "TRUNCATE"];
+pub(super) const CHANGES: [&str; 4] = ["INSERT", "UPDATE", "DELETE", "TRUNCATE"];
 
 impl Parser<'_> {
     pub(super) fn pattern(&mut self) -> Fallible<Pattern> {

@@ -7,6 +7,7 @@ use super::ast::{
     Setting, Step, TableName,
 };
 use super::expr::{Expr, ExprKind};
+use super::pattern::CHANGES;
 use super::print_expr::{argument, join, quote_text};
 
 impl Display for Rule {
@@ -98,7 +99,7 @@ impl Display for Clause {
 impl Display for Pattern {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match &self.kind {
-            PatternKind::Or(parts) => f.write_str(&join(parts, " OR ")),
+            PatternKind::Or(parts) => f.write_str(&alternatives(parts)),
             PatternKind::And(parts) => f.write_str(&join(parts, " AND ")),
             PatternKind::Then(left, Link::Anything, right) => {
                 write!(f, "{left} FOLLOWED-BY {right}")
@@ -119,8 +120,30 @@ impl Display for Pattern {
     }
 }
 
+/// After an event that is called `insert`, a bare `OR DELETE ON t` would read as one step with it.
+fn alternatives(parts: &[Pattern]) -> String {
+    let joined = parts.iter().map(Pattern::to_string).reduce(|left, right| {
+        let is_change = |word: &str| CHANGES.iter().any(|own| own.eq_ignore_ascii_case(word));
+        let would_join = left.rsplit(' ').next().is_some_and(is_change)
+            && right.split(' ').next().is_some_and(is_change);
+        format!("{left} OR {}{right}", if would_join { "ON " } else { "" })
+    });
+    joined.unwrap_or_default()
+}
+
 impl Display for Step {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let first = match &self.primary {
+            Primary::Named(call) => Some(&call.name),
+            Primary::Due(table, _) => {
+                table.source.as_ref().or(table.schema.as_ref()).or(Some(&table.name))
+            }
+            _ => None,
+        };
+        // A step may begin with `ON`, so a name that is spelt so needs one before it.
+        if first.is_some_and(|name| name.text == "on" && !name.quoted) {
+            f.write_str("ON ")?;
+        }
         write!(f, "{}", self.primary)?;
         if !self.occurrences.is_empty() {
             let ranges = self.occurrences.iter().map(|range| match *range {

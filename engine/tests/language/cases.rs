@@ -104,7 +104,7 @@ fn rule_of(case: &str) -> &str {
     case.split_once(RULE_END).map_or(case.trim_end(), |(rule, _)| rule)
 }
 
-fn check(name: &str, run: impl Fn(&str) -> Vec<String>) {
+pub fn check(name: &str, run: impl Fn(&str) -> Vec<String>) {
     let path = harness::path(&format!("engine/tests/language/cases/{name}.txt"));
     let text = harness::read(&path);
     let given = |case| format!("{}{RULE_END}\n{}", rule_of(case), run(rule_of(case)).join("\n"));
@@ -137,7 +137,7 @@ fn outcome(rule: &str) -> Vec<String> {
     std::iter::once(compiled.exact.clone()).chain(terms).chain(warnings).collect()
 }
 
-fn show(level: &str, faults: &[Diagnostic], rule: &str) -> Vec<String> {
+pub fn show(level: &str, faults: &[Diagnostic], rule: &str) -> Vec<String> {
     assert!(level != "error" || !faults.is_empty(), "refused with no reason: {rule}");
     let lines =
         faults.iter().flat_map(|Diagnostic { code, message, hint, line, column, length }| {

@@ -1,6 +1,8 @@
 //! The language as its users meet it: rules in, and messages, exact forms and firings out.
 
 mod cases;
+mod docs;
 mod harness;
 mod limits;
 mod printing;
+mod scenarios;

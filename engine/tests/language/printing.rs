@@ -38,6 +38,9 @@ const GRAMMAR: [(char, &[&str]); 7] = [
         &[
             "a",
             "b AS x",
+            "ON on",
+            "ON insert",
+            "ON DELETE ON t",
             "c+",
             "ON a{1, 3-4, 6-}?",
             "(<P<C)",

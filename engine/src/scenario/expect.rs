@@ -1,0 +1,349 @@
+//! `EXPECT`: what should have happened, held against what did.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bigdecimal::BigDecimal;
+use serde_json::Value as Json;
+
+use super::clock::{Clock, Moment};
+use crate::change::Change;
+use crate::detect::{Call, Notice, NoticeKind, Output};
+use crate::diagnostic::{Fallible, Fault, Span};
+use crate::plan::Plan;
+use crate::row::Row;
+use crate::syntax::ast::Name;
+use crate::syntax::expr::{Expr, ExprKind};
+use crate::syntax::{Kind, Parser, join, quote_name, quote_text};
+use crate::time::Time;
+
+/// How many of the things that did happen a message lists.
+const LISTED: usize = 10;
+
+pub(super) enum Expectation {
+    Nothing,
+    Firings(u32, Wanted),
+    /// With the row's label, and a part of the message.
+    Notice(NoticeKind, Option<Name>, Option<String>),
+    Partial(u32),
+    Dropped(u32),
+}
+
+/// What is said of a firing. What is left out may be anything.
+#[derive(Default)]
+pub(super) struct Wanted {
+    rows: Option<Vec<Name>>,
+    key: Option<Vec<Expr>>,
+    at: Option<Moment>,
+    calls: Option<Vec<(Name, Option<Vec<Expr>>)>>,
+    throttled: bool,
+}
+
+impl Expectation {
+    pub fn parse(parser: &mut Parser<'_>) -> Fallible<Expectation> {
+        if parser.eat("NOTHING") {
+            return Ok(Expectation::Nothing);
+        }
+        for (keyword, kind) in [("LATE", NoticeKind::Late), ("ERROR", NoticeKind::Error)] {
+            if parser.eat(keyword) {
+                let label = parser.is_name(0).then(|| parser.name("a label")).transpose()?;
+                return Ok(Expectation::Notice(kind, label, parser.text("").ok()));
+            }
+        }
+        let is_counted = matches!(parser.peek(0), Kind::Number(_));
+        let count = if is_counted { parser.count("a whole number")? } else { 1 };
+        if parser.eat("FIRING") || parser.eat("FIRINGS") {
+            Ok(Expectation::Firings(count, Wanted::parse(parser)?))
+        } else if parser.eat("PARTIAL MATCH") || parser.eat("PARTIAL MATCHES") {
+            Ok(Expectation::Partial(count))
+        } else if parser.eat("DROPPED") {
+            Ok(Expectation::Dropped(count))
+        } else {
+            Err(parser.expected("an outcome").hint(
+                "write FIRING, 3 FIRINGS, NOTHING, LATE, ERROR, 2 PARTIAL MATCHES or 1 DROPPED",
+            ))
+        }
+    }
+}
+
+impl Wanted {
+    fn parse(parser: &mut Parser<'_>) -> Fallible<Wanted> {
+        let mut wanted = Wanted::default();
+        loop {
+            if parser.eat("(") {
+                wanted.rows = Some(parser.list_until(")", |parser| parser.name("a row's label"))?);
+            } else if parser.eat("KEY") {
+                let is_bracketed = parser.eat("(");
+                wanted.key = Some(match is_bracketed {
+                    true => parser.list_until(")", literal)?,
+                    false => vec![literal(parser)?],
+                });
+            } else if parser.eat("AT") {
+                wanted.at = Some(Moment::parse(parser)?);
+            } else if parser.eat("DO") {
+                wanted.calls = Some(parser.list(|parser| {
+                    let name = parser.name("an action's name")?;
+                    Ok((
+                        name,
+                        parser.eat("[").then(|| parser.list_until("]", literal)).transpose()?,
+                    ))
+                })?);
+            } else if parser.eat("THROTTLED") {
+                wanted.throttled = true;
+            } else {
+                return Ok(wanted);
+            }
+        }
+    }
+}
+
+fn literal(parser: &mut Parser<'_>) -> Fallible<Expr> {
+    let expr = parser.expr()?;
+    match expr.kind {
+        ExprKind::Null | ExprKind::Bool(_) | ExprKind::Text(_) => Ok(expr),
+        _ if is_any(&expr) || expr.to_string().parse::<BigDecimal>().is_ok() => Ok(expr),
+        _ => Err(Fault::new("syntax", expr.span, format!("{expr} is no plain value"))
+            .hint("write a number, a string, TRUE, FALSE, NULL, or _ for any value")),
+    }
+}
+
+fn is_any(expr: &Expr) -> bool {
+    matches!(&expr.kind, ExprKind::Column(names) if matches!(&names[..], [name] if name.text == "_"))
+}
+
+enum Happened {
+    Firing {
+        changes: Vec<Arc<Change>>,
+        key: Vec<Json>,
+        at: Time,
+        calls: Vec<Call>,
+        throttled: bool,
+    },
+    Notice(Notice),
+    Dropped,
+}
+
+/// What has happened and has not been expected yet.
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// Each with the statement that brought it about.
+    pending: Vec<(Happened, Span)>,
+    labels: BTreeMap<String, Vec<Arc<Change>>>,
+}
+
+impl Ledger {
+    pub fn label(&mut self, label: &Name, change: &Arc<Change>) {
+        self.labels.entry(label.text.clone()).or_default().push(Arc::clone(change));
+    }
+
+    pub fn record(&mut self, output: Output, plan: &Plan, cause: Span) {
+        let mut notices = output.notices;
+        for firing in output.firings {
+            let report = firing.report(plan);
+            notices.extend(report.errors);
+            let changes = firing.changes().into_iter().cloned().collect();
+            let (key, calls, at, throttled) =
+                (report.key, report.calls, firing.at, firing.throttled);
+            self.pending.push((Happened::Firing { changes, key, at, calls, throttled }, cause));
+        }
+        let dropped = (0..output.dropped).map(|_| Happened::Dropped);
+        let rest = notices.into_iter().map(Happened::Notice).chain(dropped);
+        self.pending.extend(rest.map(|happened| (happened, cause)));
+    }
+
+    /// Strikes off what an expectation names.
+    pub fn check(
+        &mut self,
+        expectation: &Expectation,
+        span: Span,
+        partial: usize,
+        clock: Clock,
+    ) -> Fallible<()> {
+        let (count, what) = match expectation {
+            Expectation::Nothing | Expectation::Firings(0, _) => {
+                return self.close(clock).map_err(|fault| Fault { span, ..fault });
+            }
+            Expectation::Partial(count) if *count as usize == partial => return Ok(()),
+            Expectation::Partial(count) => {
+                let message = format!("the number of partial matches is {partial}, not {count}");
+                return Err(Fault::new("missing", span, message));
+            }
+            Expectation::Firings(count, wanted) => {
+                wanted.at.iter().try_for_each(|moment| clock.time(moment).map(drop))?;
+                wanted.rows.iter().flatten().try_for_each(|label| self.known(label))?;
+                (*count as usize, "firing")
+            }
+            Expectation::Notice(kind, label, _) => {
+                label.iter().try_for_each(|label| self.known(label))?;
+                (1, if *kind == NoticeKind::Late { "late row" } else { "error" })
+            }
+            Expectation::Dropped(count) => (*count as usize, "dropped match"),
+        };
+        let fits = |at: &usize| self.fits(expectation, &self.pending[*at].0, clock);
+        let found: Vec<_> = (0..self.pending.len()).filter(fits).take(count).collect();
+        if found.len() < count {
+            let message = match found.len() {
+                0 => format!("there was no such {what}"),
+                found => format!("there was such a {what} only {found} of {count} times"),
+            };
+            return Err(Fault::new("missing", span, message).hint(self.account(clock)));
+        }
+        found.into_iter().rev().for_each(|at| drop(self.pending.remove(at)));
+        Ok(())
+    }
+
+    /// Fails if anything has happened that no expectation named.
+    pub fn close(&self, clock: Clock) -> Fallible<()> {
+        let Some((first, cause)) = self.pending.first() else { return Ok(()) };
+        let message = format!("this was not expected: {}", self.describe(first, clock));
+        let fault = Fault::new("unexpected", *cause, message);
+        Err(if self.pending.len() > 1 { fault.hint(self.account(clock)) } else { fault })
+    }
+
+    fn known(&self, label: &Name) -> Fallible<()> {
+        if self.labels.contains_key(&label.text) {
+            return Ok(());
+        }
+        Err(Fault::new(
+            "unknown_label",
+            label.span,
+            format!("no written row has the label {label}"),
+        )
+        .hint(format!("label one: INSERT INTO t VALUES (…) AS {label}"))
+        .suggest(&label.text, "labels", self.labels.keys()))
+    }
+
+    fn fits(&self, expectation: &Expectation, happened: &Happened, clock: Clock) -> bool {
+        let labelled = |label: &Name| self.labels.get(&label.text).into_iter().flatten();
+        match (expectation, happened) {
+            (
+                Expectation::Firings(_, wanted),
+                Happened::Firing { changes, key, at, calls, throttled },
+            ) => {
+                // A time of day is one of the firing's own day.
+                let clock = Clock { now: *at, ..clock };
+                wanted.throttled == *throttled
+                    && agree(&wanted.rows, changes, |label, _, change| {
+                        labelled(label).any(|own| own == change)
+                    })
+                    && agree(&wanted.key, key, |expr, _, value| is_equal(expr, value, clock))
+                    && wanted.at.as_ref().is_none_or(|moment| {
+                        clock.read(&moment.text).is_some_and(|time| time.abs_diff(*at) < 1000)
+                    })
+                    && agree(&wanted.calls, calls, |(name, args), _, call| {
+                        name.text == call.action
+                            && agree(args, &call.args, |expr, at, value| {
+                                is_any(expr)
+                                    || (!is_deferred(call, at) && is_equal(expr, value, clock))
+                            })
+                    })
+            }
+            (Expectation::Notice(kind, label, part), Happened::Notice(notice)) => {
+                *kind == notice.kind
+                    && part.as_ref().is_none_or(|part| notice.message.contains(part))
+                    && label
+                        .as_ref()
+                        .is_none_or(|label| labelled(label).any(|own| is_about(notice, own)))
+            }
+            (Expectation::Dropped(_), Happened::Dropped) => true,
+            _ => false,
+        }
+    }
+
+    fn account(&self, clock: Clock) -> String {
+        let now = clock.show(clock.now);
+        if self.pending.is_empty() {
+            return format!("by {now}, nothing had happened that was not already expected");
+        }
+        let listed = self.pending.iter().take(LISTED).map(|(each, _)| self.describe(each, clock));
+        let more =
+            self.pending.len().checked_sub(LISTED + 1).map(|n| format!("and {} more", n + 1));
+        format!("by {now}, this had happened:\n{}", join(listed.chain(more), "\n"))
+    }
+
+    /// In the words that would expect it.
+    fn describe(&self, happened: &Happened, clock: Clock) -> String {
+        let label = |is: &dyn Fn(&Arc<Change>) -> bool| {
+            let found = self.labels.iter().find(|(_, changes)| changes.iter().any(is));
+            found.map(|(label, _)| quote_name(label))
+        };
+        match happened {
+            Happened::Dropped => "DROPPED".into(),
+            Happened::Notice(notice) => {
+                let keyword = if notice.kind == NoticeKind::Late { "LATE" } else { "ERROR" };
+                let label = label(&|own| is_about(notice, own));
+                join(
+                    [keyword.into()].into_iter().chain(label).chain([quote_text(&notice.message)]),
+                    " ",
+                )
+            }
+            Happened::Firing { changes, key, at, calls, throttled } => {
+                let labels = changes.iter().map(|change| label(&|own| own == change));
+                let rows = labels.collect::<Option<Vec<_>>>().filter(|labels| !labels.is_empty());
+                let parts = [
+                    Some("FIRING".into()),
+                    rows.map(|labels| format!("({})", join(labels, ", "))),
+                    (!key.is_empty())
+                        .then(|| format!("KEY ({})", join(key.iter().map(show), ", "))),
+                    Some(format!("AT '{}'", clock.show(*at))),
+                    (!calls.is_empty())
+                        .then(|| format!("DO {}", join(calls.iter().map(show_call), ", "))),
+                    throttled.then(|| "THROTTLED".into()),
+                ];
+                join(parts.into_iter().flatten(), " ")
+            }
+        }
+    }
+}
+
+/// Whether two lists pair up, or the first was left out.
+fn agree<A, B>(wanted: &Option<Vec<A>>, found: &[B], same: impl Fn(&A, usize, &B) -> bool) -> bool {
+    wanted.as_ref().is_none_or(|wanted| {
+        wanted.len() == found.len() && (0..found.len()).all(|at| same(&wanted[at], at, &found[at]))
+    })
+}
+
+fn is_about(notice: &Notice, change: &Change) -> bool {
+    let (event, json) = (notice.event(), |row: Option<&Row>| row.map_or(Json::Null, Row::to_json));
+    event["table"] == *change.table
+        && event["new"] == json(change.new_row())
+        && event["old"] == json(change.old_row())
+}
+
+fn is_deferred(call: &Call, position: usize) -> bool {
+    call.deferred.iter().any(|argument| argument.position == position)
+}
+
+fn is_equal(wanted: &Expr, found: &Json, clock: Clock) -> bool {
+    let number = |text: String| text.parse::<BigDecimal>().ok();
+    match (&wanted.kind, found) {
+        _ if is_any(wanted) => true,
+        (ExprKind::Null, _) => found.is_null(),
+        (ExprKind::Bool(value), _) => found == value,
+        (ExprKind::Text(text), Json::String(own)) => {
+            text == own || clock.read(text).is_some_and(|time| Some(time) == clock.read(own))
+        }
+        (ExprKind::Text(text), Json::Array(_) | Json::Object(_)) => {
+            serde_json::from_str::<Json>(text).is_ok_and(|json| json == *found)
+        }
+        (_, Json::Number(own)) => number(wanted.to_string()) == number(own.to_string()),
+        _ => false,
+    }
+}
+
+fn show(value: &Json) -> String {
+    match value {
+        Json::String(text) => quote_text(text),
+        Json::Array(_) | Json::Object(_) => quote_text(&value.to_string()),
+        Json::Null | Json::Bool(_) => value.to_string().to_uppercase(),
+        Json::Number(number) => number.to_string(),
+    }
+}
+
+fn show_call(call: &Call) -> String {
+    let arg = |(at, value)| if is_deferred(call, at) { "_".into() } else { show(value) };
+    match join(call.args.iter().enumerate().map(arg), ", ") {
+        args if args.is_empty() => quote_name(&call.action),
+        args => format!("{}[{args}]", quote_name(&call.action)),
+    }
+}

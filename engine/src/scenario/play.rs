@@ -1,0 +1,271 @@
+//! Runs one scenario, driving a detector as the service does.
+
+use std::sync::Arc;
+
+use super::clock::Clock;
+use super::expect::Ledger;
+use super::schema::Schema;
+use super::script::{RuleText, Scenario, Statement};
+use super::tables::{Tables, Write};
+use super::{Failure, File, Mode};
+use crate::change::Change;
+use crate::compile::{Need, NotCompiled, Refusal};
+use crate::detect::{Detector, NoDatabase, Saved};
+use crate::diagnostic::{Diagnostic, Fallible, Fault, Span};
+use crate::plan::Plan;
+use crate::row::Type;
+use crate::time::{self, Time};
+
+/// The most moments at which a rule may have work to do within one statement.
+const WAKINGS: usize = 1_000_000;
+
+pub(super) fn play(scenario: &Scenario, file: &File, mode: Mode) -> Result<(), Vec<Failure>> {
+    let here = |fault| vec![file.fault(fault)];
+    let plan = plan_of(&scenario.rule, &scenario.schema)?;
+    let clock = Clock::start(scenario.zone, scenario.start.as_ref()).map_err(here)?;
+    let mut player = Player {
+        detector: Detector::new(plan, clock.now),
+        tables: Tables::new(scenario.schema.clone()),
+        ledger: Ledger::default(),
+        saved: Saved::new(),
+        backlog: Some(Vec::new()),
+        read_until: clock.now,
+        span: scenario.span,
+        clock,
+    };
+    for (statement, span) in &scenario.given {
+        player.statement(statement, *span, file)?;
+    }
+    player.backlog = None;
+    player.seed().map_err(here)?;
+    let is_expect =
+        |at: usize| matches!(scenario.statements.get(at), Some((Statement::Expect(_), _)));
+    for (index, (statement, span)) in scenario.statements.iter().enumerate() {
+        if is_expect(index) {
+            player.end_moment().map_err(here)?;
+        }
+        player.statement(statement, *span, file)?;
+        // Expectations that stand together account for all that has happened before them.
+        if is_expect(index) && !is_expect(index + 1) {
+            player.ledger.close(player.clock).map_err(here)?;
+        }
+        if mode == Mode::Restoring && player.backlog.is_none() {
+            player.reload(player.detector.plan().clone(), index % 5 == 4).map_err(here)?;
+        }
+    }
+    player.end_moment().and_then(|()| player.ledger.close(player.clock)).map_err(here)
+}
+
+/// Compiles a rule that asks the database nothing until its actions run.
+fn plan_of(rule: &RuleText, schema: &Schema) -> Result<Arc<Plan>, Vec<Failure>> {
+    let text = &rule.file.text[rule.span.start..rule.span.end];
+    if let Ok(plan) = compile(text, schema, &Ok((Type::Other, String::new())))
+        && !plan.asks_source()
+    {
+        return Ok(plan);
+    }
+    let refusal = Refusal {
+        message: "only a database can compute this, and a scenario runs without one".into(),
+        hint: Some(
+            "check its types and keep to the listed operators, or try the rule on a server".into(),
+        ),
+    };
+    let origin = Fault::new("", rule.span, "").locate(&rule.file.text);
+    let placed = |fault: Diagnostic| {
+        let column = fault.column + if fault.line == 1 { origin.column - 1 } else { 0 };
+        let code = if fault.code == "sql" { "needs_database".into() } else { fault.code };
+        rule.file.failure(Diagnostic { code, line: fault.line + origin.line - 1, column, ..fault })
+    };
+    compile(text, schema, &Err(refusal)).map_err(|faults| faults.into_iter().map(placed).collect())
+}
+
+fn compile(
+    text: &str,
+    schema: &Schema,
+    answer: &Result<(Type, String), Refusal>,
+) -> Result<Arc<Plan>, Vec<Diagnostic>> {
+    let mut schema = schema.clone();
+    loop {
+        let needs = match schema.compile(text) {
+            Ok(compiled) => return Ok(compiled.plan),
+            Err(NotCompiled::Needs(needs)) => needs,
+            Err(NotCompiled::Refused(mut faults)) => {
+                faults.iter_mut().for_each(in_a_scenario);
+                return Err(faults);
+            }
+        };
+        for need in needs {
+            match need {
+                Need::Type(sql) => drop(schema.catalog.types.insert(sql, answer.clone())),
+                Need::DefaultTah { name, .. } => {
+                    let why = "a scenario has no data to generate a TAH from".into();
+                    schema.catalog.failed_tahs.insert(name, why);
+                }
+                Need::Table(_) => {}
+            }
+        }
+    }
+}
+
+/// A scenario has no API to send people to.
+fn in_a_scenario(fault: &mut Diagnostic) {
+    if fault.hint.as_ref().is_some_and(|hint| hint.contains("PUT /v1/tahs")) {
+        fault.hint = Some("declare one: CREATE TAH ON table (column) CUTS (1, 2, 3, 4);".into());
+    }
+}
+
+struct Player {
+    detector: Detector,
+    tables: Tables,
+    ledger: Ledger,
+    saved: Saved,
+    /// What has been written since the service stopped; `None` while it runs.
+    backlog: Option<Vec<Arc<Change>>>,
+    clock: Clock,
+    /// How far the detector has been advanced.
+    read_until: Time,
+    /// The statement being run.
+    span: Span,
+}
+
+impl Player {
+    fn statement(
+        &mut self,
+        statement: &Statement,
+        span: Span,
+        file: &File,
+    ) -> Result<(), Vec<Failure>> {
+        self.span = span;
+        let result = match statement {
+            Statement::At(moment) => self.clock.time(moment).and_then(|time| self.go_to(time)),
+            Statement::Wait(length) => self.go_to(self.clock.now + length),
+            Statement::Write(times, write) => (0..*times).try_for_each(|_| self.write(write)),
+            Statement::Stop => self.stop(),
+            Statement::Start => self.start(),
+            Statement::Restart(downtime) => self.restart(*downtime),
+            Statement::Expect(expectation) => {
+                let partial = self.detector.partial_matches();
+                self.ledger.check(expectation, self.span, partial, self.clock)
+            }
+            Statement::Alter(rule) => self.alter(plan_of(rule, &self.tables.schema)?),
+        };
+        result.map_err(|fault| vec![file.fault(fault)])
+    }
+
+    fn fault(&self, message: impl ToString) -> Fault {
+        Fault::new("scenario", self.span, message.to_string())
+    }
+
+    fn go_to(&mut self, time: Time) -> Fallible<()> {
+        if time < self.clock.now {
+            let message = format!("the clock is already at {}", self.clock.show(self.clock.now));
+            return Err(self.fault(message).hint(
+                "give a later time, with its date if it is on another day; a row's own time goes in a column",
+            ));
+        }
+        if !time::RANGE.contains(&time) {
+            return Err(self.fault("the clock cannot pass the year 9999"));
+        }
+        self.clock.now = time;
+        if self.backlog.is_some() { Ok(()) } else { self.advance(time) }
+    }
+
+    /// Wakes the detector whenever it asks to be, and then at `time`.
+    fn advance(&mut self, time: Time) -> Fallible<()> {
+        for _ in 0..WAKINGS {
+            let asked = self.detector.next_deadline().filter(|asked| *asked > self.read_until);
+            self.read_until = asked.map_or(time, |asked| asked.min(time)).max(self.read_until);
+            self.detector.advance(self.read_until, &mut NoDatabase).map_err(|e| self.fault(e))?;
+            if self.read_until >= time {
+                self.ledger.record(self.detector.take_output(), self.detector.plan(), self.span);
+                return Ok(());
+            }
+        }
+        Err(self
+            .fault(format!("the rule has more than {WAKINGS} things to do in this time"))
+            .hint("wait for a shorter time"))
+    }
+
+    /// A deadline fires once its moment has passed, and looking at the firings lets it pass.
+    fn end_moment(&mut self) -> Fallible<()> {
+        let next = self.clock.now + 1;
+        let is_due = self.detector.next_deadline().is_some_and(|deadline| deadline <= next);
+        if is_due && self.backlog.is_none() { self.advance(next) } else { Ok(()) }
+    }
+
+    fn write(&mut self, write: &Write) -> Fallible<()> {
+        self.clock.now = self.clock.now.max(self.read_until);
+        let mut changes = Vec::new();
+        for (label, change) in self.tables.apply(write, self.clock, self.span)? {
+            let change = Arc::new(change);
+            label.into_iter().for_each(|label| self.ledger.label(label, &change));
+            changes.push(change);
+        }
+        match &mut self.backlog {
+            Some(backlog) => backlog.extend(changes),
+            None => self.read(&changes)?,
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, changes: &[Arc<Change>]) -> Fallible<()> {
+        self.detector.push(changes, &mut NoDatabase).map_err(|error| self.fault(error))?;
+        self.advance(self.clock.now)
+    }
+
+    fn seed(&mut self) -> Fallible<()> {
+        while let Some(watched) = self.detector.unseeded() {
+            let rows = self.tables.rows(&watched.name);
+            self.detector.seed(rows, self.clock.now, &mut NoDatabase).map_err(|e| self.fault(e))?;
+            self.detector.seeded();
+        }
+        self.advance(self.clock.now)
+    }
+
+    fn stop(&mut self) -> Fallible<()> {
+        match self.backlog.replace(Vec::new()) {
+            Some(_) => Err(self.fault("the service is stopped already").hint("START it first")),
+            None => self.reload(self.detector.plan().clone(), false),
+        }
+    }
+
+    fn start(&mut self) -> Fallible<()> {
+        let backlog = self.backlog.take();
+        let backlog =
+            backlog.ok_or_else(|| self.fault("the service is running").hint("STOP it first"))?;
+        self.detector.resume(self.clock.now);
+        self.read_until = self.read_until.max(self.clock.now);
+        self.read(&backlog)
+    }
+
+    fn restart(&mut self, downtime: i64) -> Fallible<()> {
+        self.stop()?;
+        self.go_to(self.clock.now + downtime)?;
+        self.start()
+    }
+
+    fn alter(&mut self, plan: Arc<Plan>) -> Fallible<()> {
+        if self.backlog.is_some() {
+            return Err(self.fault("the service is stopped").hint("START it first"));
+        }
+        if plan.shape() != self.detector.plan().shape() {
+            return Err(self
+                .fault("this edit changes the steps, keys or operators, so it would lose the partial matches")
+                .hint("give the new rule a scenario of its own"));
+        }
+        self.reload(plan, false)?;
+        self.seed()
+    }
+
+    /// Stores the detector's state, and goes on from what was stored.
+    fn reload(&mut self, plan: Arc<Plan>, as_checkpoint: bool) -> Fallible<()> {
+        if as_checkpoint {
+            self.saved = self.detector.checkpoint();
+        } else {
+            self.saved.extend(self.detector.take_changes());
+        }
+        let restored = Detector::restore(plan.clone(), &self.saved).map_err(|e| self.fault(e))?;
+        self.detector = restored.unwrap_or_else(|| Detector::new(plan, self.clock.now));
+        Ok(())
+    }
+}

@@ -1,0 +1,212 @@
+//! Reads a scenario file into its scenarios, each with the declarations and the rule before it.
+
+use chrono_tz::Tz;
+
+use super::clock::Moment;
+use super::expect::Expectation;
+use super::schema::{Schema, end, skip_until};
+use super::tables::Write;
+use super::{Failure, File, Load};
+use crate::diagnostic::{Fallible, Fault, Span};
+use crate::syntax::{Kind, Parser};
+
+/// The most rows that `n TIMES` writes, so that a slip does not fill the memory.
+const TIMES: u32 = 1_000_000;
+
+pub(super) struct Scenario {
+    pub name: String,
+    pub span: Span,
+    pub zone: Tz,
+    pub start: Option<Moment>,
+    pub schema: Schema,
+    pub rule: RuleText,
+    /// The writes that come before the rule starts.
+    pub given: Vec<(Statement, Span)>,
+    pub statements: Vec<(Statement, Span)>,
+}
+
+/// A part of a file, or all of it.
+#[derive(Clone)]
+pub(super) struct RuleText {
+    pub file: File,
+    pub span: Span,
+}
+
+pub(super) enum Statement {
+    At(Moment),
+    Wait(i64),
+    Write(u32, Write),
+    Stop,
+    Start,
+    /// With the length of the downtime.
+    Restart(i64),
+    Alter(RuleText),
+    Expect(Expectation),
+}
+
+const STARTS: [&str; 18] = [
+    "CREATE",
+    "DEFINE EVENT",
+    "INCLUDE",
+    "SET TIME ZONE",
+    "RULE",
+    "SCENARIO",
+    "GIVEN",
+    "AT",
+    "WAIT",
+    "INSERT INTO",
+    "UPDATE",
+    "DELETE FROM",
+    "TRUNCATE",
+    "STOP",
+    "START",
+    "RESTART",
+    "ALTER RULE",
+    "EXPECT",
+];
+
+pub(super) fn read(file: &File, load: &mut Load<'_>) -> Result<Vec<Scenario>, Box<Failure>> {
+    let here = |fault| Box::new(file.fault(fault));
+    let parser = Parser::new(&file.text).map_err(here)?;
+    let mut reader =
+        Reader { parser, file, load, schema: Schema::default(), zone: Tz::UTC, rule: None };
+    let mut scenarios = Vec::new();
+    while !reader.parser.is_done() {
+        if reader.parser.eat("INCLUDE") {
+            let included = reader.loaded().map_err(here)?;
+            reader.schema.declare(&included.text).map_err(|fault| included.failure(fault))?;
+            end(&mut reader.parser).map_err(here)?;
+        } else if reader.parser.is("SCENARIO") {
+            scenarios.push(reader.scenario().map_err(here)?);
+        } else {
+            reader.declaration().map_err(here)?;
+        }
+    }
+    if scenarios.is_empty() {
+        let fault = reader.parser.expected("SCENARIO");
+        return Err(here(fault.hint("a file needs at least one, as in SCENARIO 'it fires';")));
+    }
+    Ok(scenarios)
+}
+
+struct Reader<'a, 'l> {
+    parser: Parser<'a>,
+    file: &'a File,
+    load: &'a mut Load<'l>,
+    schema: Schema,
+    zone: Tz,
+    rule: Option<RuleText>,
+}
+
+impl Reader<'_, '_> {
+    fn declaration(&mut self) -> Fallible<()> {
+        if self.parser.eat("RULE") {
+            self.rule = Some(self.rule_text()?);
+        } else if self.parser.eat("SET TIME ZONE") {
+            let span = self.parser.span();
+            self.zone = crate::compile::zone(&self.parser.text("a zone in single quotes")?, span)?;
+        } else if !self.schema.declaration(&mut self.parser, &self.file.text)? {
+            if STARTS.iter().any(|start| self.parser.is(start)) {
+                return Err(self.parser.expected("a declaration or SCENARIO").hint(
+                    "this belongs in a scenario, and a declaration or RULE ends the one before it",
+                ));
+            }
+            let fault = self.parser.expected_keyword("a statement", &STARTS);
+            return Err(if self.parser.is("ON") { fault.hint("write RULE ON …") } else { fault });
+        }
+        end(&mut self.parser)
+    }
+
+    fn loaded(&mut self) -> Fallible<File> {
+        let span = self.parser.span();
+        let name = self.parser.text("a file's name in single quotes")?;
+        let text = (self.load)(&name).map_err(|why| {
+            Fault::new("no_file", span, why).hint("a name is relative to the scenario's folder")
+        })?;
+        Ok(File { name: Some(name), text: text.into() })
+    }
+
+    /// A file's name, or a rule whose definitions each end in `;`.
+    fn rule_text(&mut self) -> Fallible<RuleText> {
+        if let Kind::Text(_) = self.parser.peek(0) {
+            let file = self.loaded()?;
+            return Ok(RuleText { span: Span { start: 0, end: file.text.len() }, file });
+        }
+        let start = self.parser.span();
+        loop {
+            let is_definition = self.parser.is("DEFINE");
+            skip_until(&mut self.parser, &[]);
+            if !is_definition || !(self.parser.is("; DEFINE") || self.parser.is("; ON")) {
+                return Ok(RuleText { file: self.file.clone(), span: self.parser.since(start) });
+            }
+            self.parser.advance();
+        }
+    }
+
+    fn scenario(&mut self) -> Fallible<Scenario> {
+        let span = self.parser.span();
+        self.parser.advance();
+        let name = self.parser.text("the scenario's name in single quotes")?;
+        let start = self.parser.eat("AT").then(|| Moment::parse(&mut self.parser)).transpose()?;
+        let span = self.parser.since(span);
+        end(&mut self.parser)?;
+        let rule = self.rule.clone().ok_or_else(|| {
+            Fault::new("no_rule", span, "this scenario has no rule")
+                .hint("write RULE 'file.ww'; or RULE ON …; before it")
+        })?;
+        let (mut given, mut statements) = (Vec::new(), Vec::new());
+        loop {
+            let at = self.parser.span();
+            let is_given = self.parser.eat("GIVEN");
+            let statement = self.statement()?;
+            if is_given
+                && !(statements.is_empty() && matches!(statement, Some(Statement::Write(..))))
+            {
+                return Err(Fault::new("syntax", at, "GIVEN writes rows before the rule starts")
+                    .hint("put GIVEN INSERT … first in its scenario"));
+            }
+            let Some(statement) = statement else { break };
+            let list = if is_given { &mut given } else { &mut statements };
+            list.push((statement, self.parser.since(at)));
+            end(&mut self.parser)?;
+        }
+        let (zone, schema) = (self.zone, self.schema.clone());
+        Ok(Scenario { name, span, zone, start, schema, rule, given, statements })
+    }
+
+    fn statement(&mut self) -> Fallible<Option<Statement>> {
+        let parser = &mut self.parser;
+        Ok(Some(if parser.eat("AT") {
+            Statement::At(Moment::parse(parser)?)
+        } else if parser.eat("WAIT") {
+            Statement::Wait(parser.duration()?.0)
+        } else if parser.eat("STOP") {
+            Statement::Stop
+        } else if parser.eat("START") {
+            Statement::Start
+        } else if parser.eat("RESTART") {
+            Statement::Restart(if parser.eat("AFTER") { parser.duration()?.0 } else { 0 })
+        } else if parser.eat("EXPECT") {
+            Statement::Expect(Expectation::parse(parser)?)
+        } else if parser.eat("ALTER RULE") {
+            Statement::Alter(self.rule_text()?)
+        } else if parser.is_at(1, "TIMES") {
+            let (span, count) = (parser.span(), parser.count("a whole number")?);
+            if !(1..=TIMES).contains(&count) {
+                return Err(Fault::new(
+                    "limit",
+                    span,
+                    format!("TIMES takes a count from 1 to {TIMES}"),
+                ));
+            }
+            parser.advance();
+            let write = Write::parse(parser, &self.schema)?;
+            Statement::Write(
+                count,
+                write.ok_or_else(|| parser.expected("INSERT, UPDATE or DELETE"))?,
+            )
+        } else {
+            return Ok(Write::parse(parser, &self.schema)?.map(|write| Statement::Write(1, write)));
+        }))
+    }
+}

@@ -1,0 +1,79 @@
+//! Runs the scenarios of `scenarios/` and of the examples, and checks how a wrong one fails.
+
+use std::path::Path;
+
+use watchword_engine::scenario::{self, Failure, Mode};
+
+use crate::{cases, harness};
+
+#[test]
+fn the_detectors_cases() {
+    check_folder("engine/tests/language/scenarios");
+}
+
+#[test]
+fn the_examples() {
+    check_folder("examples");
+    for rule in harness::files("examples", "ww") {
+        assert!(rule.with_extension("scenario").exists(), "{} has no scenario", rule.display());
+        let compiled = harness::compile(&mut harness::examples(), &harness::read(&rule));
+        assert_eq!(
+            compiled.map(|compiled| compiled.warnings),
+            Ok(Vec::new()),
+            "{}",
+            rule.display()
+        );
+    }
+}
+
+#[test]
+fn failures() {
+    let mut tables =
+        String::from("CREATE TABLE t (id serial PRIMARY KEY, k text, v int, at timestamptz);");
+    tables += "CREATE TABLE u (id text DEFAULT md5('x'));";
+    cases::check("scenarios", |text| {
+        let mut load = |name: &str| match name {
+            "t.sql" => Ok(tables.clone()),
+            "wrong.ww" => Ok("-- A slip.\nON INSERT ON t IF vv > 1".into()),
+            _ => Err(format!("cannot read {name}")),
+        };
+        let failures = match scenario::run(text, &mut load, Mode::Plain) {
+            Ok(outcomes) => outcomes.into_iter().flat_map(|outcome| outcome.failures).collect(),
+            Err(failure) => vec![*failure],
+        };
+        assert!(!failures.is_empty(), "this passes: {text}");
+        let shown = |Failure { file, source, diagnostic }| {
+            let place = file.map(|name| format!("in {name}:"));
+            place.into_iter().chain(cases::show("error", &[diagnostic], &source))
+        };
+        failures.into_iter().flat_map(shown).collect()
+    });
+}
+
+fn check_folder(folder: &str) {
+    let files = harness::files(folder, "scenario");
+    let failures: Vec<_> = files.iter().flat_map(|path| run(&harness::read(path), path)).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+}
+
+/// What fails in either mode. The files that the scenarios name lie beside `path`.
+pub fn run(source: &str, path: &Path) -> Vec<String> {
+    let mut load = |name: &str| Ok(harness::read(&path.with_file_name(name)));
+    let render = |failure: &Failure| {
+        let file = failure.file.clone().unwrap_or_else(|| path.display().to_string());
+        failure.diagnostic.render(&failure.source, &file, false)
+    };
+    let mut failures = Vec::new();
+    for mode in [Mode::Plain, Mode::Restoring] {
+        match scenario::run(source, &mut load, mode) {
+            Err(failure) => return vec![render(&failure)],
+            Ok(outcomes) => failures.extend(outcomes.iter().flat_map(|outcome| {
+                outcome
+                    .failures
+                    .iter()
+                    .map(|f| format!("{} ({mode:?})\n{}", outcome.name, render(f)))
+            })),
+        }
+    }
+    failures
+}
