@@ -199,9 +199,10 @@ impl Compiler<'_> {
             }
             Test::In(list) => {
                 let list = self.operands(list, context)?;
-                // PostgreSQL gives the constants of a list one type, and a float there rounds the rest.
+                // PostgreSQL gives the constants of a list one type, which can change how the rest are read.
                 let kind = common(list.iter().chain([&subject]))?;
                 let is_float = matches!(kind, Type::Float4 | Type::Float8);
+                listed_if(!kind.is_time() || subject.kind() == Some(&kind))?;
                 listed_if(subject.kind().is_some_and(|own| !is_float || *own == Type::Float8))?;
                 let tests = list
                     .into_iter()

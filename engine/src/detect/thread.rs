@@ -111,11 +111,19 @@ impl Thread {
 
     /// Whether it can go on. Past a closed gap only a derived event can come, which began in time.
     pub fn is_viable(&self, matcher: &Matcher) -> bool {
+        let awaits_derived = |next: &Node, cell: &Cell| {
+            let derived = next.first & matcher.derived;
+            let is_open_and = |(inner, _): (&Node, _)| {
+                matches!(inner.operator, Operator::And(_))
+                    && inner.cell <= next.cell
+                    && inner.first.meets(derived)
+            };
+            !derived.is_empty()
+                && (cell.phase == Phase::Between || self.active(matcher).any(is_open_and))
+        };
         self.active(matcher).all(|(node, cell)| {
             cell.before.is_none()
-                || node
-                    .after_gap()
-                    .is_some_and(|next| matcher.nodes[next].first.meets(matcher.derived))
+                || node.after_gap().is_some_and(|next| awaits_derived(&matcher.nodes[next], cell))
         })
     }
 

@@ -50,9 +50,8 @@ struct Stakes {
     start: bool,
     /// Something is measured from where the part ends.
     end: bool,
-    /// The part's events have to begin after this position, and its first no later than that one.
+    /// The part's events have to begin after this position.
     after: u64,
-    before: Option<u64>,
 }
 
 pub(super) struct Walk<'w, 'r, 'e> {
@@ -65,11 +64,7 @@ impl Walk<'_, '_, '_> {
     /// Adds a fork for each way in which `thread` can take the offer, or pass a deadline.
     pub fn advance(&mut self, thread: &Thread) {
         let end = self.run.matcher.report == Report::Latest;
-        self.node(
-            self.run.matcher.root(),
-            thread,
-            Stakes { start: false, end, after: 0, before: None },
-        );
+        self.node(self.run.matcher.root(), thread, Stakes { start: false, end, after: 0 });
     }
 
     /// Lets the offer close the gaps that must not hold it. Gives whether it did; a wait that it
@@ -158,8 +153,7 @@ impl Walk<'_, '_, '_> {
     fn step(&mut self, step: StepId, within: Option<i64>, thread: &Thread, stakes: Stakes) {
         let matcher = self.run.matcher;
         let Some(event) = self.offer.event(step) else { return };
-        let is_in_time = stakes.before.is_none_or(|before| event.began.0 <= before)
-            && within.is_none_or(|within| event.time - event.began.1 <= within);
+        let is_in_time = within.is_none_or(|within| event.time - event.began.1 <= within);
         if !is_in_time || !self.occurs(step, thread, stakes.after) {
             return;
         }
@@ -190,6 +184,9 @@ impl Walk<'_, '_, '_> {
     ) {
         let first = self.forks.len();
         self.node(part, thread, stakes);
+        if let Some(before) = thread.cells[cell].before {
+            self.pass_closed_gap(first, cell, before);
+        }
         for at in first..self.forks.len() {
             let fork = &mut self.forks[at];
             let (done, goes_on) = update(&mut fork.thread.cells[cell], fork.done);
@@ -200,6 +197,18 @@ impl Walk<'_, '_, '_> {
                 self.forks.push(open);
             }
         }
+    }
+
+    /// Past a closed gap, a part needs an event that began in time. Under `AND`, that may be a
+    /// derived event which comes after the others.
+    fn pass_closed_gap(&mut self, first: usize, cell: usize, before: u64) {
+        let is_too_late = |Fork { thread, done, .. }: &mut Fork| {
+            if thread.trail.iter().next().is_some_and(|event| event.began.0 <= before) {
+                thread.cells[cell].before = None;
+            }
+            *done && thread.cells[cell].before.is_some()
+        };
+        self.forks.extract_if(first.., is_too_late).for_each(drop);
     }
 
     fn or(&mut self, at: usize, parts: &[NodeId], thread: &Thread, mut stakes: Stakes) {
@@ -265,7 +274,7 @@ impl Walk<'_, '_, '_> {
             Phase::Between | Phase::Second => stakes.past(&cell),
         };
         self.part(right, thread, stakes, at, |cell, done| {
-            (cell.phase, cell.before) = (Phase::Second, None);
+            cell.phase = Phase::Second;
             (done, !done)
         });
     }
@@ -286,7 +295,7 @@ impl Walk<'_, '_, '_> {
         let end = (is_enough && stakes.end) || (!is_last && gap != Gap::Anything);
         let start = stakes.start || (cell.phase == Phase::Between && cell.count >= least.into());
         self.part(body, thread, Stakes { start, end, ..stakes.past(&cell) }, at, |cell, done| {
-            (cell.phase, cell.before) = (if done { Phase::Between } else { Phase::First }, None);
+            cell.phase = if done { Phase::Between } else { Phase::First };
             if done {
                 // Past the minimum of an open-ended run the count tells nothing, and would keep threads apart.
                 cell.count = if most.is_none() { count.min(least.into()) } else { count };
@@ -348,7 +357,6 @@ impl Walk<'_, '_, '_> {
 impl Stakes {
     /// The stakes of a part that comes after the gap that `cell` records.
     fn past(self, cell: &Cell) -> Stakes {
-        let before = if cell.phase == Phase::Between { cell.before } else { self.before };
-        Stakes { after: self.after.max(cell.after), before, ..self }
+        Stakes { after: self.after.max(cell.after), ..self }
     }
 }

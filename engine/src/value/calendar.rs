@@ -40,8 +40,19 @@ pub(super) fn fits(kind: &Type, time: i128) -> bool {
     (i128::from(days(-4713, 11, 24)) * DAY..i128::from(end) * DAY).contains(&time)
 }
 
-fn naive(time: i128) -> NaiveDateTime {
-    let seconds = time.div_euclid(SECOND).clamp(-8_000_000_000_000, 8_000_000_000_000);
+/// The last year whose clock changes `chrono-tz` lists.
+const LAST_LISTED: i64 = 2099;
+
+/// A time for looking up a zone's offset. The rules go on past the list, so a later year stands
+/// for a listed one with the same calendar.
+fn naive(mut time: i128) -> NaiveDateTime {
+    if time >= i128::from(days(LAST_LISTED + 1, 1, 1)) * DAY {
+        let calendar = |year| (days(year, 1, 1).rem_euclid(7), days_in(year, 2));
+        let (year, ..) = civil(time);
+        let twin = (1970..=LAST_LISTED).rfind(|twin| calendar(*twin) == calendar(year));
+        time -= i128::from(days(year, 1, 1) - days(twin.unwrap_or(year), 1, 1)) * DAY;
+    }
+    let seconds = time.div_euclid(SECOND).max(-8_000_000_000_000);
     DateTime::from_timestamp(seconds as i64, 0).unwrap_or_default().naive_utc()
 }
 

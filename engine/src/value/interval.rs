@@ -51,7 +51,8 @@ impl Interval {
         let seconds = to_micros((days.fract() + spilt_days - spilt_days.trunc()) * 86_400.0);
         let whole_days = (seconds / 86_400.0).trunc();
         let micros = by(self.micros as f64) + (seconds - whole_days * 86_400.0) * 1e6;
-        if !(months + days + micros).is_finite() {
+        let fits = |part: f64| (f64::from(i32::MIN)..=f64::from(i32::MAX)).contains(&part);
+        if !(fits(months) && fits(days) && micros.is_finite()) {
             return Err(OUT_OF_RANGE);
         }
         let days = days.trunc() + whole_days + spilt_days.trunc();

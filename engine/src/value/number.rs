@@ -66,15 +66,44 @@ pub(super) fn print_float(kind: &Type, value: f64) -> String {
         let infinity = if value > 0.0 { "Infinity" } else { "-Infinity" };
         return if value.is_nan() { "NaN" } else { infinity }.into();
     }
-    let (scientific, plain, most) = match kind {
-        Type::Float4 => (format!("{:e}", value as f32), (value as f32).to_string(), 6),
-        _ => (format!("{value:e}"), value.to_string(), 15),
-    };
-    let (digits, exponent) = scientific.split_once('e').unwrap_or_default();
-    match exponent.parse::<i32>().unwrap_or_default() {
-        exponent if (-4..most).contains(&exponent) => plain,
-        exponent => format!("{digits}e{exponent:+03}"),
+    if value == 0.0 {
+        return value.to_string();
     }
+    let scientific = shortest(kind, value);
+    let (digits, exponent) = scientific.split_once('e').unwrap_or_default();
+    let (exponent, most) =
+        (exponent.parse().unwrap_or(0), if *kind == Type::Float4 { 6 } else { 15 });
+    match BigDecimal::from_str(&scientific) {
+        Ok(exact) if (-4..most).contains(&exponent) => exact.to_plain_string(),
+        _ => format!("{digits}e{exponent:+03}"),
+    }
+}
+
+/// The fewest digits that read back as `value`. Unlike Rust, PostgreSQL rounds a tie to even, and
+/// never takes a number that lies just halfway to the next float.
+fn shortest(kind: &Type, value: f64) -> String {
+    let narrow = value as f32;
+    let (own, neighbours) = match kind {
+        Type::Float4 => {
+            (format!("{narrow:e}"), [narrow.next_down(), narrow.next_up()].map(f64::from))
+        }
+        _ => (format!("{value:e}"), [value.next_down(), value.next_up()]),
+    };
+    let is_halfway = |text: &str, other: f64| {
+        let sum = BigDecimal::try_from(value).ok()? + BigDecimal::try_from(other).ok()?;
+        Some(BigDecimal::from_str(text).ok()?.double() == sum)
+    };
+    // Among smaller floats, a halfway point has more digits than either neighbour needs.
+    let is_clear = |text: &String| {
+        parse_float(kind, text) == Some(value)
+            && (value.abs() < 1e7
+                || neighbours.iter().all(|other| is_halfway(text, *other) != Some(true)))
+    };
+    let digits = own.bytes().take_while(|byte| *byte != b'e').filter(u8::is_ascii_digit).count();
+    let rounded = |digits: usize| format!("{value:.*e}", digits - 1);
+    let mut candidates =
+        [rounded(digits), own.clone()].into_iter().chain((digits + 1..=17).map(rounded));
+    candidates.find(is_clear).unwrap_or(own)
 }
 
 /// `left op right` for two non-null numbers, with a result of type `kind`.

@@ -25,6 +25,8 @@ pub(crate) fn apply(
             number::fit(kind, (a - b) / DAY)?
         }
         (Value::Time(a), Value::Time(b)) => {
+            // PostgreSQL works the difference out in microseconds, so it has to fit as those.
+            Interval::new(0, 0, a - b)?;
             Value::Interval(Interval::new(0, (a - b) / DAY, (a - b) % DAY)?)
         }
         (Value::Time(time), _) if !is_finite(*time) => Value::Time(*time),

@@ -15,6 +15,9 @@ use crate::stream::{self, Fired, Row, START};
 
 const REPORTS: [&str; 4] = ["each", "once", "latest", "all"];
 
+/// Seeds that reach what few do: a derived event under `AND`, past a closed gap.
+const RARE: [u64; 2] = [6742, 17655];
+
 /// Each of these has to be in several rules that fired.
 const FORMS: [&str; 24] = [
     " OR ",
@@ -46,7 +49,7 @@ const FORMS: [&str; 24] = [
 #[test]
 fn the_detector_fires_what_the_reference_does() {
     let (mut texts, mut failures) = (Vec::new(), Vec::new());
-    for seed in seeds(500) {
+    for seed in seeds(500).chain(RARE) {
         let Case { rule, is_keyed, rows } = generate::case(seed);
         let Some(expected) = stream::firings(&rule, &rows, horizon(&rows), &REPORTS) else {
             continue;
@@ -67,7 +70,7 @@ fn the_detector_fires_what_the_reference_does() {
         }
     }
     assert_none(failures);
-    assert!(texts.len() as u64 > seeds(500).end, "only {} rules fired", texts.len());
+    assert!(texts.len() > seeds(500).count(), "only {} rules fired", texts.len());
     for form in FORMS.into_iter().chain(REPORTS) {
         assert!(texts.iter().filter(|text| text.contains(form)).count() >= 5, "few with {form}");
     }
@@ -104,10 +107,10 @@ fn rows_that_arrive_within_lateness_fire_as_if_sorted() {
         if found != expected[0] || outputs.iter().any(|output| output.late > 0) {
             failures.push(format!("seed {seed}\n{text}\n{arrivals:?}\n{found:?}\n{expected:?}"));
         }
-        firings += found.len() as u64;
+        firings += found.len();
     }
     assert_none(failures);
-    assert!(firings > seeds(400).end / 2, "only {firings} firings");
+    assert!(firings > seeds(400).count() / 2, "only {firings} firings");
 }
 
 /// The generator leaves two refusals to the compiler.

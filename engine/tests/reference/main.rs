@@ -1,6 +1,6 @@
 //! The detector against a slow, plain matcher, and against itself under batching and restores.
 //!
-//! `WATCHWORD_TEST_SEEDS=100000` runs that many seeds in place of the usual few.
+//! `WATCHWORD_TEST_SEEDS=100000`, or `=100000..200000`, runs those seeds in place of the usual few.
 #![cfg(test)]
 
 mod agreement;
@@ -13,5 +13,7 @@ mod state;
 mod stream;
 
 fn seeds(usual: u64) -> std::ops::Range<u64> {
-    0..std::env::var("WATCHWORD_TEST_SEEDS").map_or(usual, |count| count.parse().unwrap())
+    let Ok(text) = std::env::var("WATCHWORD_TEST_SEEDS") else { return 0..usual };
+    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
+    first.parse().unwrap()..end.parse().unwrap()
 }

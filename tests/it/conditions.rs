@@ -1,1 +1,0 @@
-//! The engine's conditions against PostgreSQL's.
