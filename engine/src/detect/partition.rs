@@ -184,10 +184,6 @@ impl Attempt {
 
     /// When it next needs the clock.
     pub fn next_wake(&self, matcher: &Matcher) -> Option<Time> {
-        self.threads
-            .iter()
-            .flat_map(|thread| [thread.wait_ends(matcher), thread.expires(matcher)])
-            .flatten()
-            .min()
+        self.threads.iter().filter_map(|thread| thread.next_wake(matcher)).min()
     }
 }

@@ -109,6 +109,15 @@ impl Thread {
         self.active(matcher).filter_map(|(node, cell)| Some(cell.start + node.within?)).min()
     }
 
+    /// When it next needs the clock.
+    pub fn next_wake(&self, matcher: &Matcher) -> Option<Time> {
+        let expires = self.expires(matcher);
+        match matcher.has_waits {
+            true => super::earliest([self.wait_ends(matcher), expires]),
+            false => expires,
+        }
+    }
+
     /// Whether it can go on. Past a closed gap only a derived event can come, which began in time.
     pub fn is_viable(&self, matcher: &Matcher) -> bool {
         let awaits_derived = |next: &Node, cell: &Cell| {

@@ -8,8 +8,15 @@ use super::{Value, number};
 use crate::row::Type;
 
 /// The values of a `PER`. The empty key belongs to events that have none.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Key(SmallVec<[u8; 16]>);
+
+/// `SmallVec`'s own `clone` goes byte by byte.
+impl Clone for Key {
+    fn clone(&self) -> Key {
+        Key(SmallVec::from_slice(&self.0))
+    }
+}
 
 impl Key {
     pub fn is_empty(&self) -> bool {
