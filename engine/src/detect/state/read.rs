@@ -23,6 +23,8 @@ use crate::value::Value;
 use crate::value::key::Key;
 
 type Read<T> = Result<T, StateError>;
+/// Each key's partition in one matcher, with its attempts by id.
+type Partitions = BTreeMap<Key, (Partition, BTreeMap<u64, Attempt>)>;
 
 pub(super) fn restore<B: AsRef<[u8]>>(
     plan: Arc<Plan>,
@@ -43,8 +45,7 @@ pub(super) fn restore<B: AsRef<[u8]>>(
 struct Reader {
     plan: Arc<Plan>,
     detector: Detector,
-    /// For each matcher, each key's partition with its attempts by id.
-    partitions: Vec<BTreeMap<Key, (Partition, BTreeMap<u64, Attempt>)>>,
+    partitions: Vec<Partitions>,
     /// Events that several blobs hold are shared again, by step and position.
     known: HashMap<(StepId, u64), std::sync::Weak<Event>>,
     changes: Vec<Arc<Change>>,
