@@ -16,6 +16,32 @@ pub(crate) struct Interval {
 }
 
 impl Interval {
+    // As PostgreSQL holds them since version 17.
+    const INFINITY: Interval = Interval { months: i32::MAX, days: i32::MAX, micros: i64::MAX };
+    const NEG_INFINITY: Interval = Interval { months: i32::MIN, days: i32::MIN, micros: i64::MIN };
+
+    /// The infinite interval with the sign of `value`, which has to be infinite too.
+    pub fn infinite(value: f64) -> Result<Interval, Error> {
+        match value {
+            f64::INFINITY => Ok(Interval::INFINITY),
+            f64::NEG_INFINITY => Ok(Interval::NEG_INFINITY),
+            _ => Err(OUT_OF_RANGE),
+        }
+    }
+
+    /// Its infinity as a float, or else its sign, which is all that matters beside an infinity.
+    pub fn stand_in(self) -> f64 {
+        match self {
+            Interval::INFINITY => f64::INFINITY,
+            Interval::NEG_INFINITY => f64::NEG_INFINITY,
+            _ => self.length().signum() as f64,
+        }
+    }
+
+    pub fn is_infinite(self) -> bool {
+        self.stand_in().is_infinite()
+    }
+
     pub fn new(months: i128, days: i128, micros: i128) -> Result<Interval, Error> {
         match (months.try_into(), days.try_into(), micros.try_into()) {
             (Ok(months), Ok(days), Ok(micros)) => Ok(Interval { months, days, micros }),
@@ -35,6 +61,9 @@ impl Interval {
 
     /// `self + sign * other`.
     pub fn add(self, sign: i128, other: Interval) -> Result<Interval, Error> {
+        if self.is_infinite() || other.is_infinite() {
+            return Interval::infinite(self.stand_in() + sign as f64 * other.stand_in());
+        }
         let (a, b) = (self.parts(), other.parts());
         Interval::new(a.0 + sign * b.0, a.1 + sign * b.1, a.2 + sign * b.2)
     }
@@ -45,6 +74,9 @@ impl Interval {
 
     /// Multiplies or divides each part. Fractions of months and days spill down, never up.
     pub fn scale(self, by: impl Fn(f64) -> f64) -> Result<Interval, Error> {
+        if self.is_infinite() {
+            return Interval::infinite(by(self.stand_in()));
+        }
         let to_micros = |value: f64| (value * 1e6).round_ties_even() / 1e6;
         let (months, days) = (by(self.months.into()), by(self.days.into()));
         let spilt_days = to_micros(months.fract() * 30.0);
@@ -61,6 +93,11 @@ impl Interval {
 
     /// Reads the output form, and amounts with units such as `3 days` or `1.5h`.
     pub fn parse(text: &str) -> Option<Interval> {
+        match text {
+            "infinity" => return Some(Interval::INFINITY),
+            "-infinity" => return Some(Interval::NEG_INFINITY),
+            _ => {}
+        }
         let mut total = Interval::default();
         let mut rest = text.trim();
         let mut last_unit = i64::MAX;
@@ -109,6 +146,9 @@ impl Interval {
 
 impl fmt::Display for Interval {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_infinite() {
+            return f.write_str(if self.months > 0 { "infinity" } else { "-infinity" });
+        }
         let mut parts = Vec::new();
         let mut after_negative = false;
         for (count, unit) in

@@ -19,7 +19,10 @@ pub(crate) fn apply(
     let sign = if op == Arithmetic::Subtract { -1 } else { 1 };
     Ok(match (left, right) {
         (Value::Time(a), Value::Time(b)) if !is_finite(*a) || !is_finite(*b) => {
-            return Err("cannot subtract infinite times".into());
+            if *kind == Type::Int4 {
+                return Err("cannot subtract infinite dates".into());
+            }
+            Value::Interval(Interval::infinite(stand_in(*a) - stand_in(*b))?)
         }
         (Value::Time(a), Value::Time(b)) if *kind == Type::Int4 => {
             number::fit(kind, (a - b) / DAY)?
@@ -28,6 +31,13 @@ pub(crate) fn apply(
             // PostgreSQL works the difference out in microseconds, so it has to fit as those.
             Interval::new(0, 0, a - b)?;
             Value::Interval(Interval::new(0, (a - b) / DAY, (a - b) % DAY)?)
+        }
+        (Value::Time(time), Value::Interval(interval)) if interval.is_infinite() => {
+            match stand_in(*time) + sign as f64 * interval.stand_in() {
+                f64::INFINITY => Value::Time(i128::MAX),
+                f64::NEG_INFINITY => Value::Time(i128::MIN),
+                _ => return Err("timestamp out of range".into()),
+            }
         }
         (Value::Time(time), _) if !is_finite(*time) => Value::Time(*time),
         (Value::Time(date), Value::Int(count)) => {
@@ -39,12 +49,20 @@ pub(crate) fn apply(
         }
         (Value::Interval(a), Value::Interval(b)) => Value::Interval(a.add(sign, *b)?),
         (Value::Interval(interval), Value::Float(factor)) => Value::Interval(match op {
+            Arithmetic::Multiply if factor.is_infinite() => {
+                Interval::infinite(interval.stand_in() * factor)?
+            }
             Arithmetic::Multiply => interval.scale(|part| part * factor)?,
             _ if *factor == 0.0 => return Err("division by zero".into()),
             _ => interval.scale(|part| part / factor)?,
         }),
         _ => return mismatch(),
     })
+}
+
+/// An infinite time as a float. Beside one, any finite time may count as zero.
+fn stand_in(time: i128) -> f64 {
+    if is_finite(time) { 0.0 } else { f64::INFINITY.copysign(time as f64) }
 }
 
 pub(super) fn checked(kind: &Type, time: i128) -> Result<i128, Error> {
@@ -109,6 +127,7 @@ pub(crate) fn extract(field: Field, value: &Value<'_>, zone: Tz) -> Computed<'st
     let seconds = |micros: i128| Ok(Value::Numeric(BigDecimal::new(micros.into(), 6)));
     let time = match *value {
         Value::Time(time) => time,
+        Value::Interval(span) if span.is_infinite() => return Ok(Value::Float(span.stand_in())),
         // Here a year is 365.25 days, not twelve months of 30.
         Value::Interval(span) => {
             return seconds(span.length() + i128::from(span.months / 12) * DAY * 21 / 4);
@@ -117,11 +136,7 @@ pub(crate) fn extract(field: Field, value: &Value<'_>, zone: Tz) -> Computed<'st
     };
     if !is_finite(time) {
         let grows = matches!(field, Field::Epoch | Field::Year);
-        return Ok(if grows {
-            Value::Float(f64::INFINITY.copysign(time as f64))
-        } else {
-            Value::Null
-        });
+        return Ok(if grows { Value::Float(stand_in(time)) } else { Value::Null });
     }
     let local = to_local(time, zone);
     let (year, month, day) = civil(local);

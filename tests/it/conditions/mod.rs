@@ -43,6 +43,8 @@ async fn listed_expressions_give_postgresqls_answer() {
     let sql = "SELECT answer($1, $2, id) FROM unnest($3::int[]) id";
     let statement = client.prepare(sql).await.unwrap();
     let seeds = std::env::var("WATCHWORD_TEST_SEEDS").map_or(1500, |n| n.parse().unwrap());
+    let version = client.query_one("SELECT current_setting('server_version_num')::int", &[]).await;
+    let lacks_infinite_intervals = version.unwrap().get::<_, i32>(0) < 170_000;
     let (mut listed, mut failures, mut outcomes) = (Vec::new(), Vec::new(), [0; 3]);
     for seed in 0..seeds {
         let mut rng = StdRng::seed_from_u64(seed);
@@ -60,6 +62,13 @@ async fn listed_expressions_give_postgresqls_answer() {
         let differing = ours.iter().zip(theirs).zip(chosen).find_map(|((ours, theirs), row)| {
             let theirs: Option<Value> = theirs.get::<_, Option<&str>>(0).map(json);
             outcomes[theirs.as_ref().map_or(0, |value| 1 + usize::from(value.is_null()))] += 1;
+            // The engine follows the versions that have them. The others refuse to make one.
+            if lacks_infinite_intervals
+                && theirs.is_none()
+                && may_make_infinite_interval(&expression, row)
+            {
+                return None;
+            }
             let shown = |value: Option<&Value>| value.map_or("an error".into(), Value::to_string);
             let (ours, theirs) = (shown(ours.as_ref()), shown(theirs.as_ref()));
             let inputs = || inputs(&expression, row);
@@ -96,6 +105,12 @@ async fn rows_have_the_json_of_to_jsonb() {
         }
         assert_eq!(ours, theirs);
     }
+}
+
+fn may_make_infinite_interval(expression: &str, row: &Row) -> bool {
+    let text = format!("{expression}{}", inputs(expression, row));
+    (text.contains(" - ") && text.contains("infinity"))
+        || (text.contains(" * ") && text.contains("Infinity"))
 }
 
 fn json(text: &str) -> Value {
