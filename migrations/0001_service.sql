@@ -5,8 +5,16 @@
 
 COMMENT ON TABLE watchword.migrations IS 'The Watchword migrations applied to this database.';
 
+CREATE TABLE watchword.admin_token (
+    single boolean PRIMARY KEY DEFAULT true CHECK (single),
+    hash   bytea NOT NULL CHECK (length(hash) = 32)
+);
+COMMENT ON TABLE watchword.admin_token IS 'The SHA-256 hash of the token of servers that are given none.';
+
 CREATE TABLE watchword.tokens (
-    name       text PRIMARY KEY,
+    name       text COLLATE "C" PRIMARY KEY,
+    version    bigint NOT NULL DEFAULT 1,
+    role       text NOT NULL CHECK (role IN ('viewer', 'operator', 'ingest', 'admin')),
     hash       bytea NOT NULL UNIQUE CHECK (length(hash) = 32),
     created_at timestamptz NOT NULL DEFAULT now()
 );
@@ -27,10 +35,19 @@ CREATE TABLE watchword.actions (
     version     bigint NOT NULL DEFAULT 1,
     definition  text NOT NULL,
     concurrency integer NOT NULL CHECK (concurrency > 0),
+    ordered     boolean NOT NULL,
+    spacing     interval CHECK (spacing > '0'),
     created_at  timestamptz NOT NULL DEFAULT now(),
     updated_at  timestamptz NOT NULL DEFAULT now()
 );
 COMMENT ON TABLE watchword.actions IS 'What rules can do. A definition is JSON and may hold secrets.';
+COMMENT ON COLUMN watchword.actions.spacing IS 'Under a rate limit, the time from one attempt''s start to the next.';
+
+CREATE TABLE watchword.pauses (
+    action text COLLATE "C" PRIMARY KEY,
+    until  timestamptz NOT NULL
+);
+COMMENT ON TABLE watchword.pauses IS 'When each action may next start an attempt.';
 
 CREATE TABLE watchword.firings (
     seq      bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -39,13 +56,20 @@ CREATE TABLE watchword.firings (
     key_hash bytea NOT NULL,
     fired_at timestamptz NOT NULL,
     depth    smallint NOT NULL CHECK (depth >= 0),
-    body     text NOT NULL
+    body     text NOT NULL,
+    stored_at timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX firings_by_rule ON watchword.firings (rule, seq);
 CREATE INDEX firings_by_key ON watchword.firings (key_hash, seq);
 COMMENT ON TABLE watchword.firings IS 'Every firing, once. Rows become visible in the order of seq.';
 COMMENT ON COLUMN watchword.firings.key_hash IS 'A hash of the key under which equal numbers are equal.';
 COMMENT ON COLUMN watchword.firings.depth IS 'How many actions led to this firing, one causing the next.';
+
+CREATE TABLE watchword.brakes (
+    rule  text COLLATE "C" PRIMARY KEY,
+    state text NOT NULL
+) WITH (fillfactor = 50);
+COMMENT ON TABLE watchword.brakes IS 'How fast each rule has fired lately, for its rate limit.';
 
 -- The states and their diagram are in src/store/deliveries.rs.
 CREATE TABLE watchword.deliveries (
@@ -55,6 +79,7 @@ CREATE TABLE watchword.deliveries (
     action      text COLLATE "C" NOT NULL,
     args        text NOT NULL,
     queries     text,
+    lane        bytea,
     state       text NOT NULL DEFAULT 'pending' CHECK (state IN ('pending', 'delivered', 'dead')),
     attempts    integer NOT NULL DEFAULT 0,
     failures    integer NOT NULL DEFAULT 0,
@@ -73,10 +98,13 @@ CREATE TABLE watchword.deliveries (
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX deliveries_due ON watchword.deliveries (action, due_at, seq) WHERE state = 'pending';
 CREATE INDEX deliveries_leased ON watchword.deliveries (action, due_at) WHERE lease IS NOT NULL;
+CREATE INDEX deliveries_in_lane ON watchword.deliveries (action, lane, seq) WHERE state = 'pending' AND lane IS NOT NULL;
+CREATE INDEX deliveries_leaving_lane ON watchword.deliveries (seq) WHERE state <> 'pending' AND lane IS NOT NULL;
 CREATE INDEX deliveries_dead ON watchword.deliveries (seq) WHERE state = 'dead';
 CREATE INDEX deliveries_by_firing ON watchword.deliveries (firing);
 COMMENT ON TABLE watchword.deliveries IS 'One run of one action, for a firing or by hand.';
 COMMENT ON COLUMN watchword.deliveries.queries IS 'Arguments that are still to be computed.';
+COMMENT ON COLUMN watchword.deliveries.lane IS 'For an ordered action, the key''s hash. Cleared once the next in the lane is due.';
 COMMENT ON COLUMN watchword.deliveries.failures IS 'Failed attempts since the last retry by hand.';
 COMMENT ON COLUMN watchword.deliveries.due_at IS 'When it may be claimed. Under a lease, when that ends.';
 COMMENT ON COLUMN watchword.deliveries.lease IS 'The token of the attempt under way.';
@@ -95,9 +123,9 @@ COMMENT ON TABLE watchword.attempts IS 'How each attempt at a delivery ended.';
 -- A function, so that the count of leases is read after the lock is taken, and so that an agent
 -- that freezes between two statements holds no lock. A queue's statistics are always out of
 -- date, so the planner is held to the indexes.
-CREATE FUNCTION watchword.claim_deliveries(lock_key bigint, lease_for interval)
+CREATE FUNCTION watchword.claim_deliveries(lock_key bigint, lease_for interval, channel text)
 RETURNS TABLE (seq bigint, token text, id text, action text, definition text, args text,
-               queries text, failures integer, firing text, "time" timestamptz)
+               queries text, failures integer, firing text, "time" timestamptz, depth integer)
 LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off
@@ -106,27 +134,60 @@ AS $$
 #variable_conflict use_column
 DECLARE
     claimed bigint[];
+    parked bigint[];
     moment timestamptz;
 BEGIN
     PERFORM pg_advisory_xact_lock(lock_key);
     moment := clock_timestamp();
-    claimed := ARRAY(
-        SELECT due.seq
-        FROM watchword.actions a, LATERAL (
-            SELECT d.seq FROM watchword.deliveries d
-            WHERE d.action = a.name AND d.state = 'pending' AND d.due_at <= moment
-            ORDER BY d.due_at, d.seq
-            LIMIT greatest(0, a.concurrency - (
-                SELECT count(*) FROM watchword.deliveries l
-                WHERE l.action = a.name AND l.lease IS NOT NULL AND l.due_at > moment))
-            FOR NO KEY UPDATE SKIP LOCKED
-        ) due);
-    IF cardinality(claimed) = 0 THEN
+    -- A claim lost in a crash only repeats an attempt, so it need not wait for the disk.
+    PERFORM set_config('synchronous_commit', 'off', true);
+
+    -- Lanes are parked and woken only here, under the lock, so no wake-up is missed.
+    WITH finished AS (
+        UPDATE watchword.deliveries d SET lane = NULL
+        FROM (SELECT seq, lane FROM watchword.deliveries WHERE state <> 'pending' AND lane IS NOT NULL
+              FOR NO KEY UPDATE SKIP LOCKED) was
+        WHERE d.seq = was.seq
+        RETURNING d.action, was.lane)
+    UPDATE watchword.deliveries SET due_at = created_at
+    WHERE due_at = 'infinity' AND seq = ANY (ARRAY(
+        SELECT (SELECT n.seq FROM watchword.deliveries n
+                WHERE n.action = f.action AND n.lane = f.lane AND n.state = 'pending' ORDER BY n.seq LIMIT 1)
+        FROM finished f));
+
+    -- A rate limit may catch up on the last 10 ms, as agents do not wake more exactly.
+    SELECT array_agg(due.seq) FILTER (WHERE NOT due.behind), array_agg(due.seq) FILTER (WHERE due.behind)
+    INTO claimed, parked
+    FROM watchword.actions a LEFT JOIN watchword.pauses p ON p.action = a.name, LATERAL (
+        SELECT d.seq, d.lane IS NOT NULL AND d.lease IS NULL AND d.seq > (
+                   SELECT e.seq FROM watchword.deliveries e
+                   WHERE e.action = d.action AND e.lane = d.lane AND e.state = 'pending'
+                   ORDER BY e.seq LIMIT 1) AS behind
+        FROM watchword.deliveries d
+        WHERE d.action = a.name AND d.state = 'pending' AND d.due_at <= moment
+        ORDER BY d.due_at, d.seq
+        LIMIT greatest(0, least(
+            a.concurrency - (SELECT count(*) FROM watchword.deliveries l
+                             WHERE l.action = a.name AND l.lease IS NOT NULL AND l.due_at > moment),
+            1 + floor(extract(epoch FROM least(moment - p.until, '10 ms')) / extract(epoch FROM a.spacing))))
+        FOR NO KEY UPDATE OF d SKIP LOCKED
+    ) due
+    WHERE p.until IS NULL OR p.until <= moment;
+    IF parked IS NOT NULL THEN
+        UPDATE watchword.deliveries SET due_at = 'infinity' WHERE seq = ANY (parked);
+        PERFORM pg_notify(channel, '');
+    END IF;
+    IF claimed IS NULL THEN
         RETURN;
     END IF;
 
-    -- A claim lost in a crash only repeats an attempt, so it need not wait for the disk.
-    PERFORM set_config('synchronous_commit', 'off', true);
+    INSERT INTO watchword.pauses AS p (action, until)
+    SELECT a.name, greatest(moment - interval '10 ms', (SELECT until FROM watchword.pauses WHERE action = a.name))
+                   + a.spacing * count(*)
+    FROM watchword.deliveries d JOIN watchword.actions a ON a.name = d.action
+    WHERE d.seq = ANY (claimed) AND a.spacing IS NOT NULL
+    GROUP BY a.name ORDER BY a.name
+    ON CONFLICT (action) DO UPDATE SET until = greatest(p.until, excluded.until);
     INSERT INTO watchword.attempts (delivery, number, started_at, error)
     SELECT seq, attempts, leased_at, 'interrupted: its agent stopped or lost the database'
     FROM watchword.deliveries WHERE seq = ANY (claimed) AND leased_at IS NOT NULL;
@@ -138,8 +199,9 @@ BEGIN
     WHERE d.seq = ANY (claimed) AND a.name = d.action
     RETURNING d.seq, d.lease::text, d.id, d.action, a.definition, d.args, d.queries, d.failures,
         (SELECT f.body FROM watchword.firings f WHERE f.seq = d.firing),
-        coalesce((SELECT f.fired_at FROM watchword.firings f WHERE f.seq = d.firing), d.created_at);
+        coalesce((SELECT f.fired_at FROM watchword.firings f WHERE f.seq = d.firing), d.created_at),
+        coalesce((SELECT f.depth FROM watchword.firings f WHERE f.seq = d.firing), 0);
 END
 $$;
 REVOKE ALL ON FUNCTION watchword.claim_deliveries FROM PUBLIC;
-COMMENT ON FUNCTION watchword.claim_deliveries IS 'Leases due deliveries, up to each action''s concurrency.';
+COMMENT ON FUNCTION watchword.claim_deliveries IS 'Leases due deliveries, up to each action''s limits.';

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::action;
-use crate::api::{self, AdminToken, AppState};
+use crate::api::{self, AdminToken, AppState, Feed};
 use crate::embedded::{self, Cluster};
 use crate::health::Health;
 use crate::notification::Source;
@@ -62,6 +62,10 @@ pub struct Service {
 impl Service {
     /// Starts everything. The API answers once this returns.
     pub async fn start(config: Config) -> Result<Self> {
+        Self::start_with(config, action::Options::default()).await
+    }
+
+    pub async fn start_with(config: Config, actions: action::Options) -> Result<Self> {
         // First, so that a taken port is reported before anything is made.
         let listener = TcpListener::bind(&config.listen)
             .await
@@ -90,7 +94,7 @@ impl Service {
             });
         }
         if config.agents.contains(&AgentKind::Action) {
-            let agent = action::Agent::new(database.clone())?;
+            let agent = action::Agent::new(database.clone(), &actions)?;
             let run = agent.run(health.register("action", PATIENCE), stop.clone());
             tasks.spawn(async move {
                 run.await;
@@ -103,8 +107,15 @@ impl Service {
             Some(token) => (AdminToken::given(token), None),
             None => AdminToken::stored(&database.pool).await?,
         };
-        let router =
-            api::router(AppState { pool: database.pool.clone(), source, registry, health, admin });
+        let router = api::router(AppState {
+            pool: database.pool.clone(),
+            source,
+            registry,
+            health,
+            admin,
+            feed: Feed::new(stop.clone()),
+            guard: actions.guard,
+        });
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let server =
             axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());

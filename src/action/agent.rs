@@ -8,15 +8,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use sqlx::postgres::PgListener;
-use sqlx::{PgConnection, PgPool};
+use sqlx::PgConnection;
 use tokio::sync::Notify;
 use tokio::task::{Id, JoinError, JoinSet};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::attempt::Runner;
+use super::{Options, Period, retention};
 use crate::health::Reporter;
 use crate::store::deliveries::State;
 use crate::store::queue::{self, Lease, Outcome};
@@ -38,6 +38,7 @@ pub struct Agent {
     /// Its own, so that a busy API cannot make leases run out.
     conn: Option<PgConnection>,
     runner: Arc<Runner>,
+    retention: Option<Period>,
     running: JoinSet<Outcome>,
     leases: HashMap<Id, Lease>,
     renewed: Instant,
@@ -45,12 +46,17 @@ pub struct Agent {
     ended: Vec<Outcome>,
     /// When the retries that we scheduled fall due, for those too soon to leave to polling.
     retries: BTreeSet<Instant>,
+    /// When the first action that waits out a pause may go on.
+    paused: Option<Instant>,
 }
 
 impl Agent {
-    pub fn new(database: Database) -> anyhow::Result<Self> {
+    pub fn new(database: Database, options: &Options) -> anyhow::Result<Self> {
         Ok(Self {
-            runner: Arc::new(Runner::new(&database).context("cannot set up the HTTP client")?),
+            runner: Arc::new(
+                Runner::new(&database, options).context("cannot set up the HTTP client")?,
+            ),
+            retention: options.retention,
             database,
             conn: None,
             running: JoinSet::new(),
@@ -58,14 +64,19 @@ impl Agent {
             renewed: Instant::now(),
             ended: Vec::new(),
             retries: BTreeSet::new(),
+            paused: None,
         })
     }
 
     /// Delivers until `stop`, through any outage of the database.
     pub async fn run(mut self, health: Reporter, stop: CancellationToken) {
         let bell = Arc::new(Notify::new());
-        let _listener =
-            AbortOnDropHandle::new(tokio::spawn(listen(self.database.pool.clone(), bell.clone())));
+        let ringer = bell.clone();
+        let listen =
+            queue::listen(self.database.pool.clone(), queue::CHANNEL, move || ringer.notify_one());
+        let _listener = AbortOnDropHandle::new(tokio::spawn(listen));
+        let sweep = retention::run(self.database.pool.clone(), self.retention);
+        let _sweeper = AbortOnDropHandle::new(tokio::spawn(sweep));
         while !stop.is_cancelled() {
             let began = Instant::now();
             let wake = match timeout(SILENCE, self.turn())
@@ -75,7 +86,12 @@ impl Agent {
                 Ok(()) => {
                     health.working();
                     self.retries = self.retries.split_off(&began);
-                    self.retries.first().map_or(began + POLL, |retry| (began + POLL).min(*retry))
+                    self.retries
+                        .first()
+                        .into_iter()
+                        .chain(&self.paused)
+                        .copied()
+                        .fold(began + POLL, Instant::min)
                 }
                 Err(error) => {
                     health.failing(&store::reason(&error));
@@ -108,11 +124,14 @@ impl Agent {
             queue::renew(&mut conn, &self.leases.values().collect::<Vec<_>>(), LEASE).await?;
             self.renewed = now;
         }
+        let began = Instant::now();
         for claim in queue::claim(&mut conn, LEASE).await? {
             let (lease, runner) = (claim.lease.clone(), self.runner.clone());
             let task = self.running.spawn(async move { runner.attempt(claim).await });
             self.leases.insert(task.id(), lease);
         }
+        let pause = queue::shortest_pause(&mut conn, began.elapsed()).await?;
+        self.paused = pause.map(|pause| Instant::now() + pause);
         self.conn = Some(conn);
         Ok(())
     }
@@ -167,20 +186,5 @@ impl Agent {
         self.record(&mut conn).await?;
         self.running.abort_all();
         queue::renew(&mut conn, &self.leases.values().collect::<Vec<_>>(), Duration::ZERO).await
-    }
-}
-
-/// Rings for every notification, and whenever some may have been missed.
-async fn listen(pool: PgPool, bell: Arc<Notify>) {
-    loop {
-        if let Ok(mut listener) = PgListener::connect_with(&pool).await
-            && listener.listen(queue::CHANNEL).await.is_ok()
-        {
-            bell.notify_one();
-            while listener.try_recv().await.is_ok() {
-                bell.notify_one();
-            }
-        }
-        sleep(RECONNECT).await;
     }
 }

@@ -4,22 +4,25 @@ use std::time::{Duration, Instant};
 
 use chrono::{DateTime, SecondsFormat, Utc};
 
-use super::args::Computer;
-use super::{Action, Kind, Retry, webhook};
+use super::connections::Connections;
+use super::handling::Retry;
+use super::{Action, Kind, Options, Period, args, email, nats, webhook};
 use crate::store::Database;
 use crate::store::deliveries::State;
 use crate::store::queue::{Claim, Outcome};
 
 /// What attempts share: a client for each kind of action.
 pub struct Runner {
-    args: Computer,
-    http: reqwest::Client,
+    connections: Connections,
+    http: webhook::Client,
+    mail: email::Trust,
+    nats: nats::Clients,
 }
 
 /// What an action is told. It is the same on every attempt.
 pub struct Message<'a> {
     pub id: &'a str,
-    time: DateTime<Utc>,
+    pub time: DateTime<Utc>,
     firing: Option<&'a str>,
     args: &'a str,
 }
@@ -34,6 +37,12 @@ pub struct Failure {
     pub is_final: bool,
 }
 
+impl Failure {
+    pub fn timed_out(limit: Period) -> Self {
+        format!("timed out: no answer within {limit}").into()
+    }
+}
+
 impl From<String> for Failure {
     fn from(reason: String) -> Self {
         Self { reason, status: None, retry_after: None, is_final: false }
@@ -41,16 +50,21 @@ impl From<String> for Failure {
 }
 
 impl Runner {
-    pub fn new(database: &Database) -> reqwest::Result<Self> {
-        Ok(Self { args: Computer::new(database), http: webhook::client()? })
+    pub fn new(database: &Database, options: &Options) -> reqwest::Result<Self> {
+        Ok(Self {
+            connections: Connections::new(database),
+            http: webhook::Client::new(options)?,
+            mail: email::Trust::default(),
+            nats: nats::Clients::default(),
+        })
     }
 
     /// Runs the action and decides what becomes of the delivery.
     pub async fn attempt(&self, claim: Claim) -> Outcome {
         let started = Instant::now();
-        let (result, retry) = match serde_json::from_str::<Action>(&claim.definition) {
-            Ok(action) => (self.run(&action, &claim).await, action.retry),
-            Err(_) => {
+        let (result, retry) = match Action::from_stored(&claim.definition) {
+            Some(action) => (self.run(&action, &claim).await, action.handling.retry),
+            None => {
                 let reason = "this agent cannot read the action; is it older than the others?";
                 (Err(reason.to_owned().into()), Retry::default())
             }
@@ -89,7 +103,8 @@ impl Runner {
     }
 
     async fn run(&self, action: &Action, claim: &Claim) -> Result<Option<u16>, Failure> {
-        let args = self.args.complete(claim, action.timeout).await?;
+        let limit = action.handling.timeout;
+        let args = args::complete(&self.connections, claim, limit).await?;
         let message = Message {
             id: &claim.id,
             time: claim.time,
@@ -97,8 +112,12 @@ impl Runner {
             args: &args,
         };
         match &action.kind {
-            Kind::Webhook(webhook) => {
-                webhook.send(&self.http, &message, action.timeout).await.map(Some)
+            Kind::Webhook(webhook) => webhook.send(&self.http, &message, limit).await.map(Some),
+            Kind::Email(email) => email.send(&self.mail, &message, limit).await.map(Some),
+            Kind::Nats(nats) => nats.send(&self.nats, &message, limit).await.map(|()| None),
+            // This records its own success, so the agent's record of it changes nothing.
+            Kind::Sql(sql) => {
+                Ok(sql.run(&self.connections, claim, &args, limit).await.map(|()| None)?)
             }
         }
     }

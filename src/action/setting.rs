@@ -1,6 +1,7 @@
 //! Values that are given outright or read from the agent's environment.
 
 use serde::{Deserialize, Serialize};
+use url::Url;
 use utoipa::ToSchema;
 
 /// Whoever defines actions may read only the variables that were set aside for them.
@@ -49,6 +50,25 @@ impl Setting {
         }
         .map_err(|reason| format!("{field}: {reason}"))
     }
+}
+
+/// For a setting that may hold anything.
+pub(super) fn text(text: &str) -> Result<String, String> {
+    Ok(text.to_owned())
+}
+
+/// A URL that is only a scheme, a host and perhaps a port. It is shown, so it holds no secret.
+pub(super) fn server_url(text: &str, schemes: &[&str]) -> Result<Url, String> {
+    let url = Url::parse(text).ok().filter(|url| {
+        schemes.contains(&url.scheme())
+            && url.host_str().is_some_and(|host| !host.is_empty())
+            && matches!(url.path(), "" | "/")
+            && !text.contains(|c: char| c.is_control() || "@?#".contains(c))
+    });
+    url.ok_or_else(|| {
+        let forms = Vec::from_iter(schemes.iter().map(|scheme| format!("{scheme}://HOST:PORT")));
+        format!("must look like {}, with no user or password in it", forms.join(" or "))
+    })
 }
 
 fn check_name(name: &str) -> Result<(), String> {

@@ -9,13 +9,15 @@ use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
 use chrono::{DateTime, Utc};
 use hmac::{Hmac, KeyInit, Mac};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
-use reqwest::{Client, RequestBuilder, Response, StatusCode};
+use reqwest::{RequestBuilder, Response, StatusCode};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use url::Url;
+use utoipa::ToSchema;
 
 use super::attempt::{Failure, Message};
-use super::{Period, Setting};
+use super::template::{self, Format};
+use super::{Guard, Options, Period, Setting};
 
 /// The status decides. The body is read only so that the connection can be used again.
 const REPLY_BYTES: usize = 64 * 1024;
@@ -31,19 +33,49 @@ const OUR_HEADERS: &[&str] = &[
     "host",
 ];
 
-#[derive(PartialEq, Serialize, Deserialize)]
+/// Stands for a header's value in replies. Put back, it keeps that value.
+const HIDDEN: &str = "********";
+/// Any other header may carry a credential.
+const PLAIN_HEADERS: &[&str] = &["accept", "content-type", "user-agent"];
+
+/// An HTTP POST, signed as the Standard Webhooks specification says.
+#[derive(PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Webhook {
-    pub url: Setting,
-    /// Without one, requests carry no signature.
-    pub secret: Option<Setting>,
-    pub headers: BTreeMap<String, Setting>,
+    url: Setting,
+    /// `whsec_` and base64. Left out, the stored one is kept; null removes it. Without one,
+    /// requests are not signed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) secret: Option<Setting>,
+    /// A second secret to sign with while receivers move to `secret`. Null removes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) previous_secret: Option<Setting>,
+    /// Values come back as `********`, which keeps the stored value when it is put.
+    #[serde(default)]
+    headers: BTreeMap<String, Setting>,
+    /// A template, whose values are escaped for the `Content-Type` in `headers`, or else for JSON.
+    body: Option<String>,
 }
 
-pub(super) fn client() -> reqwest::Result<Client> {
-    Client::builder()
-        .user_agent(concat!("watchword/", env!("CARGO_PKG_VERSION")))
-        .redirect(reqwest::redirect::Policy::none())
-        .build()
+/// An HTTP client that reaches only what its guard allows.
+pub struct Client {
+    http: reqwest::Client,
+    guard: Guard,
+}
+
+impl Client {
+    pub fn new(options: &Options) -> reqwest::Result<Self> {
+        let builder = reqwest::Client::builder()
+            .user_agent(concat!("watchword/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .dns_resolver(options.guard.clone());
+        // A proxy resolves names out of the guard's sight, so none is taken from the environment.
+        let builder = match &options.webhook_proxy {
+            Some(proxy) => builder.proxy(reqwest::Proxy::all(proxy.clone())?),
+            None => builder.no_proxy(),
+        };
+        Ok(Self { http: builder.build()?, guard: options.guard.clone() })
+    }
 }
 
 impl Webhook {
@@ -58,7 +90,7 @@ impl Webhook {
         let response = match tokio::time::timeout(timeout.duration(), request.send()).await {
             Ok(Ok(response)) => response,
             Ok(Err(error)) => return Err(describe(error).into()),
-            Err(_) => return Err(format!("timed out: no answer within {timeout}").into()),
+            Err(_) => return Err(Failure::timed_out(timeout)),
         };
         let status = response.status();
         let retry_after = response
@@ -85,8 +117,13 @@ impl Webhook {
             }
             None => Ok(()),
         })?;
-        if let Some(secret) = &self.secret {
-            secret.validate("secret", parse_secret)?;
+        for (field, secret) in self.secrets() {
+            secret.validate(field, parse_secret)?;
+        }
+        if self.secret.is_none() && self.previous_secret.is_some() {
+            return Err(
+                "previous_secret: needs a secret beside it; set it to null to remove it".into()
+            );
         }
         let mut seen = Vec::new();
         for (name, value) in &self.headers {
@@ -97,7 +134,60 @@ impl Webhook {
             seen.push(parsed);
             value.validate(&format!("headers.{name}"), header_value)?;
         }
+        self.body.as_ref().map_or(Ok(()), |body| template::check("body", body, self.format()?))
+    }
+
+    /// Refuses early an address that no attempt would be allowed to reach.
+    pub fn check_address(&self, guard: &Guard) -> Result<(), String> {
+        self.url.validate("url", |text| guard.check(&parse_url(text)?))
+    }
+
+    pub fn is_signed(&self) -> bool {
+        self.secret.is_some()
+    }
+
+    pub(super) fn hide_headers(&mut self) {
+        for (name, value) in &mut self.headers {
+            if let Setting::Text(text) = value
+                && !PLAIN_HEADERS.contains(&name.to_ascii_lowercase().as_str())
+            {
+                *text = HIDDEN.to_owned();
+            }
+        }
+    }
+
+    /// Undoes [`Self::hide_headers`].
+    pub(super) fn restore_headers(&mut self, before: Option<&Self>) -> Result<(), String> {
+        for (name, value) in &mut self.headers {
+            if matches!(value, Setting::Text(text) if text == HIDDEN) {
+                let kept = before.and_then(|before| before.header(name)).cloned();
+                *value = kept.ok_or_else(|| {
+                    format!("headers.{name}: there is no stored value to keep; give one")
+                })?;
+            }
+        }
         Ok(())
+    }
+
+    fn header(&self, name: &str) -> Option<&Setting> {
+        self.headers
+            .iter()
+            .find(|(other, _)| other.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value)
+    }
+
+    fn format(&self) -> Result<Format, String> {
+        match self.header(CONTENT_TYPE.as_str()) {
+            None => Ok(Format::Json),
+            Some(Setting::Text(content_type)) => Format::of(content_type),
+            Some(Setting::Env { .. }) => Err("its Content-Type must be given outright".into()),
+        }
+        .map_err(|reason| format!("body: {reason}"))
+    }
+
+    fn secrets(&self) -> impl Iterator<Item = (&'static str, &Setting)> {
+        let secrets = [("secret", &self.secret), ("previous_secret", &self.previous_secret)];
+        secrets.into_iter().filter_map(|(field, secret)| Some((field, secret.as_ref()?)))
     }
 
     fn request(&self, client: &Client, message: &Message<'_>) -> Result<RequestBuilder, String> {
@@ -109,16 +199,31 @@ impl Webhook {
                 value.resolve(&format!("headers.{name}"), header_value)?,
             );
         }
-        let body = message.json();
+        let body = match &self.body {
+            Some(body) => template::render("body", body, self.format()?, message)?,
+            None => message.json(),
+        };
+        let url = self.url.resolve("url", |text| {
+            parse_url(text).and_then(|url| client.guard.check(&url).map(|()| url))
+        })?;
         let timestamp = Utc::now().timestamp();
         let mut request = client
-            .post(self.url.resolve("url", parse_url)?)
+            .http
+            .post(url)
             .headers(headers)
             .header("webhook-id", message.id)
             .header("webhook-timestamp", timestamp);
-        if let Some(secret) = &self.secret {
-            let key = secret.resolve("secret", parse_secret)?;
-            request = request.header("webhook-signature", sign(key, message.id, timestamp, &body));
+        let mut signatures = Vec::new();
+        for (field, secret) in self.secrets() {
+            signatures.push(sign(
+                secret.resolve(field, parse_secret)?,
+                message.id,
+                timestamp,
+                &body,
+            ));
+        }
+        if !signatures.is_empty() {
+            request = request.header("webhook-signature", signatures.join(" "));
         }
         Ok(request.body(body))
     }

@@ -2,24 +2,26 @@
 
 use axum::Json;
 use axum::extract::State;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use sqlx::PgExecutor;
-use utoipa::IntoParams;
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::AppState;
-use super::extract::{Name, Params};
+use super::extract::{Body, Input, Name, Params};
 use super::paging::{Page, Paging};
 use super::problem::Problem;
+use crate::store::actions;
 use crate::store::deliveries::{self, Delivery};
-use crate::store::{actions, locks};
 
 pub fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new()
         .routes(routes!(list_deliveries))
         .routes(routes!(get_delivery))
         .routes(routes!(retry_delivery))
+        .routes(routes!(retry_deliveries))
+        .routes(routes!(discard_deliveries))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -73,8 +75,11 @@ async fn retry_delivery(
 ) -> Result<Json<Delivery>, Problem> {
     let mut tx = state.pool.begin().await?;
     let action = find(&mut *tx, &id).await?.action;
-    locks::resource(&mut tx, actions::KIND, &action).await?;
-    deliveries::retry(&mut tx, &id).await?;
+    deliveries::retry(
+        &mut *tx,
+        &deliveries::Filter { id: Some(&id), action: Some(&action), ..Default::default() },
+    )
+    .await?;
     let delivery = find(&mut *tx, &id).await?;
     if delivery.state == deliveries::State::Delivered {
         return Err(Problem::conflict("it has already been delivered"));
@@ -86,6 +91,79 @@ async fn retry_delivery(
     }
     tx.commit().await?;
     Ok(Json(delivery))
+}
+
+/// The deliveries that a call changes. A misspelt member is refused, or it would mean them all.
+#[derive(Deserialize, IntoParams, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+#[schema(as = DeliverySelection)]
+struct Selection {
+    /// `dead` unless it is given.
+    #[param(inline)]
+    state: Option<deliveries::State>,
+    /// Only this action's.
+    action: Option<String>,
+    /// Only those for this rule's firings.
+    rule: Option<String>,
+}
+
+impl Input for Selection {}
+
+impl Selection {
+    fn or<'a>(&'a self, other: &'a Self) -> deliveries::Filter<'a> {
+        deliveries::Filter {
+            id: None,
+            state: self.state.or(other.state).or(Some(deliveries::State::Dead)),
+            action: self.action.as_deref().or(other.action.as_deref()),
+            rule: self.rule.as_deref().or(other.rule.as_deref()),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct Retried {
+    retried: i64,
+}
+
+/// Retry many deliveries now
+///
+/// The dead ones, or with `state=pending` those that wait for another attempt. Select them in the
+/// query or in the body. Those whose action was deleted are left alone.
+#[utoipa::path(post, path = "/v1/deliveries/retry", tag = "deliveries", params(Selection), request_body = Selection,
+    responses((status = 200, description = "How many are due again", body = Retried)))]
+async fn retry_deliveries(
+    State(state): State<AppState>,
+    Params(query): Params<Selection>,
+    Body(body): Body<Selection>,
+) -> Result<Json<Retried>, Problem> {
+    let filter = body.or(&query);
+    if filter.state == Some(deliveries::State::Delivered) {
+        return Err(Problem::invalid("state: what was delivered cannot be retried"));
+    }
+    Ok(Json(Retried { retried: deliveries::retry(&state.pool, &filter).await? }))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Discarded {
+    discarded: u64,
+}
+
+/// Delete dead deliveries for good
+#[utoipa::path(post, path = "/v1/deliveries/discard", tag = "deliveries", params(Selection), request_body = Selection,
+    responses((status = 200, description = "How many were deleted", body = Discarded)))]
+async fn discard_deliveries(
+    State(state): State<AppState>,
+    Params(query): Params<Selection>,
+    Body(body): Body<Selection>,
+) -> Result<Json<Discarded>, Problem> {
+    let filter = body.or(&query);
+    if filter.state != Some(deliveries::State::Dead) {
+        return Err(Problem::invalid("state: only dead deliveries can be discarded"));
+    }
+    Ok(Json(Discarded {
+        discarded: deliveries::discard(&state.pool, filter.action, filter.rule).await?,
+    }))
 }
 
 pub async fn find(db: impl PgExecutor<'_>, id: &str) -> Result<Delivery, Problem> {

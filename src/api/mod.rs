@@ -25,7 +25,9 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use utoipa_axum::router::OpenApiRouter;
 
 pub use auth::AdminToken;
+pub use firings::Feed;
 
+use crate::action::Guard;
 use crate::health::Health;
 use crate::notification::Source;
 use crate::rules::Registry;
@@ -41,6 +43,8 @@ pub struct AppState {
     pub registry: Registry,
     pub health: Health,
     pub admin: AdminToken,
+    pub feed: Feed,
+    pub guard: Guard,
 }
 
 pub fn router(state: AppState) -> Router {

@@ -5,6 +5,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
+use super::auth;
 use super::problem::{self, Problem};
 
 #[derive(OpenApi)]
@@ -23,11 +24,20 @@ pub fn pages(routes: utoipa::openapi::OpenApi) -> SwaggerUi {
         .description("An error, as an RFC 9457 problem document")
         .content(problem::MEDIA_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
         .build();
-    for item in document.paths.paths.values_mut() {
-        for operation in
-            [&mut item.get, &mut item.put, &mut item.post, &mut item.delete].into_iter().flatten()
-        {
+    for (route, item) in &mut document.paths.paths {
+        let operations = [
+            ("GET", &mut item.get),
+            ("PUT", &mut item.put),
+            ("POST", &mut item.post),
+            ("DELETE", &mut item.delete),
+        ];
+        for (method, operation) in operations {
+            let Some(operation) = operation else { continue };
             operation.responses.responses.insert("default".into(), error.clone().into());
+            if operation.security.is_none() {
+                let role = auth::least_role(method, route).to_string();
+                operation.extensions.get_or_insert_default().insert("x-role".into(), role.into());
+            }
         }
     }
     SwaggerUi::new("/docs")

@@ -1,9 +1,119 @@
 //! `/v1/tokens`.
 
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
-use super::AppState;
+use super::etag::{Etag, IfMatch, Tagged};
+use super::extract::{Body, Input, Name};
+use super::paging::{Page, Paging};
+use super::problem::Problem;
+use super::{AppState, auth};
+use crate::store::locks;
+use crate::store::tokens::{self, KIND, Role, Token};
 
 pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
+    OpenApiRouter::new().routes(routes!(list_tokens)).routes(routes!(
+        get_token,
+        put_token,
+        delete_token
+    ))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct TokenBody {
+    role: Role,
+}
+
+impl Input for TokenBody {
+    const READ_ONLY: &[&str] = &["name", "version", "created_at", "token"];
+}
+
+#[derive(Serialize, ToSchema)]
+struct TokenReply {
+    #[serde(flatten)]
+    stored: Token,
+    /// The token's text. Only the reply that creates it has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
+}
+
+/// List tokens by name
+#[utoipa::path(get, path = "/v1/tokens", tag = "tokens", params(Paging),
+    responses((status = 200, description = "A page of tokens", body = Page<Token>)))]
+async fn list_tokens(
+    State(state): State<AppState>,
+    paging: Paging,
+) -> Result<Json<Page<Token>>, Problem> {
+    let rows = tokens::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
+    paging.page(rows, |token| token.name.clone(), Ok).map(Json)
+}
+
+/// Get a token's role
+#[utoipa::path(get, path = "/v1/tokens/{name}", tag = "tokens", params(("name" = String, Path)),
+    responses((status = 200, description = "The token, without its text", body = Token)))]
+async fn get_token(
+    State(state): State<AppState>,
+    Name(name): Name,
+) -> Result<Tagged<Token>, Problem> {
+    let token =
+        tokens::get(&state.pool, &name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
+    Ok(Tagged { created: false, etag: etag(&token), body: token })
+}
+
+/// Create a token, or change its role
+///
+/// The token's text is shown once, when it is created.
+#[utoipa::path(put, path = "/v1/tokens/{name}", tag = "tokens", request_body = TokenBody,
+    params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
+    responses((status = 201, description = "Created", body = TokenReply),
+        (status = 200, description = "It has this role, and the same text as before", body = TokenReply)))]
+async fn put_token(
+    State(state): State<AppState>,
+    Name(name): Name,
+    if_match: IfMatch,
+    Body(TokenBody { role }): Body<TokenBody>,
+) -> Result<Tagged<TokenReply>, Problem> {
+    let mut tx = state.pool.begin().await?;
+    locks::resource(&mut tx, KIND, &name).await?;
+    let before = tokens::get(&mut *tx, &name).await?;
+    if_match.check(before.as_ref().map(etag))?;
+    let (created, text) = (before.is_none(), auth::generate());
+    let stored = tokens::put(&mut tx, &name, role, &auth::hash(&text)).await?;
+    tx.commit().await?;
+    Ok(Tagged {
+        created,
+        etag: etag(&stored),
+        body: TokenReply { stored, token: created.then_some(text) },
+    })
+}
+
+/// Delete a token
+///
+/// It stops working at once.
+#[utoipa::path(delete, path = "/v1/tokens/{name}", tag = "tokens",
+    params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
+    responses((status = 204, description = "Deleted")))]
+async fn delete_token(
+    State(state): State<AppState>,
+    Name(name): Name,
+    if_match: IfMatch,
+) -> Result<StatusCode, Problem> {
+    let mut tx = state.pool.begin().await?;
+    locks::resource(&mut tx, KIND, &name).await?;
+    let token =
+        tokens::get(&mut *tx, &name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
+    if_match.check(Some(etag(&token)))?;
+    tokens::delete(&mut tx, &name).await?;
+    tx.commit().await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn etag(token: &Token) -> Etag {
+    Etag::new(token.version, token.created_at)
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 
 use super::signals::Signals;
-use crate::embedded;
 use crate::service::{AgentKind, Config, Home, Service};
+use crate::{action, embedded};
 
 #[derive(clap::Args)]
 #[command(after_help = "Environment:
@@ -34,13 +34,17 @@ pub struct Args {
     /// The agents to run in this process
     #[arg(long, env = "WATCHWORD_AGENTS", value_delimiter = ',', default_value = "trigger,action")]
     agents: Vec<AgentKind>,
+
+    #[command(flatten)]
+    actions: action::Options,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub async fn run(mut args: Args) -> Result<()> {
     super::start_logging(tracing::Level::INFO);
     let mut signals = Signals::catch()?;
+    let actions = std::mem::take(&mut args.actions);
     let mut service = tokio::select! {
-        started = Service::start(config(args)?) => started?,
+        started = Service::start_with(config(args)?, actions) => started?,
         () = signals.next() => return Ok(()),
     };
     if let Some(token) = &service.new_token {

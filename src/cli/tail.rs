@@ -1,8 +1,148 @@
 //! `watchword tail`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::io::Write;
+use std::time::Duration;
 
-pub async fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this command is not built yet")
+use anyhow::{Context, Result};
+use reqwest::{Method, Response};
+use serde_json::Value;
+
+use super::client::{self, Client, Refused};
+use super::signals::Signals;
+
+const LAST_EVENT_ID: &str = "last-event-id";
+const RECONNECT: Duration = Duration::from_millis(500);
+/// The server sends something every 15 seconds, so a longer silence is a lost connection.
+const SILENCE: Duration = Duration::from_secs(45);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this rule's firings
+    #[arg(long)]
+    rule: Option<String>,
+
+    /// Only this key's: a JSON array, or the bare value of a key with one part
+    #[arg(long)]
+    key: Option<String>,
+
+    /// Start after the firing with this id, or with 0 at the oldest [default: now]
+    #[arg(long, value_name = "ID")]
+    after: Option<String>,
+
+    /// Stop after this many firings
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+
+    #[command(flatten)]
+    client: client::Args,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let mut signals = Signals::catch()?;
+    let mut tail = Tail {
+        client: Client::from_args(&args.client)?,
+        last: args.after.clone(),
+        printed: 0,
+        args,
+    };
+    tokio::select! {
+        result = tail.follow() => result,
+        () = signals.next() => Ok(()),
+    }
+}
+
+struct Tail {
+    args: Args,
+    client: Client,
+    /// Where a new connection goes on from.
+    last: Option<String>,
+    printed: u64,
+}
+
+impl Tail {
+    /// Only the first connection must succeed. Later ones are tried until the server refuses.
+    async fn follow(&mut self) -> Result<()> {
+        let mut response = self.connect().await?;
+        eprintln!("Following firings. Press Ctrl-C to stop.");
+        while self.print(response).await? {
+            eprintln!("The connection was lost; trying again.");
+            response = loop {
+                tokio::time::sleep(RECONNECT).await;
+                match self.connect().await {
+                    Ok(response) => break response,
+                    Err(error) if is_refusal(&error) => return Err(error),
+                    Err(_) => {}
+                }
+            };
+        }
+        Ok(())
+    }
+
+    async fn connect(&mut self) -> Result<Response> {
+        let query = [("rule", &self.args.rule), ("key", &self.args.key), ("after", &self.last)];
+        let request = self.client.request(Method::GET, &["firings", "stream"]).query(&query);
+        let response = self.client.send(request).await?;
+        let start = response.headers().get(LAST_EVENT_ID).and_then(|id| id.to_str().ok());
+        self.last = Some(start.context("the server's answer is not a stream of firings")?.into());
+        Ok(response)
+    }
+
+    /// Prints until the connection ends, and says whether more is wanted.
+    async fn print(&mut self, mut response: Response) -> Result<bool> {
+        let (mut line, mut id, mut data) = (Vec::new(), None, String::new());
+        while let Ok(Ok(Some(chunk))) = tokio::time::timeout(SILENCE, response.chunk()).await {
+            for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+                line.extend_from_slice(piece);
+                if !piece.ends_with(b"\n") {
+                    continue;
+                }
+                match String::from_utf8_lossy(&line).trim_end().split_once(':') {
+                    Some(("id", value)) => id = Some(value.trim_start().to_owned()),
+                    Some(("data", value)) => data.push_str(value.trim_start()),
+                    None if !data.is_empty() => {
+                        self.last = id.take();
+                        if !self.show(&std::mem::take(&mut data))? {
+                            return Ok(false);
+                        }
+                    }
+                    _ => {}
+                }
+                line.clear();
+            }
+        }
+        Ok(true)
+    }
+
+    fn show(&mut self, firing: &str) -> Result<bool> {
+        let line = if self.args.client.json { firing.to_owned() } else { summary(firing) };
+        self.printed += 1;
+        match writeln!(std::io::stdout(), "{line}") {
+            Ok(()) => Ok(Some(self.printed) != self.args.count),
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
+            Err(error) => Err(error).context("cannot write to standard output"),
+        }
+    }
+}
+
+fn is_refusal(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Refused>().is_some_and(|refused| refused.status.is_client_error())
+}
+
+/// The time, the rule, the key and the last row, on one line that cannot steer a terminal.
+fn summary(text: &str) -> String {
+    let line = serde_json::from_str::<Value>(text).map_or(text.to_owned(), |firing| {
+        let word = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let mut parts = vec![word(&firing["fired_at"]), word(&firing["rule"])];
+        if firing["key"].as_array().is_some_and(|key| !key.is_empty()) {
+            parts.push(firing["key"].to_string());
+        }
+        let marks = ["paused", "throttled"].into_iter().filter(|mark| firing[mark] == true);
+        parts.extend(marks.map(|mark| format!("({mark})")));
+        if let Some(event) = firing["events"].as_array().and_then(|events| events.last()) {
+            let row = if event["new"].is_null() { &event["old"] } else { &event["new"] };
+            parts.push(format!("{} {} {row}", word(&event["op"]), word(&event["table"])));
+        }
+        parts.join("  ")
+    });
+    line.replace(char::is_control, "\u{fffd}")
 }

@@ -1,9 +1,11 @@
 //! Stored actions. Their definitions are JSON that only `crate::action` reads.
 
+use std::time::Duration;
+
 use chrono::{DateTime, Utc};
 use sqlx::{PgConnection, PgExecutor};
 
-use super::locks;
+use super::{locks, queue};
 
 /// An action's kind in [`super::uses`] and [`locks::resource`].
 pub const KIND: &str = "action";
@@ -37,22 +39,46 @@ pub async fn list(
         .await
 }
 
-/// Creates the action or gives it a new version.
+/// What the queue enforces for an action.
+pub struct Limits {
+    pub concurrency: i32,
+    pub ordered: bool,
+    /// The time from the start of one attempt to the next.
+    pub spacing: Option<Duration>,
+}
+
+/// Creates the action or gives it a new version. Commit at once, as appends and claims wait.
 pub async fn put(
     tx: &mut PgConnection,
     name: &str,
     definition: &str,
-    concurrency: i32,
+    limits: Limits,
 ) -> sqlx::Result<StoredAction> {
+    locks::append(tx).await?;
+    sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(locks::CLAIM).execute(&mut *tx).await?;
+    // What waited only because of the old limits goes on.
     sqlx::query_as(
-        "INSERT INTO watchword.actions AS a (name, definition, concurrency) VALUES ($1, $2, $3)
+        "WITH old AS (SELECT ordered, spacing FROM watchword.actions WHERE name = $1),
+         unpaused AS (
+             DELETE FROM watchword.pauses
+             WHERE action = $1 AND (SELECT spacing FROM old) IS DISTINCT FROM make_interval(secs => $5)),
+         unparked AS (
+             UPDATE watchword.deliveries
+             SET lane = NULL, due_at = CASE WHEN due_at = 'infinity' THEN created_at ELSE due_at END
+             WHERE NOT $4 AND action = $1 AND state = 'pending' AND lane IS NOT NULL)
+         INSERT INTO watchword.actions AS a (name, definition, concurrency, ordered, spacing)
+         VALUES ($1, $2, $3, $4, make_interval(secs => $5))
          ON CONFLICT (name) DO UPDATE
-         SET definition = $2, concurrency = $3, version = a.version + 1, updated_at = now()
-         RETURNING *",
+         SET definition = $2, concurrency = $3, ordered = $4, spacing = excluded.spacing,
+             version = a.version + 1, updated_at = now()
+         RETURNING *, pg_notify($6, '')",
     )
     .bind(name)
     .bind(definition)
-    .bind(concurrency)
+    .bind(limits.concurrency)
+    .bind(limits.ordered)
+    .bind(limits.spacing.map(|spacing| spacing.as_secs_f64()))
+    .bind(queue::CHANNEL)
     .fetch_one(tx)
     .await
 }
@@ -61,15 +87,41 @@ pub async fn put(
 pub async fn delete(tx: &mut PgConnection, name: &str) -> sqlx::Result<()> {
     // An append either commits before this and is seen here, or finds the action gone.
     locks::append(tx).await?;
+    // The same goes for a retry, which locks the action's row.
+    sqlx::query("DELETE FROM watchword.actions WHERE name = $1")
+        .bind(name)
+        .execute(&mut *tx)
+        .await?;
     sqlx::query(
-        "WITH gone AS (DELETE FROM watchword.actions WHERE name = $1)
-         UPDATE watchword.deliveries
+        "UPDATE watchword.deliveries
          SET state = 'dead', error = 'the action was deleted', finished_at = now(),
-             due_at = NULL, lease = NULL, leased_at = NULL
+             due_at = NULL, lease = NULL, leased_at = NULL, lane = NULL
          WHERE action = $1 AND state = 'pending'",
     )
     .bind(name)
     .execute(tx)
     .await
     .map(drop)
+}
+
+/// The rules that watch an operation on a table, each with each of its actions.
+pub async fn set_off_by(
+    db: impl PgExecutor<'_>,
+    schema: &str,
+    table: &str,
+    op: &str,
+) -> sqlx::Result<Vec<(String, String)>> {
+    sqlx::query_as(
+        "SELECT r.name, u.name FROM watchword.rules r
+         JOIN watchword.uses u ON (u.user_kind, u.user_name, u.kind) = ('rule', r.name COLLATE \"default\", 'action')
+         WHERE r.watches @> ANY (
+             SELECT jsonb_build_array(jsonb_build_object('schema', $1::text, 'table', $2::text, list, ARRAY[initcap($3)]))
+             FROM unnest(ARRAY['ops', 'statements']) list)
+         ORDER BY 1, 2",
+    )
+    .bind(schema)
+    .bind(table)
+    .bind(op)
+    .fetch_all(db)
+    .await
 }

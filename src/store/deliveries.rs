@@ -10,7 +10,14 @@
 //!             dead
 //! ```
 //!
+//! One that a rule's limits stop is `dead` from the start.
+//!
 //! A delivery stays `pending` during an attempt, under a lease; see [`super::queue`].
+//!
+//! The deliveries of an `ordered` action for one key form a lane. Those behind the lane's first
+//! are parked, due at infinity, so that claims never read them.
+
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -48,7 +55,7 @@ pub struct Delivery {
     pub attempts: i32,
     /// Why the last attempt failed, or why the delivery is dead.
     pub error: Option<String>,
-    /// Null during an attempt and after the last.
+    /// Null during an attempt, after the last, and behind an earlier delivery of its key.
     pub next_attempt_at: Option<DateTime<Utc>>,
     pub created_at: DateTime<Utc>,
     pub finished_at: Option<DateTime<Utc>>,
@@ -64,7 +71,7 @@ pub struct Attempt {
     started_at: DateTime<Utc>,
     /// Null if it was interrupted.
     duration_ms: Option<i64>,
-    /// The receiver's HTTP status, if it answered.
+    /// The receiver's HTTP status or SMTP reply code, if it answered.
     status: Option<i32>,
     /// Null if it succeeded.
     error: Option<String>,
@@ -74,6 +81,10 @@ pub(super) struct NewDelivery<'a> {
     pub id: Ulid,
     pub firing: Option<i64>,
     pub call: &'a Call,
+    /// The hash of its firing's key.
+    pub key: Option<&'a [u8]>,
+    /// Why it is dead from the start.
+    pub stopped: Option<&'a str>,
 }
 
 /// The caller holds [`locks::append`].
@@ -90,15 +101,17 @@ pub(super) async fn insert(tx: &mut PgConnection, new: &[NewDelivery<'_>]) -> sq
     }
     sqlx::query(
         "WITH new AS (
-             INSERT INTO watchword.deliveries (id, firing, action, args, queries, state, due_at, finished_at, error)
-             SELECT id, firing, action, args, queries,
+             INSERT INTO watchword.deliveries (id, firing, action, args, queries, lane, state, due_at, finished_at, error)
+             SELECT id, firing, action, args, queries, CASE WHEN a.ordered THEN key END,
                     CASE WHEN a.name IS NULL THEN 'dead' ELSE 'pending' END,
-                    CASE WHEN a.name IS NOT NULL THEN now() END,
+                    CASE WHEN a.ordered AND key IS NOT NULL AND n > min(n) OVER (PARTITION BY a.name, key)
+                         THEN 'infinity'
+                         WHEN a.name IS NOT NULL THEN statement_timestamp() END,
                     CASE WHEN a.name IS NULL THEN now() END,
-                    CASE WHEN a.name IS NULL THEN 'the action was deleted' END
-             FROM unnest($1::text[], $2::int8[], $3::text[], $4::text[], $5::text[])
-                  WITH ORDINALITY AS t (id, firing, action, args, queries, n)
-             LEFT JOIN watchword.actions a ON a.name = t.action
+                    CASE WHEN a.name IS NULL THEN coalesce(stopped, 'the action was deleted') END
+             FROM unnest($1::text[], $2::int8[], $3::text[], $4::text[], $5::text[], $7::bytea[], $8::text[])
+                  WITH ORDINALITY AS t (id, firing, action, args, queries, key, stopped, n)
+             LEFT JOIN watchword.actions a ON a.name = t.action AND stopped IS NULL
              ORDER BY n)
          SELECT pg_notify($6, '')",
     )
@@ -108,6 +121,8 @@ pub(super) async fn insert(tx: &mut PgConnection, new: &[NewDelivery<'_>]) -> sq
     .bind(args)
     .bind(queries)
     .bind(queue::CHANNEL)
+    .bind(new.iter().map(|delivery| delivery.key).collect::<Vec<_>>())
+    .bind(new.iter().map(|delivery| delivery.stopped).collect::<Vec<_>>())
     .execute(tx)
     .await
     .map(drop)
@@ -117,7 +132,7 @@ pub(super) async fn insert(tx: &mut PgConnection, new: &[NewDelivery<'_>]) -> sq
 pub async fn invoke(tx: &mut PgConnection, call: &Call) -> sqlx::Result<String> {
     let id = Ulid::generate();
     locks::append(tx).await?;
-    insert(tx, &[NewDelivery { id, firing: None, call }]).await?;
+    insert(tx, &[NewDelivery { id, firing: None, call, key: None, stopped: None }]).await?;
     Ok(id.to_string())
 }
 
@@ -139,7 +154,7 @@ pub async fn list(
 ) -> sqlx::Result<Vec<Delivery>> {
     sqlx::query_as(
         "SELECT d.seq, d.id, d.action, f.rule, f.id AS firing_id, d.state, d.attempts, d.error,
-                CASE WHEN d.lease IS NULL THEN d.due_at END AS next_attempt_at, d.created_at, d.finished_at,
+                CASE WHEN d.lease IS NULL THEN nullif(d.due_at, 'infinity') END AS next_attempt_at, d.created_at, d.finished_at,
                 (SELECT coalesce(jsonb_agg(a ORDER BY a.number), '[]') FROM watchword.attempts a
                  WHERE a.delivery = d.seq) AS history
          FROM watchword.deliveries d LEFT JOIN watchword.firings f ON f.seq = d.firing
@@ -164,18 +179,73 @@ pub async fn get(db: impl PgExecutor<'_>, id: &str) -> sqlx::Result<Option<Deliv
     Ok(list(db, &Filter { id: Some(id), ..Filter::default() }, None, 1).await?.pop())
 }
 
-/// Makes a dead or waiting delivery due now, with all its attempts again. One that is delivered
-/// or under way is left alone.
-pub async fn retry(tx: &mut PgConnection, id: &str) -> sqlx::Result<()> {
-    sqlx::query(
-        "WITH revived AS (
-             UPDATE watchword.deliveries SET state = 'pending', due_at = now(), failures = 0, finished_at = NULL
-             WHERE id = $1 AND state <> 'delivered' AND lease IS NULL)
-         SELECT pg_notify($2, '')",
+/// Makes the filter's dead or waiting deliveries due now, with all their attempts again, and
+/// counts them. Those that are under way, or whose action is gone, are left alone.
+pub async fn retry(db: impl PgExecutor<'_>, filter: &Filter<'_>) -> sqlx::Result<i64> {
+    sqlx::query_scalar(
+        "WITH a AS (
+             SELECT name, ordered FROM watchword.actions WHERE $3::text IS NULL OR name = $3 FOR KEY SHARE),
+         revived AS (
+             UPDATE watchword.deliveries d
+             SET state = 'pending', due_at = now(), failures = 0, finished_at = NULL,
+                 lane = CASE WHEN a.ordered THEN (SELECT key_hash FROM watchword.firings WHERE seq = d.firing) END
+             FROM a
+             WHERE a.name = d.action AND d.state <> 'delivered' AND d.lease IS NULL
+               AND d.due_at IS DISTINCT FROM 'infinity'
+               AND ($1::text IS NULL OR d.id = $1)
+               AND ($2::text IS NULL OR d.state = $2)
+               AND ($4::text IS NULL OR (SELECT rule FROM watchword.firings WHERE seq = d.firing) = $4)
+             RETURNING 1)
+         SELECT count(*), pg_notify($5, '') FROM revived",
     )
-    .bind(id)
+    .bind(filter.id)
+    .bind(filter.state)
+    .bind(filter.action)
+    .bind(filter.rule)
     .bind(queue::CHANNEL)
-    .execute(tx)
+    .fetch_one(db)
     .await
-    .map(drop)
+}
+
+/// Deletes the dead deliveries of an action, a rule, both or all, and counts them. One that died
+/// a moment ago stays until a claim has let its lane go on.
+pub async fn discard(
+    db: impl PgExecutor<'_>,
+    action: Option<&str>,
+    rule: Option<&str>,
+) -> sqlx::Result<u64> {
+    sqlx::query(
+        "DELETE FROM watchword.deliveries d
+         WHERE state = 'dead' AND lane IS NULL
+           AND ($1::text IS NULL OR action = $1)
+           AND ($2::text IS NULL OR (SELECT rule FROM watchword.firings WHERE seq = d.firing) = $2)",
+    )
+    .bind(action)
+    .bind(rule)
+    .execute(db)
+    .await
+    .map(|done| done.rows_affected())
+}
+
+/// Of the next few deliveries after `after`, deletes those delivered more than `keep` ago. Gives
+/// back where to go on, until it meets one that is younger.
+pub async fn prune(
+    db: impl PgExecutor<'_>,
+    keep: Duration,
+    after: i64,
+) -> sqlx::Result<Option<i64>> {
+    sqlx::query_scalar(
+        "WITH batch AS (SELECT seq, created_at FROM watchword.deliveries WHERE seq > $2 ORDER BY seq LIMIT 2000),
+         gone AS (
+             DELETE FROM watchword.deliveries WHERE seq = ANY (ARRAY(
+                 SELECT seq FROM watchword.deliveries
+                 WHERE seq = ANY (ARRAY(SELECT seq FROM batch)) AND state = 'delivered' AND lane IS NULL
+                   AND finished_at < now() - make_interval(secs => $1)
+                 FOR UPDATE SKIP LOCKED)))
+         SELECT CASE WHEN max(created_at) < now() - make_interval(secs => $1) THEN max(seq) END FROM batch",
+    )
+    .bind(keep.as_secs_f64())
+    .bind(after)
+    .fetch_one(db)
+    .await
 }

@@ -6,13 +6,15 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use sqlx::{PgConnection, PgExecutor};
+use sqlx::postgres::PgListener;
+use sqlx::{PgConnection, PgExecutor, PgPool};
 
 use super::deliveries::State;
 use super::locks;
 
 /// Notified when deliveries become due. Only a hint: agents also poll.
 pub const CHANNEL: &str = "watchword_deliveries";
+const RECONNECT: Duration = Duration::from_millis(250);
 
 /// The right to make one attempt at one delivery.
 #[derive(Debug, Clone, sqlx::FromRow)]
@@ -38,6 +40,8 @@ pub struct Claim {
     pub firing: Option<String>,
     /// When it fired or was invoked.
     pub time: DateTime<Utc>,
+    /// How many SQL actions led to its firing, one causing the next.
+    pub depth: i32,
 }
 
 /// How an attempt ended and what follows.
@@ -51,16 +55,49 @@ pub struct Outcome {
     pub error: Option<String>,
 }
 
-/// Leases what is due, as far as each action's concurrency allows across all agents.
-pub async fn claim(conn: &mut PgConnection, lease: Duration) -> sqlx::Result<Vec<Claim>> {
-    sqlx::query_as("SELECT * FROM watchword.claim_deliveries($1, make_interval(secs => $2))")
-        .bind(locks::CLAIM)
-        .bind(lease.as_secs_f64())
-        .fetch_all(conn)
-        .await
+impl Outcome {
+    pub fn delivered(claim: &Claim, duration: Duration) -> Self {
+        let lease = claim.lease.clone();
+        Self {
+            lease,
+            state: State::Delivered,
+            delay: Duration::ZERO,
+            duration,
+            status: None,
+            error: None,
+        }
+    }
 }
 
-/// Makes leases end `lease` from now. Zero gives them up.
+/// Leases what is due, oldest first, as far as each action's limits allow across all agents.
+pub async fn claim(conn: &mut PgConnection, lease: Duration) -> sqlx::Result<Vec<Claim>> {
+    sqlx::query_as(
+        "SELECT * FROM watchword.claim_deliveries($1, make_interval(secs => $2), $3) ORDER BY seq",
+    )
+    .bind(locks::CLAIM)
+    .bind(lease.as_secs_f64())
+    .bind(CHANNEL)
+    .fetch_all(conn)
+    .await
+}
+
+/// How long it is until an action that was paused `since` ago may go on.
+pub async fn shortest_pause(
+    conn: &mut PgConnection,
+    since: Duration,
+) -> sqlx::Result<Option<Duration>> {
+    let seconds: Option<f64> = sqlx::query_scalar(
+        "SELECT extract(epoch FROM min(until) - now())::float8 FROM watchword.pauses
+         WHERE until > now() - make_interval(secs => $1)",
+    )
+    .bind(since.as_secs_f64())
+    .fetch_one(conn)
+    .await?;
+    Ok(seconds.map(|seconds| Duration::from_secs_f64(seconds.max(0.0))))
+}
+
+/// Makes leases end `lease` from now. Zero gives them up. One whose SQL action is committing is
+/// passed over, as nobody can claim it meanwhile.
 pub async fn renew(
     conn: &mut PgConnection,
     leases: &[&Lease],
@@ -68,7 +105,9 @@ pub async fn renew(
 ) -> sqlx::Result<()> {
     sqlx::query(
         "UPDATE watchword.deliveries SET due_at = now() + make_interval(secs => $3)
-         WHERE seq = ANY ($1) AND lease = ANY ($2::text[]::uuid[])",
+         WHERE seq = ANY (ARRAY(SELECT seq FROM watchword.deliveries
+                                WHERE seq = ANY ($1) AND lease = ANY ($2::text[]::uuid[])
+                                FOR NO KEY UPDATE SKIP LOCKED))",
     )
     .bind(leases.iter().map(|lease| lease.seq).collect::<Vec<_>>())
     .bind(leases.iter().map(|lease| lease.token.as_str()).collect::<Vec<_>>())
@@ -89,8 +128,9 @@ pub async fn keep_args(db: impl PgExecutor<'_>, lease: &Lease, args: &str) -> sq
         .map(|done| done.rows_affected() == 1)
 }
 
-/// Ends attempts and adds them to the history. Recording one again changes nothing.
-pub async fn record(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Result<()> {
+/// Ends attempts, adds them to the history, and counts those whose lease still stood. Recording
+/// one again changes nothing.
+pub async fn record(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Result<u64> {
     sqlx::query(
         "WITH ended AS (
              SELECT o.*, d.attempts, d.leased_at
@@ -118,5 +158,20 @@ pub async fn record(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Resu
     .bind(outcomes.iter().map(|o| o.error.as_deref()).collect::<Vec<_>>())
     .execute(conn)
     .await
-    .map(drop)
+    .map(|done| done.rows_affected())
+}
+
+/// Rings for every notification on `channel`, and whenever some may have been missed.
+pub async fn listen(pool: PgPool, channel: &'static str, ring: impl Fn()) {
+    loop {
+        if let Ok(mut listener) = PgListener::connect_with(&pool).await
+            && listener.listen(channel).await.is_ok()
+        {
+            ring();
+            while listener.try_recv().await.is_ok() {
+                ring();
+            }
+        }
+        tokio::time::sleep(RECONNECT).await;
+    }
 }

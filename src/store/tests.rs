@@ -6,7 +6,7 @@ use chrono::Utc;
 use serde_json::{Value, json};
 use sqlx::PgPool;
 
-use super::firings::{self, ArgQuery, Call, NewFiring};
+use super::firings::{self, ArgQuery, Call, Limits, MaxRate, NewFiring};
 use super::uses;
 use crate::service::{AgentKind, Config, Home, Service};
 
@@ -41,6 +41,7 @@ fn firing(key: &str, body: &str, calls: Vec<Call>) -> NewFiring {
         body: body.into(),
         depth: 0,
         calls,
+        limits: Limits { max_depth: 1, max_rate: MaxRate::None },
     }
 }
 

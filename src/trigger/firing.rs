@@ -7,7 +7,7 @@ use watchword_engine::detect::{self, Firing, Notice, NoticeKind, Output, Report}
 use watchword_engine::{Plan, rfc3339};
 
 use super::commit::Commit;
-use crate::store::firings::{ArgQuery, Call, NewFiring};
+use crate::store::firings::{ArgQuery, Call, Limits, MaxRate, NewFiring};
 use crate::store::progress::{NewNotice, Update};
 use crate::store::rules::Revision;
 
@@ -36,7 +36,7 @@ pub(super) fn record(
         let mut report = firing.report(plan);
         update.errors += report.errors.len() as u64;
         notices.append(&mut report.errors);
-        commit.firings.push((firing.at, revision.rule, new_firing(firing, report, revision)));
+        commit.firings.push((firing.at, revision.rule, new_firing(firing, report, revision, plan)));
     }
     commit.notices.extend(notices.iter().map(|notice| new_notice(notice, revision)));
     if dropped > 0 {
@@ -66,7 +66,7 @@ fn new_notice(notice: &Notice, revision: &Revision) -> NewNotice {
     }
 }
 
-fn new_firing(firing: &Firing, report: Report, revision: &Revision) -> NewFiring {
+fn new_firing(firing: &Firing, report: Report, revision: &Revision, plan: &Plan) -> NewFiring {
     let Report { key, span, events, steps, depth, calls, .. } = report;
     let (id, fired_at) = (Ulid::generate(), Utc::now());
     let mut terms: Vec<Value> = Vec::new();
@@ -76,6 +76,12 @@ fn new_firing(firing: &Firing, report: Report, revision: &Revision) -> NewFiring
         let term = json!({"term": term.term, "tah": term.tah, "tah_version": term.tah_version, "exact": term.exact});
         terms.extend((!terms.contains(&term)).then_some(term));
     }
+    let max_rate = match plan.max_rate() {
+        Some((count, per)) => MaxRate::Fixed(count, per),
+        // The clock alone cannot be set off by an action.
+        None if plan.stops_loops() && !events.is_empty() => MaxRate::Auto,
+        None => MaxRate::None,
+    };
     let key = Value::Array(key);
     let mut body = json!({
         "id": id.to_string(),
@@ -101,6 +107,7 @@ fn new_firing(firing: &Firing, report: Report, revision: &Revision) -> NewFiring
         body: body.to_string(),
         depth,
         calls,
+        limits: Limits { max_depth: plan.max_depth(), max_rate },
     }
 }
 

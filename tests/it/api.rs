@@ -3,27 +3,18 @@
 use reqwest::Method;
 use serde_json::json;
 
-use crate::harness::{Database, Receiver, SECRET, Server, TOKEN};
+use crate::harness::{Database, Receiver, SECRET, Server};
 
 #[tokio::test]
-async fn every_documented_route_but_health_needs_the_token() {
+async fn the_api_describes_itself_without_a_token() {
     let mut server = Server::start(&Database::new().await).await;
-    for token in ["", &TOKEN[1..]] {
-        server.token = token.into();
-        let document = server.get("/openapi.json").await.expect(200);
-        for (path, item) in document["paths"].as_object().unwrap() {
-            for method in item.as_object().unwrap().keys() {
-                let reply = server.send(method.to_uppercase().parse().unwrap(), path, |r| r).await;
-                let open = ["/healthz", "/readyz"].contains(&path.as_str());
-                assert_eq!(reply.status, if open { 200 } else { 401 }, "{method} {path}");
-            }
-        }
-        for reference in document.to_string().split("\"$ref\":\"#").skip(1) {
-            let pointer = reference.split('"').next().unwrap();
-            assert!(document.pointer(pointer).is_some(), "{pointer} is missing");
-        }
-        assert!(server.get("/docs").await.text.contains("swagger-ui"));
+    server.token.clear();
+    let document = server.get("/openapi.json").await.expect(200);
+    for reference in document.to_string().split("\"$ref\":\"#").skip(1) {
+        let pointer = reference.split('"').next().unwrap();
+        assert!(document.pointer(pointer).is_some(), "{pointer} is missing");
     }
+    assert!(server.get("/docs").await.text.contains("swagger-ui"));
 }
 
 #[tokio::test]

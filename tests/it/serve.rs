@@ -136,8 +136,10 @@ async fn a_made_token_is_shown_once() {
     server.restart().await;
     server.get("/v1/actions").await.expect(200);
     assert_eq!(server.log().matches("ww_").count(), 1);
-    let hashed =
-        format!("SELECT count(*) FROM watchword.tokens WHERE hash = sha256('{}')", server.token);
+    let hashed = format!(
+        "SELECT count(*) FROM watchword.admin_token WHERE hash = sha256('{}')",
+        server.token
+    );
     assert_eq!(database.count(&hashed).await, 1);
 }
 

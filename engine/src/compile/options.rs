@@ -73,6 +73,21 @@ impl Compiler<'_> {
                     bad(setting, "a whole number from 1").hint("write max_partial = 10000")
                 })?;
             }
+            "max_depth" => {
+                let depth = setting.value.parse().ok().filter(|depth| (1..=10_000).contains(depth));
+                options.max_depth = depth.ok_or_else(|| {
+                    bad(setting, "a whole number from 1 to 10000").hint("write max_depth = 100")
+                })?;
+            }
+            "max_rate" => {
+                options.stops_loops = setting.value.eq_ignore_ascii_case("auto");
+                if !options.stops_loops && !setting.value.eq_ignore_ascii_case("none") {
+                    options.max_rate = Some(rate(&setting.value).ok_or_else(|| {
+                        bad(setting, "auto, none or a rate")
+                            .hint("write max_rate = '100 per minute'")
+                    })?);
+                }
+            }
             "throttle" => options.throttle = Some(duration(setting)?),
             "lateness" => options.lateness = duration(setting)?,
             "max_ahead" => options.max_ahead = duration(setting)?,
@@ -108,12 +123,20 @@ fn choice<T, const N: usize>(setting: &Setting, words: [&str; N], values: [T; N]
     })
 }
 
+/// Such as `100 per minute` or `3 per 5 minutes`.
+fn rate(text: &str) -> Option<(u32, i64)> {
+    let (count, per) = text.split_once(" per ")?;
+    let per = microseconds(per).or_else(|| microseconds(&format!("1 {per}")))?;
+    Some((count.trim().parse().ok()?, per)).filter(|(count, per)| *count > 0 && *per > 0)
+}
+
+fn microseconds(text: &str) -> Option<i64> {
+    let mut parser = Parser::new(text).ok()?;
+    parser.duration().ok().filter(|_| parser.is_done()).map(|duration| duration.0)
+}
+
 fn duration(setting: &Setting) -> Fallible<i64> {
-    let parse = || {
-        let mut parser = Parser::new(&setting.value).ok()?;
-        parser.duration().ok().filter(|_| parser.is_done())
-    };
-    parse().map(|duration| duration.0).ok_or_else(|| {
+    microseconds(&setting.value).ok_or_else(|| {
         bad(setting, "a duration").hint(format!("write {} = '10 minutes'", setting.name))
     })
 }

@@ -2,6 +2,7 @@
 
 use chrono_tz::Tz;
 
+use super::Plan;
 use crate::limits;
 use crate::time::{DAY, SECOND};
 
@@ -10,6 +11,9 @@ pub(crate) struct Options {
     pub report: Report,
     pub throttle: Option<i64>,
     pub max_partial: usize,
+    pub max_depth: i16,
+    pub max_rate: Option<(u32, i64)>,
+    pub stops_loops: bool,
     pub order: Order,
     pub lateness: i64,
     pub late: Late,
@@ -26,6 +30,9 @@ impl Default for Options {
             report: Report::Once,
             throttle: None,
             max_partial: limits::PARTIAL_MATCHES,
+            max_depth: 32,
+            max_rate: None,
+            stops_loops: true,
             order: Order::Arrival,
             lateness: 5 * SECOND,
             late: Late::SetAside,
@@ -35,6 +42,23 @@ impl Default for Options {
             profile: None,
             context: None,
         }
+    }
+}
+
+impl Plan {
+    /// The depth of a cascade at which the rule's firings no longer run its actions.
+    pub fn max_depth(&self) -> i16 {
+        self.options.max_depth
+    }
+
+    /// How many firings may run its actions in how many microseconds, if `max_rate` is a rate.
+    pub fn max_rate(&self) -> Option<(u32, i64)> {
+        self.options.max_rate
+    }
+
+    /// Whether `max_rate` is `auto`, which stops only a rule that keeps setting itself off.
+    pub fn stops_loops(&self) -> bool {
+        self.options.stops_loops
     }
 }
 

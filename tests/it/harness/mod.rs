@@ -1,15 +1,19 @@
 //! What tests are made of: a database each, the program as a child, and a webhook receiver.
 
 mod database;
+mod nats;
 mod receiver;
 mod server;
+mod smtp;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use database::Database;
+pub use nats::Nats;
 pub use receiver::{Answer, Receiver, SECRET};
 pub use server::{Launch, Server, TOKEN};
+pub use smtp::{Security, Smtp};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 

@@ -1,5 +1,10 @@
 //! The record of firings, and the hand-over from the trigger agent to the action agent.
 
+mod brake;
+mod termination;
+
+use std::time::Duration;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -8,6 +13,10 @@ use ulid::Ulid;
 
 use super::deliveries::{self, NewDelivery};
 use super::{key, locks};
+pub use brake::MaxRate;
+
+/// Notified when firings are stored. Only a hint: readers also poll.
+pub const CHANNEL: &str = "watchword_firings";
 
 /// A firing to be stored.
 #[derive(Debug, Clone)]
@@ -23,6 +32,14 @@ pub struct NewFiring {
     pub depth: i16,
     /// The actions to run: none for a paused or throttled firing.
     pub calls: Vec<Call>,
+    pub limits: Limits,
+}
+
+/// When a rule's firings stop running its actions.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub max_depth: i16,
+    pub max_rate: MaxRate,
 }
 
 /// One action with its arguments.
@@ -52,6 +69,7 @@ pub async fn append(tx: &mut PgConnection, firings: &[NewFiring]) -> sqlx::Resul
         return Ok(());
     }
     let ids: Vec<String> = firings.iter().map(|firing| firing.id.to_string()).collect();
+    let keys = Vec::from_iter(firings.iter().map(|firing| key::hash(&firing.key)));
     let insert = sqlx::query_scalar(
         "WITH new AS (
              INSERT INTO watchword.firings (id, rule, key_hash, fired_at, depth, body)
@@ -60,24 +78,29 @@ pub async fn append(tx: &mut PgConnection, firings: &[NewFiring]) -> sqlx::Resul
                   WITH ORDINALITY AS t (id, rule, key_hash, fired_at, depth, body, n)
              ORDER BY n
              RETURNING seq)
-         SELECT array_agg(seq ORDER BY seq) FROM new",
+         SELECT array_agg(seq ORDER BY seq), pg_notify($7, '') FROM new",
     )
     .bind(ids)
     .bind(firings.iter().map(|firing| firing.rule.as_str()).collect::<Vec<_>>())
-    .bind(firings.iter().map(|firing| key::hash(&firing.key)).collect::<Vec<_>>())
+    .bind(&keys)
     .bind(firings.iter().map(|firing| firing.fired_at).collect::<Vec<_>>())
     .bind(firings.iter().map(|firing| firing.depth).collect::<Vec<_>>())
-    .bind(firings.iter().map(|firing| firing.body.as_str()).collect::<Vec<_>>());
+    .bind(firings.iter().map(|firing| firing.body.as_str()).collect::<Vec<_>>())
+    .bind(CHANNEL);
+    let stops = termination::judge(tx, firings).await?;
     locks::append(tx).await?;
     let seqs: Vec<i64> = insert.fetch_one(&mut *tx).await?;
 
-    let calls = firings.iter().zip(seqs).flat_map(|(firing, seq)| {
-        firing.calls.iter().map(move |call| NewDelivery {
-            id: Ulid::generate(),
-            firing: Some(seq),
-            call,
-        })
-    });
+    let calls =
+        firings.iter().zip(seqs).zip(&keys).zip(stops).flat_map(|(((firing, seq), key), stop)| {
+            firing.calls.iter().map(move |call| NewDelivery {
+                id: Ulid::generate(),
+                firing: Some(seq),
+                call,
+                key: Some(key),
+                stopped: stop.map(termination::Stop::reason),
+            })
+        });
     deliveries::insert(tx, &calls.collect::<Vec<_>>()).await
 }
 
@@ -123,4 +146,33 @@ pub async fn seq_of(db: impl PgExecutor<'_>, id: &str) -> sqlx::Result<Option<i6
         .bind(id)
         .fetch_optional(db)
         .await
+}
+
+/// The number of the newest firing, or 0.
+pub async fn newest(db: impl PgExecutor<'_>) -> sqlx::Result<i64> {
+    sqlx::query_scalar("SELECT coalesce(max(seq), 0) FROM watchword.firings").fetch_one(db).await
+}
+
+/// Of the next few firings after `after`, deletes those stored more than `keep` ago that have no
+/// delivery left. Gives back where to go on, until it meets one that is younger.
+pub async fn prune(
+    db: impl PgExecutor<'_>,
+    keep: Duration,
+    after: i64,
+) -> sqlx::Result<Option<i64>> {
+    sqlx::query_scalar(
+        "WITH batch AS (SELECT seq, stored_at FROM watchword.firings WHERE seq > $2 ORDER BY seq LIMIT 2000),
+         gone AS (
+             DELETE FROM watchword.firings WHERE seq = ANY (ARRAY(
+                 SELECT seq FROM watchword.firings f
+                 WHERE seq = ANY (ARRAY(SELECT seq FROM batch))
+                   AND stored_at < now() - make_interval(secs => $1)
+                   AND NOT EXISTS (SELECT FROM watchword.deliveries WHERE firing = f.seq)
+                 FOR UPDATE SKIP LOCKED)))
+         SELECT CASE WHEN max(stored_at) < now() - make_interval(secs => $1) THEN max(seq) END FROM batch",
+    )
+    .bind(keep.as_secs_f64())
+    .bind(after)
+    .fetch_one(db)
+    .await
 }

@@ -1,5 +1,7 @@
 //! `/v1/firings`.
 
+mod stream;
+
 use axum::Json;
 use axum::extract::State;
 use chrono::{DateTime, Utc};
@@ -14,9 +16,10 @@ use super::extract::Params;
 use super::paging::{Page, Paging};
 use super::problem::Problem;
 use crate::store::firings;
+pub use stream::Feed;
 
 pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(list_firings))
+    OpenApiRouter::new().routes(routes!(list_firings)).routes(routes!(stream::stream_firings))
 }
 
 /// A match of a rule, with `id`, `rule`, `key`, `fired_at`, and the rows that matched in `events`.

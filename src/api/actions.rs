@@ -1,30 +1,30 @@
 //! `/v1/actions`.
 
-mod body;
-
 use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use serde::Deserialize;
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
+use watchword_engine::Diagnostic;
 
 use super::AppState;
 use super::etag::{Etag, IfMatch, Tagged};
-use super::extract::{Body, Input, Name};
+use super::extract::{Body, Input, Name, Params};
 use super::paging::{Page, Paging};
 use super::problem::Problem;
-use crate::action::Action;
+use crate::action::{Action, Kind, cycle};
 use crate::store::actions::{self, KIND, StoredAction};
 use crate::store::deliveries::{self, Delivery};
 use crate::store::firings::Call;
-use crate::store::{locks, uses};
-use body::{ActionReply, WebhookBody};
+use crate::store::rules::StoredRule;
+use crate::store::{self, rules, uses};
 
 /// How long `invoke` waits for the first attempt, and how often it looks.
 const INVOKE_WAIT: Duration = Duration::from_secs(3);
@@ -35,6 +35,25 @@ pub fn routes() -> OpenApiRouter<AppState> {
         .routes(routes!(list_actions))
         .routes(routes!(get_action, put_action, delete_action))
         .routes(routes!(invoke_action))
+}
+
+/// An action, without its secrets.
+#[derive(Serialize, ToSchema)]
+struct ActionReply {
+    name: String,
+    version: i64,
+    #[serde(flatten)]
+    action: Action,
+    /// For a webhook, whether it has a secret to sign with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    signed: Option<bool>,
+    /// The members that hold a secret, and are therefore left out.
+    hidden: Vec<&'static str>,
+    /// What the request that put it was warned of, each with `code`, `message` and `hint`.
+    #[schema(value_type = Vec<Object>)]
+    warnings: Vec<Diagnostic>,
+    created_at: DateTime<Utc>,
+    updated_at: DateTime<Utc>,
 }
 
 /// List actions by name
@@ -61,35 +80,96 @@ async fn get_action(
     )
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Force {
+    /// Put it even if rules call it with another number of arguments.
+    #[serde(default)]
+    #[param(required = false)]
+    force: bool,
+}
+
 /// Create or replace an action
 ///
 /// Deliveries that are waiting use the new definition from their next attempt.
-#[utoipa::path(put, path = "/v1/actions/{name}", tag = "actions", request_body = WebhookBody,
-    params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
+#[utoipa::path(put, path = "/v1/actions/{name}", tag = "actions", request_body = Action,
+    params(("name" = String, Path), ("If-Match" = Option<String>, Header), Force),
     responses((status = 201, description = "Created", body = ActionReply),
         (status = 200, description = "Replaced, or the same as before", body = ActionReply)))]
 async fn put_action(
     State(state): State<AppState>,
     Name(name): Name,
     if_match: IfMatch,
+    Params(Force { force }): Params<Force>,
     Body(members): Body<Map<String, Value>>,
 ) -> Result<Tagged<ActionReply>, Problem> {
     let mut tx = state.pool.begin().await?;
-    locks::resource(&mut tx, KIND, &name).await?;
+    let users = uses::lock_users(&mut tx, KIND, &name).await?;
     let stored = actions::get(&mut *tx, &name).await?;
     if_match.check(stored.as_ref().map(etag))?;
     let before = stored.as_ref().map(definition).transpose()?;
-    let action = body::read(members, before.as_ref())?;
+    let mut action = Action::from_request(members, before.as_ref()).map_err(Problem::invalid)?;
+    match &mut action.kind {
+        Kind::Webhook(webhook) => webhook.check_address(&state.guard).map_err(Problem::invalid)?,
+        Kind::Sql(sql) => {
+            sql.check(&mut tx).await.map_err(|error| match store::is_transient(&error) {
+                true => Problem::from(error),
+                false => Problem::invalid(format!("sql: {}", store::reason(&error))),
+            })?
+        }
+        Kind::Email(_) | Kind::Nats(_) => {}
+    }
+    let mut callers = Vec::new();
+    for user in users.iter().filter(|user| user.kind == rules::KIND && action.arguments().is_some())
+    {
+        callers.extend(rules::get(&mut *tx, &user.name).await?);
+    }
+    if !force && before.as_ref().and_then(Action::arguments) != action.arguments() {
+        check_callers(&state, &callers, &name, &action).await?;
+    }
     let created = stored.is_none();
     let stored = match stored {
         Some(stored) if before.as_ref() == Some(&action) => stored,
         _ => {
             let text = serde_json::to_string(&action).map_err(Problem::internal)?;
-            actions::put(&mut tx, &name, &text, action.concurrency).await?
+            actions::put(&mut tx, &name, &text, action.handling.limits()).await?
         }
     };
     tx.commit().await?;
-    reply(stored, created)
+
+    let mut reply = reply(stored, created)?;
+    let watches = Vec::from_iter(callers.into_iter().flat_map(|rule| rule.definition.watches.0));
+    if !watches.is_empty() {
+        let mut conn = state.pool.acquire().await?;
+        reply.body.warnings.extend(cycle::find(&mut conn, &[&name], &watches).await?);
+    }
+    Ok(reply)
+}
+
+/// Refuses a number of parameters that a rule's call does not fit.
+async fn check_callers(
+    state: &AppState,
+    callers: &[StoredRule],
+    name: &str,
+    action: &Action,
+) -> Result<(), Problem> {
+    let Some(wanted) = action.arguments() else { return Ok(()) };
+    for rule in callers {
+        // A rule that is broken already does not stand in the way.
+        let Ok((compiled, _)) = state.registry.check(&rule.definition.exact).await else {
+            continue;
+        };
+        if let Some((_, given)) =
+            compiled.plan.actions().find(|call| call.0 == name && call.1 != wanted)
+        {
+            return Err(Problem::conflict(format!(
+                "the number of arguments would be {wanted}, and the rule {:?} gives {given}; \
+                 repeat the request with ?force=true and then put the rule",
+                rule.name
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Delete an action
@@ -139,7 +219,14 @@ async fn invoke_action(
     Body(Invocation { args }): Body<Invocation>,
 ) -> Result<(StatusCode, Json<Delivery>), Problem> {
     let mut tx = state.pool.begin().await?;
-    actions::get(&mut *tx, &name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
+    let stored =
+        actions::get(&mut *tx, &name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
+    if let Some(wanted) = definition(&stored)?.arguments().filter(|wanted| *wanted != args.len()) {
+        return Err(Problem::invalid(format!(
+            "args: the action takes {wanted}, not {}",
+            args.len()
+        )));
+    }
     let id = deliveries::invoke(&mut tx, &Call { action: name, args, queries: Vec::new() }).await?;
     tx.commit().await?;
 
@@ -161,16 +248,31 @@ fn etag(stored: &StoredAction) -> Etag {
 }
 
 fn definition(stored: &StoredAction) -> Result<Action, Problem> {
-    // The parser's message could quote a secret.
-    serde_json::from_str(&stored.definition).map_err(|_| {
+    Action::from_stored(&stored.definition).ok_or_else(|| {
         Problem::internal(format_args!("cannot read the stored action {:?}", stored.name))
     })
 }
 
 fn reply(stored: StoredAction, created: bool) -> Result<Tagged<ActionReply>, Problem> {
+    let (etag, mut action) = (etag(&stored), definition(&stored)?);
+    let signed = match &action.kind {
+        Kind::Webhook(webhook) => Some(webhook.is_signed()),
+        _ => None,
+    };
+    let hidden = action.hide_secrets();
+    let StoredAction { name, version, created_at, updated_at, .. } = stored;
     Ok(Tagged {
         created,
-        etag: etag(&stored),
-        body: ActionReply::new(definition(&stored)?, stored),
+        etag,
+        body: ActionReply {
+            name,
+            version,
+            action,
+            signed,
+            hidden,
+            warnings: Vec::new(),
+            created_at,
+            updated_at,
+        },
     })
 }

@@ -1,0 +1,154 @@
+//! An action as JSON: secrets go in and never come out, yet a reply can be put back unchanged.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
+
+use super::Setting;
+use super::email::Email;
+use super::handling::Handling;
+use super::nats::Nats;
+use super::sql::Sql;
+use super::webhook::Webhook;
+
+const KINDS: &str = "webhook, sql, email, nats";
+/// Members that keep their stored value when they are left out.
+const SECRETS: &[&str] = &["secret", "previous_secret", "password", "credentials"];
+/// Members of a reply that are dropped unread.
+const READ_ONLY: &[&str] = &[
+    "name",
+    "version",
+    "created_at",
+    "updated_at",
+    "signed",
+    "hidden",
+    "warnings",
+    "parameters",
+    "writes",
+];
+
+/// What a rule's `DO` names.
+// It may hold secrets, so it has no `Debug`.
+#[derive(PartialEq, Serialize, ToSchema)]
+#[schema(examples(json!({"kind": "webhook", "url": "http://127.0.0.1:9000/hook"})))]
+pub struct Action {
+    #[serde(flatten)]
+    pub kind: Kind,
+    #[serde(flatten)]
+    pub handling: Handling,
+}
+
+/// What an action does.
+#[derive(PartialEq, Serialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+#[schema(as = ActionKind)]
+pub enum Kind {
+    Webhook(Webhook),
+    Sql(Sql),
+    Email(Email),
+    Nats(Nats),
+}
+
+impl Action {
+    /// Reads and checks what a user sent. Secrets that it leaves out come from `before`. An error
+    /// says which field is wrong and why, without repeating a secret.
+    pub fn from_request(
+        mut members: Map<String, Value>,
+        before: Option<&Action>,
+    ) -> Result<Self, String> {
+        members.retain(|name, _| !READ_ONLY.contains(&name.as_str()));
+        let stored = serde_json::to_value(before).unwrap_or_default();
+        if members.get("kind") == stored.get("kind") {
+            for (name, secret) in SECRETS.iter().filter_map(|name| Some((*name, stored.get(name)?)))
+            {
+                members.entry(name).or_insert_with(|| secret.clone());
+            }
+        }
+        let mut action = Self::from_members(members)?;
+        action.handling.validate()?;
+        match &mut action.kind {
+            Kind::Webhook(webhook) => {
+                webhook.restore_headers(match before.map(|before| &before.kind) {
+                    Some(Kind::Webhook(before)) => Some(before),
+                    _ => None,
+                })?;
+                webhook.validate()
+            }
+            Kind::Sql(sql) => sql.validate(),
+            Kind::Email(email) => email.validate(),
+            Kind::Nats(nats) => nats.validate(),
+        }?;
+        Ok(action)
+    }
+
+    /// Reads what `Serialize` wrote. There is no reason on failure, as it could quote a secret.
+    pub fn from_stored(text: &str) -> Option<Self> {
+        Self::from_members(serde_json::from_str(text).ok()?).ok()
+    }
+
+    /// Takes out every secret that was given outright, and names the members that held one.
+    pub fn hide_secrets(&mut self) -> Vec<&'static str> {
+        let secrets = match &mut self.kind {
+            Kind::Webhook(webhook) => {
+                webhook.hide_headers();
+                vec![
+                    ("secret", &mut webhook.secret),
+                    ("previous_secret", &mut webhook.previous_secret),
+                ]
+            }
+            Kind::Email(email) => vec![("password", &mut email.password)],
+            Kind::Nats(nats) => {
+                vec![("password", &mut nats.password), ("credentials", &mut nats.credentials)]
+            }
+            Kind::Sql(_) => Vec::new(),
+        };
+        let hide = |(name, secret): (_, &mut Option<Setting>)| {
+            secret.take_if(|secret| matches!(secret, Setting::Text(_))).map(|_| name)
+        };
+        secrets.into_iter().filter_map(hide).collect()
+    }
+
+    /// How many arguments a call must give, if the action cares.
+    pub fn arguments(&self) -> Option<usize> {
+        match &self.kind {
+            Kind::Sql(sql) => Some(sql.parameters.len()),
+            Kind::Webhook(_) | Kind::Email(_) | Kind::Nats(_) => None,
+        }
+    }
+
+    /// By hand, as serde's own flattening would neither refuse unknown fields nor name a bad one.
+    fn from_members(mut members: Map<String, Value>) -> Result<Self, String> {
+        members.retain(|_, value| !value.is_null());
+        let kind = members.shift_remove("kind");
+        let (handling, own) =
+            members.into_iter().partition(|(name, _)| Handling::FIELDS.contains(&name.as_str()));
+        let kind = match kind {
+            Some(kind) if kind == "webhook" => Kind::Webhook(parse(own)?),
+            Some(kind) if kind == "sql" => Kind::Sql(parse(own)?),
+            Some(kind) if kind == "email" => Kind::Email(parse(own)?),
+            Some(kind) if kind == "nats" => Kind::Nats(parse(own)?),
+            Some(kind) => {
+                return Err(format!("kind: {kind} is not supported; the kinds are: {KINDS}"));
+            }
+            None => return Err(format!("missing field `kind`; the kinds are: {KINDS}")),
+        };
+        Ok(Self { kind, handling: parse(handling)? })
+    }
+}
+
+fn parse<T: DeserializeOwned>(members: Map<String, Value>) -> Result<T, String> {
+    // Through text, as a `Value` reports any number that does not fit only as "invalid number".
+    let text = Value::Object(members).to_string();
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text)).map_err(
+        |error| {
+            let message = error.inner().to_string();
+            let message =
+                message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
+            match error.path().to_string().as_str() {
+                "." => message.to_owned(),
+                path => format!("{path}: {message}"),
+            }
+        },
+    )
+}

@@ -1,0 +1,177 @@
+//! Messages to a NATS JetStream stream, which drops repeats by the delivery's id.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use async_nats::header::NATS_MESSAGE_ID;
+use async_nats::jetstream::context::PublishErrorKind;
+use async_nats::{Client, ConnectOptions, HeaderMap, jetstream};
+use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
+use url::Url;
+use utoipa::ToSchema;
+
+use super::attempt::{Failure, Message};
+use super::setting::{server_url, text};
+use super::template::{self, Format};
+use super::{Period, Setting};
+
+/// A connection that no action has used for this long is closed when another is used.
+const IDLE: Duration = Duration::from_secs(10 * 60);
+
+/// A JSON message to a subject that a JetStream stream takes.
+#[derive(PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Nats {
+    /// `nats://HOST:4222`, or `tls://` to insist on TLS.
+    url: Setting,
+    subject: String,
+    /// A template. The default is a webhook's body.
+    body: Option<String>,
+    username: Option<String>,
+    /// With no `username`, a token. Left out, the stored one is kept; null removes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) password: Option<Setting>,
+    /// The text of a `.creds` file. Left out, the stored one is kept; null removes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) credentials: Option<Setting>,
+}
+
+/// One connection for each server and identity.
+#[derive(Default)]
+pub struct Clients(Mutex<HashMap<Login, Connection>>);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Login {
+    url: Url,
+    username: Option<String>,
+    password: Option<String>,
+    credentials: Option<String>,
+}
+
+struct Connection {
+    client: Arc<OnceCell<Client>>,
+    used: Instant,
+}
+
+impl Nats {
+    /// Makes one attempt, which succeeds once the stream has stored the message.
+    pub(super) async fn send(
+        &self,
+        clients: &Clients,
+        message: &Message<'_>,
+        timeout: Period,
+    ) -> Result<(), Failure> {
+        let body = match &self.body {
+            Some(body) => template::render("body", body, Format::Json, message)?,
+            None => message.json(),
+        };
+        let login = self.login()?;
+        let publish = async {
+            let mut stream = jetstream::new(clients.get(&login).await?);
+            // Ours is the limit that counts.
+            stream.set_timeout(2 * timeout.duration());
+            let mut headers = HeaderMap::new();
+            headers.insert(NATS_MESSAGE_ID, message.id);
+            let stored = async {
+                stream.publish_with_headers(self.subject.clone(), headers, body.into()).await?.await
+            };
+            stored.await.map(drop).map_err(|error| match error.kind() {
+                PublishErrorKind::StreamNotFound => {
+                    format!("no JetStream stream takes the subject {}", self.subject)
+                }
+                _ => format!("the message was not stored: {error}"),
+            })
+        };
+        match tokio::time::timeout(timeout.duration(), publish).await {
+            Ok(result) => Ok(result?),
+            Err(_) => {
+                // The client would go on reconnecting in silence. A new one says what is wrong.
+                clients.all().remove(&login);
+                Err(Failure::timed_out(timeout))
+            }
+        }
+    }
+
+    pub(super) fn validate(&self) -> Result<(), String> {
+        self.url.validate("url", parse_url)?;
+        let is_word = |word: &str| {
+            !word.is_empty()
+                && !word
+                    .contains(|c: char| c.is_whitespace() || c.is_control() || "*>{}".contains(c))
+        };
+        if !self.subject.split('.').all(is_word) {
+            return Err(
+                "subject: must be words joined by dots, with no space, wildcard or template".into(),
+            );
+        }
+        match &self.password {
+            Some(password) => password.validate("password", text)?,
+            None if self.username.is_some() => {
+                return Err("password: must be given with a username".into());
+            }
+            None => {}
+        }
+        if let Some(credentials) = &self.credentials {
+            credentials
+                .validate("credentials", |text| with_credentials(ConnectOptions::new(), text))?;
+        }
+        self.body.as_ref().map_or(Ok(()), |body| template::check("body", body, Format::Json))
+    }
+
+    fn login(&self) -> Result<Login, String> {
+        let secret = |field, setting: &Option<Setting>| {
+            setting.as_ref().map(|s| s.resolve(field, text)).transpose()
+        };
+        Ok(Login {
+            url: self.url.resolve("url", parse_url)?,
+            username: self.username.clone(),
+            password: secret("password", &self.password)?,
+            credentials: secret("credentials", &self.credentials)?,
+        })
+    }
+}
+
+impl Clients {
+    async fn get(&self, login: &Login) -> Result<Client, String> {
+        let client = {
+            let (mut all, now) = (self.all(), Instant::now());
+            all.retain(|_, connection| now - connection.used < IDLE);
+            let connection = all
+                .entry(login.clone())
+                .or_insert(Connection { client: Arc::default(), used: now });
+            connection.used = now;
+            connection.client.clone()
+        };
+        client.get_or_try_init(|| connect(login.clone())).await.cloned()
+    }
+
+    fn all(&self) -> MutexGuard<'_, HashMap<Login, Connection>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+async fn connect(login: Login) -> Result<Client, String> {
+    let mut options = match (login.username, login.password) {
+        (Some(username), Some(password)) => {
+            ConnectOptions::with_user_and_password(username, password)
+        }
+        (None, Some(token)) => ConnectOptions::with_token(token),
+        (_, None) => ConnectOptions::new(),
+    };
+    if let Some(credentials) = &login.credentials {
+        options =
+            with_credentials(options, credentials).map_err(|why| format!("credentials: {why}"))?;
+    }
+    let client = options.name("watchword").request_timeout(None).connect(login.url.as_str()).await;
+    client.map_err(|error| format!("cannot connect to NATS: {error}"))
+}
+
+fn with_credentials(options: ConnectOptions, text: &str) -> Result<ConnectOptions, String> {
+    options.credentials(text).map_err(|_| "must be the text of a .creds file".into())
+}
+
+fn parse_url(text: &str) -> Result<Url, String> {
+    server_url(text, &["nats", "tls"])
+}

@@ -1,0 +1,132 @@
+//! What is asked of a statement when it is registered.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sqlx::{Connection, PgConnection};
+use utoipa::ToSchema;
+
+use super::Sql;
+use super::statement::Statement;
+
+/// Statements that have a plan.
+const PLANNED: &[&str] = &["INSERT", "UPDATE", "DELETE", "MERGE", "SELECT", "WITH", "VALUES"];
+/// The others that can neither end our transaction nor are meant to outlast it.
+const UTILITIES: &[&str] = &["CALL", "DO", "NOTIFY", "REFRESH", "TRUNCATE", "ANALYZE"];
+const INSUFFICIENT_PRIVILEGE: &str = "42501";
+
+/// A change that a statement makes.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Write {
+    pub schema: String,
+    pub table: String,
+    /// `insert`, `update` or `delete`.
+    pub op: String,
+}
+
+impl Sql {
+    pub(in crate::action) fn validate(&self) -> Result<(), String> {
+        if self.source.as_deref().is_some_and(|source| source != "default") {
+            return Err("source: the only source is \"default\", the home database".into());
+        }
+        let allowed = [PLANNED, UTILITIES].concat();
+        if !allowed.contains(&first_word(&self.sql).as_str()) {
+            return Err(format!(
+                "sql: must be one statement that starts with one of {}",
+                allowed.join(", ")
+            ));
+        }
+        match self.sql.contains('\0') {
+            true => Err("sql: must hold no NUL character".into()),
+            false => Ok(()),
+        }
+    }
+
+    /// Has PostgreSQL prepare and plan the statement, and notes its parameters and what it writes.
+    /// Nothing is run, and `tx` is left as it was.
+    pub async fn check(&mut self, tx: &mut PgConnection) -> sqlx::Result<()> {
+        // What this connection prepared earlier may no longer fit the tables.
+        tx.clear_cached_statements().await?;
+        let mut trial = tx.begin().await?;
+        sqlx::raw_sql("SET LOCAL search_path TO DEFAULT; SET LOCAL statement_timeout = '10s'")
+            .execute(&mut *trial)
+            .await?;
+        let statement = Statement::prepare(&mut trial, &self.sql).await?;
+        if PLANNED.contains(&first_word(&self.sql).as_str()) {
+            match statement.explain(&mut trial).await {
+                Ok(plan) => find_writes(&plan[0]["Plan"], &mut self.writes),
+                // Any other refusal may be due to the nulls that stood in for the arguments.
+                Err(sqlx::Error::Database(error))
+                    if error.code().as_deref() != Some(INSUFFICIENT_PRIVILEGE) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.parameters = statement.type_names;
+        trial.rollback().await
+    }
+}
+
+fn find_writes(node: &Value, writes: &mut Vec<Write>) {
+    let ops: &[&str] = match node["Operation"].as_str() {
+        Some("Insert") if node["Conflict Resolution"] == "UPDATE" => &["insert", "update"],
+        Some("Insert") => &["insert"],
+        Some("Update") => &["update"],
+        Some("Delete") => &["delete"],
+        Some("Merge") => &["insert", "update", "delete"],
+        _ => &[],
+    };
+    if let (Some(schema), Some(table)) = (node["Schema"].as_str(), node["Relation Name"].as_str()) {
+        writes.extend(ops.iter().map(|op| Write {
+            schema: schema.into(),
+            table: table.into(),
+            op: (*op).into(),
+        }));
+    }
+    for child in node["Plans"].as_array().into_iter().flatten() {
+        find_writes(child, writes);
+    }
+}
+
+/// The first keyword in capitals, past comments and brackets.
+fn first_word(sql: &str) -> String {
+    let (mut rest, mut comments) = (sql.as_bytes(), 0);
+    loop {
+        rest = match rest {
+            [b'/', b'*', tail @ ..] => {
+                comments += 1;
+                tail
+            }
+            [b'*', b'/', tail @ ..] if comments > 0 => {
+                comments -= 1;
+                tail
+            }
+            [first, tail @ ..] if comments > 0 || first.is_ascii_whitespace() || *first == b'(' => {
+                tail
+            }
+            [b'-', b'-', tail @ ..] => {
+                &tail[tail.iter().take_while(|byte| !b"\r\n".contains(byte)).count()..]
+            }
+            _ => break,
+        };
+    }
+    rest.iter()
+        .take_while(|byte| byte.is_ascii_alphabetic())
+        .map(|byte| char::from(byte.to_ascii_uppercase()))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_first_word_is_found_as_postgresql_finds_it() {
+        for (sql, word) in [
+            (" (select 1)", "SELECT"),
+            ("-- SELECT\rcommit", "COMMIT"),
+            ("/* /* é */ SELECT */ COMMIT", "COMMIT"),
+            ("/* -- */ DO $$ $$", "DO"),
+            ("/* SELECT", ""),
+            ("; COMMIT", ""),
+        ] {
+            assert_eq!(super::first_word(sql), word, "{sql}");
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Jinja templates whose values are escaped for the place where they land.
+//!
+//! There is no way to turn the escaping off, so a row's text can never change a body's structure.
+
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::attempt::Message;
+use values::{Json, Numbers};
+
+const FUEL: u64 = 1_000_000;
+const MAX_BYTES: usize = 16 * 1024 * 1024;
+/// The members of the default body, those of its `data`, and the delivery's id.
+const NAMES: &[&str] = &[
+    "args",
+    "certainty",
+    "data",
+    "delivery_id",
+    "events",
+    "fired_at",
+    "id",
+    "intervals",
+    "key",
+    "paused",
+    "relations",
+    "rule",
+    "rule_version",
+    "span",
+    "terms",
+    "throttled",
+    "timestamp",
+    "type",
+];
+
+/// The language of a template's own text.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Json,
+    Form,
+    /// HTML or XML.
+    Markup,
+    Text,
+}
+
+impl Format {
+    pub fn of(content_type: &str) -> Result<Self, String> {
+        let essence =
+            content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+        match (essence.as_str(), essence.rsplit(['/', '+']).next()) {
+            (_, Some("json")) => Ok(Self::Json),
+            (_, Some("xml" | "html")) => Ok(Self::Markup),
+            ("application/x-www-form-urlencoded", _) => Ok(Self::Form),
+            ("text/plain", _) => Ok(Self::Text),
+            _ => Err(format!(
+                "values cannot be escaped for {essence}; use JSON, XML, HTML, a form or text/plain"
+            )),
+        }
+    }
+}
+
+/// Fills a template in. An error starts with `field`.
+pub fn render(
+    field: &str,
+    template: &str,
+    format: Format,
+    message: &Message,
+) -> Result<String, String> {
+    let body = serde_json::from_str(&message.json())
+        .map_err(|error| format!("{field}: the firing cannot be read into a template: {error}"))?;
+    let text = fill(template, format, body, message.id).map_err(|error| describe(field, &error))?;
+    well_formed(field, text, format)
+}
+
+/// Finds what is wrong whatever the firing: syntax, unknown names, text that is not JSON.
+pub fn check(field: &str, template: &str, format: Format) -> Result<(), String> {
+    let env = Environment::new();
+    let parsed = env.template_from_str(template).map_err(|error| describe(field, &error))?;
+    let known =
+        |name: &str| NAMES.contains(&name) || env.globals().any(|(global, _)| global == name);
+    if let Some(name) =
+        parsed.undeclared_variables(false).into_iter().filter(|name| !known(name)).min()
+    {
+        return Err(format!(
+            "{field}: there is no value called {name}; there are {}",
+            NAMES.join(", ")
+        ));
+    }
+    // One item each, so that the insides of loops are tried too.
+    let sample = json!({"data": {"args": [1], "key": [1], "events": [{"new": {}, "old": {}}], "terms": [{}]}});
+    match fill(template, format, sample, "") {
+        Ok(text) => well_formed(field, text, format).map(drop),
+        // The sample lacks the rows' columns, so this may well work with a real firing.
+        Err(error)
+            if error.kind() == ErrorKind::InvalidOperation
+                || error.kind() == ErrorKind::UndefinedError =>
+        {
+            Ok(())
+        }
+        Err(error) => Err(describe(field, &error)),
+    }
+}
+
+fn fill(
+    template: &str,
+    format: Format,
+    body: serde_json::Value,
+    id: &str,
+) -> Result<String, Error> {
+    let mut numbers = Numbers::default();
+    let data = body["data"].as_object().into_iter().flatten();
+    let members = data.chain(body.as_object().into_iter().flatten());
+    let mut context =
+        Vec::from_iter(members.map(|(name, value)| (name.as_str(), numbers.import(value))));
+    context.push(("delivery_id", id.into()));
+
+    let mut output = Output::default();
+    let env = environment(format, Arc::new(numbers), output.in_string.clone());
+    env.template_from_str(template)?.render_captured_to(Value::from_pairs(context), &mut output)?;
+    Ok(String::from_utf8_lossy(&output.bytes).into_owned())
+}
+
+fn environment(
+    format: Format,
+    numbers: Arc<Numbers>,
+    in_string: Arc<AtomicBool>,
+) -> Environment<'static> {
+    let mut env = Environment::new();
+    env.set_fuel(Some(FUEL));
+    // An alert with a gap in it is better than none.
+    env.set_undefined_behavior(UndefinedBehavior::Chainable);
+    for filter in ["safe", "escape", "e"] {
+        env.remove_filter(filter);
+    }
+    let shared = numbers.clone();
+    env.add_filter("tojson", move |value: Value| Value::from_object(Json(shared.json(&value))));
+    let shared = numbers.clone();
+    env.add_filter("slack", move |value: Value| {
+        shared.text(&value).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    });
+    env.set_formatter(move |out, _, value| {
+        let text = numbers.text(value);
+        match format {
+            Format::Json if in_string.load(Relaxed) => {
+                let quoted = serde_json::Value::from(text).to_string();
+                out.write_str(&quoted[1..quoted.len() - 1])
+            }
+            Format::Json => out.write_str(&numbers.json(value)),
+            Format::Form => write!(out, "{}", utf8_percent_encode(&text, NON_ALPHANUMERIC)),
+            Format::Markup => out.write_str(&markup(&text)),
+            Format::Text => out.write_str(&text),
+        }
+        .map_err(Error::from)
+    });
+    env
+}
+
+fn markup(text: &str) -> String {
+    let mut escaped = String::new();
+    for c in text.chars() {
+        match c {
+            '&' => escaped.push_str("&amp;"),
+            '<' => escaped.push_str("&lt;"),
+            '>' => escaped.push_str("&gt;"),
+            '"' | '\'' | '\r' => escaped.push_str(&format!("&#{};", u32::from(c))),
+            // XML has no way to write these.
+            '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\u{fffe}' | '\u{ffff}' => {
+                escaped.push('\u{fffd}')
+            }
+            _ => escaped.push(c),
+        }
+    }
+    escaped
+}
+
+/// The text so far, and whether it ends inside a JSON string.
+#[derive(Default)]
+struct Output {
+    bytes: Vec<u8>,
+    in_string: Arc<AtomicBool>,
+    after_backslash: bool,
+}
+
+impl io::Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.bytes.len() + bytes.len() > MAX_BYTES {
+            return Err(io::Error::other(format!("the result is over {MAX_BYTES} bytes")));
+        }
+        for byte in bytes {
+            if *byte == b'"' && !self.after_backslash {
+                self.in_string.fetch_not(Relaxed);
+            }
+            self.after_backslash = *byte == b'\\' && !self.after_backslash;
+        }
+        self.bytes.extend_from_slice(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn well_formed(field: &str, text: String, format: Format) -> Result<String, String> {
+    if format == Format::Json {
+        serde_json::from_str::<IgnoredAny>(&text).map_err(|error| {
+            format!(
+                "{field}: the result is not JSON ({error}); for other text, set its content type"
+            )
+        })?;
+    }
+    Ok(text)
+}
+
+fn describe(field: &str, error: &Error) -> String {
+    let mut text = format!(
+        "{field}: the template fails on line {}: {}",
+        error.line().unwrap_or(1),
+        error.kind()
+    );
+    let cause = std::error::Error::source(error).map(ToString::to_string);
+    if let Some(detail) = cause.as_deref().or(error.detail()) {
+        text = format!("{text}: {detail}");
+    }
+    text
+}

@@ -1,0 +1,174 @@
+//! Stops rules that set themselves off, in the transaction that stores their firings.
+//!
+//! A stopped firing is still stored, and its deliveries are made dead, so a stop that was wrong
+//! loses nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sqlx::PgConnection;
+use sqlx::types::Json;
+use watchword_engine::Diagnostic;
+use watchword_engine::detect::NoticeKind;
+
+use super::NewFiring;
+use super::brake::{Brake, MaxRate, Verdict};
+use crate::store::progress::{self, NewNotice};
+
+/// Why a firing's actions are not run.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stop {
+    Depth,
+    Rate,
+    Loop,
+}
+
+impl Stop {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Depth => "stopped at max_depth: a cascade of rules and SQL actions went too deep",
+            Self::Rate => "stopped at max_rate: the rule fired faster than its rate limit",
+            Self::Loop => {
+                "stopped by the rate limit max_rate = auto: the rule's actions kept setting it off, in a loop"
+            }
+        }
+    }
+
+    fn warning(self) -> Diagnostic {
+        let (code, advice) = match self {
+            Self::Depth => {
+                ("max_depth", "give the rule a condition that ends the cascade, or raise max_depth")
+            }
+            Self::Rate => ("max_rate", "raise max_rate, unless the rule is in a loop"),
+            Self::Loop => {
+                ("max_rate", "give the rule a condition that ends the loop, or set max_rate = none")
+            }
+        };
+        let hint = format!(
+            "{advice}. What was stopped is in /v1/deliveries?state=dead; put the rule again to clear this"
+        );
+        Diagnostic {
+            code: code.into(),
+            message: self.reason().into(),
+            hint: Some(hint),
+            line: 1,
+            column: 1,
+            length: 1,
+        }
+    }
+}
+
+/// Judges each firing, holds the actions of rules that are being tried, and tells each rule what
+/// was stopped. Only the holder of a rule's shard gets here, so its brake has one writer.
+pub async fn judge(
+    tx: &mut PgConnection,
+    firings: &[NewFiring],
+) -> sqlx::Result<Vec<Option<Stop>>> {
+    let mut stops = vec![None; firings.len()];
+    let mut limited = BTreeMap::<&str, Vec<usize>>::new();
+    for (index, firing) in firings.iter().enumerate().filter(|(_, firing)| !firing.calls.is_empty())
+    {
+        match firing.limits.max_rate {
+            _ if firing.depth >= firing.limits.max_depth => stops[index] = Some(Stop::Depth),
+            MaxRate::None => {}
+            // What our own SQL actions cause is counted exactly, by its depth.
+            MaxRate::Auto if firing.depth > 0 => {}
+            MaxRate::Auto | MaxRate::Fixed(..) => {
+                limited.entry(&firing.rule).or_default().push(index)
+            }
+        }
+    }
+    if !limited.is_empty() {
+        let rules = Vec::from_iter(limited.keys().copied());
+        let mut states = Vec::new();
+        for ((now, state), indexes) in load(tx, &rules).await?.into_iter().zip(limited.values()) {
+            let mut brake: Brake =
+                state.and_then(|state| serde_json::from_str(&state).ok()).unwrap_or_default();
+            let mut verdict = None;
+            for &index in indexes {
+                stops[index] = match firings[index].limits.max_rate {
+                    MaxRate::Fixed(count, per) => {
+                        (!brake.admit(now, count, per)).then_some(Stop::Rate)
+                    }
+                    _ => (*verdict.get_or_insert_with(|| brake.round(now)) == Verdict::Stop)
+                        .then_some(Stop::Loop),
+                };
+            }
+            if let Some(Verdict::Hold(end)) = verdict {
+                let calls = indexes.iter().flat_map(|index| &firings[*index].calls);
+                hold(tx, calls.map(|call| call.action.as_str()).collect(), end).await?;
+            }
+            states.push(
+                serde_json::to_string(&brake).map_err(|error| sqlx::Error::Encode(error.into()))?,
+            );
+        }
+        save(tx, &rules, &states).await?;
+    }
+
+    let mut counts = BTreeMap::<_, usize>::new();
+    for stopped in
+        firings.iter().zip(&stops).filter_map(|(firing, stop)| Some((&firing.rule, (*stop)?)))
+    {
+        *counts.entry(stopped).or_default() += 1;
+    }
+    for ((rule, stop), count) in counts {
+        report(tx, rule, stop, count).await?;
+    }
+    Ok(stops)
+}
+
+/// For each rule, the database's time and the stored brake.
+async fn load(tx: &mut PgConnection, rules: &[&str]) -> sqlx::Result<Vec<(i64, Option<String>)>> {
+    sqlx::query_as(
+        "SELECT (extract(epoch FROM statement_timestamp()) * 1e6)::int8,
+                (SELECT state FROM watchword.brakes b WHERE b.rule = t.rule)
+         FROM unnest($1::text[]) WITH ORDINALITY AS t (rule, n) ORDER BY n",
+    )
+    .bind(rules)
+    .fetch_all(tx)
+    .await
+}
+
+async fn save(tx: &mut PgConnection, rules: &[&str], states: &[String]) -> sqlx::Result<()> {
+    sqlx::query(
+        "INSERT INTO watchword.brakes (rule, state) SELECT * FROM unnest($1::text[], $2::text[])
+         ON CONFLICT (rule) DO UPDATE SET state = excluded.state",
+    )
+    .bind(rules)
+    .bind(states)
+    .execute(tx)
+    .await
+    .map(drop)
+}
+
+async fn hold(tx: &mut PgConnection, actions: BTreeSet<&str>, until: i64) -> sqlx::Result<()> {
+    sqlx::query(
+        "INSERT INTO watchword.pauses AS p (action, until) SELECT unnest($1::text[]), to_timestamp($2::int8 / 1e6)
+         ON CONFLICT (action) DO UPDATE SET until = greatest(p.until, excluded.until)",
+    )
+    .bind(Vec::from_iter(actions))
+    .bind(until)
+    .execute(tx)
+    .await
+    .map(drop)
+}
+
+/// Adds a warning that stays until the rule is put again, and an entry to its errors.
+async fn report(tx: &mut PgConnection, name: &str, stop: Stop, count: usize) -> sqlx::Result<()> {
+    let id: Option<i64> = sqlx::query_scalar(
+        "WITH warned AS (
+             UPDATE watchword.rules SET warnings = warnings || $2 WHERE name = $1 AND NOT warnings @> $2)
+         SELECT id FROM watchword.rules WHERE name = $1",
+    )
+    .bind(name)
+    .bind(Json([stop.warning()]))
+    .fetch_optional(&mut *tx)
+    .await?;
+    let Some(rule) = id else { return Ok(()) };
+    let message = format!("{} (firings stopped: {count})", stop.reason());
+    progress::add_notices(
+        tx,
+        &[NewNotice { rule, kind: NoticeKind::Error, step: None, message, event: None }],
+    )
+    .await?;
+    progress::count_error(tx, rule).await
+}

@@ -1,0 +1,117 @@
+//! What a webhook sends, how it is signed, and where it may go.
+
+use serde_json::{Value, json};
+
+use super::{AWKWARD, World, assert_dead, with};
+use crate::harness::{Receiver, SECRET};
+
+/// The action under a heading of `docs/actions.md`, sent to `receiver` instead.
+fn recipe(heading: &str, receiver: &Receiver) -> Value {
+    let section = include_str!("../../../docs/actions.md").split(heading).nth(1).unwrap();
+    let block = section.split("```json").nth(1).unwrap().split("```").next().unwrap();
+    with(serde_json::from_str(block).unwrap(), json!({"url": receiver.url}))
+}
+
+#[tokio::test]
+async fn row_text_stays_text_in_every_body_and_in_the_recipes() {
+    let world = World::new().await;
+    let mut receivers = Vec::new();
+    for _ in 0..4 {
+        receivers.push(Receiver::start(&[]).await);
+    }
+    world.action("plain", receivers[0].action()).await;
+    let form = json!({"headers": {"Content-Type": "application/x-www-form-urlencoded"}, "body": "a={{ args[0] }}&rule={{ rule }}"});
+    world.action("form", with(receivers[1].action(), form)).await;
+    world.action("slack", recipe("### Slack", &receivers[2])).await;
+    world.action("page", recipe("### PagerDuty", &receivers[3])).await;
+    world
+        .rule(
+            "r",
+            "ON INSERT ON t PER k DO plain['<:(note)>'], form[note], slack[note], page[note]",
+        )
+        .await;
+    world.insert_awkward().await;
+
+    let mut got = Vec::new();
+    for receiver in &receivers {
+        got.push(receiver.wait_for(1).await.remove(0));
+    }
+    assert!(got.iter().all(|webhook| !webhook.headers.contains_key("bcc")));
+    let firing = &got[0].json["data"];
+    assert_eq!(firing["args"], json!([format!("<{AWKWARD}>")]));
+    let pairs = Vec::from_iter(url::form_urlencoded::parse(got[1].text.as_bytes()));
+    assert_eq!(pairs, [("a".into(), AWKWARD.into()), ("rule".into(), "r".into())]);
+    let escaped = AWKWARD.replace("<b>&", "&lt;b&gt;&amp;");
+    assert_eq!(got[2].json, json!({"text": format!("r: {escaped}"), "mrkdwn": false}));
+    let payload = json!({"summary": AWKWARD, "source": "watchword", "severity": "critical",
+        "timestamp": firing["fired_at"], "custom_details": {"events": firing["events"]}});
+    let event = json!({"routing_key": "PAGERDUTY_KEY", "event_action": "trigger", "dedup_key": got[3].id, "payload": payload});
+    assert_eq!(got[3].json, event);
+}
+
+#[tokio::test]
+async fn a_bad_webhook_is_refused_with_the_reason() {
+    let world = World::new().await;
+    for (more, reason) in [
+        (json!({"url": "ftp://127.0.0.1/"}), "url: must start with http"),
+        (json!({"url": "nowhere"}), "url: must be"),
+        (json!({"body": "{{ args"}), "body: the template fails on line 1"),
+        (json!({"body": "{{ row }}"}), "no value called row"),
+        (json!({"body": "Hello {{ rule }}"}), "not JSON"),
+        (json!({"body": "", "headers": {"content-type": "text/csv"}}), "text/csv"),
+        (json!({"previous_secret": SECRET}), "needs a secret"),
+        (json!({"rate_limit": "0 per second"}), "rate_limit: "),
+        (json!({"rate_limit": "1 per week"}), "at least 1 per day"),
+    ] {
+        world
+            .refuses(with(json!({"kind": "webhook", "url": "http://127.0.0.1/"}), more), reason)
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn both_secrets_sign_during_a_rotation_and_neither_is_shown() {
+    const NEW: &str = "whsec_bmV3LXNlY3JldC1uZXctc2VjcmV0LW5ldw==";
+    let world = World::with(|launch| launch.env("WATCHWORD_LOG", "watchword=trace")).await;
+    let receiver = Receiver::start(&[]).await;
+    let rotating = world
+        .action("a", with(receiver.action(), json!({"secret": NEW, "previous_secret": SECRET})))
+        .await;
+    assert_eq!(rotating["hidden"], json!(["secret", "previous_secret"]));
+    assert_eq!(world.action("a", rotating.clone()).await, rotating);
+    world.invoke("a", json!([])).await;
+    world.action("a", with(rotating, json!({"previous_secret": null}))).await;
+    world.invoke("a", json!([])).await;
+
+    let new = standardwebhooks::Webhook::new(NEW).unwrap();
+    let got = receiver.wait_for(2).await;
+    let verdicts =
+        got.iter().map(|w| (w.verified, new.verify(w.text.as_bytes(), &w.headers).is_ok()));
+    assert_eq!(Vec::from_iter(verdicts), [(true, true), (false, true)]);
+    let shown = [
+        world.server.get("/v1/actions").await.text,
+        world.server.get("/v1/deliveries").await.text,
+        world.server.log(),
+    ];
+    assert!(!shown.concat().contains("whsec_"));
+}
+
+#[tokio::test]
+async fn the_operators_networks_hold_for_names_and_for_the_environment() {
+    let receiver = Receiver::start(&[]).await;
+    let world = World::with(|launch| {
+        launch
+            .env("WATCHWORD_WEBHOOK_DENY", "127.0.0.0/8,::1")
+            .env("WATCHWORD_SECRET_URL", &receiver.url)
+    })
+    .await;
+    world.refuses(receiver.action(), "may not reach 127.0.0.0/8").await;
+    for url in [
+        json!(receiver.url.replace("127.0.0.1", "localhost")),
+        json!({"env": "WATCHWORD_SECRET_URL"}),
+    ] {
+        world.action("a", json!({"kind": "webhook", "url": url, "retry": {"attempts": 1}})).await;
+        assert_dead(&world.invoke("a", json!([])).await, "may not reach");
+    }
+    assert!(receiver.wait_for(0).await.is_empty());
+}
