@@ -1,0 +1,77 @@
+//! The program under a benchmark: `watchword serve` on a private PostgreSQL with default settings.
+
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+use reqwest::Method;
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio_postgres::{Client, NoTls};
+
+const TOKEN: &str = "benchmark";
+
+pub struct Server {
+    /// Killed when dropped, and its PostgreSQL stops with it.
+    child: Child,
+    url: String,
+    database_url: String,
+    http: reqwest::Client,
+    _data: TempDir,
+}
+
+impl Server {
+    pub async fn start() -> Result<Server> {
+        let data = tempfile::tempdir()?;
+        let mut child = Command::new(env!("CARGO_BIN_EXE_watchword"))
+            .args(["serve", "--listen", "127.0.0.1:0", "--data-dir"])
+            .arg(data.path())
+            .env_remove("DATABASE_URL")
+            .envs([
+                ("WATCHWORD_TOKEN", TOKEN),
+                ("WATCHWORD_LOG", "watchword=info"),
+                ("NO_PROXY", "127.0.0.1"),
+            ])
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()?;
+        let mut log = BufReader::new(child.stderr.take().context("no log")?).lines();
+        let mut find = async |scheme: &str| -> Result<String> {
+            let mut last = String::new();
+            while let Some(line) = log.next_line().await? {
+                if let Some(at) = line.find(scheme) {
+                    return Ok(line[at..].to_owned());
+                }
+                last = line;
+            }
+            anyhow::bail!("the server did not start: {last}")
+        };
+        let (database_url, url) = (find("postgres://").await?, find("http://").await?);
+        tokio::spawn(async move { while let Ok(Some(_)) = log.next_line().await {} });
+        let http = reqwest::Client::builder().no_proxy().build()?;
+        Ok(Server { child, url, database_url, http, _data: data })
+    }
+
+    pub async fn connect(&self) -> Result<Client> {
+        let (client, connection) = tokio_postgres::connect(&self.database_url, NoTls).await?;
+        tokio::spawn(connection);
+        Ok(client)
+    }
+
+    /// A call to the API that must succeed.
+    pub async fn call(&self, method: Method, path: &str, body: Value) -> Result<Value> {
+        let request = self.http.request(method, format!("{}/v1/{path}", self.url));
+        let response = request.bearer_auth(TOKEN).json(&body).send().await?;
+        ensure!(response.status().is_success(), "{path}: {}", response.text().await?);
+        Ok(response.json().await?)
+    }
+
+    pub async fn stop(mut self) -> Result<()> {
+        let pid =
+            nix::unistd::Pid::from_raw(self.child.id().context("it has ended")?.cast_signed());
+        nix::sys::signal::kill(pid, nix::sys::signal::SIGTERM)?;
+        ensure!(self.child.wait().await?.success(), "the server did not stop cleanly");
+        Ok(())
+    }
+}
