@@ -31,7 +31,7 @@ struct Changed {
     name: String,
     before: Option<StoredRule>,
     definition: Definition,
-    asks_source: bool,
+    waits_on_source: bool,
 }
 
 /// A rule's exact form before and after something that it uses changed.
@@ -144,7 +144,7 @@ impl Edit {
                 name: name.into(),
                 before,
                 definition,
-                asks_source: plan.asks_source(),
+                waits_on_source: plan.waits_on_source(),
             });
         }
         Ok(generated)
@@ -204,9 +204,9 @@ impl Edit {
 
     async fn write(
         &mut self,
-        Changed { name, before, definition, asks_source }: Changed,
+        Changed { name, before, definition, waits_on_source }: Changed,
     ) -> Result<(), Error> {
-        let shard = self.shard_for(before.as_ref(), asks_source).await?;
+        let shard = self.shard_for(before.as_ref(), waits_on_source).await?;
         // After the shard's position was taken, so that all that follows the mark is ahead of it.
         let mark = self.registry.source.mark().await?;
         let version = before.as_ref().map_or(1, |rule| {
@@ -232,12 +232,14 @@ impl Edit {
     async fn shard_for(
         &mut self,
         before: Option<&StoredRule>,
-        asks_source: bool,
+        waits_on_source: bool,
     ) -> Result<i32, Error> {
         let shared = shards::shared(&mut self.tx).await?;
         let cursor = match (before, shared) {
-            (Some(rule), _) if !asks_source || Some(rule.shard) != shared => return Ok(rule.shard),
-            (None, Some(shared)) if !asks_source => return Ok(shared),
+            (Some(rule), _) if !waits_on_source || Some(rule.shard) != shared => {
+                return Ok(rule.shard);
+            }
+            (None, Some(shared)) if !waits_on_source => return Ok(shared),
             // Its state belongs to the position of the shard that it leaves.
             (Some(rule), _) => {
                 shards::revoke(&mut self.tx, rule.shard).await?;
@@ -245,6 +247,6 @@ impl Edit {
             }
             (None, _) => self.registry.source.cursor_now().await?,
         };
-        Ok(shards::create(&mut self.tx, !asks_source, &cursor).await?)
+        Ok(shards::create(&mut self.tx, !waits_on_source, &cursor).await?)
     }
 }

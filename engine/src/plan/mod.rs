@@ -79,6 +79,12 @@ impl Plan {
         self.steps.iter().any(Step::asks_source)
     }
 
+    /// Whether running the rule may wait on the source: for values, or for the rows that `DUE` starts with.
+    pub fn waits_on_source(&self) -> bool {
+        self.asks_source()
+            || self.steps.iter().any(|step| matches!(step.source, Source::Due { .. }))
+    }
+
     /// Equal for two plans exactly when one can go on with the other's partial matches. Conditions,
     /// durations and actions are left out. Stored state records it, so its form is fixed.
     pub fn shape(&self) -> String {
