@@ -42,11 +42,13 @@ CREATE TABLE watchword.rules (
     warnings   jsonb NOT NULL,
     steps      text[] NOT NULL,
     watches    jsonb NOT NULL,
+    known      jsonb NOT NULL,
     created_at timestamptz NOT NULL DEFAULT now(),
     updated_at timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX rules_by_shard ON watchword.rules (shard);
 COMMENT ON TABLE watchword.rules IS 'Rules as they were last put.';
+COMMENT ON COLUMN watchword.rules.known IS 'The tables and types that it was checked against.';
 COMMENT ON COLUMN watchword.rules.shape IS 'Equal for two versions if one can keep the other''s partial matches.';
 
 CREATE TABLE watchword.rule_revisions (
@@ -58,6 +60,7 @@ CREATE TABLE watchword.rule_revisions (
     exact        text NOT NULL,
     terms        jsonb NOT NULL,
     watches      jsonb NOT NULL,
+    known        jsonb NOT NULL,
     starts_after bigint NOT NULL,
     starts_at    timestamptz NOT NULL DEFAULT clock_timestamp()
 );

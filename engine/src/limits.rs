@@ -16,3 +16,5 @@ pub const TIMES: u32 = 10_000;
 pub const DURATION_DAYS: i64 = 36_500;
 /// The default of `max_partial`.
 pub const PARTIAL_MATCHES: usize = 1_000_000;
+/// Firings of one rule from one page of changes, unless `max_partial` is higher. They are held in memory.
+pub const FIRINGS: usize = 1_000_000;

@@ -61,7 +61,7 @@ impl Source {
         let source = Source(Arc::new(Shared {
             quick: Pool::new(connector.clone(), 6, READER_SETTINGS),
             streaming: Pool::new(connector.clone(), 16, READER_SETTINGS),
-            computing: Pool::new(connector.clone(), 4, ""),
+            computing: Pool::new(connector.clone(), 8, ""),
             connector,
             layouts: entry::Layouts::default(),
             bell: OnceLock::new(),

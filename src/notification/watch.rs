@@ -14,7 +14,6 @@ use super::{Error, Op, Source, TableName, install};
 /// Writers queue behind us while we wait for a table, so we wait briefly and try again.
 const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '50ms'";
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-const WATCH_PATIENCE: Duration = Duration::from_secs(5);
 const RECONCILE_PATIENCE: Duration = Duration::from_millis(300);
 
 const EMPTY_BODY: &str = "BEGIN RETURN NULL; END";
@@ -46,10 +45,17 @@ impl Watch {
 }
 
 impl Source {
+    /// How long a busy table is waited for before a rule is refused.
+    pub const PATIENCE: Duration = Duration::from_secs(5);
+
     /// Adds `watches` to what is captured: all of them or none. Once it returns, every statement
-    /// that starts is captured. It gives up on busy tables after five seconds. Whatever was broken
+    /// that starts is captured. It gives up on busy tables after `patience`. Whatever was broken
     /// on these tables is repaired on the way, and the gaps are given.
-    pub async fn watch(&self, watches: &[Watch]) -> Result<Vec<Finding>, Error> {
+    pub async fn watch(
+        &self,
+        watches: &[Watch],
+        patience: Duration,
+    ) -> Result<Vec<Finding>, Error> {
         let mut watches = merge(watches);
         let lease = self.0.quick.get().await?;
         let tables: Vec<_> = watches.iter().map(|watch| &watch.table).collect();
@@ -64,7 +70,7 @@ impl Source {
         }
         let mut findings = Vec::new();
         if !watches.iter().zip(&surveys).all(|(watch, survey)| in_place(watch, survey)) {
-            findings = self.change(Work::Install(&watches), WATCH_PATIENCE).await?;
+            findings = self.change(Work::Install(&watches), patience).await?;
         }
         self.register_layouts(&surveys).await?;
         Ok(findings)

@@ -4,6 +4,8 @@
 //! applies at one point: what was written before it is judged by the rule as it was, however far
 //! behind the shard is.
 
+use std::time::Duration;
+
 use serde::Serialize;
 use sqlx::types::Json;
 use sqlx::{Postgres, Transaction};
@@ -14,13 +16,16 @@ use watchword_engine::compile::Compiled;
 use super::uses::uses_of;
 use super::{Error, Registry, Resolver, actions, capture};
 use crate::hierarchy::{self, Generated};
-use crate::store::rules::{self, Definition, KIND, StoredRule};
+use crate::notification::Source;
+use crate::store::rules::{self, Definition, KIND, Known, StoredRule};
 use crate::store::{locks, shards, uses};
 
 pub struct Edit {
     pub tx: Transaction<'static, Postgres>,
     /// Whether partial matches may be discarded.
     pub reset: bool,
+    /// How long to wait for a busy table, while every other edit waits too.
+    pub patience: Duration,
     pub(super) registry: Registry,
     /// Written at the commit, so that a dry run installs nothing and holds up no shard.
     changed: Vec<Changed>,
@@ -31,7 +36,7 @@ struct Changed {
     name: String,
     before: Option<StoredRule>,
     definition: Definition,
-    waits_on_source: bool,
+    is_apart: bool,
 }
 
 /// A rule's exact form before and after something that it uses changed.
@@ -48,7 +53,14 @@ impl Registry {
         let turn = self.turn.clone().lock_owned().await;
         let mut tx = self.pool.begin().await?;
         locks::definitions(&mut tx).await?;
-        Ok(Edit { tx, reset: false, registry: self.clone(), changed: Vec::new(), turn })
+        Ok(Edit {
+            tx,
+            reset: false,
+            patience: Source::PATIENCE,
+            registry: self.clone(),
+            changed: Vec::new(),
+            turn,
+        })
     }
 
     /// Compiles a rule and stores nothing. The resolver keeps any TAH that had to be generated.
@@ -130,6 +142,7 @@ impl Edit {
             warnings: Json(warnings),
             steps: plan.step_names().map(String::from).collect(),
             watches: Json(capture::needs(&plan)),
+            known: Json(Known::of(&plan, &resolver.catalog)),
         };
         if before.as_ref().is_some_and(|rule| rule.definition.shape != definition.shape)
             && !self.reset
@@ -144,19 +157,20 @@ impl Edit {
                 name: name.into(),
                 before,
                 definition,
-                waits_on_source: plan.waits_on_source(),
+                is_apart: plan.may_be_slow(),
             });
         }
         Ok(generated)
     }
 
     async fn refuse_discarding(&mut self, name: &str) -> Result<(), Error> {
-        self.registry.settle().await;
+        let has_caught_up = self.registry.catch_up_within(Source::PATIENCE).await;
         match rules::get(&mut *self.tx, name)
             .await?
             .map(|rule| rule.partial_matches + rule.waiting_events)
         {
             Some(count @ 1..) => Err(Error::WouldDiscard { rule: name.into(), count }),
+            _ if !has_caught_up => Err(Error::MayDiscard(name.into())),
             _ => Ok(()),
         }
     }
@@ -184,7 +198,8 @@ impl Edit {
         let source = self.registry.source.clone();
         if !changed.is_empty() {
             let watches = changed.iter().flat_map(|changed| changed.definition.watches.iter());
-            let gaps = source.watch(&watches.map(capture::watch).collect::<Vec<_>>()).await?;
+            let watches: Vec<_> = watches.map(capture::watch).collect();
+            let gaps = source.watch(&watches, self.patience).await?;
             capture::report_gaps(&self.registry.pool, &gaps).await?;
         }
         for changed in changed {
@@ -204,9 +219,9 @@ impl Edit {
 
     async fn write(
         &mut self,
-        Changed { name, before, definition, waits_on_source }: Changed,
+        Changed { name, before, definition, is_apart }: Changed,
     ) -> Result<(), Error> {
-        let shard = self.shard_for(before.as_ref(), waits_on_source).await?;
+        let shard = self.shard_for(before.as_ref(), is_apart).await?;
         // After the shard's position was taken, so that all that follows the mark is ahead of it.
         let mark = self.registry.source.mark().await?;
         let version = before.as_ref().map_or(1, |rule| {
@@ -228,18 +243,18 @@ impl Edit {
         Ok(())
     }
 
-    /// A rule that waits on the source has a shard of its own, so that it slows no other.
+    /// A rule that may be slow has a shard of its own, so that it slows no other.
     async fn shard_for(
         &mut self,
         before: Option<&StoredRule>,
-        waits_on_source: bool,
+        is_apart: bool,
     ) -> Result<i32, Error> {
         let shared = shards::shared(&mut self.tx).await?;
         let cursor = match (before, shared) {
-            (Some(rule), _) if !waits_on_source || Some(rule.shard) != shared => {
+            (Some(rule), _) if !is_apart || Some(rule.shard) != shared => {
                 return Ok(rule.shard);
             }
-            (None, Some(shared)) if !waits_on_source => return Ok(shared),
+            (None, Some(shared)) if !is_apart => return Ok(shared),
             // Its state belongs to the position of the shard that it leaves.
             (Some(rule), _) => {
                 shards::revoke(&mut self.tx, rule.shard).await?;
@@ -247,6 +262,6 @@ impl Edit {
             }
             (None, _) => self.registry.source.cursor_now().await?,
         };
-        Ok(shards::create(&mut self.tx, !waits_on_source, &cursor).await?)
+        Ok(shards::create(&mut self.tx, !is_apart, &cursor).await?)
     }
 }

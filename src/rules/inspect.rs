@@ -8,12 +8,12 @@ use serde_json::{Map, Value};
 use tokio::task::block_in_place;
 use utoipa::ToSchema;
 use watchword_engine::row::Row;
-use watchword_engine::{Change, Detector, Op, Watched};
+use watchword_engine::{Change, Detector, Op, Watched, compile};
 
 use super::{Computer, Error, Registry, Resolver};
 use crate::notification;
 use crate::store::progress;
-use crate::store::rules::StoredRule;
+use crate::store::rules::{Definition, StoredRule};
 
 /// A row to try a rule on.
 #[derive(Deserialize, ToSchema)]
@@ -34,10 +34,11 @@ pub struct Trial {
 impl Registry {
     /// A copy of the rule's detector as of its shard's last commit.
     pub async fn detector(&self, rule: &StoredRule) -> Result<Detector, Error> {
-        let plan = match Resolver::new(self.source.clone()).compile(&rule.definition.exact).await {
-            Err(Error::Refused(diagnostics)) => {
-                let why = diagnostics.first().map_or("", |first| &first.message);
-                return Err(Error::Broken(format!("the rule {:?} is broken: {why}", rule.name)));
+        let Definition { exact, known, .. } = &rule.definition;
+        let plan = match Resolver::new(self.source.clone()).compile(exact).await {
+            // A broken rule goes on with the plan that it had.
+            Err(refused @ Error::Refused(_)) => {
+                compile(exact, &known.catalog()).map_err(|_| refused)?.plan
             }
             other => other?.plan,
         };
@@ -84,7 +85,7 @@ impl Registry {
         let old = if op == Op::Insert { None } else { Some(self.row(watched, before).await?) };
         let new = if op == Op::Delete { None } else { Some(self.row(watched, trial.row).await?) };
         let change = Change::of_row(watched.name.clone(), Utc::now().timestamp_micros(), old, new);
-        block_in_place(|| detector.explain(change, &mut Computer(&self.source)))
+        block_in_place(|| detector.explain(change, &mut Computer::new(self.source.clone())))
             .map_err(|error| Error::Unavailable(error.to_string()))
     }
 

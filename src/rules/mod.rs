@@ -3,6 +3,7 @@
 
 mod actions;
 pub mod capture;
+mod computer;
 mod edit;
 mod events;
 mod inspect;
@@ -16,9 +17,10 @@ use sqlx::PgPool;
 use tokio::sync::Mutex;
 use watchword_engine::Diagnostic;
 
+pub use computer::Computer;
 pub use edit::{Edit, Refreshed};
 pub use inspect::Trial;
-pub use resolve::{Computer, Resolver};
+pub use resolve::Resolver;
 
 use crate::notification::{self, Source};
 
@@ -47,6 +49,11 @@ pub enum Error {
          repeat the request with ?reset=true to do that"
     )]
     WouldDiscard { rule: String, count: i64 },
+    #[error(
+        "this changes the pattern of the rule {0:?}, and its partial matches cannot be counted while \
+         no trigger agent has caught up; try again, or add ?reset=true to discard them"
+    )]
+    MayDiscard(String),
     /// The request is wrong in something other than a rule's text.
     #[error("{0}")]
     Invalid(String),

@@ -1,13 +1,10 @@
-//! Answers the engine's questions from the database: the compiler's, and the detector's.
+//! Answers the compiler's questions from the database.
 
 use sqlx::PgConnection;
-use tokio::runtime::Handle;
-use tokio::task::block_in_place;
 use watchword_engine::compile::{
     self, Catalog, Compiled, Need, NoTable, NotCompiled, Refusal, TableName,
 };
-use watchword_engine::detect::{Database, Interrupted};
-use watchword_engine::row::Table;
+use watchword_engine::row::{Table, Type};
 use watchword_engine::syntax::quote_name;
 
 use super::Error;
@@ -74,12 +71,7 @@ impl Resolver {
                 self.catalog.tables.extend(found);
             }
             Need::Type(sql) => {
-                let found = match self.source.describe_type(&sql).await {
-                    Err(notification::Error::Statement { message, hint, .. }) => {
-                        Err(Refusal { message, hint })
-                    }
-                    other => Ok(other?),
-                };
+                let found = self.prepare(&sql).await?;
                 self.catalog.types.insert(sql, found);
             }
             tah => match hierarchy::generate_needed(&self.source, &tah).await? {
@@ -108,6 +100,27 @@ impl Resolver {
         Ok(outdated)
     }
 
+    /// Prepares the known queries again, and gives whether any has changed its type or now fails.
+    pub async fn prepare_again(&mut self) -> Result<bool, notification::Error> {
+        let before = self.catalog.types.clone();
+        for sql in before.keys() {
+            self.catalog.types.insert(sql.clone(), self.prepare(sql).await?);
+        }
+        Ok(self.catalog.types != before)
+    }
+
+    async fn prepare(
+        &self,
+        sql: &str,
+    ) -> Result<Result<(Type, String), Refusal>, notification::Error> {
+        match self.source.describe_type(sql).await {
+            Err(notification::Error::Statement { message, hint, .. }) => {
+                Ok(Err(Refusal { message, hint }))
+            }
+            other => other.map(Ok),
+        }
+    }
+
     async fn describe(
         &self,
         names: Vec<TableName>,
@@ -125,23 +138,5 @@ impl Resolver {
                 Described::Unwatchable(why) => Err(NoTable::Unwatchable(why)),
             });
         Ok(names.iter().cloned().zip(found).collect())
-    }
-}
-
-/// The source as the detector sees it.
-pub struct Computer<'a>(pub &'a Source);
-
-impl Database for Computer<'_> {
-    fn compute(
-        &mut self,
-        sql: &str,
-        input: &str,
-        zone: &str,
-    ) -> Result<Result<Vec<Option<String>>, String>, Interrupted> {
-        match block_in_place(|| Handle::current().block_on(self.0.compute(sql, input, zone))) {
-            Ok(values) => Ok(Ok(values)),
-            Err(notification::Error::Statement { message, .. }) => Ok(Err(message)),
-            Err(other) => Err(Interrupted(other.to_string())),
-        }
     }
 }

@@ -19,10 +19,15 @@ impl Registry {
         self.catch_up(WITHOUT_AGENT).await
     }
 
-    /// Like [`Self::sync`], but only for a moment, and whether or not it works. It is what makes a
-    /// reply show the change that it answers.
+    /// Like [`Self::sync`], but only for a moment. It is what makes a reply show the change that it
+    /// answers.
     pub(super) async fn settle(&self) {
-        let _ = timeout(SETTLE, self.catch_up(SETTLE / 4)).await;
+        self.catch_up_within(SETTLE).await;
+    }
+
+    /// Gives whether the shards have caught up within `limit`.
+    pub(super) async fn catch_up_within(&self, limit: Duration) -> bool {
+        matches!(timeout(limit, self.catch_up(limit / 4)).await, Ok(Ok(())))
     }
 
     async fn catch_up(&self, without_agent: Duration) -> Result<(), Error> {

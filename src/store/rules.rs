@@ -4,8 +4,9 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
-use watchword_engine::compile::Relaxed;
-use watchword_engine::{Diagnostic, Op};
+use watchword_engine::compile::{Catalog, Relaxed, TableName};
+use watchword_engine::row::{Table, Type};
+use watchword_engine::{Diagnostic, Op, Plan};
 
 pub const KIND: &str = "rule";
 
@@ -42,6 +43,7 @@ pub struct Definition {
     pub warnings: Json<Vec<Diagnostic>>,
     pub steps: Vec<String>,
     pub watches: Json<Vec<Watched>>,
+    pub known: Json<Known>,
 }
 
 /// What a rule needs captured from one table.
@@ -51,6 +53,40 @@ pub struct Watched {
     pub table: String,
     pub ops: Vec<Op>,
     pub statements: Vec<Op>,
+}
+
+/// What a rule was checked against, so that it can still be compiled after its tables have changed.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Known {
+    /// Each with the schema that the rule names it by, if any.
+    tables: Vec<(Option<String>, Table)>,
+    types: Vec<(String, (Type, String))>,
+}
+
+impl Known {
+    pub fn of(plan: &Plan, catalog: &Catalog) -> Known {
+        let tables = catalog
+            .tables
+            .iter()
+            .filter_map(|(name, found)| Some((name.schema.clone(), found.clone().ok()?)));
+        let types = catalog
+            .types
+            .iter()
+            .filter_map(|(sql, found)| Some((sql.clone(), found.clone().ok()?)));
+        let is_watched =
+            |(_, table): &(_, Table)| plan.tables().iter().any(|own| own.table == *table);
+        Known { tables: tables.filter(is_watched).collect(), types: types.collect() }
+    }
+
+    pub fn catalog(&self) -> Catalog {
+        let tables = self
+            .tables
+            .iter()
+            .cloned()
+            .map(|(schema, table)| (TableName { schema, name: table.name.clone() }, Ok(table)));
+        let types = self.types.iter().cloned().map(|(sql, found)| (sql, Ok(found)));
+        Catalog { tables: tables.collect(), types: types.collect(), ..Catalog::default() }
+    }
 }
 
 /// A rule as it runs from one point of the log on.
@@ -65,6 +101,7 @@ pub struct Revision {
     pub exact: String,
     pub terms: Json<Vec<Relaxed>>,
     pub watches: Json<Vec<Watched>>,
+    pub known: Json<Known>,
     pub starts_after: i64,
     pub starts_at: DateTime<Utc>,
 }
@@ -105,11 +142,11 @@ pub async fn put(
 ) -> sqlx::Result<i64> {
     sqlx::query_scalar(
         "WITH put AS (
-             INSERT INTO watchword.rules (name, shard, version, source, exact, shape, terms, warnings, steps, watches)
-             VALUES ($1, $2, $3, $5, $6, $7, $8, $9, $10, $11)
+             INSERT INTO watchword.rules (name, shard, version, source, exact, shape, terms, warnings, steps, watches, known)
+             VALUES ($1, $2, $3, $5, $6, $7, $8, $9, $10, $11, $12)
              ON CONFLICT (name) DO UPDATE
-             SET (shard, version, source, exact, shape, terms, warnings, steps, watches, updated_at)
-               = ($2, $3, $5, $6, $7, $8, $9, $10, $11, now())
+             SET (shard, version, source, exact, shape, terms, warnings, steps, watches, known, updated_at)
+               = ($2, $3, $5, $6, $7, $8, $9, $10, $11, $12, now())
              RETURNING id),
          progress AS (
              INSERT INTO watchword.rule_progress (rule, born_after) SELECT id, $4 FROM put
@@ -127,6 +164,7 @@ pub async fn put(
     .bind(&definition.warnings)
     .bind(&definition.steps)
     .bind(&definition.watches)
+    .bind(&definition.known)
     .fetch_one(tx)
     .await
 }
@@ -148,8 +186,8 @@ pub async fn add_revision(
     resets: bool,
 ) -> sqlx::Result<()> {
     sqlx::query(
-        "INSERT INTO watchword.rule_revisions (rule, version, paused, resets, exact, terms, watches, starts_after)
-         SELECT id, version, paused, $3, exact, terms, watches, $2 FROM watchword.rules WHERE id = $1",
+        "INSERT INTO watchword.rule_revisions (rule, version, paused, resets, exact, terms, watches, known, starts_after)
+         SELECT id, version, paused, $3, exact, terms, watches, known, $2 FROM watchword.rules WHERE id = $1",
     )
     .bind(id)
     .bind(mark)

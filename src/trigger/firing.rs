@@ -19,7 +19,7 @@ pub(super) fn record(
     update: &mut Update,
     commit: &mut Commit,
 ) -> bool {
-    let Output { firings, mut notices, late, errors, dropped, steps } = output;
+    let Output { firings, mut notices, late, errors, dropped, steps, .. } = output;
     let is_any = !firings.is_empty()
         || !notices.is_empty()
         || dropped > 0

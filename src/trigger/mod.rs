@@ -5,6 +5,7 @@ mod commit;
 mod firing;
 mod rule;
 mod shard;
+mod version;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};

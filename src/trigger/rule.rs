@@ -7,53 +7,24 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use watchword_engine::detect::{NoticeKind, Saved};
 use watchword_engine::row::Table;
-use watchword_engine::{Detector, Plan, Time, qualified_name};
+use watchword_engine::{Change, Detector, Time};
 
 use super::changes::Page;
 use super::commit::Commit;
 use super::firing;
 use super::shard::Error;
+use super::version::Version;
 use crate::notification::{self, TableName};
-use crate::rules::{self, Computer, Resolver, capture};
+use crate::rules::{Computer, Resolver};
 use crate::store::progress::{NewNotice, Progress, Update};
-use crate::store::rules::Revision;
 
 /// Changes are appended until they outweigh the checkpoint, and at least until they weigh this much.
 const LEAST_LOG: usize = 64 << 10;
-
-/// A revision with its plan, or with why it has none.
-pub(super) struct Version {
-    pub revision: Revision,
-    pub plan: Result<Arc<Plan>, String>,
-    tables: Vec<String>,
-}
-
-impl Version {
-    pub async fn compile(revision: Revision, resolver: &mut Resolver) -> Result<Version, Error> {
-        let tables = revision.watches.iter().map(|w| qualified_name(&w.schema, &w.table)).collect();
-        Ok(Version { plan: plan_of(&revision, resolver).await?, revision, tables })
-    }
-}
-
-async fn plan_of(
-    revision: &Revision,
-    resolver: &mut Resolver,
-) -> Result<Result<Arc<Plan>, String>, Error> {
-    Ok(match resolver.compile(&revision.exact).await {
-        Ok(compiled) if capture::needs(&compiled.plan) == *revision.watches => Ok(compiled.plan),
-        Ok(_) => {
-            Err("a name in it now means another table; put the rule again to watch that one".into())
-        }
-        Err(rules::Error::Refused(diagnostics)) => {
-            Err(diagnostics.into_iter().map(|fault| fault.message).collect::<Vec<_>>().join("; "))
-        }
-        Err(other) => return Err(other.into()),
-    })
-}
+const START_AFRESH: &str = "put the rule with ?reset=true to start afresh";
 
 enum Body {
     Running(Box<Detector>),
-    /// The rule has not started or is broken, and its state is kept as it would be stored.
+    /// The rule has not started or cannot run, and its state is kept as it would be stored.
     Resting(Saved),
     /// The detector failed. The stored state is left alone until the rule is reset or reloaded.
     Halted,
@@ -109,11 +80,11 @@ impl Rule {
     }
 
     pub fn is_broken(&self) -> bool {
-        self.versions().any(|version| version.plan.is_err())
+        self.versions().any(|version| version.problem.is_some())
     }
 
     pub fn uses_any(&self, tables: &[Table]) -> bool {
-        let plans = self.versions().filter_map(|version| version.plan.as_ref().ok());
+        let plans = self.versions().filter_map(|version| version.plan.as_ref());
         plans.flat_map(|plan| plan.tables()).any(|watched| tables.contains(&watched.table))
     }
 
@@ -128,11 +99,15 @@ impl Rule {
     }
 
     pub async fn recompile(&mut self, resolver: &mut Resolver) -> Result<(), Error> {
-        for version in self.current.iter_mut().chain(&mut self.pending) {
-            version.plan = plan_of(&version.revision, resolver).await?;
+        for version in &mut self.pending {
+            version.compile(resolver).await?;
         }
+        let Some(current) = &mut self.current else { return Ok(()) };
+        let has_new_plan = current.compile(resolver).await?;
         tokio::task::block_in_place(|| {
-            self.rest();
+            if has_new_plan {
+                self.rest();
+            }
             self.wake();
         });
         Ok(())
@@ -145,22 +120,25 @@ impl Rule {
         }
     }
 
-    /// Runs the current plan on the resting state, or notes why that cannot be done.
+    /// Runs the current plan on the resting state, and notes what is wrong with the rule.
     fn wake(&mut self) {
-        let (Some(Version { revision, plan, .. }), Body::Resting(blobs)) =
-            (&self.current, &self.body)
-        else {
-            return;
-        };
-        let detector = plan.clone().and_then(|plan| {
-            let restored = Detector::restore(Arc::clone(&plan), blobs);
-            let restored = restored.map_err(|error| {
-                format!("{error}; put the rule with ?reset=true to start afresh")
-            })?;
-            Ok(restored
-                .unwrap_or_else(|| Detector::new(plan, revision.starts_at.timestamp_micros())))
-        });
-        let problem = detector.map(|detector| self.body = Body::Running(Box::new(detector))).err();
+        let Some(Version { revision, plan, problem, .. }) = &self.current else { return };
+        let mut problem = problem.clone();
+        match (plan, &self.body) {
+            (_, Body::Halted) => return,
+            (Some(plan), Body::Resting(blobs)) => {
+                match Detector::restore(Arc::clone(plan), blobs) {
+                    Ok(restored) => {
+                        let start = || {
+                            Detector::new(Arc::clone(plan), revision.starts_at.timestamp_micros())
+                        };
+                        self.body = Body::Running(Box::new(restored.unwrap_or_else(start)));
+                    }
+                    Err(error) => problem = Some(format!("{error}; {START_AFRESH}")),
+                }
+            }
+            _ => {}
+        }
         self.set_problem(problem);
     }
 
@@ -181,13 +159,14 @@ impl Rule {
         page: &Page,
         now: Option<Time>,
         resumed_at: Time,
-        computer: &mut Computer<'_>,
+        computer: &mut Computer,
         commit: &mut Commit,
     ) -> Result<(), Error> {
         // A fault of ours in one rule must not stop the shard's others.
-        catch_unwind(AssertUnwindSafe(|| self.judge(page, now, resumed_at, computer, commit))).unwrap_or_else(|_| {
+        let judge = AssertUnwindSafe(|| self.judge(page, now, resumed_at, computer, commit));
+        catch_unwind(judge).unwrap_or_else(|_| {
             self.body = Body::Halted;
-            self.set_problem(Some("Watchword failed while running it, and its log has the cause; put the rule with ?reset=true to start afresh".into()));
+            self.set_problem(Some(format!("Watchword failed while running it; {START_AFRESH}")));
             Ok(())
         })
     }
@@ -197,7 +176,7 @@ impl Rule {
         page: &Page,
         now: Option<Time>,
         resumed_at: Time,
-        computer: &mut Computer<'_>,
+        computer: &mut Computer,
         commit: &mut Commit,
     ) -> Result<(), Error> {
         let is_watched = self.watches(page);
@@ -220,7 +199,7 @@ impl Rule {
                     .map_or(until, |first| until.min(first.written))
             });
             let has_next = next.is_some();
-            self.run(page, from..to, until, resumed_at, computer, commit)?;
+            self.run(&page.changes[from..to], until, resumed_at, computer, commit)?;
             match self.pending.pop_front_if(|_| has_next) {
                 Some(version) => self.switch(version),
                 None => break,
@@ -233,27 +212,35 @@ impl Rule {
 
     fn run(
         &mut self,
-        page: &Page,
-        range: std::ops::Range<usize>,
+        changes: &[Arc<Change>],
         until: Option<Time>,
         resumed_at: Time,
-        computer: &mut Computer<'_>,
+        computer: &mut Computer,
         commit: &mut Commit,
     ) -> Result<(), Error> {
-        let (Some(version), Body::Running(detector)) = (&self.current, &mut self.body) else {
+        if let Body::Running(detector) = &mut self.body {
+            match seed(detector, computer) {
+                Err(Error::Source(
+                    why @ (notification::Error::Refused(_) | notification::Error::Statement { .. }),
+                )) => self.break_down(format!("DUE cannot read the table's existing rows: {why}")),
+                other => other?,
+            }
+        }
+        let Some(version) = &self.current else { return Ok(()) };
+        let Body::Running(detector) = &mut self.body else {
+            let count =
+                changes.iter().filter(|change| version.sees(&change.table, change.op)).count();
+            if count > 0 {
+                self.list_error(
+                    format!("{count} changes were not judged, as the rule cannot run"),
+                    commit,
+                );
+            }
             return Ok(());
         };
         detector.resume(resumed_at);
-        match seed(detector, computer) {
-            Err(Error::Source(
-                why @ (notification::Error::Refused(_) | notification::Error::Statement { .. }),
-            )) => {
-                self.break_down(format!("DUE cannot read the table's existing rows: {why}"));
-                return Ok(());
-            }
-            other => other?,
-        }
-        detector.push(&page.changes[range], computer)?;
+        detector.set_paused(version.revision.paused);
+        detector.push(changes, computer)?;
         until.map_or(Ok(()), |until| detector.advance(until, computer))?;
         let output = detector.take_output();
         self.is_dirty |=
@@ -264,7 +251,9 @@ impl Rule {
     /// Rests the rule until it is next compiled.
     fn break_down(&mut self, why: String) {
         self.rest();
-        self.current.iter_mut().for_each(|version| version.plan = Err(why.clone()));
+        self.current
+            .iter_mut()
+            .for_each(|version| (version.plan, version.problem) = (None, Some(why.clone())));
         self.set_problem(Some(why));
     }
 
@@ -283,24 +272,19 @@ impl Rule {
     }
 
     fn note_lost(&mut self, page: &Page, commit: &mut Commit) {
-        for (_, table, op, why) in page.lost.iter().filter(|(seq, ..)| *seq > self.born_after) {
-            let Some(Version { revision, tables, .. }) = &self.current else { return };
-            if tables
-                .iter()
-                .zip(revision.watches.iter())
-                .any(|(own, watched)| **own == **table && watched.ops.contains(op))
+        for (seq, table, op, why) in &page.lost {
+            if *seq > self.born_after
+                && self.current.as_ref().is_some_and(|own| own.sees(table, *op))
             {
-                let message = format!("{} on {table}: {why}", op.name());
-                commit.notices.push(NewNotice {
-                    rule: revision.rule,
-                    kind: NoticeKind::Error,
-                    step: None,
-                    message,
-                    event: None,
-                });
-                (self.update.errors, self.is_dirty) = (self.update.errors + 1, true);
+                self.list_error(format!("{} on {table}: {why}", op.name()), commit);
             }
         }
+    }
+
+    fn list_error(&mut self, message: String, commit: &mut Commit) {
+        let (rule, kind) = (self.update.rule, NoticeKind::Error);
+        commit.notices.push(NewNotice { rule, kind, step: None, message, event: None });
+        (self.update.errors, self.is_dirty) = (self.update.errors + 1, true);
     }
 
     /// Adds to the commit what has changed since the last one.
@@ -353,12 +337,12 @@ impl Rule {
 }
 
 /// Gives a `DUE` step the rows that its table already holds.
-fn seed(detector: &mut Detector, computer: &mut Computer<'_>) -> Result<(), Error> {
+fn seed(detector: &mut Detector, computer: &mut Computer) -> Result<(), Error> {
     while let Some(watched) = detector.unseeded() {
         let table =
             TableName { schema: watched.table.schema.clone(), name: watched.table.name.clone() };
         let runtime = Handle::current();
-        let mut scan = runtime.block_on(computer.0.scan(&table))?;
+        let mut scan = runtime.block_on(computer.source().scan(&table))?;
         while let Some(rows) = runtime.block_on(scan.next_page())? {
             detector.seed(rows, chrono::Utc::now().timestamp_micros(), computer)?;
         }

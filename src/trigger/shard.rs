@@ -11,7 +11,8 @@ use watchword_engine::detect::Interrupted;
 
 use super::changes::Assembler;
 use super::commit::Commit;
-use super::rule::{Rule, Version};
+use super::rule::Rule;
+use super::version::Version;
 use super::{Pulse, RETRY_AFTER};
 use crate::notification::{self, Batch, Cursor, Page, Source, TableName};
 use crate::rules::{self, Computer, Resolver};
@@ -61,6 +62,7 @@ struct Shard<'a> {
     rules: BTreeMap<i64, Rule>,
     tables: Vec<TableName>,
     resolver: Resolver,
+    computer: Computer,
     looked_at: Instant,
     assembler: Assembler,
     /// The source's time at the first read. Nothing ran just before it.
@@ -87,6 +89,7 @@ impl<'a> Shard<'a> {
             rules: BTreeMap::new(),
             tables: Vec::new(),
             resolver: Resolver::new(source.clone()),
+            computer: Computer::new(source.clone()),
             looked_at: Instant::now(),
             assembler: Assembler::default(),
             resumed_at: None,
@@ -139,7 +142,7 @@ impl<'a> Shard<'a> {
         self.look_again().await?;
         for revision in revisions {
             self.last_revision = revision.id;
-            let version = Version::compile(revision, &mut self.resolver).await?;
+            let version = Version::new(revision, &mut self.resolver).await?;
             if let Some(rule) = self.rules.get_mut(&version.revision.rule) {
                 block_in_place(|| rule.add(version));
             }
@@ -157,16 +160,20 @@ impl<'a> Shard<'a> {
         let tables: BTreeSet<_> =
             watches.map(|watched| rules::capture::watch(watched).table).collect();
         self.tables = tables.into_iter().collect();
-        self.assembler.want(versions().filter_map(|version| version.plan.as_deref().ok()));
+        self.assembler.want(versions().filter_map(|version| version.plan.as_deref()));
     }
 
     /// Compiles again the rules whose tables have changed, and those that are broken.
     async fn look_again(&mut self) -> Result<(), Error> {
         let outdated = self.resolver.look_again().await?;
+        // Only a rule with a shard of its own has conditions that the source computes.
+        let queries_changed = !self.lease.is_shared && self.resolver.prepare_again().await?;
         self.looked_at = Instant::now();
         let mut any = false;
-        for rule in
-            self.rules.values_mut().filter(|rule| rule.is_broken() || rule.uses_any(&outdated))
+        for rule in self
+            .rules
+            .values_mut()
+            .filter(|rule| queries_changed || rule.is_broken() || rule.uses_any(&outdated))
         {
             rule.recompile(&mut self.resolver).await?;
             any = true;
@@ -192,8 +199,7 @@ impl<'a> Shard<'a> {
             }
             // Revisions and deadlines wait for the end of a read that saw all there was.
             let now = (last && batch.is_caught_up()).then_some(clock);
-            let (computer, resumed_at) =
-                (&mut Computer(self.source), self.resumed_at.unwrap_or(clock));
+            let (computer, resumed_at) = (&mut self.computer, self.resumed_at.unwrap_or(clock));
             block_in_place(|| {
                 self.rules
                     .values_mut()

@@ -64,10 +64,16 @@ impl Detector {
             }
             Some(notice) => notice.message.clone(),
             None if steps.is_empty() => {
-                format!("no step watches {} on {}", change.op.name(), change.table)
+                format!("no step watches single rows of {} on {}", change.op.name(), change.table)
             }
             None if steps.iter().all(|step| step["passed"] == false) => {
                 "it meets no step's condition".into()
+            }
+            None if steps.iter().all(|step| step["valid"] == false) => {
+                "it falls outside the rule's VALID".into()
+            }
+            None if steps.iter().any(|step| step["due"].is_string()) => {
+                "it sets a timer, and is judged when it falls due".into()
             }
             None => "it meets a step's condition, but begins no match and completes none".into(),
         };

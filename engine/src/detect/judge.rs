@@ -150,9 +150,16 @@ impl Detector {
     }
 
     fn fire(&mut self, plan: &Plan, found: Match) {
+        let most = plan.options.max_partial.max(crate::limits::FIRINGS);
+        if self.output.firings.len() >= most {
+            return self.output.overflow(plan, most);
+        }
         let throttled = plan.options.throttle.is_some_and(|throttle| {
             self.throttled.expire(self.clock - throttle);
-            !self.throttled.start(found.key, self.clock)
+            match self.is_paused {
+                true => self.throttled.since.contains_key(&found.key),
+                false => !self.throttled.start(found.key, self.clock),
+            }
         });
         self.output.firings.push(Firing {
             trail: found.trail,

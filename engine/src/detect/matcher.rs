@@ -64,7 +64,9 @@ pub(super) struct Running {
 
 impl Running {
     pub fn new(plan: &Plan, index: usize, start: Time) -> Running {
-        let open = ticks::open_gates(plan, &plan.matchers[index], start);
+        // Bounds whose conditions need the source are worked out again before the first event.
+        let open = ticks::open_gates(plan, &plan.matchers[index], start, &mut super::NoDatabase)
+            .unwrap_or(0);
         let is_dirty = !plan.matchers[index].gates.is_empty();
         Running::of(
             &plan.matchers[index],

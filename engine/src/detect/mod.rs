@@ -58,6 +58,9 @@ pub struct Detector {
     matches: VecDeque<(usize, Match)>,
     /// When each throttled key last ran its actions.
     throttled: Expiring,
+    is_paused: bool,
+    /// Whether the gates still need the source to say where the calendar stood at the start.
+    needs_calendar: bool,
     output: Output,
     /// Whether the clocks have moved in a way that has to be stored.
     clock_is_dirty: bool,
@@ -77,6 +80,8 @@ impl Detector {
             matchers: (0..plan.matchers.len()).map(|at| Running::new(&plan, at, start)).collect(),
             matches: VecDeque::new(),
             throttled: Expiring::default(),
+            is_paused: false,
+            needs_calendar: plan.asks_source(),
             output: Output::new(&plan),
             ticks,
             plan,
@@ -132,6 +137,11 @@ impl Detector {
         self.ticks.missed_until = reached.unwrap_or(now);
     }
 
+    /// While a rule is paused its firings run no action, so they start no throttle.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+    }
+
     /// The earliest time at which `advance` may have something to do.
     pub fn next_deadline(&self) -> Option<Time> {
         let deadline = self.deadline().map(|deadline| deadline + 1);
@@ -169,7 +179,11 @@ impl Detector {
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         let time = time.max(self.clock);
+        self.read_calendar(plan, database)?;
         loop {
+            if self.ticks.next().is_some_and(|next| next <= time) && self.partial_matches() == 0 {
+                self.ticks.skip_idle(self.timers.next().map_or(time, |due| time.min(due - 1)));
+            }
             let event = earliest([self.ticks.next(), self.timers.next()]).filter(|at| *at <= time);
             let deadline = self.deadline().filter(|at| *at < event.unwrap_or(time));
             let Some(moment) = deadline.or(event) else { break };

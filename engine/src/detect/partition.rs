@@ -70,21 +70,17 @@ impl Partition {
     fn count(&mut self, offer: &mut Offer<'_>, among: Steps, run: &Run<'_>) {
         for step in (offer.steps & among).iter() {
             let wanted = &run.plan.steps[step].occurrences;
-            let Some(highest) = wanted.iter().map(|(first, last)| last.unwrap_or(*first)).max()
-            else {
+            if wanted.is_empty() {
                 continue;
-            };
+            }
             let at =
                 self.counts.binary_search_by_key(&step, |(step, _)| *step).unwrap_or_else(|at| {
                     self.counts.insert(at, (step, 0));
                     at
                 });
             let count = &mut self.counts[at].1;
-            // Beyond the highest number named, one occurrence is like the next.
-            if *count <= highest {
-                *count = count.saturating_add(1);
-                self.is_dirty = true;
-            }
+            *count = count.saturating_add(1);
+            self.is_dirty = true;
             if !wanted
                 .iter()
                 .any(|(first, last)| (*first..=last.unwrap_or(u32::MAX)).contains(count))

@@ -138,6 +138,7 @@ impl Detector {
         if earliest < started {
             self.clock = earliest;
             self.ticks = Ticks::new(plan, earliest);
+            self.needs_calendar = plan.asks_source();
             self.matchers =
                 (0..plan.matchers.len()).map(|at| Running::new(plan, at, earliest)).collect();
         }

@@ -25,6 +25,7 @@ pub struct Output {
     pub dropped: u64,
     /// For each step, how many events it saw and how many met its own condition.
     pub steps: Vec<(u64, u64)>,
+    has_overflowed: bool,
 }
 
 /// An event that was not matched as it should have been.
@@ -103,7 +104,15 @@ impl Output {
 
     pub(super) fn new(plan: &Plan) -> Output {
         let steps = vec![(0, 0); plan.steps.len()];
-        Output { firings: Vec::new(), notices: Vec::new(), late: 0, errors: 0, dropped: 0, steps }
+        Output {
+            firings: Vec::new(),
+            notices: Vec::new(),
+            late: 0,
+            errors: 0,
+            dropped: 0,
+            steps,
+            has_overflowed: false,
+        }
     }
 
     /// A due row is seen when it falls due, not when it is written.
@@ -142,6 +151,19 @@ impl Output {
 
     pub(super) fn error(&mut self, plan: &Plan, message: String, event: Option<&Event>) {
         self.notice(plan, NoticeKind::Error, message, event);
+    }
+
+    /// Counts a firing that is one too many, and lists the first such.
+    pub(super) fn overflow(&mut self, plan: &Plan, most: usize) {
+        if std::mem::replace(&mut self.has_overflowed, true) {
+            self.errors += 1;
+        } else {
+            self.error(
+                plan,
+                format!("more than {most} matches fired at once, and the rest were dropped"),
+                None,
+            );
+        }
     }
 
     /// The result of a condition, where an error counts as false and is listed.

@@ -1,7 +1,7 @@
 //! Time events: when each is next, and where the calendar stood when a rule began.
 
 use super::Detector;
-use super::compute::{Database, Interrupted};
+use super::compute::{self, Database, Interrupted};
 use super::eval::Env;
 use super::event::Event;
 use super::judge::Verdicts;
@@ -13,6 +13,8 @@ pub(super) struct Ticks {
     schedules: Vec<Ticking>,
     /// The steps that bound a valid interval.
     bounds: Steps,
+    /// The steps that do something even when there is no partial match.
+    starters: Steps,
     /// Ticks before this fell into downtime.
     pub missed_until: Time,
 }
@@ -39,7 +41,26 @@ impl Ticks {
             }
         }
         let bounds = plan.matchers.iter().fold(Steps::NONE, |all, matcher| all | matcher.bounds);
-        Ticks { schedules, bounds, missed_until: Time::MIN }
+        let firsts = plan.matchers.iter().map(|matcher| matcher.nodes[matcher.root()].first);
+        let counted =
+            (0..plan.steps.len()).filter(|step| !plan.steps[*step].occurrences.is_empty());
+        let starters = firsts.fold(bounds | counted.collect(), |all, first| all | first);
+        Ticks { schedules, bounds, starters, missed_until: Time::MIN }
+    }
+
+    /// With no partial match, passes over the ticks up to `time` that could only have continued one.
+    pub fn skip_idle(&mut self, time: Time) {
+        let starters = self.starters;
+        let starts = self.schedules.iter().filter(|ticking| ticking.steps.meets(starters));
+        let time =
+            starts.filter_map(|ticking| ticking.next).fold(time, |time, next| time.min(next - 1));
+        for ticking in self
+            .schedules
+            .iter_mut()
+            .filter(|ticking| ticking.next.is_some_and(|next| next <= time))
+        {
+            ticking.next = ticking.schedule.after(time);
+        }
     }
 
     pub fn next(&self) -> Option<Time> {
@@ -73,6 +94,20 @@ impl Ticks {
 }
 
 impl Detector {
+    /// Opens the gates that were open when the rule started, now that the source can be asked.
+    pub(super) fn read_calendar(
+        &mut self,
+        plan: &Plan,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        if std::mem::take(&mut self.needs_calendar) {
+            for (matcher, running) in plan.matchers.iter().zip(&mut self.matchers) {
+                running.partitions[0].open = open_gates(plan, matcher, self.clock, database)?;
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn tick(
         &mut self,
         plan: &Plan,
@@ -95,31 +130,46 @@ impl Detector {
 }
 
 /// The gates that are open when a rule starts at `start`, as bits.
-pub(super) fn open_gates(plan: &Plan, matcher: &Matcher, start: Time) -> u64 {
-    let last = |step: Option<StepId>| last_tick(plan, step?, start);
-    let is_open = |gate: &crate::plan::Gate| {
-        match gate.opens {
-        Some(_) => last(gate.opens).is_some_and(|opened| last(gate.closes) <= Some(opened)),
-        // With no `FROM` it opens when the rule starts, unless its only end is past.
-        None => !gate.closes.is_some_and(|step| {
-            matches!(plan.steps[step].source, Source::Ticks(Schedule::At(end)) if end <= start)
-        }),
+pub(super) fn open_gates(
+    plan: &Plan,
+    matcher: &Matcher,
+    start: Time,
+    database: &mut dyn Database,
+) -> Result<u64, Interrupted> {
+    let mut last =
+        |step: Option<StepId>| step.map_or(Ok(None), |step| last_tick(plan, step, start, database));
+    let is_past = |step: StepId| matches!(plan.steps[step].source, Source::Ticks(Schedule::At(end)) if end <= start);
+    let mut open = 0;
+    for (bit, gate) in (0..).zip(&matcher.gates) {
+        let is_open = match last(gate.opens)? {
+            Some(opened) => last(gate.closes)? <= Some(opened),
+            // With no `FROM` it opens when the rule starts, unless its only end is past.
+            None => gate.opens.is_none() && !gate.closes.is_some_and(is_past),
+        };
+        open |= u64::from(is_open) << bit;
     }
-    };
-    (0..).zip(&matcher.gates).map(|(bit, gate)| u64::from(is_open(gate)) << bit).sum()
+    Ok(open)
 }
 
-/// The latest tick up to `time` that meets its step's condition, as far as the engine can tell.
-fn last_tick(plan: &Plan, id: StepId, time: Time) -> Option<Time> {
+/// The latest tick up to `time` that meets its step's condition.
+fn last_tick(
+    plan: &Plan,
+    id: StepId,
+    time: Time,
+    database: &mut dyn Database,
+) -> Result<Option<Time>, Interrupted> {
     const FARTHEST_BACK: usize = 1000;
     let step = &plan.steps[id];
-    let Source::Ticks(schedule) = &step.source else { return None };
-    if !step.occurrences.is_empty() {
-        return None;
-    }
+    let (Source::Ticks(schedule), true) = (&step.source, step.occurrences.is_empty()) else {
+        return Ok(None);
+    };
     let ticks = std::iter::successors(schedule.until(time), |tick| schedule.until(tick - 1));
-    ticks.take(FARTHEST_BACK).find(|tick| {
-        Env::of(plan, &Event::new(id, 0, *tick, None, Vec::new())).holds(&step.conditions)
-            == Ok(true)
-    })
+    for tick in ticks.take(FARTHEST_BACK) {
+        let mut event = Event::new(id, 0, tick, None, Vec::new());
+        compute::fill(plan, id, std::slice::from_mut(&mut event), step.notes.len(), database)?;
+        if Env::of(plan, &event).holds(&step.conditions) == Ok(true) {
+            return Ok(Some(tick));
+        }
+    }
+    Ok(None)
 }

@@ -79,10 +79,15 @@ impl Plan {
         self.steps.iter().any(Step::asks_source)
     }
 
-    /// Whether running the rule may wait on the source: for values, or for the rows that `DUE` starts with.
-    pub fn waits_on_source(&self) -> bool {
-        self.asks_source()
-            || self.steps.iter().any(|step| matches!(step.source, Source::Due { .. }))
+    /// Whether the rule may take much longer than its events do to read: it waits on the source,
+    /// holds whole statements, or can have any number of matches or ticks for one event.
+    pub fn may_be_slow(&self) -> bool {
+        let is_costly = |step: &Step| match step.source {
+            Source::Due { .. } | Source::Rows { statement: true, .. } => true,
+            Source::Ticks(_) => self.sorts_events(),
+            Source::Rows { .. } | Source::Derived { .. } => false,
+        };
+        self.asks_source() || self.steps.iter().any(is_costly) || self.options.report == Report::All
     }
 
     /// Equal for two plans exactly when one can go on with the other's partial matches. Conditions,

@@ -112,9 +112,8 @@ impl Step {
             Source::Derived { matcher, .. } => format!("derived {matcher}"),
         };
         let key: Vec<_> = self.key.iter().map(|(text, _)| text.as_str()).collect();
-        let ranges =
-            self.occurrences.iter().map(|(from, to)| format!(" {from}-{}", to.unwrap_or(0)));
-        format!("{source} per ({}){}", key.join(", "), ranges.collect::<String>())
+        let counted = if self.occurrences.is_empty() { "" } else { " counted" };
+        format!("{source} per ({}){counted}", key.join(", "))
     }
 }
 

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 /// A table that a rule can watch.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Table {
     /// The schema's name, unquoted.
     pub schema: String,

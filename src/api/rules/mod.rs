@@ -5,10 +5,13 @@ mod inspect;
 mod reply;
 mod text;
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -18,9 +21,13 @@ use super::etag::{Etag, IfMatch, Tagged};
 use super::extract::{Name, Params};
 use super::paging::{Page, Paging};
 use super::problem::Problem;
+use crate::notification::{self, Source};
+use crate::rules::Error;
 use crate::store::rules::{self, KIND, StoredRule};
 use reply::{Checked, RuleReply};
 use text::{SourceBody, Text};
+
+const BUSY_PAUSE: Duration = Duration::from_millis(200);
 
 pub fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new()
@@ -93,13 +100,23 @@ async fn put_rule(
     Text(text): Text,
 ) -> Result<Tagged<RuleReply>, Problem> {
     let (_, mut resolver) = state.registry.check(&text).await?;
-    let mut edit = state.registry.begin().await?;
-    let before = rules::get(&mut *edit.tx, &name).await?;
-    if_match.check(before.as_ref().map(etag))?;
-    edit.reset = reset;
-    let generated = edit.put(&name, &text, &mut resolver).await?;
-    edit.commit().await?;
-    let mut reply = tagged(find(&state.pool, &name).await?, before.is_none());
+    let give_up = Instant::now() + Source::PATIENCE;
+    let (created, generated) = loop {
+        let mut edit = state.registry.begin().await?;
+        let before = rules::get(&mut *edit.tx, &name).await?;
+        if_match.check(before.as_ref().map(etag))?;
+        // A busy table is waited for between tries, so that other edits can go ahead.
+        (edit.reset, edit.patience) = (reset, Duration::ZERO);
+        let generated = edit.put(&name, &text, &mut resolver).await?;
+        match edit.commit().await {
+            Err(Error::Source(notification::Error::Busy(_))) if Instant::now() < give_up => {
+                resolver.generated.extend(generated);
+                sleep(BUSY_PAUSE).await;
+            }
+            done => break done.map(|()| (before.is_none(), generated))?,
+        }
+    };
+    let mut reply = tagged(find(&state.pool, &name).await?, created);
     reply.body.announce(&generated);
     Ok(reply)
 }

@@ -211,7 +211,7 @@ impl From<rules::Error> for Problem {
             rules::Error::WouldDiscard { rule, count } => {
                 Problem::conflict(detail).with("rule", rule).with("partial_matches", count)
             }
-            rules::Error::Broken(_) => Problem::conflict(detail),
+            rules::Error::Broken(_) | rules::Error::MayDiscard(_) => Problem::conflict(detail),
             rules::Error::Invalid(_)
             | rules::Error::Source(
                 notification::Error::Refused(_) | notification::Error::Statement { .. },

@@ -62,7 +62,7 @@ impl Db {
         let (source, rival) = tokio::join!(Source::connect(&url), Source::connect(&url));
         let source = rival.and(source).unwrap();
         let watches: Vec<_> = tables.iter().map(|name| all(name)).collect();
-        assert_eq!(source.watch(&watches).await.unwrap(), []);
+        assert_eq!(source.watch(&watches, Source::PATIENCE).await.unwrap(), []);
         let cursor = source.cursor_now().await.unwrap();
         Db { admin: client(&admin).await, url, app, source, cursor, watches }
     }

@@ -157,7 +157,7 @@ async fn every_call_can_run_in_a_spawned_task() {
     let Db { source, cursor, watches, url, .. } = Db::new(T, &["t"]).await;
     let task = tokio::spawn(async move {
         Source::connect(&url).await?;
-        source.watch(&watches).await?;
+        source.watch(&watches, Source::PATIENCE).await?;
         source.reconcile(&watches).await?;
         source.describe(&[(None, "t")]).await?;
         source.describe_type("SELECT 1").await?;

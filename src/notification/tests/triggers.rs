@@ -57,8 +57,14 @@ async fn a_busy_table_is_not_waited_for() {
         Db::new("CREATE TABLE t (a int); CREATE TABLE u (); CREATE TABLE s ()", &["t"]).await;
     let holder = client(&db.url).await;
     holder.batch_execute("BEGIN; LOCK t, u IN ROW EXCLUSIVE MODE").await.unwrap();
-    assert_eq!(Source::connect(&db.url).await.unwrap().watch(&db.watches).await, Ok(vec![]));
-    assert!(matches!(db.source.watch(&[all("s"), all("u")]).await, Err(Error::Busy(_))));
+    assert_eq!(
+        Source::connect(&db.url).await.unwrap().watch(&db.watches, Source::PATIENCE).await,
+        Ok(vec![])
+    );
+    assert!(matches!(
+        db.source.watch(&[all("s"), all("u")], Source::PATIENCE).await,
+        Err(Error::Busy(_))
+    ));
     assert_eq!(db.number("SELECT count(*) FROM watchword.watched").await, 1);
     assert!(matches!(db.source.reconcile(&[]).await.unwrap()[..], [Finding::Problem(..)]));
     db.run("INSERT INTO t VALUES (1)").await;
@@ -75,9 +81,9 @@ async fn refusals_name_their_cause() {
     let found = db.source.describe(&[(None, "v"), (None, "log")]).await.unwrap();
     assert!(matches!(&found[0], Described::Unwatchable(why) if why.contains("view")));
     assert_eq!(found[1], Described::Missing { existing: vec!["t".into()] });
-    let refusal = db.source.watch(&[all("t")]).await.unwrap_err().to_string();
+    let refusal = db.source.watch(&[all("t")], Source::PATIENCE).await.unwrap_err().to_string();
     db.admin.batch_execute(refusal.split_once("run: ").unwrap().1).await.unwrap();
-    assert_eq!(db.source.watch(&[all("t")]).await, Ok(vec![]));
+    assert_eq!(db.source.watch(&[all("t")], Source::PATIENCE).await, Ok(vec![]));
     assert_eq!(db.source.reconcile(&[]).await, Ok(vec![]));
     db.run("UPDATE watchword.capture SET format = 2").await;
     assert!(Source::connect(&db.url).await.err().unwrap().to_string().contains("format 2"));

@@ -1,4 +1,4 @@
-//! `watchword demo` and `watchword check`.
+//! `watchword demo`, `check` and `test`.
 
 use std::process::Stdio;
 
@@ -104,4 +104,16 @@ async fn check_prints_the_exact_form_or_points_at_the_fault() {
     );
     assert_eq!(check(b"ON INSERT ON a\nIF nn > 1", &["--syntax-only"]).await.0, 0);
     assert_eq!(check(b"", &["--no-such-flag"]).await.0, 2);
+}
+
+#[tokio::test]
+async fn test_passes_the_examples_and_fails_a_scenario_that_is_wrong() {
+    let folder = tempfile::tempdir().unwrap();
+    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
+    assert!(watchword(&folder).args(["test", examples]).output().await.unwrap().status.success());
+    let unexpected = "CREATE TABLE a (n int); RULE $$ON INSERT ON a$$; SCENARIO 'quiet'; INSERT INTO a VALUES (1);";
+    std::fs::write(folder.path().join("a.scenario"), unexpected).unwrap();
+    let output = watchword(&folder).args(["test", "a.scenario"]).output().await.unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert!(output.status.code() == Some(1) && text.contains("quiet"), "{text}");
 }

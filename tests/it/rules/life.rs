@@ -71,7 +71,7 @@ async fn a_backlog_is_judged_by_the_rule_as_it_was_when_each_row_was_written() {
 #[tokio::test]
 async fn paused_and_throttled_firings_are_recorded_and_run_no_action() {
     let world = World::new(PAIR).await;
-    world.rule("paused", "ON INSERT ON a DO hook[n]").await;
+    world.rule("paused", "ON INSERT ON a USING (throttle = '1 hour') DO hook[n]").await;
     world.rule("throttled", "ON INSERT ON b PER k USING (throttle = '1 hour') DO hook[n]").await;
     assert_eq!(
         world.server.post("/v1/rules/paused/pause", json!({})).await.expect(200)["state"],
@@ -121,6 +121,54 @@ async fn a_rule_follows_its_table_breaks_with_it_and_recovers() {
     world.write("ALTER TABLE c RENAME TO b;\nINSERT INTO b VALUES (3, 5)").await;
     world.wait_until("pair", |rule| rule["state"] == "active").await;
     assert_eq!(world.fired("pair", "n").await, json!([[1, 1.5], [2, 4], [3, 5]]));
+}
+
+#[tokio::test]
+async fn a_broken_rule_judges_what_it_can_and_lists_the_rest() {
+    let mut world = World::new(PAIR).await;
+    world.rule("positive", "ON INSERT ON a IF n > 0").await;
+    world.server.stop().await;
+    for sql in [
+        "INSERT INTO a VALUES (1, 1)",
+        "ALTER TABLE a RENAME n TO m",
+        "INSERT INTO a VALUES (2, 2)",
+    ] {
+        world.database.execute(sql).await;
+    }
+    world.server.restart().await;
+    world.sync().await;
+    assert_eq!(world.get("positive").await["state"], "broken");
+    assert_eq!(world.list("positive", "errors").await[0]["event"]["new"], json!({"k": 2, "m": 2}));
+    assert_eq!(world.rule("positive", "ON INSERT ON a IF m > 0").await["version"], 2);
+    world.write("INSERT INTO a VALUES (3, 3)").await;
+    assert_eq!(world.fired("positive", "k").await, json!([[1], [3]]));
+    assert_eq!(world.get("positive").await["state"], "active");
+}
+
+#[tokio::test]
+async fn a_rule_is_broken_while_a_function_that_it_calls_is_gone() {
+    let function = "CREATE FUNCTION big(int) RETURNS bool LANGUAGE sql AS 'SELECT $1 > 9'";
+    let world = World::new(&format!("{PAIR}; {function}")).await;
+    world.rule("big", "ON INSERT ON a IF big(n)").await;
+    world.write("DROP FUNCTION big").await;
+    world.wait_until("big", |rule| rule["problem"] == "function big(integer) does not exist").await;
+    world.write(function).await;
+    world.wait_until("big", |rule| rule["state"] == "active").await;
+}
+
+#[tokio::test]
+async fn a_pattern_is_not_replaced_blindly_and_counts_outlive_new_numbers() {
+    let mut world = World::new(PAIR).await;
+    world.rule("nth", "ON (INSERT ON a){1} PER k").await;
+    world.write("INSERT INTO a VALUES (0, 1), (0, 2), (0, 3)").await;
+    world.rule("nth", "ON (INSERT ON a){1, 5} PER k").await;
+    world.write("INSERT INTO a VALUES (0, 4), (0, 5), (0, 6)").await;
+    assert_eq!(world.fired("nth", "n").await, json!([[1], [5]]));
+
+    world.server.stop().await;
+    world.server = Launch::on(&world.database.url).agents("action").start().await;
+    world.server.put("/v1/rules/nth", json!({"source": SEQUENCE})).await.expect(409);
+    world.server.put("/v1/rules/nth?reset=true", json!({"source": SEQUENCE})).await.expect(200);
 }
 
 #[tokio::test]

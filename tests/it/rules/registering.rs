@@ -4,6 +4,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{PAIR, SEQUENCE, World};
+use crate::harness::eventually;
 
 const WEATHER: &str =
     "CREATE TABLE weather (wind_speed float8); CREATE VIEW calm AS SELECT * FROM weather;
@@ -104,6 +105,25 @@ async fn a_rule_is_put_got_and_deleted_by_the_conventions() {
     assert_eq!(world.triggers().await, 0);
     world.server.delete("/v1/actions/hook").await.expect(204);
     world.write("INSERT INTO a VALUES (1, 1)").await;
+}
+
+#[tokio::test]
+async fn a_busy_table_delays_its_own_rule_and_no_other_edit() {
+    let world = World::new(PAIR).await;
+    let writer = world.database.connect().await;
+    writer.batch_execute("BEGIN; INSERT INTO a VALUES (0, 1)").await.unwrap();
+    let others = async {
+        let sql = "SELECT count(*) FROM pg_locks WHERE relation = 'a'::regclass AND NOT granted";
+        eventually("a wait for the table", async || {
+            (world.database.count(sql).await > 0).then_some(())
+        })
+        .await;
+        world.rule("other", "ON INSERT ON b").await;
+        writer.batch_execute("COMMIT").await.unwrap();
+    };
+    tokio::join!(world.rule("busy", "ON INSERT ON a"), others);
+    world.write("INSERT INTO a VALUES (0, 2)").await;
+    assert_eq!(world.fired("busy", "n").await, json!([[2]]));
 }
 
 #[tokio::test]

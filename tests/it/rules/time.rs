@@ -146,6 +146,32 @@ async fn calendar_events_keep_local_time_and_conditions_run_at_the_tick() {
 }
 
 #[tokio::test]
+async fn a_valid_interval_is_worked_out_backwards_with_conditions_that_the_source_computes() {
+    let world = World::new(PAIR).await;
+    let rule = |test| {
+        format!(
+            "ON INSERT ON a VALID FROM (EVERY 1 day IF {test} (SELECT FROM b)) TO AT '2001-01-01'"
+        )
+    };
+    world.rule("open", &rule("NOT EXISTS")).await;
+    world.rule("closed", &rule("EXISTS")).await;
+    world.write("INSERT INTO a VALUES (0, 1)").await;
+    assert_eq!(
+        (world.fired("open", "n").await, world.fired("closed", "n").await),
+        (json!([[1]]), json!([]))
+    );
+}
+
+#[tokio::test]
+async fn years_between_rows_do_not_cost_a_tick_each() {
+    let world = World::new("CREATE TABLE a (n int, at timestamptz)").await;
+    world.rule("next", "ON (INSERT ON a OCCURS AT at) FOLLOWED-BY EVERY 1 second").await;
+    world.write("INSERT INTO a VALUES (1, '2013-01-01'), (2, now())").await;
+    assert_eq!(world.fired("next", "n").await[0], json!([1]));
+    assert!(world.get("next").await["stats"]["steps"][1]["seen"].as_u64() < Some(100));
+}
+
+#[tokio::test]
 async fn rows_fall_due_whether_they_came_before_the_rule_or_after() {
     let world = World::new(
         "CREATE TABLE accounts (n int PRIMARY KEY, plan text, ends timestamptz);

@@ -236,7 +236,7 @@ impl Reader {
         detector.timers.reindex(&plan);
         detector.throttled.reindex();
         detector.windows.reindex();
-        detector.clock_is_dirty = false;
+        (detector.clock_is_dirty, detector.needs_calendar) = (false, false);
         Ok(detector)
     }
 }
