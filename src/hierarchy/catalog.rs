@@ -1,19 +1,27 @@
-//! Tells the compiler of every stored TAH.
+//! Tells the compiler of every stored TAH and concept.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use sqlx::PgConnection;
-use watchword_engine::compile::{Catalog, NamedTah};
+use watchword_engine::compile::{Catalog, NamedTah, Template};
 
+use super::concept::Meaning;
 use super::decode;
 use super::definition::Definition;
+use crate::store::concepts;
 use crate::store::tahs::{self, Content};
 
 /// The versions that were current at the last call, by id. Checking a large tree is slow.
-static PARSED: Mutex<BTreeMap<String, NamedTah>> = Mutex::new(BTreeMap::new());
+static PARSED: Mutex<BTreeMap<String, Parsed>> = Mutex::new(BTreeMap::new());
 
-/// Puts every stored TAH in the catalog.
+#[derive(Clone)]
+enum Parsed {
+    Tree(NamedTah),
+    Template(Template),
+}
+
+/// Puts every stored TAH and concept in the catalog.
 pub async fn fill_catalog(tx: &mut PgConnection, catalog: &mut Catalog) -> sqlx::Result<()> {
     let cache = || PARSED.lock().unwrap_or_else(PoisonError::into_inner);
     let ids = tahs::ids(&mut *tx).await?;
@@ -22,11 +30,25 @@ pub async fn fill_catalog(tx: &mut PgConnection, catalog: &mut Catalog) -> sqlx:
     let new: Vec<_> = ids.iter().filter(|id| !parsed.contains_key(*id)).map(|id| &**id).collect();
     if !new.is_empty() {
         for stored in tahs::by_ids(&mut *tx, &new).await? {
-            parsed.insert(stored.id, named(&stored.name, stored.version, &stored.content)?);
+            let found = match stored.content.tree {
+                Some(_) => Parsed::Tree(named(&stored.name, stored.version, &stored.content)?),
+                None => Parsed::Template(template(stored.name, stored.content.definition)?),
+            };
+            parsed.insert(stored.id, found);
         }
     }
-    catalog.tahs = ids.iter().filter_map(|id| parsed.get(id).cloned()).collect();
+    (catalog.tahs, catalog.templates, catalog.concepts) = Default::default();
+    for found in ids.iter().filter_map(|id| parsed.get(id).cloned()) {
+        match found {
+            Parsed::Tree(named) => catalog.tahs.push(named),
+            Parsed::Template(template) => catalog.templates.push(template),
+        }
+    }
     *cache() = parsed;
+    for stored in concepts::list(tx, None, i64::MAX).await? {
+        let meaning: Meaning = decode(&stored.definition)?;
+        catalog.concepts.push(meaning.named(stored.name, stored.version, stored.of_table));
+    }
     Ok(())
 }
 
@@ -41,4 +63,9 @@ pub(super) fn named(name: &str, version: i32, content: &Content) -> sqlx::Result
         context,
         tree: Arc::new(decode(content.tree.as_deref().unwrap_or_default())?),
     })
+}
+
+fn template(name: String, definition: String) -> sqlx::Result<Template> {
+    let Definition { parameters, .. } = decode(&definition)?;
+    Ok(Template { name, parameters: parameters.unwrap_or_default(), definition })
 }

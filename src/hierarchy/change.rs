@@ -4,7 +4,7 @@ use sqlx::PgPool;
 use watchword_tah::{Edit, Node, Tah};
 
 use super::definition::Definition;
-use super::{Error, build, decode};
+use super::{Error, build, decode, template};
 use crate::notification::Source;
 use crate::store::tahs::{self, Content, StoredTah};
 
@@ -41,6 +41,7 @@ impl Change {
                 let tree = edits.iter().try_fold(tree_of(before)?, |tree, edit| tree.edit(edit))?;
                 build::count(source, name, &definition, tree).await?
             }
+            _ if definition.is_template() => before.content.clone(),
             _ if definition.generate.is_some() => {
                 build::generate(source, name, &definition).await?
             }
@@ -79,8 +80,17 @@ async fn put(
         if is_same && before.is_some_and(|old| old.generated) {
             return Ok(None);
         }
+        if definition.is_template() {
+            return template::content(source, definition).await.map(Some);
+        }
         return build::generate(source, name, definition).await.map(Some);
     };
+    if definition.is_template() {
+        return Err(Error::Invalid(format!(
+            "root: a query with parameters has a tree for each set of arguments; give `generate` \
+             here, and edit {name}(…) once a rule has used it"
+        )));
+    }
     let old = before.filter(|_| stored.is_some_and(|stored| stored.has_subject_of(definition)));
     let old: Option<Tah> = old.and_then(|old| old.tree.as_deref()).map(decode).transpose()?;
     let mut tree = Tah::new(root.clone())?;
@@ -88,7 +98,7 @@ async fn put(
         // What counting filled in is no difference from a tree that leaves it out.
         root.observed = root.observed.or(old.root().observed.clone());
         root.basis = old.basis();
-        tree = old.revise(root)?;
+        tree = old.revise(root).unwrap_or(tree);
         if is_same && tree == old {
             return Ok(None);
         }

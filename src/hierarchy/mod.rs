@@ -4,19 +4,26 @@
 pub mod build;
 mod catalog;
 pub mod change;
+pub mod concept;
 mod data;
 pub mod definition;
 mod names;
 pub mod progress;
+pub mod query;
+pub mod ripple;
 mod subject;
+pub mod template;
 
 use sqlx::PgConnection;
-use watchword_engine::compile::{NamedTah, Need};
+use watchword_engine::compile::{Compiled, NamedTah, Need};
+use watchword_engine::syntax::quote_name;
 
 pub use catalog::fill_catalog;
 
 use self::definition::{Definition, Generate};
 use crate::notification::{self, Source};
+use crate::rules;
+use crate::store::concepts;
 use crate::store::tahs::{self, Content};
 
 /// A TAH's kind in [`crate::store::uses`].
@@ -28,6 +35,9 @@ pub enum Error {
     /// The request or the data is at fault, and the text says how.
     #[error("{0}")]
     Invalid(String),
+    /// A condition was refused, or a rule stands in the way.
+    #[error(transparent)]
+    Rules(rules::Error),
     /// The source could not be asked.
     #[error(transparent)]
     Source(notification::Error),
@@ -39,6 +49,16 @@ pub enum Error {
 impl From<watchword_tah::Error> for Error {
     fn from(error: watchword_tah::Error) -> Error {
         Error::Invalid(error.to_string())
+    }
+}
+
+impl From<rules::Error> for Error {
+    fn from(error: rules::Error) -> Error {
+        match error {
+            rules::Error::Source(error) => error.into(),
+            rules::Error::Store(error) => error.into(),
+            other => Error::Rules(other),
+        }
     }
 }
 
@@ -68,19 +88,32 @@ pub async fn generate_needed(
     source: &Source,
     need: &Need,
 ) -> Result<(String, Result<Generated, String>), notification::Error> {
-    let Need::DefaultTah { name, table, column } = need else {
-        return Err(notification::Error::Refused("this need is not for a TAH".into()));
-    };
-    let definition = Definition {
-        table: Some(names::written(table)),
-        column: Some(column.clone()),
-        generate: Some(Generate::default()),
-        ..Definition::default()
+    let (name, definition, instance_of) = match need {
+        Need::DefaultTah { name, table, column } => {
+            let (table, column) = (Some(names::written(table)), Some(column.clone()));
+            let generate = Some(Generate::default());
+            (name, Ok(Definition { table, column, generate, ..Definition::default() }), None)
+        }
+        Need::ScaleTah { name, table, column } => {
+            let query =
+                Some(format!("SELECT {} FROM {}", quote_name(column), names::written(table)));
+            let terms = Some(vec!["lower".into(), "upper".into()]);
+            let generate = Some(Generate { terms, ..Generate::default() });
+            (name, Ok(Definition { query, generate, ..Definition::default() }), None)
+        }
+        Need::InstanceTah { name, template, arguments } => {
+            let definition = decode::<Definition>(&template.definition).map_err(Error::from);
+            let definition = definition.and_then(|definition| definition.instance(arguments));
+            (name, definition, Some((template.name.clone(), arguments.clone())))
+        }
+        Need::Table(_) | Need::Type(_) => {
+            return Err(notification::Error::Refused("this need is not for a TAH".into()));
+        }
     };
     let made = async {
-        let content = build::generate(source, name, &definition).await?;
+        let content = build::generate(source, name, &definition?).await?;
         let named = catalog::named(name, 1, &content)?;
-        Ok(Generated { named, content, instance_of: None })
+        Ok(Generated { named, content, instance_of })
     };
     match made.await {
         Err(Error::Source(error)) => Err(error),
@@ -95,6 +128,13 @@ pub async fn store_generated(tx: &mut PgConnection, generated: &Generated) -> sq
         tahs::put(tx, &named.name, content, instance_of.as_ref()).await?;
     }
     Ok(())
+}
+
+/// The TAHs and concepts that a condition rests on, each as `(kind, name)`.
+pub fn uses_of(compiled: &Compiled) -> Vec<(&str, &str)> {
+    let kind = |is_concept| if is_concept { concepts::KIND } else { KIND };
+    let terms = compiled.terms.iter().map(|term| (kind(term.is_concept), term.tah.as_str()));
+    terms.chain(compiled.tahs.iter().map(|name| (KIND, name.as_str()))).collect()
 }
 
 /// Reads JSON that we stored.

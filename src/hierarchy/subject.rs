@@ -1,13 +1,14 @@
 //! Resolves a definition against the source: which rows, which columns, and what they hold.
 
 use tokio_postgres::types::Type;
+use watchword_engine::compile::no_such_column;
 use watchword_engine::qualified_name;
 use watchword_engine::row::Table;
-use watchword_engine::syntax::quote_name;
+use watchword_engine::syntax::{format_expr, quote_name};
 use watchword_tah::{BoundKind, Method, Points, Shape, Tah};
 
+use super::Error;
 use super::definition::{Definition, Generate};
-use super::{Error, names};
 use crate::notification::Reading;
 
 /// A column or an expression.
@@ -189,13 +190,17 @@ impl Subject {
             let field = match (called(text).or(called(&text.to_lowercase())), &self.table) {
                 (Some(field), _) => field.clone(),
                 (None, Some(table)) if is_word => {
-                    return invalid(format!("column: {}", names::no_column(table, text)));
+                    return invalid(format!("column: {}", no_such_column(table, text)));
                 }
                 _ => {
                     let sql = format!("({text}\n)");
                     let select = format!("SELECT {sql} FROM {}", self.from);
                     let types = reading.columns(&select).await.map_err(at("column"))?;
-                    Field::new(text, sql, types.first().map_or(&Type::TEXT, |(_, of)| of))
+                    Field::new(
+                        &format_expr(text).unwrap_or(text.clone()),
+                        sql,
+                        types.first().map_or(&Type::TEXT, |(_, of)| of),
+                    )
                 }
             };
             if found.iter().any(|other| other.name == field.name) {

@@ -8,7 +8,6 @@ use crate::store::{actions, events};
 /// Each as `(kind, name)`.
 pub fn uses_of(compiled: &Compiled) -> Vec<(&str, &str)> {
     let actions = compiled.plan.actions().map(|(name, _)| (actions::KIND, name));
-    let tahs = compiled.terms.iter().map(|term| (hierarchy::KIND, term.tah.as_str()));
     let events = compiled.events.iter().map(|name| (events::KIND, name.as_str()));
-    actions.chain(tahs).chain(events).collect()
+    actions.chain(hierarchy::uses_of(compiled)).chain(events).collect()
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use watchword_tah::Tah;
 
+use crate::diagnostic::{Fault, Span};
 use crate::row::{Table, Type};
 
 /// Tables, types and default TAHs start empty: the compiler asks for those that it needs.
@@ -16,6 +17,10 @@ pub struct Catalog {
     pub types: BTreeMap<String, Result<(Type, String), Refusal>>,
     /// Every TAH that a term may mean.
     pub tahs: Vec<NamedTah>,
+    /// Every TAH that has parameters.
+    pub templates: Vec<Template>,
+    /// Every concept.
+    pub concepts: Vec<Concept>,
     /// Why no default TAH could be made, by the name that it would have had.
     pub failed_tahs: BTreeMap<String, String>,
     /// The text of each shared event.
@@ -31,6 +36,14 @@ pub struct TableName {
     pub schema: Option<String>,
     /// The table.
     pub name: String,
+}
+
+impl TableName {
+    /// Reads `[schema.]table` with PostgreSQL's folding and quoting.
+    pub fn parse(text: &str) -> Option<TableName> {
+        let table = crate::syntax::parse_table(text)?;
+        Some(TableName { schema: table.schema.map(|schema| schema.text), name: table.name.text })
+    }
 }
 
 /// Why a name is no table that can be watched.
@@ -70,6 +83,38 @@ pub struct NamedTah {
     pub tree: Arc<Tah>,
 }
 
+/// A TAH that is generated from a query with parameters, once for each set of arguments.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Template {
+    /// Its name.
+    pub name: String,
+    /// Its parameters, without dollars, in the order of `USE-TAH`'s arguments.
+    pub parameters: Vec<String>,
+    /// What its maker needs to generate a tree. The compiler only hands it back.
+    pub definition: String,
+}
+
+/// A term over a whole row.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Concept {
+    /// Its name.
+    pub name: String,
+    /// Its version.
+    pub version: i32,
+    /// Its table's name, as [`qualified_name`](crate::qualified_name) writes it.
+    pub table: String,
+    /// What the term is said of, written like a column.
+    pub subject: String,
+    /// The term.
+    pub term: String,
+    /// The kind of user that it is for.
+    pub profile: Option<String>,
+    /// The situation that it is for.
+    pub context: Option<String>,
+    /// The condition that it stands for.
+    pub means: String,
+}
+
 /// Something to add to the catalog before compiling again.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Need {
@@ -86,4 +131,42 @@ pub enum Need {
         /// The column to generate it from.
         column: String,
     },
+    /// The same with two classes and for no table, of a column with too few values for the
+    /// default terms. It serves to measure nearness.
+    ScaleTah {
+        /// The name that it should have.
+        name: String,
+        /// The table to generate it from.
+        table: Table,
+        /// The column to generate it from.
+        column: String,
+    },
+    /// A template's tree for one set of arguments, in `tahs` or else in `failed_tahs`.
+    InstanceTah {
+        /// The name that it should have.
+        name: String,
+        /// The template.
+        template: Template,
+        /// The arguments, as [`fill_query`](super::fill_query) takes them.
+        arguments: String,
+    },
+}
+
+/// Says that none of these tables has the name, and which may be meant.
+pub fn no_such_table(name: &str, known: &[String]) -> String {
+    let fault = Fault::new("unknown_table", Span::default(), format!("no table is called {name}"));
+    in_one_line(fault.suggest(name, "tables", known))
+}
+
+/// Says that the table has no such column, and which may be meant.
+pub fn no_such_column(table: &Table, name: &str) -> String {
+    let message = format!("{} has no column {name}", table.name);
+    let known = table.layout.columns.iter().map(|column| &column.name);
+    in_one_line(
+        Fault::new("unknown_column", Span::default(), message).suggest(name, "columns", known),
+    )
+}
+
+fn in_one_line(fault: Fault) -> String {
+    crate::syntax::join([fault.message].into_iter().chain(fault.hint), "; ")
 }

@@ -19,7 +19,7 @@ pub(super) struct Expanded {
     pub warnings: Vec<Fault>,
 }
 
-type Bindings = BTreeMap<String, Expr>;
+pub(super) type Bindings = BTreeMap<String, Expr>;
 
 pub(super) fn expand(mut rule: Rule, catalog: &Catalog) -> Fallible<Expanded> {
     let locals = std::mem::take(&mut rule.defines);
@@ -46,6 +46,11 @@ pub(super) fn expand(mut rule: Rule, catalog: &Catalog) -> Fallible<Expanded> {
     let warnings = warnings.collect();
     rule.defines = expander.made.into_iter().map(|made| made.define).collect();
     Ok(Expanded { rule, shared: expander.shared, warnings })
+}
+
+/// Puts values for the parameters of an expression that stands alone.
+pub(super) fn fill(expr: &mut Expr, bindings: &Bindings) -> Fallible<()> {
+    Filler { bindings, unclear: &[], size: &mut 0 }.fill(expr)
 }
 
 /// `DEFINE …; ON name[NULL, …]`, which is enough to check a definition's names.
@@ -92,6 +97,7 @@ struct Expander<'a> {
 
 impl Expander<'_> {
     fn event(&mut self, event: &mut Event, bindings: &Bindings) -> Fallible<()> {
+        super::template::order_arguments(event, self.catalog);
         event.visit(&mut |part| match part {
             Part::Expr(expr) => Filler { bindings, unclear: &[], size: &mut self.size }.fill(expr),
             Part::Use(step) => self.step(step),
@@ -262,8 +268,9 @@ impl Filler<'_> {
                 }
             }
             ExprKind::Cooperative(cooperative) => {
-                let Operator::Is { term, .. } = &mut cooperative.operator;
-                if let ExprKind::Text(text) = &term.kind {
+                if let Operator::Is { term, .. } = &mut cooperative.operator
+                    && let ExprKind::Text(text) = &term.kind
+                {
                     term.kind = ExprKind::Term(text.clone());
                 }
             }

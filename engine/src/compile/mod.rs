@@ -5,7 +5,9 @@
 mod assemble;
 mod bind;
 mod catalog;
+mod choose;
 mod coerce;
+mod concept;
 mod draft;
 mod exact;
 mod expand;
@@ -13,21 +15,31 @@ mod function;
 mod keys;
 mod lint;
 mod lower;
+mod nearness;
 mod operator;
 mod options;
+mod place;
+mod query;
 mod region;
 mod relax;
 mod scope;
 mod source;
 mod sql;
+mod template;
 mod typing;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use catalog::{Catalog, NamedTah, Need, NoTable, Refusal, TableName};
+pub use catalog::{
+    Catalog, Concept, NamedTah, Need, NoTable, Refusal, TableName, Template, no_such_column,
+    no_such_table,
+};
+pub use concept::{check_concept, same_term};
 pub(crate) use options::zone;
+pub use query::{Ladder, Question, Rungs, condition_parameters, ladder};
+pub use template::{fill_query, query_parameters};
 
 use self::draft::Draft;
 use crate::diagnostic::{Diagnostic, Fallible, Fault, Span, locate_all};
@@ -43,6 +55,8 @@ pub struct Compiled {
     pub exact: String,
     /// What each term was relaxed to.
     pub terms: Vec<Relaxed>,
+    /// The TAHs that `USE-TAH` names.
+    pub tahs: Vec<String>,
     /// The shared events that it uses.
     pub events: Vec<String>,
     /// What is allowed but probably not meant.
@@ -54,10 +68,12 @@ pub struct Compiled {
 pub struct Relaxed {
     /// The term as it was written.
     pub term: String,
-    /// The TAH that gave it a meaning.
+    /// The TAH or concept that gave it a meaning.
     pub tah: String,
-    /// That TAH's version.
+    /// Its version.
     pub tah_version: i32,
+    /// Whether that is a concept.
+    pub is_concept: bool,
     /// The exact condition.
     pub exact: String,
     /// The step whose condition it is in, if it is in one.
@@ -125,10 +141,10 @@ fn compile_rule(
     let mut compiler = Compiler::new(catalog, &expanded.rule);
     let plan = compiler.plan();
     let plan = compiler.record(plan);
-    let Compiler { faults, mut warnings, needs, terms, .. } = compiler;
+    let Compiler { faults, mut warnings, needs, terms, tahs, .. } = compiler;
     // Generating a TAH is slow, so a rule that is wrong anyway does not get one.
     let is_hopeless = faults.iter().any(&counts);
-    let is_cheap = |need: &Need| !matches!(need, Need::DefaultTah { .. });
+    let is_cheap = |need: &Need| matches!(need, Need::Table(_) | Need::Type(_));
     let needs: Vec<_> = needs.into_iter().filter(|need| !is_hopeless || is_cheap(need)).collect();
     if !needs.is_empty() {
         return Err(NotCompiled::Needs(needs));
@@ -139,6 +155,7 @@ fn compile_rule(
         plan: Arc::new(plan),
         exact: exact::print(expanded.rule).map_err(|fault| refuse(vec![fault]))?,
         terms,
+        tahs,
         events: expanded.shared,
         warnings: locate_all(warnings, source),
     })
@@ -155,6 +172,8 @@ struct Compiler<'a> {
     /// Those that it reads every event of.
     folded: Steps,
     terms: Vec<Relaxed>,
+    tahs: Vec<String>,
+    concepts: concept::Expansion<'a>,
     faults: Vec<Fault>,
     warnings: Vec<Fault>,
     needs: Vec<Need>,
@@ -178,6 +197,8 @@ impl<'a> Compiler<'a> {
             read: Steps::NONE,
             folded: Steps::NONE,
             terms: Vec::new(),
+            tahs: Vec::new(),
+            concepts: concept::Expansion::default(),
             faults: Vec::new(),
             warnings: Vec::new(),
             needs: Vec::new(),

@@ -64,14 +64,20 @@ impl<'a> Compiler<'a> {
 
     /// Resolves `[step.][INSERTED.]column`.
     pub(super) fn resolve(&self, names: &[Name], scope: Scope) -> Fallible<Resolved<'a>> {
-        let (column, path) = names.split_last().ok_or_else(follow_on)?;
+        let (step, side) = self.owner(names, scope)?;
+        self.column_of(step, side, names.last().ok_or_else(follow_on)?, span_of(names))
+    }
+
+    /// The row that the last of these names is read from.
+    pub(super) fn owner(&self, names: &[Name], scope: Scope) -> Fallible<(StepId, Side)> {
+        let (_, path) = names.split_last().ok_or_else(follow_on)?;
         let (side, path) = self.split_side(path, scope);
         let step = match (path, scope.subject) {
             ([], Some(subject)) => subject,
             ([], None) => return Err(self.bare_column(names, scope)),
             _ => self.find_step(path, scope)?,
         };
-        self.column_of(step, side, column, span_of(names))
+        Ok((step, side))
     }
 
     /// `new.x` means the row after, unless the author named an earlier step `new`.

@@ -97,7 +97,9 @@ fn compile(
         for need in needs {
             match need {
                 Need::Type(sql) => drop(schema.catalog.types.insert(sql, answer.clone())),
-                Need::DefaultTah { name, .. } => {
+                Need::DefaultTah { name, .. }
+                | Need::ScaleTah { name, .. }
+                | Need::InstanceTah { name, .. } => {
                     let why = "a scenario has no data to generate a TAH from".into();
                     schema.catalog.failed_tahs.insert(name, why);
                 }

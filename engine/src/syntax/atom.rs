@@ -62,15 +62,7 @@ impl Parser<'_> {
             Kind::Word(word) if !self.is_at(1, ".") => return self.word(&word),
             Kind::Word(_) | Kind::Quoted(_) => return self.column_or_call(),
             _ if self.is_subquery() => return Ok(ExprKind::Sql(Level::Atom, self.verbatim()?)),
-            _ if self.eat("(") => {
-                let mut parts = self.list(Self::expr)?;
-                self.expect(")")?;
-                return Ok(if parts.len() == 1 {
-                    parts.remove(0).kind
-                } else {
-                    ExprKind::Row(parts)
-                });
-            }
+            _ if self.is("(") => return self.bracketed(),
             _ => return Err(self.expected("a value")),
         };
         self.advance();

@@ -98,6 +98,19 @@ pub(crate) struct Cooperative {
 pub(crate) enum Operator {
     /// `IS [NOT] [AT LEAST | AT MOST] "term"`; the term may still be a parameter.
     Is { negated: bool, reach: Reach, term: Expr },
+    /// `APPROXIMATELY target [+- tolerance]`.
+    Approximately { target: Expr, tolerance: Option<Expr> },
+    /// `NEAR-TO target [+- distance unit]`.
+    NearTo { target: Expr, within: Option<(Expr, Unit)> },
+    /// `SIMILAR-TO target [THRESHOLD t]`. If any part of the subject has a weight, each has an entry.
+    SimilarTo { weights: Vec<Option<Expr>>, target: Expr, threshold: Option<Expr> },
+}
+
+/// A unit of distance.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Unit {
+    pub name: &'static str,
+    pub km: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -190,6 +203,17 @@ macro_rules! children {
                 let Cooperative { subject, operator, .. } = $($borrow)+ **cooperative;
                 match operator {
                     Operator::Is { term, .. } => vec![subject, term],
+                    Operator::Approximately { target, tolerance } => {
+                        [subject, target].into_iter().chain(tolerance).collect()
+                    }
+                    Operator::NearTo { target, within } => {
+                        let distance = within.$iter().map(|(distance, _)| distance);
+                        [subject, target].into_iter().chain(distance).collect()
+                    }
+                    Operator::SimilarTo { weights, target, threshold } => {
+                        let numbers = weights.$iter().flatten().chain(threshold);
+                        [subject, target].into_iter().chain(numbers).collect()
+                    }
                 }
             }
             ExprKind::Template(pieces) | ExprKind::Sql(_, pieces) => pieces

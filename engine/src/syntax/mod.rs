@@ -2,6 +2,7 @@
 
 pub(crate) mod ast;
 mod atom;
+mod cooperative;
 pub(crate) mod expr;
 mod lexer;
 mod operator;
@@ -17,13 +18,18 @@ pub(crate) use lexer::Kind;
 pub(crate) use parser::{Parser, too_deep, too_many_steps};
 pub use print_expr::quote_name;
 pub(crate) use print_expr::{argument, join, quote_text};
-pub(crate) use rule::{parse_define, parse_rule};
+pub(crate) use rule::{parse_define, parse_expr, parse_rule, parse_table};
 
 use crate::diagnostic::{Diagnostic, locate_all};
 
 /// Parses a rule and prints it in its standard form, without comments.
 pub fn format(source: &str) -> Result<String, Vec<Diagnostic>> {
     parse_rule(source).map(|rule| rule.to_string()).map_err(|faults| locate_all(faults, source))
+}
+
+/// An expression in its standard form, by which a TAH of it is found.
+pub fn format_expr(source: &str) -> Option<String> {
+    parse_expr(source, None).ok().map(|expr| expr.to_string())
 }
 
 /// Whether a rule that parses is the same rule after it is printed and parsed again.

@@ -166,7 +166,7 @@ impl Parser<'_> {
             return Ok(test(subject, negated, Test::Null));
         }
         if !self.eat("IS") {
-            return Err(self.unsupported(&self.spelling().to_ascii_uppercase()));
+            return self.cooperative(subject);
         }
         let negated = self.eat("NOT");
         let fixed = [

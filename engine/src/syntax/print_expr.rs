@@ -161,8 +161,28 @@ impl Printer {
     }
 
     fn cooperative(self, cooperative: &Cooperative) -> String {
-        let subject = self.above(Level::Is, &cooperative.subject);
+        let operand = |expr| self.above(Level::Is, expr);
+        let after = |word: &str, expr: &Option<Expr>| {
+            expr.as_ref()
+                .map_or(String::new(), |expr| format!(" {word} {}", self.above(Level::Is, expr)))
+        };
+        let subject = operand(&cooperative.subject);
         match &cooperative.operator {
+            Operator::Approximately { target, tolerance } => {
+                format!("{subject} APPROXIMATELY {}{}", operand(target), after("+-", tolerance))
+            }
+            Operator::NearTo { target, within } => {
+                let within =
+                    within.iter().map(|(far, unit)| format!(" +- {} {}", operand(far), unit.name));
+                format!("{subject} NEAR-TO {}{}", operand(target), join(within, ""))
+            }
+            Operator::SimilarTo { weights, target, threshold } => {
+                let parts = cooperative.subject.children().into_iter().zip(weights);
+                let parts = parts.map(|(part, weight)| self.print(part) + &after("WEIGHT", weight));
+                let subject =
+                    if weights.is_empty() { subject } else { format!("({})", join(parts, ", ")) };
+                format!("{subject} SIMILAR-TO {}{}", operand(target), after("THRESHOLD", threshold))
+            }
             Operator::Is { negated, reach, term } => {
                 let reach = match reach {
                     Reach::Exactly => "",

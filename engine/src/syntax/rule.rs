@@ -1,6 +1,6 @@
 //! The grammar of rules, definitions and clauses.
 
-use super::ast::{Call, Clause, Define, Event, Name, Rule, Setting};
+use super::ast::{Call, Clause, Define, Event, Name, Rule, Setting, TableName};
 use super::expr::{Expr, ExprKind};
 use super::lexer::Kind;
 use super::parser::{Parser, Place};
@@ -42,6 +42,19 @@ pub(crate) fn parse_define(source: &str, used_at: Option<Span>) -> Fallible<Defi
         return Err(parser.expected("the end of the definition").hint("share one event at a time"));
     }
     Ok(define)
+}
+
+/// Parses an expression that stands alone. One that is not the user's text is shown at `used_at`.
+pub(crate) fn parse_expr(source: &str, used_at: Option<Span>) -> Fallible<Expr> {
+    let mut parser = bounded(source, used_at.map_or(Place::From(0), Place::At))?;
+    let expr = parser.expr()?;
+    if parser.is_done() { Ok(expr) } else { Err(parser.expected("the end of the condition")) }
+}
+
+/// Parses a table's name that stands alone.
+pub(crate) fn parse_table(source: &str) -> Option<TableName> {
+    let mut parser = bounded(source, Place::From(0)).ok()?;
+    parser.table().ok().filter(|table| parser.is_done() && table.source.is_none())
 }
 
 fn bounded(source: &str, place: Place) -> Fallible<Parser<'_>> {

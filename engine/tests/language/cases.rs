@@ -34,6 +34,11 @@ fn the_cosent_papers_constructs() {
 }
 
 #[test]
+fn cooperative_operators() {
+    check("cooperative", outcome);
+}
+
+#[test]
 fn generated_sql() {
     check("sql", |rule| {
         let mut schema = schema();

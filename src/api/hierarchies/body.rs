@@ -11,6 +11,7 @@ use crate::api::extract::Input;
 use crate::api::problem::Problem;
 use crate::hierarchy::decode;
 use crate::hierarchy::definition::{Definition, Generate};
+use crate::rules::Refreshed;
 use crate::store::tahs::StoredTah;
 
 /// What a TAH is of, with either its tree or how to generate one.
@@ -63,7 +64,7 @@ impl TahBody {
         }
         let definition =
             Definition { table, column, columns, query, parameters, profile, context, generate };
-        Ok((definition, root))
+        Ok((definition.with_parameters()?, root))
     }
 }
 
@@ -87,17 +88,9 @@ pub struct TahReply {
     warnings: Vec<String>,
     /// After a save or a dry run, the rules that were relaxed again.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rules: Option<Vec<RuleChange>>,
+    pub rules: Option<Vec<Refreshed>>,
     created_at: DateTime<Utc>,
     updated_at: DateTime<Utc>,
-}
-
-/// A rule's exact text on either side of a change.
-#[derive(Serialize, ToSchema)]
-pub struct RuleChange {
-    pub rule: String,
-    pub before: String,
-    pub after: String,
 }
 
 pub fn etag(stored: &StoredTah) -> Etag {

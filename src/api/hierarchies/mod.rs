@@ -1,7 +1,9 @@
 //! `/v1/tahs`, `/v1/concepts` and `/v1/query`.
 
 mod body;
+mod concepts;
 mod history;
+mod query;
 mod save;
 mod tahs;
 
@@ -14,7 +16,7 @@ use crate::hierarchy::Error;
 use crate::notification;
 
 pub fn routes() -> OpenApiRouter<AppState> {
-    tahs::routes().merge(history::routes())
+    tahs::routes().merge(history::routes()).merge(concepts::routes()).merge(query::routes())
 }
 
 impl From<Error> for Problem {
@@ -26,6 +28,7 @@ impl From<Error> for Problem {
             Error::Source(error) => {
                 Problem::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
             }
+            Error::Rules(error) => error.into(),
             Error::Store(error) => error.into(),
         }
     }

@@ -1,6 +1,6 @@
 //! The one way in which a TAH gets a new version.
 
-use axum::extract::{FromRequestParts, State};
+use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -10,9 +10,10 @@ use crate::api::AppState;
 use crate::api::etag::{IfMatch, Tagged};
 use crate::api::extract::{Name, Params};
 use crate::api::problem::Problem;
-use crate::hierarchy::KIND;
 use crate::hierarchy::change::Change;
-use crate::store::{locks, tahs};
+use crate::hierarchy::definition::Definition;
+use crate::hierarchy::{KIND, decode, ripple, template};
+use crate::store::tahs::{self, Content};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -37,8 +38,7 @@ impl FromRequestParts<AppState> for Save {
         let Name(name) = Name::from_request_parts(parts, state).await?;
         let Params(DryRun { dry_run }) = Params::from_request_parts(parts, state).await?;
         let Ok(if_match) = IfMatch::from_request_parts(parts, state).await;
-        let Ok(State(state)) = State::from_request_parts(parts, state).await;
-        Ok(Save { state, name, if_match, dry_run })
+        Ok(Save { state: state.clone(), name, if_match, dry_run })
     }
 }
 
@@ -52,19 +52,40 @@ impl Save {
             let content =
                 change.prepare(&state.pool, &state.source, &name, before.as_ref()).await?;
             let Some(content) = content else {
-                return reply(before.ok_or_else(|| Problem::not_found(KIND, &name))?, false);
+                let mut same =
+                    reply(before.ok_or_else(|| Problem::not_found(KIND, &name))?, false)?;
+                same.body.rules = Some(Vec::new());
+                return Ok(same);
             };
-            let mut tx = state.pool.begin().await?;
-            locks::resource(&mut tx, KIND, &name).await?;
-            let now = tahs::get(&mut *tx, &name).await?;
+            let instances =
+                template::instances(&state.pool, &state.source, &name, &content).await?;
+
+            let mut edit = state.registry.begin().await?;
+            let now = tahs::get(&mut *edit.tx, &name).await?;
             if now.as_ref().map(|now| &now.id) != before.as_ref().map(|before| &before.id) {
                 continue;
             }
-            let stored = tahs::put(&mut tx, &name, &content, None).await?;
-            if !dry_run {
-                tx.commit().await?;
+            let stored = tahs::put(&mut edit.tx, &name, &content, None).await?;
+            for old in tahs::instances(&mut *edit.tx, &name).await? {
+                match instances.get(&old.name) {
+                    Some(new) => drop(tahs::put(&mut edit.tx, &old.name, new, None).await?),
+                    None => tahs::delete(&mut edit.tx, &old.name).await?,
+                }
             }
-            return reply(stored, before.is_none() && !dry_run);
+            let was = before.as_ref().map(|before| reach(&before.content)).transpose()?;
+            let rules = ripple::of_tah(&mut edit, &name, was != Some(reach(&content)?)).await?;
+            if !dry_run {
+                edit.commit().await?;
+            }
+            let mut saved = reply(stored, before.is_none() && !dry_run)?;
+            saved.body.rules = Some(rules);
+            return Ok(saved);
         }
     }
+}
+
+/// What decides which terms mean a TAH.
+fn reach(content: &Content) -> Result<impl PartialEq + use<>, Problem> {
+    let Definition { profile, context, .. } = decode(&content.definition)?;
+    Ok((content.of_table.clone(), content.of_columns.clone(), profile, context))
 }

@@ -93,7 +93,7 @@ async fn edit_tah(save: Save, Body(body): Body<Edits>) -> Result<Tagged<TahReply
 
 /// Delete a TAH
 ///
-/// One that a rule uses is refused with 409.
+/// One that a rule or a concept uses is refused with 409.
 #[utoipa::path(delete, path = "/v1/tahs/{name}", tag = "hierarchies",
     params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
     responses((status = 204, description = "Deleted")))]
@@ -102,20 +102,16 @@ async fn delete_tah(
     Name(name): Name,
     if_match: IfMatch,
 ) -> Result<StatusCode, Problem> {
-    let mut tx = state.pool.begin().await?;
-    let mut users = uses::lock_users(&mut tx, KIND, &name).await?;
+    let mut edit = state.registry.begin().await?;
+    let users = uses::lock_users(&mut edit.tx, KIND, &name).await?;
     let stored =
-        tahs::get(&mut *tx, &name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
+        tahs::get(&mut *edit.tx, &name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
     if_match.check(Some(etag(&stored)))?;
-    for instance in tahs::instances(&mut *tx, &name).await? {
-        let theirs = uses::lock_users(&mut tx, KIND, &instance.name).await?;
-        users.extend(theirs.into_iter().filter(|user| !users.contains(user)).collect::<Vec<_>>());
-    }
     if !users.is_empty() {
         return Err(Problem::in_use(KIND, &name, &users));
     }
-    tahs::delete(&mut tx, &name).await?;
-    tx.commit().await?;
+    tahs::delete(&mut edit.tx, &name).await?;
+    edit.end().await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

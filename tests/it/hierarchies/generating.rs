@@ -2,16 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::{READINGS, assert_says, classes, counts, cuts, levels, serve, with};
+use super::{READINGS, assert_says, classes, counts, cuts, levels, serve, serve_real, with};
 
 #[tokio::test]
 #[cfg_attr(not(real_data), ignore = "needs WATCHWORD_TEST_DATA")]
 async fn real_data_gives_the_known_cuts_and_counts() {
-    let schema = std::fs::read_to_string(crate::harness::real_data("schema.sql")).unwrap();
-    let (database, server) = serve(&schema).await;
-    database.copy_real_data("weather", "weather_nyc_2013.csv").await;
-    database.copy_real_data("flights", "flights_nyc_2013_02.csv").await;
-    database.copy_real_data("buoys", "buoys_2012.csv").await;
+    let (_database, server) = serve_real(&[
+        ("weather", "weather_nyc_2013.csv"),
+        ("flights", "flights_nyc_2013_02.csv"),
+        ("buoys", "buoys_2012.csv"),
+    ])
+    .await;
     for (table, column, expected, rows) in [
         (
             "weather",
