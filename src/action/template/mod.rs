@@ -16,6 +16,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::attempt::Message;
+use super::setting::{self, Setting};
 use values::{Json, Numbers};
 
 const FUEL: u64 = 1_000_000;
@@ -77,13 +78,15 @@ pub fn render(
 ) -> Result<String, String> {
     let body = serde_json::from_str(&message.json())
         .map_err(|error| format!("{field}: the firing cannot be read into a template: {error}"))?;
-    let text = fill(template, format, body, message.id).map_err(|error| describe(field, &error))?;
+    let text = fill(template, format, body, message.id, read_secret)
+        .map_err(|error| describe(field, &error))?;
     well_formed(field, text, format)
 }
 
 /// Finds what is wrong whatever the firing: syntax, unknown names, text that is not JSON.
 pub fn check(field: &str, template: &str, format: Format) -> Result<(), String> {
-    let env = Environment::new();
+    let mut env = Environment::new();
+    env.add_function("env", check_secret);
     let parsed = env.template_from_str(template).map_err(|error| describe(field, &error))?;
     let known =
         |name: &str| NAMES.contains(&name) || env.globals().any(|(global, _)| global == name);
@@ -97,7 +100,7 @@ pub fn check(field: &str, template: &str, format: Format) -> Result<(), String> 
     }
     // One item each, so that the insides of loops are tried too.
     let sample = json!({"data": {"args": [1], "key": [1], "events": [{"new": {}, "old": {}}], "terms": [{}]}});
-    match fill(template, format, sample, "") {
+    match fill(template, format, sample, "", check_secret) {
         Ok(text) => well_formed(field, text, format).map(drop),
         // The sample lacks the rows' columns, so this may well work with a real firing.
         Err(error)
@@ -115,6 +118,7 @@ fn fill(
     format: Format,
     body: serde_json::Value,
     id: &str,
+    secret: fn(String) -> Result<String, Error>,
 ) -> Result<String, Error> {
     let mut numbers = Numbers::default();
     let data = body["data"].as_object().into_iter().flatten();
@@ -124,9 +128,22 @@ fn fill(
     context.push(("delivery_id", id.into()));
 
     let mut output = Output::default();
-    let env = environment(format, Arc::new(numbers), output.in_string.clone());
+    let mut env = environment(format, Arc::new(numbers), output.in_string.clone());
+    env.add_function("env", secret);
     env.template_from_str(template)?.render_captured_to(Value::from_pairs(context), &mut output)?;
     Ok(String::from_utf8_lossy(&output.bytes).into_owned())
+}
+
+fn read_secret(env: String) -> Result<String, Error> {
+    Setting::Env { env }
+        .resolve("env", setting::text)
+        .map_err(|why| Error::new(ErrorKind::InvalidOperation, why))
+}
+
+/// The variable may be set only where the agent runs, so only its name is checked.
+fn check_secret(env: String) -> Result<String, Error> {
+    let checked = Setting::Env { env }.validate("env", setting::text);
+    checked.map(|()| String::new()).map_err(|why| Error::new(ErrorKind::SyntaxError, why))
 }
 
 fn environment(

@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{Format, check, fill};
+use super::{Format, check, fill, read_secret};
 
 const AWKWARD: &str = "\", \"x\": \"\\\r\n\0{{ 7*7 }}{% raw %}:(x) $1 <b>&amp;' é&y=1\\";
 
 fn filled(template: &str, format: Format, args: &str) -> String {
     check("body", template, format).unwrap();
     let args: Value = serde_json::from_str(args).unwrap();
-    fill(template, format, json!({"data": {"args": args}}), "id").unwrap()
+    fill(template, format, json!({"data": {"args": args}}), "id", read_secret).unwrap()
 }
 
 #[test]
@@ -54,6 +54,7 @@ fn a_bad_template_is_refused_with_its_reason() {
     for (template, reason) in [
         ("\n{{ args[0] ", "line 2: syntax error"),
         ("{{ arg }}", "no value called arg"),
+        ("{{ env('HOME') }}", "must start with WATCHWORD_SECRET_"),
         ("{{ args | safe }}", "unknown filter"),
         ("[{% for e in events %}{{ e | shout }}{% endfor %}]", "shout"),
         ("{\"a\": {{ rule }},}", "not JSON"),

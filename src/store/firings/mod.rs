@@ -14,6 +14,7 @@ use ulid::Ulid;
 use super::deliveries::{self, NewDelivery};
 use super::{key, locks};
 pub use brake::MaxRate;
+pub use termination::prune_brakes;
 
 /// Notified when firings are stored. Only a hint: readers also poll.
 pub const CHANNEL: &str = "watchword_firings";

@@ -5,13 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sqlx::PgConnection;
 use sqlx::types::Json;
+use sqlx::{PgConnection, PgExecutor};
 use watchword_engine::Diagnostic;
 use watchword_engine::detect::NoticeKind;
 
 use super::NewFiring;
 use super::brake::{Brake, MaxRate, Verdict};
+use crate::store::locks;
 use crate::store::progress::{self, NewNotice};
 
 /// Why a firing's actions are not run.
@@ -116,6 +117,14 @@ pub async fn judge(
     Ok(stops)
 }
 
+/// Deletes the brakes of rules that are gone.
+pub async fn prune_brakes(db: impl PgExecutor<'_>) -> sqlx::Result<()> {
+    sqlx::query("DELETE FROM watchword.brakes WHERE rule NOT IN (SELECT name FROM watchword.rules)")
+        .execute(db)
+        .await
+        .map(drop)
+}
+
 /// For each rule, the database's time and the stored brake.
 async fn load(tx: &mut PgConnection, rules: &[&str]) -> sqlx::Result<Vec<(i64, Option<String>)>> {
     sqlx::query_as(
@@ -141,6 +150,8 @@ async fn save(tx: &mut PgConnection, rules: &[&str], states: &[String]) -> sqlx:
 }
 
 async fn hold(tx: &mut PgConnection, actions: BTreeSet<&str>, until: i64) -> sqlx::Result<()> {
+    // Before the rows, as everyone takes it who goes on to wait for a claim.
+    locks::append(tx).await?;
     sqlx::query(
         "INSERT INTO watchword.pauses AS p (action, until) SELECT unnest($1::text[]), to_timestamp($2::int8 / 1e6)
          ON CONFLICT (action) DO UPDATE SET until = greatest(p.until, excluded.until)",

@@ -14,7 +14,8 @@ fn recipe(heading: &str, receiver: &Receiver) -> Value {
 
 #[tokio::test]
 async fn row_text_stays_text_in_every_body_and_in_the_recipes() {
-    let world = World::new().await;
+    let world =
+        World::with(|launch| launch.env("WATCHWORD_SECRET_PAGERDUTY", "PAGERDUTY_KEY")).await;
     let mut receivers = Vec::new();
     for _ in 0..4 {
         receivers.push(Receiver::start(&[]).await);
