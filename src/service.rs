@@ -94,7 +94,7 @@ impl Service {
             });
         }
         if config.agents.contains(&AgentKind::Action) {
-            let agent = action::Agent::new(database.clone(), &actions)?;
+            let agent = action::Agent::new(database.clone(), source.clone(), &actions)?;
             let run = agent.run(health.register("action", PATIENCE), stop.clone());
             tasks.spawn(async move {
                 run.await;

@@ -18,6 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::attempt::Runner;
 use super::{Options, Period, retention};
 use crate::health::Reporter;
+use crate::notification::Source;
 use crate::store::deliveries::State;
 use crate::store::queue::{self, Lease, Outcome};
 use crate::store::{self, Database};
@@ -51,10 +52,10 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn new(database: Database, options: &Options) -> anyhow::Result<Self> {
+    pub fn new(database: Database, source: Source, options: &Options) -> anyhow::Result<Self> {
         Ok(Self {
             runner: Arc::new(
-                Runner::new(&database, options).context("cannot set up the HTTP client")?,
+                Runner::new(&database, source, options).context("cannot set up the HTTP client")?,
             ),
             retention: options.retention,
             database,

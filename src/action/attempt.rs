@@ -7,6 +7,7 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use super::connections::Connections;
 use super::handling::Retry;
 use super::{Action, Kind, Options, Period, args, email, nats, webhook};
+use crate::notification::Source;
 use crate::store::Database;
 use crate::store::deliveries::State;
 use crate::store::queue::{Claim, Outcome};
@@ -14,6 +15,7 @@ use crate::store::queue::{Claim, Outcome};
 /// What attempts share: a client for each kind of action.
 pub struct Runner {
     connections: Connections,
+    source: Source,
     http: webhook::Client,
     mail: email::Trust,
     nats: nats::Clients,
@@ -50,9 +52,10 @@ impl From<String> for Failure {
 }
 
 impl Runner {
-    pub fn new(database: &Database, options: &Options) -> reqwest::Result<Self> {
+    pub fn new(database: &Database, source: Source, options: &Options) -> reqwest::Result<Self> {
         Ok(Self {
             connections: Connections::new(database),
+            source,
             http: webhook::Client::new(options)?,
             mail: email::Trust::default(),
             nats: nats::Clients::default(),
@@ -115,7 +118,11 @@ impl Runner {
             Kind::Webhook(webhook) => webhook.send(&self.http, &message, limit).await.map(Some),
             Kind::Email(email) => email.send(&self.mail, &message, limit).await.map(Some),
             Kind::Nats(nats) => nats.send(&self.nats, &message, limit).await.map(|()| None),
-            // This records its own success, so the agent's record of it changes nothing.
+            // These record their own success, so the agent's record of it changes nothing.
+            Kind::Query(query) => query
+                .run((&self.connections, &self.source), claim, &args, limit)
+                .await
+                .map(|()| None),
             Kind::Sql(sql) => {
                 Ok(sql.run(&self.connections, claim, &args, limit).await.map(|()| None)?)
             }

@@ -29,6 +29,9 @@ pub async fn find(
         let action = actions::get(&mut *tx, &name)
             .await?
             .and_then(|stored| Action::from_stored(&stored.definition));
+        if let Some(then) = action.as_ref().and_then(Action::then) {
+            queue.push_back((then.to_owned(), format!("{path}, action {then}")));
+        }
         let Some(Action { kind: Kind::Sql(sql), .. }) = action else { continue };
         for write in sql.writes {
             let path = format!("{path}, {} on {}.{}", write.op, write.schema, write.table);

@@ -9,10 +9,11 @@ use super::Setting;
 use super::email::Email;
 use super::handling::Handling;
 use super::nats::Nats;
+use super::query::QueryAction;
 use super::sql::Sql;
 use super::webhook::Webhook;
 
-const KINDS: &str = "webhook, sql, email, nats";
+const KINDS: &str = "webhook, sql, email, query, nats";
 /// Members that keep their stored value when they are left out.
 const SECRETS: &[&str] = &["secret", "previous_secret", "password", "credentials"];
 /// Members of a reply that are dropped unread.
@@ -47,6 +48,7 @@ pub enum Kind {
     Webhook(Webhook),
     Sql(Sql),
     Email(Email),
+    Query(Box<QueryAction>),
     Nats(Nats),
 }
 
@@ -77,6 +79,7 @@ impl Action {
             }
             Kind::Sql(sql) => sql.validate(),
             Kind::Email(email) => email.validate(),
+            Kind::Query(query) => query.open_parameters().map(drop),
             Kind::Nats(nats) => nats.validate(),
         }?;
         Ok(action)
@@ -101,7 +104,7 @@ impl Action {
             Kind::Nats(nats) => {
                 vec![("password", &mut nats.password), ("credentials", &mut nats.credentials)]
             }
-            Kind::Sql(_) => Vec::new(),
+            Kind::Sql(_) | Kind::Query(_) => Vec::new(),
         };
         let hide = |(name, secret): (_, &mut Option<Setting>)| {
             secret.take_if(|secret| matches!(secret, Setting::Text(_))).map(|_| name)
@@ -113,20 +116,37 @@ impl Action {
     pub fn arguments(&self) -> Option<usize> {
         match &self.kind {
             Kind::Sql(sql) => Some(sql.parameters.len()),
+            Kind::Query(query) => query.open_parameters().ok().map(|names| names.len()),
             Kind::Webhook(_) | Kind::Email(_) | Kind::Nats(_) => None,
         }
+    }
+
+    /// The action that it hands rows to, if it is a query.
+    pub fn then(&self) -> Option<&str> {
+        if let Kind::Query(query) = &self.kind { Some(&query.then) } else { None }
+    }
+
+    /// Whether a query may hand its rows to it. Queries do not chain, so they cannot circle.
+    pub fn takes_rows(&self) -> bool {
+        self.then().is_none() && self.arguments().is_none_or(|count| count == 1)
     }
 
     /// By hand, as serde's own flattening would neither refuse unknown fields nor name a bad one.
     fn from_members(mut members: Map<String, Value>) -> Result<Self, String> {
         members.retain(|_, value| !value.is_null());
         let kind = members.shift_remove("kind");
-        let (handling, own) =
+        let (handling, mut own): (_, Map<_, _>) =
             members.into_iter().partition(|(name, _)| Handling::FIELDS.contains(&name.as_str()));
         let kind = match kind {
             Some(kind) if kind == "webhook" => Kind::Webhook(parse(own)?),
             Some(kind) if kind == "sql" => Kind::Sql(parse(own)?),
             Some(kind) if kind == "email" => Kind::Email(parse(own)?),
+            Some(kind) if kind == "query" => match own.shift_remove("then") {
+                Some(Value::String(then)) => {
+                    Kind::Query(Box::new(QueryAction { query: parse(own)?, then }))
+                }
+                _ => return Err("then: must name the action that gets the rows".into()),
+            },
             Some(kind) if kind == "nats" => Kind::Nats(parse(own)?),
             Some(kind) => {
                 return Err(format!("kind: {kind} is not supported; the kinds are: {KINDS}"));

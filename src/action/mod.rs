@@ -14,6 +14,7 @@ mod guard;
 mod handling;
 mod nats;
 mod period;
+mod query;
 mod retention;
 mod setting;
 mod sql;

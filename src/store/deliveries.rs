@@ -136,6 +136,23 @@ pub async fn invoke(tx: &mut PgConnection, call: &Call) -> sqlx::Result<String> 
     Ok(id.to_string())
 }
 
+/// Queues a call for the same firing as the delivery with this id.
+pub async fn follow(tx: &mut PgConnection, id: &str, call: &Call) -> sqlx::Result<()> {
+    let (firing, key): (Option<i64>, Option<Vec<u8>>) = sqlx::query_as(
+        "SELECT f.seq, f.key_hash FROM watchword.deliveries d LEFT JOIN watchword.firings f ON f.seq = d.firing
+         WHERE d.id = $1",
+    )
+    .bind(id)
+    .fetch_one(&mut *tx)
+    .await?;
+    locks::append(tx).await?;
+    insert(
+        tx,
+        &[NewDelivery { id: Ulid::generate(), firing, call, key: key.as_deref(), stopped: None }],
+    )
+    .await
+}
+
 /// Which deliveries to list.
 #[derive(Default)]
 pub struct Filter<'a> {

@@ -4,6 +4,7 @@ mod access;
 mod delivery;
 mod email;
 mod nats;
+mod query;
 mod sql;
 mod stream;
 mod templates;

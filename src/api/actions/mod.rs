@@ -1,5 +1,7 @@
 //! `/v1/actions`.
 
+mod check;
+
 use std::time::Duration;
 
 use axum::Json;
@@ -23,8 +25,7 @@ use crate::action::{Action, Kind, cycle};
 use crate::store::actions::{self, KIND, StoredAction};
 use crate::store::deliveries::{self, Delivery};
 use crate::store::firings::Call;
-use crate::store::rules::StoredRule;
-use crate::store::{self, rules, uses};
+use crate::store::uses;
 
 /// How long `invoke` waits for the first attempt, and how often it looks.
 const INVOKE_WAIT: Duration = Duration::from_secs(3);
@@ -109,23 +110,11 @@ async fn put_action(
     if_match.check(stored.as_ref().map(etag))?;
     let before = stored.as_ref().map(definition).transpose()?;
     let mut action = Action::from_request(members, before.as_ref()).map_err(Problem::invalid)?;
-    match &mut action.kind {
-        Kind::Webhook(webhook) => webhook.check_address(&state.guard).map_err(Problem::invalid)?,
-        Kind::Sql(sql) => {
-            sql.check(&mut tx).await.map_err(|error| match store::is_transient(&error) {
-                true => Problem::from(error),
-                false => Problem::invalid(format!("sql: {}", store::reason(&error))),
-            })?
-        }
-        Kind::Email(_) | Kind::Nats(_) => {}
-    }
-    let mut callers = Vec::new();
-    for user in users.iter().filter(|user| user.kind == rules::KIND && action.arguments().is_some())
-    {
-        callers.extend(rules::get(&mut *tx, &user.name).await?);
-    }
+    check::settings(&state, &mut tx, &mut action).await?;
+    check::hand_over(&mut tx, &name, &action, &users).await?;
+    let callers = check::callers(&mut tx, &action, &users).await?;
     if !force && before.as_ref().and_then(Action::arguments) != action.arguments() {
-        check_callers(&state, &callers, &name, &action).await?;
+        check::calls(&state, &callers, &name, &action).await?;
     }
     let created = stored.is_none();
     let stored = match stored {
@@ -146,35 +135,9 @@ async fn put_action(
     Ok(reply)
 }
 
-/// Refuses a number of parameters that a rule's call does not fit.
-async fn check_callers(
-    state: &AppState,
-    callers: &[StoredRule],
-    name: &str,
-    action: &Action,
-) -> Result<(), Problem> {
-    let Some(wanted) = action.arguments() else { return Ok(()) };
-    for rule in callers {
-        // A rule that is broken already does not stand in the way.
-        let Ok((compiled, _)) = state.registry.check(&rule.definition.exact).await else {
-            continue;
-        };
-        if let Some((_, given)) =
-            compiled.plan.actions().find(|call| call.0 == name && call.1 != wanted)
-        {
-            return Err(Problem::conflict(format!(
-                "the number of arguments would be {wanted}, and the rule {:?} gives {given}; \
-                 repeat the request with ?force=true and then put the rule",
-                rule.name
-            )));
-        }
-    }
-    Ok(())
-}
-
 /// Delete an action
 ///
-/// One that a rule uses is refused with 409. Its pending deliveries become dead.
+/// One that a rule or a query uses is refused with 409. Its pending deliveries become dead.
 #[utoipa::path(delete, path = "/v1/actions/{name}", tag = "actions",
     params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
     responses((status = 204, description = "Deleted")))]
@@ -191,6 +154,7 @@ async fn delete_action(
     if !users.is_empty() {
         return Err(Problem::in_use(KIND, &name, &users));
     }
+    uses::replace(&mut tx, KIND, &name, &[]).await?;
     actions::delete(&mut tx, &name).await?;
     tx.commit().await?;
     Ok(StatusCode::NO_CONTENT)

@@ -1,0 +1,86 @@
+//! Query actions: a cooperative query whose rows go to another action.
+
+use std::time::Instant;
+
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::Period;
+use super::attempt::Failure;
+use super::connections::{self, Connections};
+use crate::hierarchy::query::{self, Query};
+use crate::notification::Source;
+use crate::store::firings::Call;
+use crate::store::queue::{self, Claim, Outcome};
+use crate::store::{deliveries, reason};
+
+/// A cooperative query. The call's arguments fill the `$parameters$` that `args` leaves open, in
+/// order of first use.
+#[derive(PartialEq, Serialize, ToSchema)]
+pub struct QueryAction {
+    #[serde(flatten)]
+    pub query: Query,
+    /// The action that gets the list of rows as its one argument.
+    pub then: String,
+}
+
+impl QueryAction {
+    pub(super) async fn run(
+        &self,
+        (connections, source): (&Connections, &Source),
+        claim: &Claim,
+        args: &str,
+        limit: Period,
+    ) -> Result<(), Failure> {
+        let query = self.with_arguments(args)?;
+        let _turn = connections.turn(&claim.action).await;
+        let started = Instant::now();
+        let answer =
+            tokio::time::timeout(limit.duration(), query::run(&connections.pool, source, &query))
+                .await;
+        let answer =
+            answer.map_err(|_| Failure::timed_out(limit))?.map_err(|error| error.to_string())?;
+        let rows = serde_json::to_value(answer.rows)
+            .map_err(|error| format!("cannot pass the rows on: {error}"))?;
+        let call = Call { action: self.then.clone(), args: vec![rows], queries: Vec::new() };
+
+        // One commit ends this delivery and makes the next, so the rows are handed on once.
+        let hand_on = async {
+            let mut tx = connections::begin(&connections.pool, limit, "").await?;
+            deliveries::follow(&mut tx, &claim.id, &call).await?;
+            if queue::record(&mut tx, &[Outcome::delivered(claim, started.elapsed())]).await? == 0 {
+                return Ok(false);
+            }
+            tx.commit().await.map(|()| true)
+        };
+        match hand_on.await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err("another agent has taken the delivery".to_owned().into()),
+            Err(error) => Err(format!("cannot pass the rows on: {}", reason(&error)).into()),
+        }
+    }
+
+    /// The parameters that a call's arguments stand for.
+    pub(super) fn open_parameters(&self) -> Result<Vec<String>, String> {
+        let mut names = self.query.parameters().map_err(|error| format!("where: {error}"))?;
+        names.retain(|name| !self.query.args.keys().any(|given| given.eq_ignore_ascii_case(name)));
+        Ok(names)
+    }
+
+    fn with_arguments(&self, args: &str) -> Result<Query, String> {
+        let args: Vec<Value> = serde_json::from_str(args)
+            .map_err(|error| format!("cannot read the delivery's arguments: {error}"))?;
+        let names = self.open_parameters()?;
+        if names.len() != args.len() {
+            return Err(format!(
+                "the query has {} parameters, and the call gave {}",
+                names.len(),
+                args.len()
+            ));
+        }
+        let mut query = self.query.clone();
+        query.args.extend(names.into_iter().zip(args));
+        Ok(query)
+    }
+}
