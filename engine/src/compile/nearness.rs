@@ -117,7 +117,7 @@ impl<'a> Compiler<'a> {
         let (value, centre) = (operand(&subject.expr), typed(target, subject));
         let around = |by: &str| format!("{value} BETWEEN {centre} - {by} AND {centre} + {by}");
         let mut is_time = subject.is_time() || is_time(bound(target).as_ref());
-        let (mut meaning, by) = match tolerance {
+        let (meaning, by) = match tolerance {
             Some(tolerance) if subject.is_categorical() => {
                 let message =
                     format!("{} holds no numbers or times, so it takes no +-", subject.name);
@@ -152,8 +152,10 @@ impl<'a> Compiler<'a> {
                 let named = self.measure_of(subject, site.vocabulary, span)?.map_err(|why| {
                     let message =
                         format!("APPROXIMATELY has no meaning for {}: {why}", subject.name);
-                    Fault::new("no_tah", span, message)
-                        .hint("give a tolerance with +-, or write a TAH")
+                    Fault::new("no_tah", span, message).hint(match subject.is_categorical() {
+                        true => "write a TAH that says which values are alike",
+                        false => "give a tolerance with +-, or write a TAH",
+                    })
                 })?;
                 let (tree, bad) = (&named.tree, bad_value(named, target.span));
                 is_time |= self::is_time(tree.any_bound());
@@ -181,8 +183,7 @@ impl<'a> Compiler<'a> {
                 (meaning, if is_time { format!("interval '{half} seconds'") } else { half })
             }
         };
-        meaning = widened(meaning, &by, around, difference(subject, target, is_time));
-        Ok(meaning)
+        Ok(widened(meaning, &by, around, difference(subject, target, is_time)))
     }
 
     pub(super) fn similar_to(
