@@ -3,15 +3,17 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::save::DryRun;
 use crate::api::AppState;
 use crate::api::etag::{Etag, IfMatch, Tagged};
-use crate::api::extract::{Body, Input, Name};
+use crate::api::extract::{Body, Input, Name, Params};
 use crate::api::paging::{Page, Paging};
 use crate::api::problem::Problem;
 use crate::hierarchy::query::{self, Answer, Controls, Query};
@@ -34,13 +36,19 @@ impl Input for Query {}
 /// It widens its condition step by step until it has enough rows. It is read-only, and has ten
 /// seconds. A default TAH that it needs is made for this call alone.
 #[utoipa::path(post, path = "/v1/query", tag = "hierarchies", request_body = Query,
-    responses((status = 200, description = "The rows, ranked, and the steps taken", body = Answer)))]
+    params(("dry_run" = Option<bool>, Query, description = "Only check the query")),
+    responses((status = 200, description = "The rows, ranked, and the steps taken", body = Answer),
+        (status = 204, description = "A dry run found no fault")))]
 async fn run_query(
     State(state): State<AppState>,
+    Params(DryRun { dry_run }): Params<DryRun>,
     Body(query): Body<Query>,
-) -> Result<Json<Answer>, Problem> {
-    query::check(&state.pool, &state.source, &query).await?;
-    Ok(Json(query::run(&state.pool, &state.source, &query).await?))
+) -> Result<Response, Problem> {
+    if dry_run {
+        query::check(&state.pool, &state.source, &query).await?;
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
+    Ok(Json(query::run(&state.pool, &state.source, &query).await?).into_response())
 }
 
 impl Input for Controls {

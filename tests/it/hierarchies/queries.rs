@@ -103,6 +103,10 @@ async fn a_bad_query_is_refused_with_its_cause_and_writes_nothing() {
         let query = with(json!({"table": "readings", "where": "level = 1"}), more);
         assert_says(&server.post("/v1/query", query).await.expect(422)["detail"], cause);
     }
+    for (condition, status) in [("wipe()", 204), ("level = $n$", 204), ("level = note", 422)] {
+        let query = json!({"table": "readings", "where": condition});
+        server.post("/v1/query?dry_run=true", query).await.expect(status);
+    }
     let text = json!({"table": "readings", "where": "note = $n$", "args": {"n": "' OR true --"}});
     assert_eq!(server.post("/v1/query", text).await.expect(200)["count"], 0);
     assert_eq!(database.count("SELECT count(*) FROM readings").await, 100);
