@@ -11,7 +11,9 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
             format!("line {line} is not UTF-8; save the text as UTF-8")
         })?,
     };
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let text = text.trim_start_matches('\u{feff}');
+    // Where lines end in CR alone, diagnostics would put everything on line 1.
+    Ok(if text.contains('\n') { text.to_owned() } else { text.replace('\r', "\n") })
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
@@ -36,6 +38,11 @@ mod tests {
                 assert_eq!(decode(bytes).unwrap(), text);
             }
         }
+    }
+
+    #[test]
+    fn lines_may_end_in_a_carriage_return_alone() {
+        assert_eq!(decode(b"ON INSERT\rON t\r").unwrap(), "ON INSERT\nON t\n");
     }
 
     #[test]
