@@ -1,4 +1,4 @@
-//! Time from a row's commit to its signed webhook, at 100 writes a second.
+//! Time from a row's commit to its signed webhook, at 100 writes a second, with default options.
 
 mod common;
 

@@ -64,7 +64,6 @@ impl<'a> Compiler<'a> {
             for (condition, reads, _) in self.conditions(&said, scope) {
                 // Judged at the step that completes what it reads, it drops dead ends sooner.
                 let last = self.last_read(tree, reads.steps).filter(|_| !reads.now);
-                self.read |= reads.steps - last.map_or(Steps::NONE, |step| self.steps[step].covers);
                 match last {
                     Some(step) => self.steps[step].step.checks.push(condition),
                     None => tree.conditions.push(condition),
@@ -105,7 +104,6 @@ impl<'a> Compiler<'a> {
         for said in std::mem::take(&mut self.steps[step].conditions) {
             for (condition, reads, cost) in self.conditions(&said, self.scope_of(step, earlier)) {
                 let outer = reads.steps - covers;
-                self.read |= outer;
                 if outer.is_empty() {
                     own.push((cost, condition));
                 } else if self.steps[step].step.occurrences.is_empty() {

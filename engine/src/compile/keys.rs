@@ -8,6 +8,7 @@ use super::typing::describe;
 use crate::diagnostic::{Fallible, Fault};
 use crate::plan::{Expr as Plan, Source, StepId, Steps, Typed};
 use crate::row::Type;
+use crate::syntax::ast::Name;
 use crate::syntax::expr::{Expr, ExprKind, Function};
 
 impl<'a> Compiler<'a> {
@@ -36,15 +37,17 @@ impl<'a> Compiler<'a> {
 
     fn key_part(&mut self, part: &Expr, scope: Scope) -> Fallible<(String, Typed)> {
         let mut plain = self.of_one_row(part, scope, "PER")?;
-        // Keys compare by value, and for `citext` that is in lower case.
-        if let ExprKind::Column(names) = &plain.kind
-            && self.resolve(names, scope)?.column().sql_type.ends_with("citext")
-        {
-            let name = vec![crate::syntax::ast::Name::new("lower", part.span)];
-            let args = vec![plain.clone()];
-            let lower =
-                Function { name, distinct: false, star: false, args, filter: None, over: None };
-            plain.kind = ExprKind::Function(Box::new(lower));
+        // Keys compare by value: `citext` in lower case, and `char(n)` without its padding.
+        if let ExprKind::Column(names) = &plain.kind {
+            let sql_type = &self.resolve(names, scope)?.column().sql_type;
+            if sql_type.ends_with("citext") {
+                let (name, args) = (vec![Name::new("lower", part.span)], vec![plain.clone()]);
+                let lower =
+                    Function { name, distinct: false, star: false, args, filter: None, over: None };
+                plain.kind = ExprKind::Function(Box::new(lower));
+            } else if sql_type == "bpchar" {
+                plain.kind = ExprKind::Cast(Box::new(plain.clone()), "text".into());
+            }
         }
         Ok((plain.to_string(), self.operand(&plain, scope)?.settle()))
     }

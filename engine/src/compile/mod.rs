@@ -167,9 +167,7 @@ struct Compiler<'a> {
     options: Options,
     tables: Vec<Watched>,
     steps: Vec<Draft<'a>>,
-    /// The steps that a condition other than their own reads.
-    read: Steps,
-    /// Those that it reads every event of.
+    /// The steps that a condition reads every event of.
     folded: Steps,
     terms: Vec<Relaxed>,
     tahs: Vec<String>,
@@ -194,7 +192,6 @@ impl<'a> Compiler<'a> {
             options: Options::default(),
             tables: Vec::new(),
             steps: Vec::new(),
-            read: Steps::NONE,
             folded: Steps::NONE,
             terms: Vec::new(),
             tahs: Vec::new(),

@@ -228,6 +228,13 @@ pub(super) fn unknown_column(table: &Table, name: &Name) -> Fault {
         table.layout.columns.iter().map(|column| quote_name(&column.name)).collect();
     let message = format!("{} has no column {name}", quote_name(&table.name));
     let fault = Fault::new("unknown_column", name.span, message);
+    if !name.quoted && side_of(name).is_some() {
+        return fault.hint(format!(
+            "a rule reads columns, as in {}.col, and not whole rows; UPDATE OF col occurs when one \
+             changes, and a firing carries its rows",
+            name.text.to_uppercase()
+        ));
+    }
     if name.quoted && crate::diagnostic::nearest(&name.text, &known).is_none() {
         return fault
             .hint("double quotes name a column; text goes in single quotes, and a term after IS");

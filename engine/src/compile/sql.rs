@@ -94,6 +94,12 @@ impl<'a> Compiler<'a> {
             Some(Ok((kind, _))) => {
                 Ok((Query { sql: sql(wrapper, "::text"), inputs: written.inputs }, kind.clone()))
             }
+            // PostgreSQL would blame the query that we wrapped around the aggregate.
+            Some(Err(refusal)) if refusal.message.contains("$event.$n") => {
+                let message = format!("{expr} uses an aggregate that has no rows to range over");
+                Err(Fault::new("bad_aggregate", expr.span, message)
+                    .hint("use count, sum, avg, min or max with OVER, or a subquery with FROM"))
+            }
             Some(Err(refusal)) => {
                 let fault = Fault::new("sql", expr.span, refusal.message.clone());
                 Err(Fault { hint: refusal.hint.clone(), ..fault })

@@ -116,7 +116,7 @@ impl Compiler<'_> {
 
 pub(super) fn describe(kind: &Type) -> &'static str {
     kind.name().unwrap_or(match kind {
-        Type::Json => "json",
+        Type::Json => "JSON",
         Type::Enum(_) => "an enum",
         Type::Array(_) => "an array",
         _ => "an unlisted type",

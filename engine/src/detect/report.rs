@@ -68,7 +68,7 @@ pub struct Report {
     pub events: Vec<Json>,
     /// The steps that took part.
     pub steps: Vec<usize>,
-    /// The most actions in a row that led to one of its events.
+    /// How many actions in a row led to it.
     pub depth: i16,
     /// The actions of `DO`.
     pub calls: Vec<Call>,
@@ -233,12 +233,20 @@ impl Firing {
             span: (self.trail.began().map_or(self.end, |(_, time)| time), self.end),
             events: events.iter().filter_map(|event| event_json(plan, event)).collect(),
             steps: events.iter().map(|event| event.step).collect(),
-            depth: events
-                .iter()
-                .filter_map(|event| Some(event.change.as_ref()?.depth))
-                .max()
-                .unwrap_or(0),
+            depth: self.depth(plan, &events),
         }
+    }
+
+    /// A cascade goes on only through the write that completes a match. One that waited for the
+    /// clock, such as a reminder that sets the next, begins anew.
+    fn depth(&self, plan: &Plan, events: &[&Event]) -> i16 {
+        let last = events.iter().rfind(|event| event.change.is_some());
+        let immediate = last.filter(|event| event.time == self.end).and_then(|event| {
+            let change = event.change.as_ref()?;
+            let is_timer = matches!(plan.steps[event.step].source, Source::Due { .. });
+            (!is_timer || event.time <= change.written).then_some(change.depth)
+        });
+        immediate.unwrap_or(0)
     }
 
     /// The changes behind it, in order.

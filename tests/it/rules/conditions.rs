@@ -39,6 +39,20 @@ async fn the_source_computes_what_the_engine_does_not() {
 }
 
 #[tokio::test]
+async fn padded_keys_pair_by_value_and_a_stray_aggregate_is_named() {
+    let world =
+        World::new("CREATE TABLE a (k char(5), n int); CREATE TABLE b (k text, n int)").await;
+    world.rule("pair", SEQUENCE).await;
+    world.write("INSERT INTO a VALUES ('JFK', 1);\nINSERT INTO b VALUES ('JFK', 2)").await;
+    assert_eq!(world.firings("pair").await[0]["key"], json!(["JFK"]));
+    let stray = json!({"source": "ON INSERT ON b IF string_agg(k, ',') = ''"});
+    assert_eq!(
+        world.server.post("/v1/check", stray).await.expect(422)["diagnostics"][0]["code"],
+        "bad_aggregate"
+    );
+}
+
+#[tokio::test]
 async fn an_error_counts_as_false_is_listed_and_stops_nothing() {
     let world = World::new(&format!(
         "{PAIR}; CREATE FUNCTION writes() RETURNS bool LANGUAGE sql AS 'INSERT INTO b VALUES (0, 0) RETURNING true'"

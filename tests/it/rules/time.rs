@@ -205,6 +205,19 @@ async fn rows_fall_due_whether_they_came_before_the_rule_or_after() {
 }
 
 #[tokio::test]
+async fn a_timer_that_sets_the_next_is_no_cascade_unless_it_never_waits() {
+    let world =
+        World::new("CREATE TABLE a (k int PRIMARY KEY, n int, pause interval, at timestamptz)")
+            .await;
+    let sql = "UPDATE a SET n = n + 1, at = clock_timestamp() + pause WHERE k = $1 AND n < 4";
+    world.server.put("/v1/actions/again", json!({"kind": "sql", "sql": sql})).await.expect(201);
+    world.rule("again", "ON a DUE at PER k USING (max_depth = 2) DO again[k]").await;
+    world.write("INSERT INTO a VALUES (1, 0, '1 second', now()), (2, 0, '-1 second', now())").await;
+    world.wait_for("again", 5 + 3).await;
+    assert_eq!(world.database.count("SELECT sum(n * 10 ^ (k - 1))::int8 FROM a").await, 24);
+}
+
+#[tokio::test]
 async fn events_are_sorted_by_when_they_occurred_and_late_ones_listed() {
     let world = World::new("CREATE TABLE a (n int, at timestamptz); CREATE TABLE b (LIKE a)").await;
     let rule = "ON INSERT ON a FOLLOWED-BY INSERT ON b WITHIN 1 hour OCCURS AT at USING (lateness = '10 minutes')";
