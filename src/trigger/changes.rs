@@ -26,8 +26,7 @@ pub(super) struct Page {
 
 #[derive(Default)]
 pub(super) struct Assembler {
-    /// Each table's name for the detector, and the layout of its last row.
-    tables: HashMap<Arc<TableName>, (Arc<str>, Option<Arc<Layout>>)>,
+    tables: HashMap<Arc<TableName>, Seen>,
     /// The statements that are events, each with whether its rows are read.
     wanted: HashMap<(Arc<str>, Op), bool>,
     /// By transaction, table, operation and depth in triggers.
@@ -35,6 +34,9 @@ pub(super) struct Assembler {
     /// The source's time at the previous read. Nothing that is read now arrived before it.
     floor: Time,
 }
+
+/// A table's name for the detector, and the layout of its last row.
+type Seen = (Arc<str>, Option<Arc<Layout>>);
 
 #[derive(Default)]
 struct Statement {

@@ -8,10 +8,12 @@ use crate::plan::{Late, Missed, Order, Report};
 use crate::syntax::Parser;
 use crate::syntax::ast::Setting;
 
-const NAMES: [&str; 11] = [
+const NAMES: [&str; 13] = [
     "report",
     "throttle",
     "max_partial",
+    "max_depth",
+    "max_rate",
     "order",
     "lateness",
     "late",
