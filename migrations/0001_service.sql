@@ -71,6 +71,14 @@ CREATE TABLE watchword.brakes (
 ) WITH (fillfactor = 50);
 COMMENT ON TABLE watchword.brakes IS 'How fast each rule has fired lately, for its rate limit.';
 
+CREATE TABLE watchword.holds (
+    rule       text COLLATE "C" PRIMARY KEY REFERENCES watchword.brakes ON DELETE CASCADE,
+    until      timestamptz NOT NULL,
+    idle_since timestamptz
+);
+COMMENT ON TABLE watchword.holds IS 'Rules whose deliveries wait, to see whether they feed themselves.';
+COMMENT ON COLUMN watchword.holds.idle_since IS 'When the attempts that were under way had all ended.';
+
 -- The states and their diagram are in src/store/deliveries.rs.
 CREATE TABLE watchword.deliveries (
     seq         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -135,6 +143,7 @@ AS $$
 DECLARE
     claimed bigint[];
     parked bigint[];
+    held text[];
     moment timestamptz;
 BEGIN
     PERFORM pg_advisory_xact_lock(lock_key);
@@ -155,6 +164,18 @@ BEGIN
                 WHERE n.action = f.action AND n.lane = f.lane AND n.state = 'pending' ORDER BY n.seq LIMIT 1)
         FROM finished f));
 
+    SELECT array_agg(rule) INTO held FROM watchword.holds WHERE until > moment;
+    IF held IS NOT NULL THEN
+        UPDATE watchword.holds SET idle_since = moment
+        WHERE rule = ANY (ARRAY(
+            SELECT h.rule FROM watchword.holds h
+            WHERE h.rule = ANY (held) AND h.idle_since IS NULL AND NOT EXISTS (
+                SELECT FROM watchword.deliveries l
+                WHERE l.lease IS NOT NULL
+                  AND (SELECT f.rule FROM watchword.firings f WHERE f.seq = l.firing) = h.rule)
+            FOR NO KEY UPDATE SKIP LOCKED));
+    END IF;
+
     -- A rate limit may catch up on the last 10 ms, as agents do not wake more exactly.
     SELECT array_agg(due.seq) FILTER (WHERE NOT due.behind), array_agg(due.seq) FILTER (WHERE due.behind)
     INTO claimed, parked
@@ -165,6 +186,8 @@ BEGIN
                    ORDER BY e.seq LIMIT 1) AS behind
         FROM watchword.deliveries d
         WHERE d.action = a.name AND d.state = 'pending' AND d.due_at <= moment
+          AND (held IS NULL OR d.firing IS NULL
+               OR (SELECT f.rule FROM watchword.firings f WHERE f.seq = d.firing) <> ALL (held))
         ORDER BY d.due_at, d.seq
         LIMIT greatest(0, least(
             a.concurrency - (SELECT count(*) FROM watchword.deliveries l

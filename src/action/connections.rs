@@ -1,4 +1,4 @@
-//! Connections for users' SQL, shared so that one slow action leaves some for the others.
+//! Connections for users' SQL, shared so that slow actions leave some for the others.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -10,17 +10,28 @@ use super::Period;
 use crate::store::Database;
 
 const CONNECTIONS: u32 = 16;
-const CONNECTIONS_PER_ACTION: usize = 4;
+/// How many an action may hold beyond its first, and how many all actions together may. The rest
+/// are kept for actions that hold none.
+const MORE_PER_ACTION: usize = 3;
+const MORE_IN_ALL: usize = 6;
 
 pub struct Connections {
     pub pool: PgPool,
     free: Arc<Semaphore>,
-    turns: Mutex<HashMap<String, Arc<Semaphore>>>,
+    more: Arc<Semaphore>,
+    shares: Mutex<HashMap<String, Arc<Share>>>,
+}
+
+/// What one action may still take.
+struct Share {
+    first: Arc<Semaphore>,
+    more: Arc<Semaphore>,
 }
 
 /// The right to use one connection.
 pub struct Turn {
-    _permits: [Option<OwnedSemaphorePermit>; 2],
+    _permits: [Option<OwnedSemaphorePermit>; 3],
+    _share: Arc<Share>,
 }
 
 impl Connections {
@@ -28,24 +39,35 @@ impl Connections {
         Self {
             pool: database.separate_pool(CONNECTIONS),
             free: Arc::new(Semaphore::new(CONNECTIONS as usize)),
-            turns: Mutex::default(),
+            more: Arc::new(Semaphore::new(MORE_IN_ALL)),
+            shares: Mutex::default(),
         }
     }
 
     /// Waits here and not in the pool, where a long wait would count as a failed attempt.
     pub async fn turn(&self, action: &str) -> Turn {
-        let own = self.turns(action).acquire_owned().await.ok();
-        Turn { _permits: [own, self.free.clone().acquire_owned().await.ok()] }
+        let share = self.share(action);
+        let (own, shared) = tokio::select! {
+            biased;
+            first = take(&share.first) => (first, None),
+            more = async { (take(&share.more).await, take(&self.more).await) } => more,
+        };
+        Turn { _permits: [take(&self.free).await, own, shared], _share: share }
     }
 
-    fn turns(&self, action: &str) -> Arc<Semaphore> {
-        let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
-        turns.retain(|_, semaphore| Arc::strong_count(semaphore) > 1);
-        turns
-            .entry(action.to_owned())
-            .or_insert_with(|| Arc::new(Semaphore::new(CONNECTIONS_PER_ACTION)))
-            .clone()
+    fn share(&self, action: &str) -> Arc<Share> {
+        let mut shares = self.shares.lock().unwrap_or_else(PoisonError::into_inner);
+        shares.retain(|_, share| Arc::strong_count(share) > 1);
+        let new = || Share {
+            first: Arc::new(Semaphore::new(1)),
+            more: Arc::new(Semaphore::new(MORE_PER_ACTION)),
+        };
+        shares.entry(action.to_owned()).or_insert_with(|| Arc::new(new())).clone()
     }
+}
+
+async fn take(from: &Arc<Semaphore>) -> Option<OwnedSemaphorePermit> {
+    from.clone().acquire_owned().await.ok()
 }
 
 /// Starts a transaction in which names mean what they do to the database's users.

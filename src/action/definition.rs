@@ -67,14 +67,19 @@ impl Action {
                 members.entry(name).or_insert_with(|| secret.clone());
             }
         }
+        let has_headers = members.contains_key("headers");
         let mut action = Self::from_members(members)?;
         action.handling.validate()?;
         match &mut action.kind {
             Kind::Webhook(webhook) => {
-                webhook.restore_headers(match before.map(|before| &before.kind) {
+                let before = match before.map(|before| &before.kind) {
                     Some(Kind::Webhook(before)) => Some(before),
                     _ => None,
-                })?;
+                };
+                match before {
+                    Some(before) if !has_headers => webhook.keep_headers(before),
+                    _ => webhook.restore_headers(before)?,
+                }
                 webhook.validate()
             }
             Kind::Sql(sql) => sql.validate(),
@@ -91,10 +96,11 @@ impl Action {
     }
 
     /// Takes out every secret that was given outright, and names the members that held one.
-    pub fn hide_secrets(&mut self) -> Vec<&'static str> {
+    pub fn hide_secrets(&mut self) -> Vec<String> {
+        let mut headers = Vec::new();
         let secrets = match &mut self.kind {
             Kind::Webhook(webhook) => {
-                webhook.hide_headers();
+                headers = webhook.hide_headers();
                 vec![
                     ("secret", &mut webhook.secret),
                     ("previous_secret", &mut webhook.previous_secret),
@@ -109,7 +115,7 @@ impl Action {
         let hide = |(name, secret): (_, &mut Option<Setting>)| {
             secret.take_if(|secret| matches!(secret, Setting::Text(_))).map(|_| name)
         };
-        secrets.into_iter().filter_map(hide).collect()
+        secrets.into_iter().filter_map(hide).map(String::from).chain(headers).collect()
     }
 
     /// How many arguments a call must give, if the action cares.
@@ -167,6 +173,13 @@ fn parse<T: DeserializeOwned>(members: Map<String, Value>) -> Result<T, String> 
                 message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
             match error.path().to_string().as_str() {
                 "." => message.to_owned(),
+                "to" if message.starts_with("invalid type") => {
+                    r#"to: must be a list; write ["ops@example.com"]"#.into()
+                }
+                "body" if message.starts_with("invalid type") => {
+                    r#"body: must be a template in a string; write "{\"text\": {{ args[0] }} }""#
+                        .into()
+                }
                 path => format!("{path}: {message}"),
             }
         },

@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 
 use super::attempt::{Failure, Message};
 use super::setting::{server_url, text};
-use super::template::{self, Format};
+use super::template::{self, Format, is_template};
 use super::{Period, Setting};
 
 const SUBJECT: &str = "Watchword: {{ rule or 'invoked by hand' }}";
@@ -181,10 +181,6 @@ impl Trust {
             .map_err(|error| format!("cannot set up TLS: {error}"))?;
         Ok(known.entry(host.into()).or_insert(parameters).clone())
     }
-}
-
-fn is_template(text: &str) -> bool {
-    text.contains("{{") || text.contains("{%")
 }
 
 fn mailbox(field: &str, text: &str) -> Result<Mailbox, String> {

@@ -50,7 +50,8 @@ pub struct Webhook {
     /// A second secret to sign with while receivers move to `secret`. Null removes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) previous_secret: Option<Setting>,
-    /// Values come back as `********`, which keeps the stored value when it is put.
+    /// Values come back as `********`, which keeps the stored value when it is put. Left out,
+    /// the stored headers that may hold a secret are kept.
     #[serde(default)]
     headers: BTreeMap<String, Setting>,
     /// A template, whose values are escaped for the `Content-Type` in `headers`, or else for JSON.
@@ -111,11 +112,15 @@ impl Webhook {
     }
 
     pub(super) fn validate(&self) -> Result<(), String> {
-        self.url.validate("url", |text| match parse_url(text)?.password() {
-            Some(_) => {
-                Err(r#"must hold no password; use an Authorization header, or {"env": …}"#.into())
+        self.url.validate("url", |text| {
+            let url = parse_url(no_template(text)?)?;
+            match url.username().is_empty() && url.password().is_none() {
+                true => Ok(()),
+                false => Err(
+                    r#"must hold no password or user; use an Authorization header, or {"env": …}"#
+                        .into(),
+                ),
             }
-            None => Ok(()),
         })?;
         for (field, secret) in self.secrets() {
             secret.validate(field, parse_secret)?;
@@ -132,7 +137,7 @@ impl Webhook {
                 return Err(format!("headers: {name} is given twice"));
             }
             seen.push(parsed);
-            value.validate(&format!("headers.{name}"), header_value)?;
+            value.validate(&format!("headers.{name}"), |text| header_value(no_template(text)?))?;
         }
         self.body.as_ref().map_or(Ok(()), |body| template::check("body", body, self.format()?))
     }
@@ -146,14 +151,24 @@ impl Webhook {
         self.secret.is_some()
     }
 
-    pub(super) fn hide_headers(&mut self) {
+    /// Masks the values that may be secrets, and gives back their fields.
+    pub(super) fn hide_headers(&mut self) -> Vec<String> {
+        let mut hidden = Vec::new();
         for (name, value) in &mut self.headers {
             if let Setting::Text(text) = value
-                && !PLAIN_HEADERS.contains(&name.to_ascii_lowercase().as_str())
+                && !is_plain(name)
             {
                 *text = HIDDEN.to_owned();
+                hidden.push(format!("headers.{name}"));
             }
         }
+        hidden
+    }
+
+    /// Takes over the headers that may hold a secret.
+    pub(super) fn keep_headers(&mut self, before: &Self) {
+        self.headers = before.headers.clone();
+        self.headers.retain(|name, _| !is_plain(name));
     }
 
     /// Undoes [`Self::hide_headers`].
@@ -253,6 +268,20 @@ fn parse_url(text: &str) -> Result<Url, String> {
         Ok(_) => Err("must start with http:// or https://".into()),
         Err(error) => Err(format!("must be an http:// or https:// URL ({error})")),
     }
+}
+
+fn no_template(text: &str) -> Result<&str, String> {
+    match template::is_template(text) {
+        true => {
+            Err("is not a template, so {{ … }} would be sent as it is; put values in the body"
+                .into())
+        }
+        false => Ok(text),
+    }
+}
+
+fn is_plain(header: &str) -> bool {
+    PLAIN_HEADERS.contains(&header.to_ascii_lowercase().as_str())
 }
 
 fn header_name(name: &str) -> Result<HeaderName, String> {

@@ -81,13 +81,14 @@ pub async fn claim(conn: &mut PgConnection, lease: Duration) -> sqlx::Result<Vec
     .await
 }
 
-/// How long it is until an action that was paused `since` ago may go on.
+/// How long it is until an action or a rule that was waiting `since` ago may go on.
 pub async fn shortest_pause(
     conn: &mut PgConnection,
     since: Duration,
 ) -> sqlx::Result<Option<Duration>> {
     let seconds: Option<f64> = sqlx::query_scalar(
-        "SELECT extract(epoch FROM min(until) - now())::float8 FROM watchword.pauses
+        "SELECT extract(epoch FROM min(until) - now())::float8
+         FROM (SELECT until FROM watchword.pauses UNION ALL SELECT until FROM watchword.holds) waits
          WHERE until > now() - make_interval(secs => $1)",
     )
     .bind(since.as_secs_f64())

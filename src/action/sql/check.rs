@@ -10,8 +10,8 @@ use super::statement::Statement;
 
 /// Statements that have a plan.
 const PLANNED: &[&str] = &["INSERT", "UPDATE", "DELETE", "MERGE", "SELECT", "WITH", "VALUES"];
-/// The others that can neither end our transaction nor are meant to outlast it.
-const UTILITIES: &[&str] = &["CALL", "DO", "NOTIFY", "REFRESH", "TRUNCATE", "ANALYZE"];
+/// The others that PostgreSQL checks without running them, and that cannot end our transaction.
+const UTILITIES: &[&str] = &["CALL", "NOTIFY"];
 const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
 /// A change that a statement makes.
@@ -31,7 +31,7 @@ impl Sql {
         let allowed = [PLANNED, UTILITIES].concat();
         if !allowed.contains(&first_word(&self.sql).as_str()) {
             return Err(format!(
-                "sql: must be one statement that starts with one of {}",
+                "sql: must be one statement that starts with one of {}; put anything else in a procedure, and CALL that",
                 allowed.join(", ")
             ));
         }

@@ -2,6 +2,7 @@
 //!
 //! There is no way to turn the escaping off, so a row's text can never change a body's structure.
 
+mod check;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -10,38 +11,18 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::IgnoredAny;
-use serde_json::json;
 
 use super::attempt::Message;
 use super::setting::{self, Setting};
+pub use check::check;
 use values::{Json, Numbers};
 
 const FUEL: u64 = 1_000_000;
 const MAX_BYTES: usize = 16 * 1024 * 1024;
-/// The members of the default body, those of its `data`, and the delivery's id.
-const NAMES: &[&str] = &[
-    "args",
-    "certainty",
-    "data",
-    "delivery_id",
-    "events",
-    "fired_at",
-    "id",
-    "intervals",
-    "key",
-    "paused",
-    "relations",
-    "rule",
-    "rule_version",
-    "span",
-    "terms",
-    "throttled",
-    "timestamp",
-    "type",
-];
 
 /// The language of a template's own text.
 #[derive(Clone, Copy, PartialEq)]
@@ -83,34 +64,8 @@ pub fn render(
     well_formed(field, text, format)
 }
 
-/// Finds what is wrong whatever the firing: syntax, unknown names, text that is not JSON.
-pub fn check(field: &str, template: &str, format: Format) -> Result<(), String> {
-    let mut env = Environment::new();
-    env.add_function("env", check_secret);
-    let parsed = env.template_from_str(template).map_err(|error| describe(field, &error))?;
-    let known =
-        |name: &str| NAMES.contains(&name) || env.globals().any(|(global, _)| global == name);
-    if let Some(name) =
-        parsed.undeclared_variables(false).into_iter().filter(|name| !known(name)).min()
-    {
-        return Err(format!(
-            "{field}: there is no value called {name}; there are {}",
-            NAMES.join(", ")
-        ));
-    }
-    // One item each, so that the insides of loops are tried too.
-    let sample = json!({"data": {"args": [1], "key": [1], "events": [{"new": {}, "old": {}}], "terms": [{}]}});
-    match fill(template, format, sample, "", check_secret) {
-        Ok(text) => well_formed(field, text, format).map(drop),
-        // The sample lacks the rows' columns, so this may well work with a real firing.
-        Err(error)
-            if error.kind() == ErrorKind::InvalidOperation
-                || error.kind() == ErrorKind::UndefinedError =>
-        {
-            Ok(())
-        }
-        Err(error) => Err(describe(field, &error)),
-    }
+pub fn is_template(text: &str) -> bool {
+    text.contains("{{") || text.contains("{%")
 }
 
 fn fill(
@@ -140,12 +95,6 @@ fn read_secret(env: String) -> Result<String, Error> {
         .map_err(|why| Error::new(ErrorKind::InvalidOperation, why))
 }
 
-/// The variable may be set only where the agent runs, so only its name is checked.
-fn check_secret(env: String) -> Result<String, Error> {
-    let checked = Setting::Env { env }.validate("env", setting::text);
-    checked.map(|()| String::new()).map_err(|why| Error::new(ErrorKind::SyntaxError, why))
-}
-
 fn environment(
     format: Format,
     numbers: Arc<Numbers>,
@@ -160,6 +109,12 @@ fn environment(
     }
     let shared = numbers.clone();
     env.add_filter("tojson", move |value: Value| Value::from_object(Json(shared.json(&value))));
+    let shared = numbers.clone();
+    env.add_filter("string", move |value: Value| shared.text(&value));
+    let shared = numbers.clone();
+    env.add_filter("join", move |items: Value, joiner: Option<String>, named: Kwargs| {
+        join(&shared, &items, joiner, &named)
+    });
     let shared = numbers.clone();
     env.add_filter("slack", move |value: Value| {
         shared.text(&value).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
@@ -179,6 +134,32 @@ fn environment(
         .map_err(Error::from)
     });
     env
+}
+
+/// As the built-in filter, but each item is written as `{{ item }}` would be.
+fn join(
+    numbers: &Numbers,
+    items: &Value,
+    joiner: Option<String>,
+    named: &Kwargs,
+) -> Result<String, Error> {
+    let joiner = joiner.or(named.get("d")?).unwrap_or_default();
+    let path: Option<&str> = named.get("attribute")?;
+    named.assert_all_used()?;
+    let mut text = String::new();
+    for (index, item) in items.try_iter()?.enumerate() {
+        let item = path.into_iter().flat_map(|path| path.split('.')).fold(item, |item, step| {
+            let step = step.parse::<i64>().map_or_else(|_| step.into(), Value::from);
+            item.get_item(&step).unwrap_or_default()
+        });
+        text.push_str(if index == 0 { "" } else { &joiner });
+        text.push_str(&numbers.text(&item));
+        if text.len() > MAX_BYTES {
+            let why = format!("the result is over {MAX_BYTES} bytes");
+            return Err(Error::new(ErrorKind::InvalidOperation, why));
+        }
+    }
+    Ok(text)
 }
 
 fn markup(text: &str) -> String {

@@ -57,6 +57,10 @@ fn a_bad_template_is_refused_with_its_reason() {
         ("{{ env('HOME') }}", "must start with WATCHWORD_SECRET_"),
         ("{{ args | safe }}", "unknown filter"),
         ("[{% for e in events %}{{ e | shout }}{% endfor %}]", "shout"),
+        ("{\"a\": {{ events[0].new.n * 2 }}, oops", "not JSON"),
+        ("[{% if events[0].new.n * 2 > 1 %}1{% endif %}, oops", "not JSON"),
+        ("{{ (events[0].new.n * 2) | shout }}", "unknown filter shout"),
+        ("\"a | b{% if false %}{{ rule |\n shout }}{% endif %} | c\"", "unknown filter shout"),
         ("{\"a\": {{ rule }},}", "not JSON"),
         ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "fuel"),
     ] {
@@ -67,4 +71,32 @@ fn a_bad_template_is_refused_with_its_reason() {
         check("body", "{{ events[0].new.total * 2 + args[3] | round(1) }}", Format::Json),
         Ok(())
     );
+}
+
+#[test]
+fn what_only_looks_wrong_is_accepted() {
+    for template in [
+        r#""a | b {{ 'c | d' | upper }}{# | e #}{% raw %}{{ f | g }}{% endraw %}""#,
+        r#"{ {{ events[0].new.name[:3] }}: {{ events[0].new.n * 2 }} }"#,
+        r#"[-{{ events[0].new.n * 2 }}]"#,
+        r#"[{{ events[0].new.n * 2 }}, {{ {"a": {"b": "}}"}} }}]"#,
+    ] {
+        assert_eq!(check("body", template, Format::Json), Ok(()), "{template}");
+    }
+}
+
+#[test]
+fn string_and_join_keep_digits_and_leave_null_empty() {
+    let args = "[12345678901234567890123,19.90,null,true]";
+    for template in [
+        "{{ args | join(';') }}",
+        "{{ args | join(d=';') }}",
+        "{{ args | map('string') | join(';') }}",
+        "{{ args | batch(1) | join(';', attribute='0') }}",
+    ] {
+        assert_eq!(filled(template, Format::Text, args), "12345678901234567890123;19.90;;true");
+    }
+    assert_eq!(filled("{{ args[1] ~ args[2] }}", Format::Text, args), "19.9None");
+    let captured = "{% set x %}{{ args[0] }}{% endset %}{{ x }}";
+    assert_eq!(filled(captured, Format::Markup, r#"["<"]"#), "&amp;lt;");
 }

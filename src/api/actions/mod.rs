@@ -48,8 +48,8 @@ struct ActionReply {
     /// For a webhook, whether it has a secret to sign with.
     #[serde(skip_serializing_if = "Option::is_none")]
     signed: Option<bool>,
-    /// The members that hold a secret, and are therefore left out.
-    hidden: Vec<&'static str>,
+    /// The members that hold a secret, and are therefore left out or masked.
+    hidden: Vec<String>,
     /// What the request that put it was warned of, each with `code`, `message` and `hint`.
     #[schema(value_type = Vec<Object>)]
     warnings: Vec<Diagnostic>,

@@ -1,8 +1,8 @@
 //! Decides when a rule fires too fast. Time is an input, in microseconds.
 //!
-//! No count tells a busy table from a rule that feeds itself through an outside system, so by
-//! default we try it: the rule's actions are held for a moment. Other people's writes go on
-//! meanwhile. A loop starves, and starts again when the actions do.
+//! No count tells a busy table from a rule that feeds itself through an outside system. So a rule
+//! whose writes keep coming during its own attempts is tried: its deliveries are held. Somebody
+//! else's next write ends the hold. A loop starves, and starts again when the deliveries do.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,26 +11,31 @@ const SECOND: i64 = 1000 * MILLISECOND;
 
 /// A silence this long ends a run of rounds.
 const QUIET: i64 = 2 * SECOND;
-/// A run is first tried once it has lasted this long, and again after twice as long each time.
-const SUSTAINED: i64 = 15 * SECOND;
-const MOST_DOUBLINGS: u32 = 5;
-/// The rounds that a run needs before each hold, and the longest average gap between them.
-const ROUNDS: i64 = 20;
-const SLOWEST: i64 = 500 * MILLISECOND;
-/// Under a hundredth of the time between trials. It doubles with that, for loops that echo late.
-const SHORTEST_HOLD: i64 = 100 * MILLISECOND;
-/// Longer than any pause within a run, so that no rhythm of writes can fit every hold.
-const LAST_HOLD: i64 = QUIET + 250 * MILLISECOND;
-/// The holds in a row, each three times as long, that must starve a rule.
-const STRIKES: u32 = 3;
+/// A run is watched once it has lasted this long, and twice as long after each hold that it passes.
+const SUSTAINED: i64 = 10 * SECOND;
+const MOST_DOUBLINGS: u32 = 6;
+/// The rounds in a row that must echo an attempt before each hold.
+const ECHOES: u32 = 10;
+/// How long a hold waits for the attempts under way to end.
+const DRAIN: i64 = 1500 * MILLISECOND;
+/// The silence is longer than any pause within a run, so that no rhythm of writes fits it.
+const HOLD: i64 = DRAIN + QUIET;
+/// The holds in a row that must starve a rule.
+const STRIKES: u32 = 2;
 /// A stop ends at the first silence, or after this long.
 const LONGEST_STOP: i64 = 60 * SECOND;
+
+/// A cascade that branches would take for ever to reach `max_depth`. So from this depth on, a rule
+/// may fire as often in `DEEP_PERIOD` as `DEEP_CHAINS` chains of the full depth do.
+pub const DEEP: i16 = 8;
+const DEEP_CHAINS: u32 = 100;
+const DEEP_PERIOD: i64 = 300 * SECOND;
 
 /// A rule's limit on how fast it acts.
 #[derive(Debug, Clone, Copy)]
 pub enum MaxRate {
     None,
-    /// Only a loop is stopped.
+    /// Only a loop, or a cascade that is both deep and wide, is stopped.
     Auto,
     /// So many firings in so many microseconds.
     Fixed(u32, i64),
@@ -40,137 +45,213 @@ pub enum MaxRate {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Brake {
-    /// Under a fixed rate, when all that was spent will have been earned back, in nanoseconds.
-    repaid_at: i128,
+    rate: Budget,
+    deep: Budget,
     run: Run,
 }
+
+/// When all that was spent will have been earned back, in nanoseconds.
+#[derive(Default, Serialize, Deserialize)]
+struct Budget(i128);
 
 /// Rounds that follow each other closely. A round is one commit of firings, however many.
 #[derive(Default, Serialize, Deserialize)]
 struct Run {
     last: i64,
-    /// When counting began: at the run's start, or after its last hold.
+    /// When counting began: at the run's start, or when it was last found not to feed itself.
     since: i64,
     rounds: i64,
+    /// The average time between rounds.
+    gap: i64,
+    echoes: u32,
     passes: u32,
     strikes: u32,
-    hold: Option<(i64, i64)>,
+    held_at: Option<i64>,
     stopped_at: Option<i64>,
+}
+
+/// How a round stands to the rule's own attempts.
+#[derive(Clone, Copy)]
+pub struct Timing {
+    /// When its last write was made.
+    pub written: i64,
+    /// When the rule's attempts last ended, which is now if some have not.
+    pub busy_until: i64,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Go,
-    /// The rule's actions must start nothing until then.
+    /// The rule's deliveries must not start until then.
     Hold(i64),
+    /// The hold ends early.
+    Release,
     Stop,
 }
 
 impl Brake {
     /// Whether one more firing fits in a fixed rate, which may be spent all at once.
     pub fn admit(&mut self, now: i64, count: u32, per: i64) -> bool {
-        let (now, per) = (i128::from(now) * 1000, i128::from(per) * 1000);
-        let repaid_at = self.repaid_at.clamp(now, now + per) + per / i128::from(count);
-        let fits = repaid_at <= now + per;
-        if fits {
-            self.repaid_at = repaid_at;
-        }
-        fits
+        self.rate.spend(now, count, per)
+    }
+
+    /// Whether one more firing at [`DEEP`] or beyond fits.
+    pub fn admit_deep(&mut self, now: i64, max_depth: i16) -> bool {
+        self.deep.spend(now, DEEP_CHAINS * u32::from(max_depth.unsigned_abs()), DEEP_PERIOD)
+    }
+
+    /// Whether a round now needs its [`Timing`], which costs a query.
+    pub fn is_watching(&self, now: i64) -> bool {
+        let run = &self.run;
+        let is_due = now - run.since >= SUSTAINED << run.passes.min(MOST_DOUBLINGS);
+        !run.is_over(now) && run.stopped_at.is_none() && (is_due || run.strikes > 0)
     }
 
     /// Takes one round of firings that outside writes caused.
-    pub fn round(&mut self, now: i64) -> Verdict {
+    pub fn round(&mut self, now: i64, timing: Option<Timing>) -> Verdict {
         let run = &mut self.run;
-        let awake_since = run.hold.map_or(run.last, |(_, end)| end);
-        if now - awake_since > QUIET || run.stopped_at.is_some_and(|at| now - at > LONGEST_STOP) {
+        if run.is_over(now) {
             *run = Run { since: now, ..Run::default() };
         }
         run.last = now;
-        if let Some((start, end)) = run.hold {
-            // Attempts that were under way may still echo in the first half.
-            if now < start.midpoint(end) {
-                return Verdict::Go;
-            }
-            (run.passes, run.strikes) =
-                if now < end { (run.passes + 1, 0) } else { (run.passes, run.strikes + 1) };
-            (run.hold, run.since, run.rounds) = (None, now, 0);
-        }
-        if run.strikes >= STRIKES {
-            run.stopped_at.get_or_insert(now);
+        if run.stopped_at.is_some() {
             return Verdict::Stop;
         }
-        run.rounds += 1;
-        let (lasted, gap) = (now - run.since, (now - run.since) / run.rounds);
-        let is_due = run.strikes > 0 || lasted >= SUSTAINED << run.passes.min(MOST_DOUBLINGS);
-        if !is_due || run.rounds < ROUNDS || gap > SLOWEST {
+        let Some(Timing { written, busy_until }) = timing else {
+            run.rounds += 1;
+            run.gap = (now - run.since) / run.rounds;
             return Verdict::Go;
+        };
+        // A receiver may answer first and write just after.
+        let is_echo = written <= busy_until.saturating_add(run.gap / 4);
+        match run.held_at {
+            None if is_echo => run.echoes += 1,
+            None => run.acquit(now),
+            Some(start) if is_echo && now < start + DRAIN => {}
+            Some(start) if is_echo && written >= start + HOLD => {
+                (run.held_at, run.strikes) = (None, run.strikes + 1);
+            }
+            Some(_) => {
+                run.acquit(now);
+                run.passes += 1;
+                return Verdict::Release;
+            }
         }
-        let length = (SHORTEST_HOLD << run.passes.min(2)).max(4 * gap) * 3_i64.pow(run.strikes);
-        let end = now + if run.strikes + 1 == STRIKES { length.max(LAST_HOLD) } else { length };
-        run.hold = Some((now, end));
-        Verdict::Hold(end)
+        if run.strikes >= STRIKES {
+            run.stopped_at = Some(now);
+            Verdict::Stop
+        } else if run.echoes >= ECHOES {
+            (run.held_at, run.echoes) = (Some(now), 0);
+            Verdict::Hold(now + HOLD)
+        } else {
+            Verdict::Go
+        }
+    }
+}
+
+impl Budget {
+    fn spend(&mut self, now: i64, count: u32, per: i64) -> bool {
+        let (now, per) = (i128::from(now) * 1000, i128::from(per) * 1000);
+        let repaid_at = self.0.clamp(now, now + per) + per / i128::from(count);
+        let fits = repaid_at <= now + per;
+        if fits {
+            self.0 = repaid_at;
+        }
+        fits
+    }
+}
+
+impl Run {
+    fn is_over(&self, now: i64) -> bool {
+        now - self.held_at.map_or(self.last, |start| start + HOLD) > QUIET
+            || self.stopped_at.is_some_and(|at| now - at > LONGEST_STOP)
+    }
+
+    fn acquit(&mut self, now: i64) {
+        *self = Self { last: now, since: now, passes: self.passes, ..Self::default() };
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use rand::rngs::StdRng;
     use rand::{Rng, SeedableRng};
 
     use super::*;
 
+    const START: i64 = 1_000_000 * SECOND;
     const HOUR: i64 = 3600 * SECOND;
 
-    /// When a loop whose every generation takes `lap` is stopped.
-    fn stop_of_loop(lap: i64) -> Option<i64> {
-        let (mut brake, mut now) = (Brake::default(), 0);
-        while now < HOUR {
-            now = lap
-                + match brake.round(now) {
-                    Verdict::Go => now,
-                    Verdict::Hold(end) => end,
-                    Verdict::Stop => {
-                        assert_eq!(
-                            brake.round(now + QUIET),
-                            Verdict::Stop,
-                            "stragglers are stopped too"
-                        );
-                        assert_eq!(
-                            brake.round(now + 2 * QUIET + 1),
-                            Verdict::Go,
-                            "a silence ends the stop"
-                        );
-                        return Some(now);
-                    }
-                };
+    fn round(brake: &mut Brake, now: i64, busy_until: i64) -> Verdict {
+        let timing = brake.is_watching(now).then_some(Timing { written: now, busy_until });
+        brake.round(now, timing)
+    }
+
+    /// The second in which a loop is stopped whose receiver writes each row after `lap` ms.
+    fn stop_of_loop(rows: usize, lap: std::ops::RangeInclusive<i64>) -> Option<i64> {
+        let mut random = StdRng::seed_from_u64(1);
+        let mut lap = || random.gen_range(lap.clone()) * MILLISECOND;
+        let (mut brake, mut held_until) = (Brake::default(), 0);
+        let mut writes = Vec::from_iter((0..rows).map(|_| START + lap()));
+        loop {
+            let next = writes.iter_mut().min().filter(|next| **next < START + HOUR)?;
+            let now = *next;
+            match round(&mut brake, now, now) {
+                Verdict::Go => {}
+                Verdict::Hold(end) => held_until = end,
+                Verdict::Release => held_until = 0,
+                Verdict::Stop => {
+                    assert_eq!(round(&mut brake, now + QUIET, 0), Verdict::Stop, "a straggler");
+                    assert_eq!(round(&mut brake, now + 2 * QUIET + 1, 0), Verdict::Go);
+                    return Some((now - START) / SECOND);
+                }
+            }
+            *next = now.max(held_until) + lap();
         }
-        None
     }
 
     #[test]
     fn a_loop_is_stopped_once_it_is_sustained() {
-        for (lap, seconds) in [(1, 17), (20, 18), (100, 24), (450, 56)] {
-            assert_eq!(
-                stop_of_loop(lap * MILLISECOND).map(|at| at / SECOND),
-                Some(seconds),
-                "{lap} ms"
-            );
+        assert_eq!(stop_of_loop(1, 1..=1), Some(17));
+        assert_eq!(stop_of_loop(10, 300..=600), Some(19));
+        assert_eq!(stop_of_loop(1, 600..=600), Some(30));
+        assert_eq!(stop_of_loop(1, 2100..=2100), None);
+    }
+
+    #[test]
+    fn a_steady_writer_with_a_quick_receiver_is_never_held() {
+        for gap in [10 * MILLISECOND, 400 * MILLISECOND] {
+            let mut brake = Brake::default();
+            for now in (START..START + HOUR).step_by(gap as usize) {
+                assert_eq!(round(&mut brake, now, now - gap + 5 * MILLISECOND), Verdict::Go);
+            }
         }
-        assert_eq!(stop_of_loop(SECOND), None);
+    }
+
+    #[test]
+    fn a_hold_ends_with_the_first_write_after_the_attempts() {
+        let (mut brake, gap) = (Brake::default(), 100 * MILLISECOND);
+        let mut times = (START..START + HOUR).step_by(gap as usize);
+        let held = times.find(|now| round(&mut brake, *now, *now) != Verdict::Go).unwrap();
+        assert_eq!(round(&mut brake, held + gap, held + gap), Verdict::Go);
+        assert_eq!(round(&mut brake, held + 2 * gap, held + gap), Verdict::Release);
     }
 
     #[test]
     fn writes_that_do_not_wait_for_actions_are_never_stopped() {
-        let mut random = rand::rngs::StdRng::seed_from_u64(1);
+        let mut random = StdRng::seed_from_u64(1);
         for mean in [5, 30, 100, 300, 500] {
             for (burst, rest) in
                 [(i64::MAX, 0), (20, 300), (20, 1500), (21, 1000), (150, 1900), (3000, 1000)]
             {
-                let (mut brake, mut now) = (Brake::default(), 0);
-                for round in 1..200_000 {
-                    assert_ne!(brake.round(now), Verdict::Stop, "{mean} ms, {burst} at a time");
+                let (mut brake, mut now) = (Brake::default(), START);
+                for count in 1..200_000 {
+                    // The worst case: its receiver is always busy.
+                    let verdict = round(&mut brake, now, now);
+                    assert_ne!(verdict, Verdict::Stop, "{mean} ms, {burst} at a time");
                     now += (-random.gen_range(1e-9..1.0_f64).ln() * (mean * MILLISECOND) as f64)
                         as i64;
-                    now += if round % burst == 0 { rest * MILLISECOND } else { 0 };
+                    now += if count % burst == 0 { rest * MILLISECOND } else { 0 };
                 }
             }
         }
@@ -181,5 +262,13 @@ mod tests {
         let mut brake = Brake::default();
         let mut admitted = |now| (0..100).filter(|_| brake.admit(now, 7, 7 * SECOND)).count();
         assert_eq!([0, SECOND - 1, SECOND, 4 * SECOND, HOUR].map(&mut admitted), [7, 0, 1, 3, 7]);
+    }
+
+    #[test]
+    fn the_budget_for_deep_firings_grows_with_max_depth() {
+        for (max_depth, budget) in [(32, 3200), (1000, 100_000)] {
+            let mut brake = Brake::default();
+            assert_eq!((0..200_000).filter(|_| brake.admit_deep(0, max_depth)).count(), budget);
+        }
     }
 }

@@ -3,15 +3,17 @@
 //! A stopped firing is still stored, and its deliveries are made dead, so a stop that was wrong
 //! loses nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use chrono::{DateTime, Utc};
+use serde::Deserialize;
 use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
 use watchword_engine::Diagnostic;
 use watchword_engine::detect::NoticeKind;
 
 use super::NewFiring;
-use super::brake::{Brake, MaxRate, Verdict};
+use super::brake::{Brake, DEEP, MaxRate, Timing, Verdict};
 use crate::store::locks;
 use crate::store::progress::{self, NewNotice};
 
@@ -19,6 +21,7 @@ use crate::store::progress::{self, NewNotice};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stop {
     Depth,
+    Size,
     Rate,
     Loop,
 }
@@ -27,6 +30,9 @@ impl Stop {
     pub fn reason(self) -> &'static str {
         match self {
             Self::Depth => "stopped at max_depth: a cascade of rules and SQL actions went too deep",
+            Self::Size => {
+                "stopped short of max_depth: a deep cascade of rules and SQL actions grew too large"
+            }
             Self::Rate => "stopped at max_rate: the rule fired faster than its rate limit",
             Self::Loop => {
                 "stopped by the rate limit max_rate = auto: the rule's actions kept setting it off, in a loop"
@@ -39,6 +45,10 @@ impl Stop {
             Self::Depth => {
                 ("max_depth", "give the rule a condition that ends the cascade, or raise max_depth")
             }
+            Self::Size => (
+                "max_depth",
+                "give the rule a condition that ends the cascade, raise max_depth, or set max_rate",
+            ),
             Self::Rate => ("max_rate", "raise max_rate, unless the rule is in a loop"),
             Self::Loop => {
                 ("max_rate", "give the rule a condition that ends the loop, or set max_rate = none")
@@ -58,7 +68,7 @@ impl Stop {
     }
 }
 
-/// Judges each firing, holds the actions of rules that are being tried, and tells each rule what
+/// Judges each firing, holds the deliveries of rules that are being tried, and tells each rule what
 /// was stopped. Only the holder of a rule's shard gets here, so its brake has one writer.
 pub async fn judge(
     tx: &mut PgConnection,
@@ -72,7 +82,7 @@ pub async fn judge(
             _ if firing.depth >= firing.limits.max_depth => stops[index] = Some(Stop::Depth),
             MaxRate::None => {}
             // What our own SQL actions cause is counted exactly, by its depth.
-            MaxRate::Auto if firing.depth > 0 => {}
+            MaxRate::Auto if (1..DEEP).contains(&firing.depth) => {}
             MaxRate::Auto | MaxRate::Fixed(..) => {
                 limited.entry(&firing.rule).or_default().push(index)
             }
@@ -84,19 +94,22 @@ pub async fn judge(
         for ((now, state), indexes) in load(tx, &rules).await?.into_iter().zip(limited.values()) {
             let mut brake: Brake =
                 state.and_then(|state| serde_json::from_str(&state).ok()).unwrap_or_default();
-            let mut verdict = None;
+            let outside = indexes.iter().map(|index| &firings[*index]).rfind(|firing| {
+                firing.depth == 0 && matches!(firing.limits.max_rate, MaxRate::Auto)
+            });
+            let is_loop = match outside {
+                Some(last) => round(tx, &mut brake, now, last).await? == Verdict::Stop,
+                None => false,
+            };
             for &index in indexes {
-                stops[index] = match firings[index].limits.max_rate {
+                let NewFiring { depth, limits, .. } = firings[index];
+                stops[index] = match limits.max_rate {
                     MaxRate::Fixed(count, per) => {
                         (!brake.admit(now, count, per)).then_some(Stop::Rate)
                     }
-                    _ => (*verdict.get_or_insert_with(|| brake.round(now)) == Verdict::Stop)
-                        .then_some(Stop::Loop),
+                    _ if depth == 0 => is_loop.then_some(Stop::Loop),
+                    _ => (!brake.admit_deep(now, limits.max_depth)).then_some(Stop::Size),
                 };
-            }
-            if let Some(Verdict::Hold(end)) = verdict {
-                let calls = indexes.iter().flat_map(|index| &firings[*index].calls);
-                hold(tx, calls.map(|call| call.action.as_str()).collect(), end).await?;
             }
             states.push(
                 serde_json::to_string(&brake).map_err(|error| sqlx::Error::Encode(error.into()))?,
@@ -117,7 +130,7 @@ pub async fn judge(
     Ok(stops)
 }
 
-/// Deletes the brakes of rules that are gone.
+/// Deletes the brakes of rules that are gone, and with them their holds.
 pub async fn prune_brakes(db: impl PgExecutor<'_>) -> sqlx::Result<()> {
     sqlx::query("DELETE FROM watchword.brakes WHERE rule NOT IN (SELECT name FROM watchword.rules)")
         .execute(db)
@@ -149,18 +162,66 @@ async fn save(tx: &mut PgConnection, rules: &[&str], states: &[String]) -> sqlx:
     .map(drop)
 }
 
-async fn hold(tx: &mut PgConnection, actions: BTreeSet<&str>, until: i64) -> sqlx::Result<()> {
-    // Before the rows, as everyone takes it who goes on to wait for a claim.
+/// Shows the brake a round that ends with `last`, and starts or ends the hold that it asks for.
+async fn round(
+    tx: &mut PgConnection,
+    brake: &mut Brake,
+    now: i64,
+    last: &NewFiring,
+) -> sqlx::Result<Verdict> {
+    let timing = match brake.is_watching(now) {
+        true => Some(Timing {
+            written: written(last, now),
+            busy_until: busy_until(tx, &last.rule).await?,
+        }),
+        false => None,
+    };
+    let verdict = brake.round(now, timing);
+    let change = match verdict {
+        Verdict::Go | Verdict::Stop => return Ok(verdict),
+        Verdict::Hold(end) => sqlx::query(
+            "INSERT INTO watchword.holds (rule, until) VALUES ($1, to_timestamp($2::int8 / 1e6))
+             ON CONFLICT (rule) DO UPDATE SET until = excluded.until, idle_since = NULL",
+        )
+        .bind(&last.rule)
+        .bind(end),
+        Verdict::Release => {
+            sqlx::query("DELETE FROM watchword.holds WHERE rule = $1").bind(&last.rule)
+        }
+    };
+    // Before the row, as everyone takes it who goes on to wait for a claim.
     locks::append(tx).await?;
-    sqlx::query(
-        "INSERT INTO watchword.pauses AS p (action, until) SELECT unnest($1::text[]), to_timestamp($2::int8 / 1e6)
-         ON CONFLICT (action) DO UPDATE SET until = greatest(p.until, excluded.until)",
+    change.execute(tx).await?;
+    Ok(verdict)
+}
+
+/// When a firing's last event happened. A sender may give a message any time, so one that is not
+/// recent counts as now.
+fn written(firing: &NewFiring, now: i64) -> i64 {
+    const RECENT: i64 = 60_000_000;
+    #[derive(Deserialize)]
+    struct Body {
+        span: [DateTime<Utc>; 2],
+    }
+    let end = serde_json::from_str(&firing.body).map(|body: Body| body.span[1].timestamp_micros());
+    end.ok().filter(|end| (now - RECENT..now).contains(end)).unwrap_or(now)
+}
+
+/// When the rule's attempts last ended. Outside a hold, one that waits its turn counts as under way.
+async fn busy_until(tx: &mut PgConnection, rule: &str) -> sqlx::Result<i64> {
+    sqlx::query_scalar(
+        "SELECT (extract(epoch FROM coalesce(
+             (SELECT coalesce(idle_since, statement_timestamp()) FROM watchword.holds
+              WHERE rule = $1 AND until > statement_timestamp()),
+             (SELECT max(CASE WHEN state = 'pending' AND (lease IS NOT NULL OR failures = 0)
+                              THEN statement_timestamp() ELSE finished_at END)
+              FROM watchword.deliveries
+              WHERE firing = ANY (ARRAY(SELECT seq FROM watchword.firings WHERE rule = $1 ORDER BY seq DESC LIMIT 16))),
+             'epoch')) * 1e6)::int8",
     )
-    .bind(Vec::from_iter(actions))
-    .bind(until)
-    .execute(tx)
+    .bind(rule)
+    .fetch_one(tx)
     .await
-    .map(drop)
 }
 
 /// Adds a warning that stays until the rule is put again, and an entry to its errors.

@@ -49,6 +49,11 @@ async fn a_bad_statement_or_number_of_arguments_is_refused_at_registration() {
         ("DELETE FROM t WHERE k = $2", "$1"),
         ("DELETE FROM t; DELETE FROM t", "multiple commands"),
         ("/* SELECT */ COMMIT", "must be one statement"),
+        ("DO $$ BEGIN nonsense here; END $$", "CALL that"),
+        ("TRUNCATE nowhere", "CALL that"),
+        ("REFRESH MATERIALIZED VIEW nowhere", "CALL that"),
+        ("ANALYZE nowhere", "CALL that"),
+        ("CALL nowhere($1)", "nowhere"),
         ("", "must be one statement"),
     ] {
         world.refuses(sql(text), reason).await;
@@ -126,4 +131,22 @@ async fn a_statement_applies_once_though_its_agents_are_killed_and_frozen() {
     assert_eq!(world.deliveries("state=delivered", 1).await[0]["attempts"], 3);
     frozen.stop().await;
     assert_eq!(world.database.count("SELECT count(*) FROM t").await, 1);
+}
+
+#[tokio::test]
+async fn actions_that_wait_for_a_lock_leave_connections_for_others() {
+    let world = World::new().await;
+    let gate = world.database.connect().await;
+    gate.batch_execute("CREATE TABLE locked (k int); SELECT pg_advisory_lock(1)").await.unwrap();
+    let blocked = sql("INSERT INTO locked SELECT 1 FROM pg_advisory_xact_lock_shared(1)");
+    for name in ["a", "b", "c", "d"] {
+        world.action(name, with(blocked.clone(), json!({"timeout": "5 minutes"}))).await;
+    }
+    world.action("free", sql("INSERT INTO t VALUES (0, $1::numeric)")).await;
+    world.rule("r", "ON INSERT ON t IF k > 0 DO a, b, c, d").await;
+    world.write("INSERT INTO t SELECT generate_series(1, 8)").await;
+    world.until(10, "pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory' AND query LIKE 'INSERT INTO locked%'").await;
+    assert_eq!(world.invoke("free", json!([2.0])).await["state"], "delivered");
+    gate.batch_execute("SELECT pg_advisory_unlock(1)").await.unwrap();
+    world.until(32, "locked").await;
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{AWKWARD, World, assert_dead, with};
-use crate::harness::{Receiver, SECRET};
+use crate::harness::{Receiver, SECRET, TOKEN};
 
 /// The action under a heading of `docs/actions.md`, sent to `receiver` instead.
 fn recipe(heading: &str, receiver: &Receiver) -> Value {
@@ -56,6 +56,10 @@ async fn a_bad_webhook_is_refused_with_the_reason() {
     for (more, reason) in [
         (json!({"url": "ftp://127.0.0.1/"}), "url: must start with http"),
         (json!({"url": "nowhere"}), "url: must be"),
+        (json!({"url": "http://token@127.0.0.1/"}), "url: must hold no password or user"),
+        (json!({"url": "http://127.0.0.1/{{ args[0] }}"}), "url: is not a template"),
+        (json!({"headers": {"X-Id": "{{ id }}"}}), "headers.X-Id: is not a template"),
+        (json!({"body": {"text": "hi"}}), "body: must be a template in a string; write"),
         (json!({"body": "{{ args"}), "body: the template fails on line 1"),
         (json!({"body": "{{ row }}"}), "no value called row"),
         (json!({"body": "Hello {{ rule }}"}), "not JSON"),
@@ -115,4 +119,36 @@ async fn the_operators_networks_hold_for_names_and_for_the_environment() {
         assert_dead(&world.invoke("a", json!([])).await, "may not reach");
     }
     assert!(receiver.wait_for(0).await.is_empty());
+}
+
+#[tokio::test]
+async fn a_single_recipient_is_told_to_be_a_list() {
+    let mail = json!({"kind": "email", "url": "smtp://127.0.0.1", "from": "a@y.z", "to": "x@y.z"});
+    World::new().await.refuses(mail, "to: must be a list; write [").await;
+}
+
+#[tokio::test]
+async fn a_secret_header_is_kept_when_left_out_and_no_trigger_holds_a_secret() {
+    let (world, receiver) = (World::new().await, Receiver::start(&[]).await);
+    let headers = json!({"headers": {"X-Key": "hunter2", "Accept": "text/plain"}});
+    let first = world.action("a", with(receiver.action(), headers)).await;
+    assert_eq!(first["hidden"], json!(["secret", "headers.X-Key"]));
+    assert_eq!(world.action("a", receiver.action()).await["headers"], json!({"X-Key": "********"}));
+    world.rule("r", "ON INSERT ON t DO a").await;
+    world.write("INSERT INTO t VALUES (1)").await;
+    assert_eq!(receiver.wait_for(1).await[0].headers["x-key"], "hunter2");
+
+    let all = "SELECT count(*) FROM (SELECT pg_get_triggerdef(oid) FROM pg_trigger UNION ALL
+               SELECT pg_get_functiondef(oid) FROM pg_proc WHERE prokind = 'f' AND oid >= 16384) d (text)";
+    assert!(
+        world.database.count(&format!("{all} WHERE text ~ 'TRIGGER.* ON public.t '")).await > 0
+    );
+    for secret in ["hunter2", &SECRET["whsec_".len()..], TOKEN] {
+        assert_eq!(
+            world.database.count(&format!("{all} WHERE strpos(text, '{secret}') > 0")).await,
+            0
+        );
+    }
+    let cleared = world.action("a", with(receiver.action(), json!({"headers": null}))).await;
+    assert_eq!(cleared["hidden"], json!(["secret"]));
 }

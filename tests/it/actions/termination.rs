@@ -1,6 +1,7 @@
 //! Rules that set themselves off.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
@@ -26,6 +27,23 @@ async fn assert_stopped(world: &World, rule: &str, limit: &str) {
         world.server.list(&format!("/v1/rules/{rule}/errors")).await[0].to_string().contains(limit)
     );
     world.until(0, "watchword.deliveries WHERE state = 'pending'").await;
+}
+
+/// Puts the action `echo`, whose receiver waits some milliseconds and then updates the row that its
+/// argument names.
+async fn echo(world: &World, wait: fn(u64) -> u64) -> AbortOnDropHandle<std::io::Result<()>> {
+    let client = Arc::new(world.database.connect().await);
+    let app = axum::Router::new().fallback(move |axum::Json(body): axum::Json<Value>| {
+        let (client, key) = (client.clone(), body["data"]["args"][0].as_u64().unwrap());
+        async move {
+            tokio::time::sleep(Duration::from_millis(wait(key))).await;
+            client.batch_execute(&format!("UPDATE t SET n = n + 1 WHERE k = {key}")).await.unwrap()
+        }
+    });
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    world.action("echo", json!({"kind": "webhook", "url": url})).await;
+    AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, app).into_future()))
 }
 
 #[tokio::test]
@@ -63,18 +81,8 @@ async fn a_cascade_of_sql_actions_stops_at_its_depth() {
 #[tokio::test]
 async fn a_loop_through_a_webhook_is_stopped_and_steady_traffic_is_not() {
     let world = World::new().await;
-    let client = Arc::new(world.database.connect().await);
-    let app = axum::Router::new().fallback(move |axum::Json(body): axum::Json<Value>| {
-        let (client, key) = (client.clone(), body["data"]["args"][0].clone());
-        async move {
-            client.batch_execute(&format!("UPDATE t SET n = n + 1 WHERE k = {key}")).await.unwrap()
-        }
-    });
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    let _echo = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, app).into_future()));
+    let _echo = echo(&world, |_| 0).await;
     let receiver = Receiver::start(&[]).await;
-    world.action("echo", json!({"kind": "webhook", "url": url})).await;
     world.action("hook", receiver.action()).await;
     world
         .rule("capped", "ON UPDATE ON t IF k = 1 USING (max_rate = '5 per hour') DO echo[k]")
@@ -101,6 +109,51 @@ async fn a_loop_through_a_webhook_is_stopped_and_steady_traffic_is_not() {
     assert_stopped(&world, "looping", "max_rate").await;
     assert!(codes(&world.server.get("/v1/rules/busy").await.json).is_empty());
     world.until(1, "t WHERE (k, n) = (1, 5)").await;
+}
+
+#[tokio::test]
+async fn loops_through_a_slow_receiver_are_stopped() {
+    let world = World::new().await;
+    let _echo = echo(&world, |key| 300 + 30 * key.min(10)).await;
+    world.rule("ten", "ON UPDATE ON t IF k <= 10 DO echo[k]").await;
+    world.rule("one", "ON UPDATE ON t IF k = 11 DO echo[k]").await;
+    world.write("INSERT INTO t SELECT generate_series(1, 11), 0; UPDATE t SET n = 0").await;
+    world.until(11, "watchword.deliveries WHERE state = 'dead'").await;
+    assert_stopped(&world, "ten", "max_rate").await;
+    assert_stopped(&world, "one", "max_rate").await;
+}
+
+#[tokio::test]
+async fn a_hold_keeps_back_one_rule_and_not_its_action() {
+    let (world, receiver) = (World::new().await, Receiver::start(&[]).await);
+    world.action("hook", receiver.action()).await;
+    world.rule("held", "ON INSERT ON t DO hook").await;
+    world.rule("other", "ON INSERT ON t DO hook").await;
+    world
+        .write(
+            "INSERT INTO watchword.brakes VALUES ('held', '{}');
+             INSERT INTO watchword.holds VALUES ('held', now() + interval '1 hour');
+             INSERT INTO t VALUES (1)",
+        )
+        .await;
+    world.deliveries("state=delivered&rule=other", 1).await;
+    assert_eq!(world.invoke("hook", json!([])).await["state"], "delivered");
+    assert_eq!(world.deliveries("rule=held", 1).await[0]["attempts"], 0);
+    world.database.execute("UPDATE watchword.holds SET until = now()").await;
+    world.deliveries("state=delivered&rule=held", 1).await;
+}
+
+#[tokio::test]
+async fn a_branching_cascade_is_stopped_by_its_size() {
+    let world = World::new().await;
+    let all = json!({"kind": "sql", "sql": "UPDATE t SET n = n + 1", "concurrency": 1});
+    world.action("fan", all).await;
+    world.rule("fan", "ON UPDATE ON t USING (max_depth = 12) DO fan").await;
+    world.write("INSERT INTO t VALUES (1, 0), (2, 0); UPDATE t SET n = 0").await;
+    assert_dead(&world.deliveries("state=dead", 1).await[0], "grew too large");
+    assert_stopped(&world, "fan", "max_depth").await;
+    // All 510 firings of depths 0 to 7 ran, then the budget of 1,200 and what it earned back.
+    world.until(2, "t WHERE n BETWEEN 1710 AND 2300").await;
 }
 
 #[tokio::test]
