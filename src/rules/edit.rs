@@ -177,8 +177,8 @@ impl Edit {
 
     pub async fn set_paused(&mut self, rule: &StoredRule, paused: bool) -> Result<(), Error> {
         if rule.paused != paused {
-            let mark = self.registry.source.mark().await?;
             shards::touch(&mut self.tx, rule.shard).await?;
+            let mark = self.registry.source.mark().await?;
             rules::set_paused(&mut self.tx, rule.id, paused).await?;
             rules::add_revision(&mut self.tx, rule.id, mark, false).await?;
         }
@@ -202,9 +202,7 @@ impl Edit {
             let gaps = source.watch(&watches, self.patience).await?;
             capture::report_gaps(&self.registry.pool, &gaps).await?;
         }
-        for changed in changed {
-            self.write(changed).await?;
-        }
+        self.write_all(changed).await?;
         let Edit { tx, registry, turn, .. } = self;
         tx.commit().await?;
         drop(turn);
@@ -217,13 +215,33 @@ impl Edit {
         Ok(self.tx.commit().await?)
     }
 
+    /// All the rules switch at one mark, so no row meets some as they were and others as they are.
+    async fn write_all(&mut self, changed: Vec<Changed>) -> Result<(), Error> {
+        let mut placed = Vec::new();
+        for changed in changed {
+            let shard = self.shard_for(changed.before.as_ref(), changed.is_apart).await?;
+            shards::touch(&mut self.tx, shard).await?;
+            placed.push((shard, changed));
+        }
+        // After the shards were placed and locked, so that all that follows it is ahead of them.
+        let mark = self.registry.source.mark().await?;
+        let mut left = Vec::new();
+        for (shard, changed) in placed {
+            left.extend(changed.before.as_ref().map(|rule| rule.shard).filter(|old| *old != shard));
+            self.write(changed, shard, mark).await?;
+        }
+        for shard in left {
+            shards::delete_if_empty(&mut self.tx, shard).await?;
+        }
+        Ok(())
+    }
+
     async fn write(
         &mut self,
-        Changed { name, before, definition, is_apart }: Changed,
+        Changed { name, before, definition, .. }: Changed,
+        shard: i32,
+        mark: i64,
     ) -> Result<(), Error> {
-        let shard = self.shard_for(before.as_ref(), is_apart).await?;
-        // After the shard's position was taken, so that all that follows the mark is ahead of it.
-        let mark = self.registry.source.mark().await?;
         let version = before.as_ref().map_or(1, |rule| {
             rule.version
                 + i64::from(
@@ -234,13 +252,8 @@ impl Edit {
         let resets = before.as_ref().is_some_and(|rule| {
             rule.definition.shape != definition.shape || self.reset && rule.problem.is_some()
         });
-        shards::touch(&mut self.tx, shard).await?;
         let id = rules::put(&mut self.tx, &name, (shard, version, mark), &definition).await?;
-        rules::add_revision(&mut self.tx, id, mark, resets).await?;
-        if let Some(rule) = before.filter(|rule| rule.shard != shard) {
-            shards::delete_if_empty(&mut self.tx, rule.shard).await?;
-        }
-        Ok(())
+        Ok(rules::add_revision(&mut self.tx, id, mark, resets).await?)
     }
 
     /// A rule that may be slow has a shard of its own, so that it slows no other.
