@@ -20,8 +20,10 @@ const ECHOES: u32 = 10;
 const DRAIN: i64 = 1500 * MILLISECOND;
 /// The silence is longer than any pause within a run, so that no rhythm of writes fits it.
 const HOLD: i64 = DRAIN + QUIET;
-/// The holds in a row that must starve a rule.
-const STRIKES: u32 = 2;
+/// The fewest holds in a row that must starve a rule.
+const STRIKES: i64 = 2;
+/// Those holds' silences must add up to this many usual gaps, as a slow writer often pauses by chance.
+const SILENT_GAPS: i64 = 24;
 /// A stop ends at the first silence, or after this long.
 const LONGEST_STOP: i64 = 60 * SECOND;
 
@@ -65,7 +67,7 @@ struct Run {
     gap: i64,
     echoes: u32,
     passes: u32,
-    strikes: u32,
+    strikes: i64,
     held_at: Option<i64>,
     stopped_at: Option<i64>,
 }
@@ -137,7 +139,7 @@ impl Brake {
                 return Verdict::Release;
             }
         }
-        if run.strikes >= STRIKES {
+        if run.strikes >= STRIKES && run.strikes * QUIET >= SILENT_GAPS * run.gap {
             run.stopped_at = Some(now);
             Verdict::Stop
         } else if run.echoes >= ECHOES {
@@ -213,8 +215,8 @@ mod tests {
     #[test]
     fn a_loop_is_stopped_once_it_is_sustained() {
         assert_eq!(stop_of_loop(1, 1..=1), Some(17));
-        assert_eq!(stop_of_loop(10, 300..=600), Some(19));
-        assert_eq!(stop_of_loop(1, 600..=600), Some(30));
+        assert_eq!(stop_of_loop(10, 300..=600), Some(18));
+        assert_eq!(stop_of_loop(1, 600..=600), Some(80));
         assert_eq!(stop_of_loop(1, 2100..=2100), None);
     }
 

@@ -114,7 +114,7 @@ async fn a_loop_through_a_webhook_is_stopped_and_steady_traffic_is_not() {
 #[tokio::test]
 async fn loops_through_a_slow_receiver_are_stopped() {
     let world = World::new().await;
-    let _echo = echo(&world, |key| 300 + 30 * key.min(10)).await;
+    let _echo = echo(&world, |key| if key <= 10 { 300 + 30 * key } else { 150 }).await;
     world.rule("ten", "ON UPDATE ON t IF k <= 10 DO echo[k]").await;
     world.rule("one", "ON UPDATE ON t IF k = 11 DO echo[k]").await;
     world.write("INSERT INTO t SELECT generate_series(1, 11), 0; UPDATE t SET n = 0").await;
