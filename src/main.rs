@@ -2,6 +2,7 @@
 
 mod action;
 mod api;
+mod backtest;
 mod cli;
 mod embedded;
 mod health;

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::action;
 use crate::api::{self, AdminToken, AppState, Feed};
+use crate::backtest::Backtests;
 use crate::embedded::{self, Cluster};
 use crate::health::Health;
 use crate::notification::Source;
@@ -102,6 +103,13 @@ impl Service {
             });
         }
 
+        let backtests = Backtests::new(database.pool.clone(), source.clone(), stop.clone());
+        let tend = backtests.clone().tend();
+        tasks.spawn(async move {
+            tend.await;
+            "the backtests"
+        });
+
         // Last of what can fail, so that a token is never made and then not shown.
         let (admin, new_token) = match &config.token {
             Some(token) => (AdminToken::given(token), None),
@@ -111,6 +119,7 @@ impl Service {
             pool: database.pool.clone(),
             source,
             registry,
+            backtests,
             health,
             admin,
             feed: Feed::new(stop.clone()),

@@ -43,6 +43,7 @@ const ROUTES: &[(&[&str], &str, Role)] = &[
     (&["POST"], "/v1/rules/*/resume", Operator),
     // It only reads, but with the caller's own SQL, and so any table that our database role can.
     (&["POST"], "/v1/query", Operator),
+    (&["POST", "DELETE"], "/v1/backtests/**", Operator),
     (&["POST"], "/v1/streams/*/messages", Ingest),
 ];
 

@@ -3,6 +3,7 @@
 
 mod actions;
 mod auth;
+mod backtests;
 mod deliveries;
 mod etag;
 mod extract;
@@ -28,6 +29,7 @@ pub use auth::AdminToken;
 pub use firings::Feed;
 
 use crate::action::Guard;
+use crate::backtest::Backtests;
 use crate::health::Health;
 use crate::notification::Source;
 use crate::rules::Registry;
@@ -41,6 +43,7 @@ pub struct AppState {
     pub pool: PgPool,
     pub source: Source,
     pub registry: Registry,
+    pub backtests: Backtests,
     pub health: Health,
     pub admin: AdminToken,
     pub feed: Feed,
@@ -50,6 +53,7 @@ pub struct AppState {
 pub fn router(state: AppState) -> Router {
     let guarded = OpenApiRouter::new()
         .merge(actions::routes())
+        .merge(backtests::routes())
         .merge(deliveries::routes())
         .merge(firings::routes())
         .merge(hierarchies::routes())

@@ -1,6 +1,7 @@
 //! The command line. Data goes to stdout and the rest to stderr. Exit codes: 0 fine, 1 failed,
 //! 2 wrong call.
 
+mod backtest;
 mod check;
 mod client;
 mod demo;
@@ -36,6 +37,8 @@ enum Command {
     Check(check::Args),
     /// Run scenarios on a virtual clock, with no database
     Test(test::Args),
+    /// See when a rule would have fired, on the rows that its tables hold
+    Backtest(backtest::Args),
     /// Follow firings as they happen
     Tail(tail::Args),
     /// Generate, show and edit TAHs
@@ -68,6 +71,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Check(args) => check::run(args).await,
             Command::Serve(args) => serve::run(args).await,
             Command::Test(args) => test::run(args).await,
+            Command::Backtest(args) => backtest::run(args).await,
             Command::Tail(args) => tail::run(args).await,
             Command::Tah(args) => tah::run(args).await,
         }

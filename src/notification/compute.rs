@@ -101,6 +101,10 @@ impl Source {
 }
 
 impl Reading {
+    pub(super) fn client(&self) -> &tokio_postgres::Client {
+        self.lease.client()
+    }
+
     /// The name and type of each column of a `SELECT`, which is not run.
     pub async fn columns(&self, sql: &str) -> Result<Vec<(String, PgType)>, Error> {
         let prepared = self.lease.client().prepare(&subquery(sql)?).await?;

@@ -8,6 +8,7 @@ mod describe;
 mod doorbell;
 mod entry;
 mod error;
+mod history;
 mod install;
 mod pool;
 mod prune;
@@ -26,6 +27,7 @@ pub use cursor::Cursor;
 pub use describe::Described;
 pub use entry::{Change, Entry};
 pub use error::Error;
+pub use history::{History, Wanted};
 pub use read::{Batch, Page};
 pub use watch::{Finding, Watch};
 

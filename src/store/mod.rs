@@ -1,6 +1,7 @@
 //! Our tables in the home database. Fixed SQL lives here, one named function a statement.
 
 pub mod actions;
+pub mod backtests;
 pub mod concepts;
 pub mod deliveries;
 pub mod events;

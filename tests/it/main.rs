@@ -7,6 +7,7 @@ mod harness;
 
 mod actions;
 mod api;
+mod backtests;
 mod conditions;
 mod hierarchies;
 mod rules;

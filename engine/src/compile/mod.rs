@@ -22,6 +22,7 @@ mod place;
 mod query;
 mod region;
 mod relax;
+mod replay;
 mod scope;
 mod source;
 mod sql;
@@ -39,6 +40,7 @@ pub use catalog::{
 pub use concept::{check_concept, same_term};
 pub(crate) use options::zone;
 pub use query::{Ladder, Question, Rungs, condition_parameters, ladder};
+pub use replay::{ROW, Replayable, replayable};
 pub use template::{fill_query, query_parameters};
 
 use self::draft::Draft;

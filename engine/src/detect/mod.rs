@@ -13,6 +13,7 @@ mod judge;
 mod matcher;
 mod partition;
 mod reorder;
+mod replay;
 mod report;
 mod select;
 mod state;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 
 pub use compute::{Database, Interrupted, NoDatabase};
 pub use describe::Partial;
+pub use replay::Replay;
 pub use report::{Call, DeferredArgument, Firing, Notice, NoticeKind, Output, Report};
 pub use state::{Saved, StateError};
 

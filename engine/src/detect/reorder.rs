@@ -22,7 +22,7 @@ pub(super) struct Reorder {
 }
 
 /// What the clock is worked out from. It is stored, so its form is fixed.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Seen {
     newest: Time,
     last_written: Time,

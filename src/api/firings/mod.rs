@@ -25,7 +25,7 @@ pub fn routes() -> OpenApiRouter<AppState> {
 /// A match of a rule, with `id`, `rule`, `key`, `fired_at`, and the rows that matched in `events`.
 #[derive(Serialize, ToSchema)]
 #[schema(value_type = Object)]
-struct Firing(Box<RawValue>);
+pub(super) struct Firing(pub Box<RawValue>);
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

@@ -25,6 +25,7 @@ use crate::notification::{self, Source};
 use crate::rules::Error;
 use crate::store::rules::{self, KIND, StoredRule};
 use reply::{Checked, RuleReply};
+pub(super) use reply::{Diagnostic, shown};
 use text::{SourceBody, Text};
 
 const BUSY_PAUSE: Duration = Duration::from_millis(200);

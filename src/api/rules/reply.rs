@@ -28,7 +28,9 @@ pub struct Diagnostic {
     length: usize,
 }
 
-fn shown(diagnostics: impl IntoIterator<Item = watchword_engine::Diagnostic>) -> Vec<Diagnostic> {
+pub fn shown(
+    diagnostics: impl IntoIterator<Item = watchword_engine::Diagnostic>,
+) -> Vec<Diagnostic> {
     let show = |watchword_engine::Diagnostic { code, message, hint, line, column, length }| {
         Diagnostic { code, message, hint, line, column, length }
     };
