@@ -15,12 +15,36 @@ pub struct Change {
     pub table: Arc<str>,
     /// What was done.
     pub op: Op,
-    /// When it arrived, on the source's clock.
+    /// When it arrived, on the clock that [`Detector::advance`](crate::Detector::advance) is given.
     pub written: Time,
+    /// How the clock of its source stood to that one.
+    pub stamp: Stamp,
     /// How many actions in a row led to it.
     pub depth: i16,
     /// The rows that it touched.
     pub rows: Rows,
+}
+
+/// Which clock stamped a change, and how well that clock is known. The default is the home clock.
+///
+/// Only a rule over several sources, or with `+-`, looks at it. There a change was written within
+/// `written ± error`, and an `OCCURS AT t` lies within `t - offset ± error`. Two events of one clock
+/// compare exactly, by that clock's own readings, so a new measurement never reorders them. Events
+/// of different clocks compare by their bounds, and a match that these leave open is a `maybe`.
+///
+/// Under `order = arrival` the detector does not sort: merge the sources' changes by `written`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// Names the clock, and is stored with partial matches. The home clock is 0.
+    pub clock: u64,
+    /// How many microseconds that clock is ahead: it read `written + offset`.
+    pub offset: i64,
+    /// The most that `offset` is wrong by, either way. Partial matches wait for errors of up to
+    /// [`limits::CLOCK_ERROR`](crate::limits::CLOCK_ERROR); past it, a `maybe` can be missed.
+    pub error: i64,
+    /// The most that the clock gains or loses, in parts per million, up to
+    /// [`limits::CLOCK_DRIFT`](crate::limits::CLOCK_DRIFT).
+    pub drift: u32,
 }
 
 /// An operation on a table. It is stored, so variants are only ever added at the end.
@@ -78,7 +102,14 @@ impl Change {
             (Some(_), None) => Op::Delete,
             (None, None) => Op::Truncate,
         };
-        Change { table, op, written, depth: 0, rows: Rows::One { old, new } }
+        Change {
+            table,
+            op,
+            written,
+            stamp: Stamp::default(),
+            depth: 0,
+            rows: Rows::One { old, new },
+        }
     }
 
     pub(crate) fn old_row(&self) -> Option<&Row> {

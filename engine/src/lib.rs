@@ -16,7 +16,7 @@ pub mod syntax;
 mod time;
 mod value;
 
-pub use change::{Change, Op, Rows, qualified_name};
+pub use change::{Change, Op, Rows, Stamp, qualified_name};
 pub use compile::compile;
 pub use detect::Detector;
 pub use diagnostic::Diagnostic;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use watchword_engine::row::{Layout, Row};
-use watchword_engine::{Change, Op, Plan, Rows, Time, qualified_name};
+use watchword_engine::{Change, Op, Plan, Rows, Stamp, Time, qualified_name};
 
 use crate::notification::{self, Entry, TableName};
 
@@ -84,7 +84,8 @@ impl Assembler {
         let written = entry.written_at.timestamp_micros().max(self.floor);
         let depth = entry.depth.try_into().unwrap_or(i16::MAX);
         let mut add = |rows| {
-            page.changes.push(Arc::new(Change { table: table.clone(), op, written, depth, rows }));
+            let (table, stamp) = (table.clone(), Stamp::default());
+            page.changes.push(Arc::new(Change { table, op, written, stamp, depth, rows }));
             page.seqs.push(seq);
         };
         match entry.change {

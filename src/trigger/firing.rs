@@ -88,7 +88,7 @@ fn new_firing(firing: &Firing, report: Report, revision: &Revision, plan: &Plan)
         "rule": revision.name,
         "rule_version": revision.version,
         "key": key,
-        "certainty": "yes",
+        "certainty": if firing.is_maybe { "maybe" } else { "yes" },
         "throttled": firing.throttled,
         "paused": revision.paused,
         "fired_at": fired_at.to_rfc3339_opts(SecondsFormat::Micros, true),

@@ -7,15 +7,22 @@ use crate::plan::{
 };
 
 impl<'a> Compiler<'a> {
-    pub(super) fn assemble(&mut self, root: Tree<'a>, calls: Vec<Call>) -> Plan {
+    pub(super) fn assemble(&mut self, mut root: Tree<'a>, calls: Vec<Call>) -> Plan {
         let mut matchers = Vec::new();
+        let doubt = self.doubt();
+        if doubt.is_some() && !self.options.skips_maybe {
+            self.loosen(&mut root);
+        }
         self.matcher(root, None, Steps::NONE, &mut matchers);
         let steps = self.steps.drain(..).map(|mut draft| {
             draft.step.name = draft.names.first().copied().unwrap_or("group").into();
             draft.step
         });
         let (tables, options) = (std::mem::take(&mut self.tables), self.options.clone());
-        Plan { steps: steps.collect(), tables, matchers, options, calls }
+        let mut plan =
+            Plan { steps: steps.collect(), tables, matchers, options, calls, uncertainty: None };
+        doubt.into_iter().for_each(|doubt| doubt.allow_for(&mut plan));
+        plan
     }
 
     /// Adds a matcher after those that feed it, and gives the steps whose rows are its view.
@@ -161,11 +168,13 @@ impl Builder<'_, '_> {
         }
         let cell = matcher.cells;
         matcher.cells += usize::from(!matches!(operator, Operator::Step(_)));
-        let Tree { within, conditions, .. } = tree;
+        let Tree { within, conditions, is_ordered, .. } = tree;
         matcher.nodes.push(Node {
             operator,
             cell,
             within,
+            window: None,
+            patience: is_ordered.then_some(0),
             conditions,
             optional,
             first,
@@ -177,12 +186,12 @@ impl Builder<'_, '_> {
     }
 }
 
-fn reads(conditions: &[Condition]) -> Steps {
+pub(super) fn reads(conditions: &[Condition]) -> Steps {
     conditions.iter().map(|condition| condition.expr.reads()).collect()
 }
 
 /// What the conditions of a pattern and of the patterns in it read.
-fn pattern_reads(tree: &Tree<'_>) -> Steps {
+pub(super) fn pattern_reads(tree: &Tree<'_>) -> Steps {
     tree.children().into_iter().map(pattern_reads).chain([reads(&tree.conditions)]).collect()
 }
 

@@ -71,6 +71,8 @@ pub(super) struct Tree<'a> {
     pub gates: Vec<Gate>,
     /// The pattern's own `PER`.
     pub per: Option<&'a [Expr]>,
+    /// Whether this `AND` stands for a `FOLLOWED-BY` of uncertain times.
+    pub is_ordered: bool,
 }
 
 pub(super) enum Branch<'a> {
@@ -95,7 +97,7 @@ pub(super) enum Branch<'a> {
 impl<'a> Tree<'a> {
     pub fn new(branch: Branch<'a>, span: Span) -> Tree<'a> {
         let (said, conditions, gates) = (Vec::new(), Vec::new(), Vec::new());
-        Tree { branch, span, within: None, said, conditions, gates, per: None }
+        Tree { branch, span, within: None, said, conditions, gates, per: None, is_ordered: false }
     }
 
     pub fn step(&self) -> Option<StepId> {
@@ -106,6 +108,17 @@ impl<'a> Tree<'a> {
         match &self.branch {
             Branch::Step(_) => Vec::new(),
             Branch::Or(parts) | Branch::And(parts) => parts.iter().collect(),
+            Branch::Then(left, _, right) => vec![left, right],
+            Branch::Times(_, body) | Branch::Run { body, .. } | Branch::Wait { body, .. } => {
+                vec![body]
+            }
+        }
+    }
+
+    pub fn children_mut(&mut self) -> Vec<&mut Tree<'a>> {
+        match &mut self.branch {
+            Branch::Step(_) => Vec::new(),
+            Branch::Or(parts) | Branch::And(parts) => parts.iter_mut().collect(),
             Branch::Then(left, _, right) => vec![left, right],
             Branch::Times(_, body) | Branch::Run { body, .. } | Branch::Wait { body, .. } => {
                 vec![body]

@@ -15,6 +15,7 @@ use crate::time::Duration;
 pub(super) struct Around<'a> {
     pub per: Option<&'a [Expr]>,
     pub occurs_at: Option<&'a Expr>,
+    pub spread: i64,
     pub statement: bool,
     vocabulary: Vocabulary<'a>,
     depth: usize,
@@ -79,8 +80,8 @@ impl<'a> Compiler<'a> {
                     around.per = Some(key);
                     "PER"
                 }
-                Clause::OccursAt(time) => {
-                    around.occurs_at = Some(time);
+                Clause::OccursAt(time, spread) => {
+                    (around.occurs_at, around.spread) = (Some(time), spread.map_or(0, |d| d.0));
                     "OCCURS AT"
                 }
                 Clause::ForEach { statement } => {
@@ -275,6 +276,7 @@ impl<'a> Compiler<'a> {
             source,
             key: Vec::new(),
             occurs_at: None,
+            spread: 0,
             conditions: Vec::new(),
             plain: 0,
             windowless: 0,

@@ -28,7 +28,9 @@ mod source;
 mod sql;
 mod template;
 mod typing;
+mod uncertain;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -168,6 +170,8 @@ struct Compiler<'a> {
     rule: &'a ast::Rule,
     options: Options,
     tables: Vec<Watched>,
+    /// The sources of those, each of which has a clock of its own.
+    clocks: BTreeSet<String>,
     steps: Vec<Draft<'a>>,
     /// The steps that a condition reads every event of.
     folded: Steps,
@@ -193,6 +197,7 @@ impl<'a> Compiler<'a> {
             rule,
             options: Options::default(),
             tables: Vec::new(),
+            clocks: BTreeSet::new(),
             steps: Vec::new(),
             folded: Steps::NONE,
             terms: Vec::new(),

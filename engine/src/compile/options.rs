@@ -8,7 +8,7 @@ use crate::plan::{Late, Missed, Order, Report};
 use crate::syntax::Parser;
 use crate::syntax::ast::Setting;
 
-const NAMES: [&str; 13] = [
+const NAMES: [&str; 14] = [
     "report",
     "throttle",
     "max_partial",
@@ -18,6 +18,7 @@ const NAMES: [&str; 13] = [
     "lateness",
     "late",
     "max_ahead",
+    "maybe",
     "zone",
     "missed",
     "profile",
@@ -69,6 +70,7 @@ impl Compiler<'_> {
                 let ways = [Missed::All, Missed::Last, Missed::Skip];
                 options.missed = choice(setting, ["all", "last", "skip"], ways)?;
             }
+            "maybe" => options.skips_maybe = choice(setting, ["fire", "skip"], [false, true])?,
             "max_partial" => {
                 let count = setting.value.parse().ok().filter(|count| *count > 0);
                 options.max_partial = count.ok_or_else(|| {
@@ -96,7 +98,7 @@ impl Compiler<'_> {
             "zone" => options.zone = zone(&setting.value, setting.span)?,
             "profile" => options.profile = Some(setting.value.clone()),
             "context" => options.context = Some(setting.value.clone()),
-            "derived_time" | "derived_delay" | "priority" | "maybe" | "max_wait" => {
+            "derived_time" | "derived_delay" | "priority" | "max_wait" => {
                 let message = format!("this version of Watchword has no option {name}");
                 return Err(Fault::new("unsupported", name.span, message));
             }

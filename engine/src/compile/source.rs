@@ -83,7 +83,8 @@ impl<'a> Compiler<'a> {
         if statement {
             merge(&mut self.tables[index].statements, &ops);
         }
-        let draft = self.draft(Source::Rows { table: index, ops, statement }, row, span);
+        let mut draft = self.draft(Source::Rows { table: index, ops, statement }, row, span);
+        draft.step.spread = around.spread;
         Ok(Draft { per: around.per, occurs_at: around.occurs_at, updated, ..draft })
     }
 
@@ -109,6 +110,7 @@ impl<'a> Compiler<'a> {
 
     fn watch(&mut self, name: &ast::TableName, ops: &[Op]) -> Fallible<(usize, &'a Table)> {
         let table = self.table(name)?;
+        self.clocks.insert(name.source.as_ref().map_or("default", |source| &source.text).into());
         let qualified = qualified_name(&table.schema, &table.name);
         let known = self.tables.iter().position(|watched| *watched.name == qualified);
         let index = known.unwrap_or_else(|| {

@@ -23,7 +23,12 @@ pub(super) struct Env<'a> {
 
 impl<'a> Env<'a> {
     pub fn of(plan: &Plan, event: &'a Event) -> Env<'a> {
-        Env { current: Some(event), trail: Trail::EMPTY, now: event.time, zone: plan.options.zone }
+        Env {
+            current: Some(event),
+            trail: Trail::EMPTY,
+            now: event.stated(),
+            zone: plan.options.zone,
+        }
     }
 
     /// The first condition that fails to evaluate gives the error, with its text.
@@ -214,7 +219,7 @@ impl<'a> Env<'a> {
         events.retain(|event| event.step == step);
         events.sort_by_key(|event| event.position);
         let values = events.into_iter().map(|event| {
-            Env { current: Some(event), now: event.time, ..self }.eval(&aggregate.input.expr)
+            Env { current: Some(event), now: event.stated(), ..self }.eval(&aggregate.input.expr)
         });
         fold(aggregate, values.collect::<Result<_, _>>()?)
     }

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
+use super::bounds::Bounds;
 use crate::change::Change;
 use crate::plan::{Plan, Source, StepId};
 use crate::time::Time;
@@ -14,6 +17,7 @@ pub(super) type Notes = Vec<Computed<'static>>;
 pub(super) struct Event {
     pub step: StepId,
     pub position: u64,
+    /// Where it stands on the rule's clock, which for sorted bounds is the upper one.
     pub time: Time,
     /// Where and when it began, which for a derived event is before it occurred.
     pub began: (u64, Time),
@@ -22,6 +26,18 @@ pub(super) struct Event {
     /// The events that a derived one is made of.
     pub inner: Trail,
     pub notes: Notes,
+    /// Only in a rule whose times are uncertain.
+    pub uncertain: Option<Box<Uncertain>>,
+}
+
+/// It is stored, so its form is fixed.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Uncertain {
+    pub bounds: Bounds,
+    /// Tells its row from the others that are nearby.
+    pub arrival: u64,
+    /// Whether it rests on an order that its bounds leave open.
+    pub is_maybe: bool,
 }
 
 impl Event {
@@ -40,6 +56,35 @@ impl Event {
             change,
             inner: Trail::default(),
             notes,
+            uncertain: None,
+        }
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        self.uncertain.as_ref().map_or(Bounds::exact(self.time), |uncertain| uncertain.bounds)
+    }
+
+    /// Its time as users know it.
+    pub fn stated(&self) -> Time {
+        self.uncertain.as_ref().map_or(self.time, |uncertain| uncertain.bounds.stated)
+    }
+
+    pub fn arrival(&self) -> u64 {
+        self.uncertain.as_ref().map_or(0, |uncertain| uncertain.arrival)
+    }
+
+    pub fn is_maybe(&self) -> bool {
+        self.uncertain.as_ref().is_some_and(|uncertain| uncertain.is_maybe)
+    }
+
+    /// When it began, as users know it.
+    pub fn stated_start(&self) -> Time {
+        match self.uncertain {
+            Some(_) if self.began.0 < self.position => {
+                self.inner.iter().map(|inner| inner.stated_start()).fold(self.stated(), Time::min)
+            }
+            Some(_) => self.stated(),
+            None => self.began.1,
         }
     }
 

@@ -34,7 +34,7 @@ impl Detector {
         for step in arrival.steps.iter() {
             let mut event = arrival.event(step, self.position + 1, change.written);
             event.time = compute::occurs_at(&plan, &event).ok().flatten().unwrap_or(event.time);
-            latest = latest.max(event.time);
+            latest = latest.max(event.time + plan.steps[step].spread);
             steps.push(self.explain_step(&plan, event));
         }
         self.take_output();

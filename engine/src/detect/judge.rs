@@ -5,13 +5,15 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::Detector;
+use super::bounds::Bounds;
 use super::compute::{self, Arrival, Database, Interrupted};
 use super::eval::Env;
-use super::event::Event;
+use super::event::{Event, Uncertain};
 use super::matcher::{Match, Run, Running};
+use super::nearby::Among;
 use super::reorder;
 use super::report::Firing;
-use crate::plan::{Plan, Source};
+use crate::plan::{Plan, Source, Steps, Window};
 use crate::time::Time;
 use crate::value::key::Key;
 
@@ -26,11 +28,12 @@ pub(super) struct Judged {
 pub(super) type Verdicts = SmallVec<[Judged; 2]>;
 
 impl Detector {
-    /// A row occurs now.
+    /// A row occurs now. `number` is its place among the arrivals.
     pub(super) fn occur(
         &mut self,
         plan: &Plan,
         arrival: &Arrival,
+        number: u64,
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         self.position += 1;
@@ -48,11 +51,28 @@ impl Detector {
                 let Some(time) = reorder::time_of(plan, &event, &mut self.output) else { continue };
                 (event.time, event.began.1) = (time, time);
             }
+            if plan.uncertainty.is_some() {
+                self.bound(plan, &mut event, number);
+            }
             verdicts.extend(self.judge(plan, event, None));
         }
         self.deliver(plan, &verdicts);
         self.settle(plan);
         if has_timers { self.fall_due(plan, self.clock, database) } else { Ok(()) }
+    }
+
+    /// Gives a row's event its bounds. One that was accepted late is moved up to the clock.
+    fn bound(&mut self, plan: &Plan, event: &mut Event, arrival: u64) {
+        let written = event.change.as_ref().map_or(event.time, |change| change.written);
+        let time = std::mem::replace(&mut event.time, written);
+        let stated = compute::occurs_at(plan, event).ok().flatten().unwrap_or(written);
+        event.time = time;
+        let mut bounds = Bounds::of_row(plan, event, stated);
+        match self.reorder {
+            Some(_) => bounds = bounds.later_by(time - bounds.hi),
+            None => self.nearby.add(plan, event, bounds, arrival),
+        }
+        event.uncertain = Some(Box::new(Uncertain { bounds, arrival, is_maybe: false }));
     }
 
     /// Time events and due rows are computed for at the moment that they occur.
@@ -95,6 +115,11 @@ impl Detector {
             self.windows.annotate(plan, &key, &mut event, passes, &mut self.output);
             passes =
                 passes && self.output.check(plan, Env::of(plan, &event).holds(windowed), &event);
+            if let Some(Uncertain { bounds, arrival, is_maybe }) = event.uncertain.as_deref_mut() {
+                *is_maybe |= step.windows().any(|(_, kind)| matches!(kind, Window::Previous(..)))
+                    && self.nearby.crowds(&key, *bounds, *arrival, Among::Rows(Steps::of(id)));
+                passes &= !(*is_maybe && plan.options.skips_maybe);
+            }
         }
         self.output.steps[id].1 += u64::from(passes);
         Some(Judged { step: id, key, event: passes.then(|| Arc::new(event)) })
@@ -106,11 +131,11 @@ impl Detector {
         index: usize,
         now: Time,
     ) -> (&'r mut Running, Run<'r>) {
-        let Detector { matchers, matches, output, position, .. } = self;
+        let Detector { matchers, matches, output, position, nearby, .. } = self;
         let matcher = &plan.matchers[index];
         (
             &mut matchers[index],
-            Run { plan, matcher, index, now, position: *position, matches, output },
+            Run { plan, matcher, index, now, position: *position, nearby, matches, output },
         )
     }
 
@@ -141,6 +166,13 @@ impl Detector {
         self.position += 1;
         let mut event = Event::new(step, self.position, found.end, None, Vec::new());
         event.began = found.trail.began().unwrap_or(event.began);
+        if plan.uncertainty.is_some() {
+            let last = found.trail.iter().next().filter(|last| last.time == found.end);
+            let (bounds, arrival) =
+                last.map_or((Bounds::exact(found.end), 0), |last| (last.bounds(), last.arrival()));
+            event.uncertain =
+                Some(Box::new(Uncertain { bounds, arrival, is_maybe: found.is_maybe }));
+        }
         event.inner = found.trail;
         self.output.steps[step].0 += 1;
         let is_rekeyed = matches!(plan.steps[step].source, Source::Derived { rekeyed: true, .. });
@@ -166,6 +198,7 @@ impl Detector {
             end: found.end,
             at: self.clock,
             throttled,
+            is_maybe: found.is_maybe,
         });
     }
 }

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::event::Trail;
 use super::judge::Judged;
+use super::nearby::Nearby;
 use super::partition::{Attempt, Complete, Partition};
 use super::report::Output;
 use super::thread::Thread;
@@ -31,6 +32,7 @@ pub(super) struct Run<'r> {
     pub index: usize,
     pub now: Time,
     pub position: u64,
+    pub nearby: &'r Nearby,
     pub matches: &'r mut VecDeque<(usize, Match)>,
     pub output: &'r mut Output,
 }
@@ -39,6 +41,7 @@ pub(super) struct Match {
     pub key: Key,
     pub trail: Trail,
     pub end: Time,
+    pub is_maybe: bool,
 }
 
 #[derive(Default)]
@@ -240,7 +243,7 @@ impl Running {
         }
         dirty.extend((partition.is_dirty && !was_dirty).then_some(slot));
         let position = run.position;
-        let mut walk = Walk { run, offer: &offer, forks };
+        let mut walk = Walk { run, key: &partition.key, offer: &offer, forks };
         if offer.in_view || offer.steps.meets(matcher.continues) {
             let mut room = walk.run.plan.options.max_partial;
             // Newest first, so that if this event forks past the cap, it is the oldest that go.
@@ -288,9 +291,10 @@ impl Running {
         let mut groups: Vec<_> = due.chunk_by(|a, b| a.0 == b.0).collect();
         groups.sort_by_key(|group| (group[0].1, &self.partitions[group[0].0].key));
         for group in groups {
-            let mut walk = Walk { run, offer: &Offer::default(), forks: &mut self.forks };
-            for (slot, _, at) in group {
-                self.partitions[*slot].attempts[*at].elapse(&mut walk, &mut self.complete);
+            let Partition { key, attempts, .. } = &mut self.partitions[group[0].0];
+            let mut walk = Walk { run, key, offer: &Offer::default(), forks: &mut self.forks };
+            for (_, _, at) in group {
+                attempts[*at].elapse(&mut walk, &mut self.complete);
                 self.touched.push(*at);
             }
             self.conclude(group[0].0, run);
@@ -306,7 +310,7 @@ impl Running {
         if !self.complete.is_empty() {
             select::select(matcher, &mut self.complete, attempts, &mut self.touched);
         }
-        for (_, Thread { trail, .. }) in self.complete.drain(..) {
+        for (_, Thread { trail, is_maybe, .. }) in self.complete.drain(..) {
             // A match with no keyed event is the same for every key, and fires for none of them.
             if slot == KEYLESS || trail.iter().any(|event| event.has_key(run.plan)) {
                 let end = trail
@@ -314,13 +318,16 @@ impl Running {
                     .next()
                     .filter(|_| matcher.cells == 0)
                     .map_or(run.now, |only| only.time);
-                run.matches.push_back((run.index, Match { key: key.clone(), trail, end }));
+                run.matches
+                    .push_back((run.index, Match { key: key.clone(), trail, end, is_maybe }));
             }
         }
         if self.touched.is_empty() {
             return;
         }
-        if matcher.report == Report::Latest && attempts.len() > 1 {
+        // A later start is no better where it may be skipped as a `maybe`.
+        let may_skip = run.plan.options.skips_maybe && run.plan.uncertainty.is_some();
+        if matcher.report == Report::Latest && attempts.len() > 1 && !may_skip {
             select::drop_outdated(matcher, attempts, &mut self.touched);
         }
         for at in &self.touched {

@@ -3,14 +3,17 @@
 //! It knows plans and never syntax. The same changes and times give the same firings, however they
 //! are batched and wherever it is saved and restored.
 
+mod bounds;
 mod compute;
 mod describe;
+mod doubt;
 mod due;
 mod eval;
 mod event;
 mod explain;
 mod judge;
 mod matcher;
+mod nearby;
 mod partition;
 mod reorder;
 mod replay;
@@ -35,6 +38,7 @@ pub use state::{Saved, StateError};
 use self::compute::Arrival;
 use self::due::Timers;
 use self::matcher::{Match, Running};
+use self::nearby::Nearby;
 use self::reorder::Reorder;
 use self::ticks::Ticks;
 use self::tracked::Expiring;
@@ -55,6 +59,7 @@ pub struct Detector {
     ticks: Ticks,
     timers: Timers,
     windows: Windows,
+    nearby: Nearby,
     matchers: Vec<Running>,
     /// Matches that are yet to fire, or to enter the stream as derived events.
     matches: VecDeque<(usize, Match)>,
@@ -79,6 +84,7 @@ impl Detector {
             clock_is_dirty: !plan.is_stateless(),
             timers: Timers::default(),
             windows: Windows::new(&plan),
+            nearby: Nearby::default(),
             matchers: (0..plan.matchers.len()).map(|at| Running::new(&plan, at, start)).collect(),
             matches: VecDeque::new(),
             throttled: Expiring::default(),
@@ -116,7 +122,7 @@ impl Detector {
                     self.admit(&plan, arrival, database)?;
                 } else {
                     self.pass(&plan, change.written, database)?;
-                    self.occur(&plan, &arrival, database)?;
+                    self.occur(&plan, &arrival, self.position + 1, database)?;
                 }
             }
         }
@@ -200,6 +206,9 @@ impl Detector {
         self.clock = time;
         self.windows.expire(time);
         self.timers.expire(time);
+        if let Some(uncertainty) = plan.uncertainty {
+            self.nearby.expire(time - uncertainty.slack);
+        }
         if let Some(throttle) = plan.options.throttle {
             self.throttled.expire(time - throttle);
         }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::bounds::Bounds;
 use super::compute::{self, Arrival, Database, Interrupted};
 use super::eval::Env;
 use super::event::Event;
@@ -63,7 +64,7 @@ pub(super) fn time_of(plan: &Plan, event: &Event, output: &mut Output) -> Option
 }
 
 /// Whether an event meets the part of its condition that does not depend on order.
-fn may_pass(plan: &Plan, event: &Event) -> bool {
+pub(super) fn may_pass(plan: &Plan, event: &Event) -> bool {
     let step = &plan.steps[event.step];
     Env::of(plan, event).holds(&step.conditions[..step.windowless]) != Ok(false)
 }
@@ -82,9 +83,16 @@ impl Detector {
         for step in arrival.steps.iter() {
             let mut event = arrival.event(step, 0, written);
             let Some(time) = time_of(plan, &event, &mut self.output) else { continue };
-            newest = newest.max(Some(time));
-            event.time = time;
+            let bounds = plan.uncertainty.map(|_| Bounds::of_row(plan, &event, time));
+            newest = newest.max(Some(bounds.map_or(time, |own| own.lo.midpoint(own.hi))));
+            event.time = bounds.map_or(time, |bounds| bounds.hi);
             let Some(time) = self.place(plan, &event) else { continue };
+            if let Some(bounds) = bounds {
+                let seen = self.reorder.as_ref().and_then(|reorder| reorder.seen);
+                let own = times.iter().take_while(|(known, _)| *known != time).count() as u64;
+                let number = seen.map_or(0, |seen| seen.arrivals) + own + 1;
+                self.nearby.add(plan, &event, bounds.later_by(time - bounds.hi), number);
+            }
             match times.iter_mut().find(|(known, _)| *known == time) {
                 Some((_, steps)) => *steps |= Steps::of(step),
                 None => times.push((time, Steps::of(step))),
@@ -181,7 +189,7 @@ impl Detector {
             && let Some(arrival) = reorder.waiting.remove(&first)
         {
             self.pass(plan, first.0, database)?;
-            self.occur(plan, &arrival, database)?;
+            self.occur(plan, &arrival, first.1, database)?;
         }
         self.pass(plan, clock, database)
     }

@@ -56,6 +56,8 @@ pub struct Firing {
     pub at: Time,
     /// Whether `throttle` holds its actions back.
     pub throttled: bool,
+    /// Whether its events' bounds leave its order or a window open.
+    pub is_maybe: bool,
 }
 
 /// A firing as users see it.
@@ -197,7 +199,8 @@ impl Firing {
     /// Evaluates its key and arguments. `plan` is the one that it fired under.
     pub fn report(&self, plan: &Plan) -> Report {
         let events = self.trail.flattened();
-        let env = Env { current: None, trail: &self.trail, now: self.end, zone: plan.options.zone };
+        let span = self.span();
+        let env = Env { current: None, trail: &self.trail, now: span.1, zone: plan.options.zone };
         let mut errors = Vec::new();
         let calls = plan.calls.iter().map(|call| {
             let mut deferred = Vec::new();
@@ -230,11 +233,19 @@ impl Firing {
             calls: calls.collect(),
             errors,
             key: key_json(plan, &self.trail),
-            span: (self.trail.began().map_or(self.end, |(_, time)| time), self.end),
+            span,
             events: events.iter().filter_map(|event| event_json(plan, event)).collect(),
             steps: events.iter().map(|event| event.step).collect(),
             depth: self.depth(plan, &events),
         }
+    }
+
+    fn span(&self) -> (Time, Time) {
+        let events = || self.trail.iter();
+        let has_waited = events().all(|event| event.time < self.end);
+        let end = events().map(|event| event.stated()).max().filter(|_| !has_waited);
+        let start = events().map(|event| event.stated_start()).min();
+        (start.unwrap_or(self.end), end.unwrap_or(self.end))
     }
 
     /// A cascade goes on only through the write that completes a match. One that waited for the
@@ -275,7 +286,11 @@ pub(super) fn key_of(plan: &Plan, event: &Event) -> Vec<Json> {
 
 pub(super) fn event_json(plan: &Plan, event: &Event) -> Option<Json> {
     let step = &plan.steps[event.step];
-    let mut shown = change_json(&step.name, event.change.as_ref()?, event.time);
+    let mut shown = change_json(&step.name, event.change.as_ref()?, event.stated());
+    let bounds = event.bounds();
+    if bounds.lo < bounds.hi {
+        shown["bounds"] = json!([rfc3339(bounds.lo), rfc3339(bounds.hi)]);
+    }
     if let Source::Due { .. } = step.source {
         (shown["op"], shown["old"]) = ("due".into(), Json::Null);
     }

@@ -18,6 +18,8 @@ pub(super) struct Thread {
     /// Completing will not fire it. Under `once` it holds an event that has fired; under `all` and
     /// `latest` its events as they stand have had their firing.
     pub spent: bool,
+    /// Whether bounds leave its order or a window open.
+    pub is_maybe: bool,
 }
 
 /// Where a partial match stands in one operator. It is stored, so its form is fixed. It holds
@@ -29,7 +31,7 @@ pub(super) struct Cell {
     pub count: u64,
     /// The time of the operator's first event.
     pub start: Time,
-    /// When a wait began.
+    /// When a wait began, or the second part of a loose sequence did before its first was complete.
     pub since: Time,
     /// The next part has to begin after this position,
     pub after: u64,
@@ -59,6 +61,7 @@ impl Thread {
             cells: smallvec![Cell::IDLE; matcher.cells],
             trail: Trail::default(),
             spent: false,
+            is_maybe: false,
         }
     }
 
@@ -106,7 +109,16 @@ impl Thread {
 
     /// The last moment at which it can still complete.
     pub fn expires(&self, matcher: &Matcher) -> Option<Time> {
-        self.active(matcher).filter_map(|(node, cell)| Some(cell.start + node.within?)).min()
+        let ends = self.active(matcher).filter_map(|(node, cell)| {
+            let window = node.within.map(|within| cell.start + within);
+            match node.patience {
+                Some(patience) if cell.after > 0 => {
+                    super::earliest([window, Some(cell.since + patience)])
+                }
+                _ => window,
+            }
+        });
+        ends.min()
     }
 
     /// When it next needs the clock.

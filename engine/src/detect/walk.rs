@@ -11,7 +11,8 @@ use super::eval::Env;
 use super::event::Event;
 use super::matcher::Run;
 use super::thread::{Cell, Phase, Thread};
-use crate::plan::{Gap, NodeId, Operator, Report, StepId, Steps};
+use crate::plan::{Gap, Node, NodeId, Operator, Report, StepId, Steps};
+use crate::value::key::Key;
 
 /// One occurrence as one key sees it. With no events and outside the view, it is a deadline.
 #[derive(Clone, Default)]
@@ -56,6 +57,7 @@ struct Stakes {
 
 pub(super) struct Walk<'w, 'r, 'e> {
     pub run: &'w mut Run<'r>,
+    pub key: &'w Key,
     pub offer: &'w Offer<'e>,
     pub forks: &'w mut Vec<Fork>,
 }
@@ -111,7 +113,7 @@ impl Walk<'_, '_, '_> {
         })
     }
 
-    fn is_deadline(&self) -> bool {
+    pub(super) fn is_deadline(&self) -> bool {
         self.offer.steps.is_empty()
     }
 
@@ -136,7 +138,7 @@ impl Walk<'_, '_, '_> {
         match &node.operator {
             Operator::Step(_) => {}
             Operator::Or(parts) => self.or(node.cell, parts, thread, stakes),
-            Operator::And(parts) => self.and(node.cell, parts, thread, stakes),
+            Operator::And(parts) => self.and(node, parts, thread, stakes),
             Operator::Then(left, gap, right) => {
                 self.then(node.cell, (*left, *gap, *right), thread, stakes)
             }
@@ -146,6 +148,9 @@ impl Walk<'_, '_, '_> {
             Operator::Wait { body, duration, .. } => {
                 self.wait(node.cell, *body, *duration, thread, stakes)
             }
+        }
+        if self.run.plan.uncertainty.is_some() {
+            self.weigh(id, cell, stakes.after, first);
         }
         self.finish(id, first);
     }
@@ -164,6 +169,7 @@ impl Walk<'_, '_, '_> {
             cells: thread.cells.clone(),
             trail: thread.trail.with(Arc::clone(event)),
             spent,
+            is_maybe: thread.is_maybe || event.is_maybe(),
         };
         self.forks.push(Fork {
             thread,
@@ -226,7 +232,8 @@ impl Walk<'_, '_, '_> {
         }
     }
 
-    fn and(&mut self, at: usize, parts: &[NodeId], thread: &Thread, stakes: Stakes) {
+    fn and(&mut self, node: &Node, parts: &[NodeId], thread: &Thread, stakes: Stakes) {
+        let (at, now, position) = (node.cell, self.run.now, self.run.position);
         let nodes = &self.run.matcher.nodes;
         let complete = thread.cells[at].count;
         let open = || (0..).zip(parts).filter(move |(branch, _)| complete >> branch & 1 == 0);
@@ -238,8 +245,17 @@ impl Walk<'_, '_, '_> {
             let others = || open().filter(|(other, _)| *other != branch);
             let (is_enough, is_last) =
                 (others().all(|(_, part)| can_stay_out(*part)), others().next().is_none());
+            // Which event begins the second part of a loose sequence decides what can still precede it.
+            let is_early =
+                node.patience.is_some() && (branch, complete, thread.cells[at].after) == (1, 0, 0);
+            let stakes = Stakes { start: stakes.start || is_early, ..stakes };
             self.part(*part, thread, stakes, at, |cell, done| {
                 cell.phase = Phase::First;
+                if is_early {
+                    (cell.since, cell.after) = (now, position);
+                } else if done && branch == 0 {
+                    (cell.since, cell.after) = (0, 0);
+                }
                 cell.count |= u64::from(done) << branch;
                 (done && is_enough, !done || !is_last)
             });

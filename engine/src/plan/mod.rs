@@ -27,6 +27,16 @@ pub struct Plan {
     pub(crate) matchers: Vec<Matcher>,
     pub(crate) options: Options,
     pub(crate) calls: Vec<Call>,
+    /// Present if events have bounds in place of exact times.
+    pub(crate) uncertainty: Option<Uncertainty>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Uncertainty {
+    /// The widest that an event's bounds can be.
+    pub slack: i64,
+    /// The steps whose rows can change a match by lying on the other side of one of its events.
+    pub neighbours: Steps,
 }
 
 /// A table that a rule watches.
@@ -96,7 +106,8 @@ impl Plan {
         let steps = self.steps.iter().map(|step| step.shape(self));
         let matchers = self.matchers.iter().map(|matcher| matcher.shape(self));
         let order = if self.sorts_events() { "occurrence" } else { "arrival" };
-        steps.chain(matchers).chain([order.into()]).collect::<Vec<_>>().join("\n")
+        let uncertain = self.uncertainty.map(|_| "uncertain".into());
+        steps.chain(matchers).chain([order.into()]).chain(uncertain).collect::<Vec<_>>().join("\n")
     }
 
     /// Whether events wait to be sorted by when they occurred.

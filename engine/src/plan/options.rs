@@ -18,6 +18,8 @@ pub(crate) struct Options {
     pub lateness: i64,
     pub late: Late,
     pub max_ahead: i64,
+    /// `maybe = skip`.
+    pub skips_maybe: bool,
     pub zone: Tz,
     pub missed: Missed,
     pub profile: Option<String>,
@@ -37,6 +39,7 @@ impl Default for Options {
             lateness: 5 * SECOND,
             late: Late::SetAside,
             max_ahead: DAY,
+            skips_maybe: false,
             zone: Tz::UTC,
             missed: Missed::All,
             profile: None,

@@ -44,7 +44,11 @@ pub(crate) struct Node {
     pub operator: Operator,
     /// Its place among a partial match's cells, unless it is a step.
     pub cell: usize,
+    /// With uncertain times this is longer than what the rule says, which is then `window`.
     pub within: Option<i64>,
+    pub window: Option<i64>,
+    /// Of an `AND` that stands for `FOLLOWED-BY`: how long its second part waits for its first.
+    pub patience: Option<i64>,
     /// Judged when the node is complete.
     pub conditions: Vec<Condition>,
     /// Whether it can match no events.
@@ -91,6 +95,16 @@ pub(crate) enum Gap {
 }
 
 impl Node {
+    /// The steps that must not occur in its gap or wait.
+    pub fn absent(&self) -> Steps {
+        match self.operator {
+            Operator::Then(_, Gap::Without(steps), _)
+            | Operator::Repeat { gap: Gap::Without(steps), .. } => steps,
+            Operator::Wait { unless: Some(step), .. } => Steps::of(step),
+            _ => Steps::NONE,
+        }
+    }
+
     /// The part that comes after this operator's gap, if it has one.
     pub fn after_gap(&self) -> Option<NodeId> {
         match self.operator {
@@ -114,6 +128,7 @@ impl Matcher {
         let nodes = self.nodes.iter().map(|node| match &node.operator {
             Operator::Step(step) => format!("step {step}"),
             Operator::Or(parts) => format!("or {}", parts.len()),
+            Operator::And(_) if node.patience.is_some() => "loosely then".into(),
             Operator::And(parts) => format!("and {}", parts.len()),
             Operator::Then(_, Gap::Anything, _) => "then".into(),
             Operator::Then(_, Gap::Nothing, _) => "next".into(),

@@ -15,6 +15,8 @@ pub(crate) struct Step {
     /// Each part with its text. Empty for a step without a key.
     pub key: Vec<(String, Typed)>,
     pub occurs_at: Option<Expr>,
+    /// The `+-` of that time.
+    pub spread: i64,
     /// The parts of the condition that read this event alone. Those that need no note come first,
     /// then those that need the source, then those that need a window.
     pub conditions: Vec<Condition>,

@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use super::clock::{Clock, Moment};
 use crate::change::Change;
-use crate::detect::{Call, Notice, NoticeKind, Output};
+use crate::detect::{Call, Firing, Notice, NoticeKind, Output, Report};
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::plan::Plan;
 use crate::row::Row;
@@ -37,6 +37,7 @@ pub(super) struct Wanted {
     at: Option<Moment>,
     calls: Option<Vec<(Name, Option<Vec<Expr>>)>>,
     throttled: bool,
+    is_maybe: bool,
 }
 
 impl Expectation {
@@ -90,6 +91,8 @@ impl Wanted {
                 })?);
             } else if parser.eat("THROTTLED") {
                 wanted.throttled = true;
+            } else if parser.eat("MAYBE") {
+                wanted.is_maybe = true;
             } else {
                 return Ok(wanted);
             }
@@ -118,6 +121,7 @@ enum Happened {
         at: Time,
         calls: Vec<Call>,
         throttled: bool,
+        is_maybe: bool,
     },
     Notice(Notice),
     Dropped,
@@ -139,12 +143,13 @@ impl Ledger {
     pub fn record(&mut self, output: Output, plan: &Plan, cause: Span) {
         let mut notices = output.notices;
         for firing in output.firings {
-            let report = firing.report(plan);
-            notices.extend(report.errors);
+            let mut report = firing.report(plan);
+            notices.append(&mut report.errors);
             let changes = firing.changes().into_iter().cloned().collect();
-            let (key, calls, at, throttled) =
-                (report.key, report.calls, firing.at, firing.throttled);
-            self.pending.push((Happened::Firing { changes, key, at, calls, throttled }, cause));
+            let (Report { key, calls, .. }, Firing { at, throttled, is_maybe, .. }) =
+                (report, firing);
+            self.pending
+                .push((Happened::Firing { changes, key, at, calls, throttled, is_maybe }, cause));
         }
         let dropped = (0..output.dropped).map(|_| Happened::Dropped);
         let rest = notices.into_iter().map(Happened::Notice).chain(dropped);
@@ -218,11 +223,11 @@ impl Ledger {
         match (expectation, happened) {
             (
                 Expectation::Firings(_, wanted),
-                Happened::Firing { changes, key, at, calls, throttled },
+                Happened::Firing { changes, key, at, calls, throttled, is_maybe },
             ) => {
                 // A time of day is one of the firing's own day.
                 let clock = Clock { now: *at, ..clock };
-                wanted.throttled == *throttled
+                (wanted.throttled, wanted.is_maybe) == (*throttled, *is_maybe)
                     && agree(&wanted.rows, changes, |label, _, change| {
                         labelled(label).any(|own| own == change)
                     })
@@ -277,7 +282,7 @@ impl Ledger {
                     " ",
                 )
             }
-            Happened::Firing { changes, key, at, calls, throttled } => {
+            Happened::Firing { changes, key, at, calls, throttled, is_maybe } => {
                 let labels = changes.iter().map(|change| label(&|own| own == change));
                 let rows = labels.collect::<Option<Vec<_>>>().filter(|labels| !labels.is_empty());
                 let parts = [
@@ -289,6 +294,7 @@ impl Ledger {
                     (!calls.is_empty())
                         .then(|| format!("DO {}", join(calls.iter().map(show_call), ", "))),
                     throttled.then(|| "THROTTLED".into()),
+                    is_maybe.then(|| "MAYBE".into()),
                 ];
                 join(parts.into_iter().flatten(), " ")
             }

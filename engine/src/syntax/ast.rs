@@ -61,11 +61,20 @@ pub(crate) enum Clause {
     If(Expr),
     Within(Duration),
     Per(Vec<Expr>),
-    OccursAt(Expr),
-    Valid { from: Option<Box<Step>>, to: Option<Box<Step>> },
-    UseTah { name: Vec<Name>, args: Vec<Expr> },
+    /// With how far off it may be, either way.
+    OccursAt(Expr, Option<Duration>),
+    Valid {
+        from: Option<Box<Step>>,
+        to: Option<Box<Step>>,
+    },
+    UseTah {
+        name: Vec<Name>,
+        args: Vec<Expr>,
+    },
     RelaxationLevel(u32),
-    ForEach { statement: bool },
+    ForEach {
+        statement: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -156,7 +165,7 @@ impl Event {
         self.pattern.visit(visit)?;
         for (clause, _) in &mut self.clauses {
             match clause {
-                Clause::If(expr) | Clause::OccursAt(expr) => visit(Part::Expr(expr))?,
+                Clause::If(expr) | Clause::OccursAt(expr, _) => visit(Part::Expr(expr))?,
                 Clause::Per(exprs) | Clause::UseTah { args: exprs, .. } => {
                     exprs.iter_mut().try_for_each(|expr| visit(Part::Expr(expr)))?;
                 }

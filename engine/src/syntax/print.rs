@@ -76,7 +76,8 @@ impl Display for Clause {
             Clause::Within(duration) => write!(f, "WITHIN {duration}"),
             Clause::Per(key) if key.is_empty() => f.write_str("PER ()"),
             Clause::Per(key) => write!(f, "PER {}", join(key, ", ")),
-            Clause::OccursAt(time) => write!(f, "OCCURS AT {time}"),
+            Clause::OccursAt(time, None) => write!(f, "OCCURS AT {time}"),
+            Clause::OccursAt(time, Some(spread)) => write!(f, "OCCURS AT {time} +- {spread}"),
             Clause::Valid { from, to } => {
                 f.write_str("VALID")?;
                 from.iter().try_for_each(|step| write!(f, " FROM {step}"))?;

@@ -185,11 +185,7 @@ impl Parser<'_> {
         } else if self.eat("PER") {
             Clause::Per(self.list(Self::expr)?.into_iter().flat_map(key_parts).collect())
         } else if self.eat("OCCURS AT") {
-            let time = self.expr()?;
-            if self.is("+-") {
-                return Err(self.unsupported("uncertain times"));
-            }
-            Clause::OccursAt(time)
+            Clause::OccursAt(self.expr()?, self.eat("+-").then(|| self.duration()).transpose()?)
         } else if self.eat("VALID") {
             let from = if self.eat("FROM") { Some(self.step()?) } else { None };
             let to = if self.eat("TO") { Some(self.step()?) } else { None };

@@ -5,6 +5,7 @@
 
 mod agreement;
 mod batching;
+mod bounds;
 mod drive;
 mod generate;
 mod matches;

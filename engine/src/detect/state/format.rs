@@ -4,7 +4,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::StateError;
-use crate::change::Op;
+use crate::change::{Op, Stamp};
+use crate::detect::event::Uncertain;
+use crate::detect::nearby::{Neighbour, Place};
 use crate::detect::reorder::Seen;
 use crate::detect::thread::Cell;
 use crate::row::Layout;
@@ -59,6 +61,7 @@ pub(super) struct Change {
     pub table: String,
     pub op: Op,
     pub written: Time,
+    pub stamp: Stamp,
     pub depth: i16,
     /// The number of rows, for a statement.
     pub statement: Option<u64>,
@@ -82,6 +85,7 @@ pub(super) struct Event {
     /// Events that stand earlier in the blob, oldest first.
     pub inner: Vec<usize>,
     pub notes: Notes,
+    pub uncertain: Option<Uncertain>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -90,6 +94,7 @@ pub(super) struct Thread {
     /// Oldest first.
     pub trail: Vec<usize>,
     pub spent: bool,
+    pub is_maybe: bool,
 }
 
 /// One piece of state as it now is. `None`, or nothing to keep, means that it is gone.
@@ -129,5 +134,9 @@ pub(super) enum Record {
         time: Time,
         arrival: u64,
         event: Option<(usize, Vec<(usize, Notes)>)>,
+    },
+    Nearby {
+        place: Place,
+        row: Option<Neighbour>,
     },
 }

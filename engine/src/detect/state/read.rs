@@ -86,13 +86,15 @@ impl Reader {
     }
 
     fn event(&mut self, stored: format::Event) -> Read<Arc<Event>> {
-        let format::Event { step, position, time, began, change, inner, notes } = stored;
+        let format::Event { step, position, time, began, change, inner, notes, uncertain } = stored;
         if let Some(event) = self.known.get(&(step, position)).and_then(std::sync::Weak::upgrade) {
             return Ok(event);
         }
         let change = change.map(|place| self.change(place)).transpose()?;
         let (inner, notes) = (self.trail(&inner)?, self.notes(step, &notes)?);
-        let event = Arc::new(Event { step, position, time, began, change, inner, notes });
+        let uncertain = uncertain.map(Box::new);
+        let event =
+            Arc::new(Event { step, position, time, began, change, inner, notes, uncertain });
         self.known.insert((step, position), Arc::downgrade(&event));
         Ok(event)
     }
@@ -146,6 +148,7 @@ impl Reader {
                         trail: self.trail(&stored.trail)?,
                         cells: stored.cells.into(),
                         spent: stored.spent,
+                        is_maybe: stored.is_maybe,
                     }),
                     false => Err(Damaged),
                 });
@@ -164,6 +167,10 @@ impl Reader {
             }
             Record::History { step, note, key, added, keep } => {
                 self.history(step, &note, &key, added, keep)
+            }
+            Record::Nearby { place, row } => {
+                self.plan.steps.get(place.2).ok_or(Damaged)?;
+                self.detector.nearby.rows.restore(place, row);
             }
             Record::Throttle { key, since } => {
                 self.detector
@@ -236,13 +243,14 @@ impl Reader {
         detector.timers.reindex(&plan);
         detector.throttled.reindex();
         detector.windows.reindex();
+        detector.nearby.reindex();
         (detector.clock_is_dirty, detector.needs_calendar) = (false, false);
         Ok(detector)
     }
 }
 
 fn change(stored: format::Change, layouts: &[Arc<Layout>]) -> Read<Arc<Change>> {
-    let format::Change { table, op, written, depth, statement, old, new } = stored;
+    let format::Change { table, op, written, stamp, depth, statement, old, new } = stored;
     let row = |(layout, fields): format::Row| {
         Row::from_fields(layouts.get(layout).cloned().ok_or(Damaged)?, fields).map_err(|_| Damaged)
     };
@@ -251,5 +259,5 @@ fn change(stored: format::Change, layouts: &[Arc<Layout>]) -> Read<Arc<Change>> 
         Some(count) => Rows::Statement { count, old: old?, new: new? },
         None => Rows::One { old: old?.pop(), new: new?.pop() },
     };
-    Ok(Arc::new(Change { table: table.into(), op, written, depth, rows }))
+    Ok(Arc::new(Change { table: table.into(), op, written, stamp, depth, rows }))
 }

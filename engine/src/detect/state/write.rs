@@ -53,6 +53,9 @@ pub(super) fn save(detector: &mut Detector, all: bool) -> Saved {
         });
         writer.add(Record::Waiting { time, arrival, event });
     }
+    for (place, row) in detector.nearby.rows.take_changes(all) {
+        writer.add(Record::Nearby { place, row: row.cloned() });
+    }
     let has_clock = std::mem::take(&mut detector.clock_is_dirty) || (all && !plan.is_stateless());
     if !writer.slice.blob.records.is_empty() || (has_clock && writer.saved.is_empty()) {
         writer.close();
@@ -115,6 +118,7 @@ impl Writer<'_> {
                     cells: thread.cells.to_vec(),
                     trail: self.trail(&thread.trail),
                     spent: thread.spent,
+                    is_maybe: thread.is_maybe,
                 });
                 let threads = threads.collect();
                 self.add(Record::Attempt { matcher, key: key.clone(), id: attempt.id, threads });
@@ -171,6 +175,7 @@ impl Writer<'_> {
             change,
             inner,
             notes,
+            uncertain: event.uncertain.as_deref().copied(),
         });
         *self.slice.places.entry(address).or_insert(self.slice.blob.events.len() - 1)
     }
@@ -185,12 +190,13 @@ impl Writer<'_> {
             Rows::Statement { count, old, new } => (Some(*count), old.as_slice(), new.as_slice()),
         };
         let [old, new] = [old, new].map(|rows| rows.iter().map(|row| self.row(row)).collect());
-        let Change { op, written, depth, .. } = **change;
+        let Change { op, written, stamp, depth, .. } = **change;
         let table = change.table.to_string();
         self.slice.blob.changes.push(format::Change {
             table,
             op,
             written,
+            stamp,
             depth,
             statement,
             old,
