@@ -11,6 +11,7 @@ mod notification;
 mod rules;
 mod service;
 mod store;
+mod stream;
 mod text;
 mod trigger;
 

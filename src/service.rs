@@ -18,7 +18,7 @@ use crate::health::Health;
 use crate::notification::Source;
 use crate::rules::Registry;
 use crate::store::Database;
-use crate::trigger;
+use crate::{stream, trigger};
 
 /// How long requests and agents get to finish once told to stop.
 const STOP_WITHIN: Duration = Duration::from_secs(6);
@@ -92,6 +92,11 @@ impl Service {
             tasks.spawn(async move {
                 run.await;
                 "the trigger agent"
+            });
+            let tend = stop.clone().run_until_cancelled_owned(stream::tend(database.pool.clone()));
+            tasks.spawn(async move {
+                tend.await;
+                "the care of streams"
             });
         }
         if config.agents.contains(&AgentKind::Action) {

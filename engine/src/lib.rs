@@ -4,6 +4,7 @@
 //!
 //! This crate is a part of the `watchword` program and offers no stable Rust interface of its own.
 
+pub mod align;
 mod change;
 pub mod compile;
 pub mod detect;

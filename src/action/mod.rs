@@ -26,8 +26,8 @@ use url::Url;
 pub use agent::Agent;
 pub use definition::{Action, Kind};
 pub use guard::Guard;
-use period::Period;
-use setting::Setting;
+pub use period::Period;
+pub use setting::Setting;
 
 /// What the operator of a process decides about its actions.
 #[derive(Default, clap::Args)]

@@ -14,6 +14,7 @@ mod openapi;
 mod paging;
 mod problem;
 mod rules;
+mod streams;
 mod tokens;
 
 use axum::Router;
@@ -58,6 +59,7 @@ pub fn router(state: AppState) -> Router {
         .merge(firings::routes())
         .merge(hierarchies::routes())
         .merge(rules::routes())
+        .merge(streams::routes())
         .merge(tokens::routes())
         .route_layer(from_fn_with_state(state.clone(), auth::require));
     let (router, document) = guarded.merge(health::routes()).split_for_parts();

@@ -45,6 +45,11 @@ impl Problem {
         self
     }
 
+    /// Says which part of the request it is about.
+    pub fn about(self, part: &str) -> Self {
+        Self { detail: format!("{part}: {}", self.detail), ..self }
+    }
+
     /// 400: the request cannot be read.
     pub fn bad_request(detail: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, detail)

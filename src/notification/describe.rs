@@ -1,5 +1,6 @@
 //! Looks tables up by name.
 
+use watchword_engine::align::Listing;
 use watchword_engine::row::Table;
 
 use super::entry::parse_layout;
@@ -42,7 +43,8 @@ pub(super) async fn describe(
         let Some(schema) = row.get::<_, Option<String>>("schema_name") else {
             return Ok(Described::Missing { existing: row.get("existing") });
         };
-        if let Some(why) = obstacle(&schema, row.get("kind"), row.get("temporary")) {
+        let why = obstacle(&schema, row.get("kind"), row.get("temporary"));
+        if let Some(why) = why.filter(|_| Listing::of(&schema, &name).is_none()) {
             return Ok(Described::Unwatchable(format!("{schema}.{name} {why}")));
         }
         let layout = parse_layout(row.get("columns"))?;

@@ -130,9 +130,18 @@ pub(super) async fn insert(tx: &mut PgConnection, new: &[NewDelivery<'_>]) -> sq
 
 /// Queues a call that no firing asked for, and gives back the delivery's id.
 pub async fn invoke(tx: &mut PgConnection, call: &Call) -> sqlx::Result<String> {
+    invoke_in_lane(tx, call, None).await
+}
+
+/// The same, behind the earlier calls with this key if the action is ordered.
+pub async fn invoke_in_lane(
+    tx: &mut PgConnection,
+    call: &Call,
+    key: Option<&[u8]>,
+) -> sqlx::Result<String> {
     let id = Ulid::generate();
     locks::append(tx).await?;
-    insert(tx, &[NewDelivery { id, firing: None, call, key: None, stopped: None }]).await?;
+    insert(tx, &[NewDelivery { id, firing: None, call, key, stopped: None }]).await?;
     Ok(id.to_string())
 }
 

@@ -13,6 +13,7 @@ pub mod progress;
 pub mod queue;
 pub mod rules;
 pub mod shards;
+pub mod streams;
 pub mod tahs;
 #[cfg(test)]
 mod tests;

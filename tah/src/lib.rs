@@ -47,6 +47,7 @@
 mod bound;
 mod category;
 mod check;
+mod closeness;
 mod cooperate;
 mod count;
 mod draw;
@@ -66,6 +67,7 @@ mod tree;
 pub use bigdecimal::BigDecimal;
 pub use bound::{Bound, BoundKind};
 pub use category::Category;
+pub use closeness::Closeness;
 pub use count::{ClassDrift, Data, Drift};
 pub use edit::Edit;
 pub use error::{Error, Result};

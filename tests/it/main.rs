@@ -12,4 +12,5 @@ mod conditions;
 mod hierarchies;
 mod rules;
 mod serve;
+mod streams;
 mod webhooks;

@@ -1,10 +1,13 @@
 //! Simple steps: changes to tables, due rows and time events.
 
+use std::sync::LazyLock;
+
 use croner::parser::Seconds;
 
 use super::draft::{Draft, RowOf};
 use super::lower::Around;
 use super::{Compiler, Need, NoTable, TableName, options};
+use crate::align::{Listing, OCCURRED_AT};
 use crate::change::{Op, qualified_name};
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::plan::{self, Schedule, Source, Watched};
@@ -24,7 +27,8 @@ impl<'a> Compiler<'a> {
     ) -> Draft<'a> {
         let (name, found) = match primary {
             Primary::Change(changes, table) => {
-                (table.name.text.as_str(), self.changes(changes, table, span, around))
+                let name = table.stream().map_or(table.name.text.as_str(), |(_, stream)| stream);
+                (name, self.changes(changes, table, span, around))
             }
             Primary::Due(table, moment) => {
                 (table.name.text.as_str(), self.due(table, moment, span, around))
@@ -85,7 +89,8 @@ impl<'a> Compiler<'a> {
         }
         let mut draft = self.draft(Source::Rows { table: index, ops, statement }, row, span);
         draft.step.spread = around.spread;
-        Ok(Draft { per: around.per, occurs_at: around.occurs_at, updated, ..draft })
+        let occurs_at = around.occurs_at.or_else(|| own_time(table).filter(|_| !statement));
+        Ok(Draft { per: around.per, occurs_at, updated, ..draft })
     }
 
     fn due(
@@ -145,6 +150,10 @@ impl<'a> Compiler<'a> {
                 Err(Fault::new("unwatchable_table", name.span, reason.clone())
                     .hint("watch the table that the rows are written to"))
             }
+            Some(Err(NoTable::Missing(_))) if let Some((_, stream)) = name.stream() => Err(
+                Fault::new("unknown_stream", name.span, format!("no stream is called {stream}"))
+                    .hint(format!("create it first, with PUT /v1/streams/{stream}")),
+            ),
             Some(Err(NoTable::Missing(known))) => {
                 let fault =
                     Fault::new("unknown_table", name.span, format!("no table is called {name}"));
@@ -208,6 +217,17 @@ impl<'a> Compiler<'a> {
             _ => Err(super::follow_on()),
         }
     }
+}
+
+/// When a message occurred, in a stream that estimates it.
+fn own_time(table: &Table) -> Option<&'static Expr> {
+    static TIME: LazyLock<Expr> = LazyLock::new(|| {
+        let column = ast::Name::new(OCCURRED_AT, Span::default());
+        Expr::new(ExprKind::Column(vec![column]), Span::default())
+    });
+    let is_timed = Listing::of(&table.schema, &table.name).is_some()
+        && table.layout.columns.iter().any(|column| column.name == OCCURRED_AT);
+    is_timed.then_some(&TIME)
 }
 
 fn merge(all: &mut Vec<Op>, more: &[Op]) {

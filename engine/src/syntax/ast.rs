@@ -1,6 +1,7 @@
 //! The syntax tree of rules and patterns. Expressions are in `expr`.
 
 use super::expr::Expr;
+use crate::align::Listing;
 use crate::diagnostic::Span;
 use crate::time::Duration;
 
@@ -147,6 +148,14 @@ pub(crate) struct TableName {
     pub schema: Option<Name>,
     pub name: Name,
     pub span: Span,
+}
+
+impl TableName {
+    /// The stream whose table this is, if it is one.
+    pub fn stream(&self) -> Option<(Listing, &str)> {
+        let schema = self.schema.as_ref().filter(|_| self.source.is_none())?;
+        Listing::of(&schema.text, &self.name.text)
+    }
 }
 
 /// A piece of an event that `Event::visit` hands out.

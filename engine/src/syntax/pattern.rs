@@ -1,9 +1,12 @@
 //! The grammar of patterns and steps.
 
-use super::ast::{Call, Change, Link, Pattern, PatternKind, Primary, Repeat, Step, TableName};
+use super::ast::{
+    Call, Change, Link, Name, Pattern, PatternKind, Primary, Repeat, Step, TableName,
+};
 use super::expr::{Expr, ExprKind};
 use super::lexer::Kind;
 use super::parser::{Nest, Parser, too_many_steps};
+use crate::align::Listing;
 use crate::diagnostic::{Fallible, Fault, Span, nearest};
 use crate::limits;
 
@@ -152,6 +155,9 @@ impl Parser<'_> {
             self.expect("ON")?;
             return Ok(Primary::Change(changes, self.table()?));
         }
+        if let Some(table) = self.stream()? {
+            return Ok(Primary::Change(vec![Change::Insert], table));
+        }
         if self.is_due() {
             let table = self.table()?;
             self.advance();
@@ -170,9 +176,6 @@ impl Parser<'_> {
             || self.is_at(1, "LASTS")
         {
             return Err(self.unsupported("intervals"));
-        }
-        if is_any(&["MESSAGE ON", "SLOT ON"]) {
-            return Err(self.unsupported("streams"));
         }
         if self.is("NOT") {
             return Err(unbounded_not(self.span()));
@@ -252,6 +255,20 @@ impl Parser<'_> {
         let found = CHANGES.into_iter().zip(kinds).find(|(keyword, _)| self.eat(keyword));
         let wanted = "INSERT, UPDATE, DELETE or TRUNCATE";
         found.map(|(_, change)| change).ok_or_else(|| self.expected_keyword(wanted, &CHANGES))
+    }
+
+    /// `MESSAGE ON s` or `SLOT ON s`, as the table whose inserts they are.
+    fn stream(&mut self) -> Fallible<Option<TableName>> {
+        let eaten = |listing: &Listing| self.eat(&format!("{} ON", listing.keyword()));
+        let Some(listing) = Listing::BOTH.into_iter().find(eaten) else { return Ok(None) };
+        let Name { text, span, .. } = self.name("a stream")?;
+        let (schema, name) = (Name::new(Listing::SCHEMA, span), listing.table(&text));
+        Ok(Some(TableName {
+            source: None,
+            schema: Some(schema),
+            name: Name::new(&name, span),
+            span,
+        }))
     }
 
     fn is_due(&self) -> bool {

@@ -172,7 +172,12 @@ impl Display for Primary {
             }
             Primary::Group(event) => return write!(f, "({event})"),
             Primary::Change(changes, table) => {
-                return write!(f, "{} ON {table}", join(changes, " OR "));
+                return match table.stream().filter(|_| *changes == [Change::Insert]) {
+                    Some((listing, stream)) => {
+                        write!(f, "{} ON {}", listing.keyword(), super::quote_name(stream))
+                    }
+                    None => write!(f, "{} ON {table}", join(changes, " OR ")),
+                };
             }
             Primary::Due(table, moment) => return write!(f, "{table} DUE {moment}"),
             Primary::Every(period) => return write!(f, "EVERY {period}"),

@@ -43,7 +43,7 @@ struct Filter {
 
 #[derive(PartialEq, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
-enum Order {
+pub(super) enum Order {
     Asc,
     Desc,
 }
