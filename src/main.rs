@@ -4,6 +4,7 @@ mod action;
 mod api;
 mod backtest;
 mod cli;
+mod console;
 mod embedded;
 mod health;
 mod hierarchy;

@@ -10,6 +10,7 @@ use utoipa_axum::routes;
 
 use super::AppState;
 use super::extract::{Body, Input, Name, Params};
+use super::firings::Order;
 use super::paging::{Page, Paging};
 use super::problem::Problem;
 use crate::store::actions;
@@ -34,9 +35,14 @@ struct Filter {
     action: Option<String>,
     /// Only those for this rule's firings.
     rule: Option<String>,
+    /// Only those for the firing with this id.
+    firing: Option<String>,
+    /// Oldest first, unless `desc`.
+    #[param(inline)]
+    order: Option<Order>,
 }
 
-/// List deliveries, oldest first
+/// List deliveries
 #[utoipa::path(get, path = "/v1/deliveries", tag = "deliveries", params(Filter, Paging),
     responses((status = 200, description = "A page of deliveries", body = Page<Delivery>)))]
 async fn list_deliveries(
@@ -49,6 +55,8 @@ async fn list_deliveries(
         state: filter.state,
         action: filter.action.as_deref(),
         rule: filter.rule.as_deref(),
+        firing: filter.firing.as_deref(),
+        newest_first: filter.order == Some(Order::Desc),
     };
     let rows = deliveries::list(&state.pool, &filter, paging.cursor()?, paging.fetch()).await?;
     paging.page(rows, |delivery| delivery.seq.to_string(), Ok).map(Json)
@@ -113,10 +121,10 @@ impl Input for Selection {}
 impl Selection {
     fn or<'a>(&'a self, other: &'a Self) -> deliveries::Filter<'a> {
         deliveries::Filter {
-            id: None,
             state: self.state.or(other.state).or(Some(deliveries::State::Dead)),
             action: self.action.as_deref().or(other.action.as_deref()),
             rule: self.rule.as_deref().or(other.rule.as_deref()),
+            ..Default::default()
         }
     }
 }

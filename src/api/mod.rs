@@ -4,6 +4,7 @@
 mod actions;
 mod auth;
 mod backtests;
+mod browse;
 mod deliveries;
 mod etag;
 mod extract;
@@ -55,6 +56,7 @@ pub fn router(state: AppState) -> Router {
     let guarded = OpenApiRouter::new()
         .merge(actions::routes())
         .merge(backtests::routes())
+        .merge(browse::routes())
         .merge(deliveries::routes())
         .merge(firings::routes())
         .merge(hierarchies::routes())
@@ -65,6 +67,7 @@ pub fn router(state: AppState) -> Router {
     let (router, document) = guarded.merge(health::routes()).split_for_parts();
     router
         .merge(openapi::pages(document))
+        .merge(crate::console::routes())
         .layer(DefaultBodyLimit::max(MAX_BODY))
         .layer(CatchPanicLayer::new())
         .layer(from_fn(problem::for_every_error))

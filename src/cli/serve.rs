@@ -53,6 +53,7 @@ pub async fn run(mut args: Args) -> Result<()> {
     if let Some(cluster) = &service.cluster {
         tracing::info!("started a private PostgreSQL; open it with: {}", cluster.psql_command());
     }
+    tracing::info!("the console is at http://{}/", service.address);
     tracing::info!("listening on http://{}", service.address);
 
     let result = tokio::select! {

@@ -57,7 +57,7 @@ pub async fn drift(
     blocking(move || Ok(tree.drift(&raw.parse()?)?)).await
 }
 
-async fn rows_for(
+pub(super) async fn rows_for(
     source: &Source,
     name: &str,
     definition: &Definition,

@@ -20,19 +20,19 @@ const QUANTILES: usize = 10;
 pub(super) struct Raw {
     shape: Shape,
     names: Vec<String>,
-    main: Sample,
+    pub main: Sample,
     /// For categories, each with the values that describe it; for places, those with a name.
     beside: Vec<Texts>,
     measured: Vec<bool>,
 }
 
 #[derive(Default)]
-struct Sample {
-    rows: Vec<Texts>,
+pub(super) struct Sample {
+    pub rows: Vec<Texts>,
     /// Rows that the query itself left out.
     left_out: u64,
     /// How many rows there are, if these are not all.
-    whole: Option<u64>,
+    pub whole: Option<u64>,
 }
 
 /// Rows in the form that a tree of some shape counts.
@@ -120,7 +120,7 @@ async fn sample(
 }
 
 /// A count in a row. A row without one stands for itself.
-fn number(row: &Texts, index: usize) -> u64 {
+pub(super) fn number(row: &Texts, index: usize) -> u64 {
     row.get(index).and_then(|text| text.as_ref()?.parse().ok()).unwrap_or(1)
 }
 

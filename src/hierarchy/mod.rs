@@ -13,12 +13,14 @@ pub mod query;
 pub mod ripple;
 mod subject;
 pub mod template;
+mod values;
 
 use sqlx::PgConnection;
 use watchword_engine::compile::{Compiled, NamedTah, Need};
 use watchword_engine::syntax::quote_name;
 
 pub use catalog::fill_catalog;
+pub use values::Values;
 
 use self::definition::{Definition, Generate};
 use crate::notification::{self, Source};

@@ -169,9 +169,12 @@ pub struct Filter<'a> {
     pub state: Option<State>,
     pub action: Option<&'a str>,
     pub rule: Option<&'a str>,
+    /// A firing's id.
+    pub firing: Option<&'a str>,
+    pub newest_first: bool,
 }
 
-/// Deliveries in the order they were made, starting after `after`.
+/// The deliveries that follow `after` in the filter's order.
 pub async fn list(
     db: impl PgExecutor<'_>,
     filter: &Filter<'_>,
@@ -188,8 +191,9 @@ pub async fn list(
            AND ($2::text IS NULL OR d.state = $2)
            AND ($3::text IS NULL OR d.action = $3)
            AND ($4::text IS NULL OR f.rule = $4)
-           AND ($5::int8 IS NULL OR d.seq > $5)
-         ORDER BY d.seq LIMIT $6",
+           AND ($7::text IS NULL OR f.id = $7)
+           AND ($5::int8 IS NULL OR CASE WHEN $8 THEN d.seq < $5 ELSE d.seq > $5 END)
+         ORDER BY CASE WHEN $8 THEN d.seq END DESC, d.seq LIMIT $6",
     )
     .bind(filter.id)
     .bind(filter.state)
@@ -197,6 +201,8 @@ pub async fn list(
     .bind(filter.rule)
     .bind(after)
     .bind(limit)
+    .bind(filter.firing)
+    .bind(filter.newest_first)
     .fetch_all(db)
     .await
 }

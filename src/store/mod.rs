@@ -2,6 +2,7 @@
 
 pub mod actions;
 pub mod backtests;
+pub mod browse;
 pub mod concepts;
 pub mod deliveries;
 pub mod events;

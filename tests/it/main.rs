@@ -8,6 +8,7 @@ mod harness;
 mod actions;
 mod api;
 mod backtests;
+mod browse;
 mod conditions;
 mod hierarchies;
 mod rules;

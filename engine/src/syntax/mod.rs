@@ -6,6 +6,7 @@ mod cooperative;
 pub(crate) mod expr;
 mod lexer;
 mod operator;
+mod outline;
 mod parser;
 mod pattern;
 mod print;
@@ -15,6 +16,7 @@ mod slips;
 mod template;
 
 pub(crate) use lexer::Kind;
+pub use outline::{Outline, outline};
 pub(crate) use parser::{Parser, too_deep, too_many_steps};
 pub use print_expr::quote_name;
 pub(crate) use print_expr::{argument, join, quote_text};

@@ -5,6 +5,7 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use utoipa::ToSchema;
 use watchword_engine::compile::{Compiled, Relaxed};
+use watchword_engine::syntax::{Outline, outline};
 
 use crate::api::problem::Problem;
 use crate::hierarchy::Generated;
@@ -180,6 +181,10 @@ fn tah_warnings(generated: &[Generated]) -> Vec<Diagnostic> {
 #[derive(Serialize, ToSchema)]
 pub struct Checked {
     exact: String,
+    /// The pattern of `exact` as a tree of `{"kind", "text", "name", "clauses", "parts"}`. The kinds
+    /// are `step`, `sequence`, `or`, `and`, `not`, `times`, `after` and `group`.
+    #[schema(value_type = Option<Object>)]
+    pattern: Option<Outline>,
     /// Always empty: a rule with errors is a 422.
     diagnostics: Vec<Diagnostic>,
     warnings: Vec<Diagnostic>,
@@ -191,6 +196,7 @@ pub struct Checked {
 impl Checked {
     pub fn new(compiled: Compiled, generated: &[Generated]) -> Self {
         Self {
+            pattern: outline(&compiled.exact),
             exact: compiled.exact,
             diagnostics: Vec::new(),
             warnings: shown(compiled.warnings).into_iter().chain(tah_warnings(generated)).collect(),

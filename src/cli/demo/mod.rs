@@ -91,6 +91,7 @@ async fn show(service: &Service, seconds: Option<u32>) -> Result<()> {
         out,
         "\nThe thresholds were clustered from the data. To fire a rule yourself, in another terminal:\n\n  \
          {psql} -c \"INSERT INTO weather (origin, wind_speed, visib) VALUES ('YOU', 60, 0.1)\"\n\n\
+         Open the console, signed in:\n\n  {url}/#token={token}\n\n\
          The API is described at {url}/docs, and its token is {token}\n\n\
          Rows are now being inserted. Each line below is a signed webhook as it arrives{}.\n",
         if seconds.is_none() { "; Ctrl-C ends the demo" } else { "" }

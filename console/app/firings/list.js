@@ -1,0 +1,132 @@
+// Firings as they happen, newest first.
+
+import { call } from "../lib/api.js";
+import { fill, h, href, link } from "../lib/dom.js";
+import { key, moment, plural } from "../lib/format.js";
+import { sleep } from "../lib/tasks.js";
+import { badge, button, empty, heading, stack, table, toolbar } from "../ui/parts.js";
+import { rowLine } from "../ui/row.js";
+import { follow } from "./follow.js";
+
+/** @import { Firing, View } from "../lib/types.js" */
+
+const PAGE = 50;
+
+/** @param {View} view */
+export async function firingsPage({ query, signal }) {
+  const filter = { rule: query.get("rule") ?? "", key: query.get("key") ?? "" };
+  const [rule, wanted] = [
+    ["Rule", filter.rule],
+    ["Key", filter.key],
+  ].map(([label, value]) =>
+    h("input", { type: "search", value, placeholder: label, "aria-label": label, size: 14 }),
+  );
+  /** @param {Event} event */
+  const submit = (event) => {
+    event.preventDefault();
+    location.hash = href("firings", "", { rule: rule.value.trim(), key: wanted.value.trim() });
+  };
+  const form = h(
+    "form",
+    { class: "toolbar", on: { submit } },
+    rule,
+    wanted,
+    h("button", {}, "Filter"),
+  );
+  return stack(
+    heading("Firings", "Each match of a rule, as it happens.", form),
+    h("section", { class: "card" }, await liveFirings(filter, signal)),
+  );
+}
+
+/** @param {{rule: string, key: string}} filter @param {AbortSignal} signal */
+export async function liveFirings(filter, signal) {
+  /** @param {string} [after] @returns {Promise<Firing[]>} */
+  const fetchPage = async (after) =>
+    (
+      await call("GET", "/v1/firings", {
+        query: { ...filter, order: "desc", limit: PAGE, after },
+        signal,
+      })
+    ).items;
+  let newest = await fetchPage();
+  let shown = newest;
+  let [isHeld, isLive, isPointedAt, isDue, waiting] = [false, true, false, false, 0];
+  const [list, state] = [h("div"), h("span")];
+  const hold = button("Hold", () => (isHeld ? resume() : setHeld(true)));
+  const older = button("Older", async () => {
+    setHeld(true);
+    const page = await fetchPage(shown.at(-1)?.id);
+    if (page.length) draw(page);
+    else older.disabled = true;
+  });
+
+  const drawState = () => {
+    const held = badge(`held, ${plural(waiting, "new firing")}`, "info");
+    fill(state, !isLive ? badge("reconnecting", "warn") : isHeld ? held : badge("live"));
+  };
+  /** @param {Firing[]} firings */
+  const draw = (firings) => {
+    shown = firings;
+    older.disabled = firings.length < PAGE;
+    const next =
+      "One appears here as soon as a rule matches. A backtest shows whether it would have.";
+    fill(list, firings.length ? firingTable(firings, !filter.rule) : empty("No firings yet", next));
+  };
+  /** @param {boolean} held */
+  const setHeld = (held) => {
+    isHeld = held;
+    hold.textContent = held ? "Follow" : "Hold";
+    drawState();
+  };
+  const resume = () => {
+    waiting = 0;
+    setHeld(false);
+    draw(newest);
+  };
+  /** @param {Firing[]} firings */
+  const take = async (firings) => {
+    if (!firings.length) return;
+    newest = [...firings.reverse(), ...newest].slice(0, PAGE);
+    waiting += firings.length;
+    if (isDue) return;
+    isDue = true;
+    // Drawing waits for the end of a click, or the link would be gone from under it.
+    do await sleep(250, signal);
+    while (isPointedAt && !signal.aborted);
+    isDue = false;
+    if (isHeld) drawState();
+    else resume();
+  };
+  addEventListener("pointerdown", () => (isPointedAt = true), { signal });
+  for (const end of ["pointerup", "pointercancel", "contextmenu"]) {
+    addEventListener(end, () => (isPointedAt = false), { signal });
+  }
+  follow({ ...filter, after: newest[0]?.id ?? "0" }, signal, take, (live) => {
+    isLive = live;
+    drawState();
+  });
+  resume();
+  return stack(toolbar(state, h("span", { class: "spacer" }), hold, older), list);
+}
+
+/** @param {Firing[]} firings @param {boolean} withRule */
+function firingTable(firings, withRule) {
+  const rows = firings.map((firing) => [
+    h(
+      "a",
+      { href: href("firings", firing.id), "data-key": firing.id },
+      h("time", {}, moment(firing.fired_at)),
+    ),
+    ...(withRule ? [link("rules", firing.rule)] : []),
+    [key(firing.key), " ", marks(firing)].flat(),
+    rowLine(firing.events.at(-1)),
+  ]);
+  return table(["Fired", ...(withRule ? ["Rule"] : []), "Key", "Last row"], rows);
+}
+
+/** What sets a firing apart from an ordinary one. @param {Firing} firing */
+export function marks({ throttled, paused, certainty }) {
+  const words = [throttled && "throttled", paused && "paused", certainty === "maybe" && "maybe"];
+  return words.map((word) => word && badge(word, "warn"));
+}

@@ -1,0 +1,72 @@
+// One firing: what matched, when, and what came of it.
+
+import { deliveryList } from "../deliveries.js";
+import { call, path } from "../lib/api.js";
+import { h, link } from "../lib/dom.js";
+import { key, moment } from "../lib/format.js";
+import { stringify } from "../lib/json.js";
+import { termTable } from "../rules/code.js";
+import { badge, card, empty, heading, muted, stack } from "../ui/parts.js";
+import { rowValues } from "../ui/row.js";
+import { marks } from "./list.js";
+import { timeline } from "./timeline.js";
+
+/** @import { Firing, View } from "../lib/types.js" */
+
+const MOST_ROWS = 200;
+
+/** @param {View} view */
+export async function firingPage(view) {
+  /** @type {Firing} */
+  const firing = await call("GET", path`/v1/firings/${view.name}`, { signal: view.signal });
+  const why = firing.paused
+    ? "The rule was paused."
+    : firing.throttled
+      ? "The key was throttled."
+      : "The rule has no DO, or its deliveries are no longer kept.";
+  const about = `Fired at ${moment(firing.fired_at)} UTC by version ${firing.rule_version}`;
+  return stack(
+    heading(
+      [link("rules", firing.rule), firing.key.length > 0 && ` · ${key(firing.key)}`],
+      about,
+      marks(firing),
+    ),
+    card("Timeline", timeline(firing)),
+    firing.events.length > 0 && card("Rows", eventRows(firing)),
+    firing.terms.length > 0 && card("Terms", termTable(firing.terms)),
+    card(
+      "Deliveries",
+      deliveryList(view, { firing: firing.id }, empty("No deliveries", why)).element,
+    ),
+    h(
+      "details",
+      { class: "card" },
+      h("summary", {}, "As JSON"),
+      h("pre", { class: "code" }, stringify(firing, 2)),
+    ),
+  );
+}
+
+/** @param {Firing} firing */
+export function eventRows({ events }) {
+  const rows = events
+    .slice(0, MOST_ROWS)
+    .map((event, index) =>
+      h(
+        "div",
+        { class: "event" },
+        h(
+          "p",
+          {},
+          badge(String(index + 1), "info"),
+          h("strong", {}, event.step),
+          muted(` ${event.op} on ${event.table} at `, h("time", {}, event.time)),
+        ),
+        rowValues(event.new ?? event.old ?? {}, event.new && event.old),
+      ),
+    );
+  return stack(
+    rows,
+    events.length > MOST_ROWS && muted(`The first ${MOST_ROWS} of ${events.length}.`),
+  );
+}

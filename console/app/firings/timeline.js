@@ -1,0 +1,68 @@
+// A firing in time: a lane for each interval and for each step.
+
+import { h } from "../lib/dom.js";
+import { duration, moment } from "../lib/format.js";
+import { muted } from "../ui/parts.js";
+
+/** @import { Firing } from "../lib/types.js" */
+
+/** @param {Firing} firing */
+export function timeline({ span, events, intervals, relations }) {
+  const ends = intervals.flatMap(({ start, end }) => [start ?? "", end ?? ""]);
+  const times = [...span, ...ends, ...events.map((event) => event.time)]
+    .map(Date.parse)
+    .filter(Number.isFinite);
+  const [from, to] = [
+    times.reduce((a, b) => Math.min(a, b)),
+    times.reduce((a, b) => Math.max(a, b)),
+  ];
+  /** @param {string} time */
+  const at = (time) => (to > from ? ((Date.parse(time) - from) / (to - from)) * 100 : 50);
+  /** @param {string} name @param {import("../lib/dom.js").Child} content */
+  const lane = (name, content) => [h("strong", {}, name), h("div", { class: "lane" }, content)];
+
+  const spans = intervals.flatMap(({ name, start, end }) => {
+    const length =
+      start && end
+        ? duration((Date.parse(end) - Date.parse(start)) / 1000)
+        : end
+          ? ""
+          : "still open";
+    const props = {
+      class: `interval${end ? "" : " open"}`,
+      title: `${start ? moment(start) : "…"} to ${end ? moment(end) : "…"}`,
+      style: { left: `${start ? at(start) : 0}%`, right: `${end ? 100 - at(end) : 0}%` },
+    };
+    return lane(name, h("span", props, length));
+  });
+  const steps = [...new Set(events.map((event) => event.step))].flatMap((step) => {
+    const dots = events.map(
+      (event, index) =>
+        event.step === step &&
+        h(
+          "span",
+          { class: "dot", title: event.time, style: { left: `${at(event.time)}%` } },
+          index + 1,
+        ),
+    );
+    return lane(step, dots);
+  });
+  const axis =
+    to > from ? [moment(from), duration((to - from) / 1000), moment(to)] : ["", moment(from), ""];
+  return [
+    h(
+      "div",
+      { class: "lanes" },
+      spans,
+      steps,
+      h(
+        "div",
+        { class: "axis" },
+        axis.map((text) => muted(text)),
+      ),
+    ),
+    ...relations.map(({ left, relation, right }) =>
+      h("p", {}, h("strong", {}, left), ` ${relation} `, h("strong", {}, right)),
+    ),
+  ];
+}

@@ -1,0 +1,85 @@
+//! Statements that only look around: the database's tables, and firings by id and over time.
+
+use std::collections::HashMap;
+
+use chrono::{DateTime, Utc};
+use sqlx::PgExecutor;
+
+/// An index on `fired_at` would slow every append, so a count reads only so many of the newest.
+const MOST_COUNTED: i64 = 250_000;
+
+#[derive(sqlx::FromRow)]
+pub struct ListedTable {
+    /// Unique, and in the order of the list.
+    pub cursor: String,
+    pub schema: String,
+    pub name: String,
+    pub columns: Vec<String>,
+    pub types: Vec<String>,
+}
+
+/// The application's tables that follow the cursor `after`.
+pub async fn tables(
+    db: impl PgExecutor<'_>,
+    after: Option<&str>,
+    limit: i64,
+) -> sqlx::Result<Vec<ListedTable>> {
+    sqlx::query_as(
+        "SELECT t.cursor, t.schema, t.name,
+                coalesce(c.columns, '{}') AS columns, coalesce(c.types, '{}') AS types
+         FROM (
+             SELECT * FROM (
+                 SELECT r.oid, n.nspname::text AS schema, r.relname::text AS name,
+                        format('%I.%I', n.nspname, r.relname) COLLATE \"C\" AS cursor
+                 FROM pg_catalog.pg_class r JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
+                 WHERE r.relkind IN ('r', 'p') AND NOT r.relispartition
+                   AND n.nspname NOT IN ('watchword', 'information_schema')
+                   AND NOT starts_with(n.nspname, 'pg_')
+                   AND has_table_privilege(r.oid, 'SELECT, TRIGGER')) every
+             WHERE $1::text IS NULL OR cursor > $1 ORDER BY cursor LIMIT $2) t,
+         LATERAL (
+             SELECT array_agg(attname::text ORDER BY attnum) AS columns,
+                    array_agg(format_type(atttypid, atttypmod) ORDER BY attnum) AS types
+             FROM pg_catalog.pg_attribute
+             WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped) c
+         ORDER BY t.cursor",
+    )
+    .bind(after)
+    .bind(limit)
+    .fetch_all(db)
+    .await
+}
+
+/// The body of the firing with this id.
+pub async fn firing(db: impl PgExecutor<'_>, id: &str) -> sqlx::Result<Option<String>> {
+    sqlx::query_scalar("SELECT body FROM watchword.firings WHERE id = $1")
+        .bind(id)
+        .fetch_optional(db)
+        .await
+}
+
+/// How many firings each bucket of `step` seconds holds, numbered from `since`, and whether those
+/// are all that there are.
+pub async fn firing_counts(
+    db: impl PgExecutor<'_>,
+    rule: Option<&str>,
+    since: DateTime<Utc>,
+    step: i64,
+) -> sqlx::Result<(HashMap<i64, i64>, bool)> {
+    let counts: Vec<(i64, i64)> = sqlx::query_as(
+        "SELECT CASE WHEN fired_at < $2 THEN -1
+                     ELSE floor(date_part('epoch', fired_at - $2) / $3)::int8 END, count(*)
+         FROM (SELECT fired_at FROM watchword.firings WHERE $1::text IS NULL OR rule = $1
+               ORDER BY seq DESC LIMIT $4) newest
+         GROUP BY 1",
+    )
+    .bind(rule)
+    .bind(since)
+    .bind(step)
+    .bind(MOST_COUNTED)
+    .fetch_all(db)
+    .await?;
+    let counts = HashMap::from_iter(counts);
+    let complete = counts.contains_key(&-1) || counts.values().sum::<i64>() < MOST_COUNTED;
+    Ok((counts, complete))
+}
