@@ -1,0 +1,161 @@
+// The real program on a private PostgreSQL, and Chromium to look at it with.
+
+import assert from "node:assert/strict";
+import { execFile, spawn } from "node:child_process";
+import { once } from "node:events";
+import { chmodSync, existsSync, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { delimiter, join } from "node:path";
+import { createInterface } from "node:readline";
+import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
+import { chromium } from "playwright-core";
+
+/** @import { Page } from "playwright-core" */
+
+const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+const ADMIN = "the-token-of-the-browser-tests";
+/** Text that would show itself, and set a flag, if it were ever read as markup. */
+export const MARKUP = "<img src=x onerror=window.ran=1><b>bold</b>";
+
+export function launchChromium() {
+  const folders = (process.env.PATH ?? "").split(delimiter);
+  const found = ["chromium", "chromium-browser", "google-chrome"]
+    .flatMap((name) => folders.map((folder) => join(folder, name)))
+    .find(existsSync);
+  const executablePath = process.env.CHROMIUM ?? found;
+  assert(executablePath, "install Chromium, or set CHROMIUM to its path");
+  return chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+}
+
+async function serve() {
+  const program = process.env.WATCHWORD_BIN ?? join(ROOT, "target/debug/watchword");
+  assert(existsSync(program), `${program} is missing; run cargo build, or set WATCHWORD_BIN`);
+  const folder = mkdtempSync(join(tmpdir(), "watchword-console-"));
+  // Under root, PostgreSQL runs as another user, who has to get in.
+  chmodSync(folder, 0o755);
+  const child = spawn(
+    program,
+    ["serve", "--listen", "127.0.0.1:0", "--data-dir", join(folder, "data")],
+    {
+      env: { ...process.env, WATCHWORD_TOKEN: ADMIN, DATABASE_URL: undefined, NO_COLOR: "1" },
+      stdio: ["ignore", "ignore", "pipe"],
+    },
+  );
+  const ended = once(child, "exit");
+  process.on("exit", () => child.kill());
+  let log = "";
+  const url = await new Promise((resolve, reject) => {
+    createInterface(child.stderr).on("line", (line) => {
+      log += `${line}\n`;
+      const address = /listening on (http\S+)/.exec(line)?.[1];
+      if (address) resolve(address);
+    });
+    ended.then(() => reject(new Error(`watchword serve ended:\n${log}`)));
+  });
+  const stop = async () => {
+    child.kill();
+    await ended;
+    rmSync(folder, { recursive: true, force: true });
+  };
+  return { url: String(url), psql: /open it with: (.*)/.exec(log)?.[1], stop };
+}
+
+export async function start() {
+  const browser = await launchChromium();
+  const { url, psql, stop } = await serve().catch(async (error) => {
+    await browser.close();
+    throw error;
+  });
+
+  /** @param {string} method @param {string} route @param {unknown} [body] @returns {Promise<any>} */
+  const api = async (method, route, body) => {
+    const headers = { authorization: `Bearer ${ADMIN}`, "content-type": "application/json" };
+    const response = await fetch(url + route, { method, headers, body: JSON.stringify(body) });
+    const text = await response.text();
+    assert(response.ok, `${method} ${route}: ${text}`);
+    return text && JSON.parse(text);
+  };
+  return {
+    url,
+    api,
+    /** Gives the rows as text. @param {string} statement */
+    async sql(statement) {
+      const command = `${psql} -XAtq -v ON_ERROR_STOP=1 -c "$1"`;
+      return (await promisify(execFile)("sh", ["-c", command, "sh", statement])).stdout.trim();
+    },
+    /** @param {string} role @returns {Promise<string>} */
+    token: async (role) => (await api("PUT", `/v1/tokens/${crypto.randomUUID()}`, { role })).token,
+    /**
+     * Opens a page as a new visitor. The test fails if a script does, if the content security
+     * policy is broken, or if anything is asked of another server.
+     * @param {import("node:test").TestContext} test @param {string} address @param {string | null} [token]
+     */
+    async open(test, address, token = ADMIN) {
+      const page = await browser.newPage({ viewport: { width: 1280, height: 1000 } });
+      /** @type {string[]} */
+      const faults = [];
+      page.on("pageerror", (error) => faults.push(String(error.stack)));
+      page.on(
+        "console",
+        (said) => /Content Security|Trusted/.test(said.text()) && faults.push(said.text()),
+      );
+      page.on("request", (request) => request.url().startsWith(url) || faults.push(request.url()));
+      test.after(async () => {
+        await page.close();
+        assert.deepEqual(faults, []);
+      });
+      if (process.env.CONSOLE_FROM_DISK) await fromDisk(page);
+      await page.goto(token ? `${url}/#token=${token}` : url);
+      if (token) await page.getByRole("navigation").waitFor();
+      if (address) await page.goto(`${url}/#/${address}`);
+      return page;
+    },
+    stop: () => browser.close().finally(stop),
+  };
+}
+
+/** Serves the scripts and styles as they are in the checkout, so a change needs no build. @param {Page} page */
+export function fromDisk(page) {
+  return page.route(
+    ({ pathname }) => pathname.startsWith("/console/"),
+    (route) =>
+      route.fulfill({
+        path: join(
+          ROOT,
+          "console/app",
+          new URL(route.request().url()).pathname.slice("/console/".length),
+        ),
+      }),
+  );
+}
+
+/** Waits until a text is shown. @param {Page | import("playwright-core").Locator} within @param {string | RegExp} text */
+export function sees(within, text) {
+  return within.getByText(text).filter({ visible: true }).first().waitFor();
+}
+
+/** @param {Page | import("playwright-core").Locator} within @param {string} name */
+export function button(within, name) {
+  return within.getByRole("button", { name, exact: true });
+}
+
+/** @param {Page} page @param {string} name */
+export function region(page, name) {
+  return page.getByRole("region", { name, exact: true });
+}
+
+/** Fills in the open dialog and confirms it. @param {Page} page @param {Record<string, string>} [fields] */
+export async function answer(page, fields = {}) {
+  const dialog = page.getByRole("dialog");
+  for (const [label, text] of Object.entries(fields))
+    await dialog.getByLabel(label, { exact: true }).fill(text);
+  await dialog.locator("button.primary").click();
+}
+
+/** `MARKUP` is on the page as text, and nothing was made of it. @param {Page} page */
+export async function showsMarkupAsText(page) {
+  await sees(page, MARKUP);
+  assert.equal(await page.locator("main img, b").count(), 0);
+  assert.equal(await page.evaluate(() => "ran" in window), false);
+}

@@ -1,0 +1,137 @@
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { after, test } from "node:test";
+import { button, MARKUP, region, sees, showsMarkupAsText, start } from "./harness.js";
+
+const { api, sql, open, token, url, stop } = await start();
+after(stop);
+await sql("CREATE TABLE orders AS SELECT n AS total FROM generate_series(1, 100) n");
+await api("PUT", "/v1/rules/large", { source: 'ON INSERT ON orders IF total IS "very high"' });
+
+test("a dead delivery needs attention, and is retried", async (t) => {
+  let status = 500;
+  const receiver = createServer((_, response) => response.writeHead(status).end(MARKUP));
+  await once(receiver.listen(0, "127.0.0.1"), "listening");
+  t.after(() => receiver.close().closeAllConnections());
+  const { port } = /** @type {import("node:net").AddressInfo} */ (receiver.address());
+  await api("PUT", "/v1/actions/hook", {
+    kind: "webhook",
+    url: `http://127.0.0.1:${port}/`,
+    retry: { attempts: 1 },
+  });
+  await api("PUT", "/v1/rules/any", { source: "ON INSERT ON orders DO hook" });
+  const page = await open(t, "");
+  await sees(page, "Nothing needs attention.");
+  await sees(region(page, "Agents"), "trigger");
+  await sees(region(page, "Sources"), "default");
+
+  await sql("INSERT INTO orders VALUES (1)");
+  await page
+    .getByRole("alert")
+    .filter({ hasText: "dead" })
+    .getByRole("link", { name: "Open" })
+    .click();
+  await page.getByText("1 attempt").click();
+  await page.getByRole("cell", { name: "500", exact: true }).waitFor();
+  await showsMarkupAsText(page);
+  status = 200;
+  await button(page, "Retry").click();
+  await sees(page, "No dead deliveries");
+  await page.getByRole("link", { name: "Delivered" }).click();
+  await sees(page, "2 attempts");
+});
+
+test("signing in takes a good token, keeps it out of the address, and ends with it", async (t) => {
+  const page = await open(t, "", null);
+  const signIn = async (/** @type {string} */ text) => {
+    await page.getByLabel("Token", { exact: true }).fill(text);
+    await button(page, "Sign in").click();
+  };
+  await signIn("wrong");
+  await sees(page, /token is not valid/);
+  await signIn(await token("ingest"));
+  await sees(page, /may only post to streams/);
+  const own = (await api("PUT", "/v1/tokens/brief", { role: "viewer" })).token;
+  await signIn(own);
+  await button(page, "Sign out").click();
+  assert.equal(await page.evaluate(() => sessionStorage.length + localStorage.length), 0);
+
+  await page.goto(`${url}/#token=${own}`);
+  await page.getByRole("heading", { name: "Overview" }).waitFor();
+  assert.equal(page.url(), `${url}/#/`);
+  await page.reload();
+  await page.getByRole("heading", { name: "Overview" }).waitFor();
+  await api("DELETE", "/v1/tokens/brief");
+  await sees(page, /no longer valid/);
+});
+
+test("each role gets the controls that it may use", async (t) => {
+  const roles = {
+    viewer: [false, false, false],
+    operator: [true, false, true],
+    admin: [true, true, true],
+  };
+  for (const [role, expected] of Object.entries(roles)) {
+    const page = await open(t, "rules/large", await token(role));
+    const may = [await button(page, "Pause").isEnabled(), await button(page, "Delete").isEnabled()];
+    await region(page, "Exact form").getByRole("link", { name: "orders.total" }).click();
+    may.push((await page.getByRole("slider").first().getAttribute("aria-readonly")) === "false");
+    assert.deepEqual(may, expected, role);
+  }
+});
+
+test("the browser refuses markup and scripts from strings", async (t) => {
+  const page = await open(t, "");
+  page.removeAllListeners("console");
+  const attempt = page.evaluate(
+    (text) => document.createRange().createContextualFragment(text),
+    MARKUP,
+  );
+  await assert.rejects(attempt, /TrustedHTML/);
+});
+
+test("every page fits a phone, and follows the theme", async (t) => {
+  await sql("INSERT INTO orders VALUES (1000)");
+  await api("POST", "/v1/sync");
+  const [firing] = (await api("GET", "/v1/firings?rule=large")).items;
+  const page = await open(t, "");
+  await page.setViewportSize({ width: 360, height: 740 });
+  const texts = {
+    "": "Sources",
+    rules: "Partial",
+    "rules/large": "Means",
+    "new-rule": "Start from",
+    tahs: "generated",
+    "tahs/orders.total": "Drag a cut",
+    firings: "1000",
+    [`firings/${firing.id}`]: "No deliveries",
+    deliveries: "Each run of an action",
+    "rules/none": "It may have been deleted.",
+    nowhere: "There is no such page",
+  };
+  for (const [address, text] of Object.entries(texts)) {
+    await page.goto(`${url}/#/${address}`);
+    await sees(page, text);
+    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360, address);
+  }
+  const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
+  const light = await background();
+  await page.emulateMedia({ colorScheme: "dark" });
+  assert.notEqual(await background(), light);
+  await page.getByLabel("Theme").selectOption("light");
+  await page.reload();
+  await page.getByRole("navigation").waitFor();
+  assert.equal(await background(), light);
+});
+
+test("a server that does not answer is reported, until it does", async (t) => {
+  const page = await open(t, "");
+  await sees(page, "Sources");
+  await page.context().setOffline(true);
+  await page.getByRole("link", { name: "Rules", exact: true }).click();
+  await sees(page, "Check that watchword serve is running");
+  await page.context().setOffline(false);
+  await button(page, "Try again").click();
+  await page.getByRole("link", { name: "large" }).waitFor();
+});
