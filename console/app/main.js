@@ -12,6 +12,7 @@ import { rulesPage } from "./rules/list.js";
 import { newRulePage, rulePage } from "./rules/page.js";
 import { applyTheme, shell } from "./shell.js";
 import { signInPage } from "./signin.js";
+import { streamPage, streamsPage } from "./streams/page.js";
 import { tahsPage } from "./tahs/list.js";
 import { tahPage } from "./tahs/page.js";
 import { empty, failure, later } from "./ui/parts.js";
@@ -27,6 +28,7 @@ const PAGES = new Map([
   ["tahs", [tahsPage, tahPage]],
   ["firings", [firingsPage, firingPage]],
   ["deliveries", [deliveriesPage]],
+  ["streams", [streamsPage, streamPage]],
 ]);
 
 const turn = turns(new AbortController().signal);

@@ -11,6 +11,7 @@ const MENU = [
   ["tahs", "TAHs", "M8 3h6v5H8zM2 14h6v5H2zM14 14h6v5h-6zM11 8v3M5 14v-3h12v3"],
   ["firings", "Firings", "M12 2L4 13h6l-1 7 9-11h-7z"],
   ["deliveries", "Deliveries", "M20 2L2 9l7 4 4 7zM20 2L9 13"],
+  ["streams", "Streams", "M2 5h9M15 5h5M6 11h12M2 17h4M10 17h10"],
 ];
 
 export function applyTheme() {

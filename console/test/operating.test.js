@@ -42,6 +42,30 @@ test("a dead delivery needs attention, and is retried", async (t) => {
   await sees(page, "2 attempts");
 });
 
+test("a stream's slots are drawn as its messages arrive", async (t) => {
+  await api("PUT", "/v1/streams/field", {});
+  const page = await open(t, "streams");
+  await page.getByRole("link", { name: "field" }).click();
+  await sees(page, "No messages yet");
+  await api("POST", "/v1/streams/field/messages", [
+    { source: "x", seq: 1, kind: "begin" },
+    { source: "x", seq: 2, kind: "data" },
+    { source: "w", seq: 1, kind: "discrete", data: MARKUP },
+    { source: "x", seq: 3, kind: "end" },
+  ]);
+  await button(page, "Slot 2").click();
+  await showsMarkupAsText(page);
+  const lane = (/** @type {string} */ source) =>
+    page.locator(`.slots tr:has(th:text-is("${source}")) td`).allTextContents();
+  assert.deepEqual(
+    [await lane("w"), await lane("x")],
+    [
+      ["", "1", ""],
+      ["12", "", "3"],
+    ],
+  );
+});
+
 test("signing in takes a good token, keeps it out of the address, and ends with it", async (t) => {
   const page = await open(t, "", null);
   const signIn = async (/** @type {string} */ text) => {
@@ -94,6 +118,7 @@ test("the browser refuses markup and scripts from strings", async (t) => {
 test("every page fits a phone, and follows the theme", async (t) => {
   await sql("INSERT INTO orders VALUES (1000)");
   await api("POST", "/v1/sync");
+  await api("PUT", "/v1/streams/field", {});
   const [firing] = (await api("GET", "/v1/firings?rule=large")).items;
   const page = await open(t, "");
   await page.setViewportSize({ width: 360, height: 740 });
@@ -108,6 +133,7 @@ test("every page fits a phone, and follows the theme", async (t) => {
     [`firings/${firing.id}`]: "No deliveries",
     deliveries: "Each run of an action",
     "rules/none": "It may have been deleted.",
+    "streams/field": "No gaps",
     nowhere: "There is no such page",
   };
   for (const [address, text] of Object.entries(texts)) {

@@ -23,9 +23,9 @@ const MOST = 50;
 
 /** A list that cannot be read only costs its suggestions. @param {AbortSignal} signal @returns {Promise<Catalog>} */
 export async function fetchCatalog(signal) {
-  const kinds = ["tables", "tahs", "concepts", "actions", "events"];
+  const kinds = ["tables", "tahs", "concepts", "actions", "events", "streams"];
   const lists = kinds.map((kind) => all(`/v1/${kind}`, signal).catch(() => []));
-  const [tables, tahs, concepts, actions, events, streams = []] = await Promise.all(lists);
+  const [tables, tahs, concepts, actions, events, streams] = await Promise.all(lists);
   return { tables, tahs, concepts, actions, events, streams };
 }
 
