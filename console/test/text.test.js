@@ -52,7 +52,7 @@ test("completion offers what fits at the caret", () => {
     "ON INSERT ON weather IF tot|": "",
     "ON INSERT ON weather IF origin = 'wi|": "",
     "ON INSERT ON weather IF wind IS AT LEAST |": '"calm", "gale"',
-    'ON INSERT ON shop.orders IF total IS "very |': '"very low", "very high"',
+    'ON INSERT ON shop.orders IF total IS "very|': '"very low", "very high"',
     "DEFINE EVENT a AS INSERT ON weather; DEFINE EVENT b AS INSERT ON shop.orders; ON a AND b IF b.|":
       "total, owner",
     "ON a followed-|": "FOLLOWED-BY",

@@ -69,8 +69,8 @@ export function key(parts) {
 /** The server's messages start in lower case and have no stop. @param {unknown} error */
 export function sentence(error) {
   const text = error instanceof Error ? error.message : String(error);
-  // A message may also start with a name, whose case matters.
-  const starts = /^(an?|the|this|that|there|it|its|no|give|choose|write|something)\s/;
+  // One that starts with a command, a field or a name with a sign in it keeps its case.
+  const starts = /^(?!watchword )[a-z]+[ ,]/;
   return (starts.test(text) ? text[0].toUpperCase() + text.slice(1) : text).replace(
     /[^.?]$/,
     "$&.",

@@ -75,7 +75,7 @@ export function complete(source, caret, catalog, isAsked) {
   );
   // After a whole word, Enter must start a new line.
   const isWhole = fitting.some(({ text }) =>
-    [text, text.split(" ")[0]].some((own) => own.toLowerCase() === typed),
+    [text, text.replace(/^(\w+) .*/, "$1")].some((own) => own.toLowerCase() === typed),
   );
   const rest = begun
     ? (typed.startsWith('"') ? /^[^"\n]{0,30}"(?!\w)/ : /^\w*/).exec(source.slice(caret))

@@ -35,14 +35,18 @@ export function histogram({ bins: given = [], rows: total }, cuts, observed = []
   const size = scale.step(span / BARS);
   const margin = Math.max(size, span / 40);
   const from = Math.min(low, near[0]?.min ?? low) - margin;
-  const to = Math.max(high, near.at(-1)?.max ?? high) + margin;
+  let to = Math.max(high, near.at(-1)?.max ?? high) + margin;
 
   /** @type {Bar[]} */
   let bars;
   if (near.length <= BARS && near.every(({ min, max }) => min === max)) {
-    const gap = Math.min(margin, ...near.slice(1).map(({ min }, i) => min - near[i].min));
-    const wide = Math.max(gap * 0.85, span / 250);
-    bars = near.map(({ min, rows }) => ({ low: min, high: min + wide, only: min, rows }));
+    const gaps = near.slice(1).map(({ min }, i) => min - near[i].min);
+    const usual = Math.min(span / 15, gaps.toSorted((a, b) => a - b)[gaps.length >> 1] ?? span);
+    bars = near.map(({ min, rows }, i) => {
+      const wide = Math.max(0.9 * Math.min(usual, gaps[i] ?? usual), span / 300);
+      return { low: min, high: min + wide, only: min, rows };
+    });
+    to = Math.max(to, bars.at(-1)?.high ?? to);
   } else {
     /** @type {Map<number, number>} */
     const sums = new Map();

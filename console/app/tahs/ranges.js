@@ -1,7 +1,7 @@
 // A column's histogram with the tree above it, and cuts that can be moved.
 
 import { fill, focus, h, onWidth, svg } from "../lib/dom.js";
-import { count, percent } from "../lib/format.js";
+import { count, percent, plural } from "../lib/format.js";
 import { failure, muted, toast, toolbar } from "../ui/parts.js";
 import { histogram } from "./histogram.js";
 import { address, classes, isDivided, isWithin, title, walk } from "./nodes.js";
@@ -131,6 +131,7 @@ export function rangeChart(values, scene) {
       const pointerdown = (event) => {
         if (!scene.canEdit || event.button) return;
         event.preventDefault();
+        scene.select(place);
         focus(chart, `cut ${i}`);
         // The handle is drawn anew at each move, so the chart holds the pointer.
         chart.setPointerCapture(event.pointerId);
@@ -151,6 +152,7 @@ export function rangeChart(values, scene) {
         if (!scene.canEdit || (!step && event.key !== "Enter")) return;
         event.preventDefault();
         if (!step) return void scene.run("Move cut", place);
+        scene.select(place);
         move(edges[i] + step * (event.shiftKey ? 10 : 1) * data.fine);
         clearTimeout(timer);
         timer = window.setTimeout(settle, PAUSE);
@@ -176,7 +178,10 @@ export function rangeChart(values, scene) {
     });
     chart.style.paddingTop = `${levels * LEVEL}px`;
     fill(chart, plot, nodes, cuts);
-    fill(note, data.beyond > 0 && `${count(data.beyond)} far-out rows lie beyond the chart.`);
+    fill(
+      note,
+      data.beyond > 0 && `${plural(data.beyond, "row lies", "rows lie")} far beyond the chart.`,
+    );
   };
 
   chart.addEventListener("pointermove", (event) => held?.(event.clientX));
