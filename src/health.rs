@@ -1,10 +1,10 @@
-//! How this process's agents are doing, for `/readyz`.
+//! How this process's agents are doing, for `/readyz` and for status.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 /// How a part of the service is doing.
@@ -18,6 +18,14 @@ pub enum Condition {
     Stalled,
 }
 
+/// Why an agent, or one of its shards, is not getting on.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Trouble {
+    pub agent: String,
+    pub shard: Option<i32>,
+    pub reason: String,
+}
+
 #[derive(Clone, Default)]
 pub struct Health(Arc<Mutex<BTreeMap<&'static str, Report>>>);
 
@@ -25,22 +33,42 @@ struct Report {
     condition: Condition,
     at: Instant,
     patience: Duration,
+    troubles: Vec<Trouble>,
+}
+
+impl Report {
+    fn condition(&self) -> Condition {
+        match self.condition {
+            Condition::Ok if self.at.elapsed() > self.patience => Condition::Stalled,
+            condition => condition,
+        }
+    }
 }
 
 impl Health {
     /// Adds an agent, which counts as stalled when it does not report for `patience`.
     pub fn register(&self, agent: &'static str, patience: Duration) -> Reporter {
-        self.reports()
-            .insert(agent, Report { condition: Condition::Starting, at: Instant::now(), patience });
+        let (condition, at) = (Condition::Starting, Instant::now());
+        self.reports().insert(agent, Report { condition, at, patience, troubles: Vec::new() });
         Reporter { health: self.clone(), agent }
     }
 
     pub fn conditions(&self) -> BTreeMap<&'static str, Condition> {
-        let condition = |report: &Report| match report.condition {
-            Condition::Ok if report.at.elapsed() > report.patience => Condition::Stalled,
-            condition => condition,
+        self.reports().iter().map(|(agent, report)| (*agent, report.condition())).collect()
+    }
+
+    pub fn troubles(&self) -> Vec<Trouble> {
+        let of = |(agent, report): (&&str, &Report)| match report.condition() {
+            Condition::Stalled => {
+                vec![Trouble {
+                    agent: (*agent).into(),
+                    shard: None,
+                    reason: "it has stalled".into(),
+                }]
+            }
+            _ => report.troubles.clone(),
         };
-        self.reports().iter().map(|(agent, report)| (*agent, condition(report))).collect()
+        self.reports().iter().flat_map(of).collect()
     }
 
     fn reports(&self) -> MutexGuard<'_, BTreeMap<&'static str, Report>> {
@@ -57,22 +85,31 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn working(&self) {
-        if self.set(Condition::Ok) == Some(Condition::Failing) {
-            tracing::info!(agent = self.agent, "working again");
-        }
+        self.report(None, Vec::new());
     }
 
-    /// The reason goes to the log only, as `/readyz` needs no token.
+    /// `/readyz` does not give the reason, as it needs no token.
     pub fn failing(&self, reason: &str) {
-        if self.set(Condition::Failing) != Some(Condition::Failing) {
-            tracing::warn!(agent = self.agent, reason, "failing; it keeps trying");
-        }
+        self.report(Some(reason), vec![self.trouble(None, reason.into())]);
     }
 
-    fn set(&self, condition: Condition) -> Option<Condition> {
-        let mut reports = self.health.reports();
-        let report = reports.get_mut(self.agent)?;
-        report.at = Instant::now();
-        Some(std::mem::replace(&mut report.condition, condition))
+    pub fn trouble(&self, shard: Option<i32>, reason: String) -> Trouble {
+        Trouble { agent: self.agent.into(), shard, reason }
+    }
+
+    /// With no `failure` the agent counts as working, whatever its troubles.
+    pub fn report(&self, failure: Option<&str>, troubles: Vec<Trouble>) {
+        let condition = if failure.is_some() { Condition::Failing } else { Condition::Ok };
+        let was = self.health.reports().get_mut(self.agent).map(|report| {
+            (report.at, report.troubles) = (Instant::now(), troubles);
+            std::mem::replace(&mut report.condition, condition)
+        });
+        match (failure, was == Some(Condition::Failing)) {
+            (Some(reason), false) => {
+                tracing::warn!(agent = self.agent, reason, "failing; it keeps trying");
+            }
+            (None, true) => tracing::info!(agent = self.agent, "working again"),
+            _ => {}
+        }
     }
 }

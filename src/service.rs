@@ -11,11 +11,12 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::action;
-use crate::api::{self, AdminToken, AppState, Feed};
+use crate::api::{self, AdminToken, AppState, Feed, Limits};
 use crate::backtest::Backtests;
 use crate::embedded::{self, Cluster};
 use crate::health::Health;
 use crate::notification::Source;
+use crate::presence::Presence;
 use crate::rules::Registry;
 use crate::store::Database;
 use crate::{stream, trigger};
@@ -48,6 +49,15 @@ pub enum AgentKind {
     Action,
 }
 
+impl AgentKind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Trigger => "trigger",
+            Self::Action => "action",
+        }
+    }
+}
+
 pub struct Service {
     pub address: SocketAddr,
     /// The admin token if this start made it. It cannot be had again.
@@ -56,17 +66,21 @@ pub struct Service {
     /// The private PostgreSQL, if we run one.
     pub cluster: Option<Cluster>,
     stop: CancellationToken,
-    /// Each gives back its name.
-    tasks: JoinSet<&'static str>,
+    /// Each gives back its name, or why it failed.
+    tasks: JoinSet<Result<&'static str>>,
 }
 
 impl Service {
     /// Starts everything. The API answers once this returns.
     pub async fn start(config: Config) -> Result<Self> {
-        Self::start_with(config, action::Options::default()).await
+        Self::start_with(config, action::Options::default(), Limits::default()).await
     }
 
-    pub async fn start_with(config: Config, actions: action::Options) -> Result<Self> {
+    pub async fn start_with(
+        config: Config,
+        actions: action::Options,
+        limits: Limits,
+    ) -> Result<Self> {
         // First, so that a taken port is reported before anything is made.
         let listener = TcpListener::bind(&config.listen)
             .await
@@ -85,18 +99,24 @@ impl Service {
 
         let (health, stop, mut tasks) =
             (Health::default(), CancellationToken::new(), JoinSet::new());
-        let registry = Registry::new(database.pool.clone(), source.clone());
+        let registry = Registry::new(database.pool.clone(), source.clone(), limits.max_rules);
+        let kinds = [AgentKind::Trigger, AgentKind::Action].into_iter();
+        let kinds =
+            kinds.filter(|kind| config.agents.contains(kind)).map(|kind| kind.name().into());
+        let presence =
+            Presence::announce(database.clone(), kinds.collect(), health.clone()).await?;
         if config.agents.contains(&AgentKind::Trigger) {
-            let agent = trigger::Agent::new(&database, source.clone(), registry.clone());
+            let agent =
+                trigger::Agent::new(presence.id(), &database, source.clone(), registry.clone());
             let run = agent.run(health.register("trigger", PATIENCE), stop.clone());
             tasks.spawn(async move {
                 run.await;
-                "the trigger agent"
+                Ok("the trigger agent")
             });
             let tend = stop.clone().run_until_cancelled_owned(stream::tend(database.pool.clone()));
             tasks.spawn(async move {
                 tend.await;
-                "the care of streams"
+                Ok("the care of streams")
             });
         }
         if config.agents.contains(&AgentKind::Action) {
@@ -104,15 +124,17 @@ impl Service {
             let run = agent.run(health.register("action", PATIENCE), stop.clone());
             tasks.spawn(async move {
                 run.await;
-                "the action agent"
+                Ok("the action agent")
             });
         }
+        let run = presence.run(stop.clone());
+        tasks.spawn(async move { run.await.map(|()| "the heartbeat") });
 
         let backtests = Backtests::new(database.pool.clone(), source.clone(), stop.clone());
         let tend = backtests.clone().tend();
         tasks.spawn(async move {
             tend.await;
-            "the backtests"
+            Ok("the backtests")
         });
 
         // Last of what can fail, so that a token is never made and then not shown.
@@ -129,13 +151,14 @@ impl Service {
             admin,
             feed: Feed::new(stop.clone()),
             guard: actions.guard,
+            limits,
         });
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let server =
             axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
         tasks.spawn(async move {
             let _ = server.await;
-            "the API"
+            Ok("the API")
         });
         Ok(Self { address, new_token, database, cluster, stop, tasks })
     }
@@ -143,7 +166,8 @@ impl Service {
     /// Waits for a part to end by itself, which none should.
     pub async fn failure(&mut self) -> anyhow::Error {
         match self.tasks.join_next().await {
-            Some(Ok(part)) => anyhow!("{part} stopped unexpectedly"),
+            Some(Ok(Ok(part))) => anyhow!("{part} stopped unexpectedly"),
+            Some(Ok(Err(error))) => error,
             Some(Err(error)) => anyhow!("a part of the service stopped unexpectedly: {error}"),
             None => anyhow!("nothing is running"),
         }

@@ -17,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::attempt::Runner;
 use super::{Options, Period, retention};
+use crate::failpoint::failpoint;
 use crate::health::Reporter;
 use crate::notification::Source;
 use crate::store::deliveries::State;
@@ -126,7 +127,10 @@ impl Agent {
             self.renewed = now;
         }
         let began = Instant::now();
-        for claim in queue::claim(&mut conn, LEASE).await? {
+        failpoint!("claim.before_commit");
+        let claims = queue::claim(&mut conn, LEASE).await?;
+        failpoint!("claim.after_commit" if !claims.is_empty());
+        for claim in claims {
             let (lease, runner) = (claim.lease.clone(), self.runner.clone());
             let task = self.running.spawn(async move { runner.attempt(claim).await });
             self.leases.insert(task.id(), lease);
@@ -163,7 +167,9 @@ impl Agent {
             self.collect(ended);
         }
         if !self.ended.is_empty() {
+            failpoint!("record.before_commit");
             queue::record(conn, &self.ended).await?;
+            failpoint!("record.after_commit");
             let now = Instant::now();
             let soon =
                 self.ended.drain(..).filter(|o| o.state == State::Pending && o.delay < 10 * POLL);

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use super::Period;
 use super::attempt::Failure;
 use super::connections::{self, Connections};
+use crate::failpoint::failpoint;
 use crate::hierarchy::query::{self, Query};
 use crate::notification::Source;
 use crate::store::firings::Call;
@@ -52,7 +53,10 @@ impl QueryAction {
             if queue::record(&mut tx, &[Outcome::delivered(claim, started.elapsed())]).await? == 0 {
                 return Ok(false);
             }
-            tx.commit().await.map(|()| true)
+            failpoint!("query.before_commit");
+            tx.commit().await?;
+            failpoint!("query.after_commit");
+            sqlx::Result::Ok(true)
         };
         match hand_on.await {
             Ok(true) => Ok(()),

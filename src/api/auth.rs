@@ -66,7 +66,13 @@ pub async fn require(
     };
     let caller = Caller(hash(token.trim()));
     let needed = least_role(request.method().as_str(), route.as_str());
-    match caller.role(&state).await {
+    let role = caller.role(&state).await;
+    if let Ok(Some(Viewer | Operator | Ingest)) = role
+        && let Some(refusal) = state.limits.throttle(&caller.0)
+    {
+        return refusal;
+    }
+    match role {
         Ok(Some(role)) if role.includes(needed) => {
             request.extensions_mut().insert(caller);
             next.run(request).await

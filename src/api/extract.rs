@@ -3,12 +3,11 @@
 use axum::body::Bytes;
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::problem::{self, Problem};
+use super::problem::Problem;
 
 /// The longest name of a resource, in bytes. `schema.table.column` always fits.
 const MAX_NAME: usize = 200;
@@ -84,10 +83,7 @@ impl<T: Input, S: Send + Sync> FromRequest<S> for Body<T> {
 
 impl From<BytesRejection> for Problem {
     fn from(rejection: BytesRejection) -> Self {
-        match rejection.status() {
-            status @ StatusCode::PAYLOAD_TOO_LARGE => Problem::new(status, problem::too_large()),
-            status => Problem::new(status, rejection.body_text()),
-        }
+        Problem::new(rejection.status(), rejection.body_text())
     }
 }
 

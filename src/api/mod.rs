@@ -11,10 +11,12 @@ mod extract;
 mod firings;
 mod health;
 mod hierarchies;
+mod limits;
 mod openapi;
 mod paging;
 mod problem;
 mod rules;
+mod status;
 mod streams;
 mod tokens;
 
@@ -29,15 +31,13 @@ use utoipa_axum::router::OpenApiRouter;
 
 pub use auth::AdminToken;
 pub use firings::Feed;
+pub use limits::Limits;
 
 use crate::action::Guard;
 use crate::backtest::Backtests;
 use crate::health::Health;
 use crate::notification::Source;
 use crate::rules::Registry;
-
-/// The largest request body, in bytes.
-const MAX_BODY: usize = 2 * 1024 * 1024;
 
 /// What every handler can reach.
 #[derive(Clone)]
@@ -50,6 +50,7 @@ pub struct AppState {
     pub admin: AdminToken,
     pub feed: Feed,
     pub guard: Guard,
+    pub limits: Limits,
 }
 
 pub fn router(state: AppState) -> Router {
@@ -62,13 +63,15 @@ pub fn router(state: AppState) -> Router {
         .merge(hierarchies::routes())
         .merge(rules::routes())
         .merge(streams::routes())
+        .merge(status::routes())
         .merge(tokens::routes())
         .route_layer(from_fn_with_state(state.clone(), auth::require));
     let (router, document) = guarded.merge(health::routes()).split_for_parts();
     router
         .merge(openapi::pages(document))
         .merge(crate::console::routes())
-        .layer(DefaultBodyLimit::max(MAX_BODY))
+        .layer(DefaultBodyLimit::max(state.limits.max_body as usize))
+        .layer(from_fn_with_state(state.limits.max_body, limits::body))
         .layer(CatchPanicLayer::new())
         .layer(from_fn(problem::for_every_error))
         .layer(SetResponseHeaderLayer::overriding(

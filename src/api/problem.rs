@@ -132,7 +132,6 @@ pub async fn for_every_error(request: Request, next: Next) -> Response {
             format!("there is nothing at {}; /docs lists the routes", uri.path())
         }
         StatusCode::METHOD_NOT_ALLOWED => format!("{} does not take {method}", uri.path()),
-        StatusCode::PAYLOAD_TOO_LARGE => too_large(),
         _ if status.is_server_error() => INTERNAL.to_owned(),
         _ => String::from_utf8_lossy(&axum::body::to_bytes(body, 4096).await.unwrap_or_default())
             .into_owned(),
@@ -140,8 +139,4 @@ pub async fn for_every_error(request: Request, next: Next) -> Response {
     parts.headers.remove(header::CONTENT_TYPE);
     parts.headers.remove(header::CONTENT_LENGTH);
     (parts.headers, Problem::new(status, detail)).into_response()
-}
-
-pub fn too_large() -> String {
-    format!("the body is larger than the limit of {} bytes", super::MAX_BODY)
 }

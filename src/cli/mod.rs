@@ -5,19 +5,19 @@ mod backtest;
 mod check;
 mod client;
 mod demo;
+mod logging;
 mod serve;
 mod signals;
+mod status;
 mod tah;
 mod tail;
 mod test;
 mod text;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
 
 /// An active sentinel for PostgreSQL: rules in words, event patterns, signed webhooks.
 #[derive(Parser)]
@@ -39,6 +39,8 @@ enum Command {
     Test(test::Args),
     /// See when a rule would have fired, on the rows that its tables hold
     Backtest(backtest::Args),
+    /// Show agents, lag, and all that needs attention
+    Status(status::Args),
     /// Follow firings as they happen
     Tail(tail::Args),
     /// Generate, show and edit TAHs
@@ -57,7 +59,7 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("error: {}", format!("{error:#}").replace('\n', " "));
+            logging::always(tracing::Level::ERROR, &format!("{error:#}").replace('\n', " "));
             ExitCode::FAILURE
         }
     }
@@ -72,6 +74,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Serve(args) => serve::run(args).await,
             Command::Test(args) => test::run(args).await,
             Command::Backtest(args) => backtest::run(args).await,
+            Command::Status(args) => status::run(args).await,
             Command::Tail(args) => tail::run(args).await,
             Command::Tah(args) => tah::run(args).await,
         }
@@ -79,18 +82,4 @@ fn run(command: Command) -> anyhow::Result<()> {
     // An interrupted start may still be installing PostgreSQL, which is not worth waiting for.
     runtime.shutdown_background();
     result
-}
-
-/// Logs to stderr: our own lines from `level` up, unless `WATCHWORD_LOG` or `RUST_LOG` has a filter.
-fn start_logging(level: tracing::Level) {
-    let filter = EnvFilter::try_from_env("WATCHWORD_LOG")
-        .or_else(|_| EnvFilter::try_from_default_env())
-        .unwrap_or_else(|_| EnvFilter::new(format!("error,watchword={level}")));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
 }

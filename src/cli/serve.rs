@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
+use super::logging;
 use super::signals::Signals;
+use crate::api::Limits;
 use crate::service::{AgentKind, Config, Home, Service};
 use crate::{action, embedded};
 
@@ -35,20 +37,28 @@ pub struct Args {
     #[arg(long, env = "WATCHWORD_AGENTS", value_delimiter = ',', default_value = "trigger,action")]
     agents: Vec<AgentKind>,
 
+    /// The form of the log on stderr
+    #[arg(long, env = "WATCHWORD_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    log_format: logging::Format,
+
     #[command(flatten)]
     actions: action::Options,
+
+    #[command(flatten)]
+    limits: Limits,
 }
 
 pub async fn run(mut args: Args) -> Result<()> {
-    super::start_logging(tracing::Level::INFO);
+    logging::start(tracing::Level::INFO, args.log_format);
     let mut signals = Signals::catch()?;
-    let actions = std::mem::take(&mut args.actions);
+    let (actions, limits) = (std::mem::take(&mut args.actions), args.limits.clone());
     let mut service = tokio::select! {
-        started = Service::start_with(config(args)?, actions) => started?,
+        started = Service::start_with(config(args)?, actions, limits) => started?,
         () = signals.next() => return Ok(()),
     };
     if let Some(token) = &service.new_token {
-        eprintln!("The admin token, shown only this once: {token}");
+        let line = format!("The admin token, shown only this once: {token}");
+        logging::always(tracing::Level::INFO, &line);
     }
     if let Some(cluster) = &service.cluster {
         tracing::info!("started a private PostgreSQL; open it with: {}", cluster.psql_command());

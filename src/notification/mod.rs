@@ -10,6 +10,7 @@ mod entry;
 mod error;
 mod history;
 mod install;
+mod lag;
 mod pool;
 mod prune;
 mod read;

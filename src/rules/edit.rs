@@ -15,6 +15,7 @@ use watchword_engine::compile::Compiled;
 
 use super::uses::uses_of;
 use super::{Error, Registry, Resolver, actions, capture};
+use crate::failpoint::failpoint;
 use crate::hierarchy::{self, Generated};
 use crate::notification::Source;
 use crate::store::rules::{self, Definition, KIND, Known, StoredRule};
@@ -196,6 +197,7 @@ impl Edit {
     pub async fn commit(mut self) -> Result<(), Error> {
         let changed = std::mem::take(&mut self.changed);
         let source = self.registry.source.clone();
+        self.check_room(changed.iter().filter(|changed| changed.before.is_none()).count()).await?;
         if !changed.is_empty() {
             let watches = changed.iter().flat_map(|changed| changed.definition.watches.iter());
             let watches: Vec<_> = watches.map(capture::watch).collect();
@@ -204,7 +206,9 @@ impl Edit {
         }
         self.write_all(changed).await?;
         let Edit { tx, registry, turn, .. } = self;
+        failpoint!("edit.before_commit");
         tx.commit().await?;
+        failpoint!("edit.after_commit");
         drop(turn);
         registry.settle().await;
         Ok(())
@@ -219,7 +223,8 @@ impl Edit {
     async fn write_all(&mut self, changed: Vec<Changed>) -> Result<(), Error> {
         let mut placed = Vec::new();
         for changed in changed {
-            let shard = self.shard_for(changed.before.as_ref(), changed.is_apart).await?;
+            let Changed { before, definition, is_apart, .. } = &changed;
+            let shard = self.shard_for(before.as_ref(), &definition.watches, *is_apart).await?;
             shards::touch(&mut self.tx, shard).await?;
             placed.push((shard, changed));
         }
@@ -254,27 +259,5 @@ impl Edit {
         });
         let id = rules::put(&mut self.tx, &name, (shard, version, mark), &definition).await?;
         Ok(rules::add_revision(&mut self.tx, id, mark, resets).await?)
-    }
-
-    /// A rule that may be slow has a shard of its own, so that it slows no other.
-    async fn shard_for(
-        &mut self,
-        before: Option<&StoredRule>,
-        is_apart: bool,
-    ) -> Result<i32, Error> {
-        let shared = shards::shared(&mut self.tx).await?;
-        let cursor = match (before, shared) {
-            (Some(rule), _) if !is_apart || Some(rule.shard) != shared => {
-                return Ok(rule.shard);
-            }
-            (None, Some(shared)) if !is_apart => return Ok(shared),
-            // Its state belongs to the position of the shard that it leaves.
-            (Some(rule), _) => {
-                shards::revoke(&mut self.tx, rule.shard).await?;
-                shards::position(&mut self.tx, rule.shard).await?
-            }
-            (None, _) => self.registry.source.cursor_now().await?,
-        };
-        Ok(shards::create(&mut self.tx, !is_apart, &cursor).await?)
     }
 }

@@ -7,6 +7,8 @@ mod computer;
 mod edit;
 mod events;
 mod inspect;
+mod limit;
+mod place;
 mod resolve;
 mod sync;
 mod uses;
@@ -30,11 +32,12 @@ pub struct Registry {
     source: Source,
     /// Edits queue here first, so that those that wait hold no connection.
     turn: Arc<Mutex<()>>,
+    max_rules: u32,
 }
 
 impl Registry {
-    pub fn new(pool: PgPool, source: Source) -> Self {
-        Self { pool, source, turn: Arc::default() }
+    pub fn new(pool: PgPool, source: Source, max_rules: u32) -> Self {
+        Self { pool, source, turn: Arc::default(), max_rules }
     }
 }
 

@@ -9,6 +9,11 @@ pub(super) const CLAIM: i64 = MIGRATIONS + 1;
 const APPEND: i64 = MIGRATIONS + 2;
 const DEFINITIONS: i64 = MIGRATIONS + 16;
 
+/// Held by an edit from its first change to a shard's rules.
+pub(super) fn shard(id: i32) -> i64 {
+    MIGRATIONS + (1 << 31) + i64::from(id)
+}
+
 /// Keeps everyone else from putting, deleting or starting to use one resource until the
 /// transaction ends. It need not exist yet.
 pub async fn resource(tx: &mut PgConnection, kind: &str, name: &str) -> sqlx::Result<()> {

@@ -1,6 +1,7 @@
 //! Our tables in the home database. Fixed SQL lives here, one named function a statement.
 
 pub mod actions;
+pub mod agents;
 pub mod backtests;
 pub mod browse;
 pub mod concepts;
@@ -14,6 +15,7 @@ pub mod progress;
 pub mod queue;
 pub mod rules;
 pub mod shards;
+pub mod status;
 pub mod streams;
 pub mod tahs;
 #[cfg(test)]
@@ -69,9 +71,7 @@ impl Database {
             sqlx::raw_sql(SESSION).execute(&mut conn).await?;
             Ok(conn)
         };
-        tokio::time::timeout(CONNECT_TIMEOUT, connect)
-            .await
-            .unwrap_or_else(|_| Err(no_answer(CONNECT_TIMEOUT)))
+        within(CONNECT_TIMEOUT, connect).await
     }
 
     /// Another pool, for work that may be slow and must not starve the rest.
@@ -122,6 +122,14 @@ fn pool(options: &PgConnectOptions, size: u32) -> PgPool {
 pub fn no_answer(limit: Duration) -> sqlx::Error {
     let message = format!("no answer within {} seconds", limit.as_secs());
     sqlx::Error::Io(std::io::Error::new(std::io::ErrorKind::TimedOut, message))
+}
+
+/// Gives up on a database that keeps silent, as a connection can die without a word.
+pub async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = sqlx::Result<T>>,
+) -> sqlx::Result<T> {
+    tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Err(no_answer(limit)))
 }
 
 /// What went wrong, without the driver's wrapping.

@@ -92,6 +92,9 @@ pub async fn update(tx: &mut PgConnection, updates: &[Update]) -> sqlx::Result<(
          UPDATE watchword.rule_progress p
          SET firings = p.firings + u.firings, late = p.late + u.late, errors = p.errors + u.errors,
              dropped = p.dropped + u.dropped, revision = u.revision, steps = u.steps, problem = u.problem,
+             late_at = CASE WHEN u.late > 0 THEN now() ELSE p.late_at END,
+             error_at = CASE WHEN u.errors > 0 THEN now() ELSE p.error_at END,
+             dropped_at = CASE WHEN u.dropped > 0 THEN now() ELSE p.dropped_at END,
              partial_matches = coalesce(u.partial_matches, p.partial_matches),
              waiting_events = coalesce(u.waiting_events, p.waiting_events)
          FROM u WHERE p.rule = ANY ($2) AND p.rule = u.rule",
@@ -172,11 +175,13 @@ pub async fn notices(
 
 /// Counts an error that no shard saw.
 pub async fn count_error(db: impl PgExecutor<'_>, rule: i64) -> sqlx::Result<()> {
-    sqlx::query("UPDATE watchword.rule_progress SET errors = errors + 1 WHERE rule = $1")
-        .bind(rule)
-        .execute(db)
-        .await
-        .map(drop)
+    sqlx::query(
+        "UPDATE watchword.rule_progress SET errors = errors + 1, error_at = now() WHERE rule = $1",
+    )
+    .bind(rule)
+    .execute(db)
+    .await
+    .map(drop)
 }
 
 /// The rules whose capture is known to be at fault.

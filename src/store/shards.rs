@@ -5,6 +5,8 @@ use std::time::Duration;
 use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
 
+use super::locks;
+use super::rules::Watched;
 use crate::notification::Cursor;
 
 /// Told when there is a shard that nobody runs.
@@ -18,9 +20,89 @@ pub struct Lease {
     pub is_shared: bool,
 }
 
-/// The shard of the rules that ask the source nothing.
-pub async fn shared(tx: &mut PgConnection) -> sqlx::Result<Option<i32>> {
-    sqlx::query_scalar("SELECT min(id) FROM watchword.shards WHERE is_shared").fetch_one(tx).await
+/// A shard as every agent sees it.
+#[derive(sqlx::FromRow)]
+pub struct Standing {
+    pub id: i32,
+    pub is_shared: bool,
+    /// The agent whose lease on it stands.
+    pub holder: Option<String>,
+    /// How many rules it has.
+    pub rules: i64,
+    /// Its rule, if it has only one.
+    pub rule: Option<String>,
+}
+
+/// Whether the lease on the shard `s` stands: it has not run out, and its connection is there.
+macro_rules! is_held {
+    () => {
+        "coalesce(s.owner IS NOT NULL AND s.lease_until > now()
+                  AND s.owner_pid IN (SELECT pid FROM pg_stat_activity), false)"
+    };
+}
+
+pub async fn survey(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<Standing>> {
+    sqlx::query_as(concat!(
+        "SELECT s.id, s.is_shared, CASE WHEN ",
+        is_held!(),
+        " THEN s.owner END AS holder, coalesce(r.rules, 0) AS rules, r.rule
+         FROM watchword.shards s LEFT JOIN (
+             SELECT shard, count(*) AS rules, CASE count(*) WHEN 1 THEN min(name) END AS rule
+             FROM watchword.rules GROUP BY shard) r ON r.shard = s.id
+         ORDER BY s.id"
+    ))
+    .fetch_all(db)
+    .await
+}
+
+/// The shards of the rules that ask the source nothing.
+pub async fn shared(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<i32>> {
+    sqlx::query_scalar("SELECT id FROM watchword.shards WHERE is_shared ORDER BY id")
+        .fetch_all(db)
+        .await
+}
+
+/// Of these shards, one with a rule on any of these tables, or else the one with the fewest rules.
+pub async fn best_for(
+    tx: &mut PgConnection,
+    ids: &[i32],
+    watches: &[Watched],
+) -> sqlx::Result<i32> {
+    sqlx::query_scalar(
+        "SELECT s.id FROM unnest($1::int4[]) s (id)
+         ORDER BY NOT EXISTS (
+                 SELECT FROM watchword.rules r WHERE r.shard = s.id AND r.watches @> ANY (ARRAY(
+                     SELECT jsonb_build_array(jsonb_build_object('schema', w->'schema', 'table', w->'table'))
+                     FROM jsonb_array_elements($2) w))),
+             (SELECT count(*) FROM watchword.rules r WHERE r.shard = s.id), s.id
+         LIMIT 1",
+    )
+    .bind(ids)
+    .bind(Json(watches))
+    .fetch_one(tx)
+    .await
+}
+
+/// A shard's rules, in sets that watch the same.
+pub async fn sets(
+    db: impl PgExecutor<'_>,
+    id: i32,
+) -> sqlx::Result<Vec<(Json<Vec<Watched>>, Vec<i64>)>> {
+    sqlx::query_as(
+        "SELECT watches, array_agg(id) FROM watchword.rules WHERE shard = $1 GROUP BY 1 ORDER BY min(id)",
+    )
+    .bind(id)
+    .fetch_all(db)
+    .await
+}
+
+pub async fn move_rules(tx: &mut PgConnection, rules: &[i64], to: i32) -> sqlx::Result<()> {
+    sqlx::query("UPDATE watchword.rules SET shard = $2 WHERE id = ANY ($1)")
+        .bind(rules)
+        .bind(to)
+        .execute(tx)
+        .await
+        .map(drop)
 }
 
 pub async fn create(tx: &mut PgConnection, is_shared: bool, cursor: &Cursor) -> sqlx::Result<i32> {
@@ -38,6 +120,7 @@ pub async fn create(tx: &mut PgConnection, is_shared: bool, cursor: &Cursor) -> 
 
 /// Ends a shard's lease, so that whoever ran it commits nothing more, and it is loaded afresh.
 pub async fn revoke(tx: &mut PgConnection, id: i32) -> sqlx::Result<()> {
+    touch(tx, id).await?;
     sqlx::query("UPDATE watchword.shards SET epoch = epoch + 1, owner = NULL WHERE id = $1")
         .bind(id)
         .execute(tx)
@@ -46,13 +129,18 @@ pub async fn revoke(tx: &mut PgConnection, id: i32) -> sqlx::Result<()> {
 }
 
 /// Notes a change to a shard's rules. It waits for a commit of the shard that is under way, and
-/// holds off the next, so call it before writing any of them.
+/// holds off the next commit and [`changes`], so call it before writing any of the rules. A caller
+/// that freezes is timed out as soon as an agent would be replaced.
 pub async fn touch(tx: &mut PgConnection, id: i32) -> sqlx::Result<()> {
-    sqlx::query("UPDATE watchword.shards SET changes = changes + 1 WHERE id = $1")
-        .bind(id)
-        .execute(tx)
-        .await
-        .map(drop)
+    sqlx::query(
+        "UPDATE watchword.shards SET changes = changes + 1 WHERE id = $1
+         RETURNING pg_advisory_xact_lock($2), set_config('idle_in_transaction_session_timeout', '8s', true)",
+    )
+    .bind(id)
+    .bind(locks::shard(id))
+    .execute(tx)
+    .await
+    .map(drop)
 }
 
 pub async fn delete_if_empty(tx: &mut PgConnection, id: i32) -> sqlx::Result<()> {
@@ -63,19 +151,19 @@ pub async fn delete_if_empty(tx: &mut PgConnection, id: i32) -> sqlx::Result<()>
         .map(drop)
 }
 
-/// Renews `owner`'s leases, takes those that have run out or whose owner's connection is gone, and
-/// gives all that it holds. A shard in mid-commit is passed over until the next call.
+/// Renews `owner`'s leases, takes those of `wanted` that nobody holds, and gives all that it holds.
+/// A shard in mid-commit is passed over until the next call.
 pub async fn hold(
     conn: impl PgExecutor<'_>,
     owner: &str,
+    wanted: &[i32],
     length: Duration,
 ) -> sqlx::Result<Vec<Lease>> {
-    sqlx::query_as(
+    sqlx::query_as(concat!(
         "WITH free AS (
-             SELECT id FROM watchword.shards
-             WHERE owner IS NULL OR owner = $1 OR lease_until < now()
-                OR NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = owner_pid)
-             FOR NO KEY UPDATE SKIP LOCKED),
+             SELECT id FROM watchword.shards s WHERE owner = $1 OR id = ANY ($3) AND NOT ",
+        is_held!(),
+        "    FOR NO KEY UPDATE SKIP LOCKED),
          held AS (
              UPDATE watchword.shards
              SET epoch = epoch + (owner IS DISTINCT FROM $1)::int, owner = $1,
@@ -83,20 +171,39 @@ pub async fn hold(
              WHERE id IN (SELECT id FROM free) RETURNING id, epoch, is_shared)
          SELECT * FROM held
          UNION ALL
-         SELECT id, epoch, is_shared FROM watchword.shards WHERE owner = $1 AND id NOT IN (SELECT id FROM held)",
-    )
+         SELECT id, epoch, is_shared FROM watchword.shards WHERE owner = $1 AND id NOT IN (SELECT id FROM held)"
+    ))
     .bind(owner)
     .bind(length.as_secs_f64())
+    .bind(wanted)
     .fetch_all(conn)
     .await
 }
 
-/// How often the shard's rules have changed, or `None` if the lease is lost.
+/// Ends `owner`'s leases on these shards, but for those in mid-commit, and tells the other agents.
+pub async fn give_up(conn: impl PgExecutor<'_>, owner: &str, ids: &[i32]) -> sqlx::Result<()> {
+    sqlx::query(
+        "UPDATE watchword.shards SET epoch = epoch + 1, owner = NULL
+         WHERE id IN (SELECT id FROM watchword.shards WHERE owner = $1 AND id = ANY ($2)
+                      FOR NO KEY UPDATE SKIP LOCKED)
+         RETURNING pg_notify($3, '')",
+    )
+    .bind(owner)
+    .bind(ids)
+    .bind(CHANNEL)
+    .execute(conn)
+    .await
+    .map(drop)
+}
+
+/// How often the shard's rules have changed, or `None` if the lease is lost. It waits for an edit
+/// that has called [`touch`], as the log may already have passed that edit's mark.
 pub async fn changes(db: impl PgExecutor<'_>, lease: Lease) -> sqlx::Result<Option<i64>> {
-    sqlx::query_scalar("SELECT changes FROM watchword.shards WHERE id = $1 AND epoch = $2")
+    sqlx::query_scalar("SELECT watchword.shard_changes($1, $2, $3)")
         .bind(lease.id)
         .bind(lease.epoch)
-        .fetch_optional(db)
+        .bind(locks::shard(lease.id))
+        .fetch_one(db)
         .await
 }
 
@@ -132,11 +239,11 @@ pub async fn position(tx: &mut PgConnection, id: i32) -> sqlx::Result<Cursor> {
 
 /// Every shard's position, and whether an agent holds its lease.
 pub async fn positions(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<(i32, Json<Cursor>, bool)>> {
-    sqlx::query_as(
-        "SELECT s.id, p.cursor, coalesce(s.owner IS NOT NULL AND s.lease_until > now()
-                    AND EXISTS (SELECT FROM pg_stat_activity WHERE pid = s.owner_pid), false)
-         FROM watchword.shards s JOIN watchword.positions p ON p.shard = s.id ORDER BY s.id",
-    )
+    sqlx::query_as(concat!(
+        "SELECT s.id, p.cursor, ",
+        is_held!(),
+        " FROM watchword.shards s JOIN watchword.positions p ON p.shard = s.id ORDER BY s.id"
+    ))
     .fetch_all(db)
     .await
 }

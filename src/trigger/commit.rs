@@ -3,13 +3,14 @@
 use sqlx::PgPool;
 use watchword_engine::Time;
 
-use super::LEASE;
 use super::shard::Error;
+use super::{LEASE, SILENCE};
+use crate::failpoint::failpoint;
 use crate::notification::Cursor;
 use crate::store::firings::{self, NewFiring};
 use crate::store::progress::{self, NewNotice, Update};
-use crate::store::rules;
 use crate::store::shards::{self, Lease};
+use crate::store::{rules, within};
 
 /// How many blobs go in one statement. A blob is at most a few megabytes, and most are tiny.
 const BLOB_BYTES: usize = 16 << 20;
@@ -42,29 +43,36 @@ impl Commit {
     ) -> Result<(), Error> {
         // Rules are run one after another, and their firings stored in the order of time.
         self.firings.sort_by(|a, b| (a.0, &a.2.rule).cmp(&(b.0, &b.2.rule)));
-        let mut tx = pool.begin().await?;
-        let now = shards::advance(&mut tx, lease, LEASE, cursor).await?.ok_or(Error::LeaseLost)?;
+        let mut tx = within(SILENCE, pool.begin()).await?;
+        let now = within(SILENCE, shards::advance(&mut tx, lease, LEASE, cursor))
+            .await?
+            .ok_or(Error::LeaseLost)?;
         if Some(now) != changes {
-            self.keep_only(&rules::ids_in(&mut *tx, lease.id).await?.into_iter().collect());
+            self.keep_only(
+                &within(SILENCE, rules::ids_in(&mut *tx, lease.id)).await?.into_iter().collect(),
+            );
         }
         if !self.updates.is_empty() {
-            progress::update(&mut tx, &self.updates).await?;
+            within(SILENCE, progress::update(&mut tx, &self.updates)).await?;
         }
         if !self.replaced.is_empty() {
-            progress::clear_state(&mut tx, &self.replaced).await?;
+            within(SILENCE, progress::clear_state(&mut tx, &self.replaced)).await?;
         }
         let largest = self.blobs.iter().map(|(_, blob)| blob.len()).max().unwrap_or(1);
         for blobs in self.blobs.chunks(BLOB_BYTES.div_ceil(largest)) {
-            progress::append_state(&mut tx, blobs).await?;
+            within(SILENCE, progress::append_state(&mut tx, blobs)).await?;
         }
         if !self.notices.is_empty() {
-            progress::add_notices(&mut tx, &self.notices).await?;
+            within(SILENCE, progress::add_notices(&mut tx, &self.notices)).await?;
         }
         let firings: Vec<_> = self.firings.into_iter().map(|(_, _, firing)| firing).collect();
         for firings in firings.chunks(FIRINGS) {
-            firings::append(&mut tx, firings).await?;
+            within(SILENCE, firings::append(&mut tx, firings)).await?;
         }
-        Ok(tx.commit().await?)
+        failpoint!("shard.before_commit" if !firings.is_empty());
+        within(SILENCE, tx.commit()).await?;
+        failpoint!("shard.after_commit" if !firings.is_empty());
+        Ok(())
     }
 
     /// A rule that was deleted meanwhile leaves nothing more behind.

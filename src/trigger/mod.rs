@@ -1,5 +1,6 @@
-//! The trigger agent: holds leases on shards, runs each, and has capture tended.
+//! The trigger agent: holds leases on its share of the shards, runs each, and has capture tended.
 
+mod balance;
 mod changes;
 mod commit;
 mod firing;
@@ -16,21 +17,22 @@ use sqlx::postgres::PgListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-use ulid::Ulid;
 
 use crate::health::Reporter;
 use crate::notification::Source;
 use crate::rules::{Error, Registry};
 use crate::store::shards::{self, Lease};
-use crate::store::{self, Database};
+use crate::store::{self, Database, agents};
 
 /// A frozen agent's shards are taken over after this long, and a dead one's at once.
 const LEASE: Duration = Duration::from_secs(6);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const TEND_EVERY: Duration = Duration::from_secs(3);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
-/// The shared shard waits on nothing slow, so this long without a turn is a fault.
+/// A shard that takes this long over a turn is reported.
 const STALLED_AFTER: Duration = Duration::from_secs(15);
+/// A statement of a shard that is not answered in this time has lost its connection.
+const SILENCE: Duration = Duration::from_secs(60);
 const CONNECTIONS: u32 = 8;
 
 pub struct Agent {
@@ -49,11 +51,16 @@ impl Pulse {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = state;
     }
 
-    fn trouble(&self, lease: Lease) -> Option<String> {
+    /// What is wrong, and whether that is the agent's failure. A rule that has a shard of its own
+    /// may be slow, but a shared shard waits on nothing.
+    fn trouble(&self, lease: Lease) -> Option<(String, bool)> {
         match &*self.0.lock().unwrap_or_else(PoisonError::into_inner) {
-            Ok(at) => (lease.is_shared && at.elapsed() > STALLED_AFTER)
-                .then(|| "the detector has stalled".into()),
-            Err(why) => Some(why.clone()),
+            Ok(at) if at.elapsed() <= STALLED_AFTER => None,
+            Ok(at) => {
+                let seconds = at.elapsed().as_secs();
+                Some((format!("its detector has stalled for {seconds} seconds"), lease.is_shared))
+            }
+            Err(why) => Some((why.clone(), true)),
         }
     }
 }
@@ -61,13 +68,8 @@ impl Pulse {
 type Running = HashMap<Lease, (AbortOnDropHandle<()>, Pulse)>;
 
 impl Agent {
-    pub fn new(database: &Database, source: Source, registry: Registry) -> Self {
-        Self {
-            name: Ulid::generate().to_string(),
-            pool: database.separate_pool(CONNECTIONS),
-            source,
-            registry,
-        }
+    pub fn new(name: &str, database: &Database, source: Source, registry: Registry) -> Self {
+        Self { name: name.into(), pool: database.separate_pool(CONNECTIONS), source, registry }
     }
 
     /// Runs until `stop`. Work that is not committed then is simply done again by the next agent.
@@ -96,10 +98,9 @@ impl Agent {
         health: &Reporter,
     ) -> sqlx::Result<std::convert::Infallible> {
         let mut listener = PgListener::connect_with(&self.pool).await?;
-        listener.listen(shards::CHANNEL).await?;
+        store::within(LEASE, listener.listen(shards::CHANNEL)).await?;
         loop {
-            let held = timeout(LEASE, shards::hold(&mut listener, &self.name, LEASE)).await;
-            let held = held.map_err(|_| store::no_answer(LEASE))??;
+            let held = store::within(LEASE, self.take_share(&mut listener)).await?;
             running.retain(|lease, (task, _)| held.contains(lease) && !task.is_finished());
             for lease in held {
                 running.entry(lease).or_insert_with(|| {
@@ -109,25 +110,48 @@ impl Agent {
                     (AbortOnDropHandle::new(tokio::spawn(shard)), pulse)
                 });
             }
-            match running.iter().find_map(|(lease, (_, pulse))| pulse.trouble(*lease)) {
-                Some(why) => health.failing(&why),
-                None => health.working(),
-            }
+            report(running, health);
             if let Ok(notified) = timeout(RENEW_EVERY, listener.try_recv()).await {
                 notified?;
             }
         }
     }
 
+    /// Takes and gives up leases towards an even spread, and gives those that are ours.
+    async fn take_share(&self, conn: &mut PgListener) -> sqlx::Result<Vec<Lease>> {
+        let agents = agents::offer(&mut *conn, &self.name, LEASE).await?;
+        let moves = balance::plan(&self.name, &agents, &shards::survey(&mut *conn).await?);
+        if !moves.give_up.is_empty() {
+            shards::give_up(&mut *conn, &self.name, &moves.give_up).await?;
+        }
+        shards::hold(conn, &self.name, &moves.take, LEASE).await
+    }
+
     async fn tend(&self) {
         let mut last = None;
         loop {
-            let error = self.registry.tend_capture().await.err().as_ref().map(Error::to_string);
+            let tended = self.registry.tend_capture().await.and(self.registry.spread().await);
+            let error = tended.err().as_ref().map(Error::to_string);
             if let Some(error) = error.as_ref().filter(|_| error != last) {
-                tracing::warn!(error, "cannot check the triggers or prune the log; trying again");
+                tracing::warn!(
+                    error,
+                    "cannot tend the triggers, the log or the shards; trying again"
+                );
             }
             last = error;
             sleep(TEND_EVERY).await;
         }
     }
+}
+
+fn report(running: &Running, health: &Reporter) {
+    let (mut failure, mut troubles) = (None, Vec::new());
+    for (lease, (_, pulse)) in running {
+        let Some((why, is_failure)) = pulse.trouble(*lease) else { continue };
+        if is_failure {
+            failure = Some(format!("shard {}: {why}", lease.id));
+        }
+        troubles.push(health.trouble(Some(lease.id), why));
+    }
+    health.report(failure.as_deref(), troubles);
 }

@@ -13,11 +13,11 @@ use super::changes::Assembler;
 use super::commit::Commit;
 use super::rule::Rule;
 use super::version::Version;
-use super::{Pulse, RETRY_AFTER};
+use super::{Pulse, RETRY_AFTER, SILENCE};
 use crate::notification::{self, Batch, Cursor, Page, Source, TableName};
 use crate::rules::{self, Computer, Resolver};
 use crate::store::shards::{self, Lease};
-use crate::store::{self, progress};
+use crate::store::{self, progress, within};
 
 /// The doorbell is only a hint, so the log is read at least this often.
 const POLL: Duration = Duration::from_secs(1);
@@ -50,6 +50,10 @@ pub(super) async fn run(pool: PgPool, source: Source, lease: Lease, pulse: Pulse
     }
 }
 
+async fn changes(pool: &PgPool, lease: Lease) -> Result<i64, Error> {
+    within(SILENCE, shards::changes(pool, lease)).await?.ok_or(Error::LeaseLost)
+}
+
 struct Shard<'a> {
     pool: &'a PgPool,
     source: &'a Source,
@@ -76,8 +80,9 @@ impl<'a> Shard<'a> {
         lease: Lease,
         pulse: &'a Pulse,
     ) -> Result<Self, Error> {
-        shards::changes(pool, lease).await?.ok_or(Error::LeaseLost)?;
-        let cursor = shards::position(&mut *pool.acquire().await?, lease.id).await?;
+        changes(pool, lease).await?;
+        let cursor =
+            within(SILENCE, shards::position(&mut *pool.acquire().await?, lease.id)).await?;
         let mut shard = Shard {
             pool,
             source,
@@ -121,7 +126,7 @@ impl<'a> Shard<'a> {
 
     /// Takes up new revisions and deletions. Gives whether there were any.
     async fn load_changes(&mut self) -> Result<bool, Error> {
-        let changes = shards::changes(self.pool, self.lease).await?.ok_or(Error::LeaseLost)?;
+        let changes = changes(self.pool, self.lease).await?;
         if self.changes.replace(changes) == Some(changes) {
             return Ok(false);
         }

@@ -12,6 +12,7 @@ use utoipa::ToSchema;
 
 use super::Period;
 use super::connections::{self, Connections};
+use crate::failpoint::failpoint;
 use crate::store::queue::{self, Claim, Outcome};
 use crate::store::{no_answer, reason};
 pub use check::Write;
@@ -61,7 +62,10 @@ impl Sql {
             if queue::record(&mut tx, &[Outcome::delivered(claim, started.elapsed())]).await? == 0 {
                 return Err(Refusal("another agent has taken the delivery".into()));
             }
-            Ok(tx.commit().await?)
+            failpoint!("sql.before_commit");
+            tx.commit().await?;
+            failpoint!("sql.after_commit");
+            Ok(())
         };
         let result = tokio::time::timeout(patience, attempt).await;
         result.unwrap_or_else(|_| Err(no_answer(patience).into())).map_err(|Refusal(reason)| reason)

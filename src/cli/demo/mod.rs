@@ -38,7 +38,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    super::start_logging(tracing::Level::WARN);
+    super::logging::start(tracing::Level::WARN, super::logging::Format::Text);
     let mut signals = Signals::catch()?;
     eprintln!("Starting a private PostgreSQL, which is removed when the demo ends...");
     let config = Config {

@@ -67,7 +67,8 @@ impl Launch {
         (server.exit().await.code(), server.log())
     }
 
-    fn spawn(mut self) -> Server {
+    /// Starts it and waits for nothing.
+    pub fn spawn(mut self) -> Server {
         let log = NamedTempFile::new().unwrap();
         let output = || log.as_file().try_clone().unwrap();
         let child =
@@ -124,8 +125,17 @@ impl Server {
         std::fs::read_to_string(self.log.path()).unwrap()
     }
 
+    /// Waits until the log holds `text`.
+    pub async fn logs(&self, text: &str) {
+        eventually(text, async || self.log().contains(text).then_some(())).await;
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id().cast_signed())
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
+        kill(self.pid(), signal).unwrap();
     }
 
     /// SIGTERM, which must end it cleanly.
@@ -196,7 +206,7 @@ impl Server {
         }
     }
 
-    async fn exit(&mut self) -> ExitStatus {
+    pub async fn exit(&mut self) -> ExitStatus {
         eventually("the server to exit", async || self.child.try_wait().unwrap()).await
     }
 
@@ -204,7 +214,14 @@ impl Server {
         self.starts += 1;
         self.url = eventually("the server to listen", async || {
             assert_eq!(self.child.try_wait().unwrap(), None, "the server exited");
-            Some(self.log().split("listening on ").nth(self.starts)?.split_once('\n')?.0.to_owned())
+            Some(
+                self.log()
+                    .split("listening on ")
+                    .nth(self.starts)?
+                    .split_once(['\n', '"'])?
+                    .0
+                    .to_owned(),
+            )
         })
         .await;
         eventually("readiness", async || (self.get("/readyz").await.status == 200).then_some(()))

@@ -1,17 +1,21 @@
 //! Rules from end to end: registered over HTTP, fed by real writes, seen as firings and webhooks.
 
+mod agents;
 mod commands;
 mod conditions;
 mod cosent;
 mod crashes;
+mod failpoints;
 mod life;
+mod limits;
 mod registering;
 mod spine;
+mod status;
 mod time;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Database, Receiver, Server, eventually};
+use crate::harness::{Database, Launch, Receiver, Server, eventually};
 
 /// A database with some tables, a server on it, and the action `hook`.
 struct World {
@@ -22,9 +26,14 @@ struct World {
 
 impl World {
     async fn new(schema: &str) -> Self {
+        Self::with(schema, |launch| launch).await
+    }
+
+    async fn with(schema: &str, change: impl FnOnce(Launch) -> Launch) -> Self {
         let database = Database::new().await;
         database.execute(schema).await;
-        let (server, receiver) = (Server::start(&database).await, Receiver::start(&[]).await);
+        let server = change(Launch::on(&database.url)).start().await;
+        let receiver = Receiver::start(&[]).await;
         server.put("/v1/actions/hook", receiver.action()).await.expect(201);
         Self { database, server, receiver }
     }
@@ -84,6 +93,22 @@ impl World {
         let sql = format!("SELECT (now() > '{}')::int::int8", moment.as_str().unwrap());
         eventually("the moment", async || (self.database.count(&sql).await == 1).then_some(()))
             .await;
+    }
+
+    /// The status, once `test` holds for it.
+    async fn status_when(&self, test: impl Fn(&Value) -> bool) -> Value {
+        let status = async || Some(self.server.get("/v1/status").await.expect(200)).filter(&test);
+        eventually("a change in the status", status).await
+    }
+
+    /// Waits until this many of the database's sessions wait for a lock.
+    async fn wait_for_locks(&self, count: i64) {
+        let sql = "SELECT count(*) FROM pg_stat_activity
+            WHERE datname = current_database() AND wait_event_type = 'Lock'";
+        eventually("waits for locks", async || {
+            (self.database.count(sql).await >= count).then_some(())
+        })
+        .await;
     }
 
     async fn triggers(&self) -> i64 {

@@ -1,0 +1,102 @@
+//! Which shard a rule belongs to.
+//!
+//! A rule that may be slow has its own. The rest share as many as there are trigger agents, since
+//! every shard reads the log and commits. Rules on one table stay together, so that their firings
+//! are stored in one order.
+
+use std::collections::BTreeSet;
+
+use sqlx::{PgConnection, PgExecutor};
+
+use super::{Edit, Error, Registry};
+use crate::failpoint::failpoint;
+use crate::store::rules::{StoredRule, Watched};
+use crate::store::{agents, shards};
+
+impl Edit {
+    pub(super) async fn shard_for(
+        &mut self,
+        before: Option<&StoredRule>,
+        watches: &[Watched],
+        is_apart: bool,
+    ) -> Result<i32, Error> {
+        let shared = shards::shared(&mut *self.tx).await?;
+        Ok(match (before, shared.as_slice()) {
+            (Some(rule), _) if !is_apart || !shared.contains(&rule.shard) => rule.shard,
+            (Some(rule), _) => branch(&mut self.tx, rule.shard, false).await?,
+            (None, [only]) if !is_apart => *only,
+            (None, [_, ..]) if !is_apart => {
+                shards::best_for(&mut self.tx, &shared, watches).await?
+            }
+            (None, _) => {
+                let cursor = self.registry.source.cursor_now().await?;
+                shards::create(&mut self.tx, !is_apart, &cursor).await?
+            }
+        })
+    }
+}
+
+impl Registry {
+    /// Splits a shared shard in two, if there are more trigger agents than shared shards.
+    pub async fn spread(&self) -> Result<(), Error> {
+        // The first look takes no lock, as there is seldom anything to do.
+        if choose(&mut *self.pool.acquire().await?).await?.is_none() {
+            return Ok(());
+        }
+        let mut edit = self.begin().await?;
+        let Some((shard, leaving)) = choose(&mut edit.tx).await? else { return edit.end().await };
+        let new = branch(&mut edit.tx, shard, true).await?;
+        shards::move_rules(&mut edit.tx, &leaving, new).await?;
+        failpoint!("split.before_commit");
+        edit.end().await?;
+        failpoint!("split.after_commit");
+        tracing::info!(shard, new, rules = leaving.len(), "split a shard for another agent");
+        Ok(())
+    }
+}
+
+/// A new shard at the position of `shard`, to which the state of the rules that leave it belongs.
+async fn branch(tx: &mut PgConnection, shard: i32, is_shared: bool) -> sqlx::Result<i32> {
+    shards::revoke(tx, shard).await?;
+    let cursor = shards::position(tx, shard).await?;
+    shards::create(tx, is_shared, &cursor).await
+}
+
+/// The shard to split, and the rules that leave it.
+async fn choose(conn: &mut PgConnection) -> sqlx::Result<Option<(i32, Vec<i64>)>> {
+    let shared = shards::shared(&mut *conn).await?;
+    if agents::offering(&mut *conn).await? <= shared.len() as i64 {
+        return Ok(None);
+    }
+    let mut splits = Vec::new();
+    for shard in shared {
+        splits.push((shard, smaller_half(groups(&mut *conn, shard).await?)));
+    }
+    splits.retain(|(_, leaving)| !leaving.is_empty());
+    Ok(splits.into_iter().max_by_key(|(_, leaving)| leaving.len()))
+}
+
+/// A shard's rules, in groups that have no table in common.
+async fn groups(db: impl PgExecutor<'_>, shard: i32) -> sqlx::Result<Vec<Vec<i64>>> {
+    let mut groups: Vec<(BTreeSet<_>, Vec<i64>)> = Vec::new();
+    for (watches, mut rules) in shards::sets(db, shard).await? {
+        let own: BTreeSet<_> = watches.0.into_iter().map(|own| (own.schema, own.table)).collect();
+        let mut tables = own.clone();
+        for (more, others) in groups.extract_if(.., |(theirs, _)| !theirs.is_disjoint(&own)) {
+            tables.extend(more);
+            rules.extend(others);
+        }
+        groups.push((tables, rules));
+    }
+    Ok(groups.into_iter().map(|(_, rules)| rules).collect())
+}
+
+fn smaller_half(mut groups: Vec<Vec<i64>>) -> Vec<i64> {
+    groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
+    let mut halves = [Vec::new(), Vec::new()];
+    for group in groups {
+        halves[0].extend(group);
+        halves.sort_by_key(Vec::len);
+    }
+    std::mem::take(&mut halves[0])
+}

@@ -1,0 +1,220 @@
+//! What somebody should look at, and what to do about it.
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{Facts, Shard};
+use crate::store::status::{Queue, Rule};
+
+/// A source that is further behind than this is worth a warning.
+const LAG_SECONDS: f64 = 60.0;
+/// How many of one kind are listed one by one.
+const LISTED: usize = 100;
+
+/// One thing that is wrong.
+#[derive(Serialize, ToSchema)]
+pub struct Attention {
+    /// `error`: work is not being done. `warning`: some was set aside, or is slow.
+    #[schema(example = "error")]
+    level: &'static str,
+    /// Such as `broken_rule` or `dead_deliveries`.
+    pub(super) kind: &'static str,
+    /// The name of the rule, action, table or source, or the id of the agent or shard.
+    subject: String,
+    message: String,
+    hint: String,
+}
+
+/// A kind's name and level.
+#[derive(Clone, Copy)]
+pub(super) struct Kind(pub &'static str, pub &'static str);
+
+macro_rules! kinds {
+    ($($constant:ident = $name:literal $level:literal,)*) => {
+        $(const $constant: Kind = Kind($name, $level);)*
+        /// Every kind, in the order that they are listed in.
+        pub(super) const KINDS: &[Kind] = &[$($constant),*];
+    };
+}
+
+kinds! {
+    NO_TRIGGER_AGENT = "no_trigger_agent" "error",
+    NO_ACTION_AGENT = "no_action_agent" "error",
+    FAILING_AGENT = "failing_agent" "error",
+    STALLED_SHARD = "stalled_shard" "error",
+    MISSING_TRIGGER = "missing_trigger" "error",
+    BROKEN_RULE = "broken_rule" "error",
+    DEAD_DELIVERIES = "dead_deliveries" "error",
+    LAG = "lag" "warning",
+    FAILING_DELIVERIES = "failing_deliveries" "warning",
+    EVALUATION_ERRORS = "evaluation_errors" "warning",
+    LATE_EVENTS = "late_events" "warning",
+    DROPPED_MATCHES = "dropped_partial_matches" "warning",
+}
+
+#[derive(Default)]
+struct List(Vec<Attention>);
+
+pub(super) fn list(facts: &Facts) -> Vec<Attention> {
+    let mut list = List::default();
+    list.agents(facts);
+    list.sources(facts);
+    facts.rules.iter().for_each(|rule| list.rule(rule));
+    facts.queues.iter().for_each(|queue| list.queue(queue));
+    list.0.sort_by_key(|item| KINDS.iter().position(|kind| kind.0 == item.kind));
+    list.0
+}
+
+/// One fault can break thousands of rules, so the rest of a kind become one item.
+pub(super) fn shortened(mut all: Vec<Attention>) -> Vec<Attention> {
+    let mut list = List::default();
+    for kind in KINDS {
+        let mut own: Vec<_> = all.extract_if(.., |item| item.kind == kind.0).collect();
+        let more = own.len().saturating_sub(LISTED);
+        own.truncate(LISTED);
+        list.0.append(&mut own);
+        if more > 0 {
+            list.add(
+                *kind,
+                "",
+                format!("and {more} more of this kind"),
+                "/metrics counts them all",
+            );
+        }
+    }
+    list.0
+}
+
+impl List {
+    fn add(&mut self, Kind(kind, level): Kind, subject: &str, message: String, hint: &str) {
+        self.0.push(Attention { level, kind, subject: subject.into(), message, hint: hint.into() });
+    }
+
+    fn agents(&mut self, facts: &Facts) {
+        for (kind, agent, effect) in [
+            (NO_TRIGGER_AGENT, "trigger", "no rule fires and the log grows"),
+            (NO_ACTION_AGENT, "action", "deliveries wait"),
+        ] {
+            if facts.running(agent) == 0 {
+                let message = format!("no {agent} agent is running, so {effect}");
+                self.add(
+                    kind,
+                    agent,
+                    message,
+                    &format!("start `watchword serve --agents {agent}`"),
+                );
+            }
+        }
+        for agent in &facts.agents {
+            let (id, host) = (&agent.identity.id, &agent.identity.host);
+            let hint =
+                format!("read the log of the process on {host}; restarting it loses nothing");
+            for trouble in agent.troubles.iter() {
+                let why = &trouble.reason;
+                match trouble.shard.map(|id| facts.shards.iter().find(|shard| shard.id == id)) {
+                    None => {
+                        let message =
+                            format!("the {} agent on {host} is failing: {why}", trouble.agent);
+                        self.add(FAILING_AGENT, id, message, &hint);
+                    }
+                    Some(Some(Shard { rule: Some(rule), shared: false, .. })) => {
+                        let message = format!("the rule {rule:?} is not getting on: {why}");
+                        let hint = format!("look for a slow query in its conditions, or {hint}");
+                        self.add(STALLED_SHARD, rule, message, &hint);
+                    }
+                    Some(Some(Shard { id, rules, .. })) => {
+                        let message = format!(
+                            "shard {id}, with {}, is not getting on: {why}",
+                            count(*rules, "rule")
+                        );
+                        self.add(STALLED_SHARD, &id.to_string(), message, &hint);
+                    }
+                    Some(None) => {}
+                }
+            }
+        }
+    }
+
+    fn sources(&mut self, facts: &Facts) {
+        for source in &facts.sources {
+            let name = &source.name;
+            if source.lag_seconds > LAG_SECONDS {
+                let message = format!(
+                    "a change to the source {name:?} has been waiting for {:.0} seconds",
+                    source.lag_seconds
+                );
+                let hint = "`shards` shows which rules are behind; another trigger agent would share the work";
+                self.add(LAG, name, message, hint);
+            }
+        }
+    }
+
+    fn rule(&mut self, rule: &Rule) {
+        let name = &rule.name;
+        if let Some(why) = &rule.capture_problem {
+            let message = format!("the rule {name:?} does not see its table's changes: {why}");
+            self.add(MISSING_TRIGGER, name, message, "`watchword doctor` says how to mend it");
+        }
+        if let Some(why) = rule.problem.as_ref().or(rule.capture_problem.as_ref()) {
+            let hint = "remove the cause and it recovers by itself, or put the rule again";
+            self.add(BROKEN_RULE, name, format!("the rule {name:?} is broken: {why}"), hint);
+        }
+        if let Some(at) = rule.error_at {
+            let message = format!(
+                "the rule {name:?} has had {}, the last at {}: {}",
+                count(rule.errors, "error"),
+                moment(at),
+                rule.last_error.as_deref().unwrap_or("its reason is no longer kept")
+            );
+            self.add(
+                EVALUATION_ERRORS,
+                name,
+                message,
+                &format!("/v1/rules/{name}/errors lists them"),
+            );
+        }
+        if let Some(at) = rule.late_at {
+            let late = count(rule.late, "late event");
+            let message =
+                format!("the rule {name:?} has set aside {late}, the last at {}", moment(at));
+            let hint =
+                format!("/v1/rules/{name}/late lists them; a longer `lateness` waits for them");
+            self.add(LATE_EVENTS, name, message, &hint);
+        }
+        if let Some(at) = rule.dropped_at {
+            let message = format!(
+                "the rule {name:?} has dropped {} of its partial matches, the last at {}",
+                rule.dropped,
+                moment(at)
+            );
+            let hint = "give the pattern a shorter WITHIN, or raise `max_partial`";
+            self.add(DROPPED_MATCHES, name, message, hint);
+        }
+    }
+
+    fn queue(&mut self, Queue { action, failing, dead, .. }: &Queue) {
+        let deliveries = |n: i64| if n == 1 { "delivery" } else { "deliveries" };
+        if *dead > 0 {
+            let message = format!("the action {action:?} has {dead} dead {}", deliveries(*dead));
+            let hint =
+                "/v1/deliveries?state=dead says why; mend that and retry them, or delete them";
+            self.add(DEAD_DELIVERIES, action, message, hint);
+        }
+        if *failing > 0 {
+            let message = format!(
+                "the action {action:?} is retrying {failing} failed {}",
+                deliveries(*failing)
+            );
+            self.add(FAILING_DELIVERIES, action, message, "/v1/deliveries?state=pending says why");
+        }
+    }
+}
+
+fn count(n: i64, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+fn moment(at: DateTime<Utc>) -> String {
+    at.to_rfc3339_opts(SecondsFormat::Secs, true)
+}

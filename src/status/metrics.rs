@@ -1,0 +1,121 @@
+//! The same facts in Prometheus's text format.
+
+use std::fmt::{Display, Write};
+
+use sqlx::PgPool;
+
+use super::attention::{self, KINDS, Kind};
+use super::{Facts, RuleCounts, is_broken};
+use crate::notification::Source;
+use crate::rules::Error;
+use crate::store::status::{self, Rule};
+
+pub async fn metrics(pool: &PgPool, home: &Source) -> Result<String, Error> {
+    let facts = Facts::read(pool, home).await?;
+    let mut page = Page::default();
+    page.family("build_info", "The version of the process that answers.");
+    page.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
+
+    page.family("attention", "How many things of each kind need attention.");
+    let attention = attention::list(&facts);
+    for Kind(kind, level) in KINDS {
+        let count = attention.iter().filter(|item| item.kind == *kind).count();
+        page.sample(&[("kind", kind), ("level", level)], count);
+    }
+    page.family("agents", "Running agents.");
+    for kind in ["trigger", "action"] {
+        page.sample(&[("kind", kind)], facts.running(kind));
+    }
+    page.family("shards", "Shards, by whether an agent runs them.");
+    let held = facts.shards.iter().filter(|shard| shard.agent.is_some()).count();
+    page.sample(&[("state", "held")], held);
+    page.sample(&[("state", "free")], facts.shards.len() - held);
+
+    page.sources(&facts);
+    page.rules(&facts);
+    page.deliveries(&facts);
+
+    page.family("state_bytes", "The stored state of all detectors.");
+    page.sample(&[], status::state_bytes(pool).await?);
+    page.family("table_bytes", "Each of Watchword's tables but the log, with its indexes.");
+    for (table, bytes) in status::table_sizes(pool).await? {
+        page.sample(&[("table", &table)], bytes);
+    }
+    Ok(page.text)
+}
+
+/// A metric's name, its help, and its value for a rule.
+type OfRule = (&'static str, &'static str, fn(&Rule) -> i64);
+
+const OF_RULES: [OfRule; 7] = [
+    ("rule_broken", "Whether the rule is broken.", |rule| is_broken(rule).into()),
+    ("partial_matches", "Partial matches that the rule holds.", |rule| rule.partial_matches),
+    ("waiting_events", "Events that wait out the rule's lateness.", |rule| rule.waiting_events),
+    ("firings_total", "Firings.", |rule| rule.firings),
+    ("late_events_total", "Events that came too late and were set aside.", |rule| rule.late),
+    ("evaluation_errors_total", "Failed evaluations and other errors.", |rule| rule.errors),
+    ("dropped_partial_matches_total", "Partial matches dropped at max_partial.", |rule| {
+        rule.dropped
+    }),
+];
+
+#[derive(Default)]
+struct Page {
+    text: String,
+    /// The name of the family that is being written.
+    name: &'static str,
+}
+
+impl Page {
+    fn sources(&mut self, facts: &Facts) {
+        self.family("lag_seconds", "The age of the oldest change that is yet to be read.");
+        for source in &facts.sources {
+            self.sample(&[("source", &source.name)], source.lag_seconds);
+        }
+        self.family("log_bytes", "The size of the log of changes.");
+        for source in &facts.sources {
+            self.sample(&[("source", &source.name)], source.log_bytes);
+        }
+    }
+
+    fn rules(&mut self, facts: &Facts) {
+        self.family("rules", "Rules in each state.");
+        let RuleCounts { active, paused, broken } = facts.rule_counts();
+        for (state, count) in [("active", active), ("paused", paused), ("broken", broken)] {
+            self.sample(&[("state", state)], count);
+        }
+        for (name, help, value) in OF_RULES {
+            self.family(name, help);
+            facts.rules.iter().for_each(|rule| self.sample(&[("rule", &rule.name)], value(rule)));
+        }
+    }
+
+    fn deliveries(&mut self, facts: &Facts) {
+        self.family("deliveries", "Deliveries that are pending or dead.");
+        for queue in &facts.queues {
+            self.sample(&[("action", &queue.action), ("state", "pending")], queue.pending);
+            self.sample(&[("action", &queue.action), ("state", "dead")], queue.dead);
+        }
+        self.family("oldest_pending_delivery_seconds", "The age of the oldest pending delivery.");
+        for queue in &facts.queues {
+            self.sample(&[("action", &queue.action)], queue.oldest_seconds);
+        }
+    }
+
+    fn family(&mut self, name: &'static str, help: &str) {
+        self.name = name;
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let _ =
+            writeln!(self.text, "# HELP watchword_{name} {help}\n# TYPE watchword_{name} {kind}");
+    }
+
+    fn sample(&mut self, labels: &[(&str, &str)], value: impl Display) {
+        let escape =
+            |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let labels: Vec<_> =
+            labels.iter().map(|(name, text)| format!("{name}=\"{}\"", escape(text))).collect();
+        let labels =
+            if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
+        let _ = writeln!(self.text, "watchword_{}{labels} {value}", self.name);
+    }
+}

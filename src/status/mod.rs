@@ -1,0 +1,179 @@
+//! How the whole installation is doing. All of it comes from the database, so every process gives
+//! the same answer.
+
+mod attention;
+mod metrics;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+use sqlx::PgPool;
+use utoipa::ToSchema;
+
+pub use metrics::metrics;
+
+use crate::notification;
+use crate::rules::Error;
+use crate::store::{self, agents, shards};
+use attention::Attention;
+
+/// How long late events, errors and drops stay on the list of what needs attention.
+const RECENT: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// How the installation is doing.
+#[derive(Serialize, ToSchema)]
+pub struct Status {
+    /// Of the process that answers.
+    version: &'static str,
+    /// The running processes.
+    agents: Vec<Agent>,
+    sources: Vec<Source>,
+    shards: Vec<Shard>,
+    rules: RuleCounts,
+    deliveries: DeliveryCounts,
+    /// What is wrong, errors first. Empty when all is well.
+    attention: Vec<Attention>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = AgentStatus)]
+struct Agent {
+    id: String,
+    /// `trigger`, `action` or both.
+    kinds: Vec<String>,
+    host: String,
+    version: String,
+    started_at: DateTime<Utc>,
+    seen_at: DateTime<Utc>,
+    /// How many shards it runs.
+    shards: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = SourceStatus)]
+struct Source {
+    name: String,
+    /// The age of the oldest change that some shard has yet to read.
+    lag_seconds: f64,
+    log_bytes: i64,
+    /// `on`, or `broken` while some table's changes are not captured.
+    capture: &'static str,
+    gaps: Vec<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = ShardStatus)]
+struct Shard {
+    id: i32,
+    /// False for the shard of one rule that may be slow.
+    shared: bool,
+    /// The id of the agent that runs it.
+    agent: Option<String>,
+    /// How many rules it has.
+    rules: i64,
+    /// Its rule, if it has only one.
+    rule: Option<String>,
+    /// The age of the oldest change that it has yet to read.
+    lag_seconds: f64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct RuleCounts {
+    active: usize,
+    paused: usize,
+    broken: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+struct DeliveryCounts {
+    pending: i64,
+    dead: i64,
+}
+
+/// All that is read for one answer.
+struct Facts {
+    agents: Vec<agents::Agent>,
+    sources: Vec<Source>,
+    shards: Vec<Shard>,
+    rules: Vec<store::status::Rule>,
+    queues: Vec<store::status::Queue>,
+}
+
+impl Facts {
+    async fn read(pool: &PgPool, home: &notification::Source) -> Result<Facts, Error> {
+        let (ids, cursors): (Vec<_>, Vec<_>) = shards::positions(pool)
+            .await?
+            .into_iter()
+            .map(|(id, cursor, _)| (id, cursor.0))
+            .unzip();
+        let lags: HashMap<_, _> = ids.into_iter().zip(home.lags(&cursors).await?).collect();
+        let conn = &mut *pool.acquire().await?;
+        let rules = store::status::rules(&mut *conn, RECENT).await?;
+        let shards = shards::survey(&mut *conn).await?.into_iter().map(|shard| Shard {
+            id: shard.id,
+            shared: shard.is_shared,
+            agent: shard.holder,
+            rules: shard.rules,
+            rule: shard.rule,
+            lag_seconds: lags.get(&shard.id).copied().unwrap_or(0.0),
+        });
+        let is_broken = rules.iter().any(|rule| rule.capture_problem.is_some());
+        let source = Source {
+            name: "default".into(),
+            lag_seconds: lags.values().copied().fold(0.0, f64::max),
+            log_bytes: store::status::log_bytes(&mut *conn).await?,
+            capture: if is_broken { "broken" } else { "on" },
+            gaps: Vec::new(),
+        };
+        Ok(Facts {
+            agents: agents::live(&mut *conn).await?,
+            sources: vec![source],
+            shards: shards.collect(),
+            rules,
+            queues: store::status::queues(conn).await?,
+        })
+    }
+
+    fn rule_counts(&self) -> RuleCounts {
+        let broken = self.rules.iter().filter(|rule| is_broken(rule)).count();
+        let paused = self.rules.iter().filter(|rule| rule.paused && !is_broken(rule)).count();
+        RuleCounts { active: self.rules.len() - broken - paused, paused, broken }
+    }
+
+    /// How many processes run an agent of this kind.
+    fn running(&self, kind: &str) -> usize {
+        self.agents
+            .iter()
+            .filter(|agent| agent.identity.kinds.iter().any(|own| own == kind))
+            .count()
+    }
+}
+
+fn is_broken(rule: &store::status::Rule) -> bool {
+    rule.problem.is_some() || rule.capture_problem.is_some()
+}
+
+pub async fn status(pool: &PgPool, home: &notification::Source) -> Result<Status, Error> {
+    let facts = Facts::read(pool, home).await?;
+    let (rules, attention) = (facts.rule_counts(), attention::shortened(attention::list(&facts)));
+    let Facts { agents, sources, shards, queues, .. } = facts;
+    let agents = agents.into_iter().map(|agents::Agent { identity, seen_at, .. }| {
+        let agents::Identity { id, kinds, host, version, started_at } = identity;
+        let shards = shards.iter().filter(|shard| shard.agent.as_ref() == Some(&id)).count();
+        Agent { id, kinds, host, version, started_at, seen_at, shards }
+    });
+    Ok(Status {
+        version: env!("CARGO_PKG_VERSION"),
+        agents: agents.collect(),
+        sources,
+        shards,
+        rules,
+        deliveries: DeliveryCounts {
+            pending: queues.iter().map(|queue| queue.pending).sum(),
+            dead: queues.iter().map(|queue| queue.dead).sum(),
+        },
+        attention,
+    })
+}

@@ -1,0 +1,104 @@
+//! The running processes.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use sqlx::PgExecutor;
+use sqlx::types::Json;
+
+use crate::health::Trouble;
+
+/// An agent that has not reported for this long counts as gone.
+const SILENCE: Duration = Duration::from_secs(10);
+
+/// What a process says of itself.
+#[derive(Clone, sqlx::FromRow)]
+pub struct Identity {
+    pub id: String,
+    pub kinds: Vec<String>,
+    pub host: String,
+    pub version: String,
+    pub started_at: DateTime<Utc>,
+}
+
+#[derive(sqlx::FromRow)]
+pub struct Agent {
+    #[sqlx(flatten)]
+    pub identity: Identity,
+    pub seen_at: DateTime<Utc>,
+    pub troubles: Json<Vec<Trouble>>,
+}
+
+/// Reports that a process is alive, and forgets those that are long gone. Gives the number of the
+/// schema's newest migration.
+pub async fn beat(
+    conn: impl PgExecutor<'_>,
+    identity: &Identity,
+    troubles: &[Trouble],
+) -> sqlx::Result<i64> {
+    sqlx::query_scalar(
+        "WITH seen AS (
+             INSERT INTO watchword.agents (id, kinds, host, version, started_at, seen_at, backend_pid, troubles)
+             VALUES ($1, $2, $3, $4, $5, now(), pg_backend_pid(), $6)
+             ON CONFLICT (id) DO UPDATE SET seen_at = now(), backend_pid = pg_backend_pid(), troubles = $6),
+         gone AS (
+             DELETE FROM watchword.agents WHERE id = ANY (ARRAY(
+                 SELECT id FROM watchword.agents WHERE id <> $1 AND seen_at < now() - interval '1 minute'
+                 FOR UPDATE SKIP LOCKED)))
+         SELECT max(version) FROM watchword.migrations",
+    )
+    .bind(&identity.id)
+    .bind(&identity.kinds)
+    .bind(&identity.host)
+    .bind(&identity.version)
+    .bind(identity.started_at)
+    .bind(Json(troubles))
+    .fetch_one(conn)
+    .await
+}
+
+pub async fn leave(conn: impl PgExecutor<'_>, id: &str) -> sqlx::Result<()> {
+    sqlx::query("DELETE FROM watchword.agents WHERE id = $1").bind(id).execute(conn).await.map(drop)
+}
+
+/// The processes that are alive, oldest first.
+pub async fn live(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<Agent>> {
+    sqlx::query_as(
+        "SELECT id, kinds, host, version, started_at, seen_at, troubles FROM watchword.agents
+         WHERE seen_at > now() - make_interval(secs => $1)
+           AND backend_pid IN (SELECT pid FROM pg_stat_activity)
+         ORDER BY id",
+    )
+    .bind(SILENCE.as_secs_f64())
+    .fetch_all(db)
+    .await
+}
+
+/// How many agents offer to run shards.
+pub async fn offering(db: impl PgExecutor<'_>) -> sqlx::Result<i64> {
+    sqlx::query_scalar(
+        "SELECT count(*) FROM watchword.agents
+         WHERE offers_until > now() AND backend_pid IN (SELECT pid FROM pg_stat_activity)",
+    )
+    .fetch_one(db)
+    .await
+}
+
+/// Offers to run shards for `length`, and gives all that do, this one among them.
+pub async fn offer(
+    conn: impl PgExecutor<'_>,
+    id: &str,
+    length: Duration,
+) -> sqlx::Result<Vec<String>> {
+    sqlx::query_scalar(
+        "WITH offered AS (
+             UPDATE watchword.agents SET offers_until = now() + make_interval(secs => $2) WHERE id = $1)
+         SELECT id FROM watchword.agents
+         WHERE offers_until > now() AND backend_pid IN (SELECT pid FROM pg_stat_activity)
+         UNION SELECT $1 ORDER BY 1",
+    )
+    .bind(id)
+    .bind(length.as_secs_f64())
+    .fetch_all(conn)
+    .await
+}

@@ -1,0 +1,103 @@
+//! The counts that status and metrics are made of.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use sqlx::PgExecutor;
+
+#[derive(sqlx::FromRow)]
+pub struct Rule {
+    pub name: String,
+    pub paused: bool,
+    pub problem: Option<String>,
+    /// What is wrong with the triggers on its tables.
+    pub capture_problem: Option<String>,
+    pub firings: i64,
+    pub late: i64,
+    pub errors: i64,
+    pub dropped: i64,
+    pub partial_matches: i64,
+    pub waiting_events: i64,
+    /// Each of these three is null unless it is recent.
+    pub late_at: Option<DateTime<Utc>>,
+    pub error_at: Option<DateTime<Utc>>,
+    pub dropped_at: Option<DateTime<Utc>>,
+    pub last_error: Option<String>,
+}
+
+pub async fn rules(db: impl PgExecutor<'_>, recent: Duration) -> sqlx::Result<Vec<Rule>> {
+    sqlx::query_as(
+        "SELECT r.name, r.paused, p.problem, p.capture_problem, p.firings, p.late, p.errors, p.dropped,
+                p.partial_matches, p.waiting_events,
+                CASE WHEN p.late_at > since THEN p.late_at END AS late_at,
+                CASE WHEN p.error_at > since THEN p.error_at END AS error_at,
+                CASE WHEN p.dropped_at > since THEN p.dropped_at END AS dropped_at,
+                CASE WHEN p.error_at > since THEN (
+                    SELECT left(message, 300) FROM watchword.rule_notices
+                    WHERE rule = r.id AND kind = 'error' ORDER BY n DESC LIMIT 1) END AS last_error
+         FROM watchword.rules r JOIN watchword.rule_progress p ON p.rule = r.id,
+              (SELECT now() - make_interval(secs => $1)) AS recent (since)
+         ORDER BY r.name",
+    )
+    .bind(recent.as_secs_f64())
+    .fetch_all(db)
+    .await
+}
+
+pub async fn rule_count(db: impl PgExecutor<'_>) -> sqlx::Result<i64> {
+    sqlx::query_scalar("SELECT count(*) FROM watchword.rules").fetch_one(db).await
+}
+
+/// One action's unfinished deliveries.
+#[derive(sqlx::FromRow)]
+pub struct Queue {
+    pub action: String,
+    pub pending: i64,
+    /// Those of the pending that have failed before.
+    pub failing: i64,
+    pub dead: i64,
+    /// The age of the oldest that is pending.
+    pub oldest_seconds: f64,
+}
+
+/// Every action, and those deleted that have dead deliveries left.
+pub async fn queues(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<Queue>> {
+    sqlx::query_as(
+        "SELECT action, coalesce(pending, 0) AS pending, coalesce(failing, 0) AS failing, coalesce(dead, 0) AS dead,
+                greatest(extract(epoch FROM now() - oldest)::float8, 0) AS oldest_seconds
+         FROM (SELECT name AS action FROM watchword.actions) a
+         FULL JOIN (SELECT action, count(*) AS pending, count(*) FILTER (WHERE failures > 0) AS failing,
+                           min(created_at) AS oldest
+                    FROM watchword.deliveries WHERE state = 'pending' GROUP BY action) p USING (action)
+         FULL JOIN (SELECT action, count(*) AS dead
+                    FROM watchword.deliveries WHERE state = 'dead' GROUP BY action) d USING (action)
+         ORDER BY action",
+    )
+    .fetch_all(db)
+    .await
+}
+
+/// The size of each of our tables, with its indexes.
+pub async fn table_sizes(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<(String, i64)>> {
+    sqlx::query_as(
+        "SELECT relname::text, coalesce(pg_total_relation_size(oid), 0) FROM pg_class
+         WHERE relnamespace = 'watchword'::regnamespace AND relkind = 'r' AND NOT relispartition ORDER BY 1",
+    )
+    .fetch_all(db)
+    .await
+}
+
+/// The bytes of stored detector state.
+pub async fn state_bytes(db: impl PgExecutor<'_>) -> sqlx::Result<i64> {
+    sqlx::query_scalar("SELECT coalesce(sum(octet_length(blob)), 0) FROM watchword.rule_state")
+        .fetch_one(db)
+        .await
+}
+
+pub async fn log_bytes(db: impl PgExecutor<'_>) -> sqlx::Result<i64> {
+    sqlx::query_scalar(
+        "SELECT sum(pg_total_relation_size(relid))::int8 FROM pg_partition_tree('watchword.log')",
+    )
+    .fetch_one(db)
+    .await
+}

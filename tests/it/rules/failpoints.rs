@@ -1,0 +1,112 @@
+//! A `kill -9` on either side of each commit, and between sending and recording.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use futures_util::future::join_all;
+use serde_json::json;
+
+use super::{PAIR, SEQUENCE, World};
+use crate::harness::{Launch, Server, eventually};
+
+const AGENTS_COMMITS: [&str; 6] = ["claim", "query", "record", "shard", "split", "sql"];
+const SIDES: [&str; 2] = ["before_commit", "after_commit"];
+
+fn armed(world: &World, failpoint: &str) -> Launch {
+    Launch::on(&world.database.url).env("WATCHWORD_FAILPOINT", format!("{failpoint}:kill"))
+}
+
+/// Stops the server, writes, lets the agents that start next die at the failpoint, and starts again.
+async fn die_at(world: &mut World, failpoint: &str, writes: &str) {
+    world.server.stop().await;
+    world.database.execute(writes).await;
+    let count = if failpoint.starts_with("split") { 2 } else { 1 };
+    let victims: Vec<Server> = (0..count).map(|_| armed(world, failpoint).spawn()).collect();
+    let has_reached = |victim: &Server| victim.log().contains("reached the failpoint");
+    let find = async || victims.iter().position(has_reached);
+    let reached = eventually(failpoint, find).await;
+    assert_eq!(victims.into_iter().nth(reached).unwrap().exit().await.code(), None);
+    world.server.restart().await;
+}
+
+async fn all_delivered(world: &World, count: usize) {
+    let delivered = async || world.server.list("/v1/deliveries?state=delivered").await.len();
+    eventually("the deliveries", async || (delivered().await >= count).then_some(())).await;
+    assert_eq!(world.server.list("/v1/deliveries").await.len(), count);
+}
+
+async fn survives(failpoint: String) {
+    let mut world =
+        World::new(&format!("{PAIR}; CREATE TABLE c (n int); CREATE TABLE done (n int)")).await;
+    let add = json!({"kind": "sql", "sql": "INSERT INTO done VALUES ($1)"});
+    let find = json!({"kind": "query", "table": "a", "where": "k = $k$", "then": "hook"});
+    world.server.put("/v1/actions/add", add).await.expect(201);
+    world.server.put("/v1/actions/find", find).await.expect(201);
+    world.rule("pair", &format!("{SEQUENCE} DO hook, add[b.n], find[b.k]")).await;
+    world.rule("twice", "ON 2 TIMES INSERT ON c WITHIN 1 hour").await;
+    world.write("INSERT INTO a VALUES (1, 1), (2, 2); INSERT INTO c VALUES (3)").await;
+    die_at(&mut world, &failpoint, "INSERT INTO b VALUES (1, 10)").await;
+
+    world.write("INSERT INTO b VALUES (1, 20), (2, 30); INSERT INTO c VALUES (4)").await;
+    assert_eq!(world.fired("pair", "n").await, json!([[1, 10], [2, 30]]), "{failpoint}");
+    assert_eq!(world.fired("twice", "n").await, json!([[3, 4]]), "{failpoint}");
+    all_delivered(&world, 8).await;
+    assert_eq!(world.database.count("SELECT sum(n) FROM done").await, 40, "{failpoint}");
+    let ids: BTreeSet<_> =
+        world.receiver.wait_for(4).await.into_iter().map(|hook| hook.id).collect();
+    assert_eq!(ids.len(), 4, "{failpoint}");
+}
+
+#[tokio::test]
+async fn a_kill_before_any_commit_of_an_agent_loses_and_repeats_nothing() {
+    join_all(AGENTS_COMMITS.map(|commit| survives(format!("{commit}.{}", SIDES[0])))).await;
+}
+
+#[tokio::test]
+async fn a_kill_after_any_commit_of_an_agent_loses_and_repeats_nothing() {
+    join_all(AGENTS_COMMITS.map(|commit| survives(format!("{commit}.{}", SIDES[1])))).await;
+}
+
+#[tokio::test]
+async fn a_webhook_that_was_sent_and_not_recorded_is_sent_again_as_the_same() {
+    let mut world = World::new(PAIR).await;
+    world.rule("each", "ON INSERT ON a DO hook").await;
+    die_at(&mut world, "record.before_commit", "INSERT INTO a VALUES (1, 1)").await;
+    all_delivered(&world, 1).await;
+    let sent = world.receiver.wait_for(2).await;
+    assert_eq!((sent.len(), &sent[0].id, &sent[0].text), (2, &sent[1].id, &sent[1].text));
+}
+
+#[tokio::test]
+async fn an_edit_that_is_killed_applies_whole_or_not_at_all() {
+    let world = World::new(PAIR).await;
+    for (side, fired) in SIDES.into_iter().zip([json!([]), json!([[1]])]) {
+        let mut editor = armed(&world, &format!("edit.{side}")).agents("action").start().await;
+        let http = reqwest::Client::builder().no_proxy().build().unwrap();
+        let put = http.put(format!("{}/v1/rules/each", editor.url)).bearer_auth(&editor.token);
+        assert!(put.body("ON INSERT ON a").send().await.is_err());
+        assert_eq!(editor.exit().await.code(), None);
+        world.write("INSERT INTO a VALUES (1, 1)").await;
+        assert_eq!(world.fired("each", "n").await, fired);
+    }
+}
+
+#[test]
+fn every_failpoint_is_exercised() {
+    fn collect(path: &Path, names: &mut BTreeSet<String>) {
+        if path.is_dir() {
+            path.read_dir().unwrap().for_each(|entry| collect(&entry.unwrap().path(), names));
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            let text = std::fs::read_to_string(path).unwrap();
+            let rests = text.split("failpoint!(\"").skip(1);
+            names.extend(rests.map(|rest| rest.split('"').next().unwrap().to_owned()));
+        }
+    }
+    let mut names = BTreeSet::new();
+    collect(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &mut names);
+    let commits = AGENTS_COMMITS.into_iter().chain(["edit"]);
+    assert_eq!(
+        names,
+        commits.flat_map(|commit| SIDES.map(|side| format!("{commit}.{side}"))).collect()
+    );
+}
