@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
-use watchword_engine::detect::{NoticeKind, Saved};
+use watchword_engine::detect::{NoticeKind, Saved, StateError};
 use watchword_engine::row::Table;
 use watchword_engine::{Change, Detector, Time};
 
@@ -39,6 +39,8 @@ pub(super) struct Rule {
     update: Update,
     is_dirty: bool,
     stored: Stored,
+    /// Set if a newer Watchword stored the state. Reading on would lose what that one should judge.
+    pub refusal: Option<String>,
 }
 
 /// What the stored state amounts to, which decides when to write a checkpoint.
@@ -63,6 +65,7 @@ impl Rule {
             body: Body::Resting(blobs),
             update: Update { rule, revision, steps: steps.0, problem, ..Update::default() },
             is_dirty: false,
+            refusal: None,
         }
     }
 
@@ -133,6 +136,9 @@ impl Rule {
                             Detector::new(Arc::clone(plan), revision.starts_at.timestamp_micros())
                         };
                         self.body = Body::Running(Box::new(restored.unwrap_or_else(start)));
+                    }
+                    Err(error @ StateError::Newer(_)) => {
+                        self.refusal = Some(format!("cannot load {:?}: {error}", revision.name));
                     }
                     Err(error) => problem = Some(format!("{error}; {START_AFRESH}")),
                 }

@@ -28,6 +28,8 @@ const LOOK_EVERY: Duration = Duration::from_secs(3);
 pub(super) enum Error {
     #[error("the lease is lost")]
     LeaseLost,
+    #[error("{0}")]
+    NewerState(String),
     #[error("{}", store::reason(.0))]
     Store(#[from] sqlx::Error),
     #[error(transparent)]
@@ -150,6 +152,7 @@ impl<'a> Shard<'a> {
             let version = Version::new(revision, &mut self.resolver).await?;
             if let Some(rule) = self.rules.get_mut(&version.revision.rule) {
                 block_in_place(|| rule.add(version));
+                rule.refusal.take().map_or(Ok(()), |why| Err(Error::NewerState(why)))?;
             }
         }
         let existing: BTreeSet<_> =

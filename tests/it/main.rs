@@ -10,6 +10,7 @@ mod api;
 mod backtests;
 mod browse;
 mod conditions;
+mod faults;
 mod hierarchies;
 mod rules;
 mod serve;

@@ -6,6 +6,7 @@ mod conditions;
 mod cosent;
 mod crashes;
 mod failpoints;
+mod formats;
 mod life;
 mod limits;
 mod registering;
