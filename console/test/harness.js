@@ -28,45 +28,59 @@ export function launchChromium() {
   return chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
 }
 
-async function serve() {
+/**
+ * Starts the program, and waits for a line of its output.
+ * @param {"serve" | "demo"} command @param {RegExp} ready Its first group is what `found` will be.
+ */
+export async function run(command, ready) {
   const program = process.env.WATCHWORD_BIN ?? join(ROOT, "target/debug/watchword");
   assert(existsSync(program), `${program} is missing; run cargo build, or set WATCHWORD_BIN`);
   const folder = mkdtempSync(join(tmpdir(), "watchword-console-"));
   // Under root, PostgreSQL runs as another user, who has to get in.
   chmodSync(folder, 0o755);
-  const child = spawn(
-    program,
-    ["serve", "--listen", "127.0.0.1:0", "--data-dir", join(folder, "data")],
-    {
-      env: { ...process.env, WATCHWORD_TOKEN: ADMIN, DATABASE_URL: undefined, NO_COLOR: "1" },
-      stdio: ["ignore", "ignore", "pipe"],
-    },
-  );
+  const settings = {
+    WATCHWORD_TOKEN: ADMIN,
+    WATCHWORD_DATA_DIR: join(folder, "data"),
+    DATABASE_URL: undefined,
+    NO_COLOR: "1",
+  };
+  const child = spawn(program, [command, "--listen", "127.0.0.1:0"], {
+    env: { ...process.env, ...settings },
+  });
   const ended = once(child, "exit");
   process.on("exit", () => child.kill());
   let log = "";
-  const url = await new Promise((resolve, reject) => {
-    createInterface(child.stderr).on("line", (line) => {
-      log += `${line}\n`;
-      const address = /listening on (http\S+)/.exec(line)?.[1];
-      if (address) resolve(address);
-    });
-    ended.then(() => reject(new Error(`watchword serve ended:\n${log}`)));
+  /** @type {string} */
+  const found = await new Promise((resolve, reject) => {
+    for (const output of [child.stdout, child.stderr]) {
+      createInterface(output).on("line", (line) => {
+        log += `${line}\n`;
+        const match = ready.exec(line);
+        if (match) resolve(match[1]);
+      });
+    }
+    ended.then(() => reject(new Error(`watchword ${command} ended:\n${log}`)));
   });
   const stop = async () => {
     child.kill();
     await ended;
     rmSync(folder, { recursive: true, force: true });
   };
-  return { url: String(url), psql: /open it with: (.*)/.exec(log)?.[1], stop };
+  return { found, log, stop };
 }
 
 export async function start() {
   const browser = await launchChromium();
-  const { url, psql, stop } = await serve().catch(async (error) => {
+  const {
+    found: url,
+    log,
+    stop,
+  } = await run("serve", /listening on (http\S+)/).catch(async (error) => {
     await browser.close();
     throw error;
   });
+
+  const psql = /open it with: (.*)/.exec(log)?.[1];
 
   /** @param {string} method @param {string} route @param {unknown} [body] @returns {Promise<any>} */
   const api = async (method, route, body) => {

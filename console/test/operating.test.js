@@ -2,7 +2,16 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { after, test } from "node:test";
-import { button, MARKUP, region, sees, showsMarkupAsText, start } from "./harness.js";
+import {
+  button,
+  launchChromium,
+  MARKUP,
+  region,
+  run,
+  sees,
+  showsMarkupAsText,
+  start,
+} from "./harness.js";
 
 const { api, sql, open, token, url, stop } = await start();
 after(stop);
@@ -88,6 +97,20 @@ test("signing in takes a good token, keeps it out of the address, and ends with 
   await page.getByRole("heading", { name: "Overview" }).waitFor();
   await api("DELETE", "/v1/tokens/brief");
   await sees(page, /no longer valid/);
+});
+
+test("the demo's link opens it signed in, and its rules can be backtested", async (t) => {
+  const demo = await run("demo", /(http\S+#token=\S+)/);
+  t.after(demo.stop);
+  const browser = await launchChromium();
+  t.after(() => browser.close());
+  const page = await browser.newPage();
+  await page.goto(demo.found);
+  await page.getByRole("link", { name: "Rules", exact: true }).click();
+  await page.getByRole("link", { name: "storm_delay" }).click();
+  await page.getByRole("tab", { name: "Backtest" }).click();
+  await button(page, "Run backtest").click();
+  await sees(page, /^[1-9][\d,]* firings in/);
 });
 
 test("each role gets the controls that it may use", async (t) => {

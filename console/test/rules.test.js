@@ -102,11 +102,13 @@ test("a save overwrites neither another's edit nor a rule of the same name", asy
   assert.equal((await api("GET", "/v1/rules/shared")).source, over(3));
   await button(page, "Save mine over it").click();
   await sees(page, "Saved as version 3.");
+  await api("PUT", "/v1/rules/shared", { source: over(5) });
+  await sees(region(page, "Exact form"), "serial > 5");
 
   const other = await open(t, "new-rule");
   await other.getByLabel("Rule text").fill(over(4));
   await button(other, "Save").click();
   await answer(other, { Name: "shared" });
   await sees(other, "That name is taken");
-  assert.equal((await api("GET", "/v1/rules/shared")).source, over(2));
+  assert.equal((await api("GET", "/v1/rules/shared")).source, over(5));
 });

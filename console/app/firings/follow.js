@@ -1,46 +1,37 @@
-// Follows the stream of firings. `EventSource` cannot send a token, so this reads it by hand.
+// Listens to the stream of firings, only to learn when to look again. So a flood costs no more than
+// a trickle, and a lost connection loses nothing.
 
 import { request } from "../lib/api.js";
-import { parse } from "../lib/json.js";
-import { sleep } from "../lib/tasks.js";
+import { sleep, turns } from "../lib/tasks.js";
 
-/** @import { Firing } from "../lib/types.js" */
+const [PAUSE, RETRY] = [400, 1500];
 
 /**
- * Goes on where it was after a lost connection, until the signal is aborted.
- * @param {{rule: string, key: string, after: string}} query @param {AbortSignal} signal
- * @param {(firings: Firing[]) => void} take @param {(isLive: boolean) => void} report
+ * Calls `refresh` at first and after new firings, until the signal is aborted.
+ * @param {{rule: string, key: string}} query @param {AbortSignal} signal
+ * @param {() => Promise<void>} refresh @param {(isLive: boolean) => void} report
  */
-export async function follow({ rule, key, after }, signal, take, report) {
+export async function follow(query, signal, refresh, report) {
+  const turn = turns(signal);
+  // A browser opens only six connections to a server, so a hidden tab gives up its own.
+  document.addEventListener("visibilitychange", turn, { signal });
   while (!signal.aborted) {
-    try {
-      const response = await request("GET", "/v1/firings/stream", {
-        query: { rule, key, after },
-        signal,
-      });
-      const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-      report(true);
-      let rest = "";
-      for (let read = await reader?.read(); read?.value; read = await reader?.read()) {
-        const events = (rest + read.value).split("\n\n");
-        rest = events.pop() ?? "";
-        const firings = [];
-        for (const lines of events.map((event) => event.split("\n"))) {
-          const [data, id] = ["data:", "id:"].map((name) =>
-            lines
-              .find((line) => line.startsWith(name))
-              ?.slice(name.length)
-              .trim(),
-          );
-          if (data) firings.push(parse(data));
-          after = id ?? after;
-        }
-        take(firings);
+    const own = turn();
+    if (!document.hidden) {
+      try {
+        // `EventSource` cannot send a token.
+        const { body } = await request("GET", "/v1/firings/stream", { query, signal: own });
+        const reader = body?.getReader();
+        report(true);
+        do {
+          await refresh();
+          await sleep(PAUSE, own);
+        } while ((await reader?.read())?.value);
+      } catch {
+        // Every way of ending is reported alike, below.
       }
-    } catch {
-      // Every way of ending is reported alike, below.
+      if (!own.aborted) report(false);
     }
-    if (!signal.aborted) report(false);
-    await sleep(1500, signal);
+    await sleep(RETRY, own);
   }
 }

@@ -2,7 +2,7 @@
 
 import { call } from "../lib/api.js";
 import { fill, h, href, link } from "../lib/dom.js";
-import { key, moment, plural } from "../lib/format.js";
+import { key, moment } from "../lib/format.js";
 import { sleep } from "../lib/tasks.js";
 import { badge, button, empty, heading, stack, table, toolbar } from "../ui/parts.js";
 import { rowLine } from "../ui/row.js";
@@ -51,7 +51,7 @@ export async function liveFirings(filter, signal) {
     ).items;
   let newest = await fetchPage();
   let shown = newest;
-  let [isHeld, isLive, isPointedAt, isDue, waiting] = [false, true, false, false, 0];
+  let [isHeld, isLive, isPointedAt, waiting] = [false, true, false, 0];
   const [list, state] = [h("div"), h("span")];
   const hold = button("Hold", () => (isHeld ? resume() : setHeld(true)));
   const older = button("Older", async () => {
@@ -62,7 +62,7 @@ export async function liveFirings(filter, signal) {
   });
 
   const drawState = () => {
-    const held = badge(`held, ${plural(waiting, "new firing")}`, "info");
+    const held = badge(`held, ${waiting < PAGE ? waiting : `${PAGE} or more`} new`, "info");
     fill(state, !isLive ? badge("reconnecting", "warn") : isHeld ? held : badge("live"));
   };
   /** @param {Firing[]} firings */
@@ -84,17 +84,14 @@ export async function liveFirings(filter, signal) {
     setHeld(false);
     draw(newest);
   };
-  /** @param {Firing[]} firings */
-  const take = async (firings) => {
-    if (!firings.length) return;
-    newest = [...firings.reverse(), ...newest].slice(0, PAGE);
-    waiting += firings.length;
-    if (isDue) return;
-    isDue = true;
+  const refresh = async () => {
+    const page = await fetchPage();
+    const known = page.findIndex(({ id }) => id === newest[0]?.id);
+    if (known === 0 || !page.length) return;
+    newest = page;
+    waiting += known < 0 ? page.length : known;
     // Drawing waits for the end of a click, or the link would be gone from under it.
-    do await sleep(250, signal);
-    while (isPointedAt && !signal.aborted);
-    isDue = false;
+    while (isPointedAt && !signal.aborted) await sleep(100, signal);
     if (isHeld) drawState();
     else resume();
   };
@@ -102,7 +99,7 @@ export async function liveFirings(filter, signal) {
   for (const end of ["pointerup", "pointercancel", "contextmenu"]) {
     addEventListener(end, () => (isPointedAt = false), { signal });
   }
-  follow({ ...filter, after: newest[0]?.id ?? "0" }, signal, take, (live) => {
+  follow(filter, signal, refresh, (live) => {
     isLive = live;
     drawState();
   });

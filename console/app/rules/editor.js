@@ -107,6 +107,11 @@ export function editor(source, catalog, onChange) {
     get text() {
       return area.value;
     },
+    /** @param {string} text */
+    set(text) {
+      area.value = text;
+      paint();
+    },
     /** As an edit that can be undone. @param {string} text */
     write: (text) => replace(0, area.value.length, text),
     /** @param {Diagnostic[]} diagnostics @param {string} tone */

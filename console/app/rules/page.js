@@ -179,7 +179,14 @@ export async function rulePage(view) {
   const pause = button("Pause", toggle, { needs: "POST /v1/rules/{name}/pause" });
   draw();
   view.every(3000, async () => {
-    rule = await call("GET", route, { signal });
+    const latest = await tagged("GET", route, { signal });
+    // A reply from before our own save is out of date.
+    if (latest.value.version < base.value.version) return;
+    rule = latest.value;
+    if (rule.version > base.value.version && !view.isUnsaved()) {
+      base = latest;
+      bench.load(rule.source);
+    }
     draw();
   });
   return stack(

@@ -99,7 +99,13 @@ export function workbench(source, fetched, signal, onChange) {
     columns(card("In words", stack(text.element, said)), card("Exact form", exact)),
     card("Pattern", pattern),
   );
-  return { element, editor: text };
+  /** Shows a newer version, whose exact form may differ even where its words do not. @param {string} newer */
+  const load = (newer) => {
+    text.set(newer);
+    onChange();
+    keepChecking();
+  };
+  return { element, editor: text, load };
 }
 
 /** First rules to try, on a table of the user's own. @param {Catalog} catalog @param {(text: string) => void} write */

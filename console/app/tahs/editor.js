@@ -118,8 +118,9 @@ export function tahEditor(draft, root, values) {
     return [
       h("div", { class: "branch", style: { "--depth": depth } }, folder, name),
       covers(node, scene.root.sphere),
-      node.rows == null ? "–" : count(node.rows),
-      [muted(percent(share)), meter(share)],
+      node.rows == null
+        ? "–"
+        : [count(node.rows), h("span", { class: "share muted" }, percent(share)), meter(share)],
     ];
   };
   const draw = () => {
@@ -141,7 +142,7 @@ export function tahEditor(draft, root, values) {
       });
     });
     fill(tools, buttons);
-    fill(tree, table(["Node", "Holds", "#Rows", "#Share"], walk(scene.root, isOpen).map(row)));
+    fill(tree, table(["Node", "Holds", "#Rows"], walk(scene.root, isOpen).map(row)));
     chart.draw();
   };
   draw();

@@ -34,8 +34,10 @@ export function histogram({ bins: given = [], rows: total }, cuts, observed = []
   const near = bins.filter(({ min, max }) => min >= low - span / 2 && max <= high + span / 2);
   const size = scale.step(span / BARS);
   const margin = Math.max(size, span / 40);
-  const from = Math.min(low, near[0]?.min ?? low) - margin;
-  let to = Math.max(high, near.at(-1)?.max ?? high) + margin;
+  // The outer classes need room for their terms.
+  const room = cuts.flatMap((cut) => [toNumber(cut) - span / 12, toNumber(cut) + span / 12]);
+  const from = Math.min(low, near[0]?.min ?? low, ...room) - margin;
+  let to = Math.max(high, near.at(-1)?.max ?? high, ...room) + margin;
 
   /** @type {Bar[]} */
   let bars;
@@ -62,11 +64,14 @@ export function histogram({ bins: given = [], rows: total }, cuts, observed = []
   }
   /** @param {{rows: number}[]} some */
   const sum = (some) => some.reduce((rows, bin) => rows + bin.rows, 0);
+  const heights = bars.map(({ rows }) => rows).sort((a, b) => a - b);
   return {
     from,
     to,
     scale,
     bars,
+    /** Whether the tallest bar would flatten most of the others. */
+    isSteep: heights[heights.length - 1] > 30 * heights[heights.length >> 1],
     /** The step by which a cut moves. */
     fine: scale.step((to - from) / 600),
     beyond: total - sum(near),

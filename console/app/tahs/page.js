@@ -58,7 +58,7 @@ export async function tahPage(view) {
     const { version, generated, warnings } = saved.value;
     fill(
       about,
-      `Version ${version} of the TAH of ${subject(tah)}, ${generated ? "as generated" : "edited"}`,
+      `Of ${subject(tah)}. Version ${version}, ${generated ? "as generated" : "edited"}.`,
     );
     editor?.draw();
     if ([saved, tah, change, theirs].some((part, i) => part !== drawn[i])) {

@@ -30,6 +30,7 @@ export function rangeChart(values, scene) {
       scene.root.observed,
     );
   let data = fit();
+  isLog.checked = data.isSteep;
   const settle = () => draft.settle().catch((error) => toast(failure(error)));
 
   const draw = () => {

@@ -139,8 +139,15 @@ export function button(text, work, { needs, ...props } = {}) {
 
 /** A title that starts with `#` is that of a column of numbers. @param {string[]} titles @param {Child[][]} rows */
 export function table(titles, rows) {
-  const props = titles.map((title) => ({ class: title.startsWith("#") ? "number" : null }));
-  const head = titles.map((title, i) => h("th", props[i], title.replace(/^#/, "")));
+  const props = titles.map((title) => ({
+    class: title.startsWith("#") ? "number" : null,
+    "data-title": title.replace(/^#/, ""),
+  }));
+  const head = h(
+    "tr",
+    {},
+    props.map((own) => h("th", own, own["data-title"])),
+  );
   const body = rows.map((cells) =>
     h(
       "tr",
@@ -148,11 +155,13 @@ export function table(titles, rows) {
       cells.map((content, i) => h("td", props[i], content)),
     ),
   );
-  return h(
-    "div",
-    { class: "scroll" },
-    h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)),
+  const whole = h(
+    "table",
+    { class: titles.length > 3 ? "wide" : null },
+    h("thead", {}, head),
+    h("tbody", {}, body),
   );
+  return h("div", { class: "scroll" }, whole);
 }
 
 /** @param {string} label @param {HTMLElement} control @param {string} [hint] */

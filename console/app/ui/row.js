@@ -15,9 +15,13 @@ export function rowValues(row, old) {
   return h("dl", { class: "row" }, pairs);
 }
 
-/** An event's row on one line. @param {RowEvent | null | undefined} event */
+/** An event's row on one line, less its NULLs. @param {RowEvent | null | undefined} event */
 export function rowLine(event) {
-  const pairs = Object.entries(event?.new ?? event?.old ?? {});
+  // Only the start of the line may fit, and timestamps say the least.
+  const isTime = (/** @type {unknown} */ value) => Number(/^\d{4}-\d\d-\d\dT/.test(cell(value)));
+  const pairs = Object.entries(event?.new ?? event?.old ?? {})
+    .filter(([, value]) => value != null)
+    .sort(([, a], [, b]) => isTime(a) - isTime(b));
   const parts = pairs.flatMap(([name, value]) => [
     h("span", { class: "muted" }, `${name} `),
     `${cell(value)}  `,
