@@ -34,7 +34,7 @@ fn print(out: &mut impl Write, status: &Value) -> std::io::Result<()> {
     writeln!(out, "Watchword   {}", text(&status["version"]))?;
     for agent in items(&status["agents"]) {
         let kinds: Vec<_> = items(&agent["kinds"]).iter().map(text).collect();
-        let shards = match agent["shards"].as_u64().unwrap_or(0) {
+        let shards = match items(&agent["shards"]).len() {
             0 => String::new(),
             count => format!(", {count} of {} shards", items(&status["shards"]).len()),
         };

@@ -13,6 +13,7 @@ use tokio::sync::OwnedMutexGuard;
 use utoipa::ToSchema;
 use watchword_engine::compile::Compiled;
 
+use super::place::Placing;
 use super::uses::uses_of;
 use super::{Error, Registry, Resolver, actions, capture};
 use crate::failpoint::failpoint;
@@ -221,11 +222,11 @@ impl Edit {
 
     /// All the rules switch at one mark, so no row meets some as they were and others as they are.
     async fn write_all(&mut self, changed: Vec<Changed>) -> Result<(), Error> {
-        let mut placed = Vec::new();
+        let (mut placing, mut placed) = (Placing::default(), Vec::new());
         for changed in changed {
             let Changed { before, definition, is_apart, .. } = &changed;
-            let shard = self.shard_for(before.as_ref(), &definition.watches, *is_apart).await?;
-            shards::touch(&mut self.tx, shard).await?;
+            let shard =
+                self.place(&mut placing, before.as_ref(), &definition.watches, *is_apart).await?;
             placed.push((shard, changed));
         }
         // After the shards were placed and locked, so that all that follows it is ahead of them.

@@ -4,7 +4,7 @@
 //! every shard reads the log and commits. Rules on one table stay together, so that their firings
 //! are stored in one order.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sqlx::{PgConnection, PgExecutor};
 
@@ -13,26 +13,62 @@ use crate::failpoint::failpoint;
 use crate::store::rules::{StoredRule, Watched};
 use crate::store::{agents, shards};
 
+/// What one edit has decided so far. It may put thousands of rules, while their shards wait.
+#[derive(Default)]
+pub(super) struct Placing {
+    /// By schema and table, the shard of the new rules that share one.
+    tables: BTreeMap<(String, String), i32>,
+    touched: BTreeSet<i32>,
+}
+
 impl Edit {
-    pub(super) async fn shard_for(
+    /// Finds or makes a rule's shard, and locks it.
+    pub(super) async fn place(
         &mut self,
+        placing: &mut Placing,
         before: Option<&StoredRule>,
         watches: &[Watched],
         is_apart: bool,
     ) -> Result<i32, Error> {
-        let shared = shards::shared(&mut *self.tx).await?;
-        Ok(match (before, shared.as_slice()) {
-            (Some(rule), _) if !is_apart || !shared.contains(&rule.shard) => rule.shard,
-            (Some(rule), _) => branch(&mut self.tx, rule.shard, false).await?,
-            (None, [only]) if !is_apart => *only,
-            (None, [_, ..]) if !is_apart => {
-                shards::best_for(&mut self.tx, &shared, watches).await?
+        let shard = match before {
+            Some(rule)
+                if is_apart && shards::shared(&mut *self.tx).await?.contains(&rule.shard) =>
+            {
+                branch(&mut self.tx, rule.shard, false).await?
             }
-            (None, _) => {
-                let cursor = self.registry.source.cursor_now().await?;
-                shards::create(&mut self.tx, !is_apart, &cursor).await?
+            Some(rule) => rule.shard,
+            None if is_apart => self.new_shard(false).await?,
+            None => self.shared_shard(placing, watches).await?,
+        };
+        if placing.touched.insert(shard) {
+            shards::touch(&mut self.tx, shard).await?;
+        }
+        Ok(shard)
+    }
+
+    async fn shared_shard(
+        &mut self,
+        placing: &mut Placing,
+        watches: &[Watched],
+    ) -> Result<i32, Error> {
+        let tables = || watches.iter().map(|own| (own.schema.clone(), own.table.clone()));
+        let shard = match tables().find_map(|table| placing.tables.get(&table)) {
+            Some(shard) => *shard,
+            None => {
+                let coming: Vec<_> = placing.tables.values().copied().collect();
+                match shards::best_for(&mut self.tx, watches, &coming).await? {
+                    Some(shard) => shard,
+                    None => self.new_shard(true).await?,
+                }
             }
-        })
+        };
+        placing.tables.extend(tables().map(|table| (table, shard)));
+        Ok(shard)
+    }
+
+    async fn new_shard(&mut self, is_shared: bool) -> Result<i32, Error> {
+        let cursor = self.registry.source.cursor_now().await?;
+        Ok(shards::create(&mut self.tx, is_shared, &cursor).await?)
     }
 }
 

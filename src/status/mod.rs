@@ -47,8 +47,8 @@ struct Agent {
     version: String,
     started_at: DateTime<Utc>,
     seen_at: DateTime<Utc>,
-    /// How many shards it runs.
-    shards: usize,
+    /// The ids of the shards that it runs.
+    shards: Vec<i32>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -161,7 +161,8 @@ pub async fn status(pool: &PgPool, home: &notification::Source) -> Result<Status
     let Facts { agents, sources, shards, queues, .. } = facts;
     let agents = agents.into_iter().map(|agents::Agent { identity, seen_at, .. }| {
         let agents::Identity { id, kinds, host, version, started_at } = identity;
-        let shards = shards.iter().filter(|shard| shard.agent.as_ref() == Some(&id)).count();
+        let own = shards.iter().filter(|shard| shard.agent.as_ref() == Some(&id));
+        let shards = own.map(|shard| shard.id).collect();
         Agent { id, kinds, host, version, started_at, seen_at, shards }
     });
     Ok(Status {

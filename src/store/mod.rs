@@ -136,6 +136,9 @@ pub async fn within<T>(
 pub fn reason(error: &sqlx::Error) -> String {
     match error {
         sqlx::Error::Database(error) => error.message().to_owned(),
+        sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
+            "the connection to the database was closed".to_owned()
+        }
         sqlx::Error::Io(error) => error.to_string(),
         sqlx::Error::Configuration(error) => error.to_string(),
         sqlx::Error::PoolTimedOut => "no connection became free in time".to_owned(),

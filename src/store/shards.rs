@@ -62,24 +62,27 @@ pub async fn shared(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<i32>> {
         .await
 }
 
-/// Of these shards, one with a rule on any of these tables, or else the one with the fewest rules.
+/// A shared shard with a rule on any of these tables, or else the one with the fewest rules.
+/// `coming` names a shard for each rule that is yet to be written.
 pub async fn best_for(
     tx: &mut PgConnection,
-    ids: &[i32],
     watches: &[Watched],
-) -> sqlx::Result<i32> {
+    coming: &[i32],
+) -> sqlx::Result<Option<i32>> {
     sqlx::query_scalar(
-        "SELECT s.id FROM unnest($1::int4[]) s (id)
-         ORDER BY NOT EXISTS (
+        "SELECT s.id FROM watchword.shards s WHERE is_shared
+         ORDER BY CASE WHEN count(*) OVER () = 1 THEN 0
+             WHEN EXISTS (
                  SELECT FROM watchword.rules r WHERE r.shard = s.id AND r.watches @> ANY (ARRAY(
                      SELECT jsonb_build_array(jsonb_build_object('schema', w->'schema', 'table', w->'table'))
-                     FROM jsonb_array_elements($2) w))),
-             (SELECT count(*) FROM watchword.rules r WHERE r.shard = s.id), s.id
+                     FROM jsonb_array_elements($1) w))) THEN -1
+             ELSE (SELECT count(*) FROM watchword.rules r WHERE r.shard = s.id)
+                 + cardinality(array_positions($2::int4[], s.id)) END, s.id
          LIMIT 1",
     )
-    .bind(ids)
     .bind(Json(watches))
-    .fetch_one(tx)
+    .bind(coming)
+    .fetch_optional(tx)
     .await
 }
 

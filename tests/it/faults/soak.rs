@@ -1,13 +1,13 @@
 //! Under a steady load, memory and tables level off.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::setting;
 use super::workload::Workload;
 use crate::harness::{Database, Launch, Server};
 
-const SAMPLE_EVERY: u64 = 5;
+const SAMPLE_EVERY: Duration = Duration::from_secs(5);
 
 /// The bytes of the server's memory, of the log and of each table.
 async fn sample(server: &Server) -> Vec<(String, u64)> {
@@ -25,16 +25,17 @@ async fn sample(server: &Server) -> Vec<(String, u64)> {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "takes 20 minutes, or WATCHWORD_TEST_MINUTES"]
 async fn memory_and_tables_level_off() {
-    let samples = setting("WATCHWORD_TEST_MINUTES", 20) * 60 / SAMPLE_EVERY;
+    let seconds = setting("WATCHWORD_TEST_MINUTES", 20) * 60;
     let database = Database::new().await;
     let server = Launch::on(&database.url).env("WATCHWORD_RETENTION", "30 seconds").start().await;
     let mut workload = Workload::new(database, &server, "20 seconds").await;
-    workload.start(1, Duration::from_millis(200));
+    workload.start(1, Duration::from_millis(400));
     let mut peaks = BTreeMap::<String, [u64; 4]>::new();
-    for n in 0..samples {
-        tokio::time::sleep(Duration::from_secs(SAMPLE_EVERY)).await;
+    let began = Instant::now();
+    while let quarter @ 0..4 = (began.elapsed().as_secs() * 4 / seconds) as usize {
+        tokio::time::sleep(SAMPLE_EVERY).await;
         for (name, bytes) in sample(&server).await {
-            let peak = &mut peaks.entry(name).or_default()[(n * 4 / samples) as usize];
+            let peak = &mut peaks.entry(name).or_default()[quarter];
             *peak = bytes.max(*peak);
         }
     }
@@ -42,8 +43,9 @@ async fn memory_and_tables_level_off() {
     let effects = workload.database.count("SELECT count(*) FROM effects").await;
     println!("{effects} firings; the peak of each quarter, in kB:");
     peaks.iter().for_each(|(name, peaks)| println!("{name} {:?}", peaks.map(|bytes| bytes / 1000)));
-    assert!(effects as u64 > samples, "the rules fired");
+    assert!(effects as u64 > seconds, "the rules fired");
     // Steady growth would double from the first half to the second.
     peaks.retain(|_, [a, b, c, d]| *c.max(d) > *a.max(b) * 5 / 4 + (512 << 10));
-    assert!(peaks.is_empty(), "these keep growing: {peaks:?}");
+    let deliveries = &server.get("/v1/status").await.json["deliveries"];
+    assert!(peaks.is_empty(), "these keep growing: {peaks:?}; deliveries: {deliveries}");
 }

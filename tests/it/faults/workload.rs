@@ -23,7 +23,7 @@ const SCHEMA: &str = "
 /// A rule's name, its event, the id that it hands to its actions, and a query for the ids that it
 /// must have fired for.
 const RULES: [[&str; 4]; 7] = [
-    ["big", "INSERT ON orders IF total > 70", "id", "SELECT id FROM orders WHERE total > 70"],
+    ["big", "INSERT ON orders PER id IF total > 70", "id", "SELECT id FROM orders WHERE total > 70"],
     [
         "paid",
         "(INSERT ON orders PER id) FOLLOWED-BY (INSERT ON payments PER order_id) WITHIN {window}",
@@ -32,7 +32,7 @@ const RULES: [[&str; 4]; 7] = [
     ],
     [
         "marked",
-        "UPDATE OF paid ON orders IF total < 30",
+        "UPDATE OF paid ON orders PER id IF total < 30",
         "id",
         "SELECT id FROM orders WHERE paid AND total < 30",
     ],
@@ -44,7 +44,7 @@ const RULES: [[&str; 4]; 7] = [
     ],
     [
         "asks",
-        "INSERT ON payments IF (SELECT total % 2 = 0 FROM orders WHERE id = NEW.order_id)",
+        "INSERT ON payments PER order_id IF (SELECT total % 2 = 0 FROM orders WHERE id = NEW.order_id)",
         "order_id",
         "SELECT id FROM orders JOIN payments ON order_id = id WHERE total % 2 = 0",
     ],

@@ -14,7 +14,8 @@ impl World {
     async fn spread_as(&self, counts: Value) -> Value {
         self.status_when(|status| {
             let agents = status["agents"].as_array().unwrap().iter();
-            agents.map(|agent| agent["shards"].clone()).collect::<Value>() == counts
+            agents.map(|agent| agent["shards"].as_array().unwrap().len()).collect::<Value>()
+                == counts
         })
         .await
     }
