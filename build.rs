@@ -1,5 +1,5 @@
 //! Lists the console's files, rebuilds when a migration is added, and tells the tests whether real
-//! data and `nats-server` are at hand.
+//! data, `nats-server` and `pgbouncer` are at hand.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -10,15 +10,20 @@ fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=migrations");
     println!("cargo::rerun-if-changed={CONSOLE}");
     println!("cargo::rerun-if-env-changed=WATCHWORD_TEST_DATA");
-    println!("cargo::rerun-if-env-changed=WATCHWORD_TEST_NATS");
-    println!("cargo::rustc-check-cfg=cfg(real_data, nats_server)");
+    println!("cargo::rustc-check-cfg=cfg(real_data, nats_server, pgbouncer)");
     if env::var_os("WATCHWORD_TEST_DATA").is_some_and(|dir| !dir.is_empty()) {
         println!("cargo::rustc-cfg=real_data");
     }
-    if let Some(program) = nats_server() {
-        println!("cargo::rustc-cfg=nats_server");
-        println!("cargo::rustc-env=NATS_SERVER={}", program.display());
-        println!("cargo::rerun-if-changed={}", program.display());
+    let programs =
+        [("nats-server", "WATCHWORD_TEST_NATS"), ("pgbouncer", "WATCHWORD_TEST_PGBOUNCER")];
+    for (name, variable) in programs {
+        println!("cargo::rerun-if-env-changed={variable}");
+        if let Some(program) = find(name, variable) {
+            let flag = name.replace('-', "_");
+            println!("cargo::rustc-cfg={flag}");
+            println!("cargo::rustc-env={}={}", flag.to_uppercase(), program.display());
+            println!("cargo::rerun-if-changed={}", program.display());
+        }
     }
     let out = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());
     fs::write(out.join("console.rs"), format!("&[{}]", console_files("")?))
@@ -42,12 +47,12 @@ fn console_files(folder: &str) -> io::Result<String> {
     Ok(source)
 }
 
-fn nats_server() -> Option<PathBuf> {
-    if let Some(named) = env::var_os("WATCHWORD_TEST_NATS") {
+fn find(name: &str, variable: &str) -> Option<PathBuf> {
+    if let Some(named) = env::var_os(variable) {
         return Some(PathBuf::from(named)).filter(|program| program.is_file());
     }
     let path = env::var_os("PATH").unwrap_or_default();
-    // Debian's is not on an ordinary user's PATH.
+    // Debian's are not on an ordinary user's PATH.
     let dirs = env::split_paths(&path).chain(["/usr/sbin".into()]);
-    dirs.map(|dir| dir.join("nats-server")).find(|program| program.is_file())
+    dirs.map(|dir| dir.join(name)).find(|program| program.is_file())
 }

@@ -16,6 +16,7 @@ mod openapi;
 mod paging;
 mod problem;
 mod rules;
+mod sources;
 mod status;
 mod streams;
 mod tokens;
@@ -62,6 +63,7 @@ pub fn router(state: AppState) -> Router {
         .merge(firings::routes())
         .merge(hierarchies::routes())
         .merge(rules::routes())
+        .merge(sources::routes())
         .merge(streams::routes())
         .merge(status::routes())
         .merge(tokens::routes())

@@ -5,6 +5,7 @@ mod backtest;
 mod check;
 mod client;
 mod demo;
+mod doctor;
 mod logging;
 mod serve;
 mod signals;
@@ -13,6 +14,7 @@ mod tah;
 mod tail;
 mod test;
 mod text;
+mod uninstall;
 
 use std::process::ExitCode;
 
@@ -45,6 +47,10 @@ enum Command {
     Tail(tail::Args),
     /// Generate, show and edit TAHs
     Tah(tah::Args),
+    /// Say what is wrong with a database's set-up, and how to mend it
+    Doctor(doctor::Args),
+    /// Remove the triggers and the schema watchword from a database
+    Uninstall(uninstall::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -77,6 +83,8 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Status(args) => status::run(args).await,
             Command::Tail(args) => tail::run(args).await,
             Command::Tah(args) => tah::run(args).await,
+            Command::Doctor(args) => doctor::run(args).await,
+            Command::Uninstall(args) => uninstall::run(args).await,
         }
     });
     // An interrupted start may still be installing PostgreSQL, which is not worth waiting for.

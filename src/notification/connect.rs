@@ -21,7 +21,7 @@ use url::Url;
 
 use super::error::{Error, cause};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Connector {
     config: Config,
@@ -85,13 +85,20 @@ impl Connector {
     }
 
     pub async fn open(&self) -> Result<Session, Error> {
+        let session = self.open_bare().await?;
+        session.client.batch_execute(include_str!("sql/session.sql")).await?;
+        Ok(session)
+    }
+
+    /// A connection on which nothing has been set.
+    pub async fn open_bare(&self) -> Result<Session, Error> {
         let failed = |why: String| {
-            Error::Connection(format!("cannot connect to the database at {}: {why}", self.address))
+            Error::Connection(format!("cannot connect to PostgreSQL at {}: {why}", self.address))
         };
         let connecting = self.config.connect(self.tls.clone());
         let (client, mut connection) = tokio::time::timeout(CONNECT_TIMEOUT, connecting)
             .await
-            .map_err(|_| failed(format!("no answer in {CONNECT_TIMEOUT:?}")))?
+            .map_err(|_| failed(format!("no answer within {} seconds", CONNECT_TIMEOUT.as_secs())))?
             .map_err(|error| failed(cause(&error)))?;
         let notified = Arc::new(Notify::new());
         let notify = notified.clone();
@@ -106,7 +113,6 @@ impl Connector {
             drop(connection);
             notify.notify_one();
         }));
-        client.batch_execute(include_str!("sql/session.sql")).await?;
         Ok(Session { client, notified, _driver: driver })
     }
 }

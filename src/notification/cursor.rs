@@ -14,6 +14,8 @@ pub struct Cursor {
     /// Everything visible in this snapshot has been read.
     pub(super) done: Snapshot,
     pub(super) part: Option<Part>,
+    #[serde(skip)]
+    pub(super) run: Option<i64>,
 }
 
 /// A batch that has been read up to a sequence number.
@@ -32,6 +34,13 @@ pub struct Token {
 }
 
 impl Cursor {
+    /// The row of `watchword.capture_run` that this was read under. A crash or a failover hands out
+    /// transaction ids again, so a cursor may only be stored while that row is there. Storing it is
+    /// a synchronous commit, after which it holds for good and has no run.
+    pub fn run(&self) -> Option<i64> {
+        self.run
+    }
+
     /// Whether the ping, and so all that was committed before it, has been read.
     pub fn covers(&self, token: Token) -> bool {
         self.epoch > token.epoch || self.epoch == token.epoch && self.done.sees(token.xid)
@@ -43,7 +52,7 @@ impl Source {
     pub async fn cursor_now(&self) -> Result<Cursor, Error> {
         let sql = "SELECT epoch, pg_current_snapshot()::text FROM watchword.capture";
         let row = self.0.quick.get().await?.query_one(sql, &[]).await?;
-        Ok(Cursor { epoch: row.get(0), done: Snapshot::parse(row.get(1))?, part: None })
+        Ok(Cursor { epoch: row.get(0), done: Snapshot::parse(row.get(1))?, part: None, run: None })
     }
 
     /// A sequence number below that of every entry from a statement that starts later.
@@ -79,6 +88,13 @@ impl Snapshot {
             Some(Snapshot { xmax: xmax.parse().ok()?, running: running.collect::<Option<_>>()? })
         };
         parse().ok_or_else(|| Error::unreadable("a snapshot", text))
+    }
+
+    /// Takes back transactions that it sees.
+    pub fn hide(&mut self, xids: impl IntoIterator<Item = u64>) {
+        self.running.extend(xids);
+        self.running.sort_unstable();
+        self.running.dedup();
     }
 
     fn sees(&self, xid: u64) -> bool {

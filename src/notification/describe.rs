@@ -10,7 +10,7 @@ use super::{Error, Source, TableName};
 /// What a name stands for in the source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Described {
-    /// A table that can be watched.
+    /// A table that can be watched, less the columns that are left out of capture.
     Table(Table),
     /// Nothing has that name.
     Missing {
@@ -48,7 +48,12 @@ pub(super) async fn describe(
             return Ok(Described::Unwatchable(format!("{schema}.{name} {why}")));
         }
         let layout = parse_layout(row.get("columns"))?;
-        Ok(Described::Table(Table { schema, name, layout, primary_key: row.get("primary_key") }))
+        let mut primary_key: Vec<String> = row.get("primary_key");
+        // A key that is partly left out of capture tells no rows apart.
+        if primary_key.iter().any(|column| layout.position(column).is_none()) {
+            primary_key.clear();
+        }
+        Ok(Described::Table(Table { schema, name, layout, primary_key }))
     });
     described.collect()
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use chrono::{DateTime, Utc};
 use watchword_engine::row::{Layout, Row};
 
+use super::chunk::literals;
 use super::{Error, Op, Source, TableName};
 
 /// The longest text of one row that is captured.
@@ -87,6 +88,9 @@ impl Source {
         entries: &mut Vec<Entry>,
     ) -> Result<(), Error> {
         let letter = |index| char::from(row.get::<_, i8>(index).cast_unsigned());
+        if letter(3) == 'p' {
+            return Ok(());
+        }
         let seq = row.get(0);
         let table = tables.get(row.get::<_, i32>(2) as usize - 1);
         let (Some(table), Some(op)) = (table, letter_op(letter(4))) else {
@@ -166,13 +170,4 @@ fn rows(layout: &Arc<Layout>, old: Option<&[u8]>, new: Option<&[u8]>) -> Vec<Cha
 pub(super) fn parse_row(layout: &Arc<Layout>, bytes: &[u8]) -> Result<Row, String> {
     let text = str::from_utf8(bytes).map_err(|_| "a row's text is not UTF-8")?;
     Row::parse(layout.clone(), text).map_err(|error| error.to_string())
-}
-
-/// Splits `(1,a)(2,"b)")`. A field with a bracket is quoted, and a quote inside it is doubled.
-fn literals(chunk: Option<&[u8]>) -> impl Iterator<Item = &[u8]> {
-    let mut quoted = false;
-    chunk.unwrap_or_default().split_inclusive(move |byte| {
-        quoted ^= *byte == b'"';
-        *byte == b')' && !quoted
-    })
 }

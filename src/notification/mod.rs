@@ -1,13 +1,19 @@
 //! The notification agent: puts triggers on a source's tables, reads the log that they write, and
 //! prunes it. `docs/capture.md` describes what is installed and why.
 
+mod admit;
+mod chunk;
 mod compute;
 mod connect;
 mod cursor;
 mod describe;
+mod doctor;
 mod doorbell;
 mod entry;
 mod error;
+mod function;
+mod gaps;
+mod health;
 mod history;
 mod install;
 mod lag;
@@ -15,21 +21,29 @@ mod pool;
 mod prune;
 mod read;
 mod scan;
+mod settings;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod uninstall;
 mod watch;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+pub use admit::admit;
 pub use compute::{Reading, Texts};
 pub use cursor::Cursor;
 pub use describe::Described;
+pub use doctor::{Check, Level, examine};
 pub use entry::{Change, Entry};
 pub use error::Error;
+pub use gaps::Gap;
+pub use health::{CaptureProblem, SourceHealth};
 pub use history::{History, Wanted};
 pub use read::{Batch, Page};
+pub use settings::{ColumnName, Settings};
+pub use uninstall::Installation;
 pub use watch::{Finding, Watch};
 
 use watchword_engine::Op;
@@ -60,17 +74,23 @@ const READER_SETTINGS: &str = "SET plan_cache_mode = force_generic_plan; SET ena
 impl Source {
     /// Connects, and installs the log if it is not there.
     pub async fn connect(url: &str) -> Result<Source, Error> {
-        let connector = Arc::new(Connector::new(url)?);
-        let source = Source(Arc::new(Shared {
-            quick: Pool::new(connector.clone(), 6, READER_SETTINGS),
-            streaming: Pool::new(connector.clone(), 16, READER_SETTINGS),
-            computing: Pool::new(connector.clone(), 8, ""),
+        admit(url).await?;
+        let source = Source::new(Arc::new(Connector::new(url)?), true);
+        source.0.quick.get().await?;
+        Ok(source)
+    }
+
+    /// One that `installs` nothing is only for looking.
+    fn new(connector: Arc<Connector>, installs: bool) -> Source {
+        let pool = |size, settings| Pool::new(connector.clone(), size, settings, installs);
+        Source(Arc::new(Shared {
+            quick: pool(6, READER_SETTINGS),
+            streaming: pool(16, READER_SETTINGS),
+            computing: pool(8, ""),
             connector,
             layouts: entry::Layouts::default(),
             bell: OnceLock::new(),
-        }));
-        source.0.quick.get().await?;
-        Ok(source)
+        }))
     }
 }
 
@@ -93,6 +113,12 @@ impl TableName {
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.schema, self.name)
+    }
+}
+
+impl serde::Serialize for TableName {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

@@ -16,6 +16,7 @@ type Idle = Arc<Mutex<Vec<Arc<Connection>>>>;
 pub(super) struct Pool {
     connector: Arc<Connector>,
     settings: &'static str,
+    installs: bool,
     permits: Arc<Semaphore>,
     idle: Idle,
 }
@@ -36,8 +37,14 @@ pub(super) struct Lease {
 }
 
 impl Pool {
-    pub fn new(connector: Arc<Connector>, size: usize, settings: &'static str) -> Pool {
-        Pool { connector, settings, permits: Arc::new(Semaphore::new(size)), idle: Idle::default() }
+    pub fn new(
+        connector: Arc<Connector>,
+        size: usize,
+        settings: &'static str,
+        installs: bool,
+    ) -> Pool {
+        let permits = Arc::new(Semaphore::new(size));
+        Pool { connector, settings, installs, permits, idle: Idle::default() }
     }
 
     pub async fn get(&self) -> Result<Lease, Error> {
@@ -49,7 +56,9 @@ impl Pool {
             broken => {
                 let mut session = self.connector.open().await?;
                 // A restore always comes with a new connection, so this is where to notice one.
-                install::ensure(&mut session.client).await?;
+                if self.installs {
+                    install::ensure(&mut session.client).await?;
+                }
                 session.client.batch_execute(self.settings).await?;
                 if broken.is_some() {
                     let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);

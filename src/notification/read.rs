@@ -1,5 +1,6 @@
 //! Reads the transactions that committed between a cursor's snapshot and a new one.
 
+use std::collections::{BTreeSet, HashMap};
 use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
 
@@ -25,17 +26,20 @@ impl Source {
     /// Takes a snapshot, and gives what it holds for `tables` beyond `cursor`. Reading changes
     /// nothing, so a batch may be dropped at any point.
     pub async fn read(&self, cursor: &Cursor, tables: &[TableName]) -> Result<Batch, Error> {
-        let batch = |part, new, caught_up, rest| Batch {
+        let batch = |run, part, new, caught_up, rest| Batch {
             source: self.clone(),
             tables: tables.iter().cloned().map(Arc::new).collect(),
-            from: Cursor { part: None, ..cursor.clone() },
+            from: Cursor { part: None, run: Some(run), ..cursor.clone() },
             part,
             new,
             caught_up,
+            withholds: false,
             rest,
         };
         if let Some(part) = &cursor.part {
-            return Ok(batch(part.clone(), true, false, Rest::Unopened));
+            let sql = "SELECT (SELECT id FROM watchword.capture_run) AS run";
+            let run = same_run(cursor, &self.0.quick.get().await?.query_one(sql, &[]).await?)?;
+            return Ok(batch(run, part.clone(), true, false, Rest::Unopened));
         }
         let (schemas, names) = TableName::unzip(tables);
         let (done, entries, bytes) =
@@ -43,6 +47,7 @@ impl Source {
         let params: Params = &[&cursor.epoch, &done, &schemas, &names, &entries, &bytes];
         let mut rows = self.0.quick.get().await?.query(&SMALL, params).await?;
         let head = rows.first().ok_or_else(|| Error::unreadable("a batch", "it has no head"))?;
+        let run = same_run(cursor, head)?;
         let (epoch, now) = (head.get::<_, i32>("epoch"), Snapshot::parse(head.get("snapshot"))?);
         if (epoch, now.xmax) < (cursor.epoch, cursor.done.xmax) {
             return Err(Error::Refused(
@@ -58,8 +63,24 @@ impl Source {
         let (new, big) = (head.get::<_, bool>("new") || !current, head.get("big"));
         rows.retain(|row| row.get::<_, Option<i64>>(0).is_some());
         let rest = if big { Rest::Unopened } else { Rest::Fetched(rows) };
-        Ok(batch(Part { until, clock, after: 0 }, new, current, rest))
+        Ok(batch(run, Part { until, clock, after: 0 }, new, current, rest))
     }
+
+    /// Names the open transactions that have logged a change and write to one of `tables`.
+    pub async fn writers(&self, tables: &BTreeSet<TableName>) -> Result<BTreeSet<String>, Error> {
+        let (schemas, names) = TableName::unzip(tables);
+        let lease = self.0.quick.get().await?;
+        let rows = lease.query(include_str!("sql/writers.sql"), &[&schemas, &names]).await?;
+        Ok(rows.iter().map(|row| row.get(0)).collect())
+    }
+}
+
+/// A reader that outlives a failover may be ahead of its own stored position.
+fn same_run(cursor: &Cursor, head: &Row) -> Result<i64, Error> {
+    let run = head.get::<_, Option<i64>>("run");
+    run.filter(|run| cursor.run.is_none_or(|own| own == *run)).ok_or_else(|| {
+        Error::Connection("the database has crashed or failed over since the last read".into())
+    })
 }
 
 /// The entries between two snapshots.
@@ -70,6 +91,7 @@ pub struct Batch {
     part: Part,
     new: bool,
     caught_up: bool,
+    withholds: bool,
     rest: Rest,
 }
 
@@ -107,6 +129,30 @@ impl Batch {
     /// False if this batch only finishes an earlier snapshot: read again without waiting.
     pub fn is_caught_up(&self) -> bool {
         self.caught_up
+    }
+
+    /// Whether committed changes were left for the next read, which should follow at once.
+    pub fn withholds(&self) -> bool {
+        self.withholds
+    }
+
+    /// Sets the clock back to `time`, and leaves for the next read the transactions that follow all
+    /// that was written until then. A big batch stays whole.
+    pub fn end_at(&mut self, time: DateTime<Utc>) {
+        self.part.clock = self.part.clock.min(time);
+        let (Rest::Fetched(rows), true) = (&mut self.rest, self.caught_up) else { return };
+        let xid = |row: &Row| row.get::<_, i64>(1).cast_unsigned();
+        let ends: HashMap<_, _> = rows.iter().zip(1..).map(|(row, end)| (xid(row), end)).collect();
+        let is_early = |row: &Row| row.get::<_, DateTime<Utc>>(5) <= time;
+        let mut end = rows.iter().rposition(is_early).map_or(0, |last| last + 1);
+        // Transactions stay whole and rows in order, so one that is kept keeps all before its end.
+        let mut at = 0;
+        while at < end {
+            end = end.max(ends[&xid(&rows[at])]);
+            at += 1;
+        }
+        self.withholds = end < rows.len();
+        self.part.until.hide(rows.drain(end..).map(|row| xid(&row)));
     }
 
     /// The next page; there is always at least one. If this fails or is cancelled, the next call
@@ -160,6 +206,6 @@ impl Batch {
             until if *until == Snapshot::EVERYTHING => (self.from.epoch + 1, Snapshot::NOTHING),
             until => (self.from.epoch, until.clone()),
         };
-        Page { entries, cursor: Cursor { epoch, done, part: None }, last: true }
+        Page { entries, cursor: Cursor { epoch, done, part: None, run: self.from.run }, last: true }
     }
 }

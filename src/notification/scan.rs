@@ -47,9 +47,12 @@ impl Source {
         })?;
         // Only now, under the lock, is the layout sure to be that of the rows.
         let layout = Arc::new(describe(&lease).await?.layout);
+        let columns =
+            Vec::from_iter(layout.columns.iter().map(|c| format!("t.{}", quote(&c.name))));
         let sql = format!(
-            "SELECT convert_to(format('%s', t.*), current_setting('watchword.encoding')::name)
-             FROM {schema}.{name} t"
+            "SELECT convert_to(format('%s', ROW({})), current_setting('watchword.encoding')::name)
+             FROM {schema}.{name} t",
+            columns.join(", ")
         );
         let stream = lease.client().query_raw(&sql, None::<i32>).await?;
         Ok(Scan { layout, open: Some((Box::pin(stream), lease)) })

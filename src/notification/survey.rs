@@ -1,10 +1,10 @@
 //! Compares the triggers that a table has with those it needs, and gives the DDL between them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::entry::ROW_BYTES;
+use super::function::{body, define_function, drop_function};
 use super::{Error, Op, Watch, quote};
 
 /// A watched name as `survey.sql` finds it.
@@ -17,8 +17,12 @@ pub(super) struct Survey {
     pub recorded: Vec<u32>,
     /// Whether the triggers were left as `ENABLE ALWAYS`.
     pub always: bool,
+    /// The `stamps` that were stored with the triggers.
+    pub stamps: BTreeMap<String, String>,
     body: Option<String>,
     role: String,
+    /// The columns to leave out, as an SQL literal of an array; `NULL` if there are none.
+    excluded: String,
     triggers: Vec<Installed>,
     /// The table itself, then all that it inherits from or that inherits from it.
     pub family: Vec<Relation>,
@@ -26,6 +30,9 @@ pub(super) struct Survey {
 
 #[derive(Deserialize)]
 struct Installed {
+    oid: String,
+    /// Changes whenever the trigger is altered.
+    stamp: String,
     relation: u32,
     name: String,
     kind: i16,
@@ -91,30 +98,6 @@ pub(super) fn ops(letters: &str) -> BTreeSet<Op> {
     letters.chars().filter_map(super::entry::letter_op).collect()
 }
 
-fn body(id: i32) -> String {
-    include_str!("sql/trigger.sql")
-        .replace("{id}", &id.to_string())
-        .replace("{row_bytes}", &ROW_BYTES.to_string())
-}
-
-/// `EXECUTE` stays public, as whoever adds a partition needs it.
-pub(super) fn define_function(id: i32, body: &str) -> String {
-    format!(
-        "CREATE OR REPLACE FUNCTION watchword.capture_{id}() RETURNS trigger
-         LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-         SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = 'UTC'
-         SET extra_float_digits = 3 SET bytea_output = hex AS $body${body}$body$;
-         GRANT EXECUTE ON FUNCTION watchword.capture_{id} TO PUBLIC;
-         COMMENT ON FUNCTION watchword.capture_{id} IS
-             'Watchword: logs changes to the table with id {id} in watchword.watched.'"
-    )
-}
-
-/// Unlike `DROP TRIGGER`, this needs no ownership of the tables.
-pub(super) fn drop_function(id: i32) -> String {
-    format!("DROP FUNCTION IF EXISTS watchword.capture_{id} CASCADE")
-}
-
 impl Survey {
     /// The DDL that makes the triggers capture exactly `watch`; none if they do.
     pub fn plan(&self, id: i32, watch: &Watch) -> Result<Plan, Error> {
@@ -127,8 +110,9 @@ impl Survey {
         if rebuild {
             plan.ddl.push(drop_function(id));
         }
-        if rebuild || self.body != Some(body(id)) {
-            plan.ddl.push(define_function(id, &body(id)));
+        let body = self.needed_body(id);
+        if rebuild || self.body.as_ref() != Some(&body) {
+            plan.ddl.push(define_function(id, &body));
         }
         let owned = self.family.iter().all(|relation| relation.owned || relation.ancestor);
         let promote = owned && !self.always && self.members().any(|member| member.subscribed);
@@ -166,6 +150,25 @@ impl Survey {
         Ok(plan)
     }
 
+    /// The DDL that brings a working function up to date with the columns to leave out.
+    pub fn redefinition(&self) -> Option<String> {
+        let id = self.id.filter(|_| self.logs() && !self.family.is_empty())?;
+        let body = self.needed_body(id);
+        (self.body.as_ref() != Some(&body)).then(|| define_function(id, &body))
+    }
+
+    fn needed_body(&self, id: i32) -> String {
+        body(id, Some(self.excluded.as_str()).filter(|literal| *literal != "NULL"))
+    }
+
+    fn logs(&self) -> bool {
+        self.body.as_ref().is_some_and(|body| body.contains("watchword.log_write"))
+    }
+
+    pub fn current_stamps(&self) -> BTreeMap<String, String> {
+        self.triggers.iter().map(|t| (t.oid.clone(), t.stamp.clone())).collect()
+    }
+
     /// Why changes that should have been captured until now may not have been.
     pub fn gap(&self, watch: &Watch) -> Option<String> {
         let id = self.id.filter(|_| !self.ops.is_empty())?;
@@ -177,7 +180,7 @@ impl Survey {
         if self.recorded.first() != self.family.first().map(|root| &root.oid) {
             return Some("the table was replaced by another of the same name".into());
         }
-        if self.body.as_ref().is_none_or(|body| !body.contains("watchword.log_write")) {
+        if !self.logs() {
             return Some("its trigger function was dropped or emptied".into());
         }
         // Changing to or from row triggers for the sake of order alone loses nothing.
@@ -198,7 +201,13 @@ impl Survey {
                     && EVENTS.iter().all(|e| needed.kind & e.1 == 0 || captures(e.1))
         };
         let needed = self.needed(id, &before);
-        let missed = needed.iter().find(|needed| !covered(needed))?;
+        let Some(missed) = needed.iter().find(|needed| !covered(needed)) else {
+            let altered = |t: &&Installed| self.stamps.get(&t.oid).is_some_and(|s| *s != t.stamp);
+            let name = quote(&self.triggers.iter().find(altered)?.name);
+            return Some(format!(
+                "trigger {name} was altered, and may have been disabled for a time"
+            ));
+        };
         let disabled = self.triggers.iter().any(|t| {
             t.name == missed.name && t.enabled != 'A' && (self.always || t.enabled != 'O')
         });
@@ -206,17 +215,22 @@ impl Survey {
         Some(format!("trigger {} on {} {state}", quote(&missed.name), missed.on.sql))
     }
 
-    /// A lasting blind spot that the role can't mend.
-    pub fn blind_spot(&self) -> Option<String> {
-        let member = self.members().find(|member| member.subscribed && !member.owned)?;
-        let fires = |t: &Installed| t.relation == member.oid && t.enabled == 'A';
-        (!self.triggers.iter().any(fires)).then(|| {
-            format!(
-                "rows that logical replication writes to {} are not captured; its owner must run \
-                 ALTER TABLE ... ENABLE ALWAYS TRIGGER for each trigger named !watchword_*",
-                member.sql
-            )
-        })
+    /// A lasting blind spot that the role can't mend, and what its owner can do.
+    pub fn blind_spot(&self) -> Option<(String, String)> {
+        let asleep = |member: &Relation| {
+            let own = self.triggers.iter().filter(|t| t.relation == member.oid && t.enabled != 'A');
+            let enable = |t: &Installed| {
+                format!("ALTER TABLE {} ENABLE ALWAYS TRIGGER {}", member.sql, quote(&t.name))
+            };
+            own.map(enable).collect::<Vec<_>>()
+        };
+        let blind = || self.members().filter(|m| m.subscribed && !asleep(m).is_empty());
+        let table = &blind().next()?.sql;
+        let statements = Vec::from_iter(blind().flat_map(asleep)).join("; ");
+        Some((
+            format!("rows that logical replication writes to {table} are not captured"),
+            format!("as the table's owner, run: {statements}"),
+        ))
     }
 
     fn members(&self) -> impl Iterator<Item = &Relation> {

@@ -9,11 +9,11 @@ use tokio_postgres::error::SqlState;
 use super::describe::require;
 use super::pool::{Lease, Params};
 use super::survey::{self, Survey};
-use super::{Error, Op, Source, TableName, install};
+use super::{Error, Op, Source, TableName, function, gaps, install};
 
 /// Writers queue behind us while we wait for a table, so we wait briefly and try again.
-const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '50ms'";
-const RETRY_PAUSE: Duration = Duration::from_millis(200);
+pub(super) const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '50ms'";
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const RECONCILE_PATIENCE: Duration = Duration::from_millis(300);
 
 const EMPTY_BODY: &str = "BEGIN RETURN NULL; END";
@@ -32,7 +32,7 @@ pub struct Watch {
 /// Something about a table that its rules' owners should be told.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Finding {
-    /// Capture is whole again, but changes before now may have been missed. Reported once.
+    /// Capture is whole again, but changes before now may have been missed. It is also stored.
     Gap(TableName, String),
     /// Capture is not as it was asked to be. Reported for as long as it lasts.
     Problem(TableName, String),
@@ -82,6 +82,7 @@ impl Source {
         let watches = merge(watches);
         let lease = self.0.quick.get().await?;
         let tables: Vec<_> = watches.iter().map(|watch| &watch.table).collect();
+        let check = gaps::begin_check(&lease).await?;
         let required = require(&lease, &tables).await?;
         let surveys = take_surveys(&lease, &watches).await?;
         let sql = "SELECT id, schema_name, table_name, ops <> '' FROM watchword.watched
@@ -104,8 +105,8 @@ impl Source {
             } else if !in_place(watch, survey) {
                 let work = Work::Install(std::slice::from_ref(watch));
                 note(&watch.table, self.change(work, RECONCILE_PATIENCE).await)?;
-            } else if let Some(why) = survey.blind_spot() {
-                note(&watch.table, Err(Error::Refused(why)))?;
+            } else if let Some((why, hint)) = survey.blind_spot() {
+                note(&watch.table, Err(Error::Refused(format!("{why}; {hint}"))))?;
             }
         }
         for row in installed {
@@ -119,6 +120,18 @@ impl Source {
             }
         }
         self.register_layouts(&surveys).await?;
+        let is_broken = |watch: &Watch| {
+            findings
+                .iter()
+                .any(|f| matches!(f, Finding::Problem(table, _) if *table == watch.table))
+        };
+        let broken = watches.iter().zip(&surveys).filter(|(watch, _)| is_broken(watch));
+        let broken: Vec<_> = broken.filter_map(|(_, survey)| survey.id).collect();
+        gaps::end_check(&self.0.quick.get().await?, &check, &broken).await?;
+        if !check.is_on {
+            let why = format!("{}; {}", gaps::SWITCHED_OFF, gaps::SWITCH_ON);
+            findings.extend(tables.iter().map(|t| Finding::Problem((*t).clone(), why.clone())));
+        }
         Ok(findings)
     }
 
@@ -166,24 +179,23 @@ impl Work<'_> {
         match *self {
             Work::Install(watches) => {
                 for (watch, survey) in watches.iter().zip(take_surveys(lease, watches).await?) {
-                    if let Some(why) = survey.gap(watch) {
-                        let words =
-                            format!("{why}; changes before the repair may have been missed");
-                        findings.push(Finding::Gap(watch.table.clone(), words));
-                    }
                     let installed = install_triggers(lease, watch, &survey).await;
                     installed.map_err(|error| busy(error, "install triggers on", &watch.table))?;
+                    if let Some(why) = survey.gap(watch) {
+                        gaps::record(lease, &watch.table, &why).await?;
+                        findings.push(Finding::Gap(watch.table.clone(), why));
+                    }
                 }
             }
             Work::Empty(id) => {
-                lease.client().batch_execute(&survey::define_function(id, EMPTY_BODY)).await?;
+                lease.client().batch_execute(&function::define_function(id, EMPTY_BODY)).await?;
                 let sql =
                     "UPDATE watchword.watched SET ops = '', statement_ends = '', relations = '{}'
                     WHERE id = $1";
                 lease.query(sql, &[&id]).await?;
             }
             Work::Drop(id, table) => {
-                let dropped = lease.client().batch_execute(&survey::drop_function(id)).await;
+                let dropped = lease.client().batch_execute(&function::drop_function(id)).await;
                 dropped.map_err(|error| busy(error.into(), "drop the idle triggers of", table))?;
             }
         }
@@ -217,10 +229,14 @@ async fn install_triggers(lease: &Lease, watch: &Watch, survey: &Survey) -> Resu
             other => other?,
         }
     }
+    // What is there now, for the stamps of the triggers that were just made.
+    let after = take_surveys(lease, std::slice::from_ref(watch)).await?.pop();
+    let stamps = serde_json::json!(after.map(|after| after.current_stamps()).unwrap_or_default());
     let sql = "UPDATE watchword.watched
-        SET ops = $2, statement_ends = $3, relations = $4::oid[]::regclass[], always = $5 WHERE id = $1";
+        SET ops = $2, statement_ends = $3, relations = $4::oid[]::regclass[], always = $5, stamps = $6
+        WHERE id = $1";
     let (ops, ends) = (survey::letters(&watch.captured()), survey::letters(&watch.statement_ends));
-    let params: Params = &[&id, &ops, &ends, &plan.relations, &always];
+    let params: Params = &[&id, &ops, &ends, &plan.relations, &always, &stamps];
     lease.query(sql, params).await?;
     Ok(())
 }
@@ -228,11 +244,12 @@ async fn install_triggers(lease: &Lease, watch: &Watch, survey: &Survey) -> Resu
 fn in_place(watch: &Watch, survey: &Survey) -> bool {
     let plan = survey.id.and_then(|id| survey.plan(id, watch).ok());
     plan.is_some_and(|plan| plan.ddl.is_empty() && plan.relations == survey.recorded)
+        && survey.stamps == survey.current_stamps()
         && survey.ops == survey::letters(&watch.captured())
         && survey.statement_ends == survey::letters(&watch.statement_ends)
 }
 
-async fn take_surveys(lease: &Lease, watches: &[Watch]) -> Result<Vec<Survey>, Error> {
+pub(super) async fn take_surveys(lease: &Lease, watches: &[Watch]) -> Result<Vec<Survey>, Error> {
     let (schemas, names) = TableName::unzip(watches.iter().map(|watch| &watch.table));
     let rows = lease.query(include_str!("sql/survey.sql"), &[&schemas, &names]).await?;
     let parse = |json| serde_json::from_str(json).map_err(|e| Error::unreadable("a survey", e));

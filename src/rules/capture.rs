@@ -39,7 +39,7 @@ impl Registry {
         let watches: Vec<_> =
             rules::watches(&mut *edit.tx).await?.iter().map(|watched| watch(watched)).collect();
         let findings = self.source.reconcile(&watches).await?;
-        report_gaps(&self.pool, &findings).await?;
+        report_gaps(self).await?;
         report_problems(&self.pool, &findings).await?;
         let positions = shards::positions(&mut *edit.tx).await?;
         let cursors: Vec<_> = positions.into_iter().map(|(_, cursor, _)| cursor.0).collect();
@@ -51,21 +51,20 @@ impl Registry {
 // Reports are written one rule at a time and outside the edit, so that they hold no lock that a
 // shard's commit could be waiting for while they wait for one of its.
 
-pub(super) async fn report_gaps(pool: &PgPool, findings: &[Finding]) -> sqlx::Result<()> {
-    for finding in findings {
-        let Finding::Gap(table, why) = finding else { continue };
-        tracing::warn!(%table, why, "changes may have been missed");
-        for rule in rules::watching(pool, &table.schema, &table.name).await? {
-            let notice = NewNotice {
-                rule,
-                kind: NoticeKind::Error,
-                step: None,
-                message: why.clone(),
-                event: None,
-            };
+pub(super) async fn report_gaps(Registry { pool, source, .. }: &Registry) -> Result<(), Error> {
+    for gap in source.unreported_gaps().await? {
+        tracing::warn!("{gap}");
+        let affected = match &gap.table {
+            Some(table) => rules::watching(pool, &table.schema, &table.name).await?,
+            None => rules::watching_any(pool).await?,
+        };
+        for rule in affected {
+            let (kind, message) = (NoticeKind::Error, gap.to_string());
+            let notice = NewNotice { rule, kind, step: None, message, event: None };
             progress::add_notices(&mut *pool.acquire().await?, &[notice]).await?;
             progress::count_error(pool, rule).await?;
         }
+        source.mark_reported(&gap).await?;
     }
     Ok(())
 }

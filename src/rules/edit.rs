@@ -202,8 +202,8 @@ impl Edit {
         if !changed.is_empty() {
             let watches = changed.iter().flat_map(|changed| changed.definition.watches.iter());
             let watches: Vec<_> = watches.map(capture::watch).collect();
-            let gaps = source.watch(&watches, self.patience).await?;
-            capture::report_gaps(&self.registry.pool, &gaps).await?;
+            source.watch(&watches, self.patience).await?;
+            capture::report_gaps(&self.registry).await?;
         }
         self.write_all(changed).await?;
         let Edit { tx, registry, turn, .. } = self;

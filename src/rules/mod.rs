@@ -6,6 +6,7 @@ pub mod capture;
 mod computer;
 mod edit;
 mod events;
+mod exclude;
 mod inspect;
 mod limit;
 mod place;

@@ -4,7 +4,7 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Facts, Shard};
+use super::{Facts, RECENT, Shard};
 use crate::store::status::{Queue, Rule};
 
 /// A source that is further behind than this is worth a warning.
@@ -43,9 +43,11 @@ kinds! {
     NO_ACTION_AGENT = "no_action_agent" "error",
     FAILING_AGENT = "failing_agent" "error",
     STALLED_SHARD = "stalled_shard" "error",
+    CAPTURE_PROBLEM = "capture_problem" "error",
     MISSING_TRIGGER = "missing_trigger" "error",
     BROKEN_RULE = "broken_rule" "error",
     DEAD_DELIVERIES = "dead_deliveries" "error",
+    CAPTURE_GAP = "capture_gap" "warning",
     LAG = "lag" "warning",
     FAILING_DELIVERIES = "failing_deliveries" "warning",
     EVALUATION_ERRORS = "evaluation_errors" "warning",
@@ -139,6 +141,16 @@ impl List {
     fn sources(&mut self, facts: &Facts) {
         for source in &facts.sources {
             let name = &source.name;
+            for problem in &source.problems {
+                let subject = problem.table.as_ref().map_or(name.clone(), ToString::to_string);
+                self.add(CAPTURE_PROBLEM, &subject, problem.message.clone(), &problem.hint);
+            }
+            for gap in source.gaps.iter().filter(|gap| gap.to > Some(Utc::now() - RECENT)) {
+                let subject = gap.table.as_ref().map_or(name.clone(), ToString::to_string);
+                let hint =
+                    "capture is whole again; a backtest of that time shows what may not have fired";
+                self.add(CAPTURE_GAP, &subject, gap.to_string(), hint);
+            }
             if source.lag_seconds > LAG_SECONDS {
                 let message = format!(
                     "a change to the source {name:?} has been waiting for {:.0} seconds",

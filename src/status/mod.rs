@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 
 pub use metrics::metrics;
 
-use crate::notification;
+use crate::notification::{self, CaptureProblem, Gap, SourceHealth};
 use crate::rules::Error;
 use crate::store::{self, agents, shards};
 use attention::Attention;
@@ -58,9 +58,12 @@ struct Source {
     /// The age of the oldest change that some shard has yet to read.
     lag_seconds: f64,
     log_bytes: i64,
-    /// `on`, or `broken` while some table's changes are not captured.
+    /// `on`, `off` while it is switched off, or `broken` while some table's changes are not captured.
     capture: &'static str,
-    gaps: Vec<String>,
+    /// Up to 100 times of the last week in which changes may have been missed, newest first.
+    gaps: Vec<Gap>,
+    #[serde(skip)]
+    problems: Vec<CaptureProblem>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -109,6 +112,7 @@ impl Facts {
             .map(|(id, cursor, _)| (id, cursor.0))
             .unzip();
         let lags: HashMap<_, _> = ids.into_iter().zip(home.lags(&cursors).await?).collect();
+        let SourceHealth { capturing, log_bytes, gaps, problems, .. } = home.health().await?;
         let conn = &mut *pool.acquire().await?;
         let rules = store::status::rules(&mut *conn, RECENT).await?;
         let shards = shards::survey(&mut *conn).await?.into_iter().map(|shard| Shard {
@@ -123,9 +127,14 @@ impl Facts {
         let source = Source {
             name: "default".into(),
             lag_seconds: lags.values().copied().fold(0.0, f64::max),
-            log_bytes: store::status::log_bytes(&mut *conn).await?,
-            capture: if is_broken { "broken" } else { "on" },
-            gaps: Vec::new(),
+            log_bytes,
+            capture: match (capturing, is_broken) {
+                (false, _) => "off",
+                (true, true) => "broken",
+                (true, false) => "on",
+            },
+            gaps,
+            problems,
         };
         Ok(Facts {
             agents: agents::live(&mut *conn).await?,

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, bail};
 use sqlx::PgConnection;
-use sqlx::migrate::MigrateError;
+use sqlx::migrate::{MigrateError, Migrator};
 
 use super::{locks, reason};
 
@@ -16,8 +16,25 @@ pub async fn run(conn: &mut PgConnection) -> Result<()> {
     migrator.set_locking(false);
 
     let applied = lock_and_read(conn).await.map_err(failed)?;
+    compare(&migrator, &applied)?;
+    // An ordinary restart runs no DDL, not even `IF NOT EXISTS`.
+    if applied.len() == migrator.iter().count() {
+        return Ok(());
+    }
+    migrator.run_direct(None, conn, false).await.map_err(|error| match error {
+        MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => failed(error),
+        other => anyhow!("cannot set up the schema watchword: {other}"),
+    })
+}
+
+/// Whether [`run`] would accept the schema.
+pub async fn check(conn: &mut PgConnection) -> Result<()> {
+    compare(&sqlx::migrate!(), &applied(conn).await.map_err(|error| anyhow!(reason(&error)))?)
+}
+
+fn compare(migrator: &Migrator, applied: &[(i64, Vec<u8>)]) -> Result<()> {
     let newest = migrator.iter().map(|migration| migration.version).max().unwrap_or(0);
-    for (version, checksum) in &applied {
+    for (version, checksum) in applied {
         match migrator.iter().find(|migration| migration.version == *version) {
             Some(migration) if *migration.checksum == **checksum => {}
             None if *version > newest => bail!(
@@ -30,29 +47,22 @@ pub async fn run(conn: &mut PgConnection) -> Result<()> {
             ),
         }
     }
-    // An ordinary restart runs no DDL, not even `IF NOT EXISTS`.
-    if applied.len() == migrator.iter().count() {
-        return Ok(());
-    }
-    migrator.run_direct(None, conn, false).await.map_err(|error| match error {
-        MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => failed(error),
-        other => anyhow!("cannot set up the schema watchword: {other}"),
-    })
+    Ok(())
 }
 
 async fn lock_and_read(conn: &mut PgConnection) -> sqlx::Result<Vec<(i64, Vec<u8>)>> {
     sqlx::query("SELECT pg_advisory_lock($1)").bind(locks::MIGRATIONS).execute(&mut *conn).await?;
-    let (schema, history): (bool, bool) = sqlx::query_as(
-        "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'watchword'),
-                EXISTS (SELECT FROM pg_tables WHERE schemaname = 'watchword' AND tablename = 'migrations')",
-    )
-    .fetch_one(&mut *conn)
-    .await?;
+    let exists = "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'watchword')";
     // `IF NOT EXISTS` would need the right to create schemas even when ours was made for us.
-    if !schema {
+    if !sqlx::query_scalar::<_, bool>(exists).fetch_one(&mut *conn).await? {
         sqlx::query("CREATE SCHEMA watchword").execute(&mut *conn).await?;
     }
-    if !history {
+    applied(conn).await
+}
+
+async fn applied(conn: &mut PgConnection) -> sqlx::Result<Vec<(i64, Vec<u8>)>> {
+    let exists = "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'watchword' AND tablename = 'migrations')";
+    if !sqlx::query_scalar::<_, bool>(exists).fetch_one(&mut *conn).await? {
         return Ok(Vec::new());
     }
     sqlx::query_as("SELECT version, checksum FROM watchword.migrations ORDER BY version DESC")

@@ -54,6 +54,7 @@ impl Database {
     /// Connects and migrates. An error is one line and never holds the password.
     pub async fn open(url: &str) -> anyhow::Result<Self> {
         let options = parse_url(url)?;
+        crate::notification::admit(url).await?;
         let database = Self { pool: pool(&options, POOL_SIZE), options };
         // Not through the pool, which would retry and then report only that it timed out.
         let mut conn = database.connect().await.map_err(|error| {
@@ -87,7 +88,13 @@ impl Database {
     }
 }
 
-fn parse_url(text: &str) -> anyhow::Result<PgConnectOptions> {
+/// Refuses tables that this build cannot use. It changes nothing.
+pub async fn check_format(url: &str) -> anyhow::Result<()> {
+    migrate::check(&mut parse_url(url)?.connect().await?).await
+}
+
+/// An error never holds the password.
+pub fn parse_url(text: &str) -> anyhow::Result<PgConnectOptions> {
     const FORM: &str = "the database URL must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE, \
         with special characters percent-encoded";
     let url = url::Url::parse(text).context(FORM)?;

@@ -246,3 +246,8 @@ pub async fn watching(
     .fetch_all(db)
     .await
 }
+
+/// The rules that watch any table.
+pub async fn watching_any(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<i64>> {
+    sqlx::query_scalar("SELECT id FROM watchword.rules WHERE watches <> '[]'").fetch_all(db).await
+}

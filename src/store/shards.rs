@@ -212,6 +212,7 @@ pub async fn changes(db: impl PgExecutor<'_>, lease: Lease) -> sqlx::Result<Opti
 
 /// Like [`changes`], and also renews the lease and moves the position. The row stays locked, so
 /// neither the lease nor the rules change before the commit; a frozen agent's lock is timed out.
+/// A cursor from before a crash or a failover is turned down like a lost lease.
 pub async fn advance(
     tx: &mut PgConnection,
     lease: Lease,
@@ -221,7 +222,9 @@ pub async fn advance(
     sqlx::query_scalar(
         "WITH shard AS (
              UPDATE watchword.shards SET lease_until = now() + make_interval(secs => $3)
-             WHERE id = $1 AND epoch = $2 RETURNING id, changes)
+             WHERE id = $1 AND epoch = $2
+                 AND ($5::int8 IS NULL OR $5 IN (SELECT id FROM watchword.capture_run))
+             RETURNING id, changes)
          UPDATE watchword.positions p SET cursor = $4 FROM shard WHERE p.shard = shard.id
          RETURNING shard.changes, set_config('idle_in_transaction_session_timeout', ($3 * 1000)::int::text, true)",
     )
@@ -229,6 +232,7 @@ pub async fn advance(
     .bind(lease.epoch)
     .bind(length.as_secs_f64())
     .bind(Json(cursor))
+    .bind(cursor.run())
     .fetch_optional(tx)
     .await
 }

@@ -93,11 +93,3 @@ pub async fn state_bytes(db: impl PgExecutor<'_>) -> sqlx::Result<i64> {
         .fetch_one(db)
         .await
 }
-
-pub async fn log_bytes(db: impl PgExecutor<'_>) -> sqlx::Result<i64> {
-    sqlx::query_scalar(
-        "SELECT sum(pg_total_relation_size(relid))::int8 FROM pg_partition_tree('watchword.log')",
-    )
-    .fetch_one(db)
-    .await
-}

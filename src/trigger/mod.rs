@@ -4,6 +4,7 @@ mod balance;
 mod changes;
 mod commit;
 mod firing;
+mod grace;
 mod rule;
 mod shard;
 mod version;

@@ -287,7 +287,7 @@ impl Rule {
         }
     }
 
-    fn list_error(&mut self, message: String, commit: &mut Commit) {
+    pub fn list_error(&mut self, message: String, commit: &mut Commit) {
         let (rule, kind) = (self.update.rule, NoticeKind::Error);
         commit.notices.push(NewNotice { rule, kind, step: None, message, event: None });
         (self.update.errors, self.is_dirty) = (self.update.errors + 1, true);

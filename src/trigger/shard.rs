@@ -11,6 +11,7 @@ use watchword_engine::detect::Interrupted;
 
 use super::changes::Assembler;
 use super::commit::Commit;
+use super::grace::Grace;
 use super::rule::Rule;
 use super::version::Version;
 use super::{Pulse, RETRY_AFTER, SILENCE};
@@ -71,6 +72,7 @@ struct Shard<'a> {
     computer: Computer,
     looked_at: Instant,
     assembler: Assembler,
+    grace: Grace,
     /// The source's time at the first read. Nothing ran just before it.
     resumed_at: Option<Time>,
 }
@@ -99,6 +101,7 @@ impl<'a> Shard<'a> {
             computer: Computer::new(source.clone()),
             looked_at: Instant::now(),
             assembler: Assembler::default(),
+            grace: Grace::default(),
             resumed_at: None,
         };
         shard.load_changes().await?;
@@ -108,15 +111,19 @@ impl<'a> Shard<'a> {
     async fn run(mut self) -> Result<std::convert::Infallible, Error> {
         let mut doorbell = self.source.doorbell();
         loop {
+            let waited = self.grace.wait(self.source, &self.rules).await?;
             let read_at = Instant::now();
-            let batch = self.source.read(&self.cursor, &self.tables).await?;
+            let mut batch = self.source.read(&self.cursor, &self.tables).await?;
+            let clock = batch.clock().timestamp_micros();
+            self.grace.read_at(clock);
             // After the snapshot: a rule is committed before the statements that it must see start,
             // so a batch that holds one of those is never used without the rule.
-            if self.load_changes().await? {
+            if self.load_changes().await? || !Grace::limit(&mut batch, waited, &self.rules) {
                 continue;
             }
-            let (clock, is_caught_up) = (batch.clock().timestamp_micros(), batch.is_caught_up());
+            let is_caught_up = batch.is_caught_up() && !batch.withholds();
             self.work_off(batch).await?;
+            self.grace.judged();
             if is_caught_up {
                 let deadline = self.rules.values().filter_map(Rule::next_deadline).min();
                 let until = deadline
@@ -199,6 +206,7 @@ impl<'a> Shard<'a> {
         }
         let mut commit = Commit::default();
         while let Some(Page { entries, cursor, last }) = batch.next_page().await? {
+            self.grace.report(&entries, &mut self.rules, &mut commit);
             let page = block_in_place(|| self.assembler.page(entries, last));
             let concerns_broken =
                 self.rules.values().any(|rule| rule.is_broken() && rule.watches(&page));

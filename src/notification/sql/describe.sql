@@ -1,7 +1,7 @@
 -- $1, $2: schemas (null to search the path) and names. One row for each, in order.
 WITH path AS MATERIALIZED (SELECT watchword.capture_path() AS schemas)
 SELECT c.schema_name, c.relkind::text AS kind, c.relpersistence = 't' AS temporary,
-    watchword.capture_columns(c.oid)::text AS columns,
+    watchword.capture_columns(c.oid, watchword.capture_excluded_from(c.oid))::text AS columns,
     ARRAY(
         SELECT a.attname::text
         FROM pg_constraint k, unnest(k.conkey) WITH ORDINALITY u (attnum, place), pg_attribute a

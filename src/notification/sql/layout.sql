@@ -35,21 +35,44 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION watchword.capture_column IS 'Watchword: describes a column.';
 
-CREATE FUNCTION watchword.capture_columns(relation oid)
+CREATE FUNCTION watchword.capture_columns(relation oid, excluded text[] DEFAULT '{}')
 RETURNS jsonb LANGUAGE plpgsql STABLE SET quote_all_identifiers = off AS $$
 BEGIN
     RETURN to_jsonb(ARRAY(
         SELECT watchword.capture_column(attname::text COLLATE "default", atttypid, attcollation::regcollation::text)
-        FROM pg_attribute WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped ORDER BY attnum));
+        FROM pg_attribute WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped AND attname <> ALL (excluded)
+        ORDER BY attnum));
 END $$;
 COMMENT ON FUNCTION watchword.capture_columns IS 'Watchword: the layout of a table or composite type.';
+
+CREATE FUNCTION watchword.capture_excluded_from(relation oid) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    -- A trigger sees null in these, and a rule that read them would be wrong without a word.
+    virtual text[] := ARRAY(
+        SELECT attname FROM pg_attribute WHERE attrelid = relation AND attgenerated = 'v' AND NOT attisdropped ORDER BY 1);
+BEGIN
+    IF NOT EXISTS (SELECT FROM watchword.capture_excluded) THEN
+        RETURN virtual;
+    END IF;
+    RETURN virtual || ARRAY(
+        WITH RECURSIVE above (oid) AS (
+            SELECT relation UNION SELECT i.inhparent FROM pg_inherits i JOIN above ON i.inhrelid = above.oid
+        ), below (oid) AS (
+            SELECT relation UNION SELECT i.inhrelid FROM pg_inherits i JOIN below ON i.inhparent = below.oid
+        )
+        SELECT DISTINCT e.column_name
+        FROM (TABLE above UNION TABLE below) family JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
+        JOIN watchword.capture_excluded e ON e.schema_name = n.nspname AND e.table_name = c.relname
+        ORDER BY 1);
+END $$;
+COMMENT ON FUNCTION watchword.capture_excluded_from IS 'Watchword: the columns left out of a table or of one above or below it, and its virtual ones.';
 
 CREATE FUNCTION watchword.capture_key(layout text) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT left(encode(sha256(convert_to(layout, getdatabaseencoding())), 'base64'), 16)
 $$;
 COMMENT ON FUNCTION watchword.capture_key IS 'Watchword: the key of a layout.';
 
--- The next two are marked immutable so that a trigger's plan holds their results as constants. A plan
+-- The next four are marked immutable so that a trigger's plan holds their results as constants. A plan
 -- with a table's oid in it is made again whenever that table changes, and the layout with it.
 CREATE FUNCTION watchword.capture_relation(sample anyelement) RETURNS oid LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
@@ -61,10 +84,26 @@ EXCEPTION WHEN insufficient_privilege THEN
 END $$;
 COMMENT ON FUNCTION watchword.capture_relation IS 'Watchword: the table that a row belongs to.';
 
-CREATE FUNCTION watchword.capture_layout(sample anyelement, relation oid, watched_id integer)
-RETURNS text LANGUAGE plpgsql IMMUTABLE SET quote_all_identifiers = off AS $$
+CREATE FUNCTION watchword.capture_names(sample anyelement, excluded text[]) RETURNS text[] LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     names json;
+BEGIN
+    -- Ask the parser, as pg_attribute is out of date under REPEATABLE READ. Every field is null, so
+    -- no cast runs.
+    EXECUTE 'SELECT row_to_json(r.*) FROM (SELECT (CASE WHEN false THEN $1 END).*) r' INTO names USING sample;
+    RETURN ARRAY(SELECT name FROM json_object_keys(names) name WHERE name <> ALL (excluded));
+END $$;
+COMMENT ON FUNCTION watchword.capture_names IS 'Watchword: the names of the columns of a row that are captured.';
+
+CREATE FUNCTION watchword.capture_kept(sample anyelement, excluded text[]) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN array_to_string(ARRAY(SELECT format('r.%I', name) FROM unnest(watchword.capture_names(sample, excluded)) name), ', ');
+END $$;
+COMMENT ON FUNCTION watchword.capture_kept IS 'Watchword: those columns as a select list over a row called r.';
+
+CREATE FUNCTION watchword.capture_layout(sample anyelement, relation oid, watched_id integer, excluded text[])
+RETURNS text LANGUAGE plpgsql IMMUTABLE SET quote_all_identifiers = off AS $$
+DECLARE
     column_name text;
     type_id oid;
     collation_name text;
@@ -79,10 +118,7 @@ BEGIN
     ) THEN
         RETURN NULL;
     END IF;
-    -- Ask the parser, as pg_attribute is out of date under REPEATABLE READ. Every field is null, so
-    -- no cast runs.
-    EXECUTE 'SELECT row_to_json(r.*) FROM (SELECT (CASE WHEN false THEN $1 END).*) r' INTO names USING sample;
-    FOR column_name IN SELECT json_object_keys(names) LOOP
+    FOREACH column_name IN ARRAY watchword.capture_names(sample, excluded) LOOP
         EXECUTE format('SELECT pg_typeof(($1).%I)', column_name) INTO type_id USING sample;
         collation_name := NULL;
         IF EXISTS (SELECT FROM pg_type WHERE oid = type_id AND typcollation <> 0) THEN
@@ -104,5 +140,6 @@ END $$;
 COMMENT ON FUNCTION watchword.capture_path IS 'Watchword: the search path that this session began with, less our schema.';
 
 REVOKE ALL ON FUNCTION watchword.capture_column, watchword.capture_columns, watchword.capture_key,
-    watchword.capture_relation, watchword.capture_layout, watchword.capture_path
+    watchword.capture_excluded_from, watchword.capture_relation, watchword.capture_names, watchword.capture_kept,
+    watchword.capture_layout, watchword.capture_path
 FROM PUBLIC;

@@ -9,13 +9,13 @@ WITH tables AS MATERIALIZED (
     SELECT * FROM watchword.log_unread($1, $2::text::pg_snapshot) LIMIT $5::bigint + 1
 ), head AS MATERIALIZED (
     SELECT count(*) > 0 AS new, pg_current_snapshot()::text AS snapshot,
-        (SELECT c.epoch FROM watchword.capture c) AS epoch,
+        (SELECT c.epoch FROM watchword.capture c) AS epoch, (SELECT r.id FROM watchword.capture_run r) AS run,
         count(*) > $5 OR coalesce(sum(
             coalesce(octet_length(old_rows), 0) + coalesce(octet_length(new_rows), 0)
         ) FILTER (WHERE watched = ANY (tables.ids)), 0) > $6::bigint AS big
     FROM found, tables
 )
-SELECT {entry}, head.new, head.big, head.snapshot, head.epoch, statement_timestamp() AS clock
+SELECT {entry}, head.new, head.big, head.snapshot, head.epoch, head.run, statement_timestamp() AS clock
 FROM head CROSS JOIN tables
-LEFT JOIN found l ON NOT head.big AND l.watched = ANY (tables.ids)
+LEFT JOIN found l ON NOT head.big AND (l.watched = ANY (tables.ids) OR l.kind = 'p')
 ORDER BY l.seq

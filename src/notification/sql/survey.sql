@@ -3,10 +3,12 @@
 SELECT json_build_object(
     'id', w.id, 'ops', coalesce(w.ops, ''), 'statement_ends', coalesce(w.statement_ends, ''),
     'recorded', coalesce(w.relations::oid[]::bigint[], '{}'), 'always', coalesce(w.always, false),
+    'stamps', coalesce(w.stamps, '{}'),
     'body', f.prosrc, 'role', quote_ident(current_user),
+    'excluded', quote_nullable(nullif(watchword.capture_excluded_from(root.oid), '{}')),
     'triggers', ARRAY(
         SELECT json_build_object('relation', t.tgrelid::bigint, 'name', t.tgname, 'kind', t.tgtype,
-            'enabled', t.tgenabled, 'cloned', t.tgparentid <> 0)
+            'enabled', t.tgenabled, 'cloned', t.tgparentid <> 0, 'oid', t.oid::text, 'stamp', t.xmin::text)
         FROM pg_depend d JOIN pg_trigger t ON t.oid = d.objid
         WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = f.oid AND d.classid = 'pg_trigger'::regclass
     ),

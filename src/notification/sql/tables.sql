@@ -19,10 +19,55 @@ CREATE TABLE watchword.watched (
     statement_ends text NOT NULL DEFAULT '',
     relations regclass[] NOT NULL DEFAULT '{}',
     always boolean NOT NULL DEFAULT false,
+    -- The xmin of each trigger's row in pg_trigger, by its oid, as last seen.
+    stamps jsonb NOT NULL DEFAULT '{}',
+    broken_since timestamptz,
     UNIQUE (schema_name, table_name)
 );
 COMMENT ON TABLE watchword.watched IS
     'Watchword: every table name that was ever watched, and what is captured from it now.';
+
+CREATE TABLE watchword.capture_state (
+    single boolean PRIMARY KEY DEFAULT true CHECK (single),
+    installed_at timestamptz NOT NULL DEFAULT now(),
+    checked_at timestamptz NOT NULL DEFAULT now(),
+    timeline text,
+    settings_version bigint NOT NULL DEFAULT 1
+);
+COMMENT ON TABLE watchword.capture_state IS
+    'Watchword: when the triggers were last checked, and on which timeline of the cluster.';
+INSERT INTO watchword.capture_state DEFAULT VALUES;
+
+-- Unlogged, so that it is empty after a crash and on a promoted standby.
+CREATE UNLOGGED TABLE watchword.capture_run (id bigint PRIMARY KEY);
+COMMENT ON TABLE watchword.capture_run IS
+    'Watchword: names the time since the last recovery, within which no transaction id comes twice.';
+
+CREATE TABLE watchword.capture_gaps (
+    id bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    schema_name text,
+    table_name text,
+    began_at timestamptz NOT NULL,
+    ended_at timestamptz,
+    cause text NOT NULL,
+    reported boolean NOT NULL DEFAULT false
+);
+CREATE UNIQUE INDEX capture_gaps_open ON watchword.capture_gaps ((true)) WHERE ended_at IS NULL;
+COMMENT ON TABLE watchword.capture_gaps IS
+    'Watchword: times in which changes may have been missed. No table means all, and no end that capture is off.';
+
+CREATE TABLE watchword.capture_excluded (
+    schema_name text,
+    table_name text,
+    column_name text,
+    PRIMARY KEY (schema_name, table_name, column_name)
+);
+COMMENT ON TABLE watchword.capture_excluded IS 'Watchword: the columns that are left out of capture.';
+
+-- A sequence, so that the switch also reaches a transaction that is under way.
+CREATE SEQUENCE watchword.capture_switch MINVALUE 0 MAXVALUE 1;
+COMMENT ON SEQUENCE watchword.capture_switch IS 'Watchword: 1 while capture is on. A copy of the schema alone is off.';
+SELECT setval('watchword.capture_switch', 1);
 
 CREATE TABLE watchword.layouts (
     key text PRIMARY KEY,

@@ -1,6 +1,7 @@
 //! Capture against real PostgreSQL, a database for each test.
 
 mod reading;
+mod safety;
 mod triggers;
 mod writes;
 

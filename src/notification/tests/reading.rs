@@ -118,6 +118,7 @@ async fn a_restore_drains_the_old_epoch_then_reads_the_new() {
     db.run("INSERT INTO t VALUES ('read')").await;
     db.entries().await;
     db.run("INSERT INTO t VALUES ('unread')").await;
+    db.cursor = serde_json::from_value(serde_json::to_value(&db.cursor).unwrap()).unwrap();
     // As a restore does, write the marker again under another transaction.
     db.run("UPDATE watchword.capture SET format = format").await;
     client(&db.url).await.batch_execute("INSERT INTO t VALUES ('new')").await.unwrap();

@@ -140,3 +140,17 @@ async fn every_kind_of_statement_is_seen() {
         assert_eq!(db.changes().await, ["t I k=2 v=5"]);
     }
 }
+
+#[tokio::test]
+async fn a_virtual_column_is_left_out_and_not_taken_for_null() {
+    let mut db =
+        Db::new("CREATE TABLE t (a int, s int GENERATED ALWAYS AS (a + 1) STORED)", &["t"]).await;
+    if db.number("SELECT current_setting('server_version_num')::bigint").await >= 180_000 {
+        db.run("ALTER TABLE t ADD v int GENERATED ALWAYS AS (a * 2) VIRTUAL").await;
+    }
+    assert_eq!(db.reconcile().await, []);
+    db.run("INSERT INTO t VALUES (1); UPDATE t SET a = 2").await;
+    assert_eq!(db.changes().await, ["t I a=1 s=2", "t U a=1 s=2 > a=2 s=3"]);
+    let described = db.source.describe(&[(None, "t")]).await.unwrap();
+    assert!(matches!(&described[0], Described::Table(t) if t.layout.columns.len() == 2));
+}

@@ -134,6 +134,13 @@ impl Server {
         Pid::from_raw(self.child.id().cast_signed())
     }
 
+    /// The most bytes that it has had resident.
+    pub fn peak_memory(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let kilobytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next();
+        kilobytes.unwrap().parse::<u64>().unwrap() * 1024
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(self.pid(), signal).unwrap();
     }

@@ -1,0 +1,68 @@
+//! `watchword doctor`.
+
+use std::io::Write;
+
+use anyhow::{Context, Result, bail};
+use reqwest::Method;
+use serde_json::json;
+
+use super::client::{self, Client};
+use crate::notification::{self, Check, Level};
+use crate::store;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The database to examine, which works while Watchword is stopped. Without it, the server at --url is asked
+    #[arg(long, env = "DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    database_url: Option<String>,
+
+    #[command(flatten)]
+    client: client::Args,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let checks = match args.database_url.filter(|url| !url.is_empty()) {
+        Some(url) => examine(&url).await?,
+        None => ask(&args.client).await.context("no --database-url was given")?,
+    };
+    let errors = checks.iter().filter(|check| check.level == Level::Error).count();
+    let mut out = std::io::stdout().lock();
+    if args.client.json {
+        writeln!(out, "{}", json!({"ok": errors == 0, "checks": checks}))?;
+    } else {
+        for Check { level, subject, message, hint } in &checks {
+            let level = match level {
+                Level::Ok => "ok",
+                Level::Warning => "warning",
+                Level::Error => "error",
+            };
+            writeln!(out, "{level:8} {subject}: {message}")?;
+            if let Some(hint) = hint {
+                writeln!(out, "{:8} {hint}", "")?;
+            }
+        }
+    }
+    match errors {
+        0 => Ok(()),
+        1 => bail!("1 check failed"),
+        _ => bail!("{errors} checks failed"),
+    }
+}
+
+async fn examine(url: &str) -> Result<Vec<Check>> {
+    store::parse_url(url)?;
+    let mut checks = notification::examine(url).await;
+    if checks.first().is_some_and(|database| database.level == Level::Ok)
+        && let Err(error) = store::check_format(url).await
+    {
+        checks.push(Check::refusal("catalog", &error.to_string()));
+    }
+    Ok(checks)
+}
+
+async fn ask(args: &client::Args) -> Result<Vec<Check>> {
+    let client = Client::from_args(args)?;
+    let mut reply =
+        client.json(client.request(Method::GET, &["sources", "default", "doctor"])).await?;
+    serde_json::from_value(reply["checks"].take()).context("the server's answer has no checks")
+}

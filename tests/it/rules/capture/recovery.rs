@@ -1,0 +1,128 @@
+//! The database restarts, crashes, fails over, or is restored from a dump.
+
+use std::os::unix::fs::symlink;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::*;
+
+/// A reader is asleep and has told writers to wake it.
+const LISTENING: &str = "SELECT pid FROM pg_locks, watchword.capture
+    WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND (classid::int8 << 32 | objid::int8) = bell";
+
+fn kept_in(folder: &tempfile::TempDir, name: &str) -> Options {
+    Options { data_dir: Some(folder.path().join(name)), ..Options::default() }
+}
+
+fn open_folder() -> tempfile::TempDir {
+    let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+    tempfile::Builder::new().permissions(permissions).tempdir_in("/tmp").unwrap()
+}
+
+/// A write that waits for the database to be back.
+async fn write_when_up(database: &Database, sql: &str) {
+    let connect = async || tokio_postgres::connect(&database.url, tokio_postgres::NoTls).await.ok();
+    let (client, connection) = eventually("the database", connect).await;
+    tokio::spawn(connection);
+    client.batch_execute(sql).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_restart_a_crash_and_a_failover_lose_nothing() {
+    let folder = open_folder();
+    let (primary, database) = cluster(kept_in(&folder, "one"));
+    database.execute(PAIR).await;
+    // As a DNS name would, the link leads to whichever server is the primary.
+    let link = folder.path().join("primary");
+    symlink("one/run", &link).unwrap();
+    let url = database.url.replace("one%2Frun", "primary");
+    let world = World::at(Database { url: url.clone() }, &url).await;
+    world.rule("pair", SEQUENCE).await;
+    world.write("INSERT INTO a SELECT k, k FROM generate_series(1, 5) k").await;
+    let back = async |k: i32| {
+        write_when_up(&world.database, &format!("INSERT INTO b VALUES ({k}, 0)")).await;
+        world.recovered().await;
+        world.until(&format!("EXISTS ({LISTENING})")).await;
+    };
+
+    world.until(&format!("SELECT count(pg_terminate_backend(pid)) > 0 FROM ({LISTENING}) l")).await;
+    back(1).await;
+
+    primary.stop().unwrap();
+    let (primary, _) = cluster(kept_in(&folder, "one"));
+    back(2).await;
+
+    // The death of one of its processes makes the server recover as from a crash.
+    let (victim, driver) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
+    let driver = tokio::spawn(driver);
+    let bystander = world.database.connect().await;
+    let pid = victim.query_one("SELECT pg_backend_pid()", &[]).await.unwrap().get(0);
+    kill(Pid::from_raw(pid), Signal::SIGKILL).unwrap();
+    let _ = driver.await;
+    eventually("the crash", async || bystander.is_closed().then_some(())).await;
+    back(3).await;
+    assert_eq!(world.get("pair").await["stats"]["errors"], 0);
+
+    let copy = folder.path().join("two/postgres");
+    std::fs::create_dir(folder.path().join("two")).unwrap();
+    let backup = ["-RN", "-c", "fast", "-D", copy.to_str().unwrap(), "-d", &database.url];
+    tool(&database, "pg_basebackup", &backup).await.unwrap();
+    let options = kept_in(&folder, "two");
+    let starting = tokio::task::spawn_blocking(move || cluster(options));
+    let standby = Database { url: database.url.replace("one%2Frun", "two%2Frun") };
+    write_when_up(&standby, "").await;
+    says(&standby, &["doctor"], 1, "is a standby").await;
+    world.database.execute("INSERT INTO b VALUES (4, 0)").await;
+    eventually("replay", async || {
+        (standby.count("SELECT count(*) FROM b").await == 4).then_some(())
+    })
+    .await;
+    primary.stop().unwrap();
+    std::fs::remove_file(&link).unwrap();
+    symlink("two/run", &link).unwrap();
+    standby.execute("SELECT pg_promote()").await;
+    let _promoted = starting.await.unwrap();
+    back(5).await;
+
+    assert_eq!(world.fired("pair", "n").await, json!([[1, 0], [2, 0], [3, 0], [4, 0], [5, 0]]));
+    world.error("pair", "the database failed over").await;
+}
+
+#[tokio::test]
+async fn a_dump_restored_into_a_new_cluster_goes_on_where_it_was() {
+    let database = Database::new().await;
+    database.execute(PAIR).await;
+    // The old cluster's transaction ids are far ahead of the new one's.
+    database
+        .execute(
+            "DO 'BEGIN FOR i IN 1..5000 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END'",
+        )
+        .await;
+    let server = Launch::on(&database.url).agents("trigger").start().await;
+    let mut world = World { database, server, receiver: Receiver::start(&[]).await };
+    world.server.put("/v1/actions/hook", world.receiver.action()).await.expect(201);
+    world.rule("pair", &format!("{SEQUENCE} DO hook[a.k]")).await;
+    world.write("INSERT INTO a VALUES (1, 1), (2, 2), (3, 3);\nINSERT INTO b VALUES (1, 4)").await;
+    world.server.stop().await;
+    world.database.execute("INSERT INTO b VALUES (2, 5); INSERT INTO a VALUES (4, 6)").await;
+
+    let ((_cluster, restored), file) =
+        (cluster(Options::default()), tempfile::NamedTempFile::new().unwrap());
+    let file = file.path().to_str().unwrap();
+    tool(&restored, "pg_dump", &["-Fc", "-f", file, &world.database.url]).await.unwrap();
+    tool(&restored, "pg_restore", &["-d", &restored.url, file]).await.unwrap();
+    restored.execute("INSERT INTO b VALUES (3, 7)").await;
+    says(&restored, &["doctor"], 0, "was restored from a dump").await;
+
+    (world.server, world.database) = (Server::start(&restored).await, restored);
+    world.write("INSERT INTO b VALUES (4, 8), (1, 9)").await;
+    assert_eq!(world.fired("pair", "n").await, json!([[1, 4], [2, 5], [3, 7], [6, 8]]));
+    let hooks = world.receiver.wait_for(4).await;
+    let mut keys =
+        Vec::from_iter(hooks.iter().filter_map(|hook| hook.json["data"]["args"][0].as_i64()));
+    keys.sort();
+    assert_eq!(keys, [1, 2, 3, 4]);
+    world.error("pair", "restored from a dump").await;
+    world.until("NOT EXISTS (SELECT FROM watchword.log WHERE epoch = 1)").await;
+}

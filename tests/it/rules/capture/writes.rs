@@ -1,0 +1,173 @@
+//! What the application writes, and when it commits.
+
+use super::*;
+
+const ABSENCE: &str = "ON INSERT ON a FOLLOWED-BY NOT INSERT ON b FOR 2 seconds PER k";
+const LOG_BYTES: &str =
+    "(SELECT sum(pg_table_size('watchword.log_' || slot)) FROM generate_series(0, 2) slot)";
+
+#[tokio::test]
+async fn columns_without_equality_fire_only_when_they_change() {
+    let world = World::new(
+        "CREATE DOMAIN positive AS int CHECK (VALUE > 0); CREATE TABLE t (j json, x xml, p point,
+            f float8[], d date, n positive, r int4range, b bytea)",
+    )
+    .await;
+    for column in ["j", "x", "p"] {
+        world.rule(column, &format!("ON UPDATE OF {column} ON t")).await;
+    }
+    world
+        .write(
+            r#"INSERT INTO t VALUES ('[1]', '<a/>', '(1,2)', '{NaN,-Infinity}', '0044-03-15 BC', 1, '[1,3)', 'a');
+            UPDATE t SET j = j, x = x, p = p;
+            UPDATE t SET j = '[1e1000000]';
+            UPDATE t SET x = '<b/>'"#,
+        )
+        .await;
+    assert_eq!(world.fired("x", "x").await, json!([["<b/>"]]));
+    assert_eq!(world.fired("p", "p").await, json!([]));
+    let firings = world.firings("j").await;
+    let expected = json!({"j": [1], "x": "<a/>", "p": "(1,2)", "f": ["NaN", "-Infinity"],
+        "d": "0044-03-15 BC", "n": 1, "r": "[1,3)", "b": "\\x61"});
+    assert_eq!((firings.len(), &firings[0]["events"][0]["old"]), (1, &expected));
+}
+
+#[tokio::test]
+async fn a_dropped_column_or_table_breaks_the_rule_until_it_is_back() {
+    let world = World::new(PAIR).await;
+    world.rule("positive", "ON INSERT ON a IF n > 0").await;
+    world.write("ALTER TABLE a DROP n;\nINSERT INTO a VALUES (1)").await;
+    world.wait_until("positive", |rule| rule["problem"] == "a has no column n").await;
+    world.write("ALTER TABLE a ADD n bigint;\nINSERT INTO a VALUES (2, 2)").await;
+    world.write("DROP TABLE a").await;
+    world.wait_until("positive", |rule| rule["state"] == "broken").await;
+    world.write("CREATE TABLE a (n int, k int)").await;
+    world.error("positive", "replaced by another of the same name; changes to public.a from").await;
+    world.wait_until("positive", |rule| rule["state"] == "active").await;
+    world.write("INSERT INTO a VALUES (3, 3)").await;
+    assert_eq!(world.fired("positive", "k").await, json!([[2], [3]]));
+}
+
+#[tokio::test]
+async fn a_restart_runs_no_ddl_and_waits_for_no_table() {
+    let mut world = World::new(PAIR).await;
+    world.rule("pair", SEQUENCE).await;
+    world.server.stop().await;
+    world
+        .database
+        .execute(
+            "CREATE SEQUENCE ddl; CREATE FUNCTION note() RETURNS event_trigger LANGUAGE plpgsql
+                AS 'BEGIN PERFORM nextval(''public.ddl''); END';
+             CREATE EVENT TRIGGER note ON ddl_command_start EXECUTE FUNCTION note()",
+        )
+        .await;
+    let holder = world.database.connect().await;
+    holder.batch_execute("BEGIN; INSERT INTO a VALUES (1, 1); LOCK a").await.unwrap();
+    let now = text(&world.database, "SELECT now()::text").await;
+    world.server.restart().await;
+    world.rule("second", "ON INSERT ON a").await;
+    world.until(&format!("SELECT checked_at > '{now}' FROM watchword.capture_state")).await;
+    holder.batch_execute("INSERT INTO b VALUES (1, 2); COMMIT").await.unwrap();
+    world.sync().await;
+    assert_eq!(world.fired("pair", "n").await, json!([[1, 2]]));
+    assert_eq!(world.database.count("SELECT is_called::int::int8 FROM ddl").await, 0);
+}
+
+#[tokio::test]
+async fn an_answer_that_commits_just_after_its_deadline_counts() {
+    let world = World::new(PAIR).await;
+    world.rule("unpaid", ABSENCE).await;
+    world.write("INSERT INTO a VALUES (1, 1), (2, 2)").await;
+    let written = text(&world.database, "SELECT now()::text").await;
+    let until = |seconds| format!("SELECT pg_sleep_until(timestamptz '{written}' + '{seconds} s')");
+    let answer = format!("INSERT INTO b VALUES (1, 3); {}", until(2.1));
+    // A row from after the deadline must not carry the rule past it meanwhile.
+    let later = format!("{}; INSERT INTO b VALUES (2, 4)", until(2.02));
+    tokio::join!(world.database.execute(&answer), world.database.execute(&later));
+    world.sync().await;
+    assert_eq!(world.fired("unpaid", "n").await, json!([[2]]));
+    assert_eq!(world.get("unpaid").await["stats"]["errors"], 0);
+}
+
+#[tokio::test]
+async fn an_answer_that_stays_open_delays_its_deadline_briefly_and_is_reported() {
+    let world = World::new(PAIR).await;
+    world.rule("unpaid", ABSENCE).await;
+    let slow = world.database.connect().await;
+    let open = "BEGIN; INSERT INTO a VALUES (1, 1); COMMIT; BEGIN; INSERT INTO b VALUES (1, 2)";
+    slow.batch_execute(open).await.unwrap();
+    world.wait_for("unpaid", 1).await;
+    slow.batch_execute("INSERT INTO b VALUES (9, 9); COMMIT").await.unwrap();
+    world.error("unpaid", "wrote to public.b before a deadline").await;
+    world.write("INSERT INTO b VALUES (9, 9)").await;
+    assert_eq!(world.get("unpaid").await["stats"]["errors"], 1);
+}
+
+#[tokio::test]
+async fn excluded_columns_reach_neither_the_log_nor_a_firing() {
+    let mut world = World::new(r#"CREATE TABLE t (k int, "Secret" text, n int)"#).await;
+    world.rule("positive", "ON INSERT ON t IF n > 0").await;
+    let path = "/v1/sources/default";
+    let put =
+        async |columns: Value| world.server.put(path, json!({"exclude_columns": columns})).await;
+    assert_eq!(put(json!(["t.n"])).await.expect(409)["rule"], "positive");
+    for (name, words) in [
+        ("t.Secret", "write Secret in double quotes"),
+        ("u.n", "no table is called u"),
+        ("n", "write table.column"),
+        ("t..n\0", "write table.column"),
+    ] {
+        let problem = put(json!([name])).await.expect(422);
+        assert!(problem["detail"].as_str().unwrap().contains(words), "{problem}");
+    }
+    let source = put(json!([r#"t."Secret""#])).await.expect(200);
+    assert_eq!(source["exclude_columns"], json!([r#"public.t."Secret""#]));
+    assert_eq!(world.server.put(path, source.clone()).await.expect(200), source);
+    assert_eq!(world.server.get(path).await.expect(200), source);
+    let nosy = json!({"source": r#"ON INSERT ON t IF "Secret" = ''"#});
+    world.server.put("/v1/rules/nosy", nosy).await.expect(422);
+
+    world.server.stop().await;
+    world.database.execute("INSERT INTO t VALUES (1, 'hunter2', 1)").await;
+    let logged = "SELECT string_agg(new_rows, '') FROM watchword.log";
+    assert_eq!(text(&world.database, logged).await, "(1,1)");
+    world.server.restart().await;
+    world.server.put(path, json!({})).await.expect(200);
+    world.write("INSERT INTO t VALUES (2, 'shown', 2)").await;
+    let firings = world.firings("positive").await;
+    let rows: Value = firings.iter().map(|firing| firing["events"][0]["new"].clone()).collect();
+    assert_eq!(rows, json!([{"k": 1, "n": 1}, {"k": 2, "Secret": "shown", "n": 2}]));
+}
+
+/// Runs `insert`, which writes `rows` rows of which the last fires, and checks memory and the log.
+async fn is_read_in_bounded_memory(insert: &str, rows: u64) {
+    let world = World::new("CREATE TABLE t (n int, body text)").await;
+    world.rule("last", "ON INSERT ON t IF n = 0").await;
+    world.database.execute(&format!("{insert}; INSERT INTO t VALUES (0, '')")).await;
+    // Each wait has a deadline of its own, so only a reader that stands still fails.
+    let count = |rule: &Value| rule["stats"]["steps"][0]["seen"].as_u64().unwrap_or(0);
+    let mut seen = 0;
+    while seen <= rows {
+        let next = (seen + rows / 10).min(rows);
+        seen = count(&world.wait_until("last", |rule| count(rule) > next).await);
+    }
+    assert_eq!((seen, world.fired("last", "n").await), (rows + 1, json!([[0]])));
+    let megabytes = world.server.peak_memory() / 1_000_000;
+    eprintln!("{rows} rows were read in at most {megabytes} MB");
+    assert!(megabytes < 300);
+    world.until(&format!("{LOG_BYTES} < 100000")).await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(target_os = "linux"), ignore = "reads /proc")]
+async fn rows_of_twenty_megabytes_are_read_in_bounded_memory() {
+    let insert = "INSERT INTO t SELECT n, repeat('x', 20000000) FROM generate_series(1, 10) n";
+    is_read_in_bounded_memory(insert, 10).await;
+}
+
+#[tokio::test]
+#[ignore = "takes a minute or more"]
+async fn five_million_rows_of_one_transaction_are_read_in_bounded_memory() {
+    let insert = "INSERT INTO t SELECT n, md5(n::text) FROM generate_series(1, 5000000) n";
+    is_read_in_bounded_memory(insert, 5_000_000).await;
+}
