@@ -30,3 +30,5 @@ CREATE TABLE flights (
 CREATE TABLE airports (iata text, name text, city text, latitude float8, longitude float8);
 CREATE TABLE buoys (station text, observed_at timestamptz, wind_speed float8, wave_height float8);
 CREATE TABLE office (room text, observed_at timestamp, temperature float8, co2 float8, occupied int);
+CREATE TABLE fridges (id int PRIMARY KEY, door_open boolean, compressor_on boolean);
+CREATE TABLE detections (site text, kind text, began timestamptz, ended timestamptz);

@@ -11,6 +11,7 @@ pub mod detect;
 mod diagnostic;
 pub mod limits;
 mod plan;
+mod relation;
 pub mod row;
 pub mod scenario;
 pub mod syntax;

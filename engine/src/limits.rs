@@ -8,6 +8,10 @@ pub const NESTING: usize = 64;
 pub const PATTERN_NESTING: usize = 32;
 /// Steps of a rule once its definitions are expanded. A set of steps is one `u64`.
 pub const STEPS: usize = 64;
+/// Relations in one `INTERVALS`.
+pub const RELATIONS: usize = 256;
+/// Intervals that a search for a solution tries, for each interval that ends.
+pub const SEARCH: usize = 10_000_000;
 /// Parts of a rule's expressions, with parameters filled in and `IN`, `BETWEEN` and `CASE` unfolded.
 pub const EXPANSION: usize = 50_000;
 /// The `n` of `n TIMES`.

@@ -153,7 +153,7 @@ impl Detecting {
             "rule": null,
             "rule_version": null,
             "key": report.key,
-            "certainty": "yes",
+            "certainty": if firing.is_maybe { "maybe" } else { "yes" },
             "throttled": firing.throttled,
             "paused": false,
             "fired_at": rfc3339(firing.at),
@@ -161,7 +161,7 @@ impl Detecting {
         });
         body["events"] = report.events.into();
         (body["intervals"], body["relations"], body["terms"]) =
-            (json!([]), json!([]), terms.into());
+            (report.intervals.into(), report.relations.into(), terms.into());
         body
     }
 

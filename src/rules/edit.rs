@@ -205,13 +205,18 @@ impl Edit {
             source.watch(&watches, self.patience).await?;
             capture::report_gaps(&self.registry).await?;
         }
+        let may_scan = changed.iter().any(|changed| changed.is_apart);
         self.write_all(changed).await?;
         let Edit { tx, registry, turn, .. } = self;
         failpoint!("edit.before_commit");
         tx.commit().await?;
         failpoint!("edit.after_commit");
         drop(turn);
-        registry.settle().await;
+        match may_scan {
+            // `WHILE` has to read its table before the caller writes more to it.
+            true => _ = registry.catch_up_within(Duration::from_secs(8)).await,
+            false => registry.settle().await,
+        }
         Ok(())
     }
 

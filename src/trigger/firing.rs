@@ -67,7 +67,7 @@ fn new_notice(notice: &Notice, revision: &Revision) -> NewNotice {
 }
 
 fn new_firing(firing: &Firing, report: Report, revision: &Revision, plan: &Plan) -> NewFiring {
-    let Report { key, span, events, steps, depth, calls, .. } = report;
+    let Report { key, span, events, intervals, relations, steps, depth, calls, .. } = report;
     let (id, fired_at) = (Ulid::generate(), Utc::now());
     let mut terms: Vec<Value> = Vec::new();
     for term in
@@ -96,7 +96,8 @@ fn new_firing(firing: &Firing, report: Report, revision: &Revision, plan: &Plan)
     });
     // Moved in, as `json!` would copy every row.
     body["events"] = events.into();
-    (body["intervals"], body["relations"], body["terms"]) = (json!([]), json!([]), terms.into());
+    (body["intervals"], body["relations"], body["terms"]) =
+        (intervals.into(), relations.into(), terms.into());
     let acts = !firing.throttled && !revision.paused;
     let calls = calls.into_iter().filter(|_| acts).map(call).collect();
     NewFiring {

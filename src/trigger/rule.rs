@@ -228,7 +228,9 @@ impl Rule {
             match seed(detector, computer) {
                 Err(Error::Source(
                     why @ (notification::Error::Refused(_) | notification::Error::Statement { .. }),
-                )) => self.break_down(format!("DUE cannot read the table's existing rows: {why}")),
+                )) => {
+                    self.break_down(format!("DUE and WHILE need the table's existing rows: {why}"))
+                }
                 other => other?,
             }
         }
@@ -342,7 +344,7 @@ impl Rule {
     }
 }
 
-/// Gives a `DUE` step the rows that its table already holds.
+/// Gives `DUE` and `WHILE` the rows that their tables already hold.
 fn seed(detector: &mut Detector, computer: &mut Computer) -> Result<(), Error> {
     while let Some(watched) = detector.unseeded() {
         let table =

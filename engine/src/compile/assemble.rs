@@ -15,12 +15,22 @@ impl<'a> Compiler<'a> {
         }
         self.matcher(root, None, Steps::NONE, &mut matchers);
         let steps = self.steps.drain(..).map(|mut draft| {
-            draft.step.name = draft.names.first().copied().unwrap_or("group").into();
+            if draft.step.name.is_empty() {
+                draft.step.name = draft.names.first().copied().unwrap_or("group").into();
+            }
             draft.step
         });
         let (tables, options) = (std::mem::take(&mut self.tables), self.options.clone());
-        let mut plan =
-            Plan { steps: steps.collect(), tables, matchers, options, calls, uncertainty: None };
+        let intervals = std::mem::take(&mut self.intervals);
+        let mut plan = Plan {
+            steps: steps.collect(),
+            tables,
+            matchers,
+            intervals,
+            options,
+            calls,
+            uncertainty: None,
+        };
         doubt.into_iter().for_each(|doubt| doubt.allow_for(&mut plan));
         plan
     }
@@ -40,23 +50,9 @@ impl<'a> Compiler<'a> {
         let around = inputs.iter().map(|step| own_reads(&self.steps[step])).collect::<Steps>()
             | pattern_reads(&tree)
             | outside;
-        let mut view = Steps::NONE;
-        let mut derived = Steps::NONE;
-        for step in inputs.iter() {
-            let inner = self.steps[step]
-                .inner
-                .take()
-                .map(|inner| self.matcher(inner, Some(step), around, all));
-            match &mut self.steps[step].step.source {
-                Source::Rows { .. } => view |= Steps::of(step),
-                Source::Derived { matcher, rekeyed } => {
-                    *matcher = all.len() - 1;
-                    derived |= Steps::of(step);
-                    view |= inner.filter(|_| !*rekeyed).unwrap_or_default();
-                }
-                Source::Due { .. } | Source::Ticks(_) => {}
-            }
-        }
+        let derived: Steps =
+            inputs.iter().filter(|step| self.steps[*step].is_composite()).collect();
+        let view = inputs.iter().map(|step| self.input(step, around, all)).collect();
         let builder = Builder { steps: &self.steps, inputs, view };
         let read = builder.outer(builder.reads(&tree));
         let mut matcher = Matcher {
@@ -78,6 +74,31 @@ impl<'a> Compiler<'a> {
         builder.add(&mut matcher, tree, outside);
         all.push(matcher);
         view
+    }
+
+    /// Adds what detects a step's events, and gives the steps whose rows it brings to the view.
+    fn input(&mut self, step: StepId, around: Steps, all: &mut Vec<Matcher>) -> Steps {
+        if let Some(operands) = self.steps[step].operands.take() {
+            let event = operands.into_event(step);
+            let view = event.inputs().iter().map(|input| self.input(input, around, all)).collect();
+            for (at, track) in event.tracks.iter().enumerate() {
+                for input in track.inputs().iter() {
+                    self.steps[input].step.track = Some((self.intervals.len(), at));
+                }
+            }
+            self.intervals.push(event);
+            return view;
+        }
+        let inner = self.steps[step].inner.take();
+        let inner = inner.map(|inner| self.matcher(inner, Some(step), around, all));
+        match &mut self.steps[step].step.source {
+            Source::Rows { .. } => Steps::of(step),
+            Source::Derived { matcher, rekeyed } => {
+                *matcher = all.len() - 1;
+                inner.filter(|_| !*rekeyed).unwrap_or_default()
+            }
+            Source::Due { .. } | Source::Ticks(_) | Source::Intervals => Steps::NONE,
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Compiles what a rule says about its steps: times, conditions and the arguments of actions.
 
 use super::coerce::Stop;
-use super::draft::{Branch, RowOf, Said, Tree, Vocabulary};
+use super::draft::{Branch, Role, RowOf, Said, Tree, Vocabulary};
 use super::scope::Scope;
 use super::typing::{Context, Reads};
 use super::{Compiler, follow_on};
@@ -14,7 +14,7 @@ use crate::syntax::quote_name;
 
 /// What a step's own condition needs, cheapest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Cost {
+pub(super) enum Cost {
     Plain,
     Source,
     Window,
@@ -24,7 +24,10 @@ impl<'a> Compiler<'a> {
     pub(super) fn bind(&mut self, root: &mut Tree<'a>) -> Vec<Call> {
         self.bind_matcher(root);
         let visible = self.readable(root);
-        let has_row = |step: &StepId| !matches!(self.steps[*step].row, RowOf::Nothing);
+        let has_row = |step: &StepId| {
+            let draft = &self.steps[*step];
+            !matches!((draft.row, draft.role), (RowOf::Nothing, _) | (_, Role::Closes))
+        };
         let subject = visible.iter().filter(has_row).collect::<Steps>().only();
         // Arguments are read from the match that won, so they have no say in which one does.
         let folded = self.folded;
@@ -84,7 +87,7 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn bind_step(&mut self, step: StepId, earlier: Steps) {
+    pub(super) fn bind_step(&mut self, step: StepId, earlier: Steps) {
         if let Some(mut inner) = self.steps[step].inner.take() {
             // While it is away, the step must not pass for one with a row and a name.
             self.steps[step].inner = Some(Tree::new(Branch::Step(step), inner.span));
@@ -92,6 +95,10 @@ impl<'a> Compiler<'a> {
             let keyed = self.bind_derived_key(step, &inner);
             self.record(keyed);
             self.steps[step].inner = Some(inner);
+        } else if let Some(mut operands) = self.steps[step].operands.take() {
+            self.steps[step].inner = Some(Tree::new(Branch::Step(step), self.steps[step].span));
+            self.bind_operands(step, &mut operands);
+            (self.steps[step].inner, self.steps[step].operands) = (None, Some(operands));
         } else {
             for result in [self.bind_time(step), self.bind_key(step), self.bind_updated(step)] {
                 self.record(result);
@@ -136,7 +143,12 @@ impl<'a> Compiler<'a> {
         Ok(exact)
     }
 
-    fn moment(&mut self, expr: &Expr, step: StepId, clause: &str) -> Fallible<plan::Expr> {
+    pub(super) fn moment(
+        &mut self,
+        expr: &Expr,
+        step: StepId,
+        clause: &str,
+    ) -> Fallible<plan::Expr> {
         let scope = self.scope_of(step, Steps::NONE);
         let exact = self.of_one_row(expr, scope, clause)?;
         let hint = "give a date or a timestamp; for seconds since 1970, write to_timestamp(…)";
@@ -206,7 +218,11 @@ impl<'a> Compiler<'a> {
     }
 
     /// Each part of a condition that compiles. The faults of the others are recorded.
-    fn conditions(&mut self, said: &Said<'a>, scope: Scope) -> Vec<(Condition, Reads, Cost)> {
+    pub(super) fn conditions(
+        &mut self,
+        said: &Said<'a>,
+        scope: Scope,
+    ) -> Vec<(Condition, Reads, Cost)> {
         let mut all = Vec::new();
         let is_alone = super::relax::count_terms(said.expr) == 1;
         let vocabulary = Vocabulary { is_alone, ..said.vocabulary.clone() };

@@ -1,8 +1,9 @@
 //! Steps and patterns while they are being compiled: their structure is known, and their clauses
 //! still point into the syntax tree.
 
+use super::interval::IntervalDraft;
 use crate::diagnostic::Span;
-use crate::plan::{Condition, Gap, Gate, Step, StepId, Steps};
+use crate::plan::{Condition, Gap, Gate, Source, Step, StepId, Steps};
 use crate::row::Table;
 use crate::syntax::ast::Name;
 use crate::syntax::expr::Expr;
@@ -18,6 +19,8 @@ pub(super) struct Draft<'a> {
     pub row: RowOf<'a>,
     pub per: Option<&'a [Expr]>,
     pub occurs_at: Option<&'a Expr>,
+    /// Whether `occurs_at` is a range, whose upper bound is meant.
+    pub is_range: bool,
     pub due: Option<&'a Expr>,
     pub updated: &'a [Name],
     pub conditions: Vec<Said<'a>>,
@@ -27,6 +30,33 @@ pub(super) struct Draft<'a> {
     pub covers: Steps,
     /// The step whose columns need no name in this one's clauses.
     pub subject: StepId,
+    /// Of an interval event.
+    pub operands: Option<IntervalDraft<'a>>,
+    pub role: Role,
+}
+
+/// What a step is to an interval.
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    None,
+    /// It opens the intervals that are `interval`'s events, and `closing` ends them.
+    Opens {
+        interval: StepId,
+        closing: Option<StepId>,
+    },
+    Closes,
+}
+
+impl Draft<'_> {
+    /// Whether it stands for other steps, which conditions name in its place.
+    pub fn is_composite(&self) -> bool {
+        self.inner.is_some() || self.operands.is_some()
+    }
+
+    /// Whether the source can be asked about its events.
+    pub fn is_computable(&self) -> bool {
+        self.inner.is_none() && !matches!(self.step.source, Source::Intervals)
+    }
 }
 
 /// What a step's columns are read from.

@@ -6,9 +6,7 @@ use std::collections::BTreeMap;
 use super::Catalog;
 use crate::diagnostic::{Fallible, Fault, Span, nearest};
 use crate::limits;
-use crate::syntax::ast::{
-    Call, Define, Event, Name, Part, Pattern, PatternKind, Primary, Rule, Step,
-};
+use crate::syntax::ast::{Call, Define, Event, Name, OfIntervals, Part, Primary, Rule, Step};
 use crate::syntax::expr::{Expr, ExprKind, Level, Operator, Piece, Reach};
 use crate::syntax::{parse_define, quote_name, too_deep};
 
@@ -57,10 +55,12 @@ pub(super) fn fill(expr: &mut Expr, bindings: &Bindings) -> Fallible<()> {
 pub(super) fn trial_rule(define: Define) -> Rule {
     let span = define.name.span;
     let args = define.params.iter().map(|param| Expr::new(ExprKind::Null, param.span)).collect();
-    let primary = Primary::Named(Call { name: define.name.clone(), args });
-    let step = Step { primary, occurrences: Vec::new(), repeat: None, alias: None, span };
-    let pattern = Pattern { kind: PatternKind::Step(Box::new(step)), span };
-    let event = Event { pattern, clauses: Vec::new() };
+    let call = Call { name: define.name.clone(), args };
+    let primary = match define.event.interval() {
+        Some(_) => Primary::OfIntervals(OfIntervals::End(call.into())),
+        None => Primary::Named(call),
+    };
+    let event = Event::of(primary, span);
     Rule { defines: vec![define], event, options: Vec::new(), calls: Vec::new() }
 }
 
@@ -101,12 +101,40 @@ impl Expander<'_> {
         event.visit(&mut |part| match part {
             Part::Expr(expr) => Filler { bindings, unclear: &[], size: &mut self.size }.fill(expr),
             Part::Use(step) => self.step(step),
+            Part::Operand(call) => self.operand(call),
             Part::Clauses(_) => Ok(()),
         })
     }
 
     fn step(&mut self, step: &mut Step) -> Fallible<()> {
         let Primary::Named(call) = &mut step.primary else { return Ok(()) };
+        let written = self.call(call)?;
+        if written.text != call.name.text {
+            step.alias.get_or_insert(written);
+        }
+        Ok(())
+    }
+
+    fn operand(&mut self, call: &mut Call) -> Fallible<()> {
+        let name = &call.name;
+        let known =
+            || self.locals.iter().map(|local| &local.name.text).chain(self.catalog.events.keys());
+        if known().any(|known| *known == name.text) {
+            return self.call(call).map(drop);
+        }
+        let hint =
+            match nearest(&name.text, &known().map(|own| quote_name(own)).collect::<Vec<_>>()) {
+                Some(near) => format!("did you mean {near}?"),
+                None => {
+                    format!("define it: DEFINE INTERVAL {name} AS table WHILE condition PER key")
+                }
+            };
+        Err(Fault::new("unknown_event", name.span, format!("no interval is called {name}"))
+            .hint(hint))
+    }
+
+    /// Points a call at its instance, and gives the name that it was written with.
+    fn call(&mut self, call: &mut Call) -> Fallible<Name> {
         let args = std::mem::take(&mut call.args);
         let known =
             self.made.iter().position(|made| made.of == call.name.text && made.args == args);
@@ -114,12 +142,11 @@ impl Expander<'_> {
             Some(index) => index,
             None => self.instantiate(&call.name, args)?,
         };
-        let name = &self.made[index].define.name;
-        if name.text != call.name.text {
-            step.alias.get_or_insert(call.name.clone());
-            call.name = Name { span: call.name.span, ..name.clone() };
+        let (name, written) = (&self.made[index].define.name, call.name.clone());
+        if name.text != written.text {
+            call.name = Name { span: written.span, ..name.clone() };
         }
-        Ok(())
+        Ok(written)
     }
 
     fn instantiate(&mut self, name: &Name, args: Vec<Expr>) -> Fallible<usize> {

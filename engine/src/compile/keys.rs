@@ -71,8 +71,12 @@ impl<'a> Compiler<'a> {
     }
 
     fn rekey(&mut self, per: &[Expr], inner: Steps) -> Fallible<Vec<(String, Typed)>> {
-        let rows: Vec<_> =
-            inner.iter().filter(|s| matches!(self.steps[*s].row, RowOf::Table { .. })).collect();
+        let rows: Vec<_> = inner
+            .iter()
+            .filter(|s| {
+                self.steps[*s].is_computable() && matches!(self.steps[*s].row, RowOf::Table { .. })
+            })
+            .collect();
         let parts = per.iter().map(|part| {
             let mut found = Vec::new();
             let mut fault = None;
@@ -138,6 +142,9 @@ impl<'a> Compiler<'a> {
         match (&draft.step.source, &draft.inner) {
             _ if draft.per.is_some() => false,
             (_, Some(inner)) => inner.inputs().iter().any(|inner| self.lacks_key(inner)),
+            _ if let Some(operands) = &draft.operands => {
+                operands.inputs().iter().any(|input| self.lacks_key(input))
+            }
             (source, None) => !matches!(source, Source::Ticks(_)),
         }
     }

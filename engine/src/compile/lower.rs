@@ -2,10 +2,10 @@
 //! derived events where they have to be detected on their own.
 
 use super::Compiler;
-use super::draft::{Branch, Draft, RowOf, Said, Tree, Vocabulary};
+use super::draft::{Branch, Draft, Role, RowOf, Said, Tree, Vocabulary};
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::limits;
-use crate::plan::{Gap, Gate, Source, Step, StepId, Steps};
+use crate::plan::{DerivedTime, Gap, Gate, Source, Step, StepId, Steps};
 use crate::syntax::ast::{self, Clause, Link, PatternKind, Primary, Repeat};
 use crate::syntax::expr::Expr;
 use crate::time::Duration;
@@ -17,7 +17,10 @@ pub(super) struct Around<'a> {
     pub occurs_at: Option<&'a Expr>,
     pub spread: i64,
     pub statement: bool,
-    vocabulary: Vocabulary<'a>,
+    pub vocabulary: Vocabulary<'a>,
+    pub within: Option<i64>,
+    /// Whether the step is an operand of a pattern's operator.
+    pub is_part: bool,
     depth: usize,
 }
 
@@ -69,8 +72,12 @@ impl<'a> Compiler<'a> {
         Around { per: around.per.or(own), statement: false, ..around.clone() }
     }
 
-    fn around(&mut self, event: &'a ast::Event, outer: &Around<'a>) -> Fallible<Around<'a>> {
-        let mut around = Around { depth: outer.depth + 1, ..outer.clone() };
+    pub(super) fn around(
+        &mut self,
+        event: &'a ast::Event,
+        outer: &Around<'a>,
+    ) -> Fallible<Around<'a>> {
+        let mut around = Around { depth: outer.depth + 1, is_part: false, ..outer.clone() };
         if around.depth > limits::PATTERN_NESTING {
             return Err(crate::syntax::too_deep(event.pattern.span, limits::PATTERN_NESTING));
         }
@@ -100,7 +107,10 @@ impl<'a> Compiler<'a> {
                     continue;
                 }
                 Clause::If(_) => "IF",
-                Clause::Within(_) => "WITHIN",
+                Clause::Within(Duration(most)) => {
+                    around.within = Some(around.within.map_or(*most, |outer| outer.min(*most)));
+                    "WITHIN"
+                }
                 Clause::Valid { .. } => continue,
             };
             let same = |(other, _): &(Clause, Span)| {
@@ -118,6 +128,8 @@ impl<'a> Compiler<'a> {
 
     fn pattern(&mut self, pattern: &'a ast::Pattern, around: &Around<'a>) -> Fallible<Tree<'a>> {
         let span = pattern.span;
+        let is_part = around.is_part || !matches!(pattern.kind, PatternKind::Step(_));
+        let around = &Around { is_part, ..around.clone() };
         let branch = match &pattern.kind {
             PatternKind::Step(step) => return self.step(step, around),
             PatternKind::Or(parts) => Branch::Or(self.parts(parts, around)?),
@@ -181,7 +193,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// A step that has to be one event: under `NOT`, or as a bound of `VALID`.
-    fn lone(&mut self, step: &'a ast::Step, around: &Around<'a>) -> Fallible<StepId> {
+    pub(super) fn lone(&mut self, step: &'a ast::Step, around: &Around<'a>) -> Fallible<StepId> {
         let tree = self.step(step, around)?;
         self.single(tree)
     }
@@ -205,6 +217,11 @@ impl<'a> Compiler<'a> {
         {
             tree = self.derive(tree, around.per)?;
         }
+        let is_one_moment = self.options.derived_time != DerivedTime::Span
+            && (around.is_part || step.repeat.is_some());
+        if is_one_moment && tree.step().is_none() && is_named(step) {
+            tree = self.derive(tree, None)?;
+        }
         if !step.occurrences.is_empty() {
             if tree.step().is_some_and(|inner| !self.steps[inner].step.occurrences.is_empty()) {
                 tree = self.derive(tree, None)?;
@@ -227,16 +244,26 @@ impl<'a> Compiler<'a> {
     fn primary(&mut self, step: &'a ast::Step, around: &Around<'a>) -> Fallible<Tree<'a>> {
         match &step.primary {
             Primary::Group(event) => self.event(event, around),
-            Primary::Named(call) => {
-                let define =
-                    self.rule.defines.iter().find(|define| define.name.text == call.name.text);
-                self.event(&define.ok_or_else(super::follow_on)?.event, around)
-            }
+            Primary::Named(ast::Call { name, .. }) => match self.defined(name)? {
+                event if event.interval().is_none() => self.event(event, around),
+                _ => {
+                    let message = format!("{name} is an interval, and an event is needed here");
+                    Err(Fault::new("not_an_event", name.span, message).hint(format!(
+                        "write START OF {name}, END OF {name} or {name} LASTS 10 minutes"
+                    )))
+                }
+            },
+            Primary::OfIntervals(event) => self.interval_event(event, step.span, around),
             simple => {
                 let draft = self.simple(simple, step.span, around);
                 self.add(draft)
             }
         }
+    }
+
+    pub(super) fn defined(&self, name: &ast::Name) -> Fallible<&'a ast::Event> {
+        let define = self.rule.defines.iter().find(|define| define.name.text == name.text);
+        Ok(&define.ok_or_else(super::follow_on)?.event)
     }
 
     /// Gives `name` to a lone step, or to the steps from `first` on as their parent.
@@ -251,7 +278,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// Makes a step of a pattern that is detected on its own.
-    fn derive(&mut self, tree: Tree<'a>, per: Option<&'a [Expr]>) -> Fallible<Tree<'a>> {
+    pub(super) fn derive(&mut self, tree: Tree<'a>, per: Option<&'a [Expr]>) -> Fallible<Tree<'a>> {
         refuse_optional(&tree, "this event")?;
         let source = Source::Derived { matcher: 0, rekeyed: false };
         let mut draft = self.draft(source, RowOf::Nothing, tree.span);
@@ -284,6 +311,7 @@ impl<'a> Compiler<'a> {
             checks: Vec::new(),
             notes: Vec::new(),
             needed_notes: 0,
+            track: None,
         };
         Draft {
             step,
@@ -293,22 +321,32 @@ impl<'a> Compiler<'a> {
             row,
             per: None,
             occurs_at: None,
+            is_range: false,
             due: None,
             updated: &[],
             conditions: Vec::new(),
             inner: None,
             covers: Steps::of(id.min(limits::STEPS - 1)),
             subject: id,
+            operands: None,
+            role: Role::None,
         }
     }
 
-    fn add(&mut self, draft: Draft<'a>) -> Fallible<Tree<'a>> {
+    pub(super) fn add(&mut self, draft: Draft<'a>) -> Fallible<Tree<'a>> {
         let span = draft.span;
         if self.steps.len() == limits::STEPS {
             return Err(crate::syntax::too_many_steps(span));
         }
         self.steps.push(draft);
         Ok(Tree::new(Branch::Step(self.steps.len() - 1), span))
+    }
+}
+
+fn is_named(step: &ast::Step) -> bool {
+    match &step.primary {
+        Primary::Group(event) => event.step().is_some_and(is_named),
+        other => matches!(other, Primary::Named(_)),
     }
 }
 

@@ -12,10 +12,12 @@ mod draft;
 mod exact;
 mod expand;
 mod function;
+mod interval;
 mod keys;
 mod lint;
 mod lower;
 mod nearness;
+mod network;
 mod operator;
 mod options;
 mod place;
@@ -27,6 +29,7 @@ mod scope;
 mod source;
 mod sql;
 mod template;
+mod track;
 mod typing;
 mod uncertain;
 
@@ -47,7 +50,7 @@ pub use template::{fill_query, query_parameters};
 
 use self::draft::Draft;
 use crate::diagnostic::{Diagnostic, Fallible, Fault, Span, locate_all};
-use crate::plan::{Options, Plan, Steps, Watched};
+use crate::plan::{IntervalEvent, Options, Plan, Steps, Watched};
 use crate::syntax::{self, ast};
 
 /// A rule that can run.
@@ -110,8 +113,9 @@ pub fn check_event(
         syntax::parse_define(source, None).map_err(|fault| refused(vec![fault], source))?;
     if define.name.text != name {
         let message = format!("this defines {}, but is being saved as {name}", define.name);
+        let kind = if define.event.interval().is_some() { "INTERVAL" } else { "EVENT" };
         let fault = Fault::new("name_mismatch", define.name.span, message)
-            .hint(format!("write DEFINE EVENT {}", syntax::quote_name(name)));
+            .hint(format!("write DEFINE {kind} {}", syntax::quote_name(name)));
         return Err(refused(vec![fault], source));
     }
     let has_params = !define.params.is_empty();
@@ -173,6 +177,8 @@ struct Compiler<'a> {
     /// The sources of those, each of which has a clock of its own.
     clocks: BTreeSet<String>,
     steps: Vec<Draft<'a>>,
+    /// The interval events that have been assembled.
+    intervals: Vec<IntervalEvent>,
     /// The steps that a condition reads every event of.
     folded: Steps,
     terms: Vec<Relaxed>,
@@ -199,6 +205,7 @@ impl<'a> Compiler<'a> {
             tables: Vec::new(),
             clocks: BTreeSet::new(),
             steps: Vec::new(),
+            intervals: Vec::new(),
             folded: Steps::NONE,
             terms: Vec::new(),
             tahs: Vec::new(),

@@ -4,11 +4,11 @@ use chrono_tz::{TZ_VARIANTS, Tz};
 
 use super::Compiler;
 use crate::diagnostic::{Fallible, Fault, Span, nearest};
-use crate::plan::{Late, Missed, Order, Report};
+use crate::plan::{DerivedTime, Late, Missed, Order, Report};
 use crate::syntax::Parser;
 use crate::syntax::ast::Setting;
 
-const NAMES: [&str; 14] = [
+const NAMES: [&str; 17] = [
     "report",
     "throttle",
     "max_partial",
@@ -18,6 +18,9 @@ const NAMES: [&str; 14] = [
     "lateness",
     "late",
     "max_ahead",
+    "derived_time",
+    "derived_delay",
+    "priority",
     "maybe",
     "zone",
     "missed",
@@ -39,6 +42,12 @@ impl Compiler<'_> {
                 self.read_option(setting, &mut order)
             };
             self.record(result);
+        }
+        let delay = self.rule.options.iter().find(|setting| setting.name.text == "derived_delay");
+        if let Some(delay) = delay.filter(|_| self.options.derived_time != DerivedTime::Detection) {
+            let message = "derived_delay counts only with derived_time = detection";
+            let fault = Fault::new("unused_option", delay.name.span, message);
+            self.warnings.push(fault.hint("add that, or leave the delay out"));
         }
         order
     }
@@ -70,6 +79,15 @@ impl Compiler<'_> {
                 let ways = [Missed::All, Missed::Last, Missed::Skip];
                 options.missed = choice(setting, ["all", "last", "skip"], ways)?;
             }
+            "derived_time" => {
+                let ways = [DerivedTime::Span, DerivedTime::Last, DerivedTime::Detection];
+                options.derived_time = choice(setting, ["span", "last", "detection"], ways)?;
+            }
+            "derived_delay" if setting.value == "0" => {}
+            "derived_delay" => options.derived_delay = duration(setting)?,
+            "priority" => {
+                options.rows_go_first = choice(setting, ["derived", "raw"], [false, true])?
+            }
             "maybe" => options.skips_maybe = choice(setting, ["fire", "skip"], [false, true])?,
             "max_partial" => {
                 let count = setting.value.parse().ok().filter(|count| *count > 0);
@@ -98,7 +116,7 @@ impl Compiler<'_> {
             "zone" => options.zone = zone(&setting.value, setting.span)?,
             "profile" => options.profile = Some(setting.value.clone()),
             "context" => options.context = Some(setting.value.clone()),
-            "derived_time" | "derived_delay" | "priority" | "max_wait" => {
+            "max_wait" => {
                 let message = format!("this version of Watchword has no option {name}");
                 return Err(Fault::new("unsupported", name.span, message));
             }

@@ -118,13 +118,14 @@ impl Compiler<'_> {
                 warn(message, "a row may have been different at its moment");
                 (*table, draft.due)
             }
-            Source::Ticks(_) | Source::Derived { .. } => return Ok(None),
+            Source::Ticks(_) | Source::Derived { .. } | Source::Intervals => return Ok(None),
         };
         let Some(time) = time else { return Ok(Some((table, None))) };
         let scope = self.scope_of(step, Steps::NONE);
         let mut time = self.of_one_row(time, scope, "OCCURS AT")?;
         self.read_from_table(&mut time, scope)?;
-        Ok(Some((table, Some(format!("({time})::pg_catalog.timestamptz")))))
+        let upper = if self.steps[step].is_range { "pg_catalog.upper" } else { "" };
+        Ok(Some((table, Some(format!("{upper}({time})::pg_catalog.timestamptz")))))
     }
 
     /// Rows need no time only where neither their order nor a clock can matter.

@@ -1,6 +1,7 @@
 //! Which step and column a name means.
 
-use super::draft::RowOf;
+use super::draft::{Role, RowOf};
+use super::track::{EDGES, OF_INTERVAL};
 use super::{Compiler, follow_on};
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::plan::{self, Side, StepId, Steps, Typed};
@@ -36,6 +37,9 @@ impl<'a> Resolved<'a> {
     pub fn typed(&self) -> Typed {
         let Column { name, kind, .. } = self.column().clone();
         let Resolved { step, side, index, .. } = *self;
+        if std::ptr::eq(self.table, &*OF_INTERVAL) {
+            return Typed { expr: plan::Expr::Edge(step, EDGES[index]), kind };
+        }
         Typed { expr: plan::Expr::Column { step, side, name, index, kind: kind.clone() }, kind }
     }
 }
@@ -59,13 +63,28 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn name_of(&self, step: StepId) -> String {
-        quote_name(self.steps[step].names.first().unwrap_or(&"step"))
+        match &self.steps[step] {
+            draft if draft.names.is_empty() && !draft.step.name.is_empty() => {
+                draft.step.name.clone()
+            }
+            draft => quote_name(draft.names.first().unwrap_or(&"step")),
+        }
     }
 
     /// Resolves `[step.][INSERTED.]column`.
     pub(super) fn resolve(&self, names: &[Name], scope: Scope) -> Fallible<Resolved<'a>> {
         let (step, side) = self.owner(names, scope)?;
-        self.column_of(step, side, names.last().ok_or_else(follow_on)?, span_of(names))
+        let name = names.last().ok_or_else(follow_on)?;
+        let column = self.column_of(step, side, name, span_of(names));
+        // `x.start` is the interval's, and `x.NEW.start` or a bare `start` its row's if that has one.
+        if let Role::Opens { interval, .. } = self.steps[step].role
+            && let Some(index) = OF_INTERVAL.layout.position(&name.text)
+            && side == Side::Latest
+            && (names.len() > 1 || column.is_err())
+        {
+            return Ok(Resolved { step: interval, side, table: &OF_INTERVAL, index });
+        }
+        column
     }
 
     /// The row that the last of these names is read from.
@@ -75,9 +94,24 @@ impl<'a> Compiler<'a> {
         let step = match (path, scope.subject) {
             ([], Some(subject)) => subject,
             ([], None) => return Err(self.bare_column(names, scope)),
+            ([interval @ .., last], _) if last.text == "closing" && !interval.is_empty() => {
+                self.closing(interval, scope).unwrap_or_else(|| self.find_step(path, scope))?
+            }
             _ => self.find_step(path, scope)?,
         };
         Ok((step, side))
+    }
+
+    /// The step of `path.closing`, if `path` is an interval.
+    fn closing(&self, path: &[Name], scope: Scope) -> Option<Fallible<StepId>> {
+        let Role::Opens { closing, .. } = self.steps[self.find_step(path, scope).ok()?].role else {
+            return None;
+        };
+        Some(closing.ok_or_else(|| {
+            Fault::new("no_row", span_of(path), "no row has closed this interval here").hint(
+                "closing can be read under END OF and INTERVALS, where one row ends the interval",
+            )
+        }))
     }
 
     /// `new.x` means the row after, unless the author named an earlier step `new`.
@@ -110,7 +144,7 @@ impl<'a> Compiler<'a> {
         let (name, parents) = path.split_last().ok_or_else(follow_on)?;
         let text = name.text.as_str();
         let all: Steps = (0..self.steps.len())
-            .filter(|step| self.steps[*step].inner.is_none())
+            .filter(|step| !self.steps[*step].is_composite())
             .filter(|step| {
                 parents.iter().all(|p| self.steps[*step].parents.contains(&p.text.as_str()))
             })
@@ -139,7 +173,11 @@ impl<'a> Compiler<'a> {
                  under NOT or VALID; a condition on the whole pattern reads all the others",
             ));
         }
-        let known = scope.visible.iter().map(|step| self.name_of(step));
+        let known = scope
+            .visible
+            .iter()
+            .filter(|step| !matches!(self.steps[*step].step.source, plan::Source::Intervals));
+        let known = known.map(|step| self.name_of(step));
         let sides = ["INSERTED", "DELETED"].into_iter().filter(|_| scope.subject.is_some());
         let fault = Fault::new("unknown_step", span, format!("no step is called {name}"));
         Err(fault.suggest(text, "steps", known.chain(sides.map(String::from))))
@@ -168,8 +206,13 @@ impl<'a> Compiler<'a> {
                 .last()
                 .is_some_and(|last| self.column_of(*step, Side::Latest, last, last.span).is_ok())
         };
-        let forms =
-            scope.visible.iter().filter(has_it).map(|s| format!("{}.{text}", self.name_of(s)));
+        let is_named = |step: &StepId| self.steps[*step].is_computable();
+        let forms = scope
+            .visible
+            .iter()
+            .filter(is_named)
+            .filter(has_it)
+            .map(|s| format!("{}.{text}", self.name_of(s)));
         let forms = forms.collect::<Vec<_>>().join(" or ");
         let is_known =
             |step: StepId| matches!(self.steps[step].row, RowOf::Table { .. } | RowOf::Nothing);

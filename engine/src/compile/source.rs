@@ -12,10 +12,13 @@ use crate::change::{Op, qualified_name};
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::plan::{self, Schedule, Source, Watched};
 use crate::row::{Table, Type};
-use crate::syntax::ast::{self, Change, Primary};
+use crate::syntax::ast::{self, Change, Interval, Primary};
 use crate::syntax::expr::{Expr, ExprKind};
 use crate::time::{self, DAY, Duration, SECOND};
 use crate::value::calendar;
+
+static EVERY_CHANGE: [Change; 4] =
+    [Change::Insert, Change::Update(Vec::new()), Change::Delete, Change::Truncate];
 
 impl<'a> Compiler<'a> {
     /// A step that is at fault still takes its place, so that the others can be checked.
@@ -29,6 +32,12 @@ impl<'a> Compiler<'a> {
             Primary::Change(changes, table) => {
                 let name = table.stream().map_or(table.name.text.as_str(), |(_, stream)| stream);
                 (name, self.changes(changes, table, span, around))
+            }
+            Primary::Interval(Interval::While(table, _)) => {
+                (table.name.text.as_str(), self.changes(&EVERY_CHANGE, table, span, around))
+            }
+            Primary::Interval(Interval::Spans(table, ..)) => {
+                (table.name.text.as_str(), self.changes(&EVERY_CHANGE[..1], table, span, around))
             }
             Primary::Due(table, moment) => {
                 (table.name.text.as_str(), self.due(table, moment, span, around))

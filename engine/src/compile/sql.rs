@@ -45,7 +45,14 @@ impl<'a> Compiler<'a> {
         step: Option<StepId>,
         scope: Scope,
     ) -> Fallible<Typed> {
-        let with_rows = |step: &StepId| self.steps[*step].inner.is_none();
+        let with_rows = |step: &StepId| self.steps[*step].is_computable();
+        if step.is_some_and(|step| !with_rows(&step) && !self.steps[step].is_composite()) {
+            let message =
+                format!("{expr} is outside the listed set, so it cannot read an interval's ends");
+            return Err(Fault::new("several_events", expr.span, message).hint(
+                "in a condition, use start, end, duration and closing with listed operators only",
+            ));
+        }
         let steps: Vec<_> = match step.or(scope.subject).filter(with_rows) {
             Some(step) => vec![step],
             None => scope.visible.iter().filter(with_rows).collect(),

@@ -23,7 +23,17 @@ impl<'a> Compiler<'a> {
     }
 
     /// Lets the parts of each `FOLLOWED-BY` come in either order, for their bounds to judge.
-    pub(super) fn loosen(&mut self, tree: &mut Tree<'a>) {
+    pub(super) fn loosen(&mut self, root: &mut Tree<'a>) {
+        self.loosen_tree(root);
+        for step in 0..self.steps.len() {
+            if let Some(mut inner) = self.steps[step].inner.take() {
+                self.loosen_tree(&mut inner);
+                self.steps[step].inner = Some(inner);
+            }
+        }
+    }
+
+    fn loosen_tree(&mut self, tree: &mut Tree<'a>) {
         if let Branch::Then(left, Gap::Anything, right) = &tree.branch
             && let Some(checks) = self.take_checks(left, right)
         {
@@ -34,13 +44,7 @@ impl<'a> Compiler<'a> {
                 (tree.branch, tree.is_ordered) = (Branch::And(vec![*left, *right]), true);
             }
         }
-        for step in (tree.absent() | tree.bounds()).iter().chain(tree.step()) {
-            if let Some(mut inner) = self.steps[step].inner.take() {
-                self.loosen(&mut inner);
-                self.steps[step].inner = Some(inner);
-            }
-        }
-        tree.children_mut().into_iter().for_each(|part| self.loosen(part));
+        tree.children_mut().into_iter().for_each(|part| self.loosen_tree(part));
     }
 
     /// Takes what `right` asks of `left`, to be judged once both are complete. `None` if that would
@@ -88,6 +92,7 @@ impl Doubt {
         let slack = 2 * (self.spread + error);
         let with_windows = |step: &usize| plan.steps[*step].windows().next().is_some();
         let mut neighbours: Steps = (0..plan.steps.len()).filter(with_windows).collect();
+        plan.intervals.iter().for_each(|event| neighbours |= event.inputs());
         for matcher in &mut plan.matchers {
             neighbours |= matcher.view;
             for node in &mut matcher.nodes {

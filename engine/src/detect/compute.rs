@@ -72,7 +72,7 @@ fn sees(plan: &Plan, step: StepId, change: &Change) -> bool {
             Some(table).filter(|_| is_kind && ops.contains(&change.op))
         }
         Source::Due { table, .. } => Some(table).filter(|_| !change.is_statement()),
-        Source::Ticks(_) | Source::Derived { .. } => None,
+        Source::Ticks(_) | Source::Derived { .. } | Source::Intervals => None,
     };
     table.is_some_and(|table| plan.tables[*table].name == change.table)
 }

@@ -5,13 +5,14 @@ use serde_json::Value as Json;
 
 use super::Detector;
 use super::event::Event;
+use super::interval;
 use super::partition::Attempt;
 use super::report::{event_json, key_json, key_of};
 use super::thread::{Phase, Thread};
 use crate::plan::{Gap, Matcher, NodeId, Operator, Plan, Steps};
 use crate::time::rfc3339;
 
-/// A partial match, or a row whose moment is still to come.
+/// A partial match, an interval that is open or queued, or a row whose moment is still to come.
 #[derive(Debug, Serialize)]
 pub struct Partial {
     /// The values of its key.
@@ -20,6 +21,8 @@ pub struct Partial {
     pub derived: Option<String>,
     /// The rows that it has taken.
     pub events: Vec<Json>,
+    /// The intervals that it holds.
+    pub intervals: Vec<Json>,
     /// The steps that can move it on.
     pub waiting_for: Vec<String>,
     /// The steps that would end it.
@@ -31,7 +34,7 @@ pub struct Partial {
 }
 
 impl Detector {
-    /// Every partial match, oldest first, then the rows that will fall due, soonest first.
+    /// Every partial match, oldest first, then the intervals, then the rows that will fall due, soonest first.
     pub fn partials(&self) -> impl Iterator<Item = Partial> {
         let plan = &*self.plan;
         let mut attempts = Vec::new();
@@ -52,6 +55,7 @@ impl Detector {
                 key: key_of(plan, &event),
                 derived: None,
                 events: event_json(plan, &event).into_iter().collect(),
+                intervals: Vec::new(),
                 waiting_for: Vec::new(),
                 unless: Vec::new(),
                 deadline: Some(rfc3339(timer.moment)),
@@ -61,6 +65,7 @@ impl Detector {
         attempts
             .into_iter()
             .flat_map(move |(attempt, _, matcher)| of_attempt(plan, matcher, attempt))
+            .chain(self.intervals.partials(plan))
             .chain(due)
     }
 }
@@ -74,15 +79,12 @@ pub(super) fn of_attempt(
         let (mut wanted, mut unwanted) = (Steps::NONE, Steps::NONE);
         outlook(matcher, matcher.root(), thread, &mut wanted, &mut unwanted);
         let names = |steps: Steps| steps.iter().map(|step| plan.steps[step].name.clone()).collect();
+        let events = thread.trail.flattened();
         Partial {
             key: key_json(plan, &thread.trail),
             derived: matcher.feeds.map(|step| plan.steps[step].name.clone()),
-            events: thread
-                .trail
-                .flattened()
-                .into_iter()
-                .filter_map(|event| event_json(plan, event))
-                .collect(),
+            events: events.iter().filter_map(|event| event_json(plan, event)).collect(),
+            intervals: events.iter().filter_map(|event| interval::json(plan, event)).collect(),
             waiting_for: names(wanted),
             unless: names(unwanted),
             deadline: thread.wait_ends(matcher).map(rfc3339),

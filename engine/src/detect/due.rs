@@ -83,7 +83,8 @@ impl Timers {
 impl Detector {
     /// A table whose existing rows the detector needs. Hand them to `seed`, then call `seeded`.
     pub fn unseeded(&self) -> Option<&Watched> {
-        self.unseeded_step().map(|(_, table, _)| &self.plan.tables[table])
+        let table = self.unseeded_step().map(|(_, table, _)| table).or_else(|| self.unsown_table());
+        table.map(|table| &self.plan.tables[table])
     }
 
     fn unseeded_step(&self) -> Option<(StepId, usize, &String)> {
@@ -97,7 +98,8 @@ impl Detector {
         })
     }
 
-    /// Sets timers for rows that the table held at `read_at`. A moment that is past does not fire.
+    /// Takes rows that the table held at `read_at`. Each sets a timer unless its moment is past, or
+    /// as its key's latest may open an interval.
     pub fn seed(
         &mut self,
         rows: Vec<Row>,
@@ -105,7 +107,9 @@ impl Detector {
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         let plan = Arc::clone(&self.plan);
-        let Some((step, table, _)) = self.unseeded_step() else { return Ok(()) };
+        let Some((step, table, _)) = self.unseeded_step() else {
+            return self.sow(&plan, rows, database);
+        };
         let change = |row| {
             Arc::new(Change::of_row(plan.tables[table].name.clone(), read_at, None, Some(row)))
         };
@@ -130,6 +134,8 @@ impl Detector {
         if let Some((step, _, text)) = self.unseeded_step() {
             self.timers.seeded.push((step, text.clone()));
             self.clock_is_dirty = true;
+        } else {
+            self.sown();
         }
     }
 

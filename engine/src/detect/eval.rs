@@ -6,7 +6,7 @@ use chrono_tz::Tz;
 
 use super::event::{Event, Trail};
 use crate::change::{Change, Op, Rows};
-use crate::plan::{Aggregate, Condition, Expr, Fold, Plan, Side, StepId, Typed};
+use crate::plan::{Aggregate, Condition, Edge, Expr, Fold, Plan, Side, StepId, Typed};
 use crate::row::{Row, Type};
 use crate::time::Time;
 use crate::value::key::Key;
@@ -94,6 +94,29 @@ impl<'a> Env<'a> {
             },
             Expr::Transition { step, side, columns } => {
                 transition(self.change(*step), *side, columns)
+            }
+            Expr::Edge(step, edge) => {
+                let edges = self.event(*step).map_or([None; 2], Event::edges);
+                let [start, end] =
+                    edges.map(|at| at.map_or(Value::Null, |at| Value::Time(at.into())));
+                match edge {
+                    Edge::Start => start,
+                    Edge::End => end,
+                    Edge::Duration if start.is_null() => Value::Null,
+                    Edge::Duration => {
+                        let end = if end.is_null() { Value::Time(self.now.into()) } else { end };
+                        temporal::apply(
+                            Arithmetic::Subtract,
+                            &Type::Interval,
+                            &end,
+                            &start,
+                            Tz::UTC,
+                        )?
+                    }
+                }
+            }
+            Expr::Bound { range, is_upper, kind } => {
+                self.strict(range, |range| bound(&range, *is_upper, kind))?
             }
             Expr::Now => Value::Time(self.now.into()),
             Expr::Not(inner) => match self.eval(inner)? {
@@ -236,6 +259,19 @@ fn column<'r>(row: &'r Row, name: &str, index: usize, kind: &Type) -> Computed<'
             format!("the value of {name} is not one that Watchword can read as its type").into()
         })
     })
+}
+
+/// A bound of a range of times, such as `["2026-01-05 09:00:00+00",)`.
+fn bound(range: &Value<'_>, is_upper: bool, kind: &Type) -> Computed<'static> {
+    let Value::Text(text) = range else { return mismatch() };
+    let bounds = text.trim_matches(['[', '(', ')', ']']).split_once(',');
+    match bounds.map(|(lower, upper)| if is_upper { upper } else { lower }.trim().trim_matches('"'))
+    {
+        None | Some("") => Ok(Value::Null),
+        Some(text) => Value::parse(kind, text, Tz::UTC)
+            .map(Value::into_owned)
+            .ok_or("this is no range of times".into()),
+    }
 }
 
 fn distinct(a: &Value<'_>, b: &Value<'_>) -> bool {

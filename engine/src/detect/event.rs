@@ -7,13 +7,16 @@ use serde::{Deserialize, Serialize};
 use super::bounds::Bounds;
 use crate::change::Change;
 use crate::plan::{Plan, Source, StepId};
-use crate::time::Time;
+use crate::time::{RANGE, Time};
 use crate::value::Computed;
 
 /// The values of a step's notes, in their order.
 pub(super) type Notes = Vec<Computed<'static>>;
 
 /// One occurrence, as one step sees it. The events of one row share a position.
+///
+/// An interval is an event that began at its start and has its end for a time. Where it has no start
+/// or no end yet, that is `Time::MIN` or `Time::MAX`.
 pub(super) struct Event {
     pub step: StepId,
     pub position: u64,
@@ -21,7 +24,7 @@ pub(super) struct Event {
     pub time: Time,
     /// Where and when it began, which for a derived event is before it occurred.
     pub began: (u64, Time),
-    /// None for a time event or a derived one.
+    /// None for a time event, a derived one or an interval.
     pub change: Option<Arc<Change>>,
     /// The events that a derived one is made of.
     pub inner: Trail,
@@ -90,7 +93,20 @@ impl Event {
 
     /// This event or the latest inside it that is `step`'s.
     pub fn find(&self, step: StepId) -> Option<&Event> {
-        if self.step == step { Some(self) } else { self.inner.find(step) }
+        if self.step == step { Some(self) } else { self.parts().find(step) }
+    }
+
+    /// A closing row holds its event as a reading, for the key alone.
+    fn parts(&self) -> &Trail {
+        if self.change.is_some() { Trail::EMPTY } else { &self.inner }
+    }
+
+    /// The start and end of an interval as users know them, unless it has none.
+    pub fn edges(&self) -> [Option<Time>; 2] {
+        [self.began.1, self.time].map(|edge| {
+            let row = self.inner.iter().find(|row| row.time == edge);
+            RANGE.contains(&edge).then(|| row.map_or(edge, |row| row.stated()))
+        })
     }
 
     /// Whether a row is behind it. Only such events are used up by `report = once`.
@@ -102,7 +118,7 @@ impl Event {
     pub fn has_key(&self, plan: &Plan) -> bool {
         let step = &plan.steps[self.step];
         match step.source {
-            Source::Derived { rekeyed: false, .. } => {
+            Source::Derived { rekeyed: false, .. } | Source::Intervals => {
                 self.inner.iter().any(|event| event.has_key(plan))
             }
             _ => !step.key.is_empty(),
@@ -111,7 +127,7 @@ impl Event {
 
     /// Adds this event and those inside it.
     pub fn flatten<'e>(&'e self, all: &mut Vec<&'e Event>) {
-        self.inner.iter().for_each(|event| event.flatten(all));
+        self.parts().iter().for_each(|event| event.flatten(all));
         all.push(self);
     }
 }

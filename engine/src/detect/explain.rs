@@ -10,7 +10,7 @@ use super::event::{Event, Trail};
 use super::report::{Output, key_of};
 use super::{Detector, describe};
 use crate::change::Change;
-use crate::plan::{Condition, Plan, Source};
+use crate::plan::{Condition, Origin, Plan, Source};
 use crate::time::rfc3339;
 
 /// The most partial matches that are shown for a step.
@@ -42,6 +42,9 @@ impl Detector {
         if self.reorder.is_some() {
             self.release(&plan, latest, database)?;
         }
+        if !plan.intervals.is_empty() || plan.options.rows_go_first {
+            self.pass(&plan, self.clock + 1, database)?;
+        }
         let output = self.take_output();
         let has_row = |firing: &super::Firing| {
             firing.changes().into_iter().any(|own| Arc::ptr_eq(own, &change))
@@ -61,6 +64,9 @@ impl Detector {
             _ if fires => "it completes a match".into(),
             _ if holds_row => {
                 "it becomes part of a partial match, which needs more to complete".into()
+            }
+            _ if self.intervals.holds(&change) => {
+                "it opens or ends an interval, and the rule needs more to fire".into()
             }
             Some(notice) => notice.message.clone(),
             None if steps.is_empty() => {
@@ -100,6 +106,10 @@ impl Detector {
             "passed": env.holds(&step.conditions) == Ok(true),
             "conditions": parts(env, &step.conditions),
         });
+        if let Some(Origin::While { holds, .. }) = plan.origin(id) {
+            shown["passed"] = (shown["passed"] == true && env.holds(holds) == Ok(true)).into();
+            shown["conditions"] = parts(env, &[&step.conditions[..], &holds[..]].concat());
+        }
         if let Source::Due { moment, .. } = &step.source {
             shown["due"] = env
                 .eval(moment)

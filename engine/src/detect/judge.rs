@@ -54,7 +54,10 @@ impl Detector {
             if plan.uncertainty.is_some() {
                 self.bound(plan, &mut event, number);
             }
-            verdicts.extend(self.judge(plan, event, None));
+            match plan.is_of_readings(step) {
+                true => verdicts.extend(self.take_reading(plan, event)),
+                false => verdicts.extend(self.judge(plan, event, None)),
+            }
         }
         self.deliver(plan, &verdicts);
         self.settle(plan);
@@ -115,10 +118,14 @@ impl Detector {
             self.windows.annotate(plan, &key, &mut event, passes, &mut self.output);
             passes =
                 passes && self.output.check(plan, Env::of(plan, &event).holds(windowed), &event);
-            if let Some(Uncertain { bounds, arrival, is_maybe }) = event.uncertain.as_deref_mut() {
-                *is_maybe |= step.windows().any(|(_, kind)| matches!(kind, Window::Previous(..)))
-                    && self.nearby.crowds(&key, *bounds, *arrival, Among::Rows(Steps::of(id)));
-                passes &= !(*is_maybe && plan.options.skips_maybe);
+        }
+        if let Some(Uncertain { bounds, arrival, is_maybe }) = event.uncertain.as_deref_mut() {
+            let crowds = |among| self.nearby.crowds(&key, *bounds, *arrival, among);
+            *is_maybe |= step.windows().any(|(_, kind)| matches!(kind, Window::Previous(..)))
+                && crowds(Among::Rows(Steps::of(id)));
+            match step.track {
+                Some((own, _)) => *is_maybe |= crowds(Among::Events(plan.intervals[own].inputs())),
+                None => passes &= !(*is_maybe && plan.options.skips_maybe),
             }
         }
         self.output.steps[id].1 += u64::from(passes);
@@ -135,7 +142,7 @@ impl Detector {
         let matcher = &plan.matchers[index];
         (
             &mut matchers[index],
-            Run { plan, matcher, index, now, position: *position, nearby, matches, output },
+            Run { plan, matcher, now, position: *position, nearby, matches, output },
         )
     }
 
@@ -144,12 +151,15 @@ impl Detector {
             let (matcher, mut run) = self.matcher(plan, index, self.clock);
             matcher.deliver(verdicts, &mut run);
         }
+        if !plan.intervals.is_empty() {
+            self.take_edges(plan, verdicts);
+        }
     }
 
     /// Fires the rule's matches, and enters those of derived events into the stream.
     pub(super) fn settle(&mut self, plan: &Plan) {
-        while let Some((index, found)) = self.matches.pop_front() {
-            match plan.matchers[index].feeds {
+        while let Some((feeds, found)) = self.matches.pop_front() {
+            match feeds {
                 Some(step) => self.derive(plan, step, found),
                 None => self.fire(plan, found),
             }
@@ -157,27 +167,12 @@ impl Detector {
         while self.partial_matches() > plan.options.max_partial {
             let oldest =
                 self.matchers.iter_mut().filter_map(|matcher| Some((matcher.oldest()?, matcher)));
-            let Some((_, matcher)) = oldest.min_by_key(|(id, _)| *id) else { break };
-            self.output.dropped += matcher.drop_oldest();
-        }
-    }
-
-    fn derive(&mut self, plan: &Plan, step: usize, found: Match) {
-        self.position += 1;
-        let mut event = Event::new(step, self.position, found.end, None, Vec::new());
-        event.began = found.trail.began().unwrap_or(event.began);
-        if plan.uncertainty.is_some() {
-            let last = found.trail.iter().next().filter(|last| last.time == found.end);
-            let (bounds, arrival) =
-                last.map_or((Bounds::exact(found.end), 0), |last| (last.bounds(), last.arrival()));
-            event.uncertain =
-                Some(Box::new(Uncertain { bounds, arrival, is_maybe: found.is_maybe }));
-        }
-        event.inner = found.trail;
-        self.output.steps[step].0 += 1;
-        let is_rekeyed = matches!(plan.steps[step].source, Source::Derived { rekeyed: true, .. });
-        if let Some(judged) = self.judge(plan, event, (!is_rekeyed).then_some(found.key)) {
-            self.deliver(plan, &[judged]);
+            let interval = self.intervals.oldest();
+            self.output.dropped += match oldest.min_by_key(|(id, _)| *id) {
+                Some((id, matcher)) if interval.is_none_or(|own| id < own) => matcher.drop_oldest(),
+                _ if interval.is_some() => self.intervals.drop_oldest(plan),
+                _ => break,
+            };
         }
     }
 

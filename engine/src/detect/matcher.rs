@@ -17,7 +17,7 @@ use super::report::Output;
 use super::thread::Thread;
 use super::walk::{Fork, Offer, Walk};
 use super::{select, ticks};
-use crate::plan::{Matcher, Plan, Report};
+use crate::plan::{Matcher, Plan, Report, StepId};
 use crate::time::Time;
 use crate::value::key::Key;
 
@@ -29,19 +29,25 @@ const SLACK: usize = 4096;
 pub(super) struct Run<'r> {
     pub plan: &'r Plan,
     pub matcher: &'r Matcher,
-    pub index: usize,
     pub now: Time,
     pub position: u64,
     pub nearby: &'r Nearby,
-    pub matches: &'r mut VecDeque<(usize, Match)>,
+    pub matches: &'r mut VecDeque<(Option<StepId>, Match)>,
     pub output: &'r mut Output,
 }
 
 pub(super) struct Match {
     pub key: Key,
     pub trail: Trail,
+    /// Where and when it began, if not with the first event of its trail.
+    pub began: Option<(u64, Time)>,
     pub end: Time,
     pub is_maybe: bool,
+}
+
+impl Match {
+    /// In `began`, the position at which it enters the stream.
+    pub const HERE: u64 = u64::MAX;
 }
 
 #[derive(Default)]
@@ -59,6 +65,8 @@ pub(super) struct Running {
     pub dirty: Vec<usize>,
     /// Keys whose stored partition is gone.
     pub removed: Vec<Key>,
+    /// Keys that have just become valid, for the intervals that are open then.
+    pub opened: Vec<Key>,
     // Buffers that are reused from one event to the next.
     forks: Vec<Fork>,
     complete: Vec<Complete>,
@@ -234,12 +242,15 @@ impl Running {
 
     fn offer(&mut self, slot: usize, mut offer: Offer<'_>, run: &mut Run<'_>) {
         let matcher = run.matcher;
-        let Running { partitions, forks, complete, touched, dirty, .. } = self;
+        let Running { partitions, forks, complete, touched, dirty, opened, .. } = self;
         let partition = &mut partitions[slot];
-        let was_dirty = partition.is_dirty;
+        let (was_dirty, was_open) = (partition.is_dirty, partition.open != 0);
         if partition.admit(&mut offer, run) {
             partition.attempts.iter_mut().for_each(|attempt| attempt.threads.clear());
             touched.extend(0..partition.attempts.len());
+        }
+        if !was_open && partition.open != 0 && !run.plan.intervals.is_empty() {
+            opened.push(partition.key.clone());
         }
         dirty.extend((partition.is_dirty && !was_dirty).then_some(slot));
         let position = run.position;
@@ -318,8 +329,10 @@ impl Running {
                     .next()
                     .filter(|_| matcher.cells == 0)
                     .map_or(run.now, |only| only.time);
-                run.matches
-                    .push_back((run.index, Match { key: key.clone(), trail, end, is_maybe }));
+                run.matches.push_back((
+                    matcher.feeds,
+                    Match { key: key.clone(), trail, began: None, end, is_maybe },
+                ));
             }
         }
         if self.touched.is_empty() {

@@ -5,12 +5,14 @@
 
 mod bounds;
 mod compute;
+mod derive;
 mod describe;
 mod doubt;
 mod due;
 mod eval;
 mod event;
 mod explain;
+mod interval;
 mod judge;
 mod matcher;
 mod nearby;
@@ -37,14 +39,15 @@ pub use state::{Saved, StateError};
 
 use self::compute::Arrival;
 use self::due::Timers;
+use self::interval::Intervals;
 use self::matcher::{Match, Running};
 use self::nearby::Nearby;
 use self::reorder::Reorder;
 use self::ticks::Ticks;
-use self::tracked::Expiring;
+use self::tracked::{Expiring, Tracked};
 use self::window::Windows;
 use crate::change::Change;
-use crate::plan::Plan;
+use crate::plan::{Plan, StepId};
 use crate::time::Time;
 
 /// Detects one rule's pattern.
@@ -61,8 +64,11 @@ pub struct Detector {
     windows: Windows,
     nearby: Nearby,
     matchers: Vec<Running>,
-    /// Matches that are yet to fire, or to enter the stream as derived events.
-    matches: VecDeque<(usize, Match)>,
+    intervals: Intervals,
+    /// Matches that are yet to fire, or to enter the stream as events of a step.
+    matches: VecDeque<(Option<StepId>, Match)>,
+    /// Derived events whose turn is still to come, by time and then in order.
+    held: Tracked<(Time, u64), (StepId, Match)>,
     /// When each throttled key last ran its actions.
     throttled: Expiring,
     is_paused: bool,
@@ -86,7 +92,9 @@ impl Detector {
             windows: Windows::new(&plan),
             nearby: Nearby::default(),
             matchers: (0..plan.matchers.len()).map(|at| Running::new(&plan, at, start)).collect(),
+            intervals: Intervals::default(),
             matches: VecDeque::new(),
+            held: Tracked::default(),
             throttled: Expiring::default(),
             is_paused: false,
             needs_calendar: plan.asks_source(),
@@ -110,6 +118,7 @@ impl Detector {
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         let plan = Arc::clone(&self.plan);
+        self.plant(&plan, database)?;
         for batch in changes.chunks(compute::BATCH) {
             let mut notes = compute::notes_for(&plan, batch, database)?.into_iter();
             for change in batch {
@@ -132,6 +141,7 @@ impl Detector {
     /// Says that every change that arrived before `now` has been pushed.
     pub fn advance(&mut self, now: Time, database: &mut dyn Database) -> Result<(), Interrupted> {
         let plan = Arc::clone(&self.plan);
+        self.plant(&plan, database)?;
         match self.reorder {
             Some(_) => self.idle(&plan, now, database),
             None => self.pass(&plan, now, database),
@@ -153,7 +163,7 @@ impl Detector {
     /// The earliest time at which `advance` may have something to do.
     pub fn next_deadline(&self) -> Option<Time> {
         let deadline = self.deadline().map(|deadline| deadline + 1);
-        let next = earliest([self.ticks.next(), self.timers.next(), deadline]);
+        let next = earliest([self.time_event(), deadline]);
         match &self.reorder {
             Some(reorder) => self.wall_time(reorder, next),
             None => next,
@@ -165,18 +175,32 @@ impl Detector {
         std::mem::replace(&mut self.output, Output::new(&self.plan))
     }
 
-    /// How many partial matches it holds.
+    /// How many partial matches it holds. An interval that is open or queued is one.
     pub fn partial_matches(&self) -> usize {
-        self.matchers.iter().map(Running::threads).sum()
+        self.matchers.iter().map(Running::threads).sum::<usize>() + self.intervals.len()
     }
 
     /// How many events wait for the rule's clock.
     pub fn waiting_events(&self) -> usize {
-        self.reorder.as_ref().map_or(0, Reorder::len)
+        self.reorder.as_ref().map_or(0, Reorder::len) + self.held.len()
     }
 
     fn deadline(&self) -> Option<Time> {
-        self.matchers.iter().filter_map(Running::next_wake).min()
+        let wake = self.matchers.iter().filter_map(Running::next_wake).min();
+        if self.plan.intervals.is_empty() && self.held.is_empty() {
+            return wake;
+        }
+        earliest([wake, self.intervals.next_wake(), self.next_held(true)])
+    }
+
+    /// The next thing that comes before the rows of its moment.
+    fn time_event(&self) -> Option<Time> {
+        earliest([self.ticks.next(), self.timers.next(), self.next_held(false)])
+    }
+
+    /// Whether a tick can do no more than begin a match.
+    fn is_idle(&self) -> bool {
+        self.partial_matches() == 0 && self.held.is_empty() && self.intervals.next_wake().is_none()
     }
 
     /// Moves the clock to `time`. At one moment time events come first, then rows, then deadlines.
@@ -189,10 +213,10 @@ impl Detector {
         let time = time.max(self.clock);
         self.read_calendar(plan, database)?;
         loop {
-            if self.ticks.next().is_some_and(|next| next <= time) && self.partial_matches() == 0 {
+            if self.ticks.next().is_some_and(|next| next <= time) && self.is_idle() {
                 self.ticks.skip_idle(self.timers.next().map_or(time, |due| time.min(due - 1)));
             }
-            let event = earliest([self.ticks.next(), self.timers.next()]).filter(|at| *at <= time);
+            let event = self.time_event().filter(|at| *at <= time);
             let deadline = self.deadline().filter(|at| *at < event.unwrap_or(time));
             let Some(moment) = deadline.or(event) else { break };
             self.clock = self.clock.max(moment);
@@ -201,6 +225,9 @@ impl Detector {
             } else {
                 self.tick(plan, moment, database)?;
                 self.fall_due(plan, moment, database)?;
+                if !plan.options.rows_go_first {
+                    self.let_go(plan);
+                }
             }
         }
         self.clock = time;
@@ -217,10 +244,13 @@ impl Detector {
 
     /// A derived event that completes at a deadline is in time for its parent's deadline then.
     fn elapse(&mut self, plan: &Plan, time: Time) {
+        self.let_go(plan);
+        self.decide(plan);
         for index in 0..self.matchers.len() {
             let (matcher, mut run) = self.matcher(plan, index, time);
             matcher.elapse(&mut run);
             self.settle(plan);
+            self.let_go(plan);
         }
     }
 }

@@ -10,8 +10,9 @@ use super::matcher::Running;
 use super::report::{NoticeKind, Output};
 use super::ticks::Ticks;
 use super::tracked::Tracked;
-use super::{Detector, earliest};
-use crate::plan::{Late, Plan, Source, Steps};
+use super::{Detector, earliest, interval};
+use crate::change::Op;
+use crate::plan::{Late, Origin, Plan, Source, Steps};
 use crate::time::{Duration, Time, rfc3339};
 
 #[derive(Default)]
@@ -44,6 +45,9 @@ impl Reorder {
 /// When an event occurred. One with no usable time is set aside, if it could have mattered.
 pub(super) fn time_of(plan: &Plan, event: &Event, output: &mut Output) -> Option<Time> {
     let written = event.change.as_ref().map_or(event.time, |change| change.written);
+    if let Some(Origin::Spans { start, end, .. }) = plan.origin(event.step) {
+        interval::span_of(plan, event, [start, end], output)?;
+    }
     let ahead = Duration(plan.options.max_ahead);
     let (kind, why) = match compute::occurs_at(plan, event) {
         Ok(Some(time)) if time <= written + ahead.0 => return Some(time),
@@ -82,7 +86,14 @@ impl Detector {
         let mut newest = None;
         for step in arrival.steps.iter() {
             let mut event = arrival.event(step, 0, written);
-            let Some(time) = time_of(plan, &event, &mut self.output) else { continue };
+            let is_removal = plan.is_of_readings(step)
+                && plan.steps[step].occurs_at.is_some()
+                && arrival.change.new_row().is_none();
+            let time = match is_removal {
+                true => self.present(written),
+                false => time_of(plan, &event, &mut self.output),
+            };
+            let Some(time) = time else { continue };
             let bounds = plan.uncertainty.map(|_| Bounds::of_row(plan, &event, time));
             newest = newest.max(Some(bounds.map_or(time, |own| own.lo.midpoint(own.hi))));
             event.time = bounds.map_or(time, |bounds| bounds.hi);
@@ -113,12 +124,20 @@ impl Detector {
         self.release(plan, seen.newest - plan.options.lateness, database)
     }
 
+    /// What time the rows have reached at `written`. A deleted reading's own time is when it was
+    /// taken, and this is when it went.
+    fn present(&self, written: Time) -> Option<Time> {
+        Some(self.reorder.as_ref()?.clock_at(written, 0)?.max(self.clock))
+    }
+
     /// The time at which an event is matched, or `None` if it is late or cannot matter.
     fn place(&mut self, plan: &Plan, event: &Event) -> Option<Time> {
         let is_timer = matches!(plan.steps[event.step].source, Source::Due { .. });
         let is_watched =
             self.windows.has(event.step) || plan.matchers.iter().any(|m| m.view.has(event.step));
-        if !is_timer && !is_watched && !may_pass(plan, event) {
+        let may_end_interval = plan.is_of_readings(event.step)
+            && event.change.as_ref().is_some_and(|change| change.op != Op::Insert);
+        if !is_timer && !is_watched && !may_end_interval && !may_pass(plan, event) {
             return None;
         }
         let has_begun = self.reorder.as_ref().is_some_and(|reorder| reorder.seen.is_some());

@@ -60,7 +60,7 @@ impl Replay {
         for _ in 0..STRIDE {
             let waiting = detector.reorder.as_ref().and_then(|own| own.waiting.keys().next());
             let row = earliest([waiting.map(|(at, _)| *at), detector.timers.next()]);
-            if detector.ticks.next().is_some() && detector.partial_matches() == 0 {
+            if detector.ticks.next().is_some() && detector.is_idle() {
                 detector.ticks.skip_idle(row.map_or(time, |row| time.min(row - 1)));
             }
             let deadline = detector.deadline().map(|deadline| deadline + 1);

@@ -6,6 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::eval::Env;
 use super::event::{Event, Trail};
+use super::interval;
 use crate::change::{Change, Rows};
 use crate::plan::{Argument, Plan, Source, Steps};
 use crate::row::Row;
@@ -68,6 +69,10 @@ pub struct Report {
     pub span: (Time, Time),
     /// Its rows in order.
     pub events: Vec<Json>,
+    /// Its intervals, each with a name, a start and an end. One that it lacks is null.
+    pub intervals: Vec<Json>,
+    /// What each interval of an `INTERVALS` is to each other.
+    pub relations: Vec<Json>,
     /// The steps that took part.
     pub steps: Vec<usize>,
     /// How many actions in a row led to it.
@@ -235,6 +240,8 @@ impl Firing {
             key: key_json(plan, &self.trail),
             span,
             events: events.iter().filter_map(|event| event_json(plan, event)).collect(),
+            intervals: events.iter().filter_map(|event| interval::json(plan, event)).collect(),
+            relations: events.iter().flat_map(|event| interval::relations(plan, event)).collect(),
             steps: events.iter().map(|event| event.step).collect(),
             depth: self.depth(plan, &events),
         }
@@ -276,6 +283,11 @@ pub(super) fn key_of(plan: &Plan, event: &Event) -> Vec<Json> {
     let step = &plan.steps[event.step];
     match step.source {
         Source::Derived { rekeyed: false, .. } => key_json(plan, &event.inner),
+        // Newest first, which for an interval is the row that opened it.
+        Source::Intervals => {
+            let keyed = event.inner.iter().find(|inner| inner.has_key(plan));
+            keyed.map_or(Vec::new(), |inner| key_of(plan, inner))
+        }
         _ => step
             .key
             .iter()

@@ -42,8 +42,9 @@ impl Ticks {
         }
         let bounds = plan.matchers.iter().fold(Steps::NONE, |all, matcher| all | matcher.bounds);
         let firsts = plan.matchers.iter().map(|matcher| matcher.nodes[matcher.root()].first);
-        let counted =
-            (0..plan.steps.len()).filter(|step| !plan.steps[*step].occurrences.is_empty());
+        let counted = (0..plan.steps.len()).filter(|step| {
+            !plan.steps[*step].occurrences.is_empty() || plan.steps[*step].track.is_some()
+        });
         let starters = firsts.fold(bounds | counted.collect(), |all, first| all | first);
         Ticks { schedules, bounds, starters, missed_until: Time::MIN }
     }

@@ -105,7 +105,13 @@ impl Walk<'_, '_, '_> {
     fn occurs(&mut self, step: StepId, thread: &Thread, after: u64) -> bool {
         let Run { plan, matcher, output, .. } = &mut *self.run;
         let checks = &plan.steps[step].checks;
-        self.offer.event(step).filter(|event| event.began.0 > after).is_some_and(|event| {
+        // A span's row comes at its end, so its position says nothing of its start.
+        let began_before = |event: &Event| {
+            event.began.1 < event.time
+                && thread.trail.iter().any(|own| own.position <= after && own.time > event.began.1)
+        };
+        let event = self.offer.event(step);
+        event.filter(|event| event.began.0 > after && !began_before(event)).is_some_and(|event| {
             checks.is_empty() || {
                 let env = Env { trail: &thread.readable(matcher), ..Env::of(plan, event) };
                 output.check(plan, env.holds(checks), event)

@@ -36,6 +36,14 @@ pub(crate) enum Expr {
         side: Side,
         columns: Vec<String>,
     },
+    /// Of the interval that is this step's event.
+    Edge(StepId, Edge),
+    /// A bound of a range of times, which is NULL if the range is empty or has none.
+    Bound {
+        range: Box<Expr>,
+        is_upper: bool,
+        kind: Type,
+    },
     Now,
     Not(Box<Expr>),
     And(Vec<Expr>),
@@ -77,11 +85,13 @@ impl Expr {
             | Expr::Changed { step, .. }
             | Expr::Note { step, .. }
             | Expr::Transition { step, .. }
+            | Expr::Edge(step, _)
             | Expr::Aggregate(step, _) => Steps::of(*step),
             Expr::Not(inner)
             | Expr::IsNull(inner)
             | Expr::Round(inner, _)
             | Expr::Like(inner, _)
+            | Expr::Bound { range: inner, .. }
             | Expr::Length(inner) => inner.reads(),
             Expr::Unary(_, inner) | Expr::Cast(inner, _) | Expr::Extract(_, inner) => {
                 inner.expr.reads()
@@ -108,6 +118,13 @@ impl Expr {
 pub(crate) struct Typed {
     pub expr: Expr,
     pub kind: Type,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Edge {
+    Start,
+    End,
+    Duration,
 }
 
 /// Which row of a change a column is read from.

@@ -1,6 +1,7 @@
 //! A compiled rule: steps that turn changes into events, and matchers that look for patterns in them.
 
 mod expr;
+mod interval;
 mod options;
 mod pattern;
 mod schedule;
@@ -8,8 +9,9 @@ mod step;
 
 use std::sync::Arc;
 
-pub(crate) use expr::{Aggregate, Comparison, Condition, Expr, Fold, Query, Side, Typed};
-pub(crate) use options::{Late, Missed, Options, Order, Report};
+pub(crate) use expr::{Aggregate, Comparison, Condition, Edge, Expr, Fold, Query, Side, Typed};
+pub(crate) use interval::{Form, IntervalEvent, Network, Origin, Track};
+pub(crate) use options::{DerivedTime, Late, Missed, Options, Order, Report};
 pub(crate) use pattern::{Gap, Gate, Matcher, Node, NodeId, Operator};
 pub(crate) use schedule::Schedule;
 pub(crate) use step::{Note, NoteKind, Source, Step, StepId, Steps, Window};
@@ -25,6 +27,8 @@ pub struct Plan {
     pub(crate) steps: Vec<Step>,
     /// Derived events first; the last is the rule's own pattern.
     pub(crate) matchers: Vec<Matcher>,
+    /// Each after those that feed it.
+    pub(crate) intervals: Vec<IntervalEvent>,
     pub(crate) options: Options,
     pub(crate) calls: Vec<Call>,
     /// Present if events have bounds in place of exact times.
@@ -90,14 +94,20 @@ impl Plan {
     }
 
     /// Whether the rule may take much longer than its events do to read: it waits on the source,
-    /// holds whole statements, or can have any number of matches or ticks for one event.
+    /// reads a table, holds whole statements, searches, or can have any number of matches or ticks for one event.
     pub fn may_be_slow(&self) -> bool {
         let is_costly = |step: &Step| match step.source {
             Source::Due { .. } | Source::Rows { statement: true, .. } => true,
             Source::Ticks(_) => self.sorts_events(),
-            Source::Rows { .. } | Source::Derived { .. } => false,
+            Source::Rows { .. } | Source::Derived { .. } | Source::Intervals => false,
         };
-        self.asks_source() || self.steps.iter().any(is_costly) || self.options.report == Report::All
+        let searches = |event: &IntervalEvent| matches!(&event.form, Form::Related(network) if network.needs_search);
+        let scans = (0..self.steps.len()).any(|step| self.is_of_readings(step));
+        scans
+            || self.intervals.iter().any(searches)
+            || self.asks_source()
+            || self.steps.iter().any(is_costly)
+            || self.options.report == Report::All
     }
 
     /// Equal for two plans exactly when one can go on with the other's partial matches. Conditions,
@@ -107,7 +117,28 @@ impl Plan {
         let matchers = self.matchers.iter().map(|matcher| matcher.shape(self));
         let order = if self.sorts_events() { "occurrence" } else { "arrival" };
         let uncertain = self.uncertainty.map(|_| "uncertain".into());
-        steps.chain(matchers).chain([order.into()]).chain(uncertain).collect::<Vec<_>>().join("\n")
+        steps
+            .chain(matchers)
+            .chain(self.intervals.iter().map(IntervalEvent::shape))
+            .chain([order.into()])
+            .chain(uncertain)
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+
+    /// Where the intervals come from that a step's events make, if they make any.
+    pub(crate) fn origin(&self, step: StepId) -> Option<&Origin> {
+        self.steps[step].track.map(|(event, track)| &self.intervals[event].tracks[track].origin)
+    }
+
+    /// Whether a step's rows are those of a `WHILE`.
+    pub(crate) fn is_of_readings(&self, step: StepId) -> bool {
+        matches!(self.origin(step), Some(Origin::While { .. }))
+    }
+
+    /// Whether a step is all of the rule's pattern.
+    pub(crate) fn is_whole(&self, step: StepId) -> bool {
+        self.matchers.last().is_some_and(|own| own.cells == 0 && own.nodes[0].steps.has(step))
     }
 
     /// Whether events wait to be sorted by when they occurred.

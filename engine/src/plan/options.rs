@@ -18,6 +18,10 @@ pub(crate) struct Options {
     pub lateness: i64,
     pub late: Late,
     pub max_ahead: i64,
+    pub derived_time: DerivedTime,
+    pub derived_delay: i64,
+    /// `priority = raw`.
+    pub rows_go_first: bool,
     /// `maybe = skip`.
     pub skips_maybe: bool,
     pub zone: Tz,
@@ -39,6 +43,9 @@ impl Default for Options {
             lateness: 5 * SECOND,
             late: Late::SetAside,
             max_ahead: DAY,
+            derived_time: DerivedTime::Span,
+            derived_delay: 0,
+            rows_go_first: false,
             skips_maybe: false,
             zone: Tz::UTC,
             missed: Missed::All,
@@ -77,6 +84,13 @@ pub(crate) enum Report {
 pub(crate) enum Order {
     Arrival,
     Occurrence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DerivedTime {
+    Span,
+    Last,
+    Detection,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -31,6 +31,8 @@ pub(crate) struct Step {
     pub notes: Vec<Note>,
     /// How many notes the key, the time or a window needs, even for a row that fails.
     pub needed_notes: usize,
+    /// The interval event, and the track of it, that its events go to.
+    pub track: Option<(usize, usize)>,
 }
 
 #[derive(Clone, Debug)]
@@ -53,6 +55,8 @@ pub(crate) enum Source {
         matcher: usize,
         rekeyed: bool,
     },
+    /// An interval event, one of its intervals, or the row that ends one.
+    Intervals,
 }
 
 /// A value that cannot be read off the row, so it is worked out once and kept with the event.
@@ -111,6 +115,7 @@ impl Step {
             }
             Source::Due { table, .. } => format!("due {}", plan.tables[*table].name),
             Source::Ticks(_) => "ticks".into(),
+            Source::Intervals => "intervals".into(),
             Source::Derived { matcher, .. } => format!("derived {matcher}"),
         };
         let key: Vec<_> = self.key.iter().map(|(text, _)| text.as_str()).collect();

@@ -44,9 +44,10 @@ pub(super) enum Statement {
     Expect(Expectation),
 }
 
-const STARTS: [&str; 18] = [
+const STARTS: [&str; 19] = [
     "CREATE",
     "DEFINE EVENT",
+    "DEFINE INTERVAL",
     "INCLUDE",
     "SET TIME ZONE",
     "RULE",

@@ -3,6 +3,7 @@
 use super::expr::Expr;
 use crate::align::Listing;
 use crate::diagnostic::Span;
+use crate::relation::Relations;
 use crate::time::Duration;
 
 /// A name after PostgreSQL's folding.
@@ -132,6 +133,46 @@ pub(crate) enum Primary {
     Every(Duration),
     Daily(Expr, Option<Expr>),
     Cron(Expr, Option<Expr>),
+    /// Only ever the whole of a `DEFINE INTERVAL`, whose clauses are those of the event around it.
+    Interval(Interval),
+    OfIntervals(OfIntervals),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Interval {
+    While(TableName, Expr),
+    Between(Box<Step>, Box<Step>),
+    /// A start and an end, or a range.
+    Spans(TableName, Expr, Option<Expr>),
+}
+
+/// An event that intervals give rise to.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum OfIntervals {
+    Start(Operand),
+    End(Operand),
+    Lasts(Operand, Duration),
+    /// With the column of `SAME`.
+    Simultaneous(Vec<Operand>, Option<Name>),
+    Related(Vec<(Operand, Relations, Operand)>),
+}
+
+/// Equal operands of one event stand for the same interval.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Operand {
+    pub is_negated: bool,
+    pub call: Call,
+    pub alias: Option<Name>,
+}
+
+impl OfIntervals {
+    fn operands_mut(&mut self) -> Vec<&mut Operand> {
+        match self {
+            Self::Start(only) | Self::End(only) | Self::Lasts(only, _) => vec![only],
+            Self::Simultaneous(operands, _) => operands.iter_mut().collect(),
+            Self::Related(pairs) => pairs.iter_mut().flat_map(|(a, _, b)| [a, b]).collect(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -163,12 +204,30 @@ pub(crate) enum Part<'a> {
     Expr(&'a mut Expr),
     /// A step whose primary is a named event; its arguments were handed out before it.
     Use(&'a mut Step),
+    /// Likewise, the interval of an operand.
+    Operand(&'a mut Call),
     Clauses(&'a mut Vec<(Clause, Span)>),
 }
 
 type Visitor<'v, E> = dyn FnMut(Part<'_>) -> Result<(), E> + 'v;
 
 impl Event {
+    /// The event of one step and no clauses.
+    pub fn of(primary: Primary, span: Span) -> Event {
+        let step = Step { primary, occurrences: Vec::new(), repeat: None, alias: None, span };
+        let pattern = Pattern { kind: PatternKind::Step(Box::new(step)), span };
+        Event { pattern, clauses: Vec::new() }
+    }
+
+    /// Its step, if it has no operator.
+    pub fn step(&self) -> Option<&Step> {
+        if let PatternKind::Step(step) = &self.pattern.kind { Some(step) } else { None }
+    }
+
+    pub fn interval(&self) -> Option<&Interval> {
+        if let Primary::Interval(interval) = &self.step()?.primary { Some(interval) } else { None }
+    }
+
     /// Visits the event's parts in the order of the text, without entering named events.
     pub fn visit<E>(&mut self, visit: &mut Visitor<'_, E>) -> Result<(), E> {
         self.pattern.visit(visit)?;
@@ -239,7 +298,11 @@ impl Pattern {
 
 impl Step {
     fn height(&self) -> usize {
-        if let Primary::Group(event) = &self.primary { event.height() } else { 0 }
+        match &self.primary {
+            Primary::Group(event) => event.height(),
+            Primary::Interval(Interval::Between(from, to)) => from.height().max(to.height()),
+            _ => 0,
+        }
     }
 
     fn visit<E>(&mut self, visit: &mut Visitor<'_, E>) -> Result<(), E> {
@@ -251,9 +314,20 @@ impl Step {
             Primary::Group(event) => event.visit(visit),
             Primary::Due(_, expr) | Primary::At(expr) => visit(Part::Expr(expr)),
             Primary::Change(..) | Primary::Every(_) => Ok(()),
-            Primary::Daily(expr, zone) | Primary::Cron(expr, zone) => {
-                std::iter::once(expr).chain(zone).try_for_each(|expr| visit(Part::Expr(expr)))
+            Primary::Daily(expr, more)
+            | Primary::Cron(expr, more)
+            | Primary::Interval(Interval::Spans(_, expr, more)) => {
+                std::iter::once(expr).chain(more).try_for_each(|expr| visit(Part::Expr(expr)))
             }
+            Primary::Interval(Interval::While(_, condition)) => visit(Part::Expr(condition)),
+            Primary::Interval(Interval::Between(from, to)) => {
+                from.visit(visit)?;
+                to.visit(visit)
+            }
+            Primary::OfIntervals(event) => event.operands_mut().into_iter().try_for_each(|own| {
+                own.call.args.iter_mut().try_for_each(|arg| visit(Part::Expr(arg)))?;
+                visit(Part::Operand(&mut own.call))
+            }),
         }
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod ast;
 mod atom;
 mod cooperative;
 pub(crate) mod expr;
+mod interval;
 mod lexer;
 mod operator;
 mod outline;

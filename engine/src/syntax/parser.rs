@@ -261,11 +261,6 @@ impl<'a> Parser<'a> {
         }
         Ok(Duration(micros.round() as i64))
     }
-
-    /// A part of the language that this version does not have.
-    pub(super) fn unsupported(&self, what: &str) -> Fault {
-        Fault::new("unsupported", self.span(), format!("this version of Watchword has no {what}"))
-    }
 }
 
 pub(crate) fn too_many_steps(span: Span) -> Fault {

@@ -1,7 +1,7 @@
 //! The grammar of patterns and steps.
 
 use super::ast::{
-    Call, Change, Link, Name, Pattern, PatternKind, Primary, Repeat, Step, TableName,
+    Call, Change, Link, Name, OfIntervals, Pattern, PatternKind, Primary, Repeat, Step, TableName,
 };
 use super::expr::{Expr, ExprKind};
 use super::lexer::Kind;
@@ -158,25 +158,31 @@ impl Parser<'_> {
         if let Some(table) = self.stream()? {
             return Ok(Primary::Change(vec![Change::Insert], table));
         }
-        if self.is_due() {
+        if let Some(event) = self.of_intervals()? {
+            return Ok(Primary::OfIntervals(event));
+        }
+        if self.is_table_before("DUE") {
             let table = self.table()?;
             self.advance();
             return Ok(Primary::Due(table, self.expr()?));
         }
         self.refuse_slips()?;
-        let name = self.name("an event")?;
+        let call = self.call("an event")?;
+        if self.eat("LASTS") {
+            return Ok(Primary::OfIntervals(OfIntervals::Lasts(call.into(), self.duration()?)));
+        }
+        Ok(Primary::Named(call))
+    }
+
+    pub(super) fn call(&mut self, what: &str) -> Fallible<Call> {
+        let name = self.name(what)?;
         let args = if self.eat("[") { self.list_until("]", Self::value)? } else { Vec::new() };
-        Ok(Primary::Named(Call { name, args }))
+        Ok(Call { name, args })
     }
 
     /// Names what was likely meant, where the next word would otherwise pass for an event's name.
     fn refuse_slips(&self) -> Fallible<()> {
         let is_any = |forms: &[&str]| forms.iter().any(|form| self.is(form));
-        if is_any(&["INTERVALS (", "SIMULTANEOUS (", "START OF", "END OF"])
-            || self.is_at(1, "LASTS")
-        {
-            return Err(self.unsupported("intervals"));
-        }
         if self.is("NOT") {
             return Err(unbounded_not(self.span()));
         }
@@ -271,10 +277,10 @@ impl Parser<'_> {
         }))
     }
 
-    fn is_due(&self) -> bool {
+    pub(super) fn is_table_before(&self, keyword: &str) -> bool {
         let mut ahead = if self.is_at(1, ":") { 2 } else { 0 };
         ahead += if self.is_at(ahead + 1, ".") { 2 } else { 0 };
-        self.is_name(0) && self.is_at(ahead + 1, "DUE")
+        self.is_name(0) && self.is_at(ahead + 1, keyword)
     }
 
     pub fn table(&mut self) -> Fallible<TableName> {

@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::ast::{
-    Call, Change, Clause, Define, Event, Link, Name, Pattern, PatternKind, Primary, Repeat, Rule,
-    Setting, Step, TableName,
+    Call, Change, Clause, Define, Event, Link, Name, OfIntervals, Pattern, PatternKind, Primary,
+    Repeat, Rule, Setting, Step, TableName,
 };
 use super::expr::{Expr, ExprKind};
 use super::pattern::CHANGES;
@@ -39,10 +39,15 @@ fn value(arg: &Expr) -> String {
     }
 }
 
+pub(super) fn named(call: &Call) -> String {
+    with_args(&call.name, call.args.iter().map(value))
+}
+
 impl Display for Define {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let params = self.params.iter().map(|param| format!("${}$", param.text));
-        write!(f, "DEFINE EVENT {} AS {}", with_args(&self.name, params), self.event)
+        let kind = if self.event.interval().is_some() { "INTERVAL" } else { "EVENT" };
+        write!(f, "DEFINE {kind} {} AS {}", with_args(&self.name, params), self.event)
     }
 }
 
@@ -136,6 +141,7 @@ impl Display for Step {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let first = match &self.primary {
             Primary::Named(call) => Some(&call.name),
+            Primary::OfIntervals(OfIntervals::Lasts(operand, _)) => Some(&operand.call.name),
             Primary::Due(table, _) => {
                 table.source.as_ref().or(table.schema.as_ref()).or(Some(&table.name))
             }
@@ -167,9 +173,9 @@ impl Display for Step {
 impl Display for Primary {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (keyword, when, zone) = match self {
-            Primary::Named(Call { name, args }) => {
-                return f.write_str(&with_args(name, args.iter().map(value)));
-            }
+            Primary::Named(call) => return f.write_str(&named(call)),
+            Primary::Interval(interval) => return interval.fmt(f),
+            Primary::OfIntervals(event) => return event.fmt(f),
             Primary::Group(event) => return write!(f, "({event})"),
             Primary::Change(changes, table) => {
                 return match table.stream().filter(|_| *changes == [Change::Insert]) {

@@ -1,6 +1,6 @@
 //! The grammar of rules, definitions and clauses.
 
-use super::ast::{Call, Clause, Define, Event, Name, Rule, Setting, TableName};
+use super::ast::{Call, Clause, Define, Event, Name, Primary, Rule, Setting, TableName};
 use super::expr::{Expr, ExprKind};
 use super::lexer::Kind;
 use super::parser::{Parser, Place};
@@ -18,7 +18,11 @@ pub(crate) fn parse_rule(source: &str) -> Result<Rule, Vec<Fault>> {
             Ok(define) => defines.push(define),
             Err(fault) => {
                 faults.push(fault);
-                while !parser.is("DEFINE EVENT") && !parser.eat(";") && !parser.is_done() {
+                let starts = ["DEFINE EVENT", "DEFINE INTERVAL"];
+                while !starts.iter().any(|start| parser.is(start))
+                    && !parser.eat(";")
+                    && !parser.is_done()
+                {
                     parser.advance();
                 }
             }
@@ -102,15 +106,22 @@ impl Parser<'_> {
     fn define(&mut self) -> Fallible<Define> {
         let form = |fault: Fault| fault.hint("write DEFINE EVENT name AS …, or name[$param$] AS …");
         self.expect("DEFINE").map_err(form)?;
-        if self.is("INTERVAL") {
-            return Err(self.unsupported("intervals"));
+        let is_interval = self.eat("INTERVAL");
+        if !is_interval && !self.eat("EVENT") {
+            return Err(form(self.expected("EVENT or INTERVAL")));
         }
-        self.expect("EVENT").map_err(form)?;
-        let name = self.name("the event's name")?;
+        let name =
+            self.name(if is_interval { "the interval's name" } else { "the event's name" })?;
         let params = if self.eat("[") { self.list_until("]", Self::param)? } else { Vec::new() };
         self.expect("AS").map_err(form)?;
         self.steps = 0;
-        let event = self.event()?;
+        let start = self.span();
+        let event = if is_interval {
+            let event = Event::of(Primary::Interval(self.interval()?), self.since(start));
+            Event { clauses: self.clauses()?, ..event }
+        } else {
+            self.event()?
+        };
         if !self.eat(";") && !self.is("DEFINE") && !self.is("ON") && !self.is_done() {
             return Err(self.stray("an operator, a clause or ;"));
         }
@@ -166,11 +177,14 @@ impl Parser<'_> {
     }
 
     pub(super) fn event(&mut self) -> Fallible<Event> {
-        let pattern = self.pattern()?;
+        Ok(Event { pattern: self.pattern()?, clauses: self.clauses()? })
+    }
+
+    fn clauses(&mut self) -> Fallible<Vec<(Clause, Span)>> {
         let mut clauses = Vec::new();
         loop {
             let start = self.span();
-            let Some(clause) = self.clause()? else { return Ok(Event { pattern, clauses }) };
+            let Some(clause) = self.clause()? else { return Ok(clauses) };
             clauses.push((clause, self.since(start)));
         }
     }

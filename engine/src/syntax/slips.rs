@@ -38,12 +38,13 @@ const AFTER: [(&[&str], &str); 6] = [
 ];
 
 /// By the stray tokens themselves.
-const FOUND: [(&[&str], &str); 13] = [
+const FOUND: [(&[&str], &str); 14] = [
     (&["WHERE", "WHEN"], "a condition starts with IF"),
     (&["THEN", "->", "=>"], "write FOLLOWED-BY for a later event, or DO for an action"),
     (&["FOLLOWED-BY", "IMMEDIATE-FOLLOWED-BY", "AND", "OR"], BRACKET_IT),
     (&["IMMEDIATELY"], "did you mean IMMEDIATE-FOLLOWED-BY?"),
     (&["GROUP BY", "PARTITION BY", "BY"], "write PER column to match each key apart"),
+    (&["WHILE", "SPANS"], "an interval has a definition of its own: DEFINE INTERVAL name AS …"),
     (&["UNTIL"], "write VALID FROM a TO b"),
     (&["AT"], CALENDAR),
     (&["("], "arguments go in square brackets"),
@@ -80,7 +81,7 @@ impl Parser<'_> {
         } else if self.is_at(1, "TIMES") {
             Some("the count comes first: 5 TIMES step")
         } else if self.is("FOR") && is_number(self.peek(1)) {
-            Some("FOR bounds a NOT; to bound a pattern, write WITHIN")
+            Some("FOR bounds a NOT; to bound a pattern, write WITHIN, and for an interval, LASTS")
         } else {
             after().or_else(found).map(|(_, hint)| *hint)
         }

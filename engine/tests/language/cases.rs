@@ -39,6 +39,11 @@ fn cooperative_operators() {
 }
 
 #[test]
+fn intervals() {
+    check("intervals", outcome);
+}
+
+#[test]
 fn generated_sql() {
     check("sql", |rule| {
         let mut schema = schema();

@@ -8,6 +8,7 @@ mod batching;
 mod bounds;
 mod drive;
 mod generate;
+mod intervals;
 mod matches;
 mod rule;
 mod state;

@@ -72,7 +72,7 @@ async fn get_event(
 
 /// Create or replace a shared event
 ///
-/// The text is one `DEFINE EVENT` of this name. The rules that use it change with it, and a
+/// The text is one `DEFINE EVENT` or `DEFINE INTERVAL` of this name. The rules that use it change with it, and a
 /// change that would break one is 409.
 #[utoipa::path(put, path = "/v1/events/{name}", tag = "events",
     request_body(content((SourceBody = "application/json"), (String = "text/plain"))),

@@ -27,7 +27,7 @@ pub fn routes() -> OpenApiRouter<AppState> {
         .routes(routes!(explain))
 }
 
-/// A partial match, or a row that will fall due.
+/// A partial match, an interval that is open or queued, or a row that will fall due.
 #[derive(Serialize, ToSchema)]
 struct Partial {
     key: Vec<Value>,
@@ -35,6 +35,8 @@ struct Partial {
     derived: Option<String>,
     /// The rows that it has matched, as in a firing.
     events: Vec<Value>,
+    /// The intervals that it holds, as in a firing.
+    intervals: Vec<Value>,
     /// The steps that can move it on.
     waiting_for: Vec<String>,
     /// The steps that would end it.
@@ -60,10 +62,12 @@ async fn list_partial(
     let rows = tokio::task::block_in_place(|| {
         (1_usize..).zip(detector.partials()).skip(skip).take(paging.fetch() as usize).collect()
     });
-    let item =
-        |(_, detect::Partial { key, derived, events, waiting_for, unless, deadline, expires })| {
-            Ok(Partial { key, derived, events, waiting_for, unless, deadline, expires })
-        };
+    let item = |(
+        _,
+        detect::Partial { key, derived, events, intervals, waiting_for, unless, deadline, expires },
+    )| {
+        Ok(Partial { key, derived, events, intervals, waiting_for, unless, deadline, expires })
+    };
     paging.page(rows, |(place, _)| place.to_string(), item).map(Json)
 }
 

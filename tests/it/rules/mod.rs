@@ -8,6 +8,7 @@ mod cosent;
 mod crashes;
 mod failpoints;
 mod formats;
+mod intervals;
 mod life;
 mod limits;
 mod registering;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::StateError;
 use crate::change::{Op, Stamp};
 use crate::detect::event::Uncertain;
+use crate::detect::interval::{Group, GroupId, Slot};
 use crate::detect::nearby::{Neighbour, Place};
 use crate::detect::reorder::Seen;
 use crate::detect::thread::Cell;
@@ -54,6 +55,8 @@ pub(super) struct Header {
     pub position: u64,
     pub seen: Option<Seen>,
     pub seeded: Vec<(usize, String)>,
+    /// Whether `WHILE` has had the rows that were there at the start.
+    pub is_planted: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -139,4 +142,26 @@ pub(super) enum Record {
         place: Place,
         row: Option<Neighbour>,
     },
+    Group {
+        id: GroupId,
+        group: Option<Group<usize>>,
+    },
+    Queued {
+        slot: Slot,
+        interval: Option<usize>,
+    },
+    Held {
+        turn: (Time, u64),
+        event: Option<Held>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Held {
+    pub step: usize,
+    pub key: Key,
+    pub trail: Vec<usize>,
+    pub began: Option<(u64, Time)>,
+    pub end: Time,
+    pub is_maybe: bool,
 }

@@ -13,7 +13,7 @@ use crate::detect::Detector;
 use crate::detect::compute::{self, Arrival};
 use crate::detect::due::Timer;
 use crate::detect::event::{Event, Notes, Trail};
-use crate::detect::matcher::Running;
+use crate::detect::matcher::{Match, Running};
 use crate::detect::partition::{Attempt, Partition};
 use crate::detect::thread::Thread;
 use crate::detect::ticks::Ticks;
@@ -81,6 +81,7 @@ impl Reader {
         let detector = &mut self.detector;
         (detector.clock, detector.position, detector.timers.seeded) =
             (header.clock, header.position, header.seeded);
+        detector.intervals.seeds.are_planted = header.is_planted;
         detector.reorder.iter_mut().for_each(|reorder| reorder.seen = header.seen);
         Ok(())
     }
@@ -168,6 +169,30 @@ impl Reader {
             Record::History { step, note, key, added, keep } => {
                 self.history(step, &note, &key, added, keep)
             }
+            Record::Group { id, group } => {
+                let tracks = self.plan.intervals.get(id.0).ok_or(Damaged)?.tracks.len();
+                let group = group.map(|stored| {
+                    let group = stored.map(|place| self.events.get(*place).cloned());
+                    group.filter(|group| group.lines.len() == tracks).ok_or(Damaged)
+                });
+                self.detector.intervals.groups.restore(id, group.transpose()?);
+            }
+            Record::Queued { slot, interval } => {
+                self.plan
+                    .intervals
+                    .get(slot.0.0)
+                    .and_then(|own| own.tracks.get(slot.1))
+                    .ok_or(Damaged)?;
+                let interval = interval.map(|place| self.events.get(place).cloned().ok_or(Damaged));
+                self.detector.intervals.queues.all.restore(slot, interval.transpose()?);
+            }
+            Record::Held { turn, event } => {
+                let event = event.map(|format::Held { step, key, trail, began, end, is_maybe }| {
+                    self.plan.steps.get(step).ok_or(Damaged)?;
+                    Ok((step, Match { key, trail: self.trail(&trail)?, began, end, is_maybe }))
+                });
+                self.detector.held.restore(turn, event.transpose()?);
+            }
             Record::Nearby { place, row } => {
                 self.plan.steps.get(place.2).ok_or(Damaged)?;
                 self.detector.nearby.rows.restore(place, row);
@@ -244,6 +269,7 @@ impl Reader {
         detector.throttled.reindex();
         detector.windows.reindex();
         detector.nearby.reindex();
+        detector.intervals.reindex(&plan);
         (detector.clock_is_dirty, detector.needs_calendar) = (false, false);
         Ok(detector)
     }

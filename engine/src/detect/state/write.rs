@@ -10,7 +10,8 @@ use super::format::{self, Blob, Header, Record};
 use crate::change::{Change, Rows};
 use crate::detect::Detector;
 use crate::detect::event::{Event, Notes, Trail};
-use crate::detect::matcher::Running;
+use crate::detect::interval::Intervals;
+use crate::detect::matcher::{Match, Running};
 use crate::detect::window::Histories;
 use crate::plan::{NoteKind, Plan, StepId};
 use crate::row::{Row, Type};
@@ -27,6 +28,7 @@ pub(super) fn save(detector: &mut Detector, all: bool) -> Saved {
         position: detector.position,
         seen: detector.reorder.as_ref().and_then(|reorder| reorder.seen),
         seeded: detector.timers.seeded.clone(),
+        is_planted: detector.intervals.seeds.are_planted,
     };
     let mut writer = Writer { plan: &plan, header, slice: Slice::default(), saved: Vec::new() };
     for (index, running) in detector.matchers.iter_mut().enumerate() {
@@ -55,6 +57,15 @@ pub(super) fn save(detector: &mut Detector, all: bool) -> Saved {
     }
     for (place, row) in detector.nearby.rows.take_changes(all) {
         writer.add(Record::Nearby { place, row: row.cloned() });
+    }
+    writer.intervals(&mut detector.intervals, all);
+    for (turn, held) in detector.held.take_changes(all) {
+        let event = held.map(|(step, found)| {
+            let Match { began, end, is_maybe, .. } = *found;
+            let (key, trail) = (found.key.clone(), writer.trail(&found.trail));
+            format::Held { step: *step, key, trail, began, end, is_maybe }
+        });
+        writer.add(Record::Held { turn, event });
     }
     let has_clock = std::mem::take(&mut detector.clock_is_dirty) || (all && !plan.is_stateless());
     if !writer.slice.blob.records.is_empty() || (has_clock && writer.saved.is_empty()) {
@@ -123,6 +134,17 @@ impl Writer<'_> {
                 let threads = threads.collect();
                 self.add(Record::Attempt { matcher, key: key.clone(), id: attempt.id, threads });
             }
+        }
+    }
+
+    fn intervals(&mut self, intervals: &mut Intervals, all: bool) {
+        for (id, group) in intervals.groups.take_changes(all) {
+            let group = group.and_then(|group| group.map(|event| Some(self.event(event))));
+            self.add(Record::Group { id, group });
+        }
+        for (slot, interval) in intervals.queues.all.take_changes(all) {
+            let interval = interval.map(|interval| self.event(interval));
+            self.add(Record::Queued { slot, interval });
         }
     }
 

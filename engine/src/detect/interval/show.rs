@@ -1,0 +1,106 @@
+//! Puts intervals into words, for firings and for the list of partial matches.
+
+use std::sync::Arc;
+
+use serde_json::{Value as Json, json};
+
+use super::{GroupId, Intervals, decide};
+use crate::change::Change;
+use crate::detect::Partial;
+use crate::detect::event::Event;
+use crate::detect::report::{event_json, key_of};
+use crate::plan::{Form, Plan, Track};
+use crate::relation::Relations;
+use crate::time::rfc3339;
+
+/// An event, if it is an interval.
+pub(in crate::detect) fn json(plan: &Plan, event: &Event) -> Option<Json> {
+    let mut tracks = plan.intervals.iter().flat_map(|own| &own.tracks);
+    tracks.find(|track| track.step == event.step).map(|track| named(&track.name, event))
+}
+
+fn named(name: &str, interval: &Event) -> Json {
+    let [start, end] = interval.edges().map(|edge| edge.map(rfc3339));
+    json!({"name": name, "start": start, "end": end})
+}
+
+/// The relation of each pair, if the event is a solution of `INTERVALS`.
+pub(in crate::detect) fn relations(plan: &Plan, event: &Event) -> Vec<Json> {
+    let Some(own) = plan.intervals.iter().find(|own| own.step == event.step) else {
+        return Vec::new();
+    };
+    let Form::Related(network) = &own.form else { return Vec::new() };
+    let ends = |track: &Track| event.find(track.step).map(|found| (found.began.1, found.time));
+    let pair = |(left, right): &(usize, usize)| {
+        let (left, right) = (&own.tracks[*left], &own.tracks[*right]);
+        let relation = Relations::between(ends(left)?, ends(right)?).to_string();
+        Some(json!({"left": left.name, "relation": relation, "right": right.name}))
+    };
+    network.pairs.iter().filter_map(pair).collect()
+}
+
+impl Intervals {
+    /// The open intervals, oldest first, then the queued ones.
+    pub fn partials<'s>(&'s self, plan: &'s Plan) -> impl Iterator<Item = Partial> + 's {
+        let open = self.open.iter().filter_map(move |(_, id, at)| {
+            let (event, line) = (&plan.intervals[id.0], &self.groups.get(id)?.lines[*at]);
+            let (track, start) = (&event.tracks[*at], line.open.as_ref().or(line.next.as_ref())?);
+            let name = if track.is_negated { &track.definition } else { &track.name };
+            let interval = decide::interval(plan, track, 0, start.0, Some(start), None);
+            let mut partial = self.partial(plan, id, name, &interval);
+            let end = vec![format!("END OF {name}")];
+            match event.form {
+                Form::Lasts(length) if !line.has_lasted => {
+                    (partial.deadline, partial.unless) = (Some(rfc3339(start.0 + length)), end);
+                }
+                Form::Simultaneous if !track.is_negated && !partial.waiting_for.is_empty() => {
+                    partial.unless = end
+                }
+                _ => partial.waiting_for = end,
+            }
+            Some(partial)
+        });
+        open.chain(self.queues.all.iter().map(move |((id, track, _), interval)| {
+            let event = &plan.intervals[id.0];
+            let expires =
+                event.within.map(|within| rfc3339(decide::anchor(event, interval) + within));
+            Partial { expires, ..self.partial(plan, id, &event.tracks[*track].name, interval) }
+        }))
+    }
+
+    fn partial(&self, plan: &Plan, id: &GroupId, name: &str, interval: &Event) -> Partial {
+        let event = &plan.intervals[id.0];
+        let is_open =
+            |at: usize| self.groups.get(id).is_some_and(|own| own.lines[at].current().is_some());
+        let is_lacking = |(at, track): &(usize, &Track)| match event.form {
+            _ if track.step == interval.step => false,
+            Form::Simultaneous => track.is_of_spans() || is_open(*at) == track.is_negated,
+            _ => self.queues.of(id, *at).next().is_none(),
+        };
+        let rows = interval.inner.flattened();
+        Partial {
+            key: key_of(plan, interval),
+            derived: (!plan.is_whole(event.step)).then(|| plan.steps[event.step].name.clone()),
+            events: rows.into_iter().filter_map(|row| event_json(plan, row)).collect(),
+            intervals: vec![named(name, interval)],
+            waiting_for: event
+                .tracks
+                .iter()
+                .enumerate()
+                .filter(is_lacking)
+                .map(|(_, own)| own.name.clone())
+                .collect(),
+            unless: Vec::new(),
+            deadline: None,
+            expires: None,
+        }
+    }
+
+    /// Whether a change is an edge of an interval that is kept.
+    pub fn holds(&self, change: &Arc<Change>) -> bool {
+        let lines = self.groups.values().flat_map(|group| &group.lines);
+        let edges = lines.flat_map(|line| line.open.iter().chain(&line.since)).map(|(_, row)| row);
+        let rows = edges.chain(self.queues.all.values().flat_map(|interval| interval.inner.iter()));
+        rows.filter_map(|row| row.change.as_ref()).any(|own| Arc::ptr_eq(own, change))
+    }
+}
