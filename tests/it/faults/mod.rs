@@ -13,13 +13,13 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rand::prelude::*;
-use tokio::task::block_in_place;
+use tokio::task::{JoinSet, block_in_place};
 use tokio::time::sleep;
 use tokio_postgres::NoTls;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::embedded::{Cluster, Options};
-use crate::harness::{Database, Launch, Server, eventually};
+use crate::harness::{Database, Launch, Server, TOKEN, eventually};
 use proxy::{Cut, Proxy};
 use workload::Workload;
 
@@ -156,6 +156,13 @@ impl Site {
     }
 }
 
+/// The next fault may strike in the middle of it, and then there may be no answer.
+async fn edit(request: reqwest::RequestBuilder) {
+    if let Ok(reply) = request.timeout(Duration::from_secs(60)).send().await {
+        assert!(matches!(reply.status().as_u16(), 200 | 503), "{:?}", reply.text().await);
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn under_faults_firings_and_deliveries_are_what_the_committed_rows_imply() {
     let count = setting("WATCHWORD_TEST_FAULTS", FAULTS.len() as u64) as usize;
@@ -167,18 +174,27 @@ async fn under_faults_firings_and_deliveries_are_what_the_committed_rows_imply()
     let mut site = Site::start().await;
     let database = Database { url: site.url.clone() };
     let mut workload = Workload::new(database, &site.agents[0].server, "1 day").await;
-    workload.start(seed, Duration::from_millis(200));
+    workload.start(seed, Duration::from_millis(400));
+    let (http, mut edits) =
+        (reqwest::Client::builder().no_proxy().build().unwrap(), JoinSet::new());
     for (n, fault) in faults.into_iter().enumerate() {
-        sleep(Duration::from_millis(random.gen_range(100..2000))).await;
-        if let Some(agent) = site.agents.iter().find(|agent| agent.thaw.is_none()) {
-            let (path, body) = workload.rule(n, n + 1);
-            let reply = agent.server.put(&path, body).await;
-            assert!(matches!(reply.status, 200 | 503), "{}", reply.text);
+        sleep(Duration::from_millis(random.gen_range(100..1500))).await;
+        while let Some(edit) = edits.try_join_next() {
+            edit.unwrap();
         }
+        let (server, (path, body)) =
+            (&site.agents[n % site.agents.len()].server, workload.rule(n, n + 1));
+        if edits.is_empty() {
+            edits.spawn(edit(
+                http.put(format!("{}{path}", server.url)).bearer_auth(TOKEN).json(&body),
+            ));
+        }
+        sleep(Duration::from_millis(random.gen_range(0..100))).await;
         println!("{}: {fault:?}", n + 1);
         site.inflict(fault, &mut random).await;
     }
     workload.stop().await;
+    edits.join_all().await;
     for agent in &mut site.agents {
         let server = agent.awake().await;
         let is_ready = async || (server.get("/readyz").await.status == 200).then_some(());
