@@ -109,6 +109,15 @@ impl Event {
         })
     }
 
+    /// The position that adjacency goes by. The edge of an interval comes after the row that made it.
+    pub fn cause(&self, plan: &Plan) -> u64 {
+        if !matches!(plan.steps[self.step].source, Source::Intervals) {
+            return self.began.0;
+        }
+        let row = self.inner.flattened().into_iter().rfind(|event| event.change.is_some());
+        row.map_or(self.began.0, |row| row.position.min(self.began.0))
+    }
+
     /// Whether a row is behind it. Only such events are used up by `report = once`.
     pub fn has_row(&self) -> bool {
         self.change.is_some() || self.inner.iter().any(|event| event.has_row())

@@ -214,8 +214,9 @@ impl Walk<'_, '_, '_> {
     /// Past a closed gap, a part needs an event that began in time. Under `AND`, that may be a
     /// derived event which comes after the others.
     fn pass_closed_gap(&mut self, first: usize, cell: usize, before: u64) {
+        let plan = self.run.plan;
         let is_too_late = |Fork { thread, done, .. }: &mut Fork| {
-            if thread.trail.iter().next().is_some_and(|event| event.began.0 <= before) {
+            if thread.trail.iter().next().is_some_and(|event| event.cause(plan) <= before) {
                 thread.cells[cell].before = None;
             }
             *done && thread.cells[cell].before.is_some()

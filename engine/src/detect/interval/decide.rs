@@ -234,8 +234,10 @@ impl Scene<'_> {
 
     fn interval(&mut self, track: &Track, start: Option<&Mark>, end: Option<&Mark>) -> Arc<Event> {
         *self.position += 1;
-        if end.is_some() {
-            let counts = &mut self.output.steps[track.step];
+        let closing =
+            if let Origin::While { closing, .. } = track.origin { Some(closing) } else { None };
+        for step in closing.into_iter().chain([track.step]).filter(|_| end.is_some()) {
+            let counts = &mut self.output.steps[step];
             *counts = (counts.0 + 1, counts.1 + 1);
         }
         Arc::new(interval(self.plan, track, *self.position, self.now, start, end))
