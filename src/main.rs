@@ -9,6 +9,7 @@ mod embedded;
 mod failpoint;
 mod health;
 mod hierarchy;
+mod json;
 mod notification;
 mod presence;
 mod rules;

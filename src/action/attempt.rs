@@ -87,7 +87,7 @@ impl Runner {
                         delivery,
                         action,
                         status,
-                        "a delivery failed and will be retried"
+                        "a delivery failed and will be retried; /v1/deliveries says why"
                     );
                 }
                 // PostgreSQL would refuse a NUL, and with it every outcome recorded alongside.

@@ -6,7 +6,7 @@ use sqlx::PgConnection;
 use watchword_engine::Diagnostic;
 
 use super::sql::Write;
-use super::{Action, Kind};
+use super::{Action, Kind, Staged};
 use crate::rules::warning;
 use crate::store::actions;
 use crate::store::rules::Watched;
@@ -15,6 +15,7 @@ use crate::store::rules::Watched;
 /// shortest way there.
 pub async fn find(
     tx: &mut PgConnection,
+    staged: &Staged,
     starts: &[&str],
     watches: &[Watched],
 ) -> sqlx::Result<Option<Diagnostic>> {
@@ -26,9 +27,7 @@ pub async fn find(
         if !seen.insert(name.clone()) {
             continue;
         }
-        let action = actions::get(&mut *tx, &name)
-            .await?
-            .and_then(|stored| Action::from_stored(&stored.definition));
+        let action = Action::find(tx, staged, &name).await?;
         if let Some(then) = action.as_ref().and_then(Action::then) {
             queue.push_back((then.to_owned(), format!("{path}, action {then}")));
         }

@@ -1,8 +1,11 @@
 //! An action as JSON: secrets go in and never come out, yet a reply can be put back unchanged.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use sqlx::PgConnection;
 use utoipa::ToSchema;
 
 use super::Setting;
@@ -11,7 +14,8 @@ use super::handling::Handling;
 use super::nats::Nats;
 use super::query::QueryAction;
 use super::sql::Sql;
-use super::webhook::Webhook;
+use super::webhook::{HIDDEN, Webhook};
+use crate::store::actions;
 
 const KINDS: &str = "webhook, sql, email, query, nats";
 /// Members that keep their stored value when they are left out.
@@ -31,7 +35,7 @@ const READ_ONLY: &[&str] = &[
 
 /// What a rule's `DO` names.
 // It may hold secrets, so it has no `Debug`.
-#[derive(PartialEq, Serialize, ToSchema)]
+#[derive(Clone, PartialEq, Serialize, ToSchema)]
 #[schema(examples(json!({"kind": "webhook", "url": "http://127.0.0.1:9000/hook"})))]
 pub struct Action {
     #[serde(flatten)]
@@ -41,7 +45,7 @@ pub struct Action {
 }
 
 /// What an action does.
-#[derive(PartialEq, Serialize, ToSchema)]
+#[derive(Clone, PartialEq, Serialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 #[schema(as = ActionKind)]
 pub enum Kind {
@@ -52,7 +56,27 @@ pub enum Kind {
     Nats(Nats),
 }
 
+/// Actions that a transaction stores only at its end, by name.
+pub type Staged = BTreeMap<String, Action>;
+
 impl Action {
+    /// The action of a name, as it will be once the transaction has committed.
+    pub async fn find(
+        tx: &mut PgConnection,
+        staged: &Staged,
+        name: &str,
+    ) -> sqlx::Result<Option<Action>> {
+        if let Some(action) = staged.get(name) {
+            return Ok(Some(action.clone()));
+        }
+        Ok(actions::get(tx, name).await?.and_then(|stored| Self::from_stored(&stored.definition)))
+    }
+
+    /// Whether a value only stands for a secret.
+    pub fn is_masked(value: &Value) -> bool {
+        *value == HIDDEN
+    }
+
     /// Reads and checks what a user sent. Secrets that it leaves out come from `before`. An error
     /// says which field is wrong and why, without repeating a secret.
     pub fn from_request(
@@ -164,24 +188,14 @@ impl Action {
 }
 
 fn parse<T: DeserializeOwned>(members: Map<String, Value>) -> Result<T, String> {
-    // Through text, as a `Value` reports any number that does not fit only as "invalid number".
-    let text = Value::Object(members).to_string();
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text)).map_err(
-        |error| {
-            let message = error.inner().to_string();
-            let message =
-                message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
-            match error.path().to_string().as_str() {
-                "." => message.to_owned(),
-                "to" if message.starts_with("invalid type") => {
-                    r#"to: must be a list; write ["ops@example.com"]"#.into()
-                }
-                "body" if message.starts_with("invalid type") => {
-                    r#"body: must be a template in a string; write "{\"text\": {{ args[0] }} }""#
-                        .into()
-                }
-                path => format!("{path}: {message}"),
-            }
-        },
-    )
+    crate::json::parse(members).map_err(|message| match message.split_once(": invalid type") {
+        Some(("to", _)) => r#"to: must be a list; write ["ops@example.com"]"#.into(),
+        Some(("body", _)) => {
+            r#"body: must be a template in a string; write "{\"text\": {{ args[0] }} }""#.into()
+        }
+        Some((field @ ("timeout" | "retry.first_delay"), _)) => {
+            format!(r#"{field}: must be a duration in a string; write "5 seconds""#)
+        }
+        _ => message,
+    })
 }

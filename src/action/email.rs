@@ -24,7 +24,7 @@ const BODY: &str = "{% for arg in args %}{{ arg }}\n{% endfor %}\n\
 const MAX_SUBJECT: usize = 500;
 
 /// A mail, sent over TLS unless `plaintext` is set.
-#[derive(PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Email {
     /// `smtp://HOST:587`, which must offer STARTTLS, or `smtps://HOST:465`.

@@ -17,7 +17,7 @@ const LONG_DELAY: Duration = Duration::from_secs(60 * 60);
 const MAX_DELAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// What every kind of action takes.
-#[derive(PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Handling {
     pub(super) retry: Retry,
@@ -118,7 +118,7 @@ impl From<Rate> for String {
 }
 
 /// How often and how soon a failed attempt is repeated.
-#[derive(PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an object with attempts and first_delay")]
 pub struct Retry {
     /// Counts the first attempt.

@@ -24,7 +24,7 @@ mod webhook;
 use url::Url;
 
 pub use agent::Agent;
-pub use definition::{Action, Kind};
+pub use definition::{Action, Kind, Staged};
 pub use guard::Guard;
 pub use period::Period;
 pub use setting::Setting;

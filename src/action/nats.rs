@@ -21,7 +21,7 @@ use super::{Period, Setting};
 const IDLE: Duration = Duration::from_secs(10 * 60);
 
 /// A JSON message to a subject that a JetStream stream takes.
-#[derive(PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Nats {
     /// `nats://HOST:4222`, or `tls://` to insist on TLS.

@@ -18,7 +18,7 @@ use crate::store::{deliveries, reason};
 
 /// A cooperative query. The call's arguments fill the `$parameters$` that `args` leaves open, in
 /// order of first use.
-#[derive(PartialEq, Serialize, ToSchema)]
+#[derive(Clone, PartialEq, Serialize, ToSchema)]
 pub struct QueryAction {
     #[serde(flatten)]
     pub query: Query,

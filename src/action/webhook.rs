@@ -34,12 +34,12 @@ const OUR_HEADERS: &[&str] = &[
 ];
 
 /// Stands for a header's value in replies. Put back, it keeps that value.
-const HIDDEN: &str = "********";
+pub(super) const HIDDEN: &str = "********";
 /// Any other header may carry a credential.
 const PLAIN_HEADERS: &[&str] = &["accept", "content-type", "user-agent"];
 
 /// An HTTP POST, signed as the Standard Webhooks specification says.
-#[derive(PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
     url: Setting,

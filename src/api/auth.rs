@@ -24,6 +24,7 @@ const ROUTES: &[(&[&str], &str, Role)] = &[
     (&["GET"], "/v1/concepts/**", Viewer),
     (&["GET"], "/v1/deliveries/**", Viewer),
     (&["GET"], "/v1/events/**", Viewer),
+    (&["GET"], "/v1/export", Viewer),
     (&["GET"], "/v1/firings/**", Viewer),
     (&["GET"], "/v1/me", Viewer),
     (&["GET"], "/v1/profiles/**", Viewer),

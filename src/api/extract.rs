@@ -22,6 +22,12 @@ impl<S: Send + Sync> FromRequestParts<S> for Name {
         let Path(name) = Path::<String>::from_request_parts(parts, state)
             .await
             .map_err(|rejection| Problem::new(rejection.status(), rejection.body_text()))?;
+        Name::new(name)
+    }
+}
+
+impl Name {
+    pub fn new(name: String) -> Result<Name, Problem> {
         if name.is_empty() || name.len() > MAX_NAME {
             return Err(Problem::invalid(format!(
                 "a name holds 1 to {MAX_NAME} bytes, and this one {}",
@@ -62,7 +68,7 @@ pub trait Input: DeserializeOwned {
 /// For a handler that must look at a body before it knows its type; it then calls [`parse`].
 impl Input for Map<String, Value> {}
 
-/// A JSON object of any content type. An empty body is `{}`.
+/// A JSON object of any content type, saved as any editor might. An empty body is `{}`.
 pub struct Body<T>(pub T);
 
 impl<T: Input, S: Send + Sync> FromRequest<S> for Body<T> {
@@ -70,10 +76,11 @@ impl<T: Input, S: Send + Sync> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
         let bytes = Bytes::from_request(request, state).await?;
-        if bytes.trim_ascii().is_empty() {
+        let text = crate::text::decode(&bytes).map_err(Problem::bad_request)?;
+        if text.trim().is_empty() {
             return parse(Map::new()).map(Self);
         }
-        match serde_json::from_slice(&bytes) {
+        match serde_json::from_str(&text) {
             Ok(Value::Object(members)) => parse(members).map(Self),
             Ok(_) => Err(Problem::invalid("the body must be a JSON object")),
             Err(error) => Err(Problem::bad_request(format!("the body is not JSON: {error}"))),
@@ -90,17 +97,5 @@ impl From<BytesRejection> for Problem {
 /// Reads an object as `T`. An error names the field.
 pub fn parse<T: Input>(mut members: Map<String, Value>) -> Result<T, Problem> {
     members.retain(|name, _| !T::READ_ONLY.contains(&name.as_str()));
-    // Through text, as a `Value` reports any number that does not fit only as "invalid number".
-    let text = Value::Object(members).to_string();
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text)).map_err(
-        |error| {
-            let message = error.inner().to_string();
-            let message =
-                message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
-            match error.path().to_string().as_str() {
-                "." => Problem::invalid(message),
-                path => Problem::invalid(format!("{path}: {message}")),
-            }
-        },
-    )
+    crate::json::parse(members).map_err(Problem::invalid)
 }

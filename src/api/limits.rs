@@ -79,6 +79,8 @@ impl Limits {
 
 /// Refuses a body that says it is too large before it is read, and names the limit.
 pub async fn body(State(limit): State<u32>, request: Request, next: Next) -> Response {
+    let is_apply = request.uri().path() == "/v1/apply";
+    let limit = if is_apply { limit.saturating_mul(super::files::BODIES) } else { limit };
     if request.body().size_hint().lower() <= limit.into() {
         let response = next.run(request).await;
         if response.status() != StatusCode::PAYLOAD_TOO_LARGE {

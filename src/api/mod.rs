@@ -8,12 +8,14 @@ mod browse;
 mod deliveries;
 mod etag;
 mod extract;
+pub mod files;
 mod firings;
 mod health;
 mod hierarchies;
 mod limits;
 mod openapi;
 mod paging;
+mod parameters;
 mod problem;
 mod rules;
 mod sources;
@@ -60,13 +62,17 @@ pub fn router(state: AppState) -> Router {
         .merge(backtests::routes())
         .merge(browse::routes())
         .merge(deliveries::routes())
+        .merge(files::routes(state.limits.max_body))
         .merge(firings::routes())
         .merge(hierarchies::routes())
         .merge(rules::routes())
         .merge(sources::routes())
         .merge(streams::routes())
         .merge(status::routes())
-        .merge(tokens::routes())
+        .merge(tokens::routes());
+    let known = parameters::Known::of(guarded.get_openapi());
+    let guarded = guarded
+        .route_layer(from_fn_with_state(known, parameters::refuse_unknown))
         .route_layer(from_fn_with_state(state.clone(), auth::require));
     let (router, document) = guarded.merge(health::routes()).split_for_parts();
     router

@@ -4,9 +4,12 @@
 mod backtest;
 mod check;
 mod client;
+mod completions;
 mod demo;
 mod doctor;
+mod files;
 mod logging;
+mod receive;
 mod serve;
 mod signals;
 mod status;
@@ -35,6 +38,10 @@ enum Command {
     Demo(demo::Args),
     /// Run the API and the agents
     Serve(serve::Args),
+    /// Make the server's rules, events, TAHs, concepts and actions those of a folder
+    Apply(files::apply::Args),
+    /// Write the server's rules, events, TAHs, concepts and actions to a folder
+    Export(files::export::Args),
     /// Check rule files, and print their exact forms
     Check(check::Args),
     /// Run scenarios on a virtual clock, with no database
@@ -45,12 +52,16 @@ enum Command {
     Status(status::Args),
     /// Follow firings as they happen
     Tail(tail::Args),
+    /// Receive webhooks, and print them
+    Receive(receive::Args),
     /// Generate, show and edit TAHs
     Tah(tah::Args),
     /// Say what is wrong with a database's set-up, and how to mend it
     Doctor(doctor::Args),
     /// Remove the triggers and the schema watchword from a database
     Uninstall(uninstall::Args),
+    /// Print the script that completes commands and flags in a shell
+    Completions(completions::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -76,12 +87,16 @@ fn run(command: Command) -> anyhow::Result<()> {
     let result = runtime.block_on(async {
         match command {
             Command::Demo(args) => demo::run(args).await,
+            Command::Apply(args) => files::apply::run(args).await,
+            Command::Export(args) => files::export::run(args).await,
+            Command::Completions(args) => completions::run(&args),
             Command::Check(args) => check::run(args).await,
             Command::Serve(args) => serve::run(args).await,
             Command::Test(args) => test::run(args).await,
             Command::Backtest(args) => backtest::run(args).await,
             Command::Status(args) => status::run(args).await,
             Command::Tail(args) => tail::run(args).await,
+            Command::Receive(args) => receive::run(args).await,
             Command::Tah(args) => tah::run(args).await,
             Command::Doctor(args) => doctor::run(args).await,
             Command::Uninstall(args) => uninstall::run(args).await,

@@ -1,6 +1,6 @@
 //! `watchword tah`.
 
-use std::io::{IsTerminal, Read, Write};
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use watchword_tah::{Bound, Tah};
 
-use super::client::{self, Client};
+use super::client::{self, Client, Refused};
 
 /// How often the server is asked how far it is.
 const POLL: Duration = Duration::from_millis(500);
@@ -42,7 +42,8 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Generate {
-    /// Its name. Alone, TABLE.COLUMN says what it is of, and another name is generated again
+    /// Its name. Without a table or query, a stored one is generated again with the flags that
+    /// are given, and a new one must be called TABLE.COLUMN
     name: String,
     /// The table to read
     #[arg(long)]
@@ -140,43 +141,51 @@ async fn list(client: &Client, as_json: bool) -> Result<()> {
 }
 
 async fn generate(client: &Client, what: &Generate) -> Result<Value> {
-    let Generate { name, query, terms, method, filter, label, profile, context, dry_run, .. } =
-        what;
-    let (mut table, mut columns) = (what.table.clone(), what.columns.clone());
+    let Generate { name, table, columns, query, terms, method, filter, label, .. } = what;
+    let stored = match client.json(client.request(Method::GET, &["tahs", name])).await {
+        Err(error) if error.downcast_ref::<Refused>().is_some_and(|own| own.status == 404) => {
+            Value::Null
+        }
+        stored => stored?,
+    };
+    let mut body = match (columns.as_slice(), name.rsplit_once('.')) {
+        ([column], _) => json!({"table": table, "query": query, "column": column}),
+        ([_, ..], _) => json!({"table": table, "query": query, "columns": columns}),
+        _ if table.is_some() || query.is_some() => json!({"table": table, "query": query}),
+        // The flags change only what they name.
+        _ if !stored.is_null() => stored.clone(),
+        (_, Some((table, column))) => json!({"table": table, "column": column}),
+        (_, None) => bail!("say what {name} is of: give --table with --column, or --query"),
+    };
     let terms =
         terms.as_ref().map(|terms| terms.iter().map(|term| term.trim()).collect::<Vec<_>>());
     let clamp = what.no_clamp.then_some(false);
     let how =
         json!({"terms": terms, "method": method, "where": filter, "clamp": clamp, "label": label});
-    let again = client.request(Method::POST, &["tahs", name, "regenerate"]);
-    if table.is_none() && columns.is_empty() && query.is_none() {
-        let is_plain = how.as_object().is_some_and(|how| how.values().all(Value::is_null));
-        let is_stored = client.send(client.request(Method::GET, &["tahs", name])).await;
-        match name.rsplit_once('.') {
-            _ if is_plain && profile.is_none() && context.is_none() && is_stored.is_ok() => {
-                return save(client, name, again, *dry_run).await;
-            }
-            Some((of, column)) => (table, columns) = (Some(of.into()), vec![column.into()]),
-            None => bail!("say what {name} is of: give --table with --column, or --query"),
+    let is_stored = body == stored;
+    let has_new_way = overlay(&mut body["generate"], how);
+    let audience = json!({"profile": what.profile, "context": what.context});
+    let has_new_audience = overlay(&mut body, audience);
+    if !is_stored || has_new_way || has_new_audience {
+        body["root"] = Value::Null;
+        let put = client.request(Method::PUT, &["tahs", name]).json(&body);
+        let saved = save(client, name, put, what.dry_run).await?;
+        // The same body changes nothing, and this command is a request for today's rows.
+        if saved["version"] != stored["version"] {
+            return Ok(saved);
         }
     }
-    let mut body = json!({"table": table, "query": query, "profile": profile, "context": context, "generate": how});
-    match columns.as_slice() {
-        [] => {}
-        [column] => body["column"] = json!(column),
-        _ => body["columns"] = json!(columns),
+    save(client, name, client.request(Method::POST, &["tahs", name, "regenerate"]), what.dry_run)
+        .await
+}
+
+/// Makes `target` an object with those of the members that are not null, and gives whether any is.
+fn overlay(target: &mut Value, members: Value) -> bool {
+    if target.is_null() {
+        *target = json!({});
     }
-    let stored =
-        client.json(client.request(Method::GET, &["tahs", name])).await.unwrap_or_default();
-    let saved =
-        save(client, name, client.request(Method::PUT, &["tahs", name]).json(&body), *dry_run)
-            .await?;
-    // The same body changes nothing, and this command is a request for today's rows.
-    if saved["version"] == stored["version"] {
-        save(client, name, again, *dry_run).await
-    } else {
-        Ok(saved)
-    }
+    let given = members.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    given.map(|(name, value)| target[name] = value.clone()).count() > 0
 }
 
 async fn edit(client: &Client, what: &Edit) -> Result<Value> {
@@ -194,16 +203,7 @@ async fn edit(client: &Client, what: &Edit) -> Result<Value> {
     edits.extend(rename.chunks(2).map(|w| json!({"rename": {"node": w[0], "to": w[1]}})));
     let put = client.request(Method::PUT, &["tahs", name]);
     let request = match file {
-        Some(path) if path.as_os_str() == "-" => {
-            let mut bytes = Vec::new();
-            std::io::stdin().read_to_end(&mut bytes)?;
-            put.body(text(&bytes)?)
-        }
-        Some(path) => {
-            let bytes =
-                std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            put.body(text(&bytes)?)
-        }
+        Some(path) => put.body(super::text::read(path)?),
         None if edits.is_empty() => return in_editor(client, name, put, *dry_run).await,
         None => {
             client.request(Method::POST, &["tahs", name, "edit"]).json(&json!({"edits": edits}))
@@ -229,15 +229,11 @@ async fn in_editor(
     if !shell.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(&file).status().await?.success() {
         bail!("the editor failed, so nothing was saved");
     }
-    let request = put.header(header::IF_MATCH, etag).body(text(&std::fs::read(&file)?)?);
+    let request = put.header(header::IF_MATCH, etag).body(super::text::read(&file)?);
     match save(client, name, request, dry_run).await {
         Err(error) => bail!("{error}; your text is kept in {}", file.keep()?.display()),
         saved => saved,
     }
-}
-
-fn text(bytes: &[u8]) -> Result<String> {
-    crate::text::decode(bytes).map_err(anyhow::Error::msg)
 }
 
 /// Sends a request that may take long, and meanwhile shows how far it is.

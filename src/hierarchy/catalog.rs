@@ -52,7 +52,8 @@ pub async fn fill_catalog(tx: &mut PgConnection, catalog: &mut Catalog) -> sqlx:
     Ok(())
 }
 
-pub(super) fn named(name: &str, version: i32, content: &Content) -> sqlx::Result<NamedTah> {
+/// A stored tree as the compiler wants it.
+pub fn named(name: &str, version: i32, content: &Content) -> sqlx::Result<NamedTah> {
     let Definition { profile, context, .. } = decode(&content.definition)?;
     Ok(NamedTah {
         name: name.into(),

@@ -62,6 +62,17 @@ pub async fn check(
     name: &str,
     meaning: &Meaning,
 ) -> Result<Checked, Error> {
+    let concept = locate(source, name, meaning).await?;
+    let mut resolver = Resolver::new(source.clone());
+    resolver.load(&mut *pool.acquire().await?).await?;
+    resolver.catalog.concepts.retain(|other| other.name != name);
+    resolver.catalog.concepts.push(concept.clone());
+    compile(&mut resolver, &concept).await?;
+    Ok(Checked { concept, definition: encode(meaning)?, resolver })
+}
+
+/// The concept as the compiler wants it, once its table has been found.
+pub async fn locate(source: &Source, name: &str, meaning: &Meaning) -> Result<Concept, Error> {
     for (field, text) in [("subject", &meaning.subject), ("term", &meaning.term)] {
         if text.trim().is_empty() || text.contains(char::is_control) {
             return Err(Error::Invalid(format!(
@@ -71,13 +82,7 @@ pub async fn check(
     }
     let table = names::table(source, &meaning.table).await?;
     let table = qualified_name(&table.schema, &table.name);
-    let concept = meaning.clone().named(name.into(), 1, table);
-    let mut resolver = Resolver::new(source.clone());
-    resolver.load(&mut *pool.acquire().await?).await?;
-    resolver.catalog.concepts.retain(|other| other.name != name);
-    resolver.catalog.concepts.push(concept.clone());
-    compile(&mut resolver, &concept).await?;
-    Ok(Checked { concept, definition: encode(meaning)?, resolver })
+    Ok(meaning.clone().named(name.into(), 1, table))
 }
 
 /// Stores the concept, and relaxes again the rules whose meaning that may change.
@@ -94,7 +99,7 @@ pub async fn save(
 }
 
 /// A concept for everyone may use terms that only some profiles have, so one of those will do.
-async fn compile(resolver: &mut Resolver, concept: &Concept) -> Result<Compiled, rules::Error> {
+pub async fn compile(resolver: &mut Resolver, concept: &Concept) -> Result<Compiled, rules::Error> {
     let own = resolver.resolve(|catalog| check_concept(concept, catalog)).await;
     if !matches!(own, Err(rules::Error::Refused(_))) {
         return own;

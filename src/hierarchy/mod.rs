@@ -19,7 +19,7 @@ use sqlx::PgConnection;
 use watchword_engine::compile::{Compiled, NamedTah, Need};
 use watchword_engine::syntax::quote_name;
 
-pub use catalog::fill_catalog;
+pub use catalog::{fill_catalog, named};
 pub use values::Values;
 
 use self::definition::{Definition, Generate};

@@ -75,6 +75,12 @@ pub(super) async fn content(source: &Source, definition: &Definition) -> Result<
     })
 }
 
+/// Whether a definition is the one that a TAH with parameters gives for these arguments.
+pub fn is_instance(own: &Definition, template: &Content, arguments: &str) -> Result<bool, Error> {
+    let template: Definition = decode(&template.definition)?;
+    Ok(template.instance(arguments).is_ok_and(|expected| expected == *own))
+}
+
 /// New trees, by name, for the sets of arguments that rules have used. Those that can no longer be
 /// made are left out.
 pub async fn instances(

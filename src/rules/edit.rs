@@ -16,6 +16,7 @@ use watchword_engine::compile::Compiled;
 use super::place::Placing;
 use super::uses::uses_of;
 use super::{Error, Registry, Resolver, actions, capture};
+use crate::action::Staged;
 use crate::failpoint::failpoint;
 use crate::hierarchy::{self, Generated};
 use crate::notification::Source;
@@ -28,6 +29,9 @@ pub struct Edit {
     pub reset: bool,
     /// How long to wait for a busy table, while every other edit waits too.
     pub patience: Duration,
+    /// Actions to store and to delete at the commit. The caller has locked them.
+    pub actions: Staged,
+    pub deleted_actions: Vec<String>,
     pub(super) registry: Registry,
     /// Written at the commit, so that a dry run installs nothing and holds up no shard.
     changed: Vec<Changed>,
@@ -59,6 +63,8 @@ impl Registry {
             tx,
             reset: false,
             patience: Source::PATIENCE,
+            actions: Staged::new(),
+            deleted_actions: Vec::new(),
             registry: self.clone(),
             changed: Vec::new(),
             turn,
@@ -83,9 +89,24 @@ impl Edit {
         resolver: &mut Resolver,
     ) -> Result<Vec<Generated>, Error> {
         resolver.load(&mut self.tx).await?;
-        let compiled = resolver.compile(text).await?;
+        self.put_loaded(name, text, resolver).await
+    }
+
+    /// Like [`Self::put`], with a resolver that has been loaded in this edit.
+    pub async fn put_loaded(
+        &mut self,
+        name: &str,
+        text: &str,
+        resolver: &mut Resolver,
+    ) -> Result<Vec<Generated>, Error> {
+        let compiled = resolver.compile_alone(text).await?;
         let before = rules::get(&mut *self.tx, name).await?;
         self.stage(name, text, before, compiled, resolver).await
+    }
+
+    /// The rules that the commit will write.
+    pub fn staged(&self) -> impl Iterator<Item = (&String, &Definition)> {
+        self.changed.iter().map(|changed| (&changed.name, &changed.definition))
     }
 
     /// Relaxes again every rule that uses something that this edit has changed.
@@ -100,7 +121,7 @@ impl Edit {
                 continue;
             };
             let Definition { source, exact, .. } = rule.definition.clone();
-            let compiled = match resolver.compile(&source).await {
+            let compiled = match resolver.compile_alone(&source).await {
                 Ok(compiled) => compiled,
                 // A rule that is broken already does not stand in the way.
                 Err(Error::Refused(_)) if rule.problem.is_some() => continue,
@@ -134,7 +155,7 @@ impl Edit {
             hierarchy::store_generated(&mut self.tx, tah).await?;
         }
         uses::replace(&mut self.tx, KIND, name, &uses_of(&compiled)).await?;
-        actions::check(&mut self.tx, &mut compiled).await?;
+        actions::check(&mut self.tx, &self.actions, &mut compiled).await?;
         let Compiled { plan, exact, terms, warnings, .. } = compiled;
         let definition = Definition {
             source: text.into(),
@@ -207,6 +228,7 @@ impl Edit {
         }
         let may_scan = changed.iter().any(|changed| changed.is_apart);
         self.write_all(changed).await?;
+        actions::store(&mut self.tx, &self.actions, &self.deleted_actions).await?;
         let Edit { tx, registry, turn, .. } = self;
         failpoint!("edit.before_commit");
         tx.commit().await?;

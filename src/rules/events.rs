@@ -1,7 +1,5 @@
 //! Changes to shared events.
 
-use watchword_engine::compile::check_event;
-
 use super::{Edit, Error, Resolver};
 use crate::store::events::{self, KIND, StoredEvent};
 use crate::store::uses;
@@ -11,11 +9,21 @@ impl Edit {
     pub async fn put_event(&mut self, name: &str, text: &str) -> Result<StoredEvent, Error> {
         let mut resolver = Resolver::new(self.registry.source.clone());
         resolver.load(&mut self.tx).await?;
-        let used = resolver.resolve(|catalog| check_event(name, text, catalog)).await?;
-        let used: Vec<_> = used.iter().map(|other| (KIND, other.as_str())).collect();
-        uses::replace(&mut self.tx, KIND, name, &used).await?;
+        self.note_uses_of_event(name, text, &mut resolver).await?;
         let stored = events::put(&mut self.tx, name, text).await?;
         self.refresh(KIND, name).await?;
         Ok(stored)
+    }
+
+    /// Checks a definition, and records the shared events that it uses.
+    pub async fn note_uses_of_event(
+        &mut self,
+        name: &str,
+        text: &str,
+        resolver: &mut Resolver,
+    ) -> Result<(), Error> {
+        let used = resolver.check_event(name, text).await?;
+        let used: Vec<_> = used.iter().map(|other| (KIND, other.as_str())).collect();
+        Ok(uses::replace(&mut self.tx, KIND, name, &used).await?)
     }
 }

@@ -1,8 +1,10 @@
 //! Answers the compiler's questions from the database.
 
+use std::collections::BTreeMap;
+
 use sqlx::PgConnection;
 use watchword_engine::compile::{
-    self, Catalog, Compiled, Need, NoTable, NotCompiled, Refusal, TableName,
+    self, Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, Refusal, TableName,
 };
 use watchword_engine::row::{Table, Type};
 use watchword_engine::syntax::quote_name;
@@ -13,17 +15,20 @@ use crate::notification::{self, Described, Source};
 use crate::store;
 
 /// A catalog that fills itself in as rules are compiled against it.
+#[derive(Clone)]
 pub struct Resolver {
     source: Source,
     pub catalog: Catalog,
     /// TAHs that were generated on the way, and are stored only if their rule is.
     pub generated: Vec<Generated>,
+    /// TAHs that are about to be deleted. One that would be generated anew is taken from here.
+    pub spares: BTreeMap<String, NamedTah>,
 }
 
 impl Resolver {
     /// Enough for exact rules, which need only the source.
     pub fn new(source: Source) -> Self {
-        Self { source, catalog: Catalog::default(), generated: Vec::new() }
+        Self { source, catalog: Catalog::default(), generated: Vec::new(), spares: BTreeMap::new() }
     }
 
     /// Reads the TAHs, shared events and actions. What was generated stays, unless one of that name
@@ -45,6 +50,21 @@ impl Resolver {
 
     pub async fn compile(&mut self, text: &str) -> Result<Compiled, Error> {
         self.resolve(|catalog| compile::compile(text, catalog)).await
+    }
+
+    /// Compiles a rule to store. It records the catalog's queries, so those of others are dropped.
+    pub(super) async fn compile_alone(&mut self, text: &str) -> Result<Compiled, Error> {
+        self.catalog.types.clear();
+        self.compile(text).await
+    }
+
+    /// Gives the shared events that a definition uses.
+    pub async fn check_event(&mut self, name: &str, text: &str) -> Result<Vec<String>, Error> {
+        self.resolve(|catalog| compile::check_event(name, text, catalog)).await
+    }
+
+    pub fn source(&self) -> &Source {
+        &self.source
     }
 
     /// Repeats `attempt` until the catalog has all that it asks for.
@@ -73,6 +93,13 @@ impl Resolver {
             Need::Type(sql) => {
                 let found = self.prepare(&sql).await?;
                 self.catalog.types.insert(sql, found);
+            }
+            Need::DefaultTah { name, .. }
+            | Need::ScaleTah { name, .. }
+            | Need::InstanceTah { name, .. }
+                if self.spares.contains_key(&name) =>
+            {
+                self.catalog.tahs.extend(self.spares.remove(&name));
             }
             tah => match hierarchy::generate_needed(&self.source, &tah).await? {
                 (_, Ok(generated)) => {

@@ -8,8 +8,12 @@ use super::{locks, reason};
 
 /// Leaves a lock on `conn`, which the caller closes.
 pub async fn run(conn: &mut PgConnection) -> Result<()> {
-    let failed =
-        |error: sqlx::Error| anyhow!("cannot set up the schema watchword: {}", reason(&error));
+    let failed = |error: sqlx::Error| {
+        let why = reason(&error);
+        let database = why.strip_prefix("permission denied for database ");
+        let grant = database.map(|name| format!("; GRANT CREATE ON DATABASE {name} to this role"));
+        anyhow!("cannot set up the schema watchword: {why}{}", grant.unwrap_or_default())
+    };
     let mut migrator = sqlx::migrate!();
     migrator.dangerous_set_table_name("watchword.migrations");
     // sqlx's own lock is also the one that an application built on sqlx would take.

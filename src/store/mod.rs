@@ -125,6 +125,11 @@ fn pool(options: &PgConnectOptions, size: u32) -> PgPool {
         .connect_lazy_with(options.clone())
 }
 
+/// A transaction that sees one moment, and writes nothing.
+pub async fn snapshot(pool: &PgPool) -> sqlx::Result<sqlx::PgTransaction<'static>> {
+    pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await
+}
+
 /// The error for a database that kept silent for `limit`.
 pub fn no_answer(limit: Duration) -> sqlx::Error {
     let message = format!("no answer within {} seconds", limit.as_secs());

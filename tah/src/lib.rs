@@ -73,7 +73,7 @@ pub use edit::Edit;
 pub use error::{Error, Result};
 pub use generate::{DEFAULT_TERMS, Density, Method, Options, is_default_term};
 pub use histogram::Histogram;
-pub use node::{Axis, Basis, Node, Place};
+pub use node::{Axis, Basis, Node, Place, fold};
 pub use points::Points;
 pub use region::{Range, Region, Side, Test};
 pub use relax::Reach;

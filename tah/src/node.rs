@@ -1,6 +1,7 @@
 //! The tree as it is written and served, before any check.
 
 use serde::{Deserialize, Deserializer, Serialize};
+use unicode_normalization::UnicodeNormalization;
 
 use crate::{Bound, Category, Range};
 
@@ -137,9 +138,10 @@ impl Node {
     }
 }
 
-/// The form in which terms are compared: case and spacing don't count.
-pub(crate) fn fold(term: &str) -> String {
-    term.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase()
+/// The form in which terms are compared. Case and spacing don't count, nor whether an accent is
+/// stored apart from its letter.
+pub fn fold(term: &str) -> String {
+    term.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase().nfc().collect()
 }
 
 fn one() -> f64 {

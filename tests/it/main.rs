@@ -11,6 +11,7 @@ mod backtests;
 mod browse;
 mod conditions;
 mod faults;
+mod files;
 mod hierarchies;
 mod rules;
 mod serve;

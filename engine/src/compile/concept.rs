@@ -37,7 +37,7 @@ pub fn check_concept(concept: &Concept, catalog: &Catalog) -> Result<Compiled, N
 
 /// Whether two terms are one. Case and spacing don't count.
 pub fn same_term(a: &str, b: &str) -> bool {
-    a.to_lowercase().split_whitespace().eq(b.to_lowercase().split_whitespace())
+    watchword_tah::fold(a) == watchword_tah::fold(b)
 }
 
 impl<'a> Compiler<'a> {

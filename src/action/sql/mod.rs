@@ -22,7 +22,7 @@ use statement::Statement;
 const SILENCE: Duration = Duration::from_secs(30);
 
 /// One statement in the home database, with the call's arguments as `$1`, `$2` and so on.
-#[derive(PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Sql {
     pub sql: String,

@@ -12,6 +12,8 @@ use crate::store::rules::{self, StoredRule};
 use crate::store::uses::{self, User};
 use crate::store::{is_transient, reason};
 
+const FIT: &str = "must take one argument and be no query";
+
 /// Refuses an address, a statement or a query that could never work.
 pub async fn settings(
     state: &AppState,
@@ -36,7 +38,6 @@ pub async fn hand_over(
     action: &Action,
     users: &[User],
 ) -> Result<(), Problem> {
-    const FIT: &str = "must take one argument and be no query";
     if let Some(query) = users.iter().find(|user| user.kind == KIND && !action.takes_rows()) {
         return Err(Problem::conflict(format!(
             "the action {:?} hands it rows, so it {FIT}",
@@ -45,8 +46,14 @@ pub async fn hand_over(
     }
     uses::replace(tx, KIND, name, action.then().map(|then| (KIND, then)).as_slice()).await?;
     let Some(then) = action.then() else { return Ok(()) };
-    match actions::get(tx, then).await?.as_ref().map(definition).transpose()? {
-        Some(next) if next.takes_rows() && then != name => Ok(()),
+    let next = actions::get(tx, then).await?.as_ref().map(definition).transpose()?;
+    takes_rows(then, if then == name { Some(action) } else { next.as_ref() })
+}
+
+/// Refuses what a query's `then` names, unless it can be handed rows.
+pub fn takes_rows(then: &str, next: Option<&Action>) -> Result<(), Problem> {
+    match next {
+        Some(next) if next.takes_rows() => Ok(()),
         Some(_) => Err(Problem::invalid(format!("then: the action {then:?} {FIT}"))),
         None => Err(Problem::invalid(format!("then: there is no action {then:?}; put that first"))),
     }

@@ -1,6 +1,6 @@
 //! `/v1/actions`.
 
-mod check;
+pub(super) mod check;
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ use super::etag::{Etag, IfMatch, Tagged};
 use super::extract::{Body, Input, Name, Params};
 use super::paging::{Page, Paging};
 use super::problem::Problem;
-use crate::action::{Action, Kind, cycle};
+use crate::action::{Action, Kind, Staged, cycle};
 use crate::store::actions::{self, KIND, StoredAction};
 use crate::store::deliveries::{self, Delivery};
 use crate::store::firings::Call;
@@ -130,7 +130,10 @@ async fn put_action(
     let watches = Vec::from_iter(callers.into_iter().flat_map(|rule| rule.definition.watches.0));
     if !watches.is_empty() {
         let mut conn = state.pool.acquire().await?;
-        reply.body.warnings.extend(cycle::find(&mut conn, &[&name], &watches).await?);
+        reply
+            .body
+            .warnings
+            .extend(cycle::find(&mut conn, &Staged::new(), &[&name], &watches).await?);
     }
     Ok(reply)
 }
@@ -211,7 +214,7 @@ fn etag(stored: &StoredAction) -> Etag {
     Etag::new(stored.version, stored.created_at)
 }
 
-fn definition(stored: &StoredAction) -> Result<Action, Problem> {
+pub(super) fn definition(stored: &StoredAction) -> Result<Action, Problem> {
     Action::from_stored(&stored.definition).ok_or_else(|| {
         Problem::internal(format_args!("cannot read the stored action {:?}", stored.name))
     })

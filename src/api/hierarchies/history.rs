@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use watchword_tah::{ClassDrift, Drift};
@@ -13,7 +13,7 @@ use super::save::{DryRun, Save};
 use super::tahs::find;
 use crate::api::AppState;
 use crate::api::etag::Tagged;
-use crate::api::extract::{Body, Input, Name};
+use crate::api::extract::{Body, Input, Name, Params};
 use crate::api::paging::{Page, Paging};
 use crate::api::problem::Problem;
 use crate::hierarchy::change::{Change, tree_of};
@@ -43,6 +43,13 @@ async fn tah_versions(
     paging.page(rows, |row| row.version.to_string(), |row| Ok(reply(row, false)?.body)).map(Json)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Version {
+    /// The same as in the body.
+    version: Option<i32>,
+}
+
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Rollback {
@@ -56,13 +63,14 @@ impl Input for Rollback {}
 ///
 /// It is saved again as a new version, so nothing is lost.
 #[utoipa::path(post, path = "/v1/tahs/{name}/rollback", tag = "hierarchies", request_body = Rollback,
-    params(("name" = String, Path), ("If-Match" = Option<String>, Header), DryRun),
+    params(("name" = String, Path), ("If-Match" = Option<String>, Header), DryRun, Version),
     responses((status = 200, description = "The new version", body = TahReply)))]
 async fn roll_back_tah(
     save: Save,
+    Params(in_query): Params<Version>,
     Body(Rollback { version }): Body<Rollback>,
 ) -> Result<Tagged<TahReply>, Problem> {
-    save.apply(Change::Rollback(version)).await
+    save.apply(Change::Rollback(version.or(in_query.version))).await
 }
 
 /// Generate a TAH again from today's rows

@@ -10,6 +10,7 @@ mod tahs;
 use axum::http::StatusCode;
 use utoipa_axum::router::OpenApiRouter;
 
+pub(super) use self::body::TahBody;
 use super::AppState;
 use super::problem::Problem;
 use crate::hierarchy::Error;

@@ -26,7 +26,8 @@ use crate::rules::Error;
 use crate::store::rules::{self, KIND, StoredRule};
 use reply::{Checked, RuleReply};
 pub(super) use reply::{Diagnostic, shown};
-use text::{SourceBody, Text};
+pub(super) use text::SourceBody;
+use text::Text;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(200);
 

@@ -14,7 +14,7 @@ use crate::rules::{self, warning};
 use crate::store::rules::StoredRule;
 
 /// An error or a warning, with its place in the text.
-#[derive(Serialize, ToSchema)]
+#[derive(Clone, Serialize, ToSchema)]
 pub struct Diagnostic {
     /// A stable name for its kind.
     code: String,

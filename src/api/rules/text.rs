@@ -13,7 +13,7 @@ use crate::api::problem::Problem;
 #[serde(deny_unknown_fields)]
 pub struct SourceBody {
     /// The text.
-    source: String,
+    pub source: String,
 }
 
 impl Input for SourceBody {

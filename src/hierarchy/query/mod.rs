@@ -77,9 +77,15 @@ pub struct Step {
 /// Checks a query without running it. While `args` lacks some of [`Query::parameters`], the
 /// condition is only parsed.
 pub async fn check(pool: &PgPool, source: &Source, query: &Query) -> Result<(), Error> {
+    check_with(pool, stored(pool, source).await?, query).await
+}
+
+/// Like [`check`], with the TAHs and concepts of a resolver.
+pub async fn check_with(pool: &PgPool, resolver: Resolver, query: &Query) -> Result<(), Error> {
+    let source = resolver.source().clone();
     let has = |name: &String| query.args.keys().any(|given| given.eq_ignore_ascii_case(name));
     let is_complete = query.parameters()?.iter().all(has);
-    let mut asked = Asked::new(pool, source, query).await?;
+    let mut asked = Asked::new(pool, resolver, query).await?;
     if is_complete {
         let exact = steps::stages(&asked.ladder(false).await?, &asked.controls).remove(0);
         let reading = source.reading(TIME_LIMIT).await?;
@@ -91,13 +97,19 @@ pub async fn check(pool: &PgPool, source: &Source, query: &Query) -> Result<(), 
 
 /// Runs a query, read-only and under a time limit.
 pub async fn run(pool: &PgPool, source: &Source, query: &Query) -> Result<Answer, Error> {
-    let mut asked = Asked::new(pool, source, query).await?;
+    let mut asked = Asked::new(pool, stored(pool, source).await?, query).await?;
     // Widening may need TAHs to be generated, so first see whether it is called for.
     let answer = asked.answer(source, false).await?;
     if answer.satisfied || asked.controls.relaxation_level == Some(0) {
         return Ok(answer);
     }
     asked.answer(source, true).await
+}
+
+async fn stored(pool: &PgPool, source: &Source) -> sqlx::Result<Resolver> {
+    let mut resolver = Resolver::new(source.clone());
+    resolver.load(&mut *pool.acquire().await?).await?;
+    Ok(resolver)
 }
 
 impl Query {
@@ -119,11 +131,9 @@ struct Asked<'a> {
 }
 
 impl<'a> Asked<'a> {
-    async fn new(pool: &PgPool, source: &Source, query: &'a Query) -> Result<Asked<'a>, Error> {
-        let table = names::table(source, &query.table).await?;
+    async fn new(pool: &PgPool, resolver: Resolver, query: &'a Query) -> Result<Asked<'a>, Error> {
+        let table = names::table(resolver.source(), &query.table).await?;
         let from = qualified_name(&table.schema, &table.name);
-        let mut resolver = Resolver::new(source.clone());
-        resolver.load(&mut *pool.acquire().await?).await?;
         let of_table = resolver.catalog.concepts.iter().filter(|concept| concept.table == from);
         let subjects: Vec<_> = of_table.map(|concept| concept.subject.as_str()).collect();
         let defaults = match &query.profile {

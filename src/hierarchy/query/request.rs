@@ -10,7 +10,7 @@ use watchword_engine::compile::no_such_column;
 use watchword_engine::row::{Table, Type};
 use watchword_tah::{Bound, Category};
 
-use crate::hierarchy::Error;
+use crate::hierarchy::{Error, names};
 
 const DEFAULT_LIMIT: u64 = 1_000;
 const MAX_LIMIT: u64 = 10_000;
@@ -133,6 +133,17 @@ impl Query {
         ];
         for (control, lists) in lists {
             lists.iter().flatten().try_for_each(|(name, _)| require(table, control, name))?;
+        }
+        // A profile's names cannot be checked against any one table, so they are read as SQL would.
+        let spelled = |name: String| if is_column(&name) { name } else { names::folded(&name) };
+        for list in [&mut defaults.relaxation_order, &mut defaults.not_relaxable] {
+            *list = list.drain(..).map(spelled).collect();
+        }
+        for lists in [&mut defaults.preference_list, &mut defaults.unacceptable_list] {
+            *lists = std::mem::take(lists)
+                .into_iter()
+                .map(|(name, values)| (spelled(name), values))
+                .collect();
         }
         defaults.unacceptable_list.retain(|name, _| is_column(name));
         Ok(Controls {

@@ -15,7 +15,7 @@ fn allowed(method: &str, route: &str) -> &'static [&'static str] {
         }
         (
             _,
-            ["tahs" | "concepts" | "profiles", ..]
+            ["tahs" | "concepts" | "profiles" | "backtests", ..]
             | ["query"]
             | ["rules", _, "pause" | "resume"]
             | ["deliveries", .., "retry"],

@@ -156,3 +156,23 @@ async fn it_cannot_write_and_says_why_it_failed() {
     assert_eq!(done["errors"], 4);
     assert_eq!(database.count("SELECT count(*) FROM payments").await, 2);
 }
+
+#[tokio::test]
+async fn a_dry_run_of_a_tah_gives_the_rules_to_compare() {
+    let (_database, server) = serve(
+        "CREATE TABLE t AS SELECT n, timestamptz '2020-01-01Z' + n * interval '1 hour' AS at
+         FROM generate_series(1, 100) n",
+    )
+    .await;
+    let source = r#"ON INSERT ON t OCCURS AT at IF n IS "very high""#;
+    server.put("/v1/rules/high", json!({"source": source})).await.expect(201);
+    let edits = json!({"edits": [{"move_cut": {"node": "very high", "to": 96}}]});
+    let trial = server.post("/v1/tahs/t.n/edit?dry_run=true", edits).await.expect(200);
+    for (side, count) in [("before", 20), ("after", 5)] {
+        assert_eq!(
+            run(&server, json!({"source": trial["rules"][0][side]})).await.0["count"],
+            count
+        );
+    }
+    assert_eq!(run(&server, json!({"source": source})).await.0["count"], 20);
+}

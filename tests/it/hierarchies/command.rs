@@ -47,6 +47,13 @@ async fn a_tah_is_generated_shown_and_edited() {
     let json = tah(&server, &["generate", "readings.level", "--json"]).await.1;
     assert_eq!(cuts(&serde_json::from_str(&json).unwrap()), "42 82 122 162");
     assert_says(&tah(&server, &["generate", "nothing"]).await.2.into(), "--table");
+
+    let make = ["generate", "own", "--table", "readings", "--column", "level", "--profile", "p"];
+    assert_eq!(tah(&server, &make).await.0, 0);
+    let json = tah(&server, &["generate", "own", "--terms", "a,b", "--json"]).await.1;
+    let own: serde_json::Value = serde_json::from_str(&json).unwrap();
+    assert_eq!((cuts(&own).as_str(), &own["profile"]), ("102", &"p".into()));
+    server.post("/v1/tahs/own/rollback?version=9", serde_json::json!({})).await.expect(422);
 }
 
 #[tokio::test]

@@ -49,6 +49,8 @@ async fn each_control_steers_the_steps() {
     assert_eq!(server.put("/v1/profiles/medic", profile).await.expect(200)["version"], 1);
     assert_eq!(steps(&ask(json!({"profile": "medic"})).await), [about_fifty]);
     assert_eq!(steps(&ask(json!({"profile": "medic", "not_relaxable": []})).await)[0], large);
+    server.put("/v1/profiles/medic", json!({"not_relaxable": ["SIZE"]})).await.expect(200);
+    assert_eq!(steps(&ask(json!({"profile": "medic"})).await)[0], about_fifty);
     assert_eq!(server.list("/v1/profiles").await.len(), 1);
     server.delete("/v1/profiles/medic").await.expect(204);
 }
