@@ -41,7 +41,7 @@ impl Server {
             let mut last = String::new();
             while let Some(line) = log.next_line().await? {
                 if let Some(at) = line.find(scheme) {
-                    return Ok(line[at..].to_owned());
+                    return Ok(line[at..].trim_end_matches('/').to_owned());
                 }
                 last = line;
             }
