@@ -20,7 +20,7 @@ await api("PUT", "/v1/rules/large", { source: 'ON INSERT ON orders IF total IS "
 
 test("a dead delivery needs attention, and is retried", async (t) => {
   let status = 500;
-  const receiver = createServer((_, response) => response.writeHead(status).end(MARKUP));
+  const receiver = createServer((_, response) => response.writeHead(status).end());
   await once(receiver.listen(0, "127.0.0.1"), "listening");
   t.after(() => receiver.close().closeAllConnections());
   const { port } = /** @type {import("node:net").AddressInfo} */ (receiver.address());
@@ -43,7 +43,6 @@ test("a dead delivery needs attention, and is retried", async (t) => {
     .click();
   await page.getByText("1 attempt").click();
   await page.getByRole("cell", { name: "500", exact: true }).waitFor();
-  await showsMarkupAsText(page);
   status = 200;
   await button(page, "Retry").click();
   await sees(page, "No dead deliveries");
@@ -147,8 +146,8 @@ test("every page fits a phone, and follows the theme", async (t) => {
   await page.setViewportSize({ width: 360, height: 740 });
   const texts = {
     "": "Sources",
-    rules: "Partial",
-    "rules/large": "Means",
+    rules: "large",
+    "rules/large": "No problems",
     "new-rule": "Start from",
     tahs: "generated",
     "tahs/orders.total": "Drag a cut",

@@ -47,8 +47,8 @@ export async function firingPage(view) {
   );
 }
 
-/** @param {Firing} firing */
-export function eventRows({ events }) {
+/** @param {Firing} firing @param {boolean} [isTimed] */
+export function eventRows({ events }, isTimed = true) {
   const rows = events
     .slice(0, MOST_ROWS)
     .map((event, index) =>
@@ -60,7 +60,7 @@ export function eventRows({ events }) {
           {},
           badge(String(index + 1), "info"),
           h("strong", {}, event.step),
-          muted(` ${event.op} on ${event.table} at `, h("time", {}, event.time)),
+          muted(` ${event.op} on ${event.table}`, isTimed && [" at ", h("time", {}, event.time)]),
         ),
         rowValues(event.new ?? event.old ?? {}, event.new && event.old),
       ),

@@ -133,7 +133,7 @@ function findings(test, signal) {
   const list = pages(
     path`/v1/backtests/${test.id}/firings`,
     { query: { limit: 10 }, signal },
-    (firings) => firings.map(unfolding),
+    (firings) => firings.map((firing) => unfolding(firing, test.timeline.length > 0)),
   );
   return stack(
     summary,
@@ -148,10 +148,10 @@ function findings(test, signal) {
   );
 }
 
-/** @param {Firing} firing */
-function unfolding(firing) {
+/** @param {Firing} firing @param {boolean} isTimed If not, its times are only those of the replay. */
+function unfolding(firing, isTimed) {
   const line = [
-    firing.fired_at && h("time", {}, moment(firing.fired_at)),
+    isTimed && h("time", {}, moment(firing.fired_at)),
     firing.key.length > 0 && h("strong", {}, key(firing.key)),
   ];
   const details = h(
@@ -159,10 +159,8 @@ function unfolding(firing) {
     { class: "line" },
     h("summary", {}, line, rowLine(firing.events.at(-1))),
   );
-  details.addEventListener(
-    "toggle",
-    () => details.append(stack(timeline(firing), eventRows(firing))),
-    { once: true },
-  );
+  const unfold = () =>
+    details.append(stack(isTimed && timeline(firing), eventRows(firing, isTimed)));
+  details.addEventListener("toggle", unfold, { once: true });
   return details;
 }
