@@ -77,13 +77,13 @@ async fn a_restart_runs_no_ddl_and_waits_for_no_table() {
 async fn an_answer_that_commits_just_after_its_deadline_counts() {
     let world = World::new(PAIR).await;
     world.rule("unpaid", ABSENCE).await;
-    world.write("INSERT INTO a VALUES (1, 1), (2, 2)").await;
-    let written = text(&world.database, "SELECT now()::text").await;
-    let until = |seconds| format!("SELECT pg_sleep_until(timestamptz '{written}' + '{seconds} s')");
-    let answer = format!("INSERT INTO b VALUES (1, 3); {}", until(2.1));
+    let (one, other) = (world.database.connect().await, world.database.connect().await);
+    // The server keeps the time, so a busy machine does not use up the grace between calls.
+    let answer = "BEGIN; INSERT INTO a VALUES (1, 1), (2, 2); COMMIT;
+        BEGIN; INSERT INTO b VALUES (1, 3); SELECT pg_sleep(2.2); COMMIT";
     // A row from after the deadline must not carry the rule past it meanwhile.
-    let later = format!("{}; INSERT INTO b VALUES (2, 4)", until(2.02));
-    tokio::join!(world.database.execute(&answer), world.database.execute(&later));
+    let later = "SELECT pg_sleep(2.1); INSERT INTO b VALUES (9, 4)";
+    tokio::try_join!(one.batch_execute(answer), other.batch_execute(later)).unwrap();
     world.sync().await;
     assert_eq!(world.fired("unpaid", "n").await, json!([[2]]));
     assert_eq!(world.get("unpaid").await["stats"]["errors"], 0);
