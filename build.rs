@@ -1,5 +1,5 @@
 //! Lists the console's files, rebuilds when a migration is added, and tells the tests whether real
-//! data, `nats-server` and `pgbouncer` are at hand.
+//! data, `nats-server`, `pgbouncer` and `faketime` are at hand.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -10,12 +10,15 @@ fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=migrations");
     println!("cargo::rerun-if-changed={CONSOLE}");
     println!("cargo::rerun-if-env-changed=WATCHWORD_TEST_DATA");
-    println!("cargo::rustc-check-cfg=cfg(real_data, nats_server, pgbouncer)");
+    println!("cargo::rustc-check-cfg=cfg(real_data, nats_server, pgbouncer, faketime)");
     if env::var_os("WATCHWORD_TEST_DATA").is_some_and(|dir| !dir.is_empty()) {
         println!("cargo::rustc-cfg=real_data");
     }
-    let programs =
-        [("nats-server", "WATCHWORD_TEST_NATS"), ("pgbouncer", "WATCHWORD_TEST_PGBOUNCER")];
+    let programs = [
+        ("nats-server", "WATCHWORD_TEST_NATS"),
+        ("pgbouncer", "WATCHWORD_TEST_PGBOUNCER"),
+        ("faketime", "WATCHWORD_TEST_FAKETIME"),
+    ];
     for (name, variable) in programs {
         println!("cargo::rerun-if-env-changed={variable}");
         if let Some(program) = find(name, variable) {

@@ -14,6 +14,8 @@ mod notification;
 mod presence;
 mod rules;
 mod service;
+mod site;
+mod source;
 mod status;
 mod store;
 mod stream;

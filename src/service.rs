@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -15,11 +15,12 @@ use crate::api::{self, AdminToken, AppState, Feed, Limits};
 use crate::backtest::Backtests;
 use crate::embedded::{self, Cluster};
 use crate::health::Health;
-use crate::notification::Source;
+use crate::notification::{Claimant, Source};
 use crate::presence::Presence;
 use crate::rules::Registry;
+use crate::source::Sources;
 use crate::store::Database;
-use crate::{stream, trigger};
+use crate::{site, stream, trigger};
 
 /// How long requests and agents get to finish once told to stop.
 const STOP_WITHIN: Duration = Duration::from_secs(6);
@@ -73,13 +74,20 @@ pub struct Service {
 impl Service {
     /// Starts everything. The API answers once this returns.
     pub async fn start(config: Config) -> Result<Self> {
-        Self::start_with(config, action::Options::default(), Limits::default()).await
+        Self::start_with(
+            config,
+            action::Options::default(),
+            Limits::default(),
+            site::Options::default(),
+        )
+        .await
     }
 
     pub async fn start_with(
         config: Config,
         actions: action::Options,
         limits: Limits,
+        site: site::Options,
     ) -> Result<Self> {
         // First, so that a taken port is reported before anything is made.
         let listener = TcpListener::bind(&config.listen)
@@ -96,10 +104,16 @@ impl Service {
         };
         let database = Database::open(&url).await?;
         let source = Source::connect(&url).await?;
+        if let Claimant::Other(_) = source.claimant().await? {
+            bail!(
+                "this database is a source of another Watchword; delete it there, or run `watchword uninstall` on it"
+            );
+        }
+        let (sources, site) = (Sources::new(database.pool.clone(), source), site.join().await?);
 
         let (health, stop, mut tasks) =
             (Health::default(), CancellationToken::new(), JoinSet::new());
-        let registry = Registry::new(database.pool.clone(), source.clone(), limits.max_rules);
+        let registry = Registry::new(database.pool.clone(), sources.clone(), limits.max_rules);
         let kinds = [AgentKind::Trigger, AgentKind::Action].into_iter();
         let kinds =
             kinds.filter(|kind| config.agents.contains(kind)).map(|kind| kind.name().into());
@@ -107,7 +121,7 @@ impl Service {
             Presence::announce(database.clone(), kinds.collect(), health.clone()).await?;
         if config.agents.contains(&AgentKind::Trigger) {
             let agent =
-                trigger::Agent::new(presence.id(), &database, source.clone(), registry.clone());
+                trigger::Agent::new(presence.id(), &database, registry.clone(), site.clone());
             let run = agent.run(health.register("trigger", PATIENCE), stop.clone());
             tasks.spawn(async move {
                 run.await;
@@ -120,17 +134,25 @@ impl Service {
             });
         }
         if config.agents.contains(&AgentKind::Action) {
-            let agent = action::Agent::new(database.clone(), source.clone(), &actions)?;
+            let agent = action::Agent::new(database.clone(), sources.clone(), &actions)?;
             let run = agent.run(health.register("action", PATIENCE), stop.clone());
             tasks.spawn(async move {
                 run.await;
                 Ok("the action agent")
             });
         }
+        if let Some(site) = site {
+            let answer = site::answer(site, database.pool.clone(), registry.clone());
+            let answer = stop.clone().run_until_cancelled_owned(answer);
+            tasks.spawn(async move {
+                answer.await;
+                Ok("the link to the parent")
+            });
+        }
         let run = presence.run(stop.clone());
         tasks.spawn(async move { run.await.map(|()| "the heartbeat") });
 
-        let backtests = Backtests::new(database.pool.clone(), source.clone(), stop.clone());
+        let backtests = Backtests::new(database.pool.clone(), sources.clone(), stop.clone());
         let tend = backtests.clone().tend();
         tasks.spawn(async move {
             tend.await;
@@ -144,7 +166,7 @@ impl Service {
         };
         let router = api::router(AppState {
             pool: database.pool.clone(),
-            source,
+            sources,
             registry,
             backtests,
             health,

@@ -14,25 +14,31 @@ const TOKEN: &str = "benchmark";
 
 pub struct Server {
     /// Killed when dropped, and its PostgreSQL stops with it.
-    child: Child,
+    pub child: Child,
     url: String,
-    database_url: String,
+    pub database_url: String,
     http: reqwest::Client,
     _data: TempDir,
 }
 
 impl Server {
     pub async fn start() -> Result<Server> {
+        Server::start_with(&[]).await
+    }
+
+    /// With these environment variables. A `DATABASE_URL` takes the private PostgreSQL's place.
+    pub async fn start_with(settings: &[(&str, &str)]) -> Result<Server> {
         let data = tempfile::tempdir()?;
         let mut child = Command::new(env!("CARGO_BIN_EXE_watchword"))
-            .args(["serve", "--listen", "127.0.0.1:0", "--data-dir"])
-            .arg(data.path())
+            .args(["serve", "--listen", "127.0.0.1:0"])
+            .env("WATCHWORD_DATA_DIR", data.path())
             .env_remove("DATABASE_URL")
             .envs([
                 ("WATCHWORD_TOKEN", TOKEN),
                 ("WATCHWORD_LOG", "watchword=info"),
                 ("NO_PROXY", "127.0.0.1"),
             ])
+            .envs(settings.iter().copied())
             .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn()?;
@@ -47,7 +53,11 @@ impl Server {
             }
             anyhow::bail!("the server did not start: {last}")
         };
-        let (database_url, url) = (find("postgres://").await?, find("http://").await?);
+        let database_url = match settings.iter().find(|(name, _)| *name == "DATABASE_URL") {
+            Some((_, url)) => (*url).to_owned(),
+            None => find("postgres://").await?,
+        };
+        let url = find("http://").await?;
         tokio::spawn(async move { while let Ok(Some(_)) = log.next_line().await {} });
         let http = reqwest::Client::builder().no_proxy().build()?;
         Ok(Server { child, url, database_url, http, _data: data })

@@ -101,10 +101,17 @@ fn measure(name: &str, rule: &str, events: &[Event], expected: usize) -> Outcome
     };
     let layout = Layout { columns: vec![column("key"), column("kind")] };
     let changes = changes(Arc::new(layout.clone()), events)?;
-    let table =
-        Table { schema: "public".into(), name: "events".into(), layout, primary_key: Vec::new() };
+    let table = Table {
+        schema: "public".into(),
+        name: "events".into(),
+        layout,
+        primary_key: Vec::new(),
+        ..Table::default()
+    };
     let mut catalog = Catalog::default();
-    catalog.tables.insert(TableName { schema: None, name: "events".into() }, Ok(table));
+    catalog
+        .tables
+        .insert(TableName { source: None, schema: None, name: "events".into() }, Ok(table));
     let plan = compile(rule, &catalog).map_err(|why| format!("{rule}: {why:?}"))?.plan;
 
     let mut costs = Vec::new();

@@ -14,6 +14,7 @@ mod plan;
 mod relation;
 pub mod row;
 pub mod scenario;
+pub mod sources;
 pub mod syntax;
 mod time;
 mod value;

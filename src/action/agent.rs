@@ -19,7 +19,7 @@ use super::attempt::Runner;
 use super::{Options, Period, retention};
 use crate::failpoint::failpoint;
 use crate::health::Reporter;
-use crate::notification::Source;
+use crate::source::Sources;
 use crate::store::deliveries::State;
 use crate::store::queue::{self, Lease, Outcome};
 use crate::store::{self, Database};
@@ -53,10 +53,11 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn new(database: Database, source: Source, options: &Options) -> anyhow::Result<Self> {
+    pub fn new(database: Database, sources: Sources, options: &Options) -> anyhow::Result<Self> {
         Ok(Self {
             runner: Arc::new(
-                Runner::new(&database, source, options).context("cannot set up the HTTP client")?,
+                Runner::new(&database, sources, options)
+                    .context("cannot set up the HTTP client")?,
             ),
             retention: options.retention,
             database,

@@ -5,8 +5,11 @@ use std::borrow::Cow;
 use serde_json::value::RawValue;
 use sqlx::{AssertSqlSafe, PgPool};
 
+use watchword_engine::sources::of_query;
+
 use super::Period;
 use super::connections::{self, Connections};
+use crate::source::Sources;
 use crate::store::firings::ArgQuery;
 use crate::store::queue::{self, Claim};
 use crate::store::reason;
@@ -14,7 +17,7 @@ use crate::store::reason;
 /// The delivery's arguments as a JSON array. Results are stored before anything is sent, so that
 /// every attempt sends the same.
 pub async fn complete<'a>(
-    connections: &Connections,
+    (connections, sources): (&Connections, &Sources),
     claim: &'a Claim,
     limit: Period,
 ) -> Result<Cow<'a, str>, String> {
@@ -26,8 +29,14 @@ pub async fn complete<'a>(
     let _turn = connections.turn(&claim.action).await;
     for query in &queries {
         let failed = |why: &str| format!("cannot compute argument {}: {why}", query.position + 1);
-        let json =
-            run(&connections.pool, query, limit).await.map_err(|error| failed(&reason(&error)))?;
+        let json = match of_query(&query.sql) {
+            (None, _) => run(&connections.pool, query, limit).await.map_err(|error| reason(&error)),
+            _ => match sources.compute(&query.sql, &query.input, "UTC").await {
+                Ok(texts) => Ok(texts.into_iter().next().flatten()),
+                Err(error) => Err(error.to_string()),
+            },
+        };
+        let json = json.map_err(|why| failed(&why))?;
         *args.get_mut(query.position).ok_or_else(|| failed("the call has no such argument"))? =
             RawValue::from_string(json.unwrap_or_else(|| "null".into()))
                 .map_err(|_| failed("the result is not JSON"))?;

@@ -7,7 +7,7 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use super::connections::Connections;
 use super::handling::Retry;
 use super::{Action, Kind, Options, Period, args, email, nats, webhook};
-use crate::notification::Source;
+use crate::source::Sources;
 use crate::store::Database;
 use crate::store::deliveries::State;
 use crate::store::queue::{Claim, Outcome};
@@ -15,7 +15,7 @@ use crate::store::queue::{Claim, Outcome};
 /// What attempts share: a client for each kind of action.
 pub struct Runner {
     connections: Connections,
-    source: Source,
+    sources: Sources,
     http: webhook::Client,
     mail: email::Trust,
     nats: nats::Clients,
@@ -52,10 +52,10 @@ impl From<String> for Failure {
 }
 
 impl Runner {
-    pub fn new(database: &Database, source: Source, options: &Options) -> reqwest::Result<Self> {
+    pub fn new(database: &Database, sources: Sources, options: &Options) -> reqwest::Result<Self> {
         Ok(Self {
             connections: Connections::new(database),
-            source,
+            sources,
             http: webhook::Client::new(options)?,
             mail: email::Trust::default(),
             nats: nats::Clients::default(),
@@ -107,7 +107,7 @@ impl Runner {
 
     async fn run(&self, action: &Action, claim: &Claim) -> Result<Option<u16>, Failure> {
         let limit = action.handling.timeout;
-        let args = args::complete(&self.connections, claim, limit).await?;
+        let args = args::complete((&self.connections, &self.sources), claim, limit).await?;
         let message = Message {
             id: &claim.id,
             time: claim.time,
@@ -120,12 +120,13 @@ impl Runner {
             Kind::Nats(nats) => nats.send(&self.nats, &message, limit).await.map(|()| None),
             // These record their own success, so the agent's record of it changes nothing.
             Kind::Query(query) => query
-                .run((&self.connections, &self.source), claim, &args, limit)
+                .run((&self.connections, &self.sources), claim, &args, limit)
                 .await
                 .map(|()| None),
-            Kind::Sql(sql) => {
-                Ok(sql.run(&self.connections, claim, &args, limit).await.map(|()| None)?)
-            }
+            Kind::Sql(sql) => Ok(sql
+                .run((&self.connections, &self.sources), claim, &args, limit)
+                .await
+                .map(|()| None)?),
         }
     }
 }

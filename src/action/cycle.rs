@@ -53,6 +53,7 @@ pub async fn find(
 }
 
 fn sees(watched: &Watched, write: &Write) -> bool {
-    (&watched.schema, &watched.table) == (&write.schema, &write.table)
+    watched.source == watchword_engine::sources::HOME
+        && (&watched.schema, &watched.table) == (&write.schema, &write.table)
         && watched.ops.iter().chain(&watched.statements).any(|op| op.name() == write.op)
 }

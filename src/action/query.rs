@@ -11,7 +11,7 @@ use super::attempt::Failure;
 use super::connections::{self, Connections};
 use crate::failpoint::failpoint;
 use crate::hierarchy::query::{self, Query};
-use crate::notification::Source;
+use crate::source::Sources;
 use crate::store::firings::Call;
 use crate::store::queue::{self, Claim, Outcome};
 use crate::store::{deliveries, reason};
@@ -29,7 +29,7 @@ pub struct QueryAction {
 impl QueryAction {
     pub(super) async fn run(
         &self,
-        (connections, source): (&Connections, &Source),
+        (connections, sources): (&Connections, &Sources),
         claim: &Claim,
         args: &str,
         limit: Period,
@@ -38,7 +38,7 @@ impl QueryAction {
         let _turn = connections.turn(&claim.action).await;
         let started = Instant::now();
         let answer =
-            tokio::time::timeout(limit.duration(), query::run(&connections.pool, source, &query))
+            tokio::time::timeout(limit.duration(), query::run(&connections.pool, sources, &query))
                 .await;
         let answer =
             answer.map_err(|_| Failure::timed_out(limit))?.map_err(|error| error.to_string())?;

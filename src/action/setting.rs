@@ -36,7 +36,7 @@ impl Setting {
         .map_err(|reason| format!("{field}: {reason}"))
     }
 
-    pub(super) fn resolve<T>(
+    pub fn resolve<T>(
         &self,
         field: &str,
         parse: impl Fn(&str) -> Result<T, String>,
@@ -45,7 +45,7 @@ impl Setting {
             Self::Text(text) => parse(text),
             Self::Env { env } => check_name(env).and_then(|()| match std::env::var(env) {
                 Ok(text) => parse(text.trim()).map_err(|reason| format!("{env} {reason}")),
-                Err(_) => Err(format!("{env} is not set where the action agent runs")),
+                Err(_) => Err(format!("{env} is not set where the agent runs")),
             }),
         }
         .map_err(|reason| format!("{field}: {reason}"))

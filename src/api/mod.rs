@@ -39,14 +39,14 @@ pub use limits::Limits;
 use crate::action::Guard;
 use crate::backtest::Backtests;
 use crate::health::Health;
-use crate::notification::Source;
 use crate::rules::Registry;
+use crate::source::Sources;
 
 /// What every handler can reach.
 #[derive(Clone)]
 pub struct AppState {
     pub pool: PgPool,
-    pub source: Source,
+    pub sources: Sources,
     pub registry: Registry,
     pub backtests: Backtests,
     pub health: Health,

@@ -2,41 +2,45 @@
 
 use axum::Json;
 use axum::extract::State;
-use serde::{Deserialize, Serialize};
+use axum::http::StatusCode;
+use chrono::{DateTime, Utc};
+use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
+use watchword_engine::sources::HOME;
 
 use super::AppState;
 use super::etag::{Etag, IfMatch, Tagged};
 use super::extract::{Body, Input, Name};
+use super::paging::{Page, Paging};
 use super::problem::Problem;
-use crate::notification::{self, Check, Level, Settings, Source};
+use crate::notification::{self, Check, Level};
 use crate::rules;
-
-const HOME: &str = "default";
+use crate::source::{Definition, PATIENCE, within};
+use crate::store::sources::{self, KIND, Standing, StoredSource};
+use crate::store::uses;
 
 pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(get_source, put_source)).routes(routes!(examine_source))
+    OpenApiRouter::new()
+        .routes(routes!(list_sources))
+        .routes(routes!(get_source, put_source, delete_source))
+        .routes(routes!(examine_source))
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct PutSource {
-    /// Columns that never reach the log, each as `table.column` or `schema.table.column` in SQL.
-    #[serde(default)]
-    exclude_columns: Vec<String>,
-}
-
-impl Input for PutSource {
-    const READ_ONLY: &[&str] = &["name", "version"];
+impl Input for Definition {
+    const READ_ONLY: &[&str] = &["name", "version", "standing", "created_at"];
 }
 
 #[derive(Serialize, ToSchema)]
 struct SourceReply {
     name: String,
     version: i64,
-    exclude_columns: Vec<String>,
+    #[serde(flatten)]
+    definition: Definition,
+    /// As a trigger agent found it in the last few seconds. Empty for the home database.
+    standing: Standing,
+    created_at: DateTime<Utc>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -52,18 +56,18 @@ impl From<notification::Error> for Problem {
     }
 }
 
-fn find<'a>(state: &'a AppState, name: &str) -> Result<&'a Source, Problem> {
-    (name == HOME).then_some(&state.source).ok_or_else(|| Problem::not_found("source", name))
+/// List sources by name
+#[utoipa::path(get, path = "/v1/sources", tag = "sources", params(Paging),
+    responses((status = 200, description = "A page of sources", body = Page<SourceReply>)))]
+async fn list_sources(
+    State(state): State<AppState>,
+    paging: Paging,
+) -> Result<Json<Page<SourceReply>>, Problem> {
+    let rows = sources::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
+    paging.page(rows, |row| row.name.clone(), |row| Ok(reply(row, false)?.body)).map(Json)
 }
 
-fn tagged(name: String, settings: Settings) -> Tagged<SourceReply> {
-    let Settings { version, created_at, exclude_columns } = settings;
-    let exclude_columns = exclude_columns.into_iter().map(|(_, sql)| sql).collect();
-    let body = SourceReply { name, version, exclude_columns };
-    Tagged { created: false, etag: Etag::new(version, created_at), body }
-}
-
-/// Get a source
+/// Get a source, without its secrets
 ///
 /// The home database is `default`.
 #[utoipa::path(get, path = "/v1/sources/{name}", tag = "sources", params(("name" = String, Path)),
@@ -72,32 +76,62 @@ async fn get_source(
     State(state): State<AppState>,
     Name(name): Name,
 ) -> Result<Tagged<SourceReply>, Problem> {
-    let settings = find(&state, &name)?.settings().await?;
-    Ok(tagged(name, settings))
+    let stored = sources::get(&state.pool, &name).await?;
+    reply(stored.ok_or_else(|| Problem::not_found(KIND, &name))?, false)
 }
 
-/// Change a source's settings
+/// Register a database or a site, or change a source's settings
 ///
-/// Leaving out a column that a rule uses is 409, and names the rule.
-#[utoipa::path(put, path = "/v1/sources/{name}", tag = "sources", request_body = PutSource,
+/// One that cannot be reached is refused with 422. Leaving out a column that a rule uses is 409.
+#[utoipa::path(put, path = "/v1/sources/{name}", tag = "sources", request_body = Definition,
     params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
-    responses((status = 200, description = "Replaced, or the same as before", body = SourceReply)))]
+    responses((status = 201, description = "Created", body = SourceReply),
+        (status = 200, description = "Replaced, or the same as before", body = SourceReply)))]
 async fn put_source(
     State(state): State<AppState>,
     Name(name): Name,
     if_match: IfMatch,
-    Body(body): Body<PutSource>,
+    Body(definition): Body<Definition>,
 ) -> Result<Tagged<SourceReply>, Problem> {
-    let source = find(&state, &name)?;
+    // Before the lock, as a wrong address can take seconds to fail.
+    let open = state.registry.check_source(&name, definition).await?;
     let mut edit = state.registry.begin().await?;
-    if_match.check(Some(tagged(name.clone(), source.settings().await?).etag))?;
-    edit.exclude_columns(source, &body.exclude_columns).await?;
-    let settings = source.settings().await?;
+    let before = sources::get(&mut *edit.tx, &name).await?;
+    if_match.check(before.as_ref().map(etag))?;
+    let stored = edit.put_source(open).await?;
     edit.end().await?;
-    Ok(tagged(name, settings))
+    reply(stored, before.is_none())
 }
 
-/// Check a source's set-up
+/// Delete a source
+///
+/// One that a rule or an action uses is refused with 409. Its triggers are removed if it can be
+/// reached; `watchword uninstall` removes the rest.
+#[utoipa::path(delete, path = "/v1/sources/{name}", tag = "sources",
+    params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
+    responses((status = 204, description = "Deleted")))]
+async fn delete_source(
+    State(state): State<AppState>,
+    Name(name): Name,
+    if_match: IfMatch,
+) -> Result<StatusCode, Problem> {
+    if name == HOME {
+        return Err(Problem::conflict("default is the home database, and cannot be deleted"));
+    }
+    let mut tx = state.pool.begin().await?;
+    let users = uses::lock_users(&mut tx, KIND, &name).await?;
+    let stored = sources::get(&mut *tx, &name).await?;
+    if_match.check(Some(etag(&stored.ok_or_else(|| Problem::not_found(KIND, &name))?)))?;
+    if !users.is_empty() {
+        return Err(Problem::in_use(KIND, &name, &users));
+    }
+    state.registry.leave_source(&mut tx, &name).await;
+    sources::delete(&mut tx, &name).await?;
+    tx.commit().await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Check a database's set-up
 ///
 /// What `watchword doctor` prints: triggers, grants, the log, dumps and replication.
 #[utoipa::path(get, path = "/v1/sources/{name}/doctor", tag = "sources", params(("name" = String, Path)),
@@ -106,6 +140,21 @@ async fn examine_source(
     State(state): State<AppState>,
     Name(name): Name,
 ) -> Result<Json<DoctorReply>, Problem> {
-    let checks = find(&state, &name)?.examine().await?;
+    let open = state.sources.find(&name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
+    if open.definition.read_only {
+        return Err(Problem::invalid("nothing is installed in a read_only source"));
+    }
+    let checks = within(&name, 4 * PATIENCE, open.database()?.examine()).await?;
     Ok(Json(DoctorReply { ok: checks.iter().all(|check| check.level != Level::Error), checks }))
+}
+
+fn etag(stored: &StoredSource) -> Etag {
+    Etag::new(stored.version, stored.created_at)
+}
+
+fn reply(stored: StoredSource, created: bool) -> Result<Tagged<SourceReply>, Problem> {
+    let (etag, definition) = (etag(&stored), Definition::of(&stored)?.shown());
+    let StoredSource { name, version, standing, created_at, .. } = stored;
+    let body = SourceReply { name, version, definition, standing: standing.0, created_at };
+    Ok(Tagged { created, etag, body })
 }

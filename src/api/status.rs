@@ -19,7 +19,7 @@ pub fn routes() -> OpenApiRouter<AppState> {
 #[utoipa::path(get, path = "/v1/status", tag = "health",
     responses((status = 200, description = "How the whole installation is doing", body = Status)))]
 async fn get_status(State(state): State<AppState>) -> Result<Json<Status>, Problem> {
-    Ok(Json(status::status(&state.pool, &state.source).await?))
+    Ok(Json(status::status(&state.pool, state.sources.home()).await?))
 }
 
 /// Metrics for Prometheus
@@ -28,6 +28,6 @@ async fn get_status(State(state): State<AppState>) -> Result<Json<Status>, Probl
 #[utoipa::path(get, path = "/metrics", tag = "health",
     responses((status = 200, description = "The text format", body = String, content_type = "text/plain")))]
 async fn get_metrics(State(state): State<AppState>) -> Result<impl IntoResponse, Problem> {
-    let text = status::metrics(&state.pool, &state.source).await?;
+    let text = status::metrics(&state.pool, state.sources.home()).await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }

@@ -16,7 +16,8 @@ use watchword_engine::{Time, rfc3339};
 use super::read::Merge;
 use super::tally::Tally;
 use super::{Summary, Task};
-use crate::notification::{self, Source};
+use crate::notification::{self};
+use crate::source::Sources;
 
 const BATCH_ROWS: usize = 1000;
 const BATCH_BYTES: usize = 1 << 20;
@@ -41,7 +42,7 @@ pub(super) struct Detecting {
 impl Detecting {
     pub fn new(
         task: Arc<Task>,
-        source: Source,
+        sources: Sources,
         firings: mpsc::Sender<Vec<String>>,
         progress: watch::Sender<Summary>,
         cancel: &CancellationToken,
@@ -49,7 +50,7 @@ impl Detecting {
         Self {
             tally: Tally::new(!task.is_timeless()),
             task,
-            source: Asking { source, cancel: cancel.clone() },
+            source: Asking { sources, cancel: cancel.clone() },
             unsent: (Vec::new(), 0),
             stored_bytes: 0,
             firings,
@@ -176,7 +177,7 @@ impl Detecting {
 
 /// Asks the source outside the lanes that slow live rules share.
 struct Asking {
-    source: Source,
+    sources: Sources,
     cancel: CancellationToken,
 }
 
@@ -187,7 +188,7 @@ impl Database for Asking {
         input: &str,
         zone: &str,
     ) -> Result<Result<Vec<Option<String>>, String>, Interrupted> {
-        let computed = self.cancel.run_until_cancelled(self.source.compute(sql, input, zone));
+        let computed = self.cancel.run_until_cancelled(self.sources.compute(sql, input, zone));
         match Handle::current().block_on(computed) {
             Some(Ok(values)) => Ok(Ok(values)),
             Some(Err(notification::Error::Statement { message, .. })) => Ok(Err(message)),

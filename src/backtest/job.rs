@@ -58,10 +58,10 @@ async fn replay(
     let Some(_turn) = cancel.run_until_cancelled(all.running.acquire()).await else {
         bail!("it was cancelled");
     };
-    let mut history = Some(all.source.history().await?);
+    let mut history = Some(all.source_of(&task.rule).await?.history().await?);
     let (pages, feeds) = read::queues(task);
     let (firings, to_store) = mpsc::channel(2);
-    let detecting = Detecting::new(task.clone(), all.source.clone(), firings, progress, cancel);
+    let detecting = Detecting::new(task.clone(), all.sources.clone(), firings, progress, cancel);
     let mut thread = tokio::task::spawn_blocking(move || detecting.run(feeds));
     let mut is_detecting = true;
     let detect = async {

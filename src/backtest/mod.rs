@@ -6,6 +6,7 @@ mod job;
 mod read;
 mod tally;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +23,9 @@ pub use tally::Summary;
 
 use crate::notification::Source;
 use crate::rules::{Error, Resolver};
+use crate::source::{Link, Sources};
 use crate::store::backtests::{self, Asked, StoredBacktest};
+use watchword_engine::sources::HOME;
 
 /// How many run at once in a process, and how many it takes on, with those that wait.
 const RUNNING: usize = 2;
@@ -37,7 +40,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct Backtests {
     pool: PgPool,
-    source: Source,
+    sources: Sources,
     running: Arc<Semaphore>,
     accepted: Arc<Semaphore>,
     jobs: TaskTracker,
@@ -59,9 +62,9 @@ impl Task {
 }
 
 impl Backtests {
-    pub fn new(pool: PgPool, source: Source, stop: CancellationToken) -> Self {
+    pub fn new(pool: PgPool, sources: Sources, stop: CancellationToken) -> Self {
         let [running, accepted] = [RUNNING, ACCEPTED].map(|count| Arc::new(Semaphore::new(count)));
-        Self { pool, source, running, accepted, jobs: TaskTracker::new(), stop }
+        Self { pool, sources, running, accepted, jobs: TaskTracker::new(), stop }
     }
 
     /// Checks a rule, and starts to replay it over the period from `from` up to `to`.
@@ -75,11 +78,12 @@ impl Backtests {
             let why = format!("{ACCEPTED} backtests are under way; wait for some, or delete them");
             Error::Unavailable(why)
         })?;
-        let mut resolver = Resolver::new(self.source.clone());
+        let mut resolver = Resolver::new(self.sources.clone());
         resolver.load(&mut *self.pool.acquire().await?).await?;
         // No action runs, so none has to exist yet.
         resolver.catalog.actions = None;
         let rule = resolver.resolve(|catalog| replayable(text, catalog)).await?;
+        self.source_of(&rule).await?;
         let to = if rule.times.is_empty() { to.or(Some(Utc::now())) } else { to };
         let asked = Asked {
             source: text.into(),
@@ -99,6 +103,21 @@ impl Backtests {
             own.sweep().await;
         });
         Ok(stored)
+    }
+
+    /// Rows are replayed from one snapshot, which only one database can give.
+    async fn source_of(&self, rule: &Replayable) -> Result<Source, Error> {
+        let tables = rule.compiled.plan.tables().iter();
+        let mut names =
+            BTreeSet::from_iter(tables.map(|own| own.table.source.as_deref().unwrap_or(HOME)));
+        let open = self.sources.find(names.pop_first().unwrap_or(HOME)).await?;
+        match open.filter(|open| names.is_empty() && !open.definition.read_only).map(|open| open.link) {
+            Some(Link::Database(source, _)) => Ok(source),
+            _ => Err(Error::Invalid(
+                "a backtest reads one database, so its rule cannot span sources, or use a site or a \
+                 read_only source".into(),
+            )),
+        }
     }
 
     pub async fn get(&self, id: &str) -> sqlx::Result<Option<StoredBacktest>> {

@@ -8,7 +8,7 @@ use super::logging;
 use super::signals::Signals;
 use crate::api::Limits;
 use crate::service::{AgentKind, Config, Home, Service};
-use crate::{action, embedded};
+use crate::{action, embedded, site};
 
 #[derive(clap::Args)]
 #[command(after_help = "Environment:
@@ -46,14 +46,18 @@ pub struct Args {
 
     #[command(flatten)]
     limits: Limits,
+
+    #[command(flatten)]
+    site: site::Options,
 }
 
 pub async fn run(mut args: Args) -> Result<()> {
     logging::start(tracing::Level::INFO, args.log_format);
     let mut signals = Signals::catch()?;
     let (actions, limits) = (std::mem::take(&mut args.actions), args.limits.clone());
+    let site = std::mem::take(&mut args.site);
     let mut service = tokio::select! {
-        started = Service::start_with(config(args)?, actions, limits) => started?,
+        started = Service::start_with(config(args)?, actions, limits, site) => started?,
         () = signals.next() => return Ok(()),
     };
     if let Some(token) = &service.new_token {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use watchword_engine::qualified_name;
+use watchword_engine::row::Table;
 use watchword_tah::{Density, Drift, Method, Node, Tah, generate as methods};
 
 use super::data::{self, MOST_PLACES, Raw, Rows};
@@ -10,7 +10,8 @@ use super::definition::{Definition, Generate};
 use super::progress::Progress;
 use super::subject::Subject;
 use super::{Error, encode, names};
-use crate::notification::{Reading, Source};
+use crate::source::Reading;
+use crate::source::Sources;
 use crate::store::tahs::Content;
 
 /// The longest that the source may take to give a TAH's rows.
@@ -18,13 +19,13 @@ const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 /// Makes the tree that the definition's `generate` describes.
 pub async fn generate(
-    source: &Source,
+    sources: &Sources,
     name: &str,
     definition: &Definition,
 ) -> Result<Content, Error> {
     let generate = definition.generate.clone().unwrap_or_default();
     let progress = Progress::begin(name);
-    let (reading, mut subject, table) = open(source, definition).await?;
+    let (reading, mut subject, table) = open(sources, definition).await?;
     let (method, shape) = subject.plan(&reading, &generate).await?;
     let raw = data::read(&reading, &subject, shape, &progress).await?;
     reading.end().await?;
@@ -35,12 +36,12 @@ pub async fn generate(
 
 /// Checks that a tree fits its columns, and gives it today's counts.
 pub async fn count(
-    source: &Source,
+    sources: &Sources,
     name: &str,
     definition: &Definition,
     tree: Tah,
 ) -> Result<Content, Error> {
-    let (raw, subject, table) = rows_for(source, name, definition, &tree).await?;
+    let (raw, subject, table) = rows_for(sources, name, definition, &tree).await?;
     let warnings = tree.warnings().to_vec();
     let tree = blocking(move || Ok(tree.recount(&raw.parse()?)?)).await?;
     Ok(Content { warnings, ..content(definition, &subject, table, &tree)? })
@@ -48,23 +49,23 @@ pub async fn count(
 
 /// Compares today's rows with the counts that a tree holds.
 pub async fn drift(
-    source: &Source,
+    sources: &Sources,
     name: &str,
     definition: &Definition,
     tree: Tah,
 ) -> Result<Drift, Error> {
-    let (raw, ..) = rows_for(source, name, definition, &tree).await?;
+    let (raw, ..) = rows_for(sources, name, definition, &tree).await?;
     blocking(move || Ok(tree.drift(&raw.parse()?)?)).await
 }
 
 pub(super) async fn rows_for(
-    source: &Source,
+    sources: &Sources,
     name: &str,
     definition: &Definition,
     tree: &Tah,
 ) -> Result<(Raw, Subject, Option<String>), Error> {
     let progress = Progress::begin(name);
-    let (reading, mut subject, table) = open(source, definition).await?;
+    let (reading, mut subject, table) = open(sources, definition).await?;
     subject.fit(tree)?;
     let raw = data::read(&reading, &subject, tree.shape(), &progress).await?;
     reading.end().await?;
@@ -73,18 +74,19 @@ pub(super) async fn rows_for(
 
 /// Also gives the table whose terms the TAH explains without `USE-TAH`.
 async fn open(
-    source: &Source,
+    sources: &Sources,
     definition: &Definition,
 ) -> Result<(Reading, Subject, Option<String>), Error> {
     let table = match &definition.table {
-        Some(name) => Some(names::table(source, name).await?),
+        Some(name) => Some(names::table(sources, name).await?),
         None => None,
     };
     // What a query calls its results says nothing of the table's own columns.
     let names_columns = definition.column.is_some() || definition.columns.is_some();
     let of_table = table.as_ref().filter(|_| names_columns);
-    let of_table = of_table.map(|table| qualified_name(&table.schema, &table.name));
-    let reading = source.reading(TIME_LIMIT).await?;
+    let of_table = of_table.map(Table::full_name);
+    let reading =
+        sources.reading(table.as_ref().and_then(|own| own.source.as_deref()), TIME_LIMIT).await?;
     let subject = Subject::resolve(&reading, table, definition).await?;
     Ok((reading, subject, of_table))
 }

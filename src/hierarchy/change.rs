@@ -5,7 +5,7 @@ use watchword_tah::{Edit, Node, Tah};
 
 use super::definition::Definition;
 use super::{Error, build, decode, template};
-use crate::notification::Source;
+use crate::source::Sources;
 use crate::store::tahs::{self, Content, StoredTah};
 
 /// A request for a new version.
@@ -25,12 +25,12 @@ impl Change {
     pub async fn prepare(
         &self,
         pool: &PgPool,
-        source: &Source,
+        sources: &Sources,
         name: &str,
         before: Option<&StoredTah>,
     ) -> Result<Option<Content>, Error> {
         let (change, before) = match (self, before) {
-            (Change::Put(body), _) => return put(source, name, &body.0, &body.1, before).await,
+            (Change::Put(body), _) => return put(sources, name, &body.0, &body.1, before).await,
             (_, None) => return Ok(None),
             (change, Some(before)) => (change, before),
         };
@@ -39,11 +39,11 @@ impl Change {
             Change::Rollback(version) => earlier(pool, before, *version).await?,
             Change::Edit(edits) => {
                 let tree = edits.iter().try_fold(tree_of(before)?, |tree, edit| tree.edit(edit))?;
-                build::count(source, name, &definition, tree).await?
+                build::count(sources, name, &definition, tree).await?
             }
             _ if definition.is_template() => before.content.clone(),
             _ if definition.generate.is_some() => {
-                build::generate(source, name, &definition).await?
+                build::generate(sources, name, &definition).await?
             }
             _ => {
                 let why =
@@ -67,7 +67,7 @@ pub fn tree_of(stored: &StoredTah) -> Result<Tah, Error> {
 }
 
 async fn put(
-    source: &Source,
+    sources: &Sources,
     name: &str,
     definition: &Definition,
     root: &Option<Node>,
@@ -81,9 +81,9 @@ async fn put(
             return Ok(None);
         }
         if definition.is_template() {
-            return template::content(source, definition).await.map(Some);
+            return template::content(sources, definition).await.map(Some);
         }
-        return build::generate(source, name, definition).await.map(Some);
+        return build::generate(sources, name, definition).await.map(Some);
     };
     if definition.is_template() {
         return Err(Error::Invalid(format!(
@@ -103,7 +103,7 @@ async fn put(
             return Ok(None);
         }
     }
-    build::count(source, name, definition, tree).await.map(Some)
+    build::count(sources, name, definition, tree).await.map(Some)
 }
 
 async fn earlier(pool: &PgPool, now: &StoredTah, version: Option<i32>) -> Result<Content, Error> {

@@ -5,11 +5,10 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use watchword_engine::compile::{Compiled, Concept, check_concept};
-use watchword_engine::qualified_name;
 
 use super::{Error, encode, names, ripple};
-use crate::notification::Source;
 use crate::rules::{self, Edit, Refreshed, Resolver};
+use crate::source::Sources;
 use crate::store::concepts::{self, KIND, StoredConcept};
 use crate::store::uses;
 
@@ -58,12 +57,12 @@ pub struct Checked {
 /// Does the slow part of a save, before the lock is taken.
 pub async fn check(
     pool: &sqlx::PgPool,
-    source: &Source,
+    sources: &Sources,
     name: &str,
     meaning: &Meaning,
 ) -> Result<Checked, Error> {
-    let concept = locate(source, name, meaning).await?;
-    let mut resolver = Resolver::new(source.clone());
+    let concept = locate(sources, name, meaning).await?;
+    let mut resolver = Resolver::new(sources.clone());
     resolver.load(&mut *pool.acquire().await?).await?;
     resolver.catalog.concepts.retain(|other| other.name != name);
     resolver.catalog.concepts.push(concept.clone());
@@ -72,7 +71,7 @@ pub async fn check(
 }
 
 /// The concept as the compiler wants it, once its table has been found.
-pub async fn locate(source: &Source, name: &str, meaning: &Meaning) -> Result<Concept, Error> {
+pub async fn locate(sources: &Sources, name: &str, meaning: &Meaning) -> Result<Concept, Error> {
     for (field, text) in [("subject", &meaning.subject), ("term", &meaning.term)] {
         if text.trim().is_empty() || text.contains(char::is_control) {
             return Err(Error::Invalid(format!(
@@ -80,8 +79,8 @@ pub async fn locate(source: &Source, name: &str, meaning: &Meaning) -> Result<Co
             )));
         }
     }
-    let table = names::table(source, &meaning.table).await?;
-    let table = qualified_name(&table.schema, &table.name);
+    let table = names::table(sources, &meaning.table).await?;
+    let table = table.full_name();
     Ok(meaning.clone().named(name.into(), 1, table))
 }
 

@@ -5,7 +5,8 @@ use watchword_tah::{Bound, Data, Histogram, Place, Points, Shape, Tally};
 use super::Error;
 use super::progress::Progress;
 use super::subject::{Field, Subject};
-use crate::notification::{Reading, Texts};
+use crate::notification::Texts;
+use crate::source::Reading;
 
 /// Past so many distinct values of one column, a sample of about half as many rows stands in.
 const MOST_VALUES: usize = 100_000;

@@ -23,10 +23,12 @@ pub use catalog::{fill_catalog, named};
 pub use values::Values;
 
 use self::definition::{Definition, Generate};
-use crate::notification::{self, Source};
+use crate::notification::{self};
 use crate::rules;
+use crate::source::Sources;
 use crate::store::concepts;
 use crate::store::tahs::{self, Content};
+use watchword_engine::row::Table;
 
 /// A TAH's kind in [`crate::store::uses`].
 pub const KIND: &str = "tah";
@@ -87,7 +89,7 @@ pub struct Generated {
 
 /// Makes the TAH that the compiler asks for. Gives its name, and it or why there can be none.
 pub async fn generate_needed(
-    source: &Source,
+    sources: &Sources,
     need: &Need,
 ) -> Result<(String, Result<Generated, String>), notification::Error> {
     let (name, definition, instance_of) = match need {
@@ -97,11 +99,13 @@ pub async fn generate_needed(
             (name, Ok(Definition { table, column, generate, ..Definition::default() }), None)
         }
         Need::ScaleTah { name, table, column } => {
-            let query =
-                Some(format!("SELECT {} FROM {}", quote_name(column), names::written(table)));
+            let from = names::written(&Table { source: None, ..table.clone() });
+            let query = Some(format!("SELECT {} FROM {from}", quote_name(column)));
+            // A query runs in the source of the table that stands beside it.
+            let table = table.source.is_some().then(|| names::written(table));
             let terms = Some(vec!["lower".into(), "upper".into()]);
             let generate = Some(Generate { terms, ..Generate::default() });
-            (name, Ok(Definition { query, generate, ..Definition::default() }), None)
+            (name, Ok(Definition { table, query, generate, ..Definition::default() }), None)
         }
         Need::InstanceTah { name, template, arguments } => {
             let definition = decode::<Definition>(&template.definition).map_err(Error::from);
@@ -113,7 +117,7 @@ pub async fn generate_needed(
         }
     };
     let made = async {
-        let content = build::generate(source, name, &definition?).await?;
+        let content = build::generate(sources, name, &definition?).await?;
         let named = catalog::named(name, 1, &content)?;
         Ok(Generated { named, content, instance_of })
     };

@@ -1,23 +1,24 @@
 //! Finds the tables and columns that a request names, and words a slip as it would be for a rule.
 
-use watchword_engine::compile::{TableName, no_such_table};
-use watchword_engine::qualified_name;
+use watchword_engine::compile::{NoTable, TableName, no_such_table};
 use watchword_engine::row::Table;
+use watchword_engine::sources::table_at;
 use watchword_engine::syntax::quote_name;
 
 use super::Error;
-use crate::notification::{Described, Source};
+use crate::source::Sources;
 
 /// The table that a rule would mean by `text`, or else the one that is called exactly that.
-pub async fn table(source: &Source, text: &str) -> Result<Table, Error> {
-    let parsed = TableName::parse(text);
-    let folded = parsed.iter().map(|name| (name.schema.as_deref(), name.name.as_str()));
-    let mut found = source.describe(&folded.chain([(None, text)]).collect::<Vec<_>>()).await?;
-    let best = found.iter().position(|described| !matches!(described, Described::Missing { .. }));
+pub async fn table(sources: &Sources, text: &str) -> Result<Table, Error> {
+    let exactly = TableName { name: text.into(), ..TableName::default() };
+    let names: Vec<_> = TableName::parse(text).into_iter().chain([exactly]).collect();
+    let mut found = sources.describe(&names, true).await?;
+    let best = found.iter().position(|own| matches!(own, Ok(_) | Err(NoTable::Unwatchable(_))));
     let why = match found.swap_remove(best.unwrap_or(0)) {
-        Described::Table(table) => return Ok(table),
-        Described::Unwatchable(why) => why,
-        Described::Missing { existing } => no_such_table(text, &existing),
+        Ok(table) => return Ok(table),
+        Err(NoTable::Unwatchable(why)) => why,
+        Err(NoTable::Missing(existing)) => no_such_table(text, &existing),
+        Err(NoTable::NoSource(_)) => format!("{text} names no source that is registered"),
     };
     Err(Error::Invalid(format!("table: {why}")))
 }
@@ -25,13 +26,14 @@ pub async fn table(source: &Source, text: &str) -> Result<Table, Error> {
 /// The table's name as a person would write it.
 pub fn written(table: &Table) -> String {
     match table.schema.as_str() {
-        "public" => quote_name(&table.name),
-        schema => qualified_name(schema, &table.name),
+        "public" => table_at(table.source.as_deref(), &quote_name(&table.name)),
+        _ => table.full_name(),
     }
 }
 
 /// A name after PostgreSQL's folding and unquoting. What is no name stays as it is.
 pub fn folded(text: &str) -> String {
-    let parsed = TableName::parse(text).filter(|name| name.schema.is_none());
+    let parsed =
+        TableName::parse(text).filter(|name| name.schema.is_none() && name.source.is_none());
     parsed.map_or_else(|| text.to_owned(), |name| name.name)
 }

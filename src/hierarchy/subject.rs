@@ -9,7 +9,7 @@ use watchword_tah::{BoundKind, Method, Points, Shape, Tah};
 
 use super::Error;
 use super::definition::{Definition, Generate};
-use crate::notification::Reading;
+use crate::source::Reading;
 
 /// A column or an expression.
 #[derive(Clone)]
@@ -46,7 +46,10 @@ impl Subject {
             (None, None) => return invalid("give `table` with `column` or `columns`, or `query`"),
         };
         let all = reading.columns(&format!("SELECT * FROM {from}")).await.map_err(at("query"))?;
-        let all = all.iter().map(|(name, of)| Field::new(name, quote_name(name), of)).collect();
+        let all = all
+            .iter()
+            .map(|(name, of)| Field::new(name, quote_name(name), &builtin(*of)))
+            .collect();
         let filter = definition.generate.as_ref().and_then(|generate| generate.filter.as_ref());
         let filter = filter.map_or("true".into(), |filter| format!("({filter}\n)"));
         reading
@@ -199,7 +202,7 @@ impl Subject {
                     Field::new(
                         &format_expr(text).unwrap_or(text.clone()),
                         sql,
-                        types.first().map_or(&Type::TEXT, |(_, of)| of),
+                        &types.first().map_or(Type::TEXT, |(_, of)| builtin(*of)),
                     )
                 }
             };
@@ -255,4 +258,9 @@ fn at(field: &str) -> impl Fn(crate::notification::Error) -> Error {
         Error::Invalid(why) => Error::Invalid(format!("{field}: {why}")),
         other => other,
     }
+}
+
+/// Any other type is only told apart by its text.
+fn builtin(oid: u32) -> Type {
+    Type::from_oid(oid).unwrap_or(Type::UNKNOWN)
 }

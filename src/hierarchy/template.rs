@@ -8,8 +8,10 @@ use watchword_engine::compile::{fill_query, query_parameters};
 
 use super::definition::Definition;
 use super::{Error, build, decode, encode};
-use crate::notification::{self, Source};
+use crate::notification::{self};
+use crate::source::Sources;
 use crate::store::tahs::{self, Content};
+use watchword_engine::compile::TableName;
 
 /// Bad syntax, no such table, no such column: faults whatever the arguments are.
 const CERTAIN: [&str; 3] = ["42601", "42P01", "42703"];
@@ -54,10 +56,11 @@ impl Definition {
 }
 
 /// Checks the query as far as it can be without arguments.
-pub(super) async fn content(source: &Source, definition: &Definition) -> Result<Content, Error> {
+pub(super) async fn content(sources: &Sources, definition: &Definition) -> Result<Content, Error> {
     let trial = vec!["'1'"; definition.parameters.as_ref().map_or(0, Vec::len)].join(", ");
     let query = definition.instance(&trial)?.query.unwrap_or_default();
-    let reading = source.reading(Duration::from_secs(5)).await?;
+    let table = definition.table.as_deref().and_then(TableName::parse).unwrap_or_default();
+    let reading = sources.reading(table.source.as_deref(), Duration::from_secs(5)).await?;
     let prepared = reading.columns(&query).await;
     reading.end().await?;
     if let Err(notification::Error::Statement { code, message, .. }) = prepared
@@ -85,7 +88,7 @@ pub fn is_instance(own: &Definition, template: &Content, arguments: &str) -> Res
 /// made are left out.
 pub async fn instances(
     pool: &PgPool,
-    source: &Source,
+    sources: &Sources,
     name: &str,
     content: &Content,
 ) -> Result<BTreeMap<String, Content>, Error> {
@@ -94,7 +97,7 @@ pub async fn instances(
         let Ok(instance) = definition.instance(&old.arguments.unwrap_or_default()) else {
             continue;
         };
-        match build::generate(source, name, &instance).await {
+        match build::generate(sources, name, &instance).await {
             Ok(content) => drop(made.insert(old.name, content)),
             Err(Error::Invalid(_)) => {}
             Err(other) => return Err(other),

@@ -7,7 +7,8 @@ use watchword_tah::{Bound, Shape, Tah};
 use super::data::{Sample, number};
 use super::definition::Definition;
 use super::{Error, build};
-use crate::notification::{Source, Texts};
+use crate::notification::Texts;
+use crate::source::Sources;
 
 /// The most categories or points, and about the most bins.
 const MOST: usize = 2000;
@@ -56,12 +57,12 @@ struct CategoryCount {
 impl Values {
     /// Reads the rows that a recount of `tree` would.
     pub async fn read(
-        source: &Source,
+        sources: &Sources,
         name: &str,
         definition: &Definition,
         tree: &Tah,
     ) -> Result<Values, Error> {
-        let (raw, subject, _) = build::rows_for(source, name, definition, tree).await?;
+        let (raw, subject, _) = build::rows_for(sources, name, definition, tree).await?;
         let (Sample { rows, whole, .. }, shape) = (raw.main, tree.shape());
         let mut values = Values {
             shape: shape.to_string(),

@@ -14,8 +14,11 @@ const PROBE_WITHIN: Duration = Duration::from_secs(10);
 
 /// Refuses a database that Watchword would harm or could not work in. It changes nothing.
 pub async fn admit(url: &str) -> Result<(), Error> {
-    let connector = Connector::new(url)?;
-    refuse_pooler(&connector).await?;
+    through(&Connector::new(url)?).await
+}
+
+pub(super) async fn through(connector: &Connector) -> Result<(), Error> {
+    refuse_pooler(connector).await?;
     let session = connector.open().await?;
     if let State::Absent { missing_grant, .. } = install::inspect(&session.client).await? {
         if let Some(refusal) = missing_grant {

@@ -15,19 +15,31 @@ const BEGIN: &str =
     SELECT set_config('search_path', array_to_string(
         ARRAY(SELECT quote_ident(s) FROM unnest(watchword.capture_path()) s), ','), true)";
 
+const BEGIN_BARE: &str =
+    "BEGIN READ ONLY; SET LOCAL statement_timeout = '5s'; SET LOCAL lock_timeout = 0;
+    SELECT set_config('search_path', current_setting('watchword.path'), true)";
+
 const ZONE: &str = "SELECT pg_catalog.set_config('TimeZone', $1, true)";
 
 impl Source {
+    pub(super) fn begin_reading(&self) -> &'static str {
+        if self.0.installs { BEGIN } else { BEGIN_BARE }
+    }
+
     /// The type of the first column of `sql`, a `SELECT` with a text parameter `$1`, and its name
     /// in SQL. The statement is not run. A fault in it is an [`Error::Statement`].
     pub async fn describe_type(&self, sql: &str) -> Result<(Type, String), Error> {
         let query = format!("SELECT q.v FROM {} q (v)", subquery(sql)?);
         let mut lease = self.0.computing.get().await?;
-        lease.begin(BEGIN).await?;
+        lease.begin(self.begin_reading()).await?;
         let prepared = lease.client().prepare_typed(&query, &[PgType::TEXT]).await;
         let ended = lease.end("ROLLBACK").await;
-        let oid = prepared?.columns().first().map(|column| column.type_().oid());
+        let own = prepared?.columns().first().map(|column| column.type_().clone());
         ended?;
+        if let Some(own) = own.as_ref().filter(|_| !self.0.installs) {
+            return super::bare::of_type(&lease, own).await;
+        }
+        let oid = own.map(|own| own.oid());
         let row =
             lease.query_one("SELECT watchword.capture_column('', $1, NULL)::text", &[&oid]).await?;
         let column: Column =
@@ -58,7 +70,7 @@ impl Source {
         // Requests are sent in the order of their first poll, so these share one round trip.
         let (begun, zoned, rows, ended) = tokio::join!(
             biased;
-            client.batch_execute(BEGIN),
+            client.batch_execute(self.begin_reading()),
             run(ZONE, zone),
             run(&query, input),
             client.batch_execute("ROLLBACK"),
@@ -94,7 +106,8 @@ impl Source {
         let permit =
             READINGS.acquire().await.map_err(|error| Error::Connection(error.to_string()))?;
         let mut lease = self.0.streaming.get().await?;
-        let begin = format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {BEGIN}; {OWN_PLANS}");
+        let begin =
+            format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {}; {OWN_PLANS}", self.begin_reading());
         lease.begin(&begin).await?;
         Ok(Reading { lease, deadline: Instant::now() + limit, _permit: permit })
     }
@@ -105,10 +118,10 @@ impl Reading {
         self.lease.client()
     }
 
-    /// The name and type of each column of a `SELECT`, which is not run.
-    pub async fn columns(&self, sql: &str) -> Result<Vec<(String, PgType)>, Error> {
+    /// The name and the type's oid of each column of a `SELECT`, which is not run.
+    pub async fn columns(&self, sql: &str) -> Result<Vec<(String, u32)>, Error> {
         let prepared = self.lease.client().prepare(&subquery(sql)?).await?;
-        Ok(prepared.columns().iter().map(|c| (c.name().to_owned(), c.type_().clone())).collect())
+        Ok(prepared.columns().iter().map(|c| (c.name().to_owned(), c.type_().oid())).collect())
     }
 
     /// The rows of a `SELECT` whose columns are all text. It must limit their number itself.

@@ -41,6 +41,16 @@ impl Cursor {
         self.run
     }
 
+    /// The cursor as it is once [`Source::secure`] has made it hold for good.
+    pub fn secured(self) -> Cursor {
+        Cursor { run: None, ..self }
+    }
+
+    /// Moves a cursor that is within a batch to just after an entry of it.
+    pub fn stop_after(&mut self, seq: i64) {
+        self.part.iter_mut().for_each(|part| part.after = seq);
+    }
+
     /// Whether the ping, and so all that was committed before it, has been read.
     pub fn covers(&self, token: Token) -> bool {
         self.epoch > token.epoch || self.epoch == token.epoch && self.done.sees(token.xid)

@@ -1,5 +1,6 @@
 //! Looks tables up by name.
 
+use futures_util::future::try_join_all;
 use watchword_engine::align::Listing;
 use watchword_engine::row::Table;
 
@@ -18,6 +19,8 @@ pub enum Described {
         /// was asked for had none and the table is on the search path.
         existing: Vec<String>,
     },
+    /// Something that has rows but can't have our triggers, and why.
+    Pollable(Table, String),
     /// Something that can't be watched, and why.
     Unwatchable(String),
 }
@@ -26,6 +29,9 @@ impl Source {
     /// Describes each `(schema, name)`, in one round trip. With no schema, the role's search path
     /// decides, less our own schema.
     pub async fn describe(&self, names: &[(Option<&str>, &str)]) -> Result<Vec<Described>, Error> {
+        if !self.0.installs {
+            return try_join_all(names.iter().map(|name| self.describe_bare(*name))).await;
+        }
         describe(&self.0.quick.get().await?, names).await
     }
 }
@@ -44,8 +50,10 @@ pub(super) async fn describe(
             return Ok(Described::Missing { existing: row.get("existing") });
         };
         let why = obstacle(&schema, row.get("kind"), row.get("temporary"));
-        if let Some(why) = why.filter(|_| Listing::of(&schema, &name).is_none()) {
-            return Ok(Described::Unwatchable(format!("{schema}.{name} {why}")));
+        let why = why.filter(|_| Listing::of(&schema, &name).is_none());
+        let why = why.map(|why| format!("{schema}.{name} {why}"));
+        if let Some(why) = why.as_ref().filter(|_| !has_rows(&schema, row.get("kind"))) {
+            return Ok(Described::Unwatchable(why.clone()));
         }
         let layout = parse_layout(row.get("columns"))?;
         let mut primary_key: Vec<String> = row.get("primary_key");
@@ -53,7 +61,11 @@ pub(super) async fn describe(
         if primary_key.iter().any(|column| layout.position(column).is_none()) {
             primary_key.clear();
         }
-        Ok(Described::Table(Table { schema, name, layout, primary_key }))
+        let table = Table { schema, name, layout, primary_key, ..Table::default() };
+        Ok(match why {
+            Some(why) => Described::Pollable(table, why),
+            None => Described::Table(table),
+        })
     });
     described.collect()
 }
@@ -68,9 +80,13 @@ pub(super) async fn require(
     let required = described.map(|(described, name)| match described {
         Described::Table(table) => Ok(table),
         Described::Missing { .. } => Err(format!("table {name} does not exist")),
-        Described::Unwatchable(why) => Err(why),
+        Described::Pollable(_, why) | Described::Unwatchable(why) => Err(why),
     });
     Ok(required.collect())
+}
+
+fn has_rows(schema: &str, kind: &str) -> bool {
+    matches!(kind, "v" | "m" | "f") && obstacle(schema, "r", false).is_none()
 }
 
 fn obstacle(schema: &str, kind: &str, temporary: bool) -> Option<&'static str> {

@@ -5,7 +5,7 @@ use std::error::Error as _;
 use tokio_postgres::error::{Severity, SqlState};
 
 /// A failure, in words fit to show a user.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Error {
     /// The database can't be reached, or the connection broke. Reload cursors and try again.
     #[error("{0}")]

@@ -14,7 +14,8 @@ const OBJECTS: &str = concat!(
     include_str!("sql/tables.sql"),
     include_str!("sql/log.sql"),
     include_str!("sql/layout.sql"),
-    include_str!("sql/gaps.sql")
+    include_str!("sql/gaps.sql"),
+    include_str!("sql/readers.sql")
 );
 
 const ENVIRONMENT: &str =
@@ -96,7 +97,7 @@ pub(super) async fn inspect(client: &impl GenericClient) -> Result<State, Error>
         return Err(Error::Refused(format!("PostgreSQL 14 or later is needed; this is {major}")));
     }
     if row.get(1) {
-        return Err(Error::Connection("the database is a standby; connect to the primary".into()));
+        return Err(Error::Connection("the database is a standby; connect to the primary, or register it as a read_only source".into()));
     }
     if !row.get::<_, bool>(5) {
         let schema_exists = row.get(4);

@@ -2,6 +2,7 @@
 //! prunes it. `docs/capture.md` describes what is installed and why.
 
 mod admit;
+mod bare;
 mod chunk;
 mod compute;
 mod connect;
@@ -17,9 +18,11 @@ mod health;
 mod history;
 mod install;
 mod lag;
+mod poll;
 mod pool;
 mod prune;
 mod read;
+mod readers;
 mod scan;
 mod settings;
 mod survey;
@@ -41,8 +44,10 @@ pub use error::Error;
 pub use gaps::Gap;
 pub use health::{CaptureProblem, SourceHealth};
 pub use history::{History, Wanted};
+pub use poll::{Polling, Seen};
 pub use read::{Batch, Page};
-pub use settings::{ColumnName, Settings};
+pub use readers::Claimant;
+pub use settings::ColumnName;
 pub use uninstall::Installation;
 pub use watch::{Finding, Watch};
 
@@ -64,6 +69,8 @@ struct Shared {
     /// For users' SQL.
     computing: Pool,
     layouts: entry::Layouts,
+    /// Whether our objects are installed, or else nothing is ever written.
+    installs: bool,
     bell: OnceLock<Arc<doorbell::Bell>>,
 }
 
@@ -74,10 +81,20 @@ const READER_SETTINGS: &str = "SET plan_cache_mode = force_generic_plan; SET ena
 impl Source {
     /// Connects, and installs the log if it is not there.
     pub async fn connect(url: &str) -> Result<Source, Error> {
-        admit(url).await?;
-        let source = Source::new(Arc::new(Connector::new(url)?), true);
+        let source = Source::open(url, true)?;
+        source.admit().await?;
         source.0.quick.get().await?;
         Ok(source)
+    }
+
+    /// Connects only once it is asked something.
+    pub fn open(url: &str, installs: bool) -> Result<Source, Error> {
+        Ok(Source::new(Arc::new(Connector::new(url)?), installs))
+    }
+
+    /// See [`admit`].
+    pub async fn admit(&self) -> Result<(), Error> {
+        admit::through(&self.0.connector).await
     }
 
     /// One that `installs` nothing is only for looking.
@@ -89,6 +106,7 @@ impl Source {
             computing: pool(8, ""),
             connector,
             layouts: entry::Layouts::default(),
+            installs,
             bell: OnceLock::new(),
         }))
     }

@@ -180,8 +180,7 @@ impl Batch {
             if bytes >= PAGE_BYTES || entries.len() >= PAGE_ENTRIES {
                 self.part.after = row.get(0);
                 self.rest = Rest::Streaming(stream, lease);
-                let cursor = Cursor { part: Some(self.part.clone()), ..self.from.clone() };
-                return Ok(Some(Page { entries, cursor, last: false }));
+                return Ok(Some(Page { entries, cursor: self.partly(), last: false }));
             }
         }
         lease.unfinished = false;
@@ -202,10 +201,20 @@ impl Batch {
 
     fn finish(&mut self, entries: Vec<Entry>) -> Page {
         self.rest = Rest::Finished;
+        Page { entries, cursor: self.end(), last: true }
+    }
+
+    /// A cursor within the batch, after the last page that did not finish it.
+    pub fn partly(&self) -> Cursor {
+        Cursor { part: Some(self.part.clone()), ..self.from.clone() }
+    }
+
+    /// The cursor after the whole batch.
+    pub fn end(&self) -> Cursor {
         let (epoch, done) = match &self.part.until {
             until if *until == Snapshot::EVERYTHING => (self.from.epoch + 1, Snapshot::NOTHING),
             until => (self.from.epoch, until.clone()),
         };
-        Page { entries, cursor: Cursor { epoch, done, part: None, run: self.from.run }, last: true }
+        Cursor { epoch, done, part: None, run: self.from.run }
     }
 }

@@ -2,16 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use chrono::{DateTime, Utc};
-
 use super::describe::{Described, describe};
 use super::pool::Lease;
 use super::watch::take_surveys;
 use super::{Error, Source, TableName, health, install};
 
-const READ: &str = "SELECT s.settings_version, s.installed_at, e.schema_name, e.table_name, e.column_name,
-        quote_ident(e.schema_name) || '.' || quote_ident(e.table_name) || '.' || quote_ident(e.column_name)
-    FROM watchword.capture_state s LEFT JOIN watchword.capture_excluded e ON true ORDER BY 3, 4, 5";
+const READ: &str = "SELECT schema_name, table_name, column_name, format('%I.%I.%I', schema_name, table_name, column_name)
+    FROM watchword.capture_excluded ORDER BY 1, 2, 3";
 
 const COLUMNS: &str = "SELECT a.attname::text
     FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid JOIN pg_attribute a ON a.attrelid = c.oid
@@ -21,18 +18,7 @@ const COLUMNS: &str = "SELECT a.attname::text
 const STORE: &str = "INSERT INTO watchword.capture_excluded
     SELECT * FROM unnest($1::text[], $2::text[], $3::text[])";
 
-const CLEAR: &str = "DELETE FROM watchword.capture_excluded;
-    UPDATE watchword.capture_state SET settings_version = settings_version + 1";
-
-/// A source's settings as they are stored.
-pub struct Settings {
-    /// Rises with each change.
-    pub version: i64,
-    /// When capture was installed.
-    pub created_at: DateTime<Utc>,
-    /// Each column that is left out, with its full name in SQL.
-    pub exclude_columns: Vec<(ColumnName, String)>,
-}
+const CLEAR: &str = "DELETE FROM watchword.capture_excluded";
 
 /// A column's exact name, unquoted.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,26 +30,20 @@ pub struct ColumnName {
 }
 
 impl Source {
-    /// The settings as they are now.
-    pub async fn settings(&self) -> Result<Settings, Error> {
+    /// Each column that is left out, with its full name in SQL.
+    pub async fn excluded(&self) -> Result<Vec<(ColumnName, String)>, Error> {
         let rows = self.0.quick.get().await?.query(READ, &[]).await?;
-        let head = rows.first().ok_or_else(|| Error::unreadable("settings", "there are none"))?;
-        let excluded = rows.iter().filter_map(|row| {
-            let sql = row.get::<_, Option<String>>(5)?;
-            let table = TableName { schema: row.get(2), name: row.get(3) };
-            Some((ColumnName { table, name: row.get(4) }, sql))
+        let excluded = rows.iter().map(|row| {
+            let table = TableName { schema: row.get(0), name: row.get(1) };
+            (ColumnName { table, name: row.get(2) }, row.get(3))
         });
-        Ok(Settings {
-            version: head.get(0),
-            created_at: head.get(1),
-            exclude_columns: excluded.collect(),
-        })
+        Ok(excluded.collect())
     }
 
     /// Looks up columns written as in SQL, `table.column` or `schema.table.column`. One that is
     /// left out already need not exist any more.
     pub async fn find_columns(&self, names: &[String]) -> Result<BTreeSet<ColumnName>, Error> {
-        let known = self.settings().await?.exclude_columns;
+        let known = self.excluded().await?;
         let (lease, mut found) = (self.0.quick.get().await?, BTreeSet::new());
         for name in names {
             found.insert(match known.iter().find(|(_, sql)| sql == name) {
@@ -77,13 +57,7 @@ impl Source {
     /// Leaves exactly `columns` out of capture, in every transaction that begins later. Only
     /// functions are replaced, so no table is locked.
     pub async fn exclude_columns(&self, columns: &BTreeSet<ColumnName>) -> Result<(), Error> {
-        if self
-            .settings()
-            .await?
-            .exclude_columns
-            .iter()
-            .map(|(own, _)| own)
-            .collect::<BTreeSet<_>>()
+        if self.excluded().await?.iter().map(|(own, _)| own).collect::<BTreeSet<_>>()
             == columns.iter().collect()
         {
             return Ok(());
@@ -116,7 +90,9 @@ async fn find_column(lease: &Lease, text: &str) -> Result<ColumnName, Error> {
     };
     let table = match describe(lease, &[(schema, table)]).await?.pop() {
         Some(Described::Table(table)) => TableName { schema: table.schema, name: table.name },
-        Some(Described::Unwatchable(why)) => return Err(refused(why)),
+        Some(Described::Pollable(_, why) | Described::Unwatchable(why)) => {
+            return Err(refused(why));
+        }
         _ => return Err(refused(format!("no table is called {table}"))),
     };
     let rows = lease.query(COLUMNS, &[&table.schema, &table.name]).await?;

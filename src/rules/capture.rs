@@ -2,19 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use sqlx::PgPool;
+use sqlx::{PgConnection, PgPool};
 use watchword_engine::Plan;
 use watchword_engine::detect::NoticeKind;
+use watchword_engine::sources::HOME;
 
 use super::{Error, Registry};
-use crate::notification::{Finding, TableName, Watch};
+use crate::notification::{Finding, Source, TableName, Watch};
+use crate::store::merges::{self, Position};
 use crate::store::progress::{self, NewNotice};
 use crate::store::rules::{self, Watched};
 use crate::store::shards;
 
+const IN_SOURCE: &str = "in the source ";
+
 /// What a plan needs captured.
 pub fn needs(plan: &Plan) -> Vec<Watched> {
     let tables = plan.tables().iter().map(|watched| Watched {
+        source: watched.table.source.clone().unwrap_or(HOME.into()),
+        is_polled: watched.table.polled.is_some(),
         schema: watched.table.schema.clone(),
         table: watched.table.name.clone(),
         ops: watched.ops.clone(),
@@ -36,29 +42,47 @@ impl Registry {
     /// is wrong with its tables.
     pub async fn tend_capture(&self) -> Result<(), Error> {
         let mut edit = self.begin().await?;
-        let watches: Vec<_> =
-            rules::watches(&mut *edit.tx).await?.iter().map(|watched| watch(watched)).collect();
-        let findings = self.source.reconcile(&watches).await?;
-        report_gaps(self).await?;
-        report_problems(&self.pool, &findings).await?;
-        let positions = shards::positions(&mut *edit.tx).await?;
-        let cursors: Vec<_> = positions.into_iter().map(|(_, cursor, _)| cursor.0).collect();
-        self.source.prune(&cursors).await?;
+        self.tend_log(&mut edit.tx, HOME, &self.source).await?;
         edit.end().await
+    }
+
+    /// The same for any database. The caller keeps edits that use it waiting.
+    pub(super) async fn tend_log(
+        &self,
+        tx: &mut PgConnection,
+        name: &str,
+        source: &Source,
+    ) -> Result<(), Error> {
+        let watches: Vec<_> =
+            rules::watches(&mut *tx, name).await?.iter().map(|watched| watch(watched)).collect();
+        let findings = source.reconcile(&watches).await?;
+        report_gaps(&self.pool, name, source).await?;
+        report_problems(&self.pool, name, &findings).await?;
+        let (mut readers, mut cursors) = (Vec::new(), Vec::new());
+        if name == HOME {
+            cursors.extend(
+                shards::positions(&mut *tx).await?.into_iter().map(|(_, cursor, _)| cursor.0),
+            );
+        }
+        for (_, _, position) in merges::feeds_in(tx, name).await? {
+            if let Position::Log { reader, cursor, .. } = position.0 {
+                readers.push(reader);
+                cursors.push(cursor);
+            }
+        }
+        source.keep_readers(&readers).await?;
+        Ok(source.prune(&cursors).await?)
     }
 }
 
 // Reports are written one rule at a time and outside the edit, so that they hold no lock that a
 // shard's commit could be waiting for while they wait for one of its.
 
-pub(super) async fn report_gaps(Registry { pool, source, .. }: &Registry) -> Result<(), Error> {
+pub(super) async fn report_gaps(pool: &PgPool, name: &str, source: &Source) -> Result<(), Error> {
     for gap in source.unreported_gaps().await? {
         tracing::warn!("{gap}");
-        let affected = match &gap.table {
-            Some(table) => rules::watching(pool, &table.schema, &table.name).await?,
-            None => rules::watching_any(pool).await?,
-        };
-        for rule in affected {
+        let table = gap.table.as_ref().map(|table| (table.schema.as_str(), table.name.as_str()));
+        for rule in rules::watching(pool, name, table).await? {
             let (kind, message) = (NoticeKind::Error, gap.to_string());
             let notice = NewNotice { rule, kind, step: None, message, event: None };
             progress::add_notices(&mut *pool.acquire().await?, &[notice]).await?;
@@ -69,16 +93,21 @@ pub(super) async fn report_gaps(Registry { pool, source, .. }: &Registry) -> Res
     Ok(())
 }
 
-async fn report_problems(pool: &PgPool, findings: &[Finding]) -> sqlx::Result<()> {
+async fn report_problems(pool: &PgPool, name: &str, findings: &[Finding]) -> sqlx::Result<()> {
     let mut problems = BTreeMap::new();
     for finding in findings {
         let Finding::Problem(table, why) = finding else { continue };
-        let watching = rules::watching(pool, &table.schema, &table.name).await?;
-        problems.extend(watching.into_iter().map(|rule| (rule, why.as_str())));
+        let watching = rules::watching(pool, name, Some((&table.schema, &table.name))).await?;
+        let why = if name == HOME { why.clone() } else { format!("{IN_SOURCE}{name}: {why}") };
+        problems.extend(watching.into_iter().map(|rule| (rule, why.clone())));
     }
-    let known: BTreeMap<_, _> = progress::capture_problems(pool).await?.into_iter().collect();
+    let mut known: BTreeMap<_, _> = progress::capture_problems(pool).await?.into_iter().collect();
+    // A rule shows one problem, and only the source that has it takes it back.
+    let source = |why: &str| Some(why.strip_prefix(IN_SOURCE)?.split_once(':')?.0.to_owned());
+    let others = known.extract_if(.., |_, why| source(why).as_deref().unwrap_or(HOME) != name);
+    others.for_each(|(rule, _)| drop(problems.remove(&rule)));
     for rule in known.keys().chain(problems.keys()) {
-        let problem = problems.get(rule).copied();
+        let problem = problems.get(rule).map(String::as_str);
         if known.get(rule).map(String::as_str) != problem {
             progress::set_capture_problem(pool, *rule, problem).await?;
         }

@@ -7,7 +7,8 @@ use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 use watchword_engine::detect::{Database, Interrupted};
 
-use crate::notification::{self, Source};
+use crate::notification::{self};
+use crate::source::Sources;
 
 /// Rules whose last query was slow share these, and leave the other connections free.
 static SLOW_LANES: Semaphore = Semaphore::const_new(2);
@@ -18,7 +19,7 @@ const REST: Duration = Duration::from_secs(5);
 const TIMED_OUT: &str = "57014";
 
 pub struct Computer {
-    source: Source,
+    sources: Sources,
     is_slow: bool,
     timeouts: u32,
     /// When the last query ended.
@@ -26,12 +27,12 @@ pub struct Computer {
 }
 
 impl Computer {
-    pub fn new(source: Source) -> Self {
-        Self { source, is_slow: false, timeouts: 0, last: Instant::now() }
+    pub fn new(sources: Sources) -> Self {
+        Self { sources, is_slow: false, timeouts: 0, last: Instant::now() }
     }
 
-    pub fn source(&self) -> &Source {
-        &self.source
+    pub fn sources(&self) -> &Sources {
+        &self.sources
     }
 }
 
@@ -48,7 +49,7 @@ impl Database for Computer {
         let run = async {
             let _lane = if self.is_slow { SLOW_LANES.acquire().await.ok() } else { None };
             let began = Instant::now();
-            (self.source.compute(sql, input, zone).await, began.elapsed())
+            (self.sources.compute(sql, input, zone).await, began.elapsed())
         };
         let (result, took) = block_in_place(|| Handle::current().block_on(run));
         let timed_out = matches!(&result, Err(notification::Error::Statement { code, .. }) if code == TIMED_OUT);

@@ -10,9 +10,11 @@ use serde::Serialize;
 use sqlx::types::Json;
 use sqlx::{Postgres, Transaction};
 use tokio::sync::OwnedMutexGuard;
+use ulid::Ulid;
 use utoipa::ToSchema;
 use watchword_engine::compile::Compiled;
 
+use super::feeds::Reading;
 use super::place::Placing;
 use super::uses::uses_of;
 use super::{Error, Registry, Resolver, actions, capture};
@@ -20,8 +22,10 @@ use crate::action::Staged;
 use crate::failpoint::failpoint;
 use crate::hierarchy::{self, Generated};
 use crate::notification::Source;
+use crate::site::{Install, PART};
+use crate::store::merges::{self, Part};
 use crate::store::rules::{self, Definition, KIND, Known, StoredRule};
-use crate::store::{locks, shards, uses};
+use crate::store::{self, locks, shards, uses};
 
 pub struct Edit {
     pub tx: Transaction<'static, Postgres>,
@@ -43,6 +47,8 @@ struct Changed {
     before: Option<StoredRule>,
     definition: Definition,
     is_apart: bool,
+    /// Set if it is a part of a parent's rule.
+    part: Option<Part>,
 }
 
 /// A rule's exact form before and after something that it uses changed.
@@ -73,7 +79,7 @@ impl Registry {
 
     /// Compiles a rule and stores nothing. The resolver keeps any TAH that had to be generated.
     pub async fn check(&self, text: &str) -> Result<(Compiled, Resolver), Error> {
-        let mut resolver = Resolver::new(self.source.clone());
+        let mut resolver = Resolver::new(self.sources.clone());
         resolver.load(&mut *self.pool.acquire().await?).await?;
         Ok((resolver.compile(text).await?, resolver))
     }
@@ -101,6 +107,11 @@ impl Edit {
     ) -> Result<Vec<Generated>, Error> {
         let compiled = resolver.compile_alone(text).await?;
         let before = rules::get(&mut *self.tx, name).await?;
+        if name.starts_with(PART) {
+            return Err(Error::Invalid(format!(
+                "a name that starts with {PART} is kept for what a site runs for its parent"
+            )));
+        }
         self.stage(name, text, before, compiled, resolver).await
     }
 
@@ -109,9 +120,33 @@ impl Edit {
         self.changed.iter().map(|changed| (&changed.name, &changed.definition))
     }
 
+    /// Creates or replaces a part of a parent's rule. Its actions and TAHs are the parent's.
+    pub async fn put_part(&mut self, name: &str, install: &Install) -> Result<(), Error> {
+        let mut resolver = Resolver::new(self.registry.sources.clone());
+        let compiled = resolver.compile(&install.text).await?;
+        let mut used = uses_of(&compiled);
+        used.retain(|(kind, _)| *kind != store::actions::KIND);
+        uses::replace(&mut self.tx, KIND, name, &used).await?;
+        let compiled = Compiled { terms: install.terms.clone(), ..compiled };
+        let definition = define(&install.text, compiled, &resolver);
+        let before = rules::get(&mut *self.tx, name).await?;
+        if before.as_ref().is_none_or(|rule| rule.definition != definition) {
+            let (id, life) = (install.part.clone(), Ulid::generate().to_string());
+            let part = Some(Part { id, life, is_whole: install.is_whole });
+            self.changed.push(Changed {
+                name: name.into(),
+                before,
+                definition,
+                is_apart: true,
+                part,
+            });
+        }
+        Ok(())
+    }
+
     /// Relaxes again every rule that uses something that this edit has changed.
     pub async fn refresh(&mut self, kind: &str, name: &str) -> Result<Vec<Refreshed>, Error> {
-        let mut resolver = Resolver::new(self.registry.source.clone());
+        let mut resolver = Resolver::new(self.registry.sources.clone());
         resolver.load(&mut self.tx).await?;
         let mut refreshed = Vec::new();
         for user in uses::lock_users(&mut self.tx, kind, name).await? {
@@ -156,17 +191,8 @@ impl Edit {
         }
         uses::replace(&mut self.tx, KIND, name, &uses_of(&compiled)).await?;
         actions::check(&mut self.tx, &self.actions, &mut compiled).await?;
-        let Compiled { plan, exact, terms, warnings, .. } = compiled;
-        let definition = Definition {
-            source: text.into(),
-            exact,
-            shape: plan.shape(),
-            terms: Json(terms),
-            warnings: Json(warnings),
-            steps: plan.step_names().map(String::from).collect(),
-            watches: Json(capture::needs(&plan)),
-            known: Json(Known::of(&plan, &resolver.catalog)),
-        };
+        let is_apart = compiled.plan.may_be_slow();
+        let definition = define(text, compiled, resolver);
         if before.as_ref().is_some_and(|rule| rule.definition.shape != definition.shape)
             && !self.reset
         {
@@ -180,7 +206,8 @@ impl Edit {
                 name: name.into(),
                 before,
                 definition,
-                is_apart: plan.may_be_slow(),
+                is_apart,
+                part: None,
             });
         }
         Ok(generated)
@@ -201,7 +228,10 @@ impl Edit {
     pub async fn set_paused(&mut self, rule: &StoredRule, paused: bool) -> Result<(), Error> {
         if rule.paused != paused {
             shards::touch(&mut self.tx, rule.shard).await?;
-            let mark = self.registry.source.mark().await?;
+            let mark = match rule.feeds.is_empty() {
+                false => self.registry.source.clock().await?,
+                true => self.registry.source.mark().await?,
+            };
             rules::set_paused(&mut self.tx, rule.id, paused).await?;
             rules::add_revision(&mut self.tx, rule.id, mark, false).await?;
         }
@@ -218,16 +248,20 @@ impl Edit {
     /// Starts capture, stores the rules, and gives their shards a moment to take them up.
     pub async fn commit(mut self) -> Result<(), Error> {
         let changed = std::mem::take(&mut self.changed);
-        let source = self.registry.source.clone();
         self.check_room(changed.iter().filter(|changed| changed.before.is_none()).count()).await?;
-        if !changed.is_empty() {
-            let watches = changed.iter().flat_map(|changed| changed.definition.watches.iter());
-            let watches: Vec<_> = watches.map(capture::watch).collect();
-            source.watch(&watches, self.patience).await?;
-            capture::report_gaps(&self.registry).await?;
-        }
+        let readings = match self.install(&changed).await {
+            Ok(readings) => readings,
+            Err(error) => {
+                let registry = self.registry.clone();
+                drop(self);
+                registry
+                    .take_back(changed.iter().flat_map(|own| own.definition.watches.iter()))
+                    .await;
+                return Err(error);
+            }
+        };
         let may_scan = changed.iter().any(|changed| changed.is_apart);
-        self.write_all(changed).await?;
+        self.write_all(changed, readings).await?;
         actions::store(&mut self.tx, &self.actions, &self.deleted_actions).await?;
         let Edit { tx, registry, turn, .. } = self;
         failpoint!("edit.before_commit");
@@ -247,19 +281,52 @@ impl Edit {
         Ok(self.tx.commit().await?)
     }
 
+    async fn install(&mut self, changed: &[Changed]) -> Result<Vec<Reading>, Error> {
+        self.watch(changed.iter().flat_map(|changed| changed.definition.watches.iter()).collect())
+            .await?;
+        let mut readings = Vec::new();
+        for Changed { before, definition, part, .. } in changed {
+            readings.push(self.reading(before.as_ref(), definition, part.as_ref()).await?);
+        }
+        Ok(readings)
+    }
+
     /// All the rules switch at one mark, so no row meets some as they were and others as they are.
-    async fn write_all(&mut self, changed: Vec<Changed>) -> Result<(), Error> {
+    async fn write_all(
+        &mut self,
+        changed: Vec<Changed>,
+        readings: Vec<Reading>,
+    ) -> Result<(), Error> {
         let (mut placing, mut placed) = (Placing::default(), Vec::new());
-        for changed in changed {
-            let Changed { before, definition, is_apart, .. } = &changed;
-            let shard =
-                self.place(&mut placing, before.as_ref(), &definition.watches, *is_apart).await?;
-            placed.push((shard, changed));
+        for (changed, reading) in changed.into_iter().zip(readings) {
+            let Changed { before, definition, is_apart, part, .. } = &changed;
+            // State belongs to positions, so a rule that gets other feeds starts afresh.
+            let kept = self.keeps_place(before.as_ref(), &reading).await?;
+            let shard = match (&reading, kept) {
+                (Reading::New(feeds), _) => {
+                    merges::create(&mut self.tx, feeds, part.as_ref()).await?
+                }
+                (Reading::Kept, Some(rule)) => {
+                    shards::touch(&mut self.tx, rule.shard).await.map(|()| rule.shard)?
+                }
+                _ => self.place(&mut placing, kept, &definition.watches, *is_apart).await?,
+            };
+            let restarts = before.as_ref().filter(|_| kept.is_none()).map(|rule| rule.id);
+            placed.push((shard, changed, reading, restarts));
         }
         // After the shards were placed and locked, so that all that follows it is ahead of them.
-        let mark = self.registry.source.mark().await?;
+        let (mark, now) =
+            tokio::try_join!(self.registry.source.mark(), self.registry.source.clock())?;
         let mut left = Vec::new();
-        for (shard, changed) in placed {
+        for (shard, changed, reading, restarts) in placed {
+            let mark = match reading {
+                Reading::Home => mark,
+                Reading::Kept => now,
+                Reading::New(_) => 0,
+            };
+            if let Some(id) = restarts {
+                rules::restart(&mut self.tx, id, mark).await?;
+            }
             left.extend(changed.before.as_ref().map(|rule| rule.shard).filter(|old| *old != shard));
             self.write(changed, shard, mark).await?;
         }
@@ -287,5 +354,19 @@ impl Edit {
         });
         let id = rules::put(&mut self.tx, &name, (shard, version, mark), &definition).await?;
         Ok(rules::add_revision(&mut self.tx, id, mark, resets).await?)
+    }
+}
+
+fn define(text: &str, compiled: Compiled, resolver: &Resolver) -> Definition {
+    let Compiled { plan, exact, terms, warnings, .. } = compiled;
+    Definition {
+        source: text.into(),
+        exact,
+        shape: plan.shape(),
+        terms: Json(terms),
+        warnings: Json(warnings),
+        steps: plan.step_names().map(String::from).collect(),
+        watches: Json(capture::needs(&plan)),
+        known: Json(Known::of(&plan, &resolver.catalog)),
     }
 }

@@ -7,7 +7,7 @@ use crate::store::uses;
 impl Edit {
     /// Stores a definition, and updates the rules that use it.
     pub async fn put_event(&mut self, name: &str, text: &str) -> Result<StoredEvent, Error> {
-        let mut resolver = Resolver::new(self.registry.source.clone());
+        let mut resolver = Resolver::new(self.registry.sources.clone());
         resolver.load(&mut self.tx).await?;
         self.note_uses_of_event(name, text, &mut resolver).await?;
         let stored = events::put(&mut self.tx, name, text).await?;

@@ -1,5 +1,7 @@
 //! Leaving columns out of capture, unless a rule needs them.
 
+use watchword_engine::sources::HOME;
+
 use super::{Edit, Error, Resolver, capture};
 use crate::notification::{ColumnName, Source};
 use crate::store::rules;
@@ -8,15 +10,20 @@ impl Edit {
     /// Makes `names` the columns that `source` leaves out.
     pub async fn exclude_columns(
         &mut self,
-        source: &Source,
+        (name, source): (&str, &Source),
         names: &[String],
     ) -> Result<(), Error> {
         let columns = source.find_columns(names).await?;
-        let (mut before, mut after) =
-            (Resolver::new(source.clone()), Resolver::new(source.clone()));
+        let [mut before, mut after] =
+            [(); 2].map(|()| Resolver::new(self.registry.sources.clone()));
         for rule in rules::list(&mut *self.tx, None, i64::MAX).await? {
             let exact = &rule.definition.exact;
-            let mut tables = rule.definition.watches.iter().map(|own| capture::watch(own).table);
+            let mut tables = rule
+                .definition
+                .watches
+                .iter()
+                .filter(|own| own.source == name)
+                .map(|own| capture::watch(own).table);
             if !tables.any(|table| columns.iter().any(|column| column.table == table)) {
                 continue;
             }
@@ -26,7 +33,8 @@ impl Edit {
                 other => other?,
             };
             after.catalog.tables = before.catalog.tables.clone();
-            for table in after.catalog.tables.values_mut().flatten() {
+            let tables = after.catalog.tables.values_mut().flatten();
+            for table in tables.filter(|table| table.source.as_deref().unwrap_or(HOME) == name) {
                 let is_own = |column: &&ColumnName| {
                     (&column.table.schema, &column.table.name) == (&table.schema, &table.name)
                 };

@@ -10,8 +10,12 @@ use utoipa::ToSchema;
 use watchword_engine::row::Row;
 use watchword_engine::{Change, Detector, Op, Watched, compile};
 
+use watchword_engine::sources;
+
 use super::{Computer, Error, Registry, Resolver};
 use crate::notification;
+use crate::site::PART;
+use crate::store::merges::{self, Feed, Position};
 use crate::store::progress;
 use crate::store::rules::{Definition, StoredRule};
 
@@ -34,10 +38,17 @@ pub struct Trial {
 impl Registry {
     /// A copy of the rule's detector as of its shard's last commit.
     pub async fn detector(&self, rule: &StoredRule) -> Result<Detector, Error> {
+        if let [(Feed::Site { source, is_whole: true }, Position::Site { part, .. })] =
+            &merges::feeds(&self.pool, rule.shard).await?[..]
+        {
+            return Err(Error::InUse(format!(
+                "the site {source} runs this rule and holds its partial matches; ask it about its rule {PART}{part}"
+            )));
+        }
         let Definition { exact, known, .. } = &rule.definition;
-        let plan = match Resolver::new(self.source.clone()).compile(exact).await {
+        let plan = match Resolver::new(self.sources.clone()).compile(exact).await {
             // A broken rule goes on with the plan that it had.
-            Err(refused @ Error::Refused(_)) => {
+            Err(refused @ (Error::Refused(_) | Error::Source(_))) => {
                 compile(exact, &known.catalog()).map_err(|_| refused)?.plan
             }
             other => other?.plan,
@@ -85,7 +96,7 @@ impl Registry {
         let old = if op == Op::Insert { None } else { Some(self.row(watched, before).await?) };
         let new = if op == Op::Delete { None } else { Some(self.row(watched, trial.row).await?) };
         let change = Change::of_row(watched.name.clone(), Utc::now().timestamp_micros(), old, new);
-        block_in_place(|| detector.explain(change, &mut Computer::new(self.source.clone())))
+        block_in_place(|| detector.explain(change, &mut Computer::new(self.sources.clone())))
             .map_err(|error| Error::Unavailable(error.to_string()))
     }
 
@@ -100,14 +111,16 @@ impl Registry {
                 known.join(", ")
             )));
         }
-        let sql = format!("SELECT json_populate_record(NULL::{}, $1::json)", watched.name);
-        let texts = match self.source.compute(&sql, &Value::Object(values).to_string(), "UTC").await
-        {
-            Err(notification::Error::Statement { message, .. }) => {
-                return Err(Error::Invalid(format!("row: {message}")));
-            }
-            other => other?,
-        };
+        let (source, table) = sources::of_table(&watched.name);
+        let sql = format!("SELECT json_populate_record(NULL::{table}, $1::json)");
+        let sql = sources::query_at(source, &sql);
+        let texts =
+            match self.sources.compute(&sql, &Value::Object(values).to_string(), "UTC").await {
+                Err(notification::Error::Statement { message, .. }) => {
+                    return Err(Error::Invalid(format!("row: {message}")));
+                }
+                other => other?,
+            };
         let text = texts.into_iter().flatten().next().unwrap_or_default();
         Row::parse(Arc::new(layout.clone()), &text)
             .map_err(|error| Error::Unavailable(error.to_string()))

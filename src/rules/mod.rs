@@ -7,10 +7,13 @@ mod computer;
 mod edit;
 mod events;
 mod exclude;
+mod feeds;
 mod inspect;
 mod limit;
 mod place;
+mod remote;
 mod resolve;
+mod sources;
 mod sync;
 mod uses;
 
@@ -22,23 +25,31 @@ use watchword_engine::Diagnostic;
 
 pub use computer::Computer;
 pub use edit::{Edit, Refreshed};
+pub use feeds::split;
 pub use inspect::Trial;
 pub use resolve::Resolver;
 
 use crate::notification::{self, Source};
+use crate::source::Sources;
 
 #[derive(Clone)]
 pub struct Registry {
     pool: PgPool,
+    /// The home database.
     source: Source,
+    sources: Sources,
     /// Edits queue here first, so that those that wait hold no connection.
     turn: Arc<Mutex<()>>,
     max_rules: u32,
 }
 
 impl Registry {
-    pub fn new(pool: PgPool, source: Source, max_rules: u32) -> Self {
-        Self { pool, source, turn: Arc::default(), max_rules }
+    pub fn new(pool: PgPool, sources: Sources, max_rules: u32) -> Self {
+        Self { pool, source: sources.home().clone(), sources, turn: Arc::default(), max_rules }
+    }
+
+    pub fn sources(&self) -> &Sources {
+        &self.sources
     }
 }
 
@@ -58,6 +69,9 @@ pub enum Error {
          no trigger agent has caught up; try again, or add ?reset=true to discard them"
     )]
     MayDiscard(String),
+    /// Something else stands in the way.
+    #[error("{0}")]
+    InUse(String),
     /// The request is wrong in something other than a rule's text.
     #[error("{0}")]
     Invalid(String),

@@ -7,17 +7,17 @@ use watchword_engine::compile::{
     self, Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, Refusal, TableName,
 };
 use watchword_engine::row::{Table, Type};
-use watchword_engine::syntax::quote_name;
 
 use super::Error;
 use crate::hierarchy::{self, Generated};
-use crate::notification::{self, Described, Source};
+use crate::notification::{self};
+use crate::source::Sources;
 use crate::store;
 
 /// A catalog that fills itself in as rules are compiled against it.
 #[derive(Clone)]
 pub struct Resolver {
-    source: Source,
+    sources: Sources,
     pub catalog: Catalog,
     /// TAHs that were generated on the way, and are stored only if their rule is.
     pub generated: Vec<Generated>,
@@ -27,8 +27,13 @@ pub struct Resolver {
 
 impl Resolver {
     /// Enough for exact rules, which need only the source.
-    pub fn new(source: Source) -> Self {
-        Self { source, catalog: Catalog::default(), generated: Vec::new(), spares: BTreeMap::new() }
+    pub fn new(sources: Sources) -> Self {
+        Self {
+            sources,
+            catalog: Catalog::default(),
+            generated: Vec::new(),
+            spares: BTreeMap::new(),
+        }
     }
 
     /// Reads the TAHs, shared events and actions. What was generated stays, unless one of that name
@@ -63,8 +68,8 @@ impl Resolver {
         self.resolve(|catalog| compile::check_event(name, text, catalog)).await
     }
 
-    pub fn source(&self) -> &Source {
-        &self.source
+    pub fn sources(&self) -> &Sources {
+        &self.sources
     }
 
     /// Repeats `attempt` until the catalog has all that it asks for.
@@ -101,7 +106,7 @@ impl Resolver {
             {
                 self.catalog.tahs.extend(self.spares.remove(&name));
             }
-            tah => match hierarchy::generate_needed(&self.source, &tah).await? {
+            tah => match hierarchy::generate_needed(&self.sources, &tah).await? {
                 (_, Ok(generated)) => {
                     self.catalog.tahs.push(generated.named.clone());
                     self.generated.push(generated);
@@ -140,7 +145,7 @@ impl Resolver {
         &self,
         sql: &str,
     ) -> Result<Result<(Type, String), Refusal>, notification::Error> {
-        match self.source.describe_type(sql).await {
+        match self.sources.describe_type(sql).await {
             Err(notification::Error::Statement { message, hint, .. }) => {
                 Ok(Err(Refusal { message, hint }))
             }
@@ -152,18 +157,7 @@ impl Resolver {
         &self,
         names: Vec<TableName>,
     ) -> Result<Vec<(TableName, Result<Table, NoTable>)>, notification::Error> {
-        let asked: Vec<_> =
-            names.iter().map(|name| (name.schema.as_deref(), name.name.as_str())).collect();
-        let quote =
-            |name: &String| name.splitn(2, '.').map(quote_name).collect::<Vec<_>>().join(".");
-        let found =
-            self.source.describe(&asked).await?.into_iter().map(|described| match described {
-                Described::Table(table) => Ok(table),
-                Described::Missing { existing } => {
-                    Err(NoTable::Missing(existing.iter().map(quote).collect()))
-                }
-                Described::Unwatchable(why) => Err(NoTable::Unwatchable(why)),
-            });
-        Ok(names.iter().cloned().zip(found).collect())
+        let found = self.sources.describe(&names, false).await?;
+        Ok(names.into_iter().zip(found).collect())
     }
 }

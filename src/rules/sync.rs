@@ -1,11 +1,12 @@
 //! Waiting for the shards to catch up.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Error, Registry};
-use crate::store::shards;
+use crate::store::{merges, shards};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// Longer than a takeover takes.
@@ -14,8 +15,9 @@ const WITHOUT_PROGRESS: Duration = Duration::from_secs(60);
 const SETTLE: Duration = Duration::from_secs(1);
 
 impl Registry {
-    /// Returns once all that is committed now has been read, and its firings stored.
-    pub async fn sync(&self) -> Result<(), Error> {
+    /// Returns once all that is committed now has been read, and its firings stored. Sources that
+    /// cannot be reached are not waited for, but given with the reasons.
+    pub async fn sync(&self) -> Result<BTreeMap<String, String>, Error> {
         self.catch_up(WITHOUT_AGENT).await
     }
 
@@ -27,28 +29,37 @@ impl Registry {
 
     /// Gives whether the shards have caught up within `limit`.
     pub(super) async fn catch_up_within(&self, limit: Duration) -> bool {
-        matches!(timeout(limit, self.catch_up(limit / 4)).await, Ok(Ok(())))
+        matches!(timeout(limit, self.catch_up(limit / 4)).await, Ok(Ok(_)))
     }
 
-    async fn catch_up(&self, without_agent: Duration) -> Result<(), Error> {
+    async fn catch_up(&self, without_agent: Duration) -> Result<BTreeMap<String, String>, Error> {
         // A shard made after the ping starts from a position that covers it.
         let token = self.source.ping().await?;
+        let now = merges::hurry(&self.pool).await?;
         let mut pause = Duration::from_millis(1);
         let (mut last_held, mut last_moved, mut last) =
-            (Instant::now(), Instant::now(), Vec::new());
+            (Instant::now(), Instant::now(), Default::default());
         loop {
             let mut behind = shards::positions(&self.pool).await?;
             behind.retain(|(_, cursor, _)| !cursor.covers(token));
-            if behind.is_empty() {
-                return Ok(());
+            let mut merging = merges::behind(&self.pool, now).await?;
+            let stuck = merging.extract_if(.., |own| {
+                own.reach.tried_at >= now && !own.reach.unreachable.is_empty()
+            });
+            let unread = stuck.flat_map(|shard| shard.reach.unreachable).collect();
+            if behind.is_empty() && merging.is_empty() {
+                return Ok(unread);
             }
-            if behind.iter().all(|(_, _, is_held)| *is_held) {
+            if behind.iter().all(|(_, _, is_held)| *is_held)
+                && merging.iter().all(|own| own.is_held)
+            {
                 last_held = Instant::now();
             } else if last_held.elapsed() > without_agent {
                 let why =
                     "no trigger agent is running; start `watchword serve` with --agents trigger";
                 return Err(Error::Unavailable(why.into()));
             }
+            let behind = (behind, merging);
             if behind != last {
                 (last_moved, last) = (Instant::now(), behind);
             } else if last_moved.elapsed() > WITHOUT_PROGRESS {

@@ -44,6 +44,7 @@ kinds! {
     FAILING_AGENT = "failing_agent" "error",
     STALLED_SHARD = "stalled_shard" "error",
     CAPTURE_PROBLEM = "capture_problem" "error",
+    UNREACHABLE_SOURCE = "unreachable_source" "error",
     MISSING_TRIGGER = "missing_trigger" "error",
     BROKEN_RULE = "broken_rule" "error",
     DEAD_DELIVERIES = "dead_deliveries" "error",
@@ -52,6 +53,7 @@ kinds! {
     FAILING_DELIVERIES = "failing_deliveries" "warning",
     EVALUATION_ERRORS = "evaluation_errors" "warning",
     LATE_EVENTS = "late_events" "warning",
+    STREAM_GAP = "stream_gap" "warning",
     DROPPED_MATCHES = "dropped_partial_matches" "warning",
 }
 
@@ -139,8 +141,21 @@ impl List {
     }
 
     fn sources(&mut self, facts: &Facts) {
+        for name in &facts.gapped_streams {
+            let message = format!("the stream {name:?} has gone on without some messages");
+            self.add(
+                STREAM_GAP,
+                name,
+                message,
+                "its /gaps lists them; a longer max_wait gives them more time",
+            );
+        }
         for source in &facts.sources {
             let name = &source.name;
+            if let Some(why) = &source.problem {
+                let hint = "its changes are kept, and its rules go on when it is back";
+                self.add(UNREACHABLE_SOURCE, name, why.clone(), hint);
+            }
             for problem in &source.problems {
                 let subject = problem.table.as_ref().map_or(name.clone(), ToString::to_string);
                 self.add(CAPTURE_PROBLEM, &subject, problem.message.clone(), &problem.hint);

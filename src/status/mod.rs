@@ -14,8 +14,11 @@ use utoipa::ToSchema;
 
 pub use metrics::metrics;
 
+use watchword_engine::sources::HOME;
+
 use crate::notification::{self, CaptureProblem, Gap, SourceHealth};
 use crate::rules::Error;
+use crate::store::sources::Standing;
 use crate::store::{self, agents, shards};
 use attention::Attention;
 
@@ -58,12 +61,16 @@ struct Source {
     /// The age of the oldest change that some shard has yet to read.
     lag_seconds: f64,
     log_bytes: i64,
-    /// `on`, `off` while it is switched off, or `broken` while some table's changes are not captured.
+    /// `on`, `off` while it is switched off, `broken` while some table's changes are not captured, or
+    /// `unreachable`.
     capture: &'static str,
     /// Up to 100 times of the last week in which changes may have been missed, newest first.
     gaps: Vec<Gap>,
     #[serde(skip)]
     problems: Vec<CaptureProblem>,
+    /// Why it, or a table of it that is polled, cannot be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    problem: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -102,6 +109,8 @@ struct Facts {
     shards: Vec<Shard>,
     rules: Vec<store::status::Rule>,
     queues: Vec<store::status::Queue>,
+    /// The streams that have lately gone on without messages.
+    gapped_streams: Vec<String>,
 }
 
 impl Facts {
@@ -114,6 +123,7 @@ impl Facts {
         let lags: HashMap<_, _> = ids.into_iter().zip(home.lags(&cursors).await?).collect();
         let SourceHealth { capturing, log_bytes, gaps, problems, .. } = home.health().await?;
         let conn = &mut *pool.acquire().await?;
+        let merging = store::merges::lags(&mut *conn).await?;
         let rules = store::status::rules(&mut *conn, RECENT).await?;
         let shards = shards::survey(&mut *conn).await?.into_iter().map(|shard| Shard {
             id: shard.id,
@@ -121,11 +131,16 @@ impl Facts {
             agent: shard.holder,
             rules: shard.rules,
             rule: shard.rule,
-            lag_seconds: lags.get(&shard.id).copied().unwrap_or(0.0),
+            lag_seconds: (lags.get(&shard.id).copied())
+                .or_else(|| Some(merging.iter().find(|own| own.shard == shard.id)?.seconds))
+                .unwrap_or(0.0),
         });
+        let unread = |source: &str| {
+            merging.iter().filter(|own| own.source == source).find_map(|own| own.problem.clone())
+        };
         let is_broken = rules.iter().any(|rule| rule.capture_problem.is_some());
         let source = Source {
-            name: "default".into(),
+            name: HOME.into(),
             lag_seconds: lags.values().copied().fold(0.0, f64::max),
             log_bytes,
             capture: match (capturing, is_broken) {
@@ -135,10 +150,32 @@ impl Facts {
             },
             gaps,
             problems,
+            problem: unread(HOME),
         };
+        let mut others = store::sources::list(&mut *conn, None, i64::MAX).await?;
+        others.retain(|other| other.name != source.name);
+        let others = others.into_iter().map(|other| {
+            let lags = merging.iter().filter(|own| own.source == other.name).map(|own| own.seconds);
+            let Standing { problem, log_bytes, is_switched_off, .. } = other.standing.0;
+            let problem = problem.or_else(|| unread(&other.name));
+            Source {
+                lag_seconds: lags.fold(0.0, f64::max),
+                name: other.name,
+                log_bytes: log_bytes.unwrap_or(0),
+                capture: match (&problem, is_switched_off) {
+                    (Some(_), _) => "unreachable",
+                    (None, true) => "off",
+                    (None, false) => "on",
+                },
+                gaps: Vec::new(),
+                problems: Vec::new(),
+                problem,
+            }
+        });
         Ok(Facts {
             agents: agents::live(&mut *conn).await?,
-            sources: vec![source],
+            sources: [source].into_iter().chain(others).collect(),
+            gapped_streams: store::streams::with_gaps(&mut *conn, RECENT).await?,
             shards: shards.collect(),
             rules,
             queues: store::status::queues(conn).await?,

@@ -115,7 +115,7 @@ pub async fn set_off_by(
         "SELECT r.name, u.name FROM watchword.rules r
          JOIN watchword.uses u ON (u.user_kind, u.user_name, u.kind) = ('rule', r.name COLLATE \"default\", 'action')
          WHERE r.watches @> ANY (
-             SELECT jsonb_build_array(jsonb_build_object('schema', $1::text, 'table', $2::text, list, ARRAY[initcap($3)]))
+             SELECT jsonb_build_array(jsonb_build_object('source', 'default', 'schema', $1::text, 'table', $2::text, list, ARRAY[initcap($3)]))
              FROM unnest(ARRAY['ops', 'statements']) list)
          ORDER BY 1, 2",
     )

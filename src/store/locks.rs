@@ -26,6 +26,12 @@ pub async fn resource(tx: &mut PgConnection, kind: &str, name: &str) -> sqlx::Re
         .map(drop)
 }
 
+/// The same for a holder that others should not wait long for if it freezes.
+pub async fn resource_briefly(tx: &mut PgConnection, kind: &str, name: &str) -> sqlx::Result<()> {
+    sqlx::query("SET LOCAL idle_in_transaction_session_timeout = '60s'").execute(&mut *tx).await?;
+    resource(tx, kind, name).await
+}
+
 /// Keeps resources as they are until the transaction ends. Others may do the same meanwhile.
 pub(super) async fn share_resources(
     tx: &mut PgConnection,

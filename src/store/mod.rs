@@ -10,11 +10,13 @@ pub mod events;
 pub mod firings;
 mod key;
 pub mod locks;
+pub mod merges;
 mod migrate;
 pub mod progress;
 pub mod queue;
 pub mod rules;
 pub mod shards;
+pub mod sources;
 pub mod status;
 pub mod streams;
 pub mod tahs;
@@ -113,6 +115,11 @@ pub fn parse_url(text: &str) -> anyhow::Result<PgConnectOptions> {
         Some(_) => options,
         None => options.application_name("watchword"),
     })
+}
+
+/// Connections to another database, which are made when they are needed.
+pub fn pool_at(url: &str, size: u32) -> anyhow::Result<PgPool> {
+    Ok(pool(&parse_url(url)?, size))
 }
 
 fn pool(options: &PgConnectOptions, size: u32) -> PgPool {

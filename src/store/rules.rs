@@ -1,12 +1,17 @@
 //! Rules and their revisions.
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
 use watchword_engine::compile::{Catalog, Relaxed, TableName};
 use watchword_engine::row::{Table, Type};
-use watchword_engine::{Diagnostic, Op, Plan};
+use watchword_engine::sources::{HOME, table_at};
+use watchword_engine::{Diagnostic, Op, Plan, qualified_name};
+
+use super::merges::Feed;
 
 pub const KIND: &str = "rule";
 
@@ -31,6 +36,10 @@ pub struct StoredRule {
     /// Seen and passed, for each step.
     pub counts: Json<Vec<(u64, u64)>>,
     pub problem: Option<String>,
+    /// Empty if it reads the home log alone.
+    pub feeds: Json<Vec<Feed>>,
+    /// Why each of its sources that cannot be read cannot.
+    pub unreachable: Option<Json<BTreeMap<String, String>>>,
 }
 
 /// A rule's text and what follows from it.
@@ -49,10 +58,21 @@ pub struct Definition {
 /// What a rule needs captured from one table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Watched {
+    pub source: String,
     pub schema: String,
     pub table: String,
     pub ops: Vec<Op>,
     pub statements: Vec<Op>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_polled: bool,
+}
+
+impl Watched {
+    /// The name that its changes carry.
+    pub fn full_name(&self) -> String {
+        let source = Some(self.source.as_str()).filter(|source| *source != HOME);
+        table_at(source, &qualified_name(&self.schema, &self.table))
+    }
 }
 
 /// What a rule was checked against, so that it can still be compiled after its tables have changed.
@@ -79,11 +99,12 @@ impl Known {
     }
 
     pub fn catalog(&self) -> Catalog {
-        let tables = self
-            .tables
-            .iter()
-            .cloned()
-            .map(|(schema, table)| (TableName { schema, name: table.name.clone() }, Ok(table)));
+        let tables = self.tables.iter().cloned().map(|(schema, table)| {
+            (
+                TableName { source: table.source.clone(), schema, name: table.name.clone() },
+                Ok(table),
+            )
+        });
         let types = self.types.iter().cloned().map(|(sql, found)| (sql, Ok(found)));
         Catalog { tables: tables.collect(), types: types.collect(), ..Catalog::default() }
     }
@@ -110,7 +131,9 @@ macro_rules! select_rules {
     ($rest:literal) => {
         concat!(
             "SELECT r.*, p.firings, p.late, p.errors, p.dropped, p.partial_matches, p.waiting_events,
-                    p.steps AS counts, coalesce(p.problem, p.capture_problem) AS problem
+                    p.steps AS counts, coalesce(p.problem, p.capture_problem) AS problem,
+                    (SELECT coalesce(jsonb_agg(f.feed), '[]') FROM watchword.feeds f WHERE f.shard = r.shard) AS feeds,
+                    (SELECT unreachable FROM watchword.merges m WHERE m.shard = r.shard) AS unreachable
              FROM watchword.rules r JOIN watchword.rule_progress p ON p.rule = r.id ",
             $rest
         )
@@ -224,30 +247,47 @@ pub async fn ids_in(db: impl PgExecutor<'_>, shard: i32) -> sqlx::Result<Vec<i64
         .await
 }
 
-/// All that any rule needs captured.
-pub async fn watches(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<Json<Watched>>> {
-    sqlx::query_scalar("SELECT DISTINCT jsonb_array_elements(watches) FROM watchword.rules")
-        .fetch_all(db)
-        .await
+/// All that any rule needs captured by triggers in one source.
+pub async fn watches(db: impl PgExecutor<'_>, source: &str) -> sqlx::Result<Vec<Json<Watched>>> {
+    sqlx::query_scalar(
+        "SELECT DISTINCT w FROM watchword.rules, jsonb_array_elements(watches) w
+         WHERE w->>'source' = $1 AND NOT w ? 'is_polled'",
+    )
+    .bind(source)
+    .fetch_all(db)
+    .await
 }
 
-/// The rules that watch a table.
+/// The rules that watch one table of a source, or any.
 pub async fn watching(
     db: impl PgExecutor<'_>,
-    schema: &str,
-    table: &str,
+    source: &str,
+    table: Option<(&str, &str)>,
 ) -> sqlx::Result<Vec<i64>> {
+    let (schema, table) = table.unzip();
     sqlx::query_scalar(
-        "SELECT id FROM watchword.rules
-         WHERE watches @> jsonb_build_array(jsonb_build_object('schema', $1::text, 'table', $2::text))",
+        "SELECT id FROM watchword.rules WHERE watches @> jsonb_build_array(jsonb_strip_nulls(
+             jsonb_build_object('source', $1::text, 'schema', $2::text, 'table', $3::text)))",
     )
+    .bind(source)
     .bind(schema)
     .bind(table)
     .fetch_all(db)
     .await
 }
 
-/// The rules that watch any table.
-pub async fn watching_any(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<i64>> {
-    sqlx::query_scalar("SELECT id FROM watchword.rules WHERE watches <> '[]'").fetch_all(db).await
+/// Drops a rule's state and revisions, for a new shard in which it sees all after `mark`.
+pub async fn restart(tx: &mut PgConnection, id: i64, mark: i64) -> sqlx::Result<()> {
+    sqlx::query(
+        "WITH state AS (DELETE FROM watchword.rule_state WHERE rule = $1),
+              revisions AS (DELETE FROM watchword.rule_revisions WHERE rule = $1)
+         UPDATE watchword.rule_progress SET born_after = $2, revision = 0, partial_matches = 0,
+             waiting_events = 0, steps = '[]', problem = NULL, capture_problem = NULL
+         WHERE rule = $1",
+    )
+    .bind(id)
+    .bind(mark)
+    .execute(tx)
+    .await
+    .map(drop)
 }

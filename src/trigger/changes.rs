@@ -6,6 +6,8 @@ use std::sync::Arc;
 use watchword_engine::row::{Layout, Row};
 use watchword_engine::{Change, Op, Plan, Rows, Stamp, Time, qualified_name};
 
+use watchword_engine::sources::table_at;
+
 use crate::notification::{self, Entry, TableName};
 
 /// The most row text that one statement event may hold.
@@ -26,6 +28,9 @@ pub(super) struct Page {
 
 #[derive(Default)]
 pub(super) struct Assembler {
+    /// Unless it is the home database.
+    source: Option<String>,
+    keeps_all_rows: bool,
     tables: HashMap<Arc<TableName>, Seen>,
     /// The statements that are events, each with whether its rows are read.
     wanted: HashMap<(Arc<str>, Op), bool>,
@@ -47,12 +52,17 @@ struct Statement {
 }
 
 impl Assembler {
+    /// With `keeps_all_rows`, a statement has its rows even if no plan reads them.
+    pub fn of(source: Option<String>, keeps_all_rows: bool) -> Self {
+        Self { source, keeps_all_rows, ..Self::default() }
+    }
+
     pub fn want<'p>(&mut self, plans: impl Iterator<Item = &'p Plan>) {
         self.wanted.clear();
         for watched in plans.flat_map(Plan::tables) {
             for op in &watched.statements {
                 *self.wanted.entry((watched.name.clone(), *op)).or_default() |=
-                    watched.statement_rows;
+                    watched.statement_rows || self.keeps_all_rows;
             }
         }
     }
@@ -77,8 +87,12 @@ impl Assembler {
 
     fn entry(&mut self, entry: Entry, page: &mut Page) {
         let Entry { seq, xid, op, nesting, .. } = entry;
-        let (table, layout) = (self.tables.entry(entry.table))
-            .or_insert_with_key(|name| (qualified_name(&name.schema, &name.name).into(), None));
+        let (table, layout) = (self.tables.entry(entry.table)).or_insert_with_key(|name| {
+            (
+                table_at(self.source.as_deref(), &qualified_name(&name.schema, &name.name)).into(),
+                None,
+            )
+        });
         let table = table.clone();
         page.tables.insert(table.clone());
         let written = entry.written_at.timestamp_micros().max(self.floor);

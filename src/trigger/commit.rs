@@ -1,13 +1,16 @@
 //! A shard's one commit: its position, its rules' state and counts, firings and deliveries.
 
+use std::sync::Arc;
+
 use sqlx::PgPool;
-use watchword_engine::Time;
+use watchword_engine::{Change, Time};
 
 use super::shard::Error;
 use super::{LEASE, SILENCE};
 use crate::failpoint::failpoint;
 use crate::notification::Cursor;
 use crate::store::firings::{self, NewFiring};
+use crate::store::merges::{self, Feed, Position, Reach};
 use crate::store::progress::{self, NewNotice, Update};
 use crate::store::shards::{self, Lease};
 use crate::store::{rules, within};
@@ -25,6 +28,20 @@ pub(super) struct Commit {
     pub notices: Vec<NewNotice>,
     /// Each with its rule's clock and id.
     pub firings: Vec<(Time, i64, NewFiring)>,
+    /// For a part that forwards rows: the changes behind its firings, which take their place.
+    pub passed: Option<Vec<Arc<Change>>>,
+}
+
+/// How far a shard has read.
+pub(super) enum Progress<'a> {
+    Home(&'a Cursor),
+    /// With a dispatch for the parent, whose pieces are numbered on from `sent`.
+    Merged {
+        reach: &'a Reach,
+        moved: &'a [(Feed, Position)],
+        sent: i64,
+        pieces: &'a [&'a [u8]],
+    },
 }
 
 impl Commit {
@@ -39,14 +56,23 @@ impl Commit {
         pool: &PgPool,
         lease: Lease,
         changes: Option<i64>,
-        cursor: &Cursor,
+        progress: Progress<'_>,
     ) -> Result<(), Error> {
         // Rules are run one after another, and their firings stored in the order of time.
         self.firings.sort_by(|a, b| (a.0, &a.2.rule).cmp(&(b.0, &b.2.rule)));
         let mut tx = within(SILENCE, pool.begin()).await?;
-        let now = within(SILENCE, shards::advance(&mut tx, lease, LEASE, cursor))
-            .await?
-            .ok_or(Error::LeaseLost)?;
+        let now = match progress {
+            Progress::Home(cursor) => {
+                within(SILENCE, shards::advance(&mut tx, lease, LEASE, cursor)).await?
+            }
+            Progress::Merged { reach, moved, .. } => {
+                within(SILENCE, merges::advance(&mut tx, lease, LEASE, (reach, moved))).await?
+            }
+        };
+        let now = now.ok_or(Error::LeaseLost)?;
+        if let Progress::Merged { sent, pieces: pieces @ [_, ..], .. } = progress {
+            within(SILENCE, merges::add_dispatch(&mut tx, lease.id, sent, pieces)).await?;
+        }
         if Some(now) != changes {
             self.keep_only(
                 &within(SILENCE, rules::ids_in(&mut *tx, lease.id)).await?.into_iter().collect(),

@@ -7,6 +7,7 @@ use watchword_engine::detect::{self, Firing, Notice, NoticeKind, Output, Report}
 use watchword_engine::{Plan, rfc3339};
 
 use super::commit::Commit;
+use crate::site::dispatch::Fired;
 use crate::store::firings::{ArgQuery, Call, Limits, MaxRate, NewFiring};
 use crate::store::progress::{NewNotice, Update};
 use crate::store::rules::Revision;
@@ -33,6 +34,10 @@ pub(super) fn record(
     update.errors += errors;
     update.dropped += dropped;
     for firing in &firings {
+        if let Some(passed) = &mut commit.passed {
+            passed.extend(firing.changes().into_iter().cloned());
+            continue;
+        }
         let mut report = firing.report(plan);
         update.errors += report.errors.len() as u64;
         notices.append(&mut report.errors);
@@ -76,12 +81,7 @@ fn new_firing(firing: &Firing, report: Report, revision: &Revision, plan: &Plan)
         let term = json!({"term": term.term, "tah": term.tah, "tah_version": term.tah_version, "exact": term.exact});
         terms.extend((!terms.contains(&term)).then_some(term));
     }
-    let max_rate = match plan.max_rate() {
-        Some((count, per)) => MaxRate::Fixed(count, per),
-        // The clock alone cannot be set off by an action.
-        None if plan.stops_loops() && !events.is_empty() => MaxRate::Auto,
-        None => MaxRate::None,
-    };
+    let limits = limits(plan, !events.is_empty());
     let key = Value::Array(key);
     let mut body = json!({
         "id": id.to_string(),
@@ -108,8 +108,47 @@ fn new_firing(firing: &Firing, report: Report, revision: &Revision, plan: &Plan)
         body: body.to_string(),
         depth,
         calls,
-        limits: Limits { max_depth: plan.max_depth(), max_rate },
+        limits,
     }
+}
+
+fn limits(plan: &Plan, has_events: bool) -> Limits {
+    let max_rate = match plan.max_rate() {
+        Some((count, per)) => MaxRate::Fixed(count, per),
+        // The clock alone cannot be set off by an action.
+        None if plan.stops_loops() && has_events => MaxRate::Auto,
+        None => MaxRate::None,
+    };
+    Limits { max_depth: plan.max_depth(), max_rate }
+}
+
+/// Makes a firing of a site's one of the rule's own.
+pub(super) fn adopt(
+    fired: Fired,
+    revision: &Revision,
+    plan: &Plan,
+) -> serde_json::Result<NewFiring> {
+    let (id, fired_at) = (Ulid::generate(), Utc::now());
+    let mut body: serde_json::Map<_, _> = serde_json::from_str(&fired.body)?;
+    let own = [
+        ("id", json!(id.to_string())),
+        ("rule", json!(revision.name)),
+        ("rule_version", json!(revision.version)),
+        ("paused", json!(revision.paused)),
+        ("fired_at", json!(fired_at.to_rfc3339_opts(SecondsFormat::Micros, true))),
+    ];
+    body.extend(own.map(|(name, value)| (name.to_owned(), value)));
+    let body = Value::Object(body);
+    Ok(NewFiring {
+        id,
+        rule: revision.name.clone(),
+        key: body["key"].to_string(),
+        fired_at,
+        body: body.to_string(),
+        depth: fired.depth,
+        calls: if revision.paused { Vec::new() } else { fired.calls },
+        limits: limits(plan, body["events"][0].is_object()),
+    })
 }
 
 fn call(detect::Call { action, args, deferred }: detect::Call) -> Call {

@@ -5,6 +5,7 @@ mod changes;
 mod commit;
 mod firing;
 mod grace;
+mod merge;
 mod rule;
 mod shard;
 mod version;
@@ -15,13 +16,15 @@ use std::time::{Duration, Instant};
 
 use sqlx::PgPool;
 use sqlx::postgres::PgListener;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::health::Reporter;
-use crate::notification::Source;
 use crate::rules::{Error, Registry};
+use crate::site::Site;
+use crate::source::Sources;
 use crate::store::shards::{self, Lease};
 use crate::store::{self, Database, agents};
 
@@ -39,8 +42,19 @@ const CONNECTIONS: u32 = 8;
 pub struct Agent {
     name: String,
     pool: PgPool,
-    source: Source,
     registry: Registry,
+    site: Option<Site>,
+    hurry: watch::Sender<()>,
+}
+
+/// What a shard works with.
+struct Context {
+    pool: PgPool,
+    sources: Sources,
+    /// This process's link to its parent.
+    site: Option<Site>,
+    /// Changes when someone waits for the shards that merge feeds.
+    hurried: watch::Receiver<()>,
 }
 
 /// When a shard last finished a turn, or why it could not.
@@ -69,8 +83,9 @@ impl Pulse {
 type Running = HashMap<Lease, (AbortOnDropHandle<()>, Pulse)>;
 
 impl Agent {
-    pub fn new(name: &str, database: &Database, source: Source, registry: Registry) -> Self {
-        Self { name: name.into(), pool: database.separate_pool(CONNECTIONS), source, registry }
+    pub fn new(name: &str, database: &Database, registry: Registry, site: Option<Site>) -> Self {
+        let pool = database.separate_pool(CONNECTIONS);
+        Self { name: name.into(), pool, registry, site, hurry: watch::Sender::default() }
     }
 
     /// Runs until `stop`. Work that is not committed then is simply done again by the next agent.
@@ -87,6 +102,7 @@ impl Agent {
             () = stop.cancelled() => {}
             () = lead => {}
             () = self.tend() => {}
+            () = self.tend_sources() => {}
         }
         drop(running);
         // Closing the connection that the leases name frees them.
@@ -106,14 +122,14 @@ impl Agent {
             for lease in held {
                 running.entry(lease).or_insert_with(|| {
                     let pulse = Pulse(Arc::new(Mutex::new(Ok(Instant::now()))));
-                    let shard =
-                        shard::run(self.pool.clone(), self.source.clone(), lease, pulse.clone());
+                    let shard = shard::run(self.context(), lease, pulse.clone());
                     (AbortOnDropHandle::new(tokio::spawn(shard)), pulse)
                 });
             }
             report(running, health);
             if let Ok(notified) = timeout(RENEW_EVERY, listener.try_recv()).await {
                 notified?;
+                self.hurry.send_replace(());
             }
         }
     }
@@ -126,6 +142,20 @@ impl Agent {
             shards::give_up(&mut *conn, &self.name, &moves.give_up).await?;
         }
         shards::hold(conn, &self.name, &moves.take, LEASE).await
+    }
+
+    fn context(&self) -> Context {
+        let (pool, sources) = (self.pool.clone(), self.registry.sources().clone());
+        Context { pool, sources, site: self.site.clone(), hurried: self.hurry.subscribe() }
+    }
+
+    /// Apart from the home database, which one that hangs must not hold up.
+    async fn tend_sources(&self) {
+        loop {
+            // Only the home database can fail this, and `tend` says so.
+            let _ = self.registry.tend_sources().await;
+            sleep(TEND_EVERY).await;
+        }
     }
 
     async fn tend(&self) {

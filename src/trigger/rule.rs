@@ -1,5 +1,7 @@
 //! One rule as its shard runs it: the revision in force, those to come, and its detector.
 
+mod away;
+
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -14,7 +16,7 @@ use super::commit::Commit;
 use super::firing;
 use super::shard::Error;
 use super::version::Version;
-use crate::notification::{self, TableName};
+use crate::notification;
 use crate::rules::{Computer, Resolver};
 use crate::store::progress::{NewNotice, Progress, Update};
 
@@ -39,6 +41,10 @@ pub(super) struct Rule {
     update: Update,
     is_dirty: bool,
     stored: Stored,
+    /// Whether a site runs its detector.
+    pub is_away: bool,
+    /// Its partial matches and waiting events, as that site last said.
+    held_away: Option<(usize, usize)>,
     /// Set if a newer Watchword stored the state. Reading on would lose what that one should judge.
     pub refusal: Option<String>,
 }
@@ -65,6 +71,8 @@ impl Rule {
             body: Body::Resting(blobs),
             update: Update { rule, revision, steps: steps.0, problem, ..Update::default() },
             is_dirty: false,
+            is_away: false,
+            held_away: None,
             refusal: None,
         }
     }
@@ -129,6 +137,7 @@ impl Rule {
         let mut problem = problem.clone();
         match (plan, &self.body) {
             (_, Body::Halted) => return,
+            _ if self.is_away => return,
             (Some(plan), Body::Resting(blobs)) => {
                 match Detector::restore(Arc::clone(plan), blobs) {
                     Ok(restored) => {
@@ -298,7 +307,7 @@ impl Rule {
     /// Adds to the commit what has changed since the last one.
     pub fn save(&mut self, commit: &mut Commit) {
         let (id, stored) = (self.update.rule, &mut self.stored);
-        let mut counts = (None, None);
+        let mut counts = self.held_away.unzip();
         let (blobs, replaces) = match &mut self.body {
             Body::Running(detector) => {
                 counts = (Some(detector.partial_matches()), Some(detector.waiting_events()));
@@ -347,13 +356,10 @@ impl Rule {
 /// Gives `DUE` and `WHILE` the rows that their tables already hold.
 fn seed(detector: &mut Detector, computer: &mut Computer) -> Result<(), Error> {
     while let Some(watched) = detector.unseeded() {
-        let table =
-            TableName { schema: watched.table.schema.clone(), name: watched.table.name.clone() };
-        let runtime = Handle::current();
-        let mut scan = runtime.block_on(computer.source().scan(&table))?;
-        while let Some(rows) = runtime.block_on(scan.next_page())? {
-            detector.seed(rows, chrono::Utc::now().timestamp_micros(), computer)?;
-        }
+        let (table, sources) = (watched.table.clone(), computer.sources().clone());
+        Handle::current().block_on(sources.scan(&table, |rows| {
+            Ok::<_, Error>(detector.seed(rows, chrono::Utc::now().timestamp_micros(), computer)?)
+        }))?;
         detector.seeded();
     }
     Ok(())

@@ -10,25 +10,30 @@ use watchword_engine::Time;
 use watchword_engine::detect::Interrupted;
 
 use super::changes::Assembler;
-use super::commit::Commit;
+use super::commit::{Commit, Progress};
 use super::grace::Grace;
 use super::rule::Rule;
 use super::version::Version;
-use super::{Pulse, RETRY_AFTER, SILENCE};
+use super::{Context, Pulse, RETRY_AFTER, SILENCE, merge};
 use crate::notification::{self, Batch, Cursor, Page, Source, TableName};
 use crate::rules::{self, Computer, Resolver};
+use crate::source::Sources;
 use crate::store::shards::{self, Lease};
-use crate::store::{self, progress, within};
+use crate::store::{self, merges, progress, within};
 
 /// The doorbell is only a hint, so the log is read at least this often.
-const POLL: Duration = Duration::from_secs(1);
+pub(super) const POLL: Duration = Duration::from_secs(1);
 /// How often tables are described again when nothing suggests that they changed.
-const LOOK_EVERY: Duration = Duration::from_secs(3);
+pub(super) const LOOK_EVERY: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
     #[error("the lease is lost")]
     LeaseLost,
+    #[error("its rule has changed")]
+    Changed,
+    #[error("it runs a part of a parent's rule; start this agent with --site and --parent")]
+    NoSite,
     #[error("{0}")]
     NewerState(String),
     #[error("{}", store::reason(.0))]
@@ -41,10 +46,16 @@ pub(super) enum Error {
     Interrupted(#[from] Interrupted),
 }
 
-pub(super) async fn run(pool: PgPool, source: Source, lease: Lease, pulse: Pulse) {
+pub(super) async fn run(context: Context, lease: Lease, pulse: Pulse) {
+    let Context { pool, sources, .. } = &context;
     loop {
-        let Err(error) =
-            async { Shard::load(&pool, &source, lease, &pulse).await?.run().await }.await;
+        let run = async {
+            match within(SILENCE, merges::get(pool, lease.id)).await? {
+                Some(own) => merge::run(&context, lease, own, &pulse).await,
+                None => Shard::load(pool, sources, lease, &pulse).await?.run().await.map(drop),
+            }
+        };
+        let Err(error) = run.await else { continue };
         if let Error::LeaseLost = error {
             return;
         }
@@ -53,7 +64,7 @@ pub(super) async fn run(pool: PgPool, source: Source, lease: Lease, pulse: Pulse
     }
 }
 
-async fn changes(pool: &PgPool, lease: Lease) -> Result<i64, Error> {
+pub(super) async fn changes(pool: &PgPool, lease: Lease) -> Result<i64, Error> {
     within(SILENCE, shards::changes(pool, lease)).await?.ok_or(Error::LeaseLost)
 }
 
@@ -80,7 +91,7 @@ struct Shard<'a> {
 impl<'a> Shard<'a> {
     async fn load(
         pool: &'a PgPool,
-        source: &'a Source,
+        sources: &'a Sources,
         lease: Lease,
         pulse: &'a Pulse,
     ) -> Result<Self, Error> {
@@ -89,7 +100,7 @@ impl<'a> Shard<'a> {
             within(SILENCE, shards::position(&mut *pool.acquire().await?, lease.id)).await?;
         let mut shard = Shard {
             pool,
-            source,
+            source: sources.home(),
             lease,
             pulse,
             cursor,
@@ -97,8 +108,8 @@ impl<'a> Shard<'a> {
             last_revision: 0,
             rules: BTreeMap::new(),
             tables: Vec::new(),
-            resolver: Resolver::new(source.clone()),
-            computer: Computer::new(source.clone()),
+            resolver: Resolver::new(sources.clone()),
+            computer: Computer::new(sources.clone()),
             looked_at: Instant::now(),
             assembler: Assembler::default(),
             grace: Grace::default(),
@@ -226,7 +237,7 @@ impl<'a> Shard<'a> {
                 block_in_place(|| self.rules.values_mut().for_each(|rule| rule.save(&mut commit)));
                 if batch.is_new() || !commit.is_empty() {
                     std::mem::take(&mut commit)
-                        .write(self.pool, self.lease, self.changes, &cursor)
+                        .write(self.pool, self.lease, self.changes, Progress::Home(&cursor))
                         .await?;
                     self.cursor = cursor;
                 }

@@ -5,11 +5,11 @@
 
 use std::sync::Arc;
 
-use watchword_engine::{Op, Plan, compile, qualified_name};
+use watchword_engine::{Op, Plan, compile};
 
 use super::shard::Error;
 use crate::rules::{self, Resolver, capture};
-use crate::store::rules::Revision;
+use crate::store::rules::{Revision, Watched};
 
 pub(super) struct Version {
     pub revision: Revision,
@@ -22,7 +22,7 @@ pub(super) struct Version {
 
 impl Version {
     pub async fn new(revision: Revision, resolver: &mut Resolver) -> Result<Version, Error> {
-        let tables = revision.watches.iter().map(|w| qualified_name(&w.schema, &w.table)).collect();
+        let tables = revision.watches.iter().map(Watched::full_name).collect();
         let mut version = Version { revision, plan: None, problem: None, tables };
         if !version.compile(resolver).await? {
             let Revision { exact, known, .. } = &version.revision;

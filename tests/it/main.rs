@@ -15,5 +15,6 @@ mod files;
 mod hierarchies;
 mod rules;
 mod serve;
+mod sources;
 mod streams;
 mod webhooks;

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use watchword_tah::Tah;
 
 use crate::diagnostic::{Fault, Span};
 use crate::row::{Table, Type};
+use crate::sources::HOME;
+use crate::syntax::ast;
 
 /// Tables, types and default TAHs start empty: the compiler asks for those that it needs.
 #[derive(Clone, Debug, Default)]
@@ -30,8 +33,10 @@ pub struct Catalog {
 }
 
 /// A table's name as a rule has it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
+    /// The source, unless it is the home database.
+    pub source: Option<String>,
     /// The schema, if one was written.
     pub schema: Option<String>,
     /// The table.
@@ -39,20 +44,27 @@ pub struct TableName {
 }
 
 impl TableName {
-    /// Reads `[schema.]table` with PostgreSQL's folding and quoting.
+    /// Reads `[source:][schema.]table` with PostgreSQL's folding and quoting.
     pub fn parse(text: &str) -> Option<TableName> {
-        let table = crate::syntax::parse_table(text)?;
-        Some(TableName { schema: table.schema.map(|schema| schema.text), name: table.name.text })
+        crate::syntax::parse_table(text).as_ref().map(TableName::of)
+    }
+
+    pub(crate) fn of(written: &ast::TableName) -> TableName {
+        let text = |name: &Option<ast::Name>| name.as_ref().map(|name| name.text.clone());
+        let source = text(&written.source).filter(|source| source != HOME);
+        TableName { source, schema: text(&written.schema), name: written.name.text.clone() }
     }
 }
 
 /// Why a name is no table that can be watched.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum NoTable {
     /// Nothing has the name. These tables exist, named as a rule would write them.
     Missing(Vec<String>),
     /// It is something else, such as a view.
     Unwatchable(String),
+    /// No source has the name. These exist.
+    NoSource(Vec<String>),
 }
 
 /// PostgreSQL's reason for refusing a query.
@@ -71,7 +83,7 @@ pub struct NamedTah {
     pub name: String,
     /// Its version.
     pub version: i32,
-    /// Its table's name, as [`qualified_name`](crate::qualified_name) writes it.
+    /// Its table's name, as [`Table::full_name`] writes it.
     pub table: Option<String>,
     /// Its columns, unquoted, or the text of expressions.
     pub columns: Vec<String>,
@@ -101,7 +113,7 @@ pub struct Concept {
     pub name: String,
     /// Its version.
     pub version: i32,
-    /// Its table's name, as [`qualified_name`](crate::qualified_name) writes it.
+    /// Its table's name, as [`Table::full_name`] writes it.
     pub table: String,
     /// What the term is said of, written like a column.
     pub subject: String,

@@ -7,7 +7,6 @@ use watchword_tah as tah;
 use super::draft::Vocabulary;
 use super::scope::{Resolved, Scope};
 use super::{Compiler, NamedTah, Need};
-use crate::change::qualified_name;
 use crate::diagnostic::{Fallible, Fault, Span, nearest};
 use crate::row::{Column, Table, Type};
 use crate::syntax::expr::{Expr, ExprKind};
@@ -45,14 +44,12 @@ impl<'a> Subject<'a> {
     }
 
     pub fn is_of(&self, tah: &NamedTah) -> bool {
-        self.table
-            .is_some_and(|table| tah.table == Some(qualified_name(&table.schema, &table.name)))
+        self.table.is_some_and(|table| tah.table == Some(table.full_name()))
     }
 
     /// The name of its default TAH.
     fn tah_name(&self, table: &Table) -> String {
-        let schema = if table.schema == "public" { "" } else { &format!("{}.", table.schema) };
-        format!("{schema}{}.{}", table.name, self.name)
+        format!("{}.{}", table.short_name(), self.name)
     }
 }
 

@@ -5,7 +5,6 @@ use super::draft::{RowOf, Vocabulary};
 use super::query::rule_around;
 use super::relax::Site;
 use super::{Catalog, Compiled, Compiler, Concept, NotCompiled, Relaxed, expand};
-use crate::change::qualified_name;
 use crate::diagnostic::{Fallible, Fault};
 use crate::limits;
 use crate::plan::Side;
@@ -58,7 +57,7 @@ impl<'a> Compiler<'a> {
         else {
             return Ok(None);
         };
-        let of_table = qualified_name(&table.schema, &table.name);
+        let of_table = table.full_name();
         let all = self.catalog.concepts.iter();
         let all =
             all.filter(|concept| concept.table == of_table && concept.subject == subject.text);

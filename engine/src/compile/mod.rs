@@ -27,6 +27,7 @@ mod relax;
 mod replay;
 mod scope;
 mod source;
+mod split;
 mod sql;
 mod template;
 mod track;
@@ -46,6 +47,7 @@ pub use concept::{check_concept, same_term};
 pub(crate) use options::zone;
 pub use query::{Ladder, Question, Rungs, condition_parameters, ladder};
 pub use replay::{ROW, Replayable, replayable};
+pub use split::{Part, part, unfiltered};
 pub use template::{fill_query, query_parameters};
 
 use self::draft::Draft;
@@ -176,6 +178,8 @@ struct Compiler<'a> {
     tables: Vec<Watched>,
     /// The sources of those, each of which has a clock of its own.
     clocks: BTreeSet<String>,
+    /// Where each `source:` starts and ends in the text, and the source.
+    qualifiers: Vec<(usize, usize, String)>,
     steps: Vec<Draft<'a>>,
     /// The interval events that have been assembled.
     intervals: Vec<IntervalEvent>,
@@ -204,6 +208,7 @@ impl<'a> Compiler<'a> {
             options: Options::default(),
             tables: Vec::new(),
             clocks: BTreeSet::new(),
+            qualifiers: Vec::new(),
             steps: Vec::new(),
             intervals: Vec::new(),
             folded: Steps::NONE,

@@ -112,14 +112,11 @@ impl Compiler<'_> {
             }
             "throttle" => options.throttle = Some(duration(setting)?),
             "lateness" => options.lateness = duration(setting)?,
+            "max_wait" => options.max_wait = duration(setting)?,
             "max_ahead" => options.max_ahead = duration(setting)?,
             "zone" => options.zone = zone(&setting.value, setting.span)?,
             "profile" => options.profile = Some(setting.value.clone()),
             "context" => options.context = Some(setting.value.clone()),
-            "max_wait" => {
-                let message = format!("this version of Watchword has no option {name}");
-                return Err(Fault::new("unsupported", name.span, message));
-            }
             _ => {
                 let fault =
                     Fault::new("unknown_option", name.span, format!("no option is called {name}"));

@@ -7,6 +7,7 @@ use crate::diagnostic::{Fallible, Fault, Span};
 use crate::plan::{self, Side, StepId, Steps, Typed};
 use crate::row::{Column, Table};
 use crate::syntax::ast::Name;
+use crate::syntax::expr::{Expr, ExprKind};
 use crate::syntax::quote_name;
 
 /// Where an expression stands.
@@ -50,6 +51,15 @@ fn side_of(name: &Name) -> Option<Side> {
         "deleted" | "old" => Some(Side::Old),
         _ => None,
     }
+}
+
+/// Leaves the columns of a condition on one step with only their sides, as in `old.status`.
+pub(super) fn drop_step_names(expr: &mut Expr) {
+    if let ExprKind::Column(names) = &mut expr.kind {
+        let has_side = names.iter().rev().nth(1).and_then(side_of).is_some();
+        names.drain(..names.len() - 1 - usize::from(has_side));
+    }
+    expr.children_mut().into_iter().for_each(drop_step_names);
 }
 
 fn span_of(names: &[Name]) -> Span {

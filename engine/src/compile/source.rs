@@ -8,7 +8,7 @@ use super::draft::{Draft, RowOf};
 use super::lower::Around;
 use super::{Compiler, Need, NoTable, TableName, options};
 use crate::align::{Listing, OCCURRED_AT};
-use crate::change::{Op, qualified_name};
+use crate::change::Op;
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::plan::{self, Schedule, Source, Watched};
 use crate::row::{Table, Type};
@@ -93,6 +93,9 @@ impl<'a> Compiler<'a> {
             _ if statement => RowOf::Statement(table),
             (has_new, has_old) => RowOf::Table { table, has_new, has_old },
         };
+        if statement && table.polled.is_some() {
+            return Err(only_inserts(name));
+        }
         if statement {
             merge(&mut self.tables[index].statements, &ops);
         }
@@ -124,9 +127,20 @@ impl<'a> Compiler<'a> {
 
     fn watch(&mut self, name: &ast::TableName, ops: &[Op]) -> Fallible<(usize, &'a Table)> {
         let table = self.table(name)?;
-        self.clocks.insert(name.source.as_ref().map_or("default", |source| &source.text).into());
-        let qualified = qualified_name(&table.schema, &table.name);
+        let qualified = table.full_name();
+        // When a polled row was written is known only to within a poll.
+        self.clocks.insert(match &table.polled {
+            Some(_) => qualified.clone(),
+            None => table.source.clone().unwrap_or_default(),
+        });
         let known = self.tables.iter().position(|watched| *watched.name == qualified);
+        if let Some(misses) = &table.polled {
+            if ops != [Op::Insert] {
+                return Err(only_inserts(name));
+            }
+            let warning = Fault::new("polled", name.span, format!("{name} is polled: {misses}"));
+            self.warnings.extend(known.is_none().then_some(warning));
+        }
         let index = known.unwrap_or_else(|| {
             self.tables.push(Watched {
                 table: table.clone(),
@@ -142,19 +156,22 @@ impl<'a> Compiler<'a> {
     }
 
     fn table(&mut self, name: &ast::TableName) -> Fallible<&'a Table> {
-        if let Some(source) = name.source.as_ref().filter(|source| source.text != "default") {
-            return Err(Fault::new(
-                "unknown_source",
-                source.span,
-                format!("no source is called {source}"),
-            )
-            .hint("leave the source out to mean the home database"));
+        let wanted = TableName::of(name);
+        if let Some(source) = &name.source {
+            let end = name.schema.as_ref().unwrap_or(&name.name).span.start;
+            self.qualifiers.push((source.span.start, end, source.text.clone()));
         }
-        let schema = name.schema.as_ref().map(|schema| schema.text.clone());
-        let wanted = TableName { schema, name: name.name.text.clone() };
         match self.catalog.tables.get(&wanted) {
             None => Err(self.need(Need::Table(wanted))),
             Some(Ok(table)) => Ok(table),
+            Some(Err(NoTable::NoSource(known))) => {
+                let source = wanted.source.unwrap_or_default();
+                let span = name.source.as_ref().map_or(name.span, |source| source.span);
+                let fault =
+                    Fault::new("unknown_source", span, format!("no source is called {source}"));
+                let fault = fault.hint("leave the source out to mean the home database");
+                Err(fault.suggest(&source, "sources", known))
+            }
             Some(Err(NoTable::Unwatchable(reason))) => {
                 Err(Fault::new("unwatchable_table", name.span, reason.clone())
                     .hint("watch the table that the rows are written to"))
@@ -237,6 +254,11 @@ fn own_time(table: &Table) -> Option<&'static Expr> {
     let is_timed = Listing::of(&table.schema, &table.name).is_some()
         && table.layout.columns.iter().any(|column| column.name == OCCURRED_AT);
     is_timed.then_some(&TIME)
+}
+
+fn only_inserts(name: &ast::TableName) -> Fault {
+    let message = format!("{name} is polled, which shows only that a row is new");
+    Fault::new("unwatchable_table", name.span, message).hint("write INSERT ON, for each row")
 }
 
 fn merge(all: &mut Vec<Op>, more: &[Op]) {

@@ -9,6 +9,7 @@ use super::{Compiler, Need};
 use crate::diagnostic::{Fallible, Fault};
 use crate::plan::{self, Note, NoteKind, Query, Side, StepId, Typed};
 use crate::row::{Column, Table, Type};
+use crate::sources::query_at;
 use crate::syntax::expr::{Expr, ExprKind, Level, Piece};
 use crate::syntax::{quote_name, quote_text};
 
@@ -88,13 +89,15 @@ impl<'a> Compiler<'a> {
         let (tables, row) = self.surroundings(subject, &mut written);
         let zone = quote_text(self.options.zone.name());
         // The reference to `$n` has even a volatile expression evaluated once for each event.
+        let source = self.source_for(expr, scope, subject)?;
         let sql = |before: &str, after: &str| {
-            format!(
+            let sql = format!(
                 "SELECT {before}(({tables}SELECT {body} WHERE \"$n\" > 0)){after} \
                  FROM (SELECT set_config('TimeZone', {zone}, true) OFFSET 0) AS \"$zone\"(\"$set\"), \
                  jsonb_array_elements($1::text::jsonb) WITH ORDINALITY AS \"$event\"(\"$values\", \"$n\")\
                  {row} ORDER BY \"$n\""
-            )
+            );
+            query_at(source, &sql)
         };
         match self.catalog.types.get(&sql("", "")) {
             None => Err(self.need(Need::Type(sql("", "")))),
@@ -112,6 +115,28 @@ impl<'a> Compiler<'a> {
                 Err(Fault { hint: refusal.hint.clone(), ..fault })
             }
         }
+    }
+
+    /// A query runs in the source of the events that it is about, or else in the rule's only one.
+    fn source_for(
+        &mut self,
+        expr: &Expr,
+        scope: Scope,
+        subject: Option<StepId>,
+    ) -> Fallible<Option<&'a str>> {
+        if self.tables.iter().all(|watched| watched.table.source.is_none()) {
+            return Ok(None);
+        }
+        let read = self.reads(expr, scope)?.steps;
+        let source = |step: StepId| match self.steps[step].row {
+            RowOf::Table { table, .. } | RowOf::Statement(table) => Some(table.source.as_deref()),
+            _ => None,
+        };
+        let mut sources: BTreeSet<_> = read.iter().chain(subject).filter_map(source).collect();
+        if sources.is_empty() {
+            sources.extend((0..self.steps.len()).filter_map(source));
+        }
+        Ok(sources.pop_first().filter(|_| sources.is_empty()).flatten())
     }
 
     /// What puts the event in reach of a subquery: the tables of a statement, or a row's columns.

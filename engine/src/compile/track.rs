@@ -21,7 +21,7 @@ pub(super) static OF_INTERVAL: LazyLock<Table> = LazyLock::new(|| {
         Column { name: name.into(), kind, sql_type, collation: None }
     });
     let layout = Layout { columns: columns.into() };
-    Table { schema: String::new(), name: "interval".into(), layout, primary_key: Vec::new() }
+    Table { schema: String::new(), name: "interval".into(), layout, ..Table::default() }
 });
 pub(super) const EDGES: [Edge; 3] = [Edge::Start, Edge::End, Edge::Duration];
 

@@ -10,6 +10,7 @@ use super::interval;
 use crate::change::{Change, Rows};
 use crate::plan::{Argument, Plan, Source, Steps};
 use crate::row::Row;
+use crate::sources;
 use crate::time::{Time, rfc3339};
 
 /// What has happened since the output was last taken.
@@ -310,10 +311,11 @@ pub(super) fn event_json(plan: &Plan, event: &Event) -> Option<Json> {
 }
 
 fn change_json(step: &str, change: &Change, time: Time) -> Json {
+    let (source, table) = sources::of_table(&change.table);
     let mut shown = json!({
         "step": step,
-        "source": "default",
-        "table": change.table,
+        "source": source.unwrap_or(sources::HOME),
+        "table": table,
         "op": change.op.name(),
         "time": rfc3339(time),
     });

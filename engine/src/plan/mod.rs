@@ -88,6 +88,13 @@ impl Plan {
         self.steps.iter().map(|step| step.name.as_str())
     }
 
+    /// Whether a step takes its events' times from their rows.
+    pub fn reads_times(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|step| step.occurs_at.is_some() || matches!(step.source, Source::Due { .. }))
+    }
+
     /// Whether the detector has to ask the source for values.
     pub fn asks_source(&self) -> bool {
         self.steps.iter().any(Step::asks_source)
@@ -139,6 +146,14 @@ impl Plan {
     /// Whether a step is all of the rule's pattern.
     pub(crate) fn is_whole(&self, step: StepId) -> bool {
         self.matchers.last().is_some_and(|own| own.cells == 0 && own.nodes[0].steps.has(step))
+    }
+
+    /// Whether a row that fails a step's condition can still change a firing.
+    pub(crate) fn counts_failing_rows(&self, step: StepId) -> bool {
+        self.sorts_events()
+            || self.steps[step].track.is_some()
+            || self.steps[step].windows().next().is_some()
+            || self.matchers.iter().any(|matcher| matcher.view.has(step))
     }
 
     /// Whether events wait to be sorted by when they occurred.

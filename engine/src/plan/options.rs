@@ -22,6 +22,7 @@ pub(crate) struct Options {
     pub derived_delay: i64,
     /// `priority = raw`.
     pub rows_go_first: bool,
+    pub max_wait: i64,
     /// `maybe = skip`.
     pub skips_maybe: bool,
     pub zone: Tz,
@@ -46,6 +47,7 @@ impl Default for Options {
             derived_time: DerivedTime::Span,
             derived_delay: 0,
             rows_go_first: false,
+            max_wait: 60 * SECOND,
             skips_maybe: false,
             zone: Tz::UTC,
             missed: Missed::All,
@@ -56,6 +58,11 @@ impl Default for Options {
 }
 
 impl Plan {
+    /// How many microseconds a rule over several sources waits for a silent one.
+    pub fn max_wait(&self) -> i64 {
+        self.options.max_wait
+    }
+
     /// The depth of a cascade at which the rule's firings no longer run its actions.
     pub fn max_depth(&self) -> i16 {
         self.options.max_depth

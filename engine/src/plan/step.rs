@@ -110,7 +110,11 @@ impl Step {
         let source = match &self.source {
             Source::Rows { table, ops, statement } => {
                 let ops: Vec<_> = ops.iter().map(|op| op.name()).collect();
-                let each = if *statement { "statements" } else { "rows" };
+                let each = match (statement, &plan.tables[*table].table.polled) {
+                    (true, _) => "statements",
+                    (_, Some(_)) => "polled rows",
+                    _ => "rows",
+                };
                 format!("{} {each} of {}", ops.join(","), plan.tables[*table].name)
             }
             Source::Due { table, .. } => format!("due {}", plan.tables[*table].name),

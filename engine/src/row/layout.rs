@@ -3,8 +3,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::change::qualified_name;
+use crate::sources::table_at;
+
 /// A table that a rule can watch.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Table {
     /// The schema's name, unquoted.
     pub schema: String,
@@ -14,6 +17,27 @@ pub struct Table {
     pub layout: Layout,
     /// The columns of its primary key; empty if it has none.
     pub primary_key: Vec<String>,
+    /// The source that has it, unless that is the home database.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// If it has no triggers and is polled for new rows, what that can miss.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub polled: Option<String>,
+}
+
+impl Table {
+    /// The name that its changes carry, such as `public.weather` or `east:public.orders`.
+    pub fn full_name(&self) -> String {
+        table_at(self.source.as_deref(), &qualified_name(&self.schema, &self.name))
+    }
+
+    /// How the name of one of its default TAHs starts.
+    pub(crate) fn short_name(&self) -> String {
+        let source =
+            self.source.as_ref().map_or(String::new(), |name| name.replace('/', ".") + ".");
+        let schema = if self.schema == "public" { "" } else { &format!("{}.", self.schema) };
+        format!("{source}{schema}{}", self.name)
+    }
 }
 
 /// A table's columns at one time, in the order of a row's fields.

@@ -7,10 +7,10 @@ use serde_json::{Value as Json, json};
 use watchword_tah::Tah;
 
 use crate::change::qualified_name;
-use crate::compile::{Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, compile};
+use crate::compile::{Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, TableName, compile};
 use crate::diagnostic::{Diagnostic, Fallible, Fault, Span};
 use crate::row::{Column, Layout, Table, Type};
-use crate::syntax::ast::TableName;
+use crate::sources::table_at;
 use crate::syntax::expr::{Expr, ExprKind};
 use crate::syntax::{Kind, Parser, parse_define, quote_name};
 
@@ -70,9 +70,8 @@ impl Schema {
             let known = self.catalog.tables.len();
             for need in &needs {
                 if let Need::Table(name) = need {
-                    let found = self.find(name.schema.as_deref(), &name.name);
-                    let found = found.map(|declared| declared.table.clone());
-                    let found = found.ok_or_else(|| NoTable::Missing(self.table_names()));
+                    let found = self.find(name).map(|declared| declared.table.clone());
+                    let found = found.ok_or_else(|| self.lack(name));
                     self.catalog.tables.insert(name.clone(), found);
                 }
             }
@@ -82,8 +81,18 @@ impl Schema {
         }
     }
 
-    fn find(&self, schema: Option<&str>, name: &str) -> Option<&Arc<Declared>> {
-        let wanted = qualified_name(schema.unwrap_or("public"), name);
+    fn lack(&self, name: &TableName) -> NoTable {
+        let known = self.tables.iter().filter_map(|declared| declared.table.source.clone());
+        let known: Vec<_> = known.collect();
+        match &name.source {
+            Some(source) if !known.contains(source) => NoTable::NoSource(known),
+            _ => NoTable::Missing(self.table_names()),
+        }
+    }
+
+    fn find(&self, name: &TableName) -> Option<&Arc<Declared>> {
+        let wanted = qualified_name(name.schema.as_deref().unwrap_or("public"), &name.name);
+        let wanted = table_at(name.source.as_deref(), &wanted);
         self.tables.iter().find(|declared| *declared.name == wanted)
     }
 
@@ -95,7 +104,7 @@ impl Schema {
     /// Reads the name of a table that has been declared.
     pub(super) fn table(&self, parser: &mut Parser<'_>) -> Fallible<Arc<Declared>> {
         let name = parser.table()?;
-        self.find(schema_of(&name), &name.name.text).cloned().ok_or_else(|| {
+        self.find(&TableName::of(&name)).cloned().ok_or_else(|| {
             Fault::new("unknown_table", name.span, format!("no table is called {name}"))
                 .hint("declare it first, with CREATE TABLE")
                 .suggest(&name.name.text, "tables", self.table_names())
@@ -136,7 +145,7 @@ impl Schema {
     fn create_table(&mut self, parser: &mut Parser<'_>) -> Fallible<()> {
         parser.eat("IF NOT EXISTS");
         let name = parser.table()?;
-        if self.find(schema_of(&name), &name.name.text).is_some() {
+        if self.find(&TableName::of(&name)).is_some() {
             return Err(twice(name.span, format!("the table {name}")));
         }
         let (mut layout, mut fills, mut key) = (Layout::default(), Vec::new(), Vec::new());
@@ -160,11 +169,12 @@ impl Schema {
             skip_until(parser, &[",", ")"]);
             Ok(())
         })?;
-        let schema = schema_of(&name).unwrap_or("public").to_owned();
+        let TableName { source, schema, name } = TableName::of(&name);
+        let schema = schema.unwrap_or("public".into());
         let primary_key = key.iter().map(|column| column.text.clone()).collect();
-        let table = Table { schema, name: name.name.text, layout, primary_key };
+        let table = Table { source, schema, name, layout, primary_key, polled: None };
         let declared = Declared {
-            name: qualified_name(&table.schema, &table.name).into(),
+            name: table.full_name().into(),
             layout: Arc::new(table.layout.clone()),
             table,
             fills,
@@ -243,11 +253,9 @@ impl Schema {
         let tree = tree.map_err(|error| {
             Fault::new("bad_tah", parser.since(start), format!("this is no TAH: {error}"))
         })?;
-        let Table { schema, name: table, .. } = &declared.table;
-        let name = match (names.is_empty(), schema.as_str()) {
-            (true, "public") => format!("{table}.{}", columns.join(".")),
-            (true, _) => format!("{schema}.{table}.{}", columns.join(".")),
-            _ => names.into_iter().map(|name| name.text).collect::<Vec<_>>().join("."),
+        let name = match names.is_empty() {
+            true => format!("{}.{}", declared.table.short_name(), columns.join(".")),
+            false => names.into_iter().map(|name| name.text).collect::<Vec<_>>().join("."),
         };
         let tahs = &mut self.catalog.tahs;
         let earlier = tahs.iter().position(|tah| tah.name == name).map(|at| tahs.remove(at));
@@ -302,10 +310,6 @@ fn tree_of_cuts(parser: &mut Parser<'_>, start: Span) -> Fallible<Json> {
         ));
     }
     Ok(json!({"children": classes}))
-}
-
-fn schema_of(name: &TableName) -> Option<&str> {
-    name.schema.as_ref().map(|schema| schema.text.as_str())
 }
 
 fn twice(span: Span, what: String) -> Fault {

@@ -58,7 +58,7 @@ pub(crate) fn parse_expr(source: &str, used_at: Option<Span>) -> Fallible<Expr> 
 /// Parses a table's name that stands alone.
 pub(crate) fn parse_table(source: &str) -> Option<TableName> {
     let mut parser = bounded(source, Place::From(0)).ok()?;
-    parser.table().ok().filter(|table| parser.is_done() && table.source.is_none())
+    parser.table().ok().filter(|_| parser.is_done())
 }
 
 fn bounded(source: &str, place: Place) -> Fallible<Parser<'_>> {

@@ -44,6 +44,22 @@ fn intervals() {
 }
 
 #[test]
+fn splitting_among_sites() {
+    check("sites", |rule| {
+        let mut schema = schema();
+        let tables = ["east:o", "east:p", "\"east/plant\":m", "west:q"];
+        let create = tables.map(|name| {
+            format!("CREATE TABLE {name} (id int PRIMARY KEY, n int, at timestamptz);")
+        });
+        schema.declare(&create.concat()).unwrap();
+        let exact = compile(&mut schema, rule).unwrap().exact;
+        let part = watchword_engine::compile::part(&exact, &schema.catalog, "east", false).unwrap();
+        syntax::format(&part.text).unwrap();
+        vec![format!("{}: {}", if part.is_whole { "firings" } else { "rows" }, part.text)]
+    });
+}
+
+#[test]
 fn generated_sql() {
     check("sql", |rule| {
         let mut schema = schema();

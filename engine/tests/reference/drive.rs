@@ -29,8 +29,16 @@ pub fn try_plan(text: &str) -> Result<Arc<Plan>, NotCompiled> {
     let mut catalog = Catalog::default();
     for name in ["t", "u"] {
         let (layout, primary_key) = ((**LAYOUT).clone(), vec!["id".into()]);
-        let table = Table { schema: "public".into(), name: name.into(), layout, primary_key };
-        catalog.tables.insert(TableName { schema: None, name: name.into() }, Ok(table));
+        let table = Table {
+            schema: "public".into(),
+            name: name.into(),
+            layout,
+            primary_key,
+            ..Table::default()
+        };
+        catalog
+            .tables
+            .insert(TableName { source: None, schema: None, name: name.into() }, Ok(table));
     }
     compile(text, &catalog).map(|compiled| compiled.plan)
 }

@@ -25,9 +25,6 @@ pub struct Write {
 
 impl Sql {
     pub(in crate::action) fn validate(&self) -> Result<(), String> {
-        if self.source.as_deref().is_some_and(|source| source != "default") {
-            return Err("source: the only source is \"default\", the home database".into());
-        }
         let allowed = [PLANNED, UTILITIES].concat();
         if !allowed.contains(&first_word(&self.sql).as_str()) {
             return Err(format!(

@@ -1,4 +1,4 @@
-//! SQL actions. The statement and the end of its delivery commit together, so it applies once.
+//! SQL actions. At home the statement and the end of its delivery commit together, so it applies once.
 
 mod check;
 mod statement;
@@ -10,9 +10,12 @@ use serde_json::value::RawValue;
 use sqlx::{Connection, PgConnection};
 use utoipa::ToSchema;
 
+use watchword_engine::sources::HOME;
+
 use super::Period;
 use super::connections::{self, Connections};
 use crate::failpoint::failpoint;
+use crate::source::Sources;
 use crate::store::queue::{self, Claim, Outcome};
 use crate::store::{no_answer, reason};
 pub use check::Write;
@@ -21,12 +24,12 @@ use statement::Statement;
 /// How long past its own time limit the database may keep silent.
 const SILENCE: Duration = Duration::from_secs(30);
 
-/// One statement in the home database, with the call's arguments as `$1`, `$2` and so on.
+/// One statement, with the call's arguments as `$1`, `$2` and so on.
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Sql {
     pub sql: String,
-    /// The database to run it in. The only one is `default`.
+    /// The database to run it in. In any but `default`, it may run more than once.
     #[serde(skip_serializing_if = "Option::is_none")]
     source: Option<String>,
     /// The types that PostgreSQL gives the parameters.
@@ -40,18 +43,27 @@ pub struct Sql {
 }
 
 impl Sql {
+    /// Its source, unless that is the home database.
+    pub fn elsewhere(&self) -> Option<&str> {
+        self.source.as_deref().filter(|source| *source != HOME)
+    }
+
     pub(super) async fn run(
         &self,
-        connections: &Connections,
+        (connections, sources): (&Connections, &Sources),
         claim: &Claim,
         args: &str,
         limit: Period,
     ) -> Result<(), String> {
         let _turn = connections.turn(&claim.action).await;
         let (started, patience) = (Instant::now(), limit.duration() + SILENCE);
+        let pool = match self.elsewhere() {
+            Some(name) => sources.writable(name).await.map_err(|error| error.to_string())?,
+            None => connections.pool.clone(),
+        };
         let attempt = async {
             let depth = format!("SET LOCAL watchword.depth = {}", claim.depth + 1);
-            let mut tx = connections::begin(&connections.pool, limit, &depth).await?;
+            let mut tx = connections::begin(&pool, limit, &depth).await?;
             if let Err(failure) = self.execute(&mut tx, args).await {
                 // The tables may have changed since the statement was prepared on this connection.
                 let _ = tx.clear_cached_statements().await;
@@ -59,7 +71,10 @@ impl Sql {
             }
             // Deferred triggers run now, so the delivery's row is locked only for the commit.
             sqlx::raw_sql("SET CONSTRAINTS ALL IMMEDIATE").execute(&mut *tx).await?;
-            if queue::record(&mut tx, &[Outcome::delivered(claim, started.elapsed())]).await? == 0 {
+            if self.elsewhere().is_none()
+                && queue::record(&mut tx, &[Outcome::delivered(claim, started.elapsed())]).await?
+                    == 0
+            {
                 return Err(Refusal("another agent has taken the delivery".into()));
             }
             failpoint!("sql.before_commit");

@@ -10,7 +10,7 @@ use crate::hierarchy::query;
 use crate::store::actions::{self, KIND};
 use crate::store::rules::{self, StoredRule};
 use crate::store::uses::{self, User};
-use crate::store::{is_transient, reason};
+use crate::store::{is_transient, reason, sources};
 
 const FIT: &str = "must take one argument and be no query";
 
@@ -22,11 +22,27 @@ pub async fn settings(
 ) -> Result<(), Problem> {
     match &mut action.kind {
         Kind::Webhook(webhook) => webhook.check_address(&state.guard).map_err(Problem::invalid),
-        Kind::Sql(sql) => sql.check(tx).await.map_err(|error| match is_transient(&error) {
-            true => Problem::from(error),
-            false => Problem::invalid(format!("sql: {}", reason(&error))),
-        }),
-        Kind::Query(action) => Ok(query::check(&state.pool, &state.source, &action.query).await?),
+        Kind::Sql(sql) => {
+            let checked = match sql.elsewhere() {
+                Some(name) => {
+                    let pool = state
+                        .sources
+                        .writable(name)
+                        .await
+                        .map_err(|error| Problem::from(error).about("source"))?;
+                    let checked = sql.check(&mut *pool.acquire().await?).await;
+                    // Cycles are looked for among the home database's tables.
+                    sql.writes.clear();
+                    checked
+                }
+                None => sql.check(tx).await,
+            };
+            checked.map_err(|error| match is_transient(&error) {
+                true => Problem::from(error),
+                false => Problem::invalid(format!("sql: {}", reason(&error))),
+            })
+        }
+        Kind::Query(action) => Ok(query::check(&state.pool, &state.sources, &action.query).await?),
         Kind::Email(_) | Kind::Nats(_) => Ok(()),
     }
 }
@@ -44,7 +60,9 @@ pub async fn hand_over(
             query.name
         )));
     }
-    uses::replace(tx, KIND, name, action.then().map(|then| (KIND, then)).as_slice()).await?;
+    let source = if let Kind::Sql(sql) = &action.kind { sql.elsewhere() } else { None };
+    let used = action.then().map(|then| (KIND, then)).or(source.map(|own| (sources::KIND, own)));
+    uses::replace(tx, KIND, name, used.as_slice()).await?;
     let Some(then) = action.then() else { return Ok(()) };
     let next = actions::get(tx, then).await?.as_ref().map(definition).transpose()?;
     takes_rows(then, if then == name { Some(action) } else { next.as_ref() })

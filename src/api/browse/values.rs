@@ -23,5 +23,5 @@ pub async fn tah_values(
     let stored =
         tahs::get(&state.pool, &name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
     let definition = decode(&stored.content.definition)?;
-    Ok(Json(Values::read(&state.source, &name, &definition, &tree_of(&stored)?).await?))
+    Ok(Json(Values::read(&state.sources, &name, &definition, &tree_of(&stored)?).await?))
 }

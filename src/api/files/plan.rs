@@ -96,7 +96,7 @@ impl Plan {
             Kind::Tah => self.add_tah(state, name, body).await?,
             Kind::Concept => {
                 let meaning: Meaning = parse(body)?;
-                let concept = concept::locate(&state.source, &name, &meaning).await?;
+                let concept = concept::locate(&state.sources, &name, &meaning).await?;
                 self.concepts.push((concept, encode(&meaning)?));
             }
             Kind::Event => {
@@ -169,14 +169,14 @@ impl Plan {
         }
         let before = self.stored.tahs.get(&name);
         let change = Change::Put(Box::new((definition, root)));
-        let content = change.prepare(&state.pool, &state.source, &name, before).await?;
+        let content = change.prepare(&state.pool, &state.sources, &name, before).await?;
         self.removed.remove(&(Kind::Tah, name.clone()));
         let Some(content) = content else {
             self.tahs.remove(&name);
             return Ok(());
         };
         self.warnings.extend(content.warnings.iter().map(|w| Warning::plain(Kind::Tah, &name, w)));
-        let mut trees = template::instances(&state.pool, &state.source, &name, &content).await?;
+        let mut trees = template::instances(&state.pool, &state.sources, &name, &content).await?;
         for old in self.stored.tahs.values().filter(|old| old.template.as_ref() == Some(&name)) {
             let own = old.name.clone();
             match trees.remove(&own) {

@@ -39,7 +39,7 @@ impl Stored {
             tahs: by_name(store::tahs::list(&mut *db, None, ALL).await?, |row| &row.name),
             concepts: by_name(store::concepts::list(&mut *db, None, ALL).await?, |row| &row.name),
             events: by_name(store::events::list(&mut *db, None, ALL).await?, |row| &row.name),
-            rules: by_name(store::rules::list(db, None, ALL).await?, |row| &row.name),
+            rules: by_name(own(store::rules::list(db, None, ALL).await?), |row| &row.name),
         })
     }
 
@@ -123,4 +123,10 @@ fn drop_derived(node: &mut Value) {
     });
     let children = node.get_mut("children").and_then(Value::as_array_mut);
     children.into_iter().flatten().for_each(drop_derived);
+}
+
+/// What a site runs for its parent is neither exported nor pruned.
+fn own(mut rules: Vec<store::rules::StoredRule>) -> Vec<store::rules::StoredRule> {
+    rules.retain(|rule| !rule.name.starts_with(crate::site::PART));
+    rules
 }

@@ -62,7 +62,7 @@ pub(super) async fn carry_out(
 /// state, as default TAHs may have to be generated.
 async fn rehearse(state: &AppState, plan: &mut Plan) -> Result<Option<Resolver>, Problem> {
     let Some(mut edit) = begin(state, plan).await? else { return Ok(None) };
-    let mut resolver = Resolver::new(state.source.clone());
+    let mut resolver = Resolver::new(state.sources.clone());
     load(&mut edit, plan, &mut resolver).await?;
     drop(edit);
     for (name, old) in plan.stored.tahs.iter().filter(|(name, _)| !plan.stays(Kind::Tah, name)) {

@@ -83,7 +83,7 @@ async fn put_concept(
     Params(DryRun { dry_run }): Params<DryRun>,
     Body(meaning): Body<Meaning>,
 ) -> Result<Tagged<ConceptReply>, Problem> {
-    let checked = concept::check(&state.pool, &state.source, &name, &meaning).await?;
+    let checked = concept::check(&state.pool, &state.sources, &name, &meaning).await?;
     let mut edit = state.registry.begin().await?;
     let before = concepts::get(&mut *edit.tx, &name).await?;
     if_match.check(before.as_ref().map(etag))?;

@@ -109,6 +109,6 @@ async fn tah_drift(
     let stored = find(&state, &name).await?;
     let definition = decode(&stored.content.definition)?;
     let Drift { classes, rows, outside, distance } =
-        build::drift(&state.source, &name, &definition, tree_of(&stored)?).await?;
+        build::drift(&state.sources, &name, &definition, tree_of(&stored)?).await?;
     Ok(Json(TahDrift { version: stored.version, classes, rows, outside, distance }))
 }

@@ -45,10 +45,10 @@ async fn run_query(
     Body(query): Body<Query>,
 ) -> Result<Response, Problem> {
     if dry_run {
-        query::check(&state.pool, &state.source, &query).await?;
+        query::check(&state.pool, &state.sources, &query).await?;
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
-    Ok(Json(query::run(&state.pool, &state.source, &query).await?).into_response())
+    Ok(Json(query::run(&state.pool, &state.sources, &query).await?).into_response())
 }
 
 impl Input for Controls {

@@ -50,7 +50,7 @@ impl Save {
             if_match.check(before.as_ref().map(etag))?;
             // Reading the rows is slow, so it is done before the lock, and again if that was stale.
             let content =
-                change.prepare(&state.pool, &state.source, &name, before.as_ref()).await?;
+                change.prepare(&state.pool, &state.sources, &name, before.as_ref()).await?;
             let Some(content) = content else {
                 let mut same =
                     reply(before.ok_or_else(|| Problem::not_found(KIND, &name))?, false)?;
@@ -58,7 +58,7 @@ impl Save {
                 return Ok(same);
             };
             let instances =
-                template::instances(&state.pool, &state.source, &name, &content).await?;
+                template::instances(&state.pool, &state.sources, &name, &content).await?;
 
             let mut edit = state.registry.begin().await?;
             let now = tahs::get(&mut *edit.tx, &name).await?;

@@ -7,6 +7,8 @@ mod text;
 
 use std::time::Duration;
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -194,8 +196,11 @@ async fn check(State(state): State<AppState>, Text(text): Text) -> Result<Json<C
 
 #[derive(Serialize, ToSchema)]
 struct Synced {
-    /// Always true.
+    /// False if a source could not be reached. The rules that do not wait for it have caught up.
     synced: bool,
+    /// Why each such source could not.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    unreachable: BTreeMap<String, String>,
 }
 
 /// Wait for the trigger agents to catch up
@@ -206,6 +211,6 @@ struct Synced {
 #[utoipa::path(post, path = "/v1/sync", tag = "rules",
     responses((status = 200, description = "They have", body = Synced)))]
 async fn sync(State(state): State<AppState>) -> Result<Json<Synced>, Problem> {
-    state.registry.sync().await?;
-    Ok(Json(Synced { synced: true }))
+    let unreachable = state.registry.sync().await?;
+    Ok(Json(Synced { synced: unreachable.is_empty(), unreachable }))
 }

@@ -70,6 +70,9 @@ pub struct RuleReply {
     /// The TAHs that this request generated and stored.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     generated_tahs: Vec<String>,
+    /// What each site runs of it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    split: Vec<SitePart>,
     stats: Stats,
     created_at: DateTime<Utc>,
     updated_at: DateTime<Utc>,
@@ -81,6 +84,15 @@ enum RuleState {
     Active,
     Paused,
     Broken,
+}
+
+#[derive(Serialize, ToSchema)]
+struct SitePart {
+    site: String,
+    /// `firings` if the whole rule runs there, or else `rows`.
+    sends: &'static str,
+    /// In the site's own names.
+    rule: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -108,6 +120,12 @@ struct StepStats {
 
 impl From<StoredRule> for RuleReply {
     fn from(rule: StoredRule) -> Self {
+        let split = rules::split(&rule).into_iter().map(|part| SitePart {
+            site: part.site,
+            sends: if part.is_whole { "firings" } else { "rows" },
+            rule: part.text,
+        });
+        let split = split.collect();
         let StoredRule { name, version, definition, problem, created_at, updated_at, .. } = rule;
         let StoredRule { firings, partial_matches, waiting_events, late, errors, dropped, .. } =
             rule;
@@ -118,6 +136,13 @@ impl From<StoredRule> for RuleReply {
             .zip(counts)
             .map(|(step, (seen, passed))| StepStats { step, seen, passed });
         let mut warnings = definition.warnings.0;
+        for why in rule.unreachable.into_iter().flat_map(|all| all.0.into_values()) {
+            warnings.push(warning(
+                "unreachable_source",
+                why,
+                "the rule waits for it, up to max_wait if it has another source",
+            ));
+        }
         if late > 0 {
             let hint = "see the rule's /late; raise lateness, or set late = accept";
             warnings.push(warning(
@@ -145,6 +170,7 @@ impl From<StoredRule> for RuleReply {
             warnings: shown(warnings),
             terms: terms(definition.terms.0),
             generated_tahs: Vec::new(),
+            split,
             stats: Stats {
                 firings,
                 partial_matches,
@@ -219,7 +245,9 @@ impl From<rules::Error> for Problem {
             rules::Error::WouldDiscard { rule, count } => {
                 Problem::conflict(detail).with("rule", rule).with("partial_matches", count)
             }
-            rules::Error::Broken(_) | rules::Error::MayDiscard(_) => Problem::conflict(detail),
+            rules::Error::Broken(_) | rules::Error::InUse(_) | rules::Error::MayDiscard(_) => {
+                Problem::conflict(detail)
+            }
             rules::Error::Invalid(_)
             | rules::Error::Source(
                 notification::Error::Refused(_) | notification::Error::Statement { .. },

@@ -20,8 +20,9 @@ pub use request::{Controls, Query};
 use self::request::Goal;
 use self::steps::Stage;
 use super::{Error, decode, names};
-use crate::notification::{Reading, Source};
 use crate::rules::{self, Resolver};
+use crate::source::Reading;
+use crate::source::Sources;
 use crate::store::concepts;
 
 /// For all the steps of one query together.
@@ -76,19 +77,19 @@ pub struct Step {
 
 /// Checks a query without running it. While `args` lacks some of [`Query::parameters`], the
 /// condition is only parsed.
-pub async fn check(pool: &PgPool, source: &Source, query: &Query) -> Result<(), Error> {
-    check_with(pool, stored(pool, source).await?, query).await
+pub async fn check(pool: &PgPool, sources: &Sources, query: &Query) -> Result<(), Error> {
+    check_with(pool, stored(pool, sources).await?, query).await
 }
 
 /// Like [`check`], with the TAHs and concepts of a resolver.
 pub async fn check_with(pool: &PgPool, resolver: Resolver, query: &Query) -> Result<(), Error> {
-    let source = resolver.source().clone();
+    let sources = &resolver.sources().clone();
     let has = |name: &String| query.args.keys().any(|given| given.eq_ignore_ascii_case(name));
     let is_complete = query.parameters()?.iter().all(has);
     let mut asked = Asked::new(pool, resolver, query).await?;
     if is_complete {
         let exact = steps::stages(&asked.ladder(false).await?, &asked.controls).remove(0);
-        let reading = source.reading(TIME_LIMIT).await?;
+        let reading = sources.reading(asked.table.source.as_deref(), TIME_LIMIT).await?;
         reading.columns(&asked.totals(&exact)).await?;
         reading.end().await?;
     }
@@ -96,18 +97,18 @@ pub async fn check_with(pool: &PgPool, resolver: Resolver, query: &Query) -> Res
 }
 
 /// Runs a query, read-only and under a time limit.
-pub async fn run(pool: &PgPool, source: &Source, query: &Query) -> Result<Answer, Error> {
-    let mut asked = Asked::new(pool, stored(pool, source).await?, query).await?;
+pub async fn run(pool: &PgPool, sources: &Sources, query: &Query) -> Result<Answer, Error> {
+    let mut asked = Asked::new(pool, stored(pool, sources).await?, query).await?;
     // Widening may need TAHs to be generated, so first see whether it is called for.
-    let answer = asked.answer(source, false).await?;
+    let answer = asked.answer(sources, false).await?;
     if answer.satisfied || asked.controls.relaxation_level == Some(0) {
         return Ok(answer);
     }
-    asked.answer(source, true).await
+    asked.answer(sources, true).await
 }
 
-async fn stored(pool: &PgPool, source: &Source) -> sqlx::Result<Resolver> {
-    let mut resolver = Resolver::new(source.clone());
+async fn stored(pool: &PgPool, sources: &Sources) -> sqlx::Result<Resolver> {
+    let mut resolver = Resolver::new(sources.clone());
     resolver.load(&mut *pool.acquire().await?).await?;
     Ok(resolver)
 }
@@ -132,9 +133,10 @@ struct Asked<'a> {
 
 impl<'a> Asked<'a> {
     async fn new(pool: &PgPool, resolver: Resolver, query: &'a Query) -> Result<Asked<'a>, Error> {
-        let table = names::table(resolver.source(), &query.table).await?;
+        let table = names::table(resolver.sources(), &query.table).await?;
         let from = qualified_name(&table.schema, &table.name);
-        let of_table = resolver.catalog.concepts.iter().filter(|concept| concept.table == from);
+        let of_table =
+            resolver.catalog.concepts.iter().filter(|concept| concept.table == table.full_name());
         let subjects: Vec<_> = of_table.map(|concept| concept.subject.as_str()).collect();
         let defaults = match &query.profile {
             Some(profile) => concepts::get_profile(pool, profile).await?,
@@ -158,11 +160,11 @@ impl<'a> Asked<'a> {
         Ok(resolver.resolve(|catalog| ladder(&question, catalog)).await?)
     }
 
-    async fn answer(&mut self, source: &Source, widen: bool) -> Result<Answer, Error> {
+    async fn answer(&mut self, sources: &Sources, widen: bool) -> Result<Answer, Error> {
         let ladder = self.ladder(widen).await?;
         let mut stages = steps::stages(&ladder, &self.controls);
         stages.truncate(if widen { usize::MAX } else { 1 });
-        let reading = source.reading(TIME_LIMIT).await?;
+        let reading = sources.reading(self.table.source.as_deref(), TIME_LIMIT).await?;
         let (mut steps, mut count, mut sum) = (Vec::new(), 0, None);
         for stage in &stages {
             let totals = reading.rows(&self.totals(stage)).await?.concat();

@@ -29,10 +29,8 @@ COMMENT ON TABLE watchword.watched IS
 
 CREATE TABLE watchword.capture_state (
     single boolean PRIMARY KEY DEFAULT true CHECK (single),
-    installed_at timestamptz NOT NULL DEFAULT now(),
     checked_at timestamptz NOT NULL DEFAULT now(),
-    timeline text,
-    settings_version bigint NOT NULL DEFAULT 1
+    timeline text
 );
 COMMENT ON TABLE watchword.capture_state IS
     'Watchword: when the triggers were last checked, and on which timeline of the cluster.';

@@ -44,7 +44,7 @@ pub struct Limits {
 }
 
 /// One action with its arguments.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Call {
     pub action: String,
     pub args: Vec<Value>,

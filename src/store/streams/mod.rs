@@ -189,6 +189,19 @@ pub async fn add_gaps(tx: &mut PgConnection, name: &str, gaps: &[Gap]) -> sqlx::
     .map(drop)
 }
 
+/// The streams that have had a gap within this time.
+pub async fn with_gaps(
+    db: impl PgExecutor<'_>,
+    within: std::time::Duration,
+) -> sqlx::Result<Vec<String>> {
+    sqlx::query_scalar(
+        "SELECT DISTINCT stream FROM watchword.stream_gaps WHERE at > now() - $1 ORDER BY 1",
+    )
+    .bind(within)
+    .fetch_all(db)
+    .await
+}
+
 /// A stream's gaps, oldest first.
 pub async fn gaps(
     db: impl PgExecutor<'_>,

@@ -186,9 +186,17 @@ impl Sample {
         let texts = client.query("SELECT t::text FROM t ORDER BY id", &[]).await.unwrap();
         let rows = texts.iter().map(|text| Row::parse(layout.clone(), text.get(0)).unwrap());
         let (rows, layout, primary_key) = (rows.collect(), (*layout).clone(), Vec::new());
-        let table = Table { schema: "public".into(), name: "t".into(), layout, primary_key };
+        let table = Table {
+            schema: "public".into(),
+            name: "t".into(),
+            layout,
+            primary_key,
+            ..Table::default()
+        };
         let mut catalog = Catalog::default();
-        catalog.tables.insert(TableName { schema: None, name: "t".into() }, Ok(table));
+        catalog
+            .tables
+            .insert(TableName { source: None, schema: None, name: "t".into() }, Ok(table));
         Sample { client, catalog, rows }
     }
 }

@@ -1,0 +1,129 @@
+//! Splits a rule among sites. A part is itself a rule, in the site's own names.
+//!
+//! A rule whose tables are all at one site runs there whole. Otherwise each site forwards the rows
+//! that can matter. A smaller pattern is not run apart: which of its matches count depends on what
+//! the rest of the rule uses up.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Catalog, Compiler, NotCompiled, expand, refused};
+use crate::change::{Op, qualified_name};
+use crate::plan::{Plan, Source, StepId, Watched};
+use crate::sources::{self, table_at};
+use crate::syntax::{self, join, quote_text};
+use crate::time::Duration;
+
+/// What one site does for a rule.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    /// The site.
+    pub site: String,
+    /// Whether the site sends the rule's firings. If not, it sends the rows of this part's firings.
+    pub is_whole: bool,
+    /// The rule that runs there.
+    pub text: String,
+}
+
+/// The part of `site` in an exact rule. With `sends_rows`, not even a whole rule is run there.
+pub fn part(
+    exact: &str,
+    catalog: &Catalog,
+    site: &str,
+    sends_rows: bool,
+) -> Result<Part, NotCompiled> {
+    let rule = syntax::parse_rule(exact).map_err(|faults| refused(faults, exact))?;
+    let expanded = expand::expand(rule, catalog).map_err(|fault| refused(vec![fault], exact))?;
+    let mut compiler = Compiler::new(catalog, &expanded.rule);
+    let plan = compiler.plan().map_err(|_| refused(compiler.faults.clone(), exact))?;
+    let is_whole = !sends_rows && plan.tables.iter().all(|table| is_at(table, site));
+    let text = match is_whole {
+        true => relocate(exact, compiler.qualifiers),
+        false => forwarding(&[&plan], site, true),
+    };
+    Ok(Part { site: site.into(), is_whole, text })
+}
+
+/// A part that forwards every row that any of these plans watches at `site`.
+pub fn unfiltered(plans: &[&Plan], site: &str) -> Part {
+    Part { site: site.into(), is_whole: false, text: forwarding(plans, site, false) }
+}
+
+fn is_at(watched: &Watched, site: &str) -> bool {
+    watched.table.source.as_deref().is_some_and(|source| sources::first(source).0 == site)
+}
+
+/// Takes the site's name out of each `source:`.
+fn relocate(exact: &str, mut qualifiers: Vec<(usize, usize, String)>) -> String {
+    qualifiers.sort();
+    qualifiers.dedup();
+    let mut text = exact.to_owned();
+    for (start, end, source) in qualifiers.into_iter().rev() {
+        text.replace_range(start..end, &table_at(sources::first(&source).1, ""));
+    }
+    text
+}
+
+fn forwarding(plans: &[&Plan], site: &str, filters: bool) -> String {
+    let mut steps = Vec::new();
+    for plan in plans {
+        for (index, watched) in plan.tables.iter().enumerate().filter(|(_, own)| is_at(own, site)) {
+            let table = &watched.table;
+            let source = table.source.as_deref().and_then(|source| sources::first(source).1);
+            let name = table_at(source, &qualified_name(&table.schema, &table.name));
+            let step = |ops: &[Op], rest: &str| {
+                let ops = join(ops.iter().map(|op| op.name().to_uppercase()), " OR ");
+                format!("({ops} ON {name}{rest})")
+            };
+            match plan.filters(index).filter(|_| filters) {
+                Some(all) => {
+                    steps.extend(all.iter().map(|(ops, test)| step(ops, &format!(" IF {test}"))))
+                }
+                None => steps.push(step(&watched.ops, "")),
+            }
+            if !watched.statements.is_empty() {
+                steps.push(step(&watched.statements, " FOR EACH STATEMENT"));
+            }
+        }
+    }
+    steps.sort();
+    steps.dedup();
+    let options = plans.last().map(|plan| plan.options.clone()).unwrap_or_default();
+    format!(
+        "ON {} USING (report = each, zone = {}, max_wait = '{}')",
+        steps.join(" OR "),
+        quote_text(options.zone.name()),
+        Duration(options.max_wait)
+    )
+}
+
+impl Plan {
+    /// For each step on a table, its operations and a condition that needs no step's name. A row
+    /// that meets none of them changes nothing. `None` if every row counts.
+    pub(crate) fn filters(&self, table: usize) -> Option<Vec<(&[Op], String)>> {
+        let mut filters = Vec::new();
+        for (id, step) in self.steps.iter().enumerate() {
+            match &step.source {
+                Source::Rows { table: own, ops, statement: false } if *own == table => {
+                    filters.push((ops.as_slice(), self.filter(id)?));
+                }
+                Source::Rows { table: own, .. } | Source::Due { table: own, .. }
+                    if *own == table =>
+                {
+                    return None;
+                }
+                _ => {}
+            }
+        }
+        Some(filters)
+    }
+
+    fn filter(&self, id: StepId) -> Option<String> {
+        let step = &self.steps[id];
+        let parts = step.conditions[..step.plain].iter().filter_map(|condition| {
+            let mut expr = syntax::parse_expr(&condition.text, None).ok()?;
+            super::scope::drop_step_names(&mut expr);
+            Some(format!("({expr})"))
+        });
+        Some(join(parts, " AND ")).filter(|text| !text.is_empty() && !self.counts_failing_rows(id))
+    }
+}

@@ -1,0 +1,100 @@
+//! A site's answers to its parent.
+
+use futures_util::StreamExt;
+use serde_json::{Value, json};
+use sqlx::PgPool;
+
+use super::{Ask, Install, Site};
+use crate::notification::Error;
+use crate::rules::{self, Registry};
+use crate::source::{PATIENCE, of_store};
+use crate::store::{self, merges};
+
+/// How the name of a rule that is a part starts.
+pub const PART: &str = "parent:";
+const AT_ONCE: usize = 64;
+
+/// Answers for as long as it is polled. Of a site's processes, one gets each request.
+pub async fn answer(site: Site, pool: PgPool, registry: Registry) {
+    let requests = match site.client.queue_subscribe(site.subject("ask"), "site".into()).await {
+        Ok(requests) => requests,
+        Err(error) => return tracing::error!(%error, "the site cannot listen to its parent"),
+    };
+    let (site, pool, registry) = (&site, &pool, &registry);
+    let answers = requests.for_each_concurrent(AT_ONCE, |request| async move {
+        let Some(to) = request.reply else { return };
+        let answer = match serde_json::from_slice(&request.payload) {
+            Ok(ask) => consider(ask, pool, registry).await,
+            Err(_) => Err(Error::Refused("the site does not know this request; upgrade it".into())),
+        };
+        site.reply(to, json!(answer).to_string().into()).await;
+    });
+    answers.await;
+}
+
+async fn consider(ask: Ask, pool: &PgPool, registry: &Registry) -> Result<Value, Error> {
+    let sources = registry.sources();
+    Ok(match ask {
+        Ask::Clock => json!(sources.home().clock().await?),
+        Ask::Describe { names, only_rows } => json!(sources.describe(&names, only_rows).await?),
+        Ask::Type { sql } => json!(sources.describe_type(&sql).await?),
+        Ask::Compute { sql, input, zone } => json!(sources.compute(&sql, &input, &zone).await?),
+        Ask::Scan { table } => {
+            let mut all = Vec::new();
+            let scan = sources.scan(&table, |rows| {
+                all.extend(rows.iter().map(|row| Value::from_iter(row.fields())));
+                Ok::<_, Error>(())
+            });
+            scan.await?;
+            all.into()
+        }
+        Ask::Columns { source, sql } => {
+            let reading = sources.reading(source.as_deref(), PATIENCE).await?;
+            let columns = reading.columns(&sql).await?;
+            reading.end().await.map(|()| json!(columns))?
+        }
+        Ask::Rows { source, sql, limit } => {
+            let reading = sources.reading(source.as_deref(), limit).await?;
+            let rows = reading.rows(&sql).await?;
+            reading.end().await.map(|()| json!(rows))?
+        }
+        Ask::Install(part) => {
+            install(registry, &part).await.map_err(refusal)?;
+            json!(sent(pool, &part.part).await?.map(|(life, _)| life))
+        }
+        Ask::Remove { part } => {
+            remove(registry, &part).await.map(|()| Value::Null).map_err(refusal)?
+        }
+        Ask::Parts { parent } => json!(merges::parts(pool, &parent).await.map_err(of_store)?),
+        Ask::Sent { part } => json!(sent(pool, &part).await?),
+    })
+}
+
+async fn install(registry: &Registry, install: &Install) -> Result<(), rules::Error> {
+    let mut edit = registry.begin().await?;
+    edit.put_part(&format!("{PART}{}", install.part), install).await?;
+    edit.commit().await
+}
+
+async fn remove(registry: &Registry, part: &str) -> Result<(), rules::Error> {
+    let mut edit = registry.begin().await?;
+    if let Some(rule) = store::rules::get(&mut *edit.tx, &format!("{PART}{part}")).await? {
+        edit.delete(&rule).await?;
+    }
+    edit.end().await
+}
+
+async fn sent(pool: &PgPool, part: &str) -> Result<Option<(String, i64)>, Error> {
+    let rule = store::rules::get(pool, &format!("{PART}{part}")).await.map_err(of_store)?;
+    let Some(rule) = rule else { return Ok(None) };
+    let merge = merges::get(pool, rule.shard).await.map_err(of_store)?;
+    Ok(merge.and_then(|merge| Some((merge.part?.0.life, merge.sent))))
+}
+
+fn refusal(error: rules::Error) -> Error {
+    match error {
+        rules::Error::Source(error) => error,
+        rules::Error::Store(error) => of_store(error),
+        other => Error::Refused(format!("the site refuses its part: {other}")),
+    }
+}

@@ -1,0 +1,229 @@
+//! Questions that any source answers: a database itself, and a site by asking its own sources.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use watchword_engine::compile::{NoTable, TableName};
+use watchword_engine::row::{Row, Table, Type};
+use watchword_engine::sources::{self, HOME, query_at};
+use watchword_engine::syntax::quote_name;
+
+use super::{Link, Open, PATIENCE, Sources, of_store, within};
+use crate::notification::{self, Described, Error, Polling, Source, Texts};
+use crate::site::{Ask, Site};
+use crate::store;
+
+/// Covers the five seconds that a source gives a condition.
+const COMPUTING: Duration = Duration::from_secs(15);
+const SCANNING: Duration = Duration::from_secs(600);
+
+/// Where a question goes: to a database, or to a site with the rest of the way.
+enum Route<'a> {
+    Here(&'a str, Source),
+    There(&'a str, Site, Option<String>),
+}
+
+impl Sources {
+    async fn route<'a>(&self, path: Option<&'a str>) -> Result<Route<'a>, Error> {
+        let Some((name, rest)) = path.map(sources::first) else {
+            return Ok(Route::Here(HOME, self.home.clone()));
+        };
+        match (self.get(name).await?.link, rest) {
+            (Link::Site(site), _) => Ok(Route::There(name, site, rest.map(Into::into))),
+            (Link::Database(source, _), None) => Ok(Route::Here(name, source)),
+            (Link::Database(..), Some(_)) => Err(Error::Refused(format!("{name} is no site"))),
+        }
+    }
+
+    /// What each name stands for in a rule. With `only_rows`, any table or view will do.
+    pub async fn describe(
+        &self,
+        names: &[TableName],
+        only_rows: bool,
+    ) -> Result<Vec<Result<Table, NoTable>>, Error> {
+        let mut all = Vec::new();
+        for group in names.chunk_by(|a, b| a.source == b.source) {
+            let (name, rest) = sources::first(group[0].source.as_deref().unwrap_or(HOME));
+            let open = self.find(name).await?;
+            let mut found = match open.as_ref().map(|open| (open, &open.link)) {
+                Some((open, Link::Database(source, _))) if rest.is_none() => {
+                    within(name, PATIENCE, open.describe(source, group, only_rows)).await?
+                }
+                Some((_, Link::Site(site))) => {
+                    let there =
+                        |own: &TableName| TableName { source: rest.map(Into::into), ..own.clone() };
+                    let ask = Ask::Describe { names: group.iter().map(there).collect(), only_rows };
+                    within(name, PATIENCE, site.ask(&ask)).await?
+                }
+                _ => {
+                    let known =
+                        store::sources::list(&self.pool, None, 1000).await.map_err(of_store)?;
+                    let known = known.into_iter().map(|source| source.name);
+                    vec![
+                        Err(NoTable::NoSource(known.filter(|own| own != HOME).collect()));
+                        group.len()
+                    ]
+                }
+            };
+            found.iter_mut().flatten().for_each(|table| table.source = group[0].source.clone());
+            all.extend(found);
+        }
+        Ok(all)
+    }
+
+    /// How a table is polled, as it and its source's settings are now.
+    pub async fn polling(&self, source: &str, schema: &str, name: &str) -> Result<Polling, Error> {
+        let (open, source) = (self.get(source).await?, (source != HOME).then(|| source.to_owned()));
+        let wanted = TableName { source, schema: Some(schema.into()), name: name.into() };
+        let table = self.describe(&[wanted], true).await?.pop().and_then(Result::ok);
+        let polling = table.and_then(|table| open.definition.polling(&table));
+        let polling =
+            polling.unwrap_or_else(|| Err(format!("{schema}.{name} is gone, or no longer polled")));
+        polling.map(|(polling, _)| polling).map_err(Error::Refused)
+    }
+
+    /// See [`Source::describe_type`]. The query says where it is to run.
+    pub async fn describe_type(&self, sql: &str) -> Result<(Type, String), Error> {
+        let (path, sql) = sources::of_query(sql);
+        match self.route(path).await? {
+            Route::Here(name, source) => within(name, COMPUTING, source.describe_type(sql)).await,
+            Route::There(name, site, rest) => {
+                let ask = Ask::Type { sql: query_at(rest.as_deref(), sql) };
+                within(name, COMPUTING, site.ask(&ask)).await
+            }
+        }
+    }
+
+    /// See [`Source::compute`]. The query says where it is to run.
+    pub async fn compute(&self, sql: &str, input: &str, zone: &str) -> Result<Texts, Error> {
+        let (path, sql) = sources::of_query(sql);
+        match self.route(path).await? {
+            Route::Here(name, source) => {
+                within(name, COMPUTING, source.compute(sql, input, zone)).await
+            }
+            Route::There(name, site, rest) => {
+                let (sql, input, zone) =
+                    (query_at(rest.as_deref(), sql), input.into(), zone.into());
+                within(name, COMPUTING, site.ask(&Ask::Compute { sql, input, zone })).await
+            }
+        }
+    }
+
+    /// Hands `take` the rows that a table holds, a page at a time.
+    pub async fn scan<E: From<Error>>(
+        &self,
+        table: &Table,
+        mut take: impl FnMut(Vec<Row>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        match self.route(table.source.as_deref()).await? {
+            Route::Here(name, source) => {
+                let table = notification::TableName {
+                    schema: table.schema.clone(),
+                    name: table.name.clone(),
+                };
+                let mut scan = within(name, COMPUTING, source.scan(&table)).await?;
+                while let Some(rows) = within(name, SCANNING, scan.next_page()).await? {
+                    take(rows)?;
+                }
+                Ok(())
+            }
+            Route::There(name, site, source) => {
+                let ask = Ask::Scan { table: Table { source, ..table.clone() } };
+                let rows: Vec<Texts> = within(name, SCANNING, site.ask(&ask)).await?;
+                let layout = Arc::new(table.layout.clone());
+                let rows = rows.into_iter().map(|fields| Row::from_fields(layout.clone(), fields));
+                take(
+                    rows.collect::<Result<_, _>>()
+                        .map_err(|error| Error::Refused(error.to_string()))?,
+                )
+            }
+        }
+    }
+
+    /// See [`Source::reading`]. At a site, each query has a snapshot of its own.
+    pub async fn reading(&self, path: Option<&str>, limit: Duration) -> Result<Reading, Error> {
+        Ok(Reading(match self.route(path).await? {
+            Route::Here(name, source) => {
+                Place::Here(within(name, limit, source.reading(limit)).await?)
+            }
+            Route::There(name, site, source) => {
+                Place::There { name: name.into(), site, source, limit }
+            }
+        }))
+    }
+}
+
+impl Open {
+    /// See [`Sources::describe`].
+    pub async fn describe(
+        &self,
+        source: &Source,
+        names: &[TableName],
+        only_rows: bool,
+    ) -> Result<Vec<Result<Table, NoTable>>, Error> {
+        let asked: Vec<_> =
+            names.iter().map(|name| (name.schema.as_deref(), name.name.as_str())).collect();
+        let quote =
+            |name: &String| name.splitn(2, '.').map(quote_name).collect::<Vec<_>>().join(".");
+        let found = source.describe(&asked).await?.into_iter().map(|described| {
+            let (table, obstacle) = match described {
+                Described::Table(table) => (table, None),
+                Described::Pollable(table, why) => (table, Some(why)),
+                Described::Missing { existing } => {
+                    return Err(NoTable::Missing(existing.iter().map(quote).collect()));
+                }
+                Described::Unwatchable(why) => return Err(NoTable::Unwatchable(why)),
+            };
+            match (self.definition.polling(&table), obstacle) {
+                _ if only_rows => Ok(table),
+                (Some(Ok((_, misses))), _) => Ok(Table { polled: Some(misses), ..table }),
+                (Some(Err(why)), _) => {
+                    Err(NoTable::Unwatchable(format!("it cannot be polled: {why}")))
+                }
+                (None, Some(why)) => Err(NoTable::Unwatchable(format!(
+                    "{why}; to poll it for new rows, name it under `poll` at /v1/sources/{}",
+                    self.name
+                ))),
+                (None, None) => Ok(table),
+            }
+        });
+        Ok(found.collect())
+    }
+}
+
+/// Read-only queries in one source.
+pub struct Reading(Place);
+
+enum Place {
+    Here(notification::Reading),
+    There { name: String, site: Site, source: Option<String>, limit: Duration },
+}
+
+impl Reading {
+    /// The name and the type's oid of each column of a `SELECT`, which is not run.
+    pub async fn columns(&self, sql: &str) -> Result<Vec<(String, u32)>, Error> {
+        match &self.0 {
+            Place::Here(reading) => reading.columns(sql).await,
+            Place::There { name, site, source, .. } => {
+                let ask = Ask::Columns { source: source.clone(), sql: sql.into() };
+                within(name, COMPUTING, site.ask(&ask)).await
+            }
+        }
+    }
+
+    /// The rows of a `SELECT` whose columns are all text. It must limit their number itself.
+    pub async fn rows(&self, sql: &str) -> Result<Vec<Texts>, Error> {
+        match &self.0 {
+            Place::Here(reading) => reading.rows(sql).await,
+            Place::There { name, site, source, limit } => {
+                let ask = Ask::Rows { source: source.clone(), sql: sql.into(), limit: *limit };
+                within(name, *limit + PATIENCE, site.ask(&ask)).await
+            }
+        }
+    }
+
+    /// Hands the connection back. Dropping a reading closes it instead.
+    pub async fn end(self) -> Result<(), Error> {
+        if let Place::Here(reading) = self.0 { reading.end().await } else { Ok(()) }
+    }
+}

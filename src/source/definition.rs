@@ -1,0 +1,217 @@
+//! A source as JSON. The password in its URL goes in and never comes out.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+use utoipa::ToSchema;
+use watchword_engine::compile::TableName;
+use watchword_engine::row::Table;
+use watchword_engine::sources;
+
+use crate::action::{Period, Setting};
+use crate::notification::{Error, Polling};
+use crate::store::sources::StoredSource;
+
+const MASK: &str = "********";
+const SECRET_PARAMETERS: &[&str] = &["password", "sslpassword", "sslkey", "ssl-key"];
+
+/// Where a source is, and how it is watched.
+// It may hold secrets, so it has no `Debug`.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schema(as = SourceDefinition)]
+pub struct Definition {
+    /// `postgres://…` for a database, or `nats://…` or `tls://…` for the broker of a site. The home
+    /// database has none. A password comes back as `********`, which keeps it when put.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<Setting>,
+    /// Columns that never reach the log, each as `table.column` or `schema.table.column` in SQL.
+    pub exclude_columns: Vec<String>,
+    /// Install nothing in the database, as on a replica. Its tables can then only be polled.
+    pub read_only: bool,
+    /// Tables to poll for new rows in place of putting triggers on them.
+    pub poll: BTreeMap<String, Poll>,
+    /// The site's `--site`, if that is not this source's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub site: Option<String>,
+    /// The text of a NATS `.creds` file. Left out, the stored one is kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<Setting>,
+}
+
+/// How one table is polled.
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = r#"an object such as {"column": "id"}"#)]
+pub struct Poll {
+    /// A number or a time that rises with each new row.
+    column: String,
+    /// How far below the highest value a row may still appear: a number (default 1000), or for a
+    /// time a duration (default `1 minute`).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<serde_json::Value>)]
+    overlap: Option<Overlap>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "serde_json::Value", untagged)]
+enum Overlap {
+    Values(u32),
+    Time(Period),
+}
+
+impl TryFrom<serde_json::Value> for Overlap {
+    type Error = String;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+        match (value.as_u64().and_then(|count| count.try_into().ok()), value.as_str()) {
+            (Some(count), _) => Ok(Self::Values(count)),
+            (_, Some(text)) => Period::try_from(text.to_owned()).map(Self::Time),
+            _ => Err(r#"must be a whole number, or a duration such as "1 minute""#.into()),
+        }
+    }
+}
+
+/// What a URL leads to.
+#[derive(PartialEq)]
+pub enum Address {
+    Database(Url),
+    Site(Url),
+}
+
+fn parse_url(text: &str) -> Result<Address, String> {
+    match Url::parse(text) {
+        Ok(url) if matches!(url.scheme(), "nats" | "tls") && url.has_host() => match url.path() {
+            "" | "/" if url.query().is_none() && url.fragment().is_none() => Ok(Address::Site(url)),
+            _ => Err("must look like nats://USER:PASSWORD@HOST:PORT".into()),
+        },
+        Ok(url) if matches!(url.scheme(), "postgres" | "postgresql") => {
+            crate::store::parse_url(text).map_err(|error| error.to_string())?;
+            Ok(Address::Database(url))
+        }
+        _ => {
+            Err("must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE, or nats://HOST:PORT \
+            for a site, with special characters percent-encoded"
+                .into())
+        }
+    }
+}
+
+impl Definition {
+    pub fn of(stored: &StoredSource) -> Result<Definition, Error> {
+        let unreadable =
+            |_| Error::Refused(format!("cannot read the stored source {:?}", stored.name));
+        serde_json::from_str(&stored.definition).map_err(unreadable)
+    }
+
+    /// Whether positions in one mean the same in the other, if both reach the same place.
+    pub fn is_like(&self, other: &Definition) -> bool {
+        let way = |own: &Definition| {
+            (matches!(own.address(), Ok(Some(Address::Site(_)))), own.read_only, own.site.clone())
+        };
+        way(self) == way(other)
+    }
+
+    /// Takes the secrets that it leaves out or masks from `before`.
+    pub fn keep_secrets(&mut self, before: &Definition) {
+        if self.url.is_none() || self.url == before.shown().url {
+            self.url = before.url.clone();
+        }
+        self.credentials = self.credentials.take().or_else(|| before.credentials.clone());
+    }
+
+    /// Without its secrets.
+    pub fn shown(&self) -> Definition {
+        let url = self.url.clone().map(|url| match url {
+            Setting::Text(text) => Setting::Text(masked(&text).unwrap_or_else(|| MASK.into())),
+            env => env,
+        });
+        Definition { url, credentials: None, ..self.clone() }
+    }
+
+    /// `None` for the home database. An error names the field.
+    pub fn address(&self) -> Result<Option<Address>, String> {
+        self.url.as_ref().map(|url| url.resolve("url", parse_url)).transpose()
+    }
+
+    /// An error names the field.
+    pub fn validate(&self, name: &str) -> Result<(), String> {
+        const NAME: &str = "holds 1 to 40 letters, digits, _ and -";
+        let address = self.address()?;
+        let is_site = matches!(address, Some(Address::Site(_)));
+        let is_masked = matches!(&self.url, Some(Setting::Text(url)) if url.contains(MASK));
+        Err(match name == sources::HOME {
+            _ if !sources::is_name(name) => format!("a source's name {NAME}"),
+            true if address.is_some() || self.read_only => {
+                "default is the home database, and takes no url or read_only".into()
+            }
+            false if address.is_none() => "url: must be given".into(),
+            _ if is_masked => "url: a changed URL needs its password again".into(),
+            _ if self.site.as_deref().is_some_and(|site| !sources::is_name(site)) => {
+                format!("site: {NAME}")
+            }
+            _ if !is_site && (self.site.is_some() || self.credentials.is_some()) => {
+                "site and credentials go with a nats:// URL".into()
+            }
+            _ if is_site && (self.read_only || !self.poll.is_empty() || !self.exclude_columns.is_empty()) => {
+                "read_only, poll and exclude_columns are set at the site, on its own source".into()
+            }
+            _ if self.read_only && !self.exclude_columns.is_empty() => {
+                "exclude_columns: nothing is logged in a read_only source; poll a view that lacks them".into()
+            }
+            _ => return Ok(()),
+        })
+    }
+
+    /// How a table is polled, if it is, with what that can miss.
+    pub fn polling(&self, table: &Table) -> Option<Result<(Polling, String), String>> {
+        let names = |name: TableName| {
+            name.name == table.name && name.schema.as_deref().unwrap_or("public") == table.schema
+        };
+        let (_, poll) =
+            self.poll.iter().find(|(name, _)| TableName::parse(name).is_some_and(names))?;
+        Some(poll.of(table))
+    }
+}
+
+impl Poll {
+    fn of(&self, table: &Table) -> Result<(Polling, String), String> {
+        let Poll { column, overlap } = self;
+        let missing = || watchword_engine::compile::no_such_column(table, column);
+        let kind = &table.layout.columns[table.layout.position(column).ok_or_else(missing)?].kind;
+        let is_time = Polling::is_time(kind)
+            .ok_or_else(|| format!("{column} is neither an integer, a numeric nor a time"))?;
+        let default =
+            if is_time { Overlap::Time(Period::seconds(60)) } else { Overlap::Values(1000) };
+        let (overlap, said) = match overlap.unwrap_or(default) {
+            Overlap::Values(count) if !is_time => (count.into(), count.to_string()),
+            Overlap::Time(time) if is_time => {
+                (time.duration().as_secs_f64().ceil() as i64, time.to_string())
+            }
+            _ if is_time => return Err(format!("{column} is a time, so overlap is a duration")),
+            _ => return Err(format!("{column} is a number, and so is overlap")),
+        };
+        let misses = format!(
+            "a row is missed if it is deleted before the next poll, if its {column} is NULL, or if \
+             it commits with its {column} more than {said} below the highest so far"
+        );
+        Ok((Polling { table: table.clone(), column: column.clone(), overlap }, misses))
+    }
+}
+
+fn masked(text: &str) -> Option<String> {
+    let mut url = Url::parse(text).ok()?;
+    if url.password().is_some() {
+        url.set_password(Some(MASK)).ok()?;
+    } else if !url.username().is_empty() && !url.scheme().starts_with("postgres") {
+        // A NATS token.
+        url.set_username(MASK).ok()?;
+    }
+    let pairs: Vec<_> = url.query_pairs().into_owned().collect();
+    if pairs.iter().any(|(name, _)| SECRET_PARAMETERS.contains(&name.as_str())) {
+        url.query_pairs_mut().clear().extend_pairs(pairs.iter().map(|(name, value)| {
+            (name, if SECRET_PARAMETERS.contains(&name.as_str()) { MASK } else { value.as_str() })
+        }));
+    }
+    Some(url.into())
+}

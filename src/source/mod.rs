@@ -1,0 +1,167 @@
+//! The facilitator: knows every source, what it has and what it may do, and sends each question
+//! to the one that can answer it.
+
+mod ask;
+pub mod clock;
+mod definition;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use sqlx::PgPool;
+use watchword_engine::Time;
+use watchword_engine::sources::HOME;
+
+pub use ask::Reading;
+use definition::Address;
+pub use definition::Definition;
+
+use crate::notification::{Error, Source};
+use crate::site::Site;
+use crate::store::{self, sources};
+
+/// How long another source gets for what takes milliseconds.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+const ACTION_CONNECTIONS: u32 = 4;
+
+/// Clones share their connections.
+#[derive(Clone)]
+pub struct Sources {
+    pool: PgPool,
+    home: Source,
+    open: Arc<Mutex<HashMap<String, Open>>>,
+}
+
+/// A source and the way to it.
+#[derive(Clone)]
+pub struct Open {
+    pub name: String,
+    pub definition: Definition,
+    pub link: Link,
+}
+
+#[derive(Clone)]
+pub enum Link {
+    /// With connections for SQL actions.
+    Database(Source, PgPool),
+    Site(Site),
+}
+
+impl Sources {
+    pub fn new(pool: PgPool, home: Source) -> Self {
+        Self { pool, home, open: Arc::default() }
+    }
+
+    pub fn home(&self) -> &Source {
+        &self.home
+    }
+
+    /// A source as it is defined now, if there is one of that name.
+    pub async fn find(&self, name: &str) -> Result<Option<Open>, Error> {
+        let Some(stored) = sources::get(&self.pool, name).await.map_err(of_store)? else {
+            self.cache().remove(name);
+            return Ok(None);
+        };
+        let definition = Definition::of(&stored)?;
+        if let Some(open) = self.cache().get(name).filter(|open| open.definition == definition) {
+            return Ok(Some(open.clone()));
+        }
+        let open = self.open(name, definition).await?;
+        self.cache().insert(name.into(), open.clone());
+        Ok(Some(open))
+    }
+
+    pub async fn get(&self, name: &str) -> Result<Open, Error> {
+        self.find(name).await?.ok_or_else(|| Error::Refused(format!("there is no source {name:?}")))
+    }
+
+    /// Makes the way to a source. A database is not connected to until it is asked something.
+    pub async fn open(&self, name: &str, definition: Definition) -> Result<Open, Error> {
+        let refused = |why: String| Error::Refused(format!("the source {name}: {why}"));
+        let link = match definition.address().map_err(refused)? {
+            None => Link::Database(self.home.clone(), self.pool.clone()),
+            Some(Address::Database(url)) => Link::Database(
+                Source::open(url.as_str(), !definition.read_only)?,
+                store::pool_at(url.as_str(), ACTION_CONNECTIONS)
+                    .map_err(|error| refused(error.to_string()))?,
+            ),
+            Some(Address::Site(url)) => {
+                let text = |own: &crate::action::Setting| {
+                    own.resolve("credentials", |text| Ok(text.to_owned()))
+                };
+                let credentials = definition.credentials.as_ref().map(text).transpose();
+                let (site, credentials) =
+                    (definition.site.as_deref(), credentials.map_err(refused)?);
+                let site = Site::connect(&url, credentials.as_deref(), site.unwrap_or(name));
+                Link::Site(within(name, PATIENCE, site).await?)
+            }
+        };
+        Ok(Open { name: name.into(), definition, link })
+    }
+
+    /// Connections for SQL actions in a source.
+    pub async fn writable(&self, name: &str) -> Result<PgPool, Error> {
+        match self.get(name).await? {
+            Open { link: Link::Database(_, pool), definition, .. } if !definition.read_only => {
+                Ok(pool)
+            }
+            _ => Err(Error::Refused(format!("{name} is a site or read_only, and takes no SQL"))),
+        }
+    }
+
+    /// What a database that is this source of ours has written in it.
+    pub async fn claim_of(&self, name: &str) -> Result<String, Error> {
+        Ok(format!("{}/{name}", sources::installation(&self.pool).await.map_err(of_store)?))
+    }
+
+    fn cache(&self) -> MutexGuard<'_, HashMap<String, Open>> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Open {
+    pub fn database(&self) -> Result<&Source, Error> {
+        match &self.link {
+            Link::Database(source, _) => Ok(source),
+            Link::Site(_) => {
+                Err(Error::Refused(format!("{} is a site, and no database", self.name)))
+            }
+        }
+    }
+
+    pub fn site(&self) -> Result<&Site, Error> {
+        match &self.link {
+            Link::Site(site) => Ok(site),
+            Link::Database(..) => Err(Error::Refused(format!("{} is no site", self.name))),
+        }
+    }
+
+    pub async fn clock(&self) -> Result<Time, Error> {
+        match &self.link {
+            Link::Database(source, _) => within(&self.name, PATIENCE, source.clock()).await,
+            Link::Site(site) => within(&self.name, PATIENCE, site.clock()).await,
+        }
+    }
+}
+
+/// Gives up on a source that has frozen, and names one that cannot be reached.
+pub async fn within<T>(
+    name: &str,
+    limit: Duration,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    if name == HOME {
+        return work.await;
+    }
+    let why = match tokio::time::timeout(limit, work).await {
+        Ok(Err(Error::Connection(why))) => why,
+        Ok(other) => return other,
+        Err(_) => format!("no answer within {} seconds", limit.as_secs()),
+    };
+    Err(Error::Connection(format!("the source {name} cannot be reached: {why}")))
+}
+
+pub fn of_store(error: sqlx::Error) -> Error {
+    Error::Connection(format!("the home database is not available: {}", store::reason(&error)))
+}

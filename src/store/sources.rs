@@ -1,0 +1,101 @@
+//! Stored sources. Their definitions are JSON that only `crate::source` reads.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use sqlx::types::Json;
+use sqlx::{PgConnection, PgExecutor};
+use utoipa::ToSchema;
+
+/// A source's kind in [`super::uses`] and [`super::locks::resource`].
+pub const KIND: &str = "source";
+
+#[derive(sqlx::FromRow)]
+pub struct StoredSource {
+    pub name: String,
+    pub version: i64,
+    pub definition: String,
+    pub standing: Json<Standing>,
+    pub created_at: DateTime<Utc>,
+}
+
+/// What the last look at a source found.
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+#[schema(as = SourceStanding)]
+pub struct Standing {
+    /// Why it cannot be reached or looked after.
+    pub problem: Option<String>,
+    /// How far its clock is ahead of the home database's.
+    pub clock_offset_seconds: Option<f64>,
+    /// The most that this is wrong by.
+    pub clock_error_seconds: Option<f64>,
+    /// The size of the log in it.
+    pub log_bytes: Option<i64>,
+    /// Whether capture is switched off in it.
+    #[serde(rename = "switched_off")]
+    pub is_switched_off: bool,
+}
+
+/// What sources and sites know this Watchword by.
+pub async fn installation(db: impl PgExecutor<'_>) -> sqlx::Result<String> {
+    sqlx::query_scalar("SELECT id FROM watchword.installation").fetch_one(db).await
+}
+
+pub async fn get(db: impl PgExecutor<'_>, name: &str) -> sqlx::Result<Option<StoredSource>> {
+    sqlx::query_as("SELECT * FROM watchword.sources WHERE name = $1")
+        .bind(name)
+        .fetch_optional(db)
+        .await
+}
+
+/// Sources by name, starting after `after`.
+pub async fn list(
+    db: impl PgExecutor<'_>,
+    after: Option<&str>,
+    limit: i64,
+) -> sqlx::Result<Vec<StoredSource>> {
+    sqlx::query_as(
+        "SELECT * FROM watchword.sources WHERE $1::text IS NULL OR name > $1 ORDER BY name LIMIT $2",
+    )
+    .bind(after)
+    .bind(limit)
+    .fetch_all(db)
+    .await
+}
+
+pub async fn put(
+    tx: &mut PgConnection,
+    name: &str,
+    definition: &str,
+) -> sqlx::Result<StoredSource> {
+    sqlx::query_as(
+        "INSERT INTO watchword.sources AS s (name, definition) VALUES ($1, $2)
+         ON CONFLICT (name) DO UPDATE SET definition = $2, version = s.version + (s.definition <> $2)::int
+         RETURNING *",
+    )
+    .bind(name)
+    .bind(definition)
+    .fetch_one(tx)
+    .await
+}
+
+pub async fn set_standing(
+    db: impl PgExecutor<'_>,
+    name: &str,
+    standing: &Standing,
+) -> sqlx::Result<()> {
+    sqlx::query("UPDATE watchword.sources SET standing = $2 WHERE name = $1")
+        .bind(name)
+        .bind(Json(standing))
+        .execute(db)
+        .await
+        .map(drop)
+}
+
+pub async fn delete(tx: &mut PgConnection, name: &str) -> sqlx::Result<()> {
+    sqlx::query("DELETE FROM watchword.sources WHERE name = $1")
+        .bind(name)
+        .execute(tx)
+        .await
+        .map(drop)
+}

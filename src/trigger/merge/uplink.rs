@@ -1,0 +1,118 @@
+//! At a site: moves a part's dispatches from their table to JetStream, and sends its beats.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_nats::header::NATS_MESSAGE_ID;
+use async_nats::{HeaderMap, jetstream};
+use futures_util::StreamExt;
+use serde_json::json;
+use sqlx::PgPool;
+use tokio::sync::{Notify, watch};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::notification::Error;
+use crate::site::dispatch::{Beat, PLACE};
+use crate::site::{Site, broken};
+use crate::source::of_store;
+use crate::store::merges::{self, Part};
+use crate::trigger::RETRY_AFTER;
+
+pub(super) struct Uplink {
+    pub part: Part,
+    /// The number of the last piece that was committed.
+    pub sent: i64,
+    pub beats: watch::Sender<Option<Beat>>,
+    /// Set when the parent asks for a beat.
+    pub is_hurried: Arc<AtomicBool>,
+    _task: AbortOnDropHandle<()>,
+}
+
+struct Sender {
+    pool: PgPool,
+    site: Site,
+    shard: i32,
+    part: Part,
+}
+
+impl Uplink {
+    pub fn start(
+        pool: PgPool,
+        site: Site,
+        shard: i32,
+        (part, sent): (Part, i64),
+        wake: Arc<Notify>,
+    ) -> Self {
+        let ((beats, mut receiver), is_hurried) =
+            (watch::channel(None), Arc::<AtomicBool>::default());
+        let (sender, hurried) =
+            (Sender { pool, site, shard, part: part.clone() }, is_hurried.clone());
+        let task = tokio::spawn(async move {
+            let listen = async {
+                let subject = sender.site.subject(&format!("hurry.{}", sender.part.id));
+                let Ok(mut wishes) = sender.site.client.subscribe(subject).await else { return };
+                while wishes.next().await.is_some() {
+                    hurried.store(true, Ordering::Relaxed);
+                    wake.notify_one();
+                }
+            };
+            tokio::join!(listen, sender.run(&mut receiver));
+        });
+        Self { part, sent, beats, is_hurried, _task: AbortOnDropHandle::new(task) }
+    }
+}
+
+impl Sender {
+    async fn run(&self, beats: &mut watch::Receiver<Option<Beat>>) {
+        let mut last = None;
+        loop {
+            let Err(error) = self.send(beats).await;
+            if last.as_ref() != Some(&error) {
+                tracing::warn!(%error, "results for the parent wait at the site; trying again");
+            }
+            last = Some(error);
+            sleep(RETRY_AFTER).await;
+        }
+    }
+
+    /// One piece at a time, so that the stream has them in order. It drops one that is sent again.
+    async fn send(&self, beats: &mut watch::Receiver<Option<Beat>>) -> Result<Infallible, Error> {
+        let (Part { id, life, .. }, site) = (&self.part, &self.site);
+        site.stream().await?;
+        let (jetstream, mut stored) = (jetstream::new(site.client.clone()), None);
+        loop {
+            let beat = beats.borrow_and_update().clone();
+            while stored.is_none() || stored < beat.as_ref().map(|beat| beat.sent) {
+                let pieces = merges::next_dispatches(&self.pool, self.shard, stored.unwrap_or(0));
+                let pieces = pieces.await.map_err(of_store)?;
+                if pieces.is_empty() {
+                    stored = stored.max(Some(beat.as_ref().map_or(0, |beat| beat.sent)));
+                }
+                for (n, first, more, body) in pieces {
+                    site.check()?;
+                    let mut headers = HeaderMap::new();
+                    headers.insert(NATS_MESSAGE_ID, format!("{life}/{n}"));
+                    headers.insert(PLACE, json!([life, first, n, more]).to_string());
+                    let subject = site.subject(&format!("sent.{id}"));
+                    let ack = async {
+                        jetstream.publish_with_headers(subject, headers, body.into()).await?.await
+                    };
+                    ack.await.map_err(|error| broken("JetStream", error))?;
+                    stored = Some(n);
+                }
+            }
+            if let Some(beat) = beat {
+                site.check()?;
+                let sent = site
+                    .client
+                    .publish(site.subject(&format!("beat.{id}")), json!(beat).to_string().into());
+                sent.await.map_err(|error| broken("NATS", error))?;
+            }
+            if beats.changed().await.is_err() {
+                return std::future::pending().await;
+            }
+        }
+    }
+}

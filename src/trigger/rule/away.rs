@@ -1,0 +1,50 @@
+//! A rule that a site runs for its parent, from either end.
+
+use watchword_engine::detect::NoticeKind;
+
+use super::{Body, Rule};
+use crate::site::dispatch::{Fired, Noted, Standing};
+use crate::store::progress::NewNotice;
+use crate::trigger::commit::Commit;
+use crate::trigger::firing;
+
+impl Rule {
+    pub fn adopt(&mut self, fired: Fired, commit: &mut Commit) {
+        let (at, current) = (fired.at, self.current.as_ref());
+        match current.and_then(|own| firing::adopt(fired, &own.revision, own.plan.as_ref()?).ok()) {
+            Some(firing) => {
+                commit.firings.push((at, self.update.rule, firing));
+                (self.update.firings, self.is_dirty) = (self.update.firings + 1, true);
+            }
+            None => self.list_error("a firing from the site could not be read".into(), commit),
+        }
+    }
+
+    pub fn list(&mut self, Noted { is_late, step, message, event }: Noted, commit: &mut Commit) {
+        let (kind, count) = match is_late {
+            true => (NoticeKind::Late, &mut self.update.late),
+            false => (NoticeKind::Error, &mut self.update.errors),
+        };
+        (*count, self.is_dirty) = (*count + 1, true);
+        commit.notices.push(NewNotice { rule: self.update.rule, kind, step, message, event });
+    }
+
+    /// What a site tells its parent.
+    pub fn standing(&self) -> Standing {
+        let (partial_matches, waiting_events) = match &self.body {
+            Body::Running(detector) => (detector.partial_matches(), detector.waiting_events()),
+            _ => self.held_away.unwrap_or_default(),
+        };
+        let (problem, steps) = (self.update.problem.clone(), self.update.steps.clone());
+        Standing { problem, partial_matches, waiting_events, steps }
+    }
+
+    /// Takes on what the site that runs it says.
+    pub fn stand_as(&mut self, standing: &Standing) {
+        if self.is_away && self.standing() != *standing {
+            self.held_away = Some((standing.partial_matches, standing.waiting_events));
+            (self.update.steps, self.is_dirty) = (standing.steps.clone(), true);
+            self.set_problem(standing.problem.clone());
+        }
+    }
+}

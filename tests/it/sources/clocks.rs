@@ -1,0 +1,101 @@
+//! Sources and sites whose clocks are wrong.
+
+use std::fs::Permissions;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::json;
+
+use super::{Hub, SCHEMA, let_pass, of_events, with_login};
+use crate::embedded::{Cluster, Options};
+use crate::harness::{Database, Nats};
+
+/// A PostgreSQL whose clock is off by `seconds`, with our tables.
+async fn skewed(seconds: i32, like: &Database, dir: &Path) -> (Cluster, Database) {
+    let sql = "SELECT setting FROM pg_config WHERE name = 'BINDIR'";
+    let real: String = like.connect().await.query_one(sql, &[]).await.unwrap().get(0);
+    let mut faketime = Command::new(option_env!("FAKETIME").unwrap_or("faketime"));
+    let library = faketime.args(["-f", "+0", "printenv", "LD_PRELOAD"]).output().unwrap().stdout;
+    let script = format!(
+        "#!/bin/sh\nLD_PRELOAD='{}' FAKETIME={seconds:+} FAKETIME_DONT_FAKE_MONOTONIC=1 exec '{real}/postgres' \"$@\"\n",
+        String::from_utf8(library).unwrap().trim()
+    );
+    // A file that we hold open while another test forks could not be run, so `install` writes it.
+    std::fs::write(dir.join("script"), script).unwrap();
+    assert!(
+        Command::new("install")
+            .args(["script", "postgres"])
+            .current_dir(dir)
+            .status()
+            .unwrap()
+            .success()
+    );
+    symlink(format!("{real}/initdb"), dir.join("initdb")).unwrap();
+    std::fs::set_permissions(dir, Permissions::from_mode(0o755)).unwrap();
+    let cluster =
+        Cluster::start(&Options { bin_dir: Some(dir.into()), ..Options::default() }).unwrap();
+    let database = Database { url: cluster.url() };
+    database.execute(SCHEMA).await;
+    (cluster, database)
+}
+
+/// Writes pairs in a known order, some far apart and some close, and asks for both orders.
+async fn order_is_never_wrongly_yes(hub: &Hub, east: &Database, seconds: f64) {
+    hub.rule("there_first", "ON INSERT ON east:a FOLLOWED-BY INSERT ON a WITHIN 1 minute PER k")
+        .await;
+    hub.rule("here_first", "ON INSERT ON a FOLLOWED-BY INSERT ON east:a WITHIN 1 minute PER k")
+        .await;
+    let writers = [east.connect().await, hub.home.connect().await];
+    for k in 0..40 {
+        for n in 0..2 {
+            writers[(k + n) % 2]
+                .batch_execute(&format!("INSERT INTO a VALUES ({k}, {n})"))
+                .await
+                .unwrap();
+            if k < 2 {
+                let_pass(&hub.home, "1 second").await;
+            }
+        }
+    }
+    hub.sync().await;
+    for (rule, first) in [("there_first", 0), ("here_first", 1)] {
+        let firings = hub.firings(rule).await;
+        let keys = |test: &dyn Fn(&serde_json::Value) -> bool| {
+            Vec::from_iter(
+                firings.iter().filter(|it| test(it)).map(|it| it["key"][0].as_i64().unwrap()),
+            )
+        };
+        let sure = keys(&|firing| firing["certainty"] == "yes");
+        assert!(sure.contains(&first) && sure.iter().all(|k| k % 2 == first), "{rule}: {sure:?}");
+        let all = keys(&|_| true);
+        assert!(
+            (first..40).step_by(2).all(|k| all.contains(&k)) && !all.contains(&(1 - first)),
+            "{rule}: {all:?}"
+        );
+        assert_eq!(of_events(&firings[0], "/new/n"), json!([0, 1]));
+    }
+    let standing = crate::harness::eventually("a look at the source", async || {
+        hub.server.get("/v1/sources/east").await.json["standing"]["clock_offset_seconds"].as_f64()
+    });
+    assert!((standing.await - seconds).abs() < 1.0);
+}
+
+#[tokio::test]
+#[cfg_attr(not(faketime), ignore = "needs faketime")]
+async fn a_source_that_is_five_seconds_ahead() {
+    let (hub, dir) = (Hub::new().await, tempfile::tempdir().unwrap());
+    let (_cluster, east) = skewed(5, &hub.home, dir.path()).await;
+    hub.add("east", json!({"url": east.url})).await;
+    order_is_never_wrongly_yes(&hub, &east, 5.0).await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(all(faketime, nats_server)), ignore = "needs faketime and nats-server")]
+async fn a_site_that_is_five_seconds_behind() {
+    let (hub, dir, nats) = (Hub::new().await, tempfile::tempdir().unwrap(), Nats::start().await);
+    let (_cluster, east) = skewed(-5, &hub.home, dir.path()).await;
+    let site = Hub::site("east", east, &nats.url).await;
+    hub.add("east", json!({"url": with_login(&nats.url)})).await;
+    order_is_never_wrongly_yes(&hub, &site.home, -5.0).await;
+}

@@ -1,0 +1,192 @@
+//! Other databases, read through their logs.
+
+use serde_json::json;
+
+use super::{Hub, as_role, database, let_pass, of_events, triggers};
+use crate::harness::{Database, Launch, eventually};
+
+#[tokio::test]
+async fn a_rule_joins_the_events_of_three_databases_and_survives_a_crash() {
+    let mut hub = Hub::new().await;
+    let (east, west) = (hub.add_database("east").await, hub.add_database("west").await);
+    let rule = "ON INSERT ON east:a FOLLOWED-BY INSERT ON b FOLLOWED-BY (INSERT ON west:a) AS w WITHIN 1 hour PER k";
+    hub.rule("r", rule).await;
+    east.execute("INSERT INTO a VALUES (1, 10), (2, 20)").await;
+    hub.sync().await;
+    hub.server.kill();
+    hub.home.execute("INSERT INTO b VALUES (1, 11)").await;
+    let_pass(&west, "300 ms").await;
+    west.execute("INSERT INTO a VALUES (1, 12), (2, 22)").await;
+    let_pass(&west, "300 ms").await;
+    hub.home.execute("INSERT INTO b VALUES (2, 21)").await;
+    hub.server.restart().await;
+
+    assert_eq!(hub.fired("r").await, json!([[10, 11, 12]]));
+    let firing = &hub.firings("r").await[0];
+    assert_eq!(of_events(firing, "/source"), json!(["east", "default", "west"]));
+    assert_eq!(of_events(firing, "/table"), json!(["public.a", "public.b", "public.a"]));
+
+    hub.server.delete("/v1/sources/east").await.expect(409);
+    hub.server.delete("/v1/rules/r").await.expect(204);
+    hub.server.delete("/v1/sources/east").await.expect(204);
+    assert_eq!(triggers(&east).await, 0);
+    Hub::new().await.add("east", json!({"url": east.url})).await;
+}
+
+#[tokio::test]
+async fn terms_subqueries_timers_and_actions_use_the_source_of_their_table() {
+    let hub = Hub::new().await;
+    let east = hub.add_database("east").await;
+    east.execute(
+        "CREATE TABLE vip (k int, name text); INSERT INTO vip VALUES (1, 'Ada'); CREATE TABLE seen (name text);
+         CREATE TABLE trial (n int PRIMARY KEY, ends timestamptz); INSERT INTO trial VALUES (7, now() + '2 s');
+         INSERT INTO a SELECT 0, n FROM generate_series(1, 100) n",
+    )
+    .await;
+    let action = json!({"kind": "sql", "source": "east", "sql": "INSERT INTO seen VALUES ($1)"});
+    hub.server.put("/v1/actions/note", action).await.expect(201);
+    hub.rule("due", "ON east:trial DUE ends").await;
+    let rule = r#"ON INSERT ON east:a IF n IS "very high" AND k IN (SELECT k FROM vip)
+        DO note[(SELECT v.name FROM vip v WHERE v.k = a.k)]"#;
+    assert_eq!(hub.rule("r", rule).await["terms"][0]["tah"], "east.a.n");
+    east.execute("INSERT INTO a VALUES (1, 99), (2, 98), (1, 5)").await;
+
+    assert_eq!(hub.fired("r").await, json!([[99]]));
+    let noted = "SELECT count(*) FROM seen WHERE name = 'Ada'";
+    eventually("the action", async || (east.count(noted).await == 1).then_some(())).await;
+    eventually("the timer", async || (hub.fired("due").await == json!([[7]])).then_some(())).await;
+    let query = json!({"table": "east:a", "where": "n = 99"});
+    assert_eq!(
+        hub.server.post("/v1/query", query).await.expect(200)["rows"].as_array().unwrap().len(),
+        2
+    );
+}
+
+#[tokio::test]
+async fn an_edit_keeps_partial_matches_and_a_move_to_another_source_asks_first() {
+    let hub = Hub::new().await;
+    let east = hub.add_database("east").await;
+    let rule = |source: &str, test: &str| {
+        format!(
+            "ON INSERT ON {source}a FOLLOWED-BY (INSERT ON {source}b IF {test}) WITHIN 1 hour PER k"
+        )
+    };
+    hub.rule("r", &rule("east:", "n > 100")).await;
+    east.execute("INSERT INTO a VALUES (1, 1), (2, 2); INSERT INTO b VALUES (1, 50)").await;
+    hub.sync().await;
+    hub.rule("r", &rule("east:", "n > 10")).await;
+    east.execute("INSERT INTO b VALUES (1, 51)").await;
+    assert_eq!(hub.fired("r").await, json!([[1, 51]]));
+
+    let at_home = json!({"source": rule("", "n > 10")});
+    hub.server.put("/v1/rules/r", at_home.clone()).await.expect(409);
+    hub.server.put("/v1/rules/r?reset=true", at_home).await.expect(200);
+    hub.home.execute("INSERT INTO b VALUES (2, 52); INSERT INTO a VALUES (3, 3); INSERT INTO b VALUES (3, 53)").await;
+    assert_eq!(hub.fired("r").await, json!([[1, 51], [3, 53]]));
+}
+
+#[tokio::test]
+async fn a_rule_that_cannot_be_installed_everywhere_is_installed_nowhere() {
+    let hub = Hub::new().await;
+    let (east, west) = (hub.add_database("east").await, database().await);
+    let url = as_role(&west, "GRANT CREATE ON DATABASE TO ROLE; GRANT SELECT ON a TO ROLE").await;
+    hub.add("west", json!({"url": url})).await;
+    let why = hub.refusal("ON INSERT ON a OR INSERT ON east:a OR INSERT ON west:a").await;
+    assert!(why.contains("TRIGGER"), "{why}");
+    assert_eq!([triggers(&hub.home).await, triggers(&east).await, triggers(&west).await], [0; 3]);
+    hub.server.get("/v1/rules/bad").await.expect(404);
+}
+
+#[tokio::test]
+async fn mistakes_in_a_source_are_named_and_its_password_stays_secret() {
+    let hub = Hub::new().await;
+    let east = database().await;
+    let url = east.url.replace("postgres@", "postgres:hunter2@");
+    let reply = hub.add("east", json!({"url": url, "exclude_columns": ["a.n"]})).await;
+    assert_eq!(
+        hub.server.put("/v1/sources/east", reply.clone()).await.expect(200)["version"],
+        reply["version"]
+    );
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    for (name, definition, says) in [
+        ("again", json!({"url": url}), "is the source east already"),
+        ("home", json!({"url": hub.home.url}), "is the home of a Watchword"),
+        (
+            "gone",
+            json!({"url": format!("postgres://me:hunter2@{closed}/db")}),
+            "cannot connect to PostgreSQL",
+        ),
+        ("other", json!({"url": "mysql://me:hunter2@db/db"}), "url: must look like postgres://"),
+        ("none", json!({}), "url: must be given"),
+        ("a.b", json!({"url": url}), "letters, digits"),
+        ("east", json!({"poll": {"a": {"column": "nn"}}}), "a has no column nn"),
+    ] {
+        let reply = hub.server.put(&format!("/v1/sources/{name}"), definition).await;
+        assert!(reply.status == 422 && reply.text.contains(says), "{name}: {}", reply.text);
+        assert!(!reply.text.contains("hunter2"));
+    }
+    assert!(hub.refusal("ON INSERT ON eats:a").await.contains("east"));
+    assert!(hub.refusal("ON INSERT ON east:a IF n = 1").await.contains("no column n"));
+    assert!(!(hub.server.get("/v1/sources").await.text + &hub.server.log()).contains("hunter2"));
+    assert!(Launch::on(&east.url).refused().await.1.contains("is a source of another Watchword"));
+}
+
+/// Keeps Watchword out of a database or lets it in again, from a connection to another.
+async fn set_reachable(database: &Database, from: &Database, is_reachable: bool) {
+    let name = database.url.rsplit('/').next().unwrap();
+    from.execute(&format!("ALTER DATABASE {name} ALLOW_CONNECTIONS {is_reachable}")).await;
+    let ours =
+        format!("datname = '{name}' AND application_name = 'watchword' AND NOT {is_reachable}");
+    from.execute(&format!(
+        "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {ours}"
+    ))
+    .await;
+}
+
+#[tokio::test]
+async fn a_source_that_is_down_holds_back_only_its_own_rules_and_raises_no_false_absence() {
+    let hub = Hub::new().await;
+    let east = hub.add_database("east").await;
+    let unanswered = "ON INSERT ON a FOLLOWED-BY NOT INSERT ON east:b FOR 3 seconds PER k";
+    hub.rule("patient", unanswered).await;
+    hub.rule("hasty", &format!("{unanswered} USING (max_wait = '1 second')")).await;
+    hub.rule("local", "ON INSERT ON a").await;
+    let writer = east.connect().await;
+    set_reachable(&east, &hub.home, false).await;
+    hub.home.execute("INSERT INTO a VALUES (1, 1), (2, 2)").await;
+    writer.batch_execute("SELECT pg_sleep(0.2); INSERT INTO b VALUES (1, 9)").await.unwrap();
+
+    let synced = hub.server.post("/v1/sync", json!({})).await.expect(200);
+    assert!(synced["unreachable"]["east"].is_string() && synced["synced"] == false, "{synced}");
+    assert_eq!(hub.firings("local").await.len(), 2);
+    eventually("the hasty rule to go on", async || {
+        (hub.firings("hasty").await.len() == 2).then_some(())
+    })
+    .await;
+    assert!(hub.errors("hasty").await[0].contains("east has been silent for max_wait"));
+    assert_eq!(hub.firings("patient").await.len(), 0);
+    eventually("the status", async || {
+        hub.server.get("/v1/status").await.text.contains("unreachable_source").then_some(())
+    })
+    .await;
+
+    set_reachable(&east, &hub.home, true).await;
+    eventually("the true absence", async || hub.firings("patient").await.pop()).await;
+    assert_eq!(hub.fired("patient").await, json!([[2]]));
+}
+
+#[tokio::test]
+async fn a_source_that_has_lost_what_was_read_is_reported_and_read_on() {
+    let mut hub = Hub::new().await;
+    let east = hub.add_database("east").await;
+    hub.rule("r", "ON INSERT ON east:a").await;
+    east.execute("INSERT INTO a VALUES (1, 1)").await;
+    hub.sync().await;
+    hub.server.stop().await;
+    // What an asynchronous standby would hold.
+    east.execute("UPDATE watchword.capture_readers SET reads = 1; INSERT INTO a VALUES (2, 2)")
+        .await;
+    hub.server.restart().await;
+    assert_eq!(hub.fired("r").await, json!([[1], [2]]));
+    assert!(hub.errors("r").await[0].contains("has lost transactions"));
+}
