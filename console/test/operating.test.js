@@ -162,6 +162,7 @@ test("every page fits a phone, and follows the theme", async (t) => {
     await page.goto(`${url}/#/${address}`);
     await sees(page, text);
     assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360, address);
+    assert.doesNotMatch(await page.locator("main").innerText(), /NaN|undefined|\[object/, address);
   }
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
   const light = await background();

@@ -50,6 +50,24 @@ test("a rule is written, backtested, saved and seen to fire", async (t) => {
   await showsMarkupAsText(page);
 });
 
+test("a firing's intervals are drawn to scale, with their relation", async (t) => {
+  await sql("CREATE TABLE spans (kind text, began timestamptz, ended timestamptz)");
+  const source = `DEFINE INTERVAL flash AS INSERT ON spans SPANS began TO ended IF kind = 'flash';
+    DEFINE INTERVAL bang AS INSERT ON spans SPANS began TO ended IF kind = 'bang';
+    ON INTERVALS (flash precedes bang) USING (order = arrival)`;
+  await api("PUT", "/v1/rules/thunder", { source });
+  await sql(`INSERT INTO spans VALUES ('flash', '2013-01-01 09:00:00', '2013-01-01 09:00:01'),
+    ('bang', '2013-01-01 09:00:03', '2013-01-01 09:00:05')`);
+  const page = await open(t, "rules/thunder");
+  await sees(region(page, "Pattern"), "INTERVALS");
+  await page.getByRole("tabpanel").getByRole("link").click();
+  await sees(region(page, "Timeline"), "flash precedes bang");
+  const ends = await page
+    .locator(".interval")
+    .evaluateAll((bars) => bars.map(({ style }) => `${style.left} ${style.right}`));
+  assert.deepEqual(ends, ["0% 80%", "60% 0%"]);
+});
+
 test("markup in an error is text", async (t) => {
   const page = await open(t, "new-rule");
   await page.getByLabel("Rule text").fill(`ON INSERT ON weather IF "${MARKUP}" > 1`);
