@@ -1,9 +1,12 @@
 //! What one build stores, later builds open whole and earlier ones leave alone.
 
-use serde_json::json;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
 
 use super::{PAIR, SEQUENCE, World};
-use crate::harness::Launch;
+use crate::harness::{Database, Launch, Receiver, SECRET};
 
 #[tokio::test]
 async fn newer_detector_state_is_refused_and_nothing_is_lost() {
@@ -24,4 +27,85 @@ async fn newer_detector_state_is_refused_and_nothing_is_lost() {
     world.server.restart().await;
     world.sync().await;
     assert_eq!(world.fired("pair", "n").await, json!([[1, 2]]));
+}
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+
+const SCHEMA: &str = "CREATE TABLE c (k int, n int);
+    CREATE TABLE d (k int PRIMARY KEY, n int, due timestamptz); CREATE TABLE done (n int)";
+
+/// One for each kind of state, with the `n` of the rows that it has fired for in the end. The
+/// fixture has the firings of the rows up to 3, and rows 4 and 5 unread in its log.
+const RULES: [(&str, &str, &str); 7] = [
+    (
+        "pair",
+        "ON INSERT ON a FOLLOWED-BY INSERT ON b WITHIN 36500 days PER k DO hook, add[b.n]",
+        "[[1, 3], [2, 4], [5, 6]]",
+    ),
+    ("third", "DEFINE EVENT e AS INSERT ON a; ON e{3}", "[[5]]"),
+    ("previous", "ON INSERT ON b PER () IF n = PREV(n) + 1", "[[4]]"),
+    ("window", "ON INSERT ON b PER () IF sum(n) OVER 36500 days = 13", "[[6]]"),
+    ("asks", "ON 3 TIMES (INSERT ON b IF EXISTS (SELECT FROM a WHERE a.k = NEW.k))", "[[3, 4, 6]]"),
+    ("words", "ON INSERT ON c IF n IS \"very high\"", "[[1000]]"),
+    ("due", "ON d DUE due", "[[7]]"),
+];
+
+/// Writes the fixture of this version. Once a version is released, its fixture never changes.
+#[tokio::test]
+#[ignore = "rewrites a file in tests/fixtures"]
+async fn write_the_fixture() {
+    let mut world =
+        World::with(&format!("{PAIR}; {SCHEMA}"), |launch| launch.agents("trigger")).await;
+    let hook = json!({"kind": "webhook", "url": {"env": "WATCHWORD_SECRET_URL"}, "secret": SECRET});
+    world.server.put("/v1/actions/hook", hook).await.expect(200);
+    let add = json!({"kind": "sql", "sql": "INSERT INTO done VALUES ($1)"});
+    world.server.put("/v1/actions/add", add).await.expect(201);
+    world.write("INSERT INTO c SELECT 0, generate_series(1, 50); INSERT INTO d VALUES (1, 7, '2200-01-01')").await;
+    for (name, source, _) in RULES {
+        world.rule(name, source).await;
+    }
+    world.write("INSERT INTO a VALUES (1, 1), (2, 2);\nINSERT INTO b VALUES (1, 3)").await;
+    world.server.stop().await;
+    world.database.execute("INSERT INTO b VALUES (2, 4); INSERT INTO a VALUES (3, 5)").await;
+
+    let bin = "SELECT setting FROM pg_config WHERE name = 'BINDIR'";
+    let bin: String = world.database.connect().await.query_one(bin, &[]).await.unwrap().get(0);
+    let mut dump = Command::new(Path::new(&bin).join("pg_dump"));
+    let dump = dump.args(["--inserts", "--no-owner", &world.database.url]).output().unwrap();
+    assert!(dump.status.success(), "{}", String::from_utf8_lossy(&dump.stderr));
+    let dump = String::from_utf8(dump.stdout).unwrap();
+    // Only psql, or only some versions of PostgreSQL, would take these lines.
+    let is_portable = |line: &&str| {
+        !["\\restrict", "\\unrestrict", "SET transaction_timeout"]
+            .iter()
+            .any(|start| line.starts_with(start))
+    };
+    let dump: String = dump.split_inclusive('\n').filter(is_portable).collect();
+    std::fs::create_dir_all(FIXTURES).unwrap();
+    std::fs::write(format!("{FIXTURES}/{}.sql", env!("CARGO_PKG_VERSION")), dump).unwrap();
+}
+
+#[tokio::test]
+async fn the_fixture_of_every_version_opens_whole() {
+    let own = format!("{FIXTURES}/{}.sql", env!("CARGO_PKG_VERSION"));
+    assert!(Path::new(&own).exists(), "run: cargo test --test it write_the_fixture -- --ignored");
+    for fixture in std::fs::read_dir(FIXTURES).unwrap() {
+        let (database, receiver) = (Database::new().await, Receiver::start(&[]).await);
+        database.execute(&std::fs::read_to_string(fixture.unwrap().path()).unwrap()).await;
+        let server = Launch::on(&database.url).env("WATCHWORD_SECRET_URL", &receiver.url);
+        let world = World { server: server.start().await, database, receiver };
+        world.sync().await;
+        assert_eq!(world.list("due", "partial").await.len(), 1, "its timer is kept");
+        world.write("INSERT INTO b VALUES (3, 6); INSERT INTO c VALUES (0, 1), (0, 1000)").await;
+        world.write("UPDATE d SET due = now()").await;
+        world.wait_for("due", 1).await;
+        for (name, _, fired) in RULES {
+            assert_eq!(world.fired(name, "n").await, fired.parse::<Value>().unwrap(), "{name}");
+        }
+        let status = world.status_when(|status| status["deliveries"]["pending"] == 0).await;
+        assert_eq!(status["rules"]["active"], RULES.len());
+        let webhooks = world.receiver.wait_for(3).await;
+        assert!(webhooks.len() == 3 && webhooks.iter().all(|webhook| webhook.verified));
+        assert_eq!(world.database.count("SELECT sum(n) FROM done").await, 13);
+    }
 }
