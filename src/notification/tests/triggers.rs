@@ -79,7 +79,7 @@ async fn refusals_name_their_cause() {
     let db = Db::new("CREATE VIEW v AS SELECT 1", &[]).await;
     db.admin.batch_execute("CREATE TABLE t (a int)").await.unwrap();
     let found = db.source.describe(&[(None, "v"), (None, "log")]).await.unwrap();
-    assert!(matches!(&found[0], Described::Unwatchable(why) if why.contains("view")));
+    assert!(matches!(&found[0], Described::Pollable(_, why) if why.contains("view")));
     assert_eq!(found[1], Described::Missing { existing: vec!["t".into()] });
     let refusal = db.source.watch(&[all("t")], Source::PATIENCE).await.unwrap_err().to_string();
     db.admin.batch_execute(refusal.split_once("run: ").unwrap().1).await.unwrap();

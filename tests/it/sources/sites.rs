@@ -118,10 +118,10 @@ async fn sites_and_plain_sources_give_the_same_firings_whatever_goes_down() {
     parent.sync().await;
     plain.sync().await;
 
-    for rule in 0..RULES.len() {
+    for (rule, text) in RULES.iter().enumerate() {
         let expected = outcome(&plain, rule).await;
-        assert!(expected.len() > 2, "{}", RULES[rule]);
-        assert_eq!(outcome(&parent, rule).await, expected, "{}", RULES[rule]);
+        assert!(expected.len() > 2, "{text}");
+        assert_eq!(outcome(&parent, rule).await, expected, "{text}");
         assert_eq!(parent.errors(&format!("r{rule}")).await, [""; 0]);
     }
     let mut stream = nats.jetstream().await.get_stream("watchword_east").await.unwrap();
