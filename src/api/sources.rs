@@ -29,7 +29,7 @@ pub fn routes() -> OpenApiRouter<AppState> {
 }
 
 impl Input for Definition {
-    const READ_ONLY: &[&str] = &["name", "version", "standing", "created_at"];
+    const READ_ONLY: &[&str] = &["name", "version", "standing", "installation", "created_at"];
 }
 
 #[derive(Serialize, ToSchema)]

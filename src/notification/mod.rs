@@ -44,7 +44,7 @@ pub use error::Error;
 pub use gaps::Gap;
 pub use health::{CaptureProblem, SourceHealth};
 pub use history::{History, Wanted};
-pub use poll::{Polling, Seen};
+pub use poll::{Polled, Polling, Seen};
 pub use read::{Batch, Page};
 pub use readers::Claimant;
 pub use settings::ColumnName;

@@ -9,11 +9,10 @@ use std::time::Duration;
 
 use chrono::DateTime;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use watchword_engine::qualified_name;
 use watchword_engine::row::{Row, Table, Type};
 
-use super::{Error, Source, quote};
+use super::{Error, Source, Texts, quote};
 
 const PAGE: usize = 5000;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -26,9 +25,14 @@ pub struct Polling {
     pub overlap: i64,
 }
 
-/// The rows within the overlap: for each whole value, a hash of each row's key. It is stored.
+/// The rows within the overlap. It is stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Seen(BTreeMap<String, Vec<u32>>);
+pub struct Seen {
+    /// Nothing is known of the rows below this value, so a larger overlap must not reach them.
+    from: Option<i64>,
+    /// Each whole value in order, with a hash of the key of each of its rows.
+    rows: Vec<(i64, Vec<u64>)>,
+}
 
 /// What one poll found.
 pub struct Polled {
@@ -63,14 +67,27 @@ impl Polling {
         Ok((format!("floor(extract(epoch FROM {name}))::bigint"), range))
     }
 
-    fn hash(&self, row: &Row) -> u32 {
+    /// FNV-1a, which is the same in every build.
+    fn hash(&self, row: &Row) -> u64 {
         let key = self.table.primary_key.iter().filter_map(|name| row.layout().position(name));
         let mut fields: Vec<_> = key.map(|at| row.field(at)).collect();
         if fields.is_empty() {
             fields.extend(row.fields());
         }
-        let digest = Sha256::digest(serde_json::json!(fields).to_string());
-        u32::from_le_bytes([digest[0], digest[1], digest[2], digest[3]])
+        let bytes = fields.iter().flat_map(|field| {
+            field.unwrap_or_default().bytes().chain([0xfe + u8::from(field.is_some())])
+        });
+        bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+        })
+    }
+
+    /// The text of a row in SQL, and the table that it comes from.
+    fn row(&self) -> (String, String) {
+        let Table { schema, name, layout, .. } = &self.table;
+        let columns = layout.columns.iter().map(|column| format!("t.{}", quote(&column.name)));
+        let text = format!("pg_catalog.format('%s', ROW({}))", Vec::from_iter(columns).join(", "));
+        (text, format!("{} t", qualified_name(schema, name)))
     }
 }
 
@@ -82,7 +99,8 @@ impl Source {
         let Some((highest, _)) = self.values(polling, &value, &order).await?.pop() else {
             return Ok(Seen::default());
         };
-        let mut seen = Seen([(highest.to_string(), Vec::new())].into());
+        let mut seen =
+            Seen { from: Some(highest.saturating_sub(polling.overlap)), rows: Vec::new() };
         loop {
             let polled = self.poll(polling, &seen).await?;
             seen = polled.seen;
@@ -92,20 +110,24 @@ impl Source {
         }
     }
 
-    pub async fn poll(&self, polling: &Polling, Seen(seen): &Seen) -> Result<Polled, Error> {
-        let values =
-            seen.iter().filter_map(|(value, rows)| Some((value.parse().ok()?, rows.clone())));
-        let mut seen: BTreeMap<i64, Vec<u32>> = values.collect();
-        let from =
-            |seen: &BTreeMap<i64, _>| Some(seen.keys().last()?.saturating_sub(polling.overlap));
-        let (value, range) = polling.sql(from(&seen))?;
-        let limit = PAGE + seen.values().map(Vec::len).sum::<usize>();
+    /// A sum that changes when [`Self::poll`] would read other rows, and costs less than that.
+    pub async fn digest(&self, polling: &Polling, seen: &Seen) -> Result<Vec<Texts>, Error> {
+        let ((_, range), (text, table)) = (polling.sql(seen.from)?, polling.row());
+        let sum = format!("pg_catalog.sum(pg_catalog.hashtextextended({text} COLLATE \"C\", 0))");
+        self.texts(&format!("SELECT {sum}::text FROM {table} WHERE {range}")).await
+    }
+
+    pub async fn poll(&self, polling: &Polling, before: &Seen) -> Result<Polled, Error> {
+        let mut seen = BTreeMap::from_iter(before.rows.iter().cloned());
+        let (value, range) = polling.sql(before.from)?;
+        let known: usize = seen.values().map(Vec::len).sum();
+        let limit = known + known.max(PAGE);
         let order = format!("WHERE {range} ORDER BY t.{} LIMIT {limit}", quote(&polling.column));
         let found = self.values(polling, &value, &order).await?;
         let (is_complete, mut rows) = (found.len() < limit, Vec::new());
         for group in found.chunk_by(|a, b| a.0 == b.0) {
             let known = seen.entry(group[0].0).or_default();
-            let mut unmatched = BTreeMap::<u32, usize>::new();
+            let mut unmatched = BTreeMap::<u64, usize>::new();
             known.iter().for_each(|hash| *unmatched.entry(*hash).or_default() += 1);
             let hashes: Vec<_> = group.iter().map(|(_, row)| polling.hash(row)).collect();
             let has_key = !polling.table.primary_key.is_empty();
@@ -124,10 +146,19 @@ impl Source {
             }
             known.sort_unstable();
         }
-        let from = from(&seen);
-        let kept = seen.into_iter().filter(|(value, _)| Some(*value) >= from);
-        let seen = Seen(kept.map(|(value, rows)| (value.to_string(), rows)).collect());
+        let from = seen.keys().last().map(|highest| highest.saturating_sub(polling.overlap));
+        let from = from.max(before.from);
+        let seen = Seen {
+            from,
+            rows: seen.into_iter().filter(|(value, _)| Some(*value) >= from).collect(),
+        };
         Ok(Polled { rows, seen, is_complete })
+    }
+
+    async fn texts(&self, sql: &str) -> Result<Vec<Texts>, Error> {
+        let reading = self.reading(TIME_LIMIT).await?;
+        let texts = reading.rows(sql).await?;
+        reading.end().await.map(|()| texts)
     }
 
     async fn values(
@@ -136,17 +167,10 @@ impl Source {
         value: &str,
         rest: &str,
     ) -> Result<Vec<(i64, Row)>, Error> {
-        let Table { schema, name, layout, .. } = &polling.table;
-        let columns = layout.columns.iter().map(|column| format!("t.{}", quote(&column.name)));
-        let sql = format!(
-            "SELECT {value}::text, pg_catalog.format('%s', ROW({})) FROM {} t {rest}",
-            Vec::from_iter(columns).join(", "),
-            qualified_name(schema, name)
-        );
-        let reading = self.reading(TIME_LIMIT).await?;
-        let texts = reading.rows(&sql).await?;
-        reading.end().await?;
-        let layout = Arc::new(layout.clone());
+        let (text, table) = polling.row();
+        let texts =
+            self.texts(&format!("SELECT {value}::text, {text} FROM {table} {rest}")).await?;
+        let layout = Arc::new(polling.table.layout.clone());
         let parse = |texts: Vec<Option<String>>| {
             let [Some(value), Some(row)] = &texts[..] else { return None };
             Some((value.parse().ok()?, Row::parse(layout.clone(), row).ok()?))

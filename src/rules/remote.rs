@@ -91,6 +91,13 @@ impl Registry {
     /// Refuses a database that another Watchword, or another source of ours, looks after.
     pub async fn claim(&self, name: &str, source: &Source) -> Result<(), notification::Error> {
         let own = self.sources.claim_of(name).await?;
+        // One that was deleted while it was down has kept our claim.
+        if let Claimant::Other(owner) = source.claimant().await?
+            && let Some((_, old)) = owner.split_once('/').filter(|(id, _)| own.starts_with(id))
+            && self.sources.find(old).await?.is_none()
+        {
+            source.release(&owner).await?;
+        }
         let why = match source.claim(&own).await? {
             Claimant::Other(owner) if owner == own => return Ok(()),
             Claimant::Other(owner) => match (owner.split_once('/'), own.split_once('/')) {

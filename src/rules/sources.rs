@@ -9,7 +9,7 @@ use super::{Edit, Error, Registry};
 use crate::notification::{self, Claimant};
 use crate::source::{Definition, Link, Open, PATIENCE, within};
 use crate::store::sources::{self, KIND, StoredSource};
-use crate::store::uses;
+use crate::store::{rules, uses};
 
 impl Registry {
     /// Reaches a source as it would be defined, and checks the tables that it would poll.
@@ -23,9 +23,13 @@ impl Registry {
         }
         definition.validate(name).map_err(Error::Invalid)?;
         let reach = async {
-            let open = self.sources.open(name, definition).await?;
-            match &open.link {
-                Link::Site(site) => drop(within(name, PATIENCE, site.stream()).await?),
+            let mut open = self.sources.open(name, definition).await?;
+            match &mut open.link {
+                Link::Site(site) => {
+                    within(name, PATIENCE, site.stream()).await?;
+                    open.definition.installation =
+                        Some(within(name, PATIENCE, site.identify()).await?);
+                }
                 Link::Database(source, _) if name != HOME && !open.definition.read_only => {
                     within(name, INSTALLING, source.admit()).await?;
                 }
@@ -81,6 +85,19 @@ impl Edit {
         let before =
             sources::get(&mut *self.tx, &name).await?.as_ref().map(Definition::of).transpose()?;
         let is_logged = matches!(open.link, Link::Database(..)) && !open.definition.read_only;
+        if let Some(before) = &before {
+            let (old, new) = (before.polled_columns(), open.definition.polled_columns());
+            for (schema, table, _) in old.symmetric_difference(&new) {
+                if let Some(rule) =
+                    rules::first_watching(&mut self.tx, &name, (schema, table)).await?
+                {
+                    return Err(Error::InUse(format!(
+                        "poll: the rule {rule:?} watches {schema}.{table}, so only its overlap can change; \
+                         delete the rule first"
+                    )));
+                }
+            }
+        }
         if let (Some(user), Some(before)) = (users.first(), before.filter(|_| name != HOME)) {
             let claim = Claimant::Other(registry.sources.claim_of(&name).await?);
             let is_same = before.is_like(&open.definition)

@@ -16,7 +16,12 @@ const AT_ONCE: usize = 64;
 
 /// Answers for as long as it is polled. Of a site's processes, one gets each request.
 pub async fn answer(site: Site, pool: PgPool, registry: Registry) {
-    let requests = match site.client.queue_subscribe(site.subject("ask"), "site".into()).await {
+    let listen = async {
+        let own = format!("ask.{}", store::sources::installation(&pool).await?);
+        let subscribe = |rest| site.client.queue_subscribe(site.subject(rest), "site".into());
+        anyhow::Ok(futures_util::stream::select(subscribe(&own).await?, subscribe("ask").await?))
+    };
+    let requests = match listen.await {
         Ok(requests) => requests,
         Err(error) => return tracing::error!(%error, "the site cannot listen to its parent"),
     };
@@ -35,6 +40,7 @@ pub async fn answer(site: Site, pool: PgPool, registry: Registry) {
 async fn consider(ask: Ask, pool: &PgPool, registry: &Registry) -> Result<Value, Error> {
     let sources = registry.sources();
     Ok(match ask {
+        Ask::Installation => json!(store::sources::installation(pool).await.map_err(of_store)?),
         Ask::Clock => json!(sources.home().clock().await?),
         Ask::Describe { names, only_rows } => json!(sources.describe(&names, only_rows).await?),
         Ask::Type { sql } => json!(sources.describe_type(&sql).await?),

@@ -20,6 +20,7 @@ const MORE: &str = "Watchword-More";
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Ask {
+    Installation,
     Clock,
     Describe {
         names: Vec<TableName>,
@@ -71,6 +72,15 @@ pub struct Install {
 }
 
 impl Site {
+    /// Settles which installation is spoken to: the one so far if it answers, or else any of this name.
+    pub async fn identify(&mut self) -> Result<String, Error> {
+        let found: String = match self.ask(&Ask::Installation).await {
+            Ok(found) => found,
+            Err(_) => self.clone().of(None).ask(&Ask::Installation).await?,
+        };
+        Ok(self.installation.insert(found).clone())
+    }
+
     pub async fn clock(&self) -> Result<Time, Error> {
         self.ask(&Ask::Clock).await
     }
@@ -87,12 +97,19 @@ impl Site {
         let inbox = self.client.new_inbox();
         let mut pieces =
             self.client.subscribe(inbox.clone()).await.map_err(|e| broken("NATS", e))?;
-        let sent = self.client.publish_with_reply(self.subject("ask"), inbox, request.into());
+        let subject = self.installation.as_ref().map_or("ask".into(), |id| format!("ask.{id}"));
+        let sent = self.client.publish_with_reply(self.subject(&subject), inbox, request.into());
         sent.await.map_err(|error| broken("NATS", error))?;
         let mut answer = Vec::new();
         while let Some(piece) = pieces.next().await {
             if piece.status == Some(StatusCode::NO_RESPONDERS) {
-                let why = format!("no Watchword with `--site {}` is connected to NATS", self.name);
+                let known = if self.installation.is_some() {
+                    " and the database that it was registered with"
+                } else {
+                    ""
+                };
+                let why =
+                    format!("no Watchword with `--site {}`{known} is connected to NATS", self.name);
                 return Err(Error::Connection(why));
             }
             answer.extend_from_slice(&piece.payload);

@@ -2,7 +2,8 @@
 //!
 //! | Subject, after `watchword.SITE.` | From | Carries |
 //! |---|---|---|
-//! | `ask` | parent | a request, such as to describe tables or to install a part |
+//! | `ask` | parent | the question which installation has this name |
+//! | `ask.INSTALLATION` | parent | any other request, such as to describe tables or to install a part |
 //! | `sent.PART` | site | numbered dispatches of results, which JetStream stores |
 //! | `beat.PART` | site | how far the part has got, in dispatches and in time |
 //! | `hurry.PART` | parent | the wish for a beat |
@@ -83,6 +84,8 @@ impl Options {
 pub struct Site {
     pub client: Client,
     name: String,
+    /// Two databases may be given one name by mistake, and must not take turns at answering.
+    installation: Option<String>,
 }
 
 impl Site {
@@ -100,7 +103,11 @@ impl Site {
                 _ => Error::Connection(why),
             }
         })?;
-        Ok(Site { client, name: name.into() })
+        Ok(Site { client, name: name.into(), installation: None })
+    }
+
+    pub fn of(self, installation: Option<String>) -> Site {
+        Site { installation, ..self }
     }
 
     pub fn subject(&self, rest: &str) -> String {

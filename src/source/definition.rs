@@ -1,6 +1,6 @@
 //! A source as JSON. The password in its URL goes in and never comes out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -38,6 +38,10 @@ pub struct Definition {
     /// The text of a NATS `.creds` file. Left out, the stored one is kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credentials: Option<Setting>,
+    /// Which site answered to that name. No other is spoken to until the source is put again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(read_only)]
+    pub installation: Option<String>,
 }
 
 /// How one table is polled.
@@ -117,6 +121,7 @@ impl Definition {
         if self.url.is_none() || self.url == before.shown().url {
             self.url = before.url.clone();
         }
+        self.installation = before.installation.clone();
         self.credentials = self.credentials.take().or_else(|| before.credentials.clone());
     }
 
@@ -163,6 +168,15 @@ impl Definition {
         })
     }
 
+    /// The schema and name of each table that is polled, with its column.
+    pub fn polled_columns(&self) -> BTreeSet<(String, String, &str)> {
+        let tables =
+            self.poll.iter().filter_map(|(name, poll)| Some((TableName::parse(name)?, poll)));
+        tables
+            .map(|(own, poll)| (own.schema.unwrap_or("public".into()), own.name, &*poll.column))
+            .collect()
+    }
+
     /// How a table is polled, if it is, with what that can miss.
     pub fn polling(&self, table: &Table) -> Option<Result<(Polling, String), String>> {
         let names = |name: TableName| {
@@ -192,7 +206,7 @@ impl Poll {
             _ => return Err(format!("{column} is a number, and so is overlap")),
         };
         let misses = format!(
-            "a row is missed if it is deleted before the next poll, if its {column} is NULL, or if \
+            "a row is missed if it is deleted before the next poll, if its {column} is NULL or is used again, or if \
              it commits with its {column} more than {said} below the highest so far"
         );
         Ok((Polling { table: table.clone(), column: column.clone(), overlap }, misses))

@@ -94,7 +94,7 @@ impl Sources {
                 let (site, credentials) =
                     (definition.site.as_deref(), credentials.map_err(refused)?);
                 let site = Site::connect(&url, credentials.as_deref(), site.unwrap_or(name));
-                Link::Site(within(name, PATIENCE, site).await?)
+                Link::Site(within(name, PATIENCE, site).await?.of(definition.installation.clone()))
             }
         };
         Ok(Open { name: name.into(), definition, link })

@@ -276,6 +276,17 @@ pub async fn watching(
     .await
 }
 
+/// The name of one of the rules that watch a table.
+pub async fn first_watching(
+    tx: &mut PgConnection,
+    source: &str,
+    table: (&str, &str),
+) -> sqlx::Result<Option<String>> {
+    let ids = watching(&mut *tx, source, Some(table)).await?;
+    let sql = "SELECT min(name) FROM watchword.rules WHERE id = ANY ($1)";
+    sqlx::query_scalar(sql).bind(ids).fetch_one(tx).await
+}
+
 /// Drops a rule's state and revisions, for a new shard in which it sees all after `mark`.
 pub async fn restart(tx: &mut PgConnection, id: i64, mark: i64) -> sqlx::Result<()> {
     sqlx::query(

@@ -29,7 +29,7 @@ pub enum Error {
     Missing(String),
     #[error(
         "these messages would have to wait, and the stream has room for {0} (max_waiting); \
-         none was stored: post the ones that they wait for, or try again later"
+         none was stored: post the first that is missing, or try again later"
     )]
     Full(usize),
     #[error("the stream has room for {0} sources (max_sources); none of the messages was stored")]

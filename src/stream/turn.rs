@@ -52,6 +52,9 @@ impl Turn {
 
     pub fn offer(&mut self, messages: Vec<Message>) -> Result<(), Error> {
         let Settings { max_waiting, max_sources, .. } = self.settings;
+        if self.aligner.sources() + messages.len() > max_sources {
+            self.aligner.forget((self.now - self.settings.keep.duration()).timestamp_micros());
+        }
         let (backlog, sources) = (self.aligner.backlog(), self.aligner.sources());
         for message in messages {
             let (id, now) = (message.id(), self.now.timestamp_micros());

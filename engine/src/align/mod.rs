@@ -106,6 +106,8 @@ pub struct Aligner {
     /// Has no empty entries.
     waiting: BTreeMap<String, BTreeMap<i64, Waiting>>,
     gaps: BTreeMap<String, VecDeque<(i64, i64)>>,
+    /// When each source last sent something.
+    heard: BTreeMap<String, Time>,
     arrivals: u64,
     slots: Slots,
 }
@@ -130,6 +132,7 @@ impl Aligner {
         now: Time,
         out: &mut Vec<Output>,
     ) -> Receipt {
+        self.heard.insert(id.source.clone(), now);
         if id.seq <= *self.reached.entry(id.source.clone()).or_default() {
             let mut gaps = self.gaps.get(&id.source).into_iter().flatten();
             let is_late = gaps.any(|(from, to)| (from..=to).contains(&&id.seq));
@@ -160,6 +163,16 @@ impl Aligner {
                 self.remove_obstacle(&id.source, out);
                 self.deliver(out);
             }
+        }
+    }
+
+    /// Forgets the sources that have been silent since `cutoff`. One that comes back has a gap.
+    pub fn forget(&mut self, cutoff: Time) {
+        let is_idle =
+            |source: &String, at: &mut Time| *at <= cutoff && !self.waiting.contains_key(source);
+        for (source, _) in self.heard.extract_if(.., is_idle) {
+            self.reached.remove(&source);
+            self.gaps.remove(&source);
         }
     }
 

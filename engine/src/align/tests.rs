@@ -217,3 +217,13 @@ fn no_loss_or_wrong_history_stalls_a_stream_or_its_parent() {
         }
     }
 }
+
+#[test]
+fn only_a_silent_source_with_nothing_waiting_is_forgotten() {
+    let mut aligner = Aligner::default();
+    offer(&mut aligner, &messages("x1 y2"), 1);
+    offer(&mut aligner, &messages("z1"), 2);
+    aligner.forget(1);
+    assert_eq!(aligner.sources(), 2);
+    assert_eq!(show(&offer(&mut aligner, &messages("y1 z1 z2"), 3)), "y1 y2 z2");
+}

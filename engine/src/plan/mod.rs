@@ -157,7 +157,7 @@ impl Plan {
     }
 
     /// Whether events wait to be sorted by when they occurred.
-    pub(crate) fn sorts_events(&self) -> bool {
+    pub fn sorts_events(&self) -> bool {
         self.options.order == Order::Occurrence && !self.is_stateless()
     }
 

@@ -106,7 +106,8 @@ impl Reader {
             self.outlet.tried_at = Instant::now();
             let Err(error) = self.read(&feed, &mut position, &mut statements).await;
             let trouble = Some((error.to_string(), self.outlet.tried_at));
-            self.outlet.send(Piece { trouble, ..Piece::default() }).await;
+            let is_refused = !matches!(error, Error::Connection(_));
+            self.outlet.send(Piece { trouble, is_refused, ..Piece::default() }).await;
             sleep(RETRY_AFTER).await;
         }
     }

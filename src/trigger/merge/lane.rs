@@ -24,7 +24,7 @@ pub(super) enum What {
 }
 
 pub(super) struct Item {
-    /// On the home clock.
+    /// The latest that it can have happened, on the home clock. Items are merged by this.
     pub time: Time,
     pub what: What,
     /// What the piece's `partly` needs to resume after this, if a feed can.
@@ -44,6 +44,8 @@ pub(super) struct Piece {
     pub error: i64,
     /// Why the source cannot be read, and when the try began that found so.
     pub trouble: Option<(String, Instant)>,
+    /// Whether the source answers, and the trouble is with a table or a right.
+    pub is_refused: bool,
     pub standing: Option<Standing>,
 }
 
@@ -59,6 +61,7 @@ pub(super) struct Lane {
     pub error: i64,
     pub trouble: Option<(String, Instant)>,
     pub standing: Option<Standing>,
+    is_refused: bool,
     heard_at: Instant,
     /// Whether the rule has gone on without it.
     pub is_passed: bool,
@@ -85,6 +88,7 @@ impl Lane {
             error: 0,
             trouble: None,
             standing: None,
+            is_refused: false,
             heard_at: Instant::now(),
             is_passed: false,
             wishes,
@@ -106,13 +110,27 @@ impl Lane {
             }
             self.standing = standing.or(self.standing.take());
             let Ok(piece) = self.pieces.try_recv() else { return };
-            (self.trouble, self.piece) = (piece.trouble.clone(), piece);
+            (self.trouble, self.is_refused) = (piece.trouble.clone(), piece.is_refused);
+            self.piece = piece;
         }
         self.heard_at = Instant::now();
     }
 
+    /// Whether its source can be asked something now.
+    pub fn is_up(&self) -> bool {
+        self.is_refused || self.trouble.is_none() && self.until.is_some() && !self.is_passed
+    }
+
     fn head(&self) -> Option<Time> {
         self.piece.items.front().map(|item| item.time)
+    }
+
+    /// Nothing that is yet to be taken was written before this.
+    fn reached(&self) -> Option<Time> {
+        match self.piece.items.front() {
+            Some(Item { what: What::Change(change), .. }) => Some(change.written),
+            other => other.map(|item| item.time).or(self.until),
+        }
     }
 
     fn pop(&mut self) -> Option<Item> {
@@ -160,9 +178,10 @@ pub(super) fn take(lanes: &mut [Lane], max_wait: Duration) -> Turn {
     let mut items = Vec::new();
     loop {
         let counted = lanes.iter().filter(|lane| !lane.is_passed);
-        let until = counted.map(|lane| lane.head().or(lane.until)).min().flatten();
+        let until = counted.clone().map(Lane::reached).min().flatten();
+        let first = counted.map(|lane| lane.head().or(lane.until)).min().flatten();
         let is_full = items.len() >= TURN && lanes.iter().all(|lane| lane.is_resumable);
-        let next = lanes.iter_mut().find(|lane| until.is_some() && lane.head() == until);
+        let next = lanes.iter_mut().find(|lane| first.is_some() && lane.head() == first);
         match next.filter(|_| !is_full).and_then(Lane::pop) {
             Some(item) => items.push(item),
             None => {

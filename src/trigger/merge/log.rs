@@ -41,7 +41,11 @@ impl Statements {
                 What::Change(change)
             });
             let lost = page.lost.into_iter().map(|(_, table, op, why)| What::Lost(table, op, why));
-            items.extend(changes.chain(lost).map(|what| Item { time, what, mark: None }));
+            items.extend(changes.chain(lost).map(|what| Item {
+                time: time + stamp.error,
+                what,
+                mark: None,
+            }));
             let ends =
                 entries.peek().is_none_or(|next| next.seq != seq) && !self.0.is_in_statement();
             if let Some(last) = items.back_mut().filter(|_| ends) {

@@ -199,10 +199,7 @@ impl<'a> Merger<'a> {
 
     /// Compiles the rule again if its tables have changed. That can wait for a source that is down.
     async fn look_again(&mut self) -> Result<(), Error> {
-        let are_up = self
-            .lanes
-            .iter()
-            .all(|lane| lane.trouble.is_none() && lane.until.is_some() && !lane.is_passed);
+        let are_up = self.lanes.iter().all(Lane::is_up);
         if self.rule.is_away
             || !are_up
             || self.looked_at.is_some_and(|at| at.elapsed() < LOOK_EVERY)
@@ -228,33 +225,31 @@ impl<'a> Merger<'a> {
     }
 
     fn judge(&mut self, items: Vec<Item>, until: Option<Time>) -> Result<(), Error> {
-        let (mut page, mut results, mut seq) = (Page::default(), Vec::new(), 1);
+        let (mut page, mut seq) = (Page::default(), 1);
         for Item { time, what, .. } in items {
+            // So a revision sees all that may have come after it.
+            seq = seq.max(time);
             match what {
                 What::Change(change) => {
-                    // So that a revision sees every change that may have come after it.
-                    seq = seq.max(time + change.stamp.error);
                     page.tables.insert(change.table.clone());
                     page.seqs.push(seq);
                     page.changes.push(change);
                 }
-                What::Lost(table, op, why) => page.lost.push((time.max(1), table, op, why)),
-                other => results.push(other),
+                What::Lost(table, op, why) => page.lost.push((seq, table, op, why)),
+                What::Fired(fired) => {
+                    self.rule.pass_to(seq);
+                    self.rule.adopt(fired, &mut self.commit);
+                }
+                What::Noted(noted) => self.rule.list(noted, &mut self.commit),
             }
         }
-        // A rule that is told the time takes up every revision that waits.
-        let newest = self.rule.versions().map(|version| version.revision.starts_after).max();
-        let now = match self.rule.is_away {
-            true => Some(self.started.0),
-            false => until.filter(|until| Some(*until) >= newest),
-        };
-        self.rule.apply(&page, now, self.started.0, &mut self.computer, &mut self.commit)?;
-        for what in results {
-            match what {
-                What::Fired(fired) => self.rule.adopt(fired, &mut self.commit),
-                What::Noted(noted) => self.rule.list(noted, &mut self.commit),
-                What::Change(_) | What::Lost(..) => {}
-            }
+        if self.rule.is_away {
+            self.rule.pass_to(until.unwrap_or(seq));
+        } else {
+            // A rule that is told the time takes up every revision that waits.
+            let newest = self.rule.versions().map(|version| version.revision.starts_after).max();
+            let now = until.filter(|until| Some(*until) >= newest);
+            self.rule.apply(&page, now, self.started.0, &mut self.computer, &mut self.commit)?;
         }
         for standing in self.lanes.iter().filter_map(|lane| lane.standing.as_ref()) {
             self.rule.stand_as(standing);
@@ -313,7 +308,10 @@ impl<'a> Merger<'a> {
     }
 
     async fn write(&mut self, reach: &Reach) -> Result<(), Error> {
-        let dispatch = self.uplink.as_ref().map(|_| results::dispatch(&mut self.commit));
+        // A rule that sorts its events has a clock of its own, which means nothing to a parent.
+        let sorts = self.rule.versions().flat_map(|own| &own.plan).any(|plan| plan.sorts_events());
+        let at = self.until.filter(|_| sorts && !self.rule.is_away);
+        let dispatch = self.uplink.as_ref().map(|_| results::dispatch(&mut self.commit, at));
         let dispatch = dispatch.filter(|dispatch| !dispatch.results.is_empty());
         let bytes = dispatch
             .map(|own| serde_json::to_vec(&own))

@@ -6,22 +6,27 @@ use chrono::DateTime;
 use serde_json::Value;
 use watchword_engine::detect::NoticeKind;
 use watchword_engine::sources::{of_query, query_at, through};
-use watchword_engine::{Plan, Stamp, rfc3339};
+use watchword_engine::{Plan, Stamp, Time, rfc3339};
 
 use super::feed::Clock;
 use crate::site::dispatch::{Dispatch, FORMAT, Fired, Noted, Sent, rename_source};
 use crate::trigger::commit::Commit;
 
-/// Takes a commit's firings for the parent, with a copy of its notices.
-pub(super) fn dispatch(commit: &mut Commit) -> Dispatch {
+/// Takes a commit's firings for the parent, with a copy of its notices. `at` replaces their times.
+pub(super) fn dispatch(commit: &mut Commit, at: Option<Time>) -> Dispatch {
     let mut dispatch = Dispatch { format: FORMAT, ..Dispatch::default() };
     if let Some(passed) = &mut commit.passed {
         // A row that meets two steps fires twice.
         passed.dedup_by(|a, b| Arc::ptr_eq(a, b));
         passed.drain(..).for_each(|change| dispatch.add_change(&change));
     }
-    dispatch.results.extend(commit.firings.drain(..).map(|(at, _, firing)| {
-        Sent::Firing(Fired { at, body: firing.body, depth: firing.depth, calls: firing.calls })
+    dispatch.results.extend(commit.firings.drain(..).map(|(own, _, firing)| {
+        Sent::Firing(Fired {
+            at: at.unwrap_or(own),
+            body: firing.body,
+            depth: firing.depth,
+            calls: firing.calls,
+        })
     }));
     dispatch.results.extend(commit.notices.iter().map(|notice| {
         let (step, message, event) =

@@ -208,10 +208,12 @@ fn piece(
                 let (source, table) = of_table(&change.table);
                 change.table = table_at(Some(&through(site, source)), table).into();
                 (change.written, change.stamp) = clock.convert(change.written, change.stamp);
-                time = time.max(change.written);
+                time = time.max(change.written + change.stamp.error);
                 What::Change(change.into())
             }
-            Sent::Firing(fired) => {
+            Sent::Firing(mut fired) => {
+                let (at, stamp) = clock.convert(fired.at, Default::default());
+                (fired.at, time) = (at, time.max(at + stamp.error));
                 What::Fired(results::firing_from(site, clock, &reader.plans, fired))
             }
             Sent::Notice(noted) => What::Noted(results::notice_from(site, noted)),

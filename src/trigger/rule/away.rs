@@ -1,5 +1,6 @@
 //! A rule that a site runs for its parent, from either end.
 
+use watchword_engine::Time;
 use watchword_engine::detect::NoticeKind;
 
 use super::{Body, Rule};
@@ -9,6 +10,13 @@ use crate::trigger::commit::Commit;
 use crate::trigger::firing;
 
 impl Rule {
+    /// Takes up the revisions that started before `time`.
+    pub fn pass_to(&mut self, time: Time) {
+        while let Some(next) = self.pending.pop_front_if(|next| next.revision.starts_after < time) {
+            self.switch(next);
+        }
+    }
+
     pub fn adopt(&mut self, fired: Fired, commit: &mut Commit) {
         let (at, current) = (fired.at, self.current.as_ref());
         match current.and_then(|own| firing::adopt(fired, &own.revision, own.plan.as_ref()?).ok()) {

@@ -190,3 +190,16 @@ async fn a_source_that_has_lost_what_was_read_is_reported_and_read_on() {
     assert_eq!(hub.fired("r").await, json!([[1], [2]]));
     assert!(hub.errors("r").await[0].contains("has lost transactions"));
 }
+
+#[tokio::test]
+async fn a_source_that_was_deleted_while_down_is_cleaned_when_it_is_registered_again() {
+    let hub = Hub::new().await;
+    let east = hub.add_database("east").await;
+    hub.rule("r", "ON INSERT ON east:a").await;
+    set_reachable(&east, &hub.home, false).await;
+    hub.server.delete("/v1/rules/r").await.expect(204);
+    hub.server.delete("/v1/sources/east").await.expect(204);
+    set_reachable(&east, &hub.home, true).await;
+    hub.add("other", json!({"url": east.url})).await;
+    eventually("the triggers to go", async || (triggers(&east).await == 0).then_some(())).await;
+}

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{Hub, as_role, database};
+use crate::harness::eventually;
 
 #[tokio::test]
 async fn a_rule_on_a_foreign_table_fires_once_per_row() {
@@ -44,6 +45,18 @@ async fn a_rule_on_a_foreign_table_fires_once_per_row() {
     far.execute("INSERT INTO a SELECT n, n FROM generate_series(4, 12000) n").await;
     assert_eq!(hub.fired("r").await.as_array().unwrap().len(), 3 + 12);
     assert_eq!(hub.server.get("/v1/rules/r").await.json["stats"]["steps"][0]["seen"], 12_000);
+
+    let poll = |column| json!({"poll": {"f": {"column": column, "overlap": 5000}}});
+    hub.server.put("/v1/sources/default", poll("k")).await.expect(200);
+    far.execute("INSERT INTO a VALUES (12001, 0)").await;
+    assert_eq!(hub.fired("r").await.as_array().unwrap().len(), 3 + 12 + 1);
+    hub.server.put("/v1/sources/default", poll("n")).await.expect(409);
+    hub.server.put("/v1/sources/default", json!({})).await.expect(409);
+    hub.home.execute("DROP FOREIGN TABLE f").await;
+    eventually("the rule to break", async || {
+        (hub.server.get("/v1/rules/r").await.json["state"] == "broken").then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -77,4 +90,24 @@ async fn a_read_only_role_is_polled_by_time_and_nothing_is_installed() {
         replica.count("SELECT count(*) FROM pg_namespace WHERE nspname = 'watchword'").await,
         0
     );
+}
+
+#[tokio::test]
+async fn a_polled_answer_is_not_sorted_before_its_question() {
+    let hub = Hub::new().await;
+    hub.server
+        .put("/v1/sources/default", json!({"poll": {"b": {"column": "k"}}}))
+        .await
+        .expect(200);
+    hub.rule("r", "ON INSERT ON a FOLLOWED-BY NOT INSERT ON b FOR 3 seconds PER k").await;
+    hub.home
+        .execute(
+            "DO $$ BEGIN FOR k IN 1..12 LOOP
+                 INSERT INTO a VALUES (k, k); COMMIT; INSERT INTO b SELECT k, k WHERE k < 12; COMMIT;
+                 PERFORM pg_sleep(0.1);
+             END LOOP; END $$",
+        )
+        .await;
+    eventually("the true absence", async || hub.firings("r").await.pop()).await;
+    assert_eq!(hub.fired("r").await, json!([[12]]));
 }

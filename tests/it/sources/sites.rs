@@ -229,3 +229,28 @@ async fn what_a_site_or_the_broker_loses_is_reported_and_the_rule_goes_on() {
     east.home.execute("INSERT INTO a VALUES (2, 2)").await;
     assert_eq!(parent.fired("r").await, json!([[2]]));
 }
+
+#[tokio::test]
+#[cfg_attr(not(nats_server), ignore = "needs nats-server")]
+async fn a_pause_holds_for_when_rows_were_written_and_a_namesake_gets_no_say() {
+    let (nats, parent) = (Nats::start().await, Hub::new().await);
+    let mut east = parent.add_site("east", &nats).await;
+    let namesake = Hub::site("east", database().await, &nats.url).await;
+    parent.rule("r", "ON INSERT ON east:a").await;
+    east.server.kill();
+    for (n, then) in ["pause", "resume", "resume"].into_iter().enumerate() {
+        east.home
+            .execute(&format!(
+                "SELECT pg_sleep(0.5); INSERT INTO a VALUES (0, {n}); SELECT pg_sleep(0.5)"
+            ))
+            .await;
+        parent.server.post(&format!("/v1/rules/r/{then}"), json!({})).await.expect(200);
+    }
+    east.server.restart().await;
+    assert_eq!(parent.fired("r").await, json!([[0], [1], [2]]));
+    assert_eq!(
+        Vec::from_iter(parent.firings("r").await.iter().map(|it| &it["paused"])),
+        [false, true, false]
+    );
+    assert_eq!((parent.errors("r").await.len(), triggers(&namesake.home).await), (0, 0));
+}
