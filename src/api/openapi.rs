@@ -1,5 +1,6 @@
 //! `/openapi.json`, and the page at `/docs` that shows it.
 
+use serde_json::Value;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
@@ -40,7 +41,32 @@ pub fn pages(routes: utoipa::openapi::OpenApi) -> SwaggerUi {
             }
         }
     }
+    let (mut document, mut parts) = (serde_json::json!(document), Vec::new());
+    open_parts(&mut document, &mut parts);
+    for part in parts {
+        document.pointer_mut(&part).into_iter().for_each(open);
+    }
     SwaggerUi::new("/docs")
-        .url("/openapi.json", document)
+        .external_url_unchecked("/openapi.json", document)
         .config(Config::default().validator_url("none"))
+}
+
+/// A part of an `allOf` that refuses unknown fields would refuse those of the other parts. Adds to
+/// `named` the pointers of the parts that stand elsewhere.
+fn open_parts(value: &mut Value, named: &mut Vec<String>) {
+    for part in value.get_mut("allOf").and_then(Value::as_array_mut).into_iter().flatten() {
+        named.extend(part["$ref"].as_str().map(|path| path.trim_start_matches('#').to_owned()));
+        open(part);
+    }
+    match value {
+        Value::Object(members) => members.values_mut().for_each(|own| open_parts(own, named)),
+        Value::Array(items) => items.iter_mut().for_each(|own| open_parts(own, named)),
+        _ => {}
+    }
+}
+
+fn open(schema: &mut Value) {
+    if let Value::Object(members) = schema {
+        members.retain(|name, value| name != "additionalProperties" || *value != false);
+    }
 }

@@ -14,6 +14,10 @@ async fn the_api_describes_itself_without_a_token() {
         let pointer = reference.split('"').next().unwrap();
         assert!(document.pointer(pointer).is_some(), "{pointer} is missing");
     }
+    for part in ["Webhook", "Sql", "StreamSettings", "SourceDefinition"] {
+        let schema = document["components"]["schemas"][part].as_object().unwrap();
+        assert_eq!(schema.get("additionalProperties"), None, "{part} is a part of an allOf");
+    }
     assert!(server.get("/docs").await.text.contains("swagger-ui"));
 }
 
