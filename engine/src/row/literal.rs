@@ -4,19 +4,28 @@ use std::borrow::Cow;
 
 /// The fields of `(a,"b c",)`; an empty unquoted field is NULL.
 pub(super) fn record(literal: &str) -> Option<Vec<Option<Cow<'_, str>>>> {
-    let mut rest = literal.strip_prefix('(')?.strip_suffix(')')?;
     let mut fields = Vec::new();
+    each_field(literal, |field| fields.push(field)).map(|()| fields)
+}
+
+/// Hands each field of a record to `take`. None if the text is no record.
+pub(super) fn each_field<'a>(
+    literal: &'a str,
+    mut take: impl FnMut(Option<Cow<'a, str>>),
+) -> Option<()> {
+    let mut rest = literal.strip_prefix('(')?.strip_suffix(')')?;
     loop {
         let (field, after) = match rest.strip_prefix('"') {
             Some(inner) => quoted(inner).map(|(text, after)| (Some(text), after))?,
             None => {
-                let (text, after) = rest.split_at(rest.find(',').unwrap_or(rest.len()));
+                let (text, after) =
+                    rest.split_at(rest.bytes().position(|byte| byte == b',').unwrap_or(rest.len()));
                 ((!text.is_empty()).then_some(Cow::Borrowed(text)), after)
             }
         };
-        fields.push(field);
+        take(field);
         if after.is_empty() {
-            return Some(fields);
+            return Some(());
         }
         rest = after.strip_prefix(',')?;
     }
@@ -71,7 +80,8 @@ fn element(text: &str, depth: usize) -> Option<(Element<'_>, &str)> {
 fn quoted(mut rest: &str) -> Option<(Cow<'_, str>, &str)> {
     let mut text = Cow::Borrowed("");
     loop {
-        let (plain, special) = rest.split_at(rest.find(['"', '\\'])?);
+        let (plain, special) =
+            rest.split_at(rest.bytes().position(|byte| matches!(byte, b'"' | b'\\'))?);
         text += plain;
         let after = &special[1..];
         if special.starts_with('"') && !after.starts_with('"') {

@@ -50,7 +50,10 @@ impl Row {
         if layout.columns.is_empty() && literal == "()" {
             return Row::from_fields(layout, None::<Option<&str>>);
         }
-        Row::from_fields(layout, literal::record(literal).ok_or(RowError::Malformed)?)
+        let mut row = Builder::new(layout, literal.len());
+        literal::each_field(literal, |field| row.push(field.as_deref()))
+            .ok_or(RowError::Malformed)?;
+        row.finish()
     }
 
     /// Builds a row from the text of each field, `None` for NULL.
@@ -58,19 +61,9 @@ impl Row {
         layout: Arc<Layout>,
         fields: impl IntoIterator<Item = Option<S>>,
     ) -> Result<Row, RowError> {
-        let expected = layout.columns.len();
-        let mut text = String::new();
-        let mut ends = Vec::with_capacity(expected);
-        for field in fields {
-            text.push_str(field.as_ref().map_or("", AsRef::as_ref));
-            let end = u32::try_from(text.len()).ok().filter(|end| *end < NULL);
-            let end = end.ok_or(RowError::TooLarge)?;
-            ends.push(if field.is_some() { end } else { end | NULL });
-        }
-        if ends.len() != expected {
-            return Err(RowError::Width { expected, found: ends.len() });
-        }
-        Ok(Row { layout, text: text.into(), ends: ends.into() })
+        let mut row = Builder::new(layout, 0);
+        fields.into_iter().for_each(|field| row.push(field.as_ref().map(AsRef::as_ref)));
+        row.finish()
     }
 
     /// The columns that the row was written under.
@@ -101,5 +94,37 @@ impl Row {
     /// The row as `to_jsonb` shapes it, with every digit kept.
     pub fn to_json(&self) -> serde_json::Value {
         json::record(&self.layout.columns, self.fields())
+    }
+}
+
+struct Builder {
+    layout: Arc<Layout>,
+    text: String,
+    ends: Vec<u32>,
+}
+
+impl Builder {
+    /// Makes room for a literal of this length, less its brackets and commas.
+    fn new(layout: Arc<Layout>, literal: usize) -> Builder {
+        let columns = layout.columns.len();
+        let text = String::with_capacity(literal.saturating_sub(columns + 1));
+        Builder { layout, text, ends: Vec::with_capacity(columns) }
+    }
+
+    /// An end that does not fit is caught by `finish`.
+    fn push(&mut self, field: Option<&str>) {
+        self.text.push_str(field.unwrap_or(""));
+        self.ends.push(self.text.len() as u32 | if field.is_some() { 0 } else { NULL });
+    }
+
+    fn finish(self) -> Result<Row, RowError> {
+        let Builder { layout, text, ends } = self;
+        if text.len() >= NULL as usize {
+            return Err(RowError::TooLarge);
+        }
+        if ends.len() != layout.columns.len() {
+            return Err(RowError::Width { expected: layout.columns.len(), found: ends.len() });
+        }
+        Ok(Row { layout, text: text.into(), ends: ends.into() })
     }
 }
