@@ -271,7 +271,7 @@ impl Running {
             attempt.absorb(matcher, walk.forks, complete);
             if !attempt.threads.is_empty() {
                 touched.push(partition.attempts.len());
-                partition.attempts.push_back(attempt);
+                partition.insert(partition.attempts.len(), attempt);
                 self.ages
                     .iter_mut()
                     .for_each(|ages| ages.push(Reverse((position, partition.key.clone()))));

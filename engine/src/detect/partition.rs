@@ -90,6 +90,14 @@ impl Partition {
         }
     }
 
+    /// Most keys only ever have one attempt, and a queue would begin with room for four.
+    pub fn insert(&mut self, at: usize, attempt: Attempt) {
+        if self.attempts.capacity() == 0 {
+            self.attempts.reserve_exact(1);
+        }
+        self.attempts.insert(at, attempt);
+    }
+
     pub fn find(&self, id: u64) -> Option<usize> {
         self.attempts.binary_search_by_key(&id, |attempt| attempt.id).ok()
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use chrono_tz::Tz;
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::StateError::{self, Damaged};
 use super::format::{self, Blob, Record};
@@ -23,8 +24,9 @@ use crate::value::Value;
 use crate::value::key::Key;
 
 type Read<T> = Result<T, StateError>;
-/// Each key's partition in one matcher, with its attempts by id.
-type Partitions = BTreeMap<Key, (Partition, BTreeMap<u64, Attempt>)>;
+/// Each key's partition in one matcher. An attempt that has ended stays, with no threads, until all
+/// is read.
+type Partitions = BTreeMap<Key, Partition>;
 
 pub(super) fn restore<B: AsRef<[u8]>>(
     plan: Arc<Plan>,
@@ -130,14 +132,8 @@ impl Reader {
                 let partitions = self.partitions.get_mut(matcher).ok_or(Damaged)?;
                 match gates_and_counts {
                     Some((open, counts)) => {
-                        let (partition, _) = partitions.entry(key.clone()).or_default();
-                        *partition = Partition {
-                            key,
-                            open,
-                            counts,
-                            is_stored: true,
-                            ..Partition::default()
-                        };
+                        let own = partitions.entry(key.clone()).or_default();
+                        (own.key, own.open, own.counts, own.is_stored) = (key, open, counts, true);
                     }
                     None => drop(partitions.remove(&key)),
                 }
@@ -147,7 +143,7 @@ impl Reader {
                 let threads = threads.into_iter().map(|stored| match stored.cells.len() == cells {
                     true => Ok(Thread {
                         trail: self.trail(&stored.trail)?,
-                        cells: stored.cells.into(),
+                        cells: SmallVec::from_slice(&stored.cells),
                         spent: stored.spent,
                         is_maybe: stored.is_maybe,
                     }),
@@ -159,12 +155,11 @@ impl Reader {
                     is_dirty: false,
                     ..Attempt::new(id)
                 };
-                let (_, attempts) = self.partitions[matcher].get_mut(&key).ok_or(Damaged)?;
-                if attempt.threads.is_empty() {
-                    attempts.remove(&id)
-                } else {
-                    attempts.insert(id, attempt)
-                };
+                let partition = self.partitions[matcher].get_mut(&key).ok_or(Damaged)?;
+                match partition.attempts.binary_search_by_key(&id, |own| own.id) {
+                    Ok(at) => partition.attempts[at] = attempt,
+                    Err(at) => partition.insert(at, attempt),
+                }
             }
             Record::History { step, note, key, added, keep } => {
                 self.history(step, &note, &key, added, keep)
@@ -258,9 +253,10 @@ impl Reader {
         for (index, mut by_key) in partitions.into_iter().enumerate() {
             // The empty key sorts first, which is where the keyless partition belongs.
             by_key.entry(Key::default()).or_default();
-            let all = by_key.into_values().map(|(partition, attempts)| Partition {
-                attempts: attempts.into_values().collect(),
-                ..partition
+            let all = by_key.into_values().map(|mut partition| {
+                partition.attempts.retain(|attempt| !attempt.threads.is_empty());
+                partition.attempts.shrink_to_fit();
+                partition
             });
             detector.matchers[index] = Running::of(&plan.matchers[index], all.collect());
         }
