@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
-use watchword_engine::detect::{NoticeKind, Saved, StateError};
+use watchword_engine::detect::{NoticeKind, Saved, Sieve, StateError};
 use watchword_engine::row::Table;
 use watchword_engine::{Change, Detector, Time};
 
@@ -168,17 +168,18 @@ impl Rule {
         }
     }
 
-    /// Judges a page. With `now`, the log has been read to that time.
+    /// Judges a page, which comes with the sieve of its changes. With `now`, the log has been read to that time.
     pub fn apply(
         &mut self,
-        page: &Page,
+        (page, sieve): (&Page, &mut Sieve<'_>),
         now: Option<Time>,
         resumed_at: Time,
         computer: &mut Computer,
         commit: &mut Commit,
     ) -> Result<(), Error> {
         // A fault of ours in one rule must not stop the shard's others.
-        let judge = AssertUnwindSafe(|| self.judge(page, now, resumed_at, computer, commit));
+        let judge =
+            AssertUnwindSafe(|| self.judge((page, sieve), now, resumed_at, computer, commit));
         catch_unwind(judge).unwrap_or_else(|_| {
             self.body = Body::Halted;
             self.set_problem(Some(format!("Watchword failed while running it; {START_AFRESH}")));
@@ -188,7 +189,7 @@ impl Rule {
 
     fn judge(
         &mut self,
-        page: &Page,
+        (page, sieve): (&Page, &mut Sieve<'_>),
         now: Option<Time>,
         resumed_at: Time,
         computer: &mut Computer,
@@ -214,7 +215,8 @@ impl Rule {
                     .map_or(until, |first| until.min(first.written))
             });
             let has_next = next.is_some();
-            self.run(&page.changes[from..to], until, resumed_at, computer, commit)?;
+            let sieve = Some(&mut *sieve).filter(|_| from == 0 && to == page.changes.len());
+            self.run((&page.changes[from..to], sieve), until, resumed_at, computer, commit)?;
             match self.pending.pop_front_if(|_| has_next) {
                 Some(version) => self.switch(version),
                 None => break,
@@ -227,7 +229,7 @@ impl Rule {
 
     fn run(
         &mut self,
-        changes: &[Arc<Change>],
+        (changes, sieve): (&[Arc<Change>], Option<&mut Sieve<'_>>),
         until: Option<Time>,
         resumed_at: Time,
         computer: &mut Computer,
@@ -257,7 +259,10 @@ impl Rule {
         };
         detector.resume(resumed_at);
         detector.set_paused(version.revision.paused);
-        detector.push(changes, computer)?;
+        match sieve {
+            Some(sieve) => detector.push_sifted(sieve, computer)?,
+            None => detector.push(changes, computer)?,
+        }
         until.map_or(Ok(()), |until| detector.advance(until, computer))?;
         let output = detector.take_output();
         self.is_dirty |=

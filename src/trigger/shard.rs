@@ -7,7 +7,7 @@ use sqlx::PgPool;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 use watchword_engine::Time;
-use watchword_engine::detect::Interrupted;
+use watchword_engine::detect::{Interrupted, Sieve};
 
 use super::changes::Assembler;
 use super::commit::{Commit, Progress};
@@ -228,9 +228,10 @@ impl<'a> Shard<'a> {
             let now = (last && batch.is_caught_up()).then_some(clock);
             let (computer, resumed_at) = (&mut self.computer, self.resumed_at.unwrap_or(clock));
             block_in_place(|| {
-                self.rules
-                    .values_mut()
-                    .try_for_each(|rule| rule.apply(&page, now, resumed_at, computer, &mut commit))
+                let mut sieve = Sieve::new(&page.changes);
+                self.rules.values_mut().try_for_each(|rule| {
+                    rule.apply((&page, &mut sieve), now, resumed_at, computer, &mut commit)
+                })
             })?;
             // A statement's rows are only in memory until it ends, so the position must not pass them.
             if !self.assembler.is_in_statement() {

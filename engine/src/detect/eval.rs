@@ -77,11 +77,7 @@ impl<'a> Env<'a> {
         Ok(match expr {
             Expr::Const(value) => value.borrow(),
             Expr::Column { step, side, name, index, kind } => {
-                let row = self.change(*step).and_then(|change| match side {
-                    Side::New => change.new_row(),
-                    Side::Old => change.old_row(),
-                    Side::Latest => change.new_row().or(change.old_row()),
-                });
+                let row = self.change(*step).and_then(|change| side.of(change));
                 row.map_or(Ok(Value::Null), |row| column(row, name, *index, kind))?
             }
             Expr::Changed { step, columns } => {
@@ -248,7 +244,17 @@ impl<'a> Env<'a> {
     }
 }
 
-fn column<'r>(row: &'r Row, name: &str, index: usize, kind: &Type) -> Computed<'r> {
+impl Side {
+    pub(super) fn of(self, change: &Change) -> Option<&Row> {
+        match self {
+            Side::New => change.new_row(),
+            Side::Old => change.old_row(),
+            Side::Latest => change.new_row().or(change.old_row()),
+        }
+    }
+}
+
+pub(super) fn column<'r>(row: &'r Row, name: &str, index: usize, kind: &Type) -> Computed<'r> {
     let layout = row.layout();
     let is_in_place = layout.columns.get(index).is_some_and(|column| column.name == name);
     let index = if is_in_place { Some(index) } else { layout.position(name) };

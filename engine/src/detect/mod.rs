@@ -21,6 +21,7 @@ mod reorder;
 mod replay;
 mod report;
 mod select;
+mod sieve;
 mod state;
 mod thread;
 mod ticks;
@@ -35,6 +36,7 @@ pub use compute::{Database, Interrupted, NoDatabase};
 pub use describe::Partial;
 pub use replay::Replay;
 pub use report::{Call, DeferredArgument, Firing, Notice, NoticeKind, Output, Report};
+pub use sieve::Sieve;
 pub use state::{Saved, StateError};
 
 use self::compute::Arrival;

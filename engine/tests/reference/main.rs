@@ -11,6 +11,7 @@ mod generate;
 mod intervals;
 mod matches;
 mod rule;
+mod sieve;
 mod state;
 mod stream;
 

@@ -20,6 +20,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 use watchword_engine::Time;
+use watchword_engine::detect::Sieve;
 
 use self::feed::Reader;
 use self::lane::{Item, Lane, Turn, What};
@@ -249,7 +250,8 @@ impl<'a> Merger<'a> {
             // A rule that is told the time takes up every revision that waits.
             let newest = self.rule.versions().map(|version| version.revision.starts_after).max();
             let now = until.filter(|until| Some(*until) >= newest);
-            self.rule.apply(&page, now, self.started.0, &mut self.computer, &mut self.commit)?;
+            let sifted = (&page, &mut Sieve::new(&page.changes));
+            self.rule.apply(sifted, now, self.started.0, &mut self.computer, &mut self.commit)?;
         }
         for standing in self.lanes.iter().filter_map(|lane| lane.standing.as_ref()) {
             self.rule.stand_as(standing);
