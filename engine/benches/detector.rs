@@ -1,4 +1,4 @@
-//! The detector's speed on one core, in memory: `cargo bench -p watchword-engine`.
+//! Whether long streams make an event dearer: `cargo bench -p watchword-engine --bench detector`.
 //!
 //! Rows are made beforehand. Each run's firings are checked against a count worked out apart.
 
@@ -18,56 +18,33 @@ type Outcome<T> = Result<T, Box<dyn Error>>;
 /// Events are a millisecond apart.
 #[derive(Clone, Copy)]
 struct Event {
-    key: usize,
     kind: usize,
 }
 
 const RUNS: usize = 5;
 const BATCH: usize = 1000;
-const KEYS: usize = 1000;
 
 fn main() -> Outcome<()> {
     // `cargo test --benches` only checks the counts, on short streams.
     let scale = if std::env::args().any(|arg| arg == "--bench") { 100 } else { 1 };
 
-    let pairs = format!(
-        "ON {} FOLLOWED-BY {} WITHIN 2 seconds PER key USING (report = each)",
-        step(0),
-        step(1)
-    );
-    let events = stream(20_000 * scale, KEYS, 2);
-    measure("pairs within 2 seconds", &pairs, &events, count_pairs(&events))?;
-
     let times = format!("ON 100 TIMES {}", step(0));
-    growth("100 TIMES", &times, &stream(2000 * scale, 1, 2), |events| {
+    growth("100 TIMES", &times, &stream(2000 * scale, 2), |events| {
         events.iter().filter(|event| event.kind == 0).count() / 100
     })?;
 
     let all = format!("ON {}", (0..12).map(step).collect::<Vec<_>>().join(" AND "));
-    growth("12-way AND", &all, &stream(2000 * scale, 1, 12), count_sets)
+    growth("12-way AND", &all, &stream(2000 * scale, 12), count_sets)
 }
 
 fn step(kind: usize) -> String {
     format!("(INSERT ON events IF kind = {kind})")
 }
 
-fn stream(length: usize, keys: usize, kinds: usize) -> Vec<Event> {
+fn stream(length: usize, kinds: usize) -> Vec<Event> {
     let mut rng = StdRng::seed_from_u64(1);
-    let event = |_| Event { key: rng.gen_range(0..keys), kind: rng.gen_range(0..kinds) };
+    let event = |_| Event { kind: rng.gen_range(0..kinds) };
     (0..length).map(event).collect()
-}
-
-/// Events of kind 0 whose key's next event of kind 1 is at most two seconds later.
-fn count_pairs(events: &[Event]) -> usize {
-    let mut next = vec![usize::MAX; KEYS];
-    let mut count = 0;
-    for (at, event) in events.iter().enumerate().rev() {
-        match event.kind {
-            0 => count += usize::from(next[event.key] - at <= 2000),
-            _ => next[event.key] = at,
-        }
-    }
-    count
 }
 
 /// How often all twelve kinds have come since the last time.
@@ -99,7 +76,7 @@ fn measure(name: &str, rule: &str, events: &[Event], expected: usize) -> Outcome
         sql_type: "integer".into(),
         collation: None,
     };
-    let layout = Layout { columns: vec![column("key"), column("kind")] };
+    let layout = Layout { columns: vec![column("kind")] };
     let changes = changes(Arc::new(layout.clone()), events)?;
     let table = Table {
         schema: "public".into(),
@@ -139,7 +116,7 @@ fn measure(name: &str, rule: &str, events: &[Event], expected: usize) -> Outcome
 fn changes(layout: Arc<Layout>, events: &[Event]) -> Outcome<Vec<Arc<Change>>> {
     let table: Arc<str> = "public.events".into();
     let change = |(millis, event): (i64, &Event)| {
-        let fields = [event.key, event.kind].map(|number| Some(number.to_string()));
+        let fields = [Some(event.kind.to_string())];
         let row = Row::from_fields(layout.clone(), fields)?;
         Ok(Arc::new(Change::of_row(table.clone(), millis * 1000, None, Some(row))))
     };

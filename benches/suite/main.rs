@@ -1,0 +1,96 @@
+//! Watchword beside its baselines: `cargo bench --bench suite -- [--publish] [ROW]…`.
+//!
+//! `docs/performance.md` describes each row. A wrong count fails the run, and a missed goal does not.
+
+mod backlog;
+mod chart;
+#[path = "../common/mod.rs"]
+#[expect(dead_code, reason = "the suite starts PostgreSQL itself")]
+mod common;
+mod detector;
+#[path = "../../src/embedded/mod.rs"]
+#[expect(dead_code, reason = "only the program prints the psql command")]
+mod embedded;
+mod figure;
+mod peer;
+mod receiver;
+mod report;
+mod scale;
+mod stage;
+mod webhooks;
+mod writes;
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum};
+use serde::{Deserialize, Serialize};
+
+use figure::Figure;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+enum Row {
+    Detector,
+    Writers,
+    Bulk,
+    Backlog,
+    Drasi,
+    Webhooks,
+    Latency,
+    Isolation,
+    Cosent,
+    Rules,
+    Partial,
+    Idle,
+}
+
+impl Row {
+    async fn measure(self) -> Result<Vec<Figure>> {
+        match self {
+            Row::Detector => detector::measure().await,
+            Row::Writers => writes::writers().await,
+            Row::Bulk => writes::bulk().await,
+            Row::Backlog => backlog::beside_copy().await,
+            Row::Drasi => backlog::beside_drasi().await,
+            Row::Webhooks => webhooks::throughput().await,
+            Row::Latency => webhooks::latency().await,
+            Row::Isolation => webhooks::isolation().await,
+            Row::Cosent => scale::cosent().await,
+            Row::Rules => scale::rules().await,
+            Row::Partial => scale::partial().await,
+            Row::Idle => scale::idle().await,
+        }
+    }
+}
+
+#[derive(Parser)]
+struct Args {
+    /// The rows to measure [default: all]
+    rows: Vec<Row>,
+    /// Measure nothing, and put each row's latest figures into docs/performance.md and its chart
+    #[arg(long, conflicts_with = "rows")]
+    publish: bool,
+    /// Cargo passes this, except under `cargo test`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let args = Args::parse();
+    if args.publish {
+        return report::publish();
+    }
+    ensure!(args.bench, "run the suite with `cargo bench --bench suite`");
+    let rows = if args.rows.is_empty() { Row::value_variants() } else { &args.rows };
+    let (began, mut all) = (Instant::now(), Vec::new());
+    for (number, row) in (1..).zip(rows) {
+        eprintln!("[{number}/{}] {row:?}, at {:.0?}", rows.len(), began.elapsed());
+        let figures = row.measure().await.with_context(|| format!("the row {row:?} failed"))?;
+        report::keep(*row, &figures)?;
+        all.extend(figures);
+    }
+    eprintln!("done in {:.0?}", began.elapsed());
+    print!("{}", report::table(&all));
+    Ok(())
+}
