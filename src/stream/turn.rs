@@ -10,6 +10,7 @@ use sqlx::{PgPool, Postgres, Transaction};
 use watchword_engine::align::{Aligner, Delivered, Id, Output, Receipt};
 
 use super::{Error, Message, Posted, Settings};
+use crate::failpoint::failpoint;
 use crate::store::deliveries;
 use crate::store::firings::Call;
 use crate::store::streams::listings::{self, Placed};
@@ -107,7 +108,9 @@ impl Turn {
                 deliveries::invoke_in_lane(&mut tx, &call, Some(name.as_bytes())).await?;
             }
         }
+        failpoint!("stream.before_commit");
         tx.commit().await?;
+        failpoint!("stream.after_commit");
         Ok(Posted { waiting: aligner.waiting(), ..posted })
     }
 

@@ -70,7 +70,9 @@ impl Commit {
             }
         };
         let now = now.ok_or(Error::LeaseLost)?;
+        let mut has_results = !self.firings.is_empty();
         if let Progress::Merged { sent, pieces: pieces @ [_, ..], .. } = progress {
+            has_results = true;
             within(SILENCE, merges::add_dispatch(&mut tx, lease.id, sent, pieces)).await?;
         }
         if Some(now) != changes {
@@ -95,9 +97,9 @@ impl Commit {
         for firings in firings.chunks(FIRINGS) {
             within(SILENCE, firings::append(&mut tx, firings)).await?;
         }
-        failpoint!("shard.before_commit" if !firings.is_empty());
+        failpoint!("shard.before_commit" if has_results);
         within(SILENCE, tx.commit()).await?;
-        failpoint!("shard.after_commit" if !firings.is_empty());
+        failpoint!("shard.after_commit" if has_results);
         Ok(())
     }
 

@@ -13,6 +13,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::failpoint::failpoint;
 use crate::notification::Error;
 use crate::site::dispatch::{Beat, PLACE};
 use crate::site::{Site, broken};
@@ -100,6 +101,7 @@ impl Sender {
                         jetstream.publish_with_headers(subject, headers, body.into()).await?.await
                     };
                     ack.await.map_err(|error| broken("JetStream", error))?;
+                    failpoint!("dispatch.after_send");
                     stored = Some(n);
                 }
             }

@@ -91,6 +91,25 @@ async fn an_edit_that_is_killed_applies_whole_or_not_at_all() {
     }
 }
 
+#[tokio::test]
+async fn a_post_that_is_killed_can_be_repeated() {
+    let world = World::new(PAIR).await;
+    world.server.put("/v1/streams/s", json!({})).await.expect(201);
+    world.rule("each", "ON MESSAGE ON s").await;
+    for (side, (seq, repeated)) in SIDES.into_iter().zip([(1, 0), (2, 1)]) {
+        let mut victim = armed(&world, &format!("stream.{side}")).agents("action").start().await;
+        let (path, list) =
+            ("/v1/streams/s/messages", json!([{"source": "x", "seq": seq, "kind": "data"}]));
+        let http = reqwest::Client::builder().no_proxy().build().unwrap();
+        let post = http.post(format!("{}{path}", victim.url)).bearer_auth(&victim.token);
+        assert!(post.json(&list).send().await.is_err());
+        assert_eq!(victim.exit().await.code(), None);
+        assert_eq!(world.server.post(path, list).await.expect(200)["repeated"], repeated);
+    }
+    world.sync().await;
+    assert_eq!(world.fired("each", "seq").await, json!([[1], [2]]));
+}
+
 #[test]
 fn every_failpoint_is_exercised() {
     fn collect(path: &Path, names: &mut BTreeSet<String>) {
@@ -104,7 +123,9 @@ fn every_failpoint_is_exercised() {
     }
     let mut names = BTreeSet::new();
     collect(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &mut names);
-    let commits = AGENTS_COMMITS.into_iter().chain(["edit"]);
+    // The tests of sites use this one.
+    assert!(names.remove("dispatch.after_send"));
+    let commits = AGENTS_COMMITS.into_iter().chain(["edit", "stream"]);
     assert_eq!(
         names,
         commits.flat_map(|commit| SIDES.map(|side| format!("{commit}.{side}"))).collect()

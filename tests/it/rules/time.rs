@@ -131,7 +131,7 @@ async fn ticks_missed_in_downtime_are_made_up_or_not() {
 #[tokio::test]
 async fn calendar_events_keep_local_time_and_conditions_run_at_the_tick() {
     let world = World::new(PAIR).await;
-    let soon = Utc::now().with_nanosecond(0).unwrap() + TimeDelta::seconds(4);
+    let soon = Utc::now().with_nanosecond(0).unwrap() + TimeDelta::seconds(10);
     let in_kolkata = (soon + TimeDelta::minutes(330)).format("%H:%M:%S");
     let daily = format!(
         "ON EVERY DAY AT '{in_kolkata}' IN 'Asia/Kolkata' IF EXISTS (SELECT FROM a) DO hook[(SELECT sum(n) FROM a)]"
@@ -178,7 +178,7 @@ async fn rows_fall_due_whether_they_came_before_the_rule_or_after() {
          INSERT INTO accounts VALUES (1, 'trial', now() - interval '1 day'), (2, 'trial', now() + interval '1 day')",
     )
     .await;
-    world.write("INSERT INTO accounts SELECT n, 'trial', now() + interval '1 hour 4 seconds' FROM generate_series(3, 6) n").await;
+    world.write("INSERT INTO accounts SELECT n, 'trial', now() + interval '1 hour 10 seconds' FROM generate_series(3, 6) n").await;
     world
         .rule("ending", "ON accounts DUE ends - interval '1 hour' IF plan = 'trial' DO hook[n]")
         .await;

@@ -8,7 +8,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
 use super::{Hub, database, of_events, triggers, with_login};
-use crate::harness::{Nats, Receiver, eventually};
+use crate::harness::{Launch, Nats, Receiver, eventually};
 
 /// The way from a site to the broker, which carries nothing while it is sent `false`.
 async fn link(nats: &Nats) -> (String, watch::Sender<bool>) {
@@ -253,4 +253,25 @@ async fn a_pause_holds_for_when_rows_were_written_and_a_namesake_gets_no_say() {
         [false, true, false]
     );
     assert_eq!((parent.errors("r").await.len(), triggers(&namesake.home).await), (0, 0));
+}
+
+#[tokio::test]
+#[cfg_attr(not(nats_server), ignore = "needs nats-server")]
+async fn a_site_that_is_killed_around_its_commit_or_its_send_loses_and_repeats_nothing() {
+    let (nats, parent) = (Nats::start().await, Hub::new().await);
+    let mut east = parent.add_site("east", &nats).await;
+    parent.rule("r", "ON INSERT ON east:a").await;
+    east.server.stop().await;
+    for (n, failpoint) in
+        ["dispatch.after_send", "shard.before_commit", "shard.after_commit"].into_iter().enumerate()
+    {
+        east.home.execute(&format!("INSERT INTO a VALUES (0, {n})")).await;
+        let launch = Launch::on(&east.home.url)
+            .env("WATCHWORD_SITE", "east")
+            .env("WATCHWORD_PARENT", with_login(&nats.url));
+        let mut victim = launch.env("WATCHWORD_FAILPOINT", format!("{failpoint}:kill")).spawn();
+        assert_eq!(victim.exit().await.code(), None);
+    }
+    east.server.restart().await;
+    assert_eq!(parent.fired("r").await, json!([[0], [1], [2]]));
 }
