@@ -20,7 +20,7 @@ const SCANNING: Duration = Duration::from_secs(600);
 /// Where a question goes: to a database, or to a site with the rest of the way.
 enum Route<'a> {
     Here(&'a str, Source),
-    There(&'a str, Site, Option<String>),
+    There(&'a str, Box<Site>, Option<String>),
 }
 
 impl Sources {
@@ -29,7 +29,7 @@ impl Sources {
             return Ok(Route::Here(HOME, self.home.clone()));
         };
         match (self.get(name).await?.link, rest) {
-            (Link::Site(site), _) => Ok(Route::There(name, site, rest.map(Into::into))),
+            (Link::Site(site), _) => Ok(Route::There(name, site.into(), rest.map(Into::into))),
             (Link::Database(source, _), None) => Ok(Route::Here(name, source)),
             (Link::Database(..), Some(_)) => Err(Error::Refused(format!("{name} is no site"))),
         }
@@ -196,7 +196,7 @@ pub struct Reading(Place);
 
 enum Place {
     Here(notification::Reading),
-    There { name: String, site: Site, source: Option<String>, limit: Duration },
+    There { name: String, site: Box<Site>, source: Option<String>, limit: Duration },
 }
 
 impl Reading {
