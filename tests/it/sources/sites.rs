@@ -33,12 +33,15 @@ async fn link(nats: &Nats) -> (String, watch::Sender<bool>) {
 }
 
 /// None depends on the order of two writes at different places, which no clock can tell for sure.
+/// Under `report = once`, the pairs that an `AND` makes would.
 const RULES: &[&str] = &[
-    "ON (INSERT ON east:a IF n % 3 = 0) AND (INSERT ON west:b IF n % 2 = 0) WITHIN 1 hour PER k",
+    "ON (INSERT ON east:a IF n % 3 = 0) AND (INSERT ON west:b IF n % 2 = 0) WITHIN 1 hour PER k \
+     USING (report = all)",
     "ON (INSERT ON east:a IF n % 2 = 0) FOLLOWED-BY (INSERT ON east:b IF n > a.n) WITHIN 1 hour PER k",
     "ON (INSERT ON east:a) AS x FOLLOWED-BY NOT INSERT ON east:b FOLLOWED-BY (INSERT ON west:a IF n % 2 = 1) AS y \
      WITHIN 5 minutes PER k OCCURS AT at USING (lateness = '1 hour', max_wait = '1 hour')",
-    "ON (2 TIMES (UPDATE ON west:a IF old.n % 2 = 0)) AND (INSERT ON east:b IF k > PREV(k)) WITHIN 1 hour PER ()",
+    "ON (2 TIMES (UPDATE ON west:a IF old.n % 2 = 0)) AND (INSERT ON east:b IF k > PREV(k)) WITHIN 1 hour PER () \
+     USING (report = all)",
     "ON (INSERT ON east:a FOR EACH STATEMENT IF (SELECT count(*) FROM INSERTED) > 1) OR (DELETE ON west:b IF k = 1)",
 ];
 
