@@ -15,7 +15,7 @@ use tokio_postgres::{Client, SimpleQueryMessage};
 
 use common::Server;
 
-const RUNS: usize = 3;
+const RUNS: usize = 5;
 const LEFT: &str = "sched_dep + dep_delay * interval '1 minute'";
 
 /// Half of the rows each, a minute apart, at 100 airports. One in twenty is a gale or very late.

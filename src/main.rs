@@ -10,6 +10,8 @@ mod failpoint;
 mod health;
 mod hierarchy;
 mod json;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod memory;
 mod notification;
 mod presence;
 mod rules;
@@ -24,18 +26,6 @@ mod trigger;
 
 fn main() -> std::process::ExitCode {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    return_large_blocks();
+    memory::keep_small();
     cli::main()
-}
-
-/// Left alone, glibc keeps freed blocks of up to 32 MB for each thread, so that reading large rows
-/// takes several times the memory that it needs.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-fn return_large_blocks() {
-    use nix::libc::{M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
-    // SAFETY: these only set two numbers in the allocator, and no other thread has started.
-    unsafe {
-        mallopt(M_MMAP_THRESHOLD, 8 << 20);
-        mallopt(M_TRIM_THRESHOLD, 16 << 20);
-    }
 }

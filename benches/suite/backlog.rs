@@ -11,7 +11,7 @@ use tokio::process::Command;
 
 use crate::figure::{Figure, Goal, RUNS, Series};
 use crate::peer::{self, Peer};
-use crate::stage::{COLUMNS, Stage, rows};
+use crate::stage::{COLUMNS, Stage, UNFILTERED, rows};
 
 const ROWS: u64 = 1_000_000;
 const DRASI_ROWS: u64 = 100_000;
@@ -54,7 +54,8 @@ async fn watchword() -> Result<[Series; 2]> {
 
 async fn write(stage: &Stage, first: u64, count: u64) -> Result<()> {
     for first in (first..first + count).step_by(STATEMENT as usize) {
-        stage.run(&format!("INSERT INTO events {}", rows(first, STATEMENT))).await?;
+        let rows = rows(first, STATEMENT);
+        stage.run(&format!("{UNFILTERED}; INSERT INTO events {rows}; COMMIT")).await?;
     }
     Ok(())
 }

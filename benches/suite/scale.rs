@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use crate::common::Server;
 use crate::figure::{Figure, Goal, RUNS, Series};
 use crate::receiver::Receiver;
-use crate::stage::{COLUMNS, Stage, rows};
+use crate::stage::{COLUMNS, Stage, UNFILTERED, rows};
 
 const TABLES: u64 = 250;
 const COSENT_RULES: u64 = 150;
@@ -130,9 +130,9 @@ async fn register(server: &Server, keys: Range<u64>, series: &mut Series) -> Res
 async fn judge(setup: &Setup, rules: u64, count: u64, series: &mut Series) -> Result<()> {
     for _ in 0..RUNS {
         let write = format!(
-            "TRUNCATE watchword.firings CASCADE;
+            "{UNFILTERED}; TRUNCATE watchword.firings CASCADE;
              INSERT INTO events SELECT n, n / 100 % {rules} * 97 % {rules}, 0, (n % 100 = 0)::int * 20, 'order ' || n
-             FROM generate_series(1, {count}) n"
+             FROM generate_series(1, {count}) n; COMMIT"
         );
         setup.stage.run(&write).await?;
         let began = Instant::now();

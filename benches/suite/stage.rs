@@ -17,6 +17,9 @@ pub const PATIENCE: Duration = Duration::from_secs(300);
 /// The columns of most tables, about 40 bytes a row as text.
 pub const COLUMNS: &str = "id bigint, key int, kind int, amount numeric, note text";
 
+/// Triggers apply no filters at this level, so that every row is logged, read and judged.
+pub const UNFILTERED: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ";
+
 /// Rows of [`COLUMNS`] with these ids. Each hundred shares a key, and has one row of each kind.
 pub fn rows(first: u64, count: u64) -> String {
     format!(

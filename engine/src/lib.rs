@@ -23,5 +23,5 @@ pub use change::{Change, Op, Rows, Stamp, qualified_name};
 pub use compile::compile;
 pub use detect::Detector;
 pub use diagnostic::Diagnostic;
-pub use plan::{Plan, Watched};
+pub use plan::{Filter, Plan, Watched};
 pub use time::{Time, rfc3339};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::future::try_join_all;
 use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tokio_postgres::SimpleQueryRow;
 use watchword_engine::detect::Replay;
@@ -21,8 +22,11 @@ const PAGE_ROWS: usize = 4096;
 const LOOK_AROUND: Duration = Duration::from_millis(250);
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
+/// A row with no time comes when its turn in its table does.
+type Timed = (Option<Time>, Row);
+
 pub(super) struct Page {
-    rows: Vec<SimpleQueryRow>,
+    rows: Vec<Timed>,
     is_last: bool,
     /// The rows of the whole cursor.
     total: u64,
@@ -32,9 +36,8 @@ pub(super) struct Page {
 pub(super) fn queues(task: &Task) -> (Vec<mpsc::Sender<Page>>, Merge) {
     let queues = task.rule.compiled.plan.tables().iter().map(|watched| {
         let (sender, pages) = mpsc::channel(2);
-        let (table, layout) = (watched.name.clone(), Arc::new(watched.table.layout.clone()));
-        let rows = Vec::new().into_iter();
-        (sender, Feed { table, layout, pages, rows, is_last: false, total: 0, next: None })
+        let (table, rows) = (watched.name.clone(), Vec::new().into_iter());
+        (sender, Feed { table, pages, rows, is_last: false, total: 0, next: None })
     });
     let (senders, feeds) = queues.unzip();
     (senders, Merge { feeds })
@@ -75,20 +78,38 @@ async fn fill(history: &History, task: &Task, queues: Vec<mpsc::Sender<Page>>) -
         totals.push(history.open(cursor, &wanted).await.map_err(failed(cursor))?);
     }
     let fill = queues.iter().zip(totals).enumerate().map(|(cursor, (queue, total))| async move {
-        let mut count = 16;
+        let (layout, mut count) = (Arc::new(tables[cursor].table.layout.clone()), 16);
+        let mut rows = history.fetch(cursor, count).await.map_err(failed(cursor))?;
         loop {
-            let rows = history.fetch(cursor, count).await.map_err(failed(cursor))?;
             let is_last = rows.len() < count;
             let sample = rows.iter().step_by(rows.len() / 16 + 1).map(size);
             let widest = sample.max().unwrap_or_default().max(1);
             count = (PAGE_BYTES / widest).clamp(1, PAGE_ROWS.min(count * 4));
+            // The source prints the next page while this one is decoded.
+            let fetch =
+                async { if is_last { Ok(Vec::new()) } else { history.fetch(cursor, count).await } };
+            let layout = layout.clone();
+            let decoding =
+                spawn_blocking(move || rows.iter().map(|row| decode(&layout, row)).collect());
+            let (next, decoded) = tokio::join!(fetch, decoding);
+            let decoded: Option<_> = decoded?;
+            let name = &tables[cursor].name;
+            let decoded = decoded
+                .with_context(|| format!("a row of {name} is not UTF-8, or is too large"))?;
             // A detector that has gone reports why itself.
-            if queue.send(Page { rows, is_last, total }).await.is_err() || is_last {
+            if queue.send(Page { rows: decoded, is_last, total }).await.is_err() || is_last {
                 return anyhow::Ok(());
             }
+            rows = next.map_err(failed(cursor))?;
         }
     });
     try_join_all(fill).await.map(drop)
+}
+
+fn decode(layout: &Arc<Layout>, row: &SimpleQueryRow) -> Option<Timed> {
+    let fields = (1..row.len()).map_while(|at| row.try_get(at).ok());
+    let decoded = Row::from_fields(layout.clone(), fields).ok()?;
+    Some((row.try_get(0).ok()?.and_then(Replay::time), decoded))
 }
 
 fn size(row: &SimpleQueryRow) -> usize {
@@ -102,13 +123,11 @@ pub(super) struct Merge {
 
 struct Feed {
     table: Arc<str>,
-    layout: Arc<Layout>,
     pages: mpsc::Receiver<Page>,
-    rows: std::vec::IntoIter<SimpleQueryRow>,
+    rows: std::vec::IntoIter<Timed>,
     is_last: bool,
     total: u64,
-    /// A row with no time comes when its turn in its table does.
-    next: Option<(Option<Time>, Row)>,
+    next: Option<Timed>,
 }
 
 impl Merge {
@@ -137,7 +156,7 @@ impl Feed {
     fn load(&mut self) -> Result<()> {
         while self.next.is_none() {
             match self.rows.next() {
-                Some(row) => self.next = Some(self.decode(&row)?),
+                Some(row) => self.next = Some(row),
                 None if self.is_last => break,
                 None => {
                     let page = self.pages.blocking_recv().context("its rows could not be read")?;
@@ -147,12 +166,5 @@ impl Feed {
             }
         }
         Ok(())
-    }
-
-    fn decode(&self, row: &SimpleQueryRow) -> Result<(Option<Time>, Row)> {
-        let fields = (1..row.len()).map_while(|at| row.try_get(at).ok());
-        let decoded = Row::from_fields(self.layout.clone(), fields)
-            .map_err(|_| anyhow!("a row of {} is not UTF-8, or is too large", self.table))?;
-        Ok((row.try_get(0)?.and_then(Replay::time), decoded))
     }
 }

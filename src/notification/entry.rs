@@ -46,6 +46,8 @@ pub enum Change {
         /// The rows after.
         new: Vec<Row>,
     },
+    /// So many rows of a statement were left out, as they fail every rule's filter.
+    Filtered(u64),
     /// The table, or some of its partitions or children, was truncated.
     Truncate,
     /// Ends a statement, whose rows are those since the last end with the same `xid`, `table`,
@@ -56,7 +58,7 @@ pub enum Change {
 }
 
 /// How the log spells an operation.
-pub(super) fn op_letter(op: Op) -> char {
+pub fn op_letter(op: Op) -> char {
     match op {
         Op::Insert => 'I',
         Op::Update => 'U',
@@ -101,6 +103,7 @@ impl Source {
                 Some(layout) => rows(&layout, row.get(9), row.get(10)),
                 None => vec![Change::Lost("the layout of a chunk of rows is unknown".into())],
             },
+            'f' => vec![Change::Filtered(row.get::<_, &str>(11).parse().unwrap_or_default())],
             't' => vec![Change::Truncate],
             'e' => vec![Change::StatementEnd],
             'u' => vec![Change::Lost(match row.get(11) {

@@ -1,20 +1,29 @@
 //! The trigger function of one watched table.
 
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sha2::{Digest, Sha256};
+
 use super::entry::ROW_BYTES;
 
 /// `excluded` is an SQL literal of the names of the columns to leave out.
 pub(super) fn body(id: i32, excluded: Option<&str>) -> String {
-    let changed = match excluded {
-        Some(_) => "EXECUTE 'SELECT ' || kept || ' FROM changed r'",
-        None => "SELECT changed.* FROM changed",
-    };
     include_str!("sql/trigger.sql")
         .replace("{id}", &id.to_string())
         .replace("{row_bytes}", &ROW_BYTES.to_string())
-        .replace("{changed}", changed)
         .replace("{excludes}", &excluded.is_some().to_string())
         // Last, as it holds the application's names.
         .replace("{excluded}", excluded.unwrap_or("'{}'"))
+}
+
+/// The body's SHA-256 in base 64. Every table's is wanted every few seconds, so they are kept.
+pub(super) fn digest(id: i32, excluded: Option<&str>) -> String {
+    static KNOWN: Mutex<BTreeMap<(i32, Option<String>), String>> = Mutex::new(BTreeMap::new());
+    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let digest = || BASE64_STANDARD.encode(Sha256::digest(body(id, excluded)));
+    known.entry((id, excluded.map(String::from))).or_insert_with(digest).clone()
 }
 
 /// `EXECUTE` stays public, as whoever adds a partition needs it.

@@ -39,7 +39,7 @@ pub use compute::{Reading, Texts};
 pub use cursor::Cursor;
 pub use describe::Described;
 pub use doctor::{Check, Level, examine};
-pub use entry::{Change, Entry};
+pub use entry::{Change, Entry, op_letter};
 pub use error::Error;
 pub use gaps::Gap;
 pub use health::{CaptureProblem, SourceHealth};

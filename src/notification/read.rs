@@ -6,7 +6,9 @@ use std::sync::{Arc, LazyLock};
 
 use chrono::{DateTime, Utc};
 use futures_util::TryStreamExt;
+use tokio::sync::mpsc;
 use tokio_postgres::{Row, RowStream};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::cursor::{Part, Snapshot};
 use super::pool::{Lease, Params};
@@ -114,6 +116,29 @@ pub struct Page {
     pub last: bool,
 }
 
+/// What is left of a batch.
+pub enum Pages {
+    Here(Box<Batch>),
+    Ahead(mpsc::Receiver<Page>, AbortOnDropHandle<Result<(), Error>>),
+}
+
+impl Pages {
+    /// Not to be called again once it has given anything but a page.
+    pub async fn next(&mut self) -> Result<Option<Page>, Error> {
+        match self {
+            Pages::Here(batch) => batch.next_page().await,
+            Pages::Ahead(pages, fetch) => match pages.recv().await {
+                Some(page) => Ok(Some(page)),
+                None => {
+                    let fetched =
+                        fetch.await.map_err(|error| Error::unreadable("a page", error))?;
+                    fetched.map(|()| None)
+                }
+            },
+        }
+    }
+}
+
 impl Batch {
     /// The source's clock at the snapshot: a statement that starts later has a later write time.
     /// While the log of a restored dump is drained it is 1970, as newer rows are still unread.
@@ -185,6 +210,23 @@ impl Batch {
         }
         lease.unfinished = false;
         Ok(Some(self.finish(entries)))
+    }
+
+    /// All its pages. Those of a big batch are fetched and decoded on another core, one ahead.
+    pub fn pages(mut self) -> Pages {
+        if !matches!(self.rest, Rest::Unopened) {
+            return Pages::Here(Box::new(self));
+        }
+        let (sender, pages) = mpsc::channel(1);
+        let fetch = async move {
+            while let Ok(room) = sender.reserve().await
+                && let Some(page) = self.next_page().await?
+            {
+                room.send(page);
+            }
+            Ok(())
+        };
+        Pages::Ahead(pages, AbortOnDropHandle::new(tokio::spawn(fetch)))
     }
 
     /// Both snapshots are parameters, so this finds the same rows whenever and wherever it runs.

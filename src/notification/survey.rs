@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::function::{body, define_function, drop_function};
+use super::function::{body, define_function, digest, drop_function};
 use super::{Error, Op, Watch, quote};
 
 /// A watched name as `survey.sql` finds it.
@@ -19,7 +19,10 @@ pub(super) struct Survey {
     pub always: bool,
     /// The `stamps` that were stored with the triggers.
     pub stamps: BTreeMap<String, String>,
-    body: Option<String>,
+    /// Of the function's body.
+    digest: Option<String>,
+    /// Whether the function is there, and has not been emptied.
+    logs: bool,
     role: String,
     /// The columns to leave out, as an SQL literal of an array; `NULL` if there are none.
     excluded: String,
@@ -110,9 +113,8 @@ impl Survey {
         if rebuild {
             plan.ddl.push(drop_function(id));
         }
-        let body = self.needed_body(id);
-        if rebuild || self.body.as_ref() != Some(&body) {
-            plan.ddl.push(define_function(id, &body));
+        if rebuild || self.is_outdated(id) {
+            plan.ddl.push(define_function(id, &body(id, self.excluded())));
         }
         let owned = self.family.iter().all(|relation| relation.owned || relation.ancestor);
         let promote = owned && !self.always && self.members().any(|member| member.subscribed);
@@ -152,17 +154,16 @@ impl Survey {
 
     /// The DDL that brings a working function up to date with the columns to leave out.
     pub fn redefinition(&self) -> Option<String> {
-        let id = self.id.filter(|_| self.logs() && !self.family.is_empty())?;
-        let body = self.needed_body(id);
-        (self.body.as_ref() != Some(&body)).then(|| define_function(id, &body))
+        let id = self.id.filter(|_| self.logs && !self.family.is_empty())?;
+        self.is_outdated(id).then(|| define_function(id, &body(id, self.excluded())))
     }
 
-    fn needed_body(&self, id: i32) -> String {
-        body(id, Some(self.excluded.as_str()).filter(|literal| *literal != "NULL"))
+    fn excluded(&self) -> Option<&str> {
+        Some(self.excluded.as_str()).filter(|literal| *literal != "NULL")
     }
 
-    fn logs(&self) -> bool {
-        self.body.as_ref().is_some_and(|body| body.contains("watchword.log_write"))
+    fn is_outdated(&self, id: i32) -> bool {
+        self.digest != Some(digest(id, self.excluded()))
     }
 
     pub fn current_stamps(&self) -> BTreeMap<String, String> {
@@ -180,7 +181,7 @@ impl Survey {
         if self.recorded.first() != self.family.first().map(|root| &root.oid) {
             return Some("the table was replaced by another of the same name".into());
         }
-        if !self.logs() {
+        if !self.logs {
             return Some("its trigger function was dropped or emptied".into());
         }
         // Changing to or from row triggers for the sake of order alone loses nothing.

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use sqlx::{PgConnection, PgPool};
-use watchword_engine::Plan;
 use watchword_engine::detect::NoticeKind;
+use watchword_engine::row::Table;
 use watchword_engine::sources::HOME;
+use watchword_engine::{Op, Plan};
 
 use super::{Error, Registry};
-use crate::notification::{Finding, Source, TableName, Watch};
+use crate::notification::{Finding, Source, TableName, Watch, op_letter};
+use crate::store::filters::{self, Need};
 use crate::store::merges::{self, Position};
 use crate::store::progress::{self, NewNotice};
 use crate::store::rules::{self, Watched};
@@ -29,6 +31,29 @@ pub fn needs(plan: &Plan) -> Vec<Watched> {
     tables.collect()
 }
 
+/// Which rows of big statements a plan needs from the home database. Only a shard that reads that
+/// log alone keeps in step with filters, so a part or a rule over several feeds needs them all.
+pub(super) fn filters(plan: &Plan, is_part: bool) -> Vec<Need> {
+    let is_home = |table: &Table| table.source.is_none() && table.polled.is_none();
+    let may_filter = !is_part && plan.tables().iter().all(|own| is_home(&own.table));
+    let mut needs = Vec::new();
+    for (place, own) in plan.tables().iter().enumerate().filter(|(_, own)| is_home(&own.table)) {
+        let is_captured = |op: &Op| own.ops.contains(op) || own.statements.contains(op);
+        for op in [Op::Insert, Op::Delete].into_iter().filter(is_captured) {
+            let filter = plan.filter(place, op).filter(|_| may_filter);
+            let (test, columns) = filter.map(|own| (own.test, own.columns)).unzip();
+            needs.push(Need {
+                schema_name: own.table.schema.clone(),
+                table_name: own.table.name.clone(),
+                op: op_letter(op),
+                test,
+                columns: columns.unwrap_or_default(),
+            });
+        }
+    }
+    needs
+}
+
 pub fn watch(watched: &Watched) -> Watch {
     Watch {
         table: TableName { schema: watched.schema.clone(), name: watched.table.clone() },
@@ -42,6 +67,8 @@ impl Registry {
     /// is wrong with its tables.
     pub async fn tend_capture(&self) -> Result<(), Error> {
         let mut edit = self.begin().await?;
+        // Left by an edit that failed.
+        filters::release(&mut edit.tx).await?;
         self.tend_log(&mut edit.tx, HOME, &self.source).await?;
         edit.end().await
     }

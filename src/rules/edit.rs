@@ -23,6 +23,7 @@ use crate::failpoint::failpoint;
 use crate::hierarchy::{self, Generated};
 use crate::notification::Source;
 use crate::site::{Install, PART};
+use crate::store::filters::{self, Need};
 use crate::store::merges::{self, Part};
 use crate::store::rules::{self, Definition, KIND, Known, StoredRule};
 use crate::store::{self, locks, shards, uses};
@@ -46,6 +47,7 @@ struct Changed {
     name: String,
     before: Option<StoredRule>,
     definition: Definition,
+    filters: Vec<Need>,
     is_apart: bool,
     /// Set if it is a part of a parent's rule.
     part: Option<Part>,
@@ -128,6 +130,7 @@ impl Edit {
         used.retain(|(kind, _)| *kind != store::actions::KIND);
         uses::replace(&mut self.tx, KIND, name, &used).await?;
         let compiled = Compiled { terms: install.terms.clone(), ..compiled };
+        let filters = capture::filters(&compiled.plan, true);
         let definition = define(&install.text, compiled, &resolver);
         let before = rules::get(&mut *self.tx, name).await?;
         if before.as_ref().is_none_or(|rule| rule.definition != definition) {
@@ -137,6 +140,7 @@ impl Edit {
                 name: name.into(),
                 before,
                 definition,
+                filters,
                 is_apart: true,
                 part,
             });
@@ -192,6 +196,7 @@ impl Edit {
         uses::replace(&mut self.tx, KIND, name, &uses_of(&compiled)).await?;
         actions::check(&mut self.tx, &self.actions, &mut compiled).await?;
         let is_apart = compiled.plan.may_be_slow();
+        let filters = capture::filters(&compiled.plan, false);
         let definition = define(text, compiled, resolver);
         if before.as_ref().is_some_and(|rule| rule.definition.shape != definition.shape)
             && !self.reset
@@ -206,6 +211,7 @@ impl Edit {
                 name: name.into(),
                 before,
                 definition,
+                filters,
                 is_apart,
                 part: None,
             });
@@ -241,6 +247,7 @@ impl Edit {
     pub async fn delete(&mut self, rule: &StoredRule) -> Result<(), Error> {
         shards::touch(&mut self.tx, rule.shard).await?;
         rules::delete(&mut self.tx, rule.id).await?;
+        filters::delete(&mut self.tx, rule.id).await?;
         uses::replace(&mut self.tx, KIND, &rule.name, &[]).await?;
         Ok(shards::delete_if_empty(&mut self.tx, rule.shard).await?)
     }
@@ -284,6 +291,8 @@ impl Edit {
     async fn install(&mut self, changed: &[Changed]) -> Result<Vec<Reading>, Error> {
         self.watch(changed.iter().flat_map(|changed| changed.definition.watches.iter()).collect())
             .await?;
+        let needs = Vec::from_iter(changed.iter().flat_map(|changed| &changed.filters));
+        filters::hold(&self.registry.pool, &needs).await?;
         let mut readings = Vec::new();
         for Changed { before, definition, part, .. } in changed {
             readings.push(self.reading(before.as_ref(), definition, part.as_ref()).await?);
@@ -333,12 +342,12 @@ impl Edit {
         for shard in left {
             shards::delete_if_empty(&mut self.tx, shard).await?;
         }
-        Ok(())
+        Ok(filters::release(&mut self.tx).await?)
     }
 
     async fn write(
         &mut self,
-        Changed { name, before, definition, .. }: Changed,
+        Changed { name, before, definition, filters, .. }: Changed,
         shard: i32,
         mark: i64,
     ) -> Result<(), Error> {
@@ -353,6 +362,7 @@ impl Edit {
             rule.definition.shape != definition.shape || self.reset && rule.problem.is_some()
         });
         let id = rules::put(&mut self.tx, &name, (shard, version, mark), &definition).await?;
+        filters::replace(&mut self.tx, id, &filters).await?;
         Ok(rules::add_revision(&mut self.tx, id, mark, resets).await?)
     }
 }

@@ -132,6 +132,13 @@ impl Resolver {
         Ok(outdated)
     }
 
+    /// Finds out, without holding the resolver, whether [`Self::look_again`] would find anything.
+    pub fn has_changed(&self) -> impl Future<Output = bool> + use<> {
+        let (names, known): (Vec<_>, Vec<_>) = self.catalog.tables.clone().into_iter().unzip();
+        let sources = self.sources.clone();
+        async move { !sources.describe(&names, false).await.is_ok_and(|found| found == known) }
+    }
+
     /// Prepares the known queries again, and gives whether any has changed its type or now fails.
     pub async fn prepare_again(&mut self) -> Result<bool, notification::Error> {
         let before = self.catalog.types.clone();

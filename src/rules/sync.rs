@@ -36,7 +36,7 @@ impl Registry {
         // A shard made after the ping starts from a position that covers it.
         let token = self.source.ping().await?;
         let now = merges::hurry(&self.pool).await?;
-        let mut pause = Duration::from_millis(1);
+        let began = Instant::now();
         let (mut last_held, mut last_moved, mut last) =
             (Instant::now(), Instant::now(), Default::default());
         loop {
@@ -66,8 +66,7 @@ impl Registry {
                 let why = "the trigger agent has made no progress for a minute; see its log, and look for a rule with a slow subquery";
                 return Err(Error::Unavailable(why.into()));
             }
-            sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            sleep((began.elapsed() / 20).min(LONGEST_PAUSE)).await;
         }
     }
 }

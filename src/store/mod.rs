@@ -7,6 +7,7 @@ pub mod browse;
 pub mod concepts;
 pub mod deliveries;
 pub mod events;
+pub mod filters;
 pub mod firings;
 mod key;
 pub mod locks;
@@ -32,6 +33,7 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{ConnectOptions, Connection, PgConnection, PgPool};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const TRUSTED_FOR: Duration = Duration::from_millis(100);
 const POOL_SIZE: u32 = 16;
 
 /// Our sessions behave the same whatever the database or the role sets. Our tables go from empty
@@ -82,6 +84,20 @@ impl Database {
         pool(&self.options, size)
     }
 
+    /// Such a pool for work that is quick and tries again by itself. A connection that was in use a
+    /// moment ago is not tested first, which saves a round trip.
+    pub fn hasty_pool(&self, size: u32) -> PgPool {
+        let options = pool_options(size).test_before_acquire(false).before_acquire(|conn, meta| {
+            Box::pin(async move {
+                if meta.idle_for > TRUSTED_FOR {
+                    conn.ping().await?;
+                }
+                Ok(true)
+            })
+        });
+        options.connect_lazy_with(self.options.clone())
+    }
+
     fn place(&self) -> String {
         match self.options.get_socket() {
             Some(socket) => socket.display().to_string(),
@@ -123,13 +139,13 @@ pub fn pool_at(url: &str, size: u32) -> anyhow::Result<PgPool> {
 }
 
 fn pool(options: &PgConnectOptions, size: u32) -> PgPool {
-    PgPoolOptions::new()
-        .max_connections(size)
-        .acquire_timeout(CONNECT_TIMEOUT)
-        .after_connect(|conn, _| {
-            Box::pin(async move { sqlx::raw_sql(SESSION).execute(conn).await.map(drop) })
-        })
-        .connect_lazy_with(options.clone())
+    pool_options(size).connect_lazy_with(options.clone())
+}
+
+fn pool_options(size: u32) -> PgPoolOptions {
+    PgPoolOptions::new().max_connections(size).acquire_timeout(CONNECT_TIMEOUT).after_connect(
+        |conn, _| Box::pin(async move { sqlx::raw_sql(SESSION).execute(conn).await.map(drop) }),
+    )
 }
 
 /// A transaction that sees one moment, and writes nothing.

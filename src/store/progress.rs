@@ -1,7 +1,6 @@
 //! What shards have made of the log: each rule's counts, state and notices.
 
 use chrono::{DateTime, Utc};
-use serde::Serialize;
 use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
 use watchword_engine::detect::NoticeKind;
@@ -20,7 +19,7 @@ pub struct Progress {
 }
 
 /// One rule's part of a commit. The first four counts are added, and the rest replaces.
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub struct Update {
     pub rule: i64,
     pub firings: u64,
@@ -28,6 +27,8 @@ pub struct Update {
     pub errors: u64,
     pub dropped: u64,
     pub revision: i64,
+    /// Whether it has taken up that revision since the last commit.
+    pub has_switched: bool,
     /// Unknown while the rule is broken.
     pub partial_matches: Option<usize>,
     pub waiting_events: Option<usize>,
@@ -80,27 +81,61 @@ pub async fn state(db: impl PgExecutor<'_>, rules: &[i64]) -> sqlx::Result<Vec<(
     .await
 }
 
+/// Up to this many updates name their rules twice, which holds any kept plan to the index. For more,
+/// planning with that list takes longer than the work.
+pub const FEW: usize = 32;
+
+macro_rules! update_progress {
+    ($also:literal) => {
+        concat!(
+            "WITH outdated AS (
+                 DELETE FROM watchword.rule_revisions v
+                 WHERE v.rule = ANY ($11) AND v.id < ($12::int8[])[array_position($11, v.rule)])
+             UPDATE watchword.rule_progress p
+             SET firings = p.firings + u.firings, late = p.late + u.late, errors = p.errors + u.errors,
+                 dropped = p.dropped + u.dropped, revision = u.revision, steps = u.steps::jsonb, problem = u.problem,
+                 late_at = CASE WHEN u.late > 0 THEN now() ELSE p.late_at END,
+                 error_at = CASE WHEN u.errors > 0 THEN now() ELSE p.error_at END,
+                 dropped_at = CASE WHEN u.dropped > 0 THEN now() ELSE p.dropped_at END,
+                 partial_matches = coalesce(u.partial_matches, p.partial_matches),
+                 waiting_events = coalesce(u.waiting_events, p.waiting_events)
+             FROM unnest($1::int8[], $2::int8[], $3::int8[], $4::int8[], $5::int8[], $6::int8[], $7::int8[], $8::int8[],
+                         $9::text[], $10::text[])
+                  AS u (rule, firings, late, errors, dropped, revision, partial_matches, waiting_events, steps, problem)
+             WHERE p.rule = u.rule ",
+            $also
+        )
+    };
+}
+
 /// Also removes the revisions that these rules have left behind.
 pub async fn update(tx: &mut PgConnection, updates: &[Update]) -> sqlx::Result<()> {
-    sqlx::query(
-        "WITH u AS (
-             SELECT * FROM jsonb_to_recordset($1) AS u (rule int8, firings int8, late int8, errors int8, dropped int8,
-                 revision int8, partial_matches int8, waiting_events int8, steps jsonb, problem text)),
-         outdated AS (
-             DELETE FROM watchword.rule_revisions v USING u
-             WHERE v.rule = ANY ($2) AND v.rule = u.rule AND v.id < u.revision)
-         UPDATE watchword.rule_progress p
-         SET firings = p.firings + u.firings, late = p.late + u.late, errors = p.errors + u.errors,
-             dropped = p.dropped + u.dropped, revision = u.revision, steps = u.steps, problem = u.problem,
-             late_at = CASE WHEN u.late > 0 THEN now() ELSE p.late_at END,
-             error_at = CASE WHEN u.errors > 0 THEN now() ELSE p.error_at END,
-             dropped_at = CASE WHEN u.dropped > 0 THEN now() ELSE p.dropped_at END,
-             partial_matches = coalesce(u.partial_matches, p.partial_matches),
-             waiting_events = coalesce(u.waiting_events, p.waiting_events)
-         FROM u WHERE p.rule = ANY ($2) AND p.rule = u.rule",
-    )
-    .bind(Json(updates))
-    .bind(updates.iter().map(|update| update.rule).collect::<Vec<_>>())
+    let counts = |of: fn(&Update) -> u64| Vec::from_iter(updates.iter().map(|own| of(own) as i64));
+    let sizes = |of: fn(&Update) -> Option<usize>| {
+        Vec::from_iter(updates.iter().map(|own| of(own).map(|size| size as i64)))
+    };
+    let steps = updates.iter().map(|own| serde_json::to_string(&own.steps));
+    let steps =
+        steps.collect::<Result<Vec<_>, _>>().map_err(|why| sqlx::Error::Encode(why.into()))?;
+    let switched = updates.iter().filter(|own| own.has_switched);
+    let (switched, revisions): (Vec<_>, Vec<_>) =
+        switched.map(|own| (own.rule, own.revision)).unzip();
+    sqlx::query(match updates.len() {
+        ..=FEW => update_progress!("AND p.rule = ANY ($1)"),
+        _ => update_progress!(""),
+    })
+    .bind(Vec::from_iter(updates.iter().map(|own| own.rule)))
+    .bind(counts(|own| own.firings))
+    .bind(counts(|own| own.late))
+    .bind(counts(|own| own.errors))
+    .bind(counts(|own| own.dropped))
+    .bind(Vec::from_iter(updates.iter().map(|own| own.revision)))
+    .bind(sizes(|own| own.partial_matches))
+    .bind(sizes(|own| own.waiting_events))
+    .bind(steps)
+    .bind(Vec::from_iter(updates.iter().map(|own| own.problem.as_deref())))
+    .bind(switched)
+    .bind(revisions)
     .execute(tx)
     .await
     .map(drop)

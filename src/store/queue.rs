@@ -86,15 +86,16 @@ pub async fn shortest_pause(
     conn: &mut PgConnection,
     since: Duration,
 ) -> sqlx::Result<Option<Duration>> {
-    let seconds: Option<f64> = sqlx::query_scalar(
-        "SELECT extract(epoch FROM min(until) - now())::float8
+    // With no parameter it is planned only once. No turn of an agent takes a minute.
+    let waits: Vec<f64> = sqlx::query_scalar(
+        "SELECT extract(epoch FROM until - now())::float8
          FROM (SELECT until FROM watchword.pauses UNION ALL SELECT until FROM watchword.holds) waits
-         WHERE until > now() - make_interval(secs => $1)",
+         WHERE until > now() - interval '1 minute'",
     )
-    .bind(since.as_secs_f64())
-    .fetch_one(conn)
+    .fetch_all(conn)
     .await?;
-    Ok(seconds.map(|seconds| Duration::from_secs_f64(seconds.max(0.0))))
+    let waits = waits.into_iter().filter(|seconds| *seconds > -since.as_secs_f64());
+    Ok(waits.map(|seconds| Duration::from_secs_f64(seconds.max(0.0))).min())
 }
 
 /// Makes leases end `lease` from now. Zero gives them up. One whose SQL action is committing is

@@ -230,14 +230,27 @@ pub async fn revisions(
     shard: i32,
     after: i64,
 ) -> sqlx::Result<Vec<Revision>> {
-    sqlx::query_as(
-        "SELECT v.*, r.name FROM watchword.rule_revisions v JOIN watchword.rules r ON r.id = v.rule
-         WHERE r.shard = $1 AND v.id > $2 ORDER BY v.id",
-    )
+    sqlx::query_as(match after {
+        0 => {
+            "SELECT v.*, r.name FROM watchword.rule_revisions v JOIN watchword.rules r ON r.id = v.rule
+             WHERE r.shard = $1 AND v.id > $2 ORDER BY v.id"
+        }
+        // Few are new, whatever the statistics of the moment say.
+        _ => {
+            "SELECT v.*, r.name FROM watchword.rule_revisions v,
+                 LATERAL (SELECT name, shard FROM watchword.rules WHERE id = v.rule OFFSET 0) r
+             WHERE r.shard = $1 AND v.id > $2 ORDER BY v.id"
+        }
+    })
     .bind(shard)
     .bind(after)
     .fetch_all(db)
     .await
+}
+
+pub async fn count_in(db: impl PgExecutor<'_>, shard: i32) -> sqlx::Result<usize> {
+    let count = sqlx::query_scalar("SELECT count(*) FROM watchword.rules WHERE shard = $1");
+    count.bind(shard).fetch_one(db).await.map(|count: i64| count as usize)
 }
 
 pub async fn ids_in(db: impl PgExecutor<'_>, shard: i32) -> sqlx::Result<Vec<i64>> {

@@ -22,6 +22,8 @@ pub(super) struct Page {
     pub tables: HashSet<Arc<str>>,
     /// Changes that could not be captured or read: sequence number, table, operation and why.
     pub lost: Vec<(i64, Arc<str>, Op, String)>,
+    /// How many rows the triggers left out: sequence number, table, operation and count.
+    pub filtered: Vec<(i64, Arc<str>, Op, u64)>,
     /// Whether a table's rows have other columns than its last had.
     pub has_new_layout: bool,
 }
@@ -57,8 +59,11 @@ impl Assembler {
         Self { source, keeps_all_rows, ..Self::default() }
     }
 
-    pub fn want<'p>(&mut self, plans: impl Iterator<Item = &'p Plan>) {
+    pub fn want_nothing(&mut self) {
         self.wanted.clear();
+    }
+
+    pub fn want<'p>(&mut self, plans: impl Iterator<Item = &'p Plan>) {
         for watched in plans.flat_map(Plan::tables) {
             for op in &watched.statements {
                 *self.wanted.entry((watched.name.clone(), *op)).or_default() |=
@@ -132,6 +137,7 @@ impl Assembler {
                     add(Rows::Statement { count, old, new });
                 }
             }
+            notification::Change::Filtered(count) => page.filtered.push((seq, table, op, count)),
             notification::Change::Lost(why) => page.lost.push((seq, table, op, why)),
         }
     }

@@ -18,6 +18,12 @@ use crate::store::{rules, within};
 /// How many blobs go in one statement. A blob is at most a few megabytes, and most are tiny.
 const BLOB_BYTES: usize = 16 << 20;
 const FIRINGS: usize = 5000;
+const FIRING_BYTES: usize = 4 << 20;
+
+/// Planning would be most of a small commit's time. Its kept plans are held to the indexes, as our
+/// tables go from empty to large in a moment. A big one joins too many rows for those plans.
+const BEGIN_SMALL: &str = "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan; \
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off";
 
 #[derive(Default)]
 pub(super) struct Commit {
@@ -50,6 +56,12 @@ impl Commit {
         self.updates.is_empty()
     }
 
+    /// Whether it should be written before it holds much more memory.
+    pub fn is_large(&self) -> bool {
+        let bodies = self.firings.iter().map(|(_, _, firing)| firing.body.len());
+        self.notices.len() >= FIRINGS || bodies.sum::<usize>() >= FIRING_BYTES
+    }
+
     /// `changes` is the shard's count of changes as the caller knows it.
     pub async fn write(
         mut self,
@@ -60,7 +72,9 @@ impl Commit {
     ) -> Result<(), Error> {
         // Rules are run one after another, and their firings stored in the order of time.
         self.firings.sort_by(|a, b| (a.0, &a.2.rule).cmp(&(b.0, &b.2.rule)));
-        let mut tx = within(SILENCE, pool.begin()).await?;
+        let is_small = self.updates.len() <= progress::FEW && self.notices.is_empty();
+        let mut tx =
+            within(SILENCE, pool.begin_with(if is_small { BEGIN_SMALL } else { "BEGIN" })).await?;
         let now = match progress {
             Progress::Home(cursor) => {
                 within(SILENCE, shards::advance(&mut tx, lease, LEASE, cursor)).await?

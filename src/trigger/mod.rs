@@ -1,6 +1,7 @@
 //! The trigger agent: holds leases on its share of the shards, runs each, and has capture tended.
 
 mod balance;
+mod behind;
 mod changes;
 mod commit;
 mod firing;
@@ -84,7 +85,7 @@ type Running = HashMap<Lease, (AbortOnDropHandle<()>, Pulse)>;
 
 impl Agent {
     pub fn new(name: &str, database: &Database, registry: Registry, site: Option<Site>) -> Self {
-        let pool = database.separate_pool(CONNECTIONS);
+        let pool = database.hasty_pool(CONNECTIONS);
         Self { name: name.into(), pool, registry, site, hurry: watch::Sender::default() }
     }
 

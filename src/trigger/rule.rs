@@ -37,9 +37,12 @@ pub(super) struct Rule {
     current: Option<Version>,
     pending: VecDeque<Version>,
     body: Body,
+    outlook: Outlook,
     /// Where the rule stands, with the counts that are not yet committed.
     update: Update,
     is_dirty: bool,
+    /// Whether the detector has been given anything since the last save.
+    has_run: bool,
     stored: Stored,
     /// Whether a site runs its detector.
     pub is_away: bool,
@@ -47,6 +50,13 @@ pub(super) struct Rule {
     held_away: Option<(usize, usize)>,
     /// Set if a newer Watchword stored the state. Reading on would lose what that one should judge.
     pub refusal: Option<String>,
+}
+
+/// What every turn asks of the detector, kept at hand as a shard may have thousands.
+#[derive(Default)]
+struct Outlook {
+    deadline: Option<Time>,
+    sorts_events: bool,
 }
 
 /// What the stored state amounts to, which decides when to write a checkpoint.
@@ -69,8 +79,10 @@ impl Rule {
             pending: VecDeque::new(),
             stored: Stored { log_bytes: blobs.iter().map(Vec::len).sum(), ..Stored::default() },
             body: Body::Resting(blobs),
+            outlook: Outlook::default(),
             update: Update { rule, revision, steps: steps.0, problem, ..Update::default() },
             is_dirty: false,
+            has_run: false,
             is_away: false,
             held_away: None,
             refusal: None,
@@ -96,17 +108,31 @@ impl Rule {
 
     pub fn uses_any(&self, tables: &[Table]) -> bool {
         let plans = self.versions().filter_map(|version| version.plan.as_ref());
-        plans.flat_map(|plan| plan.tables()).any(|watched| tables.contains(&watched.table))
+        let mut own = plans.flat_map(|plan| plan.tables());
+        !tables.is_empty() && own.any(|watched| tables.contains(&watched.table))
     }
 
     pub fn watches(&self, page: &Page) -> bool {
-        self.versions()
-            .flat_map(|version| &version.tables)
-            .any(|table| page.tables.contains(table.as_str()))
+        let mut tables = self.versions().flat_map(|version| &version.tables);
+        !page.tables.is_empty() && tables.any(|table| page.tables.contains(table.as_str()))
+    }
+
+    /// Whether a page, with the time up to which it is complete, can do more than move its clock.
+    pub fn is_concerned(&self, page: &Page, now: Option<Time>) -> bool {
+        let is_due = now.zip(self.next_deadline()).is_some_and(|(now, deadline)| deadline <= now);
+        self.outlook.sorts_events || is_due || !self.pending.is_empty() || self.watches(page)
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        if let Body::Running(detector) = &self.body { detector.next_deadline() } else { None }
+        self.outlook.deadline.filter(|_| matches!(self.body, Body::Running(_)))
+    }
+
+    fn look_out(&mut self) {
+        if let Body::Running(detector) = &self.body {
+            let (deadline, sorts_events) =
+                (detector.next_deadline(), detector.plan().sorts_events());
+            self.outlook = Outlook { deadline, sorts_events };
+        }
     }
 
     pub async fn recompile(&mut self, resolver: &mut Resolver) -> Result<(), Error> {
@@ -154,6 +180,7 @@ impl Rule {
             }
             _ => {}
         }
+        self.look_out();
         self.set_problem(problem);
     }
 
@@ -177,6 +204,7 @@ impl Rule {
         computer: &mut Computer,
         commit: &mut Commit,
     ) -> Result<(), Error> {
+        self.has_run = true;
         // A fault of ours in one rule must not stop the shard's others.
         let judge =
             AssertUnwindSafe(|| self.judge((page, sieve), now, resumed_at, computer, commit));
@@ -224,6 +252,8 @@ impl Rule {
             from = to;
         }
         self.note_lost(page, commit);
+        self.count_filtered(page);
+        self.look_out();
         Ok(())
     }
 
@@ -288,7 +318,8 @@ impl Rule {
         } else if !is_same {
             self.rest();
         }
-        (self.update.revision, self.is_dirty) = (version.revision.id, true);
+        (self.update.revision, self.update.has_switched) = (version.revision.id, true);
+        self.is_dirty = true;
         self.current = Some(version);
         self.wake();
     }
@@ -303,6 +334,17 @@ impl Rule {
         }
     }
 
+    /// A step has seen the rows that a trigger judged for it.
+    fn count_filtered(&mut self, page: &Page) {
+        let Body::Running(detector) = &self.body else { return };
+        for (_, table, op, count) in page.filtered.iter().filter(|own| own.0 > self.born_after) {
+            for step in detector.plan().steps_on(table, *op) {
+                self.update.steps[step].0 += count;
+                self.is_dirty = true;
+            }
+        }
+    }
+
     pub fn list_error(&mut self, message: String, commit: &mut Commit) {
         let (rule, kind) = (self.update.rule, NoticeKind::Error);
         commit.notices.push(NewNotice { rule, kind, step: None, message, event: None });
@@ -311,6 +353,9 @@ impl Rule {
 
     /// Adds to the commit what has changed since the last one.
     pub fn save(&mut self, commit: &mut Commit) {
+        if !std::mem::take(&mut self.has_run) && !self.is_dirty && !self.stored.is_outdated {
+            return;
+        }
         let (id, stored) = (self.update.rule, &mut self.stored);
         let mut counts = self.held_away.unzip();
         let (blobs, replaces) = match &mut self.body {

@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 use sqlx::PgPool;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 use watchword_engine::Time;
 use watchword_engine::detect::{Interrupted, Sieve};
 
-use super::changes::Assembler;
+use super::behind::Behind;
+use super::changes::{self, Assembler};
 use super::commit::{Commit, Progress};
 use super::grace::Grace;
 use super::rule::Rule;
@@ -44,6 +46,8 @@ pub(super) enum Error {
     Rules(#[from] rules::Error),
     #[error(transparent)]
     Interrupted(#[from] Interrupted),
+    #[error("a commit was cut short: {0}")]
+    Task(#[from] tokio::task::JoinError),
 }
 
 pub(super) async fn run(context: Context, lease: Lease, pulse: Pulse) {
@@ -82,6 +86,10 @@ struct Shard<'a> {
     resolver: Resolver,
     computer: Computer,
     looked_at: Instant,
+    /// Says whether a table has changed. Hundreds take too long to describe between two reads.
+    looking: Option<AbortOnDropHandle<bool>>,
+    /// When every rule's clock was last moved, so that idle rules let go of what has expired.
+    swept_at: Option<Instant>,
     assembler: Assembler,
     grace: Grace,
     /// The source's time at the first read. Nothing ran just before it.
@@ -111,6 +119,8 @@ impl<'a> Shard<'a> {
             resolver: Resolver::new(sources.clone()),
             computer: Computer::new(sources.clone()),
             looked_at: Instant::now(),
+            looking: None,
+            swept_at: None,
             assembler: Assembler::default(),
             grace: Grace::default(),
             resumed_at: None,
@@ -165,6 +175,7 @@ impl<'a> Shard<'a> {
         }
         // The revisions may use a column that is newer than what is known here.
         self.look_again().await?;
+        let only_adds = revisions.len() == new.len();
         for revision in revisions {
             self.last_revision = revision.id;
             let version = Version::new(revision, &mut self.resolver).await?;
@@ -173,19 +184,33 @@ impl<'a> Shard<'a> {
                 rule.refusal.take().map_or(Ok(()), |why| Err(Error::NewerState(why)))?;
             }
         }
-        let existing: BTreeSet<_> =
-            store::rules::ids_in(self.pool, self.lease.id).await?.into_iter().collect();
-        self.rules.retain(|id, _| existing.contains(id));
-        self.find_tables();
+        // A rule that came meanwhile may hide one that went, but it also brings us here again.
+        let is_all = store::rules::count_in(self.pool, self.lease.id).await? == self.rules.len();
+        if !is_all {
+            let existing: BTreeSet<_> =
+                store::rules::ids_in(self.pool, self.lease.id).await?.into_iter().collect();
+            self.rules.retain(|id, _| existing.contains(id));
+        }
+        if is_all && only_adds {
+            self.add_tables(&new)
+        } else {
+            self.find_tables()
+        }
         Ok(true)
     }
 
     fn find_tables(&mut self) {
-        let versions = || self.rules.values().flat_map(Rule::versions);
+        self.tables.clear();
+        self.assembler.want_nothing();
+        self.add_tables(&Vec::from_iter(self.rules.keys().copied()));
+    }
+
+    fn add_tables(&mut self, rules: &[i64]) {
+        let versions = || rules.iter().filter_map(|id| self.rules.get(id)).flat_map(Rule::versions);
         let watches = versions().flat_map(|version| version.revision.watches.iter());
-        let tables: BTreeSet<_> =
-            watches.map(|watched| rules::capture::watch(watched).table).collect();
-        self.tables = tables.into_iter().collect();
+        self.tables.extend(watches.map(|watched| rules::capture::watch(watched).table));
+        self.tables.sort();
+        self.tables.dedup();
         self.assembler.want(versions().filter_map(|version| version.plan.as_deref()));
     }
 
@@ -194,7 +219,7 @@ impl<'a> Shard<'a> {
         let outdated = self.resolver.look_again().await?;
         // Only a rule with a shard of its own has conditions that the source computes.
         let queries_changed = !self.lease.is_shared && self.resolver.prepare_again().await?;
-        self.looked_at = Instant::now();
+        (self.looked_at, self.looking) = (Instant::now(), None);
         let mut any = false;
         for rule in self
             .rules
@@ -210,42 +235,88 @@ impl<'a> Shard<'a> {
         Ok(())
     }
 
-    async fn work_off(&mut self, mut batch: Batch) -> Result<(), Error> {
-        let clock = batch.clock().timestamp_micros();
-        if batch.is_caught_up() {
+    /// Whether the rules have to be checked against their tables before they judge this page.
+    async fn must_look(&mut self, page: &changes::Page) -> bool {
+        let broken = || self.rules.values().filter(|rule| rule.is_broken());
+        if page.has_new_layout || broken().any(|rule| rule.watches(page)) {
+            return true;
+        }
+        if self.looked_at.elapsed() > LOOK_EVERY && self.looking.is_none() {
+            if !self.lease.is_shared || broken().next().is_some() {
+                return true;
+            }
+            self.looking = Some(AbortOnDropHandle::new(tokio::spawn(self.resolver.has_changed())));
+            self.looked_at = Instant::now();
+        }
+        match self.looking.take_if(|task| task.is_finished()) {
+            Some(task) => task.await.unwrap_or(true),
+            None => false,
+        }
+    }
+
+    async fn work_off(&mut self, batch: Batch) -> Result<(), Error> {
+        let mut behind = Behind::default();
+        let worked = self.work_through(batch, &mut behind).await;
+        // Also after a failure, so that what is loaded next is not overtaken.
+        behind.finish().await.and(worked)
+    }
+
+    async fn work_through(&mut self, batch: Batch, behind: &mut Behind) -> Result<(), Error> {
+        let (clock, is_caught_up, is_new) =
+            (batch.clock().timestamp_micros(), batch.is_caught_up(), batch.is_new());
+        if is_caught_up {
             self.resumed_at.get_or_insert(clock);
         }
-        let mut commit = Commit::default();
-        while let Some(Page { entries, cursor, last }) = batch.next_page().await? {
+        let (mut commit, mut pages) = (Commit::default(), batch.pages());
+        while let Some(Page { entries, cursor, last }) = pages.next().await? {
             self.grace.report(&entries, &mut self.rules, &mut commit);
             let page = block_in_place(|| self.assembler.page(entries, last));
-            let concerns_broken =
-                self.rules.values().any(|rule| rule.is_broken() && rule.watches(&page));
-            if page.has_new_layout || concerns_broken || self.looked_at.elapsed() > LOOK_EVERY {
+            if self.must_look(&page).await {
                 self.look_again().await?;
             }
             // Revisions and deadlines wait for the end of a read that saw all there was.
-            let now = (last && batch.is_caught_up()).then_some(clock);
-            let (computer, resumed_at) = (&mut self.computer, self.resumed_at.unwrap_or(clock));
-            block_in_place(|| {
-                let mut sieve = Sieve::new(&page.changes);
-                self.rules.values_mut().try_for_each(|rule| {
-                    rule.apply((&page, &mut sieve), now, resumed_at, computer, &mut commit)
-                })
-            })?;
-            // A statement's rows are only in memory until it ends, so the position must not pass them.
-            if !self.assembler.is_in_statement() {
-                block_in_place(|| self.rules.values_mut().for_each(|rule| rule.save(&mut commit)));
-                if batch.is_new() || !commit.is_empty() {
-                    std::mem::take(&mut commit)
-                        .write(self.pool, self.lease, self.changes, Progress::Home(&cursor))
-                        .await?;
-                    self.cursor = cursor;
+            let now = (last && is_caught_up).then_some(clock);
+            let is_due = last || behind.is_rested().await?;
+            let is_saved = block_in_place(|| {
+                self.judge(&page, now, clock, &mut commit)?;
+                // A statement's rows are only in memory until it ends, so the position must not pass them.
+                let saves = (is_due || commit.is_large()) && !self.assembler.is_in_statement();
+                if saves {
+                    self.rules.values_mut().for_each(|rule| rule.save(&mut commit));
                 }
+                Ok::<_, Error>(saves)
+            })?;
+            if is_saved && (is_new || !commit.is_empty()) {
+                self.cursor = cursor.clone();
+                let (commit, pool) = (std::mem::take(&mut commit), self.pool.clone());
+                let (lease, changes) = (self.lease, self.changes);
+                let write = async move {
+                    commit.write(&pool, lease, changes, Progress::Home(&cursor)).await
+                };
+                behind.finish().await?;
+                if last { write.await? } else { behind.start(write) }
             }
             self.pulse.set(Ok(Instant::now()));
         }
         self.assembler.read_at(clock);
+        Ok(())
+    }
+
+    fn judge(
+        &mut self,
+        page: &changes::Page,
+        now: Option<Time>,
+        clock: Time,
+        commit: &mut Commit,
+    ) -> Result<(), Error> {
+        let sweeps = self.swept_at.is_none_or(|at| now.is_some() && at.elapsed() > LOOK_EVERY);
+        if sweeps && now.is_some() {
+            self.swept_at = Some(Instant::now());
+        }
+        let (mut sieve, resumed_at) = (Sieve::new(&page.changes), self.resumed_at.unwrap_or(clock));
+        for rule in self.rules.values_mut().filter(|rule| sweeps || rule.is_concerned(page, now)) {
+            rule.apply((page, &mut sieve), now, resumed_at, &mut self.computer, commit)?;
+        }
         Ok(())
     }
 }

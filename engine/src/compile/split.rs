@@ -74,7 +74,7 @@ fn forwarding(plans: &[&Plan], site: &str, filters: bool) -> String {
                 let ops = join(ops.iter().map(|op| op.name().to_uppercase()), " OR ");
                 format!("({ops} ON {name}{rest})")
             };
-            match plan.filters(index).filter(|_| filters) {
+            match plan.forwarded(index).filter(|_| filters) {
                 Some(all) => {
                     steps.extend(all.iter().map(|(ops, test)| step(ops, &format!(" IF {test}"))))
                 }
@@ -99,12 +99,12 @@ fn forwarding(plans: &[&Plan], site: &str, filters: bool) -> String {
 impl Plan {
     /// For each step on a table, its operations and a condition that needs no step's name. A row
     /// that meets none of them changes nothing. `None` if every row counts.
-    pub(crate) fn filters(&self, table: usize) -> Option<Vec<(&[Op], String)>> {
+    pub(crate) fn forwarded(&self, table: usize) -> Option<Vec<(&[Op], String)>> {
         let mut filters = Vec::new();
         for (id, step) in self.steps.iter().enumerate() {
             match &step.source {
                 Source::Rows { table: own, ops, statement: false } if *own == table => {
-                    filters.push((ops.as_slice(), self.filter(id)?));
+                    filters.push((ops.as_slice(), self.own_condition(id)?));
                 }
                 Source::Rows { table: own, .. } | Source::Due { table: own, .. }
                     if *own == table =>
@@ -117,7 +117,7 @@ impl Plan {
         Some(filters)
     }
 
-    fn filter(&self, id: StepId) -> Option<String> {
+    fn own_condition(&self, id: StepId) -> Option<String> {
         let step = &self.steps[id];
         let parts = step.conditions[..step.plain].iter().filter_map(|condition| {
             let mut expr = syntax::parse_expr(&condition.text, None).ok()?;

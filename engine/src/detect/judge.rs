@@ -13,7 +13,9 @@ use super::matcher::{Match, Run, Running};
 use super::nearby::Among;
 use super::reorder;
 use super::report::Firing;
-use crate::plan::{Plan, Source, Steps, Window};
+use super::shortcut::compares;
+use crate::change::Change;
+use crate::plan::{Plan, Source, StepId, Steps, Window};
 use crate::time::Time;
 use crate::value::key::Key;
 
@@ -26,6 +28,17 @@ pub(super) struct Judged {
 }
 
 pub(super) type Verdicts = SmallVec<[Judged; 2]>;
+
+/// Whether a row can be seen to mean nothing to a step without making an event of it.
+fn is_plainly_out(plan: &Plan, id: StepId, change: &Change) -> bool {
+    let step = &plan.steps[id];
+    let first = step.conditions[..step.plain].first();
+    first.is_some_and(|first| compares(&first.expr, id, change) == Some(false))
+        && matches!(step.source, Source::Rows { .. })
+        && step.occurs_at.is_none()
+        && plan.uncertainty.is_none()
+        && !plan.counts_failing_rows(id)
+}
 
 impl Detector {
     /// A row occurs now. `number` is its place among the arrivals.
@@ -40,6 +53,9 @@ impl Detector {
         let mut verdicts = Verdicts::new();
         let mut has_timers = false;
         for step in arrival.steps.iter() {
+            if is_plainly_out(plan, step, &arrival.change) {
+                continue;
+            }
             let mut event = arrival.event(step, self.position, self.clock);
             if let Source::Due { .. } = plan.steps[step].source {
                 self.set_timer(plan, event, database)?;
@@ -54,12 +70,15 @@ impl Detector {
             if plan.uncertainty.is_some() {
                 self.bound(plan, &mut event, number);
             }
-            match plan.is_of_readings(step) {
-                true => verdicts.extend(self.take_reading(plan, event)),
-                false => verdicts.extend(self.judge(plan, event, None)),
+            if plan.is_of_readings(step) {
+                verdicts.extend(self.take_reading(plan, event));
+            } else if let Some(judged) = self.judge(plan, event, None) {
+                verdicts.push(judged);
             }
         }
-        self.deliver(plan, &verdicts);
+        if !verdicts.is_empty() || !plan.intervals.is_empty() {
+            self.deliver(plan, &verdicts);
+        }
         self.settle(plan);
         if has_timers { self.fall_due(plan, self.clock, database) } else { Ok(()) }
     }

@@ -21,6 +21,7 @@ mod reorder;
 mod replay;
 mod report;
 mod select;
+mod shortcut;
 mod sieve;
 mod state;
 mod thread;

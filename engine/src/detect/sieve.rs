@@ -108,8 +108,7 @@ impl<'p> Guard<'p> {
     /// None if a row that fails the step's condition could still matter.
     fn of(plan: &'p Plan, id: StepId) -> Option<Guard<'p>> {
         let Step { conditions, plain, notes, occurs_at, .. } = &plan.steps[id];
-        let is_in_view = plan.matchers.iter().any(|matcher| matcher.view.has(id));
-        if is_in_view || !notes.is_empty() || occurs_at.is_some() {
+        if plan.counts_failing_rows(id) || !notes.is_empty() || occurs_at.is_some() {
             return None;
         }
         let Expr::Compare(Comparison::Equal, pair) = &conditions[..*plain].first()?.expr else {

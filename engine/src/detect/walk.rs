@@ -172,7 +172,7 @@ impl Walk<'_, '_, '_> {
             stakes.start || stakes.end || matcher.read.has(step) || !matcher.derived.is_empty();
         let spent = thread.spent && matcher.report == Report::Once;
         let thread = Thread {
-            cells: thread.cells.clone(),
+            cells: SmallVec::from_slice(&thread.cells),
             trail: thread.trail.with(Arc::clone(event)),
             spent,
             is_maybe: thread.is_maybe || event.is_maybe(),

@@ -1,6 +1,7 @@
 //! A compiled rule: steps that turn changes into events, and matchers that look for patterns in them.
 
 mod expr;
+mod filter;
 mod interval;
 mod options;
 mod pattern;
@@ -10,6 +11,7 @@ mod step;
 use std::sync::Arc;
 
 pub(crate) use expr::{Aggregate, Comparison, Condition, Edge, Expr, Fold, Query, Side, Typed};
+pub use filter::Filter;
 pub(crate) use interval::{Form, IntervalEvent, Network, Origin, Track};
 pub(crate) use options::{DerivedTime, Late, Missed, Options, Order, Report};
 pub(crate) use pattern::{Gap, Gate, Matcher, Node, NodeId, Operator};

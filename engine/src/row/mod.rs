@@ -61,7 +61,9 @@ impl Row {
         layout: Arc<Layout>,
         fields: impl IntoIterator<Item = Option<S>>,
     ) -> Result<Row, RowError> {
-        let mut row = Builder::new(layout, 0);
+        // A guess, which saves growing the text field by field.
+        let room = 16 * layout.columns.len();
+        let mut row = Builder::new(layout, room);
         fields.into_iter().for_each(|field| row.push(field.as_ref().map(AsRef::as_ref)));
         row.finish()
     }

@@ -20,7 +20,7 @@ pub(crate) use lexer::Kind;
 pub use outline::{Outline, outline};
 pub(crate) use parser::{Parser, too_deep, too_many_steps};
 pub use print_expr::quote_name;
-pub(crate) use print_expr::{argument, join, quote_text};
+pub(crate) use print_expr::{argument, double_quoted, join, quote_text};
 pub(crate) use rule::{parse_define, parse_expr, parse_rule, parse_table};
 
 use crate::diagnostic::{Diagnostic, locate_all};

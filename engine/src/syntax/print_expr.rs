@@ -26,7 +26,7 @@ pub fn quote_name(name: &str) -> String {
     if plain && !is_reserved(name) { name.into() } else { double_quoted(name) }
 }
 
-fn double_quoted(text: &str) -> String {
+pub(crate) fn double_quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('"', "\"\""))
 }
 

@@ -106,8 +106,40 @@ fn offset(text: &str) -> Option<i128> {
     }
 }
 
+/// A time as PostgreSQL prints it in UTC, `2026-01-05 09:30:00.25+00`, which nearly all are.
+fn parse_printed(text: &str) -> Option<i128> {
+    let (head, fraction) = text.as_bytes().strip_suffix(b"+00")?.split_first_chunk::<19>()?;
+    let digits = |bytes: &[u8]| {
+        bytes
+            .iter()
+            .try_fold(0, |sum, byte| Some(sum * 10 + i64::from((*byte as char).to_digit(10)?)))
+    };
+    let (year, pair) = (digits(&head[..4])?, |at: usize| digits(&head[at..at + 2]));
+    let (month, day, hour, minute, second) = (pair(5)?, pair(8)?, pair(11)?, pair(14)?, pair(17)?);
+    let micros = match fraction {
+        [] => 0,
+        [b'.', rest @ ..] if (1..=6).contains(&rest.len()) => {
+            digits(rest)? * 10_i64.pow(6 - rest.len() as u32)
+        }
+        _ => return None,
+    };
+    let is_date = year > 0 && (1..=12).contains(&month) && day > 0;
+    let is_valid = [4, 7, 10, 13, 16].map(|at| head[at]) == *b"-- ::"
+        && is_date
+        && (day <= 28 || day <= days_in(year, month))
+        && hour < 24
+        && minute.max(second) < 60;
+    let seconds = ((days(year, month, day) * 24 + hour) * 60 + minute) * 60 + second;
+    is_valid.then(|| (seconds * time::SECOND + micros).into())
+}
+
 /// Reads ISO dates and timestamps.
 pub(crate) fn parse(kind: &Type, text: &str, zone: Tz) -> Option<i128> {
+    if matches!(kind, Type::Timestamptz)
+        && let Some(time) = parse_printed(text)
+    {
+        return Some(time);
+    }
     match text {
         "infinity" => return Some(i128::MAX),
         "-infinity" => return Some(i128::MIN),

@@ -27,7 +27,7 @@ impl Key {
         match value {
             Value::Null => self.put(b'0', &[]),
             Value::Bool(value) => self.put(b'b', &[u8::from(*value)]),
-            Value::Int(value) => self.put(b'i', &value.to_be_bytes()),
+            Value::Int(value) => self.push_integer(*value),
             Value::Numeric(value) => self.number(value),
             Value::Float(value) => {
                 let text = number::print_float(kind, *value);
@@ -42,9 +42,18 @@ impl Key {
         }
     }
 
+    pub fn push_integer(&mut self, value: i64) {
+        let mut bytes = [b'i'; 9];
+        bytes[1..].copy_from_slice(&value.to_be_bytes());
+        match self.is_empty() {
+            true => self.0 = SmallVec::from_slice(&bytes),
+            false => self.0.extend_from_slice(&bytes),
+        }
+    }
+
     fn number(&mut self, value: &BigDecimal) {
         match value.to_i64().filter(|_| value.is_integer()) {
-            Some(whole) => self.put(b'i', &whole.to_be_bytes()),
+            Some(whole) => self.push_integer(whole),
             None => self.text(b'n', &value.normalized().to_plain_string()),
         }
     }

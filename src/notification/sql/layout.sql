@@ -35,15 +35,15 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION watchword.capture_column IS 'Watchword: describes a column.';
 
-CREATE FUNCTION watchword.capture_columns(relation oid, excluded text[] DEFAULT '{}')
+CREATE FUNCTION watchword.capture_columns(relation oid)
 RETURNS jsonb LANGUAGE plpgsql STABLE SET quote_all_identifiers = off AS $$
 BEGIN
     RETURN to_jsonb(ARRAY(
         SELECT watchword.capture_column(attname::text COLLATE "default", atttypid, attcollation::regcollation::text)
-        FROM pg_attribute WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped AND attname <> ALL (excluded)
+        FROM pg_attribute WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped
         ORDER BY attnum));
 END $$;
-COMMENT ON FUNCTION watchword.capture_columns IS 'Watchword: the layout of a table or composite type.';
+COMMENT ON FUNCTION watchword.capture_columns IS 'Watchword: the layout of a composite type.';
 
 CREATE FUNCTION watchword.capture_excluded_from(relation oid) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -66,6 +66,27 @@ BEGIN
         ORDER BY 1);
 END $$;
 COMMENT ON FUNCTION watchword.capture_excluded_from IS 'Watchword: the columns left out of a table or of one above or below it, and its virtual ones.';
+
+-- Describing a type is the costly part, and tables share few, so each is described once.
+CREATE FUNCTION watchword.capture_layouts(relations oid[]) RETURNS TABLE (relation oid, columns text)
+LANGUAGE plpgsql STABLE SET quote_all_identifiers = off AS $$
+BEGIN
+    RETURN QUERY
+    WITH tables AS MATERIALIZED (
+        SELECT r, watchword.capture_excluded_from(r) AS excluded FROM (SELECT DISTINCT unnest(relations)) given (r)
+    ), own AS MATERIALIZED (
+        SELECT attrelid, attnum, attname, atttypid, attcollation FROM pg_attribute
+        WHERE attrelid = ANY (relations) AND attnum > 0 AND NOT attisdropped
+    ), types AS MATERIALIZED (
+        SELECT *, watchword.capture_column('', atttypid, attcollation::regcollation::text) AS described
+        FROM (SELECT DISTINCT atttypid, attcollation FROM own) used
+    )
+    SELECT r, coalesce(jsonb_agg(described || jsonb_build_object('name', attname) ORDER BY attnum)
+        FILTER (WHERE attname IS NOT NULL AND attname <> ALL (excluded)), '[]')::text
+    FROM tables LEFT JOIN (own JOIN types USING (atttypid, attcollation)) ON attrelid = r
+    GROUP BY r;
+END $$;
+COMMENT ON FUNCTION watchword.capture_layouts IS 'Watchword: the layouts of tables, less the columns that are left out.';
 
 CREATE FUNCTION watchword.capture_key(layout text) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT left(encode(sha256(convert_to(layout, getdatabaseencoding())), 'base64'), 16)
@@ -132,6 +153,22 @@ END $$;
 COMMENT ON FUNCTION watchword.capture_layout IS
     'Watchword: the key of a row''s layout, the layout itself if it has no key yet, or null for a table that is not watched.';
 
+CREATE FUNCTION watchword.capture_filter(watched_id integer, kind "char", layout_key text)
+RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    -- An older snapshot could miss a rule.
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        RETURN NULL;
+    END IF;
+    RETURN (
+        SELECT string_agg(DISTINCT '(' || f.test || ')', ' OR ')
+        FROM (SELECT * FROM watchword.capture_filters WHERE watched = watched_id AND op = kind LIMIT 33) f,
+            (SELECT columns::jsonb FROM watchword.layouts WHERE key = layout_key) l
+        HAVING count(*) <= 32 AND bool_and(f.test IS NOT NULL AND f.columns <@ l.columns));
+END $$;
+COMMENT ON FUNCTION watchword.capture_filter IS
+    'Watchword: a condition that every row meets which a rule needs, or null if there is none to rely on.';
+
 CREATE FUNCTION watchword.capture_path() RETURNS name[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pg_catalog.set_config('search_path', pg_catalog.current_setting('watchword.path'), true);
@@ -139,7 +176,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION watchword.capture_path IS 'Watchword: the search path that this session began with, less our schema.';
 
-REVOKE ALL ON FUNCTION watchword.capture_column, watchword.capture_columns, watchword.capture_key,
+REVOKE ALL ON FUNCTION watchword.capture_column, watchword.capture_columns, watchword.capture_layouts, watchword.capture_key,
     watchword.capture_excluded_from, watchword.capture_relation, watchword.capture_names, watchword.capture_kept,
-    watchword.capture_layout, watchword.capture_path
+    watchword.capture_layout, watchword.capture_filter, watchword.capture_path
 FROM PUBLIC;

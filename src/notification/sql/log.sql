@@ -9,33 +9,36 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION watchword.capture_epoch IS 'Watchword: the epoch that this cluster''s transaction ids belong to.';
 
+CREATE FUNCTION watchword.log_depth() RETURNS integer LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN current_setting('watchword.depth', true) ~ '^[0123456789]{1,9}$'
+        THEN current_setting('watchword.depth', true)::integer ELSE 0 END
+$$;
+COMMENT ON FUNCTION watchword.log_depth IS 'Watchword: how many actions in a row led to this write.';
+
 CREATE FUNCTION watchword.log_write(
     watched integer, kind "char", op "char", layout text, old_rows text, new_rows text, reason text
 ) RETURNS integer LANGUAGE plpgsql AS $$
-DECLARE
-    epoch integer := watchword.capture_epoch();
-    slot smallint := pg_sequence_last_value('watchword.log_slot');
-    setting text := current_setting('watchword.depth', true);
-    depth integer := CASE WHEN setting ~ '^[0123456789]{1,9}$' THEN setting::integer ELSE 0 END;
 BEGIN
     -- Naming the partition saves setting up tuple routing for each row.
-    IF slot = 0 THEN
+    CASE pg_sequence_last_value('watchword.log_slot')
+    WHEN 0 THEN
         INSERT INTO watchword.log_0 VALUES (pg_current_xact_id(), nextval('watchword.log_seq'), clock_timestamp(),
-            epoch, watched, depth, pg_trigger_depth(), 0, kind, op, layout, old_rows, new_rows, reason);
-    ELSIF slot = 1 THEN
+            watchword.capture_epoch(), watched, watchword.log_depth(), pg_trigger_depth(), 0,
+            kind, op, layout, old_rows, new_rows, reason);
+    WHEN 1 THEN
         INSERT INTO watchword.log_1 VALUES (pg_current_xact_id(), nextval('watchword.log_seq'), clock_timestamp(),
-            epoch, watched, depth, pg_trigger_depth(), 1, kind, op, layout, old_rows, new_rows, reason);
+            watchword.capture_epoch(), watched, watchword.log_depth(), pg_trigger_depth(), 1,
+            kind, op, layout, old_rows, new_rows, reason);
     ELSE
         INSERT INTO watchword.log_2 VALUES (pg_current_xact_id(), nextval('watchword.log_seq'), clock_timestamp(),
-            epoch, watched, depth, pg_trigger_depth(), 2, kind, op, layout, old_rows, new_rows, reason);
-    END IF;
+            watchword.capture_epoch(), watched, watchword.log_depth(), pg_trigger_depth(), 2,
+            kind, op, layout, old_rows, new_rows, reason);
+    END CASE;
     -- NOTIFY serialises commits, so ring only a sleeping reader. It also forbids PREPARE TRANSACTION.
-    IF current_setting('max_prepared_transactions') = '0' THEN
-        IF NOT pg_try_advisory_xact_lock_shared({bell}) THEN
-            PERFORM pg_notify('watchword_log', '');
-        END IF;
+    IF (CASE WHEN current_setting('max_prepared_transactions') = '0' THEN NOT pg_try_advisory_xact_lock_shared({bell}) END) THEN
+        PERFORM pg_notify('watchword_log', '');
     END IF;
-    RETURN epoch;
+    RETURN watchword.capture_epoch();
 END $$;
 COMMENT ON FUNCTION watchword.log_write IS 'Watchword: appends to the log, rings the doorbell and gives the epoch.';
 
@@ -81,5 +84,6 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION watchword.log_prune IS 'Watchword: empties a retired slot if every reader has seen all of it.';
 
-REVOKE ALL ON FUNCTION watchword.capture_epoch, watchword.log_write, watchword.log_unread, watchword.log_prune
+REVOKE ALL ON FUNCTION watchword.capture_epoch, watchword.log_depth, watchword.log_write, watchword.log_unread,
+    watchword.log_prune
 FROM PUBLIC;

@@ -4,13 +4,13 @@ WITH tables AS MATERIALIZED (
     SELECT ARRAY(
         SELECT (SELECT w.id FROM watchword.watched w WHERE (w.schema_name, w.table_name) = (t.schema_name, t.table_name))
         FROM unnest($3::text[], $4::text[]) t (schema_name, table_name)
-    ) AS ids
+    ) AS ids, ARRAY(SELECT generate_subscripts($4::text[], 1)) AS places
 )
 SELECT {entry}
 FROM (
-    SELECT u.*, (SELECT ids FROM tables) FROM watchword.log_unread($1, $2::text::pg_snapshot) u
+    SELECT u.* FROM watchword.log_unread($1, $2::text::pg_snapshot) u
     WHERE pg_visible_in_snapshot(u.xid, (SELECT $5::text::pg_snapshot)) AND u.seq > $6
         AND u.watched = ANY ((SELECT ids FROM tables)::integer[])
     ORDER BY u.seq OFFSET 0
-) l
+) l, LATERAL (SELECT (SELECT ids FROM tables), (SELECT places FROM tables)) t
 ORDER BY l.seq

@@ -1,12 +1,12 @@
 -- A whole read in one round trip: a head, repeated beside each entry. A big batch gives the head alone.
 -- $1, $2: the cursor's epoch and snapshot. $3, $4: the tables. $5, $6: the most entries and bytes.
-WITH tables AS MATERIALIZED (
-    SELECT ARRAY(
-        SELECT (SELECT w.id FROM watchword.watched w WHERE (w.schema_name, w.table_name) = (t.schema_name, t.table_name))
-        FROM unnest($3::text[], $4::text[]) t (schema_name, table_name)
-    ) AS ids
-), found AS MATERIALIZED (
+WITH found AS MATERIALIZED (
     SELECT * FROM watchword.log_unread($1, $2::text::pg_snapshot) LIMIT $5::bigint + 1
+), tables AS MATERIALIZED (
+    -- Only those that were written are looked up, as a reader may have hundreds.
+    SELECT array_agg(w.id) AS ids, array_agg(place) AS places
+    FROM watchword.watched w, unnest(array_positions($4::text[], w.table_name)) place
+    WHERE w.id = ANY (ARRAY(SELECT DISTINCT watched FROM found)) AND ($3::text[])[place] = w.schema_name
 ), head AS MATERIALIZED (
     SELECT count(*) > 0 AS new, pg_current_snapshot()::text AS snapshot,
         (SELECT c.epoch FROM watchword.capture c) AS epoch, (SELECT r.id FROM watchword.capture_run r) AS run,

@@ -1,8 +1,6 @@
 -- Gives a key to the present layout of each table in $1.
 INSERT INTO watchword.layouts
 SELECT watchword.capture_key(l.columns), l.columns
-FROM (
-    SELECT DISTINCT watchword.capture_columns(r, watchword.capture_excluded_from(r))::text FROM unnest($1::oid[]) r
-) l (columns)
+FROM (SELECT DISTINCT columns FROM watchword.capture_layouts($1)) l
 ORDER BY 1
 ON CONFLICT DO NOTHING

@@ -4,7 +4,8 @@ SELECT json_build_object(
     'id', w.id, 'ops', coalesce(w.ops, ''), 'statement_ends', coalesce(w.statement_ends, ''),
     'recorded', coalesce(w.relations::oid[]::bigint[], '{}'), 'always', coalesce(w.always, false),
     'stamps', coalesce(w.stamps, '{}'),
-    'body', f.prosrc, 'role', quote_ident(current_user),
+    'digest', encode(sha256(convert_to(f.prosrc, current_setting('watchword.encoding')::name)), 'base64'),
+    'logs', coalesce(strpos(f.prosrc, 'watchword.log_write') > 0, false), 'role', quote_ident(current_user),
     'excluded', quote_nullable(nullif(watchword.capture_excluded_from(root.oid), '{}')),
     'triggers', ARRAY(
         SELECT json_build_object('relation', t.tgrelid::bigint, 'name', t.tgname, 'kind', t.tgtype,
@@ -29,7 +30,8 @@ SELECT json_build_object(
                 WHERE t.tgrelid = c.oid AND NOT t.tgisinternal AND t.tgtype & 3 = 1
                     AND NOT starts_with(t.tgname, '!watchword_')))
         FROM (SELECT oid, false FROM below UNION ALL SELECT oid, true FROM above WHERE oid <> root.oid) m (oid, ancestor)
-        JOIN pg_class c ON c.oid = m.oid
+        -- Fenced, as a join may be planned as a scan of all pg_class for each table.
+        CROSS JOIN LATERAL (SELECT * FROM pg_class WHERE oid = m.oid OFFSET 0) c
         WHERE c.relpersistence <> 't'
         ORDER BY c.oid <> root.oid, c.oid
     )

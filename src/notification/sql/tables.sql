@@ -62,6 +62,18 @@ CREATE TABLE watchword.capture_excluded (
 );
 COMMENT ON TABLE watchword.capture_excluded IS 'Watchword: the columns that are left out of capture.';
 
+CREATE TABLE watchword.capture_filters (
+    watched integer,
+    op "char",
+    rule bigint,
+    test text,
+    columns jsonb,
+    PRIMARY KEY (watched, op, rule)
+);
+CREATE INDEX capture_filters_by_rule ON watchword.capture_filters (rule);
+COMMENT ON TABLE watchword.capture_filters IS
+    'Watchword: the rows that each rule needs, as SQL, with the columns that it reads. No test means all.';
+
 -- A sequence, so that the switch also reaches a transaction that is under way.
 CREATE SEQUENCE watchword.capture_switch MINVALUE 0 MAXVALUE 1;
 COMMENT ON SEQUENCE watchword.capture_switch IS 'Watchword: 1 while capture is on. A copy of the schema alone is off.';

@@ -1,5 +1,6 @@
 -- The body of one watched table's trigger function. It refers to no table and no column, so no
--- migration can break it.
+-- migration can break it. PL/pgSQL sets each expression up again in every transaction, so the path
+-- of a single row has as few as it can.
 DECLARE
     op "char" := left(TG_OP, 1);
     layout text;
@@ -8,36 +9,90 @@ DECLARE
     new_text text;
     item record;
     chunk text[];
-    count integer := 0;
-    bytes integer := 0;
+    bytes integer;
+    test text;
+    failing bigint;
     ignored integer;
 BEGIN
-    IF pg_sequence_last_value('watchword.capture_switch') IS DISTINCT FROM 1 THEN
-        RETURN NULL;
-    END IF;
-    -- The CASE is a null constant of the row's type, so both calls are folded into the plan.
-    layout := CASE WHEN TG_RELID = watchword.capture_relation(CASE WHEN false THEN NEW END) THEN
+    -- The inner CASE is a null constant of the row's type, so both calls are folded into the plan.
+    layout := CASE WHEN pg_sequence_last_value('watchword.capture_switch') = 1
+        AND TG_RELID = watchword.capture_relation(CASE WHEN false THEN NEW END) THEN
         watchword.capture_layout(
             CASE WHEN false THEN NEW END, watchword.capture_relation(CASE WHEN false THEN NEW END), {id}, {excluded})
     END;
-    IF layout IS NULL THEN
-        layout := watchword.capture_layout(NEW, TG_RELID, {id}, {excluded});
+    IF layout IS NULL OR {excludes} THEN
+        IF layout IS NULL AND pg_sequence_last_value('watchword.capture_switch') = 1 THEN
+            layout := watchword.capture_layout(NEW, TG_RELID, {id}, {excluded});
+        END IF;
         IF layout IS NULL THEN
             RETURN NULL;
-        END IF;
-    END IF;
-
-    IF {excludes} THEN
-        kept := CASE WHEN TG_RELID = watchword.capture_relation(CASE WHEN false THEN NEW END) THEN
-            watchword.capture_kept(CASE WHEN false THEN NEW END, {excluded})
-        END;
-        IF kept IS NULL THEN
-            kept := watchword.capture_kept(NEW, {excluded});
+        ELSIF {excludes} THEN
+            kept := CASE WHEN TG_RELID = watchword.capture_relation(CASE WHEN false THEN NEW END) THEN
+                watchword.capture_kept(CASE WHEN false THEN NEW END, {excluded})
+            END;
+            IF kept IS NULL THEN
+                kept := watchword.capture_kept(NEW, {excluded});
+            END IF;
         END IF;
     END IF;
 
     -- No exception block writes, so none uses up a subtransaction id.
-    IF TG_LEVEL = 'ROW' THEN
+    IF TG_LEVEL = 'STATEMENT' AND TG_ARGV[0] = 'rows' THEN
+        -- Most statements write one row, which needs no cursor. Any trouble is met again below.
+        BEGIN
+            SELECT textin(record_out(r.*)) INTO new_text FROM changed r
+            WHERE NOT {excludes} AND NOT EXISTS (SELECT FROM changed OFFSET 1);
+        EXCEPTION WHEN OTHERS THEN
+        END;
+        IF octet_length(new_text) <= {row_bytes} THEN
+            ignored := watchword.log_write({id}, 'r', op, layout,
+                CASE WHEN op = 'D' THEN new_text END, CASE WHEN op = 'I' THEN new_text END, NULL);
+            RETURN NULL;
+        END IF;
+
+        -- Planning a filter costs about as much as logging this many rows.
+        IF EXISTS (SELECT FROM changed OFFSET 99) THEN
+            BEGIN
+                test := watchword.capture_filter({id}, op, layout);
+                IF test IS NOT NULL THEN
+                    EXECUTE 'SELECT count(*) FROM changed r WHERE (' || test || ') IS NOT TRUE' INTO failing;
+                END IF;
+            EXCEPTION WHEN OTHERS THEN
+                test := NULL;
+            END;
+            IF failing > 0 THEN
+                ignored := watchword.log_write({id}, 'f', op, NULL, NULL, NULL, failing::text);
+            END IF;
+        END IF;
+
+        bytes := 0;
+        FOR item IN EXECUTE 'SELECT ' || coalesce(kept, 'r.*') || ' FROM changed r WHERE ' || coalesce(test, 'true') LOOP
+            BEGIN
+                new_text := textin(record_out(item));
+            EXCEPTION WHEN OTHERS THEN
+                ignored := watchword.log_write({id}, 'u', op, NULL, NULL, NULL, SQLSTATE);
+                CONTINUE;
+            END;
+            bytes := bytes + octet_length(new_text);
+            IF bytes < 65536 THEN
+                chunk := chunk || new_text;
+            ELSIF octet_length(new_text) > {row_bytes} THEN
+                bytes := bytes - octet_length(new_text);
+                ignored := watchword.log_write({id}, 'u', op, NULL, NULL, NULL, '54000');
+            ELSE
+                new_text := array_to_string(chunk || new_text, '');
+                ignored := watchword.log_write({id}, 'r', op, layout,
+                    CASE WHEN op = 'D' THEN new_text END, CASE WHEN op = 'I' THEN new_text END, NULL);
+                chunk := NULL;
+                bytes := 0;
+            END IF;
+        END LOOP;
+        IF bytes > 0 THEN
+            new_text := array_to_string(chunk, '');
+            ignored := watchword.log_write({id}, 'r', op, layout,
+                CASE WHEN op = 'D' THEN new_text END, CASE WHEN op = 'I' THEN new_text END, NULL);
+        END IF;
+    ELSIF TG_LEVEL = 'ROW' THEN
         BEGIN
             IF kept IS NULL THEN
                 old_text := CASE WHEN op <> 'I' THEN format('%s', OLD) END;
@@ -59,34 +114,6 @@ BEGIN
             RETURN NULL;
         END;
         ignored := watchword.log_write({id}, 'r', op, layout, old_text, new_text, NULL);
-    ELSIF TG_ARGV[0] = 'rows' THEN
-        FOR item IN {changed} LOOP
-            BEGIN
-                new_text := format('%s', item);
-                IF octet_length(new_text) > {row_bytes} THEN
-                    RAISE program_limit_exceeded;
-                END IF;
-            EXCEPTION WHEN OTHERS THEN
-                ignored := watchword.log_write({id}, 'u', op, NULL, NULL, NULL, SQLSTATE);
-                CONTINUE;
-            END;
-            count := count + 1;
-            chunk[count] := new_text;
-            bytes := bytes + octet_length(new_text);
-            IF bytes >= 65536 THEN
-                new_text := array_to_string(chunk, '');
-                ignored := watchword.log_write({id}, 'r', op, layout,
-                    CASE WHEN op = 'D' THEN new_text END, CASE WHEN op = 'I' THEN new_text END, NULL);
-                chunk := NULL;
-                count := 0;
-                bytes := 0;
-            END IF;
-        END LOOP;
-        IF count > 0 THEN
-            new_text := array_to_string(chunk, '');
-            ignored := watchword.log_write({id}, 'r', op, layout,
-                CASE WHEN op = 'D' THEN new_text END, CASE WHEN op = 'I' THEN new_text END, NULL);
-        END IF;
     ELSIF op <> 'T' THEN
         ignored := watchword.log_write({id}, 'e', coalesce(TG_ARGV[0]::"char", op), NULL, NULL, NULL, NULL);
     -- One TRUNCATE fires BEFORE on every partition and then AFTER on every partition. Log it once.

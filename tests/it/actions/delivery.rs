@@ -181,3 +181,31 @@ async fn retention_spares_what_is_young_pending_or_dead() {
     );
     world.until(1, "watchword.firings WHERE id = 'young'").await;
 }
+
+#[tokio::test]
+#[ignore = "takes some minutes"]
+async fn a_million_events_leave_only_what_is_pending_or_dead() {
+    let world = World::with(|launch| launch.env("WATCHWORD_RETENTION", "1 second")).await;
+    let receiver = Receiver::start(&[Status(410), Header(503, "retry-after", "3600")]).await;
+    world.action("hook", with(receiver.action(), json!({"concurrency": 1}))).await;
+    world.rule("acts", "ON INSERT ON t IF k <= 2 DO hook").await;
+    world.rule("records", "ON INSERT ON t IF k % 5 = 0").await;
+    let size = "SELECT sum(pg_total_relation_size(oid))::int8 FROM pg_class
+        WHERE relnamespace = 'watchword'::regnamespace AND relkind = 'r'";
+    let mut sizes = Vec::new();
+    for first in (1..1_000_000).step_by(100_000) {
+        world
+            .write(&format!("INSERT INTO t SELECT generate_series({first}, {first} + 99999)"))
+            .await;
+        world.until(2, "watchword.firings").await;
+        world.until(0, "watchword.log").await;
+        // In place of autovacuum, which comes once a minute.
+        world.database.execute("VACUUM watchword.firings").await;
+        sizes.push(world.database.count(size).await);
+    }
+    println!("bytes after each 100,000 events: {sizes:?}");
+    assert!(sizes[9] <= sizes[4] * 5 / 4, "{sizes:?}");
+    assert_eq!(world.server.get("/v1/rules/records").await.json["stats"]["firings"], 200_000);
+    let kept = world.deliveries("", 2).await;
+    assert_eq!(Vec::from_iter(kept.iter().map(|own| &own["state"])), ["dead", "pending"]);
+}

@@ -124,6 +124,21 @@ pub fn any(rng: &mut StdRng) -> String {
     expression(family, depth, rng)
 }
 
+/// A condition on bare columns and constants, many of which a trigger can apply.
+pub fn simple(rng: &mut StdRng) -> String {
+    let family = letter("bnnnnsttvue", rng);
+    let column = expression(family, 0, rng);
+    match rng.gen_range(0..10) {
+        0 => format!("NOT ({})", simple(rng)),
+        1 | 2 => format!("({}) {} ({})", simple(rng), one_of("AND|OR", rng), simple(rng)),
+        3 => format!("{column} {}", one_of("IS NULL|IS NOT NULL", rng)),
+        _ if family == 'b' => column,
+        4 => format!("{column} IN ({}, {})", constant(family, rng), constant(family, rng)),
+        5 => format!("{} >= {column}", constant(family, rng)),
+        _ => format!("{column} {} {}", one_of("=|<>|<|<=|>|>=", rng), constant(family, rng)),
+    }
+}
+
 fn letter(letters: &str, rng: &mut StdRng) -> char {
     char::from(*letters.as_bytes().choose(rng).unwrap())
 }

@@ -11,10 +11,10 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::Value;
 use tokio_postgres::Client;
-use watchword_engine::compile::{Catalog, NotCompiled, TableName};
+use watchword_engine::compile::{Catalog, Compiled, NotCompiled, TableName};
 use watchword_engine::detect::NoDatabase;
 use watchword_engine::row::{Column, Layout, Row, Table, Type};
-use watchword_engine::{Change, Detector, compile};
+use watchword_engine::{Change, Detector, Filter, Op, compile};
 
 use crate::harness::Database;
 
@@ -91,6 +91,34 @@ async fn listed_expressions_give_postgresqls_answer() {
             .unwrap();
         assert!(listed.iter().any(|text| text.contains(word)), "{form} was never listed");
     }
+}
+
+#[tokio::test]
+async fn a_filter_keeps_every_row_that_its_rule_takes() {
+    let Sample { client, catalog, rows } = Sample::new().await;
+    let insert =
+        |row: &Row| Arc::new(Change::of_row("public.t".into(), 0, None, Some(row.clone())));
+    let changes = Vec::from_iter(rows.iter().map(insert));
+    let (mut filters, mut exact) = (0, 0);
+    for seed in 0..400 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let (condition, zone) = (expressions::simple(&mut rng), ZONES[rng.gen_range(0..4)]);
+        let rule = format!("ON INSERT ON t IF {condition} USING (zone = '{zone}') DO f[id]");
+        let Ok(Compiled { plan, .. }) = compile(&rule, &catalog) else { continue };
+        let Some(Filter { test, .. }) = plan.filter(0, Op::Insert) else { continue };
+        let sql = format!("SELECT id FROM t r WHERE {test}");
+        let kept = client.query(&sql, &[]).await.unwrap_or_else(|why| panic!("{sql}: {why:?}"));
+        let kept = Vec::from_iter(kept.iter().map(|row| Value::from(row.get::<_, i32>(0))));
+        let mut detector = Detector::new(plan.clone(), 0);
+        detector.push(&changes, &mut NoDatabase).unwrap();
+        let firings = detector.take_output().firings;
+        for firing in &firings {
+            let id = &firing.report(&plan).calls[0].args[0];
+            assert!(kept.contains(id), "{rule} takes row {id}, which {test} drops");
+        }
+        (filters, exact) = (filters + 1, exact + usize::from(firings.len() == kept.len()));
+    }
+    assert!(filters > 150 && exact > filters * 9 / 10, "{filters} filters, {exact} of them exact");
 }
 
 #[tokio::test]

@@ -55,7 +55,7 @@ fn is_mixed(event: &IntervalEvent) -> bool {
 
 impl Intervals {
     pub fn len(&self) -> usize {
-        self.open.len() + self.queues.all.len()
+        self.open.len() + self.queues.len()
     }
 
     pub fn next_wake(&self) -> Option<Time> {
@@ -168,7 +168,6 @@ impl Intervals {
 
     /// Indexes what was restored. An edit may have moved the deadlines.
     pub fn reindex(&mut self, plan: &Plan) {
-        self.queues.reindex();
         let all: Vec<_> =
             self.groups.iter().map(|(id, group)| (id.clone(), group.clone())).collect();
         for (id, mut group) in all {

@@ -60,11 +60,11 @@ impl Intervals {
             }
             Some(partial)
         });
-        open.chain(self.queues.all.iter().map(move |((id, track, _), interval)| {
+        open.chain(self.queues.iter().map(move |(id, track, interval)| {
             let event = &plan.intervals[id.0];
             let expires =
                 event.within.map(|within| rfc3339(decide::anchor(event, interval) + within));
-            Partial { expires, ..self.partial(plan, id, &event.tracks[*track].name, interval) }
+            Partial { expires, ..self.partial(plan, id, &event.tracks[track].name, interval) }
         }))
     }
 
@@ -100,7 +100,8 @@ impl Intervals {
     pub fn holds(&self, change: &Arc<Change>) -> bool {
         let lines = self.groups.values().flat_map(|group| &group.lines);
         let edges = lines.flat_map(|line| line.open.iter().chain(&line.since)).map(|(_, row)| row);
-        let rows = edges.chain(self.queues.all.values().flat_map(|interval| interval.inner.iter()));
+        let rows =
+            edges.chain(self.queues.iter().flat_map(|(_, _, interval)| interval.inner.iter()));
         rows.filter_map(|row| row.change.as_ref()).any(|own| Arc::ptr_eq(own, change))
     }
 }

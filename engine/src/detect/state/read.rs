@@ -179,7 +179,7 @@ impl Reader {
                     .and_then(|own| own.tracks.get(slot.1))
                     .ok_or(Damaged)?;
                 let interval = interval.map(|place| self.events.get(place).cloned().ok_or(Damaged));
-                self.detector.intervals.queues.all.restore(slot, interval.transpose()?);
+                self.detector.intervals.queues.restore(slot, interval.transpose()?);
             }
             Record::Held { turn, event } => {
                 let event = event.map(|format::Held { step, key, trail, began, end, is_maybe }| {

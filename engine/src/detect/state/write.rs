@@ -142,8 +142,8 @@ impl Writer<'_> {
             let group = group.and_then(|group| group.map(|event| Some(self.event(event))));
             self.add(Record::Group { id, group });
         }
-        for (slot, interval) in intervals.queues.all.take_changes(all) {
-            let interval = interval.map(|interval| self.event(interval));
+        for (slot, interval) in intervals.queues.take_changes(all) {
+            let interval = interval.as_ref().map(|interval| self.event(interval));
             self.add(Record::Queued { slot, interval });
         }
     }

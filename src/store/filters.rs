@@ -1,0 +1,64 @@
+//! What each rule needs of a big statement's rows. The triggers read this table themselves, so a
+//! filter changes in the same commit as its rule.
+
+use serde::Serialize;
+use sqlx::types::Json;
+use sqlx::{PgConnection, PgExecutor};
+use watchword_engine::row::Column;
+
+/// In place of a rule's id, for an edit that is under way.
+const EDIT: i64 = 0;
+
+/// One rule's need of one kind of change to a table of the home database.
+#[derive(Clone, Serialize)]
+pub struct Need {
+    pub schema_name: String,
+    pub table_name: String,
+    /// As the log spells it.
+    pub op: char,
+    /// None if every row is needed.
+    pub test: Option<String>,
+    pub columns: Vec<Column>,
+}
+
+/// Has every row kept wherever these needs apply, until [`release`]. It must be committed before
+/// an edit takes its mark, as the edit's own filters show only later.
+pub async fn hold(db: impl PgExecutor<'_>, needs: &[&Need]) -> sqlx::Result<()> {
+    sqlx::query(
+        "INSERT INTO watchword.capture_filters (watched, op, rule)
+         SELECT DISTINCT w.id, n.op, $2
+         FROM jsonb_to_recordset($1) AS n (schema_name text, table_name text, op \"char\")
+         JOIN watchword.watched w USING (schema_name, table_name)
+         ON CONFLICT DO NOTHING",
+    )
+    .bind(Json(needs))
+    .bind(EDIT)
+    .execute(db)
+    .await
+    .map(drop)
+}
+
+/// Ends every [`hold`]. The caller has the lock that edits take.
+pub async fn release(tx: &mut PgConnection) -> sqlx::Result<()> {
+    delete(tx, EDIT).await
+}
+
+pub async fn delete(tx: &mut PgConnection, rule: i64) -> sqlx::Result<()> {
+    let sql = "DELETE FROM watchword.capture_filters WHERE rule = $1";
+    sqlx::query(sql).bind(rule).execute(tx).await.map(drop)
+}
+
+pub async fn replace(tx: &mut PgConnection, rule: i64, needs: &[Need]) -> sqlx::Result<()> {
+    delete(tx, rule).await?;
+    sqlx::query(
+        "INSERT INTO watchword.capture_filters (watched, op, rule, test, columns)
+         SELECT w.id, n.op, $2, n.test, n.columns
+         FROM jsonb_to_recordset($1) AS n (schema_name text, table_name text, op \"char\", test text, columns jsonb)
+         JOIN watchword.watched w USING (schema_name, table_name)",
+    )
+    .bind(Json(needs))
+    .bind(rule)
+    .execute(tx)
+    .await
+    .map(drop)
+}

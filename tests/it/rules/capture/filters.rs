@@ -1,0 +1,117 @@
+//! Triggers leave out the rows of a big statement that no rule needs, and no firing changes.
+
+use nix::sys::signal::Signal;
+use reqwest::Method;
+use serde_json::json;
+use tokio_postgres::Client;
+
+use super::{Launch, PAIR, World};
+
+const FILL: &str = "INSERT INTO a SELECT n % 10, n FROM generate_series(1, 200) n";
+
+/// Runs a statement in an open transaction and commits. Gives how many of its rows were left out.
+async fn left_out_in(client: &Client, statement: &str) -> i64 {
+    let sql = "SELECT coalesce(sum(reason::int8), 0)::int8 FROM watchword.log
+        WHERE xid = pg_current_xact_id() AND kind = 'f'";
+    client.batch_execute(statement).await.unwrap();
+    let count = client.query_one(sql, &[]).await.unwrap().get(0);
+    client.batch_execute("COMMIT").await.unwrap();
+    count
+}
+
+impl World {
+    async fn left_out(&self, statement: &str) -> i64 {
+        left_out_in(&self.database.connect().await, &format!("BEGIN; {statement}")).await
+    }
+}
+
+#[tokio::test]
+async fn a_big_statement_logs_what_some_rule_needs_and_steps_count_all_of_it() {
+    let world = World::new(PAIR).await;
+    world.rule("low", "ON INSERT OR DELETE ON a IF n < 3").await;
+    world.rule("some", "ON INSERT ON a IF k = 0 AND n % 100 = 0").await;
+    assert_eq!(world.left_out(FILL).await, 178);
+    assert_eq!(world.left_out("DELETE FROM a").await, 198);
+    assert_eq!(world.left_out("INSERT INTO a VALUES (5, 5), (5, 6)").await, 0);
+    world.sync().await;
+    assert_eq!(world.fired("low", "n").await, json!([[1], [2], [1], [2]]));
+    assert_eq!(world.fired("some", "n").await, json!([[100], [200]]));
+    for (rule, counts) in [("low", [402, 4]), ("some", [202, 2])] {
+        let step = &world.get(rule).await["stats"]["steps"][0];
+        assert_eq!([&step["seen"], &step["passed"]], counts, "{rule}");
+    }
+    world.server.delete("/v1/rules/some").await.expect(204);
+    assert_eq!(world.left_out(FILL).await, 198);
+}
+
+#[tokio::test]
+async fn a_rule_that_any_row_can_matter_to_gets_them_all() {
+    let world = World::new("CREATE TABLE a (k int, n int PRIMARY KEY, at timestamptz)").await;
+    world.rule("rare", "ON INSERT ON a IF n = 7").await;
+    for greedy in [
+        "ON INSERT ON a",
+        "ON INSERT ON a IF 10 / k > 1 AND n = 7",
+        "ON (INSERT ON a IF n = 7) IMMEDIATE-FOLLOWED-BY (INSERT ON a IF n = 9)",
+        "ON INSERT ON a IF n = 7 AND k > PREV(k)",
+        "ON (INSERT ON a IF n = 7) OR (INSERT ON a FOR EACH STATEMENT)",
+        "ON 2 TIMES (INSERT ON a OCCURS AT at IF n = 7) WITHIN 1 hour",
+        "ON a DUE at IF n = 7",
+    ] {
+        world.rule("greedy", greedy).await;
+        assert_eq!(world.left_out(&format!("TRUNCATE a; {FILL}")).await, 0, "{greedy}");
+        world.server.delete("/v1/rules/greedy").await.expect(204);
+    }
+    assert_eq!(world.left_out(&format!("TRUNCATE a; {FILL}")).await, 199);
+}
+
+#[tokio::test]
+async fn a_filter_is_not_used_on_a_column_that_has_changed() {
+    let schema = r#"CREATE EXTENSION citext; CREATE TABLE t ("it's" text, r int)"#;
+    let mut world = World::new(schema).await;
+    world.rule("odd", r#"ON INSERT ON t IF "it's" = 'a\''); --'"#).await;
+    let fill =
+        r"INSERT INTO t SELECT CASE n WHEN 1 THEN 'a\''); --' END FROM generate_series(1, 200) n";
+    assert_eq!(world.left_out(fill).await, 199);
+    world.wait_for("odd", 1).await;
+    world.server.stop().await;
+    for change in [r#"ALTER "it's" TYPE citext"#, r#"RENAME "it's" TO other"#, "DROP r"] {
+        let statement = format!("ALTER TABLE t {change}; {fill}");
+        assert_eq!(world.left_out(&statement).await, 0, "{change}");
+    }
+}
+
+#[tokio::test]
+async fn a_new_rule_gets_its_rows_from_transactions_that_were_already_open() {
+    let world = World::new(PAIR).await;
+    world.rule("rare", "ON INSERT ON a IF n = 7").await;
+    let mut open = Vec::new();
+    for level in ["READ COMMITTED", "REPEATABLE READ"] {
+        let client = world.database.connect().await;
+        client.batch_execute(&format!("BEGIN ISOLATION LEVEL {level}; {FILL}")).await.unwrap();
+        open.push(client);
+    }
+    world.rule("new", "ON INSERT ON a IF n = 9").await;
+    assert_eq!(left_out_in(&open[0], FILL).await, 199 + 198);
+    assert_eq!(left_out_in(&open[1], FILL).await, 0);
+    world.sync().await;
+    assert_eq!(world.fired("new", "n").await, json!([[9], [9]]));
+}
+
+#[tokio::test]
+async fn nothing_is_left_out_between_an_edits_mark_and_its_commit() {
+    let world = World::new(PAIR).await;
+    world.rule("rare", "ON INSERT ON a IF n = 7").await;
+    let editor = Launch::on(&world.database.url).agents("action");
+    let editor = editor.env("WATCHWORD_FAILPOINT", "edit.before_commit:freeze").start().await;
+    let rule = json!({"source": "ON INSERT ON a IF n = 9"});
+    let edit = editor.send(Method::PUT, "/v1/rules/rare", |put| put.json(&rule));
+    let write = async {
+        editor.logs("reached the failpoint").await;
+        assert_eq!(world.left_out(FILL).await, 0);
+        editor.signal(Signal::SIGCONT);
+    };
+    tokio::join!(edit, write).0.expect(200);
+    assert_eq!(world.left_out(FILL).await, 199);
+    world.sync().await;
+    assert_eq!(world.fired("rare", "n").await, json!([[9], [9]]));
+}
