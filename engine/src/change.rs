@@ -79,6 +79,9 @@ pub enum Rows {
         /// The `INSERTED` table.
         new: Vec<Row>,
     },
+    /// A match of a derived event that a site has detected: its changes, each with the place of its
+    /// step among that event's. The change's other fields are those of the last.
+    Match(Vec<(usize, Arc<Change>)>),
 }
 
 impl Op {

@@ -135,7 +135,7 @@ impl Edit {
         let before = rules::get(&mut *self.tx, name).await?;
         if before.as_ref().is_none_or(|rule| rule.definition != definition) {
             let (id, life) = (install.part.clone(), Ulid::generate().to_string());
-            let part = Some(Part { id, life, is_whole: install.is_whole });
+            let part = Some(Part { id, life, sends: install.sends });
             self.changed.push(Changed {
                 name: name.into(),
                 before,
@@ -219,7 +219,7 @@ impl Edit {
         Ok(generated)
     }
 
-    async fn refuse_discarding(&mut self, name: &str) -> Result<(), Error> {
+    pub(super) async fn refuse_discarding(&mut self, name: &str) -> Result<(), Error> {
         let has_caught_up = self.registry.catch_up_within(Source::PATIENCE).await;
         match rules::get(&mut *self.tx, name)
             .await?

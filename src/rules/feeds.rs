@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use sqlx::PgConnection;
 use tokio::time::timeout;
 use ulid::Ulid;
-use watchword_engine::compile::{self, Part, Relaxed};
+use watchword_engine::compile::{self, Part, Relaxed, Sends};
 use watchword_engine::sources::{self, HOME};
 
 use super::{Edit, Error, Registry, capture};
@@ -37,17 +37,13 @@ pub(super) struct Wording<'a> {
 }
 
 /// What `site` is to run while these revisions are in force or to come.
-pub(super) fn part_for(
-    revisions: &[Wording<'_>],
-    site: &str,
-    is_whole: bool,
-) -> Result<Part, Error> {
+pub(super) fn part_for(revisions: &[Wording<'_>], site: &str, most: Sends) -> Result<Part, Error> {
     let unsplit = |_| Error::Broken(format!("the rule cannot be split for the site {site}"));
-    let part = |own: &Wording<'_>| compile::part(own.exact, &own.known.catalog(), site, !is_whole);
+    let part = |own: &Wording<'_>| compile::part(own.exact, &own.known.catalog(), site, most);
     let mut parts = revisions.iter().map(part).collect::<Result<Vec<_>, _>>().map_err(unsplit)?;
     parts.dedup();
     match parts.pop() {
-        Some(last) if is_whole || parts.is_empty() => Ok(last),
+        Some(last) if last.sends > Sends::Rows || parts.is_empty() => Ok(last),
         // Each must get its rows until the shard has passed it.
         _ => {
             let plan = |own: &Wording<'_>| compile::compile(own.exact, &own.known.catalog());
@@ -62,14 +58,12 @@ pub(super) fn part_for(
 pub(super) async fn install(
     sources: &Sources,
     id: &str,
-    Part { site, is_whole, text }: Part,
+    Part { site, sends, text }: Part,
     terms: &[Relaxed],
 ) -> Result<String, Error> {
-    let terms = if is_whole { terms.to_vec() } else { Vec::new() };
-    let (ask, open) = (
-        Ask::Install(Install { part: id.into(), is_whole, text, terms }),
-        sources.get(&site).await?,
-    );
+    let terms = if sends == Sends::Firings { terms.to_vec() } else { Vec::new() };
+    let (ask, open) =
+        (Ask::Install(Install { part: id.into(), sends, text, terms }), sources.get(&site).await?);
     Ok(within(&site, INSTALLING, open.site()?.ask(&ask)).await?)
 }
 
@@ -77,7 +71,7 @@ pub(super) async fn install(
 pub fn split(StoredRule { definition, feeds, .. }: &StoredRule) -> Vec<Part> {
     let own = [Wording { exact: &definition.exact, known: &definition.known }];
     let parts = feeds.iter().filter_map(|feed| match feed {
-        Feed::Site { source, is_whole } => part_for(&own, source, *is_whole).ok(),
+        Feed::Site { source, sends } => part_for(&own, source, *sends).ok(),
         _ => None,
     });
     parts.collect()
@@ -145,27 +139,45 @@ impl Edit {
         part: Option<&merges::Part>,
     ) -> Result<Reading, Error> {
         let sources = self.registry.sources.clone();
-        let feeds =
-            feeds_of(&sources, &definition.watches, part.is_none_or(|own| own.is_whole)).await?;
+        let is_same = before.filter(|rule| rule.definition.shape == definition.shape);
+        // Partial matches stay where they are, so an edit that keeps them moves no more to a site.
+        let most = |site: &str| {
+            let had =
+                is_same.into_iter().flat_map(|rule| rule.feeds.iter()).find_map(
+                    |feed| match feed {
+                        Feed::Site { source, sends } if source == site => Some(*sends),
+                        _ => None,
+                    },
+                );
+            had.unwrap_or(part.map_or(Sends::Firings, |own| own.sends))
+        };
+        let feeds = feeds_of(&sources, definition, most).await?;
         if part.is_none() && feeds.iter().all(|feed| *feed == Feed::Log { source: HOME.into() }) {
             return Ok(Reading::Home);
         }
         let own = Wording { exact: &definition.exact, known: &definition.known };
         if let Some(rule) = before {
             let kept = merges::feeds(&mut *self.tx, rule.shard).await?;
-            if kept.iter().map(|(feed, _)| feed).eq(&feeds) {
+            let is_apart = |feed: &Feed| matches!(feed, Feed::Site { sends: Sends::Matches, .. });
+            let has_apart = kept.iter().any(|(feed, _)| is_apart(feed));
+            let stays = kept.iter().map(|(feed, _)| feed).eq(&feeds);
+            if has_apart && !stays && is_same.is_some() && !self.reset {
+                self.refuse_discarding(&rule.name).await?;
+            }
+            // A reset must reach a site's partial matches, and the matches on their way.
+            if stays && (is_same.is_some() || !has_apart) {
                 let revisions = rules::revisions(&mut *self.tx, rule.shard, 0).await?;
                 let earlier =
                     revisions.iter().map(|own| Wording { exact: &own.exact, known: &own.known });
                 let all: Vec<_> = earlier.chain([own]).collect();
                 for (feed, position) in kept {
-                    if let (Feed::Site { source, is_whole }, Position::Site { part, .. }) =
+                    if let (Feed::Site { source, sends }, Position::Site { part, .. }) =
                         (feed, position)
                     {
                         install(
                             &sources,
                             &part,
-                            part_for(&all, &source, is_whole)?,
+                            part_for(&all, &source, sends)?,
                             &definition.terms,
                         )
                         .await?;
@@ -185,16 +197,18 @@ impl Edit {
 
 async fn feeds_of(
     sources: &Sources,
-    watches: &[Watched],
-    may_go_whole: bool,
+    Definition { watches, exact, known, .. }: &Definition,
+    most: impl Fn(&str) -> Sends,
 ) -> Result<BTreeSet<Feed>, Error> {
-    let names: BTreeSet<_> = watches.iter().map(|own| sources::first(&own.source).0).collect();
     let mut feeds = BTreeSet::new();
-    for Watched { source, schema, table, is_polled, .. } in watches {
+    for Watched { source, schema, table, is_polled, .. } in watches.iter() {
         let source = sources::first(source).0.to_owned();
         let is_site = source != HOME && matches!(sources.get(&source).await?.link, Link::Site(_));
         feeds.insert(match (is_site, is_polled) {
-            (true, _) => Feed::Site { source, is_whole: may_go_whole && names.len() == 1 },
+            (true, _) => {
+                let sends = part_for(&[Wording { exact, known }], &source, most(&source))?.sends;
+                Feed::Site { source, sends }
+            }
             (_, true) => Feed::Poll { source, schema: schema.clone(), table: table.clone() },
             _ => Feed::Log { source },
         });
@@ -225,11 +239,11 @@ async fn start(
                 at,
             }
         }
-        Feed::Site { is_whole, .. } => {
+        Feed::Site { sends, .. } => {
             let id = format!("{}-{id}", store::sources::installation(tx).await?);
             let own = [Wording { exact: &definition.exact, known: &definition.known }];
             let life =
-                install(sources, &id, part_for(&own, name, *is_whole)?, &definition.terms).await?;
+                install(sources, &id, part_for(&own, name, *sends)?, &definition.terms).await?;
             Position::Site { part: id, life, n: 0, skip: 0 }
         }
     })

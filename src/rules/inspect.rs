@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokio::task::block_in_place;
 use utoipa::ToSchema;
+use watchword_engine::compile::Sends;
 use watchword_engine::row::Row;
 use watchword_engine::{Change, Detector, Op, Watched, compile};
 
@@ -38,7 +39,7 @@ pub struct Trial {
 impl Registry {
     /// A copy of the rule's detector as of its shard's last commit.
     pub async fn detector(&self, rule: &StoredRule) -> Result<Detector, Error> {
-        if let [(Feed::Site { source, is_whole: true }, Position::Site { part, .. })] =
+        if let [(Feed::Site { source, sends: Sends::Firings }, Position::Site { part, .. })] =
             &merges::feeds(&self.pool, rule.shard).await?[..]
         {
             return Err(Error::InUse(format!(

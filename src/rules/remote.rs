@@ -119,8 +119,7 @@ impl Registry {
         let installed: Vec<(String, String)> = site.ask(&Ask::Parts { parent }).await?;
         let (mut installed, mut outcome) = (BTreeMap::from_iter(installed), Ok(()));
         for (shard, feed, position) in merges::feeds_in(&mut *tx, name).await? {
-            let (Feed::Site { is_whole, .. }, Position::Site { part: id, .. }) =
-                (feed.0, position.0)
+            let (Feed::Site { sends, .. }, Position::Site { part: id, .. }) = (feed.0, position.0)
             else {
                 continue;
             };
@@ -128,7 +127,7 @@ impl Registry {
                 (installed.remove(&id), rules::revisions(&mut *tx, shard, 0).await?);
             let Some(newest) = revisions.last() else { continue };
             let all = revisions.iter().map(|own| Wording { exact: &own.exact, known: &own.known });
-            let part = part_for(&Vec::from_iter(all), name, is_whole)?;
+            let part = part_for(&Vec::from_iter(all), name, sends)?;
             if text.as_ref() != Some(&part.text) {
                 outcome =
                     outcome.and(install(&self.sources, &id, part, &newest.terms).await.map(drop));

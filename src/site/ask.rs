@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use watchword_engine::Time;
-use watchword_engine::compile::{Relaxed, TableName};
+use watchword_engine::compile::{Relaxed, Sends, TableName};
 use watchword_engine::row::Table;
 
 use super::{PIECE, Site, broken};
@@ -65,7 +65,7 @@ pub enum Ask {
 #[derive(Serialize, Deserialize)]
 pub struct Install {
     pub part: String,
-    pub is_whole: bool,
+    pub sends: Sends,
     pub text: String,
     /// For the firings of a whole rule.
     pub terms: Vec<Relaxed>,

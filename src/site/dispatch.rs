@@ -42,6 +42,9 @@ pub struct SentChange {
     count: Option<u64>,
     old: Vec<(usize, Texts)>,
     new: Vec<(usize, Texts)>,
+    /// For a match, its changes with their steps.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    matched: Vec<(usize, SentChange)>,
 }
 
 /// A firing of a whole rule, in the site's names and times.
@@ -87,23 +90,24 @@ pub struct Standing {
 
 impl Dispatch {
     pub fn add_change(&mut self, change: &Change) {
+        let sent = self.change(change);
+        self.results.push(Sent::Change(sent));
+    }
+
+    fn change(&mut self, change: &Change) -> SentChange {
+        let mut matched = Vec::new();
         let (count, old, new) = match &change.rows {
             Rows::One { old, new } => (None, old.as_slice(), new.as_slice()),
             Rows::Statement { count, old, new } => (Some(*count), old.as_slice(), new.as_slice()),
+            Rows::Match(rows) => {
+                matched.extend(rows.iter().map(|(step, row)| (*step, self.change(row))));
+                (None, &[][..], &[][..])
+            }
         };
         let [old, new] = [old, new].map(|rows| rows.iter().map(|row| self.row(row)).collect());
         let Change { table, op, written, stamp, depth, .. } = change;
         let (table, op, written, stamp, depth) = (table.clone(), *op, *written, *stamp, *depth);
-        self.results.push(Sent::Change(SentChange {
-            table,
-            op,
-            written,
-            stamp,
-            depth,
-            count,
-            old,
-            new,
-        }));
+        SentChange { table, op, written, stamp, depth, count, old, new, matched }
     }
 
     fn row(&mut self, row: &Row) -> (usize, Texts) {
@@ -119,12 +123,16 @@ impl Dispatch {
 impl SentChange {
     /// `None` if a row does not fit its layout.
     pub fn into_change(self, layouts: &[Arc<Layout>]) -> Option<Change> {
-        let SentChange { table, op, written, stamp, depth, count, old, new } = self;
+        let SentChange { table, op, written, stamp, depth, count, old, new, matched } = self;
         let row =
             |(at, fields): (usize, Texts)| Row::from_fields(layouts.get(at)?.clone(), fields).ok();
         let [old, new] =
             [old, new].map(|rows| rows.into_iter().map(row).collect::<Option<Vec<_>>>());
+        let matched =
+            matched.into_iter().map(|(step, own)| Some((step, own.into_change(layouts)?.into())));
+        let matched = matched.collect::<Option<Vec<_>>>()?;
         let rows = match (count, old?, new?) {
+            _ if !matched.is_empty() => Rows::Match(matched),
             (Some(count), old, new) => Rows::Statement { count, old, new },
             (None, mut old, mut new) => Rows::One { old: old.pop(), new: new.pop() },
         };

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
 use watchword_engine::Time;
+use watchword_engine::compile::Sends;
 
 use super::shards::{CHANNEL, Lease};
 use crate::notification::{Cursor, Seen};
@@ -17,7 +18,7 @@ use crate::notification::{Cursor, Seen};
 pub enum Feed {
     Log { source: String },
     Poll { source: String, schema: String, table: String },
-    Site { source: String, is_whole: bool },
+    Site { source: String, sends: Sends },
 }
 
 impl Feed {
@@ -55,7 +56,7 @@ pub enum Position {
 pub struct Part {
     pub id: String,
     pub life: String,
-    pub is_whole: bool,
+    pub sends: Sends,
 }
 
 /// How far a shard has got in time.

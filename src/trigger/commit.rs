@@ -34,8 +34,14 @@ pub(super) struct Commit {
     pub notices: Vec<NewNotice>,
     /// Each with its rule's clock and id.
     pub firings: Vec<(Time, i64, NewFiring)>,
-    /// For a part that forwards rows: the changes behind its firings, which take their place.
-    pub passed: Option<Vec<Arc<Change>>>,
+    /// For a part that is not a whole rule: the changes behind its firings, which take their place.
+    pub passed: Option<Passed>,
+}
+
+pub(super) struct Passed {
+    /// Whether each firing is one change, a match, and not its rows.
+    pub are_matches: bool,
+    pub changes: Vec<Arc<Change>>,
 }
 
 /// How far a shard has read.

@@ -6,7 +6,7 @@ use ulid::Ulid;
 use watchword_engine::detect::{self, Firing, Notice, NoticeKind, Output, Report};
 use watchword_engine::{Plan, rfc3339};
 
-use super::commit::Commit;
+use super::commit::{Commit, Passed};
 use crate::site::dispatch::Fired;
 use crate::store::firings::{ArgQuery, Call, Limits, MaxRate, NewFiring};
 use crate::store::progress::{NewNotice, Update};
@@ -34,8 +34,11 @@ pub(super) fn record(
     update.errors += errors;
     update.dropped += dropped;
     for firing in &firings {
-        if let Some(passed) = &mut commit.passed {
-            passed.extend(firing.changes().into_iter().cloned());
+        if let Some(Passed { are_matches, changes }) = &mut commit.passed {
+            match are_matches {
+                true => changes.extend(firing.as_match().map(Into::into)),
+                false => changes.extend(firing.changes().into_iter().cloned()),
+            }
             continue;
         }
         let mut report = firing.report(plan);

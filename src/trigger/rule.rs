@@ -48,6 +48,8 @@ pub(super) struct Rule {
     pub is_away: bool,
     /// Its partial matches and waiting events, as that site last said.
     held_away: Option<(usize, usize)>,
+    /// The partial matches of the derived events that sites run for it.
+    held_apart: usize,
     /// Set if a newer Watchword stored the state. Reading on would lose what that one should judge.
     pub refusal: Option<String>,
 }
@@ -85,6 +87,7 @@ impl Rule {
             has_run: false,
             is_away: false,
             held_away: None,
+            held_apart: 0,
             refusal: None,
         }
     }
@@ -360,7 +363,8 @@ impl Rule {
         let mut counts = self.held_away.unzip();
         let (blobs, replaces) = match &mut self.body {
             Body::Running(detector) => {
-                counts = (Some(detector.partial_matches()), Some(detector.waiting_events()));
+                let partial_matches = detector.partial_matches() + self.held_apart;
+                counts = (Some(partial_matches), Some(detector.waiting_events()));
                 let live = detector.partial_matches() + detector.waiting_events();
                 stored.peak = stored.peak.max(live);
                 let has_shrunk = live < stored.peak / 4

@@ -14,6 +14,7 @@ impl<'a> Compiler<'a> {
             self.loosen(&mut root);
         }
         self.matcher(root, None, Steps::NONE, &mut matchers);
+        self.spans = self.steps.iter().map(|draft| draft.span).collect();
         let steps = self.steps.drain(..).map(|mut draft| {
             if draft.step.name.is_empty() {
                 draft.step.name = draft.names.first().copied().unwrap_or("group").into();

@@ -2,6 +2,7 @@
 //! `expand` fills in definitions, `lower` finds the steps, `bind` compiles what they say, and
 //! `assemble` builds the matchers.
 
+mod apart;
 mod assemble;
 mod bind;
 mod catalog;
@@ -47,7 +48,7 @@ pub use concept::{check_concept, same_term};
 pub(crate) use options::zone;
 pub use query::{Ladder, Question, Rungs, condition_parameters, ladder};
 pub use replay::{ROW, Replayable, replayable};
-pub use split::{Part, part, unfiltered};
+pub use split::{Part, Sends, part, unfiltered};
 pub use template::{fill_query, query_parameters};
 
 use self::draft::Draft;
@@ -181,6 +182,8 @@ struct Compiler<'a> {
     /// Where each `source:` starts and ends in the text, and the source.
     qualifiers: Vec<(usize, usize, String)>,
     steps: Vec<Draft<'a>>,
+    /// Where each step stands in the text, once they have been assembled.
+    spans: Vec<Span>,
     /// The interval events that have been assembled.
     intervals: Vec<IntervalEvent>,
     /// The steps that a condition reads every event of.
@@ -210,6 +213,7 @@ impl<'a> Compiler<'a> {
             clocks: BTreeSet::new(),
             qualifiers: Vec::new(),
             steps: Vec::new(),
+            spans: Vec::new(),
             intervals: Vec::new(),
             folded: Steps::NONE,
             terms: Vec::new(),

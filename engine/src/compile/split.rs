@@ -1,12 +1,12 @@
 //! Splits a rule among sites. A part is itself a rule, in the site's own names.
 //!
-//! A rule whose tables are all at one site runs there whole. Otherwise each site forwards the rows
-//! that can matter. A smaller pattern is not run apart: which of its matches count depends on what
-//! the rest of the rule uses up.
+//! A rule whose tables are all at one site runs there whole. A derived event that holds all of a
+//! site's steps runs there too. Otherwise the site forwards the rows that can matter: which matches
+//! of a pattern in place count depends on what the rest of the rule uses up.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Compiler, NotCompiled, expand, refused};
+use super::{Catalog, Compiler, NotCompiled, apart, expand, refused};
 use crate::change::{Op, qualified_name};
 use crate::plan::{Plan, Source, StepId, Watched};
 use crate::sources::{self, table_at};
@@ -18,34 +18,49 @@ use crate::time::Duration;
 pub struct Part {
     /// The site.
     pub site: String,
-    /// Whether the site sends the rule's firings. If not, it sends the rows of this part's firings.
-    pub is_whole: bool,
+    /// What it sends its parent.
+    pub sends: Sends,
     /// The rule that runs there.
     pub text: String,
 }
 
-/// The part of `site` in an exact rule. With `sends_rows`, not even a whole rule is run there.
-pub fn part(
-    exact: &str,
-    catalog: &Catalog,
-    site: &str,
-    sends_rows: bool,
-) -> Result<Part, NotCompiled> {
+/// What a site makes of its part's firings, from the least that it can do to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Sends {
+    /// The row of each.
+    Rows,
+    /// Each as [a match](crate::detect::Firing::as_match) of a derived event.
+    Matches,
+    /// The firings themselves, as the part is the whole rule.
+    Firings,
+}
+
+/// The part of `site` in an exact rule. It does no more than `most` there.
+pub fn part(exact: &str, catalog: &Catalog, site: &str, most: Sends) -> Result<Part, NotCompiled> {
     let rule = syntax::parse_rule(exact).map_err(|faults| refused(faults, exact))?;
     let expanded = expand::expand(rule, catalog).map_err(|fault| refused(vec![fault], exact))?;
     let mut compiler = Compiler::new(catalog, &expanded.rule);
     let plan = compiler.plan().map_err(|_| refused(compiler.faults.clone(), exact))?;
-    let is_whole = !sends_rows && plan.tables.iter().all(|table| is_at(table, site));
-    let text = match is_whole {
-        true => relocate(exact, compiler.qualifiers),
-        false => forwarding(&[&plan], site, true),
-    };
-    Ok(Part { site: site.into(), is_whole, text })
+    if most == Sends::Firings && plan.tables.iter().all(|table| is_at(table, site)) {
+        let text = relocate(exact, compiler.qualifiers);
+        return Ok(Part { site: site.into(), sends: Sends::Firings, text });
+    }
+    let own = plan.steps_at(site).collect();
+    if most >= Sends::Matches
+        && let Some(derived) = apart::rule_of(exact, catalog, &compiler, &plan, own)
+    {
+        return Ok(Part {
+            sends: Sends::Matches,
+            ..part(&derived, catalog, site, Sends::Firings)?
+        });
+    }
+    Ok(Part { site: site.into(), sends: Sends::Rows, text: forwarding(&[&plan], site, true) })
 }
 
 /// A part that forwards every row that any of these plans watches at `site`.
 pub fn unfiltered(plans: &[&Plan], site: &str) -> Part {
-    Part { site: site.into(), is_whole: false, text: forwarding(plans, site, false) }
+    Part { site: site.into(), sends: Sends::Rows, text: forwarding(plans, site, false) }
 }
 
 fn is_at(watched: &Watched, site: &str) -> bool {
@@ -97,6 +112,16 @@ fn forwarding(plans: &[&Plan], site: &str, filters: bool) -> String {
 }
 
 impl Plan {
+    /// The places in [`Plan::step_names`] of the steps on a site's tables.
+    pub fn steps_at(&self, site: &str) -> impl Iterator<Item = usize> {
+        (0..self.steps.len()).filter(move |id| match self.steps[*id].source {
+            Source::Rows { table, .. } | Source::Due { table, .. } => {
+                is_at(&self.tables[table], site)
+            }
+            _ => false,
+        })
+    }
+
     /// For each step on a table, its operations and a condition that needs no step's name. A row
     /// that meets none of them changes nothing. `None` if every row counts.
     pub(crate) fn forwarded(&self, table: usize) -> Option<Vec<(&[Op], String)>> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::eval::Env;
 use super::event::{Event, Notes};
-use crate::change::Change;
+use crate::change::{Change, Rows};
 use crate::plan::{Note, NoteKind, Plan, Query, Source, StepId, Steps};
 use crate::time::{self, Time};
 use crate::value::{Computed, Error, Value};
@@ -66,6 +66,7 @@ impl Arrival {
 
 fn sees(plan: &Plan, step: StepId, change: &Change) -> bool {
     let table = match &plan.steps[step].source {
+        _ if matches!(change.rows, Rows::Match(_)) => None,
         Source::Rows { table, ops, statement } => {
             // `TRUNCATE` comes once, and is an event of both kinds.
             let is_kind = *statement == change.is_statement() || change.op == crate::Op::Truncate;

@@ -312,6 +312,7 @@ fn changed(change: &Change, columns: &[(String, Type)]) -> bool {
     };
     match &change.rows {
         _ if change.op != Op::Update => true,
+        Rows::Match(_) => false,
         Rows::One { old, new } => old.iter().zip(new).any(|(old, new)| differs(old, new)),
         Rows::Statement { old, new, .. } => old.iter().zip(new).any(|(old, new)| differs(old, new)),
     }

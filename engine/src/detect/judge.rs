@@ -84,7 +84,7 @@ impl Detector {
     }
 
     /// Gives a row's event its bounds. One that was accepted late is moved up to the clock.
-    fn bound(&mut self, plan: &Plan, event: &mut Event, arrival: u64) {
+    pub(super) fn bound(&mut self, plan: &Plan, event: &mut Event, arrival: u64) {
         let written = event.change.as_ref().map_or(event.time, |change| change.written);
         let time = std::mem::replace(&mut event.time, written);
         let stated = compute::occurs_at(plan, event).ok().flatten().unwrap_or(written);

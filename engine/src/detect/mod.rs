@@ -3,6 +3,7 @@
 //! It knows plans and never syntax. The same changes and times give the same firings, however they
 //! are batched and wherever it is saved and restored.
 
+mod adopt;
 mod bounds;
 mod compute;
 mod derive;
@@ -49,7 +50,7 @@ use self::reorder::Reorder;
 use self::ticks::Ticks;
 use self::tracked::{Expiring, Tracked};
 use self::window::Windows;
-use crate::change::Change;
+use crate::change::{Change, Rows};
 use crate::plan::{Plan, StepId};
 use crate::time::Time;
 
@@ -127,6 +128,9 @@ impl Detector {
             for change in batch {
                 let arrival = Arrival::new(&plan, change, notes.next().unwrap_or_default());
                 if arrival.steps.is_empty() {
+                    if let Rows::Match(rows) = &change.rows {
+                        self.adopt(&plan, change, rows, database)?;
+                    }
                     continue;
                 }
                 self.output.count_seen(&plan, arrival.steps);

@@ -204,7 +204,11 @@ impl Notice {
 impl Firing {
     /// Evaluates its key and arguments. `plan` is the one that it fired under.
     pub fn report(&self, plan: &Plan) -> Report {
-        let events = self.trail.flattened();
+        let mut events = self.trail.flattened();
+        if plan.uncertainty.is_some() && !plan.sorts_events() && plan.intervals.is_empty() {
+            // The rows of a site's match all take their positions at its end.
+            events.sort_by_key(|event| event.time);
+        }
         let span = self.span();
         let env = Env { current: None, trail: &self.trail, now: span.1, zone: plan.options.zone };
         let mut errors = Vec::new();

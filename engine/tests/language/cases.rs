@@ -53,9 +53,15 @@ fn splitting_among_sites() {
         });
         schema.declare(&create.concat()).unwrap();
         let exact = compile(&mut schema, rule).unwrap().exact;
-        let part = watchword_engine::compile::part(&exact, &schema.catalog, "east", false).unwrap();
+        let part = watchword_engine::compile::part(
+            &exact,
+            &schema.catalog,
+            "east",
+            watchword_engine::compile::Sends::Firings,
+        )
+        .unwrap();
         syntax::format(&part.text).unwrap();
-        vec![format!("{}: {}", if part.is_whole { "firings" } else { "rows" }, part.text)]
+        vec![format!("{}: {}", format!("{:?}", part.sends).to_lowercase(), part.text)]
     });
 }
 

@@ -6,3 +6,4 @@ mod harness;
 mod limits;
 mod printing;
 mod scenarios;
+mod sites;

@@ -89,8 +89,9 @@ enum RuleState {
 #[derive(Serialize, ToSchema)]
 struct SitePart {
     site: String,
-    /// `firings` if the whole rule runs there, or else `rows`.
-    sends: &'static str,
+    /// `firings` if the whole rule runs there, `matches` if a derived event does, or else `rows`.
+    #[schema(value_type = String)]
+    sends: watchword_engine::compile::Sends,
     /// In the site's own names.
     rule: String,
 }
@@ -122,7 +123,7 @@ impl From<StoredRule> for RuleReply {
     fn from(rule: StoredRule) -> Self {
         let split = rules::split(&rule).into_iter().map(|part| SitePart {
             site: part.site,
-            sends: if part.is_whole { "firings" } else { "rows" },
+            sends: part.sends,
             rule: part.text,
         });
         let split = split.collect();

@@ -20,13 +20,14 @@ use tokio::sync::{Notify, watch};
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 use watchword_engine::Time;
+use watchword_engine::compile::Sends;
 use watchword_engine::detect::Sieve;
 
 use self::feed::Reader;
 use self::lane::{Item, Lane, Turn, What};
 use self::uplink::Uplink;
 use super::changes::Page;
-use super::commit::{Commit, Progress};
+use super::commit::{Commit, Passed, Progress};
 use super::rule::Rule;
 use super::shard::{self, Error, LOOK_EVERY, POLL};
 use super::version::Version;
@@ -95,7 +96,7 @@ impl<'a> Merger<'a> {
         let blobs = progress::state(pool, &id).await?.into_iter().map(|(_, blob)| blob).collect();
         let mut rule =
             Rule::new(progress::load(pool, &id).await?.pop().ok_or(Error::LeaseLost)?, blobs);
-        rule.is_away = matches!(feeds[..], [(Feed::Site { is_whole: true, .. }, _)]);
+        rule.is_away = matches!(feeds[..], [(Feed::Site { sends: Sends::Firings, .. }, _)]);
         let mut resolver = Resolver::new(sources.clone());
         for revision in revisions {
             // A source may be down, so the rule starts on the tables as they were.
@@ -106,7 +107,9 @@ impl<'a> Merger<'a> {
         }
         let plans: Vec<_> = rule.versions().filter_map(|version| version.plan.clone()).collect();
         let (part, arrived) = (merge.part.map(|part| part.0), Arc::new(Notify::new()));
-        let sends_rows = part.as_ref().is_some_and(|part| !part.is_whole);
+        let sends = part.as_ref().map(|part| part.sends).filter(|sends| *sends != Sends::Firings);
+        let passed =
+            sends.map(|own| Passed { are_matches: own == Sends::Matches, changes: Vec::new() });
         let uplink = part.map(|part| {
             let site = context.site.clone().ok_or(Error::NoSite)?;
             Ok::<_, Error>(Uplink::start(
@@ -124,7 +127,7 @@ impl<'a> Merger<'a> {
                     sources,
                     outlet,
                     plans,
-                    keeps_statement_rows: sends_rows,
+                    keeps_statement_rows: sends.is_some(),
                     offset: None,
                 };
                 reader.run(feed, position)
@@ -144,7 +147,7 @@ impl<'a> Merger<'a> {
             wanted: Some(started),
             until: None,
             started,
-            commit: Commit { passed: sends_rows.then(Vec::new), ..Commit::default() },
+            commit: Commit { passed, ..Commit::default() },
             committed_at: Instant::now(),
             resolver,
             looked_at: None,
@@ -253,9 +256,17 @@ impl<'a> Merger<'a> {
             let sifted = (&page, &mut Sieve::new(&page.changes));
             self.rule.apply(sifted, now, self.started.0, &mut self.computer, &mut self.commit)?;
         }
-        for standing in self.lanes.iter().filter_map(|lane| lane.standing.as_ref()) {
-            self.rule.stand_as(standing);
+        let mut apart = Vec::new();
+        for lane in &self.lanes {
+            match (&lane.feed, &lane.standing) {
+                (Feed::Site { source, sends: Sends::Matches }, Some(own)) => {
+                    apart.push((source.as_str(), own))
+                }
+                (_, Some(standing)) => self.rule.stand_as(standing),
+                (_, None) => {}
+            }
         }
+        self.rule.count_apart(&apart);
         Ok(())
     }
 

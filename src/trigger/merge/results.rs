@@ -5,17 +5,17 @@ use std::sync::Arc;
 use chrono::DateTime;
 use serde_json::Value;
 use watchword_engine::detect::NoticeKind;
-use watchword_engine::sources::{of_query, query_at, through};
-use watchword_engine::{Plan, Stamp, Time, rfc3339};
+use watchword_engine::sources::{of_query, of_table, query_at, table_at, through};
+use watchword_engine::{Change, Plan, Rows, Stamp, Time, rfc3339};
 
 use super::feed::Clock;
 use crate::site::dispatch::{Dispatch, FORMAT, Fired, Noted, Sent, rename_source};
-use crate::trigger::commit::Commit;
+use crate::trigger::commit::{Commit, Passed};
 
 /// Takes a commit's firings for the parent, with a copy of its notices. `at` replaces their times.
 pub(super) fn dispatch(commit: &mut Commit, at: Option<Time>) -> Dispatch {
     let mut dispatch = Dispatch { format: FORMAT, ..Dispatch::default() };
-    if let Some(passed) = &mut commit.passed {
+    if let Some(Passed { changes: passed, .. }) = &mut commit.passed {
         // A row that meets two steps fires twice.
         passed.dedup_by(|a, b| Arc::ptr_eq(a, b));
         passed.drain(..).for_each(|change| dispatch.add_change(&change));
@@ -34,6 +34,16 @@ pub(super) fn dispatch(commit: &mut Commit, at: Option<Time>) -> Dispatch {
         Sent::Notice(Noted { is_late: notice.kind == NoticeKind::Late, step, message, event })
     }));
     dispatch
+}
+
+/// Puts a site's change into our names and times.
+pub(super) fn change_from(site: &str, clock: &Clock, change: &mut Change) {
+    let (source, table) = of_table(&change.table);
+    change.table = table_at(Some(&through(site, source)), table).into();
+    (change.written, change.stamp) = clock.convert(change.written, change.stamp);
+    if let Rows::Match(rows) = &mut change.rows {
+        rows.iter_mut().for_each(|(_, row)| change_from(site, clock, Arc::make_mut(row)));
+    }
 }
 
 pub(super) fn firing_from(

@@ -6,7 +6,6 @@ use std::time::Instant;
 
 use async_nats::jetstream::stream::{RawMessageErrorKind, Stream};
 use futures_util::{FutureExt, StreamExt};
-use watchword_engine::sources::{of_table, table_at, through};
 
 use super::POLL;
 use super::feed::{Clock, Reader};
@@ -205,9 +204,7 @@ fn piece(
         let what = match sent {
             Sent::Change(change) => {
                 let mut change = change.into_change(&layouts).ok_or_else(unreadable)?;
-                let (source, table) = of_table(&change.table);
-                change.table = table_at(Some(&through(site, source)), table).into();
-                (change.written, change.stamp) = clock.convert(change.written, change.stamp);
+                results::change_from(site, clock, &mut change);
                 time = time.max(change.written + change.stamp.error);
                 What::Change(change.into())
             }

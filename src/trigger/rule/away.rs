@@ -40,11 +40,24 @@ impl Rule {
     /// What a site tells its parent.
     pub fn standing(&self) -> Standing {
         let (partial_matches, waiting_events) = match &self.body {
-            Body::Running(detector) => (detector.partial_matches(), detector.waiting_events()),
+            Body::Running(own) => (own.partial_matches() + self.held_apart, own.waiting_events()),
             _ => self.held_away.unwrap_or_default(),
         };
         let (problem, steps) = (self.update.problem.clone(), self.update.steps.clone());
         Standing { problem, partial_matches, waiting_events, steps }
+    }
+
+    /// Takes on the counts of the sites that run derived events of it.
+    pub fn count_apart(&mut self, sites: &[(&str, &Standing)]) {
+        let Body::Running(detector) = &self.body else { return };
+        let held = sites.iter().map(|(_, standing)| standing.partial_matches).sum();
+        self.is_dirty |= std::mem::replace(&mut self.held_apart, held) != held;
+        for (site, standing) in sites {
+            for (step, counts) in detector.plan().steps_at(site).zip(&standing.steps) {
+                let Some(own) = self.update.steps.get_mut(step) else { continue };
+                self.is_dirty |= std::mem::replace(own, *counts) != *counts;
+            }
+        }
     }
 
     /// Takes on what the site that runs it says.

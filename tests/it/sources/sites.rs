@@ -43,6 +43,9 @@ const RULES: &[&str] = &[
     "ON (2 TIMES (UPDATE ON west:a IF old.n % 2 = 0)) AND (INSERT ON east:b IF k > PREV(k)) WITHIN 1 hour PER () \
      USING (report = all)",
     "ON (INSERT ON east:a FOR EACH STATEMENT IF (SELECT count(*) FROM INSERTED) > 1) OR (DELETE ON west:b IF k = 1)",
+    "ON (INSERT ON east:a FOLLOWED-BY (INSERT ON east:b IF n > a.n + 3) WITHIN 1 hour){2-} AND (INSERT ON west:b IF n % 5 = 0) \
+     WITHIN 1 hour PER k USING (report = all)",
+    "ON (3 TIMES INSERT ON east:a WITHIN 1 hour PER k){1, 3-} OR (INSERT ON west:a AND DELETE ON west:b WITHIN 1 hour PER k){1-}",
 ];
 
 /// Each firing as its sorted events, without times and numbers of our own.
@@ -71,7 +74,13 @@ async fn sites_and_plain_sources_give_the_same_firings_whatever_goes_down() {
         plain.rule(&format!("r{index}"), rule).await;
         let split = parent.rule(&format!("r{index}"), rule).await["split"].clone();
         let sends = Vec::from_iter(split.as_array().unwrap().iter().map(|part| &part["sends"]));
-        assert_eq!(sends, if index == 1 { vec!["firings"] } else { vec!["rows"; 2] });
+        let expected: &[&str] = match index {
+            1 => &["firings"],
+            5 => &["matches", "rows"],
+            6 => &["matches", "matches"],
+            _ => &["rows", "rows"],
+        };
+        assert_eq!(sends, expected, "{rule}");
     }
     let writers = [
         [east.home.connect().await, twins[0].connect().await],
@@ -176,6 +185,39 @@ async fn a_whole_rule_runs_at_its_site_with_the_parents_terms_and_actions() {
         (triggers(&east.home).await == 0).then_some(())
     })
     .await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(nats_server), ignore = "needs nats-server")]
+async fn a_derived_event_runs_at_its_site_and_keeps_its_partial_matches_there() {
+    let (nats, parent) = (Nats::start().await, Hub::new().await);
+    let east = parent.add_site("east", &nats).await;
+    let rule = |test: &str| {
+        format!(
+            "DEFINE EVENT pair AS (INSERT ON east:a) AS x FOLLOWED-BY (INSERT ON east:b IF {test}) WITHIN 1 hour;
+             ON INSERT ON a FOLLOWED-BY pair{{1-}} WITHIN 1 hour PER k"
+        )
+    };
+    assert_eq!(parent.rule("r", &rule("n > 99")).await["split"][0]["sends"], "matches");
+    // The pauses keep the order of writes at two places from being a close call.
+    east.home.execute("INSERT INTO a VALUES (1, 1); SELECT pg_sleep(0.3)").await;
+    parent.home.execute("SELECT pg_sleep(0.3); INSERT INTO a VALUES (1, 2), (2, 3)").await;
+    east.home.execute("SELECT pg_sleep(0.6); INSERT INTO a VALUES (2, 4)").await;
+    parent.home.execute("SELECT pg_sleep(0.3); INSERT INTO a VALUES (3, 5)").await;
+    parent.sync().await;
+    let stats = parent.server.get("/v1/rules/r").await.json["stats"].clone();
+    assert_eq!(json!([stats["partial_matches"], stats["steps"][1]["seen"]]), json!([5, 2]));
+
+    let moves_home = parent.server.put("/v1/rules/r", json!({"source": rule("n > PREV(n)")})).await;
+    assert!(moves_home.text.contains("reset=true"), "{}", moves_home.text);
+    parent.rule("r", &rule("n > x.n")).await;
+    east.home.execute("INSERT INTO b VALUES (1, 6), (2, 7)").await;
+    // The pair of key 1 began before the row that it would have to follow.
+    assert_eq!(parent.fired("r").await, json!([[3, 4, 7]]));
+    let firing = &parent.firings("r").await[0];
+    assert_eq!(of_events(firing, "/source"), json!(["default", "east", "east"]));
+    assert_eq!(json!([firing["key"], firing["certainty"]]), json!([[2], "yes"]));
+    assert_eq!(parent.errors("r").await, [""; 0]);
 }
 
 #[tokio::test]

@@ -209,6 +209,8 @@ impl Writer<'_> {
         }
         let (statement, old, new) = match &change.rows {
             Rows::One { old, new } => (None, old.as_slice(), new.as_slice()),
+            // Only its rows become events.
+            Rows::Match(_) => (None, &[][..], &[][..]),
             Rows::Statement { count, old, new } => (Some(*count), old.as_slice(), new.as_slice()),
         };
         let [old, new] = [old, new].map(|rows| rows.iter().map(|row| self.row(row)).collect());

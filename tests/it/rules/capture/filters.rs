@@ -52,7 +52,7 @@ async fn a_rule_that_any_row_can_matter_to_gets_them_all() {
         "ON INSERT ON a",
         "ON INSERT ON a IF 10 / k > 1 AND n = 7",
         "ON (INSERT ON a IF n = 7) IMMEDIATE-FOLLOWED-BY (INSERT ON a IF n = 9)",
-        "ON INSERT ON a IF n = 7 AND k > PREV(k)",
+        "ON INSERT ON a IF n = 7 AND k > PREV(k) PER ()",
         "ON (INSERT ON a IF n = 7) OR (INSERT ON a FOR EACH STATEMENT)",
         "ON 2 TIMES (INSERT ON a OCCURS AT at IF n = 7) WITHIN 1 hour",
         "ON a DUE at IF n = 7",
