@@ -345,6 +345,11 @@ impl Edit {
         Ok(filters::release(&mut self.tx).await?)
     }
 
+    /// Whether a rule starts afresh under this definition.
+    pub(super) fn resets(&self, rule: &StoredRule, definition: &Definition) -> bool {
+        rule.definition.shape != definition.shape || self.reset && rule.problem.is_some()
+    }
+
     async fn write(
         &mut self,
         Changed { name, before, definition, filters, .. }: Changed,
@@ -358,9 +363,7 @@ impl Edit {
                         != (&definition.source, &definition.exact),
                 )
         });
-        let resets = before.as_ref().is_some_and(|rule| {
-            rule.definition.shape != definition.shape || self.reset && rule.problem.is_some()
-        });
+        let resets = before.as_ref().is_some_and(|rule| self.resets(rule, &definition));
         let id = rules::put(&mut self.tx, &name, (shard, version, mark), &definition).await?;
         filters::replace(&mut self.tx, id, &filters).await?;
         Ok(rules::add_revision(&mut self.tx, id, mark, resets).await?)

@@ -139,7 +139,7 @@ impl Edit {
         part: Option<&merges::Part>,
     ) -> Result<Reading, Error> {
         let sources = self.registry.sources.clone();
-        let is_same = before.filter(|rule| rule.definition.shape == definition.shape);
+        let is_same = before.filter(|rule| !self.resets(rule, definition));
         // Partial matches stay where they are, so an edit that keeps them moves no more to a site.
         let most = |site: &str| {
             let had =

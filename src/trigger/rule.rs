@@ -1,6 +1,7 @@
 //! One rule as its shard runs it: the revision in force, those to come, and its detector.
 
 mod away;
+mod filtered;
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -34,6 +35,8 @@ enum Body {
 
 pub(super) struct Rule {
     born_after: i64,
+    /// The sequence number after which its text last changed, or a later one.
+    reworded_after: i64,
     current: Option<Version>,
     pending: VecDeque<Version>,
     body: Body,
@@ -77,6 +80,7 @@ impl Rule {
         let Progress { rule, born_after, revision, steps, problem } = progress;
         Rule {
             born_after,
+            reworded_after: born_after,
             current: None,
             pending: VecDeque::new(),
             stored: Stored { log_bytes: blobs.iter().map(Vec::len).sum(), ..Stored::default() },
@@ -94,6 +98,7 @@ impl Rule {
 
     pub fn add(&mut self, version: Version) {
         if version.revision.id == self.update.revision {
+            self.reworded_after = version.revision.starts_after;
             self.current = Some(version);
             self.wake();
         } else {
@@ -226,6 +231,7 @@ impl Rule {
         computer: &mut Computer,
         commit: &mut Commit,
     ) -> Result<(), Error> {
+        self.note_misfiltered(page, commit);
         let is_watched = self.watches(page);
         let after =
             |seq: i64| if is_watched { page.seqs.partition_point(|own| *own <= seq) } else { 0 };
@@ -315,6 +321,9 @@ impl Rule {
     fn switch(&mut self, version: Version) {
         let is_same =
             self.current.as_ref().is_some_and(|own| own.revision.exact == version.revision.exact);
+        if !is_same {
+            self.reworded_after = version.revision.starts_after;
+        }
         if version.revision.resets {
             (self.body, self.stored.is_outdated) = (Body::Resting(Saved::new()), true);
             self.update.steps.clear();
@@ -333,17 +342,6 @@ impl Rule {
                 && self.current.as_ref().is_some_and(|own| own.sees(table, *op))
             {
                 self.list_error(format!("{} on {table}: {why}", op.name()), commit);
-            }
-        }
-    }
-
-    /// A step has seen the rows that a trigger judged for it.
-    fn count_filtered(&mut self, page: &Page) {
-        let Body::Running(detector) = &self.body else { return };
-        for (_, table, op, count) in page.filtered.iter().filter(|own| own.0 > self.born_after) {
-            for step in detector.plan().steps_on(table, *op) {
-                self.update.steps[step].0 += count;
-                self.is_dirty = true;
             }
         }
     }

@@ -10,16 +10,16 @@ use crate::syntax::{self, join, quote_text};
 use crate::time::Duration;
 
 impl Plan {
-    /// The derived event that holds all of `own`, the steps at one site, and no others.
-    fn apart(&self, own: Steps) -> Option<StepId> {
+    /// The derived event that holds all of `own`, the steps at one site, and no others, with its matcher.
+    fn apart(&self, own: Steps) -> Option<(StepId, &Matcher)> {
         let inner = self.matchers.iter().find(|matcher| matcher.inputs == own)?;
         let (step, outer) = (inner.feeds?, self.matchers.last()?);
         let is_alone = outer.inputs.has(step) && !outer.view.meets(own);
         let is_plain = self.options.order == Order::Arrival && self.is_of_plain_rows(inner);
-        (is_alone && is_plain && !start_counts(outer, step)).then_some(step)
+        (is_alone && is_plain && !start_counts(outer, step)).then_some((step, inner))
     }
 
-    /// Whether a match is nothing but its rows, which have one clock and all a key or none.
+    /// Whether a match is nothing but its rows, which are from one source and all have a key or none.
     fn is_of_plain_rows(&self, matcher: &Matcher) -> bool {
         let traits = matcher.inputs.iter().map(|id| match &self.steps[id].source {
             Source::Rows { table, .. } if self.steps[id].notes.is_empty() => {
@@ -42,6 +42,15 @@ fn start_counts(matcher: &Matcher, step: StepId) -> bool {
     })
 }
 
+/// For each repeat, whether it may pass no match over. An outer condition that reads it makes it so.
+fn strict_repeats(matcher: &Matcher) -> Vec<bool> {
+    let repeats = matcher.nodes.iter().filter_map(|node| match node.operator {
+        Operator::Repeat { gap, .. } => Some(gap != Gap::Anything),
+        _ => None,
+    });
+    repeats.collect()
+}
+
 /// An exact rule whose firings are the matches of such an event. `own` are the steps at the site.
 pub(super) fn rule_of(
     exact: &str,
@@ -50,7 +59,8 @@ pub(super) fn rule_of(
     plan: &Plan,
     own: Steps,
 ) -> Option<String> {
-    let span = *compiler.spans.get(plan.apart(own)?)?;
+    let (step, inner) = plan.apart(own)?;
+    let span = *compiler.spans.get(step)?;
     let defines = syntax::parse_rule(exact).ok()?.defines;
     let defines = join(defines.iter().map(|define| format!("{define};")), " ");
     let text = format!("{defines} ON {}", exact.get(span.start..span.end)?);
@@ -60,7 +70,7 @@ pub(super) fn rule_of(
         step.occurrences.clear();
     }
     let options = format!(
-        "USING (report = once, zone = {}, max_wait = '{}', max_partial = {})",
+        "USING (report = once, order = arrival, zone = {}, max_wait = '{}', max_partial = {})",
         quote_text(plan.options.zone.name()),
         Duration(plan.options.max_wait),
         plan.options.max_partial
@@ -74,7 +84,10 @@ pub(super) fn rule_of(
     let mut tries =
         clauses.filter_map(|per| compile(&format!("{rule} {per} {options}"), catalog).ok());
     let found = tries.find(|found| {
-        shapes(&found.plan, (0..found.plan.steps.len()).collect()) == shapes(plan, own)
+        let alone = &found.plan;
+        shapes(alone, (0..alone.steps.len()).collect()) == shapes(plan, own)
+            && alone.uncertainty.is_none()
+            && alone.matchers.iter().map(strict_repeats).eq([strict_repeats(inner)])
     });
     found.map(|found| found.exact)
 }

@@ -69,7 +69,8 @@ impl Printer<'_> {
         let step = &plan.steps[id];
         let parts = step.conditions[..step.plain].iter().map_while(|part| self.test(&part.expr));
         let parts = Vec::from_iter(parts);
-        (!parts.is_empty() && !plan.counts_failing_rows(id)).then(|| parts.join(" AND "))
+        let needs_all = plan.counts_failing_rows(id) || step.occurs_at.is_some();
+        (!parts.is_empty() && !needs_all).then(|| parts.join(" AND "))
     }
 
     fn test(&mut self, expr: &Expr) -> Option<String> {

@@ -1,4 +1,5 @@
 //! The language as its users meet it: rules in, and messages, exact forms and firings out.
+#![cfg(test)]
 
 mod cases;
 mod docs;

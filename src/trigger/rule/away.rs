@@ -47,7 +47,7 @@ impl Rule {
         Standing { problem, partial_matches, waiting_events, steps }
     }
 
-    /// Takes on the counts of the sites that run derived events of it.
+    /// Takes on the counts and problems of the sites that run derived events of it.
     pub fn count_apart(&mut self, sites: &[(&str, &Standing)]) {
         let Body::Running(detector) = &self.body else { return };
         let held = sites.iter().map(|(_, standing)| standing.partial_matches).sum();
@@ -57,6 +57,13 @@ impl Rule {
                 let Some(own) = self.update.steps.get_mut(step) else { continue };
                 self.is_dirty |= std::mem::replace(own, *counts) != *counts;
             }
+        }
+        if !sites.is_empty() && !self.is_broken() {
+            let mut problems =
+                sites.iter().filter_map(|(site, own)| Some((site, own.problem.as_ref()?)));
+            self.set_problem(
+                problems.next().map(|(site, why)| format!("at the site {site}: {why}")),
+            );
         }
     }
 
