@@ -35,8 +35,8 @@ enum Body {
 
 pub(super) struct Rule {
     born_after: i64,
-    /// The sequence number after which its text last changed, or a later one.
-    reworded_after: i64,
+    /// The sequence number after which its filters last changed, or a later one.
+    refiltered_after: i64,
     current: Option<Version>,
     pending: VecDeque<Version>,
     body: Body,
@@ -80,7 +80,7 @@ impl Rule {
         let Progress { rule, born_after, revision, steps, problem } = progress;
         Rule {
             born_after,
-            reworded_after: born_after,
+            refiltered_after: born_after,
             current: None,
             pending: VecDeque::new(),
             stored: Stored { log_bytes: blobs.iter().map(Vec::len).sum(), ..Stored::default() },
@@ -98,7 +98,7 @@ impl Rule {
 
     pub fn add(&mut self, version: Version) {
         if version.revision.id == self.update.revision {
-            self.reworded_after = version.revision.starts_after;
+            self.refiltered_after = version.revision.starts_after;
             self.current = Some(version);
             self.wake();
         } else {
@@ -321,8 +321,8 @@ impl Rule {
     fn switch(&mut self, version: Version) {
         let is_same =
             self.current.as_ref().is_some_and(|own| own.revision.exact == version.revision.exact);
-        if !is_same {
-            self.reworded_after = version.revision.starts_after;
+        if self.current.as_ref().is_none_or(|own| own.filters() != version.filters()) {
+            self.refiltered_after = version.revision.starts_after;
         }
         if version.revision.resets {
             (self.body, self.stored.is_outdated) = (Body::Resting(Saved::new()), true);

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use watchword_engine::{Op, Plan, compile};
+use watchword_engine::{Filter, Op, Plan, compile};
 
 use super::shard::Error;
 use crate::rules::{self, Resolver, capture};
@@ -47,6 +47,13 @@ impl Version {
             Err(other) => return Err(other.into()),
         };
         Ok(self.problem.is_none())
+    }
+
+    /// What it has triggers leave out, for each table and kind of change.
+    pub fn filters(&self) -> Vec<Option<Filter>> {
+        let of = |plan: &Plan, table| [Op::Insert, Op::Delete].map(|op| plan.filter(table, op));
+        let plans = self.plan.iter();
+        plans.flat_map(|plan| (0..plan.tables().len()).flat_map(move |at| of(plan, at))).collect()
     }
 
     pub fn sees(&self, table: &str, op: Op) -> bool {

@@ -19,7 +19,7 @@ impl Rule {
     /// Lists the statements that were filtered for an earlier text, and that this one has to judge.
     pub(super) fn note_misfiltered(&mut self, page: &Page, commit: &mut Commit) {
         for (seq, table, op, count) in &page.filtered {
-            let is_late = (self.born_after + 1..=self.reworded_after).contains(seq);
+            let is_late = (self.born_after + 1..=self.refiltered_after).contains(seq);
             if is_late && self.current.as_ref().is_some_and(|own| own.sees(table, *op)) {
                 let message = format!(
                     "{} on {table}: {count} rows were not judged, as they failed the conditions that \

@@ -18,11 +18,12 @@ const SCHEMA: &str = "
     CREATE TABLE clicks (id serial PRIMARY KEY, writer int);
     CREATE TABLE batches (id int, line int);
     CREATE SEQUENCE batch;
+    CREATE TABLE loads (id serial, line int);
     CREATE TABLE effects (rule text, id int)";
 
 /// A rule's name, its event, the id that it hands to its actions, and a query for the ids that it
 /// must have fired for.
-const RULES: [[&str; 4]; 7] = [
+const RULES: [[&str; 4]; 8] = [
     ["big", "INSERT ON orders PER id IF total > 70", "id", "SELECT id FROM orders WHERE total > 70"],
     [
         "paid",
@@ -61,6 +62,7 @@ const RULES: [[&str; 4]; 7] = [
         "(SELECT min(id) FROM INSERTED)",
         "SELECT DISTINCT id FROM batches",
     ],
+    ["loaded", "INSERT ON loads PER id IF line = 77", "id", "SELECT id FROM loads WHERE line = 77"],
 ];
 
 pub struct Workload {
@@ -202,7 +204,7 @@ fn transaction(writer: u64, random: &mut StdRng) -> String {
     // A crash may take back one writer's commits after they were visible.
     let mut sql = format!("BEGIN; SET LOCAL synchronous_commit = {};", writer != 0);
     for _ in 0..random.gen_range(1..4) {
-        let statement = match random.gen_range(0..10) {
+        let statement = match random.gen_range(0..11) {
             0..3 => format!("INSERT INTO orders (writer, total) VALUES ({writer}, {})", random.gen_range(0..100)),
             3..6 => format!(
                 "WITH marked AS (
@@ -218,6 +220,7 @@ fn transaction(writer: u64, random: &mut StdRng) -> String {
                 "INSERT INTO batches SELECT (SELECT nextval('batch')), generate_series(1, {})",
                 if random.gen_bool(0.02) { 6000 } else { 3 }
             ),
+            9 => "INSERT INTO loads (line) SELECT generate_series(1, 150)".into(),
             // Later transactions commit meanwhile.
             _ => "SELECT pg_sleep(0.05)".into(),
         };

@@ -119,17 +119,17 @@ async fn nothing_is_left_out_between_an_edits_mark_and_its_commit() {
 #[tokio::test]
 async fn rows_that_were_left_out_for_an_earlier_text_are_listed() {
     let world = World::new(PAIR).await;
-    for name in ["edited", "paused"] {
+    for name in ["edited", "acting"] {
         world.rule(name, "ON INSERT ON a IF n = 7").await;
     }
     let client = world.database.connect().await;
     client.batch_execute(&format!("BEGIN; {FILL}")).await.unwrap();
     world.rule("edited", "ON INSERT ON a IF n = 9").await;
-    world.server.post("/v1/rules/paused/pause", json!({})).await.expect(200);
+    world.rule("acting", "ON INSERT ON a IF n = 7 DO hook").await;
     world.sync().await;
     client.batch_execute("COMMIT").await.unwrap();
     world.write(FILL).await;
     let errors = world.list("edited", "errors").await;
     assert!(errors.len() == 1 && errors[0].to_string().contains("199 rows were not"), "{errors:?}");
-    assert_eq!(world.list("paused", "errors").await.len(), 0);
+    assert_eq!(world.list("acting", "errors").await.len(), 0);
 }
