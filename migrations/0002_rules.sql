@@ -89,8 +89,11 @@ CREATE TABLE watchword.rule_state (
     rule bigint NOT NULL REFERENCES watchword.rules ON DELETE CASCADE,
     n    bigint GENERATED ALWAYS AS IDENTITY,
     blob bytea NOT NULL,
+    is_checkpoint boolean NOT NULL,
     PRIMARY KEY (rule, n)
 );
+-- Compressing a large checkpoint would hold its shard up for seconds.
+ALTER TABLE watchword.rule_state ALTER blob SET STORAGE EXTERNAL;
 COMMENT ON TABLE watchword.rule_state IS 'Each rule''s partial matches and timers: a checkpoint, then changes.';
 
 CREATE TABLE watchword.rule_notices (

@@ -58,7 +58,8 @@ async fn replay(
     let Some(_turn) = cancel.run_until_cancelled(all.running.acquire()).await else {
         bail!("it was cancelled");
     };
-    let mut history = Some(all.source_of(&task.rule).await?.history().await?);
+    let tables = task.rule.compiled.plan.tables().len();
+    let mut history = Some(all.source_of(&task.rule).await?.history(tables).await?);
     let (pages, feeds) = read::queues(task);
     let (firings, to_store) = mpsc::channel(2);
     let detecting = Detecting::new(task.clone(), all.sources.clone(), firings, progress, cancel);

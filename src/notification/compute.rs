@@ -103,11 +103,22 @@ pub struct Reading {
 impl Source {
     /// Begins work that may be slow, on a connection that conditions don't wait for.
     pub async fn reading(&self, limit: Duration) -> Result<Reading, Error> {
+        self.reading_at(limit, None).await
+    }
+
+    /// The same, in the snapshot that another has exported.
+    pub(super) async fn reading_at(
+        &self,
+        limit: Duration,
+        snapshot: Option<&str>,
+    ) -> Result<Reading, Error> {
         let permit =
             READINGS.acquire().await.map_err(|error| Error::Connection(error.to_string()))?;
         let mut lease = self.0.streaming.get().await?;
-        let begin =
-            format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {}; {OWN_PLANS}", self.begin_reading());
+        let share =
+            snapshot.map(|id| format!("SET TRANSACTION SNAPSHOT '{}';", id.replace('\'', "")));
+        let (share, rest) = (share.unwrap_or_default(), self.begin_reading());
+        let begin = format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {share} {rest}; {OWN_PLANS}");
         lease.begin(&begin).await?;
         Ok(Reading { lease, deadline: Instant::now() + limit, _permit: permit })
     }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
+use futures_util::future::try_join_all;
+use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 use watchword_engine::compile::ROW;
 use watchword_engine::row::Table;
 use watchword_engine::{Time, rfc3339};
@@ -16,7 +17,7 @@ const SETTINGS: &str = "SET LOCAL statement_timeout = 0; SET LOCAL cursor_tuple_
 /// Our own sessions are left out, as they give up on a lock and try again later.
 const IS_IN_THE_WAY: &str = "SELECT EXISTS (
     SELECT FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
-    WHERE NOT l.granted AND l.locktype = 'relation' AND $1 = ANY (pg_blocking_pids(l.pid))
+    WHERE NOT l.granted AND l.locktype = 'relation' AND $1 && pg_blocking_pids(l.pid)
         AND a.application_name IS DISTINCT FROM current_setting('application_name'))";
 
 /// Which rows of a table to read.
@@ -31,27 +32,38 @@ pub struct Wanted<'a> {
     pub to: Option<Time>,
 }
 
-/// A read-only transaction with a cursor for each table.
+/// Read-only transactions in one snapshot, with a cursor for each table.
 pub struct History {
-    reading: Reading,
+    /// Each with its backend. Cursors take turns, so that two tables are sorted at once.
+    readings: Vec<(Reading, i32)>,
     source: Source,
-    backend: i32,
 }
 
 impl Source {
-    /// Begins a history. Drop it to end it.
-    pub async fn history(&self) -> Result<History, Error> {
-        let reading = self.reading(Duration::ZERO).await?;
-        reading.client().batch_execute(SETTINGS).await?;
-        let backend = reading.client().query_one("SELECT pg_catalog.pg_backend_pid()", &[]).await?;
-        Ok(History { backend: backend.get(0), reading, source: self.clone() })
+    /// Begins a history of so many tables. Drop it to end it.
+    pub async fn history(&self, tables: usize) -> Result<History, Error> {
+        const SHARE: &str = "SELECT pg_catalog.pg_backend_pid(), pg_catalog.pg_export_snapshot()";
+        let (mut readings, mut snapshot) = (Vec::new(), None::<String>);
+        for _ in 0..tables.clamp(1, 2) {
+            let reading = self.reading_at(Duration::ZERO, snapshot.as_deref()).await?;
+            reading.client().batch_execute(SETTINGS).await?;
+            let row = reading.client().query_one(SHARE, &[]).await?;
+            snapshot = row.get(1);
+            readings.push((reading, row.get(0)));
+        }
+        Ok(History { readings, source: self.clone() })
     }
 }
 
 impl History {
-    /// Opens the cursor with this number, and gives how many rows it has.
+    fn client(&self, cursor: usize) -> &Client {
+        self.readings[cursor % self.readings.len()].0.client()
+    }
+
+    /// Opens the cursor with this number, and gives how many rows it has. It changes the time zone
+    /// meanwhile, so nothing else may be asked until it returns.
     pub async fn open(&self, cursor: usize, wanted: &Wanted<'_>) -> Result<u64, Error> {
-        let client = self.reading.client();
+        let client = self.client(cursor);
         let set_zone = async |zone: &str| {
             client.execute("SELECT pg_catalog.set_config('TimeZone', $1, true)", &[&zone]).await
         };
@@ -75,7 +87,7 @@ impl History {
     /// The next rows of a cursor: each one's earliest time, and then its columns.
     pub async fn fetch(&self, cursor: usize, count: usize) -> Result<Vec<SimpleQueryRow>, Error> {
         let messages =
-            self.reading.client().simple_query(&format!("FETCH {count} c{cursor}")).await?;
+            self.client(cursor).simple_query(&format!("FETCH {count} c{cursor}")).await?;
         let rows = messages.into_iter().filter_map(|message| match message {
             SimpleQueryMessage::Row(row) => Some(row),
             _ => None,
@@ -83,22 +95,25 @@ impl History {
         Ok(rows.collect())
     }
 
-    /// Keeps the transaction from being ended as idle.
+    /// Keeps its transactions from being ended as idle.
     pub async fn keep_alive(&self) -> Result<(), Error> {
-        Ok(self.reading.client().batch_execute("SELECT").await?)
+        try_join_all(self.readings.iter().map(|(own, _)| own.client().batch_execute("SELECT")))
+            .await?;
+        Ok(())
     }
 
     /// Whether a statement such as `ALTER TABLE` waits for it, and so holds up the table's writers.
     pub async fn is_in_the_way(&self) -> Result<bool, Error> {
         let lease = self.source.0.quick.get().await?;
-        Ok(lease.query_one(IS_IN_THE_WAY, &[&self.backend]).await?.get(0))
+        let backends = Vec::from_iter(self.readings.iter().map(|(_, backend)| *backend));
+        Ok(lease.query_one(IS_IN_THE_WAY, &[&backends]).await?.get(0))
     }
 
     /// Stops what the server is doing, which closing the connection does not.
     pub async fn interrupt(self) -> Result<(), Error> {
-        if !self.reading.client().is_closed() {
+        for (_, backend) in self.readings.iter().filter(|(own, _)| !own.client().is_closed()) {
             let lease = self.source.0.quick.get().await?;
-            lease.query("SELECT pg_cancel_backend($1)", &[&self.backend]).await?;
+            lease.query("SELECT pg_cancel_backend($1)", &[backend]).await?;
         }
         Ok(())
     }

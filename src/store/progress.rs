@@ -16,6 +16,8 @@ pub struct Progress {
     pub revision: i64,
     pub steps: Json<Vec<(u64, u64)>>,
     pub problem: Option<String>,
+    /// How much of its stored state is the checkpoint.
+    pub checkpoint_bytes: i64,
 }
 
 /// One rule's part of a commit. The first four counts are added, and the rest replaces.
@@ -63,8 +65,10 @@ fn kind_name(kind: NoticeKind) -> &'static str {
 
 pub async fn load(db: impl PgExecutor<'_>, rules: &[i64]) -> sqlx::Result<Vec<Progress>> {
     sqlx::query_as(
-        "SELECT rule, born_after, revision, steps, problem
-         FROM watchword.rule_progress WHERE rule = ANY ($1)",
+        "SELECT rule, born_after, revision, steps, problem,
+                (SELECT coalesce(sum(octet_length(blob)), 0) FROM watchword.rule_state s
+                 WHERE s.rule = p.rule AND is_checkpoint) AS checkpoint_bytes
+         FROM watchword.rule_progress p WHERE rule = ANY ($1)",
     )
     .bind(rules)
     .fetch_all(db)
@@ -149,15 +153,22 @@ pub async fn clear_state(tx: &mut PgConnection, rules: &[i64]) -> sqlx::Result<(
         .map(drop)
 }
 
-pub async fn append_state(tx: &mut PgConnection, blobs: &[(i64, Vec<u8>)]) -> sqlx::Result<()> {
+/// The blobs of the `replaced` rules are checkpoints.
+pub async fn append_state(
+    tx: &mut PgConnection,
+    blobs: &[(i64, Vec<u8>)],
+    replaced: &[i64],
+) -> sqlx::Result<()> {
     let (rules, blobs): (Vec<i64>, Vec<&[u8]>) =
         blobs.iter().map(|(rule, blob)| (*rule, blob.as_slice())).unzip();
     sqlx::query(
-        "INSERT INTO watchword.rule_state (rule, blob)
-         SELECT rule, blob FROM unnest($1::int8[], $2::bytea[]) WITH ORDINALITY AS t (rule, blob, n) ORDER BY n",
+        "INSERT INTO watchword.rule_state (rule, blob, is_checkpoint)
+         SELECT rule, blob, rule = ANY ($3)
+         FROM unnest($1::int8[], $2::bytea[]) WITH ORDINALITY AS t (rule, blob, n) ORDER BY n",
     )
     .bind(rules)
     .bind(blobs)
+    .bind(replaced)
     .execute(tx)
     .await
     .map(drop)

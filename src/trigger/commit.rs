@@ -108,7 +108,7 @@ impl Commit {
         }
         let largest = self.blobs.iter().map(|(_, blob)| blob.len()).max().unwrap_or(1);
         for blobs in self.blobs.chunks(BLOB_BYTES.div_ceil(largest)) {
-            within(SILENCE, progress::append_state(&mut tx, blobs)).await?;
+            within(SILENCE, progress::append_state(&mut tx, blobs, &self.replaced)).await?;
         }
         if !self.notices.is_empty() {
             within(SILENCE, progress::add_notices(&mut tx, &self.notices)).await?;

@@ -77,13 +77,15 @@ struct Stored {
 
 impl Rule {
     pub fn new(progress: Progress, blobs: Saved) -> Rule {
-        let Progress { rule, born_after, revision, steps, problem } = progress;
+        let Progress { rule, born_after, revision, steps, problem, checkpoint_bytes } = progress;
+        let checkpoint_bytes = checkpoint_bytes as usize;
+        let log_bytes = blobs.iter().map(Vec::len).sum::<usize>().saturating_sub(checkpoint_bytes);
         Rule {
             born_after,
             refiltered_after: born_after,
             current: None,
             pending: VecDeque::new(),
-            stored: Stored { log_bytes: blobs.iter().map(Vec::len).sum(), ..Stored::default() },
+            stored: Stored { checkpoint_bytes, log_bytes, ..Stored::default() },
             body: Body::Resting(blobs),
             outlook: Outlook::default(),
             update: Update { rule, revision, steps: steps.0, problem, ..Update::default() },

@@ -16,13 +16,23 @@ pub use layout::{Column, Layout, Table, Type};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {
     layout: Arc<Layout>,
-    /// The unquoted fields, end to end.
+    /// An [`End`] for each column, and then the unquoted fields. Rows are made and held by the
+    /// million, so each is one allocation.
     text: Box<str>,
-    /// Where each field ends in `text`, with `NULL` set for a null one.
-    ends: Box<[u32]>,
 }
 
-const NULL: u32 = 1 << 31;
+/// Where a field ends in a row's text, seven bits to a byte so that it is text too, and then 1 for NULL.
+type End = [u8; 6];
+const END: usize = size_of::<End>();
+
+fn pack(at: usize, is_null: bool) -> End {
+    let bits = |shift: u32| (at >> shift) as u8 & 0x7f;
+    [bits(0), bits(7), bits(14), bits(21), bits(28), is_null.into()]
+}
+
+fn unpack([at @ .., _]: &End) -> usize {
+    at.iter().rfold(0, |all, bits| all << 7 | usize::from(*bits))
+}
 
 /// Text that is not a row of the given layout. It holds no values, so it is safe to log.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -75,22 +85,24 @@ impl Row {
 
     /// The text of the field at `index`, or `None` for NULL.
     pub fn field(&self, index: usize) -> Option<&str> {
-        let end = *self.ends.get(index)?;
-        if end & NULL != 0 {
-            return None;
-        }
-        let start = index.checked_sub(1).map_or(0, |before| self.ends[before] & !NULL);
-        self.text.get(start as usize..end as usize)
+        let ends = self.ends();
+        let end = ends.get(index).filter(|[.., is_null]| *is_null == 0)?;
+        let start = index.checked_sub(1).map_or(ends.len() * END, |before| unpack(&ends[before]));
+        self.text.get(start..unpack(end))
+    }
+
+    fn ends(&self) -> &[End] {
+        self.text.as_bytes()[..self.layout.columns.len() * END].as_chunks().0
     }
 
     /// Every field in column order.
     pub fn fields(&self) -> impl Iterator<Item = Option<&str>> {
-        (0..self.ends.len()).map(|index| self.field(index))
+        (0..self.layout.columns.len()).map(|index| self.field(index))
     }
 
     /// The bytes of text that the row holds.
     pub fn size(&self) -> usize {
-        self.text.len()
+        self.text.len() - self.layout.columns.len() * END
     }
 
     /// The row as `to_jsonb` shapes it, with every digit kept.
@@ -101,32 +113,38 @@ impl Row {
 
 struct Builder {
     layout: Arc<Layout>,
-    text: String,
-    ends: Vec<u32>,
+    text: Vec<u8>,
+    count: usize,
 }
 
 impl Builder {
     /// Makes room for a literal of this length, less its brackets and commas.
     fn new(layout: Arc<Layout>, literal: usize) -> Builder {
         let columns = layout.columns.len();
-        let text = String::with_capacity(literal.saturating_sub(columns + 1));
-        Builder { layout, text, ends: Vec::with_capacity(columns) }
+        let mut text = Vec::with_capacity(columns * END + literal.saturating_sub(columns + 1));
+        text.resize(columns * END, 0);
+        Builder { layout, text, count: 0 }
     }
 
-    /// An end that does not fit is caught by `finish`.
+    /// A field too many, or an end that does not fit, is caught by `finish`.
     fn push(&mut self, field: Option<&str>) {
-        self.text.push_str(field.unwrap_or(""));
-        self.ends.push(self.text.len() as u32 | if field.is_some() { 0 } else { NULL });
+        self.text.extend_from_slice(field.unwrap_or("").as_bytes());
+        if self.count < self.layout.columns.len() {
+            let end = pack(self.text.len(), field.is_none());
+            self.text[self.count * END..][..END].copy_from_slice(&end);
+        }
+        self.count += 1;
     }
 
     fn finish(self) -> Result<Row, RowError> {
-        let Builder { layout, text, ends } = self;
-        if text.len() >= NULL as usize {
+        let Builder { layout, text, count } = self;
+        if text.len() >= 1 << 31 {
             return Err(RowError::TooLarge);
         }
-        if ends.len() != layout.columns.len() {
-            return Err(RowError::Width { expected: layout.columns.len(), found: ends.len() });
+        if count != layout.columns.len() {
+            return Err(RowError::Width { expected: layout.columns.len(), found: count });
         }
-        Ok(Row { layout, text: text.into(), ends: ends.into() })
+        let text = String::from_utf8(text).map_err(|_| RowError::Malformed)?;
+        Ok(Row { layout, text: text.into() })
     }
 }

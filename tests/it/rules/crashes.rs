@@ -98,3 +98,18 @@ async fn cut_connections_lose_nothing() {
     assert_eq!(world.fired("asks", "n").await, json!([[2]]));
     assert_eq!(world.get("asks").await["stats"]["errors"], 0);
 }
+
+#[tokio::test]
+async fn a_restart_keeps_its_checkpoint_and_does_not_write_it_again() {
+    let mut world = World::new(PAIR).await;
+    world.rule("pair", SEQUENCE).await;
+    world.write("INSERT INTO a SELECT n, n FROM generate_series(1, 3000) n").await;
+    world.write("INSERT INTO a VALUES (0, 0)").await;
+    let checkpoint = "SELECT min(n) FROM watchword.rule_state WHERE is_checkpoint";
+    let before = world.database.count(checkpoint).await;
+    world.server.stop().await;
+    world.server.restart().await;
+    world.write("INSERT INTO b VALUES (7, 0)").await;
+    assert_eq!(world.fired("pair", "n").await, json!([[7, 0]]));
+    assert_eq!(world.database.count(checkpoint).await, before);
+}

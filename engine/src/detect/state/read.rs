@@ -1,6 +1,5 @@
 //! Rebuilds a detector from stored blobs.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chrono_tz::Tz;
@@ -24,9 +23,43 @@ use crate::value::Value;
 use crate::value::key::Key;
 
 type Read<T> = Result<T, StateError>;
-/// Each key's partition in one matcher. An attempt that has ended stays, with no threads, until all
-/// is read.
-type Partitions = BTreeMap<Key, Partition>;
+
+/// Each key's partition in one matcher, the keyless one first. An attempt that has ended stays, with
+/// no threads, until all is read.
+struct Partitions {
+    all: Vec<Partition>,
+    places: HashMap<Key, usize>,
+    /// The places of those that were removed.
+    free: Vec<usize>,
+}
+
+impl Partitions {
+    fn new() -> Partitions {
+        let places = [(Key::default(), 0)].into_iter().collect();
+        Partitions { all: vec![Partition::default()], places, free: Vec::new() }
+    }
+
+    fn get_or_add(&mut self, key: &Key) -> &mut Partition {
+        let place = self.places.entry(key.clone()).or_insert_with(|| {
+            self.free.pop().unwrap_or_else(|| {
+                self.all.push(Partition::default());
+                self.all.len() - 1
+            })
+        });
+        &mut self.all[*place]
+    }
+
+    fn get(&mut self, key: &Key) -> Option<&mut Partition> {
+        self.all.get_mut(*self.places.get(key)?)
+    }
+
+    fn remove(&mut self, key: &Key) {
+        self.get(key).map(std::mem::take);
+        if !key.is_empty() {
+            self.free.extend(self.places.remove(key));
+        }
+    }
+}
 
 pub(super) fn restore<B: AsRef<[u8]>>(
     plan: Arc<Plan>,
@@ -59,7 +92,7 @@ impl Reader {
         Reader {
             plan: Arc::clone(plan),
             detector: Detector::new(Arc::clone(plan), clock),
-            partitions: plan.matchers.iter().map(|_| BTreeMap::new()).collect(),
+            partitions: plan.matchers.iter().map(|_| Partitions::new()).collect(),
             known: HashMap::default(),
             changes: Vec::new(),
             events: Vec::new(),
@@ -69,8 +102,10 @@ impl Reader {
     fn blob(&mut self, blob: Blob) -> Read<()> {
         let Blob { header, layouts, changes, events, records } = blob;
         let layouts: Vec<_> = layouts.into_iter().map(Arc::new).collect();
-        self.changes =
-            changes.into_iter().map(|stored| change(stored, &layouts)).collect::<Read<_>>()?;
+        self.changes = changes
+            .into_iter()
+            .map(|stored| change(&self.plan, stored, &layouts))
+            .collect::<Read<_>>()?;
         self.events.clear();
         for stored in events {
             let event = self.event(stored)?;
@@ -132,10 +167,10 @@ impl Reader {
                 let partitions = self.partitions.get_mut(matcher).ok_or(Damaged)?;
                 match gates_and_counts {
                     Some((open, counts)) => {
-                        let own = partitions.entry(key.clone()).or_default();
+                        let own = partitions.get_or_add(&key);
                         (own.key, own.open, own.counts, own.is_stored) = (key, open, counts, true);
                     }
-                    None => drop(partitions.remove(&key)),
+                    None => partitions.remove(&key),
                 }
             }
             Record::Attempt { matcher, key, id, threads } => {
@@ -155,7 +190,7 @@ impl Reader {
                     is_dirty: false,
                     ..Attempt::new(id)
                 };
-                let partition = self.partitions[matcher].get_mut(&key).ok_or(Damaged)?;
+                let partition = self.partitions[matcher].get(&key).ok_or(Damaged)?;
                 match partition.attempts.binary_search_by_key(&id, |own| own.id) {
                     Ok(at) => partition.attempts[at] = attempt,
                     Err(at) => partition.insert(at, attempt),
@@ -249,16 +284,15 @@ impl Reader {
     }
 
     fn finish(self) -> Read<Detector> {
-        let Reader { plan, mut detector, partitions, .. } = self;
-        for (index, mut by_key) in partitions.into_iter().enumerate() {
-            // The empty key sorts first, which is where the keyless partition belongs.
-            by_key.entry(Key::default()).or_default();
-            let all = by_key.into_values().map(|mut partition| {
+        let Reader { plan, mut detector, partitions, known, .. } = self;
+        drop(known);
+        for (index, Partitions { mut all, places, .. }) in partitions.into_iter().enumerate() {
+            drop(places);
+            for partition in &mut all {
                 partition.attempts.retain(|attempt| !attempt.threads.is_empty());
                 partition.attempts.shrink_to_fit();
-                partition
-            });
-            detector.matchers[index] = Running::of(&plan.matchers[index], all.collect());
+            }
+            detector.matchers[index] = Running::of(&plan.matchers[index], all);
         }
         detector.ticks = Ticks::new(&plan, detector.clock);
         detector.timers.reindex(&plan);
@@ -271,7 +305,7 @@ impl Reader {
     }
 }
 
-fn change(stored: format::Change, layouts: &[Arc<Layout>]) -> Read<Arc<Change>> {
+fn change(plan: &Plan, stored: format::Change, layouts: &[Arc<Layout>]) -> Read<Arc<Change>> {
     let format::Change { table, op, written, stamp, depth, statement, old, new } = stored;
     let row = |(layout, fields): format::Row| {
         Row::from_fields(layouts.get(layout).cloned().ok_or(Damaged)?, fields).map_err(|_| Damaged)
@@ -281,5 +315,7 @@ fn change(stored: format::Change, layouts: &[Arc<Layout>]) -> Read<Arc<Change>> 
         Some(count) => Rows::Statement { count, old: old?, new: new? },
         None => Rows::One { old: old?.pop(), new: new?.pop() },
     };
-    Ok(Arc::new(Change { table: table.into(), op, written, stamp, depth, rows }))
+    let shared = plan.tables.iter().find(|watched| *watched.name == table);
+    let table = shared.map_or_else(|| table.into(), |watched| watched.name.clone());
+    Ok(Arc::new(Change { table, op, written, stamp, depth, rows }))
 }
