@@ -19,10 +19,21 @@ const RUNS: usize = 5;
 
 fn main() -> Outcome<()> {
     // `cargo test --benches` only checks the counts, on short streams.
-    let p = if std::env::args().any(|arg| arg == "--bench") { 3000 } else { 6 };
+    let spans = if std::env::args().any(|arg| arg == "--bench") { 72_000 } else { 48 };
     for n in [2, 4, 8, 16] {
-        let plan = plan(n)?;
-        let (short, long) = (measure(&plan, n, p)?, measure(&plan, n, 10 * p)?);
+        // So many that even the short stream is beyond the processor's caches.
+        let (plan, p) = (plan(n)?, spans / n);
+        let streams = [stream(&plan, n, p)?, stream(&plan, n, 10 * p)?];
+        // In turns, as the machine's speed drifts.
+        let mut times = [Vec::new(), Vec::new()];
+        for _ in 0..RUNS {
+            times[0].push(measure(&plan, &streams[0], p)?);
+            times[1].push(measure(&plan, &streams[1], 10 * p)?);
+        }
+        let [short, long] = times.map(|mut times| {
+            times.sort_by(f64::total_cmp);
+            times[RUNS / 2]
+        });
         let unit = |seconds: f64, p: i64| seconds * 1e9 / (n * n * p) as f64;
         println!(
             "n = {n}: {:.0} ns for each of n²p at p = {p}, {:.0} ns at 10p; 10p takes {:.1} times as long",
@@ -50,8 +61,8 @@ fn plan(n: i64) -> Outcome<Arc<Plan>> {
     Ok(schema.compile(&rule).map_err(|why| format!("{rule}: {why:?}"))?.plan)
 }
 
-/// The median seconds. In every third round the last source comes too late, and there is no solution.
-fn measure(plan: &Arc<Plan>, n: i64, p: i64) -> Outcome<f64> {
+/// In every third round the last source comes too late, and there is no solution.
+fn stream(plan: &Plan, n: i64, p: i64) -> Outcome<Vec<Arc<Change>>> {
     let watched = &plan.tables()[0];
     let layout = Arc::new(watched.table.layout.clone());
     let change = |(source, round): (i64, i64)| {
@@ -63,20 +74,19 @@ fn measure(plan: &Arc<Plan>, n: i64, p: i64) -> Outcome<f64> {
         Ok(Arc::new(Change::of_row(watched.name.clone(), 0, None, Some(row))))
     };
     let all = (0..n).flat_map(|source| (0..p).map(move |round| (source, round)));
-    let changes = all.map(change).collect::<Outcome<Vec<_>>>()?;
-    let mut times = Vec::new();
-    for _ in 0..RUNS {
-        let (mut detector, mut firings) = (Detector::new(plan.clone(), 0), 0);
-        let began = Instant::now();
-        for batch in changes.chunks(1000) {
-            detector.push(batch, &mut NoDatabase)?;
-            firings += detector.take_output().firings.len() as i64;
-        }
-        times.push(began.elapsed().as_secs_f64());
-        if firings != p / 3 * 2 {
-            return Err(format!("n = {n}, p = {p}: {firings} firings, not {}", p / 3 * 2).into());
-        }
+    all.map(change).collect()
+}
+
+/// The seconds that one run takes.
+fn measure(plan: &Arc<Plan>, changes: &[Arc<Change>], p: i64) -> Outcome<f64> {
+    let (mut detector, mut firings) = (Detector::new(plan.clone(), 0), 0);
+    let began = Instant::now();
+    for batch in changes.chunks(1000) {
+        detector.push(batch, &mut NoDatabase)?;
+        firings += detector.take_output().firings.len() as i64;
     }
-    times.sort_by(f64::total_cmp);
-    Ok(times[RUNS / 2])
+    if firings != p / 3 * 2 {
+        return Err(format!("p = {p}: {firings} firings, not {}", p / 3 * 2).into());
+    }
+    Ok(began.elapsed().as_secs_f64())
 }
