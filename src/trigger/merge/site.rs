@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::time::Instant;
 
+use async_nats::jetstream::message::StreamMessage;
 use async_nats::jetstream::stream::{RawMessageErrorKind, Stream};
 use futures_util::{FutureExt, StreamExt};
 
@@ -17,7 +18,9 @@ use crate::site::{Ask, Site, broken};
 use crate::source::{Open, PATIENCE, within};
 use crate::store::merges::Position;
 
-/// A part's dispatches in the stream. Their numbers, and not the stream's, say what has been taken.
+/// A part's dispatches in the stream. Their numbers, and not the stream's, say what has been taken:
+/// a broker that crashes with an empty stream may number it from 1 again. So nothing is purged, or
+/// given up for lost, on the word of a number that was read earlier.
 struct Mailbox {
     stream: Stream,
     subject: String,
@@ -55,6 +58,12 @@ pub(super) async fn read(
             checked_at = Some(Instant::now());
         }
         mailbox.empty(reader, (name, &clock), position).await?;
+        if let (Some(beat), Position::Site { life, n, .. }) = (&beat, &*position)
+            && (&beat.life, beat.sent) > (life, *n)
+        {
+            mailbox.rewind();
+            mailbox.empty(reader, (name, &clock), position).await?;
+        }
         if let (Some(beat), Position::Site { life, n, skip, .. }) = (beat.take(), &mut *position)
             && beat.life >= *life
         {
@@ -85,6 +94,11 @@ pub(super) async fn read(
         }
         beat = newest.and_then(|message| serde_json::from_slice(&message.payload).ok());
     }
+}
+
+/// See [`PLACE`].
+fn place(message: &StreamMessage) -> Option<(String, i64, i64, bool)> {
+    serde_json::from_str(message.headers.get(PLACE)?.as_str()).ok()
 }
 
 fn loss(site: &str, is_afresh: bool) -> String {
@@ -118,23 +132,12 @@ impl Mailbox {
         (site, clock): (&str, &Clock),
         position: &mut Position,
     ) -> Result<(), Error> {
+        let mut is_from_start = self.next == 1;
         loop {
-            let found = self.stream.get_first_raw_message_by_subject(&self.subject, self.next);
-            let found = async {
-                match found.await {
-                    Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
-                    other => other.map(Some).map_err(|error| broken("JetStream", error)),
-                }
-            };
+            let found = self.first_from(self.next);
             let Some(message) = within(site, PATIENCE, found).await? else { return Ok(()) };
             self.next = message.sequence + 1;
-            let place =
-                message.headers.get(PLACE).map(|place| serde_json::from_str(place.as_str()));
-            let Some(Ok((own, first, number, more))): Option<Result<(String, i64, i64, bool), _>> =
-                place
-            else {
-                continue;
-            };
+            let Some((own, first, number, more)) = place(&message) else { continue };
             self.read.push_back((own.clone(), number, message.sequence));
             let Position::Site { life, n, skip, .. } = position else { return Ok(()) };
             let last = self.gathered.as_ref().map_or(*n, |(last, _)| *last);
@@ -142,6 +145,10 @@ impl Mailbox {
                 continue;
             }
             if own > *life || number > last + 1 {
+                if !std::mem::replace(&mut is_from_start, true) {
+                    self.rewind();
+                    continue;
+                }
                 if number != first {
                     continue;
                 }
@@ -160,6 +167,19 @@ impl Mailbox {
         }
     }
 
+    fn rewind(&mut self) {
+        self.next = 1;
+        self.read.clear();
+    }
+
+    /// The first of the part's messages from a number of the stream on.
+    async fn first_from(&self, sequence: u64) -> Result<Option<StreamMessage>, Error> {
+        match self.stream.get_first_raw_message_by_subject(&self.subject, sequence).await {
+            Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
+            other => other.map(Some).map_err(|error| broken("JetStream", error)),
+        }
+    }
+
     /// Fails if the broker has lost the stream, whose numbers have then begun again.
     async fn check(&self, site: &Site) -> Result<(), Error> {
         match site.stream().await?.cached_info().created == self.stream.cached_info().created {
@@ -174,9 +194,14 @@ impl Mailbox {
         self.check(site).await?;
         let mut through = None;
         while let Some(read) = self.read.pop_front_if(|read| (&read.0, read.1) <= (life, *n)) {
-            through = Some(read.2);
+            through = Some(read);
         }
-        let Some(through) = through else { return Ok(()) };
+        let Some((life, number, through)) = through else { return Ok(()) };
+        let found = self.first_from(through).await?.filter(|message| message.sequence == through);
+        if found.as_ref().and_then(place).is_none_or(|own| (own.0, own.2) != (life, number)) {
+            self.rewind();
+            return Ok(());
+        }
         let purge = self.stream.purge().filter(&self.subject).sequence(through + 1);
         purge.await.map(drop).map_err(|error| broken("JetStream", error))
     }

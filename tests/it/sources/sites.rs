@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use nix::sys::signal::Signal;
 use rand::prelude::*;
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
@@ -319,4 +320,29 @@ async fn a_site_that_is_killed_around_its_commit_or_its_send_loses_and_repeats_n
     }
     east.server.restart().await;
     assert_eq!(parent.fired("r").await, json!([[0], [1], [2]]));
+}
+
+#[tokio::test]
+#[cfg_attr(not(nats_server), ignore = "needs nats-server")]
+async fn a_broker_that_crashes_with_an_empty_stream_loses_nothing() {
+    let (mut nats, parent) = (Nats::start().await, Hub::new().await);
+    let east = parent.add_site("east", &nats).await;
+    parent.rule("r", "ON INSERT ON east:a").await;
+    for n in 0..3 {
+        east.home.execute(&format!("INSERT INTO a VALUES (0, {n})")).await;
+        parent.sync().await;
+    }
+    let mut stream = nats.jetstream().await.get_stream("watchword_east").await.unwrap();
+    eventually("the stream to be emptied", async || {
+        (stream.info().await.unwrap().state.messages == 0).then_some(())
+    })
+    .await;
+    // Frozen, the parent meets no error that would have it look at the stream afresh.
+    parent.server.signal(Signal::SIGSTOP);
+    nats.kill().await;
+    nats.restart().await;
+    parent.server.signal(Signal::SIGCONT);
+    east.home.execute("INSERT INTO a VALUES (0, 3)").await;
+    assert_eq!(parent.fired("r").await, json!([[0], [1], [2], [3]]));
+    assert_eq!(parent.errors("r").await, [""; 0]);
 }
