@@ -75,7 +75,7 @@ async fn copy(stage: &Stage) -> Result<f64> {
 
 /// Drasi is frozen while rows are written, so its start is not timed.
 async fn drasi() -> Result<Series> {
-    let driver = peer::install("drasi").await?.join("release/drasi-driver");
+    let driver = peer::install("drasi").await?.join("release/examples/drasi-driver");
     let stage = Stage::with(&[("wal_level", "logical")]).await?;
     stage.run(&format!("CREATE TABLE events ({COLUMNS}, PRIMARY KEY (id))")).await?;
     stage.run("CREATE PUBLICATION drasi FOR TABLE events").await?;
