@@ -35,9 +35,7 @@ fn is_plainly_out(plan: &Plan, id: StepId, change: &Change) -> bool {
     let first = step.conditions[..step.plain].first();
     first.is_some_and(|first| compares(&first.expr, id, change) == Some(false))
         && matches!(step.source, Source::Rows { .. })
-        && step.occurs_at.is_none()
-        && plan.uncertainty.is_none()
-        && !plan.counts_failing_rows(id)
+        && plan.may_skip_failing_rows(id)
 }
 
 impl Detector {

@@ -107,8 +107,8 @@ fn key(value: &Value<'_>, kind: &Type) -> Key {
 impl<'p> Guard<'p> {
     /// None if a row that fails the step's condition could still matter.
     fn of(plan: &'p Plan, id: StepId) -> Option<Guard<'p>> {
-        let Step { conditions, plain, notes, occurs_at, .. } = &plan.steps[id];
-        if plan.counts_failing_rows(id) || !notes.is_empty() || occurs_at.is_some() {
+        let Step { conditions, plain, notes, .. } = &plan.steps[id];
+        if !plan.may_skip_failing_rows(id) || !notes.is_empty() {
             return None;
         }
         let Expr::Compare(Comparison::Equal, pair) = &conditions[..*plain].first()?.expr else {
@@ -158,7 +158,7 @@ impl Detector {
     fn sift(&self, plan: &Plan, sieve: &mut Sieve<'_>) -> Option<(Vec<Reading>, Vec<usize>)> {
         // Any row at all makes a rule drop what is over a cap that was lowered.
         let is_over = self.partial_matches() > plan.options.max_partial;
-        if is_over || self.reorder.is_some() || plan.uncertainty.is_some() {
+        if is_over || self.reorder.is_some() {
             return None;
         }
         let (mut readings, mut places) = (Vec::<Reading>::new(), Vec::new());

@@ -28,7 +28,7 @@ impl Plan {
             Op::Delete => Side::Old,
             Op::Update | Op::Truncate => return None,
         };
-        if self.uncertainty.is_some() || watched.statements.contains(&op) {
+        if watched.statements.contains(&op) {
             return None;
         }
         let mut printer = Printer { side, all: &watched.table.layout.columns, read: Vec::new() };
@@ -69,8 +69,7 @@ impl Printer<'_> {
         let step = &plan.steps[id];
         let parts = step.conditions[..step.plain].iter().map_while(|part| self.test(&part.expr));
         let parts = Vec::from_iter(parts);
-        let needs_all = plan.counts_failing_rows(id) || step.occurs_at.is_some();
-        (!parts.is_empty() && !needs_all).then(|| parts.join(" AND "))
+        (!parts.is_empty() && plan.may_skip_failing_rows(id)).then(|| parts.join(" AND "))
     }
 
     fn test(&mut self, expr: &Expr) -> Option<String> {

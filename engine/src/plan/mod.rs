@@ -158,6 +158,14 @@ impl Plan {
             || self.matchers.iter().any(|matcher| matcher.view.has(step))
     }
 
+    /// Whether a row that fails a step's condition may be left unjudged: it changes no firing, and
+    /// has no time or bounds to check.
+    pub(crate) fn may_skip_failing_rows(&self, step: StepId) -> bool {
+        self.uncertainty.is_none()
+            && self.steps[step].occurs_at.is_none()
+            && !self.counts_failing_rows(step)
+    }
+
     /// Whether events wait to be sorted by when they occurred.
     pub fn sorts_events(&self) -> bool {
         self.options.order == Order::Occurrence && !self.is_stateless()
