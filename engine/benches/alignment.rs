@@ -143,7 +143,7 @@ fn simulate(period: f64) -> Errors {
         return errors;
     };
     for origin in 1..NODES {
-        samples(origin, period, &mut rng).into_iter().for_each(|own| air.send(origin, own));
+        samples(origin, period, &mut rng).into_iter().for_each(|sample| air.send(origin, sample));
     }
     let (made, mut reached) = (air.messages.len(), 0);
     while let Some((at, message)) = air.next() {
@@ -182,10 +182,10 @@ impl Errors {
         }
         self.link.add(message.arrived - message.sent);
         self.hop.add(now - message.sent);
-        if let Some(own) = node.sampled.filter(|_| message.kind != Kind::Data) {
-            self.any.add(message.sampled - own);
+        if let Some(sampled_here) = node.sampled.filter(|_| message.kind != Kind::Data) {
+            self.any.add(message.sampled - sampled_here);
             if message.hops == 1 {
-                self.neighbour.add(message.sampled - own);
+                self.neighbour.add(message.sampled - sampled_here);
             }
         }
     }

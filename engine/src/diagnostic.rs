@@ -120,7 +120,7 @@ impl Fault {
     }
 }
 
-/// The known name that `wrote` is most likely a slip for. Case and quotes do not count.
+/// The known name that `wrote` is most likely a misspelling of. Case and quotes do not count.
 pub(crate) fn nearest<'a, S: AsRef<str>>(wrote: &str, known: &'a [S]) -> Option<&'a str> {
     let plain = |name: &str| name.replace('"', "").to_lowercase();
     let wrote = plain(wrote);

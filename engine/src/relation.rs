@@ -74,7 +74,8 @@ impl Relations {
     const MEETS: Relations = Relations(1 << 2);
 
     pub fn named(word: &str) -> Option<Relations> {
-        let word = SYNONYMS.iter().find(|(own, _)| *own == word).map_or(word, |(_, name)| name);
+        let word =
+            SYNONYMS.iter().find(|(synonym, _)| *synonym == word).map_or(word, |(_, name)| name);
         NAMES.iter().position(|name| *name == word).map(|at| Relations(1 << at))
     }
 
@@ -196,7 +197,7 @@ mod tests {
     /// A set in the paper's letters.
     fn set(letters: &str) -> Relations {
         let all = ["p", "pb", "m", "mb", "o", "ob", "s", "sb", "f", "fb", "c", "cb", "q"];
-        let one = |letter| Relations(1 << all.iter().position(|own| *own == letter).unwrap());
+        let one = |letter| Relations(1 << all.iter().position(|known| *known == letter).unwrap());
         letters.split_whitespace().map(one).collect()
     }
 
@@ -212,8 +213,8 @@ mod tests {
             ("c", short, long),
             ("q", long, long),
         ];
-        for (relation, own, inverse) in table {
-            assert_eq!(set(relation).prohibited(false), set(own), "{relation}");
+        for (relation, prohibited, inverse) in table {
+            assert_eq!(set(relation).prohibited(false), set(prohibited), "{relation}");
             assert_eq!(set(relation).inverse().prohibited(false), set(inverse), "{relation}");
         }
     }

@@ -34,9 +34,9 @@ pub fn table_at(source: Option<&str>, table: &str) -> String {
 pub fn of_table(name: &str) -> (Option<&str>, &str) {
     let split = match name.strip_prefix('"') {
         Some(rest) => {
-            rest.split_once('"').and_then(|(own, rest)| Some((own, rest.strip_prefix(':')?)))
+            rest.split_once('"').and_then(|(source, rest)| Some((source, rest.strip_prefix(':')?)))
         }
-        None => name.split_once(':').filter(|(own, _)| !own.contains('.')),
+        None => name.split_once(':').filter(|(source, _)| !source.contains('.')),
     };
     split.map_or((None, name), |(source, table)| (Some(source), table))
 }

@@ -3,8 +3,8 @@
 use bigdecimal::{BigDecimal, RoundingMode};
 
 use crate::{
-    Bound, BoundKind, Error, Node, Reach, Region, Result, Shape, Tah, great_circle_km, node::fold,
-    relax::winner, space::on_earth, tree::Path,
+    Bound, BoundKind, Error, Node, Qualifier, Region, Result, Shape, Tah, great_circle_km,
+    node::fold, relax::winner, space::on_earth, tree::Path,
 };
 
 const DAY: u32 = 86_400;
@@ -151,14 +151,14 @@ impl Tah {
     /// the root. The row has one value for each column. A leaf of one category is no step.
     pub fn widen(&self, row: &[&str]) -> Result<Vec<Region>> {
         let path = self.leaf_of(row)?;
-        let mut chain = self.chain(&path, Reach::Exactly);
+        let mut chain = self.chain(&path, Qualifier::Exactly);
         chain.retain(|region| !matches!(region, Region::Values(values) if values.len() == 1));
         Ok(chain)
     }
 
     /// The ever wider regions beyond that of a term, up to the root.
-    pub fn widen_term(&self, term: &str, reach: Reach) -> Result<Vec<Region>> {
-        Ok(self.chain(&self.path(term)?, reach).split_off(1))
+    pub fn widen_term(&self, term: &str, qualifier: Qualifier) -> Result<Vec<Region>> {
+        Ok(self.chain(&self.path(term)?, qualifier).split_off(1))
     }
 
     /// The nodes that hold a row, from the root down. A value past a bounded end takes the outer ones.
@@ -167,8 +167,10 @@ impl Tah {
         Ok((0..=path.len()).map(|depth| self.at(&path[..depth])).collect())
     }
 
-    fn chain(&self, path: &[usize], reach: Reach) -> Vec<Region> {
-        let up = (0..=path.len()).rev().map(|depth| self.reach(path[..depth].to_vec(), reach));
+    fn chain(&self, path: &[usize], qualifier: Qualifier) -> Vec<Region> {
+        let up = (0..=path.len())
+            .rev()
+            .map(|depth| self.qualified_region(path[..depth].to_vec(), qualifier));
         let mut chain: Vec<Region> = up.collect();
         chain.dedup();
         chain

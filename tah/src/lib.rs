@@ -5,7 +5,7 @@
 //! an exact condition. The crate reads no file, clock or database.
 //!
 //! ```
-//! use watchword_tah::{Edit, Histogram, Options, Reach, Region, generate};
+//! use watchword_tah::{Edit, Histogram, Options, Qualifier, Region, generate};
 //!
 //! // What `SELECT wind_speed, count(*) … GROUP BY 1` might give, with one faulty reading.
 //! let counts =
@@ -14,12 +14,12 @@
 //! let tah = generate::optimal(&winds, &Options::default())?;
 //! println!("{tah}");
 //!
-//! let Region::Range(range) = tah.relax("very high", Reach::Exactly, 0)? else { unreachable!() };
+//! let Region::Range(range) = tah.relax("very high", Qualifier::Exactly, 0)? else { unreachable!() };
 //! assert_eq!(range.to_string(), ">= 20.7");
 //!
 //! // An operator knows better, and every rule that says "very high" follows.
 //! let tah = tah.edit(&Edit::MoveCut { node: "very high".into(), to: 25.into() })?;
-//! assert!(!tah.relax("very high", Reach::Exactly, 0)?.contains(&[21.into()]));
+//! assert!(!tah.relax("very high", Qualifier::Exactly, 0)?.contains(&[21.into()]));
 //! # Ok::<(), watchword_tah::Error>(())
 //! ```
 //!
@@ -76,7 +76,7 @@ pub use histogram::Histogram;
 pub use node::{Axis, Basis, Node, Place, fold};
 pub use points::Points;
 pub use region::{Range, Region, Side, Test};
-pub use relax::Reach;
+pub use relax::Qualifier;
 pub use space::{EARTH_RADIUS_KM, Space, great_circle_km};
 pub use tally::Tally;
 pub use tree::{Shape, Tah};

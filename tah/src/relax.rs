@@ -7,7 +7,7 @@ use crate::{Error, Node, Range, Region, Result, Shape, Side, Space, Tah, Test, t
 /// How far a term reaches along the order of the tree: the order of values for ranges, and
 /// otherwise the order in which the nodes are listed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Reach {
+pub enum Qualifier {
     /// The node alone.
     #[default]
     Exactly,
@@ -19,34 +19,34 @@ pub enum Reach {
 
 impl Tah {
     /// The region of a term, or of the node `level` steps above it, which must not be the root.
-    pub fn relax(&self, term: &str, reach: Reach, level: usize) -> Result<Region> {
+    pub fn relax(&self, term: &str, qualifier: Qualifier, level: usize) -> Result<Region> {
         let mut path = self.path(term)?;
         if level > 0 && level >= path.len() {
             let highest = path.len().saturating_sub(1);
             return Err(Error::LevelTooHigh { term: term.into(), level, highest });
         }
         path.truncate(path.len() - level);
-        Ok(self.reach(path, reach))
+        Ok(self.qualified_region(path, qualifier))
     }
 
-    pub(crate) fn reach(&self, path: Path, reach: Reach) -> Region {
-        self.union(&self.reached(path, reach))
+    pub(crate) fn qualified_region(&self, path: Path, qualifier: Qualifier) -> Region {
+        self.union(&self.qualified_paths(path, qualifier))
     }
 
     pub(crate) fn region(&self, path: &[usize]) -> Region {
-        self.reach(path.to_vec(), Reach::Exactly)
+        self.qualified_region(path.to_vec(), Qualifier::Exactly)
     }
 
     /// The fewest nodes that cover the reach, in tree order.
-    fn reached(&self, mut path: Path, reach: Reach) -> Vec<Path> {
-        let beside = |up: &[usize], i: usize| match reach {
-            Reach::Exactly => 0..0,
-            Reach::AtLeast => i + 1..self.at(up).children.len(),
-            Reach::AtMost => 0..i,
+    fn qualified_paths(&self, mut path: Path, qualifier: Qualifier) -> Vec<Path> {
+        let beside = |up: &[usize], i: usize| match qualifier {
+            Qualifier::Exactly => 0..0,
+            Qualifier::AtLeast => i + 1..self.at(up).children.len(),
+            Qualifier::AtMost => 0..i,
         };
         // A reach that takes in all of a parent is said more briefly by the parent.
         while let Some((&i, up)) = path.split_last()
-            && reach != Reach::Exactly
+            && qualifier != Qualifier::Exactly
             && beside(up, i).len() + 1 == self.at(up).children.len()
         {
             path.pop();
@@ -140,18 +140,19 @@ fn contest(space: &Space, rivals: &[&Node], winner: &Node) -> Vec<Test> {
     let place = rivals.iter().take_while(|rival| !std::ptr::eq(**rival, winner)).count();
     let circle = |node: &Node| Some((node.centre.clone()?, node.radius?));
     let beyond = |(centre, radius)| Test::Beyond { centre, radius };
-    let Some(own) = &winner.centre else {
+    let Some(centre) = &winner.centre else {
         return rivals.iter().filter_map(|rival| circle(rival)).map(beyond).collect();
     };
     if let Some(radius) = winner.radius.filter(|_| rivals.iter().any(|rival| rival.rest)) {
         let earlier = rivals[..place].iter().filter_map(|rival| circle(rival));
-        let touching = earlier.filter(|(c, r)| space.distance(own, c) <= (radius + r) * 1.000_001);
-        let within = Test::Within { centre: own.clone(), radius };
+        let touching =
+            earlier.filter(|(c, r)| space.distance(centre, c) <= (radius + r) * 1.000_001);
+        let within = Test::Within { centre: centre.clone(), radius };
         return [within].into_iter().chain(touching.map(beyond)).collect();
     }
     let others = rivals.iter().enumerate().filter(|(i, _)| *i != place);
     let nearer = |(i, rival): (usize, &&Node)| {
-        Some(Test::Nearer { to: own.clone(), than: rival.centre.clone()?, or_equal: place < i })
+        Some(Test::Nearer { to: centre.clone(), than: rival.centre.clone()?, or_equal: place < i })
     };
     others.filter_map(nearer).collect()
 }

@@ -88,8 +88,8 @@ impl Delivered {
     ///
     /// A relayed message keeps its kind. So one that only opens a slot is told from a real `begin`
     /// by having a history and the kind `data`.
-    pub fn history(&self, own: &[Id]) -> Vec<Id> {
-        let met = own.iter().filter(|id| !self.unmet.contains(id));
+    pub fn history(&self, sent_with: &[Id]) -> Vec<Id> {
+        let met = sent_with.iter().filter(|id| !self.unmet.contains(id));
         let mut all: Vec<Id> = met.chain(&self.follows).cloned().collect();
         all.sort_by(|a, b| (&a.source, b.seq).cmp(&(&b.source, a.seq)));
         all.dedup_by(|a, b| a.source == b.source);

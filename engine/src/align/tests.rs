@@ -16,15 +16,15 @@ fn id(text: &str) -> Id {
 
 fn messages(text: &str) -> Vec<Message> {
     let message = |word: &str| {
-        let (own, history) = word.split_once('<').unwrap_or((word, ""));
-        let kind = match own.chars().last().unwrap() {
+        let (name, history) = word.split_once('<').unwrap_or((word, ""));
+        let kind = match name.chars().last().unwrap() {
             '[' => Kind::Begin,
             ']' => Kind::End,
             '!' => Kind::Discrete,
             _ => Kind::Data,
         };
         let history = history.split_terminator(',').map(id).collect();
-        (id(own.trim_end_matches(['[', ']', '!'])), kind, history)
+        (id(name.trim_end_matches(['[', ']', '!'])), kind, history)
     };
     text.split_whitespace().map(message).collect()
 }
@@ -58,8 +58,8 @@ fn delivered(out: &[Output]) -> impl Iterator<Item = &Delivered> {
 
 fn relayed(input: &[Message], out: &[Output]) -> Vec<Message> {
     let relay = |it: &Delivered| {
-        let (id, kind, own) = input.iter().find(|message| message.0 == it.id).unwrap();
-        (id.clone(), *kind, it.history(own))
+        let (id, kind, sent_with) = input.iter().find(|message| message.0 == it.id).unwrap();
+        (id.clone(), *kind, it.history(sent_with))
     };
     delivered(out).map(relay).collect()
 }
@@ -69,7 +69,8 @@ fn two_hops(first: &str, order: &str) -> (String, String) {
     let first = messages(first);
     let out = offer(&mut Aligner::default(), &first, 0);
     let relayed = relayed(&first, &out);
-    let pick = |own: Message| relayed.iter().find(|it| it.0 == own.0).cloned().unwrap_or(own);
+    let pick =
+        |message: Message| relayed.iter().find(|it| it.0 == message.0).cloned().unwrap_or(message);
     let second = Vec::from_iter(messages(order).into_iter().map(pick));
     (show(&out), show(&offer(&mut Aligner::default(), &second, 0)))
 }

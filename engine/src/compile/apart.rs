@@ -10,11 +10,11 @@ use crate::syntax::{self, join, quote_text};
 use crate::time::Duration;
 
 impl Plan {
-    /// The derived event that holds all of `own`, the steps at one site, and no others, with its matcher.
-    fn apart(&self, own: Steps) -> Option<(StepId, &Matcher)> {
-        let inner = self.matchers.iter().find(|matcher| matcher.inputs == own)?;
+    /// The derived event that holds all of `at_site`, the steps at one site, and no others, with its matcher.
+    fn derived_at_site(&self, at_site: Steps) -> Option<(StepId, &Matcher)> {
+        let inner = self.matchers.iter().find(|matcher| matcher.inputs == at_site)?;
         let (step, outer) = (inner.feeds?, self.matchers.last()?);
-        let is_alone = outer.inputs.has(step) && !outer.view.meets(own);
+        let is_alone = outer.inputs.has(step) && !outer.view.meets(at_site);
         let is_plain = self.options.order == Order::Arrival && self.is_of_plain_rows(inner);
         (is_alone && is_plain && !start_counts(outer, step)).then_some((step, inner))
     }
@@ -28,7 +28,7 @@ impl Plan {
             _ => None,
         });
         let traits = Vec::from_iter(traits);
-        !matcher.has_waits && traits.iter().all(|own| own.is_some() && *own == traits[0])
+        !matcher.has_waits && traits.iter().all(|found| found.is_some() && *found == traits[0])
     }
 }
 
@@ -51,15 +51,15 @@ fn strict_repeats(matcher: &Matcher) -> Vec<bool> {
     repeats.collect()
 }
 
-/// An exact rule whose firings are the matches of such an event. `own` are the steps at the site.
+/// An exact rule whose firings are the matches of such an event. `at_site` are the steps at the site.
 pub(super) fn rule_of(
     exact: &str,
     catalog: &Catalog,
     compiler: &Compiler<'_>,
     plan: &Plan,
-    own: Steps,
+    at_site: Steps,
 ) -> Option<String> {
-    let (step, inner) = plan.apart(own)?;
+    let (step, inner) = plan.derived_at_site(at_site)?;
     let span = *compiler.spans.get(step)?;
     let defines = syntax::parse_rule(exact).ok()?.defines;
     let defines = join(defines.iter().map(|define| format!("{define};")), " ");
@@ -76,7 +76,7 @@ pub(super) fn rule_of(
         plan.options.max_partial
     );
     // A key may come from the pattern around it, so each is tried until the steps are as they were.
-    let keys = own.iter().map(|id| join(plan.steps[id].key.iter().map(|(text, _)| text), ", "));
+    let keys = at_site.iter().map(|id| join(plan.steps[id].key.iter().map(|(text, _)| text), ", "));
     let clauses = [String::new()].into_iter().chain(keys.map(|key| format!("PER ({key})")));
     let shapes = |plan: &Plan, steps: Steps| {
         Vec::from_iter(steps.iter().map(|id| plan.steps[id].shape(plan)))
@@ -85,7 +85,7 @@ pub(super) fn rule_of(
         clauses.filter_map(|per| compile(&format!("{rule} {per} {options}"), catalog).ok());
     let found = tries.find(|found| {
         let alone = &found.plan;
-        shapes(alone, (0..alone.steps.len()).collect()) == shapes(plan, own)
+        shapes(alone, (0..alone.steps.len()).collect()) == shapes(plan, at_site)
             && alone.uncertainty.is_none()
             && alone.matchers.iter().map(strict_repeats).eq([strict_repeats(inner)])
     });

@@ -9,9 +9,9 @@ use crate::plan::{
 impl<'a> Compiler<'a> {
     pub(super) fn assemble(&mut self, mut root: Tree<'a>, calls: Vec<Call>) -> Plan {
         let mut matchers = Vec::new();
-        let doubt = self.doubt();
-        if doubt.is_some() && !self.options.skips_maybe {
-            self.loosen(&mut root);
+        let errors = self.clock_errors();
+        if errors.is_some() && !self.options.skips_maybe {
+            self.allow_either_order(&mut root);
         }
         self.matcher(root, None, Steps::NONE, &mut matchers);
         self.spans = self.steps.iter().map(|draft| draft.span).collect();
@@ -32,7 +32,7 @@ impl<'a> Compiler<'a> {
             calls,
             uncertainty: None,
         };
-        doubt.into_iter().for_each(|doubt| doubt.allow_for(&mut plan));
+        errors.into_iter().for_each(|errors| errors.allow_for(&mut plan));
         plan
     }
 
@@ -46,9 +46,9 @@ impl<'a> Compiler<'a> {
         all: &mut Vec<Matcher>,
     ) -> Steps {
         let inputs = tree.inputs();
-        let own_reads =
+        let draft_reads =
             |draft: &Draft<'_>| reads(&draft.step.conditions) | reads(&draft.step.checks);
-        let around = inputs.iter().map(|step| own_reads(&self.steps[step])).collect::<Steps>()
+        let around = inputs.iter().map(|step| draft_reads(&self.steps[step])).collect::<Steps>()
             | pattern_reads(&tree)
             | outside;
         let derived: Steps =

@@ -1,7 +1,7 @@
 //! Compiles what a rule says about its steps: times, conditions and the arguments of actions.
 
 use super::coerce::Stop;
-use super::draft::{Branch, Role, RowOf, Said, Tree, Vocabulary};
+use super::draft::{Branch, Role, RowOf, Tree, Vocabulary, WrittenCondition};
 use super::scope::Scope;
 use super::typing::{Context, Reads};
 use super::{Compiler, follow_on};
@@ -31,7 +31,7 @@ impl<'a> Compiler<'a> {
         let subject = visible.iter().filter(has_row).collect::<Steps>().only();
         // Arguments are read from the match that won, so they have no say in which one does.
         let folded = self.folded;
-        let calls = self.calls(Scope { own: None, subject, visible });
+        let calls = self.calls(Scope { step: None, subject, visible });
         self.folded = folded;
         calls
     }
@@ -62,9 +62,9 @@ impl<'a> Compiler<'a> {
             }
         }
         absent.iter().for_each(|step| self.bind_step(step, before));
-        let scope = Scope { own: None, subject: None, visible: earlier | self.readable(tree) };
-        for said in std::mem::take(&mut tree.said) {
-            for (condition, reads, _) in self.conditions(&said, scope) {
+        let scope = Scope { step: None, subject: None, visible: earlier | self.readable(tree) };
+        for written in std::mem::take(&mut tree.written) {
+            for (condition, reads, _) in self.conditions(&written, scope) {
                 // Judged at the step that completes what it reads, it drops dead ends sooner.
                 let last = self.last_read(tree, reads.steps).filter(|_| !reads.now);
                 match last {
@@ -106,13 +106,14 @@ impl<'a> Compiler<'a> {
             self.steps[step].step.needed_notes = self.steps[step].step.notes.len();
         }
         let covers = self.steps[step].covers;
-        let mut own: Vec<_> =
+        let mut by_cost: Vec<_> =
             self.steps[step].step.conditions.drain(..).map(|c| (Cost::Plain, c)).collect();
-        for said in std::mem::take(&mut self.steps[step].conditions) {
-            for (condition, reads, cost) in self.conditions(&said, self.scope_of(step, earlier)) {
+        for written in std::mem::take(&mut self.steps[step].conditions) {
+            for (condition, reads, cost) in self.conditions(&written, self.scope_of(step, earlier))
+            {
                 let outer = reads.steps - covers;
                 if outer.is_empty() {
-                    own.push((cost, condition));
+                    by_cost.push((cost, condition));
                 } else if self.steps[step].step.occurrences.is_empty() {
                     self.steps[step].step.checks.push(condition);
                 } else {
@@ -120,15 +121,15 @@ impl<'a> Compiler<'a> {
                         "a step with {…} is counted on its own, so it cannot read another";
                     let hint = "move this part of the condition to the pattern";
                     self.faults
-                        .push(Fault::new("unreadable_step", said.expr.span, message).hint(hint));
+                        .push(Fault::new("unreadable_step", written.expr.span, message).hint(hint));
                 }
             }
         }
-        own.sort_by_key(|(cost, _)| *cost);
+        by_cost.sort_by_key(|(cost, _)| *cost);
         let built = &mut self.steps[step].step;
-        built.plain = own.partition_point(|(cost, _)| *cost == Cost::Plain);
-        built.windowless = own.partition_point(|(cost, _)| *cost < Cost::Window);
-        built.conditions = own.into_iter().map(|(_, condition)| condition).collect();
+        built.plain = by_cost.partition_point(|(cost, _)| *cost == Cost::Plain);
+        built.windowless = by_cost.partition_point(|(cost, _)| *cost < Cost::Window);
+        built.conditions = by_cost.into_iter().map(|(_, condition)| condition).collect();
     }
 
     /// Relaxes an expression that has to follow from one row alone.
@@ -220,14 +221,14 @@ impl<'a> Compiler<'a> {
     /// Each part of a condition that compiles. The faults of the others are recorded.
     pub(super) fn conditions(
         &mut self,
-        said: &Said<'a>,
+        written: &WrittenCondition<'a>,
         scope: Scope,
     ) -> Vec<(Condition, Reads, Cost)> {
         let mut all = Vec::new();
-        let is_alone = super::relax::count_terms(said.expr) == 1;
-        let vocabulary = Vocabulary { is_alone, ..said.vocabulary.clone() };
-        for written in said.expr.conjuncts() {
-            let exact = self.relaxed(written, &vocabulary, scope);
+        let is_alone = super::relax::count_terms(written.expr) == 1;
+        let vocabulary = Vocabulary { is_alone, ..written.vocabulary.clone() };
+        for conjunct in written.expr.conjuncts() {
+            let exact = self.relaxed(conjunct, &vocabulary, scope);
             let Some(exact) = self.record(exact) else { continue };
             for part in exact.conjuncts() {
                 let compiled = self.conjunct(part, scope);

@@ -109,17 +109,18 @@ impl<'a> Compiler<'a> {
         vocabulary: &Vocabulary<'a>,
         span: Span,
     ) -> Fallible<Option<&'a NamedTah>> {
-        let is_own = |tah: &NamedTah| subjects.iter().all(|subject| subject.is_of(tah));
+        let is_of_subjects = |tah: &NamedTah| subjects.iter().all(|subject| subject.is_of(tah));
         let tahs = self.named_tahs(vocabulary)?;
         let of_columns = || tahs.iter().filter(|tah| is_over(tah, subjects));
-        let by_column = of_columns().find(|tah| is_own(tah)).or(of_columns().next());
+        let by_column = of_columns().find(|tah| is_of_subjects(tah)).or(of_columns().next());
         let is_lone = tahs.len() == 1
-            && vocabulary.is_own
+            && vocabulary.is_for_one_event
             && (vocabulary.is_alone || matches!(subjects, [Subject { column: None, .. }]));
         if let Some(chosen) = by_column.or(tahs.first().filter(|_| is_lone)) {
             return Ok(Some(chosen));
         }
-        let implied = self.catalog.tahs.iter().filter(|tah| is_own(tah) && is_over(tah, subjects));
+        let implied =
+            self.catalog.tahs.iter().filter(|tah| is_of_subjects(tah) && is_over(tah, subjects));
         self.best_tah(implied, |_| (), &names(subjects), span)
     }
 
@@ -147,7 +148,8 @@ impl<'a> Compiler<'a> {
         profile: &Option<String>,
         context: &Option<String>,
     ) -> Option<(bool, bool)> {
-        let fits = |own: &Option<String>, wanted: &Option<String>| own.is_none() || own == wanted;
+        let fits =
+            |found: &Option<String>, wanted: &Option<String>| found.is_none() || found == wanted;
         (fits(profile, &self.options.profile) && fits(context, &self.options.context))
             .then_some((profile.is_some(), context.is_some()))
     }

@@ -78,7 +78,7 @@ impl Operand {
 
     /// For a place that takes one type and converts nothing to it.
     pub fn exactly(self, kind: &Type, zone: Tz) -> Listed<Expr> {
-        listed_if(self.kind().is_none_or(|own| own == kind))?;
+        listed_if(self.kind().is_none_or(|found| found == kind))?;
         self.cast(kind, zone)
     }
 }

@@ -9,7 +9,7 @@ use crate::diagnostic::{Fallible, Fault};
 use crate::limits;
 use crate::plan::Side;
 use crate::syntax::ast::Name;
-use crate::syntax::expr::{Cooperative, Expr, ExprKind, Operator, Piece, Reach};
+use crate::syntax::expr::{Cooperative, Expr, ExprKind, Fragment, Operator, Qualifier};
 use crate::syntax::parse_expr;
 
 /// How deep concepts may use concepts, and how often one rule may use any.
@@ -46,7 +46,7 @@ impl<'a> Compiler<'a> {
         cooperative: &Cooperative,
         site: Site<'_, 'a>,
     ) -> Fallible<Option<&'a Concept>> {
-        let (ExprKind::Column(names), Operator::Is { reach, term, .. }) =
+        let (ExprKind::Column(names), Operator::Is { qualifier, term, .. }) =
             (&cooperative.subject.kind, &cooperative.operator)
         else {
             return Ok(None);
@@ -71,7 +71,7 @@ impl<'a> Compiler<'a> {
         known.sort();
         known.dedup();
         match (found, for_term.next()) {
-            (Some(_), _) if *reach != Reach::Exactly => Err(Fault::new(
+            (Some(_), _) if *qualifier != Qualifier::Exactly => Err(Fault::new(
                 "type",
                 site.span,
                 format!("\"{word}\" is a concept, and has no order"),
@@ -119,7 +119,7 @@ impl<'a> Compiler<'a> {
             tah_version: concept.version,
             is_concept: true,
             exact,
-            step: site.scope.own,
+            step: site.scope.step,
         });
     }
 
@@ -181,6 +181,6 @@ fn qualify(expr: &mut Expr, path: &[Name]) -> Fallible<()> {
 }
 
 fn has_subquery(expr: &Expr) -> bool {
-    matches!(&expr.kind, ExprKind::Sql(_, pieces) if pieces.iter().any(|p| matches!(p, Piece::Words(..))))
+    matches!(&expr.kind, ExprKind::Sql(_, fragments) if fragments.iter().any(|p| matches!(p, Fragment::Words(..))))
         || expr.children().into_iter().any(has_subquery)
 }

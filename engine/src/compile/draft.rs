@@ -23,7 +23,7 @@ pub(super) struct Draft<'a> {
     pub is_range: bool,
     pub due: Option<&'a Expr>,
     pub updated: &'a [Name],
-    pub conditions: Vec<Said<'a>>,
+    pub conditions: Vec<WrittenCondition<'a>>,
     /// The pattern of a derived event.
     pub inner: Option<Tree<'a>>,
     /// This step, and the steps inside it that can be read.
@@ -76,7 +76,7 @@ pub(super) enum RowOf<'a> {
 
 /// A condition, with the clauses that say what its terms mean.
 #[derive(Clone)]
-pub(super) struct Said<'a> {
+pub(super) struct WrittenCondition<'a> {
     pub expr: &'a Expr,
     pub vocabulary: Vocabulary<'a>,
 }
@@ -86,7 +86,7 @@ pub(super) struct Vocabulary<'a> {
     /// The `USE-TAH` clauses around the condition, innermost first.
     pub tahs: Vec<(&'a [Name], &'a [Expr], Span)>,
     /// Whether they are for this event alone, and not for a pattern around it.
-    pub is_own: bool,
+    pub is_for_one_event: bool,
     /// Whether the condition has one term and no more.
     pub is_alone: bool,
     pub level: Option<(u32, Span)>,
@@ -96,7 +96,7 @@ pub(super) struct Tree<'a> {
     pub branch: Branch<'a>,
     pub span: Span,
     pub within: Option<i64>,
-    pub said: Vec<Said<'a>>,
+    pub written: Vec<WrittenCondition<'a>>,
     pub conditions: Vec<Condition>,
     pub gates: Vec<Gate>,
     /// The pattern's own `PER`.
@@ -126,8 +126,17 @@ pub(super) enum Branch<'a> {
 
 impl<'a> Tree<'a> {
     pub fn new(branch: Branch<'a>, span: Span) -> Tree<'a> {
-        let (said, conditions, gates) = (Vec::new(), Vec::new(), Vec::new());
-        Tree { branch, span, within: None, said, conditions, gates, per: None, is_ordered: false }
+        let (written, conditions, gates) = (Vec::new(), Vec::new(), Vec::new());
+        Tree {
+            branch,
+            span,
+            within: None,
+            written,
+            conditions,
+            gates,
+            per: None,
+            is_ordered: false,
+        }
     }
 
     pub fn step(&self) -> Option<StepId> {
@@ -158,8 +167,8 @@ impl<'a> Tree<'a> {
 
     /// The steps that can be part of a match.
     pub fn steps(&self) -> Steps {
-        let own = self.step().map_or(Steps::NONE, Steps::of);
-        self.children().into_iter().fold(own, |all, child| all | child.steps())
+        let here = self.step().map_or(Steps::NONE, Steps::of);
+        self.children().into_iter().fold(here, |all, child| all | child.steps())
     }
 
     /// The steps under this node's own `NOT`.
@@ -178,8 +187,8 @@ impl<'a> Tree<'a> {
 
     /// Every step whose events the pattern needs.
     pub fn inputs(&self) -> Steps {
-        let own = self.steps() | self.absent() | self.bounds();
-        self.children().into_iter().fold(own, |all, child| all | child.inputs())
+        let here = self.steps() | self.absent() | self.bounds();
+        self.children().into_iter().fold(here, |all, child| all | child.inputs())
     }
 
     /// Whether it has a match that takes no event of these steps.

@@ -7,7 +7,7 @@ use super::Catalog;
 use crate::diagnostic::{Fallible, Fault, Span, nearest};
 use crate::limits;
 use crate::syntax::ast::{Call, Define, Event, Name, OfIntervals, Part, Primary, Rule, Step};
-use crate::syntax::expr::{Expr, ExprKind, Level, Operator, Piece, Reach};
+use crate::syntax::expr::{Expr, ExprKind, Fragment, Level, Operator, Qualifier};
 use crate::syntax::{parse_define, quote_name, too_deep};
 
 pub(super) struct Expanded {
@@ -122,13 +122,15 @@ impl Expander<'_> {
         if known().any(|known| *known == name.text) {
             return self.call(call).map(drop);
         }
-        let hint =
-            match nearest(&name.text, &known().map(|own| quote_name(own)).collect::<Vec<_>>()) {
-                Some(near) => format!("did you mean {near}?"),
-                None => {
-                    format!("define it: DEFINE INTERVAL {name} AS table WHILE condition PER key")
-                }
-            };
+        let hint = match nearest(
+            &name.text,
+            &known().map(|known| quote_name(known)).collect::<Vec<_>>(),
+        ) {
+            Some(near) => format!("did you mean {near}?"),
+            None => {
+                format!("define it: DEFINE INTERVAL {name} AS table WHILE condition PER key")
+            }
+        };
         Err(Fault::new("unknown_event", name.span, format!("no interval is called {name}"))
             .hint(hint))
     }
@@ -287,9 +289,9 @@ impl Filler<'_> {
         match &mut expr.kind {
             ExprKind::Param(param) => *expr = self.value(param, span)?.clone(),
             ExprKind::Text(text) => *text = self.text(text, span)?,
-            ExprKind::Template(pieces) => {
-                for piece in pieces {
-                    if let Piece::Text(text) = piece {
+            ExprKind::Template(fragments) => {
+                for fragment in fragments {
+                    if let Fragment::Text(text) = fragment {
                         *text = self.text(text, span)?;
                     }
                 }
@@ -305,7 +307,7 @@ impl Filler<'_> {
                 if matches!(term.kind, ExprKind::Term(_)) && (symbol == "=" || symbol == "<>") =>
             {
                 let (subject, term) = ((**subject).clone(), (**term).clone());
-                expr.kind = Expr::is_term(subject, symbol == "<>", Reach::Exactly, term).kind;
+                expr.kind = Expr::is_term(subject, symbol == "<>", Qualifier::Exactly, term).kind;
             }
             _ => {}
         }

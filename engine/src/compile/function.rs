@@ -64,9 +64,10 @@ impl Compiler<'_> {
             }
             ("nullif", 2) => {
                 // The result has the first argument's type only where comparing does not convert it.
-                let (kind, own) = (common(&args)?, args[0].kind().ok_or(Stop::Unlisted)?.clone());
+                let (kind, first_kind) =
+                    (common(&args)?, args[0].kind().ok_or(Stop::Unlisted)?.clone());
                 let both_real = args[1].kind().is_none_or(|other| *other == Type::Float4);
-                listed_if(kind == own && (kind != Type::Float4 || both_real))?;
+                listed_if(kind == first_kind && (kind != Type::Float4 || both_real))?;
                 let other = args.remove(1);
                 typed(Plan::NullIf(self.pair(args.remove(0), &kind, other, &kind)?), kind)
             }
@@ -129,12 +130,12 @@ impl Compiler<'_> {
     fn history(&mut self, function: &Function, span: Span, scope: Scope) -> Fallible<Typed> {
         let step = self.step_of_history(function, span, scope)?;
         // In there `now()` is each event's own time.
-        let inner = Scope { own: Some(step), ..scope };
+        let inner = Scope { step: Some(step), ..scope };
         let text = |over| {
             Expr::new(ExprKind::Function(Box::new(Function { over, ..function.clone() })), span)
         };
         let (window, kind) = match (fold_of(function), function.over) {
-            (Some(fold), None) if scope.own.is_some_and(|own| own == step) => {
+            (Some(fold), None) if scope.step == Some(step) => {
                 let name = format!("{fold:?}").to_lowercase();
                 return Err(misuse(span, format!("{name} has no events to range over here"))
                     .hint("add OVER 10 minutes, or name a repeated step: count(step.id)"));
@@ -233,24 +234,24 @@ impl Compiler<'_> {
                     .hint("write count(*) or sum(amount)"));
             }
         };
-        let own = input.kind().cloned().unwrap_or(Type::Text);
-        let kind = match (fold, &own) {
+        let given = input.kind().cloned().unwrap_or(Type::Text);
+        let kind = match (fold, &given) {
             (Fold::Count, _) => Some(Type::Int8),
-            (Fold::First | Fold::Last, _) if function.filter.is_none() => Some(own.clone()),
-            (Fold::Min | Fold::Max, _) if is_ordered(&own) => Some(own.clone()),
+            (Fold::First | Fold::Last, _) if function.filter.is_none() => Some(given.clone()),
+            (Fold::Min | Fold::Max, _) if is_ordered(&given) => Some(given.clone()),
             (Fold::Sum, Type::Int2 | Type::Int4) => Some(Type::Int8),
             (Fold::Sum, Type::Float4) => Some(Type::Float4),
             (Fold::Sum | Fold::Avg, Type::Float4 | Type::Float8) => Some(Type::Float8),
             (Fold::Sum | Fold::Avg, Type::Interval) => Some(Type::Interval),
-            (Fold::Sum | Fold::Avg, _) if own.is_number() => Some(Type::Numeric),
+            (Fold::Sum | Fold::Avg, _) if given.is_number() => Some(Type::Numeric),
             _ => None,
         };
         let fault = || {
-            Fault::new("type", span, format!("this aggregate does not take {}", describe(&own)))
+            Fault::new("type", span, format!("this aggregate does not take {}", describe(&given)))
                 .hint("sum and avg take numbers, min and max also times; first and last take no FILTER")
         };
         let kind = kind.ok_or_else(fault)?;
-        let input_kind = if fold == Fold::Count { own.clone() } else { kind.clone() };
+        let input_kind = if fold == Fold::Count { given.clone() } else { kind.clone() };
         let mut expr = input.cast(&input_kind, self.options.zone).map_err(|_| fault())?;
         if let Some(filter) = &function.filter {
             let kept = self.condition(filter, scope)?;

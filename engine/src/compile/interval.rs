@@ -2,7 +2,7 @@
 
 use super::Compiler;
 use super::draft::{Branch, RowOf, Tree};
-use super::lower::Around;
+use super::lower::Inherited;
 use super::track::TrackDraft;
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::plan::{Form, IntervalEvent, Source, StepId, Steps};
@@ -31,12 +31,12 @@ impl<'a> Compiler<'a> {
         &mut self,
         event: &'a OfIntervals,
         span: Span,
-        around: &Around<'a>,
+        around: &Inherited<'a>,
     ) -> Fallible<Tree<'a>> {
         let operands = operands(event)?;
         let has_ended = matches!(event, OfIntervals::End(_) | OfIntervals::Related(_));
         let mut around = around.clone();
-        around.vocabulary.is_own &= operands.len() == 1;
+        around.vocabulary.is_for_one_event &= operands.len() == 1;
         let tracks = operands.iter().map(|operand| self.track(operand, has_ended, &around));
         let tracks = tracks.collect::<Fallible<Vec<_>>>()?;
         let (name, form) = match event {
@@ -111,8 +111,12 @@ fn operands(event: &OfIntervals) -> Fallible<Vec<&Operand>> {
 }
 
 pub(super) fn is_same(a: &Operand, b: &Operand) -> bool {
-    let identity = |own: &Operand| {
-        (own.is_negated, own.call.name.text.clone(), own.alias.clone().map(|alias| alias.text))
+    let identity = |operand: &Operand| {
+        (
+            operand.is_negated,
+            operand.call.name.text.clone(),
+            operand.alias.clone().map(|alias| alias.text),
+        )
     };
     identity(a) == identity(b)
 }

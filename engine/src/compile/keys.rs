@@ -56,14 +56,14 @@ impl<'a> Compiler<'a> {
     /// last row can give.
     pub(super) fn bind_derived_key(&mut self, step: StepId, inner: &Tree<'a>) -> Fallible<()> {
         let keyed = inner.inputs().iter().find(|step| !self.steps[*step].step.key.is_empty());
-        let own = keyed.map_or(Vec::new(), |step| self.steps[step].step.key.clone());
+        let inner_key = keyed.map_or(Vec::new(), |step| self.steps[step].step.key.clone());
         let asked = self.steps[step].per.map(|per| self.rekey(per, self.readable(inner)));
         let (key, rekeyed) = match asked {
             Some(Ok(key)) => (key, true),
-            Some(Err(fault)) if self.steps[step].per.map(<[_]>::len) != Some(own.len()) => {
+            Some(Err(fault)) if self.steps[step].per.map(<[_]>::len) != Some(inner_key.len()) => {
                 return Err(fault);
             }
-            _ => (own, false),
+            _ => (inner_key, false),
         };
         self.steps[step].step.key = key;
         self.steps[step].step.source = Source::Derived { matcher: 0, rekeyed };
@@ -123,9 +123,9 @@ impl<'a> Compiler<'a> {
                         format!("give {name} a PER too, or PER () if it counts for every key"),
                     ));
                 }
-                own if own != 0 && own != width => {
+                parts if parts != 0 && parts != width => {
                     return Err(fault(format!(
-                        "the key of {name} has {own} parts, and that of {other} has {width}"
+                        "the key of {name} has {parts} parts, and that of {other} has {width}"
                     ))
                     .hint("keys pair up by position, so give each PER the same number of parts"));
                 }

@@ -2,7 +2,7 @@
 //! derived events where they have to be detected on their own.
 
 use super::Compiler;
-use super::draft::{Branch, Draft, Role, RowOf, Said, Tree, Vocabulary};
+use super::draft::{Branch, Draft, Role, RowOf, Tree, Vocabulary, WrittenCondition};
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::limits;
 use crate::plan::{DerivedTime, Gap, Gate, Source, Step, StepId, Steps};
@@ -12,7 +12,7 @@ use crate::time::Duration;
 
 /// What a step inherits from the clauses around it.
 #[derive(Clone, Default)]
-pub(super) struct Around<'a> {
+pub(super) struct Inherited<'a> {
     pub per: Option<&'a [Expr]>,
     pub occurs_at: Option<&'a Expr>,
     pub spread: i64,
@@ -26,12 +26,12 @@ pub(super) struct Around<'a> {
 
 impl<'a> Compiler<'a> {
     pub(super) fn lower(&mut self) -> Fallible<Tree<'a>> {
-        let root = self.event(&self.rule.event, &Around::default())?;
+        let root = self.event(&self.rule.event, &Inherited::default())?;
         refuse_optional(&root, "this pattern")?;
         Ok(root)
     }
 
-    fn event(&mut self, event: &'a ast::Event, outer: &Around<'a>) -> Fallible<Tree<'a>> {
+    fn event(&mut self, event: &'a ast::Event, outer: &Inherited<'a>) -> Fallible<Tree<'a>> {
         let around = self.around(event, outer)?;
         let mut tree = self.pattern(&event.pattern, &around)?;
         let has_gates =
@@ -42,10 +42,10 @@ impl<'a> Compiler<'a> {
         for (clause, _) in &event.clauses {
             match clause {
                 Clause::If(expr) => {
-                    let said = Said { expr, vocabulary: around.vocabulary.clone() };
+                    let written = WrittenCondition { expr, vocabulary: around.vocabulary.clone() };
                     match tree.step() {
-                        Some(step) => self.steps[step].conditions.push(said),
-                        None => tree.said.push(said),
+                        Some(step) => self.steps[step].conditions.push(written),
+                        None => tree.written.push(written),
                     }
                 }
                 Clause::Within(Duration(most)) => {
@@ -67,17 +67,17 @@ impl<'a> Compiler<'a> {
     }
 
     /// The bounds of a lone step share its key. `FOR EACH` is the step's alone.
-    fn around_bounds(&self, tree: &Tree<'a>, around: &Around<'a>) -> Around<'a> {
-        let own = tree.step().and_then(|step| self.steps[step].per);
-        Around { per: around.per.or(own), statement: false, ..around.clone() }
+    fn around_bounds(&self, tree: &Tree<'a>, around: &Inherited<'a>) -> Inherited<'a> {
+        let of_step = tree.step().and_then(|step| self.steps[step].per);
+        Inherited { per: around.per.or(of_step), statement: false, ..around.clone() }
     }
 
     pub(super) fn around(
         &mut self,
         event: &'a ast::Event,
-        outer: &Around<'a>,
-    ) -> Fallible<Around<'a>> {
-        let mut around = Around { depth: outer.depth + 1, is_part: false, ..outer.clone() };
+        outer: &Inherited<'a>,
+    ) -> Fallible<Inherited<'a>> {
+        let mut around = Inherited { depth: outer.depth + 1, is_part: false, ..outer.clone() };
         if around.depth > limits::PATTERN_NESTING {
             return Err(crate::syntax::too_deep(event.pattern.span, limits::PATTERN_NESTING));
         }
@@ -101,7 +101,7 @@ impl<'a> Compiler<'a> {
                 }
                 Clause::UseTah { name, args } => {
                     around.vocabulary.tahs.insert(0, (name, args, *span));
-                    around.vocabulary.is_own = true;
+                    around.vocabulary.is_for_one_event = true;
                     let found = self.named_tah(name, args, *span);
                     self.record(found);
                     continue;
@@ -126,10 +126,10 @@ impl<'a> Compiler<'a> {
         Ok(around)
     }
 
-    fn pattern(&mut self, pattern: &'a ast::Pattern, around: &Around<'a>) -> Fallible<Tree<'a>> {
+    fn pattern(&mut self, pattern: &'a ast::Pattern, around: &Inherited<'a>) -> Fallible<Tree<'a>> {
         let span = pattern.span;
         let is_part = around.is_part || !matches!(pattern.kind, PatternKind::Step(_));
-        let around = &Around { is_part, ..around.clone() };
+        let around = &Inherited { is_part, ..around.clone() };
         let branch = match &pattern.kind {
             PatternKind::Step(step) => return self.step(step, around),
             PatternKind::Or(parts) => Branch::Or(self.parts(parts, around)?),
@@ -171,18 +171,22 @@ impl<'a> Compiler<'a> {
         Ok(Tree::new(branch, span))
     }
 
-    fn parts(&mut self, parts: &'a [ast::Pattern], around: &Around<'a>) -> Fallible<Vec<Tree<'a>>> {
+    fn parts(
+        &mut self,
+        parts: &'a [ast::Pattern],
+        around: &Inherited<'a>,
+    ) -> Fallible<Vec<Tree<'a>>> {
         parts.iter().map(|part| self.member(part, around)).collect()
     }
 
-    fn member(&mut self, pattern: &'a ast::Pattern, around: &Around<'a>) -> Fallible<Tree<'a>> {
+    fn member(&mut self, pattern: &'a ast::Pattern, around: &Inherited<'a>) -> Fallible<Tree<'a>> {
         let mut deeper = around.clone();
-        deeper.vocabulary.is_own = false;
+        deeper.vocabulary.is_for_one_event = false;
         let tree = self.pattern(pattern, &deeper)?;
         self.nested(tree)
     }
 
-    fn body(&mut self, step: &'a ast::Step, around: &Around<'a>) -> Fallible<Tree<'a>> {
+    fn body(&mut self, step: &'a ast::Step, around: &Inherited<'a>) -> Fallible<Tree<'a>> {
         let tree = self.step(step, around)?;
         self.nested(tree)
     }
@@ -193,7 +197,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// A step that has to be one event: under `NOT`, or as a bound of `VALID`.
-    pub(super) fn lone(&mut self, step: &'a ast::Step, around: &Around<'a>) -> Fallible<StepId> {
+    pub(super) fn lone(&mut self, step: &'a ast::Step, around: &Inherited<'a>) -> Fallible<StepId> {
         let tree = self.step(step, around)?;
         self.single(tree)
     }
@@ -205,15 +209,15 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn step(&mut self, step: &'a ast::Step, around: &Around<'a>) -> Fallible<Tree<'a>> {
+    fn step(&mut self, step: &'a ast::Step, around: &Inherited<'a>) -> Fallible<Tree<'a>> {
         let first = self.steps.len();
         let mut tree = self.primary(step, around)?;
         tree.span = step.span;
-        let is_rekeyed = |own: &[Expr], outer: &[Expr]| {
-            !own.iter().map(Expr::to_string).eq(outer.iter().map(Expr::to_string))
+        let is_rekeyed = |inner: &[Expr], outer: &[Expr]| {
+            !inner.iter().map(Expr::to_string).eq(outer.iter().map(Expr::to_string))
         };
         if tree.step().is_none()
-            && tree.per.zip(around.per).is_some_and(|(own, outer)| is_rekeyed(own, outer))
+            && tree.per.zip(around.per).is_some_and(|(inner, outer)| is_rekeyed(inner, outer))
         {
             tree = self.derive(tree, around.per)?;
         }
@@ -241,7 +245,7 @@ impl<'a> Compiler<'a> {
         Ok(Tree::new(Branch::Run { body, optional, many }, step.span))
     }
 
-    fn primary(&mut self, step: &'a ast::Step, around: &Around<'a>) -> Fallible<Tree<'a>> {
+    fn primary(&mut self, step: &'a ast::Step, around: &Inherited<'a>) -> Fallible<Tree<'a>> {
         match &step.primary {
             Primary::Group(event) => self.event(event, around),
             Primary::Named(ast::Call { name, .. }) => match self.defined(name)? {

@@ -217,8 +217,11 @@ impl<'a> Compiler<'a> {
             1 => None,
             _ => self.tah_of(&subjects, site.vocabulary, site.span)?,
         };
-        let is_own = site.vocabulary.is_own && subjects.len() == 1;
-        let site = Site { vocabulary: &Vocabulary { is_own, ..site.vocabulary.clone() }, ..site };
+        let is_for_one_event = site.vocabulary.is_for_one_event && subjects.len() == 1;
+        let site = Site {
+            vocabulary: &Vocabulary { is_for_one_event, ..site.vocabulary.clone() },
+            ..site
+        };
         let scaled = subjects.iter().zip(targets).map(|(subject, target)| {
             let scaled = self.scaled(subject, target, together, site);
             self.record(scaled)

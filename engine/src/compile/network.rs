@@ -19,9 +19,9 @@ pub(super) fn of(
     span: Span,
 ) -> Fallible<Network> {
     let count = tracks.len();
-    let place = |operand| operands.iter().position(|own| is_same(own, operand)).unwrap_or(0);
+    let place = |operand| operands.iter().position(|known| is_same(known, operand)).unwrap_or(0);
     let stated: Vec<Stated> = pairs.iter().map(|(a, set, b)| (place(a), *set, place(b))).collect();
-    let said =
+    let written =
         |(a, set, b): Stated| format!("{} {set} {}", tracks[a].track.name, tracks[b].track.name);
     let wanted = square(&stated, count);
     if !is_consistent(wanted.clone()) {
@@ -33,7 +33,7 @@ pub(super) fn of(
             _ => "change one of these relations, or allow more for it: a {precedes, meets} b",
         };
         let message =
-            format!("no intervals can satisfy {}", join(culprits.into_iter().map(said), ", "));
+            format!("no intervals can satisfy {}", join(culprits.into_iter().map(written), ", "));
         return Err(Fault::new("unsatisfiable", span, message).hint(hint));
     }
     let touches = |track: usize| tracks[track].track.may_touch();
@@ -50,7 +50,7 @@ pub(super) fn of(
         let message = format!(
             "{} is not convex{why}: two intervals that fail it may each still pair with a later \
              one, so neither could ever be dropped",
-            said((a, wanted[a][b], b))
+            written((a, wanted[a][b], b))
         );
         return Err(Fault::new("needs_within", span, message)
             .hint("add WITHIN 1 hour to bound the search, or write one rule for each relation"));

@@ -6,7 +6,7 @@ use super::typing::Context;
 use crate::diagnostic::Fault;
 use crate::plan::{Comparison, Expr as Plan, Typed};
 use crate::row::Type;
-use crate::syntax::expr::{Expr, ExprKind, Piece, Test};
+use crate::syntax::expr::{Expr, ExprKind, Fragment, Test};
 use crate::value::like::Like;
 use crate::value::number::Unary;
 use crate::value::temporal::Field;
@@ -47,7 +47,7 @@ impl Compiler<'_> {
                 let field = Field::of(field, &from.kind).ok_or(Stop::Unlisted)?;
                 typed(Plan::Extract(field, Box::new(from)), Type::Numeric)
             }
-            ExprKind::Template(pieces) => self.template(pieces, context)?,
+            ExprKind::Template(fragments) => self.template(fragments, context)?,
             ExprKind::Term(term) => {
                 let message = format!("the term \"{term}\" stands where a value is needed");
                 let hint = "a term goes after IS or =; pass text in single quotes";
@@ -203,7 +203,7 @@ impl Compiler<'_> {
                 let kind = common(list.iter().chain([&subject]))?;
                 let is_float = matches!(kind, Type::Float4 | Type::Float8);
                 listed_if(!kind.is_time() || subject.kind() == Some(&kind))?;
-                listed_if(subject.kind().is_some_and(|own| !is_float || *own == Type::Float8))?;
+                listed_if(subject.kind().is_some_and(|found| !is_float || *found == Type::Float8))?;
                 let tests = list
                     .into_iter()
                     .map(|item| self.compare(subject.clone(), Comparison::Equal, item));
@@ -249,16 +249,16 @@ impl Compiler<'_> {
         Ok(typed(Plan::Case(tests.into_iter().zip(results?).collect(), otherwise), kind))
     }
 
-    fn template(&mut self, pieces: &[Piece], context: Context) -> Listed<Operand> {
-        let parts = pieces.iter().map(|piece| match piece {
-            Piece::Expr(expr) => match self.part(expr, context)? {
+    fn template(&mut self, fragments: &[Fragment], context: Context) -> Listed<Operand> {
+        let parts = fragments.iter().map(|fragment| match fragment {
+            Fragment::Expr(expr) => match self.part(expr, context)? {
                 // Such a value is its text already.
                 Operand::Typed(Typed { expr, kind: Type::Json | Type::Array(_) | Type::Other }) => {
                     Ok(expr)
                 }
                 other => other.cast(&Type::Text, self.options.zone),
             },
-            Piece::Text(text) | Piece::Words(_, text) => {
+            Fragment::Text(text) | Fragment::Words(_, text) => {
                 Ok(Plan::Const(Value::Text(text.clone().into())))
             }
         });

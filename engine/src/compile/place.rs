@@ -103,8 +103,8 @@ impl<'a> Compiler<'a> {
             return Ok(named);
         }
         let merit = |tah: &NamedTah| {
-            let is_own = subjects.iter().all(|subject| subject.is_of(tah));
-            (is_own && choose::is_over(tah, subjects), is_own, tah.table.is_some())
+            let is_of_subjects = subjects.iter().all(|subject| subject.is_of(tah));
+            (is_of_subjects && choose::is_over(tah, subjects), is_of_subjects, tah.table.is_some())
         };
         let all = self.catalog.tahs.iter().filter(is_places);
         let knowing = all.clone().filter(|tah| knows(tah));

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use watchword_tah::{Bound, BoundKind, Range, Region, Shape};
 
 use super::choose::Subject;
-use super::draft::Said;
+use super::draft::WrittenCondition;
 use super::expand::{self, Bindings};
 use super::nearness::{bound, constant, difference};
 use super::relax::{Meaning, Site, count_terms};
@@ -75,7 +75,7 @@ pub fn ladder(question: &Question<'_>, catalog: &Catalog) -> Result<Ladder, NotC
     let mut compiler = Compiler::new(catalog, &rule);
     compiler.read_options();
     let parts = compiler.lower().and_then(|_| {
-        let Said { expr, mut vocabulary } =
+        let WrittenCondition { expr, mut vocabulary } =
             compiler.steps[0].conditions.pop().ok_or_else(follow_on)?;
         vocabulary.is_alone = count_terms(expr) == 1;
         let scope = compiler.scope_of(0, Default::default());
@@ -218,16 +218,17 @@ impl<'a> Compiler<'a> {
         };
         let subjects = [self.subject(column, site.scope)?];
         // A lone USE-TAH is meant for a term, and not for every column beside it.
-        let vocabulary = super::draft::Vocabulary { is_own: false, ..site.vocabulary.clone() };
+        let vocabulary =
+            super::draft::Vocabulary { is_for_one_event: false, ..site.vocabulary.clone() };
         let Ok(named) = self.measure_of(&subjects[0], &vocabulary, site.span)? else {
             return Ok(meaning);
         };
         let chains = spans.iter().map(|ends| chain(named, *ends, &subjects, site.span));
         let chains = chains.collect::<Fallible<Vec<_>>>()?;
         for level in 0..chains.iter().map(Vec::len).max().unwrap_or(0) {
-            let own = exact.to_string();
+            let unwidened = exact.to_string();
             let mut all: Vec<_> =
-                chains.iter().map(|c| c.get(level).or(c.last()).unwrap_or(&own)).collect();
+                chains.iter().map(|c| c.get(level).or(c.last()).unwrap_or(&unwidened)).collect();
             all.sort();
             all.dedup();
             meaning.wider.push(join(all, " OR "));

@@ -8,7 +8,7 @@ use super::draft::Vocabulary;
 use super::scope::Scope;
 use super::{Compiler, NamedTah, Relaxed, exact, region};
 use crate::diagnostic::{Fallible, Fault, Span};
-use crate::syntax::expr::{Cooperative, Expr, ExprKind, Operator, Reach};
+use crate::syntax::expr::{Cooperative, Expr, ExprKind, Operator, Qualifier};
 
 /// Where a condition in words stands.
 #[derive(Clone, Copy)]
@@ -63,13 +63,13 @@ impl<'a> Compiler<'a> {
         original: &Cooperative,
         site: Site<'_, 'a>,
     ) -> Fallible<Meaning<'a>> {
-        let bare = Cooperative { exact: Default::default(), ..original.clone() };
-        let mut written = Expr::new(ExprKind::Cooperative(Box::new(bare)), site.span);
+        let unrelaxed = Cooperative { exact: Default::default(), ..original.clone() };
+        let mut written = Expr::new(ExprKind::Cooperative(Box::new(unrelaxed)), site.span);
         exact::settle(&mut written);
         let ExprKind::Cooperative(settled) = &written.kind else { return Err(super::follow_on()) };
         let Cooperative { subject, operator, .. } = &**settled;
         let (term, meaning) = match operator {
-            Operator::Is { negated, reach, term } => {
+            Operator::Is { negated, qualifier, term } => {
                 let ExprKind::Term(word) = &term.kind else {
                     return Err(Fault::new("type", term.span, format!("{term} is no term"))
                         .hint("pass a term in double quotes, such as \"very high\""));
@@ -78,7 +78,7 @@ impl<'a> Compiler<'a> {
                     Some(concept) => {
                         Meaning::new(self.concept_relaxed(concept, subject, site)?, [])
                     }
-                    None => self.term(subject, *reach, (word, term.span), site)?,
+                    None => self.term(subject, *qualifier, (word, term.span), site)?,
                 };
                 if *negated {
                     let exact = Expr::new(ExprKind::Not(Box::new(meaning.exact)), site.span);
@@ -114,14 +114,14 @@ impl<'a> Compiler<'a> {
             tah_version: named.version,
             is_concept: false,
             exact: meaning.exact.to_string(),
-            step: scope.own,
+            step: scope.step,
         }));
     }
 
     fn term(
         &mut self,
         subject: &Expr,
-        reach: Reach,
+        qualifier: Qualifier,
         (word, word_span): (&str, Span),
         site: Site<'_, 'a>,
     ) -> Fallible<Meaning<'a>> {
@@ -130,22 +130,23 @@ impl<'a> Compiler<'a> {
             return Err(self.default_tah(&subjects, word, word_span));
         };
         arrange(&mut subjects, named, subject.span)?;
-        let reach = match reach {
-            Reach::Exactly => tah::Reach::Exactly,
-            Reach::AtLeast => tah::Reach::AtLeast,
-            Reach::AtMost => tah::Reach::AtMost,
+        let qualifier = match qualifier {
+            Qualifier::Exactly => tah::Qualifier::Exactly,
+            Qualifier::AtLeast => tah::Qualifier::AtLeast,
+            Qualifier::AtMost => tah::Qualifier::AtMost,
         };
         let (level, level_span) = site.vocabulary.level.unwrap_or((0, site.span));
-        let found = named.tree.relax(word, reach, level as usize).map_err(|error| match error {
-            tah::Error::UnknownTerm { known, .. } => {
-                unknown_term(word, &named.name, &known, word_span)
-            }
-            other => Fault::new("relaxation_level", level_span, other.to_string())
-                .hint("lower RELAXATION-LEVEL"),
-        })?;
+        let found =
+            named.tree.relax(word, qualifier, level as usize).map_err(|error| match error {
+                tah::Error::UnknownTerm { known, .. } => {
+                    unknown_term(word, &named.name, &known, word_span)
+                }
+                other => Fault::new("relaxation_level", level_span, other.to_string())
+                    .hint("lower RELAXATION-LEVEL"),
+            })?;
         let mut meaning = Meaning::new(region::condition(&found, &subjects, site.span)?, [named]);
         if site.widen {
-            let wider = named.tree.widen_term(word, reach).unwrap_or_default();
+            let wider = named.tree.widen_term(word, qualifier).unwrap_or_default();
             meaning.wider = region::conditions(&wider, &subjects, site.span)?;
         }
         Ok(meaning)

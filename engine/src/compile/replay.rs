@@ -9,7 +9,7 @@ use crate::change::Op;
 use crate::diagnostic::{Fallible, Fault, Span, locate_all};
 use crate::limits;
 use crate::plan::{Late, Missed, Order, Plan, Source, StepId, Steps};
-use crate::syntax::expr::{Expr, ExprKind, Level, Piece};
+use crate::syntax::expr::{Expr, ExprKind, Fragment, Level};
 use crate::syntax::{self, quote_name};
 use crate::time;
 
@@ -150,7 +150,7 @@ impl Compiler<'_> {
     /// Has an expression read its step's columns from the table itself.
     fn read_from_table(&self, expr: &mut Expr, scope: Scope) -> Fallible<()> {
         let column = |found: Resolved<'_>| {
-            Piece::Text(format!("{ROW}.{}", quote_name(&found.column().name)))
+            Fragment::Text(format!("{ROW}.{}", quote_name(&found.column().name)))
         };
         match &mut expr.kind {
             ExprKind::Column(names) => {
@@ -162,9 +162,9 @@ impl Compiler<'_> {
                 return Err(Fault::new("not_replayable", expr.span, message)
                     .hint("use a column that says when the row happened"));
             }
-            ExprKind::Sql(_, pieces) => {
-                for (index, found) in self.references(pieces, scope)? {
-                    pieces[index] = column(found);
+            ExprKind::Sql(_, fragments) => {
+                for (index, found) in self.references(fragments, scope)? {
+                    fragments[index] = column(found);
                 }
             }
             _ => {}

@@ -14,7 +14,7 @@ use crate::syntax::quote_name;
 #[derive(Clone, Copy)]
 pub(super) struct Scope {
     /// The step whose clause it is; `now()` is that step's time.
-    pub own: Option<StepId>,
+    pub step: Option<StepId>,
     /// The step whose columns need no name.
     pub subject: Option<StepId>,
     /// The steps that it may read.
@@ -69,7 +69,7 @@ fn span_of(names: &[Name]) -> Span {
 impl<'a> Compiler<'a> {
     pub(super) fn scope_of(&self, step: StepId, earlier: Steps) -> Scope {
         let draft = &self.steps[step];
-        Scope { own: Some(step), subject: Some(draft.subject), visible: earlier | draft.covers }
+        Scope { step: Some(step), subject: Some(draft.subject), visible: earlier | draft.covers }
     }
 
     pub(super) fn name_of(&self, step: StepId) -> String {
@@ -103,7 +103,7 @@ impl<'a> Compiler<'a> {
         let (side, path) = self.split_side(path, scope);
         let step = match (path, scope.subject) {
             ([], Some(subject)) => subject,
-            ([], None) => return Err(self.bare_column(names, scope)),
+            ([], None) => return Err(self.unqualified_column(names, scope)),
             ([interval @ .., last], _) if last.text == "closing" && !interval.is_empty() => {
                 self.closing(interval, scope).unwrap_or_else(|| self.find_step(path, scope))?
             }
@@ -203,7 +203,7 @@ impl<'a> Compiler<'a> {
         Fault::new("ambiguous", span, format!("{name} is more than one step")).hint(hint)
     }
 
-    fn bare_column(&self, names: &[Name], scope: Scope) -> Fault {
+    fn unqualified_column(&self, names: &[Name], scope: Scope) -> Fault {
         let text = names.iter().map(Name::to_string).collect::<Vec<_>>().join(".");
         let has_row = |step: StepId| !matches!(self.steps[step].row, RowOf::Nothing);
         if !scope.visible.iter().any(has_row) {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use croner::parser::Seconds;
 
 use super::draft::{Draft, RowOf};
-use super::lower::Around;
+use super::lower::Inherited;
 use super::{Compiler, Need, NoTable, TableName, options};
 use crate::align::{Listing, OCCURRED_AT};
 use crate::change::Op;
@@ -26,7 +26,7 @@ impl<'a> Compiler<'a> {
         &mut self,
         primary: &'a Primary,
         span: Span,
-        around: &Around<'a>,
+        around: &Inherited<'a>,
     ) -> Draft<'a> {
         let (name, found) = match primary {
             Primary::Change(changes, table) => {
@@ -63,7 +63,7 @@ impl<'a> Compiler<'a> {
         changes: &'a [Change],
         name: &ast::TableName,
         span: Span,
-        around: &Around<'a>,
+        around: &Inherited<'a>,
     ) -> Fallible<Draft<'a>> {
         let mut ops = Vec::new();
         let mut updated: &[ast::Name] = &[];
@@ -101,7 +101,7 @@ impl<'a> Compiler<'a> {
         }
         let mut draft = self.draft(Source::Rows { table: index, ops, statement }, row, span);
         draft.step.spread = around.spread;
-        let occurs_at = around.occurs_at.or_else(|| own_time(table).filter(|_| !statement));
+        let occurs_at = around.occurs_at.or_else(|| default_time(table).filter(|_| !statement));
         Ok(Draft { per: around.per, occurs_at, updated, ..draft })
     }
 
@@ -110,7 +110,7 @@ impl<'a> Compiler<'a> {
         name: &ast::TableName,
         moment: &'a Expr,
         span: Span,
-        around: &Around<'a>,
+        around: &Inherited<'a>,
     ) -> Fallible<Draft<'a>> {
         let (index, table) =
             self.watch(name, &[Op::Insert, Op::Update, Op::Delete, Op::Truncate])?;
@@ -246,7 +246,7 @@ impl<'a> Compiler<'a> {
 }
 
 /// When a message occurred, in a stream that estimates it.
-fn own_time(table: &Table) -> Option<&'static Expr> {
+fn default_time(table: &Table) -> Option<&'static Expr> {
     static TIME: LazyLock<Expr> = LazyLock::new(|| {
         let column = ast::Name::new(OCCURRED_AT, Span::default());
         Expr::new(ExprKind::Column(vec![column]), Span::default())

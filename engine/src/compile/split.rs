@@ -46,9 +46,9 @@ pub fn part(exact: &str, catalog: &Catalog, site: &str, most: Sends) -> Result<P
         let text = relocate(exact, compiler.qualifiers);
         return Ok(Part { site: site.into(), sends: Sends::Firings, text });
     }
-    let own = plan.steps_at(site).collect();
+    let at_site = plan.steps_at(site).collect();
     if most >= Sends::Matches
-        && let Some(derived) = apart::rule_of(exact, catalog, &compiler, &plan, own)
+        && let Some(derived) = apart::rule_of(exact, catalog, &compiler, &plan, at_site)
     {
         return Ok(Part {
             sends: Sends::Matches,
@@ -81,7 +81,9 @@ fn relocate(exact: &str, mut qualifiers: Vec<(usize, usize, String)>) -> String 
 fn forwarding(plans: &[&Plan], site: &str, filters: bool) -> String {
     let mut steps = Vec::new();
     for plan in plans {
-        for (index, watched) in plan.tables.iter().enumerate().filter(|(_, own)| is_at(own, site)) {
+        for (index, watched) in
+            plan.tables.iter().enumerate().filter(|(_, watched)| is_at(watched, site))
+        {
             let table = &watched.table;
             let source = table.source.as_deref().and_then(|source| sources::first(source).1);
             let name = table_at(source, &qualified_name(&table.schema, &table.name));
@@ -128,11 +130,11 @@ impl Plan {
         let mut filters = Vec::new();
         for (id, step) in self.steps.iter().enumerate() {
             match &step.source {
-                Source::Rows { table: own, ops, statement: false } if *own == table => {
-                    filters.push((ops.as_slice(), self.own_condition(id)?));
+                Source::Rows { table: watched, ops, statement: false } if *watched == table => {
+                    filters.push((ops.as_slice(), self.row_condition(id)?));
                 }
-                Source::Rows { table: own, .. } | Source::Due { table: own, .. }
-                    if *own == table =>
+                Source::Rows { table: watched, .. } | Source::Due { table: watched, .. }
+                    if *watched == table =>
                 {
                     return None;
                 }
@@ -142,7 +144,7 @@ impl Plan {
         Some(filters)
     }
 
-    fn own_condition(&self, id: StepId) -> Option<String> {
+    fn row_condition(&self, id: StepId) -> Option<String> {
         let step = &self.steps[id];
         let parts = step.conditions[..step.plain].iter().filter_map(|condition| {
             let mut expr = syntax::parse_expr(&condition.text, None).ok()?;

@@ -10,7 +10,7 @@ use crate::diagnostic::{Fallible, Fault};
 use crate::plan::{self, Note, NoteKind, Query, Side, StepId, Typed};
 use crate::row::{Column, Table, Type};
 use crate::sources::query_at;
-use crate::syntax::expr::{Expr, ExprKind, Level, Piece};
+use crate::syntax::expr::{Expr, ExprKind, Fragment, Level};
 use crate::syntax::{quote_name, quote_text};
 
 /// An expression in SQL, with what it needs around it.
@@ -184,12 +184,12 @@ impl<'a> Compiler<'a> {
     /// The dotted words of a subquery that name an event's column, by their place among the pieces.
     pub(super) fn references(
         &self,
-        pieces: &[Piece],
+        fragments: &[Fragment],
         scope: Scope,
     ) -> Fallible<Vec<(usize, Resolved<'a>)>> {
         let words = || {
-            pieces.iter().enumerate().filter_map(|(index, piece)| match piece {
-                Piece::Words(names, _) => Some((index, names.as_slice())),
+            fragments.iter().enumerate().filter_map(|(index, fragment)| match fragment {
+                Fragment::Words(names, _) => Some((index, names.as_slice())),
                 _ => None,
             })
         };
@@ -217,22 +217,22 @@ impl<'a> Compiler<'a> {
                 });
                 written.input(input, sql_type, None)
             }
-            ExprKind::Template(pieces) => {
-                let parts = pieces.iter_mut().map(|piece| match piece {
-                    Piece::Expr(part) => {
+            ExprKind::Template(fragments) => {
+                let parts = fragments.iter_mut().map(|fragment| match fragment {
+                    Fragment::Expr(part) => {
                         self.rewrite(part, scope, written).map(|()| format!("({part})::text"))
                     }
-                    Piece::Text(text) | Piece::Words(_, text) => Ok(quote_text(text)),
+                    Fragment::Text(text) | Fragment::Words(_, text) => Ok(quote_text(text)),
                 });
                 format!("concat({})", parts.collect::<Fallible<Vec<_>>>()?.join(", "))
             }
             kind => {
-                if let ExprKind::Sql(_, pieces) = kind {
-                    for (index, column) in self.references(pieces, scope)? {
-                        pieces[index] = Piece::Text(written.column(column));
+                if let ExprKind::Sql(_, fragments) = kind {
+                    for (index, column) in self.references(fragments, scope)? {
+                        fragments[index] = Fragment::Text(written.column(column));
                     }
-                    for piece in pieces.iter() {
-                        if let Piece::Words(names, _) = piece {
+                    for fragment in fragments.iter() {
+                        if let Fragment::Words(names, _) = fragment {
                             written.words.push(names[0].text.clone());
                         }
                     }
@@ -243,7 +243,7 @@ impl<'a> Compiler<'a> {
                     .try_for_each(|child| self.rewrite(child, scope, written));
             }
         };
-        expr.kind = ExprKind::Sql(Level::Atom, vec![Piece::Text(text)]);
+        expr.kind = ExprKind::Sql(Level::Atom, vec![Fragment::Text(text)]);
         Ok(())
     }
 }

@@ -38,7 +38,7 @@ fn parse_query(query: &str) -> Fallible<Expr> {
     parse_expr(&format!("({}\n)", query.trim_end().trim_end_matches(';')), None)
 }
 
-/// Those that stand bare or within a string.
+/// Those that stand alone or within a string.
 pub(super) fn parameters(expr: &Expr) -> Vec<String> {
     let is_name = |word: &&str| {
         word.starts_with(|c: char| c.is_alphabetic() || c == '_')

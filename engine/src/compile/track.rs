@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use super::coerce::Operand as Value;
-use super::draft::{Branch, Role, RowOf, Said, Tree};
-use super::lower::Around;
+use super::draft::{Branch, Role, RowOf, Tree, WrittenCondition};
+use super::lower::Inherited;
 use super::{Compiler, follow_on};
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::plan::{self, Edge, Order, Origin, Side, Source, StepId, Steps, Track, Typed};
@@ -32,7 +32,7 @@ pub(super) struct TrackDraft<'a> {
     pub subject: StepId,
     pub readable: Steps,
     interval: &'a Interval,
-    around: Around<'a>,
+    around: Inherited<'a>,
 }
 
 impl<'a> Compiler<'a> {
@@ -41,7 +41,7 @@ impl<'a> Compiler<'a> {
         &mut self,
         operand: &'a Operand,
         has_ended: bool,
-        outer: &Around<'a>,
+        outer: &Inherited<'a>,
     ) -> Fallible<TrackDraft<'a>> {
         let Operand { is_negated, call: ast::Call { name, .. }, alias } = operand;
         let event = self.defined(name)?;
@@ -66,12 +66,13 @@ impl<'a> Compiler<'a> {
             if let Clause::If(expr) = clause {
                 self.steps[opening]
                     .conditions
-                    .push(Said { expr, vocabulary: around.vocabulary.clone() });
+                    .push(WrittenCondition { expr, vocabulary: around.vocabulary.clone() });
             }
         }
         let step = self.part_of_interval("interval", RowOf::Nothing, body.span)?;
-        let own = Some(self.steps[opening].subject).filter(|own| !self.steps[*own].is_composite());
-        let (subject, last) = (own.unwrap_or(step), self.steps[closing].subject);
+        let opener =
+            Some(self.steps[opening].subject).filter(|step| !self.steps[*step].is_composite());
+        let (subject, last) = (opener.unwrap_or(step), self.steps[closing].subject);
         let last = Some(last).filter(|last| !self.steps[*last].is_composite());
         last.into_iter().for_each(|last| self.steps[last].role = Role::Closes);
         self.steps[subject].role =
@@ -113,7 +114,7 @@ impl<'a> Compiler<'a> {
         &mut self,
         interval: &'a Interval,
         body: &'a ast::Step,
-        around: &Around<'a>,
+        around: &Inherited<'a>,
     ) -> Fallible<(Origin, StepId, StepId)> {
         if let Interval::Between(from, to) = interval {
             let (opens, closes) = (self.edge(from, around)?, self.edge(to, around)?);
@@ -142,7 +143,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// Only a matcher counts occurrences, so a step with `{…}` gets one.
-    fn edge(&mut self, step: &'a ast::Step, around: &Around<'a>) -> Fallible<StepId> {
+    fn edge(&mut self, step: &'a ast::Step, around: &Inherited<'a>) -> Fallible<StepId> {
         let lone = self.lone(step, around)?;
         if !self.steps[lone].step.occurrences.is_empty() {
             return self
@@ -179,7 +180,7 @@ impl<'a> Compiler<'a> {
         &mut self,
         origin: &mut Origin,
         interval: &'a Interval,
-        around: &Around<'a>,
+        around: &Inherited<'a>,
     ) -> Fallible<()> {
         match (origin, interval) {
             (Origin::Between { opens, closes }, _) => {
@@ -194,8 +195,8 @@ impl<'a> Compiler<'a> {
             }
             (Origin::While { rows, holds, .. }, Interval::While(_, expr)) => {
                 self.bind_step(*rows, Steps::NONE);
-                let said = Said { expr, vocabulary: around.vocabulary.clone() };
-                let parts = self.conditions(&said, self.scope_of(*rows, Steps::NONE));
+                let written = WrittenCondition { expr, vocabulary: around.vocabulary.clone() };
+                let parts = self.conditions(&written, self.scope_of(*rows, Steps::NONE));
                 *holds = parts.into_iter().map(|(condition, ..)| condition).collect();
             }
             (Origin::Spans { rows, start, end }, Interval::Spans(_, first, last)) => {

@@ -31,11 +31,11 @@ impl Compiler<'_> {
     /// Compiles an expression that has no terms left in it.
     pub(super) fn operand(&mut self, expr: &Expr, scope: Scope) -> Fallible<Operand> {
         let reads = self.reads(expr, scope)?;
-        let own = scope.own.filter(|_| reads.now).map_or(Steps::NONE, Steps::of);
-        let steps = reads.steps | own;
+        let timed = scope.step.filter(|_| reads.now).map_or(Steps::NONE, Steps::of);
+        let steps = reads.steps | timed;
         let one_event = (steps.is_empty() || steps.only().is_some())
             && !reads.history
-            && (!reads.now || scope.own.is_some());
+            && (!reads.now || scope.step.is_some());
         match self.listed(expr, Context { scope, may_split: !one_event }) {
             Ok(operand) => Ok(operand),
             Err(Stop::Fault(fault)) => Err(fault),
@@ -82,8 +82,8 @@ impl Compiler<'_> {
                 return Ok(reads);
             }
             ExprKind::Function(function) => reads.now = function.plain_name() == Some("now"),
-            ExprKind::Sql(_, pieces) => {
-                let found = self.references(pieces, scope)?;
+            ExprKind::Sql(_, fragments) => {
+                let found = self.references(fragments, scope)?;
                 reads.steps = found.into_iter().map(|(_, column)| column.step).collect();
             }
             _ => {}

@@ -8,32 +8,32 @@ use crate::plan::{Condition, Gap, Operator, Plan, Steps, Uncertainty};
 
 /// Why a rule's times are uncertain.
 #[derive(Clone, Copy)]
-pub(super) struct Doubt {
+pub(super) struct ClockErrors {
     /// The largest `+-`.
     spread: i64,
     has_several_clocks: bool,
 }
 
 impl<'a> Compiler<'a> {
-    pub(super) fn doubt(&self) -> Option<Doubt> {
+    pub(super) fn clock_errors(&self) -> Option<ClockErrors> {
         let timed = self.steps.iter().filter(|draft| draft.step.occurs_at.is_some());
         let spread = timed.map(|draft| draft.step.spread).max().unwrap_or(0);
         let has_several_clocks = self.clocks.len() > 1;
-        (spread > 0 || has_several_clocks).then_some(Doubt { spread, has_several_clocks })
+        (spread > 0 || has_several_clocks).then_some(ClockErrors { spread, has_several_clocks })
     }
 
     /// Lets the parts of each `FOLLOWED-BY` come in either order, for their bounds to judge.
-    pub(super) fn loosen(&mut self, root: &mut Tree<'a>) {
-        self.loosen_tree(root);
+    pub(super) fn allow_either_order(&mut self, root: &mut Tree<'a>) {
+        self.unorder_sequences(root);
         for step in 0..self.steps.len() {
             if let Some(mut inner) = self.steps[step].inner.take() {
-                self.loosen_tree(&mut inner);
+                self.unorder_sequences(&mut inner);
                 self.steps[step].inner = Some(inner);
             }
         }
     }
 
-    fn loosen_tree(&mut self, tree: &mut Tree<'a>) {
+    fn unorder_sequences(&mut self, tree: &mut Tree<'a>) {
         if let Branch::Then(left, Gap::Anything, right) = &tree.branch
             && let Some(checks) = self.take_checks(left, right)
         {
@@ -44,7 +44,7 @@ impl<'a> Compiler<'a> {
                 (tree.branch, tree.is_ordered) = (Branch::And(vec![*left, *right]), true);
             }
         }
-        tree.children_mut().into_iter().for_each(|part| self.loosen_tree(part));
+        tree.children_mut().into_iter().for_each(|part| self.unorder_sequences(part));
     }
 
     /// Takes what `right` asks of `left`, to be judged once both are complete. `None` if that would
@@ -82,7 +82,7 @@ fn waits(tree: &Tree<'_>) -> bool {
     matches!(tree.branch, Branch::Wait { .. }) || tree.children().into_iter().any(waits)
 }
 
-impl Doubt {
+impl ClockErrors {
     /// Has partial matches and rows wait for as long as some bounds could still reach them.
     pub fn allow_for(self, plan: &mut Plan) {
         let (error, drift) = match self.has_several_clocks {

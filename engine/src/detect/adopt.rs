@@ -14,7 +14,8 @@ impl Firing {
     /// The firing as one change for the rule of which this one is [a part](crate::compile::part).
     pub fn as_match(&self) -> Option<Change> {
         let events = self.trail.flattened().into_iter();
-        let rows = Vec::from_iter(events.filter_map(|own| Some((own.step, own.change.clone()?))));
+        let rows =
+            Vec::from_iter(events.filter_map(|event| Some((event.step, event.change.clone()?))));
         let Change { table, op, written, stamp, depth, .. } = &**rows.last().map(|(_, row)| row)?;
         let (table, op, written, stamp, depth) = (table.clone(), *op, *written, *stamp, *depth);
         Some(Change { table, op, written, stamp, depth, rows: Rows::Match(rows) })
@@ -52,7 +53,7 @@ impl Detector {
     ) -> Option<(StepId, Match)> {
         let is_on = |step: StepId, row: &Change| matches!(plan.steps[step].source, Source::Rows { table, .. } if plan.tables[table].name == row.table);
         let matcher =
-            plan.matchers.iter().find(|own| own.inputs.iter().any(|id| is_on(id, last)))?;
+            plan.matchers.iter().find(|matcher| matcher.inputs.iter().any(|id| is_on(id, last)))?;
         let mut trail = Trail::default();
         for (at, (place, row)) in rows.iter().enumerate() {
             let step = matcher.inputs.iter().nth(*place).filter(|step| is_on(*step, row))?;
@@ -65,7 +66,8 @@ impl Detector {
             trail = trail.with(Arc::new(event));
         }
         let newest = trail.iter().next()?;
-        let key = Env::of(plan, newest).key(plan.steps[newest.step].key.iter().map(|(_, own)| own));
+        let key =
+            Env::of(plan, newest).key(plan.steps[newest.step].key.iter().map(|(_, part)| part));
         let found = Match { key: key.ok()?, trail, began: None, end: self.clock, is_maybe: false };
         Some((matcher.feeds?, found))
     }

@@ -15,7 +15,7 @@ pub(super) struct Bounds {
     pub hi: Time,
     /// The time that firings show, and that `now()` gives.
     pub stated: Time,
-    /// The clock that stamped it and what that read, unless the rule doubts the reading with `+-`.
+    /// The clock that stamped it and what that read, unless the rule widens the reading with `+-`.
     reading: Option<(u64, Time)>,
     drift: u32,
 }

@@ -58,7 +58,7 @@ impl Arrival {
     }
 
     pub fn event(&self, step: StepId, position: u64, time: Time) -> Event {
-        let notes = self.notes.iter().find(|(own, _)| *own == step);
+        let notes = self.notes.iter().find(|(noted, _)| *noted == step);
         let notes = notes.map_or(Vec::new(), |(_, notes)| notes.clone());
         Event::new(step, position, time, Some(Arc::clone(&self.change)), notes)
     }

@@ -44,7 +44,7 @@ impl Detector {
     }
 
     /// Enters the held events whose turn it is.
-    pub(super) fn let_go(&mut self, plan: &Plan) {
+    pub(super) fn release_held(&mut self, plan: &Plan) {
         while let Some(first) =
             self.held.keys().next().copied().filter(|first| first.0 <= self.clock)
             && let Some((step, found)) = self.held.remove(&first)

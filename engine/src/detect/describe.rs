@@ -77,7 +77,7 @@ pub(super) fn of_attempt(
 ) -> impl Iterator<Item = Partial> {
     attempt.threads.iter().map(move |thread| {
         let (mut wanted, mut unwanted) = (Steps::NONE, Steps::NONE);
-        outlook(matcher, matcher.root(), thread, &mut wanted, &mut unwanted);
+        collect_expected(matcher, matcher.root(), thread, &mut wanted, &mut unwanted);
         let names = |steps: Steps| steps.iter().map(|step| plan.steps[step].name.clone()).collect();
         let events = thread.trail.flattened();
         Partial {
@@ -93,7 +93,7 @@ pub(super) fn of_attempt(
     })
 }
 
-fn outlook(
+fn collect_expected(
     matcher: &Matcher,
     id: NodeId,
     thread: &Thread,
@@ -130,5 +130,5 @@ fn outlook(
         }
         (Operator::Step(_), _) => Vec::new(),
     };
-    parts.into_iter().for_each(|part| outlook(matcher, part, thread, wanted, unwanted));
+    parts.into_iter().for_each(|part| collect_expected(matcher, part, thread, wanted, unwanted));
 }

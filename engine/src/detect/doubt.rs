@@ -10,7 +10,7 @@ use crate::plan::{Gap, Node, NodeId, Operator, Steps};
 impl Walk<'_, '_, '_> {
     /// Drops the forks from `first` on that bounds rule out, and marks those that they leave open.
     /// The node stood at `old`, and its events are those after position `after`.
-    pub(super) fn weigh(&mut self, id: NodeId, old: Cell, after: u64, first: usize) {
+    pub(super) fn judge_by_bounds(&mut self, id: NodeId, old: Cell, after: u64, first: usize) {
         let node = &self.run.matcher.nodes[id];
         let least = if self.run.plan.options.skips_maybe { Answer::Yes } else { Answer::Maybe };
         for mut fork in self.forks.split_off(first) {
@@ -65,7 +65,7 @@ impl Walk<'_, '_, '_> {
             Some(last) => (last.bounds(), last.arrival()),
             None => (Bounds::exact(self.run.now), 0),
         };
-        match is_edge && self.run.nearby.crowds(self.key, bounds, number, among) {
+        match is_edge && self.run.nearby.has_overlapping(self.key, bounds, number, among) {
             true => Answer::Maybe,
             false => Answer::Yes,
         }

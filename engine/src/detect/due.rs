@@ -61,7 +61,8 @@ impl Timers {
     }
 
     fn clear(&mut self, step: StepId) {
-        let keys: Vec<_> = self.rows.keys().filter(|(own, _)| *own == step).cloned().collect();
+        let keys: Vec<_> =
+            self.rows.keys().filter(|(of_step, _)| *of_step == step).cloned().collect();
         keys.into_iter().for_each(|(step, key)| drop(self.cancel(step, key)));
     }
 
@@ -83,14 +84,17 @@ impl Timers {
 impl Detector {
     /// A table whose existing rows the detector needs. Hand them to `seed`, then call `seeded`.
     pub fn unseeded(&self) -> Option<&Watched> {
-        let table = self.unseeded_step().map(|(_, table, _)| table).or_else(|| self.unsown_table());
+        let table = self
+            .unseeded_step()
+            .map(|(_, table, _)| table)
+            .or_else(|| self.unseeded_readings_table());
         table.map(|table| &self.plan.tables[table])
     }
 
     fn unseeded_step(&self) -> Option<(StepId, usize, &String)> {
         self.plan.steps.iter().enumerate().find_map(|(id, step)| match &step.source {
             Source::Due { table, text, .. }
-                if self.timers.seeded.iter().all(|(own, _)| *own != id) =>
+                if self.timers.seeded.iter().all(|(step, _)| *step != id) =>
             {
                 Some((id, *table, text))
             }
@@ -108,7 +112,7 @@ impl Detector {
     ) -> Result<(), Interrupted> {
         let plan = Arc::clone(&self.plan);
         let Some((step, table, _)) = self.unseeded_step() else {
-            return self.sow(&plan, rows, database);
+            return self.seed_readings(&plan, rows, database);
         };
         let change = |row| {
             Arc::new(Change::of_row(plan.tables[table].name.clone(), read_at, None, Some(row)))
@@ -135,7 +139,7 @@ impl Detector {
             self.timers.seeded.push((step, text.clone()));
             self.clock_is_dirty = true;
         } else {
-            self.sown();
+            self.finish_readings_table();
         }
     }
 

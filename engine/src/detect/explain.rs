@@ -47,7 +47,7 @@ impl Detector {
         }
         let output = self.take_output();
         let has_row = |firing: &super::Firing| {
-            firing.changes().into_iter().any(|own| Arc::ptr_eq(own, &change))
+            firing.changes().into_iter().any(|taken| Arc::ptr_eq(taken, &change))
         };
         let fires = output.firings.iter().any(has_row);
         let holds_row =
@@ -57,8 +57,9 @@ impl Detector {
                     .iter()
                     .flat_map(|a| &a.threads)
                     .flat_map(|t| t.trail.flattened());
-                events
-                    .any(|event| event.change.as_ref().is_some_and(|own| Arc::ptr_eq(own, &change)))
+                events.any(|event| {
+                    event.change.as_ref().is_some_and(|taken| Arc::ptr_eq(taken, &change))
+                })
             });
         let reason = match output.notices.first() {
             _ if fires => "it completes a match".into(),

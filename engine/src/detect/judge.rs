@@ -9,7 +9,7 @@ use super::bounds::Bounds;
 use super::compute::{self, Arrival, Database, Interrupted};
 use super::eval::Env;
 use super::event::{Event, Uncertain};
-use super::matcher::{Match, Run, Running};
+use super::matcher::{Match, Run, RunningMatcher};
 use super::nearby::Among;
 use super::reorder;
 use super::report::Firing;
@@ -137,11 +137,14 @@ impl Detector {
                 passes && self.output.check(plan, Env::of(plan, &event).holds(windowed), &event);
         }
         if let Some(Uncertain { bounds, arrival, is_maybe }) = event.uncertain.as_deref_mut() {
-            let crowds = |among| self.nearby.crowds(&key, *bounds, *arrival, among);
+            let has_overlapping =
+                |among| self.nearby.has_overlapping(&key, *bounds, *arrival, among);
             *is_maybe |= step.windows().any(|(_, kind)| matches!(kind, Window::Previous(..)))
-                && crowds(Among::Rows(Steps::of(id)));
+                && has_overlapping(Among::Rows(Steps::of(id)));
             match step.track {
-                Some((own, _)) => *is_maybe |= crowds(Among::Events(plan.intervals[own].inputs())),
+                Some((interval, _)) => {
+                    *is_maybe |= has_overlapping(Among::Events(plan.intervals[interval].inputs()))
+                }
                 None => passes &= !(*is_maybe && plan.options.skips_maybe),
             }
         }
@@ -154,7 +157,7 @@ impl Detector {
         plan: &'r Plan,
         index: usize,
         now: Time,
-    ) -> (&'r mut Running, Run<'r>) {
+    ) -> (&'r mut RunningMatcher, Run<'r>) {
         let Detector { matchers, matches, output, position, nearby, .. } = self;
         let matcher = &plan.matchers[index];
         (
@@ -186,7 +189,9 @@ impl Detector {
                 self.matchers.iter_mut().filter_map(|matcher| Some((matcher.oldest()?, matcher)));
             let interval = self.intervals.oldest();
             self.output.dropped += match oldest.min_by_key(|(id, _)| *id) {
-                Some((id, matcher)) if interval.is_none_or(|own| id < own) => matcher.drop_oldest(),
+                Some((id, matcher)) if interval.is_none_or(|oldest| id < oldest) => {
+                    matcher.drop_oldest()
+                }
                 _ if interval.is_some() => self.intervals.drop_oldest(plan),
                 _ => break,
             };

@@ -51,7 +51,7 @@ impl Match {
 }
 
 #[derive(Default)]
-pub(super) struct Running {
+pub(super) struct RunningMatcher {
     /// A slot other than the first is free when its key is empty.
     pub partitions: Vec<Partition>,
     slots: HashMap<Key, usize>,
@@ -73,25 +73,25 @@ pub(super) struct Running {
     touched: Vec<usize>,
 }
 
-impl Running {
-    pub fn new(plan: &Plan, index: usize, start: Time) -> Running {
+impl RunningMatcher {
+    pub fn new(plan: &Plan, index: usize, start: Time) -> RunningMatcher {
         // Bounds whose conditions need the source are worked out again before the first event.
         let open = ticks::open_gates(plan, &plan.matchers[index], start, &mut super::NoDatabase)
             .unwrap_or(0);
         let is_dirty = !plan.matchers[index].gates.is_empty();
-        Running::of(
+        RunningMatcher::of(
             &plan.matchers[index],
             vec![Partition { open, is_dirty, ..Partition::default() }],
         )
     }
 
     /// From partitions, the first of which has no key.
-    pub fn of(matcher: &Matcher, mut partitions: Vec<Partition>) -> Running {
+    pub fn of(matcher: &Matcher, mut partitions: Vec<Partition>) -> RunningMatcher {
         for attempt in partitions.iter_mut().flat_map(|partition| &mut partition.attempts) {
             attempt.wake = attempt.next_wake(matcher);
             attempt.counted = attempt.threads.len();
         }
-        let mut running = Running { partitions, ..Running::default() };
+        let mut running = RunningMatcher { partitions, ..RunningMatcher::default() };
         running.rebuild();
         running
     }
@@ -179,9 +179,10 @@ impl Running {
         self.offer(KEYLESS, keyless.clone(), run);
         for slot in slots {
             let mut offer = keyless.clone();
-            if let Some((_, own)) = keyed.iter().find(|(key, _)| **key == self.partitions[slot].key)
+            if let Some((_, for_key)) =
+                keyed.iter().find(|(key, _)| **key == self.partitions[slot].key)
             {
-                offer.add(own.events.iter().copied(), own.in_view);
+                offer.add(for_key.events.iter().copied(), for_key.in_view);
             }
             self.offer(slot, offer, run);
             self.release(slot);
@@ -197,16 +198,16 @@ impl Running {
             self.partitions.len() - 1
         });
         let (head, tail) = self.partitions.split_at_mut(slot);
-        let (keyless, own) = (&head[KEYLESS], &mut tail[0]);
-        own.key = key.clone();
-        own.open = keyless.open;
-        own.counts.clone_from(&keyless.counts);
-        own.attempts.extend(keyless.attempts.iter().map(|a| Attempt {
+        let (keyless, partition) = (&head[KEYLESS], &mut tail[0]);
+        partition.key = key.clone();
+        partition.open = keyless.open;
+        partition.counts.clone_from(&keyless.counts);
+        partition.attempts.extend(keyless.attempts.iter().map(|a| Attempt {
             is_stored: false,
             is_dirty: true,
             ..a.clone()
         }));
-        for attempt in &own.attempts {
+        for attempt in &partition.attempts {
             self.threads += attempt.counted;
             self.timers.extend(attempt.wake.map(|wake| Reverse((wake, attempt.id, slot))));
             self.ages.iter_mut().for_each(|ages| ages.push(Reverse((attempt.id, key.clone()))));
@@ -224,17 +225,20 @@ impl Running {
 
     /// Frees a partition that has come to stand where the keyless one does.
     fn release(&mut self, slot: usize) {
-        let (own, keyless) = (&self.partitions[slot], &self.partitions[KEYLESS]);
-        let is_empty = own.attempts.is_empty() && keyless.attempts.is_empty();
-        if slot == KEYLESS || !is_empty || own.open != keyless.open || own.counts != keyless.counts
+        let (partition, keyless) = (&self.partitions[slot], &self.partitions[KEYLESS]);
+        let is_empty = partition.attempts.is_empty() && keyless.attempts.is_empty();
+        if slot == KEYLESS
+            || !is_empty
+            || partition.open != keyless.open
+            || partition.counts != keyless.counts
         {
             return;
         }
-        let own = &mut self.partitions[slot];
-        let key = std::mem::take(&mut own.key);
+        let partition = &mut self.partitions[slot];
+        let key = std::mem::take(&mut partition.key);
         self.slots.remove(&key);
-        own.ended.clear();
-        if std::mem::take(&mut own.is_stored) {
+        partition.ended.clear();
+        if std::mem::take(&mut partition.is_stored) {
             self.removed.push(key);
         }
         self.free.push(slot);
@@ -242,7 +246,7 @@ impl Running {
 
     fn offer(&mut self, slot: usize, mut offer: Offer<'_>, run: &mut Run<'_>) {
         let matcher = run.matcher;
-        let Running { partitions, forks, complete, touched, dirty, opened, .. } = self;
+        let RunningMatcher { partitions, forks, complete, touched, dirty, opened, .. } = self;
         let partition = &mut partitions[slot];
         let (was_dirty, was_open) = (partition.is_dirty, partition.open != 0);
         if partition.admit(&mut offer, run) {
@@ -379,7 +383,7 @@ impl Running {
 
     /// The id of the oldest attempt.
     pub fn oldest(&mut self) -> Option<u64> {
-        let Running { ages, partitions, slots, .. } = self;
+        let RunningMatcher { ages, partitions, slots, .. } = self;
         let ages = ages.get_or_insert_with(|| {
             let of = |p: &Partition| {
                 p.attempts.iter().map(|a| Reverse((a.id, p.key.clone()))).collect::<Vec<_>>()

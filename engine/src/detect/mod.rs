@@ -44,7 +44,7 @@ pub use state::{Saved, StateError};
 use self::compute::Arrival;
 use self::due::Timers;
 use self::interval::Intervals;
-use self::matcher::{Match, Running};
+use self::matcher::{Match, RunningMatcher};
 use self::nearby::Nearby;
 use self::reorder::Reorder;
 use self::ticks::Ticks;
@@ -67,7 +67,7 @@ pub struct Detector {
     timers: Timers,
     windows: Windows,
     nearby: Nearby,
-    matchers: Vec<Running>,
+    matchers: Vec<RunningMatcher>,
     intervals: Intervals,
     /// Matches that are yet to fire, or to enter the stream as events of a step.
     matches: VecDeque<(Option<StepId>, Match)>,
@@ -95,7 +95,9 @@ impl Detector {
             timers: Timers::default(),
             windows: Windows::new(&plan),
             nearby: Nearby::default(),
-            matchers: (0..plan.matchers.len()).map(|at| Running::new(&plan, at, start)).collect(),
+            matchers: (0..plan.matchers.len())
+                .map(|at| RunningMatcher::new(&plan, at, start))
+                .collect(),
             intervals: Intervals::default(),
             matches: VecDeque::new(),
             held: Tracked::default(),
@@ -122,7 +124,7 @@ impl Detector {
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         let plan = Arc::clone(&self.plan);
-        self.plant(&plan, database)?;
+        self.apply_seeds(&plan, database)?;
         for batch in changes.chunks(compute::BATCH) {
             let mut notes = compute::notes_for(&plan, batch, database)?.into_iter();
             for change in batch {
@@ -148,7 +150,7 @@ impl Detector {
     /// Says that every change that arrived before `now` has been pushed.
     pub fn advance(&mut self, now: Time, database: &mut dyn Database) -> Result<(), Interrupted> {
         let plan = Arc::clone(&self.plan);
-        self.plant(&plan, database)?;
+        self.apply_seeds(&plan, database)?;
         match self.reorder {
             Some(_) => self.idle(&plan, now, database),
             None => self.pass(&plan, now, database),
@@ -184,7 +186,7 @@ impl Detector {
 
     /// How many partial matches it holds. An interval that is open or queued is one.
     pub fn partial_matches(&self) -> usize {
-        self.matchers.iter().map(Running::threads).sum::<usize>() + self.intervals.len()
+        self.matchers.iter().map(RunningMatcher::threads).sum::<usize>() + self.intervals.len()
     }
 
     /// How many events wait for the rule's clock.
@@ -193,7 +195,7 @@ impl Detector {
     }
 
     fn deadline(&self) -> Option<Time> {
-        let wake = self.matchers.iter().filter_map(Running::next_wake).min();
+        let wake = self.matchers.iter().filter_map(RunningMatcher::next_wake).min();
         if self.plan.intervals.is_empty() && self.held.is_empty() {
             return wake;
         }
@@ -233,7 +235,7 @@ impl Detector {
                 self.tick(plan, moment, database)?;
                 self.fall_due(plan, moment, database)?;
                 if !plan.options.rows_go_first {
-                    self.let_go(plan);
+                    self.release_held(plan);
                 }
             }
         }
@@ -251,13 +253,13 @@ impl Detector {
 
     /// A derived event that completes at a deadline is in time for its parent's deadline then.
     fn elapse(&mut self, plan: &Plan, time: Time) {
-        self.let_go(plan);
+        self.release_held(plan);
         self.decide(plan);
         for index in 0..self.matchers.len() {
             let (matcher, mut run) = self.matcher(plan, index, time);
             matcher.elapse(&mut run);
             self.settle(plan);
-            self.let_go(plan);
+            self.release_held(plan);
         }
     }
 }

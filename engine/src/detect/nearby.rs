@@ -52,16 +52,16 @@ impl Nearby {
     }
 
     /// Whether a row that `key` sees, other than arrival `number`, may lie on either side of `bounds`.
-    pub fn crowds(&self, key: &Key, bounds: Bounds, number: u64, among: Among) -> bool {
+    pub fn has_overlapping(&self, key: &Key, bounds: Bounds, number: u64, among: Among) -> bool {
         [key.clone(), Key::default()].into_iter().any(|key| {
             let from = self.by_key.range((key.clone(), (bounds.lo, 0, 0))..);
-            from.take_while(|(own, _)| *own == key).any(|(_, place @ (_, own, step))| {
+            from.take_while(|(found, _)| *found == key).any(|(_, place @ (_, arrival, step))| {
                 let row = &self.rows[place];
                 let counts = match among {
                     Among::Rows(steps) => steps.has(*step),
                     Among::Events(steps) => steps.has(*step) && row.passes,
                 };
-                counts && *own != number && row.bounds.overlaps(&bounds)
+                counts && *arrival != number && row.bounds.overlaps(&bounds)
             })
         })
     }

@@ -6,7 +6,7 @@ use super::bounds::Bounds;
 use super::compute::{self, Arrival, Database, Interrupted};
 use super::eval::Env;
 use super::event::Event;
-use super::matcher::Running;
+use super::matcher::RunningMatcher;
 use super::report::{NoticeKind, Output};
 use super::ticks::Ticks;
 use super::tracked::Tracked;
@@ -95,13 +95,13 @@ impl Detector {
             };
             let Some(time) = time else { continue };
             let bounds = plan.uncertainty.map(|_| Bounds::of_row(plan, &event, time));
-            newest = newest.max(Some(bounds.map_or(time, |own| own.lo.midpoint(own.hi))));
+            newest = newest.max(Some(bounds.map_or(time, |bounds| bounds.lo.midpoint(bounds.hi))));
             event.time = bounds.map_or(time, |bounds| bounds.hi);
             let Some(time) = self.place(plan, &event) else { continue };
             if let Some(bounds) = bounds {
                 let seen = self.reorder.as_ref().and_then(|reorder| reorder.seen);
-                let own = times.iter().take_while(|(known, _)| *known != time).count() as u64;
-                let number = seen.map_or(0, |seen| seen.arrivals) + own + 1;
+                let earlier = times.iter().take_while(|(known, _)| *known != time).count() as u64;
+                let number = seen.map_or(0, |seen| seen.arrivals) + earlier + 1;
                 self.nearby.add(plan, &event, bounds.later_by(time - bounds.hi), number);
             }
             match times.iter_mut().find(|(known, _)| *known == time) {
@@ -166,8 +166,9 @@ impl Detector {
             self.clock = earliest;
             self.ticks = Ticks::new(plan, earliest);
             self.needs_calendar = plan.asks_source();
-            self.matchers =
-                (0..plan.matchers.len()).map(|at| Running::new(plan, at, earliest)).collect();
+            self.matchers = (0..plan.matchers.len())
+                .map(|at| RunningMatcher::new(plan, at, earliest))
+                .collect();
         }
         Seen { newest, last_written: started, arrivals: 0 }
     }

@@ -58,7 +58,8 @@ impl Replay {
         let detector = &mut self.detector;
         let plan = Arc::clone(&detector.plan);
         for _ in 0..STRIDE {
-            let waiting = detector.reorder.as_ref().and_then(|own| own.waiting.keys().next());
+            let waiting =
+                detector.reorder.as_ref().and_then(|reorder| reorder.waiting.keys().next());
             let row = earliest([waiting.map(|(at, _)| *at), detector.timers.next()]);
             if detector.ticks.next().is_some() && detector.is_idle() {
                 detector.ticks.skip_idle(row.map_or(time, |row| time.min(row - 1)));
@@ -93,7 +94,7 @@ impl Replay {
             Operator::Wait { duration, .. } => duration,
             _ => 0,
         });
-        let waiting = reorder.as_ref().and_then(|own| own.waiting.keys().next_back());
+        let waiting = reorder.as_ref().and_then(|reorder| reorder.waiting.keys().next_back());
         let end = waiting.map_or(*clock, |(at, _)| *at) + waits.sum::<Time>();
         let end = schedules.fold(end, |end, schedule| schedule.after(end).unwrap_or(end));
         last.min(end + 1)

@@ -148,7 +148,7 @@ impl Detector {
             self.push(&sieve.changes[place..=place], database)?;
             for Reading { lane, done, .. } in &mut readings {
                 let next = sieve.lanes[*lane].rows.get(*done);
-                *done += usize::from(next.is_some_and(|(own, _)| *own == place));
+                *done += usize::from(next.is_some_and(|(at, _)| *at == place));
             }
         }
         self.pass_before(usize::MAX, &mut readings, sieve, database)
@@ -191,7 +191,7 @@ impl Detector {
         let mut latest = None;
         for Reading { lane, steps, done } in readings {
             let rest = &sieve.lanes[*lane].rows[*done..];
-            let passed = &rest[..rest.partition_point(|(own, _)| *own < place)];
+            let passed = &rest[..rest.partition_point(|(at, _)| *at < place)];
             latest = latest.max(passed.last().map(|(_, written)| *written));
             *done += passed.len();
             self.position += passed.len() as u64;

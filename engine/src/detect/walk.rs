@@ -108,7 +108,10 @@ impl Walk<'_, '_, '_> {
         // A span's row comes at its end, so its position says nothing of its start.
         let began_before = |event: &Event| {
             event.began.1 < event.time
-                && thread.trail.iter().any(|own| own.position <= after && own.time > event.began.1)
+                && thread
+                    .trail
+                    .iter()
+                    .any(|taken| taken.position <= after && taken.time > event.began.1)
         };
         let event = self.offer.event(step);
         event.filter(|event| event.began.0 > after && !began_before(event)).is_some_and(|event| {
@@ -156,7 +159,7 @@ impl Walk<'_, '_, '_> {
             }
         }
         if self.run.plan.uncertainty.is_some() {
-            self.weigh(id, cell, stakes.after, first);
+            self.judge_by_bounds(id, cell, stakes.after, first);
         }
         self.finish(id, first);
     }

@@ -57,8 +57,9 @@ impl Windows {
     /// The histories of one key alone, to try an event on.
     pub fn copy_of(&self, plan: &Plan, key: &Key) -> Windows {
         let mut copy = Windows::new(plan);
-        for (own, histories) in copy.all.iter_mut().zip(&self.all) {
-            own.by_key
+        for (copied, histories) in copy.all.iter_mut().zip(&self.all) {
+            copied
+                .by_key
                 .extend(histories.by_key.get(key).map(|history| (key.clone(), history.clone())));
         }
         copy

@@ -35,8 +35,10 @@ impl Plan {
         let mut tests = Vec::new();
         for (id, step) in self.steps.iter().enumerate() {
             match &step.source {
-                Source::Due { table: own, .. } if *own == table => return None,
-                Source::Rows { table: own, ops, .. } if *own == table && ops.contains(&op) => {
+                Source::Due { table: watched, .. } if *watched == table => return None,
+                Source::Rows { table: watched, ops, .. }
+                    if *watched == table && ops.contains(&op) =>
+                {
                     tests.push(printer.step(self, id)?);
                 }
                 _ => {}
@@ -84,8 +86,8 @@ impl Printer<'_> {
             Expr::IsNull(inner) => format!("({} IS NULL)", self.value(inner)?.0),
             Expr::Compare(comparison, pair) => {
                 let (left, right) = match &**pair {
-                    [own, constant @ Expr::Const(_)] => self.beside(own, constant)?,
-                    [constant, own] => self.beside(own, constant).map(|(a, b)| (b, a))?,
+                    [operand, constant @ Expr::Const(_)] => self.beside(operand, constant)?,
+                    [constant, operand] => self.beside(operand, constant).map(|(a, b)| (b, a))?,
                 };
                 format!("({left} {} {right})", operator(*comparison))
             }
@@ -94,20 +96,21 @@ impl Printer<'_> {
     }
 
     /// A column and the constant that it is compared with.
-    fn beside(&mut self, own: &Expr, constant: &Expr) -> Option<(String, String)> {
+    fn beside(&mut self, operand: &Expr, constant: &Expr) -> Option<(String, String)> {
         let Expr::Const(constant) = constant else { return None };
-        let (own, kind) = self.value(own)?;
+        let (operand, kind) = self.value(operand)?;
         // A narrow integer meets a wide constant with no cast.
         let kind = if kind.is_integer() { &Type::Int8 } else { kind };
         let text = constant.borrow().into_text(kind, Tz::UTC)?;
-        Some((own, format!("{}::{}", quote_text(&text), kind.name()?)))
+        Some((operand, format!("{}::{}", quote_text(&text), kind.name()?)))
     }
 
     fn value<'e>(&mut self, expr: &'e Expr) -> Option<(String, &'e Type)> {
         match expr {
             Expr::Column { side, name, kind, .. } if [self.side, Side::Latest].contains(side) => {
                 kind.name()?;
-                let column = self.all.iter().find(|own| own.name == *name && own.kind == *kind)?;
+                let column =
+                    self.all.iter().find(|column| column.name == *name && column.kind == *kind)?;
                 self.read.extend((!self.read.contains(column)).then(|| column.clone()));
                 Some((format!("r.{}", double_quoted(name)), kind))
             }

@@ -147,7 +147,7 @@ impl Plan {
 
     /// Whether a step is all of the rule's pattern.
     pub(crate) fn is_whole(&self, step: StepId) -> bool {
-        self.matchers.last().is_some_and(|own| own.cells == 0 && own.nodes[0].steps.has(step))
+        self.matchers.last().is_some_and(|outer| outer.cells == 0 && outer.nodes[0].steps.has(step))
     }
 
     /// Whether a row that fails a step's condition can still change a firing.

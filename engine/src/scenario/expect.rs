@@ -229,7 +229,7 @@ impl Ledger {
                 let clock = Clock { now: *at, ..clock };
                 (wanted.throttled, wanted.is_maybe) == (*throttled, *is_maybe)
                     && agree(&wanted.rows, changes, |label, _, change| {
-                        labelled(label).any(|own| own == change)
+                        labelled(label).any(|written| written == change)
                     })
                     && agree(&wanted.key, key, |expr, _, value| is_equal(expr, value, clock))
                     && wanted.at.as_ref().is_none_or(|moment| {
@@ -246,9 +246,9 @@ impl Ledger {
             (Expectation::Notice(kind, label, part), Happened::Notice(notice)) => {
                 *kind == notice.kind
                     && part.as_ref().is_none_or(|part| notice.message.contains(part))
-                    && label
-                        .as_ref()
-                        .is_none_or(|label| labelled(label).any(|own| is_about(notice, own)))
+                    && label.as_ref().is_none_or(|label| {
+                        labelled(label).any(|written| is_about(notice, written))
+                    })
             }
             (Expectation::Dropped(_), Happened::Dropped) => true,
             _ => false,
@@ -276,14 +276,14 @@ impl Ledger {
             Happened::Dropped => "DROPPED".into(),
             Happened::Notice(notice) => {
                 let keyword = if notice.kind == NoticeKind::Late { "LATE" } else { "ERROR" };
-                let label = label(&|own| is_about(notice, own));
+                let label = label(&|written| is_about(notice, written));
                 join(
                     [keyword.into()].into_iter().chain(label).chain([quote_text(&notice.message)]),
                     " ",
                 )
             }
             Happened::Firing { changes, key, at, calls, throttled, is_maybe } => {
-                let labels = changes.iter().map(|change| label(&|own| own == change));
+                let labels = changes.iter().map(|change| label(&|written| written == change));
                 let rows = labels.collect::<Option<Vec<_>>>().filter(|labels| !labels.is_empty());
                 let parts = [
                     Some("FIRING".into()),
@@ -326,13 +326,13 @@ fn is_equal(wanted: &Expr, found: &Json, clock: Clock) -> bool {
         _ if is_any(wanted) => true,
         (ExprKind::Null, _) => found.is_null(),
         (ExprKind::Bool(value), _) => found == value,
-        (ExprKind::Text(text), Json::String(own)) => {
-            text == own || clock.read(text).is_some_and(|time| Some(time) == clock.read(own))
+        (ExprKind::Text(text), Json::String(found)) => {
+            text == found || clock.read(text).is_some_and(|time| Some(time) == clock.read(found))
         }
         (ExprKind::Text(text), Json::Array(_) | Json::Object(_)) => {
             serde_json::from_str::<Json>(text).is_ok_and(|json| json == *found)
         }
-        (_, Json::Number(own)) => number(wanted.to_string()) == number(own.to_string()),
+        (_, Json::Number(found)) => number(wanted.to_string()) == number(found.to_string()),
         _ => false,
     }
 }

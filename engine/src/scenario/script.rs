@@ -10,7 +10,7 @@ use super::{Failure, File, Load};
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::syntax::{Kind, Parser};
 
-/// The most rows that `n TIMES` writes, so that a slip does not fill the memory.
+/// The most rows that `n TIMES` writes, so that a typo does not fill the memory.
 const TIMES: u32 = 1_000_000;
 
 pub(super) struct Scenario {

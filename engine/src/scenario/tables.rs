@@ -221,7 +221,7 @@ impl Tables {
         };
         let before = old.cloned().map_or_else(|| row(vec![None; fills.len()]), Ok)?;
         let fields = layout.columns.iter().zip(fills).enumerate().map(|(at, (column, fill))| {
-            match (part.values.iter().find(|(own, _)| *own == at), fill) {
+            match (part.values.iter().find(|(place, _)| *place == at), fill) {
                 (Some((_, Some(expr))), _) => self.field(expr, column, &before, place),
                 (None, _) if old.is_some() => Ok(before.field(at).map(String::from)),
                 (_, Fill::Null) => Ok(None),

@@ -324,10 +324,12 @@ impl Step {
                 from.visit(visit)?;
                 to.visit(visit)
             }
-            Primary::OfIntervals(event) => event.operands_mut().into_iter().try_for_each(|own| {
-                own.call.args.iter_mut().try_for_each(|arg| visit(Part::Expr(arg)))?;
-                visit(Part::Operand(&mut own.call))
-            }),
+            Primary::OfIntervals(event) => {
+                event.operands_mut().into_iter().try_for_each(|operand| {
+                    operand.call.args.iter_mut().try_for_each(|arg| visit(Part::Expr(arg)))?;
+                    visit(Part::Operand(&mut operand.call))
+                })
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The operands of expressions: literals, names, calls, and subqueries kept as written.
 
 use super::ast::Name;
-use super::expr::{Expr, ExprKind, Function, Level, Piece};
+use super::expr::{Expr, ExprKind, Fragment, Function, Level};
 use super::lexer::Kind;
 use super::parser::Parser;
 use super::print_expr::is_reserved;
@@ -34,20 +34,21 @@ impl Parser<'_> {
         let start = self.span();
         let bracketed = self.is("(");
         let mut atom = Expr::new(self.atom_kind()?, self.since(start));
-        let mut pieces = Vec::new();
+        let mut fragments = Vec::new();
         loop {
             if self.is("[") && (bracketed || matches!(atom.kind, ExprKind::Column(_))) {
-                pieces.extend(self.verbatim()?);
+                fragments.extend(self.verbatim()?);
             } else if bracketed && self.is(".") && self.is_name(1) {
                 self.advance();
-                pieces.push(Piece::Text(format!(".{}", self.name("a field")?)));
+                fragments.push(Fragment::Text(format!(".{}", self.name("a field")?)));
             } else {
                 break;
             }
         }
-        if !pieces.is_empty() {
-            let inner = [Piece::Text("(".into()), Piece::Expr(atom), Piece::Text(")".into())];
-            let kind = ExprKind::Sql(Level::Atom, [inner.into(), pieces].concat());
+        if !fragments.is_empty() {
+            let inner =
+                [Fragment::Text("(".into()), Fragment::Expr(atom), Fragment::Text(")".into())];
+            let kind = ExprKind::Sql(Level::Atom, [inner.into(), fragments].concat());
             atom = Expr::new(kind, self.since(start));
         }
         Ok(atom)
@@ -58,7 +59,9 @@ impl Parser<'_> {
             Kind::Number(digits) => ExprKind::Number(digits),
             Kind::Text(text) => ExprKind::Text(text),
             Kind::Param(name) => ExprKind::Param(name),
-            Kind::Verbatim => ExprKind::Sql(Level::Atom, vec![Piece::Text(self.spelling().into())]),
+            Kind::Verbatim => {
+                ExprKind::Sql(Level::Atom, vec![Fragment::Text(self.spelling().into())])
+            }
             Kind::Word(word) if !self.is_at(1, ".") => return self.word(&word),
             Kind::Word(_) | Kind::Quoted(_) => return self.column_or_call(),
             _ if self.is_subquery() => return Ok(ExprKind::Sql(Level::Atom, self.verbatim()?)),
@@ -98,11 +101,11 @@ impl Parser<'_> {
         }
         if (OWN_SYNTAX.contains(&word) && self.is_at(1, "(")) || self.is("ARRAY [") {
             self.advance();
-            let pieces = [vec![Piece::Text(word.to_ascii_uppercase())], self.verbatim()?];
-            return Ok(ExprKind::Sql(Level::Atom, pieces.concat()));
+            let fragments = [vec![Fragment::Text(word.to_ascii_uppercase())], self.verbatim()?];
+            return Ok(ExprKind::Sql(Level::Atom, fragments.concat()));
         }
         if ["current_user", "session_user", "current_schema"].iter().any(|name| self.eat(name)) {
-            return Ok(ExprKind::Sql(Level::Atom, vec![Piece::Text(word.into())]));
+            return Ok(ExprKind::Sql(Level::Atom, vec![Fragment::Text(word.into())]));
         }
         if is_reserved(word) && !(matches!(word, "left" | "right") && self.is_at(1, "(")) {
             let hint = match word {
@@ -241,17 +244,17 @@ impl Parser<'_> {
 
     /// A bracketed run of tokens for PostgreSQL to parse. It is balanced and holds no `;`, so it
     /// cannot reach outside the expression that it is put in.
-    pub(super) fn verbatim(&mut self) -> Fallible<Vec<Piece>> {
+    pub(super) fn verbatim(&mut self) -> Fallible<Vec<Fragment>> {
         let mut open: Vec<(&str, Span)> = Vec::new();
-        let mut pieces = Vec::new();
+        let mut fragments = Vec::new();
         let (mut was_value, mut was_mark) = (false, true);
         loop {
             // Values are printed anew, and beside a word one could read as a part of it.
             let is_value = matches!(self.peek(0), Kind::Text(_) | Kind::Param(_)) || self.is_now();
             let is_mark = matches!(self.peek(0), Kind::Symbol(mark) if mark != "&" && mark != ".");
             let would_touch = (is_value && !was_mark) || (was_value && !is_mark);
-            if !pieces.is_empty() && (self.is_spaced() || would_touch) {
-                pieces.push(Piece::Text(" ".into()));
+            if !fragments.is_empty() && (self.is_spaced() || would_touch) {
+                fragments.push(Fragment::Text(" ".into()));
             }
             (was_value, was_mark) = (is_value, is_mark);
             if self.is("(") || self.is("[") {
@@ -264,9 +267,9 @@ impl Parser<'_> {
                 return Err(Fault::new("syntax", *span, "this bracket is never closed")
                     .hint(format!("close it with {close}")));
             }
-            pieces.extend(self.piece()?);
+            fragments.extend(self.fragment()?);
             if open.is_empty() {
-                return Ok(pieces);
+                return Ok(fragments);
             }
         }
     }
@@ -276,13 +279,13 @@ impl Parser<'_> {
             && !self.is_at(1, ".")
     }
 
-    fn piece(&mut self) -> Fallible<Vec<Piece>> {
+    fn fragment(&mut self) -> Fallible<Vec<Fragment>> {
         let (span, spelling) = (self.span(), self.spelling());
         if let Some(now) = self.is_now().then(|| self.now()).flatten() {
-            let now_alone = now.children().first().map(|inner| Piece::Expr((*inner).clone()));
+            let now_alone = now.children().first().map(|inner| Fragment::Expr((*inner).clone()));
             return Ok(match now_alone {
-                Some(inner) => vec![inner, Piece::Text("::".into()), date(span)],
-                None => vec![Piece::Expr(now)],
+                Some(inner) => vec![inner, Fragment::Text("::".into()), date(span)],
+                None => vec![Fragment::Expr(now)],
             });
         }
         if self.is_name(0) {
@@ -293,18 +296,18 @@ impl Parser<'_> {
                 words = format!("{words}.{}", self.spelling());
                 names.push(self.name("a name")?);
             }
-            return Ok(vec![Piece::Words(names, words)]);
+            return Ok(vec![Fragment::Words(names, words)]);
         }
         Ok(vec![match self.advance() {
-            Kind::Text(text) => Piece::Expr(Expr::new(ExprKind::Text(text), span)),
-            Kind::Param(name) => Piece::Expr(Expr::new(ExprKind::Param(name), span)),
-            _ => Piece::Text(spelling.into()),
+            Kind::Text(text) => Fragment::Expr(Expr::new(ExprKind::Text(text), span)),
+            Kind::Param(name) => Fragment::Expr(Expr::new(ExprKind::Param(name), span)),
+            _ => Fragment::Text(spelling.into()),
         }])
     }
 }
 
-fn date(span: Span) -> Piece {
-    Piece::Words(vec![Name::new("date", span)], "date".into())
+fn date(span: Span) -> Fragment {
+    Fragment::Words(vec![Name::new("date", span)], "date".into())
 }
 
 fn call(name: Vec<Name>) -> Function {

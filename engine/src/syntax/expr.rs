@@ -43,10 +43,10 @@ pub(crate) enum ExprKind {
     Extract(String, Box<Expr>),
     Row(Vec<Expr>),
     Cooperative(Box<Cooperative>),
-    /// A string of a `DO` with `:(…)` in it. Text stands in `Piece::Text`.
-    Template(Vec<Piece>),
+    /// A string of a `DO` with `:(…)` in it. Text stands in `Fragment::Text`.
+    Template(Vec<Fragment>),
     /// A form that only PostgreSQL evaluates, kept as it was written.
-    Sql(Level, Vec<Piece>),
+    Sql(Level, Vec<Fragment>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -97,7 +97,7 @@ pub(crate) struct Cooperative {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Operator {
     /// `IS [NOT] [AT LEAST | AT MOST] "term"`; the term may still be a parameter.
-    Is { negated: bool, reach: Reach, term: Expr },
+    Is { negated: bool, qualifier: Qualifier, term: Expr },
     /// `APPROXIMATELY target [+- tolerance]`.
     Approximately { target: Expr, tolerance: Option<Expr> },
     /// `NEAR-TO target [+- distance unit]`.
@@ -114,14 +114,14 @@ pub(crate) struct Unit {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Reach {
+pub(crate) enum Qualifier {
     Exactly,
     AtLeast,
     AtMost,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Piece {
+pub(crate) enum Fragment {
     Text(String),
     /// Dotted words in a subquery, with their spelling. They may or may not name an event's column.
     Words(Vec<Name>, String),
@@ -216,9 +216,9 @@ macro_rules! children {
                     }
                 }
             }
-            ExprKind::Template(pieces) | ExprKind::Sql(_, pieces) => pieces
+            ExprKind::Template(fragments) | ExprKind::Sql(_, fragments) => fragments
                 .$iter()
-                .filter_map(|piece| if let Piece::Expr(expr) = piece { Some(expr) } else { None })
+                .filter_map(|fragment| if let Fragment::Expr(expr) = fragment { Some(expr) } else { None })
                 .collect(),
         }
     };
@@ -235,9 +235,9 @@ impl Expr {
     }
 
     /// `subject IS [NOT] [AT LEAST | AT MOST] term`.
-    pub fn is_term(subject: Expr, negated: bool, reach: Reach, term: Expr) -> Expr {
+    pub fn is_term(subject: Expr, negated: bool, qualifier: Qualifier, term: Expr) -> Expr {
         let span = subject.span.to(term.span);
-        let operator = Operator::Is { negated, reach, term };
+        let operator = Operator::Is { negated, qualifier, term };
         let cooperative = Cooperative { subject, operator, exact: OnceLock::new() };
         Expr::new(ExprKind::Cooperative(Box::new(cooperative)), span)
     }

@@ -98,7 +98,8 @@ impl Parser<'_> {
             word += "-by";
         }
         Relations::named(&word).ok_or_else(|| {
-            let known = relation::NAMES.into_iter().chain(relation::SYNONYMS.map(|(own, _)| own));
+            let known =
+                relation::NAMES.into_iter().chain(relation::SYNONYMS.map(|(synonym, _)| synonym));
             Fault::new(
                 "unknown_relation",
                 self.since(start),
@@ -111,9 +112,14 @@ impl Parser<'_> {
 
 /// Puts an operand that has an alias wherever that alias stands alone.
 fn follow_aliases(mut operands: Vec<&mut Operand>) {
-    let aliased: Vec<_> =
-        operands.iter().filter(|own| own.alias.is_some()).map(|own| (**own).clone()).collect();
-    for operand in operands.iter_mut().filter(|own| own.alias.is_none() && !own.is_negated) {
+    let aliased: Vec<_> = operands
+        .iter()
+        .filter(|operand| operand.alias.is_some())
+        .map(|operand| (**operand).clone())
+        .collect();
+    for operand in
+        operands.iter_mut().filter(|operand| operand.alias.is_none() && !operand.is_negated)
+    {
         let Call { name, args } = &operand.call;
         let is_meant = |other: &&Operand| other.alias.iter().any(|alias| alias.text == name.text);
         if let Some(meant) = aliased.iter().find(is_meant).filter(|_| args.is_empty()) {

@@ -4,6 +4,7 @@ pub(crate) mod ast;
 mod atom;
 mod cooperative;
 pub(crate) mod expr;
+mod hints;
 mod interval;
 mod lexer;
 mod operator;
@@ -13,7 +14,6 @@ mod pattern;
 mod print;
 mod print_expr;
 mod rule;
-mod slips;
 mod template;
 
 pub(crate) use lexer::Kind;

@@ -1,6 +1,6 @@
 //! The operators of expressions, with PostgreSQL's precedence.
 
-use super::expr::{Expr, ExprKind, Level, Piece, Reach, Test};
+use super::expr::{Expr, ExprKind, Fragment, Level, Qualifier, Test};
 use super::lexer::{Kind, OPERATOR_CHARS};
 use super::parser::{Nest, Parser, too_deep};
 use crate::diagnostic::{Fallible, Fault, Span};
@@ -147,16 +147,16 @@ impl Parser<'_> {
     fn quantified(&mut self, left: Expr, operator: &str, level: Level) -> Fallible<ExprKind> {
         let text = format!(" {operator} {} ", self.spelling().to_ascii_uppercase());
         self.advance();
-        let mut pieces = vec![Piece::Expr(left), Piece::Text(text)];
+        let mut fragments = vec![Fragment::Expr(left), Fragment::Text(text)];
         if self.is_subquery() {
-            pieces.extend(self.verbatim()?);
+            fragments.extend(self.verbatim()?);
         } else {
             self.expect("(")?;
-            pieces.extend([Piece::Text("(".into()), Piece::Expr(self.expr()?)]);
+            fragments.extend([Fragment::Text("(".into()), Fragment::Expr(self.expr()?)]);
             self.expect(")")?;
-            pieces.push(Piece::Text(")".into()));
+            fragments.push(Fragment::Text(")".into()));
         }
-        Ok(ExprKind::Sql(level, pieces))
+        Ok(ExprKind::Sql(level, fragments))
     }
 
     fn is_test(&mut self, subject: Expr) -> Fallible<ExprKind> {
@@ -185,10 +185,10 @@ impl Parser<'_> {
         if let Some(keyword) = theirs.into_iter().find(|keyword| self.eat(keyword)) {
             return Ok(sql(Level::Is, subject, format!(" IS {}{keyword}", not(negated)), None));
         }
-        let reaches = [("AT LEAST", Reach::AtLeast), ("AT MOST", Reach::AtMost)];
-        let reach = reaches.into_iter().find(|(keyword, _)| self.eat(keyword));
-        let reach = reach.map_or(Reach::Exactly, |(_, reach)| reach);
-        Ok(Expr::is_term(subject, negated, reach, self.term()?).kind)
+        let qualifiers = [("AT LEAST", Qualifier::AtLeast), ("AT MOST", Qualifier::AtMost)];
+        let qualifier = qualifiers.into_iter().find(|(keyword, _)| self.eat(keyword));
+        let qualifier = qualifier.map_or(Qualifier::Exactly, |(_, qualifier)| qualifier);
+        Ok(Expr::is_term(subject, negated, qualifier, self.term()?).kind)
     }
 
     fn term(&mut self) -> Fallible<Expr> {
@@ -217,7 +217,8 @@ impl Parser<'_> {
         }
         if self.eat("IN") {
             if self.is_subquery() {
-                let start = [Piece::Expr(subject), Piece::Text(format!(" {}IN ", not(negated)))];
+                let start =
+                    [Fragment::Expr(subject), Fragment::Text(format!(" {}IN ", not(negated)))];
                 return Ok(ExprKind::Sql(Level::Range, [start.into(), self.verbatim()?].concat()));
             }
             self.expect("(")?;
@@ -235,13 +236,13 @@ impl Parser<'_> {
         if keyword == "LIKE" && !self.is("ESCAPE") {
             return Ok(test(subject, negated, Test::Like(pattern)));
         }
-        let operator = Piece::Text(format!(" {operator} "));
-        let mut pieces = vec![Piece::Expr(subject), operator, Piece::Expr(pattern)];
+        let operator = Fragment::Text(format!(" {operator} "));
+        let mut fragments = vec![Fragment::Expr(subject), operator, Fragment::Expr(pattern)];
         if self.eat("ESCAPE") {
             let escape = self.tighter_than(Level::Range)?;
-            pieces.extend([Piece::Text(" ESCAPE ".into()), Piece::Expr(escape)]);
+            fragments.extend([Fragment::Text(" ESCAPE ".into()), Fragment::Expr(escape)]);
         }
-        Ok(ExprKind::Sql(Level::Range, pieces))
+        Ok(ExprKind::Sql(Level::Range, fragments))
     }
 }
 
@@ -254,6 +255,6 @@ fn test(subject: Expr, negated: bool, test: Test) -> ExprKind {
 }
 
 fn sql(level: Level, left: Expr, text: String, right: Option<Expr>) -> ExprKind {
-    let pieces = [Piece::Expr(left), Piece::Text(text)];
-    ExprKind::Sql(level, pieces.into_iter().chain(right.map(Piece::Expr)).collect())
+    let fragments = [Fragment::Expr(left), Fragment::Text(text)];
+    ExprKind::Sql(level, fragments.into_iter().chain(right.map(Fragment::Expr)).collect())
 }

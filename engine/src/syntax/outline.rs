@@ -74,7 +74,8 @@ impl Outliner<'_> {
 
     fn step(&mut self, step: &Step) -> Outline {
         let unnamed = Step { alias: None, ..step.clone() };
-        let bare = Step { occurrences: Vec::new(), repeat: None, ..unnamed.clone() }.to_string();
+        let unmodified =
+            Step { occurrences: Vec::new(), repeat: None, ..unnamed.clone() }.to_string();
         let defined = |name: &str| self.defines.iter().find(|define| define.name.text == name);
         let mut outline = match &step.primary {
             Primary::Group(event) => self.event(event),
@@ -83,11 +84,11 @@ impl Outliner<'_> {
                     && self.entered < MOST_ENTERED =>
             {
                 self.entered += 1;
-                named(self.event(&define.event), bare.clone())
+                named(self.event(&define.event), unmodified.clone())
             }
-            _ => node("step", &bare, Vec::new()),
+            _ => node("step", &unmodified, Vec::new()),
         };
-        let modifiers = unnamed.to_string().split_off(bare.len());
+        let modifiers = unnamed.to_string().split_off(unmodified.len());
         if !modifiers.is_empty() {
             outline = node("times", modifiers.trim(), vec![outline]);
         }

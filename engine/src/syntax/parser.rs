@@ -92,7 +92,8 @@ impl<'a> Parser<'a> {
 
     /// Whether the text so far defines an event of this name.
     pub(super) fn has_defined(&self, name: &str) -> bool {
-        let is = |token: &Token, word: &str| matches!(&token.kind, Kind::Word(own) if own == word);
+        let is =
+            |token: &Token, word: &str| matches!(&token.kind, Kind::Word(found) if found == word);
         self.tokens[..self.at].windows(2).any(|pair| is(&pair[0], "event") && is(&pair[1], name))
     }
 

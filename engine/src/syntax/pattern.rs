@@ -166,7 +166,7 @@ impl Parser<'_> {
             self.advance();
             return Ok(Primary::Due(table, self.expr()?));
         }
-        self.refuse_slips()?;
+        self.refuse_common_mistakes()?;
         let call = self.call("an event")?;
         if self.eat("LASTS") {
             return Ok(Primary::OfIntervals(OfIntervals::Lasts(call.into(), self.duration()?)));
@@ -181,7 +181,7 @@ impl Parser<'_> {
     }
 
     /// Names what was likely meant, where the next word would otherwise pass for an event's name.
-    fn refuse_slips(&self) -> Fallible<()> {
+    fn refuse_common_mistakes(&self) -> Fallible<()> {
         let is_any = |forms: &[&str]| forms.iter().any(|form| self.is(form));
         if self.is("NOT") {
             return Err(unbounded_not(self.span()));

@@ -129,7 +129,7 @@ impl Display for Pattern {
 /// After an event that is called `insert`, a bare `OR DELETE ON t` would read as one step with it.
 fn alternatives(parts: &[Pattern]) -> String {
     let joined = parts.iter().map(Pattern::to_string).reduce(|left, right| {
-        let is_change = |word: &str| CHANGES.iter().any(|own| own.eq_ignore_ascii_case(word));
+        let is_change = |word: &str| CHANGES.iter().any(|change| change.eq_ignore_ascii_case(word));
         let would_join = left.rsplit(' ').next().is_some_and(is_change)
             && right.split(' ').next().is_some_and(is_change);
         format!("{left} OR {}{right}", if would_join { "ON " } else { "" })

@@ -2,7 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::expr::{Cooperative, Expr, ExprKind, Function, Level, Operator, Piece, Reach, Test};
+use super::expr::{
+    Cooperative, Expr, ExprKind, Fragment, Function, Level, Operator, Qualifier, Test,
+};
 
 /// PostgreSQL's reserved words, which name a column only in quotes.
 const RESERVED: &str = "all analyse analyze and any array as asc asymmetric authorization binary \
@@ -115,8 +117,8 @@ impl Printer {
             ExprKind::Extract(field, from) => format!("extract({field} FROM {})", self.print(from)),
             ExprKind::Row(parts) => format!("({})", self.list(parts)),
             ExprKind::Cooperative(cooperative) => self.cooperative(cooperative),
-            ExprKind::Template(pieces) => template(pieces),
-            ExprKind::Sql(_, pieces) => sql(level, pieces),
+            ExprKind::Template(fragments) => template(fragments),
+            ExprKind::Sql(_, fragments) => sql(level, fragments),
         }
     }
 
@@ -183,24 +185,26 @@ impl Printer {
                     if weights.is_empty() { subject } else { format!("({})", join(parts, ", ")) };
                 format!("{subject} SIMILAR-TO {}{}", operand(target), after("THRESHOLD", threshold))
             }
-            Operator::Is { negated, reach, term } => {
-                let reach = match reach {
-                    Reach::Exactly => "",
-                    Reach::AtLeast => "AT LEAST ",
-                    Reach::AtMost => "AT MOST ",
+            Operator::Is { negated, qualifier, term } => {
+                let qualifier = match qualifier {
+                    Qualifier::Exactly => "",
+                    Qualifier::AtLeast => "AT LEAST ",
+                    Qualifier::AtMost => "AT MOST ",
                 };
-                format!("{subject} IS {}{reach}{term}", if *negated { "NOT " } else { "" })
+                format!("{subject} IS {}{qualifier}{term}", if *negated { "NOT " } else { "" })
             }
         }
     }
 }
 
-fn template(pieces: &[Piece]) -> String {
+fn template(fragments: &[Fragment]) -> String {
     let mut text = String::new();
-    for piece in pieces {
-        match piece {
-            Piece::Text(plain) | Piece::Words(_, plain) => text += &plain.replace(":(", "::("),
-            Piece::Expr(expr) => {
+    for fragment in fragments {
+        match fragment {
+            Fragment::Text(plain) | Fragment::Words(_, plain) => {
+                text += &plain.replace(":(", "::(")
+            }
+            Fragment::Expr(expr) => {
                 // A parameter's value may end in a colon, which would escape what follows.
                 let colons = text.split_off(text.trim_end_matches(':').len());
                 if !colons.is_empty() {
@@ -213,14 +217,14 @@ fn template(pieces: &[Piece]) -> String {
     quote_text(&text)
 }
 
-fn sql(level: Level, pieces: &[Piece]) -> String {
+fn sql(level: Level, fragments: &[Fragment]) -> String {
     let mut text = String::new();
-    for (index, piece) in pieces.iter().enumerate() {
-        let is = |other: Option<usize>, mark: &str| matches!(other.and_then(|at| pieces.get(at)), Some(Piece::Text(text)) if text == mark);
+    for (index, fragment) in fragments.iter().enumerate() {
+        let is = |other: Option<usize>, mark: &str| matches!(other.and_then(|at| fragments.get(at)), Some(Fragment::Text(text)) if text == mark);
         let bracketed = is(index.checked_sub(1), "(") && is(Some(index + 1), ")");
-        match piece {
-            Piece::Text(plain) | Piece::Words(_, plain) => text += plain,
-            Piece::Expr(expr) => {
+        match fragment {
+            Fragment::Text(plain) | Fragment::Words(_, plain) => text += plain,
+            Fragment::Expr(expr) => {
                 let floor = if bracketed { Level::Lowest } else { level.min(Level::Cast) };
                 text += &PLAIN.above(floor, expr);
             }

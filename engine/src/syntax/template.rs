@@ -1,6 +1,6 @@
 //! Finds `:(expr)` in the strings of a `DO`.
 
-use super::expr::{Expr, ExprKind, Piece};
+use super::expr::{Expr, ExprKind, Fragment};
 use super::parser::{Parser, Place};
 use crate::diagnostic::{Fallible, Fault, Span};
 
@@ -15,7 +15,7 @@ pub(super) fn find_in(expr: &mut Expr) -> Fallible<()> {
 }
 
 fn parse(text: &str, span: Span) -> Fallible<ExprKind> {
-    let mut pieces = Vec::new();
+    let mut fragments = Vec::new();
     let mut plain = String::new();
     let mut at = 0;
     while let Some(found) = text[at..].find(":(") {
@@ -31,17 +31,17 @@ fn parse(text: &str, span: Span) -> Fallible<ExprKind> {
                 .hint("close it with ), or write ::( for the characters themselves")
         })?;
         if !plain.is_empty() {
-            pieces.push(Piece::Text(std::mem::take(&mut plain)));
+            fragments.push(Fragment::Text(std::mem::take(&mut plain)));
         }
         let mut parser = Parser::placed(&text[open..at], Place::From(span.start + 1 + open))?;
-        pieces.push(Piece::Expr(parser.expr()?));
+        fragments.push(Fragment::Expr(parser.expr()?));
     }
     plain += &text[at..];
-    if pieces.is_empty() {
+    if fragments.is_empty() {
         return Ok(ExprKind::Text(plain));
     }
-    pieces.extend((!plain.is_empty()).then_some(Piece::Text(plain)));
-    Ok(ExprKind::Template(pieces))
+    fragments.extend((!plain.is_empty()).then_some(Fragment::Text(plain)));
+    Ok(ExprKind::Template(fragments))
 }
 
 /// The offset just after the bracket that closes the one at `open`.

@@ -83,7 +83,7 @@ pub(super) fn print_float(kind: &Type, value: f64) -> String {
 /// never takes a number that lies just halfway to the next float.
 fn shortest(kind: &Type, value: f64) -> String {
     let narrow = value as f32;
-    let (own, neighbours) = match kind {
+    let (printed, neighbours) = match kind {
         Type::Float4 => {
             (format!("{narrow:e}"), [narrow.next_down(), narrow.next_up()].map(f64::from))
         }
@@ -99,11 +99,12 @@ fn shortest(kind: &Type, value: f64) -> String {
             && (value.abs() < 1e7
                 || neighbours.iter().all(|other| is_halfway(text, *other) != Some(true)))
     };
-    let digits = own.bytes().take_while(|byte| *byte != b'e').filter(u8::is_ascii_digit).count();
+    let digits =
+        printed.bytes().take_while(|byte| *byte != b'e').filter(u8::is_ascii_digit).count();
     let rounded = |digits: usize| format!("{value:.*e}", digits - 1);
     let mut candidates =
-        [rounded(digits), own.clone()].into_iter().chain((digits + 1..=17).map(rounded));
-    candidates.find(is_clear).unwrap_or(own)
+        [rounded(digits), printed.clone()].into_iter().chain((digits + 1..=17).map(rounded));
+    candidates.find(is_clear).unwrap_or(printed)
 }
 
 /// `left op right` for two non-null numbers, with a result of type `kind`.

@@ -21,7 +21,7 @@ pub fn read(path: &Path) -> String {
 pub fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(path(folder)).expect("a folder").flatten();
     let mut found: Vec<_> = entries.map(|entry| entry.path()).collect();
-    found.retain(|path| path.extension().is_some_and(|own| own == extension));
+    found.retain(|path| path.extension().is_some_and(|ending| ending == extension));
     found.sort();
     assert!(!found.is_empty(), "{folder} has no .{extension} file");
     found

@@ -139,7 +139,7 @@ const GRAMMAR: [(char, &[&str]); 7] = [
 ];
 
 fn generate(symbol: char, depth: usize, random: &mut StdRng) -> String {
-    let (_, forms) = GRAMMAR.iter().find(|(own, _)| *own == symbol).expect("a known symbol");
+    let (_, forms) = GRAMMAR.iter().find(|(name, _)| *name == symbol).expect("a known symbol");
     let is_leaf = depth == 0 || ("PCX".contains(symbol) && random.gen_bool(0.25));
     let mut parts = forms[if is_leaf { 0 } else { random.gen_range(0..forms.len()) }].split('<');
     let mut text = parts.next().unwrap_or_default().to_owned();

@@ -94,8 +94,9 @@ fn a_derived_event_that_runs_at_a_site_changes_no_firing() {
             }
             site.push(&[rename(change, &|name| name.replace("east:", ""))], &mut NoDatabase)
                 .unwrap();
-            let matches = site.take_output().firings.into_iter().map(|own| own.as_match().unwrap());
-            sent.extend(matches.map(|own| rename(&own, &|name| format!("east:{name}"))));
+            let matches =
+                site.take_output().firings.into_iter().map(|firing| firing.as_match().unwrap());
+            sent.extend(matches.map(|change| rename(&change, &|name| format!("east:{name}"))));
         }
         let expected = firings(&whole.plan, &changes);
         assert!(!expected.is_empty(), "{rule}");

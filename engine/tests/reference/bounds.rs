@@ -63,7 +63,7 @@ fn within(a: &Stamped, b: &Stamped) -> u8 {
 
 /// Each match as its rows' places in the sorted order, with whether it is a `maybe`.
 fn matches(sorted: &[Stamped], least: u8) -> Vec<(Vec<usize>, bool)> {
-    let of = |kind| sorted.iter().enumerate().filter(move |(_, own)| own.row.kind == kind);
+    let of = |kind| sorted.iter().enumerate().filter(move |(_, timed)| timed.row.kind == kind);
     let mut all = Vec::new();
     for (i, a) in of(0) {
         for (j, b) in of(1).filter(|(_, b)| b.row.v >= a.row.v) {
@@ -109,7 +109,7 @@ fn order_and_windows_have_three_values() {
                 let outputs = drive::fitfully(&plan, &changes, time + 60, seed);
                 let firings = outputs.iter().flat_map(|output| &output.firings).map(|firing| {
                     let events = firing.report(&plan).events;
-                    let place = |id| rows.iter().position(|own| id == own.row.id).unwrap();
+                    let place = |id| rows.iter().position(|timed| id == timed.row.id).unwrap();
                     let places = events.iter().map(|event| place(event["new"]["id"].clone()));
                     (places.collect::<Vec<_>>(), firing.is_maybe)
                 });

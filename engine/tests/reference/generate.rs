@@ -112,10 +112,10 @@ impl Maker {
     }
 
     fn wrap(&mut self, body: Pattern, earlier: &[usize]) -> Pattern {
-        let (own, is_solid) = (body.readable(), !body.can_be_empty());
+        let (readable, is_solid) = (body.readable(), !body.can_be_empty());
         let choice = self.rng.gen_range(0..12);
         if choice < 2 || (choice < 5 && is_solid) {
-            self.repeated.extend(&own);
+            self.repeated.extend(&readable);
         }
         match choice {
             0 => Pattern::Run(Box::new(body), '*'),
@@ -126,9 +126,9 @@ impl Maker {
             6 if is_solid => Pattern::After(Box::new(body), self.rng.gen_range(1..4)),
             7 | 8 => Pattern::Within(Box::new(body), self.rng.gen_range(1..6)),
             // On a lone step, `IF` would be the step's own condition.
-            9.. if !own.is_empty() && !is_lone(&body) => {
-                let left = self.term(&own);
-                Pattern::If(Box::new(body), self.condition(left, &[earlier, &own].concat()))
+            9.. if !readable.is_empty() && !is_lone(&body) => {
+                let left = self.term(&readable);
+                Pattern::If(Box::new(body), self.condition(left, &[earlier, &readable].concat()))
             }
             _ => body,
         }
@@ -217,7 +217,7 @@ fn is_lone(pattern: &Pattern) -> bool {
 
 /// Tells each `TIMES` whether a condition outside it reads it. `outside` is what those read.
 fn mark_read(pattern: &mut Pattern, outside: &[usize]) {
-    let outside = [outside, &own_reads(pattern)].concat();
+    let outside = [outside, &direct_reads(pattern)].concat();
     match pattern {
         Pattern::Step(step) | Pattern::Without(_, step) | Pattern::Absent(_, step, _) => {
             mark_step(step, &outside);
@@ -253,7 +253,7 @@ fn mark_bounds((from, to): &mut (Option<Step>, Option<Step>)) {
     from.iter_mut().chain(to).for_each(|step| mark_step(step, &[]));
 }
 
-fn own_reads(pattern: &Pattern) -> Vec<usize> {
+fn direct_reads(pattern: &Pattern) -> Vec<usize> {
     match pattern {
         Pattern::If(_, condition) => condition.reads().collect(),
         Pattern::Step(step) | Pattern::Without(_, step) | Pattern::Absent(_, step, _) => {
@@ -265,5 +265,5 @@ fn own_reads(pattern: &Pattern) -> Vec<usize> {
 }
 
 fn all_reads(pattern: &Pattern) -> Vec<usize> {
-    pattern.parts().iter().flat_map(all_reads).chain(own_reads(pattern)).collect()
+    pattern.parts().iter().flat_map(all_reads).chain(direct_reads(pattern)).collect()
 }

@@ -28,8 +28,8 @@ const RELATIONS: [(&str, &str, Test); 7] = [
 ];
 
 fn relation(x: Span, y: Span) -> &'static str {
-    let name = |(own, inverse, test): &(&'static str, &'static str, Test)| {
-        test(x, y).then_some(*own).or(test(y, x).then_some(*inverse))
+    let name = |(forward, inverse, test): &(&'static str, &'static str, Test)| {
+        test(x, y).then_some(*forward).or(test(y, x).then_some(*inverse))
     };
     RELATIONS.iter().find_map(name).unwrap()
 }
@@ -152,9 +152,12 @@ impl Case {
         let changes: Vec<_> = self.rows.iter().map(|row| drive::insert(row, START + 100)).collect();
         let outputs = drive::fitfully(&plan, &changes, START + 9000, seed);
         assert!(outputs.iter().all(|output| output.notices.is_empty()), "seed {seed}\n{text}");
-        let reports = outputs.iter().flat_map(|own| &own.firings).map(|own| own.report(&plan));
+        let reports =
+            outputs.iter().flat_map(|output| &output.firings).map(|firing| firing.report(&plan));
         let by_name = |mut report: watchword_engine::detect::Report| {
-            report.intervals.sort_by_key(|own| own["name"].as_str().unwrap().chars().last());
+            report
+                .intervals
+                .sort_by_key(|interval| interval["name"].as_str().unwrap().chars().last());
             (report.intervals, report.relations)
         };
         reports.map(by_name).collect()
@@ -171,7 +174,7 @@ impl Case {
 fn choices(tracks: &[Vec<Known>]) -> Vec<Vec<Known>> {
     tracks.iter().fold(vec![Vec::new()], |all, track| {
         let longer = |start: &Vec<Known>| {
-            track.iter().map(|own| [&start[..], &[*own]].concat()).collect::<Vec<_>>()
+            track.iter().map(|known| [&start[..], &[*known]].concat()).collect::<Vec<_>>()
         };
         all.iter().flat_map(longer).collect()
     })
@@ -183,10 +186,10 @@ fn solutions(
     wanted: &[(usize, Vec<&str>, usize)],
     within: Option<i64>,
 ) -> Vec<Vec<Known>> {
-    let known_at = |choice: &[Known]| choice.iter().map(|own| own.at).max().unwrap();
+    let known_at = |choice: &[Known]| choice.iter().map(|known| known.at).max().unwrap();
     let mut all = choices(&case.tracks);
     all.retain(|choice| {
-        let spans = || choice.iter().map(|own| own.span);
+        let spans = || choice.iter().map(|known| known.span);
         let first = spans().map(|span| if span.0 == ALWAYS { span.1 } else { span.0 }).min();
         let last = if case.is_sorted {
             known_at(choice).0
@@ -271,13 +274,14 @@ fn simultaneous_fires_for_each_choice_with_a_common_instant() {
         let bound = if is_bounded { "WITHIN 100 seconds" } else { "" };
         let text = case.rule(&format!("SIMULTANEOUS ({}) {bound}", names.join(", ")));
         let starts = |intervals: &[Value]| {
-            json!(intervals.iter().map(|own| &own["start"]).collect::<Vec<_>>()).to_string()
+            json!(intervals.iter().map(|interval| &interval["start"]).collect::<Vec<_>>())
+                .to_string()
         };
         let has_spans = case.kinds.iter().any(|(kind, _)| *kind == Kind::Spans);
         let mut all = choices(&case.tracks);
         all.retain(|choice| {
-            let start = choice.iter().map(|own| own.span.0).max().unwrap();
-            (has_spans || start != ALWAYS) && choice.iter().all(|own| start < own.span.1)
+            let start = choice.iter().map(|known| known.span.0).max().unwrap();
+            (has_spans || start != ALWAYS) && choice.iter().all(|known| start < known.span.1)
         });
         let mut expected: Vec<_> = all.iter().map(|choice| starts(&case.shown(choice))).collect();
         let mut found: Vec<_> =

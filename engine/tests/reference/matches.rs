@@ -65,11 +65,11 @@ impl Search<'_> {
             Pattern::And(pair) => {
                 let (left, right) = (of(&pair[0]), of(&pair[1]));
                 let pairs = left.iter().flat_map(|p| right.iter().map(move |q| (p, q)));
-                let apart = pairs
+                let disjoint = pairs
                     .take(self.budget.get())
                     .inspect(|_| self.spend(1))
                     .filter(|(p, q)| p.places().all(|at| q.places().all(|other| other != at)));
-                apart.map(|(p, q)| p.join(q)).chain(alone(pair)).collect()
+                disjoint.map(|(p, q)| p.join(q)).chain(alone(pair)).collect()
             }
             Pattern::Then(pair) => sequence(pair, Between::Steps(&[])),
             Pattern::Next(pair) => sequence(pair, Between::View),
@@ -116,8 +116,8 @@ impl Search<'_> {
         earlier: &[Rc<Event>],
         after: &Place,
     ) -> impl Iterator<Item = &Rc<Event>> {
-        let own = self.events.iter().filter(move |e| e.step == step.id && e.begin > *after);
-        own.filter(move |event| match &step.source {
+        let of_step = self.events.iter().filter(move |e| e.step == step.id && e.begin > *after);
+        of_step.filter(move |event| match &step.source {
             Source::Rows { check: Some(check), .. } => {
                 holds(check, &[earlier, std::slice::from_ref(event)].concat())
             }

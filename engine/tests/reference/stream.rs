@@ -140,9 +140,9 @@ impl Stream<'_> {
     /// Every row of a step's table, with the key that the step gives it.
     fn rows_of(&self, step: &Step) -> Vec<(Key, Place, Row)> {
         let Source::Rows { table, per, .. } = step.source else { return Vec::new() };
-        let own = self.rows.iter().enumerate().filter(|(_, row)| row.table == table);
+        let of_table = self.rows.iter().enumerate().filter(|(_, row)| row.table == table);
         let key = |row: &Row| per.map(|column| if column == 'k' { row.k } else { row.j });
-        own.map(|(serial, row)| (key(row), Place::new(row.time, 1, serial), *row)).collect()
+        of_table.map(|(serial, row)| (key(row), Place::new(row.time, 1, serial), *row)).collect()
     }
 
     fn view(&self, detected: &Detected) -> Vec<(Key, Place)> {
@@ -173,11 +173,11 @@ impl Stream<'_> {
             }
             Source::Derived { inner, rekeyed } => {
                 let fired = fire(&self.matches(inner, step.id), "once").into_iter().enumerate();
-                let derive = |(serial, (own, found)): (usize, (Key, Match))| {
+                let derive = |(serial, (inner_key, found)): (usize, (Key, Match))| {
                     let mut at = Place { depth: found.end.depth + 1, ..found.end };
                     at.path.push((step.id, serial));
                     let last = found.events.last().and_then(|event| event.row);
-                    let key = if *rekeyed { last.map(|row| row.k) } else { own };
+                    let key = if *rekeyed { last.map(|row| row.k) } else { inner_key };
                     let (begin, inner) = (found.begin, found.events);
                     Rc::new(Event { step: step.id, at, begin, row: None, key, inner })
                 };

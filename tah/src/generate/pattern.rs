@@ -115,11 +115,11 @@ impl Groups {
         let [a, b] = [0, 1].map(|at| children[at].rows.unwrap_or(0));
         let (p, q) = (a as f64 / (a as f64 + b as f64), b as f64 / (a as f64 + b as f64));
         let dots = &mut self.dots;
-        let own = p * p * dots[i][i] + 2.0 * p * q * dots[i][j] + q * q * dots[j][j];
+        let squared = p * p * dots[i][i] + 2.0 * p * q * dots[i][j] + q * q * dots[j][j];
         let mixed: Vec<f64> = dots[i].iter().zip(&dots[j]).map(|(x, y)| p * x + q * y).collect();
         dots.iter_mut().zip(&mixed).for_each(|(row, dot)| row[i] = *dot);
         dots[i] = mixed;
-        dots[i][i] = own;
+        dots[i][i] = squared;
 
         let values =
             children.iter().flat_map(|child| child.values.iter().flatten().cloned()).collect();

@@ -39,9 +39,9 @@ fn carriers() -> Tah {
 fn written_categories_relax_in_their_order() {
     let tah = suits();
     assert_eq!(exactly(&tah, "LARGE"), "L XL XXL");
-    assert_eq!(show(&tah.relax("medium", Reach::AtLeast, 0).unwrap()), "M L XL XXL");
-    assert_eq!(show(&tah.relax("just large", Reach::AtMost, 0).unwrap()), "XS S M L");
-    assert_eq!(show(&tah.relax("extra large", Reach::Exactly, 1).unwrap()), "L XL XXL");
+    assert_eq!(show(&tah.relax("medium", Qualifier::AtLeast, 0).unwrap()), "M L XL XXL");
+    assert_eq!(show(&tah.relax("just large", Qualifier::AtMost, 0).unwrap()), "XS S M L");
+    assert_eq!(show(&tah.relax("extra large", Qualifier::Exactly, 1).unwrap()), "L XL XXL");
     assert_round_trip(&tah);
     let mixed = put(json!({"children": [{"term": "odd", "values": [1, true, "it's"]}]})).unwrap();
     assert_eq!(serde_json::to_value(&mixed).unwrap()["values"], json!([1, true, "it's"]));

@@ -57,8 +57,8 @@ fn categories_are_near_their_siblings() {
 fn a_query_widens_up_to_the_root() {
     let tah = hundred();
     assert_eq!(shown(tah.widen(&["65"])), ["[65, 70)", "[60, 70)", "[60, 80)", ">= 60", "any"]);
-    assert_eq!(shown(tah.widen_term("very high", Reach::Exactly)), [">= 60", "any"]);
-    assert_eq!(shown(tah.widen_term("fairly high", Reach::AtLeast)), ["any"]);
+    assert_eq!(shown(tah.widen_term("very high", Qualifier::Exactly)), [">= 60", "any"]);
+    assert_eq!(shown(tah.widen_term("fairly high", Qualifier::AtLeast)), ["any"]);
     assert_eq!(shown(suits().widen(&["L"])), ["L XL XXL", "XS S M L XL XXL"]);
     assert_refused(tah.widen(&[]), "takes 1 values");
 }

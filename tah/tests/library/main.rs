@@ -10,7 +10,7 @@ mod real_data;
 mod several_columns;
 
 use serde_json::Value;
-use watchword_tah::{Bound, Histogram, Node, Reach, Region, Tah};
+use watchword_tah::{Bound, Histogram, Node, Qualifier, Region, Tah};
 
 fn bound(text: &str) -> Bound {
     text.parse().unwrap()
@@ -43,7 +43,7 @@ fn show(region: &Region) -> String {
 }
 
 fn exactly(tah: &Tah, term: &str) -> String {
-    show(&tah.relax(term, Reach::Exactly, 0).unwrap())
+    show(&tah.relax(term, Qualifier::Exactly, 0).unwrap())
 }
 
 #[track_caller]

@@ -135,13 +135,13 @@ fn terms_relax_along_the_default_tree() {
     assert_eq!(exactly(&tah, "Very  HIGH"), ">= 50");
     assert_eq!(exactly(&tah, "high"), ">= 40");
     assert_eq!(exactly(&tah, "medium"), "[30, 40)");
-    assert_eq!(relax("fairly low", Reach::AtLeast, 0).unwrap(), ">= 20");
-    assert_eq!(relax("fairly high", Reach::AtMost, 0).unwrap(), "< 50");
-    assert_eq!(relax("very low", Reach::AtLeast, 0).unwrap(), "any");
-    assert_eq!(relax("very low", Reach::Exactly, 1).unwrap(), "< 30");
-    assert_refused(relax("very low", Reach::Exactly, 2), "highest level for this term is 1");
-    assert_refused(relax("medium", Reach::Exactly, usize::MAX), "root");
-    assert_refused(relax("hihg", Reach::Exactly, 0), "known terms are \"low\", \"very low\"");
+    assert_eq!(relax("fairly low", Qualifier::AtLeast, 0).unwrap(), ">= 20");
+    assert_eq!(relax("fairly high", Qualifier::AtMost, 0).unwrap(), "< 50");
+    assert_eq!(relax("very low", Qualifier::AtLeast, 0).unwrap(), "any");
+    assert_eq!(relax("very low", Qualifier::Exactly, 1).unwrap(), "< 30");
+    assert_refused(relax("very low", Qualifier::Exactly, 2), "highest level for this term is 1");
+    assert_refused(relax("medium", Qualifier::Exactly, usize::MAX), "root");
+    assert_refused(relax("hihg", Qualifier::Exactly, 0), "known terms are \"low\", \"very low\"");
     assert!(tah.terms().eq(watchword_tah::DEFAULT_TERMS));
     assert!(is_default_term("Fairly High") && !is_default_term("strong"));
 }

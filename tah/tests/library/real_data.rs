@@ -82,7 +82,7 @@ fn seven_day_sums_of_departures() {
         days.windows(7).map(|week| (week[6].0, week.iter().map(|day| day.1).sum())).collect();
     let tah = optimal(&histogram(sums.iter().map(|sum| sum.1)), &Options::default()).unwrap();
     assert_eq!(cuts(&tah), ["5642", "6108", "6332", "6488"]);
-    let very_low = tah.relax("very low", Reach::Exactly, 0).unwrap();
+    let very_low = tah.relax("very low", Qualifier::Exactly, 0).unwrap();
     let held = sums.iter().filter(|sum| very_low.contains(&[sum.1.into()])).map(|sum| sum.0);
     assert!(held.eq((8..=14).map(|day| format!("2013-02-{day:02}"))));
 }

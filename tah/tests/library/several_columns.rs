@@ -41,11 +41,11 @@ fn assert_conditions_match_counts(tah: &Tah, rows: &[[f64; 2]]) {
         rows.iter().filter(|row| region.contains(&row[..])).count() as u64
     };
     for node in tah.root().walk().take(25) {
-        let (term, own) = (node.term.as_deref().unwrap(), node.rows.unwrap());
-        assert_eq!(count(term, Reach::Exactly), own, "{term}");
+        let (term, in_node) = (node.term.as_deref().unwrap(), node.rows.unwrap());
+        assert_eq!(count(term, Qualifier::Exactly), in_node, "{term}");
         assert_eq!(
-            count(term, Reach::AtLeast) + count(term, Reach::AtMost),
-            rows.len() as u64 + own
+            count(term, Qualifier::AtLeast) + count(term, Qualifier::AtMost),
+            rows.len() as u64 + in_node
         );
     }
     for row in rows.iter().step_by(17) {

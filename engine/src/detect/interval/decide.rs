@@ -20,7 +20,7 @@ use crate::value::key::Key;
 type Mark = Edge<Arc<Event>>;
 
 /// A group's surroundings while it is worked on.
-pub(super) struct Scene<'s> {
+pub(super) struct GroupContext<'s> {
     pub plan: &'s Plan,
     pub event: &'s IntervalEvent,
     pub id: &'s GroupId,
@@ -36,13 +36,13 @@ impl Detector {
         &mut self,
         plan: &Plan,
         id: &GroupId,
-        work: impl FnOnce(&mut Scene<'_>, &mut Live),
+        work: impl FnOnce(&mut GroupContext<'_>, &mut Live),
     ) {
         let mut group = self.intervals.take(plan, id);
         let Detector { intervals, output, position, matches, clock, .. } = self;
         let (event, queues) = (&plan.intervals[id.0], &mut intervals.queues);
         work(
-            &mut Scene { plan, event, id, now: *clock, queues, output, position, matches },
+            &mut GroupContext { plan, event, id, now: *clock, queues, output, position, matches },
             &mut group,
         );
         self.intervals.put(plan, id, group);
@@ -53,14 +53,14 @@ impl Detector {
         while let Some((_, id)) =
             self.intervals.wakes.first().filter(|(at, _)| *at <= self.clock).cloned()
         {
-            self.with_group(plan, &id, |scene, group| scene.decide(group));
+            self.with_group(plan, &id, |context, group| context.decide(group));
             self.settle(plan);
-            self.let_go(plan);
+            self.release_held(plan);
         }
     }
 }
 
-impl Scene<'_> {
+impl GroupContext<'_> {
     fn decide(&mut self, group: &mut Live) {
         let event = self.event;
         let is_renewed = std::mem::take(&mut group.is_renewed);
@@ -187,10 +187,10 @@ impl Scene<'_> {
 
     /// A span reaches the tracks of its definition one by one, and an earlier may have used it up.
     fn has_just_used(&self, track: usize, interval: &Event) -> bool {
-        let own = |(step, found): &&(Option<StepId>, Match)| {
+        let is_of_group = |(step, found): &&(Option<StepId>, Match)| {
             *step == Some(self.event.step) && found.key == self.id.1
         };
-        self.matches.iter().filter(own).any(|(_, found)| {
+        self.matches.iter().filter(is_of_group).any(|(_, found)| {
             let mut solution: Vec<_> = found.trail.iter().cloned().collect();
             solution.reverse();
             self.is_used(&solution, track, interval)
@@ -215,19 +215,20 @@ impl Scene<'_> {
             if is_on_the_clock(self.plan, event) { self.now } else { reached(None).min(self.now) };
         for track in 0..event.tracks.len() {
             if let Some(within) = event.within {
-                self.queues.drop_while(self.id, track, |own| anchor(event, own) + within < now);
+                self.queues
+                    .drop_while(self.id, track, |interval| anchor(event, interval) + within < now);
             } else if let Form::Simultaneous = event.form {
                 let reached = reached(Some(track));
-                self.queues.drop_while(self.id, track, |own| own.time <= reached);
+                self.queues.drop_while(self.id, track, |interval| interval.time <= reached);
             }
         }
     }
 
     /// Whether two intervals have the same value for `SAME`. NULL equals nothing.
     pub fn agree(&self, a: &Event, b: &Event) -> bool {
-        let value = |own: &Event| {
-            let track = self.event.tracks.iter().find(|track| track.step == own.step)?;
-            track.same.as_ref().map(|_| same_value(self.plan, track, own))
+        let value = |interval: &Event| {
+            let track = self.event.tracks.iter().find(|track| track.step == interval.step)?;
+            track.same.as_ref().map(|_| same_value(self.plan, track, interval))
         };
         value(a).zip(value(b)).is_none_or(|(a, b)| a.is_some() && a == b)
     }
@@ -250,23 +251,33 @@ impl Scene<'_> {
             return;
         }
         let all = || intervals.iter();
-        let known =
-            all().map(|own| if own.time == Time::MAX { own.began.1 } else { own.time }).max();
+        let known = all()
+            .map(
+                |interval| {
+                    if interval.time == Time::MAX { interval.began.1 } else { interval.time }
+                },
+            )
+            .max();
         let end = known.filter(|_| !is_on_the_clock(self.plan, event)).unwrap_or(self.now);
         let began = match event.form {
             Form::End => (Match::HERE, end),
             Form::Simultaneous if !event.has_queues() => (Match::HERE, end),
             Form::Start | Form::Simultaneous => (
                 Match::HERE,
-                all().map(|own| own.began.1).max().filter(|at| *at > Time::MIN).unwrap_or(end),
+                all()
+                    .map(|interval| interval.began.1)
+                    .max()
+                    .filter(|at| *at > Time::MIN)
+                    .unwrap_or(end),
             ),
             Form::Lasts(_) | Form::Related(_) => (
-                all().map(|own| own.began.0).min().unwrap_or(Match::HERE),
-                all().map(|own| first_edge(own)).min().unwrap_or(end),
+                all().map(|interval| interval.began.0).min().unwrap_or(Match::HERE),
+                all().map(|interval| first_edge(interval)).min().unwrap_or(end),
             ),
         };
-        let is_maybe = all().any(|own| own.is_maybe());
-        let trail = intervals.into_iter().fold(Trail::default(), |trail, own| trail.with(own));
+        let is_maybe = all().any(|interval| interval.is_maybe());
+        let trail =
+            intervals.into_iter().fold(Trail::default(), |trail, interval| trail.with(interval));
         self.matches
             .push_back((Some(event.step), Match { key, trail, began: Some(began), end, is_maybe }));
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::decide::{Scene, same_value};
+use super::decide::{GroupContext, same_value};
 use super::{Line, Live};
 use crate::change::Op;
 use crate::detect::Detector;
@@ -29,18 +29,20 @@ impl Detector {
             change.old_row().and_then(|old| self.intervals.holders.get(&(step, identity(old))));
         let held = held.cloned().or_else(|| (change.op == Op::Truncate).then(Key::default));
         let gone = held.map(|key| {
-            let bare = Event::new(
+            let copy = Event::new(
                 step,
                 event.position,
                 event.time,
                 Some(change.clone()),
                 event.notes.clone(),
             );
-            (key, Arc::new(Event { uncertain: event.uncertain.clone(), ..bare }))
+            (key, Arc::new(Event { uncertain: event.uncertain.clone(), ..copy }))
         });
         let judged = change.new_row().and_then(|_| self.judge(plan, event, None));
         let read = judged.as_ref().and_then(|judged| Some((&judged.key, judged.event.as_ref()?)));
-        if let Some((key, row)) = gone.filter(|(key, _)| read.is_none_or(|(own, _)| own != key)) {
+        if let Some((key, row)) =
+            gone.filter(|(key, _)| read.is_none_or(|(new_key, _)| new_key != key))
+        {
             self.change_line(plan, step, &key, |line, _| line.lower((now, row.clone())));
         }
         if let (Some((key, row)), Some(new)) = (read, change.new_row()) {
@@ -88,8 +90,8 @@ impl Detector {
                 Some(Origin::Spans { start, end, .. }) => {
                     let ends = span_of(plan, event, [start, end], &mut self.output);
                     if let Some(ends) = ends.filter(|(start, end)| start < end) {
-                        self.each_group(plan, *step, key, |scene, group, track| {
-                            scene.take_span(group, track, event, ends)
+                        self.each_group(plan, *step, key, |context, group, track| {
+                            context.take_span(group, track, event, ends)
                         });
                     }
                 }
@@ -139,11 +141,11 @@ impl Detector {
         key: &Key,
         mut change: impl FnMut(&mut Line<Arc<Event>>, &mut Output),
     ) {
-        self.each_group(plan, step, key, |scene, group, track| {
+        self.each_group(plan, step, key, |context, group, track| {
             let line = &mut group.lines[track];
-            change(line, scene.output);
+            change(line, context.output);
             if line.closer.is_some() || line.next.is_some() {
-                group.instant = Some(scene.now);
+                group.instant = Some(context.now);
             }
         });
     }
@@ -154,12 +156,14 @@ impl Detector {
         plan: &Plan,
         step: StepId,
         key: &Key,
-        mut work: impl FnMut(&mut Scene<'_>, &mut Live, usize),
+        mut work: impl FnMut(&mut GroupContext<'_>, &mut Live, usize),
     ) {
         let Some((event, track)) = plan.steps[step].track else { return };
         let all = key.is_empty().then(|| self.intervals.keys(event));
         for key in all.as_deref().unwrap_or(std::slice::from_ref(key)) {
-            self.with_group(plan, &(event, key.clone()), |scene, group| work(scene, group, track));
+            self.with_group(plan, &(event, key.clone()), |context, group| {
+                work(context, group, track)
+            });
         }
     }
 }

@@ -64,8 +64,8 @@ impl Intervals {
 
     /// The keys that have a group of an interval event, the empty one first in any case.
     fn keys(&self, event: usize) -> Vec<Key> {
-        let own = self.groups.range((event, Key::default())..(event + 1, Key::default()));
-        let keyed = own.map(|((_, key), _)| key.clone()).filter(|key| !key.is_empty());
+        let groups = self.groups.range((event, Key::default())..(event + 1, Key::default()));
+        let keyed = groups.map(|((_, key), _)| key.clone()).filter(|key| !key.is_empty());
         [Key::default()].into_iter().chain(keyed).collect()
     }
 
@@ -90,10 +90,10 @@ impl Intervals {
     fn put(&mut self, plan: &Plan, id: &GroupId, mut group: Live) {
         let event = &plan.intervals[id.0];
         group.wake = self.wake(plan, id, &group);
-        let mut own =
+        let mut owned =
             group.lines.iter().enumerate().filter(|(track, _)| owns(event, *track, &id.1));
         if group.wake.is_some()
-            || own.any(|(_, line)| !line.is_blank())
+            || owned.any(|(_, line)| !line.is_blank())
             || (is_mixed(event) && event.has_queues())
         {
             self.index(plan, id, &group, true);

@@ -35,7 +35,7 @@ fn place(queue: &VecDeque<Queued>, position: u64) -> Result<usize, usize> {
     match (queue.front(), queue.back()) {
         (Some(head), _) if head.position == position => Ok(0),
         (_, Some(last)) if last.position < position => Err(queue.len()),
-        _ => queue.binary_search_by_key(&position, |own| own.position),
+        _ => queue.binary_search_by_key(&position, |queued| queued.position),
     }
 }
 
@@ -50,13 +50,13 @@ impl Queues {
         id: &GroupId,
         track: usize,
     ) -> impl Iterator<Item = &'q Arc<Event>> + use<'q> {
-        self.queues.get(&(id.clone(), track)).into_iter().flatten().map(|own| &own.interval)
+        self.queues.get(&(id.clone(), track)).into_iter().flatten().map(|queued| &queued.interval)
     }
 
     /// Every interval, with its group and track.
     pub fn iter(&self) -> impl Iterator<Item = (&GroupId, usize, &Arc<Event>)> {
         self.queues.iter().flat_map(|((id, track), queue)| {
-            queue.iter().map(move |own| (id, *track, &own.interval))
+            queue.iter().map(move |queued| (id, *track, &queued.interval))
         })
     }
 
@@ -69,15 +69,18 @@ impl Queues {
     }
 
     pub fn remove(&mut self, slot: &Slot) {
-        if self.take(slot).is_some_and(|own| own.is_stored) {
+        if self.take(slot).is_some_and(|queued| queued.is_stored) {
             self.gone.push(slot.clone());
         }
     }
 
     /// Drops heads for as long as they meet `test`.
     pub fn drop_while(&mut self, id: &GroupId, track: usize, test: impl Fn(&Event) -> bool) {
-        let gone: Vec<_> =
-            self.of(id, track).take_while(|own| test(own)).map(|own| own.position).collect();
+        let gone: Vec<_> = self
+            .of(id, track)
+            .take_while(|interval| test(interval))
+            .map(|interval| interval.position)
+            .collect();
         gone.into_iter().for_each(|position| self.remove(&(id.clone(), track, position)));
     }
 
@@ -91,13 +94,17 @@ impl Queues {
         if all {
             grown = self.queues.keys().map(|name| (name.clone(), 0)).collect();
         }
-        let mut changes = Vec::from_iter(gone.into_iter().filter(|_| !all).map(|own| (own, None)));
+        let mut changes =
+            Vec::from_iter(gone.into_iter().filter(|_| !all).map(|slot| (slot, None)));
         for (name, lowest) in grown {
             let Some(queue) = self.queues.get_mut(&name) else { continue };
             let (Ok(first) | Err(first)) = place(queue, lowest);
-            for own in queue.range_mut(first..).filter(|own| all || !own.is_stored) {
-                own.is_stored = true;
-                changes.push(((name.0.clone(), name.1, own.position), Some(own.interval.clone())));
+            for queued in queue.range_mut(first..).filter(|queued| all || !queued.is_stored) {
+                queued.is_stored = true;
+                changes.push((
+                    (name.0.clone(), name.1, queued.position),
+                    Some(queued.interval.clone()),
+                ));
             }
         }
         changes

@@ -20,9 +20,9 @@ type Rank = (Time, Option<i64>, u64);
 #[derive(Default)]
 pub(in crate::detect) struct Seeds {
     /// Whether they have all been taken in. Only this is stored, so reading starts over after a restore.
-    pub are_planted: bool,
+    pub are_applied: bool,
     /// The tables that have been read.
-    sown: Vec<usize>,
+    tables_read: Vec<usize>,
     latest: BTreeMap<(StepId, Key), (Rank, Arrival)>,
     count: u64,
 }
@@ -36,19 +36,23 @@ fn readers(plan: &Plan) -> impl Iterator<Item = (StepId, usize)> {
 }
 
 impl Detector {
-    pub(in crate::detect) fn unsown_table(&self) -> Option<usize> {
+    pub(in crate::detect) fn unseeded_readings_table(&self) -> Option<usize> {
         let seeds = &self.intervals.seeds;
         let mut tables = readers(&self.plan).map(|(_, table)| table);
-        if seeds.are_planted { None } else { tables.find(|table| !seeds.sown.contains(table)) }
+        if seeds.are_applied {
+            None
+        } else {
+            tables.find(|table| !seeds.tables_read.contains(table))
+        }
     }
 
-    pub(in crate::detect) fn sow(
+    pub(in crate::detect) fn seed_readings(
         &mut self,
         plan: &Plan,
         rows: Vec<Row>,
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
-        let Some(table) = self.unsown_table() else { return Ok(()) };
+        let Some(table) = self.unseeded_readings_table() else { return Ok(()) };
         let (watched, start) = (&plan.tables[table], self.clock);
         let change = |row| Arc::new(Change::of_row(watched.name.clone(), start, None, Some(row)));
         let changes: Vec<_> = rows.into_iter().map(change).collect();
@@ -57,7 +61,7 @@ impl Detector {
             row.field(row.layout().position(name)?)?.parse().ok()
         };
         let seeds = &mut self.intervals.seeds;
-        for (step, _) in readers(plan).filter(|(_, own)| *own == table) {
+        for (step, _) in readers(plan).filter(|(_, read)| *read == table) {
             let event =
                 |change: &Arc<Change>| Event::new(step, 0, start, Some(change.clone()), Vec::new());
             let mut events: Vec<_> = changes.iter().map(event).collect();
@@ -85,23 +89,23 @@ impl Detector {
         Ok(())
     }
 
-    pub(in crate::detect) fn sown(&mut self) {
-        let table = self.unsown_table();
-        self.intervals.seeds.sown.extend(table);
+    pub(in crate::detect) fn finish_readings_table(&mut self) {
+        let table = self.unseeded_readings_table();
+        self.intervals.seeds.tables_read.extend(table);
     }
 
     /// Takes the rows in, in order and before any change.
-    pub(in crate::detect) fn plant(
+    pub(in crate::detect) fn apply_seeds(
         &mut self,
         plan: &Plan,
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
-        if self.intervals.seeds.sown.is_empty() || self.unsown_table().is_some() {
+        if self.intervals.seeds.tables_read.is_empty() || self.unseeded_readings_table().is_some() {
             return Ok(());
         }
-        let planted = Seeds { are_planted: true, ..Seeds::default() };
+        let applied = Seeds { are_applied: true, ..Seeds::default() };
         let mut rows: Vec<_> =
-            std::mem::replace(&mut self.intervals.seeds, planted).latest.into_values().collect();
+            std::mem::replace(&mut self.intervals.seeds, applied).latest.into_values().collect();
         rows.sort_by_key(|(rank, _)| *rank);
         self.clock_is_dirty = true;
         for (_, arrival) in rows {

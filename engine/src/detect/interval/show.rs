@@ -15,7 +15,7 @@ use crate::time::rfc3339;
 
 /// An event, if it is an interval.
 pub(in crate::detect) fn json(plan: &Plan, event: &Event) -> Option<Json> {
-    let mut tracks = plan.intervals.iter().flat_map(|own| &own.tracks);
+    let mut tracks = plan.intervals.iter().flat_map(|event| &event.tracks);
     tracks.find(|track| track.step == event.step).map(|track| named(&track.name, event))
 }
 
@@ -26,13 +26,13 @@ fn named(name: &str, interval: &Event) -> Json {
 
 /// The relation of each pair, if the event is a solution of `INTERVALS`.
 pub(in crate::detect) fn relations(plan: &Plan, event: &Event) -> Vec<Json> {
-    let Some(own) = plan.intervals.iter().find(|own| own.step == event.step) else {
+    let Some(solved) = plan.intervals.iter().find(|solved| solved.step == event.step) else {
         return Vec::new();
     };
-    let Form::Related(network) = &own.form else { return Vec::new() };
+    let Form::Related(network) = &solved.form else { return Vec::new() };
     let ends = |track: &Track| event.find(track.step).map(|found| (found.began.1, found.time));
     let pair = |(left, right): &(usize, usize)| {
-        let (left, right) = (&own.tracks[*left], &own.tracks[*right]);
+        let (left, right) = (&solved.tracks[*left], &solved.tracks[*right]);
         let relation = Relations::between(ends(left)?, ends(right)?).to_string();
         Some(json!({"left": left.name, "relation": relation, "right": right.name}))
     };
@@ -70,8 +70,9 @@ impl Intervals {
 
     fn partial(&self, plan: &Plan, id: &GroupId, name: &str, interval: &Event) -> Partial {
         let event = &plan.intervals[id.0];
-        let is_open =
-            |at: usize| self.groups.get(id).is_some_and(|own| own.lines[at].current().is_some());
+        let is_open = |at: usize| {
+            self.groups.get(id).is_some_and(|group| group.lines[at].current().is_some())
+        };
         let is_lacking = |(at, track): &(usize, &Track)| match event.form {
             _ if track.step == interval.step => false,
             Form::Simultaneous => track.is_of_spans() || is_open(*at) == track.is_negated,
@@ -88,7 +89,7 @@ impl Intervals {
                 .iter()
                 .enumerate()
                 .filter(is_lacking)
-                .map(|(_, own)| own.name.clone())
+                .map(|(_, track)| track.name.clone())
                 .collect(),
             unless: Vec::new(),
             deadline: None,
@@ -102,6 +103,6 @@ impl Intervals {
         let edges = lines.flat_map(|line| line.open.iter().chain(&line.since)).map(|(_, row)| row);
         let rows =
             edges.chain(self.queues.iter().flat_map(|(_, _, interval)| interval.inner.iter()));
-        rows.filter_map(|row| row.change.as_ref()).any(|own| Arc::ptr_eq(own, change))
+        rows.filter_map(|row| row.change.as_ref()).any(|held| Arc::ptr_eq(held, change))
     }
 }

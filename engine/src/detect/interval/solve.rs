@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::Live;
-use super::decide::{Scene, first_edge, is_on_the_clock};
+use super::decide::{GroupContext, first_edge, is_on_the_clock};
 use crate::detect::event::Event;
 use crate::limits;
 use crate::plan::Network;
@@ -20,23 +20,25 @@ fn ends(interval: &Event) -> Ends {
     (interval.began.1, interval.time)
 }
 
-impl Scene<'_> {
+impl GroupContext<'_> {
     /// Queues the intervals that have just ended, and fires the solutions that they complete.
     pub fn relate(&mut self, network: &Network, group: &Live, mut ended: Vec<(usize, Arc<Event>)>) {
         let within = self.event.within.unwrap_or(i64::MAX);
         let now = is_on_the_clock(self.plan, self.event).then_some(self.now);
-        ended.retain(|(_, own)| now.unwrap_or(own.time) - first_edge(own) <= within);
-        ended.iter().for_each(|(track, own)| self.queues.push(self.id, *track, own.clone()));
+        ended.retain(|(_, interval)| now.unwrap_or(interval.time) - first_edge(interval) <= within);
+        ended
+            .iter()
+            .for_each(|(track, interval)| self.queues.push(self.id, *track, interval.clone()));
         if network.needs_search {
             while let Some(solution) = self.earliest(network, &ended) {
-                ended.retain(|(track, own)| !self.is_used(&solution, *track, own));
+                ended.retain(|(track, interval)| !self.is_used(&solution, *track, interval));
                 self.fire(solution);
             }
             self.expire(group);
         } else {
             self.expire(group);
-            ended.retain(|(track, own)| {
-                self.head(*track).is_some_and(|head| Arc::ptr_eq(&head, own))
+            ended.retain(|(track, interval)| {
+                self.head(*track).is_some_and(|head| Arc::ptr_eq(&head, interval))
             });
             self.prune(network, ended.into_iter().map(|(track, _)| track).collect());
         }
@@ -50,23 +52,23 @@ impl Scene<'_> {
     /// that are left are a solution once every queue has one.
     fn prune(&mut self, network: &Network, mut updated: Vec<usize>) {
         let count = self.event.tracks.len();
-        let all_heads = |scene: &Self| (0..count).map(|track| scene.head(track)).collect();
+        let all_heads = |context: &Self| (0..count).map(|track| context.head(track)).collect();
         let mut heads: Vec<Option<Arc<Event>>> = all_heads(self);
         let mut is_checked = false;
         loop {
             while let Some(track) = updated.pop() {
-                let Some(own) = heads[track].clone() else { continue };
+                let Some(newest) = heads[track].clone() else { continue };
                 let mut doomed = Vec::new();
                 for (other, head) in heads.iter().enumerate().filter(|(other, _)| *other != track) {
                     let Some(head) = head else { continue };
                     doomed.extend(
                         network.dooming[track][other]
-                            .holds(ends(&own), ends(head))
+                            .holds(ends(&newest), ends(head))
                             .then_some(track),
                     );
                     doomed.extend(
                         network.dooming[other][track]
-                            .holds(ends(head), ends(&own))
+                            .holds(ends(head), ends(&newest))
                             .then_some(other),
                     );
                 }
@@ -109,9 +111,9 @@ impl Scene<'_> {
             });
             self.note_spent(budget);
         }
-        found
-            .into_iter()
-            .min_by_key(|solution| solution.iter().map(|own| own.position).collect::<Vec<_>>())
+        found.into_iter().min_by_key(|solution| {
+            solution.iter().map(|interval| interval.position).collect::<Vec<_>>()
+        })
     }
 
     /// Fires each way in which a span holds together with known intervals of the other tracks.
@@ -159,9 +161,9 @@ impl Scene<'_> {
 
     /// Whether a solution has this interval, in its own track or in another of the same definition.
     pub fn is_used(&self, solution: &[Arc<Event>], track: usize, interval: &Event) -> bool {
-        let own = &self.event.tracks[track];
+        let wanted = &self.event.tracks[track];
         self.event.tracks.iter().zip(solution).any(|(other, used)| {
-            (&other.definition, other.is_negated) == (&own.definition, own.is_negated)
+            (&other.definition, other.is_negated) == (&wanted.definition, wanted.is_negated)
                 && (used.began, used.time) == (interval.began, interval.time)
         })
     }
@@ -169,20 +171,20 @@ impl Scene<'_> {
     /// Uses a solution's intervals up.
     fn fire(&mut self, solution: Solution) {
         let tracks = &self.event.tracks;
-        for (track, own) in tracks.iter().enumerate() {
+        for (track, this) in tracks.iter().enumerate() {
             let mut used = vec![solution[track].position];
-            let twins = tracks
-                .iter()
-                .zip(&solution)
-                .filter(|(other, _)| other.step != own.step && other.definition == own.definition);
+            let twins = tracks.iter().zip(&solution).filter(|(other, _)| {
+                other.step != this.step && other.definition == this.definition
+            });
             if let Some(last) = twins.map(|(_, twin)| twin.position).max() {
                 // The tracks of one definition get an interval at neighbouring positions.
                 let near = self
                     .queues
                     .of(self.id, track)
-                    .take_while(|own| own.position <= last + tracks.len() as u64);
+                    .take_while(|queued| queued.position <= last + tracks.len() as u64);
                 used.extend(
-                    near.filter(|own| self.is_used(&solution, track, own)).map(|own| own.position),
+                    near.filter(|queued| self.is_used(&solution, track, queued))
+                        .map(|queued| queued.position),
                 );
             }
             used.into_iter()
@@ -210,7 +212,7 @@ fn search(
         let [settled] = &lists[only][..] else { continue };
         let settled = settled.clone();
         for (at, list) in lists.iter_mut().enumerate().filter(|(at, _)| *at != only) {
-            list.retain(|own| fits(first + only, &settled, first + at, own));
+            list.retain(|candidate| fits(first + only, &settled, first + at, candidate));
         }
     }
     if lists.iter().any(Vec::is_empty) {
@@ -222,7 +224,10 @@ fn search(
             return ControlFlow::Break(());
         }
         let narrowed = (first + 1..).zip(&lists[1..]).map(|(track, list)| {
-            list.iter().filter(|own| fits(first, interval, track, own)).cloned().collect()
+            list.iter()
+                .filter(|candidate| fits(first, interval, track, candidate))
+                .cloned()
+                .collect()
         });
         chosen.push(interval.clone());
         search(chosen, narrowed.collect(), fits, budget, visit)?;

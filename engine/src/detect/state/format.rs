@@ -56,7 +56,7 @@ pub(super) struct Header {
     pub seen: Option<Seen>,
     pub seeded: Vec<(usize, String)>,
     /// Whether `WHILE` has had the rows that were there at the start.
-    pub is_planted: bool,
+    pub has_seeded_readings: bool,
 }
 
 #[derive(Serialize, Deserialize)]

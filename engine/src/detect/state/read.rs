@@ -13,7 +13,7 @@ use crate::detect::Detector;
 use crate::detect::compute::{self, Arrival};
 use crate::detect::due::Timer;
 use crate::detect::event::{Event, Notes, Trail};
-use crate::detect::matcher::{Match, Running};
+use crate::detect::matcher::{Match, RunningMatcher};
 use crate::detect::partition::{Attempt, Partition};
 use crate::detect::thread::Thread;
 use crate::detect::ticks::Ticks;
@@ -118,7 +118,7 @@ impl Reader {
         let detector = &mut self.detector;
         (detector.clock, detector.position, detector.timers.seeded) =
             (header.clock, header.position, header.seeded);
-        detector.intervals.seeds.are_planted = header.is_planted;
+        detector.intervals.seeds.are_applied = header.has_seeded_readings;
         detector.reorder.iter_mut().for_each(|reorder| reorder.seen = header.seen);
         Ok(())
     }
@@ -167,8 +167,9 @@ impl Reader {
                 let partitions = self.partitions.get_mut(matcher).ok_or(Damaged)?;
                 match gates_and_counts {
                     Some((open, counts)) => {
-                        let own = partitions.get_or_add(&key);
-                        (own.key, own.open, own.counts, own.is_stored) = (key, open, counts, true);
+                        let partition = partitions.get_or_add(&key);
+                        (partition.key, partition.open, partition.counts, partition.is_stored) =
+                            (key, open, counts, true);
                     }
                     None => partitions.remove(&key),
                 }
@@ -191,7 +192,7 @@ impl Reader {
                     ..Attempt::new(id)
                 };
                 let partition = self.partitions[matcher].get(&key).ok_or(Damaged)?;
-                match partition.attempts.binary_search_by_key(&id, |own| own.id) {
+                match partition.attempts.binary_search_by_key(&id, |attempt| attempt.id) {
                     Ok(at) => partition.attempts[at] = attempt,
                     Err(at) => partition.insert(at, attempt),
                 }
@@ -211,7 +212,7 @@ impl Reader {
                 self.plan
                     .intervals
                     .get(slot.0.0)
-                    .and_then(|own| own.tracks.get(slot.1))
+                    .and_then(|event| event.tracks.get(slot.1))
                     .ok_or(Damaged)?;
                 let interval = interval.map(|place| self.events.get(place).cloned().ok_or(Damaged));
                 self.detector.intervals.queues.restore(slot, interval.transpose()?);
@@ -292,7 +293,7 @@ impl Reader {
                 partition.attempts.retain(|attempt| !attempt.threads.is_empty());
                 partition.attempts.shrink_to_fit();
             }
-            detector.matchers[index] = Running::of(&plan.matchers[index], all);
+            detector.matchers[index] = RunningMatcher::of(&plan.matchers[index], all);
         }
         detector.ticks = Ticks::new(&plan, detector.clock);
         detector.timers.reindex(&plan);

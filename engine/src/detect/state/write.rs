@@ -11,7 +11,7 @@ use crate::change::{Change, Rows};
 use crate::detect::Detector;
 use crate::detect::event::{Event, Notes, Trail};
 use crate::detect::interval::Intervals;
-use crate::detect::matcher::{Match, Running};
+use crate::detect::matcher::{Match, RunningMatcher};
 use crate::detect::window::Histories;
 use crate::plan::{NoteKind, Plan, StepId};
 use crate::row::{Row, Type};
@@ -28,7 +28,7 @@ pub(super) fn save(detector: &mut Detector, all: bool) -> Saved {
         position: detector.position,
         seen: detector.reorder.as_ref().and_then(|reorder| reorder.seen),
         seeded: detector.timers.seeded.clone(),
-        is_planted: detector.intervals.seeds.are_planted,
+        has_seeded_readings: detector.intervals.seeds.are_applied,
     };
     let mut writer = Writer { plan: &plan, header, slice: Slice::default(), saved: Vec::new() };
     for (index, running) in detector.matchers.iter_mut().enumerate() {
@@ -104,7 +104,7 @@ impl Writer<'_> {
         self.saved.push(blob.encode());
     }
 
-    fn matcher(&mut self, matcher: usize, running: &mut Running, all: bool) {
+    fn matcher(&mut self, matcher: usize, running: &mut RunningMatcher, all: bool) {
         for key in std::mem::take(&mut running.removed).into_iter().filter(|_| !all) {
             self.add(Record::Partition { matcher, key, gates_and_counts: None });
         }

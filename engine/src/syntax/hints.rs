@@ -1,4 +1,4 @@
-//! Hints for the likely slips: habits from SQL, from triggers and from other pattern languages.
+//! Hints for the common mistakes: habits from SQL, from triggers and from other pattern languages.
 
 use super::lexer::Kind;
 use super::parser::Parser;
@@ -62,18 +62,17 @@ impl Parser<'_> {
     /// The fault for a token that neither continues an event nor ends it.
     pub(super) fn stray(&self, wanted: &str) -> Fault {
         let fault = self.expected_keyword(wanted, &FOLLOWERS);
-        match self.slip() {
+        match self.likely_mistake() {
             Some(hint) => fault.hint(hint),
             None if fault.hint.is_some() || self.is_done() => fault,
             None => fault.hint("a condition starts with IF, and an action with DO"),
         }
     }
 
-    fn slip(&self) -> Option<&'static str> {
+    fn likely_mistake(&self) -> Option<&'static str> {
         let is_number = |kind: &Kind| matches!(kind, Kind::Number(_));
         let is_unit = matches!(self.peek(0), Kind::Word(word) if Duration::unit(word).is_some());
-        let was =
-            |word: &&str| matches!(self.last(), Kind::Word(own) if own.eq_ignore_ascii_case(word));
+        let was = |word: &&str| matches!(self.last(), Kind::Word(found) if found.eq_ignore_ascii_case(word));
         let after = || AFTER.iter().find(|(words, _)| words.iter().any(was));
         let found = || FOUND.iter().find(|(forms, _)| forms.iter().any(|form| self.is(form)));
         if is_unit && is_number(self.last()) {
