@@ -5,13 +5,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::row::Row;
-use crate::syntax::quote_name;
 use crate::time::Time;
 
 /// One row, or one statement, written to a table.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
-    /// The table's name as [`qualified_name`] writes it.
+    /// The table's name as [`qualified_name`](crate::qualified_name) writes it.
     pub table: Arc<str>,
     /// What was done.
     pub op: Op,
@@ -126,9 +125,4 @@ impl Change {
     pub(crate) fn is_statement(&self) -> bool {
         matches!(self.rows, Rows::Statement { .. })
     }
-}
-
-/// A table's name with its schema, quoted where SQL needs it.
-pub fn qualified_name(schema: &str, table: &str) -> String {
-    format!("{}.{}", quote_name(schema), quote_name(table))
 }

@@ -19,9 +19,10 @@ pub mod syntax;
 mod time;
 mod value;
 
-pub use change::{Change, Op, Rows, Stamp, qualified_name};
+pub use change::{Change, Op, Rows, Stamp};
 pub use compile::compile;
 pub use detect::Detector;
 pub use diagnostic::Diagnostic;
 pub use plan::{Filter, Plan, Watched};
+pub use sources::qualified_name;
 pub use time::{Time, rfc3339};

@@ -6,6 +6,11 @@ use crate::syntax::quote_name;
 /// What users call the home database.
 pub const HOME: &str = "default";
 
+/// A table's name with its schema, quoted where SQL needs it.
+pub fn qualified_name(schema: &str, table: &str) -> String {
+    format!("{}.{}", quote_name(schema), quote_name(table))
+}
+
 const OPENING: &str = "/* source ";
 const CLOSING: &str = " */ ";
 
@@ -55,7 +60,6 @@ pub fn of_query(sql: &str) -> (Option<&str>, &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::qualified_name;
 
     #[test]
     fn no_schema_or_table_passes_for_a_source() {

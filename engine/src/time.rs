@@ -56,3 +56,7 @@ impl fmt::Display for Duration {
         write!(f, "{count} {}", names[usize::from(count != 1)])
     }
 }
+
+pub(crate) fn earliest<const N: usize>(times: [Option<Time>; N]) -> Option<Time> {
+    times.into_iter().flatten().min()
+}

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::{Bound, Category, Range};
+use crate::{Bound, Category};
 
 /// A node and everything below it. Any field may be left out; [`Tah::new`](crate::Tah::new)
 /// checks the tree and fills in what follows from the rest.
@@ -111,10 +111,6 @@ impl Node {
         path.iter().fold(self, |node, &i| &mut node.children[i])
     }
 
-    pub(crate) fn range(&self) -> Range {
-        Range { min: self.min.clone(), max: self.max.clone() }
-    }
-
     pub(crate) fn categories(&self) -> impl Iterator<Item = &str> {
         self.values.iter().flatten().map(Category::as_str)
     }
@@ -150,4 +146,19 @@ fn one() -> f64 {
 
 fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
     Ok(Option::deserialize(from)?.unwrap_or_default())
+}
+
+/// What the nodes of a tree are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    /// Ranges of one numeric or time column.
+    Ranges,
+    /// Sets of categories.
+    Categories,
+    /// Boxes over several columns.
+    Boxes,
+    /// Clusters over several scaled columns.
+    Clusters,
+    /// Clusters of latitudes and longitudes.
+    Places,
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Bound, Space};
+use crate::{Bound, Node, Space};
 
 /// A set of values or rows. Columns are numbered as in the root's `axes`; for places, latitude
 /// is 0 and longitude 1.
@@ -122,5 +122,11 @@ impl fmt::Display for Range {
             (None, Some(max)) => write!(f, "< {max}"),
             (None, None) => f.write_str("any"),
         }
+    }
+}
+
+impl Node {
+    pub(crate) fn range(&self) -> Range {
+        Range { min: self.min.clone(), max: self.max.clone() }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Basis, Bound, Error, Node, Result, Space, check, node::fold};
+use crate::{Basis, Bound, Error, Node, Result, Shape, Space, check, node::fold};
 
 /// A Type Abstraction Hierarchy in which children tile their parent and terms are unique.
 /// In JSON it is its root [`Node`].
@@ -14,21 +14,6 @@ pub struct Tah {
     pub(crate) root: Node,
     shape: Shape,
     pub(crate) warnings: Vec<String>,
-}
-
-/// What the nodes of a tree are.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
-    /// Ranges of one numeric or time column.
-    Ranges,
-    /// Sets of categories.
-    Categories,
-    /// Boxes over several columns.
-    Boxes,
-    /// Clusters over several scaled columns.
-    Clusters,
-    /// Clusters of latitudes and longitudes.
-    Places,
 }
 
 /// The way from the root to a node: the number of the child to take at each level.

@@ -1,11 +1,10 @@
 //! Steps and patterns while they are being compiled: their structure is known, and their clauses
 //! still point into the syntax tree.
 
-use super::interval::IntervalDraft;
 use crate::diagnostic::Span;
-use crate::plan::{Condition, Gap, Gate, Source, Step, StepId, Steps};
+use crate::plan::{Condition, Form, Gap, Gate, IntervalEvent, Source, Step, StepId, Steps, Track};
 use crate::row::Table;
-use crate::syntax::ast::Name;
+use crate::syntax::ast::{Interval, Name};
 use crate::syntax::expr::Expr;
 
 pub(super) struct Draft<'a> {
@@ -204,4 +203,46 @@ impl<'a> Tree<'a> {
     pub fn is_optional(&self) -> bool {
         self.can_avoid(self.steps())
     }
+}
+
+/// What a step inherits from the clauses around it.
+#[derive(Clone, Default)]
+pub(super) struct Inherited<'a> {
+    pub per: Option<&'a [Expr]>,
+    pub occurs_at: Option<&'a Expr>,
+    pub spread: i64,
+    pub statement: bool,
+    pub vocabulary: Vocabulary<'a>,
+    pub within: Option<i64>,
+    /// Whether the step is an operand of a pattern's operator.
+    pub is_part: bool,
+    pub depth: usize,
+}
+
+pub(super) struct IntervalDraft<'a> {
+    pub form: Form,
+    pub tracks: Vec<TrackDraft<'a>>,
+    pub same: Option<&'a Name>,
+    pub within: Option<i64>,
+}
+
+impl IntervalDraft<'_> {
+    pub fn inputs(&self) -> Steps {
+        self.tracks.iter().map(|draft| draft.track.inputs()).collect()
+    }
+
+    pub fn into_event(self, step: StepId) -> IntervalEvent {
+        let tracks = self.tracks.into_iter().map(|draft| draft.track).collect();
+        IntervalEvent { step, form: self.form, tracks, within: self.within }
+    }
+}
+
+pub(super) struct TrackDraft<'a> {
+    /// Its conditions and times are placeholders until it is bound.
+    pub track: Track,
+    /// The step whose row is the interval's.
+    pub subject: StepId,
+    pub readable: Steps,
+    pub interval: &'a Interval,
+    pub inherited: Inherited<'a>,
 }

@@ -1,39 +1,27 @@
-//! From a rule's text to its plan and its exact form:
-//! `expand` fills in definitions, `lower` finds the steps, `bind` compiles what they say, and
-//! `assemble` builds the matchers.
+//! From a rule's text to its plan and its exact form, in four passes:
+//!
+//! 1. `expand` copies shared events in and fills in parameters.
+//! 2. `lower` finds the steps and the tree over them, as a `draft`.
+//! 3. `bind` compiles what they say. For each expression `relax` replaces the terms, `scope`
+//!    resolves the names, and `typing` gives it to the engine or to the source.
+//! 4. `assemble` builds the matchers, once `lint` has found nothing to refuse.
+//!
+//! `split` and `replay` use the passes to compile a site's part and a backtest.
 
-mod apart;
 mod assemble;
 mod bind;
 mod catalog;
-mod choose;
-mod coerce;
-mod concept;
 mod draft;
 mod exact;
 mod expand;
-mod function;
-mod interval;
-mod keys;
 mod lint;
 mod lower;
-mod nearness;
-mod network;
-mod operator;
 mod options;
-mod place;
-mod query;
-mod region;
 mod relax;
 mod replay;
 mod scope;
-mod source;
 mod split;
-mod sql;
-mod template;
-mod track;
 mod typing;
-mod uncertain;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -44,12 +32,11 @@ pub use catalog::{
     Catalog, Concept, NamedTah, Need, NoTable, Refusal, TableName, Template, no_such_column,
     no_such_table,
 };
-pub use concept::{check_concept, same_term};
+pub use expand::{fill_query, query_parameters};
 pub(crate) use options::zone;
-pub use query::{Ladder, Question, Rungs, condition_parameters, ladder};
+pub use relax::{Ladder, Question, Rungs, check_concept, condition_parameters, ladder, same_term};
 pub use replay::{ROW, Replayable, replayable};
 pub use split::{Part, Sends, part, unfiltered};
-pub use template::{fill_query, query_parameters};
 
 use self::draft::Draft;
 use crate::diagnostic::{Diagnostic, Fallible, Fault, Span, locate_all};
@@ -190,7 +177,7 @@ struct Compiler<'a> {
     folded: Steps,
     terms: Vec<Relaxed>,
     tahs: Vec<String>,
-    concepts: concept::Expansion<'a>,
+    concepts: relax::Expansion<'a>,
     faults: Vec<Fault>,
     warnings: Vec<Fault>,
     needs: Vec<Need>,
@@ -218,7 +205,7 @@ impl<'a> Compiler<'a> {
             folded: Steps::NONE,
             terms: Vec::new(),
             tahs: Vec::new(),
-            concepts: concept::Expansion::default(),
+            concepts: relax::Expansion::default(),
             faults: Vec::new(),
             warnings: Vec::new(),
             needs: Vec::new(),

@@ -1,14 +1,29 @@
 //! Which step and column a name means.
 
+use std::sync::LazyLock;
+
 use super::draft::{Role, RowOf};
-use super::track::{EDGES, OF_INTERVAL};
 use super::{Compiler, follow_on};
 use crate::diagnostic::{Fallible, Fault, Span};
-use crate::plan::{self, Side, StepId, Steps, Typed};
-use crate::row::{Column, Table};
+use crate::plan::{self, Edge, Side, StepId, Steps, Typed};
+use crate::row::{Column, Layout, Table, Type};
 use crate::syntax::ast::Name;
 use crate::syntax::expr::{Expr, ExprKind};
 use crate::syntax::quote_name;
+
+/// What an interval has beside its rows, in the order of [`EDGES`].
+static OF_INTERVAL: LazyLock<Table> = LazyLock::new(|| {
+    let all =
+        [("start", Type::Timestamptz), ("end", Type::Timestamptz), ("duration", Type::Interval)];
+    let columns = all.map(|(name, kind)| {
+        let sql_type = kind.name().unwrap_or_default().into();
+        Column { name: name.into(), kind, sql_type, collation: None }
+    });
+    let layout = Layout { columns: columns.into() };
+    Table { schema: String::new(), name: "interval".into(), layout, ..Table::default() }
+});
+
+const EDGES: [Edge; 3] = [Edge::Start, Edge::End, Edge::Duration];
 
 /// Where an expression stands.
 #[derive(Clone, Copy)]

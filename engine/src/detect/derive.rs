@@ -3,7 +3,7 @@
 use super::Detector;
 use super::bounds::Bounds;
 use super::event::{Event, Uncertain};
-use super::matcher::Match;
+use super::verdict::Match;
 use crate::plan::{DerivedTime, Plan, Source, StepId};
 use crate::time::Time;
 

@@ -1,37 +1,12 @@
 //! Puts partial matches into words: what each has taken, and what it waits for.
 
-use serde::Serialize;
-use serde_json::Value as Json;
-
 use super::Detector;
 use super::event::Event;
-use super::interval;
-use super::partition::Attempt;
-use super::report::{event_json, key_json, key_of};
-use super::thread::{Phase, Thread};
+use super::json::{Partial, event_json, interval_json, key_json, key_of};
+use super::matcher::partition::Attempt;
+use super::matcher::thread::{Phase, Thread};
 use crate::plan::{Gap, Matcher, NodeId, Operator, Plan, Steps};
 use crate::time::rfc3339;
-
-/// A partial match, an interval that is open or queued, or a row whose moment is still to come.
-#[derive(Debug, Serialize)]
-pub struct Partial {
-    /// The values of its key.
-    pub key: Vec<Json>,
-    /// The derived event that it is a partial match of, if it is not one of the rule itself.
-    pub derived: Option<String>,
-    /// The rows that it has taken.
-    pub events: Vec<Json>,
-    /// The intervals that it holds.
-    pub intervals: Vec<Json>,
-    /// The steps that can move it on.
-    pub waiting_for: Vec<String>,
-    /// The steps that would end it.
-    pub unless: Vec<String>,
-    /// When its wait is over.
-    pub deadline: Option<String>,
-    /// The last moment at which it can complete.
-    pub expires: Option<String>,
-}
 
 impl Detector {
     /// Every partial match, oldest first, then the intervals, then the rows that will fall due, soonest first.
@@ -84,7 +59,7 @@ pub(super) fn of_attempt(
             key: key_json(plan, &thread.trail),
             derived: matcher.feeds.map(|step| plan.steps[step].name.clone()),
             events: events.iter().filter_map(|event| event_json(plan, event)).collect(),
-            intervals: events.iter().filter_map(|event| interval::json(plan, event)).collect(),
+            intervals: events.iter().filter_map(|event| interval_json(plan, event)).collect(),
             waiting_for: names(wanted),
             unless: names(unwanted),
             deadline: thread.wait_ends(matcher).map(rfc3339),

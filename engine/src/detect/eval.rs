@@ -370,3 +370,9 @@ pub(super) fn fold(aggregate: &Aggregate, mut values: Vec<Value<'_>>) -> Compute
         }
     })
 }
+
+/// Whether an event meets the part of its condition that does not depend on order.
+pub(super) fn may_pass(plan: &Plan, event: &Event) -> bool {
+    let step = &plan.steps[event.step];
+    Env::of(plan, event).holds(&step.conditions[..step.windowless]) != Ok(false)
+}

@@ -2,32 +2,20 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
-use super::Detector;
 use super::bounds::Bounds;
 use super::compute::{self, Arrival, Database, Interrupted};
 use super::eval::Env;
 use super::event::{Event, Uncertain};
-use super::matcher::{Match, Run, RunningMatcher};
+use super::matcher::{Run, RunningMatcher};
 use super::nearby::Among;
-use super::reorder;
-use super::report::Firing;
+use super::output::Firing;
 use super::shortcut::compares;
+use super::verdict::{Judged, Match, Verdicts};
+use super::{Detector, reorder};
 use crate::change::Change;
 use crate::plan::{Plan, Source, StepId, Steps, Window};
 use crate::time::Time;
 use crate::value::key::Key;
-
-/// What one step made of an occurrence.
-pub(super) struct Judged {
-    pub step: usize,
-    pub key: Key,
-    /// None if it failed the step's condition, and only counts as part of the view.
-    pub event: Option<Arc<Event>>,
-}
-
-pub(super) type Verdicts = SmallVec<[Judged; 2]>;
 
 /// Whether a row can be seen to mean nothing to a step without making an event of it.
 fn is_plainly_out(plan: &Plan, id: StepId, change: &Change) -> bool {
@@ -87,7 +75,7 @@ impl Detector {
         let time = std::mem::replace(&mut event.time, written);
         let stated = compute::occurs_at(plan, event).ok().flatten().unwrap_or(written);
         event.time = time;
-        let mut bounds = Bounds::of_row(plan, event, stated);
+        let mut bounds = Bounds::of_row(&plan.steps[event.step], event.change.as_deref(), stated);
         match self.reorder {
             Some(_) => bounds = bounds.later_by(time - bounds.hi),
             None => self.nearby.add(plan, event, bounds, arrival),

@@ -3,56 +3,56 @@
 //! It knows plans and never syntax. The same changes and times give the same firings, however they
 //! are batched and wherever it is saved and restored.
 
-mod adopt;
 mod bounds;
 mod compute;
 mod derive;
 mod describe;
-mod doubt;
 mod due;
 mod eval;
 mod event;
 mod explain;
 mod interval;
+mod json;
 mod judge;
 mod matcher;
 mod nearby;
-mod partition;
+mod output;
 mod reorder;
 mod replay;
 mod report;
-mod select;
 mod shortcut;
 mod sieve;
+mod site;
 mod state;
-mod thread;
 mod ticks;
 mod tracked;
-mod walk;
+mod verdict;
 mod window;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use compute::{Database, Interrupted, NoDatabase};
-pub use describe::Partial;
+pub use json::Partial;
+pub use output::{Firing, Notice, NoticeKind, Output};
 pub use replay::Replay;
-pub use report::{Call, DeferredArgument, Firing, Notice, NoticeKind, Output, Report};
+pub use report::{Call, DeferredArgument, Report};
 pub use sieve::Sieve;
 pub use state::{Saved, StateError};
 
 use self::compute::Arrival;
 use self::due::Timers;
 use self::interval::Intervals;
-use self::matcher::{Match, RunningMatcher};
+use self::matcher::RunningMatcher;
 use self::nearby::Nearby;
 use self::reorder::Reorder;
 use self::ticks::Ticks;
 use self::tracked::{Expiring, Tracked};
+use self::verdict::Match;
 use self::window::Windows;
 use crate::change::{Change, Rows};
 use crate::plan::{Plan, StepId};
-use crate::time::Time;
+use crate::time::{Time, earliest};
 
 /// Detects one rule's pattern.
 pub struct Detector {
@@ -131,7 +131,7 @@ impl Detector {
                 let arrival = Arrival::new(&plan, change, notes.next().unwrap_or_default());
                 if arrival.steps.is_empty() {
                     if let Rows::Match(rows) = &change.rows {
-                        self.adopt(&plan, change, rows, database)?;
+                        self.enter_site_match(&plan, change, rows, database)?;
                     }
                     continue;
                 }
@@ -262,8 +262,4 @@ impl Detector {
             self.release_held(plan);
         }
     }
-}
-
-fn earliest<const N: usize>(times: [Option<Time>; N]) -> Option<Time> {
-    times.into_iter().flatten().min()
 }

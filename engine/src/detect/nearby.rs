@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::bounds::Bounds;
-use super::eval::Env;
+use super::eval::{Env, may_pass};
 use super::event::Event;
-use super::reorder::may_pass;
 use super::tracked::Tracked;
 use crate::plan::{Plan, StepId, Steps};
 use crate::time::Time;

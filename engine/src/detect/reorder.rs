@@ -4,16 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use super::bounds::Bounds;
 use super::compute::{self, Arrival, Database, Interrupted};
-use super::eval::Env;
+use super::eval::may_pass;
 use super::event::Event;
 use super::matcher::RunningMatcher;
-use super::report::{NoticeKind, Output};
+use super::output::{NoticeKind, Output};
 use super::ticks::Ticks;
 use super::tracked::Tracked;
-use super::{Detector, earliest, interval};
+use super::{Detector, interval};
 use crate::change::Op;
 use crate::plan::{Late, Origin, Plan, Source, Steps};
-use crate::time::{Duration, Time, rfc3339};
+use crate::time::{Duration, Time, earliest, rfc3339};
 
 #[derive(Default)]
 pub(super) struct Reorder {
@@ -67,12 +67,6 @@ pub(super) fn time_of(plan: &Plan, event: &Event, output: &mut Output) -> Option
     None
 }
 
-/// Whether an event meets the part of its condition that does not depend on order.
-pub(super) fn may_pass(plan: &Plan, event: &Event) -> bool {
-    let step = &plan.steps[event.step];
-    Env::of(plan, event).holds(&step.conditions[..step.windowless]) != Ok(false)
-}
-
 impl Detector {
     /// Takes a row into the buffer, once for each time that its steps give it.
     pub(super) fn admit(
@@ -94,7 +88,9 @@ impl Detector {
                 false => time_of(plan, &event, &mut self.output),
             };
             let Some(time) = time else { continue };
-            let bounds = plan.uncertainty.map(|_| Bounds::of_row(plan, &event, time));
+            let bounds = plan
+                .uncertainty
+                .map(|_| Bounds::of_row(&plan.steps[step], Some(&arrival.change), time));
             newest = newest.max(Some(bounds.map_or(time, |bounds| bounds.lo.midpoint(bounds.hi))));
             event.time = bounds.map_or(time, |bounds| bounds.hi);
             let Some(time) = self.place(plan, &event) else { continue };

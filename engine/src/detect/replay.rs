@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use serde_json::Value as Json;
-
+use super::Detector;
 use super::compute::{self, Database, Interrupted};
+use super::output::Output;
 use super::reorder::Seen;
-use super::report::{self, Firing, Output};
-use super::{Detector, earliest};
 use crate::change::Change;
 use crate::plan::{Operator, Plan, Source};
 use crate::row::Type;
-use crate::time::{self, Time};
+use crate::time::{self, Time, earliest};
 use crate::value::calendar;
 
 /// The most moments, and about the most firings, of one call to [`Replay::run_to`].
@@ -108,12 +106,5 @@ impl Replay {
     /// How many events wait for the clock.
     pub fn waiting_events(&self) -> usize {
         self.detector.waiting_events()
-    }
-}
-
-impl Firing {
-    /// The values of its key, at less cost than a whole report.
-    pub fn key(&self, plan: &Plan) -> Vec<Json> {
-        report::key_json(plan, &self.trail)
     }
 }

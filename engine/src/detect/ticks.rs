@@ -4,7 +4,7 @@ use super::Detector;
 use super::compute::{self, Database, Interrupted};
 use super::eval::Env;
 use super::event::Event;
-use super::judge::Verdicts;
+use super::verdict::Verdicts;
 use crate::plan::{Matcher, Missed, Plan, Schedule, Source, StepId, Steps};
 use crate::time::Time;
 

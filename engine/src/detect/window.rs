@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::eval::{Env, fold};
 use super::event::Event;
-use super::report::Output;
+use super::output::Output;
 use crate::plan::{Aggregate, Fold, NoteKind, Plan, StepId, Steps, Window};
 use crate::time::Time;
 use crate::value::key::Key;

@@ -7,6 +7,7 @@ mod options;
 mod pattern;
 mod schedule;
 mod step;
+mod step_set;
 
 use std::sync::Arc;
 
@@ -16,7 +17,8 @@ pub(crate) use interval::{Form, IntervalEvent, Network, Origin, Track};
 pub(crate) use options::{DerivedTime, Late, Missed, Options, Order, Report};
 pub(crate) use pattern::{Gap, Gate, Matcher, Node, NodeId, Operator};
 pub(crate) use schedule::Schedule;
-pub(crate) use step::{Note, NoteKind, Source, Step, StepId, Steps, Window};
+pub(crate) use step::{Note, NoteKind, Source, Step, Window};
+pub(crate) use step_set::{StepId, Steps};
 
 use crate::change::Op;
 use crate::row::Table;

@@ -3,8 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::change::qualified_name;
-use crate::sources::table_at;
+use crate::sources::{qualified_name, table_at};
 
 /// A table that a rule can watch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde_json::{Value as Json, json};
 use watchword_tah::Tah;
 
-use crate::change::qualified_name;
 use crate::compile::{Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, TableName, compile};
 use crate::diagnostic::{Diagnostic, Fallible, Fault, Span};
 use crate::row::{Column, Layout, Table, Type};
+use crate::sources::qualified_name;
 use crate::sources::table_at;
 use crate::syntax::expr::{Expr, ExprKind};
 use crate::syntax::{Kind, Parser, parse_define, quote_name};

@@ -1,25 +1,11 @@
 //! The syntax tree of rules and patterns. Expressions are in `expr`.
 
 use super::expr::Expr;
+pub(crate) use super::name::Name;
 use crate::align::Listing;
 use crate::diagnostic::Span;
 use crate::relation::Relations;
 use crate::time::Duration;
-
-/// A name after PostgreSQL's folding.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Name {
-    pub text: String,
-    pub quoted: bool,
-    pub span: Span,
-}
-
-impl Name {
-    /// A name that prints with quotes only if it needs them.
-    pub fn new(text: &str, span: Span) -> Name {
-        Name { text: text.into(), quoted: super::quote_name(text) != text, span }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rule {

@@ -3,8 +3,8 @@
 use super::ast::Name;
 use super::expr::{Expr, ExprKind, Fragment, Function, Level};
 use super::lexer::Kind;
+use super::name::is_reserved;
 use super::parser::Parser;
-use super::print_expr::is_reserved;
 use crate::diagnostic::{Fallible, Fault, Span};
 
 /// Functions whose arguments have keywords between them.

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::ast::Name;
+use super::name::Name;
 use crate::diagnostic::Span;
 use crate::time::Duration;
 
@@ -227,6 +227,11 @@ macro_rules! children {
 impl Expr {
     pub fn new(kind: ExprKind, span: Span) -> Expr {
         Expr { kind, span }
+    }
+
+    /// The parts of a row, or any other expression alone.
+    pub fn parts(&self) -> &[Expr] {
+        if let ExprKind::Row(parts) = &self.kind { parts } else { std::slice::from_ref(self) }
     }
 
     pub fn binary(left: Expr, symbol: &str, right: Expr) -> Expr {

@@ -1,5 +1,6 @@
 //! Splits text into tokens by PostgreSQL's rules, plus hyphenated keywords, `$name$` and `+-`.
 
+use super::name::NAME_BYTES;
 use crate::diagnostic::{Fallible, Fault, Span};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -191,7 +192,7 @@ impl<'a> Lexer<'a> {
     fn operator(&mut self) -> Kind {
         let rest = self.rest();
         let mut length = 0;
-        while length < super::parser::NAME_BYTES
+        while length < NAME_BYTES
             && rest[length..].starts_with(|c| OPERATOR_CHARS.contains(c))
             && !rest[length..].starts_with("--")
             && !rest[length..].starts_with("/*")

@@ -7,6 +7,7 @@ pub(crate) mod expr;
 mod hints;
 mod interval;
 mod lexer;
+mod name;
 mod operator;
 mod outline;
 mod parser;
@@ -17,10 +18,11 @@ mod rule;
 mod template;
 
 pub(crate) use lexer::Kind;
+pub(crate) use name::double_quoted;
+pub use name::quote_name;
 pub use outline::{Outline, outline};
 pub(crate) use parser::{Parser, too_deep, too_many_steps};
-pub use print_expr::quote_name;
-pub(crate) use print_expr::{argument, double_quoted, join, quote_text};
+pub(crate) use print_expr::{argument, join, quote_text};
 pub(crate) use rule::{parse_define, parse_expr, parse_rule, parse_table};
 
 use crate::diagnostic::{Diagnostic, locate_all};

@@ -2,6 +2,7 @@
 
 use super::ast::Name;
 use super::lexer::{self, Kind, Token};
+use super::name::NAME_BYTES;
 use crate::diagnostic::{Fallible, Fault, Span, nearest};
 use crate::limits;
 use crate::time::Duration;
@@ -42,9 +43,6 @@ impl Place {
         }
     }
 }
-
-/// The most bytes that PostgreSQL gives a name or an operator.
-pub(super) const NAME_BYTES: usize = 63;
 
 impl<'a> Parser<'a> {
     pub fn new(source: &'a str) -> Fallible<Parser<'a>> {

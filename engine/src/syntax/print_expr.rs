@@ -5,32 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use super::expr::{
     Cooperative, Expr, ExprKind, Fragment, Function, Level, Operator, Qualifier, Test,
 };
-
-/// PostgreSQL's reserved words, which name a column only in quotes.
-const RESERVED: &str = "all analyse analyze and any array as asc asymmetric authorization binary \
-    both case cast check collate collation column concurrently constraint create cross \
-    current_catalog current_date current_role current_schema current_time current_timestamp \
-    current_user default deferrable desc distinct do else end except false fetch for foreign \
-    freeze from full grant group having ilike in initially inner intersect into is isnull join \
-    lateral leading left like limit localtime localtimestamp natural not notnull null offset on \
-    only or order outer overlaps placing primary references returning right select session_user \
-    similar some symmetric system_user table tablesample then to trailing true union unique user \
-    using variadic verbose when where window with";
-
-pub(super) fn is_reserved(word: &str) -> bool {
-    RESERVED.split(' ').any(|reserved| reserved == word)
-}
-
-/// A name as SQL or a rule needs it: in double quotes, unless it is plain.
-pub fn quote_name(name: &str) -> String {
-    let plain = name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
-        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
-    if plain && !is_reserved(name) { name.into() } else { double_quoted(name) }
-}
-
-pub(crate) fn double_quoted(text: &str) -> String {
-    format!("\"{}\"", text.replace('"', "\"\""))
-}
+use super::name::double_quoted;
 
 /// A string literal that reads the same whatever `standard_conforming_strings` is.
 pub(crate) fn quote_text(text: &str) -> String {

@@ -1,6 +1,6 @@
 //! DISC over several columns: the best column and cut at each step.
 
-use super::{FINER_LEVELS, Options, disc::greatest, warn_of_basis};
+use super::{FINER_LEVELS, Options, cut::greatest, warn_of_basis};
 use crate::{Node, Points, Result, Space, Tah, tree::Path};
 
 /// Splits several columns into boxes, each time taking the box, column and cut that most lower the

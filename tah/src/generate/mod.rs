@@ -1,6 +1,7 @@
 //! Making a tree from data. Every method is deterministic.
 
 mod boxes;
+mod cut;
 mod dbscan;
 mod disc;
 mod embedding;

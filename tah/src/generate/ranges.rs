@@ -1,6 +1,6 @@
 //! From the cuts of one column to its tree.
 
-use super::{FINER_LEVELS, Options, disc::best_cut, warn_of_basis};
+use super::{FINER_LEVELS, Options, cut::best_cut, warn_of_basis};
 use crate::{Histogram, Node, Result, Tah, histogram::Bin, line::Line};
 
 /// `cuts` are the bins at which each class but the first starts.

@@ -18,14 +18,13 @@ use std::sync::Arc;
 pub(super) use feed::span_of;
 pub(super) use line::{Group, Line};
 pub(super) use queue::Slot;
-pub(super) use show::{json, relations};
 
 use self::queue::Queues;
 use self::seed::Seeds;
 use super::event::Event;
 use super::tracked::Tracked;
 use crate::plan::{Form, IntervalEvent, Origin, Plan, StepId};
-use crate::time::Time;
+use crate::time::{Time, earliest};
 use crate::value::key::Key;
 
 /// An interval event by its place in the plan, and a key.
@@ -115,7 +114,7 @@ impl Intervals {
                     (0..event.tracks.len()).filter_map(|track| self.queues.of(id, track).next());
                 heads.map(|head| decide::anchor(event, head) + within + 1).min()
             });
-        super::earliest([group.instant, lasted, expiry])
+        earliest([group.instant, lasted, expiry])
     }
 
     fn index(&mut self, plan: &Plan, id: &GroupId, group: &Live, is_there: bool) {

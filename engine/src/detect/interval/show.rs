@@ -1,43 +1,13 @@
-//! Puts intervals into words, for firings and for the list of partial matches.
+//! Puts intervals into words, for the list of partial matches.
 
 use std::sync::Arc;
 
-use serde_json::{Value as Json, json};
-
 use super::{GroupId, Intervals, decide};
 use crate::change::Change;
-use crate::detect::Partial;
 use crate::detect::event::Event;
-use crate::detect::report::{event_json, key_of};
+use crate::detect::json::{Partial, event_json, key_of, named_interval};
 use crate::plan::{Form, Plan, Track};
-use crate::relation::Relations;
 use crate::time::rfc3339;
-
-/// An event, if it is an interval.
-pub(in crate::detect) fn json(plan: &Plan, event: &Event) -> Option<Json> {
-    let mut tracks = plan.intervals.iter().flat_map(|event| &event.tracks);
-    tracks.find(|track| track.step == event.step).map(|track| named(&track.name, event))
-}
-
-fn named(name: &str, interval: &Event) -> Json {
-    let [start, end] = interval.edges().map(|edge| edge.map(rfc3339));
-    json!({"name": name, "start": start, "end": end})
-}
-
-/// The relation of each pair, if the event is a solution of `INTERVALS`.
-pub(in crate::detect) fn relations(plan: &Plan, event: &Event) -> Vec<Json> {
-    let Some(solved) = plan.intervals.iter().find(|solved| solved.step == event.step) else {
-        return Vec::new();
-    };
-    let Form::Related(network) = &solved.form else { return Vec::new() };
-    let ends = |track: &Track| event.find(track.step).map(|found| (found.began.1, found.time));
-    let pair = |(left, right): &(usize, usize)| {
-        let (left, right) = (&solved.tracks[*left], &solved.tracks[*right]);
-        let relation = Relations::between(ends(left)?, ends(right)?).to_string();
-        Some(json!({"left": left.name, "relation": relation, "right": right.name}))
-    };
-    network.pairs.iter().filter_map(pair).collect()
-}
 
 impl Intervals {
     /// The open intervals, oldest first, then the queued ones.
@@ -83,7 +53,7 @@ impl Intervals {
             key: key_of(plan, interval),
             derived: (!plan.is_whole(event.step)).then(|| plan.steps[event.step].name.clone()),
             events: rows.into_iter().filter_map(|row| event_json(plan, row)).collect(),
-            intervals: vec![named(name, interval)],
+            intervals: vec![named_interval(name, interval)],
             waiting_for: event
                 .tracks
                 .iter()

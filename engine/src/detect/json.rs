@@ -1,0 +1,113 @@
+//! Keys, rows, intervals and partial matches as users see them.
+
+use serde::Serialize;
+use serde_json::{Value as Json, json};
+
+use super::eval::Env;
+use super::event::{Event, Trail};
+use crate::change::{Change, Rows};
+use crate::plan::{Form, Plan, Source, Track};
+use crate::relation::Relations;
+use crate::row::Row;
+use crate::sources;
+use crate::time::{Time, rfc3339};
+
+/// A partial match, an interval that is open or queued, or a row whose moment is still to come.
+#[derive(Debug, Serialize)]
+pub struct Partial {
+    /// The values of its key.
+    pub key: Vec<Json>,
+    /// The derived event that it is a partial match of, if it is not one of the rule itself.
+    pub derived: Option<String>,
+    /// The rows that it has taken.
+    pub events: Vec<Json>,
+    /// The intervals that it holds.
+    pub intervals: Vec<Json>,
+    /// The steps that can move it on.
+    pub waiting_for: Vec<String>,
+    /// The steps that would end it.
+    pub unless: Vec<String>,
+    /// When its wait is over.
+    pub deadline: Option<String>,
+    /// The last moment at which it can complete.
+    pub expires: Option<String>,
+}
+
+/// A match takes its key from its first keyed event.
+pub(super) fn key_json(plan: &Plan, trail: &Trail) -> Vec<Json> {
+    let first = trail.iter().filter(|event| event.has_key(plan)).last();
+    first.map_or(Vec::new(), |event| key_of(plan, event))
+}
+
+pub(super) fn key_of(plan: &Plan, event: &Event) -> Vec<Json> {
+    let step = &plan.steps[event.step];
+    match step.source {
+        Source::Derived { rekeyed: false, .. } => key_json(plan, &event.inner),
+        // Newest first, which for an interval is the row that opened it.
+        Source::Intervals => {
+            let keyed = event.inner.iter().find(|inner| inner.has_key(plan));
+            keyed.map_or(Vec::new(), |inner| key_of(plan, inner))
+        }
+        _ => step
+            .key
+            .iter()
+            .map(|(_, part)| Env::of(plan, event).json(part).unwrap_or_default())
+            .collect(),
+    }
+}
+
+pub(super) fn event_json(plan: &Plan, event: &Event) -> Option<Json> {
+    let step = &plan.steps[event.step];
+    let mut shown = change_json(&step.name, event.change.as_ref()?, event.stated());
+    let bounds = event.bounds();
+    if bounds.lo < bounds.hi {
+        shown["bounds"] = json!([rfc3339(bounds.lo), rfc3339(bounds.hi)]);
+    }
+    if let Source::Due { .. } = step.source {
+        (shown["op"], shown["old"]) = ("due".into(), Json::Null);
+    }
+    Some(shown)
+}
+
+pub(super) fn change_json(step: &str, change: &Change, time: Time) -> Json {
+    let (source, table) = sources::of_table(&change.table);
+    let mut shown = json!({
+        "step": step,
+        "source": source.unwrap_or(sources::HOME),
+        "table": table,
+        "op": change.op.name(),
+        "time": rfc3339(time),
+    });
+    shown["new"] = change.new_row().map_or(Json::Null, Row::to_json);
+    shown["old"] = change.old_row().map_or(Json::Null, Row::to_json);
+    if let Rows::Statement { count, .. } = change.rows {
+        shown["rows"] = count.into();
+    }
+    shown
+}
+
+/// An event, if it is an interval.
+pub(super) fn interval_json(plan: &Plan, event: &Event) -> Option<Json> {
+    let mut tracks = plan.intervals.iter().flat_map(|event| &event.tracks);
+    tracks.find(|track| track.step == event.step).map(|track| named_interval(&track.name, event))
+}
+
+pub(super) fn named_interval(name: &str, interval: &Event) -> Json {
+    let [start, end] = interval.edges().map(|edge| edge.map(rfc3339));
+    json!({"name": name, "start": start, "end": end})
+}
+
+/// The relation of each pair, if the event is a solution of `INTERVALS`.
+pub(super) fn relations_json(plan: &Plan, event: &Event) -> Vec<Json> {
+    let Some(solved) = plan.intervals.iter().find(|solved| solved.step == event.step) else {
+        return Vec::new();
+    };
+    let Form::Related(network) = &solved.form else { return Vec::new() };
+    let ends = |track: &Track| event.find(track.step).map(|found| (found.began.1, found.time));
+    let pair = |(left, right): &(usize, usize)| {
+        let (left, right) = (&solved.tracks[*left], &solved.tracks[*right]);
+        let relation = Relations::between(ends(left)?, ends(right)?).to_string();
+        Some(json!({"left": left.name, "relation": relation, "right": right.name}))
+    };
+    network.pairs.iter().filter_map(pair).collect()
+}

@@ -1,0 +1,388 @@
+//! Moves one partial match on by one event or deadline. Every operator's meaning is here.
+//!
+//! A walk goes down the pattern to each step that can take the event, forks there, and on the way
+//! back up lets each operator note in its cell what became of its part.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::Run;
+use super::thread::{Cell, Phase, Thread};
+use crate::detect::eval::Env;
+use crate::detect::event::Event;
+use crate::plan::{Gap, Node, NodeId, Operator, Report, StepId, Steps};
+use crate::value::key::Key;
+
+/// One occurrence as one key sees it. With no events and outside the view, it is a deadline.
+#[derive(Clone, Default)]
+pub(super) struct Offer<'e> {
+    pub events: SmallVec<[&'e Arc<Event>; 2]>,
+    pub steps: Steps,
+    pub in_view: bool,
+}
+
+impl<'e> Offer<'e> {
+    pub fn add(&mut self, events: impl IntoIterator<Item = &'e Arc<Event>>, in_view: bool) {
+        for event in events {
+            self.steps |= Steps::of(event.step);
+            self.events.push(event);
+        }
+        self.in_view |= in_view;
+    }
+
+    pub fn event(&self, step: StepId) -> Option<&'e Arc<Event>> {
+        self.events.iter().copied().find(|event| event.step == step && self.steps.has(step))
+    }
+}
+
+pub(super) struct Fork {
+    pub thread: Thread,
+    /// Whether the part being walked is complete.
+    pub done: bool,
+    /// Whether passing the event over could never do better, so that the old thread may go.
+    pub supersedes: bool,
+}
+
+/// What hangs on which event a part takes. Where nothing does, the earliest is always as good.
+#[derive(Clone, Copy)]
+struct Stakes {
+    /// Beginning the part is a choice, or starts a window.
+    start: bool,
+    /// Something is measured from where the part ends.
+    end: bool,
+    /// The part's events have to begin after this position.
+    after: u64,
+}
+
+pub(super) struct Walk<'w, 'r, 'e> {
+    pub run: &'w mut Run<'r>,
+    pub key: &'w Key,
+    pub offer: &'w Offer<'e>,
+    pub forks: &'w mut Vec<Fork>,
+}
+
+impl Walk<'_, '_, '_> {
+    /// Adds a fork for each way in which `thread` can take the offer, or pass a deadline.
+    pub fn advance(&mut self, thread: &Thread) {
+        let end = self.run.matcher.report == Report::Latest;
+        self.node(self.run.matcher.root(), thread, Stakes { start: false, end, after: 0 });
+    }
+
+    /// Lets the offer close the gaps that must not hold it. Gives whether it did; a wait that it
+    /// breaks ends the thread, which is `None`.
+    pub fn observe(&mut self, thread: &mut Thread) -> Option<bool> {
+        let mut changed = false;
+        for node in self.run.matcher.operators() {
+            let cell = thread.cells[node.cell];
+            if cell.phase != Phase::Between || cell.before.is_some() {
+                continue;
+            }
+            let closes = match node.operator {
+                Operator::Wait { unless: Some(step), .. }
+                    if self.occurs(step, thread, cell.after) =>
+                {
+                    return None;
+                }
+                Operator::Then(_, gap, _) | Operator::Repeat { gap, .. } => match gap {
+                    Gap::Anything => false,
+                    Gap::Nothing => self.offer.in_view,
+                    Gap::Without(steps) => {
+                        steps.iter().any(|step| self.occurs(step, thread, cell.after))
+                    }
+                },
+                _ => false,
+            };
+            if closes {
+                thread.cells[node.cell].before = Some(self.run.position);
+                changed = true;
+            }
+        }
+        Some(changed)
+    }
+
+    /// Whether the offer is an event of `step` for this thread, begun after `after`.
+    fn occurs(&mut self, step: StepId, thread: &Thread, after: u64) -> bool {
+        let Run { plan, matcher, output, .. } = &mut *self.run;
+        let checks = &plan.steps[step].checks;
+        // A span's row comes at its end, so its position says nothing of its start.
+        let began_before = |event: &Event| {
+            event.began.1 < event.time
+                && thread
+                    .trail
+                    .iter()
+                    .any(|taken| taken.position <= after && taken.time > event.began.1)
+        };
+        let event = self.offer.event(step);
+        event.filter(|event| event.began.0 > after && !began_before(event)).is_some_and(|event| {
+            checks.is_empty() || {
+                let env = Env { trail: &thread.readable(matcher), ..Env::of(plan, event) };
+                output.check(plan, env.holds(checks), event)
+            }
+        })
+    }
+
+    pub(super) fn is_deadline(&self) -> bool {
+        self.offer.steps.is_empty()
+    }
+
+    fn node(&mut self, id: NodeId, thread: &Thread, mut stakes: Stakes) {
+        let matcher = self.run.matcher;
+        let node = &matcher.nodes[id];
+        if let Operator::Step(step) = node.operator {
+            return self.step(step, node.within, thread, stakes);
+        }
+        let cell = thread.cells[node.cell];
+        let is_idle = cell.phase == Phase::Idle;
+        let can_move = match self.is_deadline() {
+            true => !is_idle,
+            false => self.offer.steps.meets(if is_idle { node.first } else { node.steps }),
+        };
+        if !can_move {
+            return;
+        }
+        stakes.start = is_idle && (stakes.start || node.within.is_some() || node.optional);
+        stakes.end |= node.conditions.iter().any(|condition| condition.is_timed);
+        let first = self.forks.len();
+        match &node.operator {
+            Operator::Step(_) => {}
+            Operator::Or(parts) => self.or(node.cell, parts, thread, stakes),
+            Operator::And(parts) => self.and(node, parts, thread, stakes),
+            Operator::Then(left, gap, right) => {
+                self.then(node.cell, (*left, *gap, *right), thread, stakes)
+            }
+            Operator::Repeat { body, least, most, gap } => {
+                self.repeat(node.cell, *body, (*least, *most), *gap, thread, stakes);
+            }
+            Operator::Wait { body, duration, .. } => {
+                self.wait(node.cell, *body, *duration, thread, stakes)
+            }
+        }
+        if self.run.plan.uncertainty.is_some() {
+            self.judge_by_bounds(id, cell, stakes.after, first);
+        }
+        self.finish(id, first);
+    }
+
+    fn step(&mut self, step: StepId, within: Option<i64>, thread: &Thread, stakes: Stakes) {
+        let matcher = self.run.matcher;
+        let Some(event) = self.offer.event(step) else { return };
+        let is_in_time = within.is_none_or(|within| event.time - event.began.1 <= within);
+        if !is_in_time || !self.occurs(step, thread, stakes.after) {
+            return;
+        }
+        let matters =
+            stakes.start || stakes.end || matcher.read.has(step) || !matcher.derived.is_empty();
+        let spent = thread.spent && matcher.report == Report::Once;
+        let thread = Thread {
+            cells: SmallVec::from_slice(&thread.cells),
+            trail: thread.trail.with(Arc::clone(event)),
+            spent,
+            is_maybe: thread.is_maybe || event.is_maybe(),
+        };
+        self.forks.push(Fork {
+            thread,
+            done: true,
+            supersedes: !matters && matcher.report != Report::All,
+        });
+    }
+
+    /// Walks a part, then has `update` set the cell and say whether this operator is complete
+    /// and whether it can go on. Where it can do both, the fork splits.
+    fn part(
+        &mut self,
+        part: NodeId,
+        thread: &Thread,
+        stakes: Stakes,
+        cell: usize,
+        update: impl Fn(&mut Cell, bool) -> (bool, bool),
+    ) {
+        let first = self.forks.len();
+        self.node(part, thread, stakes);
+        if let Some(before) = thread.cells[cell].before {
+            self.pass_closed_gap(first, cell, before);
+        }
+        for at in first..self.forks.len() {
+            let fork = &mut self.forks[at];
+            let (done, goes_on) = update(&mut fork.thread.cells[cell], fork.done);
+            fork.done = done;
+            if done && goes_on {
+                let open =
+                    Fork { thread: fork.thread.clone(), done: false, supersedes: fork.supersedes };
+                self.forks.push(open);
+            }
+        }
+    }
+
+    /// Past a closed gap, a part needs an event that began in time. Under `AND`, that may be a
+    /// derived event which comes after the others.
+    fn pass_closed_gap(&mut self, first: usize, cell: usize, before: u64) {
+        let plan = self.run.plan;
+        let is_too_late = |Fork { thread, done, .. }: &mut Fork| {
+            if thread.trail.iter().next().is_some_and(|event| event.cause(plan) <= before) {
+                thread.cells[cell].before = None;
+            }
+            *done && thread.cells[cell].before.is_some()
+        };
+        self.forks.extract_if(first.., is_too_late).for_each(drop);
+    }
+
+    fn or(&mut self, at: usize, parts: &[NodeId], thread: &Thread, mut stakes: Stakes) {
+        let matcher = self.run.matcher;
+        let cell = thread.cells[at];
+        let is_plain = |part: &NodeId| matches!(matcher.nodes[*part].operator, Operator::Step(step) if !matcher.read.has(step));
+        stakes.start |= cell.phase == Phase::Idle && !parts.iter().all(is_plain);
+        for (branch, part) in (0..).zip(parts) {
+            if cell.phase == Phase::Idle || cell.count == branch {
+                self.part(*part, thread, stakes, at, |cell, done| {
+                    (cell.phase, cell.count) = (Phase::First, branch);
+                    (done, !done)
+                });
+            }
+        }
+    }
+
+    fn and(&mut self, node: &Node, parts: &[NodeId], thread: &Thread, stakes: Stakes) {
+        let (at, now, position) = (node.cell, self.run.now, self.run.position);
+        let nodes = &self.run.matcher.nodes;
+        let complete = thread.cells[at].count;
+        let open = || (0..).zip(parts).filter(move |(branch, _)| complete >> branch & 1 == 0);
+        let can_stay_out = |part: NodeId| {
+            nodes[part].optional && thread.cells[nodes[part].cell].phase == Phase::Idle
+        };
+        let first = self.forks.len();
+        for (branch, part) in open() {
+            let others = || open().filter(|(other, _)| *other != branch);
+            let (is_enough, is_last) =
+                (others().all(|(_, part)| can_stay_out(*part)), others().next().is_none());
+            // Which event begins the second part of a loose sequence decides what can still precede it.
+            let is_early =
+                node.patience.is_some() && (branch, complete, thread.cells[at].after) == (1, 0, 0);
+            let stakes = Stakes { start: stakes.start || is_early, ..stakes };
+            self.part(*part, thread, stakes, at, |cell, done| {
+                cell.phase = Phase::First;
+                if is_early {
+                    (cell.since, cell.after) = (now, position);
+                } else if done && branch == 0 {
+                    (cell.since, cell.after) = (0, 0);
+                }
+                cell.count |= u64::from(done) << branch;
+                (done && is_enough, !done || !is_last)
+            });
+            // Waits that end together are passed one at a time.
+            if self.is_deadline() && self.forks.len() > first {
+                break;
+            }
+        }
+    }
+
+    fn then(
+        &mut self,
+        at: usize,
+        (left, gap, right): (NodeId, Gap, NodeId),
+        thread: &Thread,
+        stakes: Stakes,
+    ) {
+        let nodes = &self.run.matcher.nodes;
+        let (cell, position) = (thread.cells[at], self.run.position);
+        let right_is_optional = nodes[right].optional;
+        if matches!(cell.phase, Phase::Idle | Phase::First) {
+            let end = gap != Gap::Anything || (right_is_optional && stakes.end);
+            self.part(left, thread, Stakes { end, ..stakes }, at, |cell, done| {
+                (cell.phase, cell.after) =
+                    if done { (Phase::Between, position) } else { (Phase::First, 0) };
+                (done && right_is_optional, true)
+            });
+        }
+        let stakes = match cell.phase {
+            Phase::Idle if nodes[left].optional => Stakes { start: true, ..stakes },
+            Phase::Idle | Phase::First => return,
+            Phase::Between | Phase::Second => stakes.past(&cell),
+        };
+        self.part(right, thread, stakes, at, |cell, done| {
+            cell.phase = Phase::Second;
+            (done, !done)
+        });
+    }
+
+    fn repeat(
+        &mut self,
+        at: usize,
+        body: NodeId,
+        (least, most): (u32, Option<u32>),
+        gap: Gap,
+        thread: &Thread,
+        stakes: Stakes,
+    ) {
+        let (cell, position) = (thread.cells[at], self.run.position);
+        let count = cell.count + 1;
+        let (is_enough, is_last) =
+            (count >= least.into(), most.is_some_and(|most| count == u64::from(most)));
+        let end = (is_enough && stakes.end) || (!is_last && gap != Gap::Anything);
+        let start = stakes.start || (cell.phase == Phase::Between && cell.count >= least.into());
+        self.part(body, thread, Stakes { start, end, ..stakes.past(&cell) }, at, |cell, done| {
+            cell.phase = if done { Phase::Between } else { Phase::First };
+            if done {
+                // Past the minimum of an open-ended run the count tells nothing, and would keep threads apart.
+                cell.count = if most.is_none() { count.min(least.into()) } else { count };
+                cell.after = position;
+            }
+            (done && is_enough, !done || !is_last)
+        });
+    }
+
+    fn wait(&mut self, at: usize, body: NodeId, duration: i64, thread: &Thread, stakes: Stakes) {
+        let (cell, now, position) = (thread.cells[at], self.run.now, self.run.position);
+        if cell.phase != Phase::Between {
+            self.part(body, thread, Stakes { end: true, ..stakes }, at, |cell, done| {
+                cell.phase = Phase::First;
+                if done {
+                    (cell.phase, cell.since, cell.after) = (Phase::Between, now, position);
+                }
+                (false, true)
+            });
+        } else if self.is_deadline() && cell.since + duration <= now {
+            self.forks.push(Fork { thread: thread.clone(), done: true, supersedes: true });
+        }
+    }
+
+    /// Applies a node's window and condition to the forks that complete it, and resets their cell.
+    fn finish(&mut self, id: NodeId, first: usize) {
+        let Run { plan, matcher, output, now, .. } = &mut *self.run;
+        let node = &matcher.nodes[id];
+        let mut kept = first;
+        for at in first..self.forks.len() {
+            let Fork { thread, done, .. } = &mut self.forks[at];
+            let Some(last) = thread.trail.iter().next() else { continue };
+            let cell = &mut thread.cells[node.cell];
+            if !self.offer.steps.is_empty() {
+                cell.start = cell.start.min(last.began.1);
+            }
+            let mut stays = node.within.is_none_or(|within| *now - cell.start <= within);
+            if stays && *done {
+                *cell = Cell::IDLE;
+            }
+            if stays && *done && !node.conditions.is_empty() {
+                let env = Env {
+                    current: None,
+                    trail: &thread.readable(matcher),
+                    now: *now,
+                    zone: plan.options.zone,
+                };
+                stays = output.check(plan, env.holds(&node.conditions), last);
+            }
+            if stays {
+                self.forks.swap(kept, at);
+                kept += 1;
+            }
+        }
+        self.forks.truncate(kept);
+    }
+}
+
+impl Stakes {
+    /// The stakes of a part that comes after the gap that `cell` records.
+    fn past(self, cell: &Cell) -> Stakes {
+        Stakes { after: self.after.max(cell.after), ..self }
+    }
+}

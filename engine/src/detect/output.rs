@@ -1,0 +1,160 @@
+//! What the detector gives back: firings, notices and counts.
+
+use std::sync::Arc;
+
+use serde_json::Value as Json;
+
+use super::event::{Event, Trail};
+use super::json::change_json;
+use crate::change::Change;
+use crate::plan::{Plan, Source, Steps};
+use crate::time::Time;
+
+/// What has happened since the output was last taken.
+pub struct Output {
+    /// In the order in which they fired.
+    pub firings: Vec<Firing>,
+    /// The latest of the events that were set aside or could not be evaluated.
+    pub notices: Vec<Notice>,
+    /// How many events were set aside.
+    pub late: u64,
+    /// How many evaluations failed.
+    pub errors: u64,
+    /// How many partial matches were dropped at `max_partial`.
+    pub dropped: u64,
+    /// For each step, how many events it saw and how many met its own condition.
+    pub steps: Vec<(u64, u64)>,
+    has_overflowed: bool,
+}
+
+/// An event that was not matched as it should have been.
+pub struct Notice {
+    /// Which list it belongs on.
+    pub kind: NoticeKind,
+    /// The step that it was an event of.
+    pub step: Option<String>,
+    /// Why.
+    pub message: String,
+    change: Option<Arc<Change>>,
+}
+
+/// The two lists of notices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoticeKind {
+    /// It was set aside for its time.
+    Late,
+    /// An evaluation failed, and counted as false.
+    Error,
+}
+
+/// A match that fired.
+pub struct Firing {
+    pub(super) trail: Trail,
+    pub(super) end: Time,
+    /// The rule's clock when it fired.
+    pub at: Time,
+    /// Whether `throttle` holds its actions back.
+    pub throttled: bool,
+    /// Whether its events' bounds leave its order or a window open.
+    pub is_maybe: bool,
+}
+
+impl Output {
+    /// A flood of notices is counted in full, but only its end is listed.
+    const NOTICES: usize = 1000;
+
+    pub(super) fn new(plan: &Plan) -> Output {
+        let steps = vec![(0, 0); plan.steps.len()];
+        Output {
+            firings: Vec::new(),
+            notices: Vec::new(),
+            late: 0,
+            errors: 0,
+            dropped: 0,
+            steps,
+            has_overflowed: false,
+        }
+    }
+
+    /// A due row is seen when it falls due, not when it is written.
+    pub(super) fn count_seen(&mut self, plan: &Plan, steps: Steps) {
+        for step in steps.iter() {
+            self.steps[step].0 += u64::from(matches!(plan.steps[step].source, Source::Rows { .. }));
+        }
+    }
+
+    pub(super) fn notice(
+        &mut self,
+        plan: &Plan,
+        kind: NoticeKind,
+        message: String,
+        event: Option<&Event>,
+    ) {
+        let notice = Notice::new(plan, kind, message, event);
+        // Several steps, or several partial matches, may stumble over one row in the same way.
+        let is_repeat = self.notices.last().is_some_and(|last| {
+            last.message == notice.message
+                && last
+                    .change
+                    .as_ref()
+                    .zip(notice.change.as_ref())
+                    .is_some_and(|(a, b)| Arc::ptr_eq(a, b))
+        });
+        if is_repeat {
+            return;
+        }
+        *if kind == NoticeKind::Late { &mut self.late } else { &mut self.errors } += 1;
+        if self.notices.len() == 2 * Output::NOTICES {
+            self.notices.drain(..Output::NOTICES);
+        }
+        self.notices.push(notice);
+    }
+
+    pub(super) fn error(&mut self, plan: &Plan, message: String, event: Option<&Event>) {
+        self.notice(plan, NoticeKind::Error, message, event);
+    }
+
+    /// Counts a firing that is one too many, and lists the first such.
+    pub(super) fn overflow(&mut self, plan: &Plan, most: usize) {
+        if std::mem::replace(&mut self.has_overflowed, true) {
+            self.errors += 1;
+        } else {
+            self.error(
+                plan,
+                format!("more than {most} matches fired at once, and the rest were dropped"),
+                None,
+            );
+        }
+    }
+
+    /// The result of a condition, where an error counts as false and is listed.
+    pub(super) fn check(
+        &mut self,
+        plan: &Plan,
+        result: Result<bool, String>,
+        event: &Event,
+    ) -> bool {
+        result.unwrap_or_else(|message| {
+            self.error(plan, message, Some(event));
+            false
+        })
+    }
+}
+
+impl Notice {
+    pub(super) fn new(
+        plan: &Plan,
+        kind: NoticeKind,
+        message: String,
+        event: Option<&Event>,
+    ) -> Notice {
+        let step = event.map(|event| plan.steps[event.step].name.clone());
+        Notice { kind, step, message, change: event.and_then(|event| event.change.clone()) }
+    }
+
+    /// The row that it is about, shaped like an event of a firing.
+    pub fn event(&self) -> Json {
+        let step = self.step.as_deref().unwrap_or_default();
+        self.change.as_ref().map_or(Json::Null, |change| change_json(step, change, change.written))
+    }
+}
