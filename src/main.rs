@@ -3,19 +3,19 @@
 mod action;
 mod api;
 mod backtest;
+mod catalog;
 mod cli;
 mod console;
+mod definitions;
 mod embedded;
 mod failpoint;
 mod health;
-mod hierarchy;
 mod json;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod memory;
-mod notification;
-mod presence;
-mod rules;
+mod period;
 mod service;
+mod setting;
 mod site;
 mod source;
 mod status;

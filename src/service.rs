@@ -13,13 +13,13 @@ use tokio_util::sync::CancellationToken;
 use crate::action;
 use crate::api::{self, AdminToken, AppState, Feed, Limits};
 use crate::backtest::Backtests;
+use crate::definitions::Registry;
 use crate::embedded::{self, Cluster};
 use crate::health::Health;
-use crate::notification::{Claimant, Source};
-use crate::presence::Presence;
-use crate::rules::Registry;
 use crate::source::Sources;
-use crate::store::Database;
+use crate::source::database::{Claimant, Database};
+use crate::status::presence::Presence;
+use crate::store::Store;
 use crate::{site, stream, trigger};
 
 /// How long requests and agents get to finish once told to stop.
@@ -63,7 +63,7 @@ pub struct Service {
     pub address: SocketAddr,
     /// The admin token if this start made it. It cannot be had again.
     pub new_token: Option<String>,
-    pub database: Database,
+    pub database: Store,
     /// The private PostgreSQL, if we run one.
     pub cluster: Option<Cluster>,
     stop: CancellationToken,
@@ -102,8 +102,8 @@ impl Service {
                 (cluster.url(), Some(cluster))
             }
         };
-        let database = Database::open(&url).await?;
-        let source = Source::connect(&url).await?;
+        let database = Store::open(&url).await?;
+        let source = Database::connect(&url).await?;
         if let Claimant::Other(_) = source.claimant().await? {
             bail!(
                 "this database is a source of another Watchword; delete it there, or run `watchword uninstall` on it"

@@ -1,7 +1,7 @@
 //! Any bytes are split and decoded with no panic, and any fields come back as PostgreSQL printed them.
 #![no_main]
 
-#[path = "../../src/notification/chunk.rs"]
+#[path = "../../src/source/database/chunk.rs"]
 mod chunk;
 
 use std::sync::Arc;

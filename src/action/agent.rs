@@ -16,13 +16,14 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::attempt::Runner;
-use super::{Options, Period, retention};
+use super::{Options, retention};
 use crate::failpoint::failpoint;
 use crate::health::Reporter;
+use crate::period::Period;
 use crate::source::Sources;
 use crate::store::deliveries::State;
 use crate::store::queue::{self, Lease, Outcome};
-use crate::store::{self, Database};
+use crate::store::{self, Store};
 
 /// How long a dead agent's deliveries wait for another.
 const LEASE: Duration = Duration::from_secs(8);
@@ -36,7 +37,7 @@ const SILENCE: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(3);
 
 pub struct Agent {
-    database: Database,
+    database: Store,
     /// Its own, so that a busy API cannot make leases run out.
     conn: Option<PgConnection>,
     runner: Arc<Runner>,
@@ -53,7 +54,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn new(database: Database, sources: Sources, options: &Options) -> anyhow::Result<Self> {
+    pub fn new(database: Store, sources: Sources, options: &Options) -> anyhow::Result<Self> {
         Ok(Self {
             runner: Arc::new(
                 Runner::new(&database, sources, options)

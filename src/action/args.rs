@@ -7,8 +7,8 @@ use sqlx::{AssertSqlSafe, PgPool};
 
 use watchword_engine::sources::of_query;
 
-use super::Period;
 use super::connections::{self, Connections};
+use crate::period::Period;
 use crate::source::Sources;
 use crate::store::firings::ArgQuery;
 use crate::store::queue::{self, Claim};

@@ -6,9 +6,10 @@ use chrono::{DateTime, SecondsFormat, Utc};
 
 use super::connections::Connections;
 use super::handling::Retry;
-use super::{Action, Kind, Options, Period, args, email, nats, webhook};
+use super::{Action, Kind, Options, args, email, nats, webhook};
+use crate::period::Period;
 use crate::source::Sources;
-use crate::store::Database;
+use crate::store::Store;
 use crate::store::deliveries::State;
 use crate::store::queue::{Claim, Outcome};
 
@@ -52,7 +53,7 @@ impl From<String> for Failure {
 }
 
 impl Runner {
-    pub fn new(database: &Database, sources: Sources, options: &Options) -> reqwest::Result<Self> {
+    pub fn new(database: &Store, sources: Sources, options: &Options) -> reqwest::Result<Self> {
         Ok(Self {
             connections: Connections::new(database),
             sources,

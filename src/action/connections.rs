@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use sqlx::{AssertSqlSafe, PgPool, PgTransaction};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::Period;
-use crate::store::Database;
+use crate::period::Period;
+use crate::store::Store;
 
 const CONNECTIONS: u32 = 16;
 /// How many an action may hold beyond its first, and how many all actions together may. The rest
@@ -35,7 +35,7 @@ pub struct Turn {
 }
 
 impl Connections {
-    pub fn new(database: &Database) -> Self {
+    pub fn new(database: &Store) -> Self {
         Self {
             pool: database.separate_pool(CONNECTIONS),
             free: Arc::new(Semaphore::new(CONNECTIONS as usize)),

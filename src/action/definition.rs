@@ -8,13 +8,13 @@ use serde_json::{Map, Value};
 use sqlx::PgConnection;
 use utoipa::ToSchema;
 
-use super::Setting;
 use super::email::Email;
 use super::handling::Handling;
 use super::nats::Nats;
 use super::query::QueryAction;
 use super::sql::Sql;
 use super::webhook::{HIDDEN, Webhook};
+use crate::setting::Setting;
 use crate::store::actions;
 
 const KINDS: &str = "webhook, sql, email, query, nats";

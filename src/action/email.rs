@@ -14,9 +14,10 @@ use url::Url;
 use utoipa::ToSchema;
 
 use super::attempt::{Failure, Message};
-use super::setting::{server_url, text};
 use super::template::{self, Format, is_template};
-use super::{Period, Setting};
+use crate::period::Period;
+use crate::setting::Setting;
+use crate::setting::{server_url, text};
 
 const SUBJECT: &str = "Watchword: {{ rule or 'invoked by hand' }}";
 const BODY: &str = "{% for arg in args %}{{ arg }}\n{% endfor %}\n\

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Period;
+use crate::period::Period;
 use crate::store::actions::Limits;
 
 const MAX_ATTEMPTS: i32 = 1000;

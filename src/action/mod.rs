@@ -13,10 +13,8 @@ mod email;
 mod guard;
 mod handling;
 mod nats;
-mod period;
 mod query;
 mod retention;
-mod setting;
 mod sql;
 mod template;
 mod webhook;
@@ -26,8 +24,8 @@ use url::Url;
 pub use agent::Agent;
 pub use definition::{Action, Kind, Staged};
 pub use guard::Guard;
-pub use period::Period;
-pub use setting::Setting;
+
+use crate::period::Period;
 
 /// What the operator of a process decides about its actions.
 #[derive(Default, clap::Args)]

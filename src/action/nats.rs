@@ -13,9 +13,10 @@ use url::Url;
 use utoipa::ToSchema;
 
 use super::attempt::{Failure, Message};
-use super::setting::{server_url, text};
 use super::template::{self, Format};
-use super::{Period, Setting};
+use crate::period::Period;
+use crate::setting::Setting;
+use crate::setting::{server_url, text};
 
 /// A connection that no action has used for this long is closed when another is used.
 const IDLE: Duration = Duration::from_secs(10 * 60);

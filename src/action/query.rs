@@ -6,11 +6,11 @@ use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::Period;
 use super::attempt::Failure;
 use super::connections::{self, Connections};
+use crate::catalog::hierarchy::query::{self, Query};
 use crate::failpoint::failpoint;
-use crate::hierarchy::query::{self, Query};
+use crate::period::Period;
 use crate::source::Sources;
 use crate::store::firings::Call;
 use crate::store::queue::{self, Claim, Outcome};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sqlx::PgPool;
 
-use super::Period;
+use crate::period::Period;
 use crate::store::{self, deliveries, firings};
 
 const DAY: u64 = 24 * 60 * 60;

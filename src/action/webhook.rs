@@ -17,7 +17,9 @@ use utoipa::ToSchema;
 
 use super::attempt::{Failure, Message};
 use super::template::{self, Format};
-use super::{Guard, Options, Period, Setting};
+use super::{Guard, Options};
+use crate::period::Period;
+use crate::setting::Setting;
 
 /// The status decides. The body is read only so that the connection can be used again.
 const REPLY_BYTES: usize = 64 * 1024;

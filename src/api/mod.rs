@@ -38,8 +38,8 @@ pub use limits::Limits;
 
 use crate::action::Guard;
 use crate::backtest::Backtests;
+use crate::definitions::Registry;
 use crate::health::Health;
-use crate::rules::Registry;
 use crate::source::Sources;
 
 /// What every handler can reach.

@@ -61,7 +61,7 @@ impl Problem {
     }
 
     pub fn not_found(kind: &str, name: &str) -> Self {
-        let kind = if kind == crate::hierarchy::KIND { "TAH" } else { kind };
+        let kind = if kind == crate::catalog::hierarchy::KIND { "TAH" } else { kind };
         Self::new(StatusCode::NOT_FOUND, format!("there is no {kind} {name:?}"))
     }
 

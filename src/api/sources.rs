@@ -15,8 +15,8 @@ use super::etag::{Etag, IfMatch, Tagged};
 use super::extract::{Body, Input, Name};
 use super::paging::{Page, Paging};
 use super::problem::Problem;
-use crate::notification::{self, Check, Level};
-use crate::rules;
+use crate::definitions;
+use crate::source::database::{self, Check, Level};
 use crate::source::{Definition, PATIENCE, within};
 use crate::store::sources::{self, KIND, Standing, StoredSource};
 use crate::store::uses;
@@ -50,9 +50,9 @@ struct DoctorReply {
     checks: Vec<Check>,
 }
 
-impl From<notification::Error> for Problem {
-    fn from(error: notification::Error) -> Problem {
-        rules::Error::Source(error).into()
+impl From<database::Error> for Problem {
+    fn from(error: database::Error) -> Problem {
+        definitions::Error::Source(error).into()
     }
 }
 

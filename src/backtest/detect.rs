@@ -16,8 +16,8 @@ use watchword_engine::{Time, rfc3339};
 use super::read::Merge;
 use super::tally::Tally;
 use super::{Summary, Task};
-use crate::notification::{self};
 use crate::source::Sources;
+use crate::source::database;
 
 const BATCH_ROWS: usize = 1000;
 const BATCH_BYTES: usize = 1 << 20;
@@ -191,7 +191,7 @@ impl Database for Asking {
         let computed = self.cancel.run_until_cancelled(self.sources.compute(sql, input, zone));
         match Handle::current().block_on(computed) {
             Some(Ok(values)) => Ok(Ok(values)),
-            Some(Err(notification::Error::Statement { message, .. })) => Ok(Err(message)),
+            Some(Err(database::Error::Statement { message, .. })) => Ok(Err(message)),
             Some(Err(other)) => Err(Interrupted(other.to_string())),
             None => Err(Interrupted("the backtest was cancelled".into())),
         }

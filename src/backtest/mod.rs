@@ -21,8 +21,9 @@ use watchword_engine::compile::{Replayable, replayable};
 
 pub use tally::Summary;
 
-use crate::notification::Source;
-use crate::rules::{Error, Resolver};
+use crate::catalog::Resolver;
+use crate::definitions::Error;
+use crate::source::database::Database;
 use crate::source::{Link, Sources};
 use crate::store::backtests::{self, Asked, StoredBacktest};
 use watchword_engine::sources::HOME;
@@ -106,7 +107,7 @@ impl Backtests {
     }
 
     /// Rows are replayed from one snapshot, which only one database can give.
-    async fn source_of(&self, rule: &Replayable) -> Result<Source, Error> {
+    async fn source_of(&self, rule: &Replayable) -> Result<Database, Error> {
         let tables = rule.compiled.plan.tables().iter();
         let mut names =
             BTreeSet::from_iter(tables.map(|own| own.table.source.as_deref().unwrap_or(HOME)));

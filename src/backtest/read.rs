@@ -14,7 +14,7 @@ use watchword_engine::row::{Layout, Row};
 use watchword_engine::{Change, Time};
 
 use super::Task;
-use crate::notification::{History, Wanted};
+use crate::source::database::{History, Wanted};
 
 /// A page holds about so many bytes, as far as the rows before it tell, and at most so many rows.
 const PAGE_BYTES: usize = 1 << 20;

@@ -7,7 +7,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::client::{self, Client};
-use crate::notification::{self, Check, Level};
+use crate::source::database::{self, Check, Level};
 use crate::store;
 
 #[derive(clap::Args)]
@@ -51,7 +51,7 @@ pub async fn run(args: Args) -> Result<()> {
 
 async fn examine(url: &str) -> Result<Vec<Check>> {
     store::parse_url(url)?;
-    let mut checks = notification::examine(url).await;
+    let mut checks = database::examine(url).await;
     if checks.first().is_some_and(|database| database.level == Level::Ok)
         && let Err(error) = store::check_format(url).await
     {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use crate::notification::Installation;
+use crate::source::database::Installation;
 use crate::store;
 
 #[derive(clap::Args)]

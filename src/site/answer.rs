@@ -4,14 +4,12 @@ use futures_util::StreamExt;
 use serde_json::{Value, json};
 use sqlx::PgPool;
 
-use super::{Ask, Install, Site};
-use crate::notification::Error;
-use crate::rules::{self, Registry};
+use crate::definitions::{self, Registry};
+use crate::source::database::Error;
+use crate::source::site::{Ask, Install, PART, Site};
 use crate::source::{PATIENCE, of_store};
 use crate::store::{self, merges};
 
-/// How the name of a rule that is a part starts.
-pub const PART: &str = "parent:";
 const AT_ONCE: usize = 64;
 
 /// Answers for as long as it is polled. Of a site's processes, one gets each request.
@@ -76,13 +74,13 @@ async fn consider(ask: Ask, pool: &PgPool, registry: &Registry) -> Result<Value,
     })
 }
 
-async fn install(registry: &Registry, install: &Install) -> Result<(), rules::Error> {
+async fn install(registry: &Registry, install: &Install) -> Result<(), definitions::Error> {
     let mut edit = registry.begin().await?;
     edit.put_part(&format!("{PART}{}", install.part), install).await?;
     edit.commit().await
 }
 
-async fn remove(registry: &Registry, part: &str) -> Result<(), rules::Error> {
+async fn remove(registry: &Registry, part: &str) -> Result<(), definitions::Error> {
     let mut edit = registry.begin().await?;
     if let Some(rule) = store::rules::get(&mut *edit.tx, &format!("{PART}{part}")).await? {
         edit.delete(&rule).await?;
@@ -97,10 +95,10 @@ async fn sent(pool: &PgPool, part: &str) -> Result<Option<(String, i64)>, Error>
     Ok(merge.and_then(|merge| Some((merge.part?.0.life, merge.sent))))
 }
 
-fn refusal(error: rules::Error) -> Error {
+fn refusal(error: definitions::Error) -> Error {
     match error {
-        rules::Error::Source(error) => error,
-        rules::Error::Store(error) => of_store(error),
+        definitions::Error::Source(error) => error,
+        definitions::Error::Store(error) => of_store(error),
         other => Error::Refused(format!("the site refuses its part: {other}")),
     }
 }

@@ -9,8 +9,8 @@ use watchword_engine::sources::{self, HOME, query_at};
 use watchword_engine::syntax::quote_name;
 
 use super::{Link, Open, PATIENCE, Sources, of_store, within};
-use crate::notification::{self, Described, Error, Polling, Source, Texts};
-use crate::site::{Ask, Site};
+use crate::source::database::{self, Database, Described, Error, Polling, Texts};
+use crate::source::site::{Ask, Site};
 use crate::store;
 
 /// Covers the five seconds that a source gives a condition.
@@ -19,7 +19,7 @@ const SCANNING: Duration = Duration::from_secs(600);
 
 /// Where a question goes: to a database, or to a site with the rest of the way.
 enum Route<'a> {
-    Here(&'a str, Source),
+    Here(&'a str, Database),
     There(&'a str, Box<Site>, Option<String>),
 }
 
@@ -82,7 +82,7 @@ impl Sources {
         polling.map(|(polling, _)| polling).map_err(Error::Refused)
     }
 
-    /// See [`Source::describe_type`]. The query says where it is to run.
+    /// See [`Database::describe_type`]. The query says where it is to run.
     pub async fn describe_type(&self, sql: &str) -> Result<(Type, String), Error> {
         let (path, sql) = sources::of_query(sql);
         match self.route(path).await? {
@@ -94,7 +94,7 @@ impl Sources {
         }
     }
 
-    /// See [`Source::compute`]. The query says where it is to run.
+    /// See [`Database::compute`]. The query says where it is to run.
     pub async fn compute(&self, sql: &str, input: &str, zone: &str) -> Result<Texts, Error> {
         let (path, sql) = sources::of_query(sql);
         match self.route(path).await? {
@@ -117,10 +117,8 @@ impl Sources {
     ) -> Result<(), E> {
         match self.route(table.source.as_deref()).await? {
             Route::Here(name, source) => {
-                let table = notification::TableName {
-                    schema: table.schema.clone(),
-                    name: table.name.clone(),
-                };
+                let table =
+                    database::TableName { schema: table.schema.clone(), name: table.name.clone() };
                 let mut scan = within(name, COMPUTING, source.scan(&table)).await?;
                 while let Some(rows) = within(name, SCANNING, scan.next_page()).await? {
                     take(rows)?;
@@ -140,7 +138,7 @@ impl Sources {
         }
     }
 
-    /// See [`Source::reading`]. At a site, each query has a snapshot of its own.
+    /// See [`Database::reading`]. At a site, each query has a snapshot of its own.
     pub async fn reading(&self, path: Option<&str>, limit: Duration) -> Result<Reading, Error> {
         Ok(Reading(match self.route(path).await? {
             Route::Here(name, source) => {
@@ -157,7 +155,7 @@ impl Open {
     /// See [`Sources::describe`].
     pub async fn describe(
         &self,
-        source: &Source,
+        source: &Database,
         names: &[TableName],
         only_rows: bool,
     ) -> Result<Vec<Result<Table, NoTable>>, Error> {
@@ -195,7 +193,7 @@ impl Open {
 pub struct Reading(Place);
 
 enum Place {
-    Here(notification::Reading),
+    Here(database::Reading),
     There { name: String, site: Box<Site>, source: Option<String>, limit: Duration },
 }
 

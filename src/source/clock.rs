@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 use watchword_engine::{Stamp, Time};
 
-use crate::notification::{Error, Source};
+use crate::source::database::{Database, Error};
 
 /// The most that a clock is taken to gain or lose, in parts per million. It is the fastest that NTP slews.
 const DRIFT: u32 = 500;
@@ -19,7 +19,7 @@ pub struct Offset {
 impl Offset {
     /// The other clock was read between two readings of ours.
     pub async fn measure(
-        home: &Source,
+        home: &Database,
         other: impl Future<Output = Result<Time, Error>>,
     ) -> Result<Offset, Error> {
         let (before, at, after) = (home.clock().await?, other.await?, home.clock().await?);

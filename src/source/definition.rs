@@ -9,8 +9,9 @@ use watchword_engine::compile::TableName;
 use watchword_engine::row::Table;
 use watchword_engine::sources;
 
-use crate::action::{Period, Setting};
-use crate::notification::{Error, Polling};
+use crate::period::Period;
+use crate::setting::Setting;
+use crate::source::database::{Error, Polling};
 use crate::store::sources::StoredSource;
 
 const MASK: &str = "********";

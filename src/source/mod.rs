@@ -3,7 +3,10 @@
 
 mod ask;
 pub mod clock;
+pub mod database;
 mod definition;
+mod evaluator;
+pub mod site;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -16,9 +19,10 @@ use watchword_engine::sources::HOME;
 pub use ask::Reading;
 use definition::Address;
 pub use definition::Definition;
+pub use evaluator::Evaluator;
 
-use crate::notification::{Error, Source};
-use crate::site::Site;
+use crate::source::database::{Database, Error};
+use crate::source::site::Site;
 use crate::store::{self, sources};
 
 /// How long another source gets for what takes milliseconds.
@@ -29,7 +33,7 @@ const ACTION_CONNECTIONS: u32 = 4;
 #[derive(Clone)]
 pub struct Sources {
     pool: PgPool,
-    home: Source,
+    home: Database,
     open: Arc<Mutex<HashMap<String, Open>>>,
 }
 
@@ -44,16 +48,16 @@ pub struct Open {
 #[derive(Clone)]
 pub enum Link {
     /// With connections for SQL actions.
-    Database(Source, PgPool),
+    Database(Database, PgPool),
     Site(Site),
 }
 
 impl Sources {
-    pub fn new(pool: PgPool, home: Source) -> Self {
+    pub fn new(pool: PgPool, home: Database) -> Self {
         Self { pool, home, open: Arc::default() }
     }
 
-    pub fn home(&self) -> &Source {
+    pub fn home(&self) -> &Database {
         &self.home
     }
 
@@ -82,12 +86,12 @@ impl Sources {
         let link = match definition.address().map_err(refused)? {
             None => Link::Database(self.home.clone(), self.pool.clone()),
             Some(Address::Database(url)) => Link::Database(
-                Source::open(url.as_str(), !definition.read_only)?,
+                Database::open(url.as_str(), !definition.read_only)?,
                 store::pool_at(url.as_str(), ACTION_CONNECTIONS)
                     .map_err(|error| refused(error.to_string()))?,
             ),
             Some(Address::Site(url)) => {
-                let text = |own: &crate::action::Setting| {
+                let text = |own: &crate::setting::Setting| {
                     own.resolve("credentials", |text| Ok(text.to_owned()))
                 };
                 let credentials = definition.credentials.as_ref().map(text).transpose();
@@ -121,7 +125,7 @@ impl Sources {
 }
 
 impl Open {
-    pub fn database(&self) -> Result<&Source, Error> {
+    pub fn database(&self) -> Result<&Database, Error> {
         match &self.link {
             Link::Database(source, _) => Ok(source),
             Link::Site(_) => {

@@ -6,11 +6,11 @@ use sqlx::PgPool;
 
 use super::attention::{self, KINDS, Kind};
 use super::{Facts, RuleCounts, is_broken};
-use crate::notification::Source;
-use crate::rules::Error;
+use crate::definitions::Error;
+use crate::source::database::Database;
 use crate::store::status::{self, Rule};
 
-pub async fn metrics(pool: &PgPool, home: &Source) -> Result<String, Error> {
+pub async fn metrics(pool: &PgPool, home: &Database) -> Result<String, Error> {
     let facts = Facts::read(pool, home).await?;
     let mut page = Page::default();
     page.family("build_info", "The version of the process that answers.");

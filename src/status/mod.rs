@@ -3,6 +3,7 @@
 
 mod attention;
 mod metrics;
+pub mod presence;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -16,8 +17,8 @@ pub use metrics::metrics;
 
 use watchword_engine::sources::HOME;
 
-use crate::notification::{self, CaptureProblem, Gap, SourceHealth};
-use crate::rules::Error;
+use crate::definitions::Error;
+use crate::source::database::{self, CaptureProblem, Gap, SourceHealth};
 use crate::store::sources::Standing;
 use crate::store::{self, agents, shards};
 use attention::Attention;
@@ -32,7 +33,7 @@ pub struct Status {
     version: &'static str,
     /// The running processes.
     agents: Vec<Agent>,
-    sources: Vec<Source>,
+    sources: Vec<Database>,
     shards: Vec<Shard>,
     rules: RuleCounts,
     deliveries: DeliveryCounts,
@@ -56,7 +57,7 @@ struct Agent {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = SourceStatus)]
-struct Source {
+struct Database {
     name: String,
     /// The age of the oldest change that some shard has yet to read.
     lag_seconds: f64,
@@ -105,7 +106,7 @@ struct DeliveryCounts {
 /// All that is read for one answer.
 struct Facts {
     agents: Vec<agents::Agent>,
-    sources: Vec<Source>,
+    sources: Vec<Database>,
     shards: Vec<Shard>,
     rules: Vec<store::status::Rule>,
     queues: Vec<store::status::Queue>,
@@ -114,7 +115,7 @@ struct Facts {
 }
 
 impl Facts {
-    async fn read(pool: &PgPool, home: &notification::Source) -> Result<Facts, Error> {
+    async fn read(pool: &PgPool, home: &database::Database) -> Result<Facts, Error> {
         let (ids, cursors): (Vec<_>, Vec<_>) = shards::positions(pool)
             .await?
             .into_iter()
@@ -139,7 +140,7 @@ impl Facts {
             merging.iter().filter(|own| own.source == source).find_map(|own| own.problem.clone())
         };
         let is_broken = rules.iter().any(|rule| rule.capture_problem.is_some());
-        let source = Source {
+        let source = Database {
             name: HOME.into(),
             lag_seconds: lags.values().copied().fold(0.0, f64::max),
             log_bytes,
@@ -158,7 +159,7 @@ impl Facts {
             let lags = merging.iter().filter(|own| own.source == other.name).map(|own| own.seconds);
             let Standing { problem, log_bytes, is_switched_off, .. } = other.standing.0;
             let problem = problem.or_else(|| unread(&other.name));
-            Source {
+            Database {
                 lag_seconds: lags.fold(0.0, f64::max),
                 name: other.name,
                 log_bytes: log_bytes.unwrap_or(0),
@@ -201,7 +202,7 @@ fn is_broken(rule: &store::status::Rule) -> bool {
     rule.problem.is_some() || rule.capture_problem.is_some()
 }
 
-pub async fn status(pool: &PgPool, home: &notification::Source) -> Result<Status, Error> {
+pub async fn status(pool: &PgPool, home: &database::Database) -> Result<Status, Error> {
     let facts = Facts::read(pool, home).await?;
     let (rules, attention) = (facts.rule_counts(), attention::shortened(attention::list(&facts)));
     let Facts { agents, sources, shards, queues, .. } = facts;

@@ -1,5 +1,5 @@
 //! What words mean to whom: concepts, and each profile's defaults for queries. Definitions are JSON
-//! that only `crate::hierarchy` reads.
+//! that only `crate::catalog::hierarchy` reads.
 
 use chrono::{DateTime, Utc};
 use sqlx::{PgConnection, PgExecutor};

@@ -10,7 +10,7 @@ use watchword_engine::Time;
 use watchword_engine::compile::Sends;
 
 use super::shards::{CHANNEL, Lease};
-use crate::notification::{Cursor, Seen};
+use crate::source::database::{Cursor, Seen};
 
 /// One thing that a shard reads. It is stored.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

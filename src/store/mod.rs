@@ -18,6 +18,7 @@ pub mod queue;
 pub mod rules;
 pub mod shards;
 pub mod sources;
+pub mod state;
 pub mod status;
 pub mod streams;
 pub mod tahs;
@@ -48,17 +49,17 @@ const SESSION: &str = "SET synchronous_commit = on; \
 
 /// The home database, with its schema up to date.
 #[derive(Clone)]
-pub struct Database {
+pub struct Store {
     /// Connections for short statements.
     pub pool: PgPool,
     options: PgConnectOptions,
 }
 
-impl Database {
+impl Store {
     /// Connects and migrates. An error is one line and never holds the password.
     pub async fn open(url: &str) -> anyhow::Result<Self> {
         let options = parse_url(url)?;
-        crate::notification::admit(url).await?;
+        crate::source::database::admit(url).await?;
         let database = Self { pool: pool(&options, POOL_SIZE), options };
         // Not through the pool, which would retry and then report only that it timed out.
         let mut conn = database.connect().await.map_err(|error| {

@@ -1,4 +1,4 @@
-//! What shards have made of the log: each rule's counts, state and notices.
+//! What shards have made of the log: each rule's counts and notices.
 
 use chrono::{DateTime, Utc};
 use sqlx::types::Json;
@@ -75,16 +75,6 @@ pub async fn load(db: impl PgExecutor<'_>, rules: &[i64]) -> sqlx::Result<Vec<Pr
     .await
 }
 
-/// The blobs of these rules, each rule's in order.
-pub async fn state(db: impl PgExecutor<'_>, rules: &[i64]) -> sqlx::Result<Vec<(i64, Vec<u8>)>> {
-    sqlx::query_as(
-        "SELECT rule, blob FROM watchword.rule_state WHERE rule = ANY ($1) ORDER BY rule, n",
-    )
-    .bind(rules)
-    .fetch_all(db)
-    .await
-}
-
 /// Up to this many updates name their rules twice, which holds any kept plan to the index. For more,
 /// planning with that list takes longer than the work.
 pub const FEW: usize = 32;
@@ -140,35 +130,6 @@ pub async fn update(tx: &mut PgConnection, updates: &[Update]) -> sqlx::Result<(
     .bind(Vec::from_iter(updates.iter().map(|own| own.problem.as_deref())))
     .bind(switched)
     .bind(revisions)
-    .execute(tx)
-    .await
-    .map(drop)
-}
-
-pub async fn clear_state(tx: &mut PgConnection, rules: &[i64]) -> sqlx::Result<()> {
-    sqlx::query("DELETE FROM watchword.rule_state WHERE rule = ANY ($1)")
-        .bind(rules)
-        .execute(tx)
-        .await
-        .map(drop)
-}
-
-/// The blobs of the `replaced` rules are checkpoints.
-pub async fn append_state(
-    tx: &mut PgConnection,
-    blobs: &[(i64, Vec<u8>)],
-    replaced: &[i64],
-) -> sqlx::Result<()> {
-    let (rules, blobs): (Vec<i64>, Vec<&[u8]>) =
-        blobs.iter().map(|(rule, blob)| (*rule, blob.as_slice())).unzip();
-    sqlx::query(
-        "INSERT INTO watchword.rule_state (rule, blob, is_checkpoint)
-         SELECT rule, blob, rule = ANY ($3)
-         FROM unnest($1::int8[], $2::bytea[]) WITH ORDINALITY AS t (rule, blob, n) ORDER BY n",
-    )
-    .bind(rules)
-    .bind(blobs)
-    .bind(replaced)
     .execute(tx)
     .await
     .map(drop)

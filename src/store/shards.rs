@@ -7,7 +7,7 @@ use sqlx::{PgConnection, PgExecutor};
 
 use super::locks;
 use super::rules::Watched;
-use crate::notification::Cursor;
+use crate::source::database::Cursor;
 
 /// Told when there is a shard that nobody runs.
 pub const CHANNEL: &str = "watchword_shards";

@@ -1,4 +1,4 @@
-//! Stored TAHs and their versions. Definitions and trees are JSON that `crate::hierarchy` reads.
+//! Stored TAHs and their versions. Definitions and trees are JSON that `crate::catalog::hierarchy` reads.
 
 use chrono::{DateTime, Utc};
 use sqlx::{PgConnection, PgExecutor};

@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 use watchword_tah::Closeness;
 
 use super::Message;
-use crate::action::Period;
+use crate::period::Period;
 
 const DAY: u64 = 24 * 60 * 60;
 

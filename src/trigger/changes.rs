@@ -8,7 +8,7 @@ use watchword_engine::{Change, Op, Plan, Rows, Stamp, Time, qualified_name};
 
 use watchword_engine::sources::table_at;
 
-use crate::notification::{self, Entry, TableName};
+use crate::source::database::{self, Entry, TableName};
 
 /// The most row text that one statement event may hold.
 const STATEMENT_BYTES: usize = 64 << 20;
@@ -108,7 +108,7 @@ impl Assembler {
             page.seqs.push(seq);
         };
         match entry.change {
-            notification::Change::Rows { old, new } => {
+            database::Change::Rows { old, new } => {
                 let own = old.first().or(new.first()).map(|row| row.layout().clone());
                 page.has_new_layout |= std::mem::replace(layout, own) != *layout;
                 if let Some(keeps_rows) = self.wanted.get(&(table.clone(), op)) {
@@ -122,8 +122,8 @@ impl Assembler {
                     (old.len().max(new.len()), old.into_iter(), new.into_iter());
                 (0..count).for_each(|_| add(Rows::One { old: old.next(), new: new.next() }));
             }
-            notification::Change::Truncate => add(Rows::One { old: None, new: None }),
-            notification::Change::StatementEnd => {
+            database::Change::Truncate => add(Rows::One { old: None, new: None }),
+            database::Change::StatementEnd => {
                 if let Some(Statement { count, bytes, old, new }) =
                     self.open.remove(&(xid, table.clone(), op, nesting))
                 {
@@ -137,8 +137,8 @@ impl Assembler {
                     add(Rows::Statement { count, old, new });
                 }
             }
-            notification::Change::Filtered(count) => page.filtered.push((seq, table, op, count)),
-            notification::Change::Lost(why) => page.lost.push((seq, table, op, why)),
+            database::Change::Filtered(count) => page.filtered.push((seq, table, op, count)),
+            database::Change::Lost(why) => page.lost.push((seq, table, op, why)),
         }
     }
 }

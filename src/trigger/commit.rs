@@ -8,7 +8,7 @@ use watchword_engine::{Change, Time};
 use super::shard::Error;
 use super::{LEASE, SILENCE};
 use crate::failpoint::failpoint;
-use crate::notification::Cursor;
+use crate::source::database::Cursor;
 use crate::store::firings::{self, NewFiring};
 use crate::store::merges::{self, Feed, Position, Reach};
 use crate::store::progress::{self, NewNotice, Update};
@@ -104,11 +104,11 @@ impl Commit {
             within(SILENCE, progress::update(&mut tx, &self.updates)).await?;
         }
         if !self.replaced.is_empty() {
-            within(SILENCE, progress::clear_state(&mut tx, &self.replaced)).await?;
+            within(SILENCE, crate::store::state::clear(&mut tx, &self.replaced)).await?;
         }
         let largest = self.blobs.iter().map(|(_, blob)| blob.len()).max().unwrap_or(1);
         for blobs in self.blobs.chunks(BLOB_BYTES.div_ceil(largest)) {
-            within(SILENCE, progress::append_state(&mut tx, blobs, &self.replaced)).await?;
+            within(SILENCE, crate::store::state::append(&mut tx, blobs, &self.replaced)).await?;
         }
         if !self.notices.is_empty() {
             within(SILENCE, progress::add_notices(&mut tx, &self.notices)).await?;

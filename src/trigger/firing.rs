@@ -7,7 +7,7 @@ use watchword_engine::detect::{self, Firing, Notice, NoticeKind, Output, Report}
 use watchword_engine::{Plan, rfc3339};
 
 use super::commit::{Commit, Passed};
-use crate::site::dispatch::Fired;
+use crate::source::site::dispatch::Fired;
 use crate::store::firings::{ArgQuery, Call, Limits, MaxRate, NewFiring};
 use crate::store::progress::{NewNotice, Update};
 use crate::store::rules::Revision;

@@ -10,8 +10,8 @@ use watchword_engine::Time;
 
 use super::commit::Commit;
 use super::rule::Rule;
-use crate::notification::{Batch, Entry, Error, Source, TableName};
-use crate::rules::capture;
+use crate::definitions::capture;
+use crate::source::database::{Batch, Database, Entry, Error, TableName};
 
 /// The rest of the shard waits too, so this is short, and no transaction gets it twice.
 const GRACE: Duration = Duration::from_secs(1);
@@ -39,7 +39,7 @@ impl Grace {
     /// which the next read has all that it will get.
     pub async fn wait(
         &mut self,
-        source: &Source,
+        source: &Database,
         rules: &BTreeMap<i64, Rule>,
     ) -> Result<Option<Time>, Error> {
         self.passing.clear();

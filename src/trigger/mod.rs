@@ -22,12 +22,12 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::definitions::{Error, Registry};
 use crate::health::Reporter;
-use crate::rules::{Error, Registry};
-use crate::site::Site;
 use crate::source::Sources;
+use crate::source::site::Site;
 use crate::store::shards::{self, Lease};
-use crate::store::{self, Database, agents};
+use crate::store::{self, Store, agents};
 
 /// A frozen agent's shards are taken over after this long, and a dead one's at once.
 const LEASE: Duration = Duration::from_secs(6);
@@ -84,7 +84,7 @@ impl Pulse {
 type Running = HashMap<Lease, (AbortOnDropHandle<()>, Pulse)>;
 
 impl Agent {
-    pub fn new(name: &str, database: &Database, registry: Registry, site: Option<Site>) -> Self {
+    pub fn new(name: &str, database: &Store, registry: Registry, site: Option<Site>) -> Self {
         let pool = database.hasty_pool(CONNECTIONS);
         Self { name: name.into(), pool, registry, site, hurry: watch::Sender::default() }
     }

@@ -2,6 +2,7 @@
 
 mod away;
 mod filtered;
+mod state;
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,17 +13,17 @@ use watchword_engine::detect::{NoticeKind, Saved, Sieve, StateError};
 use watchword_engine::row::Table;
 use watchword_engine::{Change, Detector, Time};
 
+use self::state::Stored;
 use super::changes::Page;
 use super::commit::Commit;
 use super::firing;
 use super::shard::Error;
 use super::version::Version;
-use crate::notification;
-use crate::rules::{Computer, Resolver};
+use crate::catalog::Resolver;
+use crate::source::Evaluator;
+use crate::source::database;
 use crate::store::progress::{NewNotice, Progress, Update};
 
-/// Changes are appended until they outweigh the checkpoint, and at least until they weigh this much.
-const LEAST_LOG: usize = 64 << 10;
 const START_AFRESH: &str = "put the rule with ?reset=true to start afresh";
 
 enum Body {
@@ -64,28 +65,15 @@ struct Outlook {
     sorts_events: bool,
 }
 
-/// What the stored state amounts to, which decides when to write a checkpoint.
-#[derive(Default)]
-struct Stored {
-    checkpoint_bytes: usize,
-    log_bytes: usize,
-    /// The most partial matches and waiting events since the checkpoint.
-    peak: usize,
-    /// The changes since the last save are not known.
-    is_outdated: bool,
-}
-
 impl Rule {
     pub fn new(progress: Progress, blobs: Saved) -> Rule {
         let Progress { rule, born_after, revision, steps, problem, checkpoint_bytes } = progress;
-        let checkpoint_bytes = checkpoint_bytes as usize;
-        let log_bytes = blobs.iter().map(Vec::len).sum::<usize>().saturating_sub(checkpoint_bytes);
         Rule {
             born_after,
             refiltered_after: born_after,
             current: None,
             pending: VecDeque::new(),
-            stored: Stored { checkpoint_bytes, log_bytes, ..Stored::default() },
+            stored: Stored::of(&blobs, checkpoint_bytes as usize),
             body: Body::Resting(blobs),
             outlook: Outlook::default(),
             update: Update { rule, revision, steps: steps.0, problem, ..Update::default() },
@@ -211,13 +199,13 @@ impl Rule {
         (page, sieve): (&Page, &mut Sieve<'_>),
         now: Option<Time>,
         resumed_at: Time,
-        computer: &mut Computer,
+        evaluator: &mut Evaluator,
         commit: &mut Commit,
     ) -> Result<(), Error> {
         self.has_run = true;
         // A fault of ours in one rule must not stop the shard's others.
         let judge =
-            AssertUnwindSafe(|| self.judge((page, sieve), now, resumed_at, computer, commit));
+            AssertUnwindSafe(|| self.judge((page, sieve), now, resumed_at, evaluator, commit));
         catch_unwind(judge).unwrap_or_else(|_| {
             self.body = Body::Halted;
             self.set_problem(Some(format!("Watchword failed while running it; {START_AFRESH}")));
@@ -230,7 +218,7 @@ impl Rule {
         (page, sieve): (&Page, &mut Sieve<'_>),
         now: Option<Time>,
         resumed_at: Time,
-        computer: &mut Computer,
+        evaluator: &mut Evaluator,
         commit: &mut Commit,
     ) -> Result<(), Error> {
         self.note_misfiltered(page, commit);
@@ -255,7 +243,7 @@ impl Rule {
             });
             let has_next = next.is_some();
             let sieve = Some(&mut *sieve).filter(|_| from == 0 && to == page.changes.len());
-            self.run((&page.changes[from..to], sieve), until, resumed_at, computer, commit)?;
+            self.run((&page.changes[from..to], sieve), until, resumed_at, evaluator, commit)?;
             match self.pending.pop_front_if(|_| has_next) {
                 Some(version) => self.switch(version),
                 None => break,
@@ -273,13 +261,13 @@ impl Rule {
         (changes, sieve): (&[Arc<Change>], Option<&mut Sieve<'_>>),
         until: Option<Time>,
         resumed_at: Time,
-        computer: &mut Computer,
+        evaluator: &mut Evaluator,
         commit: &mut Commit,
     ) -> Result<(), Error> {
         if let Body::Running(detector) = &mut self.body {
-            match seed(detector, computer) {
+            match seed(detector, evaluator) {
                 Err(Error::Source(
-                    why @ (notification::Error::Refused(_) | notification::Error::Statement { .. }),
+                    why @ (database::Error::Refused(_) | database::Error::Statement { .. }),
                 )) => {
                     self.break_down(format!("DUE and WHILE need the table's existing rows: {why}"))
                 }
@@ -301,10 +289,10 @@ impl Rule {
         detector.resume(resumed_at);
         detector.set_paused(version.revision.paused);
         match sieve {
-            Some(sieve) => detector.push_sifted(sieve, computer)?,
-            None => detector.push(changes, computer)?,
+            Some(sieve) => detector.push_sifted(sieve, evaluator)?,
+            None => detector.push(changes, evaluator)?,
         }
-        until.map_or(Ok(()), |until| detector.advance(until, computer))?;
+        until.map_or(Ok(()), |until| detector.advance(until, evaluator))?;
         let output = detector.take_output();
         self.is_dirty |=
             firing::record(output, &version.revision, detector.plan(), &mut self.update, commit);
@@ -353,66 +341,14 @@ impl Rule {
         commit.notices.push(NewNotice { rule, kind, step: None, message, event: None });
         (self.update.errors, self.is_dirty) = (self.update.errors + 1, true);
     }
-
-    /// Adds to the commit what has changed since the last one.
-    pub fn save(&mut self, commit: &mut Commit) {
-        if !std::mem::take(&mut self.has_run) && !self.is_dirty && !self.stored.is_outdated {
-            return;
-        }
-        let (id, stored) = (self.update.rule, &mut self.stored);
-        let mut counts = self.held_away.unzip();
-        let (blobs, replaces) = match &mut self.body {
-            Body::Running(detector) => {
-                let partial_matches = detector.partial_matches() + self.held_apart;
-                counts = (Some(partial_matches), Some(detector.waiting_events()));
-                let live = detector.partial_matches() + detector.waiting_events();
-                stored.peak = stored.peak.max(live);
-                let has_shrunk = live < stored.peak / 4
-                    && stored.checkpoint_bytes + stored.log_bytes > LEAST_LOG;
-                match stored.is_outdated
-                    || has_shrunk
-                    || stored.log_bytes > stored.checkpoint_bytes.max(LEAST_LOG)
-                {
-                    true => (detector.checkpoint(), true),
-                    false => (detector.take_changes(), false),
-                }
-            }
-            Body::Resting(blobs) if stored.is_outdated => (blobs.clone(), true),
-            Body::Resting(_) | Body::Halted => (Saved::new(), false),
-        };
-        let bytes: usize = blobs.iter().map(Vec::len).sum();
-        if replaces {
-            *stored = Stored { checkpoint_bytes: bytes, ..Stored::default() };
-            commit.replaced.push(id);
-        } else {
-            stored.log_bytes += bytes;
-        }
-        if std::mem::take(&mut self.is_dirty) || replaces || bytes > 0 {
-            let Update { rule, revision, steps, problem, .. } = &self.update;
-            let standing = Update {
-                rule: *rule,
-                revision: *revision,
-                steps: steps.clone(),
-                problem: problem.clone(),
-                ..Update::default()
-            };
-            let counted = std::mem::replace(&mut self.update, standing);
-            commit.updates.push(Update {
-                partial_matches: counts.0,
-                waiting_events: counts.1,
-                ..counted
-            });
-        }
-        commit.blobs.extend(blobs.into_iter().map(|blob| (id, blob)));
-    }
 }
 
 /// Gives `DUE` and `WHILE` the rows that their tables already hold.
-fn seed(detector: &mut Detector, computer: &mut Computer) -> Result<(), Error> {
+fn seed(detector: &mut Detector, evaluator: &mut Evaluator) -> Result<(), Error> {
     while let Some(watched) = detector.unseeded() {
-        let (table, sources) = (watched.table.clone(), computer.sources().clone());
+        let (table, sources) = (watched.table.clone(), evaluator.sources().clone());
         Handle::current().block_on(sources.scan(&table, |rows| {
-            Ok::<_, Error>(detector.seed(rows, chrono::Utc::now().timestamp_micros(), computer)?)
+            Ok::<_, Error>(detector.seed(rows, chrono::Utc::now().timestamp_micros(), evaluator)?)
         }))?;
         detector.seeded();
     }

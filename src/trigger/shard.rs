@@ -17,9 +17,11 @@ use super::grace::Grace;
 use super::rule::Rule;
 use super::version::Version;
 use super::{Context, Pulse, RETRY_AFTER, SILENCE, merge};
-use crate::notification::{self, Batch, Cursor, Page, Source, TableName};
-use crate::rules::{self, Computer, Resolver};
+use crate::catalog::Resolver;
+use crate::definitions::{self};
+use crate::source::Evaluator;
 use crate::source::Sources;
+use crate::source::database::{self, Batch, Cursor, Database, Page, TableName};
 use crate::store::shards::{self, Lease};
 use crate::store::{self, merges, progress, within};
 
@@ -41,9 +43,9 @@ pub(super) enum Error {
     #[error("{}", store::reason(.0))]
     Store(#[from] sqlx::Error),
     #[error(transparent)]
-    Source(#[from] notification::Error),
+    Source(#[from] database::Error),
     #[error(transparent)]
-    Rules(#[from] rules::Error),
+    Rules(#[from] definitions::Error),
     #[error(transparent)]
     Interrupted(#[from] Interrupted),
     #[error("a commit was cut short: {0}")]
@@ -74,7 +76,7 @@ pub(super) async fn changes(pool: &PgPool, lease: Lease) -> Result<i64, Error> {
 
 struct Shard<'a> {
     pool: &'a PgPool,
-    source: &'a Source,
+    source: &'a Database,
     lease: Lease,
     pulse: &'a Pulse,
     cursor: Cursor,
@@ -84,7 +86,7 @@ struct Shard<'a> {
     rules: BTreeMap<i64, Rule>,
     tables: Vec<TableName>,
     resolver: Resolver,
-    computer: Computer,
+    evaluator: Evaluator,
     looked_at: Instant,
     /// Says whether a table has changed. Hundreds take too long to describe between two reads.
     looking: Option<AbortOnDropHandle<bool>>,
@@ -117,7 +119,7 @@ impl<'a> Shard<'a> {
             rules: BTreeMap::new(),
             tables: Vec::new(),
             resolver: Resolver::new(sources.clone()),
-            computer: Computer::new(sources.clone()),
+            evaluator: Evaluator::new(sources.clone()),
             looked_at: Instant::now(),
             looking: None,
             swept_at: None,
@@ -166,7 +168,7 @@ impl<'a> Shard<'a> {
             revisions.iter().map(|r| r.rule).filter(|id| !self.rules.contains_key(id)).collect();
         let new: Vec<_> = new.into_iter().collect();
         let mut state = BTreeMap::<_, Vec<_>>::new();
-        for (rule, blob) in progress::state(self.pool, &new).await? {
+        for (rule, blob) in crate::store::state::load(self.pool, &new).await? {
             state.entry(rule).or_default().push(blob);
         }
         for progress in progress::load(self.pool, &new).await? {
@@ -208,7 +210,7 @@ impl<'a> Shard<'a> {
     fn add_tables(&mut self, rules: &[i64]) {
         let versions = || rules.iter().filter_map(|id| self.rules.get(id)).flat_map(Rule::versions);
         let watches = versions().flat_map(|version| version.revision.watches.iter());
-        self.tables.extend(watches.map(|watched| rules::capture::watch(watched).table));
+        self.tables.extend(watches.map(|watched| definitions::capture::watch(watched).table));
         self.tables.sort();
         self.tables.dedup();
         self.assembler.want(versions().filter_map(|version| version.plan.as_deref()));
@@ -315,7 +317,7 @@ impl<'a> Shard<'a> {
         }
         let (mut sieve, resumed_at) = (Sieve::new(&page.changes), self.resumed_at.unwrap_or(clock));
         for rule in self.rules.values_mut().filter(|rule| sweeps || rule.is_concerned(page, now)) {
-            rule.apply((page, &mut sieve), now, resumed_at, &mut self.computer, commit)?;
+            rule.apply((page, &mut sieve), now, resumed_at, &mut self.evaluator, commit)?;
         }
         Ok(())
     }

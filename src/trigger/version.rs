@@ -8,7 +8,8 @@ use std::sync::Arc;
 use watchword_engine::{Filter, Op, Plan, compile};
 
 use super::shard::Error;
-use crate::rules::{self, Resolver, capture};
+use crate::catalog::Resolver;
+use crate::definitions::{self, capture};
 use crate::store::rules::{Revision, Watched};
 
 pub(super) struct Version {
@@ -41,7 +42,7 @@ impl Version {
             Ok(_) => Some(
                 "a name in it now means another table; put the rule again to watch that one".into(),
             ),
-            Err(rules::Error::Refused(diagnostics)) => Some(
+            Err(definitions::Error::Refused(diagnostics)) => Some(
                 diagnostics.into_iter().map(|fault| fault.message).collect::<Vec<_>>().join("; "),
             ),
             Err(other) => return Err(other.into()),

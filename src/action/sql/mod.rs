@@ -12,9 +12,9 @@ use utoipa::ToSchema;
 
 use watchword_engine::sources::HOME;
 
-use super::Period;
 use super::connections::{self, Connections};
 use crate::failpoint::failpoint;
+use crate::period::Period;
 use crate::source::Sources;
 use crate::store::queue::{self, Claim, Outcome};
 use crate::store::{no_answer, reason};

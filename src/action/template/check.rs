@@ -6,7 +6,7 @@ use minijinja::{Environment, Error, ErrorKind};
 use serde_json::{Value, json};
 
 use super::{Format, describe, environment, fill, well_formed};
-use crate::action::setting::{self, Setting};
+use crate::setting::{self, Setting};
 
 /// The members of the default body, those of its `data`, and the delivery's id.
 const NAMES: &[&str] = &[

@@ -17,7 +17,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::IgnoredAny;
 
 use super::attempt::Message;
-use super::setting::{self, Setting};
+use crate::setting::{self, Setting};
 pub use check::check;
 use values::{Json, Numbers};
 

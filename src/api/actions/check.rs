@@ -6,7 +6,7 @@ use super::definition;
 use crate::action::{Action, Kind};
 use crate::api::AppState;
 use crate::api::problem::Problem;
-use crate::hierarchy::query;
+use crate::catalog::hierarchy::query;
 use crate::store::actions::{self, KIND};
 use crate::store::rules::{self, StoredRule};
 use crate::store::uses::{self, User};

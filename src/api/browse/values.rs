@@ -6,8 +6,8 @@ use axum::extract::State;
 use crate::api::AppState;
 use crate::api::extract::Name;
 use crate::api::problem::Problem;
-use crate::hierarchy::change::tree_of;
-use crate::hierarchy::{KIND, Values, decode};
+use crate::catalog::hierarchy::change::tree_of;
+use crate::catalog::hierarchy::{KIND, Values, decode};
 use crate::store::tahs;
 
 /// Get today's values of a TAH's columns, few enough to draw

@@ -10,7 +10,7 @@ use super::stored::{Stored, text};
 use super::{Kind, Members, actions};
 use crate::api::problem::Problem;
 use crate::api::rules::{Diagnostic, shown};
-use crate::rules::Edit;
+use crate::definitions::Edit;
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Applied {

@@ -15,10 +15,10 @@ use crate::api::extract::{Name, parse};
 use crate::api::hierarchies::TahBody;
 use crate::api::problem::Problem;
 use crate::api::rules::SourceBody;
-use crate::hierarchy::change::Change;
-use crate::hierarchy::concept::{self, Meaning};
-use crate::hierarchy::query::Controls;
-use crate::hierarchy::{encode, template};
+use crate::catalog::hierarchy::change::Change;
+use crate::catalog::hierarchy::concept::{self, Meaning};
+use crate::catalog::hierarchy::query::Controls;
+use crate::catalog::hierarchy::{encode, template};
 use crate::store;
 use crate::store::tahs::Content;
 

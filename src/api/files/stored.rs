@@ -9,7 +9,7 @@ use sqlx::PgConnection;
 use super::{Bodies, Definitions, FORMAT, Kind, Members, actions};
 use crate::api::actions::definition;
 use crate::api::problem::Problem;
-use crate::hierarchy::decode;
+use crate::catalog::hierarchy::decode;
 use crate::store;
 use crate::store::actions::StoredAction;
 use crate::store::concepts::{StoredConcept, StoredProfile};
@@ -127,6 +127,6 @@ fn drop_derived(node: &mut Value) {
 
 /// What a site runs for its parent is neither exported nor pruned.
 fn own(mut rules: Vec<store::rules::StoredRule>) -> Vec<store::rules::StoredRule> {
-    rules.retain(|rule| !rule.name.starts_with(crate::site::PART));
+    rules.retain(|rule| !rule.name.starts_with(crate::source::site::PART));
     rules
 }

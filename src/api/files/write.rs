@@ -12,9 +12,10 @@ use super::stored::Stored;
 use super::{Kind, Options, blame};
 use crate::api::AppState;
 use crate::api::problem::Problem;
-use crate::hierarchy::{self, concept, query};
-use crate::notification::{self, Source};
-use crate::rules::{Edit, Error, Resolver};
+use crate::catalog::Resolver;
+use crate::catalog::hierarchy::{self, concept, query};
+use crate::definitions::{Edit, Error};
+use crate::source::database::{self, Database};
 use crate::store::{concepts, events, locks, tahs, uses};
 use crate::{action, store};
 
@@ -29,7 +30,7 @@ pub(super) async fn carry_out(
     options: Options,
 ) -> Result<Option<Applied>, Problem> {
     let Some(mut resolver) = rehearse(state, &mut plan).await? else { return Ok(None) };
-    let (give_up, generated) = (Instant::now() + Source::PATIENCE, resolver.generated.clone());
+    let (give_up, generated) = (Instant::now() + Database::PATIENCE, resolver.generated.clone());
     loop {
         let Some(mut edit) = begin(state, &plan).await? else { return Ok(None) };
         (edit.reset, edit.patience) = (options.reset, Duration::ZERO);
@@ -42,7 +43,7 @@ pub(super) async fn carry_out(
         }
         // A busy table is waited for between tries, so that other edits can go ahead.
         match edit.commit().await {
-            Err(Error::Source(notification::Error::Busy(_))) if Instant::now() < give_up => {
+            Err(Error::Source(database::Error::Busy(_))) if Instant::now() < give_up => {
                 sleep(BUSY_PAUSE).await;
                 continue;
             }

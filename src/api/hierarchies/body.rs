@@ -9,9 +9,9 @@ use watchword_tah::Node;
 use crate::api::etag::{Etag, Tagged};
 use crate::api::extract::Input;
 use crate::api::problem::Problem;
-use crate::hierarchy::decode;
-use crate::hierarchy::definition::{Definition, Generate};
-use crate::rules::Refreshed;
+use crate::catalog::hierarchy::decode;
+use crate::catalog::hierarchy::definition::{Definition, Generate};
+use crate::definitions::Refreshed;
 use crate::store::tahs::StoredTah;
 
 /// What a TAH is of, with either its tree or how to generate one.

@@ -15,9 +15,9 @@ use crate::api::etag::{Etag, IfMatch, Tagged};
 use crate::api::extract::{Body, Input, Name, Params};
 use crate::api::paging::{Page, Paging};
 use crate::api::problem::Problem;
-use crate::hierarchy::concept::{self, Meaning};
-use crate::hierarchy::{decode, encode};
-use crate::rules::Refreshed;
+use crate::catalog::hierarchy::concept::{self, Meaning};
+use crate::catalog::hierarchy::{decode, encode};
+use crate::definitions::Refreshed;
 use crate::store::concepts::{self, KIND, StoredConcept};
 use crate::store::uses;
 

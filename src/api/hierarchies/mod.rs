@@ -13,8 +13,8 @@ use utoipa_axum::router::OpenApiRouter;
 pub(super) use self::body::TahBody;
 use super::AppState;
 use super::problem::Problem;
-use crate::hierarchy::Error;
-use crate::notification;
+use crate::catalog::hierarchy::Error;
+use crate::source::database;
 
 pub fn routes() -> OpenApiRouter<AppState> {
     tahs::routes().merge(history::routes()).merge(concepts::routes()).merge(query::routes())
@@ -23,7 +23,7 @@ pub fn routes() -> OpenApiRouter<AppState> {
 impl From<Error> for Problem {
     fn from(error: Error) -> Problem {
         match error {
-            Error::Invalid(why) | Error::Source(notification::Error::Refused(why)) => {
+            Error::Invalid(why) | Error::Source(database::Error::Refused(why)) => {
                 Problem::invalid(why)
             }
             Error::Source(error) => {

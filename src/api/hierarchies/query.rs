@@ -16,8 +16,8 @@ use crate::api::etag::{Etag, IfMatch, Tagged};
 use crate::api::extract::{Body, Input, Name, Params};
 use crate::api::paging::{Page, Paging};
 use crate::api::problem::Problem;
-use crate::hierarchy::query::{self, Answer, Controls, Query};
-use crate::hierarchy::{decode, encode};
+use crate::catalog::hierarchy::query::{self, Answer, Controls, Query};
+use crate::catalog::hierarchy::{decode, encode};
 use crate::store::concepts::{self, PROFILE, StoredProfile};
 use crate::store::locks;
 

@@ -10,9 +10,9 @@ use crate::api::AppState;
 use crate::api::etag::{IfMatch, Tagged};
 use crate::api::extract::{Name, Params};
 use crate::api::problem::Problem;
-use crate::hierarchy::change::Change;
-use crate::hierarchy::definition::Definition;
-use crate::hierarchy::{KIND, decode, ripple, template};
+use crate::catalog::hierarchy::change::Change;
+use crate::catalog::hierarchy::definition::Definition;
+use crate::catalog::hierarchy::{KIND, decode, ripple, template};
 use crate::store::tahs::{self, Content};
 
 #[derive(Deserialize, IntoParams)]

@@ -16,8 +16,8 @@ use crate::api::etag::{IfMatch, Tagged};
 use crate::api::extract::{Body, Input, Name};
 use crate::api::paging::{Page, Paging};
 use crate::api::problem::Problem;
-use crate::hierarchy::change::Change;
-use crate::hierarchy::{KIND, progress};
+use crate::catalog::hierarchy::change::Change;
+use crate::catalog::hierarchy::{KIND, progress};
 use crate::store::tahs::{self, StoredTah};
 use crate::store::uses;
 

@@ -16,7 +16,7 @@ use crate::api::AppState;
 use crate::api::extract::{Body, Input, Name};
 use crate::api::paging::{Page, Paging};
 use crate::api::problem::Problem;
-use crate::rules::Trial;
+use crate::definitions::Trial;
 use crate::store::progress;
 
 pub fn routes() -> OpenApiRouter<AppState> {

@@ -23,8 +23,8 @@ use super::etag::{Etag, IfMatch, Tagged};
 use super::extract::{Name, Params};
 use super::paging::{Page, Paging};
 use super::problem::Problem;
-use crate::notification::{self, Source};
-use crate::rules::Error;
+use crate::definitions::Error;
+use crate::source::database::{self, Database};
 use crate::store::rules::{self, KIND, StoredRule};
 use reply::{Checked, RuleReply};
 pub(super) use reply::{Diagnostic, shown};
@@ -104,7 +104,7 @@ async fn put_rule(
     Text(text): Text,
 ) -> Result<Tagged<RuleReply>, Problem> {
     let (_, mut resolver) = state.registry.check(&text).await?;
-    let give_up = Instant::now() + Source::PATIENCE;
+    let give_up = Instant::now() + Database::PATIENCE;
     let (created, generated) = loop {
         let mut edit = state.registry.begin().await?;
         let before = rules::get(&mut *edit.tx, &name).await?;
@@ -113,7 +113,7 @@ async fn put_rule(
         (edit.reset, edit.patience) = (reset, Duration::ZERO);
         let generated = edit.put(&name, &text, &mut resolver).await?;
         match edit.commit().await {
-            Err(Error::Source(notification::Error::Busy(_))) if Instant::now() < give_up => {
+            Err(Error::Source(database::Error::Busy(_))) if Instant::now() < give_up => {
                 resolver.generated.extend(generated);
                 sleep(BUSY_PAUSE).await;
             }

@@ -8,9 +8,9 @@ use watchword_engine::compile::{Compiled, Relaxed};
 use watchword_engine::syntax::{Outline, outline};
 
 use crate::api::problem::Problem;
-use crate::hierarchy::Generated;
-use crate::notification;
-use crate::rules::{self, warning};
+use crate::catalog::hierarchy::Generated;
+use crate::definitions::{self, warning};
+use crate::source::database;
 use crate::store::rules::StoredRule;
 
 /// An error or a warning, with its place in the text.
@@ -121,7 +121,7 @@ struct StepStats {
 
 impl From<StoredRule> for RuleReply {
     fn from(rule: StoredRule) -> Self {
-        let split = rules::split(&rule).into_iter().map(|part| SitePart {
+        let split = definitions::split(&rule).into_iter().map(|part| SitePart {
             site: part.site,
             sends: part.sends,
             rule: part.text,
@@ -233,30 +233,30 @@ impl Checked {
     }
 }
 
-impl From<rules::Error> for Problem {
-    fn from(error: rules::Error) -> Self {
+impl From<definitions::Error> for Problem {
+    fn from(error: definitions::Error) -> Self {
         let detail = error.to_string();
         match error {
-            rules::Error::Refused(diagnostics) => {
+            definitions::Error::Refused(diagnostics) => {
                 Problem::invalid(detail).with("diagnostics", shown(diagnostics))
             }
-            rules::Error::WouldBreak { rule, diagnostics } => {
+            definitions::Error::WouldBreak { rule, diagnostics } => {
                 Problem::conflict(detail).with("rule", rule).with("diagnostics", shown(diagnostics))
             }
-            rules::Error::WouldDiscard { rule, count } => {
+            definitions::Error::WouldDiscard { rule, count } => {
                 Problem::conflict(detail).with("rule", rule).with("partial_matches", count)
             }
-            rules::Error::Broken(_) | rules::Error::InUse(_) | rules::Error::MayDiscard(_) => {
-                Problem::conflict(detail)
-            }
-            rules::Error::Invalid(_)
-            | rules::Error::Source(
-                notification::Error::Refused(_) | notification::Error::Statement { .. },
+            definitions::Error::Broken(_)
+            | definitions::Error::InUse(_)
+            | definitions::Error::MayDiscard(_) => Problem::conflict(detail),
+            definitions::Error::Invalid(_)
+            | definitions::Error::Source(
+                database::Error::Refused(_) | database::Error::Statement { .. },
             ) => Problem::invalid(detail),
-            rules::Error::Unavailable(_) | rules::Error::Source(_) => {
+            definitions::Error::Unavailable(_) | definitions::Error::Source(_) => {
                 Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail)
             }
-            rules::Error::Store(error) => error.into(),
+            definitions::Error::Store(error) => error.into(),
         }
     }
 }

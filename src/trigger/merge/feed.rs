@@ -11,9 +11,9 @@ use watchword_engine::{Plan, Stamp, Time};
 
 use super::lane::{Item, Piece, What};
 use super::{POLL, log, poll, site};
-use crate::notification::Error;
-use crate::site::dispatch::Noted;
 use crate::source::clock::Offset;
+use crate::source::database::Error;
+use crate::source::site::dispatch::Noted;
 use crate::source::{Open, Sources};
 use crate::store::merges::{Feed, Position};
 use crate::trigger::RETRY_AFTER;

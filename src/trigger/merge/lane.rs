@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use watchword_engine::{Change, Op, Time};
 
 use super::feed::{Outlet, Wishes};
-use crate::site::dispatch::{Fired, Noted, Standing};
+use crate::source::site::dispatch::{Fired, Noted, Standing};
 use crate::store::merges::{Feed, Position};
 
 /// The most that is judged and committed at once.

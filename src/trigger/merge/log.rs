@@ -12,7 +12,7 @@ use watchword_engine::sources::HOME;
 use super::POLL;
 use super::feed::{Clock, Reader};
 use super::lane::{Item, Piece, What};
-use crate::notification::{Entry, Error, Page, TableName};
+use crate::source::database::{Entry, Error, Page, TableName};
 use crate::source::{Open, PATIENCE, within};
 use crate::store::merges::Position;
 use crate::trigger::SILENCE;

@@ -32,10 +32,12 @@ use super::rule::Rule;
 use super::shard::{self, Error, LOOK_EVERY, POLL};
 use super::version::Version;
 use super::{Context, Pulse};
-use crate::notification;
-use crate::rules::{self, Computer, Resolver};
-use crate::site::PIECE;
-use crate::site::dispatch::Beat;
+use crate::catalog::Resolver;
+use crate::definitions::{self};
+use crate::source::Evaluator;
+use crate::source::database;
+use crate::source::site::PIECE;
+use crate::source::site::dispatch::Beat;
 use crate::store::merges::{self, Feed, Merge, Position, Reach};
 use crate::store::shards::Lease;
 use crate::store::{self, progress};
@@ -51,8 +53,8 @@ pub(super) async fn run(
     if let Error::Changed = error { Ok(()) } else { Err(error) }
 }
 
-fn misplaced() -> notification::Error {
-    notification::Error::Refused("a stored position does not fit its feed".into())
+fn misplaced() -> database::Error {
+    database::Error::Refused("a stored position does not fit its feed".into())
 }
 
 struct Merger<'a> {
@@ -75,7 +77,7 @@ struct Merger<'a> {
     committed_at: Instant,
     resolver: Resolver,
     looked_at: Option<Instant>,
-    computer: Computer,
+    evaluator: Evaluator,
 }
 
 impl<'a> Merger<'a> {
@@ -93,7 +95,8 @@ impl<'a> Merger<'a> {
         let sent = merges::get(pool, lease.id).await?.ok_or(Error::LeaseLost)?.sent;
         let revisions = store::rules::revisions(pool, lease.id, 0).await?;
         let id = [revisions.first().ok_or(Error::LeaseLost)?.rule];
-        let blobs = progress::state(pool, &id).await?.into_iter().map(|(_, blob)| blob).collect();
+        let blobs =
+            crate::store::state::load(pool, &id).await?.into_iter().map(|(_, blob)| blob).collect();
         let mut rule =
             Rule::new(progress::load(pool, &id).await?.pop().ok_or(Error::LeaseLost)?, blobs);
         rule.is_away = matches!(feeds[..], [(Feed::Site { sends: Sends::Firings, .. }, _)]);
@@ -151,7 +154,7 @@ impl<'a> Merger<'a> {
             committed_at: Instant::now(),
             resolver,
             looked_at: None,
-            computer: Computer::new(sources.clone()),
+            evaluator: Evaluator::new(sources.clone()),
         })
     }
 
@@ -223,7 +226,7 @@ impl<'a> Merger<'a> {
         let looked = look.await;
         self.looked_at = Some(Instant::now());
         match looked {
-            Err(Error::Source(_) | Error::Rules(rules::Error::Source(_))) => Ok(()),
+            Err(Error::Source(_) | Error::Rules(definitions::Error::Source(_))) => Ok(()),
             other => other,
         }
     }
@@ -254,7 +257,7 @@ impl<'a> Merger<'a> {
             let newest = self.rule.versions().map(|version| version.revision.starts_after).max();
             let now = until.filter(|until| Some(*until) >= newest);
             let sifted = (&page, &mut Sieve::new(&page.changes));
-            self.rule.apply(sifted, now, self.started.0, &mut self.computer, &mut self.commit)?;
+            self.rule.apply(sifted, now, self.started.0, &mut self.evaluator, &mut self.commit)?;
         }
         let mut apart = Vec::new();
         for lane in &self.lanes {

@@ -7,8 +7,8 @@ use watchword_engine::{Change, Stamp};
 
 use super::feed::Reader;
 use super::lane::{Item, Piece, What};
-use crate::notification::{Error, Polled};
 use crate::source::clock::clock_id;
+use crate::source::database::{Error, Polled};
 use crate::source::{Open, within};
 use crate::store::merges::Position;
 use crate::trigger::SILENCE;

@@ -9,7 +9,7 @@ use watchword_engine::sources::{of_query, of_table, query_at, table_at, through}
 use watchword_engine::{Change, Plan, Rows, Stamp, Time, rfc3339};
 
 use super::feed::Clock;
-use crate::site::dispatch::{Dispatch, FORMAT, Fired, Noted, Sent, rename_source};
+use crate::source::site::dispatch::{Dispatch, FORMAT, Fired, Noted, Sent, rename_source};
 use crate::trigger::commit::{Commit, Passed};
 
 /// Takes a commit's firings for the parent, with a copy of its notices. `at` replaces their times.

@@ -12,9 +12,9 @@ use super::POLL;
 use super::feed::{Clock, Reader};
 use super::lane::{Item, Piece, What};
 use super::results;
-use crate::notification::Error;
-use crate::site::dispatch::{Beat, Dispatch, FORMAT, PLACE, Sent};
-use crate::site::{Ask, Site, broken};
+use crate::source::database::Error;
+use crate::source::site::dispatch::{Beat, Dispatch, FORMAT, PLACE, Sent};
+use crate::source::site::{Ask, Site, broken};
 use crate::source::{Open, PATIENCE, within};
 use crate::store::merges::Position;
 

@@ -14,10 +14,10 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::failpoint::failpoint;
-use crate::notification::Error;
-use crate::site::dispatch::{Beat, PLACE};
-use crate::site::{Site, broken};
+use crate::source::database::Error;
 use crate::source::of_store;
+use crate::source::site::dispatch::{Beat, PLACE};
+use crate::source::site::{Site, broken};
 use crate::store::merges::{self, Part};
 use crate::trigger::RETRY_AFTER;
 

@@ -4,7 +4,7 @@ use watchword_engine::Time;
 use watchword_engine::detect::NoticeKind;
 
 use super::{Body, Rule};
-use crate::site::dispatch::{Fired, Noted, Standing};
+use crate::source::site::dispatch::{Fired, Noted, Standing};
 use crate::store::progress::NewNotice;
 use crate::trigger::commit::Commit;
 use crate::trigger::firing;

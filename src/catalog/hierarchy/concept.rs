@@ -1,0 +1,122 @@
+//! Concepts: checking one, and saving it.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use watchword_engine::compile::{Compiled, Concept, check_concept};
+
+use super::{Error, encode, names, ripple};
+use crate::catalog::Resolver;
+use crate::definitions::{self, Edit, Refreshed};
+use crate::source::Sources;
+use crate::store::concepts::{self, KIND, StoredConcept};
+use crate::store::uses;
+
+/// A term over a whole row.
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Concept, examples(json!({"table": "weather", "subject": "weather", "term": "very bad",
+    "profile": "pilot", "means": "wind_speed IS \"very high\" AND visib IS \"very low\""})))]
+pub struct Meaning {
+    /// The table whose rows it is about.
+    table: String,
+    /// What the term is said of. Rules write it like a column.
+    subject: String,
+    term: String,
+    /// The kind of user that it is for.
+    profile: Option<String>,
+    /// The situation that it is for.
+    context: Option<String>,
+    /// A condition on the row. It may use terms and other concepts.
+    means: String,
+}
+
+impl Meaning {
+    pub(super) fn named(self, name: String, version: i32, table: String) -> Concept {
+        let Meaning { subject, term, profile, context, means, .. } = self;
+        Concept {
+            name,
+            version,
+            table,
+            subject: names::folded(&subject),
+            term,
+            profile,
+            context,
+            means,
+        }
+    }
+}
+
+/// A concept that has been checked, with what that needed from the source.
+pub struct Checked {
+    concept: Concept,
+    definition: String,
+    resolver: Resolver,
+}
+
+/// Does the slow part of a save, before the lock is taken.
+pub async fn check(
+    pool: &sqlx::PgPool,
+    sources: &Sources,
+    name: &str,
+    meaning: &Meaning,
+) -> Result<Checked, Error> {
+    let concept = locate(sources, name, meaning).await?;
+    let mut resolver = Resolver::new(sources.clone());
+    resolver.load(&mut *pool.acquire().await?).await?;
+    resolver.catalog.concepts.retain(|other| other.name != name);
+    resolver.catalog.concepts.push(concept.clone());
+    compile(&mut resolver, &concept).await?;
+    Ok(Checked { concept, definition: encode(meaning)?, resolver })
+}
+
+/// The concept as the compiler wants it, once its table has been found.
+pub async fn locate(sources: &Sources, name: &str, meaning: &Meaning) -> Result<Concept, Error> {
+    for (field, text) in [("subject", &meaning.subject), ("term", &meaning.term)] {
+        if text.trim().is_empty() || text.contains(char::is_control) {
+            return Err(Error::Invalid(format!(
+                "{field}: it is blank or holds a control character"
+            )));
+        }
+    }
+    let table = names::table(sources, &meaning.table).await?;
+    let table = table.full_name();
+    Ok(meaning.clone().named(name.into(), 1, table))
+}
+
+/// Stores the concept, and relaxes again the rules whose meaning that may change.
+pub async fn save(
+    edit: &mut Edit,
+    checked: Checked,
+) -> Result<(StoredConcept, Vec<Refreshed>), Error> {
+    let Checked { concept, definition, mut resolver } = checked;
+    let stored = concepts::put(&mut edit.tx, &concept.name, &concept.table, &definition).await?;
+    resolver.load(&mut edit.tx).await?;
+    let compiled = compile(&mut resolver, &concept).await?;
+    uses::replace(&mut edit.tx, KIND, &concept.name, &super::uses_of(&compiled)).await?;
+    Ok((stored, ripple::of_concept(edit, &resolver.catalog, &concept).await?))
+}
+
+/// A concept for everyone may use terms that only some profiles have, so one of those will do.
+pub async fn compile(
+    resolver: &mut Resolver,
+    concept: &Concept,
+) -> Result<Compiled, definitions::Error> {
+    let own = resolver.resolve(|catalog| check_concept(concept, catalog)).await;
+    if !matches!(own, Err(definitions::Error::Refused(_))) {
+        return own;
+    }
+    let tahs = resolver.catalog.tahs.iter().map(|tah| (&tah.profile, &tah.context));
+    let others = resolver.catalog.concepts.iter().map(|other| (&other.profile, &other.context));
+    let narrower = tahs.chain(others).map(|(profile, context)| {
+        (concept.profile.clone().or(profile.clone()), concept.context.clone().or(context.clone()))
+    });
+    for (profile, context) in narrower.collect::<BTreeSet<_>>() {
+        let trial = Concept { profile, context, ..concept.clone() };
+        if let Ok(compiled) = resolver.resolve(|catalog| check_concept(&trial, catalog)).await {
+            return Ok(compiled);
+        }
+    }
+    own
+}

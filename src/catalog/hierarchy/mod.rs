@@ -1,0 +1,154 @@
+//! TAHs and concepts as the service keeps them: what each is a hierarchy of, how its rows are read
+//! from the source, and how the compiler learns of it. The algorithms are in `watchword_tah`.
+
+pub mod build;
+mod catalog;
+pub mod change;
+pub mod concept;
+mod data;
+pub mod definition;
+mod names;
+pub mod progress;
+pub mod query;
+pub mod ripple;
+mod subject;
+pub mod template;
+mod values;
+
+use sqlx::PgConnection;
+use watchword_engine::compile::{Compiled, NamedTah, Need};
+use watchword_engine::syntax::quote_name;
+
+pub use catalog::{fill_catalog, named};
+pub use values::Values;
+
+use self::definition::{Definition, Generate};
+use crate::definitions;
+use crate::source::Sources;
+use crate::source::database;
+use crate::store::concepts;
+use crate::store::tahs::{self, Content};
+use watchword_engine::row::Table;
+
+/// A TAH's kind in [`crate::store::uses`].
+pub const KIND: &str = "tah";
+
+/// Why a hierarchy could not be made or used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The request or the data is at fault, and the text says how.
+    #[error("{0}")]
+    Invalid(String),
+    /// A condition was refused, or a rule stands in the way.
+    #[error(transparent)]
+    Rules(definitions::Error),
+    /// The source could not be asked.
+    #[error(transparent)]
+    Source(database::Error),
+    /// The home database failed.
+    #[error(transparent)]
+    Store(#[from] sqlx::Error),
+}
+
+impl From<watchword_tah::Error> for Error {
+    fn from(error: watchword_tah::Error) -> Error {
+        Error::Invalid(error.to_string())
+    }
+}
+
+impl From<definitions::Error> for Error {
+    fn from(error: definitions::Error) -> Error {
+        match error {
+            definitions::Error::Source(error) => error.into(),
+            definitions::Error::Store(error) => error.into(),
+            other => Error::Rules(other),
+        }
+    }
+}
+
+impl From<database::Error> for Error {
+    fn from(error: database::Error) -> Error {
+        match error {
+            database::Error::Statement { message, hint: Some(hint), .. } => {
+                Error::Invalid(format!("{message}; {hint}"))
+            }
+            database::Error::Statement { message, .. } => Error::Invalid(message),
+            other => Error::Source(other),
+        }
+    }
+}
+
+/// A TAH that a rule needed, and that is not stored yet.
+#[derive(Clone)]
+pub struct Generated {
+    /// As the compiler wants it, at version 1.
+    pub named: NamedTah,
+    content: Content,
+    instance_of: Option<(String, String)>,
+}
+
+/// Makes the TAH that the compiler asks for. Gives its name, and it or why there can be none.
+pub async fn generate_needed(
+    sources: &Sources,
+    need: &Need,
+) -> Result<(String, Result<Generated, String>), database::Error> {
+    let (name, definition, instance_of) = match need {
+        Need::DefaultTah { name, table, column } => {
+            let (table, column) = (Some(names::written(table)), Some(column.clone()));
+            let generate = Some(Generate::default());
+            (name, Ok(Definition { table, column, generate, ..Definition::default() }), None)
+        }
+        Need::ScaleTah { name, table, column } => {
+            let from = names::written(&Table { source: None, ..table.clone() });
+            let query = Some(format!("SELECT {} FROM {from}", quote_name(column)));
+            // A query runs in the source of the table that stands beside it.
+            let table = table.source.is_some().then(|| names::written(table));
+            let terms = Some(vec!["lower".into(), "upper".into()]);
+            let generate = Some(Generate { terms, ..Generate::default() });
+            (name, Ok(Definition { table, query, generate, ..Definition::default() }), None)
+        }
+        Need::InstanceTah { name, template, arguments } => {
+            let definition = decode::<Definition>(&template.definition).map_err(Error::from);
+            let definition = definition.and_then(|definition| definition.instance(arguments));
+            (name, definition, Some((template.name.clone(), arguments.clone())))
+        }
+        Need::Table(_) | Need::Type(_) => {
+            return Err(database::Error::Refused("this need is not for a TAH".into()));
+        }
+    };
+    let made = async {
+        let content = build::generate(sources, name, &definition?).await?;
+        let named = catalog::named(name, 1, &content)?;
+        Ok(Generated { named, content, instance_of })
+    };
+    match made.await {
+        Err(Error::Source(error)) => Err(error),
+        made => Ok((name.clone(), made.map_err(|error| error.to_string()))),
+    }
+}
+
+/// Stores it, unless a TAH of its name has been stored meanwhile.
+pub async fn store_generated(tx: &mut PgConnection, generated: &Generated) -> sqlx::Result<()> {
+    let Generated { named, content, instance_of } = generated;
+    if tahs::get(&mut *tx, &named.name).await?.is_none() {
+        tahs::put(tx, &named.name, content, instance_of.as_ref()).await?;
+    }
+    Ok(())
+}
+
+/// The TAHs and concepts that a condition rests on, each as `(kind, name)`.
+pub fn uses_of(compiled: &Compiled) -> Vec<(&str, &str)> {
+    let kind = |is_concept| if is_concept { concepts::KIND } else { KIND };
+    let terms = compiled.terms.iter().map(|term| (kind(term.is_concept), term.tah.as_str()));
+    terms.chain(compiled.tahs.iter().map(|name| (KIND, name.as_str()))).collect()
+}
+
+/// Reads JSON that we stored.
+pub fn decode<T: serde::de::DeserializeOwned>(text: &str) -> sqlx::Result<T> {
+    serde_json::from_str(text).map_err(|error| sqlx::Error::Decode(error.into()))
+}
+
+/// Writes JSON to store.
+pub fn encode(value: &impl serde::Serialize) -> sqlx::Result<String> {
+    serde_json::to_string(value).map_err(|error| sqlx::Error::Encode(error.into()))
+}

@@ -1,0 +1,225 @@
+//! Cooperative queries: widen a condition step by step until it has enough rows, and rank them.
+
+mod request;
+mod steps;
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Number;
+use serde_json::value::RawValue;
+use sqlx::PgPool;
+use utoipa::ToSchema;
+use watchword_engine::compile::{Ladder, Question, condition_parameters, ladder};
+use watchword_engine::qualified_name;
+use watchword_engine::row::Table;
+use watchword_engine::syntax::quote_name;
+
+pub use request::{Controls, Query};
+
+use self::request::Goal;
+use self::steps::Stage;
+use super::{Error, decode, names};
+use crate::catalog::Resolver;
+use crate::definitions::{self};
+use crate::source::Reading;
+use crate::source::Sources;
+use crate::store::concepts;
+
+/// For all the steps of one query together.
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+
+/// What a query found, and how.
+#[derive(Serialize, ToSchema)]
+#[schema(as = QueryAnswer)]
+pub struct Answer {
+    /// The best first: by the step that let each in, then by nearness.
+    #[schema(value_type = Vec<Object>)]
+    pub rows: Vec<Box<RawValue>>,
+    /// For each row, why it stands where it does.
+    pub ranks: Vec<Rank>,
+    /// The steps that were taken. There are none if the exact condition was enough.
+    pub steps: Vec<Step>,
+    /// The condition before any step.
+    pub exact: String,
+    /// How many rows meet the last condition. Past `limit`, they are not all in `rows`.
+    pub count: u64,
+    /// Their sum, for `at_least_sum`.
+    #[schema(value_type = Option<f64>)]
+    pub sum: Option<Number>,
+    /// Whether that is enough. If not, nothing more could be widened.
+    pub satisfied: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = QueryRank)]
+pub struct Rank {
+    /// The step that let the row in; 0 if it meets the exact condition.
+    pub step: usize,
+    /// How far it is from each target in the condition: in kilometres, seconds or the column's unit.
+    pub distances: Vec<Option<f64>>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = QueryStep)]
+pub struct Step {
+    /// The columns of the part that was widened.
+    pub columns: Vec<String>,
+    /// That part before the step.
+    pub from: String,
+    /// That part after it.
+    pub to: String,
+    /// How many rows then met the whole condition.
+    pub rows: u64,
+    /// Their sum, for `at_least_sum`.
+    #[schema(value_type = Option<f64>)]
+    pub sum: Option<Number>,
+}
+
+/// Checks a query without running it. While `args` lacks some of [`Query::parameters`], the
+/// condition is only parsed.
+pub async fn check(pool: &PgPool, sources: &Sources, query: &Query) -> Result<(), Error> {
+    check_with(pool, stored(pool, sources).await?, query).await
+}
+
+/// Like [`check`], with the TAHs and concepts of a resolver.
+pub async fn check_with(pool: &PgPool, resolver: Resolver, query: &Query) -> Result<(), Error> {
+    let sources = &resolver.sources().clone();
+    let has = |name: &String| query.args.keys().any(|given| given.eq_ignore_ascii_case(name));
+    let is_complete = query.parameters()?.iter().all(has);
+    let mut asked = Asked::new(pool, resolver, query).await?;
+    if is_complete {
+        let exact = steps::stages(&asked.ladder(false).await?, &asked.controls).remove(0);
+        let reading = sources.reading(asked.table.source.as_deref(), TIME_LIMIT).await?;
+        reading.columns(&asked.totals(&exact)).await?;
+        reading.end().await?;
+    }
+    Ok(())
+}
+
+/// Runs a query, read-only and under a time limit.
+pub async fn run(pool: &PgPool, sources: &Sources, query: &Query) -> Result<Answer, Error> {
+    let mut asked = Asked::new(pool, stored(pool, sources).await?, query).await?;
+    // Widening may need TAHs to be generated, so first see whether it is called for.
+    let answer = asked.answer(sources, false).await?;
+    if answer.satisfied || asked.controls.relaxation_level == Some(0) {
+        return Ok(answer);
+    }
+    asked.answer(sources, true).await
+}
+
+async fn stored(pool: &PgPool, sources: &Sources) -> sqlx::Result<Resolver> {
+    let mut resolver = Resolver::new(sources.clone());
+    resolver.load(&mut *pool.acquire().await?).await?;
+    Ok(resolver)
+}
+
+impl Query {
+    /// The `$parameters$` of its condition, in order of first use.
+    pub fn parameters(&self) -> Result<Vec<String>, Error> {
+        condition_parameters(&self.condition)
+            .map_err(|fault| definitions::Error::Refused(vec![fault]).into())
+    }
+}
+
+/// A query with its names looked up.
+struct Asked<'a> {
+    query: &'a Query,
+    table: Table,
+    from: String,
+    controls: Controls,
+    goal: Goal,
+    resolver: Resolver,
+}
+
+impl<'a> Asked<'a> {
+    async fn new(pool: &PgPool, resolver: Resolver, query: &'a Query) -> Result<Asked<'a>, Error> {
+        let table = names::table(resolver.sources(), &query.table).await?;
+        let from = qualified_name(&table.schema, &table.name);
+        let of_table =
+            resolver.catalog.concepts.iter().filter(|concept| concept.table == table.full_name());
+        let subjects: Vec<_> = of_table.map(|concept| concept.subject.as_str()).collect();
+        let defaults = match &query.profile {
+            Some(profile) => concepts::get_profile(pool, profile).await?,
+            None => None,
+        };
+        let defaults = defaults.map(|stored| decode(&stored.controls)).transpose()?;
+        let controls = query.controls(&table, &subjects, defaults.unwrap_or_default())?;
+        Ok(Asked { query, goal: query.goal(&table)?, table, from, controls, resolver })
+    }
+
+    async fn ladder(&mut self, widen: bool) -> Result<Ladder, Error> {
+        let Asked { query, from, controls, resolver, .. } = self;
+        let question = Question {
+            table: from,
+            condition: &query.condition,
+            values: &query.args,
+            tahs: &query.use_tah,
+            audience: (&query.profile, &query.context),
+            widens: &|columns| widen && controls.allow(columns),
+        };
+        Ok(resolver.resolve(|catalog| ladder(&question, catalog)).await?)
+    }
+
+    async fn answer(&mut self, sources: &Sources, widen: bool) -> Result<Answer, Error> {
+        let ladder = self.ladder(widen).await?;
+        let mut stages = steps::stages(&ladder, &self.controls);
+        stages.truncate(if widen { usize::MAX } else { 1 });
+        let reading = sources.reading(self.table.source.as_deref(), TIME_LIMIT).await?;
+        let (mut steps, mut count, mut sum) = (Vec::new(), 0, None);
+        for stage in &stages {
+            let totals = reading.rows(&self.totals(stage)).await?.concat();
+            count = totals[0].as_ref().and_then(|count| count.parse().ok()).unwrap_or(0);
+            sum = totals[1].as_ref().and_then(|sum| sum.parse().ok());
+            if let Some((columns, from, to)) = stage.change.clone() {
+                steps.push(Step { columns, from, to, rows: count, sum: sum.clone() });
+            }
+            if self.goal.is_met(count, sum.as_ref()) {
+                break;
+            }
+        }
+        let (rows, ranks) = self.ranked(&reading, &ladder, &stages[..=steps.len()]).await?;
+        reading.end().await?;
+        let (exact, satisfied) =
+            (stages.swap_remove(0).condition, self.goal.is_met(count, sum.as_ref()));
+        Ok(Answer { rows, ranks, steps, exact, count, sum, satisfied })
+    }
+
+    fn totals(&self, stage: &Stage) -> String {
+        let sum = self.goal.sum.as_ref().map_or("NULL".into(), |(column, _)| {
+            format!("coalesce(sum({}), 0)", quote_name(column))
+        });
+        format!("SELECT count(*)::text, {sum}::text FROM {} WHERE {}", self.from, stage.condition)
+    }
+
+    async fn ranked(
+        &self,
+        reading: &Reading,
+        ladder: &Ladder,
+        stages: &[Stage],
+    ) -> Result<(Vec<Box<RawValue>>, Vec<Rank>), Error> {
+        let arms =
+            (0..).zip(stages).map(|(step, stage)| format!(" WHEN {} THEN {step}", stage.condition));
+        let distances = ladder.parts.iter().filter_map(|part| part.distance.as_ref());
+        let mut keys = vec![format!("CASE{} END", arms.collect::<String>())];
+        keys.extend(distances.map(|distance| format!("({distance})::float8")));
+        let shown =
+            keys.iter().map(|key| format!(", {key}::text AS \"$rank\"")).collect::<String>();
+        keys.extend(self.table.primary_key.iter().map(|column| quote_name(column)));
+        let sql = format!(
+            "SELECT to_jsonb({}.*)::text AS \"$row\"{shown} FROM {} WHERE {} ORDER BY {} LIMIT {}",
+            quote_name(&self.table.name),
+            self.from,
+            stages.last().map_or("false", |stage| &stage.condition),
+            keys.join(", "),
+            self.goal.limit,
+        );
+        let found = reading.rows(&sql).await?.into_iter().map(|row| {
+            let mut numbers = row[1..].iter().map(|text| text.as_ref()?.parse::<f64>().ok());
+            let step = numbers.next().flatten().unwrap_or(0.0) as usize;
+            let rank = Rank { step, distances: numbers.collect() };
+            Ok((decode(row[0].as_deref().unwrap_or("null"))?, rank))
+        });
+        found.collect()
+    }
+}

@@ -1,0 +1,266 @@
+//! Resolves a definition against the source: which rows, which columns, and what they hold.
+
+use tokio_postgres::types::Type;
+use watchword_engine::compile::no_such_column;
+use watchword_engine::qualified_name;
+use watchword_engine::row::Table;
+use watchword_engine::syntax::{format_expr, quote_name};
+use watchword_tah::{BoundKind, Method, Points, Shape, Tah};
+
+use super::Error;
+use super::definition::{Definition, Generate};
+use crate::source::Reading;
+
+/// A column or an expression.
+#[derive(Clone)]
+pub(super) struct Field {
+    pub name: String,
+    pub sql: String,
+    /// `None` for what can only be told apart, and not measured.
+    pub kind: Option<BoundKind>,
+    is_text: bool,
+}
+
+/// The values that a TAH is a hierarchy of.
+pub(super) struct Subject {
+    /// What follows `FROM`.
+    pub from: String,
+    /// The condition of the rows that count.
+    pub filter: String,
+    pub fields: Vec<Field>,
+    /// What names each place, or describes each category.
+    pub beside: Vec<Field>,
+    all: Vec<Field>,
+    table: Option<Table>,
+}
+
+impl Subject {
+    pub async fn resolve(
+        reading: &Reading,
+        table: Option<Table>,
+        definition: &Definition,
+    ) -> Result<Subject, Error> {
+        let from = match (&definition.query, &table) {
+            (Some(query), _) => format!("({}\n) AS q", query.trim_end().trim_end_matches(';')),
+            (None, Some(table)) => qualified_name(&table.schema, &table.name),
+            (None, None) => return invalid("give `table` with `column` or `columns`, or `query`"),
+        };
+        let all = reading.columns(&format!("SELECT * FROM {from}")).await.map_err(at("query"))?;
+        let all = all
+            .iter()
+            .map(|(name, of)| Field::new(name, quote_name(name), &builtin(*of)))
+            .collect();
+        let filter = definition.generate.as_ref().and_then(|generate| generate.filter.as_ref());
+        let filter = filter.map_or("true".into(), |filter| format!("({filter}\n)"));
+        reading
+            .columns(&format!("SELECT FROM {from} WHERE {filter}"))
+            .await
+            .map_err(at("where"))?;
+        let table = table.filter(|_| definition.query.is_none());
+        let mut subject = Subject { from, filter, fields: vec![], beside: vec![], all, table };
+        subject.fields = match (&definition.column, &definition.columns) {
+            (Some(_), Some(_)) => return invalid("give `column` or `columns`, not both"),
+            (Some(column), None) => subject.find(reading, std::slice::from_ref(column)).await?,
+            (None, Some(columns)) => subject.find(reading, columns).await?,
+            (None, None) if definition.query.is_some() => subject.all.clone(),
+            (None, None) => return invalid("give `column`, `columns` or `query`"),
+        };
+        if !(1..=Points::MAX_COLUMNS).contains(&subject.fields.len()) {
+            return invalid(format!("give from 1 to {} columns", Points::MAX_COLUMNS));
+        }
+        Ok(subject)
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.fields.iter().map(|field| field.name.clone()).collect()
+    }
+
+    /// Chooses the method, and the shape that it makes of these columns.
+    pub async fn plan(
+        &mut self,
+        reading: &Reading,
+        generate: &Generate,
+    ) -> Result<(Method, Shape), Error> {
+        let measures: Vec<_> = self.fields.iter().filter(|field| field.kind.is_some()).collect();
+        let named_so = |names| measures.iter().any(|field| field.is_called(names));
+        let are_places = generate.places.unwrap_or(
+            measures.len() == 2
+                && generate.weights.is_none()
+                && (generate.label.is_some() || named_so(LATITUDE) && named_so(LONGITUDE)),
+        );
+        let method = generate.method.unwrap_or(match self.fields.as_slice() {
+            _ if are_places => Method::Kmeans,
+            [first, ..] if first.kind.is_none() || generate.by.is_some() => Method::Pattern,
+            [_] => Method::Optimal,
+            _ => Method::Kmeans,
+        });
+        let shape = match (method, self.fields.len()) {
+            (Method::Pattern, _) => Shape::Categories,
+            (Method::Optimal | Method::Disc, 1) => Shape::Ranges,
+            (Method::Optimal, _) => {
+                return invalid("optimal takes one column; for several, use kmeans or disc");
+            }
+            (Method::Disc, _) => Shape::Boxes,
+            _ if are_places => Shape::Places,
+            _ => Shape::Clusters,
+        };
+        let options = [
+            (
+                "weights",
+                generate.weights.is_some(),
+                matches!(shape, Shape::Boxes | Shape::Clusters),
+            ),
+            ("label", generate.label.is_some(), shape == Shape::Places),
+            ("by", generate.by.is_some(), method == Method::Pattern),
+            ("radius", generate.radius.is_some(), method == Method::Dbscan),
+            ("min_rows", generate.min_rows.is_some(), method == Method::Dbscan),
+        ];
+        if let Some((name, ..)) = options.iter().find(|(_, given, fits)| *given && !fits) {
+            return invalid(format!("`{name}` has no meaning for this method on {shape}"));
+        }
+        self.arrange(shape)?;
+        let chosen = generate.by.clone().or(generate.label.clone().map(|label| vec![label]));
+        let others = self.all.iter().filter(|other| other.name != self.fields[0].name).cloned();
+        self.beside = match (chosen, shape) {
+            (Some(chosen), _) => self.find(reading, &chosen).await?,
+            _ if !self.beside.is_empty() => std::mem::take(&mut self.beside),
+            (_, Shape::Places) => others.filter(|other| other.is_text).take(1).collect(),
+            (_, Shape::Categories) => others.take(Points::MAX_COLUMNS).collect(),
+            _ => Vec::new(),
+        };
+        Ok((method, shape))
+    }
+
+    /// Checks that a tree is one of these columns, and puts them in its order.
+    pub fn fit(&mut self, tree: &Tah) -> Result<(), Error> {
+        self.arrange(tree.shape())?;
+        self.beside.clear();
+        let axes = &tree.root().axes;
+        if matches!(tree.shape(), Shape::Boxes | Shape::Clusters) {
+            let place = |field: &Field| axes.iter().position(|axis| axis.column == field.name);
+            self.fields.sort_by_key(place);
+            if !axes.iter().map(|axis| &axis.column).eq(&self.names()) {
+                return invalid(format!("the root's `axes` must be {}", self.names().join(", ")));
+            }
+        }
+        let samples = tree.any_bound().into_iter().chain(axes.iter().map(|axis| &axis.min));
+        match self
+            .fields
+            .iter()
+            .zip(samples)
+            .find(|(f, b)| family(f.kind) != family(Some(b.kind())))
+        {
+            Some((Field { name, kind, .. }, bound)) => {
+                invalid(format!("{name} holds {}, and the tree has {bound}", family(*kind)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Keeps the fields that a tree of this shape is over, and sets the others beside them.
+    fn arrange(&mut self, shape: Shape) -> Result<(), Error> {
+        match shape {
+            Shape::Categories => {
+                self.beside = self.fields.split_off(1);
+                return Ok(());
+            }
+            Shape::Places => {
+                self.beside = self.fields.extract_if(.., |field| field.kind.is_none()).collect();
+                self.fields.sort_by_key(|field| field.is_called(LONGITUDE));
+                if !self.fields.iter().map(|field| field.kind).eq([Some(BoundKind::Number); 2]) {
+                    return invalid("places take two numeric columns: latitude, then longitude");
+                }
+            }
+            Shape::Ranges if self.fields.len() > 1 => {
+                return invalid("a tree of ranges is over one column; for boxes, give `axes`");
+            }
+            Shape::Ranges | Shape::Boxes | Shape::Clusters => {}
+        }
+        match self.fields.iter().find(|field| field.kind.is_none()) {
+            Some(Field { name, .. }) => invalid(format!(
+                "{name} holds neither numbers nor times, so it can have no {shape}; \
+                 use the method pattern, or nodes with `values`"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    async fn find(&self, reading: &Reading, written: &[String]) -> Result<Vec<Field>, Error> {
+        let mut found: Vec<Field> = Vec::new();
+        for text in written {
+            let called = |name: &str| self.all.iter().find(|f| f.name == name || f.sql == name);
+            let is_word = text.chars().all(|c| c.is_alphanumeric() || c == '_');
+            let field = match (called(text).or(called(&text.to_lowercase())), &self.table) {
+                (Some(field), _) => field.clone(),
+                (None, Some(table)) if is_word => {
+                    return invalid(format!("column: {}", no_such_column(table, text)));
+                }
+                _ => {
+                    let sql = format!("({text}\n)");
+                    let select = format!("SELECT {sql} FROM {}", self.from);
+                    let types = reading.columns(&select).await.map_err(at("column"))?;
+                    Field::new(
+                        &format_expr(text).unwrap_or(text.clone()),
+                        sql,
+                        &types.first().map_or(Type::TEXT, |(_, of)| builtin(*of)),
+                    )
+                }
+            };
+            if found.iter().any(|other| other.name == field.name) {
+                return invalid(format!("the column {text} is given twice"));
+            }
+            found.push(field);
+        }
+        Ok(found)
+    }
+}
+
+const LATITUDE: &[&str] = &["lat", "latitude"];
+const LONGITUDE: &[&str] = &["lon", "lng", "long", "longitude"];
+
+impl Field {
+    fn new(name: &str, sql: String, of: &Type) -> Field {
+        let kind = match *of {
+            Type::INT2 | Type::INT4 | Type::INT8 | Type::NUMERIC | Type::FLOAT4 | Type::FLOAT8 => {
+                Some(BoundKind::Number)
+            }
+            Type::DATE => Some(BoundKind::Date),
+            Type::TIMESTAMP => Some(BoundKind::Timestamp),
+            Type::TIMESTAMPTZ => Some(BoundKind::Instant),
+            Type::TIME => Some(BoundKind::TimeOfDay),
+            _ => None,
+        };
+        let is_text = matches!(*of, Type::TEXT | Type::VARCHAR | Type::BPCHAR);
+        Field { name: name.into(), sql, kind, is_text }
+    }
+
+    fn is_called(&self, words: &[&str]) -> bool {
+        self.name.to_lowercase().split(['_', ' ']).any(|word| words.contains(&word))
+    }
+}
+
+fn family(kind: Option<BoundKind>) -> &'static str {
+    match kind {
+        None => "categories",
+        Some(BoundKind::Number) => "numbers",
+        Some(BoundKind::TimeOfDay) => "times of day",
+        Some(_) => "dates or timestamps",
+    }
+}
+
+fn invalid<T>(why: impl Into<String>) -> Result<T, Error> {
+    Err(Error::Invalid(why.into()))
+}
+
+/// Names the field of the request whose SQL was refused.
+fn at(field: &str) -> impl Fn(crate::source::database::Error) -> Error {
+    move |error| match error.into() {
+        Error::Invalid(why) => Error::Invalid(format!("{field}: {why}")),
+        other => other,
+    }
+}
+
+/// Any other type is only told apart by its text.
+fn builtin(oid: u32) -> Type {
+    Type::from_oid(oid).unwrap_or(Type::UNKNOWN)
+}

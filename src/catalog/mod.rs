@@ -1,0 +1,8 @@
+//! What the compiler asks for: tables, types, TAHs, concepts and shared events.
+
+mod error;
+pub mod hierarchy;
+mod resolve;
+
+pub use error::{Error, summary, warning};
+pub use resolve::Resolver;

@@ -1,0 +1,167 @@
+//! Answers the compiler's questions from the database.
+
+use std::collections::BTreeMap;
+
+use sqlx::PgConnection;
+use watchword_engine::compile::{
+    self, Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, Refusal, TableName,
+};
+use watchword_engine::row::{Table, Type};
+
+use super::Error;
+use crate::catalog::hierarchy::{self, Generated};
+use crate::source::Sources;
+use crate::source::database;
+use crate::store;
+
+/// A catalog that fills itself in as rules are compiled against it.
+#[derive(Clone)]
+pub struct Resolver {
+    sources: Sources,
+    pub catalog: Catalog,
+    /// TAHs that were generated on the way, and are stored only if their rule is.
+    pub generated: Vec<Generated>,
+    /// TAHs that are about to be deleted. One that would be generated anew is taken from here.
+    pub spares: BTreeMap<String, NamedTah>,
+}
+
+impl Resolver {
+    /// Enough for exact rules, which need only the source.
+    pub fn new(sources: Sources) -> Self {
+        Self {
+            sources,
+            catalog: Catalog::default(),
+            generated: Vec::new(),
+            spares: BTreeMap::new(),
+        }
+    }
+
+    /// Reads the TAHs, shared events and actions. What was generated stays, unless one of that name
+    /// has been stored since.
+    pub async fn load(&mut self, conn: &mut PgConnection) -> sqlx::Result<()> {
+        let Catalog { tables, types, .. } = std::mem::take(&mut self.catalog);
+        let mut catalog = Catalog { tables, types, ..Catalog::default() };
+        hierarchy::fill_catalog(conn, &mut catalog).await?;
+        let events = store::events::list(&mut *conn, None, i64::MAX).await?;
+        catalog.events = events.into_iter().map(|event| (event.name, event.source)).collect();
+        let actions = store::actions::list(conn, None, i64::MAX).await?;
+        catalog.actions = Some(actions.into_iter().map(|action| action.name).collect());
+        self.generated
+            .retain(|own| catalog.tahs.iter().all(|stored| stored.name != own.named.name));
+        catalog.tahs.extend(self.generated.iter().map(|own| own.named.clone()));
+        self.catalog = catalog;
+        Ok(())
+    }
+
+    pub async fn compile(&mut self, text: &str) -> Result<Compiled, Error> {
+        self.resolve(|catalog| compile::compile(text, catalog)).await
+    }
+
+    /// Compiles a rule to store. It records the catalog's queries, so those of others are dropped.
+    pub async fn compile_alone(&mut self, text: &str) -> Result<Compiled, Error> {
+        self.catalog.types.clear();
+        self.compile(text).await
+    }
+
+    /// Gives the shared events that a definition uses.
+    pub async fn check_event(&mut self, name: &str, text: &str) -> Result<Vec<String>, Error> {
+        self.resolve(|catalog| compile::check_event(name, text, catalog)).await
+    }
+
+    pub fn sources(&self) -> &Sources {
+        &self.sources
+    }
+
+    /// Repeats `attempt` until the catalog has all that it asks for.
+    pub async fn resolve<T>(
+        &mut self,
+        attempt: impl Fn(&Catalog) -> Result<T, NotCompiled>,
+    ) -> Result<T, Error> {
+        loop {
+            let needs = match attempt(&self.catalog) {
+                Ok(done) => return Ok(done),
+                Err(NotCompiled::Refused(diagnostics)) => return Err(Error::Refused(diagnostics)),
+                Err(NotCompiled::Needs(needs)) => needs,
+            };
+            for need in needs {
+                self.answer(need).await?;
+            }
+        }
+    }
+
+    async fn answer(&mut self, need: Need) -> Result<(), database::Error> {
+        match need {
+            Need::Table(name) => {
+                let found = self.describe(vec![name]).await?;
+                self.catalog.tables.extend(found);
+            }
+            Need::Type(sql) => {
+                let found = self.prepare(&sql).await?;
+                self.catalog.types.insert(sql, found);
+            }
+            Need::DefaultTah { name, .. }
+            | Need::ScaleTah { name, .. }
+            | Need::InstanceTah { name, .. }
+                if self.spares.contains_key(&name) =>
+            {
+                self.catalog.tahs.extend(self.spares.remove(&name));
+            }
+            tah => match hierarchy::generate_needed(&self.sources, &tah).await? {
+                (_, Ok(generated)) => {
+                    self.catalog.tahs.push(generated.named.clone());
+                    self.generated.push(generated);
+                }
+                (name, Err(why)) => drop(self.catalog.failed_tahs.insert(name, why)),
+            },
+        }
+        Ok(())
+    }
+
+    /// Describes the known tables again, and gives those that are not as they were. What was
+    /// missing or refused is forgotten, so that it is asked for again.
+    pub async fn look_again(&mut self) -> Result<Vec<Table>, database::Error> {
+        let Catalog { tables, .. } = &mut self.catalog;
+        tables.retain(|_, found| found.is_ok());
+        let names = tables.keys().cloned().collect();
+        let mut outdated = Vec::new();
+        for (name, found) in self.describe(names).await? {
+            let before = self.catalog.tables.insert(name, found.clone());
+            outdated.extend(before.filter(|before| *before != found).and_then(Result::ok));
+        }
+        self.catalog.types.retain(|_, found| found.is_ok() && outdated.is_empty());
+        Ok(outdated)
+    }
+
+    /// Finds out, without holding the resolver, whether [`Self::look_again`] would find anything.
+    pub fn has_changed(&self) -> impl Future<Output = bool> + use<> {
+        let (names, known): (Vec<_>, Vec<_>) = self.catalog.tables.clone().into_iter().unzip();
+        let sources = self.sources.clone();
+        async move { !sources.describe(&names, false).await.is_ok_and(|found| found == known) }
+    }
+
+    /// Prepares the known queries again, and gives whether any has changed its type or now fails.
+    pub async fn prepare_again(&mut self) -> Result<bool, database::Error> {
+        let before = self.catalog.types.clone();
+        for sql in before.keys() {
+            self.catalog.types.insert(sql.clone(), self.prepare(sql).await?);
+        }
+        Ok(self.catalog.types != before)
+    }
+
+    async fn prepare(&self, sql: &str) -> Result<Result<(Type, String), Refusal>, database::Error> {
+        match self.sources.describe_type(sql).await {
+            Err(database::Error::Statement { message, hint, .. }) => {
+                Ok(Err(Refusal { message, hint }))
+            }
+            other => other.map(Ok),
+        }
+    }
+
+    async fn describe(
+        &self,
+        names: Vec<TableName>,
+    ) -> Result<Vec<(TableName, Result<Table, NoTable>)>, database::Error> {
+        let found = self.sources.describe(&names, false).await?;
+        Ok(names.into_iter().zip(found).collect())
+    }
+}

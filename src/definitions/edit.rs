@@ -1,0 +1,386 @@
+//! One change to rules, or to what they mean, as one transaction.
+//!
+//! Each change to a rule adds a revision that starts at the log's next sequence number. So it
+//! applies at one point: what was written before it is judged by the rule as it was, however far
+//! behind the shard is.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use sqlx::types::Json;
+use sqlx::{Postgres, Transaction};
+use tokio::sync::OwnedMutexGuard;
+use ulid::Ulid;
+use utoipa::ToSchema;
+use watchword_engine::compile::Compiled;
+
+use super::feeds::Reading;
+use super::place::Placing;
+use super::uses::uses_of;
+use super::{Error, Registry, actions, capture};
+use crate::action::Staged;
+use crate::catalog::Resolver;
+use crate::catalog::hierarchy::{self, Generated};
+use crate::failpoint::failpoint;
+use crate::source::database::Database;
+use crate::source::site::{Install, PART};
+use crate::store::filters::{self, Need};
+use crate::store::merges::{self, Part};
+use crate::store::rules::{self, Definition, KIND, Known, StoredRule};
+use crate::store::{self, locks, shards, uses};
+
+pub struct Edit {
+    pub tx: Transaction<'static, Postgres>,
+    /// Whether partial matches may be discarded.
+    pub reset: bool,
+    /// How long to wait for a busy table, while every other edit waits too.
+    pub patience: Duration,
+    /// Actions to store and to delete at the commit. The caller has locked them.
+    pub actions: Staged,
+    pub deleted_actions: Vec<String>,
+    pub(super) registry: Registry,
+    /// Written at the commit, so that a dry run installs nothing and holds up no shard.
+    changed: Vec<Changed>,
+    turn: OwnedMutexGuard<()>,
+}
+
+struct Changed {
+    name: String,
+    before: Option<StoredRule>,
+    definition: Definition,
+    filters: Vec<Need>,
+    is_apart: bool,
+    /// Set if it is a part of a parent's rule.
+    part: Option<Part>,
+}
+
+/// A rule's exact form before and after something that it uses changed.
+#[derive(Serialize, ToSchema)]
+pub struct Refreshed {
+    pub rule: String,
+    pub before: String,
+    pub after: String,
+}
+
+impl Registry {
+    /// Waits for the one lock that all changes to rules, events, TAHs and capture take.
+    pub async fn begin(&self) -> Result<Edit, Error> {
+        let turn = self.turn.clone().lock_owned().await;
+        let mut tx = self.pool.begin().await?;
+        locks::definitions(&mut tx).await?;
+        Ok(Edit {
+            tx,
+            reset: false,
+            patience: Database::PATIENCE,
+            actions: Staged::new(),
+            deleted_actions: Vec::new(),
+            registry: self.clone(),
+            changed: Vec::new(),
+            turn,
+        })
+    }
+
+    /// Compiles a rule and stores nothing. The resolver keeps any TAH that had to be generated.
+    pub async fn check(&self, text: &str) -> Result<(Compiled, Resolver), Error> {
+        let mut resolver = Resolver::new(self.sources.clone());
+        resolver.load(&mut *self.pool.acquire().await?).await?;
+        Ok((resolver.compile(text).await?, resolver))
+    }
+}
+
+impl Edit {
+    /// Creates or replaces a rule, and gives the TAHs that it needed generated. `resolver` comes
+    /// from [`Registry::check`], which did the slow work.
+    pub async fn put(
+        &mut self,
+        name: &str,
+        text: &str,
+        resolver: &mut Resolver,
+    ) -> Result<Vec<Generated>, Error> {
+        resolver.load(&mut self.tx).await?;
+        self.put_loaded(name, text, resolver).await
+    }
+
+    /// Like [`Self::put`], with a resolver that has been loaded in this edit.
+    pub async fn put_loaded(
+        &mut self,
+        name: &str,
+        text: &str,
+        resolver: &mut Resolver,
+    ) -> Result<Vec<Generated>, Error> {
+        let compiled = resolver.compile_alone(text).await?;
+        let before = rules::get(&mut *self.tx, name).await?;
+        if name.starts_with(PART) {
+            return Err(Error::Invalid(format!(
+                "a name that starts with {PART} is kept for what a site runs for its parent"
+            )));
+        }
+        self.stage(name, text, before, compiled, resolver).await
+    }
+
+    /// The rules that the commit will write.
+    pub fn staged(&self) -> impl Iterator<Item = (&String, &Definition)> {
+        self.changed.iter().map(|changed| (&changed.name, &changed.definition))
+    }
+
+    /// Creates or replaces a part of a parent's rule. Its actions and TAHs are the parent's.
+    pub async fn put_part(&mut self, name: &str, install: &Install) -> Result<(), Error> {
+        let mut resolver = Resolver::new(self.registry.sources.clone());
+        let compiled = resolver.compile(&install.text).await?;
+        let mut used = uses_of(&compiled);
+        used.retain(|(kind, _)| *kind != store::actions::KIND);
+        uses::replace(&mut self.tx, KIND, name, &used).await?;
+        let compiled = Compiled { terms: install.terms.clone(), ..compiled };
+        let filters = capture::filters(&compiled.plan, true);
+        let definition = define(&install.text, compiled, &resolver);
+        let before = rules::get(&mut *self.tx, name).await?;
+        if before.as_ref().is_none_or(|rule| rule.definition != definition) {
+            let (id, life) = (install.part.clone(), Ulid::generate().to_string());
+            let part = Some(Part { id, life, sends: install.sends });
+            self.changed.push(Changed {
+                name: name.into(),
+                before,
+                definition,
+                filters,
+                is_apart: true,
+                part,
+            });
+        }
+        Ok(())
+    }
+
+    /// Relaxes again every rule that uses something that this edit has changed.
+    pub async fn refresh(&mut self, kind: &str, name: &str) -> Result<Vec<Refreshed>, Error> {
+        let mut resolver = Resolver::new(self.registry.sources.clone());
+        resolver.load(&mut self.tx).await?;
+        let mut refreshed = Vec::new();
+        for user in uses::lock_users(&mut self.tx, kind, name).await? {
+            let Some(rule) =
+                rules::get(&mut *self.tx, &user.name).await?.filter(|_| user.kind == KIND)
+            else {
+                continue;
+            };
+            let Definition { source, exact, .. } = rule.definition.clone();
+            let compiled = match resolver.compile_alone(&source).await {
+                Ok(compiled) => compiled,
+                // A rule that is broken already does not stand in the way.
+                Err(Error::Refused(_)) if rule.problem.is_some() => continue,
+                Err(Error::Refused(diagnostics)) => {
+                    return Err(Error::WouldBreak { rule: user.name, diagnostics });
+                }
+                Err(other) => return Err(other),
+            };
+            refreshed.push(Refreshed {
+                rule: user.name.clone(),
+                before: exact,
+                after: compiled.exact.clone(),
+            });
+            self.stage(&user.name, &source, Some(rule), compiled, &mut resolver).await?;
+        }
+        Ok(refreshed)
+    }
+
+    async fn stage(
+        &mut self,
+        name: &str,
+        text: &str,
+        before: Option<StoredRule>,
+        mut compiled: Compiled,
+        resolver: &mut Resolver,
+    ) -> Result<Vec<Generated>, Error> {
+        let is_used =
+            |own: &mut Generated| compiled.terms.iter().any(|term| term.tah == own.named.name);
+        let generated: Vec<_> = resolver.generated.extract_if(.., is_used).collect();
+        for tah in &generated {
+            hierarchy::store_generated(&mut self.tx, tah).await?;
+        }
+        uses::replace(&mut self.tx, KIND, name, &uses_of(&compiled)).await?;
+        actions::check(&mut self.tx, &self.actions, &mut compiled).await?;
+        let is_apart = compiled.plan.may_be_slow();
+        let filters = capture::filters(&compiled.plan, false);
+        let definition = define(text, compiled, resolver);
+        if before.as_ref().is_some_and(|rule| rule.definition.shape != definition.shape)
+            && !self.reset
+        {
+            self.refuse_discarding(name).await?;
+        }
+        self.changed.retain(|changed| changed.name != name);
+        if before.as_ref().is_none_or(|rule| {
+            rule.definition != definition || self.reset && rule.problem.is_some()
+        }) {
+            self.changed.push(Changed {
+                name: name.into(),
+                before,
+                definition,
+                filters,
+                is_apart,
+                part: None,
+            });
+        }
+        Ok(generated)
+    }
+
+    pub(super) async fn refuse_discarding(&mut self, name: &str) -> Result<(), Error> {
+        let has_caught_up = self.registry.catch_up_within(Database::PATIENCE).await;
+        match rules::get(&mut *self.tx, name)
+            .await?
+            .map(|rule| rule.partial_matches + rule.waiting_events)
+        {
+            Some(count @ 1..) => Err(Error::WouldDiscard { rule: name.into(), count }),
+            _ if !has_caught_up => Err(Error::MayDiscard(name.into())),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn set_paused(&mut self, rule: &StoredRule, paused: bool) -> Result<(), Error> {
+        if rule.paused != paused {
+            shards::touch(&mut self.tx, rule.shard).await?;
+            let mark = match rule.feeds.is_empty() {
+                false => self.registry.source.clock().await?,
+                true => self.registry.source.mark().await?,
+            };
+            rules::set_paused(&mut self.tx, rule.id, paused).await?;
+            rules::add_revision(&mut self.tx, rule.id, mark, false).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn delete(&mut self, rule: &StoredRule) -> Result<(), Error> {
+        shards::touch(&mut self.tx, rule.shard).await?;
+        rules::delete(&mut self.tx, rule.id).await?;
+        filters::delete(&mut self.tx, rule.id).await?;
+        uses::replace(&mut self.tx, KIND, &rule.name, &[]).await?;
+        Ok(shards::delete_if_empty(&mut self.tx, rule.shard).await?)
+    }
+
+    /// Starts capture, stores the rules, and gives their shards a moment to take them up.
+    pub async fn commit(mut self) -> Result<(), Error> {
+        let changed = std::mem::take(&mut self.changed);
+        self.check_room(changed.iter().filter(|changed| changed.before.is_none()).count()).await?;
+        let readings = match self.install(&changed).await {
+            Ok(readings) => readings,
+            Err(error) => {
+                let registry = self.registry.clone();
+                drop(self);
+                registry
+                    .take_back(changed.iter().flat_map(|own| own.definition.watches.iter()))
+                    .await;
+                return Err(error);
+            }
+        };
+        let may_scan = changed.iter().any(|changed| changed.is_apart);
+        self.write_all(changed, readings).await?;
+        actions::store(&mut self.tx, &self.actions, &self.deleted_actions).await?;
+        let Edit { tx, registry, turn, .. } = self;
+        failpoint!("edit.before_commit");
+        tx.commit().await?;
+        failpoint!("edit.after_commit");
+        drop(turn);
+        match may_scan {
+            // `WHILE` has to read its table before the caller writes more to it.
+            true => _ = registry.catch_up_within(Duration::from_secs(8)).await,
+            false => registry.settle().await,
+        }
+        Ok(())
+    }
+
+    /// Commits without waiting for shards, for an edit that has put no rule.
+    pub async fn end(self) -> Result<(), Error> {
+        Ok(self.tx.commit().await?)
+    }
+
+    async fn install(&mut self, changed: &[Changed]) -> Result<Vec<Reading>, Error> {
+        self.watch(changed.iter().flat_map(|changed| changed.definition.watches.iter()).collect())
+            .await?;
+        let needs = Vec::from_iter(changed.iter().flat_map(|changed| &changed.filters));
+        filters::hold(&self.registry.pool, &needs).await?;
+        let mut readings = Vec::new();
+        for Changed { before, definition, part, .. } in changed {
+            readings.push(self.reading(before.as_ref(), definition, part.as_ref()).await?);
+        }
+        Ok(readings)
+    }
+
+    /// All the rules switch at one mark, so no row meets some as they were and others as they are.
+    async fn write_all(
+        &mut self,
+        changed: Vec<Changed>,
+        readings: Vec<Reading>,
+    ) -> Result<(), Error> {
+        let (mut placing, mut placed) = (Placing::default(), Vec::new());
+        for (changed, reading) in changed.into_iter().zip(readings) {
+            let Changed { before, definition, is_apart, part, .. } = &changed;
+            // State belongs to positions, so a rule that gets other feeds starts afresh.
+            let kept = self.keeps_place(before.as_ref(), &reading).await?;
+            let shard = match (&reading, kept) {
+                (Reading::New(feeds), _) => {
+                    merges::create(&mut self.tx, feeds, part.as_ref()).await?
+                }
+                (Reading::Kept, Some(rule)) => {
+                    shards::touch(&mut self.tx, rule.shard).await.map(|()| rule.shard)?
+                }
+                _ => self.place(&mut placing, kept, &definition.watches, *is_apart).await?,
+            };
+            let restarts = before.as_ref().filter(|_| kept.is_none()).map(|rule| rule.id);
+            placed.push((shard, changed, reading, restarts));
+        }
+        // After the shards were placed and locked, so that all that follows it is ahead of them.
+        let (mark, now) =
+            tokio::try_join!(self.registry.source.mark(), self.registry.source.clock())?;
+        let mut left = Vec::new();
+        for (shard, changed, reading, restarts) in placed {
+            let mark = match reading {
+                Reading::Home => mark,
+                Reading::Kept => now,
+                Reading::New(_) => 0,
+            };
+            if let Some(id) = restarts {
+                rules::restart(&mut self.tx, id, mark).await?;
+            }
+            left.extend(changed.before.as_ref().map(|rule| rule.shard).filter(|old| *old != shard));
+            self.write(changed, shard, mark).await?;
+        }
+        for shard in left {
+            shards::delete_if_empty(&mut self.tx, shard).await?;
+        }
+        Ok(filters::release(&mut self.tx).await?)
+    }
+
+    /// Whether a rule starts afresh under this definition.
+    pub(super) fn resets(&self, rule: &StoredRule, definition: &Definition) -> bool {
+        rule.definition.shape != definition.shape || self.reset && rule.problem.is_some()
+    }
+
+    async fn write(
+        &mut self,
+        Changed { name, before, definition, filters, .. }: Changed,
+        shard: i32,
+        mark: i64,
+    ) -> Result<(), Error> {
+        let version = before.as_ref().map_or(1, |rule| {
+            rule.version
+                + i64::from(
+                    (&rule.definition.source, &rule.definition.exact)
+                        != (&definition.source, &definition.exact),
+                )
+        });
+        let resets = before.as_ref().is_some_and(|rule| self.resets(rule, &definition));
+        let id = rules::put(&mut self.tx, &name, (shard, version, mark), &definition).await?;
+        filters::replace(&mut self.tx, id, &filters).await?;
+        Ok(rules::add_revision(&mut self.tx, id, mark, resets).await?)
+    }
+}
+
+fn define(text: &str, compiled: Compiled, resolver: &Resolver) -> Definition {
+    let Compiled { plan, exact, terms, warnings, .. } = compiled;
+    Definition {
+        source: text.into(),
+        exact,
+        shape: plan.shape(),
+        terms: Json(terms),
+        warnings: Json(warnings),
+        steps: plan.step_names().map(String::from).collect(),
+        watches: Json(capture::needs(&plan)),
+        known: Json(Known::of(&plan, &resolver.catalog)),
+    }
+}

@@ -1,0 +1,121 @@
+//! A reader's position: the transactions that it has seen, as a snapshot.
+
+use std::fmt;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::{Database, Error};
+
+/// How far one reader has read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub(super) epoch: i32,
+    /// Everything visible in this snapshot has been read.
+    pub(super) done: Snapshot,
+    pub(super) part: Option<Part>,
+    #[serde(skip)]
+    pub(super) run: Option<i64>,
+}
+
+/// A batch that has been read up to a sequence number.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Part {
+    pub until: Snapshot,
+    pub clock: DateTime<Utc>,
+    pub after: i64,
+}
+
+/// Names one [`Database::ping`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Token {
+    epoch: i32,
+    xid: u64,
+}
+
+impl Cursor {
+    /// The row of `watchword.capture_run` that this was read under. A crash or a failover hands out
+    /// transaction ids again, so a cursor may only be stored while that row is there. Storing it is
+    /// a synchronous commit, after which it holds for good and has no run.
+    pub fn run(&self) -> Option<i64> {
+        self.run
+    }
+
+    /// The cursor as it is once [`Database::secure`] has made it hold for good.
+    pub fn secured(self) -> Cursor {
+        Cursor { run: None, ..self }
+    }
+
+    /// Moves a cursor that is within a batch to just after an entry of it.
+    pub fn stop_after(&mut self, seq: i64) {
+        self.part.iter_mut().for_each(|part| part.after = seq);
+    }
+
+    /// Whether the ping, and so all that was committed before it, has been read.
+    pub fn covers(&self, token: Token) -> bool {
+        self.epoch > token.epoch || self.epoch == token.epoch && self.done.sees(token.xid)
+    }
+}
+
+impl Database {
+    /// A cursor that has read all that is committed now. See [`Database::prune`] before storing it.
+    pub async fn cursor_now(&self) -> Result<Cursor, Error> {
+        let sql = "SELECT epoch, pg_current_snapshot()::text FROM watchword.capture";
+        let row = self.0.quick.get().await?.query_one(sql, &[]).await?;
+        Ok(Cursor { epoch: row.get(0), done: Snapshot::parse(row.get(1))?, part: None, run: None })
+    }
+
+    /// A sequence number below that of every entry from a statement that starts later.
+    pub async fn mark(&self) -> Result<i64, Error> {
+        let sql = "SELECT nextval('watchword.log_seq')";
+        Ok(self.0.quick.get().await?.query_one(sql, &[]).await?.get(0))
+    }
+
+    /// Commits a row to the log that wakes readers and is no entry.
+    pub async fn ping(&self) -> Result<Token, Error> {
+        let sql = "SELECT watchword.log_write(NULL, 'p', NULL, NULL, NULL, NULL, NULL),
+            pg_current_xact_id()::text::bigint";
+        let row = self.0.quick.get().await?.query_one(sql, &[]).await?;
+        Ok(Token { epoch: row.get(0), xid: row.get::<_, i64>(1).cast_unsigned() })
+    }
+}
+
+/// A `pg_snapshot`: it sees the transactions below `xmax` that are not `running`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Snapshot {
+    pub xmax: u64,
+    running: Vec<u64>,
+}
+
+impl Snapshot {
+    pub const NOTHING: Snapshot = Snapshot { xmax: 1, running: Vec::new() };
+    pub const EVERYTHING: Snapshot = Snapshot { xmax: i64::MAX as u64, running: Vec::new() };
+
+    pub fn parse(text: &str) -> Result<Snapshot, Error> {
+        let parse = || {
+            let (xmax, running) = text.split_once(':')?.1.split_once(':')?;
+            let running = running.split_terminator(',').map(|xid| xid.parse().ok());
+            Some(Snapshot { xmax: xmax.parse().ok()?, running: running.collect::<Option<_>>()? })
+        };
+        parse().ok_or_else(|| Error::unreadable("a snapshot", text))
+    }
+
+    /// Takes back transactions that it sees.
+    pub fn hide(&mut self, xids: impl IntoIterator<Item = u64>) {
+        self.running.extend(xids);
+        self.running.sort_unstable();
+        self.running.dedup();
+    }
+
+    fn sees(&self, xid: u64) -> bool {
+        xid < self.xmax && !self.running.contains(&xid)
+    }
+}
+
+impl fmt::Display for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let running: Vec<_> = self.running.iter().map(u64::to_string).collect();
+        let xmin = self.running.first().unwrap_or(&self.xmax);
+        write!(f, "{xmin}:{}:{}", self.xmax, running.join(","))
+    }
+}

@@ -1,0 +1,103 @@
+//! Looks tables up by name.
+
+use futures_util::future::try_join_all;
+use watchword_engine::align::Listing;
+use watchword_engine::row::Table;
+
+use super::entry::parse_layout;
+use super::pool::Lease;
+use super::{Database, Error, TableName};
+
+/// What a name stands for in the source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Described {
+    /// A table that can be watched, less the columns that are left out of capture.
+    Table(Table),
+    /// Nothing has that name.
+    Missing {
+        /// The tables that there are, unquoted. One has its schema in front unless the name that
+        /// was asked for had none and the table is on the search path.
+        existing: Vec<String>,
+    },
+    /// Something that has rows but can't have our triggers, and why.
+    Pollable(Table, String),
+    /// Something that can't be watched, and why.
+    Unwatchable(String),
+}
+
+impl Database {
+    /// Describes each `(schema, name)`, in one round trip. With no schema, the role's search path
+    /// decides, less our own schema.
+    pub async fn describe(&self, names: &[(Option<&str>, &str)]) -> Result<Vec<Described>, Error> {
+        if !self.0.installs {
+            return try_join_all(names.iter().map(|name| self.describe_bare(*name))).await;
+        }
+        describe(&self.0.quick.get().await?, names).await
+    }
+}
+
+pub(super) async fn describe(
+    lease: &Lease,
+    names: &[(Option<&str>, &str)],
+) -> Result<Vec<Described>, Error> {
+    // No name holds a NUL, and PostgreSQL would reject the whole question for one.
+    let clean = |name: &str| if name.contains('\0') { String::new() } else { name.to_owned() };
+    let (schemas, tables): (Vec<_>, Vec<_>) =
+        names.iter().map(|(schema, name)| (schema.map(clean), clean(name))).unzip();
+    let rows = lease.query(include_str!("sql/describe.sql"), &[&schemas, &tables]).await?;
+    let described = rows.iter().zip(tables).map(|(row, name)| {
+        let Some(schema) = row.get::<_, Option<String>>("schema_name") else {
+            return Ok(Described::Missing { existing: row.get("existing") });
+        };
+        let why = obstacle(&schema, row.get("kind"), row.get("temporary"));
+        let why = why.filter(|_| Listing::of(&schema, &name).is_none());
+        let why = why.map(|why| format!("{schema}.{name} {why}"));
+        if let Some(why) = why.as_ref().filter(|_| !has_rows(&schema, row.get("kind"))) {
+            return Ok(Described::Unwatchable(why.clone()));
+        }
+        let layout = parse_layout(row.get("columns"))?;
+        let mut primary_key: Vec<String> = row.get("primary_key");
+        // A key that is partly left out of capture tells no rows apart.
+        if primary_key.iter().any(|column| layout.position(column).is_none()) {
+            primary_key.clear();
+        }
+        let table = Table { schema, name, layout, primary_key, ..Table::default() };
+        Ok(match why {
+            Some(why) => Described::Pollable(table, why),
+            None => Described::Table(table),
+        })
+    });
+    described.collect()
+}
+
+/// Each table as it is now, or why it can't be watched.
+pub(super) async fn require(
+    lease: &Lease,
+    tables: &[&TableName],
+) -> Result<Vec<Result<Table, String>>, Error> {
+    let names: Vec<_> = tables.iter().map(|t| (Some(t.schema.as_str()), t.name.as_str())).collect();
+    let described = describe(lease, &names).await?.into_iter().zip(tables);
+    let required = described.map(|(described, name)| match described {
+        Described::Table(table) => Ok(table),
+        Described::Missing { .. } => Err(format!("table {name} does not exist")),
+        Described::Pollable(_, why) | Described::Unwatchable(why) => Err(why),
+    });
+    Ok(required.collect())
+}
+
+fn has_rows(schema: &str, kind: &str) -> bool {
+    matches!(kind, "v" | "m" | "f") && obstacle(schema, "r", false).is_none()
+}
+
+fn obstacle(schema: &str, kind: &str, temporary: bool) -> Option<&'static str> {
+    Some(match kind {
+        _ if temporary => "is a temporary table, which only its own session can see",
+        _ if schema == "watchword" => "is in Watchword's own schema",
+        _ if schema == "information_schema" || schema.starts_with("pg_") => "is in a system schema",
+        "r" | "p" => return None,
+        "v" => "is a view, which has no rows of its own; watch the tables that it reads",
+        "m" => "is a materialized view, which can't have triggers; watch the tables that it reads",
+        "f" => "is a foreign table, whose rows change on another server",
+        _ => "is not a table",
+    })
+}

@@ -1,0 +1,126 @@
+//! Wakes readers when the log may have grown.
+//!
+//! A writer tries to take an advisory lock shared, and notifies only if it can't. We hold that lock
+//! while a reader sleeps. A writer that got it commits before we can, so ringing once after taking
+//! it covers every silent writer; while we can't take it, we ring on a timer.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::connect::Connector;
+use super::{Database, Error};
+
+const FIRST_POLL: Duration = Duration::from_millis(1);
+/// The longest pause while writers may be silent.
+const SILENT_POLL: Duration = Duration::from_millis(25);
+/// The longest pause while another process holds the lock, and between tries to reconnect.
+const SLOW_POLL: Duration = Duration::from_millis(500);
+const HEARTBEAT: Duration = Duration::from_secs(5);
+
+/// The timeout ends the session of a frozen process, which would fill the notification queue.
+const LISTEN: &str = "SET idle_session_timeout = '15s'; LISTEN watchword_log";
+const TAKE: &str = "SELECT CASE
+        WHEN current_setting('max_prepared_transactions') <> '0' THEN 'silent'
+        WHEN pg_try_advisory_lock($1) THEN 'taken'
+        WHEN pg_try_advisory_xact_lock_shared($1) THEN 'silent'
+        ELSE 'theirs' END";
+
+/// One reader's handle on the source's doorbell.
+pub struct Doorbell {
+    bell: Arc<Bell>,
+    rings: watch::Receiver<()>,
+}
+
+pub(super) struct Bell {
+    rings: watch::Receiver<()>,
+    sleeper: Arc<Notify>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Database {
+    /// A handle for one reader. All handles share one connection.
+    pub fn doorbell(&self) -> Doorbell {
+        let bell = self.0.bell.get_or_init(|| {
+            let (ring, rings) = watch::channel(());
+            let sleeper = Arc::new(Notify::new());
+            let task = tokio::spawn(run(self.0.connector.clone(), ring, sleeper.clone()));
+            Arc::new(Bell { rings, sleeper, _task: AbortOnDropHandle::new(task) })
+        });
+        let mut rings = bell.rings.clone();
+        rings.mark_changed();
+        Doorbell { bell: bell.clone(), rings }
+    }
+}
+
+impl Doorbell {
+    /// Returns when something may have been committed since the last return, or after `max`.
+    /// Read after every return. It is safe to cancel.
+    pub async fn wait(&mut self, max: Duration) {
+        if !self.rings.has_changed().unwrap_or(false) {
+            self.bell.sleeper.notify_one();
+        }
+        if let Ok(Err(_stopped)) = timeout(max, self.rings.changed()).await {
+            sleep(max.min(SLOW_POLL)).await;
+        }
+    }
+}
+
+async fn run(connector: Arc<Connector>, ring: watch::Sender<()>, sleeper: Arc<Notify>) {
+    loop {
+        let Err(error) = listen(&connector, &ring, &sleeper).await;
+        tracing::debug!(%error, "the doorbell is down; polling until it is back");
+        ring.send_replace(());
+        sleep(SLOW_POLL).await;
+        // The ring above may have come before a sleeper's request was answered.
+        sleeper.notify_one();
+    }
+}
+
+async fn listen(
+    connector: &Connector,
+    ring: &watch::Sender<()>,
+    sleeper: &Notify,
+) -> Result<Infallible, Error> {
+    let session = connector.open().await?;
+    let client = &session.client;
+    client.batch_execute(LISTEN).await?;
+    let key: i64 = client.query_one("SELECT bell FROM watchword.capture", &[]).await?.get(0);
+    let take = client.prepare(TAKE).await?;
+    let release = client.prepare("SELECT pg_advisory_unlock($1)").await?;
+    let until = async |signal: &Notify| {
+        while timeout(HEARTBEAT, signal.notified()).await.is_err() {
+            client.batch_execute("").await?;
+        }
+        Ok::<_, Error>(())
+    };
+    let mut pause = FIRST_POLL;
+    // Each turn ends with a ring, so whoever sleeps after it asks for the next turn.
+    loop {
+        until(sleeper).await?;
+        let answer = client.query_one(&take, &[&key]).await?;
+        let longest = match answer.get(0) {
+            "taken" => {
+                ring.send_replace(());
+                until(&session.notified).await?;
+                // Drop the requests of those who sleep now, as this ring answers them.
+                let _ = futures_util::FutureExt::now_or_never(sleeper.notified());
+                ring.send_replace(());
+                client.execute(&release, &[&key]).await?;
+                pause = FIRST_POLL;
+                continue;
+            }
+            "silent" => SILENT_POLL,
+            _ => SLOW_POLL,
+        };
+        pause = match timeout(pause.min(longest), session.notified.notified()).await {
+            Ok(()) => FIRST_POLL,
+            Err(_) => (pause * 2).min(longest),
+        };
+        ring.send_replace(());
+    }
+}

@@ -1,0 +1,176 @@
+//! What readers are given, and how it is decoded from a row of the log.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use chrono::{DateTime, Utc};
+use watchword_engine::row::{Layout, Row};
+
+use super::chunk::literals;
+use super::{Database, Error, Op, TableName};
+
+/// The longest text of one row that is captured.
+pub(super) const ROW_BYTES: usize = 128 << 20;
+const CACHED_LAYOUTS: usize = 4096;
+
+/// One thing that a committed transaction did to a watched table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// Its place in the log. A chunk with a row that can't be decoded is split into entries that
+    /// share one number, on one page.
+    pub seq: i64,
+    /// The top-level transaction.
+    pub xid: u64,
+    /// The table as it is watched, whichever partition or child was written.
+    pub table: Arc<TableName>,
+    /// The kind of statement.
+    pub op: Op,
+    /// The source's clock when it was logged.
+    pub written_at: DateTime<Utc>,
+    /// The writer's `watchword.depth`, or 0.
+    pub depth: u32,
+    /// How deep in triggers the statement ran: 1 for the client's own.
+    pub nesting: u32,
+    /// What happened.
+    pub change: Change,
+}
+
+/// What an entry holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// Rows of one statement. An insert has only `new`, a delete only `old`, and an update has
+    /// both, in pairs.
+    Rows {
+        /// The rows before.
+        old: Vec<Row>,
+        /// The rows after.
+        new: Vec<Row>,
+    },
+    /// So many rows of a statement were left out, as they fail every rule's filter.
+    Filtered(u64),
+    /// The table, or some of its partitions or children, was truncated.
+    Truncate,
+    /// Ends a statement, whose rows are those since the last end with the same `xid`, `table`,
+    /// `op` and `nesting`. There may be none.
+    StatementEnd,
+    /// A change that could not be captured or decoded, and why. The text holds no values.
+    Lost(String),
+}
+
+/// How the log spells an operation.
+pub fn op_letter(op: Op) -> char {
+    match op {
+        Op::Insert => 'I',
+        Op::Update => 'U',
+        Op::Delete => 'D',
+        Op::Truncate => 'T',
+    }
+}
+
+pub(super) fn letter_op(letter: char) -> Option<Op> {
+    [Op::Insert, Op::Update, Op::Delete, Op::Truncate]
+        .into_iter()
+        .find(|op| op_letter(*op) == letter)
+}
+
+/// Layouts by what the log calls them. A key is a hash of the content, so none goes stale.
+pub(super) type Layouts = Mutex<HashMap<String, Arc<Layout>>>;
+
+pub(super) fn parse_layout(json: &str) -> Result<Layout, Error> {
+    let columns = serde_json::from_str(json).map_err(|e| Error::unreadable("a layout", e))?;
+    Ok(Layout { columns })
+}
+
+impl Database {
+    /// Adds the entries of one row of `entry.sql`.
+    pub(super) async fn decode(
+        &self,
+        row: &tokio_postgres::Row,
+        tables: &[Arc<TableName>],
+        entries: &mut Vec<Entry>,
+    ) -> Result<(), Error> {
+        let letter = |index| char::from(row.get::<_, i8>(index).cast_unsigned());
+        if letter(3) == 'p' {
+            return Ok(());
+        }
+        let seq = row.get(0);
+        let table = tables.get(row.get::<_, i32>(2) as usize - 1);
+        let (Some(table), Some(op)) = (table, letter_op(letter(4))) else {
+            return Err(Error::unreadable("a log row", seq));
+        };
+        let changes = match letter(3) {
+            'r' => match self.layout(row.get(8)).await? {
+                Some(layout) => rows(&layout, row.get(9), row.get(10)),
+                None => vec![Change::Lost("the layout of a chunk of rows is unknown".into())],
+            },
+            'f' => vec![Change::Filtered(row.get::<_, &str>(11).parse().unwrap_or_default())],
+            't' => vec![Change::Truncate],
+            'e' => vec![Change::StatementEnd],
+            'u' => vec![Change::Lost(match row.get(11) {
+                "54000" => format!("a row's text is longer than {} MB", ROW_BYTES >> 20),
+                code => format!("PostgreSQL could not print a row (SQLSTATE {code})"),
+            })],
+            kind => vec![Change::Lost(format!("a log row is of the unknown kind {kind:?}"))],
+        };
+        entries.extend(changes.into_iter().map(|change| Entry {
+            seq,
+            xid: row.get::<_, i64>(1).cast_unsigned(),
+            table: table.clone(),
+            op,
+            written_at: row.get(5),
+            depth: row.get::<_, i32>(6).cast_unsigned(),
+            nesting: row.get::<_, i32>(7).cast_unsigned(),
+            change,
+        }));
+        Ok(())
+    }
+
+    /// `name` is a key, or the layout itself if it had no key when the row was written.
+    async fn layout(&self, name: &str) -> Result<Option<Arc<Layout>>, Error> {
+        let cache = || self.0.layouts.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(layout) = cache().get(name) {
+            return Ok(Some(layout.clone()));
+        }
+        let layout = if name.starts_with('[') {
+            parse_layout(name).ok()
+        } else {
+            let sql = "SELECT columns FROM watchword.layouts WHERE key = $1";
+            let rows = self.0.quick.get().await?.query(sql, &[&name]).await?;
+            rows.first().and_then(|row| parse_layout(row.get(0)).ok())
+        };
+        let mut cache = cache();
+        if cache.len() >= CACHED_LAYOUTS {
+            cache.clear();
+        }
+        Ok(layout.map(|layout| cache.entry(name.into()).or_insert(Arc::new(layout)).clone()))
+    }
+}
+
+/// A row that can't be decoded costs only itself.
+fn rows(layout: &Arc<Layout>, old: Option<&[u8]>, new: Option<&[u8]>) -> Vec<Change> {
+    let mut changes = Vec::new();
+    let (mut old, mut new) = (literals(old), literals(new));
+    loop {
+        let pair = (old.next(), new.next());
+        if pair == (None, None) {
+            return changes;
+        }
+        let parse = |bytes: Option<&[u8]>| bytes.map(|bytes| parse_row(layout, bytes)).transpose();
+        match (parse(pair.0), parse(pair.1), changes.last_mut()) {
+            (Ok(before), Ok(after), Some(Change::Rows { old, new })) => {
+                old.extend(before);
+                new.extend(after);
+            }
+            (Ok(before), Ok(after), _) => {
+                changes
+                    .push(Change::Rows { old: Vec::from_iter(before), new: Vec::from_iter(after) });
+            }
+            (Err(why), ..) | (_, Err(why), _) => changes.push(Change::Lost(why)),
+        }
+    }
+}
+
+pub(super) fn parse_row(layout: &Arc<Layout>, bytes: &[u8]) -> Result<Row, String> {
+    let text = str::from_utf8(bytes).map_err(|_| "a row's text is not UTF-8")?;
+    Row::parse(layout.clone(), text).map_err(|error| error.to_string())
+}

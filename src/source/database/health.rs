@@ -1,0 +1,145 @@
+//! How capture is doing in a source. Looking changes nothing.
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+use tokio_postgres::Client;
+use utoipa::ToSchema;
+
+use super::describe::require;
+use super::gaps::{self, Gap};
+use super::pool::Lease;
+use super::watch::take_surveys;
+use super::{Database, Error, TableName, Watch, survey};
+
+pub(super) const SWITCH_OFF: &str = "SELECT watchword.switch_off()";
+
+const STATE: &str = "SELECT coalesce(pg_sequence_last_value('watchword.capture_switch') = 1, false),
+        (SELECT sum(pg_total_relation_size('watchword.log_' || slot))::bigint FROM generate_series(0, 2) slot),
+        checked_at
+    FROM watchword.capture_state";
+
+const WATCHED: &str = "SELECT schema_name, table_name, ops, statement_ends FROM watchword.watched
+    WHERE ops <> '' ORDER BY 1, 2";
+
+const GONE_COLUMNS: &str = "SELECT e.schema_name, e.table_name,
+        format('%I.%I.%I', e.schema_name, e.table_name, e.column_name)
+    FROM watchword.capture_excluded e
+    WHERE NOT EXISTS (
+        SELECT FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid JOIN pg_attribute a ON a.attrelid = c.oid
+        WHERE n.nspname = e.schema_name::name AND c.relname = e.table_name::name AND a.attname = e.column_name::name)
+    ORDER BY 1, 2, 3";
+
+/// How capture is doing in one source.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct SourceHealth {
+    /// False while capture is switched off.
+    pub capturing: bool,
+    /// The size of the log on disk.
+    pub log_bytes: i64,
+    /// How many tables are watched.
+    pub tables: usize,
+    /// When a trigger agent last checked the triggers.
+    pub checked_at: DateTime<Utc>,
+    /// Up to 100 gaps of the last seven days, newest first.
+    pub gaps: Vec<Gap>,
+    /// What is wrong now.
+    pub problems: Vec<CaptureProblem>,
+}
+
+/// Something that is wrong with capture.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct CaptureProblem {
+    /// Null if it concerns no one table.
+    #[schema(value_type = Option<String>)]
+    pub table: Option<TableName>,
+    /// What is wrong.
+    pub message: String,
+    /// How to mend it.
+    pub hint: String,
+}
+
+impl CaptureProblem {
+    fn publication(name: &str, acknowledge: &str) -> Self {
+        Self {
+            table: None,
+            message: format!(
+                "publication {name} is FOR ALL TABLES, which takes in Watchword's tables and \
+                 halts every subscriber that lacks them"
+            ),
+            hint: format!(
+                "publish a list of tables instead, or give the subscribers those tables as \
+                 docs/operations.md says and run: {acknowledge}"
+            ),
+        }
+    }
+}
+
+impl Database {
+    /// Looks at the switch, the log and every watched table's triggers as they are now.
+    pub async fn health(&self) -> Result<SourceHealth, Error> {
+        let lease = self.0.quick.get().await?;
+        let state = lease.query_one(STATE, &[]).await?;
+        let capturing: bool = state.get(0);
+        let mut problems = Vec::new();
+        if !capturing {
+            let (message, hint) = (gaps::SWITCHED_OFF.into(), gaps::SWITCH_ON.into());
+            problems.push(CaptureProblem { table: None, message, hint });
+        }
+        let watches = watched(&lease).await?;
+        problems.extend(trigger_problems(&lease, &watches).await?);
+        problems.extend(lease.query(GONE_COLUMNS, &[]).await?.iter().map(|row| CaptureProblem {
+            table: Some(TableName { schema: row.get(0), name: row.get(1) }),
+            message: format!("the excluded column {} does not exist", row.get::<_, &str>(2)),
+            hint: "a renamed column is captured until exclude_columns has its new name".into(),
+        }));
+        problems.extend(publications(lease.client()).await?);
+        Ok(SourceHealth {
+            capturing,
+            log_bytes: state.get(1),
+            tables: watches.len(),
+            checked_at: state.get(2),
+            gaps: gaps::recent(&lease).await?,
+            problems,
+        })
+    }
+}
+
+/// Those of all tables that nobody has acknowledged.
+pub(super) async fn publications(client: &Client) -> Result<Vec<CaptureProblem>, Error> {
+    let rows = client.query(include_str!("sql/publications.sql"), &[]).await?;
+    Ok(rows.iter().map(|row| CaptureProblem::publication(row.get(0), row.get(1))).collect())
+}
+
+/// What is meant to be captured.
+pub(super) async fn watched(lease: &Lease) -> Result<Vec<Watch>, Error> {
+    let rows = lease.query(WATCHED, &[]).await?;
+    let watches = rows.iter().map(|row| Watch {
+        table: TableName { schema: row.get(0), name: row.get(1) },
+        ops: survey::ops(row.get(2)),
+        statement_ends: survey::ops(row.get(3)),
+    });
+    Ok(watches.collect())
+}
+
+async fn trigger_problems(lease: &Lease, watches: &[Watch]) -> Result<Vec<CaptureProblem>, Error> {
+    let tables: Vec<_> = watches.iter().map(|watch| &watch.table).collect();
+    let (required, surveys) = (require(lease, &tables).await?, take_surveys(lease, watches).await?);
+    let problems =
+        watches.iter().zip(surveys).zip(required).filter_map(|((watch, survey), table)| {
+            let (message, hint) = match (table, survey.gap(watch)) {
+                (Err(why), _) => {
+                    (why, "bring the table back, or change the rules that watch it".into())
+                }
+                (_, Some(why)) => match survey.plan(survey.id?, watch) {
+                    Ok(_) => (
+                        format!("{}: {why}", watch.table),
+                        "a trigger agent repairs this as soon as the table is free".into(),
+                    ),
+                    Err(refusal) => (format!("{}: {why}", watch.table), refusal.to_string()),
+                },
+                (_, None) => survey.blind_spot()?,
+            };
+            Some(CaptureProblem { table: Some(watch.table.clone()), message, hint })
+        });
+    Ok(problems.collect())
+}

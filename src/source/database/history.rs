@@ -1,0 +1,167 @@
+//! Reads the rows that tables hold in the order of their times, all in one snapshot.
+
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
+use watchword_engine::compile::ROW;
+use watchword_engine::row::Table;
+use watchword_engine::{Time, rfc3339};
+
+use super::{Database, Error, Reading, quote};
+
+/// A policy that hid rows would change the result without a word, so it is made an error.
+const SETTINGS: &str = "SET LOCAL statement_timeout = 0; SET LOCAL cursor_tuple_fraction = 1;
+    SET LOCAL row_security = off; SET LOCAL synchronize_seqscans = off";
+
+/// Our own sessions are left out, as they give up on a lock and try again later.
+const IS_IN_THE_WAY: &str = "SELECT EXISTS (
+    SELECT FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
+    WHERE NOT l.granted AND l.locktype = 'relation' AND $1 && pg_blocking_pids(l.pid)
+        AND a.application_name IS DISTINCT FROM current_setting('application_name'))";
+
+/// Which rows of a table to read.
+pub struct Wanted<'a> {
+    pub table: &'a Table,
+    /// SQL for each time that a row has. Rows come in the order of their earliest.
+    pub times: &'a [String],
+    /// The time zone of that SQL.
+    pub zone: &'a str,
+    /// A row is read if its times reach into this period.
+    pub from: Option<Time>,
+    pub to: Option<Time>,
+}
+
+/// Read-only transactions in one snapshot, with a cursor for each table.
+pub struct History {
+    /// Each with its backend. Cursors take turns, so that two tables are sorted at once.
+    readings: Vec<(Reading, i32)>,
+    source: Database,
+}
+
+impl Database {
+    /// Begins a history of so many tables. Drop it to end it.
+    pub async fn history(&self, tables: usize) -> Result<History, Error> {
+        const SHARE: &str = "SELECT pg_catalog.pg_backend_pid(), pg_catalog.pg_export_snapshot()";
+        let (mut readings, mut snapshot) = (Vec::new(), None::<String>);
+        for _ in 0..tables.clamp(1, 2) {
+            let reading = self.reading_at(Duration::ZERO, snapshot.as_deref()).await?;
+            reading.client().batch_execute(SETTINGS).await?;
+            let row = reading.client().query_one(SHARE, &[]).await?;
+            snapshot = row.get(1);
+            readings.push((reading, row.get(0)));
+        }
+        Ok(History { readings, source: self.clone() })
+    }
+}
+
+impl History {
+    fn client(&self, cursor: usize) -> &Client {
+        self.readings[cursor % self.readings.len()].0.client()
+    }
+
+    /// Opens the cursor with this number, and gives how many rows it has. It changes the time zone
+    /// meanwhile, so nothing else may be asked until it returns.
+    pub async fn open(&self, cursor: usize, wanted: &Wanted<'_>) -> Result<u64, Error> {
+        let client = self.client(cursor);
+        let set_zone = async |zone: &str| {
+            client.execute("SELECT pg_catalog.set_config('TimeZone', $1, true)", &[&zone]).await
+        };
+        set_zone(wanted.zone).await?;
+        let count = format!("SELECT pg_catalog.count(*) {}", wanted.rows());
+        let count: i64 = client.query_one(&count, &[]).await?.get(0);
+        // Rows must be printed in UTC. So in another zone all their times are worked out first, by
+        // a sort that no index can replace and one step into its result.
+        let is_zoned = wanted.zone != "UTC" && !wanted.times.is_empty();
+        let (scroll, select) = (if is_zoned { "" } else { "NO" }, wanted.select(is_zoned));
+        client
+            .execute(&format!("DECLARE c{cursor} {scroll} SCROLL CURSOR FOR {select}"), &[])
+            .await?;
+        if is_zoned {
+            client.batch_execute(&format!("MOVE NEXT c{cursor}; MOVE PRIOR c{cursor}")).await?;
+        }
+        set_zone("UTC").await?;
+        Ok(count.cast_unsigned())
+    }
+
+    /// The next rows of a cursor: each one's earliest time, and then its columns.
+    pub async fn fetch(&self, cursor: usize, count: usize) -> Result<Vec<SimpleQueryRow>, Error> {
+        let messages =
+            self.client(cursor).simple_query(&format!("FETCH {count} c{cursor}")).await?;
+        let rows = messages.into_iter().filter_map(|message| match message {
+            SimpleQueryMessage::Row(row) => Some(row),
+            _ => None,
+        });
+        Ok(rows.collect())
+    }
+
+    /// Keeps its transactions from being ended as idle.
+    pub async fn keep_alive(&self) -> Result<(), Error> {
+        try_join_all(self.readings.iter().map(|(own, _)| own.client().batch_execute("SELECT")))
+            .await?;
+        Ok(())
+    }
+
+    /// Whether a statement such as `ALTER TABLE` waits for it, and so holds up the table's writers.
+    pub async fn is_in_the_way(&self) -> Result<bool, Error> {
+        let lease = self.source.0.quick.get().await?;
+        let backends = Vec::from_iter(self.readings.iter().map(|(_, backend)| *backend));
+        Ok(lease.query_one(IS_IN_THE_WAY, &[&backends]).await?.get(0))
+    }
+
+    /// Stops what the server is doing, which closing the connection does not.
+    pub async fn interrupt(self) -> Result<(), Error> {
+        for (_, backend) in self.readings.iter().filter(|(own, _)| !own.client().is_closed()) {
+            let lease = self.source.0.quick.get().await?;
+            lease.query("SELECT pg_cancel_backend($1)", &[backend]).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Wanted<'_> {
+    /// `extreme` is `least` or `greatest`. A lone time stays bare, so that an index on it serves.
+    fn time(&self, extreme: &str) -> String {
+        match self.times {
+            [] => "NULL::pg_catalog.timestamptz".into(),
+            [time] => time.clone(),
+            times => format!("{extreme}({})", times.join(", ")),
+        }
+    }
+
+    fn rows(&self) -> String {
+        let bound = |time: Option<Time>, extreme: &str, test: &str| {
+            let test = |time| format!("{} {test} '{}'", self.time(extreme), rfc3339(time));
+            time.map_or("true".into(), test)
+        };
+        format!(
+            "FROM {}.{} AS {ROW} WHERE {} AND {}",
+            quote(&self.table.schema),
+            quote(&self.table.name),
+            bound(self.from, "greatest", ">="),
+            bound(self.to, "least", "<"),
+        )
+    }
+
+    /// Rows of one time come by primary key, or else as they lie in the table.
+    fn select(&self, is_fenced: bool) -> String {
+        let layout = &self.table.layout;
+        let own = layout.columns.iter().enumerate();
+        let own: String =
+            own.map(|(at, c)| format!(", {ROW}.{} AS c{at}", quote(&c.name))).collect();
+        let shown: String = (0..layout.columns.len()).map(|at| format!(", c{at}")).collect();
+        let key = self.table.primary_key.iter().filter_map(|name| layout.position(name));
+        let key: String = key.map(|at| format!(", c{at}")).collect();
+        let order = match (self.times, key.as_str()) {
+            ([], _) => String::new(),
+            (_, "") => "ORDER BY at, place".into(),
+            (_, key) => format!("ORDER BY at{key}"),
+        };
+        format!(
+            "SELECT at{shown} FROM (SELECT {} AS at, {ROW}.ctid AS place{own} {} {}) AS rows {order}",
+            self.time("least"),
+            self.rows(),
+            if is_fenced { "OFFSET 0" } else { "" },
+        )
+    }
+}

@@ -1,0 +1,262 @@
+//! Reads the transactions that committed between a cursor's snapshot and a new one.
+
+use std::collections::{BTreeSet, HashMap};
+use std::pin::Pin;
+use std::sync::{Arc, LazyLock};
+
+use chrono::{DateTime, Utc};
+use futures_util::TryStreamExt;
+use tokio::sync::mpsc;
+use tokio_postgres::{Row, RowStream};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::cursor::{Part, Snapshot};
+use super::pool::{Lease, Params};
+use super::{Cursor, Database, Entry, Error, TableName};
+
+/// A page ends with the log row that reaches either of these.
+pub(super) const PAGE_BYTES: usize = 2 << 20;
+const PAGE_ENTRIES: usize = 5000;
+
+const ENTRY: &str = include_str!("sql/entry.sql");
+static SMALL: LazyLock<String> =
+    LazyLock::new(|| include_str!("sql/read_small.sql").replace("{entry}", ENTRY));
+static BIG: LazyLock<String> =
+    LazyLock::new(|| include_str!("sql/read_big.sql").replace("{entry}", ENTRY));
+
+impl Database {
+    /// Takes a snapshot, and gives what it holds for `tables` beyond `cursor`. Reading changes
+    /// nothing, so a batch may be dropped at any point.
+    pub async fn read(&self, cursor: &Cursor, tables: &[TableName]) -> Result<Batch, Error> {
+        let batch = |run, part, new, caught_up, rest| Batch {
+            source: self.clone(),
+            tables: tables.iter().cloned().map(Arc::new).collect(),
+            from: Cursor { part: None, run: Some(run), ..cursor.clone() },
+            part,
+            new,
+            caught_up,
+            withholds: false,
+            rest,
+        };
+        if let Some(part) = &cursor.part {
+            let sql = "SELECT (SELECT id FROM watchword.capture_run) AS run";
+            let run = same_run(cursor, &self.0.quick.get().await?.query_one(sql, &[]).await?)?;
+            return Ok(batch(run, part.clone(), true, false, Rest::Unopened));
+        }
+        let (schemas, names) = TableName::unzip(tables);
+        let (done, entries, bytes) =
+            (cursor.done.to_string(), PAGE_ENTRIES as i64, PAGE_BYTES as i64);
+        let params: Params = &[&cursor.epoch, &done, &schemas, &names, &entries, &bytes];
+        let mut rows = self.0.quick.get().await?.query(&SMALL, params).await?;
+        let head = rows.first().ok_or_else(|| Error::unreadable("a batch", "it has no head"))?;
+        let run = same_run(cursor, head)?;
+        let (epoch, now) = (head.get::<_, i32>("epoch"), Snapshot::parse(head.get("snapshot"))?);
+        if (epoch, now.xmax) < (cursor.epoch, cursor.done.xmax) {
+            return Err(Error::Refused(
+                "the stored position is ahead of the source, which has lost transactions or is \
+                 another database"
+                    .into(),
+            ));
+        }
+        // An earlier epoch came out of a dump, so all of it is committed.
+        let current = epoch == cursor.epoch;
+        let until = if current { now } else { Snapshot::EVERYTHING };
+        let clock = if current { head.get("clock") } else { DateTime::UNIX_EPOCH };
+        let (new, big) = (head.get::<_, bool>("new") || !current, head.get("big"));
+        rows.retain(|row| row.get::<_, Option<i64>>(0).is_some());
+        let rest = if big { Rest::Unopened } else { Rest::Fetched(rows) };
+        Ok(batch(run, Part { until, clock, after: 0 }, new, current, rest))
+    }
+
+    /// Names the open transactions that have logged a change and write to one of `tables`.
+    pub async fn writers(&self, tables: &BTreeSet<TableName>) -> Result<BTreeSet<String>, Error> {
+        let (schemas, names) = TableName::unzip(tables);
+        let lease = self.0.quick.get().await?;
+        let rows = lease.query(include_str!("sql/writers.sql"), &[&schemas, &names]).await?;
+        Ok(rows.iter().map(|row| row.get(0)).collect())
+    }
+}
+
+/// A reader that outlives a failover may be ahead of its own stored position.
+fn same_run(cursor: &Cursor, head: &Row) -> Result<i64, Error> {
+    let run = head.get::<_, Option<i64>>("run");
+    run.filter(|run| cursor.run.is_none_or(|own| own == *run)).ok_or_else(|| {
+        Error::Connection("the database has crashed or failed over since the last read".into())
+    })
+}
+
+/// The entries between two snapshots.
+pub struct Batch {
+    source: Database,
+    tables: Vec<Arc<TableName>>,
+    from: Cursor,
+    part: Part,
+    new: bool,
+    caught_up: bool,
+    withholds: bool,
+    rest: Rest,
+}
+
+enum Rest {
+    Fetched(Vec<Row>),
+    Unopened,
+    /// The driver reads from the socket only as fast as rows are taken, which bounds memory.
+    Streaming(Pin<Box<RowStream>>, Lease),
+    Finished,
+}
+
+/// Some entries of a batch, in sequence order.
+#[derive(Debug)]
+pub struct Page {
+    /// The last page's may be empty.
+    pub entries: Vec<Entry>,
+    /// Where to resume once these are dealt with.
+    pub cursor: Cursor,
+    /// Whether this page finishes the batch.
+    pub last: bool,
+}
+
+/// What is left of a batch.
+pub enum Pages {
+    Here(Box<Batch>),
+    Ahead(mpsc::Receiver<Page>, AbortOnDropHandle<Result<(), Error>>),
+}
+
+impl Pages {
+    /// Not to be called again once it has given anything but a page.
+    pub async fn next(&mut self) -> Result<Option<Page>, Error> {
+        match self {
+            Pages::Here(batch) => batch.next_page().await,
+            Pages::Ahead(pages, fetch) => match pages.recv().await {
+                Some(page) => Ok(Some(page)),
+                None => {
+                    let fetched =
+                        fetch.await.map_err(|error| Error::unreadable("a page", error))?;
+                    fetched.map(|()| None)
+                }
+            },
+        }
+    }
+}
+
+impl Batch {
+    /// The source's clock at the snapshot: a statement that starts later has a later write time.
+    /// While the log of a restored dump is drained it is 1970, as newer rows are still unread.
+    pub fn clock(&self) -> DateTime<Utc> {
+        self.part.clock
+    }
+
+    /// Whether the log had anything new, for any table. If not, the old cursor is as good.
+    pub fn is_new(&self) -> bool {
+        self.new
+    }
+
+    /// False if this batch only finishes an earlier snapshot: read again without waiting.
+    pub fn is_caught_up(&self) -> bool {
+        self.caught_up
+    }
+
+    /// Whether committed changes were left for the next read, which should follow at once.
+    pub fn withholds(&self) -> bool {
+        self.withholds
+    }
+
+    /// Sets the clock back to `time`, and leaves for the next read the transactions that follow all
+    /// that was written until then. A big batch stays whole.
+    pub fn end_at(&mut self, time: DateTime<Utc>) {
+        self.part.clock = self.part.clock.min(time);
+        let (Rest::Fetched(rows), true) = (&mut self.rest, self.caught_up) else { return };
+        let xid = |row: &Row| row.get::<_, i64>(1).cast_unsigned();
+        let ends: HashMap<_, _> = rows.iter().zip(1..).map(|(row, end)| (xid(row), end)).collect();
+        let is_early = |row: &Row| row.get::<_, DateTime<Utc>>(5) <= time;
+        let mut end = rows.iter().rposition(is_early).map_or(0, |last| last + 1);
+        // Transactions stay whole and rows in order, so one that is kept keeps all before its end.
+        let mut at = 0;
+        while at < end {
+            end = end.max(ends[&xid(&rows[at])]);
+            at += 1;
+        }
+        self.withholds = end < rows.len();
+        self.part.until.hide(rows.drain(end..).map(|row| xid(&row)));
+    }
+
+    /// The next page; there is always at least one. If this fails or is cancelled, the next call
+    /// starts after the last page that was given.
+    pub async fn next_page(&mut self) -> Result<Option<Page>, Error> {
+        let mut entries = Vec::new();
+        let (mut stream, mut lease) = match std::mem::replace(&mut self.rest, Rest::Unopened) {
+            Rest::Finished => {
+                self.rest = Rest::Finished;
+                return Ok(None);
+            }
+            Rest::Fetched(rows) => {
+                for row in &rows {
+                    self.source.decode(row, &self.tables, &mut entries).await?;
+                }
+                return Ok(Some(self.finish(entries)));
+            }
+            Rest::Unopened => self.open().await?,
+            Rest::Streaming(stream, lease) => (stream, lease),
+        };
+        let mut bytes = 0;
+        while let Some(row) = stream.try_next().await? {
+            self.source.decode(&row, &self.tables, &mut entries).await?;
+            bytes += row.raw_size_bytes();
+            if bytes >= PAGE_BYTES || entries.len() >= PAGE_ENTRIES {
+                self.part.after = row.get(0);
+                self.rest = Rest::Streaming(stream, lease);
+                return Ok(Some(Page { entries, cursor: self.partly(), last: false }));
+            }
+        }
+        lease.unfinished = false;
+        Ok(Some(self.finish(entries)))
+    }
+
+    /// All its pages. Those of a big batch are fetched and decoded on another core, one ahead.
+    pub fn pages(mut self) -> Pages {
+        if !matches!(self.rest, Rest::Unopened) {
+            return Pages::Here(Box::new(self));
+        }
+        let (sender, pages) = mpsc::channel(1);
+        let fetch = async move {
+            while let Ok(room) = sender.reserve().await
+                && let Some(page) = self.next_page().await?
+            {
+                room.send(page);
+            }
+            Ok(())
+        };
+        Pages::Ahead(pages, AbortOnDropHandle::new(tokio::spawn(fetch)))
+    }
+
+    /// Both snapshots are parameters, so this finds the same rows whenever and wherever it runs.
+    async fn open(&self) -> Result<(Pin<Box<RowStream>>, Lease), Error> {
+        let (schemas, names) = TableName::unzip(self.tables.iter().map(Arc::as_ref));
+        let (done, until) = (self.from.done.to_string(), self.part.until.to_string());
+        let params: Params = &[&self.from.epoch, &done, &schemas, &names, &until, &self.part.after];
+        let mut lease = self.source.0.streaming.get().await?;
+        let statement = lease.prepared(&BIG).await?;
+        lease.unfinished = true;
+        let stream = lease.client().query_raw(&statement, params.iter().copied()).await?;
+        Ok((Box::pin(stream), lease))
+    }
+
+    fn finish(&mut self, entries: Vec<Entry>) -> Page {
+        self.rest = Rest::Finished;
+        Page { entries, cursor: self.end(), last: true }
+    }
+
+    /// A cursor within the batch, after the last page that did not finish it.
+    pub fn partly(&self) -> Cursor {
+        Cursor { part: Some(self.part.clone()), ..self.from.clone() }
+    }
+
+    /// The cursor after the whole batch.
+    pub fn end(&self) -> Cursor {
+        let (epoch, done) = match &self.part.until {
+            until if *until == Snapshot::EVERYTHING => (self.from.epoch + 1, Snapshot::NOTHING),
+            until => (self.from.epoch, until.clone()),
+        };
+        Cursor { epoch, done, part: None, run: self.from.run }
+    }
+}

@@ -1,0 +1,77 @@
+//! Reads what a table holds now.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+use tokio_postgres::RowStream;
+use tokio_postgres::error::SqlState;
+use watchword_engine::row::{Layout, Row};
+
+use super::describe::require;
+use super::entry::parse_row;
+use super::pool::Lease;
+use super::read::PAGE_BYTES;
+use super::{Database, Error, TableName, quote};
+
+/// The rows of a table in one snapshot. It holds off `ALTER TABLE` until it ends or is dropped.
+pub struct Scan {
+    layout: Arc<Layout>,
+    open: Option<(Pin<Box<RowStream>>, Lease)>,
+}
+
+impl Database {
+    /// Starts reading `table`, with its partitions and children, under its own layout.
+    pub async fn scan(&self, table: &TableName) -> Result<Scan, Error> {
+        let mut lease = self.0.streaming.get().await?;
+        let describe = async |lease: &Lease| {
+            let described = require(lease, &[table]).await?.pop();
+            described
+                .unwrap_or(Err(format!("table {table} does not exist")))
+                .map_err(Error::Refused)
+        };
+        describe(&lease).await?;
+        let role: String = lease.query_one("SELECT quote_ident(current_user)", &[]).await?.get(0);
+        let (schema, name) = (quote(&table.schema), quote(&table.name));
+        let begin = format!(
+            "BEGIN READ ONLY; SET LOCAL enable_seqscan = on;
+             SET LOCAL idle_in_transaction_session_timeout = '5min';
+             LOCK {schema}.{name} IN ACCESS SHARE MODE"
+        );
+        lease.begin(&begin).await.map_err(|error| match error {
+            error if error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => Error::Refused(format!(
+                "{error}; run: GRANT USAGE ON SCHEMA {schema} TO {role}; \
+                 GRANT SELECT ON {schema}.{name} TO {role}"
+            )),
+            other => other,
+        })?;
+        // Only now, under the lock, is the layout sure to be that of the rows.
+        let layout = Arc::new(describe(&lease).await?.layout);
+        let columns =
+            Vec::from_iter(layout.columns.iter().map(|c| format!("t.{}", quote(&c.name))));
+        let sql = format!(
+            "SELECT convert_to(format('%s', ROW({})), current_setting('watchword.encoding')::name)
+             FROM {schema}.{name} t",
+            columns.join(", ")
+        );
+        let stream = lease.client().query_raw(&sql, None::<i32>).await?;
+        Ok(Scan { layout, open: Some((Box::pin(stream), lease)) })
+    }
+}
+
+impl Scan {
+    /// The next few megabytes of rows, or `None` at the end.
+    pub async fn next_page(&mut self) -> Result<Option<Vec<Row>>, Error> {
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        while let Some((stream, lease)) = self.open.as_mut().filter(|_| bytes < PAGE_BYTES) {
+            if let Some(row) = stream.try_next().await? {
+                bytes += row.raw_size_bytes() + size_of::<Row>();
+                rows.push(parse_row(&self.layout, row.get(0)).map_err(Error::Refused)?);
+            } else {
+                lease.end("ROLLBACK").await?;
+                self.open = None;
+            }
+        }
+        Ok((!rows.is_empty()).then_some(rows))
+    }
+}

@@ -1,0 +1,278 @@
+//! Installs, repairs and removes triggers, without making the application wait.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tokio_postgres::error::SqlState;
+
+use super::describe::require;
+use super::pool::{Lease, Params};
+use super::survey::{self, Survey};
+use super::{Database, Error, Op, TableName, function, gaps, install};
+
+/// Writers queue behind us while we wait for a table, so we wait briefly and try again.
+pub(super) const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '50ms'";
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(200);
+const RECONCILE_PATIENCE: Duration = Duration::from_millis(300);
+
+const EMPTY_BODY: &str = "BEGIN RETURN NULL; END";
+
+/// What to capture from one table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Watch {
+    /// The table, with its partitions and children.
+    pub table: TableName,
+    /// The kinds of change to log.
+    pub ops: BTreeSet<Op>,
+    /// The kinds for which the end of each statement is logged too. A truncate is its own end.
+    pub statement_ends: BTreeSet<Op>,
+}
+
+/// Something about a table that its rules' owners should be told.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Finding {
+    /// Capture is whole again, but changes before now may have been missed. It is also stored.
+    Gap(TableName, String),
+    /// Capture is not as it was asked to be. Reported for as long as it lasts.
+    Problem(TableName, String),
+}
+
+impl Watch {
+    pub(super) fn captured(&self) -> BTreeSet<Op> {
+        &self.ops | &self.statement_ends
+    }
+}
+
+impl Database {
+    /// How long a busy table is waited for before a rule is refused.
+    pub const PATIENCE: Duration = Duration::from_secs(5);
+
+    /// Adds `watches` to what is captured: all of them or none. Once it returns, every statement
+    /// that starts is captured. It gives up on busy tables after `patience`. Whatever was broken
+    /// on these tables is repaired on the way, and the gaps are given.
+    pub async fn watch(
+        &self,
+        watches: &[Watch],
+        patience: Duration,
+    ) -> Result<Vec<Finding>, Error> {
+        let mut watches = merge(watches);
+        let lease = self.0.quick.get().await?;
+        let tables: Vec<_> = watches.iter().map(|watch| &watch.table).collect();
+        for table in require(&lease, &tables).await? {
+            table.map_err(Error::Refused)?;
+        }
+        let surveys = take_surveys(&lease, &watches).await?;
+        drop(lease);
+        for (watch, survey) in watches.iter_mut().zip(&surveys) {
+            watch.ops.extend(survey::ops(&survey.ops));
+            watch.statement_ends.extend(survey::ops(&survey.statement_ends));
+        }
+        let mut findings = Vec::new();
+        if !watches.iter().zip(&surveys).all(|(watch, survey)| in_place(watch, survey)) {
+            findings = self.change(Work::Install(&watches), patience).await?;
+        }
+        self.register_layouts(&surveys).await?;
+        Ok(findings)
+    }
+
+    /// Makes what is captured exactly `watches`, table by table, and repairs what is broken. The
+    /// triggers of a table that is wanted but was renamed stay, so renaming it back loses nothing.
+    pub async fn reconcile(&self, watches: &[Watch]) -> Result<Vec<Finding>, Error> {
+        let watches = merge(watches);
+        let lease = self.0.quick.get().await?;
+        let tables: Vec<_> = watches.iter().map(|watch| &watch.table).collect();
+        let check = gaps::begin_check(&lease).await?;
+        let required = require(&lease, &tables).await?;
+        let surveys = take_surveys(&lease, &watches).await?;
+        let sql = "SELECT id, schema_name, table_name, ops <> '' FROM watchword.watched
+            WHERE ops <> '' OR to_regproc('watchword.capture_' || id) IS NOT NULL";
+        let installed = lease.query(sql, &[]).await?;
+        drop(lease);
+
+        let mut findings = Vec::new();
+        let mut note = |table: &TableName, outcome| {
+            match outcome {
+                Ok(found) => findings.extend::<Vec<_>>(found),
+                Err(error @ Error::Connection(_)) => return Err(error),
+                Err(error) => findings.push(Finding::Problem(table.clone(), error.to_string())),
+            }
+            Ok(())
+        };
+        for ((watch, survey), table) in watches.iter().zip(&surveys).zip(required) {
+            if let Err(why) = table {
+                note(&watch.table, Err(Error::Refused(why)))?;
+            } else if !in_place(watch, survey) {
+                let work = Work::Install(std::slice::from_ref(watch));
+                note(&watch.table, self.change(work, RECONCILE_PATIENCE).await)?;
+            } else if let Some((why, hint)) = survey.blind_spot() {
+                note(&watch.table, Err(Error::Refused(format!("{why}; {hint}"))))?;
+            }
+        }
+        for row in installed {
+            let (id, table) = (row.get(0), TableName { schema: row.get(1), name: row.get(2) });
+            if !tables.contains(&&table) {
+                // Emptying the function needs no lock on the table, so it works when dropping can't.
+                if row.get(3) {
+                    note(&table, self.change(Work::Empty(id), RECONCILE_PATIENCE).await)?;
+                }
+                note(&table, self.change(Work::Drop(id, &table), Duration::ZERO).await)?;
+            }
+        }
+        self.register_layouts(&surveys).await?;
+        let is_broken = |watch: &Watch| {
+            findings
+                .iter()
+                .any(|f| matches!(f, Finding::Problem(table, _) if *table == watch.table))
+        };
+        let broken = watches.iter().zip(&surveys).filter(|(watch, _)| is_broken(watch));
+        let broken: Vec<_> = broken.filter_map(|(_, survey)| survey.id).collect();
+        gaps::end_check(&self.0.quick.get().await?, &check, &broken).await?;
+        if !check.is_on {
+            let why = format!("{}; {}", gaps::SWITCHED_OFF, gaps::SWITCH_ON);
+            findings.extend(tables.iter().map(|t| Finding::Problem((*t).clone(), why.clone())));
+        }
+        Ok(findings)
+    }
+
+    /// Does `work` in one transaction, trying again while a table is busy.
+    async fn change(&self, work: Work<'_>, patience: Duration) -> Result<Vec<Finding>, Error> {
+        let deadline = Instant::now() + patience;
+        loop {
+            let mut lease = self.0.quick.get().await?;
+            lease.begin(&format!("BEGIN; {}; {LOCK_TIMEOUT}", install::LOCK)).await?;
+            let outcome = work.run(&lease).await;
+            lease.end(if outcome.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
+            drop(lease);
+            match outcome {
+                Err(Error::Busy(_)) if Instant::now() < deadline => sleep(RETRY_PAUSE).await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Until a layout has a key, each log row carries all of it.
+    async fn register_layouts(&self, surveys: &[Survey]) -> Result<(), Error> {
+        let relations: Vec<u32> = surveys.iter().flat_map(|s| &s.family).map(|r| r.oid).collect();
+        let mut lease = self.0.quick.get().await?;
+        lease.begin("BEGIN").await?;
+        let register = lease.prepared(include_str!("sql/register_layouts.sql")).await?;
+        if lease.client().execute(&register, &[&relations]).await? > 0 {
+            // Makes every writer plan again, and so find the key.
+            let replan =
+                format!("{}; ALTER FUNCTION watchword.capture_layout IMMUTABLE", install::LOCK);
+            lease.client().batch_execute(&replan).await?;
+        }
+        lease.end("COMMIT").await
+    }
+}
+
+enum Work<'a> {
+    Install(&'a [Watch]),
+    Empty(i32),
+    Drop(i32, &'a TableName),
+}
+
+impl Work<'_> {
+    async fn run(&self, lease: &Lease) -> Result<Vec<Finding>, Error> {
+        let mut findings = Vec::new();
+        match *self {
+            Work::Install(watches) => {
+                for (watch, survey) in watches.iter().zip(take_surveys(lease, watches).await?) {
+                    let installed = install_triggers(lease, watch, &survey).await;
+                    installed.map_err(|error| busy(error, "install triggers on", &watch.table))?;
+                    if let Some(why) = survey.gap(watch) {
+                        gaps::record(lease, &watch.table, &why).await?;
+                        findings.push(Finding::Gap(watch.table.clone(), why));
+                    }
+                }
+            }
+            Work::Empty(id) => {
+                lease.client().batch_execute(&function::define_function(id, EMPTY_BODY)).await?;
+                let sql =
+                    "UPDATE watchword.watched SET ops = '', statement_ends = '', relations = '{}'
+                    WHERE id = $1";
+                lease.query(sql, &[&id]).await?;
+            }
+            Work::Drop(id, table) => {
+                let dropped = lease.client().batch_execute(&function::drop_function(id)).await;
+                dropped.map_err(|error| busy(error.into(), "drop the idle triggers of", table))?;
+            }
+        }
+        Ok(findings)
+    }
+}
+
+async fn install_triggers(lease: &Lease, watch: &Watch, survey: &Survey) -> Result<(), Error> {
+    let TableName { schema, name } = &watch.table;
+    if survey.family.is_empty() {
+        return Err(Error::Refused(format!("table {} does not exist", watch.table)));
+    }
+    let sql =
+        "INSERT INTO watchword.watched (schema_name, table_name) VALUES ($1, $2) RETURNING id";
+    let id = match survey.id {
+        Some(id) => id,
+        None => lease.query_one(sql, &[schema, name]).await?.get(0),
+    };
+    let plan = survey.plan(id, watch)?;
+    let (client, mut always) = (lease.client(), survey.always);
+    if !plan.ddl.is_empty() {
+        client.batch_execute(&plan.ddl.join(";")).await?;
+        always = !plan.enable_always.is_empty();
+        let enable = format!("SAVEPOINT always; {}", plan.enable_always.join(";"));
+        match client.batch_execute(&enable).await.map_err(Error::from) {
+            // PostgreSQL 14 keeps the triggers of partitions from all but superusers.
+            Err(error) if error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                client.batch_execute("ROLLBACK TO always").await?;
+                always = false;
+            }
+            other => other?,
+        }
+    }
+    // What is there now, for the stamps of the triggers that were just made.
+    let after = take_surveys(lease, std::slice::from_ref(watch)).await?.pop();
+    let stamps = serde_json::json!(after.map(|after| after.current_stamps()).unwrap_or_default());
+    let sql = "UPDATE watchword.watched
+        SET ops = $2, statement_ends = $3, relations = $4::oid[]::regclass[], always = $5, stamps = $6
+        WHERE id = $1";
+    let (ops, ends) = (survey::letters(&watch.captured()), survey::letters(&watch.statement_ends));
+    let params: Params = &[&id, &ops, &ends, &plan.relations, &always, &stamps];
+    lease.query(sql, params).await?;
+    Ok(())
+}
+
+fn in_place(watch: &Watch, survey: &Survey) -> bool {
+    let plan = survey.id.and_then(|id| survey.plan(id, watch).ok());
+    plan.is_some_and(|plan| plan.ddl.is_empty() && plan.relations == survey.recorded)
+        && survey.stamps == survey.current_stamps()
+        && survey.ops == survey::letters(&watch.captured())
+        && survey.statement_ends == survey::letters(&watch.statement_ends)
+}
+
+pub(super) async fn take_surveys(lease: &Lease, watches: &[Watch]) -> Result<Vec<Survey>, Error> {
+    let (schemas, names) = TableName::unzip(watches.iter().map(|watch| &watch.table));
+    let rows = lease.query(include_str!("sql/survey.sql"), &[&schemas, &names]).await?;
+    let parse = |json| serde_json::from_str(json).map_err(|e| Error::unreadable("a survey", e));
+    rows.iter().map(|row| parse(row.get(0))).collect()
+}
+
+/// One watch for each table, in a fixed order, less those that ask for nothing.
+fn merge(watches: &[Watch]) -> Vec<Watch> {
+    let mut merged = BTreeMap::new();
+    for watch in watches.iter().filter(|watch| !watch.captured().is_empty()) {
+        let all = merged.entry(&watch.table).or_insert_with(|| watch.clone());
+        all.ops.extend(&watch.ops);
+        all.statement_ends.extend(&watch.statement_ends);
+    }
+    merged.into_values().collect()
+}
+
+fn busy(error: Error, doing: &str, table: &TableName) -> Error {
+    match error {
+        Error::Busy(_) => Error::Busy(format!(
+            "could not lock the table in time to {doing} {table}: a long transaction, a dump or \
+             a vacuum is using it"
+        )),
+        other => other,
+    }
+}

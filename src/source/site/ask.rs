@@ -1,0 +1,137 @@
+//! What a parent asks of a site, and how an answer of any size comes back.
+
+use std::time::Duration;
+
+use async_nats::{HeaderMap, StatusCode, Subject};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use watchword_engine::Time;
+use watchword_engine::compile::{Relaxed, Sends, TableName};
+use watchword_engine::row::Table;
+
+use super::{PIECE, Site, broken};
+use crate::source::database::Error;
+
+const MORE: &str = "Watchword-More";
+
+/// A request. Sites and parents are upgraded one at a time, so variants and fields are only added.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ask {
+    Installation,
+    Clock,
+    Describe {
+        names: Vec<TableName>,
+        only_rows: bool,
+    },
+    Type {
+        sql: String,
+    },
+    Compute {
+        sql: String,
+        input: String,
+        zone: String,
+    },
+    Scan {
+        table: Table,
+    },
+    Columns {
+        source: Option<String>,
+        sql: String,
+    },
+    Rows {
+        source: Option<String>,
+        sql: String,
+        limit: Duration,
+    },
+    /// Gives the part's life.
+    Install(Install),
+    Remove {
+        part: String,
+    },
+    /// Gives the text of each part whose id starts so.
+    Parts {
+        parent: String,
+    },
+    /// Gives the part's life and the number of its last dispatch, if the site has it.
+    Sent {
+        part: String,
+    },
+}
+
+/// A part for a site to run.
+#[derive(Serialize, Deserialize)]
+pub struct Install {
+    pub part: String,
+    pub sends: Sends,
+    pub text: String,
+    /// For the firings of a whole rule.
+    pub terms: Vec<Relaxed>,
+}
+
+impl Site {
+    /// Settles which installation is spoken to: the one so far if it answers, or else any of this name.
+    pub async fn identify(&mut self) -> Result<String, Error> {
+        let found: String = match self.ask(&Ask::Installation).await {
+            Ok(found) => found,
+            Err(_) => self.clone().of(None).ask(&Ask::Installation).await?,
+        };
+        Ok(self.installation.insert(found).clone())
+    }
+
+    pub async fn clock(&self) -> Result<Time, Error> {
+        self.ask(&Ask::Clock).await
+    }
+
+    /// The caller limits the time.
+    pub async fn ask<T: DeserializeOwned>(&self, ask: &Ask) -> Result<T, Error> {
+        self.check()?;
+        let request = serde_json::to_vec(ask).map_err(|error| broken("a request", error))?;
+        if request.len() > self.client.server_info().max_payload {
+            // As a fault of the statement, so that a batch of events is halved.
+            let message = "the request is larger than the NATS server's max_payload".into();
+            return Err(Error::Statement { code: "54000".into(), message, hint: None });
+        }
+        let inbox = self.client.new_inbox();
+        let mut pieces =
+            self.client.subscribe(inbox.clone()).await.map_err(|e| broken("NATS", e))?;
+        let subject = self.installation.as_ref().map_or("ask".into(), |id| format!("ask.{id}"));
+        let sent = self.client.publish_with_reply(self.subject(&subject), inbox, request.into());
+        sent.await.map_err(|error| broken("NATS", error))?;
+        let mut answer = Vec::new();
+        while let Some(piece) = pieces.next().await {
+            if piece.status == Some(StatusCode::NO_RESPONDERS) {
+                let known = if self.installation.is_some() {
+                    " and the database that it was registered with"
+                } else {
+                    ""
+                };
+                let why =
+                    format!("no Watchword with `--site {}`{known} is connected to NATS", self.name);
+                return Err(Error::Connection(why));
+            }
+            answer.extend_from_slice(&piece.payload);
+            if piece.headers.is_none_or(|headers| headers.get(MORE).is_none()) {
+                break;
+            }
+        }
+        serde_json::from_slice(&answer)
+            .map_err(|_| broken("the site's answer", "it cannot be read"))?
+    }
+
+    pub async fn reply(&self, to: Subject, answer: Bytes) {
+        for start in (0..answer.len()).step_by(PIECE) {
+            let (end, mut headers) = (answer.len().min(start + PIECE), HeaderMap::new());
+            if end < answer.len() {
+                headers.insert(MORE, "yes");
+            }
+            // If this fails, the parent's time runs out.
+            let _ = self
+                .client
+                .publish_with_headers(to.clone(), headers, answer.slice(start..end))
+                .await;
+        }
+    }
+}
