@@ -1,13 +1,11 @@
 //! One attempt at one delivery, whatever the kind of action.
 
-use std::time::{Duration, Instant};
-
-use chrono::{DateTime, SecondsFormat, Utc};
+use std::time::Instant;
 
 use super::connections::Connections;
-use super::handling::Retry;
-use super::{Action, Kind, Options, args, email, nats, webhook};
-use crate::period::Period;
+use super::message::{Failure, Message};
+use super::{Options, args, email, nats, webhook};
+use crate::definitions::action::{Action, Kind, Retry};
 use crate::source::Sources;
 use crate::store::Store;
 use crate::store::deliveries::State;
@@ -20,36 +18,6 @@ pub struct Runner {
     http: webhook::Client,
     mail: email::Trust,
     nats: nats::Clients,
-}
-
-/// What an action is told. It is the same on every attempt.
-pub struct Message<'a> {
-    pub id: &'a str,
-    pub time: DateTime<Utc>,
-    firing: Option<&'a str>,
-    args: &'a str,
-}
-
-/// Why an attempt failed.
-pub struct Failure {
-    /// May quote a row's values, so it is stored but not logged.
-    pub reason: String,
-    pub status: Option<u16>,
-    pub retry_after: Option<Duration>,
-    /// Trying again is pointless.
-    pub is_final: bool,
-}
-
-impl Failure {
-    pub fn timed_out(limit: Period) -> Self {
-        format!("timed out: no answer within {limit}").into()
-    }
-}
-
-impl From<String> for Failure {
-    fn from(reason: String) -> Self {
-        Self { reason, status: None, retry_after: None, is_final: false }
-    }
 }
 
 impl Runner {
@@ -129,21 +97,5 @@ impl Runner {
                 .await
                 .map(|()| None)?),
         }
-    }
-}
-
-impl Message<'_> {
-    /// The default body. The firing's JSON is spliced in, as parsing it could fail or change it.
-    pub fn json(&self) -> String {
-        let kind = if self.firing.is_some() { "firing" } else { "invocation" };
-        let time = self.time.to_rfc3339_opts(SecondsFormat::Millis, true);
-        let object = self.firing.unwrap_or("{}").trim();
-        let members =
-            object.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or("").trim();
-        let comma = if members.is_empty() { "" } else { "," };
-        let args = self.args;
-        format!(
-            r#"{{"type":"watchword.{kind}","timestamp":"{time}","data":{{{members}{comma}"args":{args}}}}}"#
-        )
     }
 }

@@ -4,50 +4,18 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lettre::message::Mailbox;
-use lettre::message::header::{ContentType, HeaderName, HeaderValue};
+use lettre::message::header::{HeaderName, HeaderValue};
 use lettre::transport::smtp::authentication::Credentials;
 use lettre::transport::smtp::client::{Tls, TlsParameters};
 use lettre::{Address, AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
-use serde::{Deserialize, Serialize};
-use url::Url;
-use utoipa::ToSchema;
 
-use super::attempt::{Failure, Message};
-use super::template::{self, Format, is_template};
+use super::message::{Failure, Message};
+use crate::definitions::action::email::{BODY, Email, SUBJECT, mailbox};
+use crate::definitions::action::template::{Format, is_template};
 use crate::period::Period;
-use crate::setting::Setting;
-use crate::setting::{server_url, text};
+use crate::setting::text;
 
-const SUBJECT: &str = "Watchword: {{ rule or 'invoked by hand' }}";
-const BODY: &str = "{% for arg in args %}{{ arg }}\n{% endfor %}\n\
-    {% for event in events %}{{ event.time }} {{ event.op }} {{ event.table }} {{ event.new or event.old }}\n{% endfor %}";
 const MAX_SUBJECT: usize = 500;
-
-/// A mail, sent over TLS unless `plaintext` is set.
-#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Email {
-    /// `smtp://HOST:587`, which must offer STARTTLS, or `smtps://HOST:465`.
-    url: Setting,
-    /// Use `smtp://` with no TLS, for a relay that is close by.
-    #[serde(default)]
-    plaintext: bool,
-    username: Option<String>,
-    /// Left out, the stored one is kept; null removes it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) password: Option<Setting>,
-    from: String,
-    /// Each is a mailbox, or a template that gives one bare address.
-    to: Vec<String>,
-    /// A template. Line breaks become spaces.
-    subject: Option<String>,
-    /// A template. The default lists the arguments and the rows.
-    body: Option<String>,
-    /// Whether the body is HTML.
-    #[serde(default)]
-    html: bool,
-}
 
 /// TLS settings by host, as reading the system's certificates is slow.
 #[derive(Default)]
@@ -78,38 +46,10 @@ impl Email {
         }
     }
 
-    pub(super) fn validate(&self) -> Result<(), String> {
-        self.url.validate("url", |url| self.parse_url(url))?;
-        match (&self.username, &self.password) {
-            (Some(_), Some(password)) => password.validate("password", text)?,
-            (None, None) => {}
-            _ => return Err("username and password: give both, or set both to null".into()),
-        }
-        if self.plaintext && self.password.is_some() {
-            return Err("plaintext: a password is sent only over TLS".into());
-        }
-        mailbox("from", &self.from)?;
-        if self.to.is_empty() {
-            return Err("to: must hold at least one address".into());
-        }
-        for to in &self.to {
-            match is_template(to) {
-                true => template::check("to", to, Format::Text)?,
-                false => drop(mailbox("to", to)?),
-            }
-        }
-        template::check("subject", self.subject.as_deref().unwrap_or(SUBJECT), Format::Text)?;
-        template::check("body", self.body.as_deref().unwrap_or(BODY), self.format().0)
-    }
-
     fn compose(&self, message: &Message) -> Result<lettre::Message, String> {
         let from = mailbox("from", &self.from)?;
-        let subject = template::render(
-            "subject",
-            self.subject.as_deref().unwrap_or(SUBJECT),
-            Format::Text,
-            message,
-        )?;
+        let subject =
+            message.render("subject", self.subject.as_deref().unwrap_or(SUBJECT), Format::Text)?;
         let (format, content_type) = self.format();
         let mut mail = lettre::Message::builder()
             .message_id(Some(format!("<{}@{}>", message.id, from.email.domain())))
@@ -125,7 +65,7 @@ impl Email {
         for to in &self.to {
             mail = mail.to(match is_template(to) {
                 true => {
-                    let address = template::render("to", to, Format::Text, message)?;
+                    let address = message.render("to", to, Format::Text)?;
                     let parsed = address
                         .parse::<Address>()
                         .ok()
@@ -135,7 +75,7 @@ impl Email {
                 false => mailbox("to", to)?,
             });
         }
-        let body = template::render("body", self.body.as_deref().unwrap_or(BODY), format, message)?;
+        let body = message.render("body", self.body.as_deref().unwrap_or(BODY), format)?;
         mail.body(body).map_err(|error| format!("cannot compose the mail: {error}"))
     }
 
@@ -159,17 +99,6 @@ impl Email {
         }
         Ok(builder.build())
     }
-
-    fn parse_url(&self, url: &str) -> Result<Url, String> {
-        server_url(url, if self.plaintext { &["smtp"] } else { &["smtp", "smtps"] })
-    }
-
-    fn format(&self) -> (Format, ContentType) {
-        match self.html {
-            true => (Format::Markup, ContentType::TEXT_HTML),
-            false => (Format::Text, ContentType::TEXT_PLAIN),
-        }
-    }
 }
 
 impl Trust {
@@ -182,13 +111,6 @@ impl Trust {
             .map_err(|error| format!("cannot set up TLS: {error}"))?;
         Ok(known.entry(host.into()).or_insert(parameters).clone())
     }
-}
-
-fn mailbox(field: &str, text: &str) -> Result<Mailbox, String> {
-    let parsed = text.parse().ok().filter(|_| !text.contains(char::is_control));
-    parsed.ok_or_else(|| {
-        format!("{field}: {text:?} is not a mailbox such as \"Ops <ops@example.com>\"")
-    })
 }
 
 /// One line that a mail program shows as it is.

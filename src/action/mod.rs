@@ -1,30 +1,25 @@
-//! Actions, and the agent that runs them.
+//! The agent that runs actions.
 //!
-//! A kind of action is a module beside [`webhook`], with its settings and a way to run one
-//! attempt, and a variant of [`Kind`]. Claims, leases, retries and history are the same for all.
+//! A kind of action has its settings in [`crate::definitions::action`], and a module beside
+//! [`webhook`] that runs one attempt. Claims, leases, retries and history are the same for all.
 
 mod agent;
 mod args;
 mod attempt;
 mod connections;
-pub mod cycle;
-mod definition;
 mod email;
-mod guard;
-mod handling;
+mod message;
 mod nats;
 mod query;
 mod retention;
 mod sql;
-mod template;
 mod webhook;
 
 use url::Url;
 
 pub use agent::Agent;
-pub use definition::{Action, Kind, Staged};
-pub use guard::Guard;
 
+use crate::definitions::action::Guard;
 use crate::period::Period;
 
 /// What the operator of a process decides about its actions.

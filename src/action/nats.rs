@@ -7,37 +7,17 @@ use std::time::{Duration, Instant};
 use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::{Client, ConnectOptions, HeaderMap, jetstream};
-use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use url::Url;
-use utoipa::ToSchema;
 
-use super::attempt::{Failure, Message};
-use super::template::{self, Format};
+use super::message::{Failure, Message};
+use crate::definitions::action::nats::{Nats, parse_url, with_credentials};
+use crate::definitions::action::template::Format;
 use crate::period::Period;
-use crate::setting::Setting;
-use crate::setting::{server_url, text};
+use crate::setting::{Setting, text};
 
 /// A connection that no action has used for this long is closed when another is used.
 const IDLE: Duration = Duration::from_secs(10 * 60);
-
-/// A JSON message to a subject that a JetStream stream takes.
-#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Nats {
-    /// `nats://HOST:4222`, or `tls://` to insist on TLS.
-    url: Setting,
-    subject: String,
-    /// A template. The default is a webhook's body.
-    body: Option<String>,
-    username: Option<String>,
-    /// With no `username`, a token. Left out, the stored one is kept; null removes it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) password: Option<Setting>,
-    /// The text of a `.creds` file. Left out, the stored one is kept; null removes it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) credentials: Option<Setting>,
-}
 
 /// One connection for each server and identity.
 #[derive(Default)]
@@ -65,7 +45,7 @@ impl Nats {
         timeout: Period,
     ) -> Result<(), Failure> {
         let body = match &self.body {
-            Some(body) => template::render("body", body, Format::Json, message)?,
+            Some(body) => message.render("body", body, Format::Json)?,
             None => message.json(),
         };
         let login = self.login()?;
@@ -93,32 +73,6 @@ impl Nats {
                 Err(Failure::timed_out(timeout))
             }
         }
-    }
-
-    pub(super) fn validate(&self) -> Result<(), String> {
-        self.url.validate("url", parse_url)?;
-        let is_word = |word: &str| {
-            !word.is_empty()
-                && !word
-                    .contains(|c: char| c.is_whitespace() || c.is_control() || "*>{}".contains(c))
-        };
-        if !self.subject.split('.').all(is_word) {
-            return Err(
-                "subject: must be words joined by dots, with no space, wildcard or template".into(),
-            );
-        }
-        match &self.password {
-            Some(password) => password.validate("password", text)?,
-            None if self.username.is_some() => {
-                return Err("password: must be given with a username".into());
-            }
-            None => {}
-        }
-        if let Some(credentials) = &self.credentials {
-            credentials
-                .validate("credentials", |text| with_credentials(ConnectOptions::new(), text))?;
-        }
-        self.body.as_ref().map_or(Ok(()), |body| template::check("body", body, Format::Json))
     }
 
     fn login(&self) -> Result<Login, String> {
@@ -167,12 +121,4 @@ async fn connect(login: Login) -> Result<Client, String> {
     }
     let client = options.name("watchword").request_timeout(None).connect(login.url.as_str()).await;
     client.map_err(|error| format!("cannot connect to NATS: {error}"))
-}
-
-fn with_credentials(options: ConnectOptions, text: &str) -> Result<ConnectOptions, String> {
-    options.credentials(text).map_err(|_| "must be the text of a .creds file".into())
-}
-
-fn parse_url(text: &str) -> Result<Url, String> {
-    server_url(text, &["nats", "tls"])
 }

@@ -2,29 +2,18 @@
 
 use std::time::Instant;
 
-use serde::Serialize;
 use serde_json::Value;
-use utoipa::ToSchema;
 
-use super::attempt::Failure;
 use super::connections::{self, Connections};
+use super::message::Failure;
 use crate::catalog::hierarchy::query::{self, Query};
+use crate::definitions::action::QueryAction;
 use crate::failpoint::failpoint;
 use crate::period::Period;
 use crate::source::Sources;
 use crate::store::firings::Call;
 use crate::store::queue::{self, Claim, Outcome};
 use crate::store::{deliveries, reason};
-
-/// A cooperative query. The call's arguments fill the `$parameters$` that `args` leaves open, in
-/// order of first use.
-#[derive(Clone, PartialEq, Serialize, ToSchema)]
-pub struct QueryAction {
-    #[serde(flatten)]
-    pub query: Query,
-    /// The action that gets the list of rows as its one argument.
-    pub then: String,
-}
 
 impl QueryAction {
     pub(super) async fn run(
@@ -63,13 +52,6 @@ impl QueryAction {
             Ok(false) => Err("another agent has taken the delivery".to_owned().into()),
             Err(error) => Err(format!("cannot pass the rows on: {}", reason(&error)).into()),
         }
-    }
-
-    /// The parameters that a call's arguments stand for.
-    pub(super) fn open_parameters(&self) -> Result<Vec<String>, String> {
-        let mut names = self.query.parameters().map_err(|error| format!("where: {error}"))?;
-        names.retain(|name| !self.query.args.keys().any(|given| given.eq_ignore_ascii_case(name)));
-        Ok(names)
     }
 
     fn with_arguments(&self, args: &str) -> Result<Query, String> {

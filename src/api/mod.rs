@@ -36,9 +36,9 @@ pub use auth::AdminToken;
 pub use firings::Feed;
 pub use limits::Limits;
 
-use crate::action::Guard;
 use crate::backtest::Backtests;
 use crate::definitions::Registry;
+use crate::definitions::action::Guard;
 use crate::health::Health;
 use crate::source::Sources;
 

@@ -1,6 +1,7 @@
 //! Registering rules: checking them against the database, starting capture, and handing them to
 //! shards. Any process can do this; the trigger agent learns of it from the tables.
 
+pub mod action;
 mod actions;
 pub mod capture;
 mod edit;
@@ -12,6 +13,7 @@ mod limit;
 mod place;
 mod remote;
 mod sources;
+pub mod stream;
 mod sync;
 mod uses;
 

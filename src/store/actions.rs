@@ -1,4 +1,4 @@
-//! Stored actions. Their definitions are JSON that only `crate::action` reads.
+//! Stored actions. Their definitions are JSON that only `crate::definitions::action` reads.
 
 use std::time::Duration;
 

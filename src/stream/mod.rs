@@ -4,7 +4,6 @@
 //! those like any other.
 
 mod message;
-mod settings;
 mod turn;
 
 use std::time::{Duration, Instant};
@@ -14,7 +13,6 @@ use sqlx::PgPool;
 use utoipa::ToSchema;
 
 pub use message::{Message, MessageId};
-pub use settings::Settings;
 pub use turn::read;
 
 use crate::store::{self, streams};

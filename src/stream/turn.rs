@@ -9,7 +9,8 @@ use serde_json::Value;
 use sqlx::{PgPool, Postgres, Transaction};
 use watchword_engine::align::{Aligner, Delivered, Id, Output, Receipt};
 
-use super::{Error, Message, Posted, Settings};
+use super::{Error, Message, Posted};
+use crate::definitions::stream::Settings;
 use crate::failpoint::failpoint;
 use crate::store::deliveries;
 use crate::store::firings::Call;
@@ -174,7 +175,7 @@ impl Turn {
             self.note("history", &id, id.seq, why);
         }
         self.posted.delivered += 1;
-        let closeness = self.settings.closeness_of(&message);
+        let closeness = message.location.and_then(|at| self.settings.closeness(at, message.hops()));
         let age = || TimeDelta::microseconds((closeness.unwrap_or(0.0) * 1e6) as i64);
         Placed {
             position: self.stream.delivered + self.posted.delivered as i64,

@@ -3,10 +3,10 @@
 use sqlx::PgConnection;
 
 use super::definition;
-use crate::action::{Action, Kind};
 use crate::api::AppState;
 use crate::api::problem::Problem;
 use crate::catalog::hierarchy::query;
+use crate::definitions::action::{Action, Kind};
 use crate::store::actions::{self, KIND};
 use crate::store::rules::{self, StoredRule};
 use crate::store::uses::{self, User};

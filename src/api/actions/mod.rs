@@ -21,7 +21,7 @@ use super::etag::{Etag, IfMatch, Tagged};
 use super::extract::{Body, Input, Name, Params};
 use super::paging::{Page, Paging};
 use super::problem::Problem;
-use crate::action::{Action, Kind, Staged, cycle};
+use crate::definitions::action::{Action, Kind, Staged, cycle};
 use crate::store::actions::{self, KIND, StoredAction};
 use crate::store::deliveries::{self, Delivery};
 use crate::store::firings::Call;

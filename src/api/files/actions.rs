@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::Members;
 use super::stored::members;
-use crate::action::Action;
 use crate::api::problem::Problem;
+use crate::definitions::action::Action;
 
 pub(super) fn export(mut action: Action) -> Result<Members, Problem> {
     let hidden = action.hide_secrets();

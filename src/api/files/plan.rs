@@ -8,7 +8,6 @@ use watchword_engine::compile::Concept;
 use super::changes::Warning;
 use super::stored::Stored;
 use super::{Definitions, Kind, Members, actions, blame};
-use crate::action::{self, Action, Staged};
 use crate::api::AppState;
 use crate::api::actions::{check, definition};
 use crate::api::extract::{Name, parse};
@@ -19,6 +18,7 @@ use crate::catalog::hierarchy::change::Change;
 use crate::catalog::hierarchy::concept::{self, Meaning};
 use crate::catalog::hierarchy::query::Controls;
 use crate::catalog::hierarchy::{encode, template};
+use crate::definitions::action::{self, Action, Staged};
 use crate::store;
 use crate::store::tahs::Content;
 

@@ -14,10 +14,11 @@ use crate::api::AppState;
 use crate::api::problem::Problem;
 use crate::catalog::Resolver;
 use crate::catalog::hierarchy::{self, concept, query};
+use crate::definitions::action;
 use crate::definitions::{Edit, Error};
 use crate::source::database::{self, Database};
+use crate::store;
 use crate::store::{concepts, events, locks, tahs, uses};
-use crate::{action, store};
 
 const BUSY_PAUSE: Duration = Duration::from_millis(200);
 /// How many faulty rules are reported at once.

@@ -19,9 +19,10 @@ use super::etag::{Etag, IfMatch, Tagged};
 use super::extract::{Body, Input, Name};
 use super::paging::{Page, Paging};
 use super::problem::Problem;
+use crate::definitions::stream::Settings;
 use crate::store::streams::{self, KIND, StoredStream, listings};
 use crate::store::{actions, uses};
-use crate::stream::{self, Error, Settings};
+use crate::stream::{self, Error};
 
 pub fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new()

@@ -1,5 +1,16 @@
 //! An action as JSON: secrets go in and never come out, yet a reply can be put back unchanged.
 
+pub mod cycle;
+pub mod email;
+mod guard;
+mod handling;
+pub mod nats;
+mod query;
+mod sql;
+mod statement;
+pub mod template;
+pub mod webhook;
+
 use std::collections::BTreeMap;
 
 use serde::Serialize;
@@ -8,12 +19,16 @@ use serde_json::{Map, Value};
 use sqlx::PgConnection;
 use utoipa::ToSchema;
 
-use super::email::Email;
-use super::handling::Handling;
-use super::nats::Nats;
-use super::query::QueryAction;
-use super::sql::Sql;
-use super::webhook::{HIDDEN, Webhook};
+pub use email::Email;
+pub use guard::Guard;
+pub use handling::{Handling, Retry};
+pub use nats::Nats;
+pub use query::QueryAction;
+pub use sql::Sql;
+pub use statement::Statement;
+pub use webhook::Webhook;
+
+use self::webhook::HIDDEN;
 use crate::setting::Setting;
 use crate::store::actions;
 

@@ -16,7 +16,6 @@ use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::IgnoredAny;
 
-use super::attempt::Message;
 use crate::setting::{self, Setting};
 pub use check::check;
 use values::{Json, Numbers};
@@ -55,11 +54,12 @@ pub fn render(
     field: &str,
     template: &str,
     format: Format,
-    message: &Message,
+    default_body: &str,
+    delivery_id: &str,
 ) -> Result<String, String> {
-    let body = serde_json::from_str(&message.json())
+    let body = serde_json::from_str(default_body)
         .map_err(|error| format!("{field}: the firing cannot be read into a template: {error}"))?;
-    let text = fill(template, format, body, message.id, read_secret)
+    let text = fill(template, format, body, delivery_id, read_secret)
         .map_err(|error| describe(field, &error))?;
     well_formed(field, text, format)
 }

@@ -20,10 +20,10 @@ const MAX_DELAY: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Handling {
-    pub(super) retry: Retry,
+    pub retry: Retry,
     /// The limit on one attempt. Time in the queue does not count.
     #[schema(value_type = String)]
-    pub(super) timeout: Period,
+    pub timeout: Period,
     /// The most attempts under way at once, across all agents.
     #[schema(minimum = 1, maximum = 500)]
     concurrency: i32,
@@ -136,12 +136,7 @@ impl Default for Retry {
 
 impl Retry {
     /// The wait after this many failures, or nothing if no attempt is left. `jitter` is in 0..1.
-    pub(super) fn delay(
-        &self,
-        failures: i32,
-        asked: Option<Duration>,
-        jitter: f64,
-    ) -> Option<Duration> {
+    pub fn delay(&self, failures: i32, asked: Option<Duration>, jitter: f64) -> Option<Duration> {
         if failures >= self.attempts {
             return None;
         }

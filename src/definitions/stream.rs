@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use watchword_tah::Closeness;
 
-use super::Message;
 use crate::period::Period;
 
 const DAY: u64 = 24 * 60 * 60;
@@ -16,15 +15,15 @@ pub struct Settings {
     closeness: Option<Scales>,
     /// How long a message waits for earlier ones before the stream goes on without them.
     #[schema(value_type = String)]
-    pub(super) max_wait: Period,
+    pub max_wait: Period,
     /// The most messages that may wait. One that waits for several others counts once for each.
     #[schema(minimum = 1, maximum = 100_000)]
-    pub(super) max_waiting: usize,
+    pub max_waiting: usize,
     #[schema(minimum = 1, maximum = 4000)]
-    pub(super) max_sources: usize,
+    pub max_sources: usize,
     /// How long delivered messages and closed slots are listed.
     #[schema(value_type = String)]
-    pub(super) keep: Period,
+    pub keep: Period,
     /// An action that is given each list of delivered messages, one hop further.
     pub relay: Option<String>,
 }
@@ -114,9 +113,10 @@ impl Settings {
         self.closeness.as_ref().is_some_and(|scales| scales.unit.is_some())
     }
 
-    pub(super) fn closeness_of(&self, message: &Message) -> Option<f64> {
-        let (scales, [x, y]) = (self.closeness.as_ref()?, message.location?);
+    /// Of a message that was made at `location`, and has crossed `hops` links.
+    pub fn closeness(&self, location: [f64; 2], hops: u16) -> Option<f64> {
+        let (scales, [x, y]) = (self.closeness.as_ref()?, location);
         let distance = (x - scales.location[0]).hypot(y - scales.location[1]);
-        Some(scales.system()?.of(distance, message.hops().into()))
+        Some(scales.system()?.of(distance, hops.into()))
     }
 }

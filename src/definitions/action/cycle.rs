@@ -7,7 +7,7 @@ use watchword_engine::Diagnostic;
 
 use super::sql::Write;
 use super::{Action, Kind, Staged};
-use crate::definitions::warning;
+use crate::catalog::warning;
 use crate::store::actions;
 use crate::store::rules::Watched;
 

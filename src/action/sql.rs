@@ -1,53 +1,22 @@
 //! SQL actions. At home the statement and the end of its delivery commit together, so it applies once.
 
-mod check;
-mod statement;
-
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sqlx::{Connection, PgConnection};
-use utoipa::ToSchema;
-
-use watchword_engine::sources::HOME;
 
 use super::connections::{self, Connections};
+use crate::definitions::action::{Sql, Statement};
 use crate::failpoint::failpoint;
 use crate::period::Period;
 use crate::source::Sources;
 use crate::store::queue::{self, Claim, Outcome};
 use crate::store::{no_answer, reason};
-pub use check::Write;
-use statement::Statement;
 
 /// How long past its own time limit the database may keep silent.
 const SILENCE: Duration = Duration::from_secs(30);
 
-/// One statement, with the call's arguments as `$1`, `$2` and so on.
-#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Sql {
-    pub sql: String,
-    /// The database to run it in. In any but `default`, it may run more than once.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    source: Option<String>,
-    /// The types that PostgreSQL gives the parameters.
-    #[serde(default)]
-    #[schema(read_only)]
-    pub(super) parameters: Vec<String>,
-    /// What the statement changes itself. What its functions and triggers change is not seen.
-    #[serde(default)]
-    #[schema(read_only)]
-    pub writes: Vec<Write>,
-}
-
 impl Sql {
-    /// Its source, unless that is the home database.
-    pub fn elsewhere(&self) -> Option<&str> {
-        self.source.as_deref().filter(|source| *source != HOME)
-    }
-
     pub(super) async fn run(
         &self,
         (connections, sources): (&Connections, &Sources),

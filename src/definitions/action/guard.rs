@@ -37,7 +37,7 @@ pub struct Guard {
 
 impl Guard {
     /// Judges a URL whose host is an address. A name is judged when it is resolved.
-    pub(super) fn check(&self, url: &Url) -> Result<(), String> {
+    pub fn check(&self, url: &Url) -> Result<(), String> {
         match url.host() {
             Some(Host::Ipv4(address)) => self.judge(address.into()),
             Some(Host::Ipv6(address)) => self.judge(address.into()),

@@ -1,11 +1,11 @@
-//! What is asked of a statement when it is registered.
+//! An SQL action's settings, and what is asked of its statement when it is registered.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sqlx::{Connection, PgConnection};
 use utoipa::ToSchema;
+use watchword_engine::sources::HOME;
 
-use super::Sql;
 use super::statement::Statement;
 
 /// Statements that have a plan.
@@ -13,6 +13,24 @@ const PLANNED: &[&str] = &["INSERT", "UPDATE", "DELETE", "MERGE", "SELECT", "WIT
 /// The others that PostgreSQL checks without running them, and that cannot end our transaction.
 const UTILITIES: &[&str] = &["CALL", "NOTIFY"];
 const INSUFFICIENT_PRIVILEGE: &str = "42501";
+
+/// One statement, with the call's arguments as `$1`, `$2` and so on.
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Sql {
+    pub sql: String,
+    /// The database to run it in. In any but `default`, it may run more than once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<String>,
+    /// The types that PostgreSQL gives the parameters.
+    #[serde(default)]
+    #[schema(read_only)]
+    pub(super) parameters: Vec<String>,
+    /// What the statement changes itself. What its functions and triggers change is not seen.
+    #[serde(default)]
+    #[schema(read_only)]
+    pub writes: Vec<Write>,
+}
 
 /// A change that a statement makes.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
@@ -24,7 +42,12 @@ pub struct Write {
 }
 
 impl Sql {
-    pub(in crate::action) fn validate(&self) -> Result<(), String> {
+    /// Its source, unless that is the home database.
+    pub fn elsewhere(&self) -> Option<&str> {
+        self.source.as_deref().filter(|source| *source != HOME)
+    }
+
+    pub(super) fn validate(&self) -> Result<(), String> {
         let allowed = [PLANNED, UTILITIES].concat();
         if !allowed.contains(&first_word(&self.sql).as_str()) {
             return Err(format!(

@@ -1,0 +1,59 @@
+//! What an attempt is given to send, and why it can fail.
+
+use std::time::Duration;
+
+use chrono::{DateTime, SecondsFormat, Utc};
+
+use crate::definitions::action::template::{self, Format};
+use crate::period::Period;
+
+/// What an action is told. It is the same on every attempt.
+pub struct Message<'a> {
+    pub id: &'a str,
+    pub time: DateTime<Utc>,
+    pub firing: Option<&'a str>,
+    pub args: &'a str,
+}
+
+/// Why an attempt failed.
+pub struct Failure {
+    /// May quote a row's values, so it is stored but not logged.
+    pub reason: String,
+    pub status: Option<u16>,
+    pub retry_after: Option<Duration>,
+    /// Trying again is pointless.
+    pub is_final: bool,
+}
+
+impl Failure {
+    pub fn timed_out(limit: Period) -> Self {
+        format!("timed out: no answer within {limit}").into()
+    }
+}
+
+impl From<String> for Failure {
+    fn from(reason: String) -> Self {
+        Self { reason, status: None, retry_after: None, is_final: false }
+    }
+}
+
+impl Message<'_> {
+    /// Fills a template in. An error starts with `field`.
+    pub fn render(&self, field: &str, template: &str, format: Format) -> Result<String, String> {
+        template::render(field, template, format, &self.json(), self.id)
+    }
+
+    /// The default body. The firing's JSON is spliced in, as parsing it could fail or change it.
+    pub fn json(&self) -> String {
+        let kind = if self.firing.is_some() { "firing" } else { "invocation" };
+        let time = self.time.to_rfc3339_opts(SecondsFormat::Millis, true);
+        let object = self.firing.unwrap_or("{}").trim();
+        let members =
+            object.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or("").trim();
+        let comma = if members.is_empty() { "" } else { "," };
+        let args = self.args;
+        format!(
+            r#"{{"type":"watchword.{kind}","timestamp":"{time}","data":{{{members}{comma}"args":{args}}}}}"#
+        )
+    }
+}
