@@ -7,7 +7,7 @@ use crate::harness::{Database, Receiver, SECRET, Server};
 
 #[tokio::test]
 async fn the_api_describes_itself_without_a_token() {
-    let mut server = Server::start(&Database::new().await).await;
+    let mut server = Server::start(&Database::migrated().await).await;
     server.token.clear();
     let document = server.get("/openapi.json").await.expect(200);
     for reference in document.to_string().split("\"$ref\":\"#").skip(1) {
@@ -23,7 +23,7 @@ async fn the_api_describes_itself_without_a_token() {
 
 #[tokio::test]
 async fn every_error_is_a_problem_that_names_its_cause() {
-    let server = Server::start(&Database::new().await).await;
+    let server = Server::start(&Database::migrated().await).await;
     let hook = |more: &str| format!(r#"{{"kind": "webhook", "url": "http://127.0.0.1/", {more}}}"#);
     let (action, none) = ("/v1/actions/a", String::new);
     for (method, path, body, status, cause) in [
@@ -70,7 +70,7 @@ async fn every_error_is_a_problem_that_names_its_cause() {
 
 #[tokio::test]
 async fn a_reply_holds_no_secret_and_can_be_put_back() {
-    let database = Database::new().await;
+    let database = Database::migrated().await;
     let (server, receiver) = (Server::start(&database).await, Receiver::start(&[]).await);
     let mut action = receiver.action();
     action["headers"] = json!({"Authorization": "Bearer hunter2"});

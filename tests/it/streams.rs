@@ -23,7 +23,7 @@ fn messages(text: &str) -> Value {
 }
 
 async fn stream(settings: Value) -> (Database, Server) {
-    let database = Database::new().await;
+    let database = Database::migrated().await;
     let server = Server::start(&database).await;
     server.put("/v1/streams/s", settings).await.expect(201);
     (database, server)

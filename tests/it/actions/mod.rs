@@ -30,7 +30,7 @@ impl World {
     }
 
     async fn with(change: impl FnOnce(Launch) -> Launch) -> Self {
-        let database = Database::new().await;
+        let database = Database::migrated().await;
         database.execute("CREATE TABLE t (k int, n int, note text)").await;
         Self { server: change(Launch::on(&database.url)).start().await, database }
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::harness::{Database, Server, eventually};
 
 async fn serve(sql: &str) -> (Database, Server) {
-    let database = Database::new().await;
+    let database = Database::migrated().await;
     database.execute(sql).await;
     let server = Server::start(&database).await;
     (database, server)

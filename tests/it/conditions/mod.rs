@@ -5,6 +5,7 @@
 mod expressions;
 mod values;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use rand::rngs::StdRng;
@@ -103,18 +104,18 @@ async fn a_filter_keeps_every_row_that_its_rule_takes() {
     for seed in 0..400 {
         let mut rng = StdRng::seed_from_u64(seed);
         let (condition, zone) = (expressions::simple(&mut rng), ZONES[rng.gen_range(0..4)]);
-        let rule = format!("ON INSERT ON t IF {condition} USING (zone = '{zone}') DO f[id]");
+        let rule = format!("ON INSERT ON t PER id IF {condition} USING (zone = '{zone}')");
         let Ok(Compiled { plan, .. }) = compile(&rule, &catalog) else { continue };
         let Some(Filter { test, .. }) = plan.filter(0, Op::Insert) else { continue };
         let sql = format!("SELECT id FROM t r WHERE {test}");
         let kept = client.query(&sql, &[]).await.unwrap_or_else(|why| panic!("{sql}: {why:?}"));
-        let kept = Vec::from_iter(kept.iter().map(|row| Value::from(row.get::<_, i32>(0))));
+        let kept: HashSet<i64> = kept.iter().map(|row| row.get::<_, i32>(0).into()).collect();
         let mut detector = Detector::new(plan.clone(), 0);
         detector.push(&changes, &mut NoDatabase).unwrap();
         let firings = detector.take_output().firings;
         for firing in &firings {
-            let id = &firing.report(&plan).calls[0].args[0];
-            assert!(kept.contains(id), "{rule} takes row {id}, which {test} drops");
+            let id = firing.key(&plan)[0].as_i64().unwrap();
+            assert!(kept.contains(&id), "{rule} takes row {id}, which {test} drops");
         }
         (filters, exact) = (filters + 1, exact + usize::from(firings.len() == kept.len()));
     }
@@ -153,12 +154,21 @@ fn evaluate(
     rows: &[&Row],
 ) -> Option<Vec<Option<Value>>> {
     let rule = format!("ON INSERT ON t USING (zone = '{zone}') DO f[{expression}]");
-    let plan = match compile(&rule, catalog) {
+    // Each report holds its whole row as JSON, so the table keeps only the columns that are named.
+    let mut catalog = catalog.clone();
+    let table = catalog.tables.values_mut().flatten().next().unwrap();
+    table.layout.columns.retain(|column| expression.contains(&column.name));
+    let layout = Arc::new(table.layout.clone());
+    let narrow = |row: &Row| {
+        let field = |column: &Column| row.field(row.layout().position(&column.name).unwrap());
+        Row::from_fields(layout.clone(), layout.columns.iter().map(field)).unwrap()
+    };
+    let plan = match compile(&rule, &catalog) {
         Ok(compiled) => compiled.plan,
         Err(NotCompiled::Needs(_)) => return None,
         Err(NotCompiled::Refused(why)) => panic!("{rule}\n{why:?}"),
     };
-    let insert = |row: &&Row| Change::of_row("public.t".into(), 0, None, Some((*row).clone()));
+    let insert = |row: &&Row| Change::of_row("public.t".into(), 0, None, Some(narrow(row)));
     let changes: Vec<_> = rows.iter().map(insert).map(Arc::new).collect();
     let mut detector = Detector::new(plan.clone(), 0);
     detector.push(&changes, &mut NoDatabase).unwrap();

@@ -22,7 +22,7 @@ const TABLES: &str =
     CREATE TABLE alerts (id int, level int)";
 
 async fn serve() -> (Database, Server) {
-    let database = Database::new().await;
+    let database = Database::migrated().await;
     database.execute(TABLES).await;
     let server = Server::start(&database).await;
     (database, server)

@@ -17,16 +17,24 @@ pub use smtp::{Security, Smtp};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
-/// Asks until the answer is `Some`, and fails the test at the deadline.
+/// Asks until the answer is `Some`, and fails the test at the deadline. Asking takes CPU from what
+/// is awaited, so the pauses grow.
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + DEADLINE;
+    let began = Instant::now();
     loop {
         if let Some(found) = probe().await {
             return found;
         }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        assert!(began.elapsed() < DEADLINE, "gave up waiting for {what}");
+        let pause =
+            (began.elapsed() / 8).clamp(Duration::from_millis(20), Duration::from_millis(200));
+        tokio::time::sleep(pause).await;
     }
+}
+
+/// An HTTP client for loopback. It spends no time on the system's certificates.
+pub fn http() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(DEADLINE).build().unwrap()
 }
 
 /// A file of real data. Mark the test `#[cfg_attr(not(real_data), ignore = "needs WATCHWORD_TEST_DATA")]`.

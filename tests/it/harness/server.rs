@@ -33,6 +33,9 @@ impl Launch {
             .env("WATCHWORD_TOKEN", TOKEN)
             .env("WATCHWORD_LISTEN", "127.0.0.1:0")
             .env("NO_PROXY", "127.0.0.1");
+        // Reading the system's certificates is a third of a start. This one has signed nothing.
+        let root = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/harness/root.pem");
+        command.env("SSL_CERT_FILE", root).env_remove("SSL_CERT_DIR");
         Self { command }
     }
 
@@ -73,7 +76,6 @@ impl Launch {
         let output = || log.as_file().try_clone().unwrap();
         let child =
             self.command.stdin(Stdio::null()).stdout(output()).stderr(output()).spawn().unwrap();
-        let http = Client::builder().no_proxy().timeout(super::DEADLINE).build().unwrap();
         Server {
             url: String::new(),
             token: TOKEN.into(),
@@ -81,7 +83,7 @@ impl Launch {
             child,
             log,
             starts: 0,
-            http,
+            http: super::http(),
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::harness::{Database, Server};
 
 /// A server on a new database that these statements have filled.
 async fn serve(sql: &str) -> (Database, Server) {
-    let database = Database::new().await;
+    let database = Database::migrated().await;
     database.execute(sql).await;
     let server = Server::start(&database).await;
     (database, server)

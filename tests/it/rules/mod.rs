@@ -33,7 +33,7 @@ impl World {
     }
 
     async fn with(schema: &str, change: impl FnOnce(Launch) -> Launch) -> Self {
-        let database = Database::new().await;
+        let database = Database::migrated().await;
         database.execute(schema).await;
         let server = change(Launch::on(&database.url)).start().await;
         let receiver = Receiver::start(&[]).await;

@@ -25,7 +25,8 @@ struct Hub {
 
 impl Hub {
     async fn new() -> Self {
-        let home = database().await;
+        let home = Database::migrated().await;
+        home.execute(SCHEMA).await;
         Self { server: Server::start(&home).await, home }
     }
 

@@ -15,7 +15,9 @@ use super::{PAIR, SEQUENCE, World};
 use crate::embedded::{Cluster, Options};
 use crate::harness::{Database, Launch, Receiver, Server, eventually};
 
-fn cluster(options: Options) -> (Cluster, Database) {
+fn cluster(mut options: Options) -> (Cluster, Database) {
+    // Processes crash and the machine does not, so what was written needs no flush.
+    options.settings.push(("fsync".into(), "off".into()));
     let cluster = Cluster::start(&options).unwrap();
     let database = Database { url: cluster.url() };
     (cluster, database)
