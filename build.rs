@@ -1,14 +1,12 @@
-//! Lists the console's files, rebuilds when a migration is added, and tells the tests whether real
+//! Rebuilds when a migration or a file of the console is added, and tells the tests whether real
 //! data, `nats-server`, `pgbouncer` and `faketime` are at hand.
 
-use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::env;
+use std::path::PathBuf;
 
-const CONSOLE: &str = "console/app";
-
-fn main() -> io::Result<()> {
+fn main() {
     println!("cargo::rerun-if-changed=migrations");
-    println!("cargo::rerun-if-changed={CONSOLE}");
+    println!("cargo::rerun-if-changed=console/app");
     println!("cargo::rerun-if-env-changed=WATCHWORD_TEST_DATA");
     println!("cargo::rustc-check-cfg=cfg(real_data, nats_server, pgbouncer, faketime)");
     if env::var_os("WATCHWORD_TEST_DATA").is_some_and(|dir| !dir.is_empty()) {
@@ -28,26 +26,6 @@ fn main() -> io::Result<()> {
             println!("cargo::rerun-if-changed={}", program.display());
         }
     }
-    let out = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());
-    fs::write(out.join("console.rs"), format!("&[{}]", console_files("")?))
-}
-
-/// Rust source: the path and the bytes of each file in a folder of the console.
-fn console_files(folder: &str) -> io::Result<String> {
-    let entries = fs::read_dir(Path::new(CONSOLE).join(folder))?;
-    let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
-    entries.sort_by_key(fs::DirEntry::file_name);
-    let mut source = String::new();
-    for entry in entries {
-        let path = format!("{folder}{}", entry.file_name().to_string_lossy());
-        if entry.file_type()?.is_dir() {
-            source += &console_files(&format!("{path}/"))?;
-        } else if [".html", ".js", ".css", ".svg"].iter().any(|end| path.ends_with(end)) {
-            let file = format!("concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/{CONSOLE}/\", {path:?})");
-            source += &format!("({path:?}, include_bytes!({file})),\n");
-        }
-    }
-    Ok(source)
 }
 
 fn find(name: &str, variable: &str) -> Option<PathBuf> {

@@ -14,6 +14,7 @@ mod json;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod memory;
 mod period;
+mod postgres;
 mod service;
 mod setting;
 mod site;

@@ -16,6 +16,7 @@ use crate::backtest::Backtests;
 use crate::definitions::Registry;
 use crate::embedded::{self, Cluster};
 use crate::health::Health;
+use crate::postgres::Address;
 use crate::source::Sources;
 use crate::source::database::{Claimant, Database};
 use crate::status::presence::Presence;
@@ -102,8 +103,10 @@ impl Service {
                 (cluster.url(), Some(cluster))
             }
         };
-        let database = Store::open(&url).await?;
-        let source = Database::connect(&url).await?;
+        let home = Address::parse(&url)?;
+        let source = Database::open(&home, true);
+        source.admit().await?;
+        let database = Store::open(&home).await?;
         if let Claimant::Other(_) = source.claimant().await? {
             bail!(
                 "this database is a source of another Watchword; delete it there, or run `watchword uninstall` on it"

@@ -1,27 +1,22 @@
 //! Turns the bytes of a rule or a scenario into text, however an editor saved them.
 
-/// Reads UTF-8, or UTF-16 in either order, with or without a byte-order mark.
+/// Reads UTF-8, or the UTF-16 that a byte-order mark announces.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, _, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, 0, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let before = &bytes[..error.utf8_error().valid_up_to()];
-            let line = before.iter().filter(|byte| **byte == b'\n').count() + 1;
-            format!("line {line} is not UTF-8; save the text as UTF-8")
-        })?,
+    let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    let refuse = |at: usize, fault: &str| {
+        let line = text[..at].matches('\n').count() + 1;
+        Err(format!("line {line} {fault}; save the text as UTF-8"))
     };
+    if let Some(at) = text.find('\0') {
+        return refuse(at, "holds a NUL character, as UTF-16 without a byte-order mark does");
+    }
+    if is_damaged {
+        let at = text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0);
+        return refuse(at, &format!("is not {}", encoding.name()));
+    }
     let text = text.trim_start_matches('\u{feff}');
     // Where lines end in CR alone, diagnostics would put everything on line 1.
     Ok(if text.contains('\n') { text.to_owned() } else { text.replace('\r', "\n") })
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, rest) = bytes.as_chunks();
-    let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-    text.ok()
-        .filter(|_| rest.is_empty())
-        .ok_or("the text is damaged UTF-16; save it as UTF-8".into())
 }
 
 #[cfg(test)]
@@ -31,13 +26,16 @@ mod tests {
     #[test]
     fn every_encoding_gives_the_same_text() {
         let text = "ON INSERT ON café\r\nIF note = '🌧'";
-        for marked in [text.to_owned(), format!("\u{feff}{text}")] {
-            let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
-            let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
-            for bytes in [marked.as_bytes(), &little, &big] {
-                assert_eq!(decode(bytes).unwrap(), text);
-            }
+        let marked = format!("\u{feff}{text}");
+        let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [text.as_bytes(), marked.as_bytes(), &little, &big] {
+            assert_eq!(decode(bytes).unwrap(), text);
         }
+        for unmarked in [&little[2..], &big[2..]] {
+            assert!(decode(unmarked).unwrap_err().contains("UTF-16 without a byte-order mark"));
+        }
+        assert!(decode(&big[..big.len() - 1]).unwrap_err().starts_with("line 2 is not UTF-16"));
     }
 
     #[test]

@@ -7,9 +7,9 @@ use sqlx::{AssertSqlSafe, PgPool, PgTransaction};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::period::Period;
+use crate::postgres::Purpose;
 use crate::store::Store;
 
-const CONNECTIONS: u32 = 16;
 /// How many an action may hold beyond its first, and how many all actions together may. The rest
 /// are kept for actions that hold none.
 const MORE_PER_ACTION: usize = 3;
@@ -35,10 +35,10 @@ pub struct Turn {
 }
 
 impl Connections {
-    pub fn new(database: &Store) -> Self {
+    pub fn new(store: &Store) -> Self {
         Self {
-            pool: database.separate_pool(CONNECTIONS),
-            free: Arc::new(Semaphore::new(CONNECTIONS as usize)),
+            pool: store.pool_for(Purpose::Actions),
+            free: Arc::new(Semaphore::new(Purpose::Actions.limit())),
             more: Arc::new(Semaphore::new(MORE_IN_ALL)),
             shares: Mutex::default(),
         }
@@ -47,12 +47,12 @@ impl Connections {
     /// Waits here and not in the pool, where a long wait would count as a failed attempt.
     pub async fn turn(&self, action: &str) -> Turn {
         let share = self.share(action);
-        let (own, shared) = tokio::select! {
+        let (of_action, shared) = tokio::select! {
             biased;
             first = take(&share.first) => (first, None),
             more = async { (take(&share.more).await, take(&self.more).await) } => more,
         };
-        Turn { _permits: [take(&self.free).await, own, shared], _share: share }
+        Turn { _permits: [take(&self.free).await, of_action, shared], _share: share }
     }
 
     fn share(&self, action: &str) -> Arc<Share> {

@@ -7,6 +7,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::client::{self, Client};
+use crate::postgres::{self, Address};
 use crate::source::database::{self, Check, Level};
 use crate::store;
 
@@ -50,10 +51,14 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 async fn examine(url: &str) -> Result<Vec<Check>> {
-    store::parse_url(url)?;
-    let mut checks = database::examine(url).await;
+    postgres::read_url(url)?;
+    let address = match Address::parse(url) {
+        Ok(address) => address,
+        Err(error) => return Ok(vec![Check::refusal("database", &error.to_string())]),
+    };
+    let mut checks = database::examine(&address).await;
     if checks.first().is_some_and(|database| database.level == Level::Ok)
-        && let Err(error) = store::check_format(url).await
+        && let Err(error) = store::check_format(&address).await
     {
         checks.push(Check::refusal("catalog", &error.to_string()));
     }

@@ -83,7 +83,13 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
+    // A rule that waits for its query holds a thread. At tokio's limit of 512, all else would stop.
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder
+        .enable_all()
+        .max_blocking_threads(1 << 20)
+        .build()
+        .context("cannot start threads")?;
     let result = runtime.block_on(async {
         match command {
             Command::Demo(args) => demo::run(args).await,

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+use crate::postgres::Address;
 use crate::source::database::Installation;
-use crate::store;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,8 +33,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    store::parse_url(&args.database_url)?;
-    let found = Installation::find(&args.database_url).await?;
+    let found = Installation::find(&Address::parse(&args.database_url)?).await?;
     let removes = found.is_some() && !args.dry_run;
     let outcome = match &found {
         None => "Watchword is not installed in this database.".into(),

@@ -41,8 +41,12 @@ async fn consider(ask: Ask, pool: &PgPool, registry: &Registry) -> Result<Value,
         Ask::Installation => json!(store::sources::installation(pool).await.map_err(of_store)?),
         Ask::Clock => json!(sources.home().clock().await?),
         Ask::Describe { names, only_rows } => json!(sources.describe(&names, only_rows).await?),
-        Ask::Type { sql } => json!(sources.describe_type(&sql).await?),
-        Ask::Compute { sql, input, zone } => json!(sources.compute(&sql, &input, &zone).await?),
+        Ask::Type { sql, limit } => {
+            json!(sources.describe_type_now(&sql, limit.unwrap_or(PATIENCE)).await?)
+        }
+        Ask::Compute { sql, input, zone, limit } => {
+            json!(sources.compute_now(&sql, &input, &zone, limit.unwrap_or(PATIENCE)).await?)
+        }
         Ask::Scan { table } => {
             let mut all = Vec::new();
             let scan = sources.scan(&table, |rows| {

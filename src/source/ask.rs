@@ -8,6 +8,7 @@ use watchword_engine::row::{Row, Table, Type};
 use watchword_engine::sources::{self, HOME, query_at};
 use watchword_engine::syntax::quote_name;
 
+use super::lanes::Question;
 use super::{Link, Open, PATIENCE, Sources, of_store, within};
 use crate::source::database::{self, Database, Described, Error, Polling, Texts};
 use crate::source::site::{Ask, Site};
@@ -82,29 +83,54 @@ impl Sources {
         polling.map(|(polling, _)| polling).map_err(Error::Refused)
     }
 
-    /// See [`Database::describe_type`]. The query says where it is to run.
+    /// See [`Database::describe_type`]. The query says where it is to run, and waits its turn there.
     pub async fn describe_type(&self, sql: &str) -> Result<(Type, String), Error> {
+        self.lanes.run(Question::Type, sql, |limit| self.describe_type_now(sql, limit)).await
+    }
+
+    /// The same for a caller whose turn has come.
+    pub async fn describe_type_now(
+        &self,
+        sql: &str,
+        limit: Duration,
+    ) -> Result<(Type, String), Error> {
         let (path, sql) = sources::of_query(sql);
         match self.route(path).await? {
-            Route::Here(name, source) => within(name, COMPUTING, source.describe_type(sql)).await,
+            Route::Here(name, source) => {
+                within(name, COMPUTING, source.describe_type(sql, limit)).await
+            }
             Route::There(name, site, rest) => {
-                let ask = Ask::Type { sql: query_at(rest.as_deref(), sql) };
+                let ask = Ask::Type { sql: query_at(rest.as_deref(), sql), limit: Some(limit) };
                 within(name, COMPUTING, site.ask(&ask)).await
             }
         }
     }
 
-    /// See [`Database::compute`]. The query says where it is to run.
+    /// See [`Database::compute`]. The query says where it is to run, and waits its turn there.
     pub async fn compute(&self, sql: &str, input: &str, zone: &str) -> Result<Texts, Error> {
+        self.lanes
+            .run(Question::Values, sql, |limit| self.compute_now(sql, input, zone, limit))
+            .await
+    }
+
+    /// The same for a caller whose turn has come.
+    pub async fn compute_now(
+        &self,
+        sql: &str,
+        input: &str,
+        zone: &str,
+        limit: Duration,
+    ) -> Result<Texts, Error> {
         let (path, sql) = sources::of_query(sql);
         match self.route(path).await? {
             Route::Here(name, source) => {
-                within(name, COMPUTING, source.compute(sql, input, zone)).await
+                within(name, COMPUTING, source.compute(sql, input, zone, limit)).await
             }
             Route::There(name, site, rest) => {
                 let (sql, input, zone) =
                     (query_at(rest.as_deref(), sql), input.into(), zone.into());
-                within(name, COMPUTING, site.ask(&Ask::Compute { sql, input, zone })).await
+                let ask = Ask::Compute { sql, input, zone, limit: Some(limit) };
+                within(name, COMPUTING, site.ask(&ask)).await
             }
         }
     }

@@ -91,7 +91,7 @@ fn parse_url(text: &str) -> Result<Address, String> {
             _ => Err("must look like nats://USER:PASSWORD@HOST:PORT".into()),
         },
         Ok(url) if matches!(url.scheme(), "postgres" | "postgresql") => {
-            crate::store::parse_url(text).map_err(|error| error.to_string())?;
+            crate::postgres::read_url(text).map_err(|error| error.to_string())?;
             Ok(Address::Database(url))
         }
         _ => {

@@ -6,6 +6,7 @@ pub mod clock;
 pub mod database;
 mod definition;
 mod evaluator;
+mod lanes;
 pub mod site;
 
 use std::collections::HashMap;
@@ -21,13 +22,13 @@ use definition::Address;
 pub use definition::Definition;
 pub use evaluator::Evaluator;
 
+use crate::postgres::{self, Purpose};
 use crate::source::database::{Database, Error};
 use crate::source::site::Site;
 use crate::store::{self, sources};
 
 /// How long another source gets for what takes milliseconds.
 pub const PATIENCE: Duration = Duration::from_secs(5);
-const ACTION_CONNECTIONS: u32 = 4;
 
 /// Clones share their connections.
 #[derive(Clone)]
@@ -35,6 +36,7 @@ pub struct Sources {
     pool: PgPool,
     home: Database,
     open: Arc<Mutex<HashMap<String, Open>>>,
+    lanes: Arc<lanes::BySource>,
 }
 
 /// A source and the way to it.
@@ -54,7 +56,7 @@ pub enum Link {
 
 impl Sources {
     pub fn new(pool: PgPool, home: Database) -> Self {
-        Self { pool, home, open: Arc::default() }
+        Self { pool, home, open: Arc::default(), lanes: Arc::default() }
     }
 
     pub fn home(&self) -> &Database {
@@ -85,11 +87,11 @@ impl Sources {
         let refused = |why: String| Error::Refused(format!("the source {name}: {why}"));
         let link = match definition.address().map_err(refused)? {
             None => Link::Database(self.home.clone(), self.pool.clone()),
-            Some(Address::Database(url)) => Link::Database(
-                Database::open(url.as_str(), !definition.read_only)?,
-                store::pool_at(url.as_str(), ACTION_CONNECTIONS)
-                    .map_err(|error| refused(error.to_string()))?,
-            ),
+            Some(Address::Database(url)) => {
+                let address = postgres::Address::parse(url.as_str())?;
+                let actions = store::pool(&address, Purpose::RemoteActions);
+                Link::Database(Database::open(&address, !definition.read_only), actions)
+            }
             Some(Address::Site(url)) => {
                 let text = |own: &crate::setting::Setting| {
                     own.resolve("credentials", |text| Ok(text.to_owned()))

@@ -27,15 +27,14 @@ mod tests;
 pub mod tokens;
 pub mod uses;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{ConnectOptions, Connection, PgConnection, PgPool};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::postgres::{Address, CONNECT_TIMEOUT, Purpose};
+
 const TRUSTED_FOR: Duration = Duration::from_millis(100);
-const POOL_SIZE: u32 = 16;
 
 /// Our sessions behave the same whatever the database or the role sets. Our tables go from empty
 /// to large in a moment, so a plan made earlier is not kept.
@@ -52,43 +51,51 @@ const SESSION: &str = "SET synchronous_commit = on; \
 pub struct Store {
     /// Connections for short statements.
     pub pool: PgPool,
-    options: PgConnectOptions,
+    address: Arc<Address>,
 }
 
 impl Store {
     /// Connects and migrates. An error is one line and never holds the password.
-    pub async fn open(url: &str) -> anyhow::Result<Self> {
-        let options = parse_url(url)?;
-        crate::source::database::admit(url).await?;
-        let database = Self { pool: pool(&options, POOL_SIZE), options };
+    pub async fn open(address: &Address) -> anyhow::Result<Self> {
+        let store =
+            Self { pool: pool(address, Purpose::Store), address: Arc::new(address.clone()) };
         // Not through the pool, which would retry and then report only that it timed out.
-        let mut conn = database.connect().await.map_err(|error| {
-            anyhow!("cannot connect to PostgreSQL at {}: {}", database.place(), reason(&error))
-        })?;
+        let mut conn =
+            store.connect().await.map_err(|error| address.unreachable(reason(&error)))?;
         migrate::run(&mut conn).await?;
         let _ = conn.close().await;
-        Ok(database)
+        Ok(store)
     }
 
     /// A connection of one's own, set up like the pool's.
     pub async fn connect(&self) -> sqlx::Result<PgConnection> {
         let connect = async {
-            let mut conn = self.options.connect().await?;
+            let mut conn = self.address.for_sqlx().connect().await?;
             sqlx::raw_sql(SESSION).execute(&mut conn).await?;
             Ok(conn)
         };
         within(CONNECT_TIMEOUT, connect).await
     }
 
-    /// Another pool, for work that may be slow and must not starve the rest.
-    pub fn separate_pool(&self, size: u32) -> PgPool {
-        pool(&self.options, size)
+    /// Another pool at home, so that its work and the rest cannot starve each other.
+    pub fn pool_for(&self, purpose: Purpose) -> PgPool {
+        pool(&self.address, purpose)
     }
+}
 
-    /// Such a pool for work that is quick and tries again by itself. A connection that was in use a
-    /// moment ago is not tested first, which saves a round trip.
-    pub fn hasty_pool(&self, size: u32) -> PgPool {
-        let options = pool_options(size).test_before_acquire(false).before_acquire(|conn, meta| {
+/// Refuses tables that this build cannot use. It changes nothing.
+pub async fn check_format(address: &Address) -> anyhow::Result<()> {
+    migrate::check(&mut address.for_sqlx().connect().await?).await
+}
+
+/// Connections with our settings, which are made when they are needed.
+pub fn pool(address: &Address, purpose: Purpose) -> PgPool {
+    let mut options = purpose.sqlx_pool().after_connect(|conn, _| {
+        Box::pin(async move { sqlx::raw_sql(SESSION).execute(conn).await.map(drop) })
+    });
+    // A shard tries again by itself, so it can save the test of a connection that was just in use.
+    if purpose == Purpose::Shards {
+        options = options.test_before_acquire(false).before_acquire(|conn, meta| {
             Box::pin(async move {
                 if meta.idle_for > TRUSTED_FOR {
                     conn.ping().await?;
@@ -96,57 +103,8 @@ impl Store {
                 Ok(true)
             })
         });
-        options.connect_lazy_with(self.options.clone())
     }
-
-    fn place(&self) -> String {
-        match self.options.get_socket() {
-            Some(socket) => socket.display().to_string(),
-            None => format!("{}:{}", self.options.get_host(), self.options.get_port()),
-        }
-    }
-}
-
-/// Refuses tables that this build cannot use. It changes nothing.
-pub async fn check_format(url: &str) -> anyhow::Result<()> {
-    migrate::check(&mut parse_url(url)?.connect().await?).await
-}
-
-/// An error never holds the password.
-pub fn parse_url(text: &str) -> anyhow::Result<PgConnectOptions> {
-    const FORM: &str = "the database URL must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE, \
-        with special characters percent-encoded";
-    let url = url::Url::parse(text).context(FORM)?;
-    // An `@` after the host is the end of a password that was cut at a `/`, `?` or `#`. Going on
-    // would show its pieces as a port or a database name.
-    let cut = url.path().contains('@')
-        || url.fragment().is_some()
-        || url.query_pairs().any(|(name, _)| name.contains('@'));
-    if !matches!(url.scheme(), "postgres" | "postgresql") || url.cannot_be_a_base() || cut {
-        bail!(FORM);
-    }
-    let options = PgConnectOptions::from_url(&url)
-        .map_err(|error| anyhow!("the database URL has a bad parameter: {}", reason(&error)))?
-        .disable_statement_logging();
-    Ok(match options.get_application_name() {
-        Some(_) => options,
-        None => options.application_name("watchword"),
-    })
-}
-
-/// Connections to another database, which are made when they are needed.
-pub fn pool_at(url: &str, size: u32) -> anyhow::Result<PgPool> {
-    Ok(pool(&parse_url(url)?, size))
-}
-
-fn pool(options: &PgConnectOptions, size: u32) -> PgPool {
-    pool_options(size).connect_lazy_with(options.clone())
-}
-
-fn pool_options(size: u32) -> PgPoolOptions {
-    PgPoolOptions::new().max_connections(size).acquire_timeout(CONNECT_TIMEOUT).after_connect(
-        |conn, _| Box::pin(async move { sqlx::raw_sql(SESSION).execute(conn).await.map(drop) }),
-    )
+    options.connect_lazy_with(address.for_sqlx().clone())
 }
 
 /// A transaction that sees one moment, and writes nothing.

@@ -24,6 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::definitions::{Error, Registry};
 use crate::health::Reporter;
+use crate::postgres::Purpose;
 use crate::source::Sources;
 use crate::source::site::Site;
 use crate::store::shards::{self, Lease};
@@ -38,7 +39,6 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 const STALLED_AFTER: Duration = Duration::from_secs(15);
 /// A statement of a shard that is not answered in this time has lost its connection.
 const SILENCE: Duration = Duration::from_secs(60);
-const CONNECTIONS: u32 = 8;
 
 pub struct Agent {
     name: String,
@@ -85,7 +85,7 @@ type Running = HashMap<Lease, (AbortOnDropHandle<()>, Pulse)>;
 
 impl Agent {
     pub fn new(name: &str, database: &Store, registry: Registry, site: Option<Site>) -> Self {
-        let pool = database.hasty_pool(CONNECTIONS);
+        let pool = database.pool_for(Purpose::Shards);
         Self { name: name.into(), pool, registry, site, hurry: watch::Sender::default() }
     }
 

@@ -5,44 +5,42 @@ use std::time::Duration;
 use tokio::time::timeout;
 use tokio_postgres::{Client, SimpleQueryMessage};
 
-use super::connect::Connector;
 use super::health::publications;
 use super::install::{self, State};
-use super::{CaptureProblem, Error};
+use super::{CaptureProblem, Database, Error};
+use crate::postgres::Address;
 
 const PROBE_WITHIN: Duration = Duration::from_secs(10);
 
-/// Refuses a database that Watchword would harm or could not work in. It changes nothing.
-pub async fn admit(url: &str) -> Result<(), Error> {
-    through(&Connector::new(url)?).await
-}
-
-pub(super) async fn through(connector: &Connector) -> Result<(), Error> {
-    refuse_pooler(connector).await?;
-    let session = connector.open().await?;
-    if let State::Absent { missing_grant, .. } = install::inspect(&session.client).await? {
-        if let Some(refusal) = missing_grant {
-            return Err(Error::Refused(refusal));
+impl Database {
+    /// Refuses a database that Watchword would harm or could not work in. It changes nothing.
+    pub async fn admit(&self) -> Result<(), Error> {
+        refuse_pooler(&self.0.address).await?;
+        let session = self.0.address.open().await?;
+        if let State::Absent { missing_grant, .. } = install::inspect(&session.client).await? {
+            if let Some(refusal) = missing_grant {
+                return Err(Error::Refused(refusal));
+            }
+            // One that comes later is only reported, as stopping then would mend nothing.
+            if let Some(CaptureProblem { message, hint, .. }) =
+                publications(&session.client).await?.pop()
+            {
+                return Err(Error::Refused(format!("{message}; {hint}")));
+            }
         }
-        // One that comes later is only reported, as stopping then would mend nothing.
-        if let Some(CaptureProblem { message, hint, .. }) =
-            publications(&session.client).await?.pop()
-        {
-            return Err(Error::Refused(format!("{message}; {hint}")));
-        }
+        Ok(())
     }
-    Ok(())
 }
 
 /// Our settings would leak into other clients' sessions, so this runs before any is made.
-pub(super) async fn refuse_pooler(connector: &Connector) -> Result<(), Error> {
-    let (a, b) = (connector.open_bare().await?, connector.open_bare().await?);
+pub(super) async fn refuse_pooler(address: &Address) -> Result<(), Error> {
+    let (a, b) = (address.open_without_settings().await?, address.open_without_settings().await?);
     let probe = async {
-        let own = [backend(&a.client).await?, backend(&b.client).await?];
-        let mut is_direct = own[0] != own[1];
+        let first = [backend(&a.client).await?, backend(&b.client).await?];
+        let mut is_direct = first[0] != first[1];
         // The turns are uneven, so a pooler that goes round its servers shows too.
         for turn in [1, 0, 0, 1, 0] {
-            is_direct &= backend(&[&a, &b][turn].client).await? == own[turn];
+            is_direct &= backend(&[&a, &b][turn].client).await? == first[turn];
         }
         Ok::<_, Error>(is_direct)
     };

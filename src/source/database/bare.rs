@@ -5,8 +5,8 @@ use watchword_engine::qualified_name;
 use watchword_engine::row::{Column, Layout, Table, Type};
 use watchword_engine::syntax::quote_name;
 
-use super::pool::Lease;
 use super::{Database, Described, Error};
+use crate::postgres::Lease;
 
 const RELATION: &str = "SELECT n.nspname::text, c.relname::text, ARRAY(
         SELECT a.attname::text FROM pg_index i, unnest(i.indkey) k (attnum), pg_attribute a

@@ -2,12 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_postgres::types::Type as PgType;
 use watchword_engine::row::{Column, Type};
 
-use super::pool::{Lease, Params};
 use super::{Database, Error};
+use crate::postgres::{Lease, Params};
 
 /// Always rolled back, which also undoes any setting that the user's SQL changes.
 const BEGIN: &str =
@@ -15,7 +14,7 @@ const BEGIN: &str =
     SELECT set_config('search_path', array_to_string(
         ARRAY(SELECT quote_ident(s) FROM unnest(watchword.capture_path()) s), ','), true)";
 
-const BEGIN_BARE: &str =
+const BEGIN_UNINSTALLED: &str =
     "BEGIN READ ONLY; SET LOCAL statement_timeout = '5s'; SET LOCAL lock_timeout = 0;
     SELECT set_config('search_path', current_setting('watchword.path'), true)";
 
@@ -23,23 +22,27 @@ const ZONE: &str = "SELECT pg_catalog.set_config('TimeZone', $1, true)";
 
 impl Database {
     pub(super) fn begin_reading(&self) -> &'static str {
-        if self.0.installs { BEGIN } else { BEGIN_BARE }
+        if self.0.installs { BEGIN } else { BEGIN_UNINSTALLED }
+    }
+
+    fn begin_within(&self, limit: Duration) -> String {
+        format!("{}; SET LOCAL statement_timeout = {}", self.begin_reading(), limit.as_millis())
     }
 
     /// The type of the first column of `sql`, a `SELECT` with a text parameter `$1`, and its name
     /// in SQL. The statement is not run. A fault in it is an [`Error::Statement`].
-    pub async fn describe_type(&self, sql: &str) -> Result<(Type, String), Error> {
+    pub async fn describe_type(&self, sql: &str, limit: Duration) -> Result<(Type, String), Error> {
         let query = format!("SELECT q.v FROM {} q (v)", subquery(sql)?);
         let mut lease = self.0.computing.get().await?;
-        lease.begin(self.begin_reading()).await?;
+        lease.begin(&self.begin_within(limit)).await?;
         let prepared = lease.client().prepare_typed(&query, &[PgType::TEXT]).await;
         let ended = lease.end("ROLLBACK").await;
-        let own = prepared?.columns().first().map(|column| column.type_().clone());
+        let found = prepared?.columns().first().map(|column| column.type_().clone());
         ended?;
-        if let Some(own) = own.as_ref().filter(|_| !self.0.installs) {
-            return super::bare::of_type(&lease, own).await;
+        if let Some(found) = found.as_ref().filter(|_| !self.0.installs) {
+            return super::bare::of_type(&lease, found).await;
         }
-        let oid = own.map(|own| own.oid());
+        let oid = found.map(|found| found.oid());
         let row =
             lease.query_one("SELECT watchword.capture_column('', $1, NULL)::text", &[&oid]).await?;
         let column: Column =
@@ -48,12 +51,13 @@ impl Database {
     }
 
     /// The first column of `sql` with `input` as `$1`, printed as in a row, but in the time zone
-    /// `zone`. A fault in it, or more than five seconds, is an [`Error::Statement`].
+    /// `zone`. A fault in it, or taking longer than `limit`, is an [`Error::Statement`].
     pub async fn compute(
         &self,
         sql: &str,
         input: &str,
         zone: &str,
+        limit: Duration,
     ) -> Result<Vec<Option<String>>, Error> {
         // A cast to text is not the output form, and IS NULL is true of a row of nulls.
         let query = format!(
@@ -62,7 +66,7 @@ impl Database {
         );
         let mut lease = self.0.computing.get().await?;
         lease.unfinished = true;
-        let client = lease.client();
+        let (client, begin) = (lease.client(), self.begin_within(limit));
         let run = async |sql: &str, params: Params<'_>| {
             client.query_typed(sql, &[(params[0], PgType::TEXT)]).await
         };
@@ -70,7 +74,7 @@ impl Database {
         // Requests are sent in the order of their first poll, so these share one round trip.
         let (begun, zoned, rows, ended) = tokio::join!(
             biased;
-            client.batch_execute(self.begin_reading()),
+            client.batch_execute(&begin),
             run(ZONE, zone),
             run(&query, input),
             client.batch_execute("ROLLBACK"),
@@ -82,14 +86,6 @@ impl Database {
     }
 }
 
-/// Undoes what makes a streaming connection good for the log and bad for users' tables.
-const OWN_PLANS: &str = "SET LOCAL plan_cache_mode TO DEFAULT; SET LOCAL enable_seqscan TO DEFAULT;
-    SET LOCAL enable_bitmapscan TO DEFAULT; SET LOCAL max_parallel_workers_per_gather TO DEFAULT;
-    SET LOCAL idle_in_transaction_session_timeout = '1min'";
-
-/// Slow work never takes every streaming connection, which the log's readers need too.
-static READINGS: Semaphore = Semaphore::const_new(8);
-
 /// A row as text.
 pub type Texts = Vec<Option<String>>;
 
@@ -97,7 +93,6 @@ pub type Texts = Vec<Option<String>>;
 pub struct Reading {
     lease: Lease,
     deadline: Instant,
-    _permit: SemaphorePermit<'static>,
 }
 
 impl Database {
@@ -112,15 +107,13 @@ impl Database {
         limit: Duration,
         snapshot: Option<&str>,
     ) -> Result<Reading, Error> {
-        let permit =
-            READINGS.acquire().await.map_err(|error| Error::Connection(error.to_string()))?;
-        let mut lease = self.0.streaming.get().await?;
+        let mut lease = self.0.reading.get().await?;
         let share =
             snapshot.map(|id| format!("SET TRANSACTION SNAPSHOT '{}';", id.replace('\'', "")));
         let (share, rest) = (share.unwrap_or_default(), self.begin_reading());
-        let begin = format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {share} {rest}; {OWN_PLANS}");
+        let begin = format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {share} {rest}");
         lease.begin(&begin).await?;
-        Ok(Reading { lease, deadline: Instant::now() + limit, _permit: permit })
+        Ok(Reading { lease, deadline: Instant::now() + limit })
     }
 }
 

@@ -5,8 +5,8 @@ use watchword_engine::align::Listing;
 use watchword_engine::row::Table;
 
 use super::entry::parse_layout;
-use super::pool::Lease;
 use super::{Database, Error, TableName};
+use crate::postgres::Lease;
 
 /// What a name stands for in the source.
 #[derive(Clone, Debug, PartialEq, Eq)]

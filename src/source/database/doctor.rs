@@ -1,14 +1,12 @@
 //! What is wrong with a source's set-up, and how to mend it. Looking changes nothing.
 
-use std::sync::Arc;
-
 use chrono::{SecondsFormat, TimeDelta};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::connect::Connector;
 use super::install::{self, State};
-use super::{Database, Error, SourceHealth, admit, health};
+use super::{Database, Error, SourceHealth, health};
+use crate::postgres::Address;
 
 /// A trigger agent checks the triggers every few seconds.
 const UNTENDED_AFTER: TimeDelta = TimeDelta::seconds(30);
@@ -58,10 +56,11 @@ impl Check {
 }
 
 /// Examines a database whether or not Watchword is installed or running there.
-pub async fn examine(url: &str) -> Vec<Check> {
+pub async fn examine(address: &Address) -> Vec<Check> {
     let examine = async {
-        admit(url).await?;
-        Database::new(Arc::new(Connector::new(url)?), false).examine().await
+        let database = Database::open(address, false);
+        database.admit().await?;
+        database.examine().await
     };
     examine.await.unwrap_or_else(|error| vec![Check::refusal("database", &error.to_string())])
 }

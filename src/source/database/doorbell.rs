@@ -5,21 +5,23 @@
 //! it covers every silent writer; while we can't take it, we ring on a timer.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::connect::Connector;
 use super::{Database, Error};
+use crate::postgres::Address;
 
 const FIRST_POLL: Duration = Duration::from_millis(1);
 /// The longest pause while writers may be silent.
 const SILENT_POLL: Duration = Duration::from_millis(25);
 /// The longest pause while another process holds the lock, and between tries to reconnect.
 const SLOW_POLL: Duration = Duration::from_millis(500);
+/// A long wait ends early by up to this much.
+const SPREAD: Duration = Duration::from_millis(100);
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
 /// The timeout ends the session of a frozen process, which would fill the notification queue.
@@ -43,24 +45,30 @@ pub(super) struct Bell {
 }
 
 impl Database {
-    /// A handle for one reader. All handles share one connection.
+    /// A handle for one reader. All handles share one connection, which closes with the last.
     pub fn doorbell(&self) -> Doorbell {
-        let bell = self.0.bell.get_or_init(|| {
+        let mut shared = self.0.bell.lock().unwrap_or_else(PoisonError::into_inner);
+        let bell = shared.upgrade().unwrap_or_else(|| {
             let (ring, rings) = watch::channel(());
             let sleeper = Arc::new(Notify::new());
-            let task = tokio::spawn(run(self.0.connector.clone(), ring, sleeper.clone()));
+            let task = tokio::spawn(run(self.0.address.clone(), ring, sleeper.clone()));
             Arc::new(Bell { rings, sleeper, _task: AbortOnDropHandle::new(task) })
         });
+        *shared = Arc::downgrade(&bell);
         let mut rings = bell.rings.clone();
         rings.mark_changed();
-        Doorbell { bell: bell.clone(), rings }
+        Doorbell { bell, rings }
     }
 }
 
 impl Doorbell {
-    /// Returns when something may have been committed since the last return, or after `max`.
+    /// Returns when something may have been committed since the last return, or within `max`.
     /// Read after every return. It is safe to cancel.
-    pub async fn wait(&mut self, max: Duration) {
+    pub async fn wait(&mut self, mut max: Duration) {
+        // Idle readers that woke together would each keep a connection in use.
+        if max > SLOW_POLL {
+            max -= SPREAD.mul_f64(rand::random());
+        }
         if !self.rings.has_changed().unwrap_or(false) {
             self.bell.sleeper.notify_one();
         }
@@ -70,9 +78,9 @@ impl Doorbell {
     }
 }
 
-async fn run(connector: Arc<Connector>, ring: watch::Sender<()>, sleeper: Arc<Notify>) {
+async fn run(address: Arc<Address>, ring: watch::Sender<()>, sleeper: Arc<Notify>) {
     loop {
-        let Err(error) = listen(&connector, &ring, &sleeper).await;
+        let Err(error) = listen(&address, &ring, &sleeper).await;
         tracing::debug!(%error, "the doorbell is down; polling until it is back");
         ring.send_replace(());
         sleep(SLOW_POLL).await;
@@ -82,11 +90,11 @@ async fn run(connector: Arc<Connector>, ring: watch::Sender<()>, sleeper: Arc<No
 }
 
 async fn listen(
-    connector: &Connector,
+    address: &Address,
     ring: &watch::Sender<()>,
     sleeper: &Notify,
 ) -> Result<Infallible, Error> {
-    let session = connector.open().await?;
+    let session = address.open().await?;
     let client = &session.client;
     client.batch_execute(LISTEN).await?;
     let key: i64 = client.query_one("SELECT bell FROM watchword.capture", &[]).await?.get(0);

@@ -7,8 +7,8 @@ use serde::Serialize;
 use tokio_postgres::Row;
 use utoipa::ToSchema;
 
-use super::pool::Lease;
 use super::{Database, Error, TableName};
+use crate::postgres::Lease;
 
 pub(super) const SWITCHED_OFF: &str = "capture is switched off";
 pub(super) const SWITCH_ON: &str = "run: SELECT watchword.switch_on()";

@@ -7,9 +7,9 @@ use utoipa::ToSchema;
 
 use super::describe::require;
 use super::gaps::{self, Gap};
-use super::pool::Lease;
 use super::watch::take_surveys;
 use super::{Database, Error, TableName, Watch, survey};
+use crate::postgres::Lease;
 
 pub(super) const SWITCH_OFF: &str = "SELECT watchword.switch_off()";
 

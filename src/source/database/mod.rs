@@ -5,21 +5,19 @@ mod admit;
 mod bare;
 mod chunk;
 mod compute;
-mod connect;
 mod cursor;
 mod describe;
 mod doctor;
 mod doorbell;
 mod entry;
-mod error;
 mod function;
 mod gaps;
 mod health;
 mod history;
 mod install;
 mod lag;
+mod paused;
 mod poll;
-mod pool;
 mod prune;
 mod read;
 mod readers;
@@ -32,15 +30,13 @@ mod uninstall;
 mod watch;
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, Weak};
 
-pub use admit::admit;
 pub use compute::{Reading, Texts};
 pub use cursor::Cursor;
 pub use describe::Described;
 pub use doctor::{Check, Level, examine};
 pub use entry::{Change, Entry, op_letter};
-pub use error::Error;
 pub use gaps::Gap;
 pub use health::{CaptureProblem, SourceHealth};
 pub use history::{History, Wanted};
@@ -53,25 +49,25 @@ pub use watch::{Finding, Watch};
 
 use watchword_engine::Op;
 
-use connect::Connector;
-use pool::Pool;
+pub use crate::postgres::Error;
+use crate::postgres::{Address, Pool, Purpose, SetUp};
 
 /// A database whose tables are watched. Clones share their connections.
 #[derive(Clone)]
 pub struct Database(Arc<Shared>);
 
+/// Each pool has the [`Purpose`] of its name.
 struct Shared {
-    connector: Arc<Connector>,
-    /// For statements that end in milliseconds. Nothing slow may hold one of these.
+    address: Arc<Address>,
     quick: Pool,
-    /// For big batches and scans, which hold a connection while their pages are used.
     streaming: Pool,
-    /// For users' SQL.
+    scanning: Pool,
+    reading: Pool,
     computing: Pool,
     layouts: entry::Layouts,
     /// Whether our objects are installed, or else nothing is ever written.
     installs: bool,
-    bell: OnceLock<Arc<doorbell::Bell>>,
+    bell: Mutex<Weak<doorbell::Bell>>,
 }
 
 /// The log's statistics are stale at once, so its plans are made once and told to use the index.
@@ -79,35 +75,24 @@ const READER_SETTINGS: &str = "SET plan_cache_mode = force_generic_plan; SET ena
      SET enable_bitmapscan = off; SET max_parallel_workers_per_gather = 0";
 
 impl Database {
-    /// Connects, and installs the log if it is not there.
-    pub async fn connect(url: &str) -> Result<Database, Error> {
-        let source = Database::open(url, true)?;
-        source.admit().await?;
-        source.0.quick.get().await?;
-        Ok(source)
-    }
-
-    /// Connects only once it is asked something.
-    pub fn open(url: &str, installs: bool) -> Result<Database, Error> {
-        Ok(Database::new(Arc::new(Connector::new(url)?), installs))
-    }
-
-    /// See [`admit`].
-    pub async fn admit(&self) -> Result<(), Error> {
-        admit::through(&self.0.connector).await
-    }
-
-    /// One that `installs` nothing is only for looking.
-    fn new(connector: Arc<Connector>, installs: bool) -> Database {
-        let pool = |size, settings| Pool::new(connector.clone(), size, settings, installs);
+    /// Connects only once it is asked something, and then installs the log if it is not there. One
+    /// that `installs` nothing is only for looking.
+    pub fn open(address: &Address, installs: bool) -> Database {
+        let address = Arc::new(address.clone());
+        // A restore always comes with a new connection, so that is where to notice one.
+        let ensure: SetUp = |client| Box::pin(install::ensure(client));
+        let set_up = installs.then_some(ensure);
+        let pool = |purpose, settings| Pool::new(address.clone(), purpose, set_up, settings);
         Database(Arc::new(Shared {
-            quick: pool(6, READER_SETTINGS),
-            streaming: pool(16, READER_SETTINGS),
-            computing: pool(8, ""),
-            connector,
+            quick: pool(Purpose::Quick, READER_SETTINGS),
+            streaming: pool(Purpose::Streaming, READER_SETTINGS),
+            scanning: pool(Purpose::Scanning, READER_SETTINGS),
+            reading: pool(Purpose::Reading, "SET idle_in_transaction_session_timeout = '1min'"),
+            computing: pool(Purpose::Computing, ""),
+            address,
             layouts: entry::Layouts::default(),
             installs,
-            bell: OnceLock::new(),
+            bell: Mutex::default(),
         }))
     }
 }

@@ -1,18 +1,18 @@
 //! Reads the transactions that committed between a cursor's snapshot and a new one.
 
 use std::collections::{BTreeSet, HashMap};
-use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
 
 use chrono::{DateTime, Utc};
 use futures_util::TryStreamExt;
 use tokio::sync::mpsc;
-use tokio_postgres::{Row, RowStream};
+use tokio_postgres::Row;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::cursor::{Part, Snapshot};
-use super::pool::{Lease, Params};
+use super::paused::{Paused, Stream};
 use super::{Cursor, Database, Entry, Error, TableName};
+use crate::postgres::Params;
 
 /// A page ends with the log row that reaches either of these.
 pub(super) const PAGE_BYTES: usize = 2 << 20;
@@ -101,7 +101,7 @@ enum Rest {
     Fetched(Vec<Row>),
     Unopened,
     /// The driver reads from the socket only as fast as rows are taken, which bounds memory.
-    Streaming(Pin<Box<RowStream>>, Lease),
+    Streaming(Paused),
     Finished,
 }
 
@@ -196,7 +196,10 @@ impl Batch {
                 return Ok(Some(self.finish(entries)));
             }
             Rest::Unopened => self.open().await?,
-            Rest::Streaming(stream, lease) => (stream, lease),
+            Rest::Streaming(paused) => match paused.resume().await {
+                Some(stream) => stream,
+                None => self.open().await?,
+            },
         };
         let mut bytes = 0;
         while let Some(row) = stream.try_next().await? {
@@ -204,7 +207,7 @@ impl Batch {
             bytes += row.raw_size_bytes();
             if bytes >= PAGE_BYTES || entries.len() >= PAGE_ENTRIES {
                 self.part.after = row.get(0);
-                self.rest = Rest::Streaming(stream, lease);
+                self.rest = Rest::Streaming(Paused::new(self.source.clone(), (stream, lease)));
                 return Ok(Some(Page { entries, cursor: self.partly(), last: false }));
             }
         }
@@ -230,7 +233,7 @@ impl Batch {
     }
 
     /// Both snapshots are parameters, so this finds the same rows whenever and wherever it runs.
-    async fn open(&self) -> Result<(Pin<Box<RowStream>>, Lease), Error> {
+    async fn open(&self) -> Result<Stream, Error> {
         let (schemas, names) = TableName::unzip(self.tables.iter().map(Arc::as_ref));
         let (done, until) = (self.from.done.to_string(), self.part.until.to_string());
         let params: Params = &[&self.from.epoch, &done, &schemas, &names, &until, &self.part.after];

@@ -10,9 +10,9 @@ use watchword_engine::row::{Layout, Row};
 
 use super::describe::require;
 use super::entry::parse_row;
-use super::pool::Lease;
 use super::read::PAGE_BYTES;
 use super::{Database, Error, TableName, quote};
+use crate::postgres::Lease;
 
 /// The rows of a table in one snapshot. It holds off `ALTER TABLE` until it ends or is dropped.
 pub struct Scan {
@@ -23,7 +23,7 @@ pub struct Scan {
 impl Database {
     /// Starts reading `table`, with its partitions and children, under its own layout.
     pub async fn scan(&self, table: &TableName) -> Result<Scan, Error> {
-        let mut lease = self.0.streaming.get().await?;
+        let mut lease = self.0.scanning.get().await?;
         let describe = async |lease: &Lease| {
             let described = require(lease, &[table]).await?.pop();
             described

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::describe::{Described, describe};
-use super::pool::Lease;
 use super::watch::take_surveys;
 use super::{Database, Error, TableName, health, install};
+use crate::postgres::Lease;
 
 const READ: &str = "SELECT schema_name, table_name, column_name, format('%I.%I.%I', schema_name, table_name, column_name)
     FROM watchword.capture_excluded ORDER BY 1, 2, 3";

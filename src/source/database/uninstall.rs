@@ -6,9 +6,9 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::admit::refuse_pooler;
-use super::connect::{Connector, Session};
 use super::watch::{LOCK_TIMEOUT, RETRY_PAUSE};
 use super::{Error, install};
+use crate::postgres::{Address, Session};
 
 const SCHEMA: &str = "SELECT pg_has_role(nspowner, 'USAGE'), nspowner::regrole::text
     FROM pg_namespace WHERE nspname = 'watchword'";
@@ -38,10 +38,9 @@ pub struct Installation {
 impl Installation {
     /// `None` if nothing is installed. It is refused if Watchword is running, or if something that
     /// is not ours would be dropped too. Any format can be removed.
-    pub async fn find(url: &str) -> Result<Option<Installation>, Error> {
-        let connector = Connector::new(url)?;
-        refuse_pooler(&connector).await?;
-        let session = connector.open().await?;
+    pub async fn find(address: &Address) -> Result<Option<Installation>, Error> {
+        refuse_pooler(address).await?;
+        let session = address.open().await?;
         let client = &session.client;
         let Some(schema) = client.query_opt(SCHEMA, &[]).await? else { return Ok(None) };
         if !schema.get::<_, bool>(0) {

@@ -7,9 +7,9 @@ use tokio::time::{Instant, sleep};
 use tokio_postgres::error::SqlState;
 
 use super::describe::require;
-use super::pool::{Lease, Params};
 use super::survey::{self, Survey};
 use super::{Database, Error, Op, TableName, function, gaps, install};
+use crate::postgres::{Lease, Params};
 
 /// Writers queue behind us while we wait for a table, so we wait briefly and try again.
 pub(super) const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '50ms'";

@@ -26,13 +26,16 @@ pub enum Ask {
         names: Vec<TableName>,
         only_rows: bool,
     },
+    /// Here and in `Compute`, the query has had its turn at the parent. Version 0.1.0 sends no limit.
     Type {
         sql: String,
+        limit: Option<Duration>,
     },
     Compute {
         sql: String,
         input: String,
         zone: String,
+        limit: Option<Duration>,
     },
     Scan {
         table: Table,

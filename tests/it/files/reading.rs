@@ -17,7 +17,7 @@ async fn however_they_are_saved_they_say_the_same() {
         |text| text.replace('\n', "\r").into(),
         |text| format!("{}  \n\n", text.trim_end()).into(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        |text| text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
     ];
     for save in savers {
         let beside = ["Rules/.DS_Store", "Rules/Thumbs.db", "Rules/café.ww~", "Rules/a.scenario"];

@@ -97,6 +97,64 @@ async fn a_rule_that_waits_on_the_source_holds_up_no_other_and_keeps_its_matches
     assert_eq!(world.fired("slow", "n").await, json!([[1, 2]]));
 }
 
+/// Rules on `a` whose subqueries wait for a lock that the returned connection holds.
+async fn block_rules(world: &World, count: usize) -> tokio_postgres::Client {
+    for index in 0..count {
+        let waits = format!("(SELECT n + {index} > 0 FROM pg_advisory_xact_lock_shared(7))");
+        world.rule(&format!("slow{index}"), &format!("ON INSERT ON a IF {waits}")).await;
+    }
+    world.sync().await;
+    let holder = world.database.connect().await;
+    holder.batch_execute("SELECT pg_advisory_lock(7)").await.unwrap();
+    holder
+}
+
+#[tokio::test]
+async fn a_quick_subquery_does_not_queue_behind_slow_ones() {
+    let world = World::new(PAIR).await;
+    world.rule("quick", "ON INSERT ON b IF (SELECT n > 0)").await;
+    let holder = block_rules(&world, 32).await;
+    world.database.execute("INSERT INTO a VALUES (1, 1)").await;
+    world.wait_for_locks(4).await;
+    world.database.execute("INSERT INTO b VALUES (1, 2)").await;
+    world.wait_for("quick", 1).await;
+    drop(holder);
+    world.sync().await;
+
+    // Had it queued behind them, they would have run out of time before it fired.
+    let mut fired = 0;
+    for rule in (0..32).map(|index| format!("slow{index}")) {
+        let firings = world.firings(&rule).await.len();
+        assert_eq!(firings + world.list(&rule, "errors").await.len(), 1, "{rule}");
+        fired += firings;
+    }
+    assert!(fired >= 16, "only {fired} were still waiting");
+}
+
+#[tokio::test]
+async fn slow_rules_with_backlogs_leave_a_connection_for_a_quick_rule_s_backlog() {
+    let world = World::new("CREATE TABLE a (n int, pad text); CREATE TABLE b (LIKE a)").await;
+    world.rule("quick", "ON INSERT ON b IF n = 8").await;
+    let holder = block_rules(&world, 17).await;
+    // Four pages, of which only the last has a row that fires.
+    let backlog = |table| {
+        let insert = |n| format!("INSERT INTO {table} VALUES ({n}, repeat('x', 1100000));");
+        [-99, -99, -99, -99, -99, -99, -99, 8].map(insert).concat()
+    };
+    world.database.execute(&backlog("a")).await;
+    world.wait_for_locks(4).await;
+    world.database.execute(&backlog("b")).await;
+    world.wait_for("quick", 1).await;
+
+    // Those who gave their connections up go on where they were.
+    drop(holder);
+    for index in 0..17 {
+        let rule = format!("slow{index}");
+        let shown = world.wait_until(&rule, |rule| rule["stats"]["firings"] == 1).await;
+        assert_eq!(shown["stats"]["steps"][0]["seen"], 8, "{shown}");
+    }
+}
+
 #[tokio::test]
 async fn a_statement_is_one_event_with_its_rows_as_tables() {
     let world = World::new(PAIR).await;

@@ -203,3 +203,18 @@ async fn a_source_that_was_deleted_while_down_is_cleaned_when_it_is_registered_a
     hub.add("other", json!({"url": east.url})).await;
     eventually("the triggers to go", async || (triggers(&east).await == 0).then_some(())).await;
 }
+
+#[tokio::test]
+async fn a_source_that_no_rule_reads_any_more_keeps_one_connection() {
+    let hub = Hub::new().await;
+    let east = hub.add_database("east").await;
+    hub.rule("r", "ON INSERT ON east:a IF (SELECT n > 0)").await;
+    east.execute("INSERT INTO a VALUES (1, 1)").await;
+    assert_eq!(hub.fired("r").await, json!([[1]]));
+    let ours = "SELECT count(*) FROM pg_stat_activity
+        WHERE datname = current_database() AND application_name = 'watchword'";
+    assert!(east.count(ours).await >= 3);
+    hub.server.delete("/v1/rules/r").await.expect(204);
+    eventually("idle connections to close", async || (east.count(ours).await == 1).then_some(()))
+        .await;
+}

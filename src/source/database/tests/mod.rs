@@ -13,6 +13,15 @@ use tokio_postgres::{Client, NoTls};
 use super::*;
 use crate::embedded::{Cluster, Options};
 
+impl Database {
+    async fn connect(url: &str) -> Result<Database, Error> {
+        let source = Database::open(&Address::parse(url)?, true);
+        source.admit().await?;
+        source.0.quick.get().await?;
+        Ok(source)
+    }
+}
+
 static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| cluster(&[("max_connections", "300")]));
 
 fn cluster(settings: &[(&str, &str)]) -> Cluster {

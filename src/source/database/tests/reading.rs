@@ -134,22 +134,29 @@ async fn users_sql_is_typed_and_run_read_only() {
         &[],
     )
     .await;
-    let typed = db.source.describe_type("SELECT $1::numeric(3, 1)").await;
+    let typed = db.source.describe_type("SELECT $1::numeric(3, 1)", Duration::from_secs(5)).await;
     assert_eq!(typed, Ok((Type::Numeric, "numeric".into())));
     assert!(matches!(
-        db.source.describe_type("SELECT b FROM t").await,
+        db.source.describe_type("SELECT b FROM t", Duration::from_secs(5)).await,
         Err(Error::Statement { .. })
     ));
     assert!(matches!(
-        db.source.compute("SELECT nextval('s')", "", "UTC").await,
+        db.source.compute("SELECT nextval('s')", "", "UTC", Duration::from_secs(5)).await,
         Err(Error::Statement { .. })
     ));
     assert_eq!(
-        db.source.compute("SELECT a FROM t;", "", "UTC").await,
+        db.source.compute("SELECT a FROM t;", "", "UTC", Duration::from_secs(5)).await,
         Ok(vec![Some("t".into()), None])
     );
-    let local =
-        db.source.compute("SELECT $1::timestamptz", "2020-01-01 00:00Z", "Asia/Kolkata").await;
+    let local = db
+        .source
+        .compute(
+            "SELECT $1::timestamptz",
+            "2020-01-01 00:00Z",
+            "Asia/Kolkata",
+            Duration::from_secs(5),
+        )
+        .await;
     assert_eq!(local, Ok(vec![Some("2020-01-01 05:30:00+05:30".into())]));
 }
 
@@ -161,12 +168,12 @@ async fn every_call_can_run_in_a_spawned_task() {
         source.watch(&watches, Database::PATIENCE).await?;
         source.reconcile(&watches).await?;
         source.describe(&[(None, "t")]).await?;
-        source.describe_type("SELECT 1").await?;
+        source.describe_type("SELECT 1", Duration::from_secs(5)).await?;
         source.scan(&table("t")).await?.next_page().await?;
         source.read(&cursor, &[]).await?.next_page().await?;
         source.prune(&[cursor]).await?;
         source.doorbell().wait(Duration::ZERO).await;
-        source.compute("SELECT $1", "x", "UTC").await
+        source.compute("SELECT $1", "x", "UTC", Duration::from_secs(5)).await
     });
     assert_eq!(task.await.unwrap(), Ok(vec![Some("x".into())]));
 }

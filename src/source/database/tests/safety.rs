@@ -98,7 +98,8 @@ async fn a_batch_that_ends_early_leaves_whole_transactions_for_the_next() {
 #[tokio::test]
 async fn a_cursor_from_before_a_recovery_is_neither_used_nor_stored() {
     let mut db = Db::new("CREATE TABLE t (a int)", &["t"]).await;
-    let mut store = Store::open(&db.url).await.unwrap().connect().await.unwrap();
+    let mut store =
+        Store::open(&Address::parse(&db.url).unwrap()).await.unwrap().connect().await.unwrap();
     let id = shards::create(&mut store, true, &db.cursor).await.unwrap();
     let epoch = db.number("SELECT epoch FROM watchword.shards").await;
     let (lease, length) = (shards::Lease { id, epoch, is_shared: true }, Duration::from_secs(60));
@@ -167,6 +168,7 @@ async fn a_row_that_is_too_long_is_written_and_logged_as_lost() {
 #[tokio::test]
 async fn a_condition_that_runs_too_long_is_stopped() {
     let db = Db::new("", &[]).await;
-    let slow = db.source.compute("SELECT pg_sleep(60)::text", "", "UTC").await;
+    let limit = std::time::Duration::from_millis(100);
+    let slow = db.source.compute("SELECT pg_sleep(60)::text", "", "UTC", limit).await;
     assert!(matches!(&slow, Err(Error::Statement { code, .. }) if code == "57014"), "{slow:?}");
 }

@@ -42,6 +42,18 @@ async fn tls_is_verified_in_full() {
         let (code, log) = Launch::on(&wrong).refused().await;
         assert!(code == Some(1) && log.contains("certificate"), "{log}");
     }
+    // Both drivers take the system's roots, and a certificate that is given as text.
+    let system = url("127.0.0.1", "").split("sslrootcert").next().unwrap().to_owned();
+    let launch = Launch::on(&format!("{system}sslrootcert=system"));
+    launch
+        .env("SSL_CERT_FILE", data.join("server.crt").to_str().unwrap())
+        .start()
+        .await
+        .stop()
+        .await;
+    let inline: String = url::form_urlencoded::byte_serialize(own.cert.pem().as_bytes()).collect();
+    Launch::on(&format!("{system}sslrootcert={inline}")).start().await.stop().await;
+
     let world = World::at(admin, &url("127.0.0.1", "server.crt")).await;
     world.rule("any", "ON INSERT ON a DO hook").await;
     world.write("INSERT INTO a VALUES (1, 1)").await;

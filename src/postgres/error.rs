@@ -29,11 +29,16 @@ pub enum Error {
 }
 
 impl Error {
-    pub(super) fn is(&self, state: &SqlState) -> bool {
+    pub fn is(&self, state: &SqlState) -> bool {
         matches!(self, Error::Statement { code, .. } if code == state.code())
     }
 
-    pub(super) fn unreadable(what: &str, cause: impl std::fmt::Display) -> Error {
+    /// Whether a statement ran out of time.
+    pub fn is_timeout(&self) -> bool {
+        self.is(&SqlState::QUERY_CANCELED)
+    }
+
+    pub fn unreadable(what: &str, cause: impl std::fmt::Display) -> Error {
         Error::Refused(format!("the source gave {what} that cannot be read: {cause}"))
     }
 }
