@@ -13,8 +13,10 @@ mod health;
 mod json;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod memory;
+mod notification;
 mod period;
 mod postgres;
+mod runner;
 mod service;
 mod setting;
 mod site;

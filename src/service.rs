@@ -21,7 +21,7 @@ use crate::source::Sources;
 use crate::source::database::{Claimant, Database};
 use crate::status::presence::Presence;
 use crate::store::Store;
-use crate::{site, stream, trigger};
+use crate::{notification, site, stream, trigger};
 
 /// How long requests and agents get to finish once told to stop.
 const STOP_WITHIN: Duration = Duration::from_secs(6);
@@ -130,6 +130,13 @@ impl Service {
                 run.await;
                 Ok("the trigger agent")
             });
+            let agent =
+                notification::Agent::new(database.pool.clone(), registry.clone(), sources.clone());
+            let run = stop.clone().run_until_cancelled_owned(agent.run());
+            tasks.spawn(async move {
+                run.await;
+                Ok("the notification agent")
+            });
             let tend = stop.clone().run_until_cancelled_owned(stream::tend(database.pool.clone()));
             tasks.spawn(async move {
                 tend.await;
@@ -156,9 +163,9 @@ impl Service {
         tasks.spawn(async move { run.await.map(|()| "the heartbeat") });
 
         let backtests = Backtests::new(database.pool.clone(), sources.clone(), stop.clone());
-        let tend = backtests.clone().tend();
+        let run = backtests.clone().run();
         tasks.spawn(async move {
-            tend.await;
+            run.await;
             Ok("the backtests")
         });
 

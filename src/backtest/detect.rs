@@ -1,110 +1,173 @@
-//! The detector's part of a backtest, which has a thread to itself.
+//! A backtest as a job for the runner: a detector on the clock of the rows, and no actions.
 
+use std::iter::Peekable;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use chrono::Utc;
 use serde_json::{Value, json};
+use sqlx::PgPool;
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
+use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 use ulid::Ulid;
 use watchword_engine::detect::{Database, Firing, Interrupted, Replay};
 use watchword_engine::{Time, rfc3339};
 
-use super::read::Merge;
 use super::tally::Tally;
-use super::{Summary, Task};
-use crate::source::Sources;
+use super::{Backtests, Summary, Task};
+use crate::runner::{Job, Progress, Turn};
 use crate::source::database;
+use crate::source::{Content, Demand, Item, Replayed, Sources};
+use crate::store::{backtests, reason};
 
 const BATCH_ROWS: usize = 1000;
 const BATCH_BYTES: usize = 1 << 20;
 /// Firings past either of these are counted and not stored.
 const STORED_FIRINGS: u64 = 50_000;
 const STORED_BYTES: usize = 64 << 20;
+const STORED_AT_ONCE: usize = 2000;
 const MOST_WAITING: usize = 1_000_000;
 const PUBLISH_EVERY: Duration = Duration::from_millis(250);
 
 pub(super) struct Detecting {
     task: Arc<Task>,
+    pool: PgPool,
     source: Asking,
+    /// It starts with the first row that has a time.
+    replay: Option<Replay>,
+    /// The time of the last row that had one.
+    clock: Option<Time>,
+    /// Rows with no time that come before any with one are set aside at a time of their own.
+    untimed: Option<Replay>,
+    now: Time,
     tally: Tally,
     /// Firings on their way to the store, with their size, and the size of all so far.
     unsent: (Vec<String>, usize),
     stored_bytes: usize,
-    firings: mpsc::Sender<Vec<String>>,
     progress: watch::Sender<Summary>,
     published: Instant,
+    is_done: bool,
+}
+
+impl Job for Detecting {
+    type Error = anyhow::Error;
+
+    fn demand(&self) -> Demand {
+        Demand::default()
+    }
+
+    async fn judge(&mut self, turn: Turn) -> Result<()> {
+        let mut rows = turn.items.into_iter().peekable();
+        block_in_place(|| {
+            while rows.peek().is_some() {
+                self.push(&mut rows)?;
+            }
+            if turn.watermark == Some(Replayed::END) { self.finish() } else { Ok(()) }
+        })
+    }
+
+    fn is_full(&self) -> bool {
+        self.unsent.1 >= BATCH_BYTES
+    }
+
+    fn commit(
+        &mut self,
+        _: Progress,
+    ) -> Result<Option<impl Future<Output = Result<()>> + Send + use<>>> {
+        let ((bodies, _), pool, task) =
+            (std::mem::take(&mut self.unsent), self.pool.clone(), self.task.clone());
+        let before = self.tally.summary.stored as i64 - bodies.len() as i64;
+        Ok((!bodies.is_empty()).then_some(async move {
+            for (bodies, after) in
+                bodies.chunks(STORED_AT_ONCE).zip((before..).step_by(STORED_AT_ONCE))
+            {
+                let added = backtests::add_firings(&pool, &task.id, after, bodies).await;
+                added
+                    .map_err(|error| anyhow!("its firings cannot be stored: {}", reason(&error)))?;
+            }
+            Ok(())
+        }))
+    }
+
+    fn is_done(&self) -> bool {
+        self.is_done
+    }
 }
 
 impl Detecting {
     pub fn new(
+        all: &Backtests,
         task: Arc<Task>,
-        sources: Sources,
-        firings: mpsc::Sender<Vec<String>>,
+        rows: u64,
         progress: watch::Sender<Summary>,
         cancel: &CancellationToken,
     ) -> Self {
+        let mut tally = Tally::new(!task.is_timeless());
+        tally.total = rows;
+        task.from.into_iter().chain(task.to.map(|to| to - 1)).for_each(|time| tally.cover(time));
         Self {
-            tally: Tally::new(!task.is_timeless()),
-            task,
-            source: Asking { sources, cancel: cancel.clone() },
+            pool: all.pool.clone(),
+            source: Asking { sources: all.sources.clone(), cancel: cancel.clone() },
+            replay: task.from.map(|from| Replay::new(task.rule.compiled.plan.clone(), from)),
+            clock: task.from,
+            untimed: None,
+            now: Utc::now().timestamp_micros(),
+            tally,
             unsent: (Vec::new(), 0),
             stored_bytes: 0,
-            firings,
             progress,
             published: Instant::now(),
+            is_done: false,
+            task,
         }
     }
 
-    pub fn run(mut self, mut rows: Merge) -> Result<()> {
-        let Task { from, to, .. } = *self.task;
-        let (mut replay, mut clock) = (None, from);
-        // Rows with no time that come before any with one are set aside at a time of their own.
-        let now = Utc::now().timestamp_micros();
-        let plan = self.task.rule.compiled.plan.clone();
-        let mut untimed = Replay::new(plan.clone(), now);
+    /// Replays the next few rows.
+    fn push(&mut self, rows: &mut Peekable<impl Iterator<Item = Item>>) -> Result<()> {
+        let time_of = |row: &Item| Some(row.time).filter(|time| *time != Replayed::NO_TIME);
+        let start = self.clock.or(rows.peek().and_then(time_of));
         let mut batch = Vec::with_capacity(BATCH_ROWS);
-        from.into_iter().chain(to.map(|to| to - 1)).for_each(|time| self.tally.cover(time));
-        while let Some(first) = rows.peek()? {
-            self.tally.total = rows.total();
-            let is_timed = clock.or(first).is_some();
-            let mut bytes = 0;
-            while batch.len() < BATCH_ROWS
-                && bytes < BATCH_BYTES
-                && let Some(time) = rows.peek()?.filter(|time| is_timed || time.is_none())
-            {
-                clock = clock.max(time);
-                let Some((change, size)) = rows.take(clock.unwrap_or(now)) else { break };
-                batch.push(change);
-                bytes += size;
+        while batch.len() < BATCH_ROWS
+            && let Some(row) = rows.next_if(|row| start.is_some() || time_of(row).is_none())
+        {
+            self.clock = self.clock.max(time_of(&row));
+            let Content::Change(mut change) = row.content else { continue };
+            let written = self.clock.unwrap_or(self.now);
+            if change.written != written {
+                Arc::make_mut(&mut change).written = written;
             }
-            let start = from.or(first).unwrap_or(now);
-            let replay = match is_timed {
-                true => replay.get_or_insert_with(|| Replay::new(plan.clone(), start)),
-                false => &mut untimed,
-            };
-            replay.push(&batch, &mut self.source)?;
-            if let (Some(first), Some(clock)) = (batch.first(), clock) {
-                [first.written, clock].into_iter().for_each(|time| self.tally.cover(time));
-            }
-            self.tally.summary.rows += batch.len() as u64;
-            batch.clear();
-            self.run_to(replay, clock.unwrap_or(now - 1))?;
-            ensure!(
-                replay.waiting_events() <= MOST_WAITING,
-                "more than {MOST_WAITING} rows wait for a later one of their times; give a \
-                 shorter period with from and to"
-            );
+            batch.push(change);
         }
-        if let Some(mut replay) = replay.or_else(|| Some(Replay::new(plan, from?))) {
-            let end = to.map_or_else(|| replay.horizon(), |to| to - 1);
+        let kept = if start.is_some() { self.replay.take() } else { self.untimed.take() };
+        let plan = &self.task.rule.compiled.plan;
+        let mut replay =
+            kept.unwrap_or_else(|| Replay::new(plan.clone(), start.unwrap_or(self.now)));
+        replay.push(&batch, &mut self.source)?;
+        if let (Some(first), Some(clock)) = (batch.first(), self.clock) {
+            [first.written, clock].into_iter().for_each(|time| self.tally.cover(time));
+        }
+        self.tally.summary.rows += batch.len() as u64;
+        self.run_to(&mut replay, self.clock.unwrap_or(self.now - 1))?;
+        ensure!(
+            replay.waiting_events() <= MOST_WAITING,
+            "more than {MOST_WAITING} rows wait for a later one of their times; give a \
+             shorter period with from and to"
+        );
+        *(if start.is_some() { &mut self.replay } else { &mut self.untimed }) = Some(replay);
+        Ok(())
+    }
+
+    /// Lets time run on after the last row.
+    fn finish(&mut self) -> Result<()> {
+        if let Some(mut replay) = self.replay.take() {
+            let end = self.task.to.map_or_else(|| replay.horizon(), |to| to - 1);
             self.run_to(&mut replay, end)?;
         }
-        self.send()?;
         self.progress.send_replace(Summary { progress: 1.0, ..self.tally.summarize() });
+        self.is_done = true;
         Ok(())
     }
 
@@ -117,7 +180,6 @@ impl Detecting {
             self.tally.note(&output, self.task.from.is_none());
             output.firings.iter().try_for_each(|firing| self.record(firing))?;
             if self.published.elapsed() >= PUBLISH_EVERY {
-                self.send()?;
                 self.progress.send_replace(self.tally.summarize());
                 self.published = Instant::now();
             }
@@ -137,7 +199,7 @@ impl Detecting {
         self.stored_bytes += body.len();
         self.unsent.1 += body.len();
         self.unsent.0.push(body);
-        if self.unsent.1 >= BATCH_BYTES { self.send() } else { Ok(()) }
+        Ok(())
     }
 
     fn body(&self, firing: &Firing) -> Value {
@@ -164,14 +226,6 @@ impl Detecting {
         (body["intervals"], body["relations"], body["terms"]) =
             (report.intervals.into(), report.relations.into(), terms.into());
         body
-    }
-
-    fn send(&mut self) -> Result<()> {
-        let (bodies, _) = std::mem::take(&mut self.unsent);
-        if !bodies.is_empty() {
-            self.firings.blocking_send(bodies).map_err(|_| anyhow!("it was cancelled"))?;
-        }
-        Ok(())
     }
 }
 

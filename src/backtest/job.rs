@@ -1,19 +1,28 @@
-//! One backtest from start to end. Reading, detecting and storing overlap, with short queues between.
+//! One backtest from start to end. The runner replays its tables, while this reports and watches over it.
 
-use std::sync::Arc;
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
-use tokio::sync::{mpsc, watch};
+use anyhow::{Context, Result, anyhow, bail};
+use futures_util::future::try_join_all;
+use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::detect::Detecting;
-use super::{Backtests, Summary, Task, read};
+use super::{Backtests, Summary, Task};
+use crate::runner::{self, Merge};
+use crate::source::database::History;
+use crate::source::{Replayed, SILENCE, within};
 use crate::store::backtests::{self, State};
 use crate::store::reason;
 
 const REPORT_EVERY: Duration = Duration::from_millis(500);
+const LOOK_AROUND: Duration = Duration::from_millis(250);
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
 const LONGEST: Duration = Duration::from_secs(60 * 60);
 
 pub(super) async fn run(all: &Backtests, task: Task) {
@@ -35,8 +44,12 @@ pub(super) async fn run(all: &Backtests, task: Task) {
             }
         }
     };
+    // A task of its own, as the detector does not yield.
+    let replay = tokio::spawn(replay(all.clone(), task.clone(), progress, cancel.clone()));
     let result = tokio::select! {
-        result = replay(all, &task, progress, &cancel) => result,
+        result = AbortOnDropHandle::new(replay) => {
+            result.unwrap_or_else(|_| Err(anyhow!("Watchword failed while running it")))
+        }
         never = report => never,
     };
     match result {
@@ -48,62 +61,84 @@ pub(super) async fn run(all: &Backtests, task: Task) {
     };
 }
 
-/// Returns only once the detector's thread and the source have stopped working.
+/// Returns only once the detector and the databases have stopped working.
 async fn replay(
-    all: &Backtests,
-    task: &Arc<Task>,
+    all: Backtests,
+    task: Arc<Task>,
     progress: watch::Sender<Summary>,
-    cancel: &CancellationToken,
+    cancel: CancellationToken,
 ) -> Result<()> {
     let Some(_turn) = cancel.run_until_cancelled(all.running.acquire()).await else {
         bail!("it was cancelled");
     };
-    let tables = task.rule.compiled.plan.tables().len();
-    let mut history = Some(all.source_of(&task.rule).await?.history(tables).await?);
-    let (pages, feeds) = read::queues(task);
-    let (firings, to_store) = mpsc::channel(2);
-    let detecting = Detecting::new(task.clone(), all.sources.clone(), firings, progress, cancel);
-    let mut thread = tokio::task::spawn_blocking(move || detecting.run(feeds));
-    let mut is_detecting = true;
-    let detect = async {
-        let ended = (&mut thread).await;
-        is_detecting = false;
-        ended.map_err(|_| anyhow!("Watchword failed while running it"))?
-    };
-    let read = async {
-        if let Some(history) = &history {
-            read::all(history, task, pages).await?;
-        }
-        history = None;
-        Ok(())
-    };
-    // A reader that fails closes its queues, so its error is looked at before what follows from it.
-    let work = async { tokio::try_join!(biased; read, store(all, task, to_store), detect) };
-    let result = match cancel.run_until_cancelled(timeout(LONGEST, work)).await {
-        Some(Ok(result)) => result.map(drop),
-        Some(Err(_)) => Err(anyhow!("it ran for an hour; give a shorter period with from and to")),
-        None => Err(anyhow!("it was cancelled")),
-    };
-    cancel.cancel();
-    if let Some(history) = history {
+    let mut histories = Vec::new();
+    for (name, database) in all.databases(&task.rule).await? {
+        let tables = task.tables().filter(|wanted| wanted.source() == name).count();
+        let history = within(&name, SILENCE, database.history(tables)).await?;
+        histories.push((name, Arc::new(history)));
+    }
+    let open = Vec::from_iter(histories.iter().map(|(_, history)| Arc::downgrade(history)));
+    let ((say_why, mut why), watched, stop) = (oneshot::channel(), open.clone(), cancel.clone());
+    let _watchdog = AbortOnDropHandle::new(tokio::spawn(async move {
+        let _ = say_why.send(match timeout(LONGEST, give_way(watched)).await {
+            Ok(Err(error)) => error,
+            Err(_) => anyhow!("it ran for an hour; give a shorter period with from and to"),
+        });
+        stop.cancel();
+    }));
+    let mut work = pin!(async {
+        let (merge, rows) = merge(&task, histories).await?;
+        let mut job = Detecting::new(&all, task.clone(), rows, progress, &cancel);
+        runner::run(merge, &mut job).await
+    });
+    let result = cancel.run_until_cancelled(&mut work).await;
+    for history in open.iter().filter_map(Weak::upgrade) {
         let _ = history.interrupt().await;
     }
-    if is_detecting {
-        let _ = thread.await;
+    match (result, why.try_recv()) {
+        (Some(Ok(())), _) => Ok(()),
+        (_, Ok(error)) | (Some(Err(error)), _) => Err(error),
+        (None, _) => bail!("it was cancelled"),
     }
-    result
 }
 
-async fn store(
-    all: &Backtests,
-    task: &Task,
-    mut firings: mpsc::Receiver<Vec<String>>,
-) -> Result<()> {
-    let mut stored = 0;
-    while let Some(bodies) = firings.recv().await {
-        let added = backtests::add_firings(&all.pool, &task.id, stored, &bodies).await;
-        added.map_err(|error| anyhow!("its firings cannot be stored: {}", reason(&error)))?;
-        stored += bodies.len() as i64;
+/// A source for each table, and how many rows they have. At one time, the table that the rule
+/// names first goes first.
+async fn merge(task: &Task, histories: Vec<(String, Arc<History>)>) -> Result<(Merge, u64)> {
+    let (mut merge, mut total) = (Merge::default(), 0);
+    for (place, wanted) in task.tables().enumerate() {
+        let name = wanted.source();
+        let (_, history) =
+            histories.iter().find(|(of, _)| of == name).context("a source has gone")?;
+        let cursor = task.tables().take(place).filter(|other| other.source() == name).count();
+        let (source, rows) = Replayed::open(history, cursor, &wanted).await?;
+        merge.add(name, Box::new(source), None);
+        total += rows;
     }
-    Ok(())
+    Ok((merge, total))
+}
+
+/// Fails when a migration waits for a history, as that would hold up the application behind it.
+async fn give_way(histories: Vec<Weak<History>>) -> Result<Infallible> {
+    let open = || histories.iter().filter_map(Weak::upgrade);
+    let look_around = async {
+        loop {
+            sleep(LOOK_AROUND).await;
+            for history in open() {
+                if history.is_in_the_way().await? {
+                    bail!("it gave way to a statement that needed to lock a table; start it again");
+                }
+            }
+        }
+    };
+    let keep_alive = async {
+        loop {
+            sleep(KEEP_ALIVE).await;
+            try_join_all(open().map(async |history| history.keep_alive().await)).await?;
+        }
+    };
+    tokio::select! {
+        result = look_around => result,
+        result = keep_alive => result,
+    }
 }

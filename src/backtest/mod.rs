@@ -3,7 +3,6 @@
 
 mod detect;
 mod job;
-mod read;
 mod tally;
 
 use std::collections::BTreeSet;
@@ -23,7 +22,7 @@ pub use tally::Summary;
 
 use crate::catalog::Resolver;
 use crate::definitions::Error;
-use crate::source::database::Database;
+use crate::source::database::{Database, Wanted};
 use crate::source::{Link, Sources};
 use crate::store::backtests::{self, Asked, StoredBacktest};
 use watchword_engine::sources::HOME;
@@ -57,6 +56,18 @@ struct Task {
 }
 
 impl Task {
+    fn tables(&self) -> impl Iterator<Item = Wanted<'_>> {
+        let Task { rule, from, to, .. } = self;
+        let tables = rule.compiled.plan.tables().iter().zip(&rule.times);
+        tables.map(|(watched, times)| Wanted {
+            table: &watched.table,
+            times,
+            zone: rule.zone,
+            from: *from,
+            to: *to,
+        })
+    }
+
     fn is_timeless(&self) -> bool {
         self.rule.times.iter().any(Vec::is_empty)
     }
@@ -84,7 +95,7 @@ impl Backtests {
         // No action runs, so none has to exist yet.
         resolver.catalog.actions = None;
         let rule = resolver.resolve(|catalog| replayable(text, catalog)).await?;
-        self.source_of(&rule).await?;
+        self.databases(&rule).await?;
         let to = if rule.times.is_empty() { to.or(Some(Utc::now())) } else { to };
         let asked = Asked {
             source: text.into(),
@@ -97,28 +108,32 @@ impl Backtests {
         let task = Task { id: Ulid::generate().to_string(), rule, from, to };
         check_period(&task).map_err(|why| Error::Invalid(why.into()))?;
         let stored = backtests::create(&self.pool, &task.id, &asked).await?;
-        let own = self.clone();
+        let all = self.clone();
         self.jobs.spawn(async move {
-            job::run(&own, task).await;
+            job::run(&all, task).await;
             drop(place);
-            own.sweep().await;
+            all.sweep().await;
         });
         Ok(stored)
     }
 
-    /// Rows are replayed from one snapshot, which only one database can give.
-    async fn source_of(&self, rule: &Replayable) -> Result<Database, Error> {
+    /// The databases that a rule's rows are replayed from, each with its name.
+    async fn databases(&self, rule: &Replayable) -> Result<Vec<(String, Database)>, Error> {
         let tables = rule.compiled.plan.tables().iter();
-        let mut names =
-            BTreeSet::from_iter(tables.map(|own| own.table.source.as_deref().unwrap_or(HOME)));
-        let open = self.sources.find(names.pop_first().unwrap_or(HOME)).await?;
-        match open.filter(|open| names.is_empty() && !open.definition.read_only).map(|open| open.link) {
-            Some(Link::Database(source, _)) => Ok(source),
-            _ => Err(Error::Invalid(
-                "a backtest reads one database, so its rule cannot span sources, or use a site or a \
-                 read_only source".into(),
-            )),
+        let names = tables.map(|watched| watched.table.source.as_deref().unwrap_or(HOME));
+        let mut databases = Vec::new();
+        for name in BTreeSet::from_iter(names) {
+            let Some(Link::Database(database, ..)) =
+                self.sources.find(name).await?.map(|open| open.link)
+            else {
+                return Err(Error::Invalid(format!(
+                    "a backtest cannot read the tables of {name}, as a site sends only results; \
+                     backtest the rule at that site"
+                )));
+            };
+            databases.push((name.into(), database));
         }
+        Ok(databases)
     }
 
     pub async fn get(&self, id: &str) -> sqlx::Result<Option<StoredBacktest>> {
@@ -127,7 +142,7 @@ impl Backtests {
     }
 
     /// Removes old backtests until the service stops, and then waits for those of this process.
-    pub async fn tend(self) {
+    pub async fn run(self) {
         let sweep = async {
             loop {
                 self.sweep().await;

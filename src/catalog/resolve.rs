@@ -1,8 +1,12 @@
 //! Answers the compiler's questions from the database.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use futures_util::TryFutureExt;
+use futures_util::future::join_all;
 use sqlx::PgConnection;
+use tokio::time::timeout;
 use watchword_engine::compile::{
     self, Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, Refusal, TableName,
 };
@@ -117,35 +121,22 @@ impl Resolver {
         Ok(())
     }
 
-    /// Describes the known tables again, and gives those that are not as they were. What was
-    /// missing or refused is forgotten, so that it is asked for again.
-    pub async fn look_again(&mut self) -> Result<Vec<Table>, database::Error> {
-        let Catalog { tables, .. } = &mut self.catalog;
-        tables.retain(|_, found| found.is_ok());
-        let names = tables.keys().cloned().collect();
-        let mut outdated = Vec::new();
-        for (name, found) in self.describe(names).await? {
-            let before = self.catalog.tables.insert(name, found.clone());
-            outdated.extend(before.filter(|before| *before != found).and_then(Result::ok));
+    /// Asks again for the tables that are known, and perhaps for the queries. What a source does not
+    /// answer within `limit` stays as it was. What was missing or refused is forgotten.
+    pub async fn refresh(&mut self, with_queries: bool, limit: Duration) {
+        self.catalog.tables.retain(|_, found| found.is_ok());
+        self.catalog.types.retain(|_, found| found.is_ok());
+        let mut names = BTreeMap::<_, Vec<_>>::new();
+        for name in self.catalog.tables.keys() {
+            names.entry(&name.source).or_default().push(name.clone());
         }
-        self.catalog.types.retain(|_, found| found.is_ok() && outdated.is_empty());
-        Ok(outdated)
-    }
-
-    /// Finds out, without holding the resolver, whether [`Self::look_again`] would find anything.
-    pub fn has_changed(&self) -> impl Future<Output = bool> + use<> {
-        let (names, known): (Vec<_>, Vec<_>) = self.catalog.tables.clone().into_iter().unzip();
-        let sources = self.sources.clone();
-        async move { !sources.describe(&names, false).await.is_ok_and(|found| found == known) }
-    }
-
-    /// Prepares the known queries again, and gives whether any has changed its type or now fails.
-    pub async fn prepare_again(&mut self) -> Result<bool, database::Error> {
-        let before = self.catalog.types.clone();
-        for sql in before.keys() {
-            self.catalog.types.insert(sql.clone(), self.prepare(sql).await?);
-        }
-        Ok(self.catalog.types != before)
+        let tables = names.into_values().map(|names| timeout(limit, self.describe(names)));
+        let queries = self.catalog.types.keys().filter(|_| with_queries);
+        let queries = queries
+            .map(|sql| timeout(limit, self.prepare(sql).map_ok(|found| (sql.clone(), found))));
+        let (tables, queries) = tokio::join!(join_all(tables), join_all(queries));
+        self.catalog.tables.extend(tables.into_iter().flatten().flatten().flatten());
+        self.catalog.types.extend(queries.into_iter().flatten().flatten());
     }
 
     async fn prepare(&self, sql: &str) -> Result<Result<(Type, String), Refusal>, database::Error> {

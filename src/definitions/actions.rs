@@ -3,8 +3,9 @@
 use sqlx::PgConnection;
 use watchword_engine::compile::Compiled;
 
-use super::{Error, capture, warning};
+use super::{Error, warning};
 use crate::definitions::action::{Action, Staged, cycle};
+use crate::source::capture;
 use crate::store::{actions, uses};
 
 /// Refuses a wrong number of arguments, and warns of a cycle. Call it once the rule's uses are

@@ -17,17 +17,19 @@ use watchword_engine::compile::Compiled;
 use super::feeds::Reading;
 use super::place::Placing;
 use super::uses::uses_of;
-use super::{Error, Registry, actions, capture};
+use super::{Error, Registry, actions};
 use crate::catalog::Resolver;
 use crate::catalog::hierarchy::{self, Generated};
 use crate::definitions::action::Staged;
 use crate::failpoint::failpoint;
+use crate::source::capture;
 use crate::source::database::Database;
 use crate::source::site::{Install, PART};
+use crate::store::dispatches::Part;
 use crate::store::filters::{self, Need};
-use crate::store::merges::{self, Part};
 use crate::store::rules::{self, Definition, KIND, Known, StoredRule};
 use crate::store::{self, locks, shards, uses};
+use watchword_engine::sources::HOME;
 
 pub struct Edit {
     pub tx: Transaction<'static, Postgres>,
@@ -131,7 +133,7 @@ impl Edit {
         used.retain(|(kind, _)| *kind != store::actions::KIND);
         uses::replace(&mut self.tx, KIND, name, &used).await?;
         let compiled = Compiled { terms: install.terms.clone(), ..compiled };
-        let filters = capture::filters(&compiled.plan, true);
+        let filters = home_filters(&compiled);
         let definition = define(&install.text, compiled, &resolver);
         let before = rules::get(&mut *self.tx, name).await?;
         if before.as_ref().is_none_or(|rule| rule.definition != definition) {
@@ -197,7 +199,7 @@ impl Edit {
         uses::replace(&mut self.tx, KIND, name, &uses_of(&compiled)).await?;
         actions::check(&mut self.tx, &self.actions, &mut compiled).await?;
         let is_apart = compiled.plan.may_be_slow();
-        let filters = capture::filters(&compiled.plan, false);
+        let filters = home_filters(&compiled);
         let definition = define(text, compiled, resolver);
         if before.as_ref().is_some_and(|rule| rule.definition.shape != definition.shape)
             && !self.reset
@@ -235,9 +237,9 @@ impl Edit {
     pub async fn set_paused(&mut self, rule: &StoredRule, paused: bool) -> Result<(), Error> {
         if rule.paused != paused {
             shards::touch(&mut self.tx, rule.shard).await?;
-            let mark = match rule.feeds.is_empty() {
-                false => self.registry.source.clock().await?,
-                true => self.registry.source.mark().await?,
+            let mark = match rule.marks_by_time {
+                true => self.registry.source.clock().await?,
+                false => self.registry.source.mark().await?,
             };
             rules::set_paused(&mut self.tx, rule.id, paused).await?;
             rules::add_revision(&mut self.tx, rule.id, mark, false).await?;
@@ -292,8 +294,6 @@ impl Edit {
     async fn install(&mut self, changed: &[Changed]) -> Result<Vec<Reading>, Error> {
         self.watch(changed.iter().flat_map(|changed| changed.definition.watches.iter()).collect())
             .await?;
-        let needs = Vec::from_iter(changed.iter().flat_map(|changed| &changed.filters));
-        filters::hold(&self.registry.pool, &needs).await?;
         let mut readings = Vec::new();
         for Changed { before, definition, part, .. } in changed {
             readings.push(self.reading(before.as_ref(), definition, part.as_ref()).await?);
@@ -314,7 +314,7 @@ impl Edit {
             let kept = self.keeps_place(before.as_ref(), &reading).await?;
             let shard = match (&reading, kept) {
                 (Reading::New(feeds), _) => {
-                    merges::create(&mut self.tx, feeds, part.as_ref()).await?
+                    shards::create(&mut self.tx, false, feeds, part.as_ref()).await?
                 }
                 (Reading::Kept, Some(rule)) => {
                     shards::touch(&mut self.tx, rule.shard).await.map(|()| rule.shard)?
@@ -369,6 +369,11 @@ impl Edit {
         filters::replace(&mut self.tx, id, &filters).await?;
         Ok(rules::add_revision(&mut self.tx, id, mark, resets).await?)
     }
+}
+
+/// Those of another database follow in the notification agent's next round.
+fn home_filters(Compiled { plan, .. }: &Compiled) -> Vec<Need> {
+    capture::filters(&capture::needs(plan), Some(plan), HOME)
 }
 
 fn define(text: &str, compiled: Compiled, resolver: &Resolver) -> Definition {

@@ -2,8 +2,9 @@
 
 use watchword_engine::sources::HOME;
 
-use super::{Edit, Error, capture};
+use super::{Edit, Error};
 use crate::catalog::Resolver;
+use crate::source::capture;
 use crate::source::database::{ColumnName, Database};
 use crate::store::rules;
 

@@ -1,24 +1,23 @@
 //! Where a rule's events come from, and starting to capture them at every source or at none.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
-use futures_util::future::join_all;
 use sqlx::PgConnection;
 use tokio::time::timeout;
 use ulid::Ulid;
-use watchword_engine::compile::{self, Part, Relaxed, Sends};
+use watchword_engine::compile::Sends;
 use watchword_engine::sources::{self, HOME};
 
-use super::{Edit, Error, Registry, capture};
-use crate::source::site::{Ask, Install};
-use crate::source::{Link, PATIENCE, Sources, within};
-use crate::store::merges::{self, Feed, Position};
-use crate::store::rules::{self, Definition, Known, StoredRule, Watched};
-use crate::store::{self, shards};
-
-/// Covers a busy table at the source, and at a site also its own sources.
-pub(super) const INSTALLING: Duration = Duration::from_secs(20);
+use super::{Edit, Error, Registry};
+use crate::source::site::part_for;
+use crate::source::{
+    INSTALLING, Link, LogPosition, PATIENCE, PollPosition, Position, SitePosition, Sources,
+    capture, within,
+};
+use crate::store::dispatches::Part;
+use crate::store::feeds::{self, Feed};
+use crate::store::rules::{self, Definition, StoredRule, Watched};
+use crate::store::{self, locks, shards};
 
 /// How a shard gets a rule's events.
 pub(super) enum Reading {
@@ -30,53 +29,6 @@ pub(super) enum Reading {
     New(Vec<(Feed, Position)>),
 }
 
-/// One revision of a rule, as far as its parts depend on it.
-pub(super) struct Wording<'a> {
-    pub exact: &'a str,
-    pub known: &'a Known,
-}
-
-/// What `site` is to run while these revisions are in force or to come.
-pub(super) fn part_for(revisions: &[Wording<'_>], site: &str, most: Sends) -> Result<Part, Error> {
-    let unsplit = |_| Error::Broken(format!("the rule cannot be split for the site {site}"));
-    let part = |own: &Wording<'_>| compile::part(own.exact, &own.known.catalog(), site, most);
-    let mut parts = revisions.iter().map(part).collect::<Result<Vec<_>, _>>().map_err(unsplit)?;
-    parts.dedup();
-    match parts.pop() {
-        Some(last) if last.sends > Sends::Rows || parts.is_empty() => Ok(last),
-        // Each must get its rows until the shard has passed it.
-        _ => {
-            let plan = |own: &Wording<'_>| compile::compile(own.exact, &own.known.catalog());
-            let compiled =
-                revisions.iter().map(plan).collect::<Result<Vec<_>, _>>().map_err(unsplit)?;
-            Ok(compile::unfiltered(&Vec::from_iter(compiled.iter().map(|own| &*own.plan)), site))
-        }
-    }
-}
-
-/// Gives the part's life.
-pub(super) async fn install(
-    sources: &Sources,
-    id: &str,
-    Part { site, sends, text }: Part,
-    terms: &[Relaxed],
-) -> Result<String, Error> {
-    let terms = if sends == Sends::Firings { terms.to_vec() } else { Vec::new() };
-    let (ask, open) =
-        (Ask::Install(Install { part: id.into(), sends, text, terms }), sources.get(&site).await?);
-    Ok(within(&site, INSTALLING, open.site()?.ask(&ask)).await?)
-}
-
-/// What each site runs for a rule.
-pub fn split(StoredRule { definition, feeds, .. }: &StoredRule) -> Vec<Part> {
-    let own = [Wording { exact: &definition.exact, known: &definition.known }];
-    let parts = feeds.iter().filter_map(|feed| match feed {
-        Feed::Site { source, sends } => part_for(&own, source, *sends).ok(),
-        _ => None,
-    });
-    parts.collect()
-}
-
 impl Registry {
     /// Removes what an edit that failed has installed for these. The agent would in a few seconds.
     pub(super) fn take_back<'w>(
@@ -84,29 +36,42 @@ impl Registry {
         watches: impl Iterator<Item = &'w Watched>,
     ) -> impl Future<Output = ()> + Send {
         let names: BTreeSet<_> =
-            watches.map(|own| sources::first(&own.source).0.to_owned()).collect();
+            watches.map(|watched| sources::first(&watched.source).0.to_owned()).collect();
         async move {
             // With one source, nothing of the edit is left.
-            let all = names.iter().filter(|_| names.len() > 1);
-            join_all(all.map(|name| timeout(PATIENCE, self.tend_source(name)))).await;
+            for name in names.iter().filter(|_| names.len() > 1) {
+                let _ = timeout(PATIENCE, self.reconcile(name)).await;
+            }
         }
+    }
+
+    /// Removes from a source what no stored rule needs.
+    pub async fn reconcile(&self, name: &str) -> Result<(), Error> {
+        let _turn = if name == HOME { Some(self.turn.lock().await) } else { None };
+        let mut tx = self.pool.begin().await?;
+        match name {
+            HOME => locks::definitions(&mut tx).await?,
+            _ => locks::resource_briefly(&mut tx, store::sources::KIND, name).await?,
+        }
+        self.sources.reconcile(&mut tx, &self.sources.get(name).await?).await?;
+        Ok(tx.commit().await?)
     }
 }
 
 impl Edit {
-    /// Puts triggers on the tables of databases, one source after another.
+    /// Puts triggers on the tables of databases, one source after another, and has them keep all rows.
     pub(super) async fn watch(&mut self, watches: Vec<&Watched>) -> Result<(), Error> {
         let mut by_source = BTreeMap::<_, Vec<_>>::new();
         for watched in watches.into_iter().filter(|watched| !watched.is_polled) {
-            by_source
-                .entry(sources::first(&watched.source).0)
-                .or_default()
-                .push(capture::watch(watched));
+            by_source.entry(sources::first(&watched.source).0).or_default().push(watched.clone());
         }
-        for (name, watches) in by_source {
+        for (name, watched) in by_source {
             if let Link::Database(source, _) = self.registry.sources.get(name).await?.link {
+                let watches = Vec::from_iter(watched.iter().map(capture::watch));
                 within(name, self.patience + INSTALLING, source.watch(&watches, self.patience))
                     .await?;
+                let needs = capture::filters(&watched, None, name);
+                within(name, INSTALLING, source.keep_all_rows(&needs)).await?;
                 capture::report_gaps(&self.registry.pool, name, &source).await?;
             }
         }
@@ -121,7 +86,7 @@ impl Edit {
     ) -> Result<Option<&'r StoredRule>, Error> {
         let Some(rule) = before else { return Ok(None) };
         let stays = match reading {
-            Reading::Home => rule.feeds.is_empty(),
+            Reading::Home => !rule.marks_by_time,
             Reading::Kept => true,
             Reading::New(_) => false,
         };
@@ -136,7 +101,7 @@ impl Edit {
         &mut self,
         before: Option<&StoredRule>,
         definition: &Definition,
-        part: Option<&merges::Part>,
+        part: Option<&Part>,
     ) -> Result<Reading, Error> {
         let sources = self.registry.sources.clone();
         let is_same = before.filter(|rule| !self.resets(rule, definition));
@@ -149,38 +114,36 @@ impl Edit {
                         _ => None,
                     },
                 );
-            had.unwrap_or(part.map_or(Sends::Firings, |own| own.sends))
+            had.unwrap_or(part.map_or(Sends::Firings, |part| part.sends))
         };
         let feeds = feeds_of(&sources, definition, most).await?;
-        if part.is_none() && feeds.iter().all(|feed| *feed == Feed::Log { source: HOME.into() }) {
+        if part.is_none() && feeds.iter().all(|feed| *feed == Feed::home_log()) {
             return Ok(Reading::Home);
         }
-        let own = Wording { exact: &definition.exact, known: &definition.known };
-        if let Some(rule) = before {
-            let kept = merges::feeds(&mut *self.tx, rule.shard).await?;
-            let is_apart = |feed: &Feed| matches!(feed, Feed::Site { sends: Sends::Matches, .. });
-            let has_apart = kept.iter().any(|(feed, _)| is_apart(feed));
+        if let Some(rule) = before.filter(|rule| rule.marks_by_time) {
+            let kept = feeds::of_shard(&mut *self.tx, rule.shard).await?;
+            let sends_matches =
+                |feed: &Feed| matches!(feed, Feed::Site { sends: Sends::Matches, .. });
+            let has_matches = kept.iter().any(|(feed, _)| sends_matches(feed));
             let stays = kept.iter().map(|(feed, _)| feed).eq(&feeds);
-            if has_apart && !stays && is_same.is_some() && !self.reset {
+            if has_matches && !stays && is_same.is_some() && !self.reset {
                 self.refuse_discarding(&rule.name).await?;
             }
             // A reset must reach a site's partial matches, and the matches on their way.
-            if stays && (is_same.is_some() || !has_apart) {
+            if stays && (is_same.is_some() || !has_matches) {
                 let revisions = rules::revisions(&mut *self.tx, rule.shard, 0).await?;
-                let earlier =
-                    revisions.iter().map(|own| Wording { exact: &own.exact, known: &own.known });
-                let all: Vec<_> = earlier.chain([own]).collect();
+                let earlier = revisions.iter().map(|earlier| (&*earlier.exact, &*earlier.known));
+                let all: Vec<_> =
+                    earlier.chain([(&*definition.exact, &*definition.known)]).collect();
                 for (feed, position) in kept {
-                    if let (Feed::Site { source, sends }, Position::Site { part, .. }) =
-                        (feed, position)
+                    if let (
+                        Feed::Site { source, sends },
+                        Position::Site(SitePosition { part, .. }),
+                    ) = (feed, position)
                     {
-                        install(
-                            &sources,
-                            &part,
-                            part_for(&all, &source, sends)?,
-                            &definition.terms,
-                        )
-                        .await?;
+                        let (site, text) =
+                            (sources.get(&source).await?, part_for(&all, &source, sends)?);
+                        site.site()?.install(&part, text, &definition.terms).await?;
                     }
                 }
                 return Ok(Reading::Kept);
@@ -206,7 +169,7 @@ async fn feeds_of(
         let is_site = source != HOME && matches!(sources.get(&source).await?.link, Link::Site(_));
         feeds.insert(match (is_site, is_polled) {
             (true, _) => {
-                let sends = part_for(&[Wording { exact, known }], &source, most(&source))?.sends;
+                let sends = part_for(&[(exact, known)], &source, most(&source))?.sends;
                 Feed::Site { source, sends }
             }
             (_, true) => Feed::Poll { source, schema: schema.clone(), table: table.clone() },
@@ -225,26 +188,26 @@ async fn start(
     let (name, id) = (feed.source(), Ulid::generate().to_string());
     let open = sources.get(name).await?;
     Ok(match feed {
+        Feed::Log { .. } if name == HOME => {
+            Position::in_home_log(sources.home().cursor_now().await?)
+        }
         Feed::Log { .. } => {
             let source = open.database()?;
             let cursor = within(name, INSTALLING, source.cursor_now()).await?;
             within(name, INSTALLING, source.secure(&id, 1, &cursor)).await?;
-            Position::Log { reader: id, reads: 1, cursor }
+            Position::Log(LogPosition { reader: id, reads: 1, cursor })
         }
         Feed::Poll { schema, table, .. } => {
             let (polling, at) =
                 (sources.polling(name, schema, table).await?, sources.home().clock().await?);
-            Position::Poll {
-                seen: within(name, INSTALLING, open.database()?.poll_start(&polling)).await?,
-                at,
-            }
+            let seen = within(name, INSTALLING, open.database()?.poll_start(&polling)).await?;
+            Position::Poll(PollPosition { seen, at })
         }
         Feed::Site { sends, .. } => {
             let id = format!("{}-{id}", store::sources::installation(tx).await?);
-            let own = [Wording { exact: &definition.exact, known: &definition.known }];
-            let life =
-                install(sources, &id, part_for(&own, name, *sends)?, &definition.terms).await?;
-            Position::Site { part: id, life, n: 0, skip: 0 }
+            let part = part_for(&[(&definition.exact, &definition.known)], name, *sends)?;
+            let life = open.site()?.install(&id, part, &definition.terms).await?;
+            Position::Site(SitePosition { part: id, life, n: 0, skip: 0 })
         }
     })
 }

@@ -3,15 +3,12 @@
 
 pub mod action;
 mod actions;
-pub mod capture;
 mod edit;
 mod events;
 mod exclude;
 mod feeds;
-mod inspect;
 mod limit;
 mod place;
-mod remote;
 mod sources;
 pub mod stream;
 mod sync;
@@ -23,8 +20,6 @@ use sqlx::PgPool;
 use tokio::sync::Mutex;
 
 pub use edit::{Edit, Refreshed};
-pub use feeds::split;
-pub use inspect::Trial;
 
 pub use crate::catalog::{Error, warning};
 

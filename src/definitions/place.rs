@@ -10,6 +10,8 @@ use sqlx::{PgConnection, PgExecutor};
 
 use super::{Edit, Error, Registry};
 use crate::failpoint::failpoint;
+use crate::source::Position;
+use crate::store::feeds::{self, Feed};
 use crate::store::rules::{StoredRule, Watched};
 use crate::store::{agents, shards};
 
@@ -28,16 +30,16 @@ impl Edit {
         placing: &mut Placing,
         before: Option<&StoredRule>,
         watches: &[Watched],
-        is_apart: bool,
+        may_be_slow: bool,
     ) -> Result<i32, Error> {
         let shard = match before {
             Some(rule)
-                if is_apart && shards::shared(&mut *self.tx).await?.contains(&rule.shard) =>
+                if may_be_slow && shards::shared(&mut *self.tx).await?.contains(&rule.shard) =>
             {
                 branch(&mut self.tx, rule.shard, false).await?
             }
             Some(rule) => rule.shard,
-            None if is_apart => self.new_shard(false).await?,
+            None if may_be_slow => self.new_shard(false).await?,
             None => self.shared_shard(placing, watches).await?,
         };
         if placing.touched.insert(shard) {
@@ -51,7 +53,8 @@ impl Edit {
         placing: &mut Placing,
         watches: &[Watched],
     ) -> Result<i32, Error> {
-        let tables = || watches.iter().map(|own| (own.schema.clone(), own.table.clone()));
+        let tables =
+            || watches.iter().map(|watched| (watched.schema.clone(), watched.table.clone()));
         let shard = match tables().find_map(|table| placing.tables.get(&table)) {
             Some(shard) => *shard,
             None => {
@@ -67,8 +70,9 @@ impl Edit {
     }
 
     async fn new_shard(&mut self, is_shared: bool) -> Result<i32, Error> {
-        let cursor = self.registry.source.cursor_now().await?;
-        Ok(shards::create(&mut self.tx, is_shared, &cursor).await?)
+        let feeds =
+            [(Feed::home_log(), Position::in_home_log(self.registry.source.cursor_now().await?))];
+        Ok(shards::create(&mut self.tx, is_shared, &feeds, None).await?)
     }
 }
 
@@ -94,8 +98,8 @@ impl Registry {
 /// A new shard at the position of `shard`, to which the state of the rules that leave it belongs.
 async fn branch(tx: &mut PgConnection, shard: i32, is_shared: bool) -> sqlx::Result<i32> {
     shards::revoke(tx, shard).await?;
-    let cursor = shards::position(tx, shard).await?;
-    shards::create(tx, is_shared, &cursor).await
+    let feeds = feeds::of_shard::<Position>(&mut *tx, shard).await?;
+    shards::create(tx, is_shared, &feeds, None).await
 }
 
 /// The shard to split, and the rules that leave it.
@@ -116,9 +120,9 @@ async fn choose(conn: &mut PgConnection) -> sqlx::Result<Option<(i32, Vec<i64>)>
 async fn groups(db: impl PgExecutor<'_>, shard: i32) -> sqlx::Result<Vec<Vec<i64>>> {
     let mut groups: Vec<(BTreeSet<_>, Vec<i64>)> = Vec::new();
     for (watches, mut rules) in shards::sets(db, shard).await? {
-        let own: BTreeSet<_> = watches.0.into_iter().map(|own| (own.schema, own.table)).collect();
-        let mut tables = own.clone();
-        for (more, others) in groups.extract_if(.., |(theirs, _)| !theirs.is_disjoint(&own)) {
+        let read = BTreeSet::from_iter(watches.0.into_iter().map(|one| (one.schema, one.table)));
+        let mut tables = read.clone();
+        for (more, others) in groups.extract_if(.., |(theirs, _)| !theirs.is_disjoint(&read)) {
             tables.extend(more);
             rules.extend(others);
         }

@@ -4,10 +4,9 @@ use sqlx::PgConnection;
 use watchword_engine::compile::{NoTable, TableName};
 use watchword_engine::sources::HOME;
 
-use super::feeds::INSTALLING;
 use super::{Edit, Error, Registry};
 use crate::source::database::{self, Claimant};
-use crate::source::{Definition, Link, Open, PATIENCE, within};
+use crate::source::{Definition, INSTALLING, Link, Open, PATIENCE, within};
 use crate::store::sources::{self, KIND, StoredSource};
 use crate::store::{rules, uses};
 
@@ -65,7 +64,7 @@ impl Registry {
         let leave = async {
             let open = self.sources.get(name).await?;
             open.clock().await?;
-            self.reconcile(tx, &open).await?;
+            self.sources.reconcile(tx, &open).await?;
             if let (Link::Database(source, _), false) = (&open.link, open.definition.read_only) {
                 within(name, PATIENCE, source.release(&self.sources.claim_of(name).await?)).await?;
             }
@@ -115,7 +114,7 @@ impl Edit {
             // A misspelt column is refused before anything is claimed.
             source.find_columns(&open.definition.exclude_columns).await?;
             if name != HOME {
-                registry.claim(&name, &source).await?;
+                registry.sources.claim(&name, &source).await?;
             }
             self.exclude_columns((&name, &source), &open.definition.exclude_columns).await?;
             let excluded = source.excluded().await?;

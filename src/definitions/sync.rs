@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Error, Registry};
-use crate::store::{merges, shards};
+use crate::store::barriers;
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// Longer than a takeover takes.
@@ -33,33 +33,23 @@ impl Registry {
     }
 
     async fn catch_up(&self, without_agent: Duration) -> Result<BTreeMap<String, String>, Error> {
-        // A shard made after the ping starts from a position that covers it.
-        let token = self.source.ping().await?;
-        let now = merges::hurry(&self.pool).await?;
+        let barrier = barriers::raise(&self.pool).await?;
         let began = Instant::now();
-        let (mut last_held, mut last_moved, mut last) =
-            (Instant::now(), Instant::now(), Default::default());
+        let (mut last_held, mut last_moved, mut last) = (began, began, Vec::new());
         loop {
-            let mut behind = shards::positions(&self.pool).await?;
-            behind.retain(|(_, cursor, _)| !cursor.covers(token));
-            let mut merging = merges::behind(&self.pool, now).await?;
-            let stuck = merging.extract_if(.., |own| {
-                own.reach.tried_at >= now && !own.reach.unreachable.is_empty()
-            });
-            let unread = stuck.flat_map(|shard| shard.reach.unreachable).collect();
-            if behind.is_empty() && merging.is_empty() {
+            let mut behind = barriers::outstanding(&self.pool, barrier).await?;
+            let answered = behind.extract_if(.., |shard| shard.has_answered);
+            let unread = answered.flat_map(|shard| shard.unreachable).collect();
+            if behind.is_empty() {
                 return Ok(unread);
             }
-            if behind.iter().all(|(_, _, is_held)| *is_held)
-                && merging.iter().all(|own| own.is_held)
-            {
+            if behind.iter().all(|shard| shard.is_held) {
                 last_held = Instant::now();
             } else if last_held.elapsed() > without_agent {
                 let why =
                     "no trigger agent is running; start `watchword serve` with --agents trigger";
                 return Err(Error::Unavailable(why.into()));
             }
-            let behind = (behind, merging);
             if behind != last {
                 (last_moved, last) = (Instant::now(), behind);
             } else if last_moved.elapsed() > WITHOUT_PROGRESS {

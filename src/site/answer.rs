@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 use sqlx::PgPool;
 
 use crate::definitions::{self, Registry};
-use crate::source::database::Error;
+use crate::postgres::Error;
 use crate::source::site::{Ask, Install, PART, Site};
 use crate::source::{PATIENCE, of_store};
-use crate::store::{self, merges};
+use crate::store::{self, dispatches};
 
 const AT_ONCE: usize = 64;
 
@@ -73,7 +73,7 @@ async fn consider(ask: Ask, pool: &PgPool, registry: &Registry) -> Result<Value,
         Ask::Remove { part } => {
             remove(registry, &part).await.map(|()| Value::Null).map_err(refusal)?
         }
-        Ask::Parts { parent } => json!(merges::parts(pool, &parent).await.map_err(of_store)?),
+        Ask::Parts { parent } => json!(dispatches::parts(pool, &parent).await.map_err(of_store)?),
         Ask::Sent { part } => json!(sent(pool, &part).await?),
     })
 }
@@ -93,10 +93,8 @@ async fn remove(registry: &Registry, part: &str) -> Result<(), definitions::Erro
 }
 
 async fn sent(pool: &PgPool, part: &str) -> Result<Option<(String, i64)>, Error> {
-    let rule = store::rules::get(pool, &format!("{PART}{part}")).await.map_err(of_store)?;
-    let Some(rule) = rule else { return Ok(None) };
-    let merge = merges::get(pool, rule.shard).await.map_err(of_store)?;
-    Ok(merge.and_then(|merge| Some((merge.part?.0.life, merge.sent))))
+    let found = dispatches::sent(pool, part).await.map_err(of_store)?;
+    Ok(found.map(|(part, sent)| (part.0.life, sent)))
 }
 
 fn refusal(error: definitions::Error) -> Error {

@@ -1,6 +1,7 @@
 //! What a process does as a site: it answers its parent, and sends it results.
 
 mod answer;
+mod uplink;
 
 use std::path::PathBuf;
 
@@ -9,8 +10,9 @@ use url::Url;
 use watchword_engine::sources;
 
 pub use answer::answer;
+pub use uplink::Uplink;
 
-use crate::source::database::Error;
+use crate::postgres::Error;
 use crate::source::site::{Site, options};
 
 /// What makes a process a site.

@@ -1,8 +1,12 @@
 //! Bounds another clock from round trips. No clock is adjusted.
 
+use std::time::Instant;
+
 use sha2::{Digest, Sha256};
+use watchword_engine::sources::HOME;
 use watchword_engine::{Stamp, Time};
 
+use super::Watermark;
 use crate::source::database::{Database, Error};
 
 /// The most that a clock is taken to gain or lose, in parts per million. It is the fastest that NTP slews.
@@ -59,6 +63,48 @@ impl Offset {
         let clock = clock_id(&format!("{source}/{}", stamp.clock));
         let (total, error) = (stamp.offset + offset, stamp.error + error);
         (time - offset, Stamp { clock, offset: total, error, drift: DRIFT })
+    }
+}
+
+/// A source's clock, as seen from home.
+pub(super) struct Clock {
+    source: String,
+    /// All that is known of its offset, and what held between the last two measurements.
+    offsets: Option<(Offset, Offset)>,
+}
+
+impl Clock {
+    pub fn of(source: &str) -> Clock {
+        Clock { source: source.into(), offsets: None }
+    }
+
+    /// `reading` reads it, unless it is the home clock.
+    pub async fn measure(
+        &mut self,
+        home: &Database,
+        reading: impl Future<Output = Result<Time, Error>>,
+    ) -> Result<(), Error> {
+        if self.source != HOME {
+            let new = Offset::measure(home, reading).await?;
+            let (known, between) = self.offsets.get_or_insert((new, new));
+            *between = known.update(new);
+        }
+        Ok(())
+    }
+
+    pub fn ahead(&self) -> i64 {
+        self.offsets.map_or(0, |(_, offset)| offset.ahead())
+    }
+
+    /// See [`Offset::convert`].
+    pub fn convert(&self, time: Time, stamp: Stamp) -> (Time, Stamp) {
+        self.offsets.map_or((time, stamp), |(_, offset)| offset.convert(&self.source, time, stamp))
+    }
+
+    /// Says that the source has been read up to a time of its own.
+    pub fn watermark(&self, time: Time, as_of: Option<Instant>) -> Watermark {
+        let (time, Stamp { error, .. }) = self.convert(time, Stamp::default());
+        Watermark { time, error, as_of }
     }
 }
 

@@ -1,12 +1,20 @@
-//! The facilitator: knows every source, what it has and what it may do, and sends each question
-//! to the one that can answer it.
+//! Where changes come from: the [contract](Source) that the runner reads by, and its kinds.
+//!
+//! [`Sources`] is the facilitator. It knows every registered database and site, and sends each
+//! question to the one that can answer it.
 
 mod ask;
+pub mod capture;
 pub mod clock;
+mod contract;
 pub mod database;
 mod definition;
 mod evaluator;
 mod lanes;
+mod log;
+mod poll;
+mod position;
+mod replay;
 pub mod site;
 
 use std::collections::HashMap;
@@ -18,9 +26,14 @@ use watchword_engine::Time;
 use watchword_engine::sources::HOME;
 
 pub use ask::Reading;
+pub use contract::{
+    Abilities, Batch, Cause, Content, Deadline, Demand, Interest, Item, Omission, Source, Watermark,
+};
 use definition::Address;
 pub use definition::Definition;
 pub use evaluator::Evaluator;
+pub use position::{LogPosition, PollPosition, Position, SitePosition};
+pub use replay::Replayed;
 
 use crate::postgres::{self, Purpose};
 use crate::source::database::{Database, Error};
@@ -29,6 +42,10 @@ use crate::store::{self, sources};
 
 /// How long another source gets for what takes milliseconds.
 pub const PATIENCE: Duration = Duration::from_secs(5);
+/// Covers a busy table at the source, and at a site also its own sources.
+pub const INSTALLING: Duration = Duration::from_secs(20);
+/// A statement of a shard that is not answered in this time has lost its connection.
+pub const SILENCE: Duration = Duration::from_secs(60);
 
 /// Clones share their connections.
 #[derive(Clone)]

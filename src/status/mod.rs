@@ -18,6 +18,7 @@ pub use metrics::metrics;
 use watchword_engine::sources::HOME;
 
 use crate::definitions::Error;
+use crate::source::Position;
 use crate::source::database::{self, CaptureProblem, Gap, SourceHealth};
 use crate::store::sources::Standing;
 use crate::store::{self, agents, shards};
@@ -116,15 +117,18 @@ struct Facts {
 
 impl Facts {
     async fn read(pool: &PgPool, home: &database::Database) -> Result<Facts, Error> {
-        let (ids, cursors): (Vec<_>, Vec<_>) = shards::positions(pool)
-            .await?
-            .into_iter()
-            .map(|(id, cursor, _)| (id, cursor.0))
+        let merging = store::feeds::lags(pool).await?;
+        let logs = store::feeds::of_source(pool, HOME).await?.into_iter();
+        let logs = logs.filter(|(shard, ..)| merging.iter().all(|lag| lag.shard != *shard));
+        let (ids, cursors): (Vec<_>, Vec<_>) = logs
+            .filter_map(|(shard, _, position)| match position {
+                Position::Log(log) => Some((shard, log.cursor)),
+                _ => None,
+            })
             .unzip();
         let lags: HashMap<_, _> = ids.into_iter().zip(home.lags(&cursors).await?).collect();
         let SourceHealth { capturing, log_bytes, gaps, problems, .. } = home.health().await?;
         let conn = &mut *pool.acquire().await?;
-        let merging = store::merges::lags(&mut *conn).await?;
         let rules = store::status::rules(&mut *conn, RECENT).await?;
         let shards = shards::survey(&mut *conn).await?.into_iter().map(|shard| Shard {
             id: shard.id,
@@ -133,11 +137,11 @@ impl Facts {
             rules: shard.rules,
             rule: shard.rule,
             lag_seconds: (lags.get(&shard.id).copied())
-                .or_else(|| Some(merging.iter().find(|own| own.shard == shard.id)?.seconds))
+                .or_else(|| Some(merging.iter().find(|lag| lag.shard == shard.id)?.seconds))
                 .unwrap_or(0.0),
         });
         let unread = |source: &str| {
-            merging.iter().filter(|own| own.source == source).find_map(|own| own.problem.clone())
+            merging.iter().filter(|lag| lag.source == source).find_map(|lag| lag.problem.clone())
         };
         let is_broken = rules.iter().any(|rule| rule.capture_problem.is_some());
         let source = Database {
@@ -156,7 +160,7 @@ impl Facts {
         let mut others = store::sources::list(&mut *conn, None, i64::MAX).await?;
         others.retain(|other| other.name != source.name);
         let others = others.into_iter().map(|other| {
-            let lags = merging.iter().filter(|own| own.source == other.name).map(|own| own.seconds);
+            let lags = merging.iter().filter(|lag| lag.source == other.name).map(|lag| lag.seconds);
             let Standing { problem, log_bytes, is_switched_off, .. } = other.standing.0;
             let problem = problem.or_else(|| unread(&other.name));
             Database {

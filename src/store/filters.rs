@@ -1,16 +1,16 @@
-//! What each rule needs of a big statement's rows. The triggers read this table themselves, so a
-//! filter changes in the same commit as its rule.
+//! What each rule needs of a big statement's rows. The triggers read this table themselves, so at
+//! home a filter changes in the same commit as its rule.
 
 use serde::Serialize;
+use sqlx::PgConnection;
 use sqlx::types::Json;
-use sqlx::{PgConnection, PgExecutor};
 use watchword_engine::row::Column;
 
 /// In place of a rule's id, for an edit that is under way.
-const EDIT: i64 = 0;
+pub const EDIT: i64 = 0;
 
-/// One rule's need of one kind of change to a table of the home database.
-#[derive(Clone, Serialize)]
+/// One rule's need of one kind of change to a table.
+#[derive(Clone, Debug, Serialize)]
 pub struct Need {
     pub schema_name: String,
     pub table_name: String,
@@ -21,24 +21,7 @@ pub struct Need {
     pub columns: Vec<Column>,
 }
 
-/// Has every row kept wherever these needs apply, until [`release`]. It must be committed before
-/// an edit takes its mark, as the edit's own filters show only later.
-pub async fn hold(db: impl PgExecutor<'_>, needs: &[&Need]) -> sqlx::Result<()> {
-    sqlx::query(
-        "INSERT INTO watchword.capture_filters (watched, op, rule)
-         SELECT DISTINCT w.id, n.op, $2
-         FROM jsonb_to_recordset($1) AS n (schema_name text, table_name text, op \"char\")
-         JOIN watchword.watched w USING (schema_name, table_name)
-         ON CONFLICT DO NOTHING",
-    )
-    .bind(Json(needs))
-    .bind(EDIT)
-    .execute(db)
-    .await
-    .map(drop)
-}
-
-/// Ends every [`hold`]. The caller has the lock that edits take.
+/// Ends the keeping of all rows for edits. The caller has the lock that those take.
 pub async fn release(tx: &mut PgConnection) -> sqlx::Result<()> {
     delete(tx, EDIT).await
 }

@@ -3,15 +3,17 @@
 pub mod actions;
 pub mod agents;
 pub mod backtests;
+pub mod barriers;
 pub mod browse;
 pub mod concepts;
 pub mod deliveries;
+pub mod dispatches;
 pub mod events;
+pub mod feeds;
 pub mod filters;
 pub mod firings;
 mod key;
 pub mod locks;
-pub mod merges;
 mod migrate;
 pub mod progress;
 pub mod queue;

@@ -11,7 +11,7 @@ use watchword_engine::row::{Table, Type};
 use watchword_engine::sources::{HOME, table_at};
 use watchword_engine::{Diagnostic, Op, Plan, qualified_name};
 
-use super::merges::Feed;
+use super::feeds::Feed;
 
 pub const KIND: &str = "rule";
 
@@ -36,10 +36,11 @@ pub struct StoredRule {
     /// Seen and passed, for each step.
     pub counts: Json<Vec<(u64, u64)>>,
     pub problem: Option<String>,
-    /// Empty if it reads the home log alone.
+    /// Whether it reads more than the home log, or is a part of a parent's rule.
+    pub marks_by_time: bool,
     pub feeds: Json<Vec<Feed>>,
     /// Why each of its sources that cannot be read cannot.
-    pub unreachable: Option<Json<BTreeMap<String, String>>>,
+    pub unreachable: Json<BTreeMap<String, String>>,
 }
 
 /// A rule's text and what follows from it.
@@ -98,16 +99,23 @@ impl Known {
         Known { tables: tables.filter(is_watched).collect(), types: types.collect() }
     }
 
+    /// Whether the catalog says the same of all this.
+    pub fn holds_in(&self, catalog: &Catalog) -> bool {
+        self.tables.iter().all(|(schema, table)| {
+            matches!(catalog.tables.get(&name_of(schema, table)), Some(Ok(now)) if now == table)
+        }) && self.types.iter().all(|(sql, found)| matches!(catalog.types.get(sql), Some(Ok(now)) if now == found))
+    }
+
     pub fn catalog(&self) -> Catalog {
-        let tables = self.tables.iter().cloned().map(|(schema, table)| {
-            (
-                TableName { source: table.source.clone(), schema, name: table.name.clone() },
-                Ok(table),
-            )
-        });
+        let tables =
+            self.tables.iter().map(|(schema, table)| (name_of(schema, table), Ok(table.clone())));
         let types = self.types.iter().cloned().map(|(sql, found)| (sql, Ok(found)));
         Catalog { tables: tables.collect(), types: types.collect(), ..Catalog::default() }
     }
+}
+
+fn name_of(schema: &Option<String>, table: &Table) -> TableName {
+    TableName { source: table.source.clone(), schema: schema.clone(), name: table.name.clone() }
 }
 
 /// A rule as it runs from one point of the log on.
@@ -133,8 +141,9 @@ macro_rules! select_rules {
             "SELECT r.*, p.firings, p.late, p.errors, p.dropped, p.partial_matches, p.waiting_events,
                     p.steps AS counts, coalesce(p.problem, p.capture_problem) AS problem,
                     (SELECT coalesce(jsonb_agg(f.feed), '[]') FROM watchword.feeds f WHERE f.shard = r.shard) AS feeds,
-                    (SELECT unreachable FROM watchword.merges m WHERE m.shard = r.shard) AS unreachable
-             FROM watchword.rules r JOIN watchword.rule_progress p ON p.rule = r.id ",
+                    s.marks_by_time, s.unreachable
+             FROM watchword.rules r JOIN watchword.rule_progress p ON p.rule = r.id
+             JOIN watchword.shards s ON s.id = r.shard ",
             $rest
         )
     };

@@ -1,13 +1,17 @@
 //! Shards, their leases and their positions.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::Serialize;
 use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
+use watchword_engine::Time;
 
+use super::dispatches::Part;
+use super::feeds::Feed;
 use super::locks;
 use super::rules::Watched;
-use crate::source::database::Cursor;
 
 /// Told when there is a shard that nobody runs.
 pub const CHANNEL: &str = "watchword_shards";
@@ -40,6 +44,7 @@ macro_rules! is_held {
                   AND s.owner_pid IN (SELECT pid FROM pg_stat_activity), false)"
     };
 }
+pub(super) use is_held;
 
 pub async fn survey(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<Standing>> {
     sqlx::query_as(concat!(
@@ -108,17 +113,40 @@ pub async fn move_rules(tx: &mut PgConnection, rules: &[i64], to: i32) -> sqlx::
         .map(drop)
 }
 
-pub async fn create(tx: &mut PgConnection, is_shared: bool, cursor: &Cursor) -> sqlx::Result<i32> {
+/// Makes a shard that starts at these positions. One that reads the home log alone marks by its
+/// sequence numbers, unless it is a part.
+pub async fn create(
+    tx: &mut PgConnection,
+    is_shared: bool,
+    feeds: &[(Feed, impl Serialize + Sync)],
+    part: Option<&Part>,
+) -> sqlx::Result<i32> {
     sqlx::query_scalar(
-        "WITH shard AS (INSERT INTO watchword.shards (is_shared) VALUES ($1) RETURNING id)
-         INSERT INTO watchword.positions (shard, cursor) SELECT id, $2 FROM shard
-         RETURNING shard, pg_notify($3, '')",
+        "WITH shard AS (INSERT INTO watchword.shards (is_shared, marks_by_time, part) VALUES ($1, $2, $3) RETURNING id),
+         fed AS (INSERT INTO watchword.feeds SELECT id, f->0, f->1 FROM shard, jsonb_array_elements($4) f)
+         SELECT id, pg_notify($5, '') FROM shard",
     )
     .bind(is_shared)
-    .bind(Json(cursor))
+    .bind(part.is_some() || feeds.iter().any(|(feed, _)| *feed != Feed::home_log()))
+    .bind(part.map(Json))
+    .bind(Json(feeds))
     .bind(CHANNEL)
     .fetch_one(tx)
     .await
+}
+
+#[derive(sqlx::FromRow)]
+pub struct StoredShard {
+    pub marks_by_time: bool,
+    pub part: Option<Json<Part>>,
+    /// The number of the part's last dispatch.
+    pub sent: i64,
+}
+
+/// A shard, once any commit of it that is still under way has ended, or `None` if the lease is lost.
+pub async fn get(db: impl PgExecutor<'_>, lease: Lease) -> sqlx::Result<Option<StoredShard>> {
+    let sql = "SELECT marks_by_time, part, sent FROM watchword.shards WHERE id = $1 AND epoch = $2 FOR SHARE";
+    sqlx::query_as(sql).bind(lease.id).bind(lease.epoch).fetch_optional(db).await
 }
 
 /// Ends a shard's lease, so that whoever ran it commits nothing more, and it is loaded afresh.
@@ -210,47 +238,46 @@ pub async fn changes(db: impl PgExecutor<'_>, lease: Lease) -> sqlx::Result<Opti
         .await
 }
 
-/// Like [`changes`], and also renews the lease and moves the position. The row stays locked, so
+/// How far a commit takes a shard.
+pub struct Advance<P> {
+    pub moved: Vec<(Feed, P)>,
+    /// The run of the home database that a position in its log was read under.
+    pub run: Option<i64>,
+    pub judged_until: Time,
+    pub barrier: i64,
+    pub unreachable: BTreeMap<String, String>,
+}
+
+/// Like [`changes`], and also renews the lease and moves the positions. The row stays locked, so
 /// neither the lease nor the rules change before the commit; a frozen agent's lock is timed out.
-/// A cursor from before a crash or a failover is turned down like a lost lease.
+/// A position from before a crash or a failover is turned down like a lost lease.
 pub async fn advance(
     tx: &mut PgConnection,
     lease: Lease,
     length: Duration,
-    cursor: &Cursor,
+    advance: &Advance<impl Serialize + Sync>,
 ) -> sqlx::Result<Option<i64>> {
     sqlx::query_scalar(
         "WITH shard AS (
-             UPDATE watchword.shards SET lease_until = now() + make_interval(secs => $3)
+             UPDATE watchword.shards
+             SET lease_until = now() + make_interval(secs => $3), judged_until = greatest(judged_until, $6),
+                 barrier = greatest(barrier, $7), unreachable = $8
              WHERE id = $1 AND epoch = $2
                  AND ($5::int8 IS NULL OR $5 IN (SELECT id FROM watchword.capture_run))
-             RETURNING id, changes)
-         UPDATE watchword.positions p SET cursor = $4 FROM shard WHERE p.shard = shard.id
-         RETURNING shard.changes, set_config('idle_in_transaction_session_timeout', ($3 * 1000)::int::text, true)",
+             RETURNING id, changes),
+         moved AS (
+             UPDATE watchword.feeds f SET position = m->1 FROM shard, jsonb_array_elements($4) m
+             WHERE f.shard = $1 AND f.feed = m->0)
+         SELECT changes, set_config('idle_in_transaction_session_timeout', ($3 * 1000)::int::text, true) FROM shard",
     )
     .bind(lease.id)
     .bind(lease.epoch)
     .bind(length.as_secs_f64())
-    .bind(Json(cursor))
-    .bind(cursor.run())
+    .bind(Json(&advance.moved))
+    .bind(advance.run)
+    .bind(advance.judged_until)
+    .bind(advance.barrier)
+    .bind(Json(&advance.unreachable))
     .fetch_optional(tx)
-    .await
-}
-
-/// A shard's position, once any commit of it that is still under way has ended.
-pub async fn position(tx: &mut PgConnection, id: i32) -> sqlx::Result<Cursor> {
-    let cursor =
-        sqlx::query_scalar("SELECT cursor FROM watchword.positions WHERE shard = $1 FOR SHARE");
-    cursor.bind(id).fetch_one(tx).await.map(|Json(cursor)| cursor)
-}
-
-/// Every shard's position, and whether an agent holds its lease.
-pub async fn positions(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<(i32, Json<Cursor>, bool)>> {
-    sqlx::query_as(concat!(
-        "SELECT s.id, p.cursor, ",
-        is_held!(),
-        " FROM watchword.shards s JOIN watchword.positions p ON p.shard = s.id ORDER BY s.id"
-    ))
-    .fetch_all(db)
     .await
 }

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use sqlx::PgPool;
+use watchword_engine::compile::Sends;
 use watchword_engine::{Change, Time};
 
-use super::shard::Error;
-use super::{LEASE, SILENCE};
+use super::LEASE;
+use super::error::Error;
 use crate::failpoint::failpoint;
-use crate::source::database::Cursor;
+use crate::source::site::FRAGMENT;
+use crate::source::{Position, SILENCE};
 use crate::store::firings::{self, NewFiring};
-use crate::store::merges::{self, Feed, Position, Reach};
 use crate::store::progress::{self, NewNotice, Update};
-use crate::store::shards::{self, Lease};
-use crate::store::{rules, within};
+use crate::store::shards::{self, Advance, Lease};
+use crate::store::{dispatches, rules, state, within};
 
 /// How many blobs go in one statement. A blob is at most a few megabytes, and most are tiny.
 const BLOB_BYTES: usize = 16 << 20;
@@ -35,28 +36,26 @@ pub(super) struct Commit {
     /// Each with its rule's clock and id.
     pub firings: Vec<(Time, i64, NewFiring)>,
     /// For a part that is not a whole rule: the changes behind its firings, which take their place.
-    pub passed: Option<Passed>,
+    pub forwarded: Option<Forwarded>,
+    /// Results for the parent, with the number of the fragment before them.
+    pub dispatch: Option<(i64, Vec<u8>)>,
 }
 
-pub(super) struct Passed {
+pub(super) struct Forwarded {
     /// Whether each firing is one change, a match, and not its rows.
     pub are_matches: bool,
     pub changes: Vec<Arc<Change>>,
 }
 
-/// How far a shard has read.
-pub(super) enum Progress<'a> {
-    Home(&'a Cursor),
-    /// With a dispatch for the parent, whose pieces are numbered on from `sent`.
-    Merged {
-        reach: &'a Reach,
-        moved: &'a [(Feed, Position)],
-        sent: i64,
-        pieces: &'a [&'a [u8]],
-    },
-}
-
 impl Commit {
+    /// For a part, with what that `sends`.
+    pub fn new(sends: Option<Sends>) -> Commit {
+        let forwarded = sends.filter(|sends| *sends != Sends::Firings);
+        let forwarded = forwarded
+            .map(|sends| Forwarded { are_matches: sends == Sends::Matches, changes: Vec::new() });
+        Commit { forwarded, ..Commit::default() }
+    }
+
     /// A rule with anything to commit has an update.
     pub fn is_empty(&self) -> bool {
         self.updates.is_empty()
@@ -74,26 +73,19 @@ impl Commit {
         pool: &PgPool,
         lease: Lease,
         changes: Option<i64>,
-        progress: Progress<'_>,
+        advance: Advance<Position>,
     ) -> Result<(), Error> {
         // Rules are run one after another, and their firings stored in the order of time.
         self.firings.sort_by(|a, b| (a.0, &a.2.rule).cmp(&(b.0, &b.2.rule)));
         let is_small = self.updates.len() <= progress::FEW && self.notices.is_empty();
         let mut tx =
             within(SILENCE, pool.begin_with(if is_small { BEGIN_SMALL } else { "BEGIN" })).await?;
-        let now = match progress {
-            Progress::Home(cursor) => {
-                within(SILENCE, shards::advance(&mut tx, lease, LEASE, cursor)).await?
-            }
-            Progress::Merged { reach, moved, .. } => {
-                within(SILENCE, merges::advance(&mut tx, lease, LEASE, (reach, moved))).await?
-            }
-        };
+        let now = within(SILENCE, shards::advance(&mut tx, lease, LEASE, &advance)).await?;
         let now = now.ok_or(Error::LeaseLost)?;
-        let mut has_results = !self.firings.is_empty();
-        if let Progress::Merged { sent, pieces: pieces @ [_, ..], .. } = progress {
-            has_results = true;
-            within(SILENCE, merges::add_dispatch(&mut tx, lease.id, sent, pieces)).await?;
+        let has_results = !self.firings.is_empty() || self.dispatch.is_some();
+        if let Some((after, bytes)) = &self.dispatch {
+            let fragments = Vec::from_iter(bytes.chunks(FRAGMENT));
+            within(SILENCE, dispatches::add(&mut tx, lease.id, *after, &fragments)).await?;
         }
         if Some(now) != changes {
             self.keep_only(
@@ -104,11 +96,11 @@ impl Commit {
             within(SILENCE, progress::update(&mut tx, &self.updates)).await?;
         }
         if !self.replaced.is_empty() {
-            within(SILENCE, crate::store::state::clear(&mut tx, &self.replaced)).await?;
+            within(SILENCE, state::clear(&mut tx, &self.replaced)).await?;
         }
         let largest = self.blobs.iter().map(|(_, blob)| blob.len()).max().unwrap_or(1);
         for blobs in self.blobs.chunks(BLOB_BYTES.div_ceil(largest)) {
-            within(SILENCE, crate::store::state::append(&mut tx, blobs, &self.replaced)).await?;
+            within(SILENCE, state::append(&mut tx, blobs, &self.replaced)).await?;
         }
         if !self.notices.is_empty() {
             within(SILENCE, progress::add_notices(&mut tx, &self.notices)).await?;

@@ -6,7 +6,7 @@ use ulid::Ulid;
 use watchword_engine::detect::{self, Firing, Notice, NoticeKind, Output, Report};
 use watchword_engine::{Plan, rfc3339};
 
-use super::commit::{Commit, Passed};
+use super::commit::{Commit, Forwarded};
 use crate::source::site::dispatch::Fired;
 use crate::store::firings::{ArgQuery, Call, Limits, MaxRate, NewFiring};
 use crate::store::progress::{NewNotice, Update};
@@ -34,7 +34,7 @@ pub(super) fn record(
     update.errors += errors;
     update.dropped += dropped;
     for firing in &firings {
-        if let Some(Passed { are_matches, changes }) = &mut commit.passed {
+        if let Some(Forwarded { are_matches, changes }) = &mut commit.forwarded {
             match are_matches {
                 true => changes.extend(firing.as_match().map(Into::into)),
                 false => changes.extend(firing.changes().into_iter().cloned()),

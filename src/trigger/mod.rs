@@ -1,24 +1,27 @@
-//! The trigger agent: holds leases on its share of the shards, runs each, and has capture tended.
+//! The trigger agent: holds leases on its share of the shards, and runs each.
 
 mod balance;
-mod behind;
-mod changes;
+mod barriers;
 mod commit;
+mod dispatch;
+mod error;
 mod firing;
-mod grace;
-mod merge;
+pub mod inspect;
+mod page;
 mod rule;
+mod schema;
 mod shard;
 mod version;
 
 use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use sqlx::PgPool;
 use sqlx::postgres::PgListener;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -33,29 +36,28 @@ use crate::store::{self, Store, agents};
 /// A frozen agent's shards are taken over after this long, and a dead one's at once.
 const LEASE: Duration = Duration::from_secs(6);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
-const TEND_EVERY: Duration = Duration::from_secs(3);
+const SPLIT_EVERY: Duration = Duration::from_secs(3);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// A shard that takes this long over a turn is reported.
 const STALLED_AFTER: Duration = Duration::from_secs(15);
-/// A statement of a shard that is not answered in this time has lost its connection.
-const SILENCE: Duration = Duration::from_secs(60);
 
 pub struct Agent {
     name: String,
     pool: PgPool,
     registry: Registry,
     site: Option<Site>,
-    hurry: watch::Sender<()>,
+    barriers: watch::Sender<i64>,
 }
 
 /// What a shard works with.
+#[derive(Clone)]
 struct Context {
     pool: PgPool,
     sources: Sources,
     /// This process's link to its parent.
     site: Option<Site>,
-    /// Changes when someone waits for the shards that merge feeds.
-    hurried: watch::Receiver<()>,
+    /// The number of the latest barrier.
+    barriers: watch::Receiver<i64>,
 }
 
 /// When a shard last finished a turn, or why it could not.
@@ -86,7 +88,7 @@ type Running = HashMap<Lease, (AbortOnDropHandle<()>, Pulse)>;
 impl Agent {
     pub fn new(name: &str, database: &Store, registry: Registry, site: Option<Site>) -> Self {
         let pool = database.pool_for(Purpose::Shards);
-        Self { name: name.into(), pool, registry, site, hurry: watch::Sender::default() }
+        Self { name: name.into(), pool, registry, site, barriers: watch::Sender::default() }
     }
 
     /// Runs until `stop`. Work that is not committed then is simply done again by the next agent.
@@ -102,8 +104,7 @@ impl Agent {
         tokio::select! {
             () = stop.cancelled() => {}
             () = lead => {}
-            () = self.tend() => {}
-            () = self.tend_sources() => {}
+            () = self.split_shards() => {}
         }
         drop(running);
         // Closing the connection that the leases name frees them.
@@ -116,7 +117,9 @@ impl Agent {
         health: &Reporter,
     ) -> sqlx::Result<std::convert::Infallible> {
         let mut listener = PgListener::connect_with(&self.pool).await?;
-        store::within(LEASE, listener.listen(shards::CHANNEL)).await?;
+        store::within(LEASE, listener.listen_all([shards::CHANNEL, store::barriers::CHANNEL]))
+            .await?;
+        self.raise(store::within(LEASE, store::barriers::latest(&mut listener)).await?);
         loop {
             let held = store::within(LEASE, self.take_share(&mut listener)).await?;
             running.retain(|lease, (task, _)| held.contains(lease) && !task.is_finished());
@@ -128,11 +131,19 @@ impl Agent {
                 });
             }
             report(running, health);
-            if let Ok(notified) = timeout(RENEW_EVERY, listener.try_recv()).await {
-                notified?;
-                self.hurry.send_replace(());
+            let renewal = Instant::now() + RENEW_EVERY;
+            while let Ok(notified) = timeout_at(renewal.into(), listener.try_recv()).await {
+                // Barriers may have been raised while the connection was lost.
+                let notified = notified?.ok_or(sqlx::Error::Io(ErrorKind::UnexpectedEof.into()))?;
+                let Ok(barrier) = notified.payload().parse() else { break };
+                self.raise(barrier);
             }
         }
+    }
+
+    fn raise(&self, barrier: i64) {
+        self.barriers
+            .send_if_modified(|latest| barrier > std::mem::replace(latest, barrier.max(*latest)));
     }
 
     /// Takes and gives up leases towards an even spread, and gives those that are ours.
@@ -147,31 +158,18 @@ impl Agent {
 
     fn context(&self) -> Context {
         let (pool, sources) = (self.pool.clone(), self.registry.sources().clone());
-        Context { pool, sources, site: self.site.clone(), hurried: self.hurry.subscribe() }
+        Context { pool, sources, site: self.site.clone(), barriers: self.barriers.subscribe() }
     }
 
-    /// Apart from the home database, which one that hangs must not hold up.
-    async fn tend_sources(&self) {
-        loop {
-            // Only the home database can fail this, and `tend` says so.
-            let _ = self.registry.tend_sources().await;
-            sleep(TEND_EVERY).await;
-        }
-    }
-
-    async fn tend(&self) {
+    async fn split_shards(&self) {
         let mut last = None;
         loop {
-            let tended = self.registry.tend_capture().await.and(self.registry.spread().await);
-            let error = tended.err().as_ref().map(Error::to_string);
+            let error = self.registry.spread().await.err().as_ref().map(Error::to_string);
             if let Some(error) = error.as_ref().filter(|_| error != last) {
-                tracing::warn!(
-                    error,
-                    "cannot tend the triggers, the log or the shards; trying again"
-                );
+                tracing::warn!(error, "cannot split a shard; trying again");
             }
             last = error;
-            sleep(TEND_EVERY).await;
+            sleep(SPLIT_EVERY).await;
         }
     }
 }

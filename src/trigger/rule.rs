@@ -1,28 +1,29 @@
 //! One rule as its shard runs it: the revision in force, those to come, and its detector.
 
-mod away;
-mod filtered;
+mod omissions;
+mod sites;
 mod state;
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::runtime::Handle;
 use watchword_engine::detect::{NoticeKind, Saved, Sieve, StateError};
-use watchword_engine::row::Table;
 use watchword_engine::{Change, Detector, Time};
 
 use self::state::Stored;
-use super::changes::Page;
 use super::commit::Commit;
+use super::error::Error;
 use super::firing;
-use super::shard::Error;
+use super::page::Page;
 use super::version::Version;
-use crate::catalog::Resolver;
-use crate::source::Evaluator;
 use crate::source::database;
+use crate::source::database::TableName;
+use crate::source::{Deadline, Evaluator, capture};
 use crate::store::progress::{NewNotice, Progress, Update};
+use crate::store::rules::Revision;
 
 const START_AFRESH: &str = "put the rule with ?reset=true to start afresh";
 
@@ -36,7 +37,7 @@ enum Body {
 
 pub(super) struct Rule {
     born_after: i64,
-    /// The sequence number after which its filters last changed, or a later one.
+    /// The mark after which its filters last changed, or a later one.
     refiltered_after: i64,
     current: Option<Version>,
     pending: VecDeque<Version>,
@@ -49,11 +50,11 @@ pub(super) struct Rule {
     has_run: bool,
     stored: Stored,
     /// Whether a site runs its detector.
-    pub is_away: bool,
+    runs_at_site: bool,
     /// Its partial matches and waiting events, as that site last said.
-    held_away: Option<(usize, usize)>,
+    held_at_site: Option<(usize, usize)>,
     /// The partial matches of the derived events that sites run for it.
-    held_apart: usize,
+    held_for_events: usize,
     /// Set if a newer Watchword stored the state. Reading on would lose what that one should judge.
     pub refusal: Option<String>,
 }
@@ -62,11 +63,13 @@ pub(super) struct Rule {
 #[derive(Default)]
 struct Outlook {
     deadline: Option<Time>,
+    /// Those that have triggers, each with its source.
+    tables: Arc<[(String, TableName)]>,
     sorts_events: bool,
 }
 
 impl Rule {
-    pub fn new(progress: Progress, blobs: Saved) -> Rule {
+    pub fn new(progress: Progress, blobs: Saved, runs_at_site: bool) -> Rule {
         let Progress { rule, born_after, revision, steps, problem, checkpoint_bytes } = progress;
         Rule {
             born_after,
@@ -79,15 +82,17 @@ impl Rule {
             update: Update { rule, revision, steps: steps.0, problem, ..Update::default() },
             is_dirty: false,
             has_run: false,
-            is_away: false,
-            held_away: None,
-            held_apart: 0,
+            runs_at_site,
+            held_at_site: None,
+            held_for_events: 0,
             refusal: None,
         }
     }
 
-    pub fn add(&mut self, version: Version) {
+    pub fn add(&mut self, mut version: Version) {
         if version.revision.id == self.update.revision {
+            // It stays broken until it is known to compile.
+            version.problem = self.update.problem.clone();
             self.refiltered_after = version.revision.starts_after;
             self.current = Some(version);
             self.wake();
@@ -104,10 +109,18 @@ impl Rule {
         self.versions().any(|version| version.problem.is_some())
     }
 
-    pub fn uses_any(&self, tables: &[Table]) -> bool {
-        let plans = self.versions().filter_map(|version| version.plan.as_ref());
-        let mut own = plans.flat_map(|plan| plan.tables());
-        !tables.is_empty() && own.any(|watched| tables.contains(&watched.table))
+    /// The revisions that have yet to start.
+    pub fn pending(&self) -> impl Iterator<Item = &Revision> {
+        self.pending.iter().map(|version| &version.revision)
+    }
+
+    pub fn sorts_events(&self) -> bool {
+        self.outlook.sorts_events
+    }
+
+    pub fn deadline(&self) -> Option<Deadline> {
+        let at = self.next_deadline()?;
+        Some(Deadline { rule: self.update.rule, at, tables: self.outlook.tables.clone() })
     }
 
     pub fn watches(&self, page: &Page) -> bool {
@@ -121,31 +134,30 @@ impl Rule {
         self.outlook.sorts_events || is_due || !self.pending.is_empty() || self.watches(page)
     }
 
-    pub fn next_deadline(&self) -> Option<Time> {
+    fn next_deadline(&self) -> Option<Time> {
         self.outlook.deadline.filter(|_| matches!(self.body, Body::Running(_)))
     }
 
     fn look_out(&mut self) {
         if let Body::Running(detector) = &self.body {
-            let (deadline, sorts_events) =
-                (detector.next_deadline(), detector.plan().sorts_events());
-            self.outlook = Outlook { deadline, sorts_events };
+            self.outlook.deadline = detector.next_deadline();
+            self.outlook.sorts_events = detector.plan().sorts_events();
         }
     }
 
-    pub async fn recompile(&mut self, resolver: &mut Resolver) -> Result<(), Error> {
-        for version in &mut self.pending {
-            version.compile(resolver).await?;
+    /// The versions whose plans must fit the tables, each with whether it is in force.
+    pub fn versions_to_compile(&mut self) -> impl Iterator<Item = (bool, &mut Version)> {
+        let current = self.current.iter_mut().map(|version| (true, version));
+        let all = current.chain(self.pending.iter_mut().map(|version| (false, version)));
+        all.filter(|(_, version)| !self.runs_at_site || version.plan.is_none())
+    }
+
+    /// Takes up what became of compiling the version that is in force.
+    pub fn recompiled(&mut self, has_new_plan: bool) {
+        if has_new_plan {
+            self.rest();
         }
-        let Some(current) = &mut self.current else { return Ok(()) };
-        let has_new_plan = current.compile(resolver).await?;
-        tokio::task::block_in_place(|| {
-            if has_new_plan {
-                self.rest();
-            }
-            self.wake();
-        });
-        Ok(())
+        self.wake();
     }
 
     fn rest(&mut self) {
@@ -161,7 +173,7 @@ impl Rule {
         let mut problem = problem.clone();
         match (plan, &self.body) {
             (_, Body::Halted) => return,
-            _ if self.is_away => return,
+            _ if self.runs_at_site => return,
             (Some(plan), Body::Resting(blobs)) => {
                 match Detector::restore(Arc::clone(plan), blobs) {
                     Ok(restored) => {
@@ -178,6 +190,9 @@ impl Rule {
             }
             _ => {}
         }
+        let logged = revision.watches.iter().filter(|watched| !watched.is_polled);
+        self.outlook.tables =
+            logged.map(|watched| (watched.source.clone(), capture::watch(watched).table)).collect();
         self.look_out();
         self.set_problem(problem);
     }
@@ -202,6 +217,10 @@ impl Rule {
         evaluator: &mut Evaluator,
         commit: &mut Commit,
     ) -> Result<(), Error> {
+        if self.runs_at_site {
+            now.inspect(|now| self.pass_to(*now + 1));
+            return Ok(());
+        }
         self.has_run = true;
         // A fault of ours in one rule must not stop the shard's others.
         let judge =
@@ -223,13 +242,14 @@ impl Rule {
     ) -> Result<(), Error> {
         self.note_misfiltered(page, commit);
         let is_watched = self.watches(page);
-        let after =
-            |seq: i64| if is_watched { page.seqs.partition_point(|own| *own <= seq) } else { 0 };
+        let after = |mark: i64| {
+            if is_watched { page.marks.partition_point(|other| *other <= mark) } else { 0 }
+        };
         let (mut from, end) = (after(self.born_after), after(i64::MAX));
         loop {
             let next = self.pending.front().map(|version| &version.revision);
             let next = next.filter(|next| {
-                now.is_some() || page.seqs.last().is_some_and(|last| *last > next.starts_after)
+                now.is_some() || page.marks.last().is_some_and(|last| *last > next.starts_after)
             });
             let to = next.map_or(end, |next| after(next.starts_after)).max(from);
             // The revision's own moment is not known to be read unless the whole log is.
@@ -250,8 +270,7 @@ impl Rule {
             }
             from = to;
         }
-        self.note_lost(page, commit);
-        self.count_filtered(page);
+        self.note_omissions(page, commit);
         self.look_out();
         Ok(())
     }
@@ -310,8 +329,8 @@ impl Rule {
 
     fn switch(&mut self, version: Version) {
         let is_same =
-            self.current.as_ref().is_some_and(|own| own.revision.exact == version.revision.exact);
-        if self.current.as_ref().is_none_or(|own| own.filters() != version.filters()) {
+            self.current.as_ref().is_some_and(|old| old.revision.exact == version.revision.exact);
+        if self.current.as_ref().is_none_or(|old| old.filters() != version.filters()) {
             self.refiltered_after = version.revision.starts_after;
         }
         if version.revision.resets {
@@ -326,16 +345,6 @@ impl Rule {
         self.wake();
     }
 
-    fn note_lost(&mut self, page: &Page, commit: &mut Commit) {
-        for (seq, table, op, why) in &page.lost {
-            if *seq > self.born_after
-                && self.current.as_ref().is_some_and(|own| own.sees(table, *op))
-            {
-                self.list_error(format!("{} on {table}: {why}", op.name()), commit);
-            }
-        }
-    }
-
     pub fn list_error(&mut self, message: String, commit: &mut Commit) {
         let (rule, kind) = (self.update.rule, NoticeKind::Error);
         commit.notices.push(NewNotice { rule, kind, step: None, message, event: None });
@@ -347,9 +356,11 @@ impl Rule {
 fn seed(detector: &mut Detector, evaluator: &mut Evaluator) -> Result<(), Error> {
     while let Some(watched) = detector.unseeded() {
         let (table, sources) = (watched.table.clone(), evaluator.sources().clone());
-        Handle::current().block_on(sources.scan(&table, |rows| {
-            Ok::<_, Error>(detector.seed(rows, chrono::Utc::now().timestamp_micros(), evaluator)?)
-        }))?;
+        // On the database's clock, and never before a write that the scan sees.
+        let (began, clock) = (Instant::now(), Handle::current().block_on(sources.home().clock())?);
+        let now = || clock + began.elapsed().as_micros() as Time;
+        let seed = |rows| Ok::<_, Error>(detector.seed(rows, now(), evaluator)?);
+        Handle::current().block_on(sources.scan(&table, seed))?;
         detector.seeded();
     }
     Ok(())

@@ -5,16 +5,18 @@
 
 use std::sync::Arc;
 
+use watchword_engine::compile::Catalog;
 use watchword_engine::{Filter, Op, Plan, compile};
 
-use super::shard::Error;
-use crate::catalog::Resolver;
-use crate::definitions::{self, capture};
-use crate::store::rules::{Revision, Watched};
+use crate::catalog::{Error, Resolver};
+use crate::source::capture;
+use crate::store::rules::{Known, Revision, Watched};
 
 pub(super) struct Version {
     pub revision: Revision,
     pub plan: Option<Arc<Plan>>,
+    /// What the plan was compiled against, unless that is what the revision knew.
+    basis: Option<Known>,
     /// Why it does not compile against the database as it is now.
     pub problem: Option<String>,
     /// The names that changes to its tables carry, in the order of its watches.
@@ -22,32 +24,39 @@ pub(super) struct Version {
 }
 
 impl Version {
-    pub async fn new(revision: Revision, resolver: &mut Resolver) -> Result<Version, Error> {
+    /// Compiles it against the tables as they were when it was put, which asks no source anything.
+    pub fn new(revision: Revision) -> Version {
         let tables = revision.watches.iter().map(Watched::full_name).collect();
-        let mut version = Version { revision, plan: None, problem: None, tables };
-        if !version.compile(resolver).await? {
-            let Revision { exact, known, .. } = &version.revision;
-            version.plan = compile(exact, &known.catalog()).ok().map(|compiled| compiled.plan);
-        }
-        Ok(version)
+        let compiled = compile(&revision.exact, &revision.known.catalog());
+        let plan = compiled.ok().map(|compiled| compiled.plan);
+        Version { revision, plan, basis: None, problem: None, tables }
     }
 
-    /// Compiles it against the database as it is now. Gives whether that made a new plan.
-    pub async fn compile(&mut self, resolver: &mut Resolver) -> Result<bool, Error> {
-        self.problem = match resolver.compile(&self.revision.exact).await {
+    /// Whether it works, and compiling it against `catalog` would change nothing.
+    pub fn fits(&self, catalog: &Catalog) -> bool {
+        let basis = self.basis.as_ref().unwrap_or(&self.revision.known);
+        self.plan.is_some() && self.problem.is_none() && basis.holds_in(catalog)
+    }
+
+    /// Gives it a new plan, or gives why it cannot have one.
+    pub async fn compile(&mut self, resolver: &mut Resolver) -> Result<Result<(), String>, Error> {
+        Ok(match resolver.compile(&self.revision.exact).await {
             Ok(compiled) if capture::needs(&compiled.plan) == *self.revision.watches => {
+                self.basis = Some(Known::of(&compiled.plan, &resolver.catalog));
                 self.plan = Some(compiled.plan);
-                None
+                Ok(())
             }
-            Ok(_) => Some(
-                "a name in it now means another table; put the rule again to watch that one".into(),
-            ),
-            Err(definitions::Error::Refused(diagnostics)) => Some(
-                diagnostics.into_iter().map(|fault| fault.message).collect::<Vec<_>>().join("; "),
-            ),
-            Err(other) => return Err(other.into()),
-        };
-        Ok(self.problem.is_none())
+            Ok(_) => {
+                Err("a name in it now means another table; put the rule again to watch that one"
+                    .into())
+            }
+            Err(Error::Refused(diagnostics)) => Err(diagnostics
+                .into_iter()
+                .map(|fault| fault.message)
+                .collect::<Vec<_>>()
+                .join("; ")),
+            Err(other) => return Err(other),
+        })
     }
 
     /// What it has triggers leave out, for each table and kind of change.

@@ -52,7 +52,7 @@ pub(super) async fn carry_out(
         }
         // The trigger agent does the same every few seconds, so a failure here loses nothing.
         if plan.removed.iter().any(|(kind, _)| *kind == Kind::Rule)
-            && let Err(error) = state.registry.tend_capture().await
+            && let Err(error) = state.registry.reconcile(watchword_engine::sources::HOME).await
         {
             tracing::warn!(%error, "cannot remove unused triggers yet");
         }

@@ -16,8 +16,8 @@ use crate::api::AppState;
 use crate::api::extract::{Body, Input, Name};
 use crate::api::paging::{Page, Paging};
 use crate::api::problem::Problem;
-use crate::definitions::Trial;
 use crate::store::progress;
+use crate::trigger::inspect::{self, Trial};
 
 pub fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new()
@@ -58,7 +58,8 @@ async fn list_partial(
     paging: Paging,
 ) -> Result<Json<Page<Partial>>, Problem> {
     let skip = paging.cursor::<u32>()?.unwrap_or(0) as usize;
-    let detector = state.registry.detector(&find(&state.pool, &name).await?).await?;
+    let detector =
+        inspect::detector(&state.pool, &state.sources, &find(&state.pool, &name).await?).await?;
     let rows = tokio::task::block_in_place(|| {
         (1_usize..).zip(detector.partials()).skip(skip).take(paging.fetch() as usize).collect()
     });
@@ -134,5 +135,8 @@ async fn explain(
     Name(name): Name,
     Body(trial): Body<Trial>,
 ) -> Result<Json<Value>, Problem> {
-    Ok(Json(state.registry.explain(&find(&state.pool, &name).await?, trial).await?))
+    Ok(Json(
+        inspect::explain(&state.pool, &state.sources, &find(&state.pool, &name).await?, trial)
+            .await?,
+    ))
 }

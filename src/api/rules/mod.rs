@@ -143,7 +143,7 @@ async fn delete_rule(
     edit.delete(&rule).await?;
     edit.end().await?;
     // The trigger agent does the same every few seconds, so a failure here loses nothing.
-    if let Err(error) = state.registry.tend_capture().await {
+    if let Err(error) = state.registry.reconcile(watchword_engine::sources::HOME).await {
         tracing::warn!(%error, "cannot remove unused triggers yet");
     }
     Ok(StatusCode::NO_CONTENT)

@@ -121,7 +121,7 @@ struct StepStats {
 
 impl From<StoredRule> for RuleReply {
     fn from(rule: StoredRule) -> Self {
-        let split = definitions::split(&rule).into_iter().map(|part| SitePart {
+        let split = crate::source::site::split(&rule).into_iter().map(|part| SitePart {
             site: part.site,
             sends: part.sends,
             rule: part.text,
@@ -137,7 +137,7 @@ impl From<StoredRule> for RuleReply {
             .zip(counts)
             .map(|(step, (seen, passed))| StepStats { step, seen, passed });
         let mut warnings = definition.warnings.0;
-        for why in rule.unreachable.into_iter().flat_map(|all| all.0.into_values()) {
+        for why in rule.unreachable.0.into_values() {
             warnings.push(warning(
                 "unreachable_source",
                 why,

@@ -26,13 +26,6 @@ pub(super) struct Part {
     pub after: i64,
 }
 
-/// Names one [`Database::ping`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Token {
-    epoch: i32,
-    xid: u64,
-}
-
 impl Cursor {
     /// The row of `watchword.capture_run` that this was read under. A crash or a failover hands out
     /// transaction ids again, so a cursor may only be stored while that row is there. Storing it is
@@ -50,11 +43,6 @@ impl Cursor {
     pub fn stop_after(&mut self, seq: i64) {
         self.part.iter_mut().for_each(|part| part.after = seq);
     }
-
-    /// Whether the ping, and so all that was committed before it, has been read.
-    pub fn covers(&self, token: Token) -> bool {
-        self.epoch > token.epoch || self.epoch == token.epoch && self.done.sees(token.xid)
-    }
 }
 
 impl Database {
@@ -69,14 +57,6 @@ impl Database {
     pub async fn mark(&self) -> Result<i64, Error> {
         let sql = "SELECT nextval('watchword.log_seq')";
         Ok(self.0.quick.get().await?.query_one(sql, &[]).await?.get(0))
-    }
-
-    /// Commits a row to the log that wakes readers and is no entry.
-    pub async fn ping(&self) -> Result<Token, Error> {
-        let sql = "SELECT watchword.log_write(NULL, 'p', NULL, NULL, NULL, NULL, NULL),
-            pg_current_xact_id()::text::bigint";
-        let row = self.0.quick.get().await?.query_one(sql, &[]).await?;
-        Ok(Token { epoch: row.get(0), xid: row.get::<_, i64>(1).cast_unsigned() })
     }
 }
 
@@ -105,10 +85,6 @@ impl Snapshot {
         self.running.extend(xids);
         self.running.sort_unstable();
         self.running.dedup();
-    }
-
-    fn sees(&self, xid: u64) -> bool {
-        xid < self.xmax && !self.running.contains(&xid)
     }
 }
 

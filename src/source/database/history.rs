@@ -6,6 +6,7 @@ use futures_util::future::try_join_all;
 use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 use watchword_engine::compile::ROW;
 use watchword_engine::row::Table;
+use watchword_engine::sources::HOME;
 use watchword_engine::{Time, rfc3339};
 
 use super::{Database, Error, Reading, quote};
@@ -97,8 +98,10 @@ impl History {
 
     /// Keeps its transactions from being ended as idle.
     pub async fn keep_alive(&self) -> Result<(), Error> {
-        try_join_all(self.readings.iter().map(|(own, _)| own.client().batch_execute("SELECT")))
-            .await?;
+        try_join_all(
+            self.readings.iter().map(|(reading, _)| reading.client().batch_execute("SELECT")),
+        )
+        .await?;
         Ok(())
     }
 
@@ -110,8 +113,10 @@ impl History {
     }
 
     /// Stops what the server is doing, which closing the connection does not.
-    pub async fn interrupt(self) -> Result<(), Error> {
-        for (_, backend) in self.readings.iter().filter(|(own, _)| !own.client().is_closed()) {
+    pub async fn interrupt(&self) -> Result<(), Error> {
+        for (_, backend) in
+            self.readings.iter().filter(|(reading, _)| !reading.client().is_closed())
+        {
             let lease = self.source.0.quick.get().await?;
             lease.query("SELECT pg_cancel_backend($1)", &[backend]).await?;
         }
@@ -120,7 +125,11 @@ impl History {
 }
 
 impl Wanted<'_> {
-    /// `extreme` is `least` or `greatest`. A lone time stays bare, so that an index on it serves.
+    pub fn source(&self) -> &str {
+        self.table.source.as_deref().unwrap_or(HOME)
+    }
+
+    /// `extreme` is `least` or `greatest`. A lone time stands alone, so that an index on it serves.
     fn time(&self, extreme: &str) -> String {
         match self.times {
             [] => "NULL::pg_catalog.timestamptz".into(),
@@ -146,9 +155,11 @@ impl Wanted<'_> {
     /// Rows of one time come by primary key, or else as they lie in the table.
     fn select(&self, is_fenced: bool) -> String {
         let layout = &self.table.layout;
-        let own = layout.columns.iter().enumerate();
-        let own: String =
-            own.map(|(at, c)| format!(", {ROW}.{} AS c{at}", quote(&c.name))).collect();
+        // A table that is polled may be a view.
+        let place = if self.table.polled.is_some() { "0".into() } else { format!("{ROW}.ctid") };
+        let columns = layout.columns.iter().enumerate();
+        let columns: String =
+            columns.map(|(at, c)| format!(", {ROW}.{} AS c{at}", quote(&c.name))).collect();
         let shown: String = (0..layout.columns.len()).map(|at| format!(", c{at}")).collect();
         let key = self.table.primary_key.iter().filter_map(|name| layout.position(name));
         let key: String = key.map(|at| format!(", c{at}")).collect();
@@ -158,7 +169,7 @@ impl Wanted<'_> {
             (_, key) => format!("ORDER BY at{key}"),
         };
         format!(
-            "SELECT at{shown} FROM (SELECT {} AS at, {ROW}.ctid AS place{own} {} {}) AS rows {order}",
+            "SELECT at{shown} FROM (SELECT {} AS at, {place} AS place{columns} {} {}) AS rows {order}",
             self.time("least"),
             self.rows(),
             if is_fenced { "OFFSET 0" } else { "" },

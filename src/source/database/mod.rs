@@ -1,5 +1,5 @@
-//! The notification agent: puts triggers on a source's tables, reads the log that they write, and
-//! prunes it. `docs/capture.md` describes what is installed and why.
+//! A PostgreSQL database as we use it: the triggers on its tables, the log that they write, and
+//! read-only questions. `docs/capture.md` describes what is installed and why.
 
 mod admit;
 mod bare;
@@ -10,6 +10,7 @@ mod describe;
 mod doctor;
 mod doorbell;
 mod entry;
+mod filters;
 mod function;
 mod gaps;
 mod health;
@@ -36,12 +37,13 @@ pub use compute::{Reading, Texts};
 pub use cursor::Cursor;
 pub use describe::Described;
 pub use doctor::{Check, Level, examine};
+pub use doorbell::Doorbell;
 pub use entry::{Change, Entry, op_letter};
 pub use gaps::Gap;
 pub use health::{CaptureProblem, SourceHealth};
 pub use history::{History, Wanted};
 pub use poll::{Polled, Polling, Seen};
-pub use read::{Batch, Page};
+pub use read::{Page, Read};
 pub use readers::Claimant;
 pub use settings::ColumnName;
 pub use uninstall::Installation;

@@ -5,9 +5,8 @@ use std::sync::{Arc, LazyLock};
 
 use chrono::{DateTime, Utc};
 use futures_util::TryStreamExt;
-use tokio::sync::mpsc;
 use tokio_postgres::Row;
-use tokio_util::task::AbortOnDropHandle;
+use watchword_engine::Time;
 
 use super::cursor::{Part, Snapshot};
 use super::paused::{Paused, Stream};
@@ -27,8 +26,8 @@ static BIG: LazyLock<String> =
 impl Database {
     /// Takes a snapshot, and gives what it holds for `tables` beyond `cursor`. Reading changes
     /// nothing, so a batch may be dropped at any point.
-    pub async fn read(&self, cursor: &Cursor, tables: &[TableName]) -> Result<Batch, Error> {
-        let batch = |run, part, new, caught_up, rest| Batch {
+    pub async fn read(&self, cursor: &Cursor, tables: &[TableName]) -> Result<Read, Error> {
+        let batch = |run, part, new, caught_up, rest| Read {
             source: self.clone(),
             tables: tables.iter().cloned().map(Arc::new).collect(),
             from: Cursor { part: None, run: Some(run), ..cursor.clone() },
@@ -86,7 +85,7 @@ fn same_run(cursor: &Cursor, head: &Row) -> Result<i64, Error> {
 }
 
 /// The entries between two snapshots.
-pub struct Batch {
+pub struct Read {
     source: Database,
     tables: Vec<Arc<TableName>>,
     from: Cursor,
@@ -116,30 +115,7 @@ pub struct Page {
     pub last: bool,
 }
 
-/// What is left of a batch.
-pub enum Pages {
-    Here(Box<Batch>),
-    Ahead(mpsc::Receiver<Page>, AbortOnDropHandle<Result<(), Error>>),
-}
-
-impl Pages {
-    /// Not to be called again once it has given anything but a page.
-    pub async fn next(&mut self) -> Result<Option<Page>, Error> {
-        match self {
-            Pages::Here(batch) => batch.next_page().await,
-            Pages::Ahead(pages, fetch) => match pages.recv().await {
-                Some(page) => Ok(Some(page)),
-                None => {
-                    let fetched =
-                        fetch.await.map_err(|error| Error::unreadable("a page", error))?;
-                    fetched.map(|()| None)
-                }
-            },
-        }
-    }
-}
-
-impl Batch {
+impl Read {
     /// The source's clock at the snapshot: a statement that starts later has a later write time.
     /// While the log of a restored dump is drained it is 1970, as newer rows are still unread.
     pub fn clock(&self) -> DateTime<Utc> {
@@ -163,7 +139,8 @@ impl Batch {
 
     /// Sets the clock back to `time`, and leaves for the next read the transactions that follow all
     /// that was written until then. A big batch stays whole.
-    pub fn end_at(&mut self, time: DateTime<Utc>) {
+    pub fn end_at(&mut self, time: Time) {
+        let time = DateTime::from_timestamp_micros(time).unwrap_or(self.part.clock);
         self.part.clock = self.part.clock.min(time);
         let (Rest::Fetched(rows), true) = (&mut self.rest, self.caught_up) else { return };
         let xid = |row: &Row| row.get::<_, i64>(1).cast_unsigned();
@@ -213,23 +190,6 @@ impl Batch {
         }
         lease.unfinished = false;
         Ok(Some(self.finish(entries)))
-    }
-
-    /// All its pages. Those of a big batch are fetched and decoded on another core, one ahead.
-    pub fn pages(mut self) -> Pages {
-        if !matches!(self.rest, Rest::Unopened) {
-            return Pages::Here(Box::new(self));
-        }
-        let (sender, pages) = mpsc::channel(1);
-        let fetch = async move {
-            while let Ok(room) = sender.reserve().await
-                && let Some(page) = self.next_page().await?
-            {
-                room.send(page);
-            }
-            Ok(())
-        };
-        Pages::Ahead(pages, AbortOnDropHandle::new(tokio::spawn(fetch)))
     }
 
     /// Both snapshots are parameters, so this finds the same rows whenever and wherever it runs.

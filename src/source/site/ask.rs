@@ -11,8 +11,8 @@ use watchword_engine::Time;
 use watchword_engine::compile::{Relaxed, Sends, TableName};
 use watchword_engine::row::Table;
 
-use super::{PIECE, Site, broken};
-use crate::source::database::Error;
+use super::{FRAGMENT, Site, broken};
+use crate::postgres::Error;
 
 const MORE: &str = "Watchword-More";
 
@@ -98,14 +98,14 @@ impl Site {
             return Err(Error::Statement { code: "54000".into(), message, hint: None });
         }
         let inbox = self.client.new_inbox();
-        let mut pieces =
+        let mut fragments =
             self.client.subscribe(inbox.clone()).await.map_err(|e| broken("NATS", e))?;
         let subject = self.installation.as_ref().map_or("ask".into(), |id| format!("ask.{id}"));
         let sent = self.client.publish_with_reply(self.subject(&subject), inbox, request.into());
         sent.await.map_err(|error| broken("NATS", error))?;
         let mut answer = Vec::new();
-        while let Some(piece) = pieces.next().await {
-            if piece.status == Some(StatusCode::NO_RESPONDERS) {
+        while let Some(fragment) = fragments.next().await {
+            if fragment.status == Some(StatusCode::NO_RESPONDERS) {
                 let known = if self.installation.is_some() {
                     " and the database that it was registered with"
                 } else {
@@ -115,8 +115,8 @@ impl Site {
                     format!("no Watchword with `--site {}`{known} is connected to NATS", self.name);
                 return Err(Error::Connection(why));
             }
-            answer.extend_from_slice(&piece.payload);
-            if piece.headers.is_none_or(|headers| headers.get(MORE).is_none()) {
+            answer.extend_from_slice(&fragment.payload);
+            if fragment.headers.is_none_or(|headers| headers.get(MORE).is_none()) {
                 break;
             }
         }
@@ -125,8 +125,8 @@ impl Site {
     }
 
     pub async fn reply(&self, to: Subject, answer: Bytes) {
-        for start in (0..answer.len()).step_by(PIECE) {
-            let (end, mut headers) = (answer.len().min(start + PIECE), HeaderMap::new());
+        for start in (0..answer.len()).step_by(FRAGMENT) {
+            let (end, mut headers) = (answer.len().min(start + FRAGMENT), HeaderMap::new());
             if end < answer.len() {
                 headers.insert(MORE, "yes");
             }

@@ -11,7 +11,7 @@ use crate::source::database::Texts;
 use crate::store::firings::Call;
 
 pub const FORMAT: u32 = 1;
-/// A header with the part's life, the numbers of the dispatch's first piece and of this, and whether more follow.
+/// A header with the part's life, the numbers of the dispatch's first fragment and of this, and whether more follow.
 pub const PLACE: &str = "Watchword-Place";
 
 /// The results of one commit, in order.
@@ -57,7 +57,7 @@ pub struct Fired {
 }
 
 /// Something for the rule's list of errors or of late events.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Noted {
     pub is_late: bool,
     pub step: Option<String>,

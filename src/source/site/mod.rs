@@ -10,6 +10,10 @@
 
 mod ask;
 pub mod dispatch;
+mod mailbox;
+mod parts;
+mod results;
+mod translate;
 
 use std::time::Duration;
 
@@ -18,13 +22,15 @@ use async_nats::{Client, ConnectOptions, jetstream};
 use url::Url;
 
 pub use ask::{Ask, Install};
+pub use parts::{part_for, split};
+pub(super) use results::Results;
 
-use crate::source::database::Error;
+use crate::postgres::Error;
 
 /// How the name of a rule that is a part starts.
 pub const PART: &str = "parent:";
 /// Below the megabyte that NATS takes by default.
-pub const PIECE: usize = 512 << 10;
+pub const FRAGMENT: usize = 512 << 10;
 const RECONNECT_AFTER: Duration = Duration::from_millis(250);
 
 /// Either end of the link between a site and its parent.

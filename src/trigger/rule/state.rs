@@ -34,10 +34,10 @@ impl Rule {
             return;
         }
         let (id, stored) = (self.update.rule, &mut self.stored);
-        let mut counts = self.held_away.unzip();
+        let mut counts = self.held_at_site.unzip();
         let (blobs, replaces) = match &mut self.body {
             Body::Running(detector) => {
-                let partial_matches = detector.partial_matches() + self.held_apart;
+                let partial_matches = detector.partial_matches() + self.held_for_events;
                 counts = (Some(partial_matches), Some(detector.waiting_events()));
                 let live = detector.partial_matches() + detector.waiting_events();
                 stored.peak = stored.peak.max(live);

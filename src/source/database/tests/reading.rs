@@ -14,11 +14,9 @@ async fn late_commits_are_read_and_rollbacks_are_not() {
     let mut db = Db::new(T, &["t"]).await;
     let slow = client(&db.url).await;
     slow.batch_execute("BEGIN; INSERT INTO t VALUES (1)").await.unwrap();
-    let (mark, token) = (db.source.mark().await.unwrap(), db.source.ping().await.unwrap());
-    assert!(!db.cursor.covers(token));
+    let mark = db.source.mark().await.unwrap();
     db.run("INSERT INTO t VALUES (2)").await;
     assert!(matches!(&db.entries().await[..], [entry] if entry.seq > mark));
-    assert!(db.cursor.covers(token));
     db.run("BEGIN; INSERT INTO t VALUES (3); ROLLBACK").await;
     slow.batch_execute("SAVEPOINT s; INSERT INTO t VALUES (4); ROLLBACK TO s; COMMIT")
         .await

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::*;
+use crate::store::feeds::{self, Feed};
 use crate::store::{Store, shards};
 
 impl Db {
@@ -80,19 +81,17 @@ async fn writers_in_flight_are_found_by_their_table() {
 async fn a_batch_that_ends_early_leaves_whole_transactions_for_the_next() {
     let mut db = Db::new("CREATE TABLE t (a int)", &["t"]).await;
     db.run("BEGIN; INSERT INTO t VALUES (1)").await;
-    let time = db.admin.query_one("SELECT now()", &[]).await.unwrap().get(0);
+    let time: chrono::DateTime<chrono::Utc> =
+        db.admin.query_one("SELECT now()", &[]).await.unwrap().get(0);
     db.admin.batch_execute("INSERT INTO t VALUES (2)").await.unwrap();
     db.run("INSERT INTO t VALUES (3); COMMIT").await;
     db.run("INSERT INTO t VALUES (4)").await;
-    let token = db.source.ping().await.unwrap();
     let mut batch = db.source.read(&db.cursor, &[table("t")]).await.unwrap();
-    batch.end_at(time);
+    batch.end_at(time.timestamp_micros());
     let page = batch.next_page().await.unwrap().unwrap();
     assert_eq!((batch.clock(), batch.withholds(), page.entries.len()), (time, true, 3));
-    assert!(!page.cursor.covers(token));
     db.cursor = page.cursor;
     assert_eq!(db.changes().await, ["t I a=4"]);
-    assert!(db.cursor.covers(token));
 }
 
 #[tokio::test]
@@ -100,11 +99,19 @@ async fn a_cursor_from_before_a_recovery_is_neither_used_nor_stored() {
     let mut db = Db::new("CREATE TABLE t (a int)", &["t"]).await;
     let mut store =
         Store::open(&Address::parse(&db.url).unwrap()).await.unwrap().connect().await.unwrap();
-    let id = shards::create(&mut store, true, &db.cursor).await.unwrap();
+    let id =
+        shards::create(&mut store, true, &[(Feed::home_log(), &db.cursor)], None).await.unwrap();
     let epoch = db.number("SELECT epoch FROM watchword.shards").await;
     let (lease, length) = (shards::Lease { id, epoch, is_shared: true }, Duration::from_secs(60));
+    let to = |cursor: &Cursor| shards::Advance {
+        moved: vec![(Feed::home_log(), cursor.clone())],
+        run: cursor.run(),
+        judged_until: 0,
+        barrier: 0,
+        unreachable: Default::default(),
+    };
     db.entries().await;
-    assert!(shards::advance(&mut store, lease, length, &db.cursor).await.unwrap().is_some());
+    assert!(shards::advance(&mut store, lease, length, &to(&db.cursor)).await.unwrap().is_some());
     db.run("INSERT INTO t VALUES (1)").await;
     db.entries().await;
 
@@ -112,8 +119,8 @@ async fn a_cursor_from_before_a_recovery_is_neither_used_nor_stored() {
     db.run("TRUNCATE watchword.capture_run").await;
     db.source = Database::connect(&db.url).await.unwrap();
     assert!(matches!(db.source.read(&db.cursor, &[]).await, Err(Error::Connection(_))));
-    assert_eq!(shards::advance(&mut store, lease, length, &db.cursor).await.unwrap(), None);
-    db.cursor = shards::position(&mut store, id).await.unwrap();
+    assert_eq!(shards::advance(&mut store, lease, length, &to(&db.cursor)).await.unwrap(), None);
+    db.cursor = feeds::of_shard(&mut store, id).await.unwrap().remove(0).1;
     assert_eq!(db.changes().await, ["t I a=1"]);
 }
 

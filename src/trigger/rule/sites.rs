@@ -40,27 +40,30 @@ impl Rule {
     /// What a site tells its parent.
     pub fn standing(&self) -> Standing {
         let (partial_matches, waiting_events) = match &self.body {
-            Body::Running(own) => (own.partial_matches() + self.held_apart, own.waiting_events()),
-            _ => self.held_away.unwrap_or_default(),
+            Body::Running(detector) => {
+                (detector.partial_matches() + self.held_for_events, detector.waiting_events())
+            }
+            _ => self.held_at_site.unwrap_or_default(),
         };
         let (problem, steps) = (self.update.problem.clone(), self.update.steps.clone());
         Standing { problem, partial_matches, waiting_events, steps }
     }
 
     /// Takes on the counts and problems of the sites that run derived events of it.
-    pub fn count_apart(&mut self, sites: &[(&str, &Standing)]) {
+    pub fn count_derived_events(&mut self, sites: &[(&str, &Standing)]) {
         let Body::Running(detector) = &self.body else { return };
         let held = sites.iter().map(|(_, standing)| standing.partial_matches).sum();
-        self.is_dirty |= std::mem::replace(&mut self.held_apart, held) != held;
+        self.is_dirty |= std::mem::replace(&mut self.held_for_events, held) != held;
         for (site, standing) in sites {
             for (step, counts) in detector.plan().steps_at(site).zip(&standing.steps) {
-                let Some(own) = self.update.steps.get_mut(step) else { continue };
-                self.is_dirty |= std::mem::replace(own, *counts) != *counts;
+                let Some(total) = self.update.steps.get_mut(step) else { continue };
+                self.is_dirty |= std::mem::replace(total, *counts) != *counts;
             }
         }
         if !sites.is_empty() && !self.is_broken() {
-            let mut problems =
-                sites.iter().filter_map(|(site, own)| Some((site, own.problem.as_ref()?)));
+            let mut problems = sites
+                .iter()
+                .filter_map(|(site, standing)| Some((site, standing.problem.as_ref()?)));
             self.set_problem(
                 problems.next().map(|(site, why)| format!("at the site {site}: {why}")),
             );
@@ -69,8 +72,8 @@ impl Rule {
 
     /// Takes on what the site that runs it says.
     pub fn stand_as(&mut self, standing: &Standing) {
-        if self.is_away && self.standing() != *standing {
-            self.held_away = Some((standing.partial_matches, standing.waiting_events));
+        if self.runs_at_site && self.standing() != *standing {
+            self.held_at_site = Some((standing.partial_matches, standing.waiting_events));
             (self.update.steps, self.is_dirty) = (standing.steps.clone(), true);
             self.set_problem(standing.problem.clone());
         }

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::{HeaderMap, jetstream};
@@ -14,20 +14,20 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::failpoint::failpoint;
-use crate::source::database::Error;
+use crate::postgres::Error;
 use crate::source::of_store;
 use crate::source::site::dispatch::{Beat, PLACE};
 use crate::source::site::{Site, broken};
-use crate::store::merges::{self, Part};
-use crate::trigger::RETRY_AFTER;
+use crate::store::dispatches::{self, Part};
 
-pub(super) struct Uplink {
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+
+pub struct Uplink {
     pub part: Part,
-    /// The number of the last piece that was committed.
+    /// The number of the last fragment that was handed to a commit.
     pub sent: i64,
     pub beats: watch::Sender<Option<Beat>>,
-    /// Set when the parent asks for a beat.
-    pub is_hurried: Arc<AtomicBool>,
+    hurry: Arc<Notify>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -39,29 +39,25 @@ struct Sender {
 }
 
 impl Uplink {
-    pub fn start(
-        pool: PgPool,
-        site: Site,
-        shard: i32,
-        (part, sent): (Part, i64),
-        wake: Arc<Notify>,
-    ) -> Self {
-        let ((beats, mut receiver), is_hurried) =
-            (watch::channel(None), Arc::<AtomicBool>::default());
-        let (sender, hurried) =
-            (Sender { pool, site, shard, part: part.clone() }, is_hurried.clone());
+    pub fn start(pool: PgPool, site: Site, shard: i32, part: Part, sent: i64) -> Self {
+        let ((beats, mut receiver), hurry) = (watch::channel(None), Arc::new(Notify::new()));
+        let (sender, wake) = (Sender { pool, site, shard, part: part.clone() }, hurry.clone());
         let task = tokio::spawn(async move {
             let listen = async {
                 let subject = sender.site.subject(&format!("hurry.{}", sender.part.id));
-                let Ok(mut wishes) = sender.site.client.subscribe(subject).await else { return };
-                while wishes.next().await.is_some() {
-                    hurried.store(true, Ordering::Relaxed);
+                let Ok(mut requests) = sender.site.client.subscribe(subject).await else { return };
+                while requests.next().await.is_some() {
                     wake.notify_one();
                 }
             };
             tokio::join!(listen, sender.run(&mut receiver));
         });
-        Self { part, sent, beats, is_hurried, _task: AbortOnDropHandle::new(task) }
+        Self { part, sent, beats, hurry, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// Returns when the parent asks for a beat. It is safe to cancel.
+    pub async fn hurried(&self) {
+        self.hurry.notified().await;
     }
 }
 
@@ -78,7 +74,7 @@ impl Sender {
         }
     }
 
-    /// One piece at a time, so that the stream has them in order. It drops one that is sent again.
+    /// One fragment at a time, so that the stream has them in order. It drops one that is sent again.
     async fn send(&self, beats: &mut watch::Receiver<Option<Beat>>) -> Result<Infallible, Error> {
         let (Part { id, life, .. }, site) = (&self.part, &self.site);
         site.stream().await?;
@@ -86,12 +82,12 @@ impl Sender {
         loop {
             let beat = beats.borrow_and_update().clone();
             while stored.is_none() || stored < beat.as_ref().map(|beat| beat.sent) {
-                let pieces = merges::next_dispatches(&self.pool, self.shard, stored.unwrap_or(0));
-                let pieces = pieces.await.map_err(of_store)?;
-                if pieces.is_empty() {
+                let fragments = dispatches::next(&self.pool, self.shard, stored.unwrap_or(0));
+                let fragments = fragments.await.map_err(of_store)?;
+                if fragments.is_empty() {
                     stored = stored.max(Some(beat.as_ref().map_or(0, |beat| beat.sent)));
                 }
-                for (n, first, more, body) in pieces {
+                for (n, first, more, body) in fragments {
                     site.check()?;
                     let mut headers = HeaderMap::new();
                     headers.insert(NATS_MESSAGE_ID, format!("{life}/{n}"));

@@ -1,0 +1,119 @@
+//! The notification agent: keeps every source's triggers in step with the rules, tells the rules
+//! what is wrong with their tables, and prunes the logs. `docs/capture.md` says what is installed.
+//!
+//! Each source is maintained under a lock that every edit which uses it takes too, so nothing is
+//! removed that an edit is about to need.
+
+mod log;
+mod problems;
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use sqlx::{PgConnection, PgPool};
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+use watchword_engine::sources::HOME;
+
+use crate::catalog::Error;
+use crate::definitions::Registry;
+use crate::source::clock::Offset;
+use crate::source::{INSTALLING, Link, Open, PATIENCE, Sources, capture, within};
+use crate::store::sources::{self, KIND, Standing, StoredSource};
+use crate::store::{filters, locks};
+
+const EVERY: Duration = Duration::from_secs(3);
+/// Each holds a connection to the home database for its lock, and needs another meanwhile.
+const SOURCES_AT_ONCE: usize = 3;
+
+pub struct Agent {
+    pool: PgPool,
+    registry: Registry,
+    sources: Sources,
+    turns: Semaphore,
+}
+
+impl Agent {
+    pub fn new(pool: PgPool, registry: Registry, sources: Sources) -> Self {
+        Self { pool, registry, sources, turns: Semaphore::new(SOURCES_AT_ONCE) }
+    }
+
+    /// Runs for as long as it is polled. A source that hangs does not hold up the home database.
+    pub async fn run(self) {
+        tokio::join!(self.maintain_home(), self.maintain_others());
+    }
+
+    async fn maintain_home(&self) {
+        let mut last = None;
+        loop {
+            let round = async {
+                let mut edit = self.registry.begin().await?;
+                // Left by an edit that failed.
+                filters::release(&mut edit.tx).await?;
+                self.maintain(&mut edit.tx, &self.sources.get(HOME).await?).await?;
+                edit.end().await
+            };
+            let error = round.await.err().map(|error| error.to_string());
+            if let Some(error) = error.as_ref().filter(|_| error != last) {
+                tracing::warn!(error, "cannot maintain the triggers or the log; trying again");
+            }
+            last = error;
+            sleep(EVERY).await;
+        }
+    }
+
+    async fn maintain_others(&self) {
+        loop {
+            // Only the home database can fail here, and its own round says so.
+            let all = sources::list(&self.pool, None, i64::MAX).await.unwrap_or_default();
+            let others = all.iter().filter(|stored| stored.name != HOME);
+            join_all(others.map(|stored| self.note_standing(stored))).await;
+            sleep(EVERY).await;
+        }
+    }
+
+    async fn note_standing(&self, stored: &StoredSource) -> sqlx::Result<()> {
+        let (name, mut standing) = (&stored.name, Standing::default());
+        let maintained = self.maintain_other(name, &mut standing).await;
+        standing.problem = maintained.err().map(|error| error.to_string());
+        match (&stored.standing.problem, &standing.problem) {
+            (None, Some(why)) => {
+                tracing::warn!(source = name, why, "a source cannot be maintained")
+            }
+            (Some(_), None) => tracing::info!(source = name, "a source works again"),
+            _ => {}
+        }
+        sources::set_standing(&self.pool, name, &standing).await
+    }
+
+    async fn maintain_other(&self, name: &str, standing: &mut Standing) -> Result<(), Error> {
+        let Some(open) = self.sources.find(name).await? else { return Ok(()) };
+        // Once without the lock, which a source that is down would only keep from edits.
+        open.clock().await?;
+        let offset = Offset::measure(self.sources.home(), open.clock()).await?;
+        standing.clock_offset_seconds = Some(offset.ahead() as f64 / 1e6);
+        standing.clock_error_seconds = Some(offset.error() as f64 / 1e6);
+        if let (Link::Database(database, ..), false) = (&open.link, open.definition.read_only) {
+            let health = within(name, PATIENCE, database.health()).await?;
+            (standing.log_bytes, standing.is_switched_off) =
+                (Some(health.log_bytes), !health.capturing);
+        }
+        let _turn = self.turns.acquire().await;
+        let mut tx = self.pool.begin().await?;
+        locks::resource_briefly(&mut tx, KIND, name).await?;
+        if let Some(open) = self.sources.find(name).await? {
+            self.maintain(&mut tx, &open).await?;
+        }
+        Ok(tx.commit().await?)
+    }
+
+    async fn maintain(&self, tx: &mut PgConnection, open: &Open) -> Result<(), Error> {
+        let (name, findings) = (&open.name, self.sources.reconcile(tx, open).await?);
+        if let (Link::Database(database, ..), false) = (&open.link, open.definition.read_only) {
+            within(name, INSTALLING, capture::report_gaps(&self.pool, name, database)).await?;
+            problems::report(&self.pool, name, &findings).await?;
+            within(name, INSTALLING, log::keep_small(tx, name, database)).await?;
+        }
+        Ok(())
+    }
+}

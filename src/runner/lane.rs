@@ -1,0 +1,221 @@
+//! One source in a merge: when it is read, and how far its last batch has been taken.
+
+use std::time::{Duration, Instant};
+
+use tokio_util::task::AbortOnDropHandle;
+use watchword_engine::Time;
+
+use crate::postgres::Error;
+use crate::source::site::dispatch::Standing;
+use crate::source::{Batch, Content, Demand, Item, Position, Source, Watermark};
+
+/// A source's word that it has changed is only a hint, so each is read at least this often.
+pub(super) const POLL: Duration = Duration::from_secs(1);
+/// Keeps a source that is asked for a time that it has nearly reached from spinning.
+const LEAST_PAUSE: Duration = Duration::from_millis(1);
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+
+type Reading = AbortOnDropHandle<(Box<dyn Source>, Result<Batch, Error>)>;
+
+pub(super) struct Lane {
+    pub name: String,
+    /// It is away while it is read. That is a task, so one that hangs holds up no clock but its own.
+    source: Option<Box<dyn Source>>,
+    reading: Option<Reading>,
+    /// When the last read began, or the one under way.
+    began_at: Instant,
+    /// When the last read ended, with the watermark that it gave.
+    ended: (Instant, Option<Time>),
+    /// Whether the source has to go back to `position`.
+    must_rewind: bool,
+    has_failed: bool,
+    has_more: bool,
+    batch: Batch,
+    /// Where to resume after all that was taken, if `is_resumable`.
+    pub position: Option<Position>,
+    /// The place of the last item that was taken, if `position` has yet to be moved there.
+    taken: Option<i64>,
+    pub is_resumable: bool,
+    pub has_moved: bool,
+    /// The position of the commit that is being written, and of one that the source has yet to be told of.
+    pub committing: Option<Position>,
+    pub committed: Option<Position>,
+    pub watermark: Option<Watermark>,
+    /// Why the source cannot be read, and when the try began that found so.
+    pub trouble: Option<(String, Instant)>,
+    pub standing: Option<Standing>,
+    heard_at: Instant,
+    /// Whether the merge has gone on without it.
+    pub is_passed: bool,
+}
+
+impl Lane {
+    pub fn new(name: String, source: Box<dyn Source>, position: Option<Position>) -> Lane {
+        let now = Instant::now();
+        Lane {
+            name,
+            source: Some(source),
+            reading: None,
+            began_at: now,
+            ended: (now, None),
+            must_rewind: false,
+            has_failed: false,
+            has_more: true,
+            batch: Batch::default(),
+            position,
+            taken: None,
+            is_resumable: true,
+            has_moved: false,
+            committing: None,
+            committed: None,
+            watermark: None,
+            trouble: None,
+            standing: None,
+            heard_at: now,
+            is_passed: false,
+        }
+    }
+
+    /// Reads when there is reason to, and gives whether the batch is of a new snapshot. `wanted` are
+    /// the times that someone waits for. It is safe to cancel.
+    pub async fn read(&mut self, demand: &Demand, wanted: &[Time]) -> Result<bool, Error> {
+        loop {
+            if !self.batch.items.is_empty() {
+                return std::future::pending().await;
+            }
+            if let (Some(due), Some(source)) = (self.due(demand, wanted), &mut self.source) {
+                let _ = tokio::time::timeout_at(due.into(), source.changed()).await;
+            }
+            self.start(demand);
+            let Some(reading) = &mut self.reading else { continue };
+            let (source, read) =
+                reading.await.map_err(|error| Error::Refused(error.to_string()))?;
+            let recovers = source.abilities().recovers;
+            (self.source, self.reading, self.has_failed) = (Some(source), None, read.is_err());
+            let batch = match read {
+                Err(error) if !recovers => return Err(error),
+                _ if self.must_rewind => continue,
+                Err(error) => Batch { trouble: Some(error.to_string()), ..Batch::default() },
+                Ok(batch) => batch,
+            };
+            self.ended = (Instant::now(), batch.watermark.map(|watermark| watermark.time));
+            self.trouble = batch.trouble.clone().map(|why| (why, self.began_at));
+            (self.has_more, self.batch) = (batch.has_more, batch);
+            return Ok(!self.batch.is_continued);
+        }
+    }
+
+    /// When to read if the source gives no hint, or `None` for at once.
+    fn due(&self, demand: &Demand, wanted: &[Time]) -> Option<Instant> {
+        let (ended_at, reached) = self.ended;
+        if self.has_failed {
+            return Some(ended_at + RETRY_AFTER);
+        }
+        if self.has_more || demand.barrier > self.answered() {
+            return None;
+        }
+        let next = wanted.iter().filter(|time| Some(**time) > self.watermark.map(|at| at.time));
+        let ahead = next.min().zip(reached).filter(|_| self.trouble.is_none());
+        let ahead = ahead.map(|(time, reached)| Duration::from_micros(time.abs_diff(reached)));
+        Some(ended_at + ahead.map_or(POLL, |ahead| ahead.clamp(LEAST_PAUSE, POLL)))
+    }
+
+    fn start(&mut self, demand: &Demand) {
+        let Some(mut source) = self.source.take() else { return };
+        if let (true, Some(position)) = (std::mem::take(&mut self.must_rewind), &self.position) {
+            source.rewind(position);
+        }
+        self.committed.take().inspect(|position| source.ack(position));
+        let watermark = self.watermark.map_or(0, |watermark| watermark.time);
+        let demand = Demand { watermark, ..demand.clone() };
+        self.began_at = Instant::now();
+        self.reading = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            let read = source.next(&demand).await;
+            (source, read)
+        })));
+    }
+
+    /// Starts the next read if it need not wait for the last batch to be judged. Gives whether so.
+    pub fn read_ahead(&mut self, demand: &Demand) -> bool {
+        let has_more = self.has_more && self.batch.items.is_empty();
+        if has_more {
+            self.start(demand);
+        }
+        has_more
+    }
+
+    /// Drops what has been read and not taken.
+    pub fn rewind(&mut self) {
+        (self.batch, self.must_rewind, self.has_more) = (Batch::default(), true, true);
+    }
+
+    /// The last barrier that it has answered, with all that came before or with why it cannot.
+    pub fn answered(&self) -> Option<Instant> {
+        self.trouble.as_ref().map(|(_, tried_at)| *tried_at).or_else(|| self.watermark?.as_of)
+    }
+
+    pub fn is_caught_up(&self) -> bool {
+        !self.has_more && self.batch.items.is_empty()
+    }
+
+    /// The time of the next item.
+    pub fn head(&self) -> Option<Time> {
+        self.batch.items.front().map(|item| item.time)
+    }
+
+    /// No item that is yet to be taken has an earlier time.
+    pub fn first(&self) -> Option<Time> {
+        self.head().or(self.watermark.map(|watermark| watermark.time))
+    }
+
+    /// Nothing that is yet to be taken was written before this.
+    pub fn reached(&self) -> Option<Time> {
+        match self.batch.items.front() {
+            Some(Item { content: Content::Change(change), .. }) => Some(change.written),
+            _ => self.first(),
+        }
+    }
+
+    pub fn pop(&mut self) -> Option<Item> {
+        let item = self.batch.items.pop_front()?;
+        (self.is_resumable, self.taken) = (item.is_boundary, Some(item.seq));
+        if self.batch.items.is_empty() {
+            self.settle();
+        }
+        Some(item)
+    }
+
+    /// Moves the position past what has been taken, and the watermark once that is the whole batch.
+    pub fn settle(&mut self) {
+        let taken = self.taken.take();
+        if taken.is_some() || !self.batch.items.is_empty() {
+            self.heard_at = Instant::now();
+        }
+        if let (Some(seq), Some(start), true) = (taken, &self.batch.start, self.is_resumable) {
+            self.position.insert(start.clone()).stop_after(seq);
+            self.has_moved = true;
+        }
+        if !self.batch.items.is_empty() {
+            return;
+        }
+        let Batch { end, watermark, standing, .. } = std::mem::take(&mut self.batch);
+        if end.is_some() {
+            (self.position, self.is_resumable, self.has_moved) = (end, true, true);
+        }
+        if let Some(mut new) = watermark {
+            match self.watermark.filter(|old| old.time >= new.time) {
+                Some(old) => (new.time, new.error) = (old.time, old.error),
+                None => self.heard_at = Instant::now(),
+            }
+            self.watermark = Some(new);
+        }
+        self.standing = standing.or(self.standing.take());
+    }
+
+    /// Whether it has been waited for long enough. One that is only slow gets a moment more, as
+    /// even a quiet source is heard from every second.
+    pub fn is_silent(&self, max_wait: Duration) -> bool {
+        let grace = if self.trouble.is_some() { Duration::ZERO } else { 2 * POLL };
+        self.head().is_none() && self.heard_at.elapsed() > max_wait.max(grace)
+    }
+}

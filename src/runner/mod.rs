@@ -1,0 +1,105 @@
+//! The one loop that takes changes from sources to a commit: read, judge, commit, acknowledge.
+//!
+//! It runs a shard's rules and a backtest alike. Each is a [`Job`].
+
+mod lane;
+mod merge;
+mod writer;
+
+use std::time::Duration;
+
+use tokio::task::JoinError;
+
+pub use merge::{Merge, Progress, Turn};
+
+use self::writer::Writer;
+use crate::postgres::Error;
+use crate::source::Demand;
+
+/// What is done with the changes.
+pub trait Job {
+    type Error: From<Error> + From<JoinError> + Send + 'static;
+
+    fn demand(&self) -> Demand;
+
+    /// How long one source that is silent may hold up the others.
+    fn max_wait(&self) -> Duration {
+        Duration::MAX
+    }
+
+    /// Returns when the demand has changed by itself. It must be safe to cancel.
+    async fn demand_changed(&mut self) {
+        std::future::pending().await
+    }
+
+    /// Takes up what has been changed from outside. If there was any, what has been read since the
+    /// last turn is read again.
+    async fn refresh(&mut self) -> Result<bool, Self::Error> {
+        Ok(false)
+    }
+
+    async fn judge(&mut self, turn: Turn) -> Result<(), Self::Error>;
+
+    /// Whether what has been judged should be written before it holds much more memory.
+    fn is_full(&self) -> bool;
+
+    /// The writing of all that has been judged, unless that can wait.
+    fn commit(
+        &mut self,
+        progress: Progress,
+    ) -> Result<Option<impl Future<Output = Result<(), Self::Error>> + Send + use<Self>>, Self::Error>;
+
+    fn is_done(&self) -> bool {
+        false
+    }
+}
+
+/// Runs until the job is done, or has changed where its sources cannot go back to. After that or an
+/// error, what is in memory is of no more use.
+pub async fn run<J: Job + 'static>(mut merge: Merge, job: &mut J) -> Result<(), J::Error> {
+    let mut writer = Writer::default();
+    let ran = turns(&mut merge, job, &mut writer).await;
+    // Also after a failure, so that what is loaded next is not overtaken.
+    writer.finish().await.and(ran)
+}
+
+async fn turns<J: Job + 'static>(
+    merge: &mut Merge,
+    job: &mut J,
+    writer: &mut Writer<J::Error>,
+) -> Result<(), J::Error> {
+    while !job.is_done() {
+        let demand = job.demand();
+        let is_new_snapshot = tokio::select! {
+            biased;
+            read = merge.read(&demand) => read?,
+            () = job.demand_changed() => continue,
+        };
+        // After the snapshot: a rule is committed before the statements that it must see start, so
+        // a batch that holds one of those is never used without the rule.
+        if is_new_snapshot && job.refresh().await? {
+            if merge.rewind() {
+                continue;
+            }
+            return Ok(());
+        }
+        let turn = merge.take(job.max_wait());
+        // Within a backlog three things go on at once: the next read, this turn, the last commit.
+        let is_backlog = merge.read_ahead(&demand);
+        job.judge(turn).await?;
+        let is_due = writer.is_due(is_backlog).await? || job.is_full();
+        let Some(progress) = merge.progress().filter(|_| is_due) else { continue };
+        if let Some(write) = job.commit(progress)? {
+            writer.finish().await?;
+            merge.ack();
+            merge.committing();
+            if is_backlog {
+                writer.start(write);
+            } else {
+                write.await?;
+                merge.ack();
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,51 @@
+//! Within a backlog, one commit is written while the next turns are judged.
+
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinError;
+use tokio_util::task::AbortOnDropHandle;
+
+/// After a commit the next waits this long, and [`REST`] times as long as that one took.
+const LEAST_REST: Duration = Duration::from_millis(50);
+const REST: u32 = 2;
+
+pub(super) struct Writer<E> {
+    /// It gives when the next is due.
+    writing: Option<AbortOnDropHandle<Result<Instant, E>>>,
+    /// `None` outside a backlog.
+    due: Option<Instant>,
+}
+
+impl<E> Default for Writer<E> {
+    fn default() -> Self {
+        Self { writing: None, due: None }
+    }
+}
+
+impl<E: From<JoinError> + Send + 'static> Writer<E> {
+    /// The one before must have [finished](Self::finish).
+    pub fn start(&mut self, write: impl Future<Output = Result<(), E>> + Send + 'static) {
+        let began = Instant::now();
+        let write = async move {
+            write.await.map(|()| Instant::now() + LEAST_REST.max(REST * began.elapsed()))
+        };
+        self.writing = Some(AbortOnDropHandle::new(tokio::spawn(write)));
+    }
+
+    pub async fn finish(&mut self) -> Result<(), E> {
+        if let Some(writing) = self.writing.take() {
+            self.due = Some(writing.await??);
+        }
+        Ok(())
+    }
+
+    /// Whether it is time for another commit. Outside a backlog it waits for the one under way.
+    pub async fn is_due(&mut self, is_backlog: bool) -> Result<bool, E> {
+        if is_backlog && self.writing.as_ref().is_some_and(|writing| !writing.is_finished()) {
+            return Ok(false);
+        }
+        self.finish().await?;
+        self.due = is_backlog.then(|| self.due.unwrap_or(Instant::now() + LEAST_REST));
+        Ok(self.due.is_none_or(|due| Instant::now() >= due))
+    }
+}

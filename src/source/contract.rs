@@ -1,0 +1,153 @@
+//! What every kind of source gives the runner, and what the runner tells it.
+//!
+//! All times here are on the home database's clock.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::future::BoxFuture;
+use watchword_engine::{Change, Op, Time};
+
+use super::Position;
+use super::database::{Error, TableName};
+use super::site::dispatch::{Fired, Noted, Standing};
+
+/// One ordered supply of changes. The runner has at most one call under way.
+pub trait Source: Send {
+    fn abilities(&self) -> Abilities;
+
+    /// What follows the last batch. After an error, the next call goes on from that batch.
+    fn next<'a>(&'a mut self, demand: &'a Demand) -> BoxFuture<'a, Result<Batch, Error>>;
+
+    /// Returns when there may be something new. It is only a hint, and safe to cancel.
+    fn changed(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(std::future::pending())
+    }
+
+    /// Goes back to a position that it has given, as what it gave since was not used.
+    fn rewind(&mut self, _to: &Position) {}
+
+    /// Says that all up to this position is committed, and will not be asked for again.
+    fn ack(&mut self, _position: &Position) {}
+}
+
+/// What a source can do.
+pub struct Abilities {
+    /// Whether it can be down for a while. If not, an error of its ends the run.
+    pub recovers: bool,
+}
+
+/// What the runner needs of the next batch.
+#[derive(Clone, Default)]
+pub struct Demand {
+    pub interest: Arc<Interest>,
+    /// Each rule's next deadline.
+    pub deadlines: Arc<[Deadline]>,
+    /// When the last of the revisions that have yet to start does, if there are any.
+    pub revision: Option<Time>,
+    /// Someone waits for all that was committed before this instant. [`Watermark::as_of`] answers.
+    pub barrier: Option<Instant>,
+    /// The source's last watermark, before which nothing more may be dated.
+    pub watermark: Time,
+}
+
+/// What the rules read.
+#[derive(Clone, Default)]
+pub struct Interest {
+    /// For each source, its tables that have triggers, in order.
+    pub tables: BTreeMap<String, Vec<TableName>>,
+    /// The statements that are events, each with whether its rows are read.
+    pub statements: HashMap<(Arc<str>, Op), bool>,
+    /// Whether events take their times from their rows.
+    pub has_stated_times: bool,
+}
+
+/// A time at which a rule concludes something from what it has not seen.
+pub struct Deadline {
+    pub rule: i64,
+    pub at: Time,
+    /// The rule's tables that have triggers, each with its source.
+    pub tables: Arc<[(String, TableName)]>,
+}
+
+/// What a source read at once.
+#[derive(Default)]
+pub struct Batch {
+    pub items: VecDeque<Item>,
+    /// The position before the items, which [`Position::stop_after`] can move among them.
+    pub start: Option<Position>,
+    /// The position after them, if it has moved and can be resumed from.
+    pub end: Option<Position>,
+    pub watermark: Option<Watermark>,
+    /// Whether more can be read at once, with no regard to what becomes of this batch.
+    pub has_more: bool,
+    /// Whether it is of the same snapshot as the batch before it.
+    pub is_continued: bool,
+    /// Why a site cannot read a source of its own.
+    pub trouble: Option<String>,
+    /// How a site's part of the rule stands.
+    pub standing: Option<Standing>,
+}
+
+/// How far a source has been read.
+#[derive(Clone, Copy)]
+pub struct Watermark {
+    /// Nothing that comes later is older.
+    pub time: Time,
+    /// The most that `time` is wrong by.
+    pub error: i64,
+    /// All that was committed before this instant has been given.
+    pub as_of: Option<Instant>,
+}
+
+pub struct Item {
+    /// The latest that it can have happened. Sources are merged by this.
+    pub time: Time,
+    /// Its place in its source: for a log, its sequence number.
+    pub seq: i64,
+    /// Whether reading can resume just after it.
+    pub is_boundary: bool,
+    pub content: Content,
+}
+
+pub enum Content {
+    Change(Arc<Change>),
+    Omission(Box<Omission>),
+    /// A firing of a rule that a site runs.
+    Fired(Box<Fired>),
+    /// Something to list on one rule, or on all that read the source.
+    Notice(Option<i64>, Box<Noted>),
+}
+
+/// Changes that were written and are not in the log.
+pub struct Omission {
+    pub table: Arc<str>,
+    pub op: Op,
+    pub written: Time,
+    pub cause: Cause,
+}
+
+pub enum Cause {
+    /// So many rows failed every rule's filter.
+    Filtered(u64),
+    /// It could not be captured or read, and why.
+    Lost(String),
+}
+
+impl Item {
+    /// An error for the list of one rule, or of all.
+    pub fn error(time: Time, rule: Option<i64>, message: String) -> Item {
+        let noted = Noted { is_late: false, step: None, message, event: None };
+        Item { time, seq: 0, is_boundary: false, content: Content::Notice(rule, noted.into()) }
+    }
+}
+
+impl Batch {
+    /// Lists a loss on the rules, which go on from `end`.
+    pub(super) fn of_loss(demand: &Demand, message: String, end: Position) -> Batch {
+        tracing::warn!("{message}");
+        let items = [Item::error(demand.watermark, None, message)].into();
+        Batch { items, end: Some(end), has_more: true, ..Batch::default() }
+    }
+}

@@ -1,0 +1,59 @@
+//! The filters that a database's triggers read, where they cannot change in their rules' commit.
+
+use std::collections::BTreeMap;
+
+use tokio_postgres::types::Json;
+
+use super::{Database, Error};
+use crate::store::filters::{EDIT, Need};
+
+const HOLD: &str = r#"INSERT INTO watchword.capture_filters (watched, op, rule)
+    SELECT DISTINCT w.id, n.op, $2::int8
+    FROM jsonb_to_recordset($1) AS n (schema_name text, table_name text, op "char")
+    JOIN watchword.watched w USING (schema_name, table_name)
+    ON CONFLICT (watched, op, rule) DO UPDATE SET test = NULL"#;
+
+macro_rules! version {
+    () => {
+        "SELECT md5(coalesce(string_agg(xmin::text, ',' ORDER BY watched, op, rule), '')) FROM watchword.capture_filters"
+    };
+}
+
+const REPLACE: &str = concat!(
+    r#"WITH wanted AS (
+        SELECT w.id AS watched, n.op, r.key::int8 AS rule, n.test, n.columns
+        FROM jsonb_each($1) r,
+            jsonb_to_recordset(r.value) AS n (schema_name text, table_name text, op "char", test text, columns jsonb)
+            JOIN watchword.watched w USING (schema_name, table_name)
+    ), allowed AS (SELECT WHERE $2 = ("#,
+    version!(),
+    ")), gone AS (
+        DELETE FROM watchword.capture_filters USING allowed
+        WHERE (watched, op, rule) NOT IN (SELECT watched, op, rule FROM wanted))
+    INSERT INTO watchword.capture_filters
+    SELECT wanted.* FROM wanted, allowed EXCEPT TABLE watchword.capture_filters
+    ON CONFLICT (watched, op, rule) DO UPDATE SET test = excluded.test, columns = excluded.columns"
+);
+
+impl Database {
+    /// Has every row kept wherever these needs apply, until the filters are next stored. It comes
+    /// before an edit takes its mark, as the edit's own filters show only later.
+    pub async fn keep_all_rows(&self, needs: &[Need]) -> Result<(), Error> {
+        self.0.quick.get().await?.query(HOLD, &[&Json(needs), &EDIT]).await.map(drop)
+    }
+
+    /// It changes with every change to the filters.
+    pub async fn filters_version(&self) -> Result<String, Error> {
+        Ok(self.0.quick.get().await?.query_one(version!(), &[]).await?.get(0))
+    }
+
+    /// Makes the filters those of these rules, unless they have changed since `version`. So a
+    /// process that was frozen on its way here undoes no later edit.
+    pub async fn set_filters(
+        &self,
+        rules: &BTreeMap<i64, Vec<Need>>,
+        version: &str,
+    ) -> Result<(), Error> {
+        self.0.quick.get().await?.query(REPLACE, &[&Json(rules), &version]).await.map(drop)
+    }
+}

@@ -1,0 +1,82 @@
+//! Where a shard stands in each of its feeds, and the source that reads on from there.
+
+use serde::{Deserialize, Serialize};
+use watchword_engine::Time;
+
+use super::database::{Cursor, Error, Seen};
+use super::log::Log;
+use super::poll::Poll;
+use super::site::Results;
+use super::{Source, Sources};
+use crate::store::feeds::Feed;
+
+/// How far a feed has been judged. It is stored.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Position {
+    Log(LogPosition),
+    Poll(PollPosition),
+    Site(SitePosition),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LogPosition {
+    /// The name under which another database keeps a copy of the cursor.
+    pub reader: String,
+    /// How many such copies have been made.
+    pub reads: i64,
+    pub cursor: Cursor,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PollPosition {
+    pub seen: Seen,
+    /// When the last complete poll began.
+    pub at: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SitePosition {
+    pub part: String,
+    /// It changes when the site starts the part afresh.
+    pub life: String,
+    /// Dispatches up to this number are judged, and `skip` results of the next.
+    pub n: i64,
+    pub skip: i64,
+}
+
+impl Position {
+    pub fn in_home_log(cursor: Cursor) -> Position {
+        Position::Log(LogPosition { reader: String::new(), reads: 0, cursor })
+    }
+
+    /// Moves the position before a batch to just after one of its items.
+    pub fn stop_after(&mut self, seq: i64) {
+        match self {
+            Position::Log(log) => log.cursor.stop_after(seq),
+            Position::Site(site) => site.skip = seq,
+            Position::Poll(_) => {}
+        }
+    }
+
+    /// See [`Cursor::run`]. Only a position in the home log has one.
+    pub fn run(&self) -> Option<i64> {
+        if let Position::Log(log) = self { log.cursor.run() } else { None }
+    }
+}
+
+impl Sources {
+    /// Reads a feed on from a position. Nothing is asked of its source yet.
+    pub fn resume(&self, feed: Feed, position: Position) -> Result<Box<dyn Source>, Error> {
+        Ok(match (feed, position) {
+            (Feed::Log { source }, Position::Log(at)) => Box::new(Log::new(self, source, at)),
+            (Feed::Poll { source, schema, table }, Position::Poll(at)) => {
+                Box::new(Poll::new(self, source, (schema, table), at))
+            }
+            (Feed::Site { source, .. }, Position::Site(at)) => {
+                Box::new(Results::new(self, source, at))
+            }
+            _ => return Err(Error::Refused("a stored position does not fit its feed".into())),
+        })
+    }
+}

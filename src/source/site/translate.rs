@@ -1,0 +1,102 @@
+//! A part's results: put into its parent's names and times.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use chrono::DateTime;
+use serde_json::Value;
+use watchword_engine::sources::{of_query, of_table, query_at, table_at, through};
+use watchword_engine::{Change, Rows, Stamp, rfc3339};
+
+use super::dispatch::{Dispatch, FORMAT, Fired, Noted, Sent, rename_source};
+use crate::postgres::Error;
+use crate::source::clock::Clock;
+use crate::source::{Content, Demand, Item};
+
+/// The results of a dispatch after the first `skip`.
+pub(super) fn items(
+    site: &str,
+    clock: &Clock,
+    bytes: &[u8],
+    skip: i64,
+    demand: &Demand,
+) -> Result<VecDeque<Item>, Error> {
+    let unreadable = || {
+        Error::Refused(format!(
+            "the site {site} sends what this Watchword cannot read; upgrade this one"
+        ))
+    };
+    let dispatch = serde_json::from_slice::<Dispatch>(bytes).ok();
+    let Dispatch { layouts, results, .. } =
+        dispatch.filter(|dispatch| dispatch.format <= FORMAT).ok_or_else(unreadable)?;
+    let (mut items, mut time) = (VecDeque::new(), demand.watermark);
+    for (sent, seq) in results.into_iter().zip(1..).filter(|(_, seq)| *seq > skip) {
+        let content = match sent {
+            Sent::Change(change) => {
+                let mut change = change.into_change(&layouts).ok_or_else(unreadable)?;
+                change_from(site, clock, &mut change);
+                time = time.max(change.written + change.stamp.error);
+                Content::Change(change.into())
+            }
+            Sent::Firing(mut fired) => {
+                let (at, stamp) = clock.convert(fired.at, Stamp::default());
+                (fired.at, time) = (at, time.max(at + stamp.error));
+                let is_stated = demand.interest.has_stated_times;
+                Content::Fired(firing_from(site, clock, is_stated, fired).into())
+            }
+            Sent::Notice(noted) => Content::Notice(None, notice_from(site, noted).into()),
+        };
+        items.push_back(Item { time, seq, is_boundary: true, content });
+    }
+    Ok(items)
+}
+
+/// Puts a site's change into our names and times.
+fn change_from(site: &str, clock: &Clock, change: &mut Change) {
+    let (source, table) = of_table(&change.table);
+    change.table = table_at(Some(&through(site, source)), table).into();
+    (change.written, change.stamp) = clock.convert(change.written, change.stamp);
+    if let Rows::Match(rows) = &mut change.rows {
+        rows.iter_mut().for_each(|(_, row)| change_from(site, clock, Arc::make_mut(row)));
+    }
+}
+
+/// A time that a row states stays as it is written.
+fn firing_from(site: &str, clock: &Clock, is_stated: bool, mut fired: Fired) -> Fired {
+    let convert = |time: Option<&mut Value>| {
+        let Some(time) = time.filter(|_| !is_stated) else { return };
+        if let Some(Ok(there)) = time.as_str().map(DateTime::parse_from_rfc3339) {
+            *time = rfc3339(clock.convert(there.timestamp_micros(), Stamp::default()).0).into();
+        }
+    };
+    if let Ok(mut body) = serde_json::from_str::<Value>(&fired.body) {
+        elements(&mut body, "span").for_each(|time| convert(Some(time)));
+        for event in elements(&mut body, "events") {
+            rename_source(event, site);
+            convert(event.get_mut("time"));
+        }
+        for interval in elements(&mut body, "intervals") {
+            convert(interval.get_mut("start"));
+            convert(interval.get_mut("end"));
+        }
+        fired.body = body.to_string();
+    }
+    for query in fired.calls.iter_mut().flat_map(|call| &mut call.queries) {
+        let (source, sql) = of_query(&query.sql);
+        query.sql = query_at(Some(&through(site, source)), sql);
+    }
+    fired
+}
+
+fn elements<'a>(body: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> {
+    body.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+fn notice_from(site: &str, noted: Noted) -> Noted {
+    let event = noted.event.and_then(|text| {
+        let mut event: Value = serde_json::from_str(&text).ok()?;
+        rename_source(&mut event, site);
+        Some(event.to_string())
+    });
+    Noted { event, message: format!("at the site {site}: {}", noted.message), ..noted }
+}

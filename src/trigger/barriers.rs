@@ -1,0 +1,44 @@
+//! Who waits for a shard to catch up: callers of `POST /v1/sync`, edits, and at a site the parent.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use tokio::sync::watch;
+
+pub(super) struct Barriers {
+    /// The number of the latest that any process has raised.
+    raised: watch::Receiver<i64>,
+    /// When each was learnt of, with its number. The parent's have none.
+    waiting: VecDeque<(Instant, Option<i64>)>,
+    pub latest: Option<Instant>,
+}
+
+impl Barriers {
+    /// The latest may have been raised while nobody ran the shard, so it counts as waiting.
+    pub fn new(mut raised: watch::Receiver<i64>) -> Self {
+        let number = *raised.borrow_and_update();
+        let mut barriers = Self { raised, waiting: VecDeque::new(), latest: None };
+        barriers.add(Some(number));
+        barriers
+    }
+
+    pub fn add(&mut self, number: Option<i64>) {
+        let now = Instant::now();
+        self.waiting.push_back((now, number));
+        self.latest = Some(now);
+    }
+
+    /// Waits for the next that is raised, and gives its number. It is safe to cancel.
+    pub async fn raised(&mut self) -> i64 {
+        match self.raised.changed().await {
+            Ok(()) => *self.raised.borrow_and_update(),
+            Err(_) => std::future::pending().await,
+        }
+    }
+
+    /// Removes those up to an instant. Gives whether there were any, and the highest number.
+    pub fn answer(&mut self, until: Option<Instant>) -> (bool, Option<i64>) {
+        let count = self.waiting.partition_point(|(at, _)| Some(*at) <= until);
+        (count > 0, self.waiting.drain(..count).filter_map(|(_, number)| number).max())
+    }
+}

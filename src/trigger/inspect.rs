@@ -1,0 +1,142 @@
+//! Looks into a rule's stored state, from any process, without changing it.
+
+use std::sync::Arc;
+
+use chrono::Utc;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use tokio::task::block_in_place;
+use utoipa::ToSchema;
+use watchword_engine::compile::Sends;
+use watchword_engine::row::Row;
+use watchword_engine::{Change, Detector, Op, Watched, compile};
+
+use watchword_engine::sources::{of_table, query_at};
+
+use sqlx::PgPool;
+
+use crate::catalog::Error;
+use crate::catalog::Resolver;
+use crate::source::Evaluator;
+use crate::source::database;
+use crate::source::site::PART;
+use crate::source::{Position, SitePosition, Sources};
+use crate::store::feeds::{self, Feed};
+use crate::store::rules::{Definition, StoredRule};
+
+/// A row to try a rule on.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Trial {
+    /// One of the rule's tables, with or without its schema.
+    table: String,
+    /// The row after, or before for a delete. Columns that are left out are NULL.
+    #[schema(value_type = Object)]
+    row: Map<String, Value>,
+    /// `insert`, `update` or `delete`. By default, the first of these that the rule watches.
+    op: Option<String>,
+    /// For an update, the columns that had other values before it.
+    #[schema(value_type = Option<Object>)]
+    old: Option<Map<String, Value>>,
+}
+
+/// A copy of the rule's detector as of its shard's last commit.
+pub async fn detector(
+    pool: &PgPool,
+    sources: &Sources,
+    rule: &StoredRule,
+) -> Result<Detector, Error> {
+    if let [
+        (Feed::Site { source, sends: Sends::Firings }, Position::Site(SitePosition { part, .. })),
+    ] = &feeds::of_shard(pool, rule.shard).await?[..]
+    {
+        return Err(Error::InUse(format!(
+            "the site {source} runs this rule and holds its partial matches; ask it about its rule {PART}{part}"
+        )));
+    }
+    let Definition { exact, known, .. } = &rule.definition;
+    let plan = match Resolver::new(sources.clone()).compile(exact).await {
+        // A broken rule goes on with the plan that it had.
+        Err(refused @ (Error::Refused(_) | Error::Source(_))) => {
+            compile(exact, &known.catalog()).map_err(|_| refused)?.plan
+        }
+        other => other?.plan,
+    };
+    let blobs = crate::store::state::load(pool, &[rule.id]).await?;
+    match block_in_place(|| {
+        Detector::restore(Arc::clone(&plan), blobs.iter().map(|(_, blob)| blob))
+    }) {
+        Ok(Some(detector)) => Ok(detector),
+        // State of another shape is about to be discarded.
+        Ok(None) | Err(watchword_engine::detect::StateError::OtherShape) => {
+            Ok(Detector::new(plan, rule.updated_at.timestamp_micros()))
+        }
+        Err(error) => Err(Error::Broken(format!("the rule {:?} is broken: {error}", rule.name))),
+    }
+}
+
+/// Why a row would or would not fire a rule.
+pub async fn explain(
+    pool: &PgPool,
+    sources: &Sources,
+    rule: &StoredRule,
+    trial: Trial,
+) -> Result<Value, Error> {
+    let detector = detector(pool, sources, rule).await?;
+    let plan = Arc::clone(detector.plan());
+    let is_meant = |watched: &&Watched| {
+        let table = &watched.table;
+        [&*watched.name, &table.name, &format!("{}.{}", table.schema, table.name)]
+            .contains(&trial.table.as_str())
+    };
+    let watched = plan.tables().iter().find(is_meant).ok_or_else(|| {
+        let names: Vec<_> = plan.tables().iter().map(|watched| &*watched.name).collect();
+        Error::Invalid(format!(
+            "the rule does not watch {:?}; its tables are: {}",
+            trial.table,
+            names.join(", ")
+        ))
+    })?;
+    let op = [Op::Insert, Op::Update, Op::Delete].into_iter().find(|op| match &trial.op {
+        Some(name) => op.name().eq_ignore_ascii_case(name),
+        None if trial.old.is_some() => *op == Op::Update,
+        None => watched.ops.contains(op),
+    });
+    let op = op.ok_or_else(|| Error::Invalid("op must be insert, update or delete".into()))?;
+    let mut before = trial.row.clone();
+    before.extend(trial.old.unwrap_or_default());
+    let old = if op == Op::Insert { None } else { Some(row(sources, watched, before).await?) };
+    let new = if op == Op::Delete { None } else { Some(row(sources, watched, trial.row).await?) };
+    let change = Change::of_row(watched.name.clone(), Utc::now().timestamp_micros(), old, new);
+    block_in_place(|| detector.explain(change, &mut Evaluator::new(sources.clone())))
+        .map_err(|error| Error::Unavailable(error.to_string()))
+}
+
+/// PostgreSQL reads the values, so they mean what they would in the table.
+async fn row(
+    sources: &Sources,
+    watched: &Watched,
+    values: Map<String, Value>,
+) -> Result<Row, Error> {
+    let layout = &watched.table.layout;
+    if let Some(unknown) = values.keys().find(|name| layout.position(name).is_none()) {
+        let known: Vec<_> = layout.columns.iter().map(|column| column.name.as_str()).collect();
+        return Err(Error::Invalid(format!(
+            "{} has no column {unknown:?}; its columns are: {}",
+            watched.name,
+            known.join(", ")
+        )));
+    }
+    let (source, table) = of_table(&watched.name);
+    let sql = format!("SELECT json_populate_record(NULL::{table}, $1::json)");
+    let sql = query_at(source, &sql);
+    let texts = match sources.compute(&sql, &Value::Object(values).to_string(), "UTC").await {
+        Err(database::Error::Statement { message, .. }) => {
+            return Err(Error::Invalid(format!("row: {message}")));
+        }
+        other => other?,
+    };
+    let text = texts.into_iter().flatten().next().unwrap_or_default();
+    Row::parse(Arc::new(layout.clone()), &text)
+        .map_err(|error| Error::Unavailable(error.to_string()))
+}

@@ -1,0 +1,44 @@
+//! The rows that are not in the log, as far as they concern a rule.
+
+use super::{Body, Rule};
+use crate::source::{Cause, Omission};
+use crate::trigger::commit::Commit;
+use crate::trigger::page::Page;
+
+impl Rule {
+    /// Lists the statements that were filtered for an earlier text, and that this one has to judge.
+    pub(super) fn note_misfiltered(&mut self, page: &Page, commit: &mut Commit) {
+        for (mark, Omission { table, op, cause, .. }) in &page.omissions {
+            let is_late = (self.born_after + 1..=self.refiltered_after).contains(mark);
+            if let (Cause::Filtered(count), true) = (cause, is_late)
+                && self.current.as_ref().is_some_and(|version| version.sees(table, *op))
+            {
+                let message = format!(
+                    "{} on {table}: {count} rows were not judged, as they failed the conditions that \
+                     the rule had when they were written, and it was changed before they were committed",
+                    op.name()
+                );
+                self.list_error(message, commit);
+            }
+        }
+    }
+
+    /// Lists what was lost. A step has seen the rows that a trigger judged for it.
+    pub(super) fn note_omissions(&mut self, page: &Page, commit: &mut Commit) {
+        for (mark, Omission { table, op, cause, .. }) in &page.omissions {
+            match (cause, &self.body, &self.current) {
+                _ if *mark <= self.born_after => {}
+                (Cause::Lost(why), _, Some(version)) if version.sees(table, *op) => {
+                    self.list_error(format!("{} on {table}: {why}", op.name()), commit);
+                }
+                (Cause::Filtered(count), Body::Running(detector), _) => {
+                    for step in detector.plan().steps_on(table, *op) {
+                        self.update.steps[step].0 += count;
+                        self.is_dirty = true;
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Loads a shard from its last commit, and takes up the changes to its rules.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::task::block_in_place;
+use watchword_engine::compile::Sends;
+
+use super::{Error, Shard};
+use crate::runner::Merge;
+use crate::site::Uplink;
+use crate::source::{Evaluator, Position, SILENCE, capture};
+use crate::store::feeds::{self, Feed};
+use crate::store::shards::{self, Lease};
+use crate::store::{progress, rules, state, within};
+use crate::trigger::barriers::Barriers;
+use crate::trigger::commit::Commit;
+use crate::trigger::rule::Rule;
+use crate::trigger::schema::Schema;
+use crate::trigger::version::Version;
+use crate::trigger::{Context, Pulse};
+
+impl Shard {
+    pub(super) async fn load(
+        context: Context,
+        lease: Lease,
+        pulse: Pulse,
+    ) -> Result<(Shard, Merge), Error> {
+        let Context { pool, sources, site, barriers } = &context;
+        let stored = within(SILENCE, shards::get(pool, lease)).await?.ok_or(Error::LeaseLost)?;
+        let (mut feeds, mut merge) = (Vec::new(), Merge::default());
+        for (feed, position) in within(SILENCE, feeds::of_shard::<Position>(pool, lease.id)).await?
+        {
+            merge.add(
+                feed.source(),
+                sources.resume(feed.clone(), position.clone())?,
+                Some(position),
+            );
+            feeds.push(feed);
+        }
+        let uplink = stored.part.map(|part| {
+            let site = site.clone().ok_or(Error::NoSite)?;
+            Ok::<_, Error>(Uplink::start(pool.clone(), site, lease.id, part.0, stored.sent))
+        });
+        let uplink = uplink.transpose()?;
+        let mut shard = Shard {
+            lease,
+            pulse,
+            feeds,
+            marks_by_time: stored.marks_by_time,
+            changes: None,
+            last_revision: 0,
+            rules: BTreeMap::new(),
+            interest: Arc::default(),
+            schema: Schema::new(sources.clone(), lease.is_shared),
+            evaluator: Evaluator::new(sources.clone()),
+            swept_at: None,
+            resumed_at: 0,
+            barriers: Barriers::new(barriers.clone()),
+            commit: Commit::new(uplink.as_ref().map(|uplink| uplink.part.sends)),
+            uplink,
+            has_taken: false,
+            committed_at: Instant::now(),
+            context,
+        };
+        shard.load_changes().await?;
+        shard.resumed_at = shard.context.sources.home().clock().await?;
+        Ok((shard, merge))
+    }
+
+    /// Takes up new revisions and deletions. Gives whether there were any.
+    pub(super) async fn load_changes(&mut self) -> Result<bool, Error> {
+        let (pool, id) = (&self.context.pool.clone(), self.lease.id);
+        let changes = within(SILENCE, shards::changes(pool, self.lease)).await?;
+        if std::mem::replace(&mut self.changes, Some(changes.ok_or(Error::LeaseLost)?)) == changes {
+            return Ok(false);
+        }
+        let revisions = within(SILENCE, rules::revisions(pool, id, self.last_revision)).await?;
+        let ids: BTreeSet<_> = revisions.iter().map(|revision| revision.rule).collect();
+        let new = Vec::from_iter(ids.iter().copied().filter(|id| !self.rules.contains_key(id)));
+        let mut blobs = BTreeMap::<_, Vec<_>>::new();
+        for (rule, blob) in within(SILENCE, state::load(pool, &new)).await? {
+            blobs.entry(rule).or_default().push(blob);
+        }
+        let runs_at_site = matches!(self.feeds[..], [Feed::Site { sends: Sends::Firings, .. }]);
+        for progress in within(SILENCE, progress::load(pool, &new)).await? {
+            let blobs = blobs.remove(&progress.rule).unwrap_or_default();
+            self.rules.insert(progress.rule, Rule::new(progress, blobs, runs_at_site));
+        }
+        let only_adds = revisions.len() == new.len();
+        for revision in revisions {
+            self.last_revision = revision.id;
+            if let Some(rule) = self.rules.get_mut(&revision.rule) {
+                block_in_place(|| rule.add(Version::new(revision)));
+                rule.refusal.take().map_or(Ok(()), |why| Err(Error::NewerState(why)))?;
+            }
+        }
+        // A rule that came meanwhile may hide one that went, but it also brings us here again.
+        let is_all = within(SILENCE, rules::count_in(pool, id)).await? == self.rules.len();
+        if !is_all {
+            let existing = BTreeSet::from_iter(within(SILENCE, rules::ids_in(pool, id)).await?);
+            self.rules.retain(|id, _| existing.contains(id));
+        }
+        let mut must_check = false;
+        for id in &ids {
+            let versions = self.rules.get_mut(id).into_iter().flat_map(Rule::versions_to_compile);
+            versions.for_each(|(_, version)| must_check |= self.schema.learn(version));
+        }
+        match (must_check, is_all && only_adds) {
+            (true, _) => self.check_schema().await,
+            (false, true) => self.add_interest(&new),
+            (false, false) => self.find_interest(),
+        }
+        Ok(true)
+    }
+
+    pub(super) fn find_interest(&mut self) {
+        self.interest = Arc::default();
+        self.add_interest(&Vec::from_iter(self.rules.keys().copied()));
+    }
+
+    fn add_interest(&mut self, rules: &[i64]) {
+        let interest = Arc::make_mut(&mut self.interest);
+        // The parent's plan may read what the part's does not.
+        let keeps_all_rows = self.commit.forwarded.is_some();
+        for version in rules.iter().filter_map(|id| self.rules.get(id)).flat_map(Rule::versions) {
+            for watched in version.revision.watches.iter().filter(|watched| !watched.is_polled) {
+                let tables = interest.tables.entry(watched.source.clone()).or_default();
+                let table = capture::watch(watched).table;
+                if let Err(place) = tables.binary_search(&table) {
+                    tables.insert(place, table);
+                }
+            }
+            let Some(plan) = &version.plan else { continue };
+            interest.has_stated_times |= plan.reads_times();
+            for watched in plan.tables() {
+                for op in &watched.statements {
+                    *interest.statements.entry((watched.name.clone(), *op)).or_default() |=
+                        watched.statement_rows || keeps_all_rows;
+                }
+            }
+        }
+    }
+}
