@@ -9,6 +9,7 @@ mod console;
 mod definitions;
 mod embedded;
 mod failpoint;
+mod firing;
 mod health;
 mod json;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -33,7 +33,7 @@ async fn sweep(pool: &PgPool, keep: Duration) -> sqlx::Result<()> {
     while let Some(last) = firings::prune(pool, keep, after).await? {
         after = last;
     }
-    firings::prune_brakes(pool).await
+    firings::prune_budgets(pool).await
 }
 
 pub fn parse(text: &str) -> Result<Period, String> {

@@ -90,6 +90,7 @@ impl Webhook {
         let url = self.url.resolve("url", |text| {
             parse_url(text).and_then(|url| client.guard.check(&url).map(|()| url))
         })?;
+        // The receiver checks it against the time of day, whatever our database's clock says.
         let timestamp = Utc::now().timestamp();
         let mut request = client
             .http

@@ -5,23 +5,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use chrono::Utc;
-use serde_json::{Value, json};
 use sqlx::PgPool;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
-use ulid::Ulid;
-use watchword_engine::detect::{Database, Firing, Interrupted, Replay};
-use watchword_engine::{Time, rfc3339};
+use watchword_engine::Time;
+use watchword_engine::detect::{self, Database, Interrupted, Replay};
 
 use super::tally::Tally;
 use super::{Backtests, Summary, Task};
+use crate::firing::{Firing, Origin};
 use crate::runner::{Job, Progress, Turn};
 use crate::source::database;
 use crate::source::{Content, Demand, Item, Replayed, Sources};
-use crate::store::{backtests, reason};
+use crate::store::{backtests, clock, reason};
 
 const BATCH_ROWS: usize = 1000;
 const BATCH_BYTES: usize = 1 << 20;
@@ -114,7 +112,7 @@ impl Detecting {
             replay: task.from.map(|from| Replay::new(task.rule.compiled.plan.clone(), from)),
             clock: task.from,
             untimed: None,
-            now: Utc::now().timestamp_micros(),
+            now: clock::now().timestamp_micros(),
             tally,
             unsent: (Vec::new(), 0),
             stored_bytes: 0,
@@ -189,43 +187,18 @@ impl Detecting {
         }
     }
 
-    fn record(&mut self, firing: &Firing) -> Result<()> {
+    fn record(&mut self, firing: &detect::Firing) -> Result<()> {
         self.tally.add(firing, firing.key(&self.task.rule.compiled.plan));
         if self.tally.summary.stored >= STORED_FIRINGS || self.stored_bytes >= STORED_BYTES {
             return Ok(());
         }
-        let body = self.body(firing).to_string();
+        let rule = &self.task.rule.compiled;
+        let body = Firing::new(firing, &rule.plan, Origin::Backtest(&rule.terms)).0.to_json();
         self.tally.summary.stored += 1;
         self.stored_bytes += body.len();
         self.unsent.1 += body.len();
         self.unsent.0.push(body);
         Ok(())
-    }
-
-    fn body(&self, firing: &Firing) -> Value {
-        let rule = &self.task.rule.compiled;
-        let report = firing.report(&rule.plan);
-        let mut terms = Vec::new();
-        for term in &rule.terms {
-            let shown = json!({"term": term.term, "tah": term.tah, "tah_version": term.tah_version, "exact": term.exact});
-            let took_part = term.step.is_none_or(|step| report.steps.contains(&step));
-            terms.extend((took_part && !terms.contains(&shown)).then_some(shown));
-        }
-        let mut body = json!({
-            "id": Ulid::generate().to_string(),
-            "rule": null,
-            "rule_version": null,
-            "key": report.key,
-            "certainty": if firing.is_maybe { "maybe" } else { "yes" },
-            "throttled": firing.throttled,
-            "paused": false,
-            "fired_at": rfc3339(firing.at),
-            "span": [rfc3339(report.span.0), rfc3339(report.span.1)],
-        });
-        body["events"] = report.events.into();
-        (body["intervals"], body["relations"], body["terms"]) =
-            (report.intervals.into(), report.relations.into(), terms.into());
-        body
     }
 }
 

@@ -96,7 +96,7 @@ impl Backtests {
         resolver.catalog.actions = None;
         let rule = resolver.resolve(|catalog| replayable(text, catalog)).await?;
         self.databases(&rule).await?;
-        let to = if rule.times.is_empty() { to.or(Some(Utc::now())) } else { to };
+        let to = if rule.times.is_empty() { to.or(Some(crate::store::clock::now())) } else { to };
         let asked = Asked {
             source: text.into(),
             exact: rule.compiled.exact.clone(),

@@ -160,7 +160,9 @@ impl List {
                 let subject = problem.table.as_ref().map_or(name.clone(), ToString::to_string);
                 self.add(CAPTURE_PROBLEM, &subject, problem.message.clone(), &problem.hint);
             }
-            for gap in source.gaps.iter().filter(|gap| gap.to > Some(Utc::now() - RECENT)) {
+            for gap in
+                source.gaps.iter().filter(|gap| gap.to > Some(crate::store::clock::now() - RECENT))
+            {
                 let subject = gap.table.as_ref().map_or(name.clone(), ToString::to_string);
                 let hint =
                     "capture is whole again; a backtest of that time shows what may not have fired";

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::health::Health;
 use crate::store::agents::{self, Identity};
-use crate::store::{self, Store};
+use crate::store::{self, Store, clock};
 
 const BEAT_EVERY: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(10);
@@ -27,16 +27,16 @@ pub struct Presence {
 impl Presence {
     /// Makes the first report.
     pub async fn announce(database: Store, kinds: Vec<String>, health: Health) -> Result<Self> {
+        let failed = |error| anyhow!("cannot register this process: {}", store::reason(&error));
         let identity = Identity {
             id: ulid::Ulid::generate().to_string(),
             kinds,
             host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
             version: env!("CARGO_PKG_VERSION").into(),
-            started_at: chrono::Utc::now(),
+            started_at: clock::read(&database.pool).await.map_err(failed)?,
         };
         let mut presence = Self { database, conn: None, identity, health, migration: 0 };
-        presence.migration = (presence.beat().await)
-            .map_err(|error| anyhow!("cannot register this process: {}", store::reason(&error)))?;
+        presence.migration = presence.beat().await.map_err(failed)?;
         Ok(presence)
     }
 

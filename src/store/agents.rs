@@ -6,6 +6,7 @@ use chrono::{DateTime, Utc};
 use sqlx::PgExecutor;
 use sqlx::types::Json;
 
+use super::clock;
 use crate::health::Trouble;
 
 /// An agent that has not reported for this long counts as gone.
@@ -29,14 +30,14 @@ pub struct Agent {
     pub troubles: Json<Vec<Trouble>>,
 }
 
-/// Reports that a process is alive, and forgets those that are long gone. Gives the number of the
-/// schema's newest migration.
+/// Reports that a process is alive, forgets those that are long gone, and sets the [`clock`]. Gives
+/// the number of the schema's newest migration.
 pub async fn beat(
     conn: impl PgExecutor<'_>,
     identity: &Identity,
     troubles: &[Trouble],
 ) -> sqlx::Result<i64> {
-    sqlx::query_scalar(
+    let query = sqlx::query_as(
         "WITH seen AS (
              INSERT INTO watchword.agents (id, kinds, host, version, started_at, seen_at, backend_pid, troubles)
              VALUES ($1, $2, $3, $4, $5, now(), pg_backend_pid(), $6)
@@ -45,16 +46,15 @@ pub async fn beat(
              DELETE FROM watchword.agents WHERE id = ANY (ARRAY(
                  SELECT id FROM watchword.agents WHERE id <> $1 AND seen_at < now() - interval '1 minute'
                  FOR UPDATE SKIP LOCKED)))
-         SELECT max(version) FROM watchword.migrations",
+         SELECT clock_timestamp(), max(version) FROM watchword.migrations",
     )
     .bind(&identity.id)
     .bind(&identity.kinds)
     .bind(&identity.host)
     .bind(&identity.version)
     .bind(identity.started_at)
-    .bind(Json(troubles))
-    .fetch_one(conn)
-    .await
+    .bind(Json(troubles));
+    clock::set_by(query.fetch_one(conn)).await
 }
 
 pub async fn leave(conn: impl PgExecutor<'_>, id: &str) -> sqlx::Result<()> {
@@ -67,7 +67,7 @@ pub async fn live(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<Agent>> {
         "SELECT id, kinds, host, version, started_at, seen_at, troubles FROM watchword.agents
          WHERE seen_at > now() - make_interval(secs => $1)
            AND backend_pid IN (SELECT pid FROM pg_stat_activity)
-         ORDER BY id",
+         ORDER BY started_at, id",
     )
     .bind(SILENCE.as_secs_f64())
     .fetch_all(db)

@@ -10,7 +10,7 @@
 //!             dead
 //! ```
 //!
-//! One that a rule's limits stop is `dead` from the start.
+//! One that a rule's limits stop is `dead` from the start, and one that they slow is due later.
 //!
 //! A delivery stays `pending` during an attempt, under a lease; see [`super::queue`].
 //!
@@ -77,14 +77,24 @@ pub struct Attempt {
     error: Option<String>,
 }
 
+/// How a delivery begins.
+#[derive(Clone, Copy)]
+pub enum Start<'a> {
+    /// Pending, and due this long after it is stored.
+    After(Duration),
+    /// Dead, for this reason.
+    Dead(&'a str),
+}
+
+const AT_ONCE: Start<'static> = Start::After(Duration::ZERO);
+
 pub(super) struct NewDelivery<'a> {
     pub id: Ulid,
     pub firing: Option<i64>,
     pub call: &'a Call,
     /// The hash of its firing's key.
     pub key: Option<&'a [u8]>,
-    /// Why it is dead from the start.
-    pub stopped: Option<&'a str>,
+    pub start: Start<'a>,
 }
 
 /// The caller holds [`locks::append`].
@@ -99,18 +109,24 @@ pub(super) async fn insert(tx: &mut PgConnection, new: &[NewDelivery<'_>]) -> sq
         let text = (!call.queries.is_empty()).then(|| serde_json::to_string(&call.queries));
         queries.push(text.transpose().map_err(encode)?);
     }
+    let starts = new.iter().map(|delivery| match delivery.start {
+        Start::After(delay) => (delay.as_secs_f64(), None),
+        Start::Dead(reason) => (0.0, Some(reason)),
+    });
+    let (delays, reasons): (Vec<_>, Vec<_>) = starts.unzip();
+    // A parked delivery is due as soon as it is woken, so it is parked only behind an equal delay.
     sqlx::query(
         "WITH new AS (
              INSERT INTO watchword.deliveries (id, firing, action, args, queries, lane, state, due_at, finished_at, error)
              SELECT id, firing, action, args, queries, CASE WHEN a.ordered THEN key END,
                     CASE WHEN a.name IS NULL THEN 'dead' ELSE 'pending' END,
-                    CASE WHEN a.ordered AND key IS NOT NULL AND n > min(n) OVER (PARTITION BY a.name, key)
+                    CASE WHEN a.ordered AND key IS NOT NULL AND n > min(n) OVER (PARTITION BY a.name, key, delay)
                          THEN 'infinity'
-                         WHEN a.name IS NOT NULL THEN statement_timestamp() END,
+                         WHEN a.name IS NOT NULL THEN statement_timestamp() + make_interval(secs => delay) END,
                     CASE WHEN a.name IS NULL THEN now() END,
                     CASE WHEN a.name IS NULL THEN coalesce(stopped, 'the action was deleted') END
-             FROM unnest($1::text[], $2::int8[], $3::text[], $4::text[], $5::text[], $7::bytea[], $8::text[])
-                  WITH ORDINALITY AS t (id, firing, action, args, queries, key, stopped, n)
+             FROM unnest($1::text[], $2::int8[], $3::text[], $4::text[], $5::text[], $7::bytea[], $8::text[], $9::float8[])
+                  WITH ORDINALITY AS t (id, firing, action, args, queries, key, stopped, delay, n)
              LEFT JOIN watchword.actions a ON a.name = t.action AND stopped IS NULL
              ORDER BY n)
          SELECT pg_notify($6, '')",
@@ -122,7 +138,8 @@ pub(super) async fn insert(tx: &mut PgConnection, new: &[NewDelivery<'_>]) -> sq
     .bind(queries)
     .bind(queue::CHANNEL)
     .bind(new.iter().map(|delivery| delivery.key).collect::<Vec<_>>())
-    .bind(new.iter().map(|delivery| delivery.stopped).collect::<Vec<_>>())
+    .bind(reasons)
+    .bind(delays)
     .execute(tx)
     .await
     .map(drop)
@@ -141,7 +158,7 @@ pub async fn invoke_in_lane(
 ) -> sqlx::Result<String> {
     let id = Ulid::generate();
     locks::append(tx).await?;
-    insert(tx, &[NewDelivery { id, firing: None, call, key, stopped: None }]).await?;
+    insert(tx, &[NewDelivery { id, firing: None, call, key, start: AT_ONCE }]).await?;
     Ok(id.to_string())
 }
 
@@ -157,7 +174,7 @@ pub async fn follow(tx: &mut PgConnection, id: &str, call: &Call) -> sqlx::Resul
     locks::append(tx).await?;
     insert(
         tx,
-        &[NewDelivery { id: Ulid::generate(), firing, call, key: key.as_deref(), stopped: None }],
+        &[NewDelivery { id: Ulid::generate(), firing, call, key: key.as_deref(), start: AT_ONCE }],
     )
     .await
 }

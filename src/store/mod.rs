@@ -5,6 +5,7 @@ pub mod agents;
 pub mod backtests;
 pub mod barriers;
 pub mod browse;
+pub mod clock;
 pub mod concepts;
 pub mod deliveries;
 pub mod dispatches;
@@ -24,8 +25,6 @@ pub mod state;
 pub mod status;
 pub mod streams;
 pub mod tahs;
-#[cfg(test)]
-mod tests;
 pub mod tokens;
 pub mod uses;
 

@@ -81,15 +81,14 @@ pub async fn claim(conn: &mut PgConnection, lease: Duration) -> sqlx::Result<Vec
     .await
 }
 
-/// How long it is until an action or a rule that was waiting `since` ago may go on.
+/// How long it is until an action that was waiting `since` ago may go on.
 pub async fn shortest_pause(
     conn: &mut PgConnection,
     since: Duration,
 ) -> sqlx::Result<Option<Duration>> {
     // With no parameter it is planned only once. No turn of an agent takes a minute.
     let waits: Vec<f64> = sqlx::query_scalar(
-        "SELECT extract(epoch FROM until - now())::float8
-         FROM (SELECT until FROM watchword.pauses UNION ALL SELECT until FROM watchword.holds) waits
+        "SELECT extract(epoch FROM until - now())::float8 FROM watchword.pauses
          WHERE until > now() - interval '1 minute'",
     )
     .fetch_all(conn)

@@ -9,9 +9,9 @@ use watchword_engine::{Change, Time};
 use super::LEASE;
 use super::error::Error;
 use crate::failpoint::failpoint;
+use crate::firing::{self, Firing};
 use crate::source::site::FRAGMENT;
 use crate::source::{Position, SILENCE};
-use crate::store::firings::{self, NewFiring};
 use crate::store::progress::{self, NewNotice, Update};
 use crate::store::shards::{self, Advance, Lease};
 use crate::store::{dispatches, rules, state, within};
@@ -34,7 +34,7 @@ pub(super) struct Commit {
     pub blobs: Vec<(i64, Vec<u8>)>,
     pub notices: Vec<NewNotice>,
     /// Each with its rule's clock and id.
-    pub firings: Vec<(Time, i64, NewFiring)>,
+    pub firings: Vec<(Time, i64, Firing)>,
     /// For a part that is not a whole rule: the changes behind its firings, which take their place.
     pub forwarded: Option<Forwarded>,
     /// Results for the parent, with the number of the fragment before them.
@@ -63,7 +63,7 @@ impl Commit {
 
     /// Whether it should be written before it holds much more memory.
     pub fn is_large(&self) -> bool {
-        let bodies = self.firings.iter().map(|(_, _, firing)| firing.body.len());
+        let bodies = self.firings.iter().map(|(_, _, firing)| firing.size());
         self.notices.len() >= FIRINGS || bodies.sum::<usize>() >= FIRING_BYTES
     }
 
@@ -76,7 +76,7 @@ impl Commit {
         advance: Advance<Position>,
     ) -> Result<(), Error> {
         // Rules are run one after another, and their firings stored in the order of time.
-        self.firings.sort_by(|a, b| (a.0, &a.2.rule).cmp(&(b.0, &b.2.rule)));
+        self.firings.sort_by(|a, b| (a.0, a.2.rule()).cmp(&(b.0, b.2.rule())));
         let is_small = self.updates.len() <= progress::FEW && self.notices.is_empty();
         let mut tx =
             within(SILENCE, pool.begin_with(if is_small { BEGIN_SMALL } else { "BEGIN" })).await?;
@@ -107,7 +107,7 @@ impl Commit {
         }
         let firings: Vec<_> = self.firings.into_iter().map(|(_, _, firing)| firing).collect();
         for firings in firings.chunks(FIRINGS) {
-            within(SILENCE, firings::append(&mut tx, firings)).await?;
+            within(SILENCE, firing::store(&mut tx, firings)).await?;
         }
         failpoint!("shard.before_commit" if has_results);
         within(SILENCE, tx.commit()).await?;

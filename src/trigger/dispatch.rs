@@ -7,7 +7,7 @@ use watchword_engine::detect::NoticeKind;
 
 use super::commit::{Commit, Forwarded};
 use crate::source::site::FRAGMENT;
-use crate::source::site::dispatch::{Dispatch, FORMAT, Fired, Noted, Sent};
+use crate::source::site::dispatch::{Dispatch, FORMAT, Noted, Sent};
 
 /// Turns a commit's firings into a dispatch, with a copy of its notices. `at` replaces their times,
 /// and `sent` is the number of the part's last fragment.
@@ -18,14 +18,12 @@ pub(super) fn pack(commit: &mut Commit, at: Option<Time>, sent: &mut i64) -> sql
         changes.dedup_by(|a, b| Arc::ptr_eq(a, b));
         changes.drain(..).for_each(|change| dispatch.add_change(&change));
     }
-    dispatch.results.extend(commit.firings.drain(..).map(|(own, _, firing)| {
-        Sent::Firing(Fired {
-            at: at.unwrap_or(own),
-            body: firing.body,
-            depth: firing.depth,
-            calls: firing.calls,
-        })
-    }));
+    dispatch.results.extend(
+        commit
+            .firings
+            .drain(..)
+            .map(|(time, _, firing)| Sent::Firing(firing.into_fired(at.unwrap_or(time)))),
+    );
     dispatch.results.extend(commit.notices.iter().map(|notice| {
         let (step, message, event) =
             (notice.step.clone(), notice.message.clone(), notice.event.clone());

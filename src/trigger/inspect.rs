@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use chrono::Utc;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokio::task::block_in_place;
@@ -107,7 +106,12 @@ pub async fn explain(
     before.extend(trial.old.unwrap_or_default());
     let old = if op == Op::Insert { None } else { Some(row(sources, watched, before).await?) };
     let new = if op == Op::Delete { None } else { Some(row(sources, watched, trial.row).await?) };
-    let change = Change::of_row(watched.name.clone(), Utc::now().timestamp_micros(), old, new);
+    let change = Change::of_row(
+        watched.name.clone(),
+        crate::store::clock::now().timestamp_micros(),
+        old,
+        new,
+    );
     block_in_place(|| detector.explain(change, &mut Evaluator::new(sources.clone())))
         .map_err(|error| Error::Unavailable(error.to_string()))
 }

@@ -52,7 +52,7 @@ pub async fn count_firings(
 ) -> Result<Json<FiringCounts>, Problem> {
     let step = within("step", step, LONGEST_STEP)?;
     let buckets = within("buckets", buckets, MOST_BUCKETS)?;
-    let first = Utc::now().timestamp() / step - (buckets - 1);
+    let first = crate::store::clock::now().timestamp() / step - (buckets - 1);
     let start = |index: i64| DateTime::UNIX_EPOCH + TimeDelta::seconds((first + index) * step);
     let (counts, complete) =
         browse::firing_counts(&state.pool, rule.as_deref(), start(0), step).await?;

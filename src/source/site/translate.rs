@@ -3,15 +3,17 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use chrono::DateTime;
+use chrono::{DateTime, Utc};
 use serde_json::Value;
+use serde_json::value::to_raw_value;
 use watchword_engine::sources::{of_query, of_table, query_at, table_at, through};
-use watchword_engine::{Change, Rows, Stamp, rfc3339};
+use watchword_engine::{Change, Rows, Stamp};
 
 use super::dispatch::{Dispatch, FORMAT, Fired, Noted, Sent, rename_source};
 use crate::postgres::Error;
 use crate::source::clock::Clock;
 use crate::source::{Content, Demand, Item};
+use crate::store::firings::Body;
 
 /// The results of a dispatch after the first `skip`.
 pub(super) fn items(
@@ -63,33 +65,34 @@ fn change_from(site: &str, clock: &Clock, change: &mut Change) {
 
 /// A time that a row states stays as it is written.
 fn firing_from(site: &str, clock: &Clock, is_stated: bool, mut fired: Fired) -> Fired {
-    let convert = |time: Option<&mut Value>| {
-        let Some(time) = time.filter(|_| !is_stated) else { return };
-        if let Some(Ok(there)) = time.as_str().map(DateTime::parse_from_rfc3339) {
-            *time = rfc3339(clock.convert(there.timestamp_micros(), Stamp::default()).0).into();
+    let convert = |there: DateTime<Utc>| {
+        let here = clock.convert(there.timestamp_micros(), Stamp::default()).0;
+        DateTime::from_timestamp_micros(here).filter(|_| !is_stated).unwrap_or(there)
+    };
+    let convert_member = |object: &mut Value, name: &str| {
+        if let Some(Ok(there)) = object[name].as_str().map(str::parse) {
+            object[name] = serde_json::json!(convert(there));
         }
     };
-    if let Ok(mut body) = serde_json::from_str::<Value>(&fired.body) {
-        elements(&mut body, "span").for_each(|time| convert(Some(time)));
-        for event in elements(&mut body, "events") {
-            rename_source(event, site);
-            convert(event.get_mut("time"));
+    if let Ok(mut body) = serde_json::from_str::<Body>(&fired.body) {
+        body.span = body.span.map(convert);
+        for text in &mut body.events {
+            let Ok(mut event) = serde_json::from_str(text.get()) else { continue };
+            rename_source(&mut event, site);
+            convert_member(&mut event, "time");
+            to_raw_value(&event).into_iter().for_each(|event| *text = event);
         }
-        for interval in elements(&mut body, "intervals") {
-            convert(interval.get_mut("start"));
-            convert(interval.get_mut("end"));
+        for interval in &mut body.intervals {
+            convert_member(interval, "start");
+            convert_member(interval, "end");
         }
-        fired.body = body.to_string();
+        fired.body = body.to_json();
     }
     for query in fired.calls.iter_mut().flat_map(|call| &mut call.queries) {
         let (source, sql) = of_query(&query.sql);
         query.sql = query_at(Some(&through(site, source)), sql);
     }
     fired
-}
-
-fn elements<'a>(body: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> {
-    body.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
 fn notice_from(site: &str, noted: Noted) -> Noted {

@@ -4,10 +4,10 @@ use watchword_engine::Time;
 use watchword_engine::detect::NoticeKind;
 
 use super::{Body, Rule};
+use crate::firing::Firing;
 use crate::source::site::dispatch::{Fired, Noted, Standing};
 use crate::store::progress::NewNotice;
 use crate::trigger::commit::Commit;
-use crate::trigger::firing;
 
 impl Rule {
     /// Takes up the revisions that started before `time`.
@@ -19,7 +19,7 @@ impl Rule {
 
     pub fn adopt(&mut self, fired: Fired, commit: &mut Commit) {
         let (at, current) = (fired.at, self.current.as_ref());
-        match current.and_then(|own| firing::adopt(fired, &own.revision, own.plan.as_ref()?).ok()) {
+        match current.and_then(|own| Firing::adopt(fired, own.plan.as_ref()?, &own.revision).ok()) {
             Some(firing) => {
                 commit.firings.push((at, self.update.rule, firing));
                 (self.update.firings, self.is_dirty) = (self.update.firings + 1, true);

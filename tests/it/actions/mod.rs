@@ -6,6 +6,7 @@ mod email;
 mod nats;
 mod query;
 mod sql;
+mod store;
 mod stream;
 mod templates;
 mod termination;

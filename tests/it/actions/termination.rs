@@ -1,13 +1,12 @@
 //! Rules that set themselves off.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{World, assert_dead};
-use crate::harness::Receiver;
+use super::{World, assert_dead, with};
+use crate::harness::{Database, Launch, Receiver};
 
 fn codes(reply: &Value) -> Vec<&str> {
     reply["warnings"]
@@ -29,16 +28,15 @@ async fn assert_stopped(world: &World, rule: &str, limit: &str) {
     world.until(0, "watchword.deliveries WHERE state = 'pending'").await;
 }
 
-/// Puts the action `echo`, whose receiver waits some milliseconds and then updates the row that its
-/// argument names.
-async fn echo(world: &World, wait: fn(u64) -> u64) -> AbortOnDropHandle<std::io::Result<()>> {
+/// Puts the action `echo`, whose receiver updates the row that its arguments name by table and `k`,
+/// until the row's `n` is 104.
+async fn echo(world: &World) -> AbortOnDropHandle<std::io::Result<()>> {
     let client = Arc::new(world.database.connect().await);
     let app = axum::Router::new().fallback(move |axum::Json(body): axum::Json<Value>| {
-        let (client, key) = (client.clone(), body["data"]["args"][0].as_u64().unwrap());
-        async move {
-            tokio::time::sleep(Duration::from_millis(wait(key))).await;
-            client.batch_execute(&format!("UPDATE t SET n = n + 1 WHERE k = {key}")).await.unwrap()
-        }
+        let (client, args) = (client.clone(), &body["data"]["args"]);
+        let (table, key) = (args[0].as_str().unwrap(), &args[1]);
+        let sql = format!("UPDATE {table} SET n = n + 1 WHERE k = {key} AND n < 104");
+        async move { client.batch_execute(&sql).await.unwrap() }
     });
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -78,69 +76,98 @@ async fn a_cascade_of_sql_actions_stops_at_its_depth() {
     world.until(2, "t WHERE (k, n) IN ((1, 32), (2, 3))").await;
 }
 
-#[tokio::test]
-async fn a_loop_through_a_webhook_is_stopped_and_steady_traffic_is_not() {
-    let world = World::new().await;
-    let _echo = echo(&world, |_| 0).await;
-    let receiver = Receiver::start(&[]).await;
-    world.action("hook", receiver.action()).await;
-    world
-        .rule("capped", "ON UPDATE ON t IF k = 1 USING (max_rate = '5 per hour') DO echo[k]")
-        .await;
-    world.rule("looping", "ON UPDATE ON t IF k = 2 DO echo[k]").await;
-    world.rule("busy", "ON UPDATE ON t IF k = 3 DO hook").await;
-    world.write("INSERT INTO t VALUES (1, 0), (2, 0), (3, 0); UPDATE t SET n = 0").await;
-    assert_dead(&world.deliveries("state=dead&rule=capped", 1).await[0], "max_rate");
+async fn warnings(world: &World, rule: &str) -> Vec<String> {
+    let shown = world.server.get(&format!("/v1/rules/{rule}")).await.expect(200);
+    codes(&shown).into_iter().map(Into::into).collect()
+}
 
-    // One row is updated as often as the loop's, for as long as that runs.
-    let (writer, mut updates) = (world.database.connect().await, 1);
-    let stopped =
-        "SELECT EXISTS (SELECT FROM watchword.deliveries WHERE state = 'dead' AND args = '[2]')";
-    while !writer.query_one(stopped, &[]).await.unwrap().get::<_, bool>(0) {
-        writer
-            .batch_execute("UPDATE t SET n = n + 1 WHERE k = 3; SELECT pg_sleep(0.04)")
-            .await
-            .unwrap();
-        updates += 1;
-        assert!(updates < 4000, "the loop goes on");
+#[tokio::test]
+async fn a_loop_through_a_webhook_crawls_and_loses_nothing() {
+    let world = World::new().await;
+    world.database.execute("CREATE TABLE keyed (k int PRIMARY KEY, n int)").await;
+    let _echo = echo(&world).await;
+    world.rule("keyed", "ON UPDATE ON keyed DO echo['keyed', k]").await;
+    world.rule("keyless", "ON UPDATE ON t DO echo['t', k]").await;
+    // The first 96 laps are written ahead, as a busy machine may not make 100 in a minute.
+    for table in ["keyed", "t"] {
+        world.database.execute(&format!("INSERT INTO {table} VALUES (1, 0)")).await;
+        world
+            .database
+            .execute(&format!("BEGIN; UPDATE {table} SET n = 104; COMMIT; ").repeat(96))
+            .await;
     }
-    receiver.wait_for(updates).await;
-    assert_stopped(&world, "capped", "max_rate").await;
-    assert_stopped(&world, "looping", "max_rate").await;
-    assert!(codes(&world.server.get("/v1/rules/busy").await.json).is_empty());
-    world.until(1, "t WHERE (k, n) = (1, 5)").await;
+    world.until(192, "watchword.deliveries WHERE state = 'delivered'").await;
+    world.write("UPDATE keyed SET n = 97; UPDATE t SET n = 97").await;
+    world.until(208, "watchword.deliveries WHERE state = 'delivered'").await;
+    let waited = "watchword.deliveries d JOIN watchword.attempts a ON a.delivery = d.seq
+                  WHERE d.seq > 192 AND a.started_at >= d.created_at + '1 s' AND d.firing IN (
+                      SELECT seq FROM watchword.firings WHERE (body::json #>> '{events,0,new,n}')::int > 100)";
+    world.until(8, waited).await;
+    for rule in ["keyed", "keyless"] {
+        assert_eq!(warnings(&world, rule).await, ["possible_loop"]);
+        assert!(world.server.list(&format!("/v1/rules/{rule}/errors")).await.is_empty());
+    }
 }
 
 #[tokio::test]
-async fn loops_through_a_slow_receiver_are_stopped() {
+async fn a_loop_is_stopped_by_a_fixed_rate() {
     let world = World::new().await;
-    let _echo = echo(&world, |key| if key <= 10 { 300 + 30 * key } else { 150 }).await;
-    world.rule("ten", "ON UPDATE ON t IF k <= 10 DO echo[k]").await;
-    world.rule("one", "ON UPDATE ON t IF k = 11 DO echo[k]").await;
-    world.write("INSERT INTO t SELECT generate_series(1, 11), 0; UPDATE t SET n = 0").await;
-    world.until(11, "watchword.deliveries WHERE state = 'dead'").await;
-    assert_stopped(&world, "ten", "max_rate").await;
-    assert_stopped(&world, "one", "max_rate").await;
+    let _echo = echo(&world).await;
+    world.rule("capped", "ON UPDATE ON t USING (max_rate = '5 per hour') DO echo['t', k]").await;
+    world.write("INSERT INTO t VALUES (1, 0); UPDATE t SET n = 0").await;
+    assert_stopped(&world, "capped", "max_rate").await;
+    world.until(1, "t WHERE n = 5").await;
 }
 
 #[tokio::test]
-async fn a_hold_keeps_back_one_rule_and_not_its_action() {
+async fn a_bursty_writer_loses_nothing_and_builds_no_backlog() {
     let (world, receiver) = (World::new().await, Receiver::start(&[]).await);
+    world.database.execute("ALTER TABLE t ADD PRIMARY KEY (k); INSERT INTO t VALUES (0, 0)").await;
     world.action("hook", receiver.action()).await;
-    world.rule("held", "ON INSERT ON t DO hook").await;
-    world.rule("other", "ON INSERT ON t DO hook").await;
-    world
-        .write(
-            "INSERT INTO watchword.brakes VALUES ('held', '{}');
-             INSERT INTO watchword.holds VALUES ('held', now() + interval '1 hour');
-             INSERT INTO t VALUES (1)",
-        )
+    world.action("in_order", with(receiver.action(), json!({"ordered": true}))).await;
+    world.rule("one_row", "ON UPDATE ON t PER k DO in_order[n]").await;
+    world.rule("many_rows", "ON INSERT ON t DO hook").await;
+    for _ in 0..5 {
+        let step = "BEGIN; UPDATE t SET n = n + 1 WHERE k = 0;
+                    INSERT INTO t SELECT max(k) + 1 FROM t; COMMIT; ";
+        world.write(&step.repeat(40)).await;
+    }
+    // Waits that added up would take 100 seconds, which is longer than this waits.
+    let received = receiver.wait_for(400).await;
+    let in_order = received.iter().filter_map(|hook| hook.json["data"]["args"][0].as_i64());
+    assert_eq!(Vec::from_iter(in_order), Vec::from_iter(1..=200));
+    world.until(400, "watchword.deliveries WHERE state = 'delivered'").await;
+    assert_eq!(warnings(&world, "one_row").await, ["possible_loop"]);
+    assert!(warnings(&world, "many_rows").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_fixed_rate_is_measured_on_the_times_of_the_events() {
+    let (mut world, receiver) = (World::new().await, Receiver::start(&[]).await);
+    world.action("hook", receiver.action()).await;
+    world.rule("r", "ON INSERT ON t USING (max_rate = '5 per second') DO hook").await;
+    world.server.stop().await;
+    for k in 0..15 {
+        world.database.execute(&format!("INSERT INTO t VALUES ({k}); SELECT pg_sleep(0.2)")).await;
+    }
+    world.database.execute("SELECT pg_sleep(1); INSERT INTO t SELECT generate_series(1, 7)").await;
+    world.server.restart().await;
+    world.until(20, "watchword.deliveries WHERE state = 'delivered'").await;
+    world.until(2, "watchword.deliveries WHERE state = 'dead' AND seq > 20").await;
+}
+
+#[tokio::test]
+async fn what_an_earlier_version_held_is_released() {
+    let (database, receiver) = (Database::new().await, Receiver::start(&[]).await);
+    database.execute(include_str!("../../fixtures/0.1.0.sql")).await;
+    database
+        .execute("INSERT INTO watchword.holds VALUES ('pair', now() + interval '1 hour')")
         .await;
-    world.deliveries("state=delivered&rule=other", 1).await;
-    assert_eq!(world.invoke("hook", json!([])).await["state"], "delivered");
-    assert_eq!(world.deliveries("rule=held", 1).await[0]["attempts"], 0);
-    world.database.execute("UPDATE watchword.holds SET until = now()").await;
-    world.deliveries("state=delivered&rule=held", 1).await;
+    let launch = Launch::on(&database.url).agents("action");
+    let server = launch.env("WATCHWORD_SECRET_URL", &receiver.url).start().await;
+    let world = World { database, server };
+    world.deliveries("state=delivered&rule=pair", 2).await;
+    world.until(0, "watchword.deliveries WHERE state <> 'delivered'").await;
 }
 
 #[tokio::test]

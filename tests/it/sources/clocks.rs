@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{Hub, SCHEMA, let_pass, of_events, with_login};
 use crate::embedded::{Cluster, Options};
-use crate::harness::{Database, Nats};
+use crate::harness::{Database, Nats, Server};
 
 /// A PostgreSQL whose clock is off by `seconds`, with our tables.
 async fn skewed(seconds: i32, like: &Database, dir: &Path) -> (Cluster, Database) {
@@ -98,4 +98,22 @@ async fn a_site_that_is_five_seconds_behind() {
     let site = Hub::site("east", east, &nats.url).await;
     hub.add("east", json!({"url": with_login(&nats.url)})).await;
     order_is_never_wrongly_yes(&hub, &site.home, -5.0).await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(faketime), ignore = "needs faketime")]
+async fn the_home_database_tells_the_time() {
+    let dir = tempfile::tempdir().unwrap();
+    let (_cluster, home) = skewed(2 * 86_400, &Database::new().await, dir.path()).await;
+    let server = Server::start(&home).await;
+    server.put("/v1/rules/r", json!({"source": "ON INSERT ON a"})).await.expect(201);
+    home.execute("INSERT INTO a VALUES (1, 1)").await;
+    server.post("/v1/sync", json!({})).await.expect(200);
+    for right in [
+        "firings WHERE fired_at BETWEEN stored_at - interval '1 minute' AND now() + interval '1 minute'
+                   AND fired_at = (body::json ->> 'fired_at')::timestamptz",
+        "agents WHERE started_at BETWEEN now() - interval '5 minutes' AND now()",
+    ] {
+        assert_eq!(home.count(&format!("SELECT count(*) FROM watchword.{right}")).await, 1, "{right}");
+    }
 }

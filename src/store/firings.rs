@@ -1,46 +1,78 @@
 //! The record of firings, and the hand-over from the trigger agent to the action agent.
 
-mod brake;
-mod termination;
-
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
 use ulid::Ulid;
+use watchword_engine::Diagnostic;
 
-use super::deliveries::{self, NewDelivery};
+use super::deliveries::{self, NewDelivery, Start};
 use super::{key, locks};
-pub use brake::MaxRate;
-pub use termination::prune_brakes;
 
 /// Notified when firings are stored. Only a hint: readers also poll.
 pub const CHANNEL: &str = "watchword_firings";
 
 /// A firing to be stored.
-#[derive(Debug, Clone)]
-pub struct NewFiring {
-    pub id: Ulid,
-    pub rule: String,
-    /// A JSON array.
-    pub key: String,
+pub struct NewFiring<'a> {
+    pub body: &'a Body,
     pub fired_at: DateTime<Utc>,
-    /// The firing's complete JSON object, which is served and sent as it is.
-    pub body: String,
     /// How many actions led to it, one causing the next.
     pub depth: i16,
-    /// The actions to run: none for a paused or throttled firing.
-    pub calls: Vec<Call>,
-    pub limits: Limits,
+    pub deliveries: Option<(&'a [Call], Start<'a>)>,
 }
 
-/// When a rule's firings stop running its actions.
-#[derive(Debug, Clone, Copy)]
-pub struct Limits {
-    pub max_depth: i16,
-    pub max_rate: MaxRate,
+/// A firing as users see it. Its JSON is stored, served and sent as it is.
+#[derive(Serialize, Deserialize)]
+pub struct Body {
+    pub id: String,
+    /// Null in a backtest.
+    pub rule: Option<String>,
+    pub rule_version: Option<i64>,
+    pub key: Vec<Value>,
+    pub certainty: Certainty,
+    pub throttled: bool,
+    pub paused: bool,
+    pub fired_at: String,
+    pub span: [DateTime<Utc>; 2],
+    /// Rows are most of a firing, and take far less room as text.
+    pub events: Vec<Box<RawValue>>,
+    pub intervals: Vec<Value>,
+    pub relations: Vec<Value>,
+    pub terms: Vec<Term>,
+    /// What a newer site has added.
+    #[serde(flatten)]
+    pub unknown: Map<String, Value>,
+}
+
+impl Body {
+    pub fn to_json(&self) -> String {
+        // Only a map whose keys are not text could fail.
+        serde_json::to_string(self).unwrap_or_default()
+    }
+}
+
+/// Whether its events' bounds settle their order and its windows.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Certainty {
+    Yes,
+    Maybe,
+}
+
+/// A term that took part, and the exact condition that it stood for.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Term {
+    pub term: String,
+    pub tah: String,
+    pub tah_version: i32,
+    pub exact: String,
 }
 
 /// One action with its arguments.
@@ -63,14 +95,14 @@ pub struct ArgQuery {
 }
 
 /// Stores firings and their deliveries, and wakes the action agents at commit.
-///
-/// Call it in a `READ COMMITTED` transaction, as late as possible: other appends wait for its end.
-pub async fn append(tx: &mut PgConnection, firings: &[NewFiring]) -> sqlx::Result<()> {
+pub async fn append(tx: &mut PgConnection, firings: &[NewFiring<'_>]) -> sqlx::Result<()> {
     if firings.is_empty() {
         return Ok(());
     }
-    let ids: Vec<String> = firings.iter().map(|firing| firing.id.to_string()).collect();
-    let keys = Vec::from_iter(firings.iter().map(|firing| key::hash(&firing.key)));
+    let bodies = || firings.iter().map(|firing| firing.body);
+    let keys = Vec::from_iter(
+        bodies().map(|body| key::hash(&Value::from(body.key.as_slice()).to_string())),
+    );
     let insert = sqlx::query_scalar(
         "WITH new AS (
              INSERT INTO watchword.firings (id, rule, key_hash, fired_at, depth, body)
@@ -81,28 +113,76 @@ pub async fn append(tx: &mut PgConnection, firings: &[NewFiring]) -> sqlx::Resul
              RETURNING seq)
          SELECT array_agg(seq ORDER BY seq), pg_notify($7, '') FROM new",
     )
-    .bind(ids)
-    .bind(firings.iter().map(|firing| firing.rule.as_str()).collect::<Vec<_>>())
+    .bind(bodies().map(|body| body.id.as_str()).collect::<Vec<_>>())
+    .bind(bodies().map(|body| body.rule.as_deref()).collect::<Vec<_>>())
     .bind(&keys)
     .bind(firings.iter().map(|firing| firing.fired_at).collect::<Vec<_>>())
     .bind(firings.iter().map(|firing| firing.depth).collect::<Vec<_>>())
-    .bind(firings.iter().map(|firing| firing.body.as_str()).collect::<Vec<_>>())
+    .bind(bodies().map(Body::to_json).collect::<Vec<_>>())
     .bind(CHANNEL);
-    let stops = termination::judge(tx, firings).await?;
     locks::append(tx).await?;
     let seqs: Vec<i64> = insert.fetch_one(&mut *tx).await?;
 
-    let calls =
-        firings.iter().zip(seqs).zip(&keys).zip(stops).flat_map(|(((firing, seq), key), stop)| {
-            firing.calls.iter().map(move |call| NewDelivery {
-                id: Ulid::generate(),
-                firing: Some(seq),
-                call,
-                key: Some(key),
-                stopped: stop.map(termination::Stop::reason),
-            })
-        });
-    deliveries::insert(tx, &calls.collect::<Vec<_>>()).await
+    let mut new = Vec::new();
+    for ((firing, seq), key) in firings.iter().zip(seqs).zip(&keys) {
+        let Some((calls, start)) = firing.deliveries else { continue };
+        let (firing, key) = (Some(seq), Some(key.as_slice()));
+        let delivery = |call| NewDelivery { id: Ulid::generate(), firing, call, key, start };
+        new.extend(calls.iter().map(delivery));
+    }
+    deliveries::insert(tx, &new).await
+}
+
+/// The budgets of those of the rules that have any.
+pub async fn budgets<T: DeserializeOwned>(
+    tx: &mut PgConnection,
+    rules: &[&str],
+) -> sqlx::Result<BTreeMap<String, T>> {
+    let query = sqlx::query_as("SELECT rule, state FROM watchword.budgets WHERE rule = ANY ($1)");
+    let rows: Vec<(String, String)> = query.bind(rules).fetch_all(tx).await?;
+    let read = |(rule, state): (String, String)| Some((rule, serde_json::from_str(&state).ok()?));
+    Ok(rows.into_iter().filter_map(read).collect())
+}
+
+pub async fn save_budgets<T: Serialize>(
+    tx: &mut PgConnection,
+    budgets: &BTreeMap<String, T>,
+) -> sqlx::Result<()> {
+    sqlx::query(
+        "INSERT INTO watchword.budgets (rule, state) SELECT * FROM jsonb_each_text($1)
+         ON CONFLICT (rule) DO UPDATE SET state = excluded.state",
+    )
+    .bind(Json(budgets))
+    .execute(tx)
+    .await
+    .map(drop)
+}
+
+/// Deletes the budgets of rules that are gone.
+pub async fn prune_budgets(db: impl PgExecutor<'_>) -> sqlx::Result<()> {
+    sqlx::query(
+        "DELETE FROM watchword.budgets WHERE rule NOT IN (SELECT name FROM watchword.rules)",
+    )
+    .execute(db)
+    .await
+    .map(drop)
+}
+
+/// Adds a warning to a rule unless it has it. Gives the rule's id, if it still exists.
+pub async fn warn_rule(
+    tx: &mut PgConnection,
+    rule: &str,
+    warning: &Diagnostic,
+) -> sqlx::Result<Option<i64>> {
+    sqlx::query_scalar(
+        "WITH warned AS (
+             UPDATE watchword.rules SET warnings = warnings || $2 WHERE name = $1 AND NOT warnings @> $2)
+         SELECT id FROM watchword.rules WHERE name = $1",
+    )
+    .bind(rule)
+    .bind(Json([warning]))
+    .fetch_optional(tx)
+    .await
 }
 
 /// Which firings to list.

@@ -1,0 +1,185 @@
+//! What a firing is, and whether it acts.
+//!
+//! A [`Firing`] is built from a detector's, or adopted from a site. [`store`] gathers the facts,
+//! lets [`decide::decide`] settle its fate, and appends it with its deliveries.
+
+mod budget;
+mod decide;
+mod repeats;
+mod store;
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+use ulid::Ulid;
+use watchword_engine::compile::Relaxed;
+use watchword_engine::detect::{self, Notice, Report};
+use watchword_engine::{Plan, Time, rfc3339};
+
+use self::repeats::RowId;
+pub use self::store::store;
+use crate::source::site::dispatch::Fired;
+use crate::store::clock;
+use crate::store::firings::{ArgQuery, Body, Call, Certainty, Term};
+use crate::store::rules::Revision;
+
+/// A match of a rule, with all that decides whether its actions run.
+pub struct Firing {
+    body: Body,
+    fired_at: DateTime<Utc>,
+    /// When its events completed it, however much later they were read.
+    event_time: Time,
+    /// How many SQL actions led to it, one causing the next.
+    depth: i16,
+    /// The row that set it off.
+    row: Option<RowId>,
+    calls: Vec<Call>,
+    max_depth: i16,
+    max_rate: MaxRate,
+}
+
+/// What a detector was running.
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    Rule(&'a Revision),
+    /// A rule's text that has no name, with its terms.
+    Backtest(&'a [Relaxed]),
+}
+
+/// A rule's limit on how fast it acts.
+#[derive(Clone, Copy, PartialEq)]
+enum MaxRate {
+    None,
+    /// A loop is slowed, and a cascade that is both deep and wide is stopped.
+    Auto,
+    /// So many firings in so many microseconds.
+    Fixed(u32, i64),
+}
+
+impl Firing {
+    /// Also gives the errors of the arguments that could not be evaluated.
+    pub fn new(found: &detect::Firing, plan: &Plan, origin: Origin<'_>) -> (Firing, Vec<Notice>) {
+        let Report { key, span, events, intervals, relations, steps, depth, calls, errors } =
+            found.report(plan);
+        let (revision, terms) = match origin {
+            Origin::Rule(revision) => (Some(revision), revision.terms.as_slice()),
+            Origin::Backtest(terms) => (None, terms),
+        };
+        let body = Body {
+            id: Ulid::generate().to_string(),
+            rule: None,
+            rule_version: None,
+            key,
+            certainty: if found.is_maybe { Certainty::Maybe } else { Certainty::Yes },
+            throttled: found.throttled,
+            paused: false,
+            fired_at: rfc3339(found.at),
+            span: [span.0, span.1].map(date_time),
+            events: events.iter().filter_map(|event| to_raw_value(event).ok()).collect(),
+            intervals,
+            relations,
+            terms: terms_of(terms, &steps),
+            unknown: Default::default(),
+        };
+        let mut firing = Firing {
+            body,
+            fired_at: date_time(found.at),
+            event_time: found.at,
+            depth,
+            row: events.last().and_then(|event| RowId::of(event, plan)),
+            calls: calls.into_iter().map(call).collect(),
+            max_depth: plan.max_depth(),
+            max_rate: MaxRate::of(plan),
+        };
+        if let Some(revision) = revision {
+            firing.stamp(revision);
+        }
+        (firing, errors)
+    }
+
+    /// Makes a site's firing, already in our names and times, one of our rule's.
+    pub fn adopt(fired: Fired, plan: &Plan, revision: &Revision) -> serde_json::Result<Firing> {
+        let Fired { at, body, depth, calls } = fired;
+        let body = Body { id: Ulid::generate().to_string(), ..serde_json::from_str(&body)? };
+        let last = body.events.last().and_then(|event| serde_json::from_str(event.get()).ok());
+        let mut firing = Firing {
+            fired_at: date_time(at),
+            // Where a rule sorts its events, `at` says only how far the site had read.
+            event_time: if plan.sorts_events() { body.span[1].timestamp_micros() } else { at },
+            depth,
+            row: last.and_then(|event: Value| RowId::of(&event, plan)),
+            calls,
+            max_depth: plan.max_depth(),
+            max_rate: MaxRate::of(plan),
+            body,
+        };
+        firing.stamp(revision);
+        Ok(firing)
+    }
+
+    /// Marks it as fired by this revision, now.
+    fn stamp(&mut self, revision: &Revision) {
+        self.fired_at = clock::now();
+        self.body.fired_at = self.fired_at.to_rfc3339_opts(SecondsFormat::Micros, true);
+        self.body.rule = Some(revision.name.clone());
+        self.body.rule_version = Some(revision.version);
+        self.body.paused = revision.paused;
+    }
+
+    /// What a site sends its parent, which decides whether it acts.
+    pub fn into_fired(self, at: Time) -> Fired {
+        let body = self.to_json();
+        // A parent of version 0.1.0 runs whatever calls it is sent.
+        let calls = if self.body.throttled || self.body.paused { Vec::new() } else { self.calls };
+        Fired { at, body, depth: self.depth, calls }
+    }
+
+    /// The object that users see.
+    pub fn to_json(&self) -> String {
+        self.body.to_json()
+    }
+
+    /// Its rule's name, which is empty in a backtest.
+    pub fn rule(&self) -> &str {
+        self.body.rule.as_deref().unwrap_or_default()
+    }
+
+    /// About how many bytes its JSON has.
+    pub fn size(&self) -> usize {
+        let events = self.body.events.iter().map(|event| RawValue::get(event).len());
+        300 + events.sum::<usize>() + 100 * (self.body.intervals.len() + self.body.terms.len())
+    }
+}
+
+impl MaxRate {
+    fn of(plan: &Plan) -> MaxRate {
+        match plan.max_rate() {
+            Some((count, period)) => MaxRate::Fixed(count, period),
+            None if plan.stops_loops() => MaxRate::Auto,
+            None => MaxRate::None,
+        }
+    }
+}
+
+/// The terms of the steps that took part, each once.
+fn terms_of(terms: &[Relaxed], steps: &[usize]) -> Vec<Term> {
+    let mut shown = Vec::new();
+    for relaxed in terms.iter().filter(|term| term.step.is_none_or(|step| steps.contains(&step))) {
+        let Relaxed { term, tah, tah_version, exact, .. } = relaxed.clone();
+        let term = Term { term, tah, tah_version, exact };
+        if !shown.contains(&term) {
+            shown.push(term);
+        }
+    }
+    shown
+}
+
+fn call(detect::Call { action, args, deferred }: detect::Call) -> Call {
+    let query =
+        |detect::DeferredArgument { position, sql, input }| ArgQuery { position, sql, input };
+    Call { action, args, queries: deferred.into_iter().map(query).collect() }
+}
+
+fn date_time(time: Time) -> DateTime<Utc> {
+    DateTime::from_timestamp_micros(time).unwrap_or_default()
+}

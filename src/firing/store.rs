@@ -1,0 +1,85 @@
+//! Carries out decisions, in the transaction that stores the firings.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::Duration;
+
+use sqlx::PgConnection;
+use watchword_engine::Diagnostic;
+use watchword_engine::detect::NoticeKind;
+
+use super::Firing;
+use super::decide::{Decision, Facts, decide, needs_budgets};
+use super::repeats::Repeats;
+use crate::store::deliveries::Start;
+use crate::store::firings::{self, NewFiring};
+use crate::store::progress::{self, NewNotice};
+
+/// Not stored, as that would cost every firing a write. Forgetting it gives a loop 100 quick laps.
+static REPEATS: LazyLock<Mutex<Repeats>> = LazyLock::new(Mutex::default);
+
+/// Decides each firing, in order, and appends it with its deliveries. Only the holder of a rule's
+/// shard gets here, so its budgets have one writer.
+///
+/// Call it in a `READ COMMITTED` transaction, as late as possible: other appends wait for its end.
+pub async fn store(tx: &mut PgConnection, all: &[Firing]) -> sqlx::Result<()> {
+    let limited = BTreeSet::from_iter(all.iter().filter(|it| needs_budgets(it)).map(Firing::rule));
+    let mut budgets = BTreeMap::new();
+    if !limited.is_empty() {
+        budgets = firings::budgets(tx, &Vec::from_iter(limited)).await?;
+    }
+    let decisions: Vec<Decision> = {
+        let mut repeats = REPEATS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut facts = Facts { budgets: &mut budgets, repeats: &mut repeats };
+        all.iter().map(|firing| decide(firing, &mut facts)).collect()
+    };
+    if !budgets.is_empty() {
+        firings::save_budgets(tx, &budgets).await?;
+    }
+
+    let (mut new, mut counts) = (Vec::with_capacity(all.len()), BTreeMap::<_, usize>::new());
+    for (firing, decision) in all.iter().zip(decisions) {
+        *counts.entry((firing.rule(), decision)).or_default() += 1;
+        let start = match decision {
+            Decision::Act => Some(Start::After(Duration::ZERO)),
+            Decision::Delay(delay) => Some(Start::After(delay)),
+            Decision::Withhold(_) => decision.warning().map(|warning| Start::Dead(warning.message)),
+        };
+        let Firing { body, fired_at, depth, calls, .. } = firing;
+        let deliveries = start.map(|start| (calls.as_slice(), start));
+        new.push(NewFiring { body, fired_at: *fired_at, depth: *depth, deliveries });
+    }
+    for ((rule, decision), count) in counts {
+        report(tx, rule, decision, count).await?;
+    }
+    firings::append(tx, &new).await
+}
+
+/// Adds a warning that stays until the rule is put again, and lists what was stopped as an error.
+async fn report(
+    tx: &mut PgConnection,
+    rule: &str,
+    decision: Decision,
+    count: usize,
+) -> sqlx::Result<()> {
+    let Some(warning) = decision.warning() else { return Ok(()) };
+    let is_stopped = matches!(decision, Decision::Withhold(_));
+    let fate = match is_stopped {
+        true => "What was stopped is in /v1/deliveries?state=dead",
+        false => "Nothing was lost",
+    };
+    let diagnostic = Diagnostic {
+        code: warning.code.into(),
+        message: warning.message.into(),
+        hint: Some(format!("{}. {fate}; put the rule again to clear this", warning.advice)),
+        line: 1,
+        column: 1,
+        length: 1,
+    };
+    let id = firings::warn_rule(tx, rule, &diagnostic).await?;
+    let Some(rule) = id.filter(|_| is_stopped) else { return Ok(()) };
+    let message = format!("{} (firings stopped: {count})", warning.message);
+    let notice = NewNotice { rule, kind: NoticeKind::Error, step: None, message, event: None };
+    progress::add_notices(tx, &[notice]).await?;
+    progress::count_error(tx, rule).await
+}
