@@ -93,7 +93,7 @@ async fn the_fixture_of_every_version_opens_whole() {
         let (database, receiver) = (Database::new().await, Receiver::start(&[]).await);
         database.execute(&std::fs::read_to_string(fixture.unwrap().path()).unwrap()).await;
         let server = Launch::on(&database.url).env("WATCHWORD_SECRET_URL", &receiver.url);
-        let world = World { server: server.start().await, database, receiver };
+        let world = World { server: server.start().await, database, separate_home: None, receiver };
         world.sync().await;
         assert_eq!(world.list("due", "partial").await.len(), 1, "its timer is kept");
         world.write("INSERT INTO b VALUES (3, 6); INSERT INTO c VALUES (0, 1), (0, 1000)").await;

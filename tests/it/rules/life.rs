@@ -1,9 +1,20 @@
 //! A rule's life: edits, pausing, breaking and mending, and looking inside.
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::{PAIR, SEQUENCE, World};
+use super::{PAIR, Place, SEQUENCE, World, in_both_places};
 use crate::harness::Launch;
+
+in_both_places! {
+    a_backlog_is_judged_by_the_rule_as_it_was_when_each_row_was_written,
+    a_rule_follows_its_table_breaks_with_it_and_recovers,
+    rows_from_before_a_change_of_type_are_kept,
+    a_backlog_is_read_with_the_types_that_each_row_was_written_under,
+    a_broken_rule_judges_what_it_can_and_lists_the_rest,
+    a_rule_is_broken_while_a_function_that_it_calls_is_gone,
+    a_disabled_trigger_is_repaired_and_the_gap_listed,
+}
 
 #[tokio::test]
 async fn edits_keep_partial_matches_or_ask_first() {
@@ -43,11 +54,10 @@ async fn edits_keep_partial_matches_or_ask_first() {
     assert_eq!(world.fired("pair", "n").await, json!([[1, 50], [60, 3]]));
 }
 
-#[tokio::test]
-async fn a_backlog_is_judged_by_the_rule_as_it_was_when_each_row_was_written() {
-    let mut world = World::new(PAIR).await;
+async fn a_backlog_is_judged_by_the_rule_as_it_was_when_each_row_was_written(place: Place) {
+    let mut world = World::placed(place, PAIR).await;
     world.server.stop().await;
-    world.server = Launch::on(&world.database.url).agents("action").start().await;
+    world.server = world.launch().agents("action").start().await;
     let insert = async |k: i32| {
         world.database.execute(&format!("INSERT INTO a VALUES ({k}, 1), ({k}, 2)")).await
     };
@@ -57,7 +67,7 @@ async fn a_backlog_is_judged_by_the_rule_as_it_was_when_each_row_was_written() {
     insert(2).await;
     world.server.post("/v1/rules/r/pause", json!({})).await.expect(200);
     insert(3).await;
-    let _trigger = Launch::on(&world.database.url).agents("trigger").start().await;
+    let _trigger = world.launch().agents("trigger").start().await;
     world.sync().await;
     let brief = |firing: &Value| {
         json!([firing["events"][0]["new"], firing["rule_version"], firing["paused"]])
@@ -103,9 +113,8 @@ async fn paused_and_throttled_firings_are_recorded_and_run_no_action() {
     assert_eq!(sent, [Some(2), Some(3), Some(5)]);
 }
 
-#[tokio::test]
-async fn a_rule_follows_its_table_breaks_with_it_and_recovers() {
-    let world = World::new(PAIR).await;
+async fn a_rule_follows_its_table_breaks_with_it_and_recovers(place: Place) {
+    let world = World::placed(place, PAIR).await;
     world.rule("pair", &format!("{SEQUENCE} IF b.n > 1")).await;
     world.write("INSERT INTO a VALUES (1, 1), (2, 2), (3, 3)").await;
     world.write("ALTER TABLE b ALTER n TYPE numeric;\nINSERT INTO b VALUES (1, 1.5)").await;
@@ -123,9 +132,41 @@ async fn a_rule_follows_its_table_breaks_with_it_and_recovers() {
     assert_eq!(world.fired("pair", "n").await, json!([[1, 1.5], [2, 4], [3, 5]]));
 }
 
-#[tokio::test]
-async fn a_broken_rule_judges_what_it_can_and_lists_the_rest() {
-    let mut world = World::new(PAIR).await;
+async fn rows_from_before_a_change_of_type_are_kept(place: Place) {
+    let world = World::placed(place, "CREATE TABLE a (k int, n numeric)").await;
+    world.rule("positive", "ON INSERT ON a IF n > 0").await;
+    world.write("INSERT INTO a VALUES (1, 1.5)").await;
+    // The agent falls so far behind that it is due to look at the table before it reads the row.
+    world.server.signal(Signal::SIGSTOP);
+    world.database.execute("INSERT INTO a VALUES (2, 2.5)").await;
+    world.database.execute("ALTER TABLE a ALTER n TYPE int; SELECT pg_sleep(3.1)").await;
+    world.server.signal(Signal::SIGCONT);
+    world.sync().await;
+    world.write("INSERT INTO a VALUES (3, 3)").await;
+    assert_eq!(world.fired("positive", "n").await, json!([[1.5], [2.5], [3]]));
+    assert_eq!(world.get("positive").await["stats"]["errors"], 0);
+}
+
+async fn a_backlog_is_read_with_the_types_that_each_row_was_written_under(place: Place) {
+    let mut world = World::placed(place, "CREATE TABLE a (k int, n numeric)").await;
+    world.rule("positive", "ON INSERT ON a IF n > 0").await;
+    world.server.stop().await;
+    for sql in [
+        "INSERT INTO a VALUES (1, 1.5)",
+        "ALTER TABLE a ALTER n TYPE int; INSERT INTO a VALUES (2, 2)",
+        "ALTER TABLE a ALTER n TYPE float8; INSERT INTO a VALUES (3, 3.5), (4, -4.5)",
+        "ALTER TABLE a ALTER n TYPE bigint",
+    ] {
+        world.database.execute(sql).await;
+    }
+    world.server.restart().await;
+    world.write("INSERT INTO a VALUES (5, 5)").await;
+    assert_eq!(world.fired("positive", "n").await, json!([[1.5], [2], [3.5], [5]]));
+    assert_eq!(world.get("positive").await["stats"]["errors"], 0);
+}
+
+async fn a_broken_rule_judges_what_it_can_and_lists_the_rest(place: Place) {
+    let mut world = World::placed(place, PAIR).await;
     world.rule("positive", "ON INSERT ON a IF n > 0").await;
     world.server.stop().await;
     for sql in [
@@ -145,10 +186,9 @@ async fn a_broken_rule_judges_what_it_can_and_lists_the_rest() {
     assert_eq!(world.get("positive").await["state"], "active");
 }
 
-#[tokio::test]
-async fn a_rule_is_broken_while_a_function_that_it_calls_is_gone() {
+async fn a_rule_is_broken_while_a_function_that_it_calls_is_gone(place: Place) {
     let function = "CREATE FUNCTION big(int) RETURNS bool LANGUAGE sql AS 'SELECT $1 > 9'";
-    let world = World::new(&format!("{PAIR}; {function}")).await;
+    let world = World::placed(place, &format!("{PAIR}; {function}")).await;
     world.rule("big", "ON INSERT ON a IF big(n)").await;
     world.write("DROP FUNCTION big").await;
     world.wait_until("big", |rule| rule["problem"] == "function big(integer) does not exist").await;
@@ -171,9 +211,8 @@ async fn a_pattern_is_not_replaced_blindly_and_counts_outlive_new_numbers() {
     world.server.put("/v1/rules/nth?reset=true", json!({"source": SEQUENCE})).await.expect(200);
 }
 
-#[tokio::test]
-async fn a_disabled_trigger_is_repaired_and_the_gap_listed() {
-    let world = World::new(PAIR).await;
+async fn a_disabled_trigger_is_repaired_and_the_gap_listed(place: Place) {
+    let world = World::placed(place, PAIR).await;
     world.rule("any", "ON INSERT ON a").await;
     world.write("ALTER TABLE a DISABLE TRIGGER USER").await;
     world.wait_until("any", |rule| rule["stats"]["errors"] == 1).await;

@@ -11,6 +11,7 @@ mod formats;
 mod intervals;
 mod life;
 mod limits;
+mod place;
 mod registering;
 mod spine;
 mod status;
@@ -19,10 +20,13 @@ mod time;
 use serde_json::{Value, json};
 
 use crate::harness::{Database, Launch, Receiver, Server, eventually};
+use place::{Place, in_both_places};
 
 /// A database with some tables, a server on it, and the action `hook`.
 struct World {
     database: Database,
+    /// Watchword's home, if that is not `database`.
+    separate_home: Option<Database>,
     server: Server,
     receiver: Receiver,
 }
@@ -35,21 +39,24 @@ impl World {
     async fn with(schema: &str, change: impl FnOnce(Launch) -> Launch) -> Self {
         let database = Database::migrated().await;
         database.execute(schema).await;
-        let server = change(Launch::on(&database.url)).start().await;
-        let receiver = Receiver::start(&[]).await;
-        server.put("/v1/actions/hook", receiver.action()).await.expect(201);
-        Self { database, server, receiver }
+        Self::at_with(Place::Home, database.clone(), &database.url, change).await
     }
 
     /// Puts a rule that must be accepted.
     async fn rule(&self, name: &str, source: &str) -> Value {
-        let reply = self.server.put(&format!("/v1/rules/{name}"), json!({"source": source})).await;
+        let reply = self.server.put(&format!("/v1/rules/{name}"), self.body(source)).await;
         assert!(matches!(reply.status, 200 | 201), "{source}\n{}", reply.text);
         reply.json
     }
 
+    /// What puts a rule on this world's tables.
+    fn body(&self, source: &str) -> Value {
+        json!({"source": self.place().rule(source)})
+    }
+
     async fn sync(&self) {
-        self.server.post("/v1/sync", json!({})).await.expect(200);
+        let reply = self.server.post("/v1/sync", json!({})).await.expect(200);
+        assert!(self.place() == Place::Home || reply["synced"] == true, "{reply}");
     }
 
     /// Runs each statement in a transaction of its own, and waits until all have been judged.

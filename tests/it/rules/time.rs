@@ -1,10 +1,24 @@
 //! Deadlines, time events and occurrence order, on the database's own clock.
+//!
+//! Ticks, and conditions on them, belong to the home database, so their tests run only there.
 
 use chrono::{DateTime, TimeDelta, Timelike, Utc};
 use serde_json::{Value, json};
 
-use super::{PAIR, SEQUENCE, World};
+use super::{PAIR, Place, SEQUENCE, World, in_both_places};
 use crate::harness::eventually;
+
+in_both_places! {
+    an_absence_fires_with_no_further_writes,
+    silence_fires_once_a_key_from_its_last_beat,
+    after_downtime_the_backlog_is_read_before_an_overdue_deadline,
+    stored_state_goes_when_matches_expire,
+    absence_of_and_after_a_composite_event,
+    years_between_rows_do_not_cost_a_tick_each,
+    rows_fall_due_whether_they_came_before_the_rule_or_after,
+    a_timer_that_sets_the_next_is_no_cascade_unless_it_never_waits,
+    events_are_sorted_by_when_they_occurred_and_late_ones_listed,
+}
 
 const ABSENCE: &str = "ON INSERT ON a FOLLOWED-BY NOT INSERT ON b FOR 2 seconds PER k";
 
@@ -12,9 +26,8 @@ fn time(text: &Value) -> DateTime<Utc> {
     text.as_str().unwrap().parse().unwrap()
 }
 
-#[tokio::test]
-async fn an_absence_fires_with_no_further_writes() {
-    let world = World::new(PAIR).await;
+async fn an_absence_fires_with_no_further_writes(place: Place) {
+    let world = World::placed(place, PAIR).await;
     world.rule("unpaid", ABSENCE).await;
     world
         .database
@@ -30,9 +43,8 @@ async fn an_absence_fires_with_no_further_writes() {
     assert_eq!(world.get("unpaid").await["stats"]["partial_matches"], 0);
 }
 
-#[tokio::test]
-async fn silence_fires_once_a_key_from_its_last_beat() {
-    let world = World::new(PAIR).await;
+async fn silence_fires_once_a_key_from_its_last_beat(place: Place) {
+    let world = World::placed(place, PAIR).await;
     world
         .rule(
             "silent",
@@ -46,9 +58,8 @@ async fn silence_fires_once_a_key_from_its_last_beat() {
     assert_eq!(world.fired("silent", "n").await, json!([[2], [3], [4]]));
 }
 
-#[tokio::test]
-async fn after_downtime_the_backlog_is_read_before_an_overdue_deadline() {
-    let mut world = World::new(PAIR).await;
+async fn after_downtime_the_backlog_is_read_before_an_overdue_deadline(place: Place) {
+    let mut world = World::placed(place, PAIR).await;
     world.rule("unpaid", &ABSENCE.replace("2 seconds", "5 seconds")).await;
     world.write("INSERT INTO a VALUES (1, 1), (2, 2)").await;
     let deadline = world.list("unpaid", "partial").await[1]["deadline"].clone();
@@ -60,14 +71,13 @@ async fn after_downtime_the_backlog_is_read_before_an_overdue_deadline() {
     assert_eq!(world.fired("unpaid", "n").await, json!([[1]]));
 }
 
-#[tokio::test]
-async fn stored_state_goes_when_matches_expire() {
-    let world = World::new(PAIR).await;
+async fn stored_state_goes_when_matches_expire(place: Place) {
+    let world = World::placed(place, PAIR).await;
     world.rule("brief", &SEQUENCE.replace("1 hour", "1 second")).await;
     world.write("INSERT INTO a SELECT n, n FROM generate_series(1, 100000) n").await;
     let sql = "SELECT coalesce(sum(length(blob)), 0)::int8 FROM watchword.rule_state";
     eventually("the state to shrink", async || {
-        (world.database.count(sql).await < 1000).then_some(())
+        (world.home().count(sql).await < 1000).then_some(())
     })
     .await;
     let stats = world.get("brief").await["stats"].clone();
@@ -77,9 +87,8 @@ async fn stored_state_goes_when_matches_expire() {
     );
 }
 
-#[tokio::test]
-async fn absence_of_and_after_a_composite_event() {
-    let world = World::new(PAIR).await;
+async fn absence_of_and_after_a_composite_event(place: Place) {
+    let world = World::placed(place, PAIR).await;
     let define = "DEFINE EVENT twice AS 2 TIMES INSERT ON b WITHIN 1 hour;";
     world
         .rule("of", &format!("{define} ON INSERT ON a FOLLOWED-BY NOT twice FOR 1 second PER k"))
@@ -162,18 +171,16 @@ async fn a_valid_interval_is_worked_out_backwards_with_conditions_that_the_sourc
     );
 }
 
-#[tokio::test]
-async fn years_between_rows_do_not_cost_a_tick_each() {
-    let world = World::new("CREATE TABLE a (n int, at timestamptz)").await;
+async fn years_between_rows_do_not_cost_a_tick_each(place: Place) {
+    let world = World::placed(place, "CREATE TABLE a (n int, at timestamptz)").await;
     world.rule("next", "ON (INSERT ON a OCCURS AT at) FOLLOWED-BY EVERY 1 second").await;
     world.write("INSERT INTO a VALUES (1, '2013-01-01'), (2, now())").await;
     assert_eq!(world.fired("next", "n").await[0], json!([1]));
     assert!(world.get("next").await["stats"]["steps"][1]["seen"].as_u64() < Some(100));
 }
 
-#[tokio::test]
-async fn rows_fall_due_whether_they_came_before_the_rule_or_after() {
-    let world = World::new(
+async fn rows_fall_due_whether_they_came_before_the_rule_or_after(place: Place) {
+    let world = World::placed(place,
         "CREATE TABLE accounts (n int PRIMARY KEY, plan text, ends timestamptz);
          INSERT INTO accounts VALUES (1, 'trial', now() - interval '1 day'), (2, 'trial', now() + interval '1 day')",
     )
@@ -204,22 +211,25 @@ async fn rows_fall_due_whether_they_came_before_the_rule_or_after() {
     );
 }
 
-#[tokio::test]
-async fn a_timer_that_sets_the_next_is_no_cascade_unless_it_never_waits() {
-    let world =
-        World::new("CREATE TABLE a (k int PRIMARY KEY, n int, pause interval, at timestamptz)")
-            .await;
+async fn a_timer_that_sets_the_next_is_no_cascade_unless_it_never_waits(place: Place) {
+    let world = World::placed(
+        place,
+        "CREATE TABLE a (k int PRIMARY KEY, n int, pause interval, at timestamptz)",
+    )
+    .await;
     let sql = "UPDATE a SET n = n + 1, at = clock_timestamp() + pause WHERE k = $1 AND n < 4";
-    world.server.put("/v1/actions/again", json!({"kind": "sql", "sql": sql})).await.expect(201);
+    let action = json!({"kind": "sql", "source": place.source(), "sql": sql});
+    world.server.put("/v1/actions/again", action).await.expect(201);
     world.rule("again", "ON a DUE at PER k USING (max_depth = 2) DO again[k]").await;
     world.write("INSERT INTO a VALUES (1, 0, '1 second', now()), (2, 0, '-1 second', now())").await;
     world.wait_for("again", 5 + 3).await;
     assert_eq!(world.database.count("SELECT sum(n * 10 ^ (k - 1))::int8 FROM a").await, 24);
 }
 
-#[tokio::test]
-async fn events_are_sorted_by_when_they_occurred_and_late_ones_listed() {
-    let world = World::new("CREATE TABLE a (n int, at timestamptz); CREATE TABLE b (LIKE a)").await;
+async fn events_are_sorted_by_when_they_occurred_and_late_ones_listed(place: Place) {
+    let world =
+        World::placed(place, "CREATE TABLE a (n int, at timestamptz); CREATE TABLE b (LIKE a)")
+            .await;
     let rule = "ON INSERT ON a FOLLOWED-BY INSERT ON b WITHIN 1 hour OCCURS AT at USING (lateness = '10 minutes')";
     world.rule("pair", rule).await;
     world.write("INSERT INTO b VALUES (2, '2013-02-08 10:05Z');\nINSERT INTO a VALUES (1, '2013-02-08 10:00Z')").await;

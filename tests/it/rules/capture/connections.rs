@@ -5,6 +5,12 @@ use std::path::Path;
 
 use super::*;
 
+in_both_places! {
+    tls_is_verified_in_full,
+    #[cfg_attr(not(pgbouncer), ignore = "needs pgbouncer")]
+    pgbouncer_is_refused_in_transaction_mode_and_works_in_session_mode,
+}
+
 /// Writes a file that only the owner of its folder can read.
 fn write_private(path: &Path, content: &str) {
     let folder = path.parent().unwrap().metadata().unwrap();
@@ -13,8 +19,7 @@ fn write_private(path: &Path, content: &str) {
     chown(path, Some(folder.uid()), Some(folder.gid())).unwrap();
 }
 
-#[tokio::test]
-async fn tls_is_verified_in_full() {
+async fn tls_is_verified_in_full(place: Place) {
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let (_cluster, admin) = cluster(Options { port: Some(port), ..Options::default() });
     let data = PathBuf::from(text(&admin, "SHOW data_directory").await);
@@ -39,22 +44,25 @@ async fn tls_is_verified_in_full() {
         )
     };
     for wrong in [url("127.0.0.1", "other.crt"), url("localhost", "server.crt")] {
-        let (code, log) = Launch::on(&wrong).refused().await;
-        assert!(code == Some(1) && log.contains("certificate"), "{log}");
+        let why = place.refusal(&wrong).await;
+        assert!(why.contains("certificate"), "{why}");
     }
-    // Both drivers take the system's roots, and a certificate that is given as text.
-    let system = url("127.0.0.1", "").split("sslrootcert").next().unwrap().to_owned();
-    let launch = Launch::on(&format!("{system}sslrootcert=system"));
-    launch
-        .env("SSL_CERT_FILE", data.join("server.crt").to_str().unwrap())
-        .start()
-        .await
-        .stop()
-        .await;
-    let inline: String = url::form_urlencoded::byte_serialize(own.cert.pem().as_bytes()).collect();
-    Launch::on(&format!("{system}sslrootcert={inline}")).start().await.stop().await;
+    // Both drivers take the system's roots, and a certificate that is given as text. Only a home has both.
+    if place == Place::Home {
+        let system = url("127.0.0.1", "").split("sslrootcert").next().unwrap().to_owned();
+        let launch = Launch::on(&format!("{system}sslrootcert=system"));
+        launch
+            .env("SSL_CERT_FILE", data.join("server.crt").to_str().unwrap())
+            .start()
+            .await
+            .stop()
+            .await;
+        let inline: String =
+            url::form_urlencoded::byte_serialize(own.cert.pem().as_bytes()).collect();
+        Launch::on(&format!("{system}sslrootcert={inline}")).start().await.stop().await;
+    }
 
-    let world = World::at(admin, &url("127.0.0.1", "server.crt")).await;
+    let world = World::at(place, admin, &url("127.0.0.1", "server.crt")).await;
     world.rule("any", "ON INSERT ON a DO hook").await;
     world.write("INSERT INTO a VALUES (1, 1)").await;
     world.receiver.wait_for(1).await;
@@ -62,9 +70,7 @@ async fn tls_is_verified_in_full() {
     assert_eq!(world.database.count(plain).await, 0);
 }
 
-#[tokio::test]
-#[cfg_attr(not(pgbouncer), ignore = "needs pgbouncer")]
-async fn pgbouncer_is_refused_in_transaction_mode_and_works_in_session_mode() {
+async fn pgbouncer_is_refused_in_transaction_mode_and_works_in_session_mode(place: Place) {
     let database = Database::new().await;
     database.execute(PAIR).await;
     let sockets = text(&database, "SHOW unix_socket_directories").await;
@@ -72,14 +78,14 @@ async fn pgbouncer_is_refused_in_transaction_mode_and_works_in_session_mode() {
     let (folder, owner) =
         (tempfile::tempdir_in("/tmp").unwrap(), Path::new(&sockets).metadata().unwrap());
     chown(&folder, Some(owner.uid()), Some(owner.gid())).unwrap();
-    let place = folder.path().to_str().unwrap();
+    let path = folder.path().to_str().unwrap();
     let pool =
         |mode| format!("{mode} = host={sockets} dbname={name} user=postgres pool_mode={mode}\n");
     let pools = ["transaction", "statement", "session"].map(pool).concat();
     write_private(
         &folder.path().join("pgbouncer.ini"),
         &format!(
-            "[databases]\n{pools}[pgbouncer]\nunix_socket_dir = {place}\nauth_type = any\n\
+            "[databases]\n{pools}[pgbouncer]\nunix_socket_dir = {path}\nauth_type = any\n\
              default_pool_size = 60\nignore_startup_parameters = extra_float_digits\n"
         ),
     );
@@ -89,19 +95,19 @@ async fn pgbouncer_is_refused_in_transaction_mode_and_works_in_session_mode() {
     eventually("pgbouncer", async || folder.path().join(".s.PGSQL.6432").exists().then_some(()))
         .await;
     let through = |mode| Database {
-        url: format!("postgres://postgres@{}:6432/{mode}", place.replace('/', "%2F")),
+        url: format!("postgres://postgres@{}:6432/{mode}", path.replace('/', "%2F")),
     };
 
     for mode in ["transaction", "statement"] {
-        let (code, log) = Launch::on(&through(mode).url).refused().await;
-        assert!(code == Some(1) && log.contains("pooler in transaction mode"), "{log}");
+        let why = place.refusal(&through(mode).url).await;
+        assert!(why.contains("pooler in transaction mode"), "{why}");
         says(&through(mode), &["doctor"], 1, "PgBouncer").await;
     }
     // No setting of ours stayed in the pool, or this would not find the table.
     through("transaction").execute("TABLE a").await;
     assert_eq!(database.count("SELECT count(to_regnamespace('watchword'))").await, 0);
 
-    let world = World::at(database, &through("session").url).await;
+    let world = World::at(place, database, &through("session").url).await;
     world.rule("any", "ON INSERT ON a DO hook").await;
     world.write("INSERT INTO a VALUES (1, 1)").await;
     world.receiver.wait_for(1).await;

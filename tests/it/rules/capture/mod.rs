@@ -11,9 +11,9 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::{PAIR, SEQUENCE, World};
+use super::{PAIR, Place, SEQUENCE, World, in_both_places};
 use crate::embedded::{Cluster, Options};
-use crate::harness::{Database, Launch, Receiver, Server, eventually};
+use crate::harness::{Database, Launch, eventually};
 
 fn cluster(mut options: Options) -> (Cluster, Database) {
     // Processes crash and the machine does not, so what was written needs no flush.
@@ -64,16 +64,9 @@ fn remedy(message: &str) -> &str {
 }
 
 impl World {
-    /// The server uses `url`, which leads to `database`.
-    async fn at(database: Database, url: &str) -> Self {
-        let (server, receiver) = (Launch::on(url).start().await, Receiver::start(&[]).await);
-        server.put("/v1/actions/hook", receiver.action()).await.expect(201);
-        Self { database, server, receiver }
-    }
-
     /// Waits until the server has its database again and has read all of it.
     async fn recovered(&self) {
-        let sync = async || self.server.post("/v1/sync", json!({})).await.status == 200;
+        let sync = async || self.server.post("/v1/sync", json!({})).await.json["synced"] == true;
         eventually("a sync", async || sync().await.then_some(())).await;
     }
 

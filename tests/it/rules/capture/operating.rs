@@ -3,15 +3,22 @@
 use super::*;
 use crate::harness::TOKEN;
 
+in_both_places! {
+    the_off_switch_works_while_stopped_and_its_gap_is_reported,
+    uninstall_removes_all_of_ours_and_nothing_else,
+    the_documented_grants_are_enough_and_a_missing_one_is_named,
+    the_application_can_be_dumped_without_watchword_or_as_a_schema_alone,
+    a_publication_of_all_tables_is_refused_until_acknowledged,
+}
+
 /// The block of docs/operations.md that holds `words`.
 fn documented(words: &str) -> &'static str {
     let mut blocks = include_str!("../../../../docs/operations.md").split("```").skip(1).step_by(2);
     blocks.find(|block| block.contains(words)).unwrap().split_once('\n').unwrap().1
 }
 
-#[tokio::test]
-async fn the_off_switch_works_while_stopped_and_its_gap_is_reported() {
-    let mut world = World::new(PAIR).await;
+async fn the_off_switch_works_while_stopped_and_its_gap_is_reported(place: Place) {
+    let mut world = World::placed(place, PAIR).await;
     world.rule("any", "ON INSERT ON a").await;
     world.server.stop().await;
     let (writer, logged) =
@@ -32,19 +39,32 @@ async fn the_off_switch_works_while_stopped_and_its_gap_is_reported() {
     let needs = |status: &Value, kind: &str| {
         status["attention"].as_array().unwrap().iter().any(|item| item["kind"] == kind)
     };
+    let source = |status: &Value| {
+        let mut sources = status["sources"].as_array().unwrap().iter();
+        sources.find(|source| source["name"] == place.source()).unwrap().clone()
+    };
     let off = status().await;
-    assert!(off["sources"][0]["capture"] == "off" && needs(&off, "capture_problem"), "{off}");
+    assert_eq!(source(&off)["capture"], "off", "{off}");
+    assert!(
+        needs(&off, if place == Place::Home { "capture_problem" } else { "broken_rule" }),
+        "{off}"
+    );
     world.write(remedy(rule["problem"].as_str().unwrap())).await;
     world.write("INSERT INTO a VALUES (0, 4)").await;
     assert_eq!(world.fired("any", "n").await, json!([[1], [4]]));
     world.error("any", "capture was switched off; changes to any table from").await;
     world.wait_until("any", |rule| rule["state"] == "active").await;
     let on = status().await;
-    assert!(needs(&on, "capture_gap") && !needs(&on, "capture_problem"), "{on}");
-    assert_eq!(on["sources"][0]["gaps"][0]["cause"], "capture was switched off");
+    assert!(!needs(&on, "capture_problem"), "{on}");
+    // The status lists the gaps of the home database alone.
+    if place == Place::Home {
+        assert!(needs(&on, "capture_gap"), "{on}");
+        assert_eq!(source(&on)["gaps"][0]["cause"], "capture was switched off");
+    }
     says(&world.database, &["doctor"], 0, "gap: capture was switched off").await;
 }
 
+/// Only at home: it also examines Watchword's own tables, and `doctor --url` asks about no other.
 #[tokio::test]
 async fn doctor_names_each_fault_and_changes_nothing() {
     let database = Database::new().await;
@@ -55,7 +75,7 @@ async fn doctor_names_each_fault_and_changes_nothing() {
     says(&missing, &["doctor"], 1, "does not exist").await;
 
     let url = database.url.clone();
-    let mut world = World::at(database, &url).await;
+    let mut world = World::at(Place::Home, database, &url).await;
     world.rule("pair", SEQUENCE).await;
     let mut asking = Command::new(env!("CARGO_BIN_EXE_watchword"));
     asking.args(["doctor", "--json", "--url", &world.server.url]).env_remove("DATABASE_URL");
@@ -86,20 +106,19 @@ async fn doctor_names_each_fault_and_changes_nothing() {
     );
 }
 
-#[tokio::test]
-async fn uninstall_removes_all_of_ours_and_nothing_else() {
+async fn uninstall_removes_all_of_ours_and_nothing_else(place: Place) {
     let database = Database::new().await;
     database.execute(PAIR).await;
     let objects = "SELECT count(*) FROM pg_depend";
     let (before, url) = (database.count(objects).await, database.url.clone());
-    let mut world = World::at(database, &url).await;
+    let mut world = World::at(place, database, &url).await;
     world.rule("pair", SEQUENCE).await;
     says(&world.database, &["uninstall"], 1, "Watchword is running").await;
     world.server.stop().await;
 
     let database = &world.database;
     database
-        .execute("CREATE VIEW mine AS TABLE watchword.firings; CREATE TABLE watchword.own ()")
+        .execute("CREATE VIEW mine AS TABLE watchword.watched; CREATE TABLE watchword.own ()")
         .await;
     says(database, &["uninstall"], 1, "also drop table watchword.own, view public.mine;").await;
     database.execute("DROP VIEW mine; DROP TABLE watchword.own").await;
@@ -118,8 +137,7 @@ async fn uninstall_removes_all_of_ours_and_nothing_else() {
     says(database, &["uninstall"], 0, "not installed").await;
 }
 
-#[tokio::test]
-async fn the_documented_grants_are_enough_and_a_missing_one_is_named() {
+async fn the_documented_grants_are_enough_and_a_missing_one_is_named(place: Place) {
     let (_cluster, admin) = cluster(Options::default());
     admin
         .execute(
@@ -128,11 +146,11 @@ async fn the_documented_grants_are_enough_and_a_missing_one_is_named() {
         .await;
     let (app, ours) = (as_role(&admin, "app"), as_role(&admin, "watchword"));
     app.execute("CREATE TABLE orders (k int PRIMARY KEY, n int, ships timestamptz) PARTITION BY LIST (k); CREATE TABLE b (n int)").await;
-    let (code, log) = Launch::on(&as_role(&admin, "poor").url).refused().await;
-    assert_eq!((code, remedy(&log)), (Some(1), "GRANT CREATE ON DATABASE postgres TO poor"));
+    let why = place.refusal(&as_role(&admin, "poor").url).await;
+    assert_eq!(remedy(&why), "GRANT CREATE ON DATABASE postgres TO poor");
 
     admin.execute(documented("CREATE ROLE watchword")).await;
-    let mut world = World::at(app, &ours.url).await;
+    let mut world = World::at(place, app, &ours.url).await;
     world.rule("all", "ON INSERT OR TRUNCATE ON orders DO hook").await;
     world.rule("due", "ON orders DUE ships").await;
     world.rule("asks", "ON INSERT ON orders IF (SELECT count(*) FROM orders) > 0").await;
@@ -145,7 +163,7 @@ async fn the_documented_grants_are_enough_and_a_missing_one_is_named() {
     world.error("all", "on public.one was missing").await;
     assert!(world.database.connect().await.batch_execute("TABLE watchword.log").await.is_err());
 
-    let on_b = json!({"source": "ON INSERT ON b"});
+    let on_b = world.body("ON INSERT ON b");
     let refusal = world.server.put("/v1/rules/b", on_b.clone()).await.expect(422);
     world.database.execute(remedy(refusal["detail"].as_str().unwrap())).await;
     world.server.put("/v1/rules/b", on_b).await.expect(201);
@@ -165,9 +183,8 @@ async fn the_documented_grants_are_enough_and_a_missing_one_is_named() {
     assert_eq!(world.triggers().await, 0);
 }
 
-#[tokio::test]
-async fn the_application_can_be_dumped_without_watchword_or_as_a_schema_alone() {
-    let world = World::new(PAIR).await;
+async fn the_application_can_be_dumped_without_watchword_or_as_a_schema_alone(place: Place) {
+    let world = World::placed(place, PAIR).await;
     world.rule("pair", SEQUENCE).await;
     world.write("INSERT INTO a VALUES (1, 1)").await;
     let (source, copy, folder) =
@@ -195,15 +212,14 @@ async fn the_application_can_be_dumped_without_watchword_or_as_a_schema_alone() 
     says(&bare, &["uninstall"], 0, "Removed").await;
 }
 
-#[tokio::test]
-async fn a_publication_of_all_tables_is_refused_until_acknowledged() {
+async fn a_publication_of_all_tables_is_refused_until_acknowledged(place: Place) {
     let database = Database::new().await;
     database.execute("CREATE PUBLICATION everything FOR ALL TABLES").await;
-    let (code, log) = Launch::on(&database.url).refused().await;
-    assert!(code == Some(1) && log.contains("publication everything is FOR ALL TABLES"), "{log}");
+    let why = place.refusal(&database.url).await;
+    assert!(why.contains("publication everything is FOR ALL TABLES"), "{why}");
     assert_eq!(database.count("SELECT count(to_regnamespace('watchword'))").await, 0);
-    database.execute(remedy(&log)).await;
-    let mut server = Server::start(&database).await;
+    database.execute(remedy(&why)).await;
+    let mut server = World::at(place, database.clone(), &database.url).await.server;
     says(&database, &["doctor"], 0, "").await;
 
     database.execute("CREATE PUBLICATION later FOR ALL TABLES").await;

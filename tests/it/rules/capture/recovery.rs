@@ -7,6 +7,11 @@ use nix::unistd::Pid;
 
 use super::*;
 
+in_both_places! {
+    a_restart_a_crash_and_a_failover_lose_nothing,
+    a_dump_restored_into_a_new_cluster_goes_on_where_it_was,
+}
+
 /// A reader is asleep and has told writers to wake it.
 const LISTENING: &str = "SELECT pid FROM pg_locks, watchword.capture
     WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND (classid::int8 << 32 | objid::int8) = bell";
@@ -28,8 +33,7 @@ async fn write_when_up(database: &Database, sql: &str) {
     client.batch_execute(sql).await.unwrap();
 }
 
-#[tokio::test]
-async fn a_restart_a_crash_and_a_failover_lose_nothing() {
+async fn a_restart_a_crash_and_a_failover_lose_nothing(place: Place) {
     let folder = open_folder();
     let (primary, database) = cluster(kept_in(&folder, "one"));
     database.execute(PAIR).await;
@@ -37,7 +41,7 @@ async fn a_restart_a_crash_and_a_failover_lose_nothing() {
     let link = folder.path().join("primary");
     symlink("one/run", &link).unwrap();
     let url = database.url.replace("one%2Frun", "primary");
-    let world = World::at(Database { url: url.clone() }, &url).await;
+    let world = World::at(place, Database { url: url.clone() }, &url).await;
     world.rule("pair", SEQUENCE).await;
     world.write("INSERT INTO a SELECT k, k FROM generate_series(1, 5) k").await;
     let back = async |k: i32| {
@@ -89,8 +93,7 @@ async fn a_restart_a_crash_and_a_failover_lose_nothing() {
     world.error("pair", "the database failed over").await;
 }
 
-#[tokio::test]
-async fn a_dump_restored_into_a_new_cluster_goes_on_where_it_was() {
+async fn a_dump_restored_into_a_new_cluster_goes_on_where_it_was(place: Place) {
     let database = Database::new().await;
     database.execute(PAIR).await;
     // The old cluster's transaction ids are far ahead of the new one's.
@@ -99,9 +102,8 @@ async fn a_dump_restored_into_a_new_cluster_goes_on_where_it_was() {
             "DO 'BEGIN FOR i IN 1..5000 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END'",
         )
         .await;
-    let server = Launch::on(&database.url).agents("trigger").start().await;
-    let mut world = World { database, server, receiver: Receiver::start(&[]).await };
-    world.server.put("/v1/actions/hook", world.receiver.action()).await.expect(201);
+    let only_trigger = |launch: Launch| launch.agents("trigger");
+    let mut world = World::at_with(place, database.clone(), &database.url, only_trigger).await;
     world.rule("pair", &format!("{SEQUENCE} DO hook[a.k]")).await;
     world.write("INSERT INTO a VALUES (1, 1), (2, 2), (3, 3);\nINSERT INTO b VALUES (1, 4)").await;
     world.server.stop().await;
@@ -115,7 +117,8 @@ async fn a_dump_restored_into_a_new_cluster_goes_on_where_it_was() {
     restored.execute("INSERT INTO b VALUES (3, 7)").await;
     says(&restored, &["doctor"], 0, "was restored from a dump").await;
 
-    (world.server, world.database) = (Server::start(&restored).await, restored);
+    world.database = restored;
+    world.server = world.launch().start().await;
     world.write("INSERT INTO b VALUES (4, 8), (1, 9)").await;
     assert_eq!(world.fired("pair", "n").await, json!([[1, 4], [2, 5], [3, 7], [6, 8]]));
     let hooks = world.receiver.wait_for(4).await;

@@ -2,13 +2,26 @@
 
 use super::*;
 
+in_both_places! {
+    columns_without_equality_fire_only_when_they_change,
+    a_dropped_column_or_table_breaks_the_rule_until_it_is_back,
+    a_restart_runs_no_ddl_and_waits_for_no_table,
+    an_answer_that_commits_just_after_its_deadline_counts,
+    an_answer_that_stays_open_delays_its_deadline_briefly_and_is_reported,
+    excluded_columns_reach_neither_the_log_nor_a_firing,
+    #[cfg_attr(not(target_os = "linux"), ignore = "reads /proc")]
+    rows_of_twenty_megabytes_are_read_in_bounded_memory,
+    #[ignore = "takes a minute or more"]
+    five_million_rows_of_one_transaction_are_read_in_bounded_memory,
+}
+
 const ABSENCE: &str = "ON INSERT ON a FOLLOWED-BY NOT INSERT ON b FOR 2 seconds PER k";
 const LOG_BYTES: &str =
     "(SELECT sum(pg_table_size('watchword.log_' || slot)) FROM generate_series(0, 2) slot)";
 
-#[tokio::test]
-async fn columns_without_equality_fire_only_when_they_change() {
-    let world = World::new(
+async fn columns_without_equality_fire_only_when_they_change(place: Place) {
+    let world = World::placed(
+        place,
         "CREATE DOMAIN positive AS int CHECK (VALUE > 0); CREATE TABLE t (j json, x xml, p point,
             f float8[], d date, n positive, r int4range, b bytea)",
     )
@@ -32,9 +45,8 @@ async fn columns_without_equality_fire_only_when_they_change() {
     assert_eq!((firings.len(), &firings[0]["events"][0]["old"]), (1, &expected));
 }
 
-#[tokio::test]
-async fn a_dropped_column_or_table_breaks_the_rule_until_it_is_back() {
-    let world = World::new(PAIR).await;
+async fn a_dropped_column_or_table_breaks_the_rule_until_it_is_back(place: Place) {
+    let world = World::placed(place, PAIR).await;
     world.rule("positive", "ON INSERT ON a IF n > 0").await;
     world.write("ALTER TABLE a DROP n;\nINSERT INTO a VALUES (1)").await;
     world.wait_until("positive", |rule| rule["problem"] == "a has no column n").await;
@@ -48,9 +60,8 @@ async fn a_dropped_column_or_table_breaks_the_rule_until_it_is_back() {
     assert_eq!(world.fired("positive", "k").await, json!([[2], [3]]));
 }
 
-#[tokio::test]
-async fn a_restart_runs_no_ddl_and_waits_for_no_table() {
-    let mut world = World::new(PAIR).await;
+async fn a_restart_runs_no_ddl_and_waits_for_no_table(place: Place) {
+    let mut world = World::placed(place, PAIR).await;
     world.rule("pair", SEQUENCE).await;
     world.server.stop().await;
     world
@@ -73,9 +84,8 @@ async fn a_restart_runs_no_ddl_and_waits_for_no_table() {
     assert_eq!(world.database.count("SELECT is_called::int::int8 FROM ddl").await, 0);
 }
 
-#[tokio::test]
-async fn an_answer_that_commits_just_after_its_deadline_counts() {
-    let world = World::new(PAIR).await;
+async fn an_answer_that_commits_just_after_its_deadline_counts(place: Place) {
+    let world = World::placed(place, PAIR).await;
     world.rule("unpaid", ABSENCE).await;
     let (one, other) = (world.database.connect().await, world.database.connect().await);
     // The server keeps the time, so a busy machine does not use up the grace between calls.
@@ -89,9 +99,8 @@ async fn an_answer_that_commits_just_after_its_deadline_counts() {
     assert_eq!(world.get("unpaid").await["stats"]["errors"], 0);
 }
 
-#[tokio::test]
-async fn an_answer_that_stays_open_delays_its_deadline_briefly_and_is_reported() {
-    let world = World::new(PAIR).await;
+async fn an_answer_that_stays_open_delays_its_deadline_briefly_and_is_reported(place: Place) {
+    let world = World::placed(place, PAIR).await;
     world.rule("unpaid", ABSENCE).await;
     let slow = world.database.connect().await;
     let open = "BEGIN; INSERT INTO a VALUES (1, 1); COMMIT; BEGIN; INSERT INTO b VALUES (1, 2)";
@@ -103,11 +112,10 @@ async fn an_answer_that_stays_open_delays_its_deadline_briefly_and_is_reported()
     assert_eq!(world.get("unpaid").await["stats"]["errors"], 1);
 }
 
-#[tokio::test]
-async fn excluded_columns_reach_neither_the_log_nor_a_firing() {
-    let mut world = World::new(r#"CREATE TABLE t (k int, "Secret" text, n int)"#).await;
+async fn excluded_columns_reach_neither_the_log_nor_a_firing(place: Place) {
+    let mut world = World::placed(place, r#"CREATE TABLE t (k int, "Secret" text, n int)"#).await;
     world.rule("positive", "ON INSERT ON t IF n > 0").await;
-    let path = "/v1/sources/default";
+    let path = &format!("/v1/sources/{}", place.source());
     let put =
         async |columns: Value| world.server.put(path, json!({"exclude_columns": columns})).await;
     assert_eq!(put(json!(["t.n"])).await.expect(409)["rule"], "positive");
@@ -122,9 +130,17 @@ async fn excluded_columns_reach_neither_the_log_nor_a_firing() {
     }
     let source = put(json!([r#"t."Secret""#])).await.expect(200);
     assert_eq!(source["exclude_columns"], json!([r#"public.t."Secret""#]));
-    assert_eq!(world.server.put(path, source.clone()).await.expect(200), source);
-    assert_eq!(world.server.get(path).await.expect(200), source);
-    let nosy = json!({"source": r#"ON INSERT ON t IF "Secret" = ''"#});
+    for mut same in [
+        world.server.put(path, source.clone()).await.expect(200),
+        world.server.get(path).await.expect(200),
+    ] {
+        // How another database stands is measured again every few seconds.
+        if place == Place::Elsewhere {
+            same["standing"] = source["standing"].clone();
+        }
+        assert_eq!(same, source);
+    }
+    let nosy = world.body(r#"ON INSERT ON t IF "Secret" = ''"#);
     world.server.put("/v1/rules/nosy", nosy).await.expect(422);
 
     world.server.stop().await;
@@ -140,8 +156,8 @@ async fn excluded_columns_reach_neither_the_log_nor_a_firing() {
 }
 
 /// Runs `insert`, which writes `rows` rows of which the last fires, and checks memory and the log.
-async fn is_read_in_bounded_memory(insert: &str, rows: u64) {
-    let world = World::new("CREATE TABLE t (n int, body text)").await;
+async fn is_read_in_bounded_memory(place: Place, insert: &str, rows: u64) {
+    let world = World::placed(place, "CREATE TABLE t (n int, body text)").await;
     world.rule("last", "ON INSERT ON t IF n = 0").await;
     world.database.execute(&format!("{insert}; INSERT INTO t VALUES (0, '')")).await;
     // Each wait has a deadline of its own, so only a reader that stands still fails.
@@ -158,16 +174,12 @@ async fn is_read_in_bounded_memory(insert: &str, rows: u64) {
     world.until(&format!("{LOG_BYTES} < 100000")).await;
 }
 
-#[tokio::test]
-#[cfg_attr(not(target_os = "linux"), ignore = "reads /proc")]
-async fn rows_of_twenty_megabytes_are_read_in_bounded_memory() {
+async fn rows_of_twenty_megabytes_are_read_in_bounded_memory(place: Place) {
     let insert = "INSERT INTO t SELECT n, repeat('x', 20000000) FROM generate_series(1, 10) n";
-    is_read_in_bounded_memory(insert, 10).await;
+    is_read_in_bounded_memory(place, insert, 10).await;
 }
 
-#[tokio::test]
-#[ignore = "takes a minute or more"]
-async fn five_million_rows_of_one_transaction_are_read_in_bounded_memory() {
+async fn five_million_rows_of_one_transaction_are_read_in_bounded_memory(place: Place) {
     let insert = "INSERT INTO t SELECT n, md5(n::text) FROM generate_series(1, 5000000) n";
-    is_read_in_bounded_memory(insert, 5_000_000).await;
+    is_read_in_bounded_memory(place, insert, 5_000_000).await;
 }
