@@ -1,14 +1,14 @@
-//! A loopback port in front of a cluster's socket, whose connections can be cut.
+//! A loopback port in front of a cluster's socket or a broker, whose connections can be cut.
 
-use std::path::PathBuf;
+use std::net::SocketAddr;
 
 use rand::Rng;
-use tokio::io::{AsyncReadExt, copy, split};
-use tokio::net::{TcpListener, TcpStream, UnixStream};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, copy, split};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Cut {
     /// Closes each connection with this probability.
     Now(f64),
@@ -18,23 +18,29 @@ pub enum Cut {
 }
 
 pub struct Proxy {
-    pub url: String,
+    pub address: SocketAddr,
     cuts: watch::Sender<Cut>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Proxy {
-    pub async fn start(socket: PathBuf) -> Self {
+    pub async fn start<Connecting, Stream>(
+        connect: impl Fn() -> Connecting + Send + 'static,
+    ) -> Self
+    where
+        Connecting: Future<Output = std::io::Result<Stream>> + Send + 'static,
+        Stream: AsyncRead + AsyncWrite + Send + 'static,
+    {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("postgres://postgres@{}/postgres", listener.local_addr().unwrap());
+        let address = listener.local_addr().unwrap();
         let cuts = watch::Sender::new(Cut::NextAnswer);
         let sender = cuts.clone();
         let task = tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(relay(client, socket.clone(), sender.subscribe()));
+                tokio::spawn(relay(client, connect(), sender.subscribe()));
             }
         });
-        Self { url, cuts, _task: AbortOnDropHandle::new(task) }
+        Self { address, cuts, _task: AbortOnDropHandle::new(task) }
     }
 
     pub fn cut(&self, cut: Cut) {
@@ -44,11 +50,11 @@ impl Proxy {
 
 async fn relay(
     client: TcpStream,
-    socket: PathBuf,
+    server: impl Future<Output = std::io::Result<impl AsyncRead + AsyncWrite>>,
     mut cuts: watch::Receiver<Cut>,
 ) -> std::io::Result<()> {
     client.set_nodelay(true)?;
-    let (mut from_server, mut to_server) = split(UnixStream::connect(socket).await?);
+    let (mut from_server, mut to_server) = split(server.await?);
     let (mut from_client, mut to_client) = split(client);
     let chosen = async {
         loop {

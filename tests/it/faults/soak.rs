@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::setting;
-use super::workload::Workload;
+use super::workload::{HOME, Workload};
 use crate::harness::{Database, Launch, Server};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(5);
@@ -28,7 +28,7 @@ async fn memory_and_tables_level_off() {
     let seconds = setting("WATCHWORD_TEST_MINUTES", 20) * 60;
     let database = Database::new().await;
     let server = Launch::on(&database.url).env("WATCHWORD_RETENTION", "30 seconds").start().await;
-    let mut workload = Workload::new(database, &server, "20 seconds").await;
+    let mut workload = Workload::new([(HOME, database)].into(), &server, "20 seconds").await;
     workload.start(1, Duration::from_millis(400));
     let mut peaks = BTreeMap::<String, [u64; 4]>::new();
     let began = Instant::now();
@@ -40,7 +40,7 @@ async fn memory_and_tables_level_off() {
         }
     }
     workload.stop().await;
-    let effects = workload.database.count("SELECT count(*) FROM effects").await;
+    let effects = workload.home().count("SELECT count(*) FROM effects").await;
     println!("{effects} firings; the peak of each quarter, in kB:");
     peaks.iter().for_each(|(name, peaks)| println!("{name} {:?}", peaks.map(|bytes| bytes / 1000)));
     assert!(effects as u64 > seconds, "the rules fired");

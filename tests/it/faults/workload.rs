@@ -1,6 +1,6 @@
-//! An application, a mix of rules on it, and what its committed rows imply.
+//! An application in each place, a mix of rules on them, and what their committed rows imply.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use rand::prelude::*;
@@ -21,52 +21,136 @@ const SCHEMA: &str = "
     CREATE TABLE loads (id serial, line int);
     CREATE TABLE effects (rule text, id int)";
 
-/// A rule's name, its event, the id that it hands to its actions, and a query for the ids that it
-/// must have fired for.
-const RULES: [[&str; 4]; 8] = [
-    ["big", "INSERT ON orders PER id IF total > 70", "id", "SELECT id FROM orders WHERE total > 70"],
-    [
-        "paid",
-        "(INSERT ON orders PER id) FOLLOWED-BY (INSERT ON payments PER order_id) WITHIN {window}",
-        "orders.id",
-        "SELECT order_id FROM payments",
-    ],
-    [
-        "marked",
-        "UPDATE OF paid ON orders PER id IF total < 30",
-        "id",
-        "SELECT id FROM orders WHERE paid AND total < 30",
-    ],
-    [
-        "timer",
-        "1 second AFTER (INSERT ON orders IF total < 20) PER id",
-        "orders.id",
-        "SELECT id FROM orders WHERE total < 20",
-    ],
-    [
-        "asks",
-        "INSERT ON payments PER order_id IF (SELECT total % 2 = 0 FROM orders WHERE id = NEW.order_id)",
-        "order_id",
-        "SELECT id FROM orders JOIN payments ON order_id = id WHERE total % 2 = 0",
-    ],
-    [
-        "seventh",
-        "7 TIMES INSERT ON clicks PER writer",
-        "clicks.id",
-        "SELECT id FROM (SELECT id, row_number() OVER (PARTITION BY writer ORDER BY id) AS n FROM clicks) c
-         WHERE n % 7 = 0",
-    ],
-    [
-        "batch",
-        "INSERT ON batches FOR EACH STATEMENT",
-        "(SELECT min(id) FROM INSERTED)",
-        "SELECT DISTINCT id FROM batches",
-    ],
-    ["loaded", "INSERT ON loads PER id IF line = 77", "id", "SELECT id FROM loads WHERE line = 77"],
+pub const HOME: &str = "default";
+pub const EAST: &str = "east";
+pub const PLANT: &str = "plant";
+
+/// So that every rule fires, however short the run.
+const FIRST_ROWS: &str = "
+    INSERT INTO orders (total) VALUES (10), (80); UPDATE orders SET paid = true; INSERT INTO payments VALUES (1), (2);
+    INSERT INTO clicks (writer) SELECT 0 FROM generate_series(1, 7);
+    INSERT INTO batches VALUES (nextval('batch'), 1); INSERT INTO loads (line) VALUES (77)";
+
+const ORDERS: &str = "SELECT id FROM orders";
+const PAYMENTS: &str = "SELECT order_id FROM payments";
+
+/// Where a rule on one place runs, its name, its event with `@` for that place, the id that it hands
+/// to its actions, and a query for the ids that it must have fired for.
+const LOCAL_RULES: [(&[&str], [&str; 4]); 8] = [
+    (
+        &[HOME, PLANT],
+        ["big", "INSERT ON @orders PER id IF total > 70", "id", "SELECT id FROM orders WHERE total > 70"],
+    ),
+    (
+        &[HOME, EAST, PLANT],
+        [
+            "paid",
+            "(INSERT ON @orders PER id) FOLLOWED-BY (INSERT ON @payments PER order_id) WITHIN {window}",
+            "orders.id",
+            PAYMENTS,
+        ],
+    ),
+    (
+        &[HOME],
+        [
+            "marked",
+            "UPDATE OF paid ON @orders PER id IF total < 30",
+            "id",
+            "SELECT id FROM orders WHERE paid AND total < 30",
+        ],
+    ),
+    (
+        &[HOME, EAST, PLANT],
+        [
+            "timer",
+            "1 second AFTER (INSERT ON @orders IF total < 20) PER id",
+            "orders.id",
+            "SELECT id FROM orders WHERE total < 20",
+        ],
+    ),
+    (
+        &[HOME, EAST],
+        [
+            "asks",
+            "INSERT ON @payments PER order_id IF (SELECT total % 2 = 0 FROM orders WHERE id = NEW.order_id)",
+            "order_id",
+            "SELECT id FROM orders JOIN payments ON order_id = id WHERE total % 2 = 0",
+        ],
+    ),
+    (
+        &[HOME, EAST, PLANT],
+        [
+            "seventh",
+            "7 TIMES INSERT ON @clicks PER writer",
+            "clicks.id",
+            "SELECT id FROM (SELECT id, row_number() OVER (PARTITION BY writer ORDER BY id) AS n FROM clicks) c
+             WHERE n % 7 = 0",
+        ],
+    ),
+    (
+        &[HOME, EAST],
+        [
+            "batch",
+            "INSERT ON @batches FOR EACH STATEMENT",
+            "(SELECT min(id) FROM INSERTED)",
+            "SELECT DISTINCT id FROM batches",
+        ],
+    ),
+    (
+        &[HOME, EAST],
+        ["loaded", "INSERT ON @loads PER id IF line = 77", "id", "SELECT id FROM loads WHERE line = 77"],
+    ),
 ];
 
+/// Rules over two places, which fire for the ids that both queries give. None depends on the order of
+/// writes at different places, which no clock can tell for sure.
+const JOINING_RULES: [(&str, &str, [(&str, &str); 2]); 3] = [
+    (
+        "two_sources",
+        "(INSERT ON orders PER id) AS x AND (INSERT ON east:payments PER order_id) WITHIN {window}",
+        [(HOME, ORDERS), (EAST, PAYMENTS)],
+    ),
+    (
+        "rows_of_a_site",
+        "(INSERT ON orders PER id) AS x AND (INSERT ON plant:payments PER order_id) WITHIN {window}",
+        [(HOME, ORDERS), (PLANT, PAYMENTS)],
+    ),
+    (
+        "matches_of_a_site",
+        "(INSERT ON east:orders PER id) AS x AND
+         ((INSERT ON plant:orders PER id) FOLLOWED-BY (INSERT ON plant:payments PER order_id) WITHIN {window}){1-}
+         WITHIN {window}",
+        [(EAST, ORDERS), (PLANT, PAYMENTS)],
+    ),
+];
+
+struct Rule {
+    name: String,
+    event: String,
+    id: &'static str,
+    /// A query in each of its places. It must have fired for the ids that all of them give.
+    queries: Vec<(&'static str, &'static str)>,
+}
+
+fn every_rule() -> impl Iterator<Item = Rule> {
+    let local = LOCAL_RULES.into_iter().flat_map(|(places, [name, event, id, sql])| {
+        places.iter().map(move |&place| {
+            let prefix = if place == HOME { String::new() } else { format!("{place}:") };
+            let (name, event) = (format!("{place}_{name}"), event.replace('@', &prefix));
+            Rule { name, event, id, queries: vec![(place, sql)] }
+        })
+    });
+    local.chain(JOINING_RULES.map(|(name, event, queries)| Rule {
+        name: name.into(),
+        event: event.into(),
+        id: "x.id",
+        queries: queries.into(),
+    }))
+}
+
 pub struct Workload {
-    pub database: Database,
+    places: BTreeMap<&'static str, Database>,
+    rules: Vec<Rule>,
     receiver: Receiver,
     /// How long an order waits for its payment.
     window: &'static str,
@@ -75,8 +159,15 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub async fn new(database: Database, server: &Server, window: &'static str) -> Self {
-        database.execute(SCHEMA).await;
+    /// Puts the rules whose places are all given, by their names as sources.
+    pub async fn new(
+        places: BTreeMap<&'static str, Database>,
+        server: &Server,
+        window: &'static str,
+    ) -> Self {
+        for database in places.values() {
+            database.execute(SCHEMA).await;
+        }
         let receiver = Receiver::start(&[]).await;
         let retry = json!({"attempts": 50, "first_delay": "20 ms"});
         let mut hook = receiver.action();
@@ -86,28 +177,43 @@ impl Workload {
         server.put("/v1/actions/hook", hook).await.expect(201);
         server.put("/v1/actions/apply", apply).await.expect(201);
         let (stop, writers) = (CancellationToken::new(), JoinSet::new());
-        let workload = Self { database, receiver, window, stop, writers };
-        for n in 0..RULES.len() {
+        let fits = |rule: &Rule| rule.queries.iter().all(|(place, _)| places.contains_key(place));
+        let rules = every_rule().filter(fits).collect();
+        let workload = Self { places, rules, receiver, window, stop, writers };
+        for (n, rule) in workload.rules.iter().enumerate() {
             let (path, body) = workload.rule(n, 0);
-            server.put(&path, body).await.expect(201);
+            let reply = server.put(&path, body).await.expect(201);
+            if let Some(sends) = rule.name.strip_suffix("_of_a_site") {
+                assert_eq!(reply["split"][0]["sends"], sends);
+            }
+        }
+        for database in workload.places.values() {
+            database.execute(FIRST_ROWS).await;
         }
         workload
     }
 
+    pub fn home(&self) -> &Database {
+        &self.places[HOME]
+    }
+
     /// A rule's path and body. Its editions differ, and fire alike.
     pub fn rule(&self, n: usize, edition: usize) -> (String, Value) {
-        let [name, event, id, _] = RULES[n % RULES.len()];
+        let Rule { name, event, id, .. } = &self.rules[n % self.rules.len()];
         let event = event.replace("{window}", self.window);
         let source =
             format!("ON {event} DO hook['{name}', {id}, {edition}], apply['{name}', {id}]");
         (format!("/v1/rules/{name}"), json!({"source": source}))
     }
 
-    /// Starts three writers, each of which pauses for up to `pause` between transactions.
+    /// Starts three writers in each place, each of which pauses for up to `pause` between transactions.
     pub fn start(&mut self, seed: u64, pause: Duration) {
-        for writer in 0..3 {
-            let (url, random) = (self.database.url.clone(), StdRng::seed_from_u64(seed + writer));
-            self.writers.spawn(write(url, writer, random, pause, self.stop.clone()));
+        let mut seeds = StdRng::seed_from_u64(seed);
+        for database in self.places.values() {
+            for writer in 0..3 {
+                let (url, random) = (database.url.clone(), StdRng::seed_from_u64(seeds.r#gen()));
+                self.writers.spawn(write(url, writer, random, pause, self.stop.clone()));
+            }
         }
     }
 
@@ -119,9 +225,7 @@ impl Workload {
 
     /// Compares firings, SQL actions and webhooks with the committed rows, and gives a summary.
     pub async fn verify(&self, server: &Server) -> String {
-        let client = self.database.connect().await;
-        let implied = RULES.map(|[name, .., sql]| format!("SELECT '{name}', * FROM ({sql}) q"));
-        let implied = pairs(&client, &implied.join(" UNION ALL ")).await;
+        let (client, implied) = (self.home().connect().await, self.implied().await);
         self.settle(server).await;
         assert_same("SQL actions", pairs(&client, "SELECT * FROM effects").await, &implied);
 
@@ -135,26 +239,44 @@ impl Workload {
         let sent = sent.map(|args| (args[0].as_str().unwrap().into(), args[1].as_i64().unwrap()));
         assert_same("webhooks", sent.collect(), &implied);
 
-        for [name, ..] in RULES {
+        for Rule { name, .. } in &self.rules {
             let wanted = implied.iter().filter(|(rule, _)| rule == name).count();
             let stored = format!("SELECT count(*) FROM watchword.firings WHERE rule = '{name}'");
-            assert_eq!(self.database.count(&stored).await, wanted as i64, "firings of {name}");
+            assert_eq!(self.home().count(&stored).await, wanted as i64, "firings of {name}");
             let stats = &server.get(&format!("/v1/rules/{name}")).await.expect(200)["stats"];
             assert!(wanted > 0 && stats["firings"] == wanted, "{name}: {wanted} and {stats}");
         }
-        let deliveries = self.database.count("SELECT count(*) FROM watchword.deliveries").await;
+        let deliveries = self.home().count("SELECT count(*) FROM watchword.deliveries").await;
         assert_eq!(deliveries, 2 * implied.len() as i64);
         format!("{} firings, {} repeated webhooks", implied.len(), webhooks.len() - by_id.len())
     }
 
+    /// Each rule's name with each id that it must have fired for.
+    async fn implied(&self) -> Vec<(String, i64)> {
+        let mut implied = Vec::new();
+        for Rule { name, queries, .. } in &self.rules {
+            let mut answers = Vec::new();
+            for (place, sql) in queries {
+                let sql = format!("SELECT '{name}', * FROM ({sql}) q");
+                answers.push(HashSet::<_>::from_iter(
+                    pairs(&self.places[place].connect().await, &sql).await,
+                ));
+            }
+            implied.extend(answers.into_iter().reduce(|all, next| &all & &next).unwrap());
+        }
+        implied
+    }
+
     async fn settle(&self, server: &Server) {
-        let sync = async || (server.post("/v1/sync", json!({})).await.status == 200).then_some(());
-        eventually("a sync", sync).await;
-        let left = "SELECT (SELECT count(*) FROM watchword.deliveries WHERE state = 'pending') + partial_matches
-            FROM watchword.rule_progress p JOIN watchword.rules r ON r.id = p.rule WHERE name = 'timer'";
+        // Every timer is due by then, so the sync covers it.
+        self.home().execute("SELECT pg_sleep(1.5)").await;
+        let is_synced = async || server.post("/v1/sync", json!({})).await.json["synced"] == true;
+        eventually("a sync", async || is_synced().await.then_some(())).await;
+        let left = "SELECT (SELECT count(*) FROM watchword.deliveries WHERE state = 'pending') + sum(partial_matches)::int8
+            FROM watchword.rule_progress p JOIN watchword.rules r ON r.id = p.rule WHERE name LIKE '%_timer'";
         let mut last = i64::MAX;
         while last > 0 {
-            let fewer = async || Some(self.database.count(left).await).filter(|now| *now < last);
+            let fewer = async || Some(self.home().count(left).await).filter(|now| *now < last);
             last = eventually("timers and deliveries", fewer).await;
         }
     }

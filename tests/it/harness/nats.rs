@@ -22,6 +22,10 @@ impl Nats {
         Self { url, child, dir }
     }
 
+    pub fn login_url(&self) -> String {
+        self.url.replace("://", "://ops:hunter2@")
+    }
+
     pub async fn kill(&mut self) {
         self.child.kill().await.unwrap();
     }
