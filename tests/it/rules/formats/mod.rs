@@ -1,6 +1,9 @@
 //! What one build stores, later builds open whole and earlier ones leave alone.
 
-use std::path::Path;
+mod everything;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -30,6 +33,8 @@ async fn newer_detector_state_is_refused_and_nothing_is_lost() {
 }
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const PROGRAM: &str = env!("CARGO_BIN_EXE_watchword");
 
 const SCHEMA: &str = "CREATE TABLE c (k int, n int);
     CREATE TABLE d (k int PRIMARY KEY, n int, due timestamptz); CREATE TABLE done (n int)";
@@ -52,7 +57,7 @@ const RULES: [(&str, &str, &str); 7] = [
 
 /// Writes the fixture of this version. Once a version is released, its fixture never changes.
 #[tokio::test]
-#[ignore = "rewrites a file in tests/fixtures"]
+#[ignore = "writes a file in tests/fixtures"]
 async fn write_the_fixture() {
     let mut world =
         World::with(&format!("{PAIR}; {SCHEMA}"), |launch| launch.agents("trigger")).await;
@@ -68,10 +73,15 @@ async fn write_the_fixture() {
     world.server.stop().await;
     world.database.execute("INSERT INTO b VALUES (2, 4); INSERT INTO a VALUES (3, 5)").await;
 
+    write_dump(&world.database, &format!("{FIXTURES}/{VERSION}.sql")).await;
+}
+
+/// It replaces no file, as that may be a released version's.
+async fn write_dump(database: &Database, path: &str) {
     let bin = "SELECT setting FROM pg_config WHERE name = 'BINDIR'";
-    let bin: String = world.database.connect().await.query_one(bin, &[]).await.unwrap().get(0);
+    let bin: String = database.connect().await.query_one(bin, &[]).await.unwrap().get(0);
     let mut dump = Command::new(Path::new(&bin).join("pg_dump"));
-    let dump = dump.args(["--inserts", "--no-owner", &world.database.url]).output().unwrap();
+    let dump = dump.args(["--inserts", "--no-owner", &database.url]).output().unwrap();
     assert!(dump.status.success(), "{}", String::from_utf8_lossy(&dump.stderr));
     let dump = String::from_utf8(dump.stdout).unwrap();
     // Only psql, or only some versions of PostgreSQL, would take these lines.
@@ -81,18 +91,29 @@ async fn write_the_fixture() {
             .any(|start| line.starts_with(start))
     };
     let dump: String = dump.split_inclusive('\n').filter(is_portable).collect();
-    std::fs::create_dir_all(FIXTURES).unwrap();
-    std::fs::write(format!("{FIXTURES}/{}.sql", env!("CARGO_PKG_VERSION")), dump).unwrap();
+    std::fs::File::create_new(path).unwrap().write_all(dump.as_bytes()).unwrap();
+}
+
+/// The files or the folders in `tests/fixtures`.
+fn fixtures(is_wanted: fn(&Path) -> bool) -> impl Iterator<Item = PathBuf> {
+    let all = std::fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path());
+    all.filter(move |path| is_wanted(path))
+}
+
+/// However old a fixture grows, its firings stay.
+fn launch(program: &str, database: &Database) -> Launch {
+    let launch = Launch::program(program).env("DATABASE_URL", &database.url);
+    launch.env("WATCHWORD_RETENTION", "36500 days")
 }
 
 #[tokio::test]
 async fn the_fixture_of_every_version_opens_whole() {
-    let own = format!("{FIXTURES}/{}.sql", env!("CARGO_PKG_VERSION"));
+    let own = format!("{FIXTURES}/{VERSION}.sql");
     assert!(Path::new(&own).exists(), "run: cargo test --test it write_the_fixture -- --ignored");
-    for fixture in std::fs::read_dir(FIXTURES).unwrap() {
+    for fixture in fixtures(Path::is_file) {
         let (database, receiver) = (Database::new().await, Receiver::start(&[]).await);
-        database.execute(&std::fs::read_to_string(fixture.unwrap().path()).unwrap()).await;
-        let server = Launch::on(&database.url).env("WATCHWORD_SECRET_URL", &receiver.url);
+        database.execute(&std::fs::read_to_string(fixture).unwrap()).await;
+        let server = launch(PROGRAM, &database).env("WATCHWORD_SECRET_URL", &receiver.url);
         let world = World { server: server.start().await, database, separate_home: None, receiver };
         world.sync().await;
         assert_eq!(world.list("due", "partial").await.len(), 1, "its timer is kept");
