@@ -38,7 +38,7 @@ pub use output::{Firing, Notice, NoticeKind, Output};
 pub use replay::Replay;
 pub use report::{Call, DeferredArgument, Report};
 pub use sieve::Sieve;
-pub use state::{Saved, StateError};
+pub use state::{KeyRange, Ledger, Obsolete, Restorer, Save, Saved, Sizes, StateError};
 
 use self::compute::Arrival;
 use self::due::Timers;

@@ -38,13 +38,25 @@ impl<K: Ord + Clone, V> Tracked<K, V> {
         Some(value)
     }
 
-    /// The entries to store, `None` for one that is gone: all of them, or those that changed.
-    pub fn take_changes(&mut self, all: bool) -> Vec<(K, Option<&V>)> {
+    /// The entries to store, `None` for one that is gone: those that changed, or for a checkpoint
+    /// all that meet its test.
+    pub fn take_changes(
+        &mut self,
+        checkpoint: Option<impl Fn(&K) -> bool>,
+    ) -> Vec<(K, Option<&V>)> {
         let changed = std::mem::take(&mut self.changed);
-        match all {
-            true => self.map.iter().map(|(key, value)| (key.clone(), Some(value))).collect(),
-            false => changed.into_keys().map(|key| (key.clone(), self.map.get(&key))).collect(),
+        match checkpoint {
+            Some(test) => {
+                let entries = self.map.iter().filter(|(key, _)| test(key));
+                entries.map(|(key, value)| (key.clone(), Some(value))).collect()
+            }
+            None => changed.into_keys().map(|key| (key.clone(), self.map.get(&key))).collect(),
         }
+    }
+
+    /// Forgets the restored entries that a later checkpoint replaces.
+    pub fn forget(&mut self, test: impl Fn(&K) -> bool) {
+        self.map.retain(|key, _| !test(key));
     }
 
     /// Applies a stored entry, which is no change.

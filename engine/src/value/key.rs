@@ -23,6 +23,10 @@ impl Key {
         self.0.is_empty()
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn push(&mut self, value: &Value<'_>, kind: &Type) {
         match value {
             Value::Null => self.put(b'0', &[]),

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use watchword_engine::compile::{Catalog, NotCompiled, TableName};
-use watchword_engine::detect::{NoDatabase, Output, Saved};
+use watchword_engine::detect::{KeyRange, Ledger, NoDatabase, Output, Restorer, Saved, Sizes};
 use watchword_engine::row::{self, Column, Layout, Table, Type};
 use watchword_engine::{Change, Detector, Plan, Time, compile, rfc3339};
 
@@ -67,6 +67,13 @@ pub fn start(plan: &Arc<Plan>) -> Detector {
     detector
 }
 
+/// Goes on from what is stored, or starts if nothing is.
+pub fn restore(plan: &Arc<Plan>, stored: &Saved) -> (Detector, Ledger) {
+    let mut restorer = Restorer::new(plan.clone());
+    stored.iter().for_each(|blob| restorer.feed(blob).unwrap());
+    restorer.finish().unwrap().unwrap_or_else(|| (start(plan), Ledger::default()))
+}
+
 /// Pushes everything at once, then advances to `horizon`.
 pub fn plainly(plan: &Arc<Plan>, changes: &[Arc<Change>], horizon: i64) -> Vec<Output> {
     let mut detector = start(plan);
@@ -75,10 +82,12 @@ pub fn plainly(plan: &Arc<Plan>, changes: &[Arc<Change>], horizon: i64) -> Vec<O
     vec![detector.take_output()]
 }
 
-/// The same in random batches, with the clock, saves and restores in between.
+/// The same in random batches, with the clock, saves and restores in between. Checkpoints are of
+/// any ranges in any order, and of those that the ledger chooses.
 pub fn fitfully(plan: &Arc<Plan>, changes: &[Arc<Change>], horizon: i64, seed: u64) -> Vec<Output> {
     let mut rng = StdRng::seed_from_u64(seed);
     let (mut detector, mut stored, mut outputs) = (start(plan), Saved::new(), Vec::new());
+    let mut ledger = Ledger::default();
     let (mut rest, mut now) = (changes, START * SECOND);
     loop {
         let next = rest.first().map_or(horizon * SECOND, |change| change.written);
@@ -95,15 +104,24 @@ pub fn fitfully(plan: &Arc<Plan>, changes: &[Arc<Change>], horizon: i64, seed: u
                 outputs.push(output);
                 continue;
             }
-            match rng.gen_bool(0.2) {
-                true => stored = detector.checkpoint(),
-                false => stored.extend(detector.take_changes()),
-            }
+            let range = match rng.gen_range(0..10) {
+                0 => Some(KeyRange::ALL),
+                1 => Some(KeyRange::new(rng.r#gen(), rng.r#gen())),
+                2 => Some(KeyRange::new(0, rng.r#gen())),
+                3 => Some(KeyRange::new(rng.r#gen(), u8::MAX)),
+                _ => None,
+            };
+            let tiny = Sizes { least_changes: 0, range: rng.gen_range(200..2000) };
+            ledger.sizes = if rng.gen_bool(0.3) { tiny } else { Sizes::default() };
+            let save = match range {
+                Some(range) => ledger.checkpoint(&mut detector, range),
+                None => ledger.save(&mut detector),
+            };
+            save.apply_to(&mut stored);
             if rng.gen_bool(0.5) {
                 outputs.push(detector.take_output());
                 let held = (detector.partial_matches(), detector.waiting_events());
-                let restored = Detector::restore(plan.clone(), &stored).unwrap();
-                detector = restored.unwrap_or_else(|| start(plan));
+                (detector, ledger) = restore(plan, &stored);
                 assert_eq!((detector.partial_matches(), detector.waiting_events()), held);
             }
         }

@@ -8,22 +8,22 @@ use watchword_engine::{Change, Detector};
 use crate::drive::{self, SECOND, plan};
 use crate::stream::{Row, START};
 
-const PAIR: &str = "DEFINE EVENT a AS INSERT ON t IF kind = 0; \
+pub const PAIR: &str = "DEFINE EVENT a AS INSERT ON t IF kind = 0; \
                     DEFINE EVENT b AS INSERT ON t IF kind = 1; ON a FOLLOWED-BY";
 
-fn row(key: i64, kind: i64, v: i64, time: i64) -> Arc<Change> {
+pub fn row(key: i64, kind: i64, v: i64, time: i64) -> Arc<Change> {
     let time = START + time;
     let row = Row { id: key, table: 't', time, k: Some(key), j: None, kind, v: Some(v) };
     drive::insert(&row, time)
 }
 
-fn after(text: &str, changes: &[Arc<Change>]) -> Detector {
+pub fn after(text: &str, changes: &[Arc<Change>]) -> Detector {
     let mut detector = drive::start(&plan(text));
     detector.push(changes, &mut NoDatabase).unwrap();
     detector
 }
 
-fn size(saved: &Saved) -> usize {
+pub fn size(saved: &Saved) -> usize {
     saved.iter().map(Vec::len).sum()
 }
 

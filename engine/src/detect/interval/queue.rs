@@ -88,11 +88,17 @@ impl Queues {
         self.heads.first().map(|(position, id, track)| (id.clone(), *track, *position))
     }
 
-    /// What to store, `None` for an interval that is gone: all of them, or those that changed.
-    pub fn take_changes(&mut self, all: bool) -> Vec<(Slot, Option<Arc<Event>>)> {
+    /// What to store, `None` for an interval that is gone: those that changed, or for a checkpoint
+    /// all of the groups that meet its test.
+    pub fn take_changes(
+        &mut self,
+        checkpoint: Option<impl Fn(&GroupId) -> bool>,
+    ) -> Vec<(Slot, Option<Arc<Event>>)> {
         let (mut grown, gone) = (std::mem::take(&mut self.grown), std::mem::take(&mut self.gone));
-        if all {
-            grown = self.queues.keys().map(|name| (name.clone(), 0)).collect();
+        let all = checkpoint.is_some();
+        if let Some(test) = checkpoint {
+            let names = self.queues.keys().filter(|(id, _)| test(id));
+            grown = names.map(|name| (name.clone(), 0)).collect();
         }
         let mut changes =
             Vec::from_iter(gone.into_iter().filter(|_| !all).map(|slot| (slot, None)));
@@ -108,6 +114,13 @@ impl Queues {
             }
         }
         changes
+    }
+
+    /// Forgets the restored queues that a later checkpoint replaces.
+    pub fn forget(&mut self, test: impl Fn(&GroupId) -> bool) {
+        self.heads.retain(|(_, id, _)| !test(id));
+        let gone = self.queues.extract_if(.., |(id, _), _| test(id));
+        self.len -= gone.map(|(_, queue)| queue.len()).sum::<usize>();
     }
 
     /// Applies a stored entry, which is no change.

@@ -118,6 +118,19 @@ impl RunningMatcher {
         self.threads
     }
 
+    /// How many keys have a partition.
+    pub fn keys(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// The slots in use whose keys meet `test`, in order. The index is far smaller than the partitions.
+    pub fn slots_where(&self, test: impl Fn(&Key) -> bool) -> Vec<usize> {
+        let keyed = self.slots.iter().filter(|(key, _)| test(key)).map(|(_, slot)| *slot);
+        let mut slots = Vec::from_iter(keyed.chain(test(&Key::default()).then_some(KEYLESS)));
+        slots.sort_unstable();
+        slots
+    }
+
     pub fn next_wake(&self) -> Option<Time> {
         self.timers.peek().map(|Reverse((time, ..))| *time)
     }

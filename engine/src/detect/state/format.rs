@@ -1,9 +1,11 @@
-//! The stored form: a version byte, a `Blob` in postcard's encoding, and a CRC-32 of both. The encoding
-//! goes by position, so any change here but a new variant at the end of an enum needs a new version.
+//! The stored form: a version byte, a `Role` and a `Blob` in postcard's encoding, and a CRC-32 of all
+//! that. The encoding goes by position, so any change here but a new variant at the end of an enum
+//! needs a new version.
 
 use serde::{Deserialize, Serialize};
 
 use super::StateError;
+use super::range::{Bucketed, KeyRange};
 use crate::change::{Op, Stamp};
 use crate::detect::event::Uncertain;
 use crate::detect::interval::{Group, GroupId, Slot};
@@ -14,7 +16,29 @@ use crate::row::Layout;
 use crate::time::Time;
 use crate::value::key::Key;
 
-pub(super) const VERSION: u8 = 1;
+pub(super) const VERSION: u8 = 2;
+
+/// What a blob is to those before it.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum Role {
+    /// It changes them. Version 1 has no role, and reads as changes to the empty state.
+    Changes,
+    /// It replaces what they say of these keys.
+    Checkpoint(KeyRange),
+    /// It has more of the checkpoint before it.
+    Continuation,
+}
+
+impl Role {
+    /// Of the blob at `place` among those of one checkpoint, or of changes.
+    pub fn of_slice(checkpoint: Option<KeyRange>, place: usize) -> Role {
+        match (checkpoint, place) {
+            (None, _) => Role::Changes,
+            (Some(range), 0) => Role::Checkpoint(range),
+            (Some(_), _) => Role::Continuation,
+        }
+    }
+}
 
 /// Records refer to events, events to changes and changes to layouts, each by its place in the blob.
 #[derive(Default, Serialize, Deserialize)]
@@ -27,20 +51,25 @@ pub(super) struct Blob {
 }
 
 impl Blob {
-    pub fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self, role: Role) -> Vec<u8> {
         // Writing to memory cannot fail; if it did, the version byte alone would read as damaged.
-        let mut bytes = postcard::to_extend(self, vec![VERSION]).unwrap_or_else(|_| vec![VERSION]);
+        let mut bytes =
+            postcard::to_extend(&(role, self), vec![VERSION]).unwrap_or_else(|_| vec![VERSION]);
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         bytes
     }
 
-    pub fn decode(bytes: &[u8]) -> Result<Blob, StateError> {
+    pub fn decode(bytes: &[u8]) -> Result<(Role, Blob), StateError> {
         match (bytes.first(), bytes.split_last_chunk()) {
             (Some(&version), _) if version > VERSION => Err(StateError::Newer(version)),
-            (_, Some((checked @ [VERSION, body @ ..], sum)))
+            (_, Some((checked @ [version @ 1..=VERSION, body @ ..], sum)))
                 if crc32fast::hash(checked).to_le_bytes() == *sum =>
             {
-                postcard::from_bytes(body).map_err(|_| StateError::Damaged)
+                let decoded = match version {
+                    1 => postcard::from_bytes(body).map(|blob| (Role::Changes, blob)),
+                    _ => postcard::from_bytes(body),
+                };
+                decoded.map_err(|_| StateError::Damaged)
             }
             _ => Err(StateError::Damaged),
         }
@@ -154,6 +183,23 @@ pub(super) enum Record {
         turn: (Time, u64),
         event: Option<Held>,
     },
+}
+
+impl Bucketed for Record {
+    fn bucket(&self) -> u8 {
+        match self {
+            Record::Partition { key, .. }
+            | Record::Attempt { key, .. }
+            | Record::History { key, .. }
+            | Record::Throttle { key, .. }
+            | Record::Timer { key, .. }
+            | Record::Group { id: (_, key), .. }
+            | Record::Queued { slot: ((_, key), ..), .. } => key.bucket(),
+            Record::Waiting { arrival: number, .. }
+            | Record::Nearby { place: (_, number, _), .. }
+            | Record::Held { turn: (_, number), .. } => number.bucket(),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

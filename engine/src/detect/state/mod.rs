@@ -1,10 +1,21 @@
-//! Saving and restoring a detector. Its state is a checkpoint followed by blobs of changes.
+//! Saving and restoring a detector. Its state is a list of blobs, of two kinds.
+//!
+//! *Changes* hold what one save found changed, for all keys. A *checkpoint* holds the whole state of
+//! one range of keys, and replaces what earlier blobs say of them. So a large state is written a
+//! range at a time between its changes, and a small one has a single range. The oldest blobs go once
+//! every key has a later checkpoint.
 
 mod format;
+mod ledger;
+mod range;
 mod read;
 mod write;
 
 use std::sync::Arc;
+
+pub use ledger::{Ledger, Obsolete, Save, Sizes};
+pub use range::KeyRange;
+pub use read::Restorer;
 
 use super::Detector;
 use crate::plan::Plan;
@@ -29,12 +40,12 @@ pub enum StateError {
 impl Detector {
     /// What has changed since the last save, to store after it. Empty if nothing has.
     pub fn take_changes(&mut self) -> Saved {
-        write::save(self, false)
+        write::save(self, None)
     }
 
     /// The whole state, to store in place of all that was stored before.
     pub fn checkpoint(&mut self) -> Saved {
-        write::save(self, true)
+        write::save(self, Some(KeyRange::ALL))
     }
 
     /// The detector that stored these blobs, or `None` if there are none. `plan` may differ from
@@ -43,6 +54,21 @@ impl Detector {
         plan: Arc<Plan>,
         blobs: impl IntoIterator<Item = B>,
     ) -> Result<Option<Detector>, StateError> {
-        read::restore(plan, blobs)
+        let mut restorer = Restorer::new(plan);
+        blobs.into_iter().try_for_each(|blob| restorer.feed(blob.as_ref()))?;
+        Ok(restorer.finish()?.map(|(detector, _)| detector))
+    }
+
+    /// About how many records a checkpoint of every key would have.
+    fn entries(&self) -> usize {
+        let partitions = self.matchers.iter().map(|matcher| matcher.keys());
+        let histories = self.windows.all.iter().map(|histories| histories.by_key.len());
+        partitions.chain(histories).sum::<usize>()
+            + self.partial_matches()
+            + self.waiting_events()
+            + self.timers.rows.len()
+            + self.throttled.since.len()
+            + self.nearby.rows.len()
+            + self.intervals.groups.len()
     }
 }

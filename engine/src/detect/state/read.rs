@@ -1,4 +1,4 @@
-//! Rebuilds a detector from stored blobs.
+//! Rebuilds a detector from stored blobs, one at a time.
 
 use std::sync::Arc;
 
@@ -7,7 +7,9 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::StateError::{self, Damaged};
-use super::format::{self, Blob, Record};
+use super::format::{self, Blob, Record, Role};
+use super::ledger::Ledger;
+use super::range::{Coverage, KeyRange};
 use crate::change::{Change, Rows};
 use crate::detect::Detector;
 use crate::detect::compute::{self, Arrival};
@@ -24,6 +26,59 @@ use crate::value::Value;
 use crate::value::key::Key;
 
 type Read<T> = Result<T, StateError>;
+
+/// Takes a rule's blobs in the order in which they were stored, and keeps none of them.
+pub struct Restorer {
+    plan: Arc<Plan>,
+    shape: String,
+    reader: Option<Reader>,
+    /// The keys that have a beginning among the blobs so far. The changes of the others come
+    /// before their checkpoint, and are passed over.
+    begun: Coverage,
+    ledger: Ledger,
+}
+
+impl Restorer {
+    /// `plan` may differ from the one that ran, as long as it has the same [shape](Plan::shape).
+    pub fn new(plan: Arc<Plan>) -> Restorer {
+        let (shape, begun) = (plan.shape(), Coverage::of([]));
+        Restorer { plan, shape, reader: None, begun, ledger: Ledger::default() }
+    }
+
+    /// Takes the next blob.
+    pub fn feed(&mut self, bytes: &[u8]) -> Result<(), StateError> {
+        let (role, mut blob) = Blob::decode(bytes)?;
+        if blob.header.shape != self.shape {
+            return Err(StateError::OtherShape);
+        }
+        match (role, &mut self.reader) {
+            (Role::Continuation, None) => return Err(Damaged),
+            (Role::Changes, None) => self.begun.add(KeyRange::ALL),
+            (Role::Checkpoint(range), Some(reader)) if self.begun.meets(range) => {
+                reader.forget(range);
+                self.begun.add(range);
+            }
+            (Role::Checkpoint(range), _) => self.begun.add(range),
+            (Role::Changes, Some(_)) if self.begun.first_gap().is_some() => {
+                blob.records.retain(|record| self.begun.has(record));
+            }
+            (Role::Changes | Role::Continuation, Some(_)) => {}
+        }
+        self.ledger.note(role, bytes.len());
+        self.reader.get_or_insert_with(|| Reader::new(&self.plan, blob.header.clock)).blob(blob)
+    }
+
+    /// The detector with the account of its blobs, or `None` if there were none.
+    pub fn finish(mut self) -> Result<Option<(Detector, Ledger)>, StateError> {
+        let Some(reader) = self.reader else { return Ok(None) };
+        if self.begun.first_gap().is_some() {
+            return Err(Damaged);
+        }
+        let detector = reader.finish()?;
+        self.ledger.note_entries(detector.entries());
+        Ok(Some((detector, self.ledger)))
+    }
+}
 
 /// Each key's partition in one matcher, the keyless one first. An attempt that has ended stays, with
 /// no threads, until all is read.
@@ -60,22 +115,6 @@ impl Partitions {
             self.free.extend(self.places.remove(key));
         }
     }
-}
-
-pub(super) fn restore<B: AsRef<[u8]>>(
-    plan: Arc<Plan>,
-    blobs: impl IntoIterator<Item = B>,
-) -> Read<Option<Detector>> {
-    let shape = plan.shape();
-    let mut reader: Option<Reader> = None;
-    for bytes in blobs {
-        let blob = Blob::decode(bytes.as_ref())?;
-        if blob.header.shape != shape {
-            return Err(StateError::OtherShape);
-        }
-        reader.get_or_insert_with(|| Reader::new(&plan, blob.header.clock)).blob(blob)?;
-    }
-    reader.map(Reader::finish).transpose()
 }
 
 struct Reader {
@@ -122,6 +161,29 @@ impl Reader {
         detector.intervals.seeds.are_applied = header.has_seeded_readings;
         detector.reorder.iter_mut().for_each(|reorder| reorder.seen = header.seen);
         Ok(())
+    }
+
+    /// Forgets what earlier blobs said of a range.
+    fn forget(&mut self, range: KeyRange) {
+        for partitions in &mut self.partitions {
+            let keys =
+                Vec::from_iter(partitions.places.keys().filter(|key| range.has(*key)).cloned());
+            keys.iter().for_each(|key| partitions.remove(key));
+        }
+        let Detector { windows, throttled, timers, reorder, nearby, intervals, held, .. } =
+            &mut self.detector;
+        for histories in &mut windows.all {
+            histories.by_key.retain(|key, _| !range.has(key));
+        }
+        throttled.since.forget(|key| range.has(key));
+        timers.rows.forget(|(_, key)| range.has(key));
+        intervals.groups.forget(|(_, key)| range.has(key));
+        intervals.queues.forget(|(_, key)| range.has(key));
+        if let Some(reorder) = reorder {
+            reorder.waiting.forget(|(_, number)| range.has(number));
+        }
+        nearby.rows.forget(|(_, number, _)| range.has(number));
+        held.forget(|(_, number)| range.has(number));
     }
 
     fn event(&mut self, stored: format::Event) -> Read<Arc<Event>> {

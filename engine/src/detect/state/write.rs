@@ -6,22 +6,27 @@ use chrono_tz::Tz;
 use foldhash::HashMap;
 
 use super::Saved;
-use super::format::{self, Blob, Header, Record};
+use super::format::{self, Blob, Header, Record, Role};
+use super::range::{Bucketed, KeyRange};
 use crate::change::{Change, Rows};
 use crate::detect::Detector;
 use crate::detect::event::{Event, Notes, Trail};
-use crate::detect::interval::Intervals;
+use crate::detect::interval::{GroupId, Intervals};
 use crate::detect::matcher::RunningMatcher;
 use crate::detect::verdict::Match;
 use crate::detect::window::Histories;
 use crate::plan::{NoteKind, Plan, StepId};
 use crate::row::{Row, Type};
+use crate::time::Time;
 use crate::value::Value;
+use crate::value::key::Key;
 
 /// A blob is closed at about this many bytes, so that a large state is written in slices.
 const SLICE: usize = 4 << 20;
 
-pub(super) fn save(detector: &mut Detector, all: bool) -> Saved {
+/// Writes the changes, or the checkpoint of a range. Either way all counts as saved afterwards, so
+/// the changes have to be taken before a checkpoint that leaves keys out.
+pub(super) fn save(detector: &mut Detector, checkpoint: Option<KeyRange>) -> Saved {
     let plan = Arc::clone(&detector.plan);
     let header = Header {
         shape: String::new(),
@@ -31,21 +36,25 @@ pub(super) fn save(detector: &mut Detector, all: bool) -> Saved {
         seeded: detector.timers.seeded.clone(),
         has_seeded_readings: detector.intervals.seeds.are_applied,
     };
-    let mut writer = Writer { plan: &plan, header, slice: Slice::default(), saved: Vec::new() };
+    let mut writer =
+        Writer { plan: &plan, header, checkpoint, slice: Slice::default(), saved: Vec::new() };
     for (index, running) in detector.matchers.iter_mut().enumerate() {
-        writer.matcher(index, running, all);
+        writer.matcher(index, running);
     }
-    detector.windows.all.iter_mut().for_each(|histories| writer.histories(histories, all));
-    for (key, since) in detector.throttled.since.take_changes(all) {
+    detector.windows.all.iter_mut().for_each(|histories| writer.histories(histories));
+    for (key, since) in detector.throttled.since.take_changes(within(checkpoint, |key: &Key| key)) {
         writer.add(Record::Throttle { key, since: since.copied() });
     }
-    for ((step, key), timer) in detector.timers.rows.take_changes(all) {
+    for ((step, key), timer) in
+        detector.timers.rows.take_changes(within(checkpoint, |(_, key)| key))
+    {
         let timer =
             timer.map(|timer| (timer.moment, writer.change(&timer.change), timer.has_fired));
         writer.add(Record::Timer { step, key, timer });
     }
+    let by_number = within(checkpoint, |(_, number): &(Time, u64)| number);
     for ((time, arrival), event) in
-        detector.reorder.iter_mut().flat_map(|r| r.waiting.take_changes(all))
+        detector.reorder.iter_mut().flat_map(|reorder| reorder.waiting.take_changes(by_number))
     {
         let event = event.map(|event| {
             let steps = event
@@ -56,11 +65,13 @@ pub(super) fn save(detector: &mut Detector, all: bool) -> Saved {
         });
         writer.add(Record::Waiting { time, arrival, event });
     }
-    for (place, row) in detector.nearby.rows.take_changes(all) {
+    for (place, row) in
+        detector.nearby.rows.take_changes(within(checkpoint, |(_, number, _)| number))
+    {
         writer.add(Record::Nearby { place, row: row.cloned() });
     }
-    writer.intervals(&mut detector.intervals, all);
-    for (turn, held) in detector.held.take_changes(all) {
+    writer.intervals(&mut detector.intervals);
+    for (turn, held) in detector.held.take_changes(by_number) {
         let event = held.map(|(step, found)| {
             let Match { began, end, is_maybe, .. } = *found;
             let (key, trail) = (found.key.clone(), writer.trail(&found.trail));
@@ -68,16 +79,27 @@ pub(super) fn save(detector: &mut Detector, all: bool) -> Saved {
         });
         writer.add(Record::Held { turn, event });
     }
-    let has_clock = std::mem::take(&mut detector.clock_is_dirty) || (all && !plan.is_stateless());
-    if !writer.slice.blob.records.is_empty() || (has_clock && writer.saved.is_empty()) {
+    // Even an empty range has to say that it is, unless nothing at all stays stored.
+    let is_needed = checkpoint.is_some_and(|range| range != KeyRange::ALL || !plan.is_stateless());
+    let needs_blob = std::mem::take(&mut detector.clock_is_dirty) || is_needed;
+    if !writer.slice.blob.records.is_empty() || (needs_blob && writer.saved.is_empty()) {
         writer.close();
     }
     writer.saved
 }
 
+/// For a checkpoint, the test of whether an entry is in its range.
+fn within<K, B: Bucketed>(
+    checkpoint: Option<KeyRange>,
+    part: impl Fn(&K) -> &B + Copy,
+) -> Option<impl Fn(&K) -> bool + Copy> {
+    checkpoint.map(|range| move |entry: &K| range.has(part(entry)))
+}
+
 struct Writer<'p> {
     plan: &'p Plan,
     header: Header,
+    checkpoint: Option<KeyRange>,
     slice: Slice,
     saved: Saved,
 }
@@ -102,15 +124,22 @@ impl Writer<'_> {
     fn close(&mut self) {
         let Slice { mut blob, .. } = std::mem::take(&mut self.slice);
         blob.header = Header { shape: self.plan.shape(), ..self.header.clone() };
-        self.saved.push(blob.encode());
+        self.saved.push(blob.encode(Role::of_slice(self.checkpoint, self.saved.len())));
     }
 
-    fn matcher(&mut self, matcher: usize, running: &mut RunningMatcher, all: bool) {
+    fn matcher(&mut self, matcher: usize, running: &mut RunningMatcher) {
+        let all = self.checkpoint.is_some();
         for key in std::mem::take(&mut running.removed).into_iter().filter(|_| !all) {
             self.add(Record::Partition { matcher, key, gates_and_counts: None });
         }
         let dirty = std::mem::take(&mut running.dirty);
-        for slot in if all { (0..running.partitions.len()).collect() } else { dirty } {
+        let slots = match self.checkpoint {
+            None => dirty,
+            // Free slots too, which may still be marked as changed.
+            Some(KeyRange::ALL) => (0..running.partitions.len()).collect(),
+            Some(range) => running.slots_where(|key| range.has(key)),
+        };
+        for slot in slots {
             let partition = &mut running.partitions[slot];
             let was_dirty = std::mem::take(&mut partition.is_dirty);
             let is_free = slot > 0 && partition.key.is_empty();
@@ -138,22 +167,27 @@ impl Writer<'_> {
         }
     }
 
-    fn intervals(&mut self, intervals: &mut Intervals, all: bool) {
-        for (id, group) in intervals.groups.take_changes(all) {
+    fn intervals(&mut self, intervals: &mut Intervals) {
+        let by_key = within(self.checkpoint, |(_, key): &GroupId| key);
+        for (id, group) in intervals.groups.take_changes(by_key) {
             let group = group.and_then(|group| group.map(|event| Some(self.event(event))));
             self.add(Record::Group { id, group });
         }
-        for (slot, interval) in intervals.queues.take_changes(all) {
+        for (slot, interval) in intervals.queues.take_changes(by_key) {
             let interval = interval.as_ref().map(|interval| self.event(interval));
             self.add(Record::Queued { slot, interval });
         }
     }
 
-    fn histories(&mut self, histories: &mut Histories, all: bool) {
+    fn histories(&mut self, histories: &mut Histories) {
+        let all = self.checkpoint.is_some();
         let note = &self.plan.steps[histories.step].notes[histories.note];
         let NoteKind::Window(window) = &note.how else { return };
         let dirty = std::mem::take(&mut histories.dirty);
-        for key in if all { histories.by_key.keys().cloned().collect() } else { dirty } {
+        let keys = self.checkpoint.map_or(dirty, |range| {
+            histories.by_key.keys().filter(|key| range.has(*key)).cloned().collect()
+        });
+        for key in keys {
             let (added, keep) = histories.by_key.get_mut(&key).map_or((Vec::new(), 0), |history| {
                 let (keep, unsaved) = (history.entries.len(), std::mem::take(&mut history.unsaved));
                 let added =
