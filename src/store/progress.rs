@@ -16,8 +16,6 @@ pub struct Progress {
     pub revision: i64,
     pub steps: Json<Vec<(u64, u64)>>,
     pub problem: Option<String>,
-    /// How much of its stored state is the checkpoint.
-    pub checkpoint_bytes: i64,
 }
 
 /// One rule's part of a commit. The first four counts are added, and the rest replaces.
@@ -65,10 +63,8 @@ fn kind_name(kind: NoticeKind) -> &'static str {
 
 pub async fn load(db: impl PgExecutor<'_>, rules: &[i64]) -> sqlx::Result<Vec<Progress>> {
     sqlx::query_as(
-        "SELECT rule, born_after, revision, steps, problem,
-                (SELECT coalesce(sum(octet_length(blob)), 0) FROM watchword.rule_state s
-                 WHERE s.rule = p.rule AND is_checkpoint) AS checkpoint_bytes
-         FROM watchword.rule_progress p WHERE rule = ANY ($1)",
+        "SELECT rule, born_after, revision, steps, problem
+         FROM watchword.rule_progress WHERE rule = ANY ($1)",
     )
     .bind(rules)
     .fetch_all(db)

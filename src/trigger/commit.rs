@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sqlx::PgPool;
 use watchword_engine::compile::Sends;
+use watchword_engine::detect::Save;
 use watchword_engine::{Change, Time};
 
 use super::LEASE;
@@ -16,8 +17,6 @@ use crate::store::progress::{self, NewNotice, Update};
 use crate::store::shards::{self, Advance, Lease};
 use crate::store::{dispatches, rules, state, within};
 
-/// How many blobs go in one statement. A blob is at most a few megabytes, and most are tiny.
-const BLOB_BYTES: usize = 16 << 20;
 const FIRINGS: usize = 5000;
 const FIRING_BYTES: usize = 4 << 20;
 
@@ -29,9 +28,7 @@ const BEGIN_SMALL: &str = "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan
 #[derive(Default)]
 pub(super) struct Commit {
     pub updates: Vec<Update>,
-    /// The rules whose blobs are a new checkpoint.
-    pub replaced: Vec<i64>,
-    pub blobs: Vec<(i64, Vec<u8>)>,
+    pub state: Vec<(i64, Save)>,
     pub notices: Vec<NewNotice>,
     /// Each with its rule's clock and id.
     pub firings: Vec<(Time, i64, Firing)>,
@@ -95,13 +92,7 @@ impl Commit {
         if !self.updates.is_empty() {
             within(SILENCE, progress::update(&mut tx, &self.updates)).await?;
         }
-        if !self.replaced.is_empty() {
-            within(SILENCE, state::clear(&mut tx, &self.replaced)).await?;
-        }
-        let largest = self.blobs.iter().map(|(_, blob)| blob.len()).max().unwrap_or(1);
-        for blobs in self.blobs.chunks(BLOB_BYTES.div_ceil(largest)) {
-            within(SILENCE, state::append(&mut tx, blobs, &self.replaced)).await?;
-        }
+        state::write(&mut tx, &self.state, SILENCE).await?;
         if !self.notices.is_empty() {
             within(SILENCE, progress::add_notices(&mut tx, &self.notices)).await?;
         }
@@ -117,7 +108,7 @@ impl Commit {
 
     /// A rule that was deleted meanwhile leaves nothing more behind.
     fn keep_only(&mut self, rules: &std::collections::HashSet<i64>) {
-        self.blobs.retain(|(rule, _)| rules.contains(rule));
+        self.state.retain(|(rule, _)| rules.contains(rule));
         self.notices.retain(|notice| rules.contains(&notice.rule));
         self.firings.retain(|(_, rule, _)| rules.contains(rule));
     }

@@ -61,11 +61,10 @@ pub async fn detector(
         }
         other => other?.plan,
     };
-    let blobs = crate::store::state::load(pool, &[rule.id]).await?;
-    match block_in_place(|| {
-        Detector::restore(Arc::clone(&plan), blobs.iter().map(|(_, blob)| blob))
-    }) {
-        Ok(Some(detector)) => Ok(detector),
+    match crate::store::state::restore(pool, rule.id, Arc::clone(&plan), crate::source::SILENCE)
+        .await?
+    {
+        Ok(Some((detector, _))) => Ok(detector),
         // State of another shape is about to be discarded.
         Ok(None) | Err(watchword_engine::detect::StateError::OtherShape) => {
             Ok(Detector::new(plan, rule.updated_at.timestamp_micros()))

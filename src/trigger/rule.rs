@@ -24,6 +24,7 @@ use crate::source::database::TableName;
 use crate::source::{Deadline, Evaluator, capture};
 use crate::store::progress::{NewNotice, Progress, Update};
 use crate::store::rules::Revision;
+use crate::store::state::Loaded;
 
 const START_AFRESH: &str = "put the rule with ?reset=true to start afresh";
 
@@ -69,14 +70,15 @@ struct Outlook {
 }
 
 impl Rule {
-    pub fn new(progress: Progress, blobs: Saved, runs_at_site: bool) -> Rule {
-        let Progress { rule, born_after, revision, steps, problem, checkpoint_bytes } = progress;
+    pub fn new(progress: Progress, state: Loaded, runs_at_site: bool) -> Rule {
+        let Progress { rule, born_after, revision, steps, problem } = progress;
+        let (stored, blobs) = Stored::of(state);
         Rule {
             born_after,
             refiltered_after: born_after,
             current: None,
             pending: VecDeque::new(),
-            stored: Stored::of(&blobs, checkpoint_bytes as usize),
+            stored,
             body: Body::Resting(blobs),
             outlook: Outlook::default(),
             update: Update { rule, revision, steps: steps.0, problem, ..Update::default() },
@@ -89,7 +91,7 @@ impl Rule {
         }
     }
 
-    pub fn add(&mut self, mut version: Version) {
+    fn add(&mut self, mut version: Version) {
         if version.revision.id == self.update.revision {
             // It stays broken until it is known to compile.
             version.problem = self.update.problem.clone();
@@ -174,20 +176,17 @@ impl Rule {
         match (plan, &self.body) {
             (_, Body::Halted) => return,
             _ if self.runs_at_site => return,
-            (Some(plan), Body::Resting(blobs)) => {
-                match Detector::restore(Arc::clone(plan), blobs) {
-                    Ok(restored) => {
-                        let start = || {
-                            Detector::new(Arc::clone(plan), revision.starts_at.timestamp_micros())
-                        };
-                        self.body = Body::Running(Box::new(restored.unwrap_or_else(start)));
-                    }
-                    Err(error @ StateError::Newer(_)) => {
-                        self.refusal = Some(format!("cannot load {:?}: {error}", revision.name));
-                    }
-                    Err(error) => problem = Some(format!("{error}; {START_AFRESH}")),
+            (Some(plan), Body::Resting(blobs)) => match self.stored.restore(plan, blobs) {
+                Ok(restored) => {
+                    let start =
+                        || Detector::new(Arc::clone(plan), revision.starts_at.timestamp_micros());
+                    self.body = Body::Running(Box::new(restored.unwrap_or_else(start)));
                 }
-            }
+                Err(error @ StateError::Newer(_)) => {
+                    self.refusal = Some(format!("cannot load {:?}: {error}", revision.name));
+                }
+                Err(error) => problem = Some(format!("{error}; {START_AFRESH}")),
+            },
             _ => {}
         }
         let logged = revision.watches.iter().filter(|watched| !watched.is_polled);

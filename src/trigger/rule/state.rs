@@ -1,67 +1,99 @@
-//! What of a rule's state a commit stores.
+//! Loading a rule's state, and what of it a commit stores.
 
-use watchword_engine::detect::Saved;
+use std::sync::Arc;
+
+use sqlx::PgPool;
+use tokio::task::block_in_place;
+use watchword_engine::detect::{KeyRange, Ledger, Obsolete, Restorer, Save, Saved, StateError};
+use watchword_engine::{Detector, Plan};
 
 use super::{Body, Rule};
+use crate::source::SILENCE;
 use crate::store::progress::Update;
+use crate::store::state::{self, Loaded};
+use crate::store::within;
 use crate::trigger::commit::Commit;
+use crate::trigger::version::Version;
 
-/// Changes are appended until they outweigh the checkpoint, and at least until they weigh this much.
-const LEAST_LOG: usize = 64 << 10;
-
-/// What the stored state amounts to, which decides when to write a checkpoint.
+/// How a rule stands to its stored state.
 #[derive(Default)]
 pub(super) struct Stored {
-    checkpoint_bytes: usize,
-    log_bytes: usize,
-    /// The most partial matches and waiting events since the checkpoint.
-    peak: usize,
+    ledger: Ledger,
+    /// The state is large, and is read once there is a plan to read it into.
+    is_unread: bool,
     /// The changes since the last save are not known.
     pub is_outdated: bool,
 }
 
 impl Stored {
-    pub fn of(blobs: &Saved, checkpoint_bytes: usize) -> Stored {
-        let log_bytes = blobs.iter().map(Vec::len).sum::<usize>().saturating_sub(checkpoint_bytes);
-        Stored { checkpoint_bytes, log_bytes, ..Stored::default() }
+    /// Also gives the blobs that the rule rests on until it has a plan.
+    pub fn of(loaded: Loaded) -> (Stored, Saved) {
+        match loaded {
+            Loaded::Whole(blobs) => (Stored::default(), blobs),
+            Loaded::Large => (Stored { is_unread: true, ..Stored::default() }, Saved::new()),
+        }
+    }
+
+    /// The detector of a resting rule, unless it has no blobs.
+    pub fn restore(
+        &mut self,
+        plan: &Arc<Plan>,
+        blobs: &Saved,
+    ) -> Result<Option<Detector>, StateError> {
+        let mut restorer = Restorer::new(Arc::clone(plan));
+        blobs.iter().try_for_each(|blob| restorer.feed(blob))?;
+        let (detector, ledger) = restorer.finish()?.unzip();
+        self.ledger = ledger.unwrap_or_default();
+        Ok(detector)
     }
 }
 
 impl Rule {
+    /// Takes up a revision. With the first, a large state is read.
+    pub async fn take_up(&mut self, version: Version, pool: &PgPool) -> sqlx::Result<()> {
+        if self.stored.is_unread {
+            self.body = self.read_state(&version, pool).await?;
+            self.stored.is_unread = false;
+        }
+        block_in_place(|| self.add(version));
+        Ok(())
+    }
+
+    /// Only a rule that cannot run holds all its blobs. Waking it then says what is wrong.
+    async fn read_state(&mut self, version: &Version, pool: &PgPool) -> sqlx::Result<Body> {
+        let id = self.update.rule;
+        let is_to_run = version.revision.id == self.update.revision && !self.runs_at_site;
+        if let Some(plan) = version.plan.clone().filter(|_| is_to_run)
+            && let Ok(Some((detector, ledger))) = state::restore(pool, id, plan, SILENCE).await?
+        {
+            self.stored.ledger = ledger;
+            return Ok(Body::Running(Box::new(detector)));
+        }
+        Ok(Body::Resting(within(SILENCE, state::blobs(pool, id)).await?))
+    }
+
     /// Adds to the commit what has changed since the last one.
     pub fn save(&mut self, commit: &mut Commit) {
-        if !std::mem::take(&mut self.has_run) && !self.is_dirty && !self.stored.is_outdated {
+        let is_outdated = std::mem::take(&mut self.stored.is_outdated);
+        if !std::mem::take(&mut self.has_run) && !self.is_dirty && !is_outdated {
             return;
         }
-        let (id, stored) = (self.update.rule, &mut self.stored);
         let mut counts = self.held_at_site.unzip();
-        let (blobs, replaces) = match &mut self.body {
+        let save = match &mut self.body {
             Body::Running(detector) => {
                 let partial_matches = detector.partial_matches() + self.held_for_events;
                 counts = (Some(partial_matches), Some(detector.waiting_events()));
-                let live = detector.partial_matches() + detector.waiting_events();
-                stored.peak = stored.peak.max(live);
-                let has_shrunk = live < stored.peak / 4
-                    && stored.checkpoint_bytes + stored.log_bytes > LEAST_LOG;
-                match stored.is_outdated
-                    || has_shrunk
-                    || stored.log_bytes > stored.checkpoint_bytes.max(LEAST_LOG)
-                {
-                    true => (detector.checkpoint(), true),
-                    false => (detector.take_changes(), false),
+                match is_outdated {
+                    true => self.stored.ledger.checkpoint(detector, KeyRange::ALL),
+                    false => self.stored.ledger.save(detector),
                 }
             }
-            Body::Resting(blobs) if stored.is_outdated => (blobs.clone(), true),
-            Body::Resting(_) | Body::Halted => (Saved::new(), false),
+            Body::Resting(blobs) if is_outdated => {
+                Save { obsolete: Obsolete::All, checkpoint: blobs.clone(), ..Save::default() }
+            }
+            Body::Resting(_) | Body::Halted => Save::default(),
         };
-        let bytes: usize = blobs.iter().map(Vec::len).sum();
-        if replaces {
-            *stored = Stored { checkpoint_bytes: bytes, ..Stored::default() };
-            commit.replaced.push(id);
-        } else {
-            stored.log_bytes += bytes;
-        }
-        if std::mem::take(&mut self.is_dirty) || replaces || bytes > 0 {
+        if std::mem::take(&mut self.is_dirty) || !save.is_empty() {
             let Update { rule, revision, steps, problem, .. } = &self.update;
             let standing = Update {
                 rule: *rule,
@@ -77,6 +109,8 @@ impl Rule {
                 ..counted
             });
         }
-        commit.blobs.extend(blobs.into_iter().map(|blob| (id, blob)));
+        if !save.is_empty() {
+            commit.state.push((self.update.rule, save));
+        }
     }
 }

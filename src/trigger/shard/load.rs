@@ -79,20 +79,17 @@ impl Shard {
         let revisions = within(SILENCE, rules::revisions(pool, id, self.last_revision)).await?;
         let ids: BTreeSet<_> = revisions.iter().map(|revision| revision.rule).collect();
         let new = Vec::from_iter(ids.iter().copied().filter(|id| !self.rules.contains_key(id)));
-        let mut blobs = BTreeMap::<_, Vec<_>>::new();
-        for (rule, blob) in within(SILENCE, state::load(pool, &new)).await? {
-            blobs.entry(rule).or_default().push(blob);
-        }
+        let mut states = within(SILENCE, state::load(pool, &new)).await?;
         let runs_at_site = matches!(self.feeds[..], [Feed::Site { sends: Sends::Firings, .. }]);
         for progress in within(SILENCE, progress::load(pool, &new)).await? {
-            let blobs = blobs.remove(&progress.rule).unwrap_or_default();
-            self.rules.insert(progress.rule, Rule::new(progress, blobs, runs_at_site));
+            let state = states.remove(&progress.rule).unwrap_or_default();
+            self.rules.insert(progress.rule, Rule::new(progress, state, runs_at_site));
         }
         let only_adds = revisions.len() == new.len();
         for revision in revisions {
             self.last_revision = revision.id;
             if let Some(rule) = self.rules.get_mut(&revision.rule) {
-                block_in_place(|| rule.add(Version::new(revision)));
+                rule.take_up(block_in_place(|| Version::new(revision)), pool).await?;
                 rule.refusal.take().map_or(Ok(()), |why| Err(Error::NewerState(why)))?;
             }
         }

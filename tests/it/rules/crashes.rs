@@ -113,3 +113,26 @@ async fn a_restart_keeps_its_checkpoint_and_does_not_write_it_again() {
     assert_eq!(world.fired("pair", "n").await, json!([[7, 0]]));
     assert_eq!(world.database.count(checkpoint).await, before);
 }
+
+#[tokio::test]
+async fn a_large_state_is_replaced_by_ranges_and_outlives_a_kill() {
+    let mut world = World::new(&format!("{PAIR}; ALTER TABLE a ADD padding text")).await;
+    world.rule("pair", SEQUENCE).await;
+    // After its version, a checkpoint has the byte 1 and the first and last bucket of its range.
+    let oldest_is_of_some_keys = "SELECT count(*) \
+        FROM (SELECT blob FROM watchword.rule_state ORDER BY n LIMIT 1) oldest \
+        WHERE get_byte(blob, 1) = 1 AND get_byte(blob, 3) - get_byte(blob, 2) < 255";
+    let mut keys = 0;
+    while world.database.count(oldest_is_of_some_keys).await == 0 {
+        assert!(keys < 10_000, "no range has replaced the whole checkpoint");
+        let rows =
+            format!("n + {keys}, n + {keys}, repeat('x', 8000) FROM generate_series(1, 200) n");
+        world.write(&format!("INSERT INTO a SELECT {rows}")).await;
+        keys += 200;
+    }
+    world.server.kill();
+    world.server.restart().await;
+    world.write(&format!("INSERT INTO b VALUES (1, 0), ({keys}, 0)")).await;
+    assert_eq!(world.fired("pair", "n").await, json!([[1, 0], [keys, 0]]));
+    assert_eq!(world.get("pair").await["stats"]["partial_matches"], keys - 2);
+}
