@@ -116,7 +116,12 @@ impl Service {
 
         let (health, stop, mut tasks) =
             (Health::default(), CancellationToken::new(), JoinSet::new());
-        let registry = Registry::new(database.pool.clone(), sources.clone(), limits.max_rules);
+        let registry = Registry::new(
+            database.pool.clone(),
+            sources.clone(),
+            limits.max_rules,
+            actions.guard.clone(),
+        );
         let kinds = [AgentKind::Trigger, AgentKind::Action].into_iter();
         let kinds =
             kinds.filter(|kind| config.agents.contains(kind)).map(|kind| kind.name().into());
@@ -182,7 +187,6 @@ impl Service {
             health,
             admin,
             feed: Feed::new(stop.clone()),
-            guard: actions.guard,
             limits,
         });
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));

@@ -11,6 +11,7 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use super::problem::Problem;
+use crate::definitions::{Error, Precondition};
 
 pub struct Etag(String);
 
@@ -22,6 +23,7 @@ impl Etag {
 }
 
 /// The request's `If-Match`, if it has one.
+#[derive(Clone)]
 pub struct IfMatch(Vec<String>);
 
 impl<S: Send + Sync> FromRequestParts<S> for IfMatch {
@@ -37,15 +39,20 @@ impl<S: Send + Sync> FromRequestParts<S> for IfMatch {
 impl IfMatch {
     /// Call it with the resource locked, or with nothing if it does not exist.
     pub fn check(&self, current: Option<Etag>) -> Result<(), Problem> {
-        let detail = match current {
-            _ if self.0.is_empty() => return Ok(()),
-            Some(Etag(current)) if self.0.iter().any(|tag| tag == "*" || *tag == current) => {
-                return Ok(());
-            }
-            Some(_) => "it has changed since the version in If-Match; get it again",
-            None => "If-Match was sent, but it does not exist",
-        };
-        Err(Problem::new(StatusCode::PRECONDITION_FAILED, detail))
+        match self.0.is_empty() || current.as_ref().is_some_and(|current| self.allows(current)) {
+            true => Ok(()),
+            false => Err(Error::OtherVersion { exists: current.is_some() }.into()),
+        }
+    }
+
+    /// The same check, for a change set to make.
+    pub fn precondition(&self) -> Option<Precondition> {
+        let tags = Some(self.clone()).filter(|tags| !tags.0.is_empty())?;
+        Some(Box::new(move |version| tags.allows(&Etag::new(version.number, version.created_at))))
+    }
+
+    fn allows(&self, Etag(current): &Etag) -> bool {
+        self.0.iter().any(|tag| tag == "*" || tag == current)
     }
 }
 

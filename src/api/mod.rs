@@ -1,5 +1,5 @@
 //! The HTTP API. A resource is a module with a `routes()`; the conventions are in [`problem`],
-//! [`extract`], [`paging`] and [`etag`].
+//! [`extract`], [`paging`], [`etag`] and [`target`].
 
 mod actions;
 mod auth;
@@ -8,7 +8,7 @@ mod browse;
 mod deliveries;
 mod etag;
 mod extract;
-pub mod files;
+mod files;
 mod firings;
 mod health;
 mod hierarchies;
@@ -21,6 +21,7 @@ mod rules;
 mod sources;
 mod status;
 mod streams;
+mod target;
 mod tokens;
 
 use axum::Router;
@@ -38,7 +39,6 @@ pub use limits::Limits;
 
 use crate::backtest::Backtests;
 use crate::definitions::Registry;
-use crate::definitions::action::Guard;
 use crate::health::Health;
 use crate::source::Sources;
 
@@ -52,7 +52,6 @@ pub struct AppState {
     pub health: Health,
     pub admin: AdminToken,
     pub feed: Feed,
-    pub guard: Guard,
     pub limits: Limits,
 }
 

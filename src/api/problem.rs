@@ -11,7 +11,10 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::store::{self, uses::User};
+use crate::catalog::hierarchy;
+use crate::definitions::{Error, Key, Kind};
+use crate::source::database;
+use crate::store;
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
 const INTERNAL: &str = "something went wrong on our side; the server's log has the cause";
@@ -50,6 +53,11 @@ impl Problem {
         Self { detail: format!("{part}: {}", self.detail), ..self }
     }
 
+    /// Says which definition it is about.
+    pub fn within(self, key: &Key) -> Self {
+        self.about(&key.to_string()).with("kind", key.kind).with("name", &key.name)
+    }
+
     /// 400: the request cannot be read.
     pub fn bad_request(detail: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, detail)
@@ -61,7 +69,7 @@ impl Problem {
     }
 
     pub fn not_found(kind: &str, name: &str) -> Self {
-        let kind = if kind == crate::catalog::hierarchy::KIND { "TAH" } else { kind };
+        let kind = if kind == hierarchy::KIND { "TAH" } else { kind };
         Self::new(StatusCode::NOT_FOUND, format!("there is no {kind} {name:?}"))
     }
 
@@ -69,22 +77,67 @@ impl Problem {
         Self::new(StatusCode::CONFLICT, detail)
     }
 
-    /// 409 for deleting what others use. The text names a few, and `users` all.
-    pub fn in_use(kind: &str, name: &str, users: &[User]) -> Self {
-        const NAMED: usize = 10;
-        let mut names: Vec<_> =
-            users.iter().take(NAMED).map(|user| format!("{} {:?}", user.kind, user.name)).collect();
-        if users.len() > NAMED {
-            names.push(format!("and {} more", users.len() - NAMED));
-        }
-        Self::conflict(format!("{kind} {name:?} is used by {}", names.join(", ")))
-            .with("users", users)
-    }
-
     /// 500. The cause goes to the log, not to the caller.
     pub fn internal(cause: impl Display) -> Self {
         tracing::error!(%cause, "a request failed");
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, INTERNAL)
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let detail = error.to_string();
+        match error {
+            Error::Refused(diagnostics) => Self::invalid(detail).with("diagnostics", diagnostics),
+            Error::WouldBreak { rule, diagnostics } => {
+                Self::conflict(detail).with("rule", rule).with("diagnostics", diagnostics)
+            }
+            Error::WouldDiscard { rule, count } => {
+                Self::conflict(detail).with("rule", rule).with("partial_matches", count)
+            }
+            Error::Used { users, .. } => Self::conflict(detail).with("users", users),
+            Error::Broken(_) | Error::InUse(_) | Error::MayDiscard(_) | Error::Outdated => {
+                Self::conflict(detail)
+            }
+            Error::Missing(key) => Self::not_found(key.kind.word(), &key.name),
+            Error::OtherVersion { exists } => Self::new(
+                StatusCode::PRECONDITION_FAILED,
+                match exists {
+                    true => "it has changed since the version in If-Match; get it again",
+                    false => "If-Match was sent, but it does not exist",
+                },
+            ),
+            Error::In { key, error, others } => {
+                let lists_others = key.kind == Kind::Rule && matches!(*error, Error::Refused(_));
+                let problem = Self::from(*error).within(&key);
+                match lists_others {
+                    true => {
+                        problem.with("others", Vec::from_iter(others.into_iter().map(Self::from)))
+                    }
+                    false => problem,
+                }
+            }
+            Error::Invalid(_)
+            | Error::Source(database::Error::Refused(_) | database::Error::Statement { .. }) => {
+                Self::invalid(detail)
+            }
+            Error::Unavailable(_) | Error::Source(_) => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+            }
+            Error::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<hierarchy::Error> for Problem {
+    fn from(error: hierarchy::Error) -> Self {
+        Error::from(error).into()
+    }
+}
+
+impl From<database::Error> for Problem {
+    fn from(error: database::Error) -> Self {
+        Error::Source(error).into()
     }
 }
 

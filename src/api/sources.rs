@@ -8,18 +8,17 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
-use watchword_engine::sources::HOME;
 
 use super::AppState;
-use super::etag::{Etag, IfMatch, Tagged};
+use super::etag::{Etag, Tagged};
 use super::extract::{Body, Input, Name};
 use super::paging::{Page, Paging};
 use super::problem::Problem;
-use crate::definitions;
-use crate::source::database::{self, Check, Level};
+use super::target::Target;
+use crate::definitions::{Change, Kind, Options};
+use crate::source::database::{Check, Level};
 use crate::source::{Definition, PATIENCE, within};
 use crate::store::sources::{self, KIND, Standing, StoredSource};
-use crate::store::uses;
 
 pub fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new()
@@ -48,12 +47,6 @@ struct DoctorReply {
     /// Whether no check is an error.
     ok: bool,
     checks: Vec<Check>,
-}
-
-impl From<database::Error> for Problem {
-    fn from(error: database::Error) -> Problem {
-        definitions::Error::Source(error).into()
-    }
 }
 
 /// List sources by name
@@ -88,19 +81,11 @@ async fn get_source(
     responses((status = 201, description = "Created", body = SourceReply),
         (status = 200, description = "Replaced, or the same as before", body = SourceReply)))]
 async fn put_source(
-    State(state): State<AppState>,
-    Name(name): Name,
-    if_match: IfMatch,
+    target: Target,
     Body(definition): Body<Definition>,
 ) -> Result<Tagged<SourceReply>, Problem> {
-    // Before the lock, as a wrong address can take seconds to fail.
-    let open = state.registry.check_source(&name, definition).await?;
-    let mut edit = state.registry.begin().await?;
-    let before = sources::get(&mut *edit.tx, &name).await?;
-    if_match.check(before.as_ref().map(etag))?;
-    let stored = edit.put_source(open).await?;
-    edit.end().await?;
-    reply(stored, before.is_none())
+    let outcome = target.change(Change::Source(Box::new(definition)), Options::default()).await?;
+    reply(target.row(outcome.stored.sources)?, outcome.has_created)
 }
 
 /// Delete a source
@@ -110,25 +95,8 @@ async fn put_source(
 #[utoipa::path(delete, path = "/v1/sources/{name}", tag = "sources",
     params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
     responses((status = 204, description = "Deleted")))]
-async fn delete_source(
-    State(state): State<AppState>,
-    Name(name): Name,
-    if_match: IfMatch,
-) -> Result<StatusCode, Problem> {
-    if name == HOME {
-        return Err(Problem::conflict("default is the home database, and cannot be deleted"));
-    }
-    let mut tx = state.pool.begin().await?;
-    let users = uses::lock_users(&mut tx, KIND, &name).await?;
-    let stored = sources::get(&mut *tx, &name).await?;
-    if_match.check(Some(etag(&stored.ok_or_else(|| Problem::not_found(KIND, &name))?)))?;
-    if !users.is_empty() {
-        return Err(Problem::in_use(KIND, &name, &users));
-    }
-    state.registry.leave_source(&mut tx, &name).await;
-    sources::delete(&mut tx, &name).await?;
-    tx.commit().await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn delete_source(target: Target) -> Result<StatusCode, Problem> {
+    target.delete(Kind::Source).await
 }
 
 /// Check a database's set-up

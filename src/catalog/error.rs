@@ -1,4 +1,4 @@
-//! Why a definition is refused, or cannot be checked now.
+//! Why a text is refused, or cannot be compiled now.
 
 use watchword_engine::Diagnostic;
 
@@ -8,30 +8,6 @@ use crate::source::database;
 pub enum Error {
     #[error("{}", summary(.0))]
     Refused(Vec<Diagnostic>),
-    #[error("this would break the rule {rule:?}: {}", summary(diagnostics))]
-    WouldBreak { rule: String, diagnostics: Vec<Diagnostic> },
-    #[error(
-        "this changes the pattern of the rule {rule:?}, and would discard {count} partial matches; \
-         repeat the request with ?reset=true to do that"
-    )]
-    WouldDiscard { rule: String, count: i64 },
-    #[error(
-        "this changes the pattern of the rule {0:?}, and its partial matches cannot be counted while \
-         no trigger agent has caught up; try again, or add ?reset=true to discard them"
-    )]
-    MayDiscard(String),
-    /// Something else stands in the way.
-    #[error("{0}")]
-    InUse(String),
-    /// The request is wrong in something other than a rule's text.
-    #[error("{0}")]
-    Invalid(String),
-    /// The rule that the request is about cannot run.
-    #[error("{0}")]
-    Broken(String),
-    /// It cannot be done as things stand, and may work later.
-    #[error("{0}")]
-    Unavailable(String),
     #[error(transparent)]
     Source(#[from] database::Error),
     #[error("{}", crate::store::reason(.0))]

@@ -4,5 +4,5 @@ mod error;
 pub mod hierarchy;
 mod resolve;
 
-pub use error::{Error, warning};
+pub use error::{Error, summary, warning};
 pub use resolve::Resolver;

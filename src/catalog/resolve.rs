@@ -51,8 +51,8 @@ impl Resolver {
         let actions = store::actions::list(conn, None, i64::MAX).await?;
         catalog.actions = Some(actions.into_iter().map(|action| action.name).collect());
         self.generated
-            .retain(|own| catalog.tahs.iter().all(|stored| stored.name != own.named.name));
-        catalog.tahs.extend(self.generated.iter().map(|own| own.named.clone()));
+            .retain(|tah| catalog.tahs.iter().all(|stored| stored.name != tah.named.name));
+        catalog.tahs.extend(self.generated.iter().map(|tah| tah.named.clone()));
         self.catalog = catalog;
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! One change to rules, or to what they mean, as one transaction.
+//! The transaction that a change set commits through.
 //!
 //! Each change to a rule adds a revision that starts at the log's next sequence number. So it
 //! applies at one point: what was written before it is judged by the rule as it was, however far
@@ -6,29 +6,24 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
 use sqlx::types::Json;
 use sqlx::{Postgres, Transaction};
 use tokio::sync::OwnedMutexGuard;
 use ulid::Ulid;
-use utoipa::ToSchema;
 use watchword_engine::compile::Compiled;
 
 use super::feeds::Reading;
 use super::place::Placing;
-use super::uses::uses_of;
-use super::{Error, Registry, actions};
+use super::{Error, Registry};
 use crate::catalog::Resolver;
-use crate::catalog::hierarchy::{self, Generated};
-use crate::definitions::action::Staged;
 use crate::failpoint::failpoint;
 use crate::source::capture;
 use crate::source::database::Database;
-use crate::source::site::{Install, PART};
+use crate::source::site::Install;
 use crate::store::dispatches::Part;
 use crate::store::filters::{self, Need};
-use crate::store::rules::{self, Definition, KIND, Known, StoredRule};
-use crate::store::{self, locks, shards, uses};
+use crate::store::rules::{self, Definition, Known, StoredRule};
+use crate::store::{locks, shards};
 use watchword_engine::sources::HOME;
 
 pub struct Edit {
@@ -37,12 +32,11 @@ pub struct Edit {
     pub reset: bool,
     /// How long to wait for a busy table, while every other edit waits too.
     pub patience: Duration,
-    /// Actions to store and to delete at the commit. The caller has locked them.
-    pub actions: Staged,
-    pub deleted_actions: Vec<String>,
     pub(super) registry: Registry,
     /// Written at the commit, so that a dry run installs nothing and holds up no shard.
     changed: Vec<Changed>,
+    /// Whether a rule that was written may begin by reading a table.
+    may_scan: bool,
     turn: OwnedMutexGuard<()>,
 }
 
@@ -56,16 +50,8 @@ struct Changed {
     part: Option<Part>,
 }
 
-/// A rule's exact form before and after something that it uses changed.
-#[derive(Serialize, ToSchema)]
-pub struct Refreshed {
-    pub rule: String,
-    pub before: String,
-    pub after: String,
-}
-
 impl Registry {
-    /// Waits for the one lock that all changes to rules, events, TAHs and capture take.
+    /// Waits for the one lock that all changes to definitions and to capture take.
     pub async fn begin(&self) -> Result<Edit, Error> {
         let turn = self.turn.clone().lock_owned().await;
         let mut tx = self.pool.begin().await?;
@@ -74,10 +60,9 @@ impl Registry {
             tx,
             reset: false,
             patience: Database::PATIENCE,
-            actions: Staged::new(),
-            deleted_actions: Vec::new(),
             registry: self.clone(),
             changed: Vec::new(),
+            may_scan: false,
             turn,
         })
     }
@@ -91,50 +76,17 @@ impl Registry {
 }
 
 impl Edit {
-    /// Creates or replaces a rule, and gives the TAHs that it needed generated. `resolver` comes
-    /// from [`Registry::check`], which did the slow work.
-    pub async fn put(
+    /// Creates or replaces a part of a parent's rule.
+    pub(super) async fn put_part(
         &mut self,
         name: &str,
-        text: &str,
-        resolver: &mut Resolver,
-    ) -> Result<Vec<Generated>, Error> {
-        resolver.load(&mut self.tx).await?;
-        self.put_loaded(name, text, resolver).await
-    }
-
-    /// Like [`Self::put`], with a resolver that has been loaded in this edit.
-    pub async fn put_loaded(
-        &mut self,
-        name: &str,
-        text: &str,
-        resolver: &mut Resolver,
-    ) -> Result<Vec<Generated>, Error> {
-        let compiled = resolver.compile_alone(text).await?;
-        let before = rules::get(&mut *self.tx, name).await?;
-        if name.starts_with(PART) {
-            return Err(Error::Invalid(format!(
-                "a name that starts with {PART} is kept for what a site runs for its parent"
-            )));
-        }
-        self.stage(name, text, before, compiled, resolver).await
-    }
-
-    /// The rules that the commit will write.
-    pub fn staged(&self) -> impl Iterator<Item = (&String, &Definition)> {
-        self.changed.iter().map(|changed| (&changed.name, &changed.definition))
-    }
-
-    /// Creates or replaces a part of a parent's rule. Its actions and TAHs are the parent's.
-    pub async fn put_part(&mut self, name: &str, install: &Install) -> Result<(), Error> {
-        let mut resolver = Resolver::new(self.registry.sources.clone());
-        let compiled = resolver.compile(&install.text).await?;
-        let mut used = uses_of(&compiled);
-        used.retain(|(kind, _)| *kind != store::actions::KIND);
-        uses::replace(&mut self.tx, KIND, name, &used).await?;
+        install: &Install,
+        compiled: Compiled,
+        resolver: &Resolver,
+    ) -> Result<(), Error> {
         let compiled = Compiled { terms: install.terms.clone(), ..compiled };
         let filters = home_filters(&compiled);
-        let definition = define(&install.text, compiled, &resolver);
+        let definition = define(&install.text, compiled, resolver);
         let before = rules::get(&mut *self.tx, name).await?;
         if before.as_ref().is_none_or(|rule| rule.definition != definition) {
             let (id, life) = (install.part.clone(), Ulid::generate().to_string());
@@ -151,53 +103,15 @@ impl Edit {
         Ok(())
     }
 
-    /// Relaxes again every rule that uses something that this edit has changed.
-    pub async fn refresh(&mut self, kind: &str, name: &str) -> Result<Vec<Refreshed>, Error> {
-        let mut resolver = Resolver::new(self.registry.sources.clone());
-        resolver.load(&mut self.tx).await?;
-        let mut refreshed = Vec::new();
-        for user in uses::lock_users(&mut self.tx, kind, name).await? {
-            let Some(rule) =
-                rules::get(&mut *self.tx, &user.name).await?.filter(|_| user.kind == KIND)
-            else {
-                continue;
-            };
-            let Definition { source, exact, .. } = rule.definition.clone();
-            let compiled = match resolver.compile_alone(&source).await {
-                Ok(compiled) => compiled,
-                // A rule that is broken already does not stand in the way.
-                Err(Error::Refused(_)) if rule.problem.is_some() => continue,
-                Err(Error::Refused(diagnostics)) => {
-                    return Err(Error::WouldBreak { rule: user.name, diagnostics });
-                }
-                Err(other) => return Err(other),
-            };
-            refreshed.push(Refreshed {
-                rule: user.name.clone(),
-                before: exact,
-                after: compiled.exact.clone(),
-            });
-            self.stage(&user.name, &source, Some(rule), compiled, &mut resolver).await?;
-        }
-        Ok(refreshed)
-    }
-
-    async fn stage(
+    /// Creates or replaces a rule, and gives whether that changes it.
+    pub(super) async fn put_rule(
         &mut self,
         name: &str,
         text: &str,
         before: Option<StoredRule>,
-        mut compiled: Compiled,
-        resolver: &mut Resolver,
-    ) -> Result<Vec<Generated>, Error> {
-        let is_used =
-            |own: &mut Generated| compiled.terms.iter().any(|term| term.tah == own.named.name);
-        let generated: Vec<_> = resolver.generated.extract_if(.., is_used).collect();
-        for tah in &generated {
-            hierarchy::store_generated(&mut self.tx, tah).await?;
-        }
-        uses::replace(&mut self.tx, KIND, name, &uses_of(&compiled)).await?;
-        actions::check(&mut self.tx, &self.actions, &mut compiled).await?;
+        compiled: Compiled,
+        resolver: &Resolver,
+    ) -> Result<bool, Error> {
         let is_apart = compiled.plan.may_be_slow();
         let filters = home_filters(&compiled);
         let definition = define(text, compiled, resolver);
@@ -206,10 +120,10 @@ impl Edit {
         {
             self.refuse_discarding(name).await?;
         }
-        self.changed.retain(|changed| changed.name != name);
-        if before.as_ref().is_none_or(|rule| {
+        let changes = before.as_ref().is_none_or(|rule| {
             rule.definition != definition || self.reset && rule.problem.is_some()
-        }) {
+        });
+        if changes {
             self.changed.push(Changed {
                 name: name.into(),
                 before,
@@ -219,7 +133,7 @@ impl Edit {
                 part: None,
             });
         }
-        Ok(generated)
+        Ok(changes)
     }
 
     pub(super) async fn refuse_discarding(&mut self, name: &str) -> Result<(), Error> {
@@ -251,12 +165,11 @@ impl Edit {
         shards::touch(&mut self.tx, rule.shard).await?;
         rules::delete(&mut self.tx, rule.id).await?;
         filters::delete(&mut self.tx, rule.id).await?;
-        uses::replace(&mut self.tx, KIND, &rule.name, &[]).await?;
         Ok(shards::delete_if_empty(&mut self.tx, rule.shard).await?)
     }
 
-    /// Starts capture, stores the rules, and gives their shards a moment to take them up.
-    pub async fn commit(mut self) -> Result<(), Error> {
+    /// Starts capture and stores the rules. Their shards wait from here to the commit.
+    pub(super) async fn write_rules(mut self) -> Result<Edit, Error> {
         let changed = std::mem::take(&mut self.changed);
         self.check_room(changed.iter().filter(|changed| changed.before.is_none()).count()).await?;
         let readings = match self.install(&changed).await {
@@ -270,10 +183,14 @@ impl Edit {
                 return Err(error);
             }
         };
-        let may_scan = changed.iter().any(|changed| changed.is_apart);
+        self.may_scan = changed.iter().any(|changed| changed.is_apart);
         self.write_all(changed, readings).await?;
-        actions::store(&mut self.tx, &self.actions, &self.deleted_actions).await?;
-        let Edit { tx, registry, turn, .. } = self;
+        Ok(self)
+    }
+
+    /// Commits, and gives the shards a moment to take their rules up.
+    pub(super) async fn commit(self) -> Result<(), Error> {
+        let Edit { tx, registry, turn, may_scan, .. } = self;
         failpoint!("edit.before_commit");
         tx.commit().await?;
         failpoint!("edit.after_commit");

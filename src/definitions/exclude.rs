@@ -3,14 +3,14 @@
 use watchword_engine::sources::HOME;
 
 use super::{Edit, Error};
-use crate::catalog::Resolver;
+use crate::catalog::{self, Resolver};
 use crate::source::capture;
 use crate::source::database::{ColumnName, Database};
 use crate::store::rules;
 
 impl Edit {
     /// Makes `names` the columns that `source` leaves out.
-    pub async fn exclude_columns(
+    pub(super) async fn exclude_columns(
         &mut self,
         (name, source): (&str, &Database),
         names: &[String],
@@ -24,23 +24,23 @@ impl Edit {
                 .definition
                 .watches
                 .iter()
-                .filter(|own| own.source == name)
-                .map(|own| capture::watch(own).table);
+                .filter(|watched| watched.source == name)
+                .map(|watched| capture::watch(watched).table);
             if !tables.any(|table| columns.iter().any(|column| column.table == table)) {
                 continue;
             }
             match before.compile(exact).await {
                 // A rule that is broken already does not stand in the way.
-                Err(Error::Refused(_)) => continue,
+                Err(catalog::Error::Refused(_)) => continue,
                 other => other?,
             };
             after.catalog.tables = before.catalog.tables.clone();
             let tables = after.catalog.tables.values_mut().flatten();
             for table in tables.filter(|table| table.source.as_deref().unwrap_or(HOME) == name) {
-                let is_own = |column: &&ColumnName| {
+                let is_of_table = |column: &&ColumnName| {
                     (&column.table.schema, &column.table.name) == (&table.schema, &table.name)
                 };
-                for ColumnName { name, .. } in columns.iter().filter(is_own) {
+                for ColumnName { name, .. } in columns.iter().filter(is_of_table) {
                     table.layout.columns.retain(|column| column.name != *name);
                     if table.primary_key.contains(name) {
                         table.primary_key.clear();
@@ -48,7 +48,7 @@ impl Edit {
                 }
             }
             match after.compile(exact).await {
-                Err(Error::Refused(diagnostics)) => {
+                Err(catalog::Error::Refused(diagnostics)) => {
                     return Err(Error::WouldBreak { rule: rule.name, diagnostics });
                 }
                 other => other?,

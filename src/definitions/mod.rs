@@ -1,17 +1,21 @@
-//! Registering rules: checking them against the database, starting capture, and handing them to
-//! shards. Any process can do this; the trigger agent learns of it from the tables.
+//! Rules and all that they use: checking them, storing them, and handing rules to shards. Every
+//! write is a [`change`] set. Any process can make one; the agents learn of it from the tables.
 
 pub mod action;
-mod actions;
+mod change;
 mod edit;
-mod events;
+mod error;
 mod exclude;
 mod feeds;
+pub mod files;
+mod kind;
 mod limit;
 mod place;
 mod sources;
+mod stored;
 pub mod stream;
 mod sync;
+pub mod tah;
 mod uses;
 
 use std::sync::Arc;
@@ -19,10 +23,12 @@ use std::sync::Arc;
 use sqlx::PgPool;
 use tokio::sync::Mutex;
 
-pub use edit::{Edit, Refreshed};
+pub use change::{Change, Options, Outcome, Precondition, Refreshed};
+pub use edit::Edit;
+pub use error::Error;
+pub use kind::{Key, Kind};
 
-pub use crate::catalog::{Error, warning};
-
+use self::action::Guard;
 use crate::source::Sources;
 use crate::source::database::Database;
 
@@ -35,11 +41,19 @@ pub struct Registry {
     /// Edits queue here first, so that those that wait hold no connection.
     turn: Arc<Mutex<()>>,
     max_rules: u32,
+    guard: Guard,
 }
 
 impl Registry {
-    pub fn new(pool: PgPool, sources: Sources, max_rules: u32) -> Self {
-        Self { pool, source: sources.home().clone(), sources, turn: Arc::default(), max_rules }
+    pub fn new(pool: PgPool, sources: Sources, max_rules: u32, guard: Guard) -> Self {
+        Self {
+            pool,
+            source: sources.home().clone(),
+            sources,
+            turn: Arc::default(),
+            max_rules,
+            guard,
+        }
     }
 
     pub fn sources(&self) -> &Sources {

@@ -1,6 +1,5 @@
 //! Registering and deleting sources.
 
-use sqlx::PgConnection;
 use watchword_engine::compile::{NoTable, TableName};
 use watchword_engine::sources::HOME;
 
@@ -8,11 +7,11 @@ use super::{Edit, Error, Registry};
 use crate::source::database::{self, Claimant};
 use crate::source::{Definition, INSTALLING, Link, Open, PATIENCE, within};
 use crate::store::sources::{self, KIND, StoredSource};
-use crate::store::{rules, uses};
+use crate::store::{locks, rules, uses};
 
 impl Registry {
     /// Reaches a source as it would be defined, and checks the tables that it would poll.
-    pub async fn check_source(
+    pub(super) async fn check_source(
         &self,
         name: &str,
         mut definition: Definition,
@@ -59,16 +58,23 @@ impl Registry {
         Ok(open)
     }
 
-    /// Removes what we run at a source that nothing uses. The caller holds its lock.
-    pub async fn leave_source(&self, tx: &mut PgConnection, name: &str) {
+    /// Removes what we ran at a source that has been deleted. As it may hang, this takes only the
+    /// source's own lock.
+    pub(super) async fn leave_source(&self, deleted: &StoredSource) {
+        let name = deleted.name.as_str();
         let leave = async {
-            let open = self.sources.get(name).await?;
+            let open = self.sources.open(name, Definition::of(deleted)?).await?;
             open.clock().await?;
-            self.sources.reconcile(tx, &open).await?;
+            let mut tx = self.pool.begin().await?;
+            locks::resource(&mut tx, KIND, name).await?;
+            if self.sources.find(name).await?.is_some() {
+                return Ok(());
+            }
+            self.sources.reconcile(&mut tx, &open).await?;
             if let (Link::Database(source, _), false) = (&open.link, open.definition.read_only) {
                 within(name, PATIENCE, source.release(&self.sources.claim_of(name).await?)).await?;
             }
-            Ok::<_, Error>(())
+            Ok::<_, Error>(tx.commit().await?)
         };
         if let Err(error) = leave.await {
             tracing::warn!(source = name, %error, "a deleted source may keep triggers or parts of ours");
@@ -78,7 +84,7 @@ impl Registry {
 
 impl Edit {
     /// Stores a source that [`Registry::check_source`] has reached.
-    pub async fn put_source(&mut self, mut open: Open) -> Result<StoredSource, Error> {
+    pub(super) async fn put_source(&mut self, mut open: Open) -> Result<StoredSource, Error> {
         let (name, registry) = (open.name.clone(), self.registry.clone());
         let users = uses::lock_users(&mut self.tx, KIND, &name).await?;
         let before =

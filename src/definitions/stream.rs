@@ -1,14 +1,21 @@
-//! What an operator decides about a stream.
+//! What an operator decides about a stream, and storing that.
 
 use serde::{Deserialize, Serialize};
+use sqlx::PgConnection;
 use utoipa::ToSchema;
+use watchword_engine::align::LONGEST_NAME;
 use watchword_tah::Closeness;
 
+use super::action::{Action, Kind};
+use super::error::Error;
+use crate::catalog::hierarchy::{decode, encode};
 use crate::period::Period;
+use crate::store::streams::{self, KIND, StoredStream, listings};
+use crate::store::uses;
 
 const DAY: u64 = 24 * 60 * 60;
 
-#[derive(Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schema(as = StreamSettings)]
 pub struct Settings {
@@ -42,7 +49,7 @@ impl Default for Settings {
 }
 
 /// The scales of fuzzy-causal closeness, each as its least and greatest value.
-#[derive(Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(
     default,
     deny_unknown_fields,
@@ -64,7 +71,7 @@ struct Scales {
     unit: Option<Unit>,
 }
 
-#[derive(Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 #[schema(as = ClosenessUnit)]
 enum Unit {
@@ -86,7 +93,10 @@ impl Scales {
 
 impl Settings {
     /// An error names the field.
-    pub fn validate(&self) -> Result<(), &'static str> {
+    pub fn validate(&self, name: &str) -> Result<(), String> {
+        if name.len() > LONGEST_NAME {
+            return Err(format!("a stream's name holds at most {LONGEST_NAME} bytes"));
+        }
         let is_seconds =
             |scales: &Scales| scales.scale.iter().all(|end| (0.0..=DAY as f64).contains(end));
         Err(match &self.closeness {
@@ -105,7 +115,8 @@ impl Settings {
                 "keep: must be from 1 second to 36500 days"
             }
             _ => return Ok(()),
-        })
+        }
+        .into())
     }
 
     /// Whether closeness says when a message occurred.
@@ -118,5 +129,41 @@ impl Settings {
         let (scales, [x, y]) = (self.closeness.as_ref()?, location);
         let distance = (x - scales.location[0]).hypot(y - scales.location[1]);
         Some(scales.system()?.of(distance, hops.into()))
+    }
+}
+
+/// Stores the settings, and makes the tables of a new stream.
+pub(super) async fn put(
+    tx: &mut PgConnection,
+    name: &str,
+    settings: &Settings,
+) -> Result<StoredStream, Error> {
+    let was_timed = match streams::lock(tx, name).await? {
+        Some((before, _)) => decode::<Settings>(&before.settings)?.is_timed(),
+        None => listings::create(tx, name).await.map(|()| false)?,
+    };
+    if was_timed != settings.is_timed() {
+        let users = uses::users(tx, KIND, name).await?;
+        if let Some(user) = users.first() {
+            let why = format!(
+                "closeness.unit: decides when messages occur, and cannot change while the rule {:?} \
+                 uses the stream",
+                user.name
+            );
+            return Err(Error::Used { why, users });
+        }
+        listings::set_timed(tx, name, !was_timed).await?;
+    }
+    Ok(streams::put(tx, name, &encode(settings)?).await?)
+}
+
+/// Refuses the action that `relay` names, unless it can pass messages on.
+pub(super) fn check_relay(name: &str, action: Option<Action>) -> Result<(), String> {
+    match action.map(|action| action.kind) {
+        None => Err(format!("relay: there is no action {name:?}")),
+        Some(Kind::Webhook(webhook)) if webhook.body.is_none() => Err(format!(
+            r#"relay: the webhook {name:?} needs "body": "{{{{ args[0] }}}}" to send the list of messages"#
+        )),
+        Some(_) => Ok(()),
     }
 }

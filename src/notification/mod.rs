@@ -15,8 +15,7 @@ use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use watchword_engine::sources::HOME;
 
-use crate::catalog::Error;
-use crate::definitions::Registry;
+use crate::definitions::{Error, Registry};
 use crate::source::clock::Offset;
 use crate::source::{INSTALLING, Link, Open, PATIENCE, Sources, capture, within};
 use crate::store::sources::{self, KIND, Standing, StoredSource};

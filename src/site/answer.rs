@@ -4,9 +4,9 @@ use futures_util::StreamExt;
 use serde_json::{Value, json};
 use sqlx::PgPool;
 
-use crate::definitions::{self, Registry};
+use crate::definitions::{self, Change, Kind, Options, Registry};
 use crate::postgres::Error;
-use crate::source::site::{Ask, Install, PART, Site};
+use crate::source::site::{Ask, PART, Site};
 use crate::source::{PATIENCE, of_store};
 use crate::store::{self, dispatches};
 
@@ -66,30 +66,15 @@ async fn consider(ask: Ask, pool: &PgPool, registry: &Registry) -> Result<Value,
             let rows = reading.rows(&sql).await?;
             reading.end().await.map(|()| json!(rows))?
         }
-        Ask::Install(part) => {
-            install(registry, &part).await.map_err(refusal)?;
-            json!(sent(pool, &part.part).await?.map(|(life, _)| life))
+        Ask::Install(install) => {
+            let part = install.part.clone();
+            change(registry, &part, Change::Part(install)).await?;
+            json!(sent(pool, &part).await?.map(|(life, _)| life))
         }
-        Ask::Remove { part } => {
-            remove(registry, &part).await.map(|()| Value::Null).map_err(refusal)?
-        }
+        Ask::Remove { part } => json!(change(registry, &part, Change::Delete(Kind::Rule)).await?),
         Ask::Parts { parent } => json!(dispatches::parts(pool, &parent).await.map_err(of_store)?),
         Ask::Sent { part } => json!(sent(pool, &part).await?),
     })
-}
-
-async fn install(registry: &Registry, install: &Install) -> Result<(), definitions::Error> {
-    let mut edit = registry.begin().await?;
-    edit.put_part(&format!("{PART}{}", install.part), install).await?;
-    edit.commit().await
-}
-
-async fn remove(registry: &Registry, part: &str) -> Result<(), definitions::Error> {
-    let mut edit = registry.begin().await?;
-    if let Some(rule) = store::rules::get(&mut *edit.tx, &format!("{PART}{part}")).await? {
-        edit.delete(&rule).await?;
-    }
-    edit.end().await
 }
 
 async fn sent(pool: &PgPool, part: &str) -> Result<Option<(String, i64)>, Error> {
@@ -97,10 +82,11 @@ async fn sent(pool: &PgPool, part: &str) -> Result<Option<(String, i64)>, Error>
     Ok(found.map(|(part, sent)| (part.0.life, sent)))
 }
 
-fn refusal(error: definitions::Error) -> Error {
-    match error {
-        definitions::Error::Source(error) => error,
-        definitions::Error::Store(error) => of_store(error),
-        other => Error::Refused(format!("the site refuses its part: {other}")),
+async fn change(registry: &Registry, part: &str, change: Change) -> Result<(), Error> {
+    match registry.change(&format!("{PART}{part}"), change, Options::default(), None).await {
+        Ok(_) | Err(definitions::Error::Missing(_)) => Ok(()),
+        Err(definitions::Error::Source(error)) => Err(error),
+        Err(definitions::Error::Store(error)) => Err(of_store(error)),
+        Err(other) => Err(Error::Refused(format!("the site refuses its part: {other}"))),
     }
 }

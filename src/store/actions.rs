@@ -7,7 +7,7 @@ use sqlx::{PgConnection, PgExecutor};
 
 use super::{locks, queue};
 
-/// An action's kind in [`super::uses`] and [`locks::resource`].
+/// An action's kind in [`super::uses`].
 pub const KIND: &str = "action";
 
 #[derive(sqlx::FromRow)]

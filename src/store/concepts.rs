@@ -6,7 +6,6 @@ use sqlx::{PgConnection, PgExecutor};
 
 /// A concept's kind in [`super::uses`].
 pub const KIND: &str = "concept";
-/// A profile's kind in [`super::locks::resource`].
 pub const PROFILE: &str = "profile";
 
 #[derive(sqlx::FromRow)]

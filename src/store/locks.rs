@@ -35,16 +35,15 @@ pub async fn resource_briefly(tx: &mut PgConnection, kind: &str, name: &str) -> 
 /// Keeps resources as they are until the transaction ends. Others may do the same meanwhile.
 pub(super) async fn share_resources(
     tx: &mut PgConnection,
-    kinds: &[&str],
+    kind: &str,
     names: &[&str],
 ) -> sqlx::Result<()> {
     sqlx::query(
         "SELECT pg_advisory_xact_lock_shared($1, key)
-         FROM (SELECT DISTINCT hashtext(kind || '/' || name) AS key
-               FROM unnest($2::text[], $3::text[]) AS t (kind, name) ORDER BY 1) keys",
+         FROM (SELECT DISTINCT hashtext($2 || '/' || name) AS key FROM unnest($3::text[]) name ORDER BY 1) keys",
     )
     .bind(CLASS)
-    .bind(kinds)
+    .bind(kind)
     .bind(names)
     .execute(tx)
     .await
@@ -57,7 +56,7 @@ pub(super) async fn append(tx: &mut PgConnection) -> sqlx::Result<()> {
     sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(APPEND).execute(tx).await.map(drop)
 }
 
-/// Held for every change to rules and to what they mean, and for every change to capture. A
+/// Held for every change to a definition, and for every change to capture. A
 /// frozen holder is timed out.
 pub async fn definitions(tx: &mut PgConnection) -> sqlx::Result<()> {
     sqlx::query("SELECT pg_advisory_xact_lock($1), set_config('idle_in_transaction_session_timeout', '60s', true)")

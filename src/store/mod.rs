@@ -27,6 +27,7 @@ pub mod streams;
 pub mod tahs;
 pub mod tokens;
 pub mod uses;
+pub mod versions;
 
 use std::sync::Arc;
 use std::time::Duration;

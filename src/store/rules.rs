@@ -280,6 +280,13 @@ pub async fn watches(db: impl PgExecutor<'_>, source: &str) -> sqlx::Result<Vec<
     .await
 }
 
+/// All that the rules of these names watch.
+pub async fn watches_of(db: impl PgExecutor<'_>, names: &[String]) -> sqlx::Result<Vec<Watched>> {
+    let sql = "SELECT DISTINCT w FROM watchword.rules, jsonb_array_elements(watches) w WHERE name = ANY ($1)";
+    let rows: Vec<Json<Watched>> = sqlx::query_scalar(sql).bind(names).fetch_all(db).await?;
+    Ok(rows.into_iter().map(|watched| watched.0).collect())
+}
+
 /// The rules that watch one table of a source, or any.
 pub async fn watching(
     db: impl PgExecutor<'_>,

@@ -1,13 +1,12 @@
 //! Which resource uses which, so that what is in use is not deleted.
 //!
-//! A user calls [`replace`] and then checks that what it uses exists. A deleter calls
-//! [`lock_users`] and then deletes. Each does so in one transaction, and the two take the same
-//! lock, so whichever comes second sees what the first committed.
+//! It changes under the definitions lock. A source is looked after without that, so whoever starts
+//! to use one shares the source's own lock, which [`lock_users`] waits for.
 
 use serde::Serialize;
 use sqlx::PgConnection;
 
-use super::locks;
+use super::{locks, sources};
 
 /// A resource that uses another.
 #[derive(Debug, PartialEq, Serialize, sqlx::FromRow)]
@@ -24,15 +23,18 @@ pub async fn replace(
     used: &[(&str, &str)],
 ) -> sqlx::Result<()> {
     let (kinds, names): (Vec<&str>, Vec<&str>) = used.iter().copied().unzip();
-    locks::share_resources(tx, &kinds, &names).await?;
-    sqlx::query("DELETE FROM watchword.uses WHERE user_kind = $1 AND user_name = $2")
-        .bind(user_kind)
-        .bind(user_name)
-        .execute(&mut *tx)
-        .await?;
+    let shared = used.iter().filter(|(kind, _)| *kind == sources::KIND);
+    let shared: Vec<&str> = shared.map(|(_, name)| *name).collect();
+    if !shared.is_empty() {
+        locks::share_resources(tx, sources::KIND, &shared).await?;
+    }
     sqlx::query(
-        "INSERT INTO watchword.uses (user_kind, user_name, kind, name)
-         SELECT $1, $2, * FROM unnest($3::text[], $4::text[]) ON CONFLICT DO NOTHING",
+        "WITH used AS (SELECT * FROM unnest($3::text[], $4::text[])),
+         unused AS (
+             DELETE FROM watchword.uses
+             WHERE user_kind = $1 AND user_name = $2 AND (kind, name) NOT IN (SELECT * FROM used))
+         INSERT INTO watchword.uses (user_kind, user_name, kind, name)
+         SELECT $1, $2, * FROM used ON CONFLICT DO NOTHING",
     )
     .bind(user_kind)
     .bind(user_name)
@@ -46,6 +48,10 @@ pub async fn replace(
 /// The users of a resource, which gains no more until the transaction ends.
 pub async fn lock_users(tx: &mut PgConnection, kind: &str, name: &str) -> sqlx::Result<Vec<User>> {
     locks::resource(tx, kind, name).await?;
+    users(tx, kind, name).await
+}
+
+pub async fn users(tx: &mut PgConnection, kind: &str, name: &str) -> sqlx::Result<Vec<User>> {
     sqlx::query_as(
         "SELECT user_kind AS kind, user_name AS name FROM watchword.uses
          WHERE kind = $1 AND name = $2 ORDER BY 1, 2",

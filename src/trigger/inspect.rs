@@ -14,8 +14,8 @@ use watchword_engine::sources::{of_table, query_at};
 
 use sqlx::PgPool;
 
-use crate::catalog::Error;
 use crate::catalog::Resolver;
+use crate::definitions::Error;
 use crate::source::Evaluator;
 use crate::source::database;
 use crate::source::site::PART;
@@ -54,7 +54,7 @@ pub async fn detector(
         )));
     }
     let Definition { exact, known, .. } = &rule.definition;
-    let plan = match Resolver::new(sources.clone()).compile(exact).await {
+    let plan = match Resolver::new(sources.clone()).compile(exact).await.map_err(Error::from) {
         // A broken rule goes on with the plan that it had.
         Err(refused @ (Error::Refused(_) | Error::Source(_))) => {
             compile(exact, &known.catalog()).map_err(|_| refused)?.plan

@@ -6,7 +6,7 @@ use axum::extract::State;
 use crate::api::AppState;
 use crate::api::extract::Name;
 use crate::api::problem::Problem;
-use crate::catalog::hierarchy::change::tree_of;
+use crate::catalog::hierarchy::tree_of;
 use crate::catalog::hierarchy::{KIND, Values, decode};
 use crate::store::tahs;
 

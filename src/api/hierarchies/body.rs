@@ -12,6 +12,7 @@ use crate::api::problem::Problem;
 use crate::catalog::hierarchy::decode;
 use crate::catalog::hierarchy::definition::{Definition, Generate};
 use crate::definitions::Refreshed;
+use crate::definitions::tah::{Change, Put};
 use crate::store::tahs::StoredTah;
 
 /// What a TAH is of, with either its tree or how to generate one.
@@ -54,7 +55,7 @@ impl Input for TahBody {
 }
 
 impl TahBody {
-    pub fn split(self) -> Result<(Definition, Option<Node>), Problem> {
+    pub fn into_change(self, instance_of: Option<(String, String)>) -> Result<Change, Problem> {
         let TahBody { table, column, columns, query, parameters, profile, context, generate, root } =
             self;
         if generate.is_none() && root.is_none() {
@@ -64,7 +65,11 @@ impl TahBody {
         }
         let definition =
             Definition { table, column, columns, query, parameters, profile, context, generate };
-        Ok((definition.with_parameters()?, root))
+        Ok(Change::Put(Box::new(Put {
+            definition: definition.with_parameters()?,
+            root,
+            instance_of,
+        })))
     }
 }
 
@@ -93,7 +98,7 @@ pub struct TahReply {
     updated_at: DateTime<Utc>,
 }
 
-pub fn etag(stored: &StoredTah) -> Etag {
+fn etag(stored: &StoredTah) -> Etag {
     Etag::new(stored.version.into(), stored.created_at)
 }
 

@@ -11,15 +11,15 @@ use utoipa_axum::routes;
 
 use super::save::DryRun;
 use crate::api::AppState;
-use crate::api::etag::{Etag, IfMatch, Tagged};
+use crate::api::etag::{Etag, Tagged};
 use crate::api::extract::{Body, Input, Name, Params};
 use crate::api::paging::{Page, Paging};
 use crate::api::problem::Problem;
-use crate::catalog::hierarchy::concept::{self, Meaning};
-use crate::catalog::hierarchy::{decode, encode};
-use crate::definitions::Refreshed;
+use crate::api::target::Target;
+use crate::catalog::hierarchy::concept::Meaning;
+use crate::catalog::hierarchy::decode;
+use crate::definitions::{Change, Kind, Options, Refreshed};
 use crate::store::concepts::{self, KIND, StoredConcept};
-use crate::store::uses;
 
 pub fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new().routes(routes!(list_concepts)).routes(routes!(
@@ -77,25 +77,13 @@ async fn get_concept(
     responses((status = 201, description = "Created", body = ConceptReply),
         (status = 200, description = "Replaced, the same as before, or a dry run", body = ConceptReply)))]
 async fn put_concept(
-    State(state): State<AppState>,
-    Name(name): Name,
-    if_match: IfMatch,
+    target: Target,
     Params(DryRun { dry_run }): Params<DryRun>,
     Body(meaning): Body<Meaning>,
 ) -> Result<Tagged<ConceptReply>, Problem> {
-    let checked = concept::check(&state.pool, &state.sources, &name, &meaning).await?;
-    let mut edit = state.registry.begin().await?;
-    let before = concepts::get(&mut *edit.tx, &name).await?;
-    if_match.check(before.as_ref().map(etag))?;
-    let (created, definition) = (before.is_none() && !dry_run, encode(&meaning)?);
-    if let Some(same) = before.filter(|before| before.definition == definition) {
-        return reply(same, Some(Vec::new()), false);
-    }
-    let (stored, rules) = concept::save(&mut edit, checked).await?;
-    if !dry_run {
-        edit.commit().await?;
-    }
-    reply(stored, Some(rules), created)
+    let outcome =
+        target.change(Change::Concept(meaning), Options { dry_run, ..Options::default() }).await?;
+    reply(target.row(outcome.stored.concepts)?, Some(outcome.refreshed), outcome.has_created)
 }
 
 /// Delete a concept
@@ -104,22 +92,8 @@ async fn put_concept(
 #[utoipa::path(delete, path = "/v1/concepts/{name}", tag = "hierarchies",
     params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
     responses((status = 204, description = "Deleted")))]
-async fn delete_concept(
-    State(state): State<AppState>,
-    Name(name): Name,
-    if_match: IfMatch,
-) -> Result<StatusCode, Problem> {
-    let mut edit = state.registry.begin().await?;
-    let users = uses::lock_users(&mut edit.tx, KIND, &name).await?;
-    let stored = concepts::get(&mut *edit.tx, &name).await?;
-    if_match.check(Some(etag(&stored.ok_or_else(|| Problem::not_found(KIND, &name))?)))?;
-    if !users.is_empty() {
-        return Err(Problem::in_use(KIND, &name, &users));
-    }
-    uses::replace(&mut edit.tx, KIND, &name, &[]).await?;
-    concepts::delete(&mut edit.tx, &name).await?;
-    edit.end().await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn delete_concept(target: Target) -> Result<StatusCode, Problem> {
+    target.delete(Kind::Concept).await
 }
 
 fn etag(stored: &StoredConcept) -> Etag {

@@ -16,8 +16,8 @@ use crate::api::etag::Tagged;
 use crate::api::extract::{Body, Input, Name, Params};
 use crate::api::paging::{Page, Paging};
 use crate::api::problem::Problem;
-use crate::catalog::hierarchy::change::{Change, tree_of};
-use crate::catalog::hierarchy::{build, decode};
+use crate::catalog::hierarchy::{build, decode, tree_of};
+use crate::definitions::tah::Change;
 use crate::store::tahs;
 
 pub fn routes() -> OpenApiRouter<AppState> {

@@ -12,14 +12,15 @@ use utoipa_axum::routes;
 
 use super::save::DryRun;
 use crate::api::AppState;
-use crate::api::etag::{Etag, IfMatch, Tagged};
+use crate::api::etag::{Etag, Tagged};
 use crate::api::extract::{Body, Input, Name, Params};
 use crate::api::paging::{Page, Paging};
 use crate::api::problem::Problem;
+use crate::api::target::Target;
+use crate::catalog::hierarchy::decode;
 use crate::catalog::hierarchy::query::{self, Answer, Controls, Query};
-use crate::catalog::hierarchy::{decode, encode};
+use crate::definitions::{Change, Kind, Options};
 use crate::store::concepts::{self, PROFILE, StoredProfile};
-use crate::store::locks;
 
 pub fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new().routes(routes!(run_query)).routes(routes!(list_profiles)).routes(routes!(
@@ -96,40 +97,19 @@ async fn get_profile(
     responses((status = 201, description = "Created", body = ProfileReply),
         (status = 200, description = "Replaced, or the same as before", body = ProfileReply)))]
 async fn put_profile(
-    State(state): State<AppState>,
-    Name(name): Name,
-    if_match: IfMatch,
+    target: Target,
     Body(controls): Body<Controls>,
 ) -> Result<Tagged<ProfileReply>, Problem> {
-    let mut tx = state.pool.begin().await?;
-    locks::resource(&mut tx, PROFILE, &name).await?;
-    let before = concepts::get_profile(&mut *tx, &name).await?;
-    if_match.check(before.as_ref().map(etag))?;
-    let (created, controls) = (before.is_none(), encode(&controls)?);
-    let stored = match before {
-        Some(same) if same.controls == controls => same,
-        _ => concepts::put_profile(&mut tx, &name, &controls).await?,
-    };
-    tx.commit().await?;
-    reply(stored, created)
+    let outcome = target.change(Change::Profile(controls), Options::default()).await?;
+    reply(target.row(outcome.stored.profiles)?, outcome.has_created)
 }
 
 /// Delete a profile's defaults for queries
 #[utoipa::path(delete, path = "/v1/profiles/{name}", tag = "hierarchies",
     params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
     responses((status = 204, description = "Deleted")))]
-async fn delete_profile(
-    State(state): State<AppState>,
-    Name(name): Name,
-    if_match: IfMatch,
-) -> Result<StatusCode, Problem> {
-    let mut tx = state.pool.begin().await?;
-    locks::resource(&mut tx, PROFILE, &name).await?;
-    let stored = concepts::get_profile(&mut *tx, &name).await?;
-    if_match.check(Some(etag(&stored.ok_or_else(|| Problem::not_found(PROFILE, &name))?)))?;
-    concepts::delete_profile(&mut tx, &name).await?;
-    tx.commit().await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn delete_profile(target: Target) -> Result<StatusCode, Problem> {
+    target.delete(Kind::Profile).await
 }
 
 fn etag(stored: &StoredProfile) -> Etag {

@@ -9,17 +9,18 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use watchword_tah::Edit;
 
-use super::body::{TahBody, TahReply, etag, reply};
+use super::body::{TahBody, TahReply, reply};
 use super::save::{DryRun, Save};
 use crate::api::AppState;
-use crate::api::etag::{IfMatch, Tagged};
+use crate::api::etag::Tagged;
 use crate::api::extract::{Body, Input, Name};
 use crate::api::paging::{Page, Paging};
 use crate::api::problem::Problem;
-use crate::catalog::hierarchy::change::Change;
+use crate::api::target::Target;
 use crate::catalog::hierarchy::{KIND, progress};
+use crate::definitions::Kind;
+use crate::definitions::tah::Change;
 use crate::store::tahs::{self, StoredTah};
-use crate::store::uses;
 
 pub fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new()
@@ -63,7 +64,7 @@ async fn get_tah(
     responses((status = 201, description = "Created", body = TahReply),
         (status = 200, description = "Replaced, the same as before, or a dry run", body = TahReply)))]
 async fn put_tah(save: Save, Body(body): Body<TahBody>) -> Result<Tagged<TahReply>, Problem> {
-    save.apply(Change::Put(Box::new(body.split()?))).await
+    save.apply(body.into_change(None)?).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -97,22 +98,8 @@ async fn edit_tah(save: Save, Body(body): Body<Edits>) -> Result<Tagged<TahReply
 #[utoipa::path(delete, path = "/v1/tahs/{name}", tag = "hierarchies",
     params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
     responses((status = 204, description = "Deleted")))]
-async fn delete_tah(
-    State(state): State<AppState>,
-    Name(name): Name,
-    if_match: IfMatch,
-) -> Result<StatusCode, Problem> {
-    let mut edit = state.registry.begin().await?;
-    let users = uses::lock_users(&mut edit.tx, KIND, &name).await?;
-    let stored =
-        tahs::get(&mut *edit.tx, &name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
-    if_match.check(Some(etag(&stored)))?;
-    if !users.is_empty() {
-        return Err(Problem::in_use(KIND, &name, &users));
-    }
-    tahs::delete(&mut edit.tx, &name).await?;
-    edit.end().await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn delete_tah(target: Target) -> Result<StatusCode, Problem> {
+    target.delete(Kind::Tah).await
 }
 
 #[derive(Serialize, ToSchema)]

@@ -11,12 +11,13 @@ use utoipa_axum::routes;
 use super::Reset;
 use super::text::{SourceBody, Text};
 use crate::api::AppState;
-use crate::api::etag::{Etag, IfMatch, Tagged};
+use crate::api::etag::{Etag, Tagged};
 use crate::api::extract::{Name, Params};
 use crate::api::paging::{Page, Paging};
 use crate::api::problem::Problem;
+use crate::api::target::Target;
+use crate::definitions::{Change, Kind, Options};
 use crate::store::events::{self, KIND, StoredEvent};
-use crate::store::uses;
 
 pub fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new().routes(routes!(list_events)).routes(routes!(
@@ -80,23 +81,13 @@ async fn get_event(
     responses((status = 201, description = "Created", body = EventReply),
         (status = 200, description = "Replaced, or the same as before", body = EventReply)))]
 async fn put_event(
-    State(state): State<AppState>,
-    Name(name): Name,
+    target: Target,
     Params(Reset { reset }): Params<Reset>,
-    if_match: IfMatch,
     Text(text): Text,
 ) -> Result<Tagged<EventReply>, Problem> {
-    let mut edit = state.registry.begin().await?;
-    let before = events::get(&mut *edit.tx, &name).await?;
-    if_match.check(before.as_ref().map(etag))?;
-    let created = before.is_none();
-    edit.reset = reset;
-    let event = match before {
-        Some(same) if same.source == text => same,
-        _ => edit.put_event(&name, &text).await?,
-    };
-    edit.commit().await?;
-    Ok(tagged(event, created))
+    let outcome =
+        target.change(Change::Event(text), Options { reset, ..Options::default() }).await?;
+    Ok(tagged(target.row(outcome.stored.events)?, outcome.has_created))
 }
 
 /// Delete a shared event
@@ -105,19 +96,6 @@ async fn put_event(
 #[utoipa::path(delete, path = "/v1/events/{name}", tag = "events",
     params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
     responses((status = 204, description = "Deleted")))]
-async fn delete_event(
-    State(state): State<AppState>,
-    Name(name): Name,
-    if_match: IfMatch,
-) -> Result<StatusCode, Problem> {
-    let mut edit = state.registry.begin().await?;
-    if_match.check(Some(etag(&find(&mut *edit.tx, &name).await?)))?;
-    let users = uses::lock_users(&mut edit.tx, KIND, &name).await?;
-    if !users.is_empty() {
-        return Err(Problem::in_use(KIND, &name, &users));
-    }
-    uses::replace(&mut edit.tx, KIND, &name, &[]).await?;
-    events::delete(&mut edit.tx, &name).await?;
-    edit.end().await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn delete_event(target: Target) -> Result<StatusCode, Problem> {
+    target.delete(Kind::Event).await
 }

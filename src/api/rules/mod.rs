@@ -5,33 +5,28 @@ mod inspect;
 mod reply;
 mod text;
 
-use std::time::Duration;
-
 use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::AppState;
-use super::etag::{Etag, IfMatch, Tagged};
+use super::etag::{Etag, Tagged};
 use super::extract::{Name, Params};
 use super::paging::{Page, Paging};
 use super::problem::Problem;
-use crate::definitions::Error;
-use crate::source::database::{self, Database};
+use super::target::Target;
+use crate::definitions::{Change, Kind, Options};
 use crate::store::rules::{self, KIND, StoredRule};
 use reply::{Checked, RuleReply};
 pub(super) use reply::{Diagnostic, shown};
 pub(super) use text::SourceBody;
 use text::Text;
-
-const BUSY_PAUSE: Duration = Duration::from_millis(200);
 
 pub fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new()
@@ -98,30 +93,14 @@ async fn get_rule(
         (status = 200, description = "Replaced, or the same as before", body = RuleReply)))]
 async fn put_rule(
     State(state): State<AppState>,
-    Name(name): Name,
+    target: Target,
     Params(Reset { reset }): Params<Reset>,
-    if_match: IfMatch,
     Text(text): Text,
 ) -> Result<Tagged<RuleReply>, Problem> {
-    let (_, mut resolver) = state.registry.check(&text).await?;
-    let give_up = Instant::now() + Database::PATIENCE;
-    let (created, generated) = loop {
-        let mut edit = state.registry.begin().await?;
-        let before = rules::get(&mut *edit.tx, &name).await?;
-        if_match.check(before.as_ref().map(etag))?;
-        // A busy table is waited for between tries, so that other edits can go ahead.
-        (edit.reset, edit.patience) = (reset, Duration::ZERO);
-        let generated = edit.put(&name, &text, &mut resolver).await?;
-        match edit.commit().await {
-            Err(Error::Source(database::Error::Busy(_))) if Instant::now() < give_up => {
-                resolver.generated.extend(generated);
-                sleep(BUSY_PAUSE).await;
-            }
-            done => break done.map(|()| (before.is_none(), generated))?,
-        }
-    };
-    let mut reply = tagged(find(&state.pool, &name).await?, created);
-    reply.body.announce(&generated);
+    let outcome =
+        target.change(Change::Rule(text), Options { reset, ..Options::default() }).await?;
+    let mut reply = tagged(find(&state.pool, &target.name).await?, outcome.has_created);
+    reply.body.announce(&outcome.generated);
     Ok(reply)
 }
 
@@ -132,21 +111,8 @@ async fn put_rule(
 #[utoipa::path(delete, path = "/v1/rules/{name}", tag = "rules",
     params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
     responses((status = 204, description = "Deleted")))]
-async fn delete_rule(
-    State(state): State<AppState>,
-    Name(name): Name,
-    if_match: IfMatch,
-) -> Result<StatusCode, Problem> {
-    let mut edit = state.registry.begin().await?;
-    let rule = find(&mut *edit.tx, &name).await?;
-    if_match.check(Some(etag(&rule)))?;
-    edit.delete(&rule).await?;
-    edit.end().await?;
-    // The trigger agent does the same every few seconds, so a failure here loses nothing.
-    if let Err(error) = state.registry.reconcile(watchword_engine::sources::HOME).await {
-        tracing::warn!(%error, "cannot remove unused triggers yet");
-    }
-    Ok(StatusCode::NO_CONTENT)
+async fn delete_rule(target: Target) -> Result<StatusCode, Problem> {
+    target.delete(Kind::Rule).await
 }
 
 /// Pause a rule
@@ -176,10 +142,7 @@ async fn set_paused(
     name: &str,
     paused: bool,
 ) -> Result<Tagged<RuleReply>, Problem> {
-    let mut edit = state.registry.begin().await?;
-    let rule = find(&mut *edit.tx, name).await?;
-    edit.set_paused(&rule, paused).await?;
-    edit.commit().await?;
+    state.registry.change(name, Change::Pause(paused), Options::default(), None).await?;
     Ok(tagged(find(&state.pool, name).await?, false))
 }
 

@@ -1,16 +1,13 @@
 //! Rules, and what is wrong with them, as the API shows them.
 
-use axum::http::StatusCode;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use utoipa::ToSchema;
 use watchword_engine::compile::{Compiled, Relaxed};
 use watchword_engine::syntax::{Outline, outline};
 
-use crate::api::problem::Problem;
 use crate::catalog::hierarchy::Generated;
-use crate::definitions::{self, warning};
-use crate::source::database;
+use crate::catalog::warning;
 use crate::store::rules::StoredRule;
 
 /// An error or a warning, with its place in the text.
@@ -229,34 +226,6 @@ impl Checked {
             warnings: shown(compiled.warnings).into_iter().chain(tah_warnings(generated)).collect(),
             terms: terms(compiled.terms),
             generated_tahs: generated.iter().map(|tah| tah.named.name.clone()).collect(),
-        }
-    }
-}
-
-impl From<definitions::Error> for Problem {
-    fn from(error: definitions::Error) -> Self {
-        let detail = error.to_string();
-        match error {
-            definitions::Error::Refused(diagnostics) => {
-                Problem::invalid(detail).with("diagnostics", shown(diagnostics))
-            }
-            definitions::Error::WouldBreak { rule, diagnostics } => {
-                Problem::conflict(detail).with("rule", rule).with("diagnostics", shown(diagnostics))
-            }
-            definitions::Error::WouldDiscard { rule, count } => {
-                Problem::conflict(detail).with("rule", rule).with("partial_matches", count)
-            }
-            definitions::Error::Broken(_)
-            | definitions::Error::InUse(_)
-            | definitions::Error::MayDiscard(_) => Problem::conflict(detail),
-            definitions::Error::Invalid(_)
-            | definitions::Error::Source(
-                database::Error::Refused(_) | database::Error::Statement { .. },
-            ) => Problem::invalid(detail),
-            definitions::Error::Unavailable(_) | definitions::Error::Source(_) => {
-                Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail)
-            }
-            definitions::Error::Store(error) => error.into(),
         }
     }
 }

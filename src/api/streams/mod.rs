@@ -7,21 +7,19 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use serde_json::Value;
-use sqlx::PgConnection;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
-use watchword_engine::align::LONGEST_NAME;
 
 use super::AppState;
-use super::etag::{Etag, IfMatch, Tagged};
+use super::etag::{Etag, Tagged};
 use super::extract::{Body, Input, Name};
 use super::paging::{Page, Paging};
 use super::problem::Problem;
+use super::target::Target;
 use crate::definitions::stream::Settings;
-use crate::store::streams::{self, KIND, StoredStream, listings};
-use crate::store::{actions, uses};
+use crate::definitions::{Change, Kind, Options};
+use crate::store::streams::{self, KIND, StoredStream};
 use crate::stream::{self, Error};
 
 pub fn routes() -> OpenApiRouter<AppState> {
@@ -42,7 +40,7 @@ impl From<Error> for Problem {
             Error::Full(_) => Problem::new(StatusCode::TOO_MANY_REQUESTS, error.to_string()),
             Error::TooManySources(_) => Problem::invalid(error.to_string()),
             Error::Unreadable(_) => Problem::internal(error),
-            Error::Store(error) => match error.as_database_error().and_then(|own| own.code()) {
+            Error::Store(error) => match error.as_database_error().and_then(|error| error.code()) {
                 Some(code) if code == "22003" => {
                     Problem::invalid("data: holds a number that is too large for PostgreSQL")
                 }
@@ -98,65 +96,11 @@ async fn get_stream(
     responses((status = 201, description = "Created", body = StreamReply),
         (status = 200, description = "Changed, with its messages kept", body = StreamReply)))]
 async fn put_stream(
-    State(state): State<AppState>,
-    Name(name): Name,
-    if_match: IfMatch,
+    target: Target,
     Body(settings): Body<Settings>,
 ) -> Result<Tagged<StreamReply>, Problem> {
-    let mut edit = state.registry.begin().await?;
-    let before = streams::get(&mut *edit.tx, &name).await?;
-    if_match.check(before.as_ref().map(etag))?;
-    let stored = put(&mut edit.tx, &name, &settings).await?;
-    edit.end().await?;
-    reply(stored, before.is_none())
-}
-
-/// Stores a stream, inside an edit.
-pub(super) async fn put(
-    tx: &mut PgConnection,
-    name: &str,
-    settings: &Settings,
-) -> Result<StoredStream, Problem> {
-    if name.len() > LONGEST_NAME {
-        return Err(Problem::invalid(format!(
-            "a stream's name holds at most {LONGEST_NAME} bytes"
-        )));
-    }
-    settings.validate().map_err(Problem::invalid)?;
-    let users = uses::lock_users(tx, KIND, name).await?;
-    let was_timed = match streams::lock(tx, name).await? {
-        Some((before, _)) => stream::read(&before)?.0.is_timed(),
-        None => listings::create(tx, name).await.map(|()| false)?,
-    };
-    if was_timed != settings.is_timed() {
-        if let Some(user) = users.first() {
-            let detail = format!(
-                "closeness.unit: decides when messages occur, and cannot change while the rule {:?} \
-                 uses the stream",
-                user.name
-            );
-            return Err(Problem::conflict(detail).with("users", &users));
-        }
-        listings::set_timed(tx, name, !was_timed).await?;
-    }
-    let relay = settings.relay.as_deref();
-    uses::replace(tx, KIND, name, &Vec::from_iter(relay.map(|to| (actions::KIND, to)))).await?;
-    if let Some(action) = relay {
-        check_relay(tx, action).await?;
-    }
-    Ok(streams::put(tx, name, &serde_json::to_string(settings).map_err(Error::from)?).await?)
-}
-
-async fn check_relay(tx: &mut PgConnection, name: &str) -> Result<(), Problem> {
-    let missing = || Problem::invalid(format!("relay: there is no action {name:?}"));
-    let stored = actions::get(tx, name).await?.ok_or_else(missing)?;
-    let action: Value = serde_json::from_str(&stored.definition).map_err(Error::from)?;
-    match action["kind"] == "webhook" && action["body"].is_null() {
-        true => Err(Problem::invalid(format!(
-            r#"relay: the webhook {name:?} needs "body": "{{{{ args[0] }}}}" to send the list of messages"#
-        ))),
-        false => Ok(()),
-    }
+    let outcome = target.change(Change::Stream(settings), Options::default()).await?;
+    reply(target.row(outcome.stored.streams)?, outcome.has_created)
 }
 
 /// Delete a stream, with its messages
@@ -165,23 +109,8 @@ async fn check_relay(tx: &mut PgConnection, name: &str) -> Result<(), Problem> {
 #[utoipa::path(delete, path = "/v1/streams/{name}", tag = "streams",
     params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
     responses((status = 204, description = "Deleted")))]
-async fn delete_stream(
-    State(state): State<AppState>,
-    Name(name): Name,
-    if_match: IfMatch,
-) -> Result<StatusCode, Problem> {
-    let mut edit = state.registry.begin().await?;
-    let stored = streams::get(&mut *edit.tx, &name).await?;
-    if_match.check(Some(etag(&stored.ok_or_else(|| Problem::not_found(KIND, &name))?)))?;
-    let users = uses::lock_users(&mut edit.tx, KIND, &name).await?;
-    if !users.is_empty() {
-        return Err(Problem::in_use(KIND, &name, &users));
-    }
-    uses::replace(&mut edit.tx, KIND, &name, &[]).await?;
-    streams::delete(&mut edit.tx, &name).await?;
-    listings::remove(&mut edit.tx, &name).await?;
-    edit.end().await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn delete_stream(target: Target) -> Result<StatusCode, Problem> {
+    target.delete(Kind::Stream).await
 }
 
 fn etag(stream: &StoredStream) -> Etag {

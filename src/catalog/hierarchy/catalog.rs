@@ -53,7 +53,7 @@ pub async fn fill_catalog(tx: &mut PgConnection, catalog: &mut Catalog) -> sqlx:
 }
 
 /// A stored tree as the compiler wants it.
-pub fn named(name: &str, version: i32, content: &Content) -> sqlx::Result<NamedTah> {
+pub(super) fn named(name: &str, version: i32, content: &Content) -> sqlx::Result<NamedTah> {
     let Definition { profile, context, .. } = decode(&content.definition)?;
     Ok(NamedTah {
         name: name.into(),

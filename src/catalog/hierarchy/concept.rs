@@ -1,4 +1,4 @@
-//! Concepts: checking one, and saving it.
+//! Concepts: finding the table of one, and compiling its condition.
 
 use std::collections::BTreeSet;
 
@@ -6,12 +6,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use watchword_engine::compile::{Compiled, Concept, check_concept};
 
-use super::{Error, encode, names, ripple};
-use crate::catalog::Resolver;
-use crate::definitions::{self, Edit, Refreshed};
+use super::{Error, names};
+use crate::catalog::{self, Resolver};
 use crate::source::Sources;
-use crate::store::concepts::{self, KIND, StoredConcept};
-use crate::store::uses;
 
 /// A term over a whole row.
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -48,29 +45,6 @@ impl Meaning {
     }
 }
 
-/// A concept that has been checked, with what that needed from the source.
-pub struct Checked {
-    concept: Concept,
-    definition: String,
-    resolver: Resolver,
-}
-
-/// Does the slow part of a save, before the lock is taken.
-pub async fn check(
-    pool: &sqlx::PgPool,
-    sources: &Sources,
-    name: &str,
-    meaning: &Meaning,
-) -> Result<Checked, Error> {
-    let concept = locate(sources, name, meaning).await?;
-    let mut resolver = Resolver::new(sources.clone());
-    resolver.load(&mut *pool.acquire().await?).await?;
-    resolver.catalog.concepts.retain(|other| other.name != name);
-    resolver.catalog.concepts.push(concept.clone());
-    compile(&mut resolver, &concept).await?;
-    Ok(Checked { concept, definition: encode(meaning)?, resolver })
-}
-
 /// The concept as the compiler wants it, once its table has been found.
 pub async fn locate(sources: &Sources, name: &str, meaning: &Meaning) -> Result<Concept, Error> {
     for (field, text) in [("subject", &meaning.subject), ("term", &meaning.term)] {
@@ -85,27 +59,14 @@ pub async fn locate(sources: &Sources, name: &str, meaning: &Meaning) -> Result<
     Ok(meaning.clone().named(name.into(), 1, table))
 }
 
-/// Stores the concept, and relaxes again the rules whose meaning that may change.
-pub async fn save(
-    edit: &mut Edit,
-    checked: Checked,
-) -> Result<(StoredConcept, Vec<Refreshed>), Error> {
-    let Checked { concept, definition, mut resolver } = checked;
-    let stored = concepts::put(&mut edit.tx, &concept.name, &concept.table, &definition).await?;
-    resolver.load(&mut edit.tx).await?;
-    let compiled = compile(&mut resolver, &concept).await?;
-    uses::replace(&mut edit.tx, KIND, &concept.name, &super::uses_of(&compiled)).await?;
-    Ok((stored, ripple::of_concept(edit, &resolver.catalog, &concept).await?))
-}
-
 /// A concept for everyone may use terms that only some profiles have, so one of those will do.
 pub async fn compile(
     resolver: &mut Resolver,
     concept: &Concept,
-) -> Result<Compiled, definitions::Error> {
-    let own = resolver.resolve(|catalog| check_concept(concept, catalog)).await;
-    if !matches!(own, Err(definitions::Error::Refused(_))) {
-        return own;
+) -> Result<Compiled, catalog::Error> {
+    let as_given = resolver.resolve(|catalog| check_concept(concept, catalog)).await;
+    if !matches!(as_given, Err(catalog::Error::Refused(_))) {
+        return as_given;
     }
     let tahs = resolver.catalog.tahs.iter().map(|tah| (&tah.profile, &tah.context));
     let others = resolver.catalog.concepts.iter().map(|other| (&other.profile, &other.context));
@@ -118,5 +79,5 @@ pub async fn compile(
             return Ok(compiled);
         }
     }
-    own
+    as_given
 }

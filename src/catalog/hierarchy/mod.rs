@@ -3,31 +3,27 @@
 
 pub mod build;
 mod catalog;
-pub mod change;
 pub mod concept;
 mod data;
 pub mod definition;
 mod names;
 pub mod progress;
 pub mod query;
-pub mod ripple;
 mod subject;
 pub mod template;
 mod values;
 
 use sqlx::PgConnection;
-use watchword_engine::compile::{Compiled, NamedTah, Need};
+use watchword_engine::compile::{NamedTah, Need};
 use watchword_engine::syntax::quote_name;
 
-pub use catalog::{fill_catalog, named};
+pub use catalog::fill_catalog;
 pub use values::Values;
 
 use self::definition::{Definition, Generate};
-use crate::definitions;
 use crate::source::Sources;
 use crate::source::database;
-use crate::store::concepts;
-use crate::store::tahs::{self, Content};
+use crate::store::tahs::{self, Content, StoredTah};
 use watchword_engine::row::Table;
 
 /// A TAH's kind in [`crate::store::uses`].
@@ -39,9 +35,9 @@ pub enum Error {
     /// The request or the data is at fault, and the text says how.
     #[error("{0}")]
     Invalid(String),
-    /// A condition was refused, or a rule stands in the way.
+    /// A condition was refused.
     #[error(transparent)]
-    Rules(definitions::Error),
+    Condition(super::Error),
     /// The source could not be asked.
     #[error(transparent)]
     Source(database::Error),
@@ -56,12 +52,12 @@ impl From<watchword_tah::Error> for Error {
     }
 }
 
-impl From<definitions::Error> for Error {
-    fn from(error: definitions::Error) -> Error {
+impl From<super::Error> for Error {
+    fn from(error: super::Error) -> Error {
         match error {
-            definitions::Error::Source(error) => error.into(),
-            definitions::Error::Store(error) => error.into(),
-            other => Error::Rules(other),
+            super::Error::Source(error) => error.into(),
+            super::Error::Store(error) => error.into(),
+            other => Error::Condition(other),
         }
     }
 }
@@ -127,20 +123,22 @@ pub async fn generate_needed(
     }
 }
 
-/// Stores it, unless a TAH of its name has been stored meanwhile.
-pub async fn store_generated(tx: &mut PgConnection, generated: &Generated) -> sqlx::Result<()> {
-    let Generated { named, content, instance_of } = generated;
-    if tahs::get(&mut *tx, &named.name).await?.is_none() {
-        tahs::put(tx, &named.name, content, instance_of.as_ref()).await?;
+impl Generated {
+    pub async fn store(&self, tx: &mut PgConnection) -> sqlx::Result<StoredTah> {
+        tahs::put(tx, &self.named.name, &self.content, self.instance_of.as_ref()).await
     }
-    Ok(())
 }
 
-/// The TAHs and concepts that a condition rests on, each as `(kind, name)`.
-pub fn uses_of(compiled: &Compiled) -> Vec<(&str, &str)> {
-    let kind = |is_concept| if is_concept { concepts::KIND } else { KIND };
-    let terms = compiled.terms.iter().map(|term| (kind(term.is_concept), term.tah.as_str()));
-    terms.chain(compiled.tahs.iter().map(|name| (KIND, name.as_str()))).collect()
+/// The stored tree.
+pub fn tree_of(stored: &StoredTah) -> Result<watchword_tah::Tah, Error> {
+    let Some(tree) = &stored.content.tree else {
+        return Err(Error::Invalid(format!(
+            "{0} has parameters, and so a tree for each set of arguments; those are TAHs of their \
+             own, named {0}(…)",
+            stored.name
+        )));
+    };
+    Ok(decode(tree)?)
 }
 
 /// Reads JSON that we stored.

@@ -1,4 +1,4 @@
-//! Finds the tables and columns that a request names, and words a slip as it would be for a rule.
+//! Finds the tables and columns that a request names, and words a mistake as it would be for a rule.
 
 use watchword_engine::compile::{NoTable, TableName, no_such_table};
 use watchword_engine::row::Table;

@@ -36,7 +36,7 @@ impl Definition {
         }
     }
 
-    pub(super) fn is_template(&self) -> bool {
+    pub fn is_template(&self) -> bool {
         self.parameters.as_ref().is_some_and(|parameters| !parameters.is_empty())
     }
 
@@ -56,7 +56,7 @@ impl Definition {
 }
 
 /// Checks the query as far as it can be without arguments.
-pub(super) async fn content(sources: &Sources, definition: &Definition) -> Result<Content, Error> {
+pub async fn content(sources: &Sources, definition: &Definition) -> Result<Content, Error> {
     let trial = vec!["'1'"; definition.parameters.as_ref().map_or(0, Vec::len)].join(", ");
     let query = definition.instance(&trial)?.query.unwrap_or_default();
     let table = definition.table.as_deref().and_then(TableName::parse).unwrap_or_default();

@@ -12,8 +12,9 @@ use watchword_engine::Diagnostic;
 
 use super::folder::{self, Folder};
 use super::{content, difference, items, json, plain, printable, summary};
-use crate::api::files::{FORMAT, Kind};
 use crate::cli::client::{self, Client, Refused};
+use crate::definitions::Kind;
+use crate::definitions::files::FORMAT;
 
 #[derive(clap::Args)]
 #[command(

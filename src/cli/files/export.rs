@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 
 use super::folder::{self, Folder, MANIFEST};
 use super::{content, difference, items, names, plain, printable, summary};
-use crate::api::files::{FORMAT, Kind};
 use crate::cli::client::{self, Client};
+use crate::definitions::Kind;
+use crate::definitions::files::FORMAT;
 
 #[derive(clap::Args)]
 #[command(after_help = "No secret is written. `watchword apply` reads the folder back.")]
@@ -95,7 +96,7 @@ pub async fn run(args: Args) -> Result<()> {
 /// The files to write, and how many say the same already. It takes all of those out of `folder`.
 fn compare(document: &Value, folder: &mut Folder, dir: &Path) -> (Vec<Change>, u64) {
     let (mut changes, mut unchanged) = (Vec::new(), 0);
-    for kind in Kind::ALL {
+    for kind in Kind::IN_FILES {
         let bodies = || document[kind.plural()].as_object().into_iter().flatten();
         let on_disk = folder.files.keys().filter(|(own, _)| *own == kind).map(|(_, name)| name);
         let mut spellings = HashMap::<_, Vec<String>>::new();

@@ -7,8 +7,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 
 use super::{json, names};
-use crate::api::files::{FORMAT, Kind};
 use crate::cli::text;
+use crate::definitions::Kind;
+use crate::definitions::files::FORMAT;
 
 /// Says which format the folder is in.
 pub const MANIFEST: &str = "watchword.json";
@@ -35,7 +36,7 @@ impl Folder {
         }
         let mut folder = Folder::default();
         for (name, path) in entries(dir)? {
-            let kind = Kind::ALL.into_iter().find(|kind| kind.plural() == name);
+            let kind = Kind::IN_FILES.into_iter().find(|kind| kind.plural() == name);
             match kind {
                 Some(kind) if path.is_dir() => {
                     folder.walk(kind, &path, 0)?;

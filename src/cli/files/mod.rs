@@ -9,7 +9,7 @@ mod names;
 use serde_json::Value;
 use similar::TextDiff;
 
-use crate::api::files::Kind;
+use crate::definitions::Kind;
 
 /// A definition's body as its file holds it.
 fn content(kind: Kind, body: &Value) -> String {

@@ -1,5 +1,6 @@
 //! An action as JSON: secrets go in and never come out, yet a reply can be put back unchanged.
 
+mod check;
 pub mod cycle;
 pub mod email;
 mod guard;
@@ -30,7 +31,7 @@ pub use webhook::Webhook;
 
 use self::webhook::HIDDEN;
 use crate::setting::Setting;
-use crate::store::actions;
+use crate::store::actions::{self, StoredAction};
 
 const KINDS: &str = "webhook, sql, email, query, nats";
 /// Members that keep their stored value when they are left out.
@@ -129,6 +130,12 @@ impl Action {
         Ok(action)
     }
 
+    pub fn of(stored: &StoredAction) -> sqlx::Result<Self> {
+        let unreadable = || format!("cannot read the stored action {:?}", stored.name);
+        Self::from_stored(&stored.definition)
+            .ok_or_else(|| sqlx::Error::Decode(unreadable().into()))
+    }
+
     /// Reads what `Serialize` wrote. There is no reason on failure, as it could quote a secret.
     pub fn from_stored(text: &str) -> Option<Self> {
         Self::from_members(serde_json::from_str(text).ok()?).ok()
@@ -171,6 +178,11 @@ impl Action {
         if let Kind::Query(query) = &self.kind { Some(&query.then) } else { None }
     }
 
+    /// The source that it runs in, unless that is the home database.
+    pub fn source(&self) -> Option<&str> {
+        if let Kind::Sql(sql) = &self.kind { sql.elsewhere() } else { None }
+    }
+
     /// Whether a query may hand its rows to it. Queries do not chain, so they cannot circle.
     pub fn takes_rows(&self) -> bool {
         self.then().is_none() && self.arguments().is_none_or(|count| count == 1)
@@ -180,19 +192,19 @@ impl Action {
     fn from_members(mut members: Map<String, Value>) -> Result<Self, String> {
         members.retain(|_, value| !value.is_null());
         let kind = members.shift_remove("kind");
-        let (handling, mut own): (_, Map<_, _>) =
+        let (handling, mut settings): (_, Map<_, _>) =
             members.into_iter().partition(|(name, _)| Handling::FIELDS.contains(&name.as_str()));
         let kind = match kind {
-            Some(kind) if kind == "webhook" => Kind::Webhook(parse(own)?),
-            Some(kind) if kind == "sql" => Kind::Sql(parse(own)?),
-            Some(kind) if kind == "email" => Kind::Email(parse(own)?),
-            Some(kind) if kind == "query" => match own.shift_remove("then") {
+            Some(kind) if kind == "webhook" => Kind::Webhook(parse(settings)?),
+            Some(kind) if kind == "sql" => Kind::Sql(parse(settings)?),
+            Some(kind) if kind == "email" => Kind::Email(parse(settings)?),
+            Some(kind) if kind == "query" => match settings.shift_remove("then") {
                 Some(Value::String(then)) => {
-                    Kind::Query(Box::new(QueryAction { query: parse(own)?, then }))
+                    Kind::Query(Box::new(QueryAction { query: parse(settings)?, then }))
                 }
                 _ => return Err("then: must name the action that gets the rows".into()),
             },
-            Some(kind) if kind == "nats" => Kind::Nats(parse(own)?),
+            Some(kind) if kind == "nats" => Kind::Nats(parse(settings)?),
             Some(kind) => {
                 return Err(format!("kind: {kind} is not supported; the kinds are: {KINDS}"));
             }

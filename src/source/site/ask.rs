@@ -65,7 +65,7 @@ pub enum Ask {
 }
 
 /// A part for a site to run.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Install {
     pub part: String,
     pub sends: Sends,

@@ -4,6 +4,7 @@ mod applying;
 mod first_steps;
 mod reading;
 mod round_trip;
+mod same_as_requests;
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 pub use database::Database;
 pub use nats::Nats;
 pub use receiver::{Answer, Receiver, SECRET};
-pub use server::{Launch, Server, TOKEN};
+pub use server::{Launch, Reply, Server, TOKEN};
 pub use smtp::{Security, Smtp};
 
 const DEADLINE: Duration = Duration::from_secs(60);

@@ -21,7 +21,6 @@ use self::request::Goal;
 use self::steps::Stage;
 use super::{Error, decode, names};
 use crate::catalog::Resolver;
-use crate::definitions::{self};
 use crate::source::Reading;
 use crate::source::Sources;
 use crate::store::concepts;
@@ -118,7 +117,7 @@ impl Query {
     /// The `$parameters$` of its condition, in order of first use.
     pub fn parameters(&self) -> Result<Vec<String>, Error> {
         condition_parameters(&self.condition)
-            .map_err(|fault| definitions::Error::Refused(vec![fault]).into())
+            .map_err(|fault| crate::catalog::Error::Refused(vec![fault]).into())
     }
 }
 

@@ -1,7 +1,5 @@
 //! `/v1/actions`.
 
-pub(super) mod check;
-
 use std::time::Duration;
 
 use axum::Json;
@@ -17,15 +15,16 @@ use utoipa_axum::routes;
 use watchword_engine::Diagnostic;
 
 use super::AppState;
-use super::etag::{Etag, IfMatch, Tagged};
+use super::etag::{Etag, Tagged};
 use super::extract::{Body, Input, Name, Params};
 use super::paging::{Page, Paging};
 use super::problem::Problem;
-use crate::definitions::action::{Action, Kind, Staged, cycle};
+use super::target::Target;
+use crate::definitions::action::{self, Action};
+use crate::definitions::{Change, Kind, Options};
 use crate::store::actions::{self, KIND, StoredAction};
 use crate::store::deliveries::{self, Delivery};
 use crate::store::firings::Call;
-use crate::store::uses;
 
 /// How long `invoke` waits for the first attempt, and how often it looks.
 const INVOKE_WAIT: Duration = Duration::from_secs(3);
@@ -98,43 +97,15 @@ struct Force {
     responses((status = 201, description = "Created", body = ActionReply),
         (status = 200, description = "Replaced, or the same as before", body = ActionReply)))]
 async fn put_action(
-    State(state): State<AppState>,
-    Name(name): Name,
-    if_match: IfMatch,
+    target: Target,
     Params(Force { force }): Params<Force>,
     Body(members): Body<Map<String, Value>>,
 ) -> Result<Tagged<ActionReply>, Problem> {
-    let mut tx = state.pool.begin().await?;
-    let users = uses::lock_users(&mut tx, KIND, &name).await?;
-    let stored = actions::get(&mut *tx, &name).await?;
-    if_match.check(stored.as_ref().map(etag))?;
-    let before = stored.as_ref().map(definition).transpose()?;
-    let mut action = Action::from_request(members, before.as_ref()).map_err(Problem::invalid)?;
-    check::settings(&state, &mut tx, &mut action).await?;
-    check::hand_over(&mut tx, &name, &action, &users).await?;
-    let callers = check::callers(&mut tx, &action, &users).await?;
-    if !force && before.as_ref().and_then(Action::arguments) != action.arguments() {
-        check::calls(&state, &callers, &name, &action).await?;
-    }
-    let created = stored.is_none();
-    let stored = match stored {
-        Some(stored) if before.as_ref() == Some(&action) => stored,
-        _ => {
-            let text = serde_json::to_string(&action).map_err(Problem::internal)?;
-            actions::put(&mut tx, &name, &text, action.handling.limits()).await?
-        }
-    };
-    tx.commit().await?;
-
-    let mut reply = reply(stored, created)?;
-    let watches = Vec::from_iter(callers.into_iter().flat_map(|rule| rule.definition.watches.0));
-    if !watches.is_empty() {
-        let mut conn = state.pool.acquire().await?;
-        reply
-            .body
-            .warnings
-            .extend(cycle::find(&mut conn, &Staged::new(), &[&name], &watches).await?);
-    }
+    let outcome =
+        target.change(Change::Action(members), Options { force, ..Options::default() }).await?;
+    let mut reply = reply(target.row(outcome.stored.actions)?, outcome.has_created)?;
+    let warnings = outcome.warnings.into_iter().filter(|warning| warning.of.kind == Kind::Action);
+    reply.body.warnings.extend(warnings.filter_map(|warning| warning.diagnostic));
     Ok(reply)
 }
 
@@ -144,23 +115,8 @@ async fn put_action(
 #[utoipa::path(delete, path = "/v1/actions/{name}", tag = "actions",
     params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
     responses((status = 204, description = "Deleted")))]
-async fn delete_action(
-    State(state): State<AppState>,
-    Name(name): Name,
-    if_match: IfMatch,
-) -> Result<StatusCode, Problem> {
-    let mut tx = state.pool.begin().await?;
-    let users = uses::lock_users(&mut tx, KIND, &name).await?;
-    let stored =
-        actions::get(&mut *tx, &name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
-    if_match.check(Some(etag(&stored)))?;
-    if !users.is_empty() {
-        return Err(Problem::in_use(KIND, &name, &users));
-    }
-    uses::replace(&mut tx, KIND, &name, &[]).await?;
-    actions::delete(&mut tx, &name).await?;
-    tx.commit().await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn delete_action(target: Target) -> Result<StatusCode, Problem> {
+    target.delete(Kind::Action).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -188,7 +144,7 @@ async fn invoke_action(
     let mut tx = state.pool.begin().await?;
     let stored =
         actions::get(&mut *tx, &name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
-    if let Some(wanted) = definition(&stored)?.arguments().filter(|wanted| *wanted != args.len()) {
+    if let Some(wanted) = Action::of(&stored)?.arguments().filter(|wanted| *wanted != args.len()) {
         return Err(Problem::invalid(format!(
             "args: the action takes {wanted}, not {}",
             args.len()
@@ -214,16 +170,10 @@ fn etag(stored: &StoredAction) -> Etag {
     Etag::new(stored.version, stored.created_at)
 }
 
-pub(super) fn definition(stored: &StoredAction) -> Result<Action, Problem> {
-    Action::from_stored(&stored.definition).ok_or_else(|| {
-        Problem::internal(format_args!("cannot read the stored action {:?}", stored.name))
-    })
-}
-
 fn reply(stored: StoredAction, created: bool) -> Result<Tagged<ActionReply>, Problem> {
-    let (etag, mut action) = (etag(&stored), definition(&stored)?);
+    let (etag, mut action) = (etag(&stored), Action::of(&stored)?);
     let signed = match &action.kind {
-        Kind::Webhook(webhook) => Some(webhook.is_signed()),
+        action::Kind::Webhook(webhook) => Some(webhook.is_signed()),
         _ => None,
     };
     let hidden = action.hide_secrets();

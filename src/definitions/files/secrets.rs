@@ -3,11 +3,11 @@
 use serde_json::Value;
 
 use super::Members;
-use super::stored::members;
-use crate::api::problem::Problem;
+use crate::catalog::hierarchy::{decode, encode};
+use crate::definitions::Error;
 use crate::definitions::action::Action;
 
-pub(super) fn export(mut action: Action) -> Result<Members, Problem> {
+pub(super) fn export(mut action: Action) -> sqlx::Result<Members> {
     let hidden = action.hide_secrets();
     let mut body = members(&action)?;
     body.retain(|name, _| !matches!(name.as_str(), "parameters" | "writes"));
@@ -17,11 +17,8 @@ pub(super) fn export(mut action: Action) -> Result<Members, Problem> {
     Ok(body)
 }
 
-/// The action, and the secrets that its export left out and that this server does not have.
-pub(super) fn import(
-    mut body: Members,
-    before: Option<&Action>,
-) -> Result<(Action, Vec<String>), Problem> {
+/// Makes an exported action one to put. Gives the secrets that it left out and this server lacks.
+pub(super) fn import(body: &mut Members, before: Option<&Action>) -> Result<Vec<String>, Error> {
     let hidden = body.get("hidden").and_then(Value::as_array).cloned().unwrap_or_default();
     let stored = before.map(members).transpose()?.unwrap_or_default();
     let stored = Value::from(stored);
@@ -40,11 +37,16 @@ pub(super) fn import(
         };
         lacking.extend(is_lacking.then(|| field.to_owned()));
     }
-    let action = Action::from_request(body, before).map_err(|why| {
-        match lacking.iter().find(|field| why.contains(*field)) {
-            Some(field) => format!("{why}; no export holds the {field}"),
-            None => why,
-        }
-    });
-    Ok((action.map_err(Problem::invalid)?, lacking))
+    if let Err(why) = Action::from_request(body.clone(), before)
+        && let Some(field) = lacking.iter().find(|field| why.contains(*field))
+    {
+        return Err(Error::Invalid(format!("{why}; no export holds the {field}")));
+    }
+    Ok(lacking)
+}
+
+fn members(action: &Action) -> sqlx::Result<Members> {
+    let mut members: Members = decode(&encode(action)?)?;
+    members.retain(|_, value| !value.is_null());
+    Ok(members)
 }

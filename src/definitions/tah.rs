@@ -3,15 +3,15 @@
 use sqlx::PgPool;
 use watchword_tah::{Edit, Node, Tah};
 
-use super::definition::Definition;
-use super::{Error, build, decode, template};
+use crate::catalog::hierarchy::definition::Definition;
+use crate::catalog::hierarchy::{Error, build, decode, template, tree_of};
 use crate::source::Sources;
 use crate::store::tahs::{self, Content, StoredTah};
 
 /// A request for a new version.
+#[derive(Clone)]
 pub enum Change {
-    /// A definition, with a tree or else to generate one.
-    Put(Box<(Definition, Option<Node>)>),
+    Put(Box<Put>),
     /// The stored definition, over today's rows.
     Regenerate,
     /// An earlier version; by default, the one before this.
@@ -20,9 +20,25 @@ pub enum Change {
     Edit(Vec<Edit>),
 }
 
+/// A whole TAH.
+#[derive(Clone)]
+pub struct Put {
+    pub definition: Definition,
+    /// With none, a tree is generated.
+    pub root: Option<Node>,
+    /// The TAH with parameters that an export says it was made from, and the arguments.
+    pub instance_of: Option<(String, String)>,
+}
+
+/// What decides which terms mean a TAH.
+pub(super) fn scope(content: &Content) -> sqlx::Result<impl PartialEq + use<>> {
+    let Definition { profile, context, .. } = decode(&content.definition)?;
+    Ok((content.of_table.clone(), content.of_columns.clone(), profile, context))
+}
+
 impl Change {
     /// What to store, or `None` if there is nothing to change.
-    pub async fn prepare(
+    pub(super) async fn prepare(
         &self,
         pool: &PgPool,
         sources: &Sources,
@@ -30,7 +46,7 @@ impl Change {
         before: Option<&StoredTah>,
     ) -> Result<Option<Content>, Error> {
         let (change, before) = match (self, before) {
-            (Change::Put(body), _) => return put(sources, name, &body.0, &body.1, before).await,
+            (Change::Put(body), _) => return put(sources, name, body, before).await,
             (_, None) => return Ok(None),
             (change, Some(before)) => (change, before),
         };
@@ -54,23 +70,10 @@ impl Change {
     }
 }
 
-/// The stored tree.
-pub fn tree_of(stored: &StoredTah) -> Result<Tah, Error> {
-    let Some(tree) = &stored.content.tree else {
-        return Err(Error::Invalid(format!(
-            "{0} has parameters, and so a tree for each set of arguments; those are TAHs of their \
-             own, named {0}(…)",
-            stored.name
-        )));
-    };
-    Ok(decode(tree)?)
-}
-
 async fn put(
     sources: &Sources,
     name: &str,
-    definition: &Definition,
-    root: &Option<Node>,
+    Put { definition, root, .. }: &Put,
     before: Option<&StoredTah>,
 ) -> Result<Option<Content>, Error> {
     let before = before.map(|before| &before.content);

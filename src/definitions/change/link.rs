@@ -1,0 +1,282 @@
+//! Checks definitions against all that a change set leads to, and records who uses what. That goes
+//! for those that it puts, and for those that it touches, whose meaning may change with them.
+
+use std::collections::BTreeMap;
+
+use watchword_engine::compile::Compiled;
+
+use super::plan::Draft;
+use super::write::Staging;
+use super::{Refreshed, Warning};
+use crate::catalog::hierarchy::concept;
+use crate::catalog::{self, Resolver, warning};
+use crate::definitions::action::{Action, cycle};
+use crate::definitions::kind::{Key, Kind};
+use crate::definitions::{Error, stream, uses};
+use crate::source::capture;
+use crate::store::rules::{self, StoredRule};
+use crate::store::sources;
+
+const TAKES_ROWS: &str = "must take one argument and be no query";
+
+impl Staging<'_> {
+    pub async fn link(&mut self, resolver: &mut Resolver) -> Result<(), Error> {
+        let plan = self.plan;
+        if !self.changed.is_empty() || plan.drafts.values().any(Draft::is_compiled) {
+            plan.load(&mut self.edit.tx, resolver).await?;
+        }
+        let touched = self.touched(resolver).await?;
+        for (key, draft) in &plan.drafts {
+            let used = self.link_draft(key, draft, resolver).await;
+            if let Some(used) = used.map_err(|error| error.within(key))? {
+                uses::record(&mut self.edit.tx, key, &used).await?;
+            }
+        }
+        for (key, is_direct) in touched {
+            if let Some(used) = self.link_touched(&key, is_direct, resolver).await? {
+                uses::record(&mut self.edit.tx, &key, &used).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What is not in the set, and uses something that has changed (`true`) or a rival of that.
+    async fn touched(&mut self, resolver: &Resolver) -> Result<BTreeMap<Key, bool>, Error> {
+        let mut affected = BTreeMap::new();
+        for key in &self.changed {
+            let has_moved = self.moved.contains(&key.name);
+            for rival in uses::rivals(&resolver.catalog, key, has_moved) {
+                affected.entry(rival).or_insert(false);
+            }
+            affected.insert(key.clone(), true);
+        }
+        let mut touched = BTreeMap::new();
+        for (key, has_changed) in affected {
+            for user in self.other_users(&key).await? {
+                *touched.entry(user).or_insert(false) |= has_changed;
+            }
+        }
+        Ok(touched)
+    }
+
+    /// Those of its users that are not in the set.
+    async fn other_users(&mut self, key: &Key) -> Result<Vec<Key>, Error> {
+        let mut users = uses::users(&mut self.edit.tx, key).await?;
+        users.retain(|user| !self.plan.covers(user));
+        Ok(users)
+    }
+
+    /// Gives what it uses, or `None` if that stays as it is.
+    async fn link_draft(
+        &mut self,
+        key: &Key,
+        draft: &Draft,
+        resolver: &mut Resolver,
+    ) -> Result<Option<Vec<Key>>, Error> {
+        let name = key.name.as_str();
+        Ok(match draft {
+            Draft::Source(open) => {
+                let row = self.edit.put_source((**open).clone()).await?;
+                self.outcome.stored.sources.insert(name.into(), row);
+                None
+            }
+            Draft::Action(action) => Some(self.link_action(key, action).await?),
+            Draft::Profile(_) | Draft::Tah { .. } => None,
+            Draft::Concept(concept, _) => {
+                Some(uses::of_terms(&concept::compile(resolver, concept).await?))
+            }
+            Draft::Event(text) => Some(uses::of_event(&resolver.check_event(name, text).await?)),
+            Draft::Stream(settings) => {
+                let row = stream::put(&mut self.edit.tx, name, settings).await?;
+                self.outcome.stored.streams.insert(name.into(), row);
+                if let Some(relay) = &settings.relay {
+                    stream::check_relay(relay, self.action(relay).await?)
+                        .map_err(Error::Invalid)?;
+                }
+                Some(settings.relay.iter().map(|relay| Kind::Action.named(relay)).collect())
+            }
+            Draft::Rule { text, may_stay_broken } => {
+                let before = rules::get(&mut *self.edit.tx, name).await?;
+                match self.compile_rule(key, text, resolver).await {
+                    Err(Error::Refused(_)) if *may_stay_broken => {
+                        self.leave_broken(key, before.and_then(|rule| rule.problem))
+                    }
+                    compiled => {
+                        Some(self.stage_rule(key, text, before, compiled?, resolver).await?)
+                    }
+                }
+            }
+            Draft::Part(install) => {
+                // Its actions and TAHs are the parent's.
+                let mut resolver = Resolver::new(self.plan.registry.sources.clone());
+                let compiled = resolver.compile(&install.text).await?;
+                let mut used = uses::of_rule(&compiled);
+                used.retain(|key| key.kind != Kind::Action);
+                self.edit.put_part(name, install, compiled, &resolver).await?;
+                Some(used)
+            }
+            Draft::Pause(paused) => {
+                if let Some(rule) = rules::get(&mut *self.edit.tx, name).await? {
+                    self.edit.set_paused(&rule, *paused).await?;
+                }
+                None
+            }
+        })
+    }
+
+    /// Only a rule that would break stands in the way, as a concept or an event means nothing
+    /// until a rule uses it.
+    async fn link_touched(
+        &mut self,
+        key: &Key,
+        is_direct: bool,
+        resolver: &mut Resolver,
+    ) -> Result<Option<Vec<Key>>, Error> {
+        let name = key.name.as_str();
+        let concept =
+            resolver.catalog.concepts.iter().find(|concept| concept.name == name).cloned();
+        let used = match (key.kind, concept, resolver.catalog.events.get(name).cloned()) {
+            (Kind::Rule, ..) => return self.refresh_rule(key, is_direct, resolver).await,
+            (Kind::Concept, Some(concept), _) => {
+                concept::compile(resolver, &concept).await.map(|compiled| uses::of_terms(&compiled))
+            }
+            (Kind::Event, _, Some(text)) => {
+                resolver.check_event(name, &text).await.map(|events| uses::of_event(&events))
+            }
+            _ => return Ok(None),
+        };
+        match used {
+            Err(catalog::Error::Refused(_)) => Ok(None),
+            used => Ok(Some(used?)),
+        }
+    }
+
+    async fn refresh_rule(
+        &mut self,
+        key: &Key,
+        is_direct: bool,
+        resolver: &mut Resolver,
+    ) -> Result<Option<Vec<Key>>, Error> {
+        let Some(rule) = rules::get(&mut *self.edit.tx, &key.name).await? else { return Ok(None) };
+        let text = rule.definition.source.clone();
+        let compiled = match self.compile_rule(key, &text, resolver).await {
+            Err(Error::Refused(_)) if rule.problem.is_some() => {
+                return Ok(self.leave_broken(key, rule.problem));
+            }
+            Err(Error::Refused(diagnostics)) => {
+                return Err(Error::WouldBreak { rule: rule.name, diagnostics });
+            }
+            other => other.map_err(|error| error.within(key))?,
+        };
+        let (before, after) = (rule.definition.exact.clone(), compiled.exact.clone());
+        if is_direct || before != after {
+            self.outcome.refreshed.push(Refreshed { rule: key.name.clone(), before, after });
+        }
+        let used = self.stage_rule(key, &text, Some(rule), compiled, resolver).await;
+        used.map(Some).map_err(|error| error.within(key))
+    }
+
+    /// A rule that is broken already does not stand in the way.
+    fn leave_broken(&mut self, key: &Key, problem: Option<String>) -> Option<Vec<Key>> {
+        let message = format!("it is broken, and stays as it is: {}", problem.unwrap_or_default());
+        self.outcome.warnings.push(Warning::plain(key, message));
+        None
+    }
+
+    /// Also refuses a wrong number of arguments, and warns of a cycle.
+    async fn compile_rule(
+        &mut self,
+        key: &Key,
+        text: &str,
+        resolver: &mut Resolver,
+    ) -> Result<Compiled, Error> {
+        let mut compiled = resolver.compile_alone(text).await?;
+        let calls: Vec<_> = compiled.plan.actions().collect();
+        for &(name, given) in &calls {
+            let wanted = self.action(name).await?.and_then(|action| action.arguments());
+            let Some(wanted) = wanted.filter(|wanted| *wanted != given) else { continue };
+            // A set that holds only the action cannot change its calls along with it.
+            if self.plan.set.basis.is_none() && self.plan.covers(&Kind::Action.named(name)) {
+                return Err(Error::InUse(format!(
+                    "the number of arguments would be {wanted}, and the rule {:?} gives {given}; \
+                     repeat the request with ?force=true and then put the rule",
+                    key.name
+                )));
+            }
+            let message = format!(
+                "the number of arguments for the action {name} must be {wanted}, not {given}"
+            );
+            let hint = "give one for each of its parameters $1, $2 and so on";
+            return Err(Error::Refused(vec![warning("argument_count", message, hint)]));
+        }
+        let starts: Vec<_> = calls.into_iter().map(|(name, _)| name).collect();
+        let (actions, watches) = (&self.outcome.changed_actions, capture::needs(&compiled.plan));
+        let cycle = cycle::find(&mut self.edit.tx, actions, &starts, &watches).await?;
+        compiled.warnings.extend(cycle);
+        Ok(compiled)
+    }
+
+    /// Hands a rule to the edit, and stores the TAHs that it needed generated.
+    async fn stage_rule(
+        &mut self,
+        key: &Key,
+        text: &str,
+        before: Option<StoredRule>,
+        compiled: Compiled,
+        resolver: &Resolver,
+    ) -> Result<Vec<Key>, Error> {
+        let used = uses::of_rule(&compiled);
+        for tah in &resolver.generated {
+            let (name, stored) = (&tah.named.name, &mut self.outcome.stored.tahs);
+            if compiled.terms.iter().any(|term| term.tah == *name) && !stored.contains_key(name) {
+                stored.insert(name.clone(), tah.store(&mut self.edit.tx).await?);
+                self.outcome.generated.push(tah.clone());
+            }
+        }
+        let (exact, warnings) = (compiled.exact.clone(), compiled.warnings.clone());
+        if self.edit.put_rule(&key.name, text, before, compiled, resolver).await? {
+            self.outcome.changed_rules.insert(key.name.clone(), (text.into(), exact));
+            self.outcome.warnings.extend(warnings.into_iter().map(|each| Warning::new(key, each)));
+        }
+        Ok(used)
+    }
+
+    /// Keeps every query's `then` an action that exists and takes rows, from either end.
+    async fn link_action(&mut self, key: &Key, action: &Action) -> Result<Vec<Key>, Error> {
+        let users = self.other_users(key).await?;
+        if let Some(query) =
+            users.iter().find(|user| user.kind == Kind::Action && !action.takes_rows())
+        {
+            return Err(Error::InUse(format!("the {query} hands it rows, so it {TAKES_ROWS}")));
+        }
+        if let Some(then) = action.then() {
+            let missing = || format!("then: there is no action {then:?}; put that first");
+            if !self.action(then).await?.ok_or_else(|| Error::Invalid(missing()))?.takes_rows() {
+                return Err(Error::Invalid(format!("then: the action {then:?} {TAKES_ROWS}")));
+            }
+        }
+        let tx = &mut *self.edit.tx;
+        if let Some(source) = action.source()
+            && sources::get(&mut *tx, source).await?.is_none()
+        {
+            return Err(Error::Invalid(format!("source: there is no source {source:?}")));
+        }
+        let callers = users.into_iter().filter(|user| user.kind == Kind::Rule);
+        let callers: Vec<_> = callers.map(|rule| rule.name).collect();
+        if action.arguments().is_some() && !callers.is_empty() {
+            let watches = rules::watches_of(&mut *tx, &callers).await?;
+            let cycle =
+                cycle::find(tx, &self.outcome.changed_actions, &[&key.name], &watches).await?;
+            self.outcome.warnings.extend(cycle.map(|cycle| Warning::new(key, cycle)));
+        }
+        Ok(uses::of_action(action))
+    }
+
+    /// The action of a name, as the set leaves it.
+    async fn action(&mut self, name: &str) -> sqlx::Result<Option<Action>> {
+        match self.plan.deleted.contains(&Kind::Action.named(name)) {
+            true => Ok(None),
+            false => Action::find(&mut self.edit.tx, &self.outcome.changed_actions, name).await,
+        }
+    }
+}

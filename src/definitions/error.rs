@@ -1,0 +1,83 @@
+//! Why a change is refused, or cannot be made now.
+
+use watchword_engine::Diagnostic;
+
+use super::kind::Key;
+use crate::catalog::{self, hierarchy, summary};
+use crate::source::database;
+use crate::store::uses::User;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}", summary(.0))]
+    Refused(Vec<Diagnostic>),
+    #[error("this would break the rule {rule:?}: {}", summary(diagnostics))]
+    WouldBreak { rule: String, diagnostics: Vec<Diagnostic> },
+    #[error(
+        "this changes the pattern of the rule {rule:?}, and would discard {count} partial matches; \
+         repeat the request with ?reset=true to do that"
+    )]
+    WouldDiscard { rule: String, count: i64 },
+    #[error(
+        "this changes the pattern of the rule {0:?}, and its partial matches cannot be counted while \
+         no trigger agent has caught up; try again, or add ?reset=true to discard them"
+    )]
+    MayDiscard(String),
+    /// Something else stands in the way.
+    #[error("{0}")]
+    InUse(String),
+    /// The request is wrong in something other than a rule's text.
+    #[error("{0}")]
+    Invalid(String),
+    /// The rule that the request is about cannot run.
+    #[error("{0}")]
+    Broken(String),
+    /// It cannot be done as things stand, and may work later.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Those that use the definition stand in the way.
+    #[error("{why}")]
+    Used { why: String, users: Vec<User> },
+    #[error("there is no {0}")]
+    Missing(Key),
+    /// The stored version is not one that the precondition allows.
+    #[error("it is not at the version that was expected")]
+    OtherVersion { exists: bool },
+    #[error("others keep changing definitions meanwhile; try again")]
+    Outdated,
+    /// The fault lies with one definition of the change set. `others` are further ones.
+    #[error("{key}: {error}")]
+    In { key: Key, error: Box<Error>, others: Vec<Error> },
+    #[error(transparent)]
+    Source(#[from] database::Error),
+    #[error("{}", crate::store::reason(.0))]
+    Store(#[from] sqlx::Error),
+}
+
+impl Error {
+    /// Says which definition it is about.
+    pub(super) fn within(self, key: &Key) -> Error {
+        Error::In { key: key.clone(), error: Box::new(self), others: Vec::new() }
+    }
+}
+
+impl From<catalog::Error> for Error {
+    fn from(error: catalog::Error) -> Error {
+        match error {
+            catalog::Error::Refused(diagnostics) => Error::Refused(diagnostics),
+            catalog::Error::Source(error) => Error::Source(error),
+            catalog::Error::Store(error) => Error::Store(error),
+        }
+    }
+}
+
+impl From<hierarchy::Error> for Error {
+    fn from(error: hierarchy::Error) -> Error {
+        match error {
+            hierarchy::Error::Invalid(why) => Error::Invalid(why),
+            hierarchy::Error::Condition(error) => error.into(),
+            hierarchy::Error::Source(error) => Error::Source(error),
+            hierarchy::Error::Store(error) => Error::Store(error),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! What an apply has changed, as the difference between two exports.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::export::text;
+use super::{Definitions, Members, secrets};
+use crate::definitions::change::{Outcome, Warning};
+use crate::definitions::kind::{Key, Kind};
+use crate::definitions::stored::Stored;
+
+#[derive(Serialize, ToSchema)]
+pub struct Applied {
+    dry_run: bool,
+    changes: Vec<Change>,
+    /// How many definitions stay as they were.
+    unchanged: usize,
+    /// What is stored and was not in the body. It stays.
+    unlisted: Vec<Key>,
+    warnings: Vec<Warning>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = DefinitionChange)]
+struct Change {
+    #[serde(flatten)]
+    of: Key,
+    /// `create`, `update` or `delete`.
+    change: &'static str,
+    /// As in an export, and for a rule with its `exact`. So a change of a secret does not show.
+    #[schema(value_type = Option<Object>)]
+    before: Option<Members>,
+    #[schema(value_type = Option<Object>)]
+    after: Option<Members>,
+}
+
+impl Applied {
+    pub(super) fn new(
+        stored: &Stored,
+        outcome: Outcome,
+        unlisted: Vec<Key>,
+        dry_run: bool,
+    ) -> sqlx::Result<Applied> {
+        let rule = |source: &str, exact: &str| {
+            let mut body = text(source);
+            body.insert("exact".into(), exact.into());
+            body
+        };
+        let (mut before, mut put) = (stored.export()?, outcome.stored.export()?);
+        for (name, row) in &stored.rules {
+            before.rules.insert(name.clone(), rule(&row.definition.source, &row.definition.exact));
+        }
+        for (name, (source, exact)) in &outcome.changed_rules {
+            put.rules.insert(name.clone(), rule(source, exact));
+        }
+        for (name, action) in &outcome.changed_actions {
+            put.actions.insert(name.clone(), secrets::export(action.clone())?);
+        }
+        let by_key = |export: Definitions| export.into_bodies().collect::<BTreeMap<_, _>>();
+        let before = by_key(before);
+        let mut after = before.clone();
+        after.extend(by_key(put));
+        for key in &outcome.deleted {
+            after.remove(key);
+        }
+
+        let (mut changes, mut unchanged) = (Vec::new(), 0);
+        for key in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
+            let (before, after) = (before.get(key).cloned(), after.get(key).cloned());
+            let has_new_secret =
+                key.kind == Kind::Action && outcome.changed_actions.contains_key(&key.name);
+            let change = match (&before, &after) {
+                (None, _) => "create",
+                (_, None) => "delete",
+                _ if before != after || has_new_secret => "update",
+                _ => {
+                    unchanged += 1;
+                    continue;
+                }
+            };
+            changes.push(Change { of: key.clone(), change, before, after });
+        }
+        Ok(Applied { dry_run, changes, unchanged, unlisted, warnings: outcome.warnings })
+    }
+}

@@ -1,0 +1,113 @@
+//! The kinds of definitions, and their names.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use sqlx::PgConnection;
+use utoipa::ToSchema;
+
+use crate::store::uses::User;
+use crate::store::versions::{self, Version};
+
+/// A kind of definition.
+// A change set takes them in this order, in which each uses only its own kind and earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = DefinitionKind)]
+pub enum Kind {
+    Source,
+    Action,
+    Profile,
+    Tah,
+    Concept,
+    Event,
+    Stream,
+    Rule,
+}
+
+impl Kind {
+    /// Those that `export` writes and `apply` reads.
+    pub const IN_FILES: [Kind; 6] =
+        [Kind::Action, Kind::Profile, Kind::Tah, Kind::Concept, Kind::Event, Kind::Rule];
+
+    /// Its table, its route under `/v1`, its member in an export, and its folder.
+    pub fn plural(self) -> &'static str {
+        match self {
+            Kind::Source => "sources",
+            Kind::Action => "actions",
+            Kind::Profile => "profiles",
+            Kind::Tah => "tahs",
+            Kind::Concept => "concepts",
+            Kind::Event => "events",
+            Kind::Stream => "streams",
+            Kind::Rule => "rules",
+        }
+    }
+
+    /// Its name in messages, and in [`crate::store::uses`].
+    pub fn word(self) -> &'static str {
+        self.plural().trim_end_matches('s')
+    }
+
+    /// Whether it is written in the rule language, and not in JSON.
+    pub fn is_text(self) -> bool {
+        matches!(self, Kind::Event | Kind::Rule)
+    }
+
+    pub fn named(self, name: &str) -> Key {
+        Key { kind: self, name: name.into() }
+    }
+}
+
+/// Which definition.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+#[schema(as = DefinitionName)]
+pub struct Key {
+    pub kind: Kind,
+    pub name: String,
+}
+
+impl Key {
+    pub(super) fn of(user: &User) -> Option<Key> {
+        Some(serde_json::from_value::<Kind>(user.kind.as_str().into()).ok()?.named(&user.name))
+    }
+}
+
+impl std::fmt::Display for Key {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{} {:?}", self.kind.word(), self.name)
+    }
+}
+
+pub(super) type Versions = BTreeMap<Key, Version>;
+
+/// The versions of those among `keys` that are stored.
+pub(super) async fn versions_of(
+    conn: &mut PgConnection,
+    keys: Vec<&Key>,
+) -> sqlx::Result<Versions> {
+    let mut by_kind = BTreeMap::<Kind, Vec<&str>>::new();
+    for key in keys {
+        by_kind.entry(key.kind).or_default().push(&key.name);
+    }
+    let mut found = Versions::new();
+    for (kind, names) in by_kind {
+        let rows = versions::list(&mut *conn, kind.plural(), Some(&names)).await?;
+        found.extend(rows.into_iter().map(|(name, version)| (Key { kind, name }, version)));
+    }
+    Ok(found)
+}
+
+/// The versions of all that an export holds.
+pub(super) async fn versions_in_files(conn: &mut PgConnection) -> sqlx::Result<Versions> {
+    let mut found = Versions::new();
+    for kind in Kind::IN_FILES {
+        let rows = versions::list(&mut *conn, kind.plural(), None).await?;
+        found.extend(rows.into_iter().map(|(name, version)| (Key { kind, name }, version)));
+    }
+    // What a site runs for its parent is neither exported nor pruned.
+    found.retain(|key, _| {
+        key.kind != Kind::Rule || !key.name.starts_with(crate::source::site::PART)
+    });
+    Ok(found)
+}
