@@ -126,7 +126,8 @@ async fn a_rule_follows_its_table_breaks_with_it_and_recovers(place: Place) {
     assert_eq!(world.get("pair").await["state"], "active");
 
     world.write("ALTER TABLE b RENAME TO c").await;
-    world.wait_until("pair", |rule| rule["problem"] == "no table is called b").await;
+    let name = if place == Place::Home { "b" } else { "east:b" };
+    world.wait_until("pair", |rule| rule["problem"] == format!("no table is called {name}")).await;
     world.write("ALTER TABLE c RENAME TO b;\nINSERT INTO b VALUES (3, 5)").await;
     world.wait_until("pair", |rule| rule["state"] == "active").await;
     assert_eq!(world.fired("pair", "n").await, json!([[1, 1.5], [2, 4], [3, 5]]));

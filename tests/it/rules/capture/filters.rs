@@ -133,7 +133,10 @@ async fn a_new_rule_gets_its_rows_from_transactions_that_were_already_open(place
     assert_eq!(left_out_in(&open[0], FILL).await, 199 + 198);
     assert_eq!(left_out_in(&open[1], FILL).await, 0);
     world.sync().await;
-    assert_eq!(world.fired("new", "n").await, json!([[9], [9]]));
+    // Another database's rule may also get the row that was logged before it and committed after.
+    let fired = world.fired("new", "n").await;
+    let has_earlier = place == Place::Elsewhere && fired == json!([[9], [9], [9]]);
+    assert!(has_earlier || fired == json!([[9], [9]]), "{fired}");
 }
 
 async fn nothing_is_left_out_between_an_edits_mark_and_its_commit(place: Place) {
