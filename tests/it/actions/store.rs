@@ -51,12 +51,14 @@ async fn appends_commit_in_order_and_are_found_by_the_value_of_their_key() {
 async fn a_delete_sees_a_use_that_is_under_way() {
     let world = World::with(|launch| launch.agents("action")).await;
     world.action("a", Receiver::start(&[]).await.action()).await;
+    // Within one process, changes queue up where the database does not see them.
+    let other = Launch::on(&world.database.url).agents("action").start().await;
     let mut client = world.database.connect().await;
     let obstacle = client.transaction().await.unwrap();
     obstacle.batch_execute("LOCK watchword.uses IN EXCLUSIVE MODE").await.unwrap();
     let delete = async {
         world.until(1, WAITING).await;
-        world.server.delete("/v1/actions/a").await.expect(409)
+        other.delete("/v1/actions/a").await.expect(409)
     };
     let (_, refusal, ()) =
         tokio::join!(world.rule("user", "ON INSERT ON t DO a, a"), delete, async {

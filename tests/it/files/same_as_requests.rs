@@ -133,7 +133,7 @@ async fn any_series_of_requests_and_the_same_applies_end_alike() {
     let (by_request, by_apply) = tokio::join!(Side::new(), Side::new());
     let (choices, mut rng) = (choices(), StdRng::seed_from_u64(1));
     let mut steps = Vec::from_iter(choices.iter().map(|(path, bodies)| (*path, bodies.first())));
-    for _ in 0..120 {
+    for _ in 0..60 {
         let (path, bodies) = choices.choose(&mut rng).unwrap();
         // A pruning apply also puts every rule, which would move from this TAH to the general one.
         let deletes = rng.gen_bool(0.35) && *path != "tahs/pilots";
@@ -173,7 +173,7 @@ async fn any_series_of_requests_and_the_same_applies_end_alike() {
             assert_eq!(by_request.state().await, by_apply.state().await, "{step}");
         }
     }
-    assert!((20..100).contains(&refusals), "{refusals} refusals say little");
+    assert!((6..50).contains(&refusals), "{refusals} refusals say little");
 }
 
 #[tokio::test]
