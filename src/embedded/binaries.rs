@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Result, bail};
 
 use super::account::Account;
-use super::install;
+use super::{install, path_dirs};
 
 /// The oldest major version that a new cluster is made with.
 const OLDEST: u32 = 14;
@@ -62,11 +62,6 @@ pub fn find(setting: Option<&Path>, needed: Option<u32>, account: &Account) -> R
             install::manual_command(needed)
         ),
     }
-}
-
-pub fn path_dirs() -> Vec<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).filter(|dir| dir.is_absolute()).collect()
 }
 
 fn usual_places() -> Vec<PathBuf> {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use postgresql_embedded::{PostgreSQL, Settings, VersionReq};
 
 use super::account::Account;
-use super::binaries::path_dirs;
+use super::path_dirs;
 
 /// The major version installed for a new cluster.
 const PREFERRED: u32 = 17;

@@ -106,7 +106,7 @@ impl Cluster {
 
     /// A shell command that opens `psql` on the cluster.
     pub fn psql_command(&self) -> String {
-        let on_path = binaries::path_dirs().iter().any(|dir| dir.join("psql").is_file());
+        let on_path = path_dirs().iter().any(|dir| dir.join("psql").is_file());
         if on_path || !self.psql.is_file() {
             format!("psql {}", self.url())
         } else {
@@ -188,4 +188,9 @@ fn scratch_dir(account: &Account, made: &mut Vec<tempfile::TempDir>) -> Result<P
     let path = dir.path().to_owned();
     made.push(dir);
     Ok(path)
+}
+
+fn path_dirs() -> Vec<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).filter(|dir| dir.is_absolute()).collect()
 }

@@ -12,6 +12,7 @@ mod browse;
 mod conditions;
 mod faults;
 mod files;
+mod floors;
 mod hierarchies;
 mod rules;
 mod serve;

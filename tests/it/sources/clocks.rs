@@ -83,6 +83,21 @@ async fn order_is_never_wrongly_yes(hub: &Hub, east: &Database, seconds: f64) {
 
 #[tokio::test]
 #[cfg_attr(not(faketime), ignore = "needs faketime")]
+async fn a_timer_fires_once_though_the_agents_clock_is_a_minute_behind() {
+    let dir = tempfile::tempdir().unwrap();
+    let (_cluster, home) = skewed(60, &Database::new().await, dir.path()).await;
+    home.execute("CREATE TABLE trials (n int PRIMARY KEY, ends timestamptz)").await;
+    let server = crate::harness::Launch::on(&home.url).agents("action").start().await;
+    let hub = Hub { home, server };
+    hub.rule("r", "ON trials DUE ends").await;
+    // An agent that starts now finds the row in the table, and then in the log.
+    hub.home.execute("INSERT INTO trials VALUES (1, now())").await;
+    let _agent = crate::harness::Server::start(&hub.home).await;
+    assert_eq!(hub.fired("r").await, json!([[1]]));
+}
+
+#[tokio::test]
+#[cfg_attr(not(faketime), ignore = "needs faketime")]
 async fn a_source_that_is_five_seconds_ahead() {
     let (hub, dir) = (Hub::new().await, tempfile::tempdir().unwrap());
     let (_cluster, east) = skewed(5, &hub.home, dir.path()).await;

@@ -39,12 +39,13 @@ async fn terms_subqueries_timers_and_actions_use_the_source_of_their_table() {
     let east = hub.add_database("east").await;
     east.execute(
         "CREATE TABLE vip (k int, name text); INSERT INTO vip VALUES (1, 'Ada'); CREATE TABLE seen (name text);
-         CREATE TABLE trial (n int PRIMARY KEY, ends timestamptz); INSERT INTO trial VALUES (7, now() + '2 s');
+         CREATE TABLE trial (n int PRIMARY KEY, ends timestamptz);
          INSERT INTO a SELECT 0, n FROM generate_series(1, 100) n",
     )
     .await;
     let action = json!({"kind": "sql", "source": "east", "sql": "INSERT INTO seen VALUES ($1)"});
     hub.server.put("/v1/actions/note", action).await.expect(201);
+    east.execute("INSERT INTO trial VALUES (7, now() + '4 s')").await;
     hub.rule("due", "ON east:trial DUE ends").await;
     let rule = r#"ON INSERT ON east:a IF n IS "very high" AND k IN (SELECT k FROM vip)
         DO note[(SELECT v.name FROM vip v WHERE v.k = a.k)]"#;
@@ -60,6 +61,109 @@ async fn terms_subqueries_timers_and_actions_use_the_source_of_their_table() {
         hub.server.post("/v1/query", query).await.expect(200)["rows"].as_array().unwrap().len(),
         2
     );
+}
+
+#[tokio::test]
+async fn twenty_idle_sources_are_all_maintained_and_leave_connections_for_the_rest() {
+    let hub = Hub::new().await;
+    let mut sources = Vec::new();
+    for n in 0..20 {
+        sources.push(hub.add_database(&format!("s{n}")).await);
+    }
+    // Edits of all of them are under way, so the next round has to wait for each.
+    let holder = hub.home.connect().await;
+    let locks = "BEGIN; SELECT pg_advisory_xact_lock(x'77777374'::int, hashtext('source/s' || n))
+        FROM generate_series(0, 19) n";
+    holder.batch_execute(locks).await.unwrap();
+    let waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
+    eventually("the next round", async || (hub.home.count(waiting).await >= 3).then_some(())).await;
+    hub.home.execute("UPDATE watchword.sources SET standing = '{}'").await;
+    hub.rule("r", "ON INSERT ON a").await;
+    hub.home.execute("INSERT INTO a VALUES (1, 1)").await;
+    assert_eq!(hub.fired("r").await, json!([[1]]));
+
+    holder.batch_execute("COMMIT").await.unwrap();
+    let standings = eventually("a look at every source", async || {
+        let all = hub.server.list("/v1/sources").await;
+        let seen = all.iter().filter(|it| it["standing"]["clock_offset_seconds"].is_number());
+        (seen.count() == sources.len()).then_some(all)
+    });
+    for source in standings.await {
+        assert!(source["standing"]["problem"].is_null(), "{source}");
+    }
+    assert!(!hub.server.log().contains("no connection became free"));
+}
+
+#[tokio::test]
+async fn a_rule_over_two_sources_and_a_polled_view_is_backtested() {
+    let hub = Hub::new().await;
+    let (east, west) = (hub.add_database("east").await, database().await);
+    west.execute("CREATE VIEW v AS TABLE b; INSERT INTO b VALUES (1, 3, '2026-01-01 09:30Z')")
+        .await;
+    hub.add("west", json!({"url": west.url, "read_only": true, "poll": {"v": {"column": "n"}}}))
+        .await;
+    // Enough rows for several pages of each table. Every hundredth order goes unpaid.
+    let orders = "INSERT INTO a SELECT n, 1, '2026-01-01 09:00Z'::timestamptz + n * interval '1 s' FROM generate_series(1, 1000) n";
+    hub.home.execute(orders).await;
+    east.execute(&format!(
+        "{orders}; INSERT INTO b SELECT k, 2, at + '1 minute' FROM a WHERE k % 100 > 0"
+    ))
+    .await;
+    let backtest = async |pattern: &str| {
+        let source = format!(
+            "DEFINE EVENT placed AS INSERT ON a OCCURS AT at PER k;
+             DEFINE EVENT paid AS INSERT ON east:b OCCURS AT at PER k; {pattern}"
+        );
+        let started = hub.server.post("/v1/backtests", json!({"source": source})).await.expect(202);
+        let path = format!("/v1/backtests/{}", started["id"].as_str().unwrap());
+        let ended = eventually("the backtest to end", async || {
+            Some(hub.server.get(&path).await.expect(200)).filter(|now| now["state"] != "running")
+        });
+        let ended = ended.await;
+        assert_eq!(ended["state"], "done", "{ended}");
+        hub.server.list(&format!("{path}/firings")).await
+    };
+
+    let unpaid = backtest("ON placed FOLLOWED-BY NOT paid FOR 10 minutes").await;
+    let keys = Vec::from_iter(unpaid.iter().map(|firing| firing["key"][0].as_i64().unwrap()));
+    assert_eq!(keys, Vec::from_iter((100..=1000).step_by(100)));
+    let all = backtest(
+        "DEFINE EVENT shipped AS INSERT ON west:v OCCURS AT at PER k;
+         ON placed FOLLOWED-BY paid FOLLOWED-BY shipped WITHIN 1 hour",
+    );
+    let [firing] = &all.await[..] else { panic!("one order was shipped") };
+    assert_eq!(of_events(firing, "/new/n"), json!([1, 2, 3]));
+    assert_eq!(of_events(firing, "/source"), json!(["default", "east", "west"]));
+    assert_eq!(firing["certainty"], "yes");
+}
+
+#[tokio::test]
+async fn a_locked_table_neither_holds_up_a_start_nor_breaks_a_rule() {
+    let mut hub = Hub::new().await;
+    hub.server
+        .put("/v1/actions/note", json!({"kind": "sql", "sql": "SELECT $1::int"}))
+        .await
+        .expect(201);
+    hub.rule("plain", "ON INSERT ON a").await;
+    hub.rule("on_locked", "ON INSERT ON b DO note[(SELECT max(other.n) FROM b other)]").await;
+    hub.rule("mixed", "ON INSERT ON a OR (INSERT ON b IF n IN (SELECT other.n FROM b other))")
+        .await;
+    hub.home.execute("INSERT INTO b VALUES (1, 1)").await;
+    hub.sync().await;
+    hub.server.stop().await;
+    hub.home.execute("INSERT INTO a VALUES (1, 1)").await;
+    let migration = hub.home.connect().await;
+    migration.batch_execute("BEGIN; LOCK b").await.unwrap();
+
+    hub.server.restart().await;
+    for (rule, count) in [("plain", 1), ("mixed", 2)] {
+        eventually(rule, async || (hub.firings(rule).await.len() == count).then_some(())).await;
+    }
+    for rule in hub.server.list("/v1/rules").await {
+        assert_eq!(rule["state"], "active", "{rule}");
+    }
+    migration.batch_execute("COMMIT").await.unwrap();
+    assert_eq!(hub.fired("plain").await, json!([[1]]));
 }
 
 #[tokio::test]
