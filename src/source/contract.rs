@@ -148,6 +148,6 @@ impl Batch {
     pub(super) fn of_loss(demand: &Demand, message: String, end: Position) -> Batch {
         tracing::warn!("{message}");
         let items = [Item::error(demand.watermark, None, message)].into();
-        Batch { items, end: Some(end), has_more: true, ..Batch::default() }
+        Batch { items, end: Some(end), ..Batch::default() }
     }
 }

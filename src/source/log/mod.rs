@@ -67,7 +67,7 @@ impl Source for Log {
 
     fn rewind(&mut self, to: &Position) {
         if let Position::Log(to) = to {
-            (self.position.cursor, self.open) = (to.cursor.clone(), None);
+            (self.position, self.open) = (to.clone(), None);
             self.assembler.end_statements();
             self.grace.rewind();
         }
@@ -164,8 +164,9 @@ impl Log {
         else {
             return Ok(None);
         };
-        within(name, PATIENCE, database.secure(reader, *reads, &copy)).await?;
-        *cursor = copy;
+        // Under a lower count, so that it is recalled again if the loss is not committed.
+        within(name, PATIENCE, database.secure(reader, *reads - 1, &copy)).await?;
+        (*reads, *cursor) = (*reads - 1, copy);
         Ok(Some(format!(
             "the source {name} has lost transactions that were already read, as after a \
              failover; the rule goes on from the last read that the source remembers"
