@@ -14,9 +14,8 @@ pub(super) struct Barriers {
 }
 
 impl Barriers {
-    /// The latest may have been raised while nobody ran the shard, so it counts as waiting.
-    pub fn new(mut raised: watch::Receiver<i64>) -> Self {
-        let number = *raised.borrow_and_update();
+    /// The one with this `number` may have been raised while nobody ran the shard, so it waits.
+    pub fn new(raised: watch::Receiver<i64>, number: i64) -> Self {
         let mut barriers = Self { raised, waiting: VecDeque::new(), latest: None };
         barriers.add(Some(number));
         barriers

@@ -14,7 +14,6 @@ mod shard;
 mod version;
 
 use std::collections::HashMap;
-use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -119,8 +118,10 @@ impl Agent {
         let mut listener = PgListener::connect_with(&self.pool).await?;
         store::within(LEASE, listener.listen_all([shards::CHANNEL, store::barriers::CHANNEL]))
             .await?;
-        self.raise(store::within(LEASE, store::barriers::latest(&mut listener)).await?);
         loop {
+            // A notification is only a hint: it is lost with the connection.
+            let latest = store::within(LEASE, store::barriers::latest(&mut listener)).await?;
+            self.barriers.send_if_modified(|known| std::mem::replace(known, latest) != latest);
             let held = store::within(LEASE, self.take_share(&mut listener)).await?;
             running.retain(|lease, (task, _)| held.contains(lease) && !task.is_finished());
             for lease in held {
@@ -133,17 +134,13 @@ impl Agent {
             report(running, health);
             let renewal = Instant::now() + RENEW_EVERY;
             while let Ok(notified) = timeout_at(renewal.into(), listener.try_recv()).await {
-                // Barriers may have been raised while the connection was lost.
-                let notified = notified?.ok_or(sqlx::Error::Io(ErrorKind::UnexpectedEof.into()))?;
-                let Ok(barrier) = notified.payload().parse() else { break };
-                self.raise(barrier);
+                // One that has no number is about shards.
+                let Some(barrier) = notified?.and_then(|it| it.payload().parse().ok()) else {
+                    break;
+                };
+                self.barriers.send_modify(|known| *known = barrier.max(*known));
             }
         }
-    }
-
-    fn raise(&self, barrier: i64) {
-        self.barriers
-            .send_if_modified(|latest| barrier > std::mem::replace(latest, barrier.max(*latest)));
     }
 
     /// Takes and gives up leases towards an even spread, and gives those that are ours.

@@ -13,7 +13,7 @@ use crate::site::Uplink;
 use crate::source::{Evaluator, Position, SILENCE, capture};
 use crate::store::feeds::{self, Feed};
 use crate::store::shards::{self, Lease};
-use crate::store::{progress, rules, state, within};
+use crate::store::{self, progress, rules, state, within};
 use crate::trigger::barriers::Barriers;
 use crate::trigger::commit::Commit;
 use crate::trigger::rule::Rule;
@@ -28,6 +28,9 @@ impl Shard {
         pulse: Pulse,
     ) -> Result<(Shard, Merge), Error> {
         let Context { pool, sources, site, barriers } = &context;
+        let mut raised = barriers.clone();
+        raised.mark_unchanged();
+        let barrier = within(SILENCE, store::barriers::latest(pool)).await?;
         let stored = within(SILENCE, shards::get(pool, lease)).await?.ok_or(Error::LeaseLost)?;
         let (mut feeds, mut merge) = (Vec::new(), Merge::default());
         for (feed, position) in within(SILENCE, feeds::of_shard::<Position>(pool, lease.id)).await?
@@ -57,7 +60,7 @@ impl Shard {
             evaluator: Evaluator::new(sources.clone()),
             swept_at: None,
             resumed_at: 0,
-            barriers: Barriers::new(barriers.clone()),
+            barriers: Barriers::new(raised, barrier),
             commit: Commit::new(uplink.as_ref().map(|uplink| uplink.part.sends)),
             uplink,
             has_taken: false,
