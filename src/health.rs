@@ -1,11 +1,13 @@
 //! How this process's agents are doing, for `/readyz` and for status.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use crate::task::lock;
 
 /// How a part of the service is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, ToSchema)]
@@ -49,30 +51,23 @@ impl Health {
     /// Adds an agent, which counts as stalled when it does not report for `patience`.
     pub fn register(&self, agent: &'static str, patience: Duration) -> Reporter {
         let (condition, at) = (Condition::Starting, Instant::now());
-        self.reports().insert(agent, Report { condition, at, patience, troubles: Vec::new() });
+        lock(&self.0).insert(agent, Report { condition, at, patience, troubles: Vec::new() });
         Reporter { health: self.clone(), agent }
     }
 
     pub fn conditions(&self) -> BTreeMap<&'static str, Condition> {
-        self.reports().iter().map(|(agent, report)| (*agent, report.condition())).collect()
+        lock(&self.0).iter().map(|(agent, report)| (*agent, report.condition())).collect()
     }
 
     pub fn troubles(&self) -> Vec<Trouble> {
         let of = |(agent, report): (&&str, &Report)| match report.condition() {
             Condition::Stalled => {
-                vec![Trouble {
-                    agent: (*agent).into(),
-                    shard: None,
-                    reason: "it has stalled".into(),
-                }]
+                let (agent, reason) = ((*agent).into(), "it has stalled".into());
+                vec![Trouble { agent, shard: None, reason }]
             }
             _ => report.troubles.clone(),
         };
-        self.reports().iter().flat_map(of).collect()
-    }
-
-    fn reports(&self) -> MutexGuard<'_, BTreeMap<&'static str, Report>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0).iter().flat_map(of).collect()
     }
 }
 
@@ -100,7 +95,7 @@ impl Reporter {
     /// With no `failure` the agent counts as working, whatever its troubles.
     pub fn report(&self, failure: Option<&str>, troubles: Vec<Trouble>) {
         let condition = if failure.is_some() { Condition::Failing } else { Condition::Ok };
-        let was = self.health.reports().get_mut(self.agent).map(|report| {
+        let was = lock(&self.health.0).get_mut(self.agent).map(|report| {
             (report.at, report.troubles) = (Instant::now(), troubles);
             std::mem::replace(&mut report.condition, condition)
         });

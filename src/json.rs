@@ -32,7 +32,7 @@ pub fn reason(error: &serde_json::Error) -> String {
 
 fn in_words(message: &str) -> String {
     let Some((found, expected)) = message.rsplit_once(", expected ") else { return message.into() };
-    let expected = match WORDS.iter().find(|(own, _)| own.contains(&expected)) {
+    let expected = match WORDS.iter().find(|(terms, _)| terms.contains(&expected)) {
         Some((_, words)) => words,
         None if expected.starts_with("struct ") => "an object",
         None => expected,

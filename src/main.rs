@@ -25,6 +25,7 @@ mod source;
 mod status;
 mod store;
 mod stream;
+mod task;
 mod text;
 mod trigger;
 

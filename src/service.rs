@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use axum::serve::ListenerExt;
+use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -35,6 +36,9 @@ pub struct Config {
     pub agents: Vec<AgentKind>,
     /// The admin token. Without one, the database's is used, and made if need be.
     pub token: Option<String>,
+    pub actions: action::Options,
+    pub limits: Limits,
+    pub site: site::Options,
 }
 
 /// Where the home database is.
@@ -49,15 +53,6 @@ pub enum AgentKind {
     Trigger,
     /// Runs the actions of firings
     Action,
-}
-
-impl AgentKind {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Trigger => "trigger",
-            Self::Action => "action",
-        }
-    }
 }
 
 pub struct Service {
@@ -75,21 +70,7 @@ pub struct Service {
 impl Service {
     /// Starts everything. The API answers once this returns.
     pub async fn start(config: Config) -> Result<Self> {
-        Self::start_with(
-            config,
-            action::Options::default(),
-            Limits::default(),
-            site::Options::default(),
-        )
-        .await
-    }
-
-    pub async fn start_with(
-        config: Config,
-        actions: action::Options,
-        limits: Limits,
-        site: site::Options,
-    ) -> Result<Self> {
+        let Config { agents, actions, limits, site, .. } = config;
         // First, so that a taken port is reported before anything is made.
         let listener = TcpListener::bind(&config.listen)
             .await
@@ -114,73 +95,49 @@ impl Service {
         }
         let (sources, site) = (Sources::new(database.pool.clone(), source), site.join().await?);
 
-        let (health, stop, mut tasks) =
-            (Health::default(), CancellationToken::new(), JoinSet::new());
-        let registry = Registry::new(
-            database.pool.clone(),
-            sources.clone(),
-            limits.max_rules,
-            actions.guard.clone(),
-        );
-        let kinds = [AgentKind::Trigger, AgentKind::Action].into_iter();
-        let kinds =
-            kinds.filter(|kind| config.agents.contains(kind)).map(|kind| kind.name().into());
+        let (pool, health, stop) = (&database.pool, Health::default(), CancellationToken::new());
+        let registry =
+            Registry::new(pool.clone(), sources.clone(), limits.max_rules, actions.guard.clone());
+        let kinds = [(AgentKind::Trigger, "trigger"), (AgentKind::Action, "action")].into_iter();
+        let kinds = kinds.filter(|(kind, _)| agents.contains(kind)).map(|(_, name)| name.into());
         let presence =
             Presence::announce(database.clone(), kinds.collect(), health.clone()).await?;
-        if config.agents.contains(&AgentKind::Trigger) {
+
+        let mut tasks = JoinSet::new();
+        let mut spawn =
+            |name, work: BoxFuture<'static, ()>| tasks.spawn(work.map(move |()| Ok(name)));
+        let until_stop = |work: BoxFuture<'static, ()>| {
+            stop.clone().run_until_cancelled_owned(work).map(drop).boxed()
+        };
+        if agents.contains(&AgentKind::Trigger) {
             let agent =
                 trigger::Agent::new(presence.id(), &database, registry.clone(), site.clone());
-            let run = agent.run(health.register("trigger", PATIENCE), stop.clone());
-            tasks.spawn(async move {
-                run.await;
-                Ok("the trigger agent")
-            });
-            let agent =
-                notification::Agent::new(database.pool.clone(), registry.clone(), sources.clone());
-            let run = stop.clone().run_until_cancelled_owned(agent.run());
-            tasks.spawn(async move {
-                run.await;
-                Ok("the notification agent")
-            });
-            let tend = stop.clone().run_until_cancelled_owned(stream::tend(database.pool.clone()));
-            tasks.spawn(async move {
-                tend.await;
-                Ok("the care of streams")
-            });
+            let reporter = health.register("trigger", PATIENCE);
+            spawn("the trigger agent", agent.run(reporter, stop.clone()).boxed());
+            let agent = notification::Agent::new(pool.clone(), registry.clone(), sources.clone());
+            spawn("the notification agent", until_stop(agent.run().boxed()));
+            spawn("the care of streams", until_stop(stream::maintain(pool.clone()).boxed()));
         }
-        if config.agents.contains(&AgentKind::Action) {
+        if agents.contains(&AgentKind::Action) {
             let agent = action::Agent::new(database.clone(), sources.clone(), &actions)?;
-            let run = agent.run(health.register("action", PATIENCE), stop.clone());
-            tasks.spawn(async move {
-                run.await;
-                Ok("the action agent")
-            });
+            let reporter = health.register("action", PATIENCE);
+            spawn("the action agent", agent.run(reporter, stop.clone()).boxed());
         }
         if let Some(site) = site {
-            let answer = site::answer(site, database.pool.clone(), registry.clone());
-            let answer = stop.clone().run_until_cancelled_owned(answer);
-            tasks.spawn(async move {
-                answer.await;
-                Ok("the link to the parent")
-            });
+            let answer = site::answer(site, pool.clone(), registry.clone());
+            spawn("the link to the parent", until_stop(answer.boxed()));
         }
-        let run = presence.run(stop.clone());
-        tasks.spawn(async move { run.await.map(|()| "the heartbeat") });
-
-        let backtests = Backtests::new(database.pool.clone(), sources.clone(), stop.clone());
-        let run = backtests.clone().run();
-        tasks.spawn(async move {
-            run.await;
-            Ok("the backtests")
-        });
+        let backtests = Backtests::new(pool.clone(), sources.clone(), stop.clone());
+        spawn("the backtests", backtests.clone().run().boxed());
+        tasks.spawn(presence.run(stop.clone()).map_ok(|()| "the heartbeat"));
 
         // Last of what can fail, so that a token is never made and then not shown.
         let (admin, new_token) = match &config.token {
             Some(token) => (AdminToken::given(token), None),
-            None => AdminToken::stored(&database.pool).await?,
+            None => AdminToken::stored(pool).await?,
         };
         let router = api::router(AppState {
-            pool: database.pool.clone(),
+            pool: pool.clone(),
             sources,
             registry,
             backtests,
@@ -192,10 +149,7 @@ impl Service {
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let server =
             axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
-        tasks.spawn(async move {
-            let _ = server.await;
-            Ok("the API")
-        });
+        tasks.spawn(server.into_future().map(|_| Ok("the API")));
         Ok(Self { address, new_token, database, cluster, stop, tasks })
     }
 

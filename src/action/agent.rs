@@ -11,7 +11,7 @@ use anyhow::Context;
 use sqlx::PgConnection;
 use tokio::sync::Notify;
 use tokio::task::{Id, JoinError, JoinSet};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -55,11 +55,9 @@ pub struct Agent {
 
 impl Agent {
     pub fn new(database: Store, sources: Sources, options: &Options) -> anyhow::Result<Self> {
+        let runner = Runner::new(&database, sources, options);
         Ok(Self {
-            runner: Arc::new(
-                Runner::new(&database, sources, options)
-                    .context("cannot set up the HTTP client")?,
-            ),
+            runner: Arc::new(runner.context("cannot set up the HTTP client")?),
             retention: options.retention,
             database,
             conn: None,
@@ -83,19 +81,12 @@ impl Agent {
         let _sweeper = AbortOnDropHandle::new(tokio::spawn(sweep));
         while !stop.is_cancelled() {
             let began = Instant::now();
-            let wake = match timeout(SILENCE, self.turn())
-                .await
-                .unwrap_or_else(|_| Err(store::no_answer(SILENCE)))
-            {
+            let wake = match store::within(SILENCE, self.turn()).await {
                 Ok(()) => {
                     health.working();
                     self.retries = self.retries.split_off(&began);
-                    self.retries
-                        .first()
-                        .into_iter()
-                        .chain(&self.paused)
-                        .copied()
-                        .fold(began + POLL, Instant::min)
+                    let due = self.retries.first().into_iter().chain(&self.paused);
+                    due.copied().fold(began + POLL, Instant::min)
                 }
                 Err(error) => {
                     health.failing(&store::reason(&error));
@@ -183,9 +174,7 @@ impl Agent {
     /// Lets attempts finish for a moment, then hands the rest to the next agent.
     async fn wind_down(mut self) -> sqlx::Result<()> {
         let deadline = Instant::now() + GRACE;
-        while let Ok(Some(ended)) =
-            tokio::time::timeout_at(deadline, self.running.join_next_with_id()).await
-        {
+        while let Ok(Some(ended)) = timeout_at(deadline, self.running.join_next_with_id()).await {
             self.collect(ended);
         }
         if self.ended.is_empty() && self.leases.is_empty() {

@@ -8,8 +8,8 @@ use sqlx::{AssertSqlSafe, PgPool};
 use watchword_engine::sources::of_query;
 
 use super::connections::{self, Connections};
+use super::message::{TAKEN, unreadable};
 use crate::period::Period;
-use crate::source::Sources;
 use crate::store::firings::ArgQuery;
 use crate::store::queue::{self, Claim};
 use crate::store::reason;
@@ -17,12 +17,11 @@ use crate::store::reason;
 /// The delivery's arguments as a JSON array. Results are stored before anything is sent, so that
 /// every attempt sends the same.
 pub async fn complete<'a>(
-    (connections, sources): (&Connections, &Sources),
+    connections: &Connections,
     claim: &'a Claim,
     limit: Period,
 ) -> Result<Cow<'a, str>, String> {
     let Some(queries) = &claim.queries else { return Ok(Cow::Borrowed(&claim.args)) };
-    let unreadable = |error| format!("cannot read the delivery's arguments: {error}");
     let queries: Vec<ArgQuery> = serde_json::from_str(queries).map_err(unreadable)?;
     let mut args: Vec<Box<RawValue>> = serde_json::from_str(&claim.args).map_err(unreadable)?;
 
@@ -31,7 +30,7 @@ pub async fn complete<'a>(
         let failed = |why: &str| format!("cannot compute argument {}: {why}", query.position + 1);
         let json = match of_query(&query.sql) {
             (None, _) => run(&connections.pool, query, limit).await.map_err(|error| reason(&error)),
-            _ => match sources.compute(&query.sql, &query.input, "UTC").await {
+            _ => match connections.sources.compute(&query.sql, &query.input, "UTC").await {
                 Ok(texts) => Ok(texts.into_iter().next().flatten()),
                 Err(error) => Err(error.to_string()),
             },
@@ -44,7 +43,7 @@ pub async fn complete<'a>(
     let args = serde_json::to_string(&args).map_err(unreadable)?;
     match queue::keep_args(&connections.pool, &claim.lease, &args).await {
         Ok(true) => Ok(Cow::Owned(args)),
-        Ok(false) => Err("another agent has taken the delivery".into()),
+        Ok(false) => Err(TAKEN.into()),
         Err(error) => Err(format!("cannot store the computed arguments: {}", reason(&error))),
     }
 }

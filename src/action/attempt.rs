@@ -14,7 +14,6 @@ use crate::store::queue::{Claim, Outcome};
 /// What attempts share: a client for each kind of action.
 pub struct Runner {
     connections: Connections,
-    sources: Sources,
     http: webhook::Client,
     mail: email::Trust,
     nats: nats::Clients,
@@ -23,8 +22,7 @@ pub struct Runner {
 impl Runner {
     pub fn new(database: &Store, sources: Sources, options: &Options) -> reqwest::Result<Self> {
         Ok(Self {
-            connections: Connections::new(database),
-            sources,
+            connections: Connections::new(database, sources),
             http: webhook::Client::new(options)?,
             mail: email::Trust::default(),
             nats: nats::Clients::default(),
@@ -64,38 +62,22 @@ impl Runner {
                 (state, delay, status, Some(reason))
             }
         };
-        Outcome {
-            lease: claim.lease,
-            state,
-            delay: delay.unwrap_or_default(),
-            duration: started.elapsed(),
-            status,
-            error,
-        }
+        let (delay, duration) = (delay.unwrap_or_default(), started.elapsed());
+        Outcome { lease: claim.lease, state, delay, duration, status, error }
     }
 
     async fn run(&self, action: &Action, claim: &Claim) -> Result<Option<u16>, Failure> {
-        let limit = action.handling.timeout;
-        let args = args::complete((&self.connections, &self.sources), claim, limit).await?;
-        let message = Message {
-            id: &claim.id,
-            time: claim.time,
-            firing: claim.firing.as_deref(),
-            args: &args,
-        };
+        let (connections, limit) = (&self.connections, action.handling.timeout);
+        let args = args::complete(connections, claim, limit).await?;
+        let Claim { id, time, firing, .. } = claim;
+        let message = Message { id, time: *time, firing: firing.as_deref(), args: &args };
         match &action.kind {
             Kind::Webhook(webhook) => webhook.send(&self.http, &message, limit).await.map(Some),
             Kind::Email(email) => email.send(&self.mail, &message, limit).await.map(Some),
             Kind::Nats(nats) => nats.send(&self.nats, &message, limit).await.map(|()| None),
             // These record their own success, so the agent's record of it changes nothing.
-            Kind::Query(query) => query
-                .run((&self.connections, &self.sources), claim, &args, limit)
-                .await
-                .map(|()| None),
-            Kind::Sql(sql) => Ok(sql
-                .run((&self.connections, &self.sources), claim, &args, limit)
-                .await
-                .map(|()| None)?),
+            Kind::Query(query) => query.run(connections, claim, &args, limit).await.map(|()| None),
+            Kind::Sql(sql) => sql.run(connections, claim, &args, limit).await.map(|()| None),
         }
     }
 }

@@ -1,14 +1,16 @@
 //! Connections for users' SQL, shared so that slow actions leave some for the others.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use sqlx::{AssertSqlSafe, PgPool, PgTransaction};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::period::Period;
 use crate::postgres::Purpose;
+use crate::source::Sources;
 use crate::store::Store;
+use crate::task::lock;
 
 /// How many an action may hold beyond its first, and how many all actions together may. The rest
 /// are kept for actions that hold none.
@@ -17,6 +19,7 @@ const MORE_IN_ALL: usize = 6;
 
 pub struct Connections {
     pub pool: PgPool,
+    pub sources: Sources,
     free: Arc<Semaphore>,
     more: Arc<Semaphore>,
     shares: Mutex<HashMap<String, Arc<Share>>>,
@@ -35,9 +38,10 @@ pub struct Turn {
 }
 
 impl Connections {
-    pub fn new(store: &Store) -> Self {
+    pub fn new(store: &Store, sources: Sources) -> Self {
         Self {
             pool: store.pool_for(Purpose::Actions),
+            sources,
             free: Arc::new(Semaphore::new(Purpose::Actions.limit())),
             more: Arc::new(Semaphore::new(MORE_IN_ALL)),
             shares: Mutex::default(),
@@ -56,7 +60,7 @@ impl Connections {
     }
 
     fn share(&self, action: &str) -> Arc<Share> {
-        let mut shares = self.shares.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shares = lock(&self.shares);
         shares.retain(|_, share| Arc::strong_count(share) > 1);
         let new = || Share {
             first: Arc::new(Semaphore::new(1)),

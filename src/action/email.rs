@@ -1,7 +1,7 @@
 //! Email over SMTP.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lettre::message::header::{HeaderName, HeaderValue};
@@ -9,11 +9,12 @@ use lettre::transport::smtp::authentication::Credentials;
 use lettre::transport::smtp::client::{Tls, TlsParameters};
 use lettre::{Address, AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
 
-use super::message::{Failure, Message};
+use super::message::{Failure, Message, within};
 use crate::definitions::action::email::{BODY, Email, SUBJECT, mailbox};
 use crate::definitions::action::template::{Format, is_template};
 use crate::period::Period;
 use crate::setting::text;
+use crate::task::lock;
 
 const MAX_SUBJECT: usize = 500;
 
@@ -30,20 +31,13 @@ impl Email {
         timeout: Period,
     ) -> Result<u16, Failure> {
         let (mail, transport) = (self.compose(message)?, self.transport(trust)?);
-        match tokio::time::timeout(timeout.duration(), transport.send(mail)).await {
-            Ok(Ok(reply)) => Ok(reply.code().into()),
-            Ok(Err(error)) => {
-                let status = error.status().map(u16::from);
-                Err(Failure {
-                    reason: format!("the mail was not sent: {error}"),
-                    status,
-                    retry_after: None,
-                    // This mail or mailbox is refused. A wrong password is worth trying again.
-                    is_final: matches!(status, Some(550..=559)),
-                })
-            }
-            Err(_) => Err(Failure::timed_out(timeout)),
-        }
+        let reply = within(timeout, transport.send(mail)).await?.map_err(|error| {
+            let status = error.status().map(u16::from);
+            // This mail or mailbox is refused. A wrong password is worth trying again.
+            let is_final = matches!(status, Some(550..=559));
+            Failure { status, is_final, ..format!("the mail was not sent: {error}").into() }
+        })?;
+        Ok(reply.code().into())
     }
 
     fn compose(&self, message: &Message) -> Result<lettre::Message, String> {
@@ -92,10 +86,8 @@ impl Email {
             .tls(tls)
             .timeout(None);
         if let (Some(username), Some(password)) = (&self.username, &self.password) {
-            builder = builder.credentials(Credentials::new(
-                username.clone(),
-                password.resolve("password", text)?,
-            ));
+            let password = password.resolve("password", text)?;
+            builder = builder.credentials(Credentials::new(username.clone(), password));
         }
         Ok(builder.build())
     }
@@ -103,7 +95,7 @@ impl Email {
 
 impl Trust {
     fn of(&self, host: &str) -> Result<TlsParameters, String> {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = lock(&self.0);
         if let Some(parameters) = known.get(host) {
             return Ok(parameters.clone());
         }
@@ -127,9 +119,6 @@ fn subject_header(subject: &str) -> HeaderValue {
     let word = |chars: &[char]| {
         format!("=?utf-8?b?{}?=", BASE64_STANDARD.encode(String::from_iter(chars)))
     };
-    HeaderValue::dangerous_new_pre_encoded(
-        name,
-        line,
-        Vec::from_iter(chars.chunks(9).map(word)).join("\r\n "),
-    )
+    let encoded = Vec::from_iter(chars.chunks(9).map(word)).join("\r\n ");
+    HeaderValue::dangerous_new_pre_encoded(name, line, encoded)
 }

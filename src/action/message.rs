@@ -7,6 +7,8 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use crate::definitions::action::template::{self, Format};
 use crate::period::Period;
 
+pub const TAKEN: &str = "another agent has taken the delivery";
+
 /// What an action is told. It is the same on every attempt.
 pub struct Message<'a> {
     pub id: &'a str,
@@ -25,9 +27,20 @@ pub struct Failure {
     pub is_final: bool,
 }
 
-impl Failure {
-    pub fn timed_out(limit: Period) -> Self {
-        format!("timed out: no answer within {limit}").into()
+/// Gives up on `work` after `limit`.
+pub async fn within<F: Future>(limit: Period, work: F) -> Result<F::Output, Failure> {
+    let outcome = tokio::time::timeout(limit.duration(), work).await;
+    outcome.map_err(|_| format!("timed out: no answer within {limit}").into())
+}
+
+/// For a delivery's arguments.
+pub fn unreadable(error: serde_json::Error) -> String {
+    format!("cannot read the delivery's arguments: {error}")
+}
+
+impl From<sqlx::Error> for Failure {
+    fn from(error: sqlx::Error) -> Self {
+        crate::store::reason(&error).into()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Messages to a NATS JetStream stream, which drops repeats by the delivery's id.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use async_nats::header::NATS_MESSAGE_ID;
@@ -10,11 +10,12 @@ use async_nats::{Client, ConnectOptions, HeaderMap, jetstream};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::message::{Failure, Message};
+use super::message::{Failure, Message, within};
 use crate::definitions::action::nats::{Nats, parse_url, with_credentials};
 use crate::definitions::action::template::Format;
 use crate::period::Period;
 use crate::setting::{Setting, text};
+use crate::task::lock;
 
 /// A connection that no action has used for this long is closed when another is used.
 const IDLE: Duration = Duration::from_secs(10 * 60);
@@ -65,14 +66,9 @@ impl Nats {
                 _ => format!("the message was not stored: {error}"),
             })
         };
-        match tokio::time::timeout(timeout.duration(), publish).await {
-            Ok(result) => Ok(result?),
-            Err(_) => {
-                // The client would go on reconnecting in silence. A new one says what is wrong.
-                clients.all().remove(&login);
-                Err(Failure::timed_out(timeout))
-            }
-        }
+        let stored = within(timeout, publish).await;
+        // The client would go on reconnecting in silence. A new one says what is wrong.
+        Ok(stored.inspect_err(|_| drop(lock(&clients.0).remove(&login)))??)
     }
 
     fn login(&self) -> Result<Login, String> {
@@ -91,7 +87,7 @@ impl Nats {
 impl Clients {
     async fn get(&self, login: &Login) -> Result<Client, String> {
         let client = {
-            let (mut all, now) = (self.all(), Instant::now());
+            let (mut all, now) = (lock(&self.0), Instant::now());
             all.retain(|_, connection| now - connection.used < IDLE);
             let connection = all
                 .entry(login.clone())
@@ -100,10 +96,6 @@ impl Clients {
             connection.client.clone()
         };
         client.get_or_try_init(|| connect(login.clone())).await.cloned()
-    }
-
-    fn all(&self) -> MutexGuard<'_, HashMap<Login, Connection>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -5,12 +5,11 @@ use std::time::Instant;
 use serde_json::Value;
 
 use super::connections::{self, Connections};
-use super::message::Failure;
+use super::message::{Failure, TAKEN, unreadable, within};
 use crate::catalog::hierarchy::query::{self, Query};
 use crate::definitions::action::QueryAction;
 use crate::failpoint::failpoint;
 use crate::period::Period;
-use crate::source::Sources;
 use crate::store::firings::Call;
 use crate::store::queue::{self, Claim, Outcome};
 use crate::store::{deliveries, reason};
@@ -18,7 +17,7 @@ use crate::store::{deliveries, reason};
 impl QueryAction {
     pub(super) async fn run(
         &self,
-        (connections, sources): (&Connections, &Sources),
+        connections: &Connections,
         claim: &Claim,
         args: &str,
         limit: Period,
@@ -26,11 +25,8 @@ impl QueryAction {
         let query = self.with_arguments(args)?;
         let _turn = connections.turn(&claim.action).await;
         let started = Instant::now();
-        let answer =
-            tokio::time::timeout(limit.duration(), query::run(&connections.pool, sources, &query))
-                .await;
-        let answer =
-            answer.map_err(|_| Failure::timed_out(limit))?.map_err(|error| error.to_string())?;
+        let answer = query::run(&connections.pool, &connections.sources, &query);
+        let answer = within(limit, answer).await?.map_err(|error| error.to_string())?;
         let rows = serde_json::to_value(answer.rows)
             .map_err(|error| format!("cannot pass the rows on: {error}"))?;
         let call = Call { action: self.then.clone(), args: vec![rows], queries: Vec::new() };
@@ -49,21 +45,17 @@ impl QueryAction {
         };
         match hand_on.await {
             Ok(true) => Ok(()),
-            Ok(false) => Err("another agent has taken the delivery".to_owned().into()),
+            Ok(false) => Err(TAKEN.to_owned().into()),
             Err(error) => Err(format!("cannot pass the rows on: {}", reason(&error)).into()),
         }
     }
 
     fn with_arguments(&self, args: &str) -> Result<Query, String> {
-        let args: Vec<Value> = serde_json::from_str(args)
-            .map_err(|error| format!("cannot read the delivery's arguments: {error}"))?;
+        let args: Vec<Value> = serde_json::from_str(args).map_err(unreadable)?;
         let names = self.open_parameters()?;
-        if names.len() != args.len() {
-            return Err(format!(
-                "the query has {} parameters, and the call gave {}",
-                names.len(),
-                args.len()
-            ));
+        let (wanted, given) = (names.len(), args.len());
+        if wanted != given {
+            return Err(format!("the query has {wanted} parameters, and the call gave {given}"));
         }
         let mut query = self.query.clone();
         query.args.extend(names.into_iter().zip(args));

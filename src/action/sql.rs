@@ -4,14 +4,15 @@ use std::time::{Duration, Instant};
 
 use serde_json::value::RawValue;
 use sqlx::{Connection, PgConnection};
+use tokio::time::timeout;
 
 use super::connections::{self, Connections};
+use super::message::{Failure, TAKEN, unreadable};
 use crate::definitions::action::{Sql, Statement};
 use crate::failpoint::failpoint;
 use crate::period::Period;
-use crate::source::Sources;
+use crate::store::no_answer;
 use crate::store::queue::{self, Claim, Outcome};
-use crate::store::{no_answer, reason};
 
 /// How long past its own time limit the database may keep silent.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -19,16 +20,17 @@ const SILENCE: Duration = Duration::from_secs(30);
 impl Sql {
     pub(super) async fn run(
         &self,
-        (connections, sources): (&Connections, &Sources),
+        connections: &Connections,
         claim: &Claim,
         args: &str,
         limit: Period,
-    ) -> Result<(), String> {
+    ) -> Result<(), Failure> {
         let _turn = connections.turn(&claim.action).await;
         let (started, patience) = (Instant::now(), limit.duration() + SILENCE);
+        let Connections { pool, sources, .. } = connections;
         let pool = match self.elsewhere() {
             Some(name) => sources.writable(name).await.map_err(|error| error.to_string())?,
-            None => connections.pool.clone(),
+            None => pool.clone(),
         };
         let attempt = async {
             let depth = format!("SET LOCAL watchword.depth = {}", claim.depth + 1);
@@ -44,35 +46,24 @@ impl Sql {
                 && queue::record(&mut tx, &[Outcome::delivered(claim, started.elapsed())]).await?
                     == 0
             {
-                return Err(Refusal("another agent has taken the delivery".into()));
+                return Err(TAKEN.to_owned().into());
             }
             failpoint!("sql.before_commit");
             tx.commit().await?;
             failpoint!("sql.after_commit");
             Ok(())
         };
-        let result = tokio::time::timeout(patience, attempt).await;
-        result.unwrap_or_else(|_| Err(no_answer(patience).into())).map_err(|Refusal(reason)| reason)
+        timeout(patience, attempt).await.map_err(|_| no_answer(patience))?
     }
 
-    async fn execute(&self, conn: &mut PgConnection, args: &str) -> Result<(), Refusal> {
-        let args: Vec<&RawValue> = serde_json::from_str(args)
-            .map_err(|error| Refusal(format!("cannot read the delivery's arguments: {error}")))?;
+    async fn execute(&self, conn: &mut PgConnection, args: &str) -> Result<(), Failure> {
+        let args: Vec<&RawValue> = serde_json::from_str(args).map_err(unreadable)?;
         let statement = Statement::prepare(conn, &self.sql).await?;
         let (wanted, given) = (statement.type_names.len(), args.len());
         if wanted != given {
-            return Err(Refusal(format!(
-                "the statement has {wanted} parameters, and the call gave {given}"
-            )));
+            let why = format!("the statement has {wanted} parameters, and the call gave {given}");
+            return Err(why.into());
         }
         Ok(statement.execute(conn, &args).await?)
-    }
-}
-
-struct Refusal(String);
-
-impl From<sqlx::Error> for Refusal {
-    fn from(error: sqlx::Error) -> Self {
-        Self(reason(&error))
     }
 }

@@ -12,7 +12,7 @@ use reqwest::{RequestBuilder, Response, StatusCode};
 use sha2::Sha256;
 
 use super::Options;
-use super::message::{Failure, Message};
+use super::message::{Failure, Message, within};
 use crate::definitions::action::webhook::{header_name, header_value, parse_secret, parse_url};
 use crate::definitions::action::{Guard, Webhook};
 use crate::period::Period;
@@ -51,11 +51,7 @@ impl Webhook {
         timeout: Period,
     ) -> Result<u16, Failure> {
         let request = self.request(client, message)?;
-        let response = match tokio::time::timeout(timeout.duration(), request.send()).await {
-            Ok(Ok(response)) => response,
-            Ok(Err(error)) => return Err(describe(error).into()),
-            Err(_) => return Err(Failure::timed_out(timeout)),
-        };
+        let response = within(timeout, request.send()).await?.map_err(describe)?;
         let status = response.status();
         let retry_after = response
             .headers()
@@ -78,10 +74,8 @@ impl Webhook {
         let mut headers = HeaderMap::new();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         for (name, value) in &self.headers {
-            headers.insert(
-                header_name(name)?,
-                value.resolve(&format!("headers.{name}"), header_value)?,
-            );
+            let field = format!("headers.{name}");
+            headers.insert(header_name(name)?, value.resolve(&field, header_value)?);
         }
         let body = match &self.body {
             Some(body) => message.render("body", body, self.format()?)?,
@@ -100,12 +94,8 @@ impl Webhook {
             .header("webhook-timestamp", timestamp);
         let mut signatures = Vec::new();
         for (field, secret) in self.secrets() {
-            signatures.push(sign(
-                secret.resolve(field, parse_secret)?,
-                message.id,
-                timestamp,
-                &body,
-            ));
+            let key = secret.resolve(field, parse_secret)?;
+            signatures.push(sign(key, message.id, timestamp, &body));
         }
         if !signatures.is_empty() {
             request = request.header("webhook-signature", signatures.join(" "));

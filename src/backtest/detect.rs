@@ -6,19 +6,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use sqlx::PgPool;
-use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 use watchword_engine::Time;
-use watchword_engine::detect::{self, Database, Interrupted, Replay};
+use watchword_engine::detect::{self, Replay};
 
 use super::tally::Tally;
 use super::{Backtests, Summary, Task};
 use crate::firing::{Firing, Origin};
 use crate::runner::{Job, Progress, Turn};
-use crate::source::database;
-use crate::source::{Content, Demand, Item, Replayed, Sources};
+use crate::source::{Content, Demand, Evaluator, Item, Replayed};
 use crate::store::{backtests, clock, reason};
 
 const BATCH_ROWS: usize = 1000;
@@ -33,7 +31,8 @@ const PUBLISH_EVERY: Duration = Duration::from_millis(250);
 pub(super) struct Detecting {
     task: Arc<Task>,
     pool: PgPool,
-    source: Asking,
+    evaluator: Evaluator,
+    cancel: CancellationToken,
     /// It starts with the first row that has a time.
     replay: Option<Replay>,
     /// The time of the last row that had one.
@@ -108,7 +107,8 @@ impl Detecting {
         task.from.into_iter().chain(task.to.map(|to| to - 1)).for_each(|time| tally.cover(time));
         Self {
             pool: all.pool.clone(),
-            source: Asking { sources: all.sources.clone(), cancel: cancel.clone() },
+            evaluator: Evaluator::for_backtest(all.sources.clone(), cancel.clone()),
+            cancel: cancel.clone(),
             replay: task.from.map(|from| Replay::new(task.rule.compiled.plan.clone(), from)),
             clock: task.from,
             untimed: None,
@@ -143,7 +143,7 @@ impl Detecting {
         let plan = &self.task.rule.compiled.plan;
         let mut replay =
             kept.unwrap_or_else(|| Replay::new(plan.clone(), start.unwrap_or(self.now)));
-        replay.push(&batch, &mut self.source)?;
+        replay.push(&batch, &mut self.evaluator)?;
         if let (Some(first), Some(clock)) = (batch.first(), self.clock) {
             [first.written, clock].into_iter().for_each(|time| self.tally.cover(time));
         }
@@ -171,8 +171,8 @@ impl Detecting {
 
     fn run_to(&mut self, replay: &mut Replay, time: Time) -> Result<()> {
         loop {
-            ensure!(!self.source.cancel.is_cancelled(), "it was cancelled");
-            let has_arrived = replay.run_to(time, &mut self.source)?;
+            ensure!(!self.cancel.is_cancelled(), "it was cancelled");
+            let has_arrived = replay.run_to(time, &mut self.evaluator)?;
             let output = replay.take_output();
             // With `from`, a row's other times may lie before the period, which is no fault.
             self.tally.note(&output, self.task.from.is_none());
@@ -199,28 +199,5 @@ impl Detecting {
         self.unsent.1 += body.len();
         self.unsent.0.push(body);
         Ok(())
-    }
-}
-
-/// Asks the source outside the lanes that slow live rules share.
-struct Asking {
-    sources: Sources,
-    cancel: CancellationToken,
-}
-
-impl Database for Asking {
-    fn compute(
-        &mut self,
-        sql: &str,
-        input: &str,
-        zone: &str,
-    ) -> Result<Result<Vec<Option<String>>, String>, Interrupted> {
-        let computed = self.cancel.run_until_cancelled(self.sources.compute(sql, input, zone));
-        match Handle::current().block_on(computed) {
-            Some(Ok(values)) => Ok(Ok(values)),
-            Some(Err(database::Error::Statement { message, .. })) => Ok(Err(message)),
-            Some(Err(other)) => Err(Interrupted(other.to_string())),
-            None => Err(Interrupted("the backtest was cancelled".into())),
-        }
     }
 }

@@ -90,8 +90,7 @@ impl Backtests {
             let why = format!("{ACCEPTED} backtests are under way; wait for some, or delete them");
             Error::Unavailable(why)
         })?;
-        let mut resolver = Resolver::new(self.sources.clone());
-        resolver.load(&mut *self.pool.acquire().await?).await?;
+        let mut resolver = Resolver::stored(&self.pool, &self.sources).await?;
         // No action runs, so none has to exist yet.
         resolver.catalog.actions = None;
         let rule = resolver.resolve(|catalog| replayable(text, catalog)).await?;
@@ -124,7 +123,7 @@ impl Backtests {
         let mut databases = Vec::new();
         for name in BTreeSet::from_iter(names) {
             let Some(Link::Database(database, ..)) =
-                self.sources.find(name).await?.map(|open| open.link)
+                self.sources.find(name).await?.map(|source| source.link)
             else {
                 return Err(Error::Invalid(format!(
                     "a backtest cannot read the tables of {name}, as a site sends only results; \

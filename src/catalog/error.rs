@@ -2,14 +2,14 @@
 
 use watchword_engine::Diagnostic;
 
-use crate::source::database;
+use crate::postgres;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{}", summary(.0))]
     Refused(Vec<Diagnostic>),
     #[error(transparent)]
-    Source(#[from] database::Error),
+    Source(#[from] postgres::Error),
     #[error("{}", crate::store::reason(.0))]
     Store(#[from] sqlx::Error),
 }
@@ -29,12 +29,6 @@ pub fn summary(diagnostics: &[Diagnostic]) -> String {
 
 /// A warning about a rule as a whole.
 pub fn warning(code: &str, message: String, hint: &str) -> Diagnostic {
-    Diagnostic {
-        code: code.into(),
-        message,
-        hint: Some(hint.into()),
-        line: 1,
-        column: 1,
-        length: 1,
-    }
+    let (code, hint) = (code.into(), Some(hint.into()));
+    Diagnostic { code, message, hint, line: 1, column: 1, length: 1 }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::TryFutureExt;
 use futures_util::future::join_all;
-use sqlx::PgConnection;
+use sqlx::{PgConnection, PgPool};
 use tokio::time::timeout;
 use watchword_engine::compile::{
     self, Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, Refusal, TableName,
@@ -14,8 +14,8 @@ use watchword_engine::row::{Table, Type};
 
 use super::Error;
 use crate::catalog::hierarchy::{self, Generated};
+use crate::postgres;
 use crate::source::Sources;
-use crate::source::database;
 use crate::store;
 
 /// A catalog that fills itself in as rules are compiled against it.
@@ -32,12 +32,15 @@ pub struct Resolver {
 impl Resolver {
     /// Enough for exact rules, which need only the source.
     pub fn new(sources: Sources) -> Self {
-        Self {
-            sources,
-            catalog: Catalog::default(),
-            generated: Vec::new(),
-            spares: BTreeMap::new(),
-        }
+        let (catalog, generated, spares) = Default::default();
+        Self { sources, catalog, generated, spares }
+    }
+
+    /// One that has [loaded](Self::load) what is stored.
+    pub async fn stored(pool: &PgPool, sources: &Sources) -> sqlx::Result<Self> {
+        let mut resolver = Self::new(sources.clone());
+        resolver.load(&mut *pool.acquire().await?).await?;
+        Ok(resolver)
     }
 
     /// Reads the TAHs, shared events and actions. What was generated stays, unless one of that name
@@ -93,7 +96,7 @@ impl Resolver {
         }
     }
 
-    async fn answer(&mut self, need: Need) -> Result<(), database::Error> {
+    async fn answer(&mut self, need: Need) -> Result<(), postgres::Error> {
         match need {
             Need::Table(name) => {
                 let found = self.describe(vec![name]).await?;
@@ -139,9 +142,9 @@ impl Resolver {
         self.catalog.types.extend(queries.into_iter().flatten().flatten());
     }
 
-    async fn prepare(&self, sql: &str) -> Result<Result<(Type, String), Refusal>, database::Error> {
+    async fn prepare(&self, sql: &str) -> Result<Result<(Type, String), Refusal>, postgres::Error> {
         match self.sources.describe_type(sql).await {
-            Err(database::Error::Statement { message, hint, .. }) => {
+            Err(postgres::Error::Statement { message, hint, .. }) => {
                 Ok(Err(Refusal { message, hint }))
             }
             other => other.map(Ok),
@@ -151,7 +154,7 @@ impl Resolver {
     async fn describe(
         &self,
         names: Vec<TableName>,
-    ) -> Result<Vec<(TableName, Result<Table, NoTable>)>, database::Error> {
+    ) -> Result<Vec<(TableName, Result<Table, NoTable>)>, postgres::Error> {
         let found = self.sources.describe(&names, false).await?;
         Ok(names.into_iter().zip(found).collect())
     }

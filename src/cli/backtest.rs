@@ -4,14 +4,14 @@ use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use watchword_engine::Diagnostic;
 
-use super::client::{self, Client, Refused};
+use super::client::{self, Client};
 use super::signals::Signals;
 use crate::backtest::Summary;
 
@@ -46,13 +46,11 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let body = json!({"source": source, "from": args.from, "to": args.to});
     let started = client.json(client.request(Method::POST, &["backtests"]).json(&body)).await;
-    let started = started.map_err(|error| match error.downcast_ref::<Refused>() {
-        Some(Refused { body, .. }) if body["diagnostics"].is_array() => {
-            explain(&body["diagnostics"], false);
-            anyhow!("the rule cannot be backtested")
-        }
-        _ => error,
-    })?;
+    if let Some(diagnostics) = started.as_ref().err().and_then(client::diagnostics) {
+        explain(diagnostics, false);
+        bail!("the rule cannot be backtested");
+    }
+    let started = started?;
     let mut signals = Signals::catch()?;
     explain(&started["warnings"], true);
     let id = started["id"].as_str().context("the server gave the backtest no id")?;
@@ -88,7 +86,7 @@ pub async fn run(args: Args) -> Result<()> {
 async fn follow(client: &Client, id: &str, bar: &ProgressBar) -> Result<Value> {
     loop {
         tokio::time::sleep(POLL).await;
-        let now = client.json(client.request(Method::GET, &["backtests", id])).await?;
+        let now = client.get(&["backtests", id]).await?;
         if now["state"] != "running" {
             return Ok(now);
         }
@@ -128,11 +126,8 @@ fn describe(summary: &Summary) -> String {
         text += "\n";
     }
     if !keys.is_empty() {
-        text += if summary.keys_are_estimated {
-            "\nBusiest keys (at least)\n"
-        } else {
-            "\nBusiest keys\n"
-        };
+        let note = if summary.keys_are_estimated { " (at least)" } else { "" };
+        text += &format!("\nBusiest keys{note}\n");
     }
     for key in keys.iter().take(KEYS_SHOWN) {
         let parts: Vec<_> = key.key.iter().map(Value::to_string).collect();
@@ -154,10 +149,9 @@ fn remark(summary: &Summary, id: &str) {
     for (count, what) in faults.into_iter().filter(|(count, _)| *count > 0) {
         eprintln!("warning: {count} {what}");
     }
-    summary
-        .notices
-        .iter()
-        .for_each(|notice| eprintln!("  {}", notice.replace(char::is_control, " ")));
+    for notice in &summary.notices {
+        eprintln!("  {}", notice.replace(char::is_control, " "));
+    }
     if summary.stored > 0 {
         eprintln!("\nGET /v1/backtests/{id}/firings lists {} of them.", summary.stored);
     }

@@ -8,7 +8,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use watchword_engine::{Diagnostic, syntax};
 
-use super::client::{self, Client, Refused};
+use super::client::{self, Client};
 
 #[derive(clap::Args)]
 #[command(
@@ -60,12 +60,8 @@ async fn check(source: &str, client: Option<&Client>) -> Result<Value> {
         (Ok(_), Some(client)) => client,
     };
     let request = client.request(Method::POST, &["check"]).json(&json!({"source": source}));
-    client.json(request).await.or_else(|error| match error.downcast_ref::<Refused>() {
-        Some(Refused { body, .. }) if body["diagnostics"].is_array() => {
-            Ok(refused(body["diagnostics"].clone()))
-        }
-        _ => Err(error),
-    })
+    let checked = client.json(request).await;
+    checked.or_else(|error| client::diagnostics(&error).cloned().map(refused).ok_or(error))
 }
 
 fn show(result: &Value, source: &str, path: &Path, is_one_of_many: bool) -> Result<()> {

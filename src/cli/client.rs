@@ -24,6 +24,12 @@ fn address(text: &str) -> Result<Url, &'static str> {
     url.ok_or("expected an address such as http://127.0.0.1:7878")
 }
 
+/// What `WATCHWORD_TOKEN` holds, unless it is blank.
+pub fn token() -> Option<String> {
+    let token = std::env::var_os("WATCHWORD_TOKEN")?.to_string_lossy().trim().to_owned();
+    Some(token).filter(|token| !token.is_empty())
+}
+
 pub struct Client {
     http: reqwest::Client,
     url: Url,
@@ -45,8 +51,7 @@ impl Client {
     }
 
     pub fn from_args(args: &Args) -> Result<Self> {
-        let token = std::env::var("WATCHWORD_TOKEN").ok().map(|token| token.trim().to_owned());
-        Self::new(args.url.clone(), token.filter(|token| !token.is_empty()))
+        Self::new(args.url.clone(), token())
     }
 
     /// A request to `/v1/` and these segments, each of which may hold any character.
@@ -87,4 +92,27 @@ impl Client {
     pub async fn json(&self, request: RequestBuilder) -> Result<Value> {
         self.send(request).await?.json().await.context("the server's answer is not JSON")
     }
+
+    pub async fn get(&self, segments: &[&str]) -> Result<Value> {
+        self.json(self.request(Method::GET, segments)).await
+    }
+}
+
+/// The diagnostics of a rule that the server has refused.
+pub fn diagnostics(error: &anyhow::Error) -> Option<&Value> {
+    Some(&error.downcast_ref::<Refused>()?.body["diagnostics"]).filter(|list| list.is_array())
+}
+
+/// A string of an answer. What is none is empty, here and in [`items`].
+pub fn plain(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// The same without control characters. It may quote a row, which must not drive the terminal.
+pub fn text(value: &Value) -> String {
+    plain(value).replace(char::is_control, " ")
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
 }

@@ -3,7 +3,6 @@
 use std::io::Write;
 
 use anyhow::{Context, Result, bail};
-use reqwest::Method;
 use serde_json::json;
 
 use super::client::{self, Client};
@@ -67,7 +66,6 @@ async fn examine(url: &str) -> Result<Vec<Check>> {
 
 async fn ask(args: &client::Args) -> Result<Vec<Check>> {
     let client = Client::from_args(args)?;
-    let mut reply =
-        client.json(client.request(Method::GET, &["sources", "default", "doctor"])).await?;
+    let mut reply = client.get(&["sources", "default", "doctor"]).await?;
     serde_json::from_value(reply["checks"].take()).context("the server's answer has no checks")
 }

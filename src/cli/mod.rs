@@ -19,6 +19,7 @@ mod test;
 mod text;
 mod uninstall;
 
+use std::io::{self, ErrorKind::BrokenPipe};
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -68,11 +69,7 @@ pub fn main() -> ExitCode {
     match run(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever read the output, such as `head`, has had enough.
-        Err(error)
-            if error
-                .downcast_ref::<std::io::Error>()
-                .is_some_and(|io| io.kind() == std::io::ErrorKind::BrokenPipe) =>
-        {
+        Err(error) if error.downcast_ref().map(io::Error::kind) == Some(BrokenPipe) => {
             ExitCode::SUCCESS
         }
         Err(error) => {
@@ -85,11 +82,8 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<()> {
     // A rule that waits for its query holds a thread. At tokio's limit of 512, all else would stop.
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    let runtime = builder
-        .enable_all()
-        .max_blocking_threads(1 << 20)
-        .build()
-        .context("cannot start threads")?;
+    builder.enable_all().max_blocking_threads(1 << 20);
+    let runtime = builder.build().context("cannot start threads")?;
     let result = runtime.block_on(async {
         match command {
             Command::Demo(args) => demo::run(args).await,

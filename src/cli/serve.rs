@@ -51,13 +51,11 @@ pub struct Args {
     site: site::Options,
 }
 
-pub async fn run(mut args: Args) -> Result<()> {
+pub async fn run(args: Args) -> Result<()> {
     logging::start(tracing::Level::INFO, args.log_format);
     let mut signals = Signals::catch()?;
-    let (actions, limits) = (std::mem::take(&mut args.actions), args.limits.clone());
-    let site = std::mem::take(&mut args.site);
     let mut service = tokio::select! {
-        started = Service::start_with(config(args)?, actions, limits, site) => started?,
+        started = Service::start(config(args)?) => started?,
         () = signals.next() => return Ok(()),
     };
     if let Some(token) = &service.new_token {
@@ -84,35 +82,23 @@ pub async fn run(mut args: Args) -> Result<()> {
 fn config(args: Args) -> Result<Config> {
     let home = match args.database_url.filter(|url| !url.is_empty()) {
         Some(url) => Home::Url(url),
-        None => Home::Private(embedded::Options {
-            data_dir: Some(
-                args.data_dir
-                    .or_else(default_data_dir)
-                    .context("there is no home directory; give --data-dir")?,
-            ),
-            port: args.postgres_port,
-            ..Default::default()
-        }),
+        None => {
+            let dir = args.data_dir.or_else(|| embedded::user_dir("XDG_DATA_HOME", ".local/share"));
+            let data_dir = Some(dir.context("there is no home directory; give --data-dir")?);
+            let port = args.postgres_port;
+            Home::Private(embedded::Options { data_dir, port, ..Default::default() })
+        }
     };
-    let token =
-        std::env::var_os("WATCHWORD_TOKEN").map(|token| token.to_string_lossy().trim().to_owned());
-    let token = token.filter(|token| !token.is_empty());
+    let token = super::client::token();
     if token.as_ref().is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
         bail!("WATCHWORD_TOKEN must hold only visible ASCII characters, as it is sent in a header");
     }
-    Ok(Config { home, listen: args.listen, agents: args.agents, token })
-}
-
-fn default_data_dir() -> Option<PathBuf> {
-    let xdg = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-    Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".local/share")))?.join("watchword"))
+    let Args { listen, agents, actions, limits, site, .. } = args;
+    Ok(Config { home, listen, agents, token, actions, limits, site })
 }
 
 fn address(text: &str) -> Result<String, &'static str> {
-    match text.rsplit_once(':') {
-        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => {
-            Ok(text.to_owned())
-        }
-        _ => Err("expected HOST:PORT, such as 127.0.0.1:7878"),
-    }
+    let is_valid = |(host, port): (&str, &str)| !host.is_empty() && port.parse::<u16>().is_ok();
+    let address = text.rsplit_once(':').is_some_and(is_valid).then(|| text.to_owned());
+    address.ok_or("expected HOST:PORT, such as 127.0.0.1:7878")
 }

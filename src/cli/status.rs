@@ -3,10 +3,9 @@
 use std::io::Write;
 
 use anyhow::{Result, bail};
-use reqwest::Method;
 use serde_json::Value;
 
-use super::client::{self, Client};
+use super::client::{self, Client, items, text};
 
 #[derive(clap::Args)]
 #[command(after_help = "It exits with 1 if anything at the level `error` needs attention.")]
@@ -17,7 +16,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let client = Client::from_args(&args.client)?;
-    let status = client.json(client.request(Method::GET, &["status"])).await?;
+    let status = client.get(&["status"]).await?;
     let mut out = std::io::stdout().lock();
     match args.client.json {
         true => writeln!(out, "{status:#}")?,
@@ -64,13 +63,4 @@ fn print(out: &mut impl Write, status: &Value) -> std::io::Result<()> {
         writeln!(out, "Nothing needs attention.")?;
     }
     Ok(())
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// A message may quote a row, which must not drive the terminal.
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().replace(char::is_control, " ")
 }

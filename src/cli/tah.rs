@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use watchword_tah::{Bound, Tah};
 
-use super::client::{self, Client, Refused};
+use super::client::{self, Client, Refused, items, plain};
 
 /// How often the server is asked how far it is.
 const POLL: Duration = Duration::from_millis(500);
@@ -111,14 +111,14 @@ pub async fn run(args: Args) -> Result<()> {
     let (tah, all, dry_run) = match args.command {
         Command::Show { name: None, .. } => return list(&client, args.client.json).await,
         Command::Show { name: Some(name), all } => {
-            (client.json(client.request(Method::GET, &["tahs", &name])).await?, all, false)
+            (client.get(&["tahs", &name]).await?, all, false)
         }
         Command::Generate(what) => (generate(&client, &what).await?, false, what.dry_run),
         Command::Edit(what) => (edit(&client, &what).await?, false, what.dry_run),
     };
     let text = if args.client.json { format!("{tah:#}") } else { draw(&tah, all)? };
     writeln!(std::io::stdout(), "{}", text.trim_end())?;
-    for warning in tah["warnings"].as_array().into_iter().flatten() {
+    for warning in items(&tah["warnings"]) {
         eprintln!("warning: {}", plain(warning));
     }
     if dry_run {
@@ -132,7 +132,7 @@ async fn list(client: &Client, as_json: bool) -> Result<()> {
     loop {
         let request = client.request(Method::GET, &["tahs"]).query(&[("after", &after)]);
         let page = client.json(request).await?;
-        for tah in page["items"].as_array().into_iter().flatten() {
+        for tah in items(&page["items"]) {
             writeln!(std::io::stdout(), "{}", if as_json { tah.to_string() } else { title(tah) })?;
         }
         let Some(next) = page["next"].as_str() else { return Ok(()) };
@@ -142,8 +142,8 @@ async fn list(client: &Client, as_json: bool) -> Result<()> {
 
 async fn generate(client: &Client, what: &Generate) -> Result<Value> {
     let Generate { name, table, columns, query, terms, method, filter, label, .. } = what;
-    let stored = match client.json(client.request(Method::GET, &["tahs", name])).await {
-        Err(error) if error.downcast_ref::<Refused>().is_some_and(|own| own.status == 404) => {
+    let stored = match client.get(&["tahs", name]).await {
+        Err(error) if error.downcast_ref::<Refused>().is_some_and(|it| it.status == 404) => {
             Value::Null
         }
         stored => stored?,
@@ -248,9 +248,7 @@ async fn save(
     let follow = async {
         loop {
             tokio::time::sleep(POLL).await;
-            let progress =
-                client.json(client.request(Method::GET, &["tahs", name, "progress"])).await;
-            let progress = progress.unwrap_or_default();
+            let progress = client.get(&["tahs", name, "progress"]).await.unwrap_or_default();
             let stage = progress["stage"].as_str().unwrap_or("saving").to_owned();
             if !std::io::stderr().is_terminal() && stage != spinner.message() {
                 eprintln!("{name}: {stage}");
@@ -274,7 +272,7 @@ fn draw(tah: &Value, all: bool) -> Result<String> {
             format!("It has a tree for each set of arguments, named {}(…).", plain(&tah["name"]))
         }
     };
-    let rules = tah["rules"].as_array().into_iter().flatten();
+    let rules = items(&tah["rules"]).iter();
     for rule in rules.filter(|rule| rule["before"] != rule["after"]) {
         text = format!("{}\n\nrule {}", text.trim_end(), plain(&rule["rule"]));
         for (mark, side) in [('-', "before"), ('+', "after")] {
@@ -286,7 +284,7 @@ fn draw(tah: &Value, all: bool) -> Result<String> {
 
 fn title(tah: &Value) -> String {
     let mut title = format!("{}, version {}", plain(&tah["name"]), tah["version"]);
-    let columns = tah["columns"].as_array().into_iter().flatten().chain(tah.get("column"));
+    let columns = items(&tah["columns"]).iter().chain(tah.get("column"));
     title += &match tah.get("query") {
         Some(_) => ", of a query".into(),
         None => {
@@ -298,8 +296,4 @@ fn title(tah: &Value) -> String {
         title.extend(tah[audience].as_str().map(|value| format!(", {audience} {value}")));
     }
     title
-}
-
-fn plain(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

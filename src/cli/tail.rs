@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use reqwest::{Method, Response};
 use serde_json::Value;
 
-use super::client::{self, Client, Refused};
+use super::client::{self, Client, Refused, items, plain};
 use super::signals::Signals;
 
 const LAST_EVENT_ID: &str = "last-event-id";
@@ -39,12 +39,8 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let mut signals = Signals::catch()?;
-    let mut tail = Tail {
-        client: Client::from_args(&args.client)?,
-        last: args.after.clone(),
-        printed: 0,
-        args,
-    };
+    let client = Client::from_args(&args.client)?;
+    let mut tail = Tail { client, last: args.after.clone(), printed: 0, args };
     tokio::select! {
         result = tail.follow() => result,
         () = signals.next() => Ok(()),
@@ -91,9 +87,9 @@ impl Tail {
     async fn print(&mut self, mut response: Response) -> Result<bool> {
         let (mut line, mut id, mut data) = (Vec::new(), None, String::new());
         while let Ok(Ok(Some(chunk))) = tokio::time::timeout(SILENCE, response.chunk()).await {
-            for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
-                line.extend_from_slice(piece);
-                if !piece.ends_with(b"\n") {
+            for part in chunk.split_inclusive(|byte| *byte == b'\n') {
+                line.extend_from_slice(part);
+                if !part.ends_with(b"\n") {
                     continue;
                 }
                 match String::from_utf8_lossy(&line).trim_end().split_once(':') {
@@ -116,11 +112,8 @@ impl Tail {
     fn show(&mut self, firing: &str) -> Result<bool> {
         let line = if self.args.client.json { firing.to_owned() } else { summary(firing) };
         self.printed += 1;
-        match writeln!(std::io::stdout(), "{line}") {
-            Ok(()) => Ok(Some(self.printed) != self.args.count),
-            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
-            Err(error) => Err(error).context("cannot write to standard output"),
-        }
+        writeln!(std::io::stdout(), "{line}").context("cannot write to standard output")?;
+        Ok(Some(self.printed) != self.args.count)
     }
 }
 
@@ -131,16 +124,15 @@ fn is_refusal(error: &anyhow::Error) -> bool {
 /// The time, the rule, the key and the last row, on one line that cannot steer a terminal.
 fn summary(text: &str) -> String {
     let line = serde_json::from_str::<Value>(text).map_or(text.to_owned(), |firing| {
-        let word = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let mut parts = vec![word(&firing["fired_at"]), word(&firing["rule"])];
-        if firing["key"].as_array().is_some_and(|key| !key.is_empty()) {
+        let mut parts = vec![plain(&firing["fired_at"]).to_owned(), plain(&firing["rule"]).into()];
+        if !items(&firing["key"]).is_empty() {
             parts.push(firing["key"].to_string());
         }
         let marks = ["paused", "throttled"].into_iter().filter(|mark| firing[mark] == true);
         parts.extend(marks.map(|mark| format!("({mark})")));
-        if let Some(event) = firing["events"].as_array().and_then(|events| events.last()) {
+        if let Some(event) = items(&firing["events"]).last() {
             let row = if event["new"].is_null() { &event["old"] } else { &event["new"] };
-            parts.push(format!("{} {} {row}", word(&event["op"]), word(&event["table"])));
+            parts.push(format!("{} {} {row}", plain(&event["op"]), plain(&event["table"])));
         }
         parts.join("  ")
     });

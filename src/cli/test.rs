@@ -88,22 +88,16 @@ fn outcomes(path: &Path, source: &str) -> Vec<Outcome> {
 }
 
 fn file_of(failure: &Failure, path: &Path) -> String {
-    failure
-        .file
-        .as_ref()
-        .map_or(path.into(), |name| path.with_file_name(name))
-        .display()
-        .to_string()
+    let file = failure.file.as_ref().map_or(path.into(), |name| path.with_file_name(name));
+    file.display().to_string()
 }
 
 fn print(path: &Path, outcome: &Outcome) {
     let verdict = if outcome.failures.is_empty() { "ok  " } else { "FAIL" };
     println!("{verdict} {}:{} {}", path.display(), outcome.line, outcome.name);
     for failure in &outcome.failures {
-        println!(
-            "{}\n",
-            failure.diagnostic.render(&failure.source, &file_of(failure, path), false)
-        );
+        let file = file_of(failure, path);
+        println!("{}\n", failure.diagnostic.render(&failure.source, &file, false));
     }
 }
 

@@ -5,7 +5,7 @@ use watchword_engine::sources::HOME;
 
 use super::{Edit, Error, Registry};
 use crate::source::database::{self, Claimant};
-use crate::source::{Definition, INSTALLING, Link, Open, PATIENCE, within};
+use crate::source::{Definition, INSTALLING, Link, PATIENCE, Registered, within};
 use crate::store::sources::{self, KIND, StoredSource};
 use crate::store::{locks, rules, uses};
 
@@ -15,7 +15,7 @@ impl Registry {
         &self,
         name: &str,
         mut definition: Definition,
-    ) -> Result<Open, Error> {
+    ) -> Result<Registered, Error> {
         if let Some(stored) = sources::get(&self.pool, name).await? {
             definition.keep_secrets(&Definition::of(&stored)?);
         }
@@ -84,7 +84,7 @@ impl Registry {
 
 impl Edit {
     /// Stores a source that [`Registry::check_source`] has reached.
-    pub(super) async fn put_source(&mut self, mut open: Open) -> Result<StoredSource, Error> {
+    pub(super) async fn put_source(&mut self, mut open: Registered) -> Result<StoredSource, Error> {
         let (name, registry) = (open.name.clone(), self.registry.clone());
         let users = uses::lock_users(&mut self.tx, KIND, &name).await?;
         let before =

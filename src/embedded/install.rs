@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use postgresql_embedded::{PostgreSQL, Settings, VersionReq};
 
 use super::account::Account;
-use super::path_dirs;
+use super::{is_on_path, user_dir};
 
 /// The major version installed for a new cluster.
 const PREFERRED: u32 = 17;
@@ -18,12 +18,7 @@ pub fn cache_dir(account: &Account) -> PathBuf {
     if !account.is_ours() {
         return "/var/cache/watchword".into();
     }
-    std::env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .filter(|dir| dir.is_absolute())
-        .or_else(|| Some(std::env::home_dir()?.join(".cache")))
-        .unwrap_or_else(|| ".cache".into())
-        .join("watchword")
+    user_dir("XDG_CACHE_HOME", ".cache").unwrap_or_else(|| ".cache/watchword".into())
 }
 
 /// Fills `cache/postgresql-MAJOR`, unless another process has `done` so while we waited.
@@ -40,8 +35,7 @@ pub fn install(cache: &Path, needed: Option<u32>, done: impl Fn() -> bool) -> Re
     let target = cache.join(format!("files-{major}"));
     let _ = fs::remove_file(&link);
 
-    let mut programs = ["micromamba", "mamba", "conda"].into_iter();
-    let conda = programs.find(|name| path_dirs().iter().any(|dir| dir.join(name).is_file()));
+    let conda = ["micromamba", "mamba", "conda"].into_iter().find(|name| is_on_path(name));
     let installed = conda.is_some_and(|program| {
         with_conda(program, major, &target).inspect_err(|error| eprintln!("{error:#}")).is_ok()
     });

@@ -62,7 +62,7 @@ impl Cluster {
             Some(dir) => std::path::absolute(dir).context("the data directory is not a path")?,
             None => scratch_dir(&account, &mut scratch)?,
         };
-        let lock = own(&dir)?;
+        let lock = lock_dir(&dir)?;
         let data = dir.join("postgres");
         let bin = binaries::find(options.bin_dir.as_deref(), data_version(&data)?, &account)?;
         let launcher = Launcher::new(&account, &bin, &dir.join("postgres.log"))?;
@@ -106,8 +106,7 @@ impl Cluster {
 
     /// A shell command that opens `psql` on the cluster.
     pub fn psql_command(&self) -> String {
-        let on_path = path_dirs().iter().any(|dir| dir.join("psql").is_file());
-        if on_path || !self.psql.is_file() {
+        if is_on_path("psql") || !self.psql.is_file() {
             format!("psql {}", self.url())
         } else {
             format!("'{}' {}", self.psql.to_string_lossy().replace('\'', r"'\''"), self.url())
@@ -121,7 +120,7 @@ impl Cluster {
 }
 
 /// Makes the data directory and takes its lock, which the system frees however we end.
-fn own(dir: &Path) -> Result<File> {
+fn lock_dir(dir: &Path) -> Result<File> {
     let unusable = || format!("cannot use {} as the data directory", dir.display());
     DirBuilder::new().recursive(true).mode(0o755).create(dir).with_context(unusable)?;
     let lock = private_file(&dir.join("lock")).with_context(unusable)?;
@@ -193,4 +192,14 @@ fn scratch_dir(account: &Account, made: &mut Vec<tempfile::TempDir>) -> Result<P
 fn path_dirs() -> Vec<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path).filter(|dir| dir.is_absolute()).collect()
+}
+
+fn is_on_path(program: &str) -> bool {
+    path_dirs().iter().any(|dir| dir.join(program).is_file())
+}
+
+/// Our folder in the one that an XDG variable names, or else in `default` below the home directory.
+pub fn user_dir(variable: &str, default: &str) -> Option<PathBuf> {
+    let given = std::env::var_os(variable).map(PathBuf::from).filter(|dir| dir.is_absolute());
+    Some(given.or_else(|| Some(std::env::home_dir()?.join(default)))?.join("watchword"))
 }

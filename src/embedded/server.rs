@@ -51,20 +51,15 @@ impl<'a> Launcher<'a> {
         let log = super::private_file(log_path)
             .with_context(|| format!("cannot write {}", log_path.display()))?;
         let deadline = Instant::now() + HAND_OVER;
-        loop {
-            match log.try_lock() {
-                Ok(()) => break,
-                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                    std::thread::sleep(POLL)
-                }
-                Err(TryLockError::WouldBlock) => {
-                    bail!(
-                        "the PostgreSQL of an earlier run has not stopped yet; see {}",
-                        log_path.display()
-                    )
-                }
-                Err(TryLockError::Error(error)) => return Err(error.into()),
+        while let Err(error) = log.try_lock() {
+            if let TryLockError::Error(error) = error {
+                return Err(error.into());
             }
+            if Instant::now() >= deadline {
+                let log = log_path.display();
+                bail!("the PostgreSQL of an earlier run has not stopped yet; see {log}");
+            }
+            std::thread::sleep(POLL);
         }
         let log_start = log.metadata()?.len();
         Ok(Self { account, bin, log, log_path: log_path.to_owned(), log_start })
@@ -77,12 +72,8 @@ impl<'a> Launcher<'a> {
         self.account.make_dir(&staging)?;
         // `cat` makes the pipe the server's user's own, so that it may open it by name.
         let mut command = self.script(r#"cat | "$@""#, "initdb", &staging)?;
-        command.args([
-            "--username=postgres",
-            "--pwfile=/dev/stdin",
-            "--encoding=UTF8",
-            "--locale=C",
-        ]);
+        command.args(["--encoding=UTF8", "--locale=C"]);
+        command.args(["--username=postgres", "--pwfile=/dev/stdin"]);
         command.args(["--auth-local=trust", "--auth-host=scram-sha-256"]);
         command.args((!durable).then_some("--no-sync"));
         let mut child = command.spawn().context("cannot run initdb")?;

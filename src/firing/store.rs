@@ -1,19 +1,20 @@
 //! Carries out decisions, in the transaction that stores the firings.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use sqlx::PgConnection;
-use watchword_engine::Diagnostic;
 use watchword_engine::detect::NoticeKind;
 
 use super::Firing;
 use super::decide::{Decision, Facts, decide, needs_budgets};
 use super::repeats::Repeats;
+use crate::catalog;
 use crate::store::deliveries::Start;
 use crate::store::firings::{self, NewFiring};
 use crate::store::progress::{self, NewNotice};
+use crate::task::lock;
 
 /// Not stored, as that would cost every firing a write. Forgetting it gives a loop 100 quick laps.
 static REPEATS: LazyLock<Mutex<Repeats>> = LazyLock::new(Mutex::default);
@@ -29,7 +30,7 @@ pub async fn store(tx: &mut PgConnection, all: &[Firing]) -> sqlx::Result<()> {
         budgets = firings::budgets(tx, &Vec::from_iter(limited)).await?;
     }
     let decisions: Vec<Decision> = {
-        let mut repeats = REPEATS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut repeats = lock(&REPEATS);
         let mut facts = Facts { budgets: &mut budgets, repeats: &mut repeats };
         all.iter().map(|firing| decide(firing, &mut facts)).collect()
     };
@@ -68,14 +69,8 @@ async fn report(
         true => "What was stopped is in /v1/deliveries?state=dead",
         false => "Nothing was lost",
     };
-    let diagnostic = Diagnostic {
-        code: warning.code.into(),
-        message: warning.message.into(),
-        hint: Some(format!("{}. {fate}; put the rule again to clear this", warning.advice)),
-        line: 1,
-        column: 1,
-        length: 1,
-    };
+    let hint = format!("{}. {fate}; put the rule again to clear this", warning.advice);
+    let diagnostic = catalog::warning(warning.code, warning.message.into(), &hint);
     let id = firings::warn_rule(tx, rule, &diagnostic).await?;
     let Some(rule) = id.filter(|_| is_stopped) else { return Ok(()) };
     let message = format!("{} (firings stopped: {count})", warning.message);

@@ -6,7 +6,8 @@ use sqlx::PgConnection;
 use watchword_engine::compile;
 use watchword_engine::sources::HOME;
 
-use crate::source::database::{Database, Error};
+use crate::postgres::Error;
+use crate::source::database::Database;
 use crate::source::{Position, capture, of_store};
 use crate::store::{feeds, rules};
 

@@ -15,11 +15,14 @@ use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use watchword_engine::sources::HOME;
 
+pub use problems::source_of;
+
 use crate::definitions::{Error, Registry};
 use crate::source::clock::Offset;
-use crate::source::{INSTALLING, Link, Open, PATIENCE, Sources, capture, within};
+use crate::source::{INSTALLING, PATIENCE, Registered, Sources, capture, within};
 use crate::store::sources::{self, KIND, Standing, StoredSource};
 use crate::store::{filters, locks};
+use crate::task::repeat;
 
 const EVERY: Duration = Duration::from_secs(3);
 /// Each holds a connection to the home database for its lock, and needs another meanwhile.
@@ -39,26 +42,17 @@ impl Agent {
 
     /// Runs for as long as it is polled. A source that hangs does not hold up the home database.
     pub async fn run(self) {
-        tokio::join!(self.maintain_home(), self.maintain_others());
+        let home =
+            repeat(EVERY, "cannot maintain the triggers or the log", || self.maintain_home());
+        tokio::join!(home, self.maintain_others());
     }
 
-    async fn maintain_home(&self) {
-        let mut last = None;
-        loop {
-            let round = async {
-                let mut edit = self.registry.begin().await?;
-                // Left by an edit that failed.
-                filters::release(&mut edit.tx).await?;
-                self.maintain(&mut edit.tx, &self.sources.get(HOME).await?).await?;
-                edit.end().await
-            };
-            let error = round.await.err().map(|error| error.to_string());
-            if let Some(error) = error.as_ref().filter(|_| error != last) {
-                tracing::warn!(error, "cannot maintain the triggers or the log; trying again");
-            }
-            last = error;
-            sleep(EVERY).await;
-        }
+    async fn maintain_home(&self) -> Result<(), Error> {
+        let mut edit = self.registry.begin().await?;
+        // Left by an edit that failed.
+        filters::release(&mut edit.tx).await?;
+        self.maintain(&mut edit.tx, &self.sources.get(HOME).await?).await?;
+        edit.end().await
     }
 
     async fn maintain_others(&self) {
@@ -86,13 +80,13 @@ impl Agent {
     }
 
     async fn maintain_other(&self, name: &str, standing: &mut Standing) -> Result<(), Error> {
-        let Some(open) = self.sources.find(name).await? else { return Ok(()) };
+        let Some(registered) = self.sources.find(name).await? else { return Ok(()) };
         // Once without the lock, which a source that is down would only keep from edits.
-        open.clock().await?;
-        let offset = Offset::measure(self.sources.home(), open.clock()).await?;
+        registered.clock().await?;
+        let offset = Offset::measure(self.sources.home(), registered.clock()).await?;
         standing.clock_offset_seconds = Some(offset.ahead() as f64 / 1e6);
         standing.clock_error_seconds = Some(offset.error() as f64 / 1e6);
-        if let (Link::Database(database, ..), false) = (&open.link, open.definition.read_only) {
+        if let Some(database) = registered.with_log() {
             let health = within(name, PATIENCE, database.health()).await?;
             (standing.log_bytes, standing.is_switched_off) =
                 (Some(health.log_bytes), !health.capturing);
@@ -100,15 +94,15 @@ impl Agent {
         let _turn = self.turns.acquire().await;
         let mut tx = self.pool.begin().await?;
         locks::resource_briefly(&mut tx, KIND, name).await?;
-        if let Some(open) = self.sources.find(name).await? {
-            self.maintain(&mut tx, &open).await?;
+        if let Some(registered) = self.sources.find(name).await? {
+            self.maintain(&mut tx, &registered).await?;
         }
         Ok(tx.commit().await?)
     }
 
-    async fn maintain(&self, tx: &mut PgConnection, open: &Open) -> Result<(), Error> {
-        let (name, findings) = (&open.name, self.sources.reconcile(tx, open).await?);
-        if let (Link::Database(database, ..), false) = (&open.link, open.definition.read_only) {
+    async fn maintain(&self, tx: &mut PgConnection, registered: &Registered) -> Result<(), Error> {
+        let (name, findings) = (&registered.name, self.sources.reconcile(tx, registered).await?);
+        if let Some(database) = registered.with_log() {
             within(name, INSTALLING, capture::report_gaps(&self.pool, name, database)).await?;
             problems::report(&self.pool, name, &findings).await?;
             within(name, INSTALLING, log::keep_small(tx, name, database)).await?;

@@ -21,8 +21,7 @@ pub(super) async fn report(pool: &PgPool, name: &str, findings: &[Finding]) -> s
     }
     let mut known: BTreeMap<_, _> = progress::capture_problems(pool).await?.into_iter().collect();
     // A rule shows one problem, and only the source that has it takes it back.
-    let source = |why: &str| Some(why.strip_prefix(IN_SOURCE)?.split_once(':')?.0.to_owned());
-    let others = known.extract_if(.., |_, why| source(why).as_deref().unwrap_or(HOME) != name);
+    let others = known.extract_if(.., |_, why| source_of(why) != name);
     others.for_each(|(rule, _)| drop(problems.remove(&rule)));
     for rule in known.keys().chain(problems.keys()) {
         let problem = problems.get(rule).map(String::as_str);
@@ -31,4 +30,19 @@ pub(super) async fn report(pool: &PgPool, name: &str, findings: &[Finding]) -> s
         }
     }
     Ok(())
+}
+
+/// The source that a rule's capture problem is in.
+pub fn source_of(problem: &str) -> &str {
+    let named = problem.strip_prefix(IN_SOURCE).and_then(|rest| rest.split_once(':'));
+    named.map_or(HOME, |(name, _)| name)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_problem_belongs_to_the_source_that_it_names() {
+        assert_eq!(super::source_of("in the source east: capture is switched off"), "east");
+        assert_eq!(super::source_of("capture is switched off; run: SELECT 1"), "default");
+    }
 }

@@ -38,6 +38,14 @@ impl Error {
         self.is(&SqlState::QUERY_CANCELED)
     }
 
+    /// Where a privilege is lacking, says to run `grant`.
+    pub fn with_grant(self, grant: &str) -> Error {
+        match self.is(&SqlState::INSUFFICIENT_PRIVILEGE) {
+            true => Error::Refused(format!("{self}; run: {grant}")),
+            false => self,
+        }
+    }
+
     pub fn unreadable(what: &str, cause: impl std::fmt::Display) -> Error {
         Error::Refused(format!("the source gave {what} that cannot be read: {cause}"))
     }

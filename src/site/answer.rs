@@ -15,9 +15,9 @@ const AT_ONCE: usize = 64;
 /// Answers for as long as it is polled. Of a site's processes, one gets each request.
 pub async fn answer(site: Site, pool: PgPool, registry: Registry) {
     let listen = async {
-        let own = format!("ask.{}", store::sources::installation(&pool).await?);
+        let ours = format!("ask.{}", store::sources::installation(&pool).await?);
         let subscribe = |rest| site.client.queue_subscribe(site.subject(rest), "site".into());
-        anyhow::Ok(futures_util::stream::select(subscribe(&own).await?, subscribe("ask").await?))
+        anyhow::Ok(futures_util::stream::select(subscribe(&ours).await?, subscribe("ask").await?))
     };
     let requests = match listen.await {
         Ok(requests) => requests,

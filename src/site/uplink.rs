@@ -10,7 +10,6 @@ use futures_util::StreamExt;
 use serde_json::json;
 use sqlx::PgPool;
 use tokio::sync::{Notify, watch};
-use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::failpoint::failpoint;
@@ -19,6 +18,7 @@ use crate::source::of_store;
 use crate::source::site::dispatch::{Beat, PLACE};
 use crate::source::site::{Site, broken};
 use crate::store::dispatches::{self, Part};
+use crate::task::repeat;
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
@@ -40,7 +40,7 @@ struct Sender {
 
 impl Uplink {
     pub fn start(pool: PgPool, site: Site, shard: i32, part: Part, sent: i64) -> Self {
-        let ((beats, mut receiver), hurry) = (watch::channel(None), Arc::new(Notify::new()));
+        let ((beats, receiver), hurry) = (watch::channel(None), Arc::new(Notify::new()));
         let (sender, wake) = (Sender { pool, site, shard, part: part.clone() }, hurry.clone());
         let task = tokio::spawn(async move {
             let listen = async {
@@ -50,7 +50,8 @@ impl Uplink {
                     wake.notify_one();
                 }
             };
-            tokio::join!(listen, sender.run(&mut receiver));
+            let warning = "results for the parent wait at the site";
+            tokio::join!(listen, repeat(RETRY_AFTER, warning, || sender.send(receiver.clone())));
         });
         Self { part, sent, beats, hurry, _task: AbortOnDropHandle::new(task) }
     }
@@ -62,20 +63,8 @@ impl Uplink {
 }
 
 impl Sender {
-    async fn run(&self, beats: &mut watch::Receiver<Option<Beat>>) {
-        let mut last = None;
-        loop {
-            let Err(error) = self.send(beats).await;
-            if last.as_ref() != Some(&error) {
-                tracing::warn!(%error, "results for the parent wait at the site; trying again");
-            }
-            last = Some(error);
-            sleep(RETRY_AFTER).await;
-        }
-    }
-
     /// One fragment at a time, so that the stream has them in order. It drops one that is sent again.
-    async fn send(&self, beats: &mut watch::Receiver<Option<Beat>>) -> Result<Infallible, Error> {
+    async fn send(&self, mut beats: watch::Receiver<Option<Beat>>) -> Result<Infallible, Error> {
         let (Part { id, life, .. }, site) = (&self.part, &self.site);
         site.stream().await?;
         let (jetstream, mut stored) = (jetstream::new(site.client.clone()), None);
@@ -103,9 +92,8 @@ impl Sender {
             }
             if let Some(beat) = beat {
                 site.check()?;
-                let sent = site
-                    .client
-                    .publish(site.subject(&format!("beat.{id}")), json!(beat).to_string().into());
+                let body = json!(beat).to_string();
+                let sent = site.client.publish(site.subject(&format!("beat.{id}")), body.into());
                 sent.await.map_err(|error| broken("NATS", error))?;
             }
             if beats.changed().await.is_err() {

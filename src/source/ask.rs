@@ -9,8 +9,9 @@ use watchword_engine::sources::{self, HOME, query_at};
 use watchword_engine::syntax::quote_name;
 
 use super::lanes::Question;
-use super::{Link, Open, PATIENCE, Sources, of_store, within};
-use crate::source::database::{self, Database, Described, Error, Polling, Texts};
+use super::{Link, PATIENCE, Registered, Sources, of_store, within};
+use crate::postgres::Error;
+use crate::source::database::{self, Database, Described, Polling, Texts};
 use crate::source::site::{Ask, Site};
 use crate::store;
 
@@ -45,14 +46,14 @@ impl Sources {
         let mut all = Vec::new();
         for group in names.chunk_by(|a, b| a.source == b.source) {
             let (name, rest) = sources::first(group[0].source.as_deref().unwrap_or(HOME));
-            let open = self.find(name).await?;
-            let mut found = match open.as_ref().map(|open| (open, &open.link)) {
-                Some((open, Link::Database(source, _))) if rest.is_none() => {
-                    within(name, PATIENCE, open.describe(source, group, only_rows)).await?
+            let registered = self.find(name).await?;
+            let mut found = match &registered {
+                Some(it @ Registered { link: Link::Database(source, _), .. }) if rest.is_none() => {
+                    within(name, PATIENCE, it.describe(source, group, only_rows)).await?
                 }
-                Some((_, Link::Site(site))) => {
+                Some(Registered { link: Link::Site(site), .. }) => {
                     let there =
-                        |own: &TableName| TableName { source: rest.map(Into::into), ..own.clone() };
+                        |it: &TableName| TableName { source: rest.map(Into::into), ..it.clone() };
                     let ask = Ask::Describe { names: group.iter().map(there).collect(), only_rows };
                     within(name, PATIENCE, site.ask(&ask)).await?
                 }
@@ -60,10 +61,8 @@ impl Sources {
                     let known =
                         store::sources::list(&self.pool, None, 1000).await.map_err(of_store)?;
                     let known = known.into_iter().map(|source| source.name);
-                    vec![
-                        Err(NoTable::NoSource(known.filter(|own| own != HOME).collect()));
-                        group.len()
-                    ]
+                    let others = known.filter(|name| name != HOME).collect();
+                    vec![Err(NoTable::NoSource(others)); group.len()]
                 }
             };
             found.iter_mut().flatten().for_each(|table| table.source = group[0].source.clone());
@@ -74,10 +73,11 @@ impl Sources {
 
     /// How a table is polled, as it and its source's settings are now.
     pub async fn polling(&self, source: &str, schema: &str, name: &str) -> Result<Polling, Error> {
-        let (open, source) = (self.get(source).await?, (source != HOME).then(|| source.to_owned()));
+        let definition = self.get(source).await?.definition;
+        let source = (source != HOME).then(|| source.to_owned());
         let wanted = TableName { source, schema: Some(schema.into()), name: name.into() };
         let table = self.describe(&[wanted], true).await?.pop().and_then(Result::ok);
-        let polling = table.and_then(|table| open.definition.polling(&table));
+        let polling = table.and_then(|table| definition.polling(&table));
         let polling =
             polling.unwrap_or_else(|| Err(format!("{schema}.{name} is gone, or no longer polled")));
         polling.map(|(polling, _)| polling).map_err(Error::Refused)
@@ -156,28 +156,26 @@ impl Sources {
                 let rows: Vec<Texts> = within(name, SCANNING, site.ask(&ask)).await?;
                 let layout = Arc::new(table.layout.clone());
                 let rows = rows.into_iter().map(|fields| Row::from_fields(layout.clone(), fields));
-                take(
-                    rows.collect::<Result<_, _>>()
-                        .map_err(|error| Error::Refused(error.to_string()))?,
-                )
+                let rows = rows.collect::<Result<_, _>>();
+                take(rows.map_err(|error| Error::Refused(error.to_string()))?)
             }
         }
     }
 
     /// See [`Database::reading`]. At a site, each query has a snapshot of its own.
     pub async fn reading(&self, path: Option<&str>, limit: Duration) -> Result<Reading, Error> {
-        Ok(Reading(match self.route(path).await? {
+        Ok(match self.route(path).await? {
             Route::Here(name, source) => {
-                Place::Here(within(name, limit, source.reading(limit)).await?)
+                Reading::Here(within(name, limit, source.reading(limit)).await?)
             }
             Route::There(name, site, source) => {
-                Place::There { name: name.into(), site, source, limit }
+                Reading::There { name: name.into(), site, source, limit }
             }
-        }))
+        })
     }
 }
 
-impl Open {
+impl Registered {
     /// See [`Sources::describe`].
     pub async fn describe(
         &self,
@@ -216,9 +214,7 @@ impl Open {
 }
 
 /// Read-only queries in one source.
-pub struct Reading(Place);
-
-enum Place {
+pub enum Reading {
     Here(database::Reading),
     There { name: String, site: Box<Site>, source: Option<String>, limit: Duration },
 }
@@ -226,9 +222,9 @@ enum Place {
 impl Reading {
     /// The name and the type's oid of each column of a `SELECT`, which is not run.
     pub async fn columns(&self, sql: &str) -> Result<Vec<(String, u32)>, Error> {
-        match &self.0 {
-            Place::Here(reading) => reading.columns(sql).await,
-            Place::There { name, site, source, .. } => {
+        match self {
+            Reading::Here(reading) => reading.columns(sql).await,
+            Reading::There { name, site, source, .. } => {
                 let ask = Ask::Columns { source: source.clone(), sql: sql.into() };
                 within(name, COMPUTING, site.ask(&ask)).await
             }
@@ -237,9 +233,9 @@ impl Reading {
 
     /// The rows of a `SELECT` whose columns are all text. It must limit their number itself.
     pub async fn rows(&self, sql: &str) -> Result<Vec<Texts>, Error> {
-        match &self.0 {
-            Place::Here(reading) => reading.rows(sql).await,
-            Place::There { name, site, source, limit } => {
+        match self {
+            Reading::Here(reading) => reading.rows(sql).await,
+            Reading::There { name, site, source, limit } => {
                 let ask = Ask::Rows { source: source.clone(), sql: sql.into(), limit: *limit };
                 within(name, *limit + PATIENCE, site.ask(&ask)).await
             }
@@ -248,6 +244,6 @@ impl Reading {
 
     /// Hands the connection back. Dropping a reading closes it instead.
     pub async fn end(self) -> Result<(), Error> {
-        if let Place::Here(reading) = self.0 { reading.end().await } else { Ok(()) }
+        if let Reading::Here(reading) = self { reading.end().await } else { Ok(()) }
     }
 }

@@ -5,8 +5,9 @@ use watchword_engine::detect::NoticeKind;
 use watchword_engine::sources::HOME;
 use watchword_engine::{Op, Plan};
 
-use super::database::{Claimant, Database, Error, Finding, TableName, Watch, op_letter};
-use super::{INSTALLING, Link, Open, Sources, of_store, within};
+use super::database::{Claimant, Database, Finding, TableName, Watch, op_letter};
+use super::{INSTALLING, Link, Registered, Sources, of_store, within};
+use crate::postgres::Error;
 use crate::store::filters::Need;
 use crate::store::progress::{self, NewNotice};
 use crate::store::rules::{self, Watched};
@@ -59,12 +60,12 @@ impl Sources {
     pub async fn reconcile(
         &self,
         tx: &mut PgConnection,
-        open: &Open,
+        registered: &Registered,
     ) -> Result<Vec<Finding>, Error> {
-        let name = &open.name;
+        let name = &registered.name;
         let work = async {
-            match &open.link {
-                Link::Database(..) if open.definition.read_only => Ok(Vec::new()),
+            match &registered.link {
+                Link::Database(..) if registered.definition.read_only => Ok(Vec::new()),
                 Link::Database(database, ..) => {
                     if name != HOME {
                         self.claim(name, database).await?;

@@ -7,7 +7,8 @@ use watchword_engine::sources::HOME;
 use watchword_engine::{Stamp, Time};
 
 use super::Watermark;
-use crate::source::database::{Database, Error};
+use crate::postgres::Error;
+use crate::source::database::Database;
 
 /// The most that a clock is taken to gain or lose, in parts per million. It is the fastest that NTP slews.
 const DRIFT: u32 = 500;

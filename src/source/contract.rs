@@ -10,8 +10,9 @@ use futures_util::future::BoxFuture;
 use watchword_engine::{Change, Op, Time};
 
 use super::Position;
-use super::database::{Error, TableName};
+use super::database::TableName;
 use super::site::dispatch::{Fired, Noted, Standing};
+use crate::postgres::Error;
 
 /// One ordered supply of changes. The runner has at most one call under way.
 pub trait Source: Send {

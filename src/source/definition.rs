@@ -10,8 +10,9 @@ use watchword_engine::row::Table;
 use watchword_engine::sources;
 
 use crate::period::Period;
+use crate::postgres::Error;
 use crate::setting::Setting;
-use crate::source::database::{Error, Polling};
+use crate::source::database::Polling;
 use crate::store::sources::StoredSource;
 
 const MASK: &str = "********";
@@ -111,8 +112,8 @@ impl Definition {
 
     /// Whether positions in one mean the same in the other, if both reach the same place.
     pub fn is_like(&self, other: &Definition) -> bool {
-        let way = |own: &Definition| {
-            (matches!(own.address(), Ok(Some(Address::Site(_)))), own.read_only, own.site.clone())
+        let way = |it: &Definition| {
+            (matches!(it.address(), Ok(Some(Address::Site(_)))), it.read_only, it.site.clone())
         };
         way(self) == way(other)
     }
@@ -174,7 +175,7 @@ impl Definition {
         let tables =
             self.poll.iter().filter_map(|(name, poll)| Some((TableName::parse(name)?, poll)));
         tables
-            .map(|(own, poll)| (own.schema.unwrap_or("public".into()), own.name, &*poll.column))
+            .map(|(it, poll)| (it.schema.unwrap_or("public".into()), it.name, &*poll.column))
             .collect()
     }
 

@@ -5,13 +5,14 @@
 //! runs again with the full time. The other connections are never held for longer than a brief try.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
 use watchword_engine::sources::{self, HOME};
 
 use crate::postgres::{Error, Purpose};
+use crate::task::lock;
 
 const BRIEF: Duration = Duration::from_millis(500);
 /// The time that a query has.
@@ -80,8 +81,4 @@ impl Default for Lanes {
             slow: Mutex::default(),
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

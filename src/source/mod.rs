@@ -18,7 +18,7 @@ mod replay;
 pub mod site;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sqlx::PgPool;
@@ -35,10 +35,12 @@ pub use evaluator::Evaluator;
 pub use position::{LogPosition, PollPosition, Position, SitePosition};
 pub use replay::Replayed;
 
-use crate::postgres::{self, Purpose};
-use crate::source::database::{Database, Error};
+use crate::postgres::{self, Error, Purpose};
+use crate::setting;
+use crate::source::database::Database;
 use crate::source::site::Site;
 use crate::store::{self, sources};
+use crate::task::lock;
 
 /// How long another source gets for what takes milliseconds.
 pub const PATIENCE: Duration = Duration::from_secs(5);
@@ -52,13 +54,13 @@ pub const SILENCE: Duration = Duration::from_secs(60);
 pub struct Sources {
     pool: PgPool,
     home: Database,
-    open: Arc<Mutex<HashMap<String, Open>>>,
+    known: Arc<Mutex<HashMap<String, Registered>>>,
     lanes: Arc<lanes::BySource>,
 }
 
-/// A source and the way to it.
+/// A source as it is defined, and the way to it.
 #[derive(Clone)]
-pub struct Open {
+pub struct Registered {
     pub name: String,
     pub definition: Definition,
     pub link: Link,
@@ -73,7 +75,7 @@ pub enum Link {
 
 impl Sources {
     pub fn new(pool: PgPool, home: Database) -> Self {
-        Self { pool, home, open: Arc::default(), lanes: Arc::default() }
+        Self { pool, home, known: Arc::default(), lanes: Arc::default() }
     }
 
     pub fn home(&self) -> &Database {
@@ -81,26 +83,27 @@ impl Sources {
     }
 
     /// A source as it is defined now, if there is one of that name.
-    pub async fn find(&self, name: &str) -> Result<Option<Open>, Error> {
+    pub async fn find(&self, name: &str) -> Result<Option<Registered>, Error> {
         let Some(stored) = sources::get(&self.pool, name).await.map_err(of_store)? else {
-            self.cache().remove(name);
+            lock(&self.known).remove(name);
             return Ok(None);
         };
         let definition = Definition::of(&stored)?;
-        if let Some(open) = self.cache().get(name).filter(|open| open.definition == definition) {
-            return Ok(Some(open.clone()));
+        let known = lock(&self.known).get(name).filter(|it| it.definition == definition).cloned();
+        if known.is_some() {
+            return Ok(known);
         }
-        let open = self.open(name, definition).await?;
-        self.cache().insert(name.into(), open.clone());
-        Ok(Some(open))
+        let found = self.open(name, definition).await?;
+        lock(&self.known).insert(name.into(), found.clone());
+        Ok(Some(found))
     }
 
-    pub async fn get(&self, name: &str) -> Result<Open, Error> {
+    pub async fn get(&self, name: &str) -> Result<Registered, Error> {
         self.find(name).await?.ok_or_else(|| Error::Refused(format!("there is no source {name:?}")))
     }
 
     /// Makes the way to a source. A database is not connected to until it is asked something.
-    pub async fn open(&self, name: &str, definition: Definition) -> Result<Open, Error> {
+    pub async fn open(&self, name: &str, definition: Definition) -> Result<Registered, Error> {
         let refused = |why: String| Error::Refused(format!("the source {name}: {why}"));
         let link = match definition.address().map_err(refused)? {
             None => Link::Database(self.home.clone(), self.pool.clone()),
@@ -110,25 +113,22 @@ impl Sources {
                 Link::Database(Database::open(&address, !definition.read_only), actions)
             }
             Some(Address::Site(url)) => {
-                let text = |own: &crate::setting::Setting| {
-                    own.resolve("credentials", |text| Ok(text.to_owned()))
-                };
-                let credentials = definition.credentials.as_ref().map(text).transpose();
-                let (site, credentials) =
-                    (definition.site.as_deref(), credentials.map_err(refused)?);
+                let credentials = definition.credentials.as_ref();
+                let credentials = credentials.map(|it| it.resolve("credentials", setting::text));
+                let credentials = credentials.transpose().map_err(refused)?;
+                let site = definition.site.as_deref();
                 let site = Site::connect(&url, credentials.as_deref(), site.unwrap_or(name));
                 Link::Site(within(name, PATIENCE, site).await?.of(definition.installation.clone()))
             }
         };
-        Ok(Open { name: name.into(), definition, link })
+        Ok(Registered { name: name.into(), definition, link })
     }
 
     /// Connections for SQL actions in a source.
     pub async fn writable(&self, name: &str) -> Result<PgPool, Error> {
-        match self.get(name).await? {
-            Open { link: Link::Database(_, pool), definition, .. } if !definition.read_only => {
-                Ok(pool)
-            }
+        let Registered { link, definition, .. } = self.get(name).await?;
+        match link {
+            Link::Database(_, pool) if !definition.read_only => Ok(pool),
             _ => Err(Error::Refused(format!("{name} is a site or read_only, and takes no SQL"))),
         }
     }
@@ -137,13 +137,9 @@ impl Sources {
     pub async fn claim_of(&self, name: &str) -> Result<String, Error> {
         Ok(format!("{}/{name}", sources::installation(&self.pool).await.map_err(of_store)?))
     }
-
-    fn cache(&self) -> MutexGuard<'_, HashMap<String, Open>> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
-impl Open {
+impl Registered {
     pub fn database(&self) -> Result<&Database, Error> {
         match &self.link {
             Link::Database(source, _) => Ok(source),
@@ -151,6 +147,11 @@ impl Open {
                 Err(Error::Refused(format!("{} is a site, and no database", self.name)))
             }
         }
+    }
+
+    /// Its database, if our triggers and log are installed there.
+    pub fn with_log(&self) -> Option<&Database> {
+        self.database().ok().filter(|_| !self.definition.read_only)
     }
 
     pub fn site(&self) -> Result<&Site, Error> {

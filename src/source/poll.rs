@@ -7,11 +7,12 @@ use futures_util::future::BoxFuture;
 use watchword_engine::{Change, Stamp, Time};
 
 use super::clock::clock_id;
-use super::database::{Error, Polled, Texts};
+use super::database::{Polled, Texts};
 use super::{
     Abilities, Batch, Content, Demand, Item, PollPosition, Position, SILENCE, Source, Sources,
     Watermark, within,
 };
+use crate::postgres::Error;
 
 /// In microseconds. A position can be large, and an older time only widens bounds after a restart.
 const STORE_EVERY: i64 = 10_000_000;

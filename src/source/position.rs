@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 use watchword_engine::Time;
 
-use super::database::{Cursor, Error, Seen};
+use super::database::{Cursor, Seen};
 use super::log::Log;
 use super::poll::Poll;
 use super::site::Results;
 use super::{Source, Sources};
+use crate::postgres::Error;
 use crate::store::feeds::Feed;
 
 /// How far a feed has been judged. It is stored.

@@ -10,8 +10,9 @@ use watchword_engine::detect::Replay;
 use watchword_engine::row::{Layout, Row};
 use watchword_engine::{Change, Time};
 
-use super::database::{Error, History, Wanted};
+use super::database::{History, Wanted};
 use super::{Abilities, Batch, Content, Demand, Item, Source, Watermark};
+use crate::postgres::Error;
 
 /// A page holds about so many bytes, as far as the rows before it tell, and at most so many rows.
 const PAGE_BYTES: usize = 1 << 20;

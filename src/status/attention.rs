@@ -5,6 +5,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{Facts, RECENT, Shard};
+use crate::store::clock;
 use crate::store::status::{Queue, Rule};
 
 /// A source that is further behind than this is worth a warning.
@@ -74,17 +75,13 @@ pub(super) fn list(facts: &Facts) -> Vec<Attention> {
 pub(super) fn shortened(mut all: Vec<Attention>) -> Vec<Attention> {
     let mut list = List::default();
     for kind in KINDS {
-        let mut own: Vec<_> = all.extract_if(.., |item| item.kind == kind.0).collect();
-        let more = own.len().saturating_sub(LISTED);
-        own.truncate(LISTED);
-        list.0.append(&mut own);
+        let mut of_kind: Vec<_> = all.extract_if(.., |item| item.kind == kind.0).collect();
+        let more = of_kind.len().saturating_sub(LISTED);
+        of_kind.truncate(LISTED);
+        list.0.append(&mut of_kind);
         if more > 0 {
-            list.add(
-                *kind,
-                "",
-                format!("and {more} more of this kind"),
-                "/metrics counts them all",
-            );
+            let message = format!("and {more} more of this kind");
+            list.add(*kind, "", message, "/metrics counts them all");
         }
     }
     list.0
@@ -102,12 +99,8 @@ impl List {
         ] {
             if facts.running(agent) == 0 {
                 let message = format!("no {agent} agent is running, so {effect}");
-                self.add(
-                    kind,
-                    agent,
-                    message,
-                    &format!("start `watchword serve --agents {agent}`"),
-                );
+                let hint = format!("start `watchword serve --agents {agent}`");
+                self.add(kind, agent, message, &hint);
             }
         }
         for agent in &facts.agents {
@@ -143,12 +136,8 @@ impl List {
     fn sources(&mut self, facts: &Facts) {
         for name in &facts.gapped_streams {
             let message = format!("the stream {name:?} has gone on without some messages");
-            self.add(
-                STREAM_GAP,
-                name,
-                message,
-                "its /gaps lists them; a longer max_wait gives them more time",
-            );
+            let hint = "its /gaps lists them; a longer max_wait gives them more time";
+            self.add(STREAM_GAP, name, message, hint);
         }
         for source in &facts.sources {
             let name = &source.name;
@@ -160,9 +149,7 @@ impl List {
                 let subject = problem.table.as_ref().map_or(name.clone(), ToString::to_string);
                 self.add(CAPTURE_PROBLEM, &subject, problem.message.clone(), &problem.hint);
             }
-            for gap in
-                source.gaps.iter().filter(|gap| gap.to > Some(crate::store::clock::now() - RECENT))
-            {
+            for gap in source.gaps.iter().filter(|gap| gap.to > Some(clock::now() - RECENT)) {
                 let subject = gap.table.as_ref().map_or(name.clone(), ToString::to_string);
                 let hint =
                     "capture is whole again; a backtest of that time shows what may not have fired";
@@ -196,12 +183,8 @@ impl List {
                 moment(at),
                 rule.last_error.as_deref().unwrap_or("its reason is no longer kept")
             );
-            self.add(
-                EVALUATION_ERRORS,
-                name,
-                message,
-                &format!("/v1/rules/{name}/errors lists them"),
-            );
+            let hint = format!("/v1/rules/{name}/errors lists them");
+            self.add(EVALUATION_ERRORS, name, message, &hint);
         }
         if let Some(at) = rule.late_at {
             let late = count(rule.late, "late event");

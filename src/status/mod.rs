@@ -18,6 +18,7 @@ pub use metrics::metrics;
 use watchword_engine::sources::HOME;
 
 use crate::definitions::Error;
+use crate::notification;
 use crate::source::Position;
 use crate::source::database::{self, CaptureProblem, Gap, SourceHealth};
 use crate::store::sources::Standing;
@@ -143,7 +144,8 @@ impl Facts {
         let unread = |source: &str| {
             merging.iter().filter(|lag| lag.source == source).find_map(|lag| lag.problem.clone())
         };
-        let is_broken = rules.iter().any(|rule| rule.capture_problem.is_some());
+        let mut of_rules = rules.iter().filter_map(|rule| rule.capture_problem.as_deref());
+        let is_broken = of_rules.any(|problem| notification::source_of(problem) == HOME);
         let source = Database {
             name: HOME.into(),
             lag_seconds: lags.values().copied().fold(0.0, f64::max),
@@ -195,10 +197,7 @@ impl Facts {
 
     /// How many processes run an agent of this kind.
     fn running(&self, kind: &str) -> usize {
-        self.agents
-            .iter()
-            .filter(|agent| agent.identity.kinds.iter().any(|own| own == kind))
-            .count()
+        self.agents.iter().flat_map(|agent| &agent.identity.kinds).filter(|it| *it == kind).count()
     }
 }
 
@@ -212,8 +211,8 @@ pub async fn status(pool: &PgPool, home: &database::Database) -> Result<Status, 
     let Facts { agents, sources, shards, queues, .. } = facts;
     let agents = agents.into_iter().map(|agents::Agent { identity, seen_at, .. }| {
         let agents::Identity { id, kinds, host, version, started_at } = identity;
-        let own = shards.iter().filter(|shard| shard.agent.as_ref() == Some(&id));
-        let shards = own.map(|shard| shard.id).collect();
+        let held = shards.iter().filter(|shard| shard.agent.as_ref() == Some(&id));
+        let shards = held.map(|shard| shard.id).collect();
         Agent { id, kinds, host, version, started_at, seen_at, shards }
     });
     Ok(Status {

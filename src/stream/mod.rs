@@ -16,6 +16,7 @@ pub use message::{Message, MessageId};
 pub use turn::read;
 
 use crate::store::{self, streams};
+use crate::task::repeat;
 use turn::Turn;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -61,21 +62,13 @@ pub async fn post(pool: &PgPool, name: &str, messages: Vec<Message>) -> Result<P
 }
 
 /// Passes gaps and removes old messages for as long as it is polled. Any number may run at once.
-pub async fn tend(pool: PgPool) {
-    let (started, mut pruned) = (Instant::now(), Instant::now());
-    let mut is_failing = false;
-    loop {
-        tokio::time::sleep(LOOK_EVERY).await;
-        let mut outcome = pass_gaps(&pool, started).await;
-        if pruned.elapsed() > PRUNE_EVERY {
-            pruned = Instant::now();
-            outcome = outcome.and(prune(&pool).await);
-        }
-        if let (Err(error), false) = (&outcome, is_failing) {
-            tracing::warn!(%error, "streams could not be tended; trying again");
-        }
-        is_failing = outcome.is_err();
-    }
+pub async fn maintain(pool: PgPool) {
+    let (started, warning) = (Instant::now(), "streams could not be tended");
+    let pruning = async {
+        tokio::time::sleep(PRUNE_EVERY).await;
+        repeat(PRUNE_EVERY, warning, || prune(&pool)).await;
+    };
+    tokio::join!(repeat(LOOK_EVERY, warning, || pass_gaps(&pool, started)), pruning);
 }
 
 async fn pass_gaps(pool: &PgPool, started: Instant) -> Result<(), Error> {

@@ -2,7 +2,7 @@
 
 use watchword_engine::detect::Interrupted;
 
-use crate::source::database;
+use crate::postgres;
 use crate::store;
 
 #[derive(Debug, thiserror::Error)]
@@ -16,7 +16,7 @@ pub(super) enum Error {
     #[error("{}", store::reason(.0))]
     Store(#[from] sqlx::Error),
     #[error(transparent)]
-    Source(#[from] database::Error),
+    Source(#[from] postgres::Error),
     #[error(transparent)]
     Interrupted(#[from] Interrupted),
     #[error("a commit was cut short: {0}")]

@@ -16,8 +16,8 @@ use sqlx::PgPool;
 
 use crate::catalog::Resolver;
 use crate::definitions::Error;
+use crate::postgres;
 use crate::source::Evaluator;
-use crate::source::database;
 use crate::source::site::PART;
 use crate::source::{Position, SitePosition, Sources};
 use crate::store::feeds::{self, Feed};
@@ -134,7 +134,7 @@ async fn row(
     let sql = format!("SELECT json_populate_record(NULL::{table}, $1::json)");
     let sql = query_at(source, &sql);
     let texts = match sources.compute(&sql, &Value::Object(values).to_string(), "UTC").await {
-        Err(database::Error::Statement { message, .. }) => {
+        Err(postgres::Error::Statement { message, .. }) => {
             return Err(Error::Invalid(format!("row: {message}")));
         }
         other => other?,

@@ -14,7 +14,7 @@ mod shard;
 mod version;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use sqlx::PgPool;
@@ -24,13 +24,14 @@ use tokio::time::{sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::definitions::{Error, Registry};
+use crate::definitions::Registry;
 use crate::health::Reporter;
 use crate::postgres::Purpose;
 use crate::source::Sources;
 use crate::source::site::Site;
 use crate::store::shards::{self, Lease};
 use crate::store::{self, Store, agents};
+use crate::task::{lock, repeat};
 
 /// A frozen agent's shards are taken over after this long, and a dead one's at once.
 const LEASE: Duration = Duration::from_secs(6);
@@ -65,13 +66,13 @@ struct Pulse(Arc<Mutex<Result<Instant, String>>>);
 
 impl Pulse {
     fn set(&self, state: Result<Instant, String>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = state;
+        *lock(&self.0) = state;
     }
 
     /// What is wrong, and whether that is the agent's failure. A rule that has a shard of its own
     /// may be slow, but a shared shard waits on nothing.
     fn trouble(&self, lease: Lease) -> Option<(String, bool)> {
-        match &*self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+        match &*lock(&self.0) {
             Ok(at) if at.elapsed() <= STALLED_AFTER => None,
             Ok(at) => {
                 let seconds = at.elapsed().as_secs();
@@ -103,7 +104,7 @@ impl Agent {
         tokio::select! {
             () = stop.cancelled() => {}
             () = lead => {}
-            () = self.split_shards() => {}
+            () = repeat(SPLIT_EVERY, "cannot split a shard", || self.registry.spread()) => {}
         }
         drop(running);
         // Closing the connection that the leases name frees them.
@@ -135,7 +136,8 @@ impl Agent {
             let renewal = Instant::now() + RENEW_EVERY;
             while let Ok(notified) = timeout_at(renewal.into(), listener.try_recv()).await {
                 // One that has no number is about shards.
-                let Some(barrier) = notified?.and_then(|it| it.payload().parse().ok()) else {
+                let Some(barrier) = notified?.and_then(|it| it.payload().parse::<i64>().ok())
+                else {
                     break;
                 };
                 self.barriers.send_modify(|known| *known = barrier.max(*known));
@@ -156,18 +158,6 @@ impl Agent {
     fn context(&self) -> Context {
         let (pool, sources) = (self.pool.clone(), self.registry.sources().clone());
         Context { pool, sources, site: self.site.clone(), barriers: self.barriers.subscribe() }
-    }
-
-    async fn split_shards(&self) {
-        let mut last = None;
-        loop {
-            let error = self.registry.spread().await.err().as_ref().map(Error::to_string);
-            if let Some(error) = error.as_ref().filter(|_| error != last) {
-                tracing::warn!(error, "cannot split a shard; trying again");
-            }
-            last = error;
-            sleep(SPLIT_EVERY).await;
-        }
     }
 }
 

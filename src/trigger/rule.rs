@@ -19,7 +19,7 @@ use super::error::Error;
 use super::firing;
 use super::page::Page;
 use super::version::Version;
-use crate::source::database;
+use crate::postgres;
 use crate::source::database::TableName;
 use crate::source::{Deadline, Evaluator, capture};
 use crate::store::progress::{NewNotice, Progress, Update};
@@ -285,7 +285,7 @@ impl Rule {
         if let Body::Running(detector) = &mut self.body {
             match seed(detector, evaluator) {
                 Err(Error::Source(
-                    why @ (database::Error::Refused(_) | database::Error::Statement { .. }),
+                    why @ (postgres::Error::Refused(_) | postgres::Error::Statement { .. }),
                 )) => {
                     self.break_down(format!("DUE and WHILE need the table's existing rows: {why}"))
                 }

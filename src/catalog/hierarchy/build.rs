@@ -10,8 +10,7 @@ use super::definition::{Definition, Generate};
 use super::progress::Progress;
 use super::subject::Subject;
 use super::{Error, encode, names};
-use crate::source::Reading;
-use crate::source::Sources;
+use crate::source::{Reading, Sources};
 use crate::store::tahs::Content;
 
 /// The longest that the source may take to give a TAH's rows.
@@ -85,8 +84,8 @@ async fn open(
     let names_columns = definition.column.is_some() || definition.columns.is_some();
     let of_table = table.as_ref().filter(|_| names_columns);
     let of_table = of_table.map(Table::full_name);
-    let reading =
-        sources.reading(table.as_ref().and_then(|own| own.source.as_deref()), TIME_LIMIT).await?;
+    let source = table.as_ref().and_then(|table| table.source.as_deref());
+    let reading = sources.reading(source, TIME_LIMIT).await?;
     let subject = Subject::resolve(&reading, table, definition).await?;
     Ok((reading, subject, of_table))
 }

@@ -1,7 +1,7 @@
 //! Tells the compiler of every stored TAH and concept.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use sqlx::PgConnection;
 use watchword_engine::compile::{Catalog, NamedTah, Template};
@@ -11,6 +11,7 @@ use super::decode;
 use super::definition::Definition;
 use crate::store::concepts;
 use crate::store::tahs::{self, Content};
+use crate::task::lock;
 
 /// The versions that were current at the last call, by id. Checking a large tree is slow.
 static PARSED: Mutex<BTreeMap<String, Parsed>> = Mutex::new(BTreeMap::new());
@@ -23,9 +24,8 @@ enum Parsed {
 
 /// Puts every stored TAH and concept in the catalog.
 pub async fn fill_catalog(tx: &mut PgConnection, catalog: &mut Catalog) -> sqlx::Result<()> {
-    let cache = || PARSED.lock().unwrap_or_else(PoisonError::into_inner);
     let ids = tahs::ids(&mut *tx).await?;
-    let cached = |id: &String| Some((id.clone(), cache().get(id)?.clone()));
+    let cached = |id: &String| Some((id.clone(), lock(&PARSED).get(id)?.clone()));
     let mut parsed: BTreeMap<_, _> = ids.iter().filter_map(cached).collect();
     let new: Vec<_> = ids.iter().filter(|id| !parsed.contains_key(*id)).map(|id| &**id).collect();
     if !new.is_empty() {
@@ -44,7 +44,7 @@ pub async fn fill_catalog(tx: &mut PgConnection, catalog: &mut Catalog) -> sqlx:
             Parsed::Template(template) => catalog.templates.push(template),
         }
     }
-    *cache() = parsed;
+    *lock(&PARSED) = parsed;
     for stored in concepts::list(tx, None, i64::MAX).await? {
         let meaning: Meaning = decode(&stored.definition)?;
         catalog.concepts.push(meaning.named(stored.name, stored.version, stored.of_table));

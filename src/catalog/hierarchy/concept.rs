@@ -32,16 +32,8 @@ pub struct Meaning {
 impl Meaning {
     pub(super) fn named(self, name: String, version: i32, table: String) -> Concept {
         let Meaning { subject, term, profile, context, means, .. } = self;
-        Concept {
-            name,
-            version,
-            table,
-            subject: names::folded(&subject),
-            term,
-            profile,
-            context,
-            means,
-        }
+        let subject = names::folded(&subject);
+        Concept { name, version, table, subject, term, profile, context, means }
     }
 }
 

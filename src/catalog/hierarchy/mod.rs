@@ -21,8 +21,8 @@ pub use catalog::fill_catalog;
 pub use values::Values;
 
 use self::definition::{Definition, Generate};
+use crate::postgres;
 use crate::source::Sources;
-use crate::source::database;
 use crate::store::tahs::{self, Content, StoredTah};
 use watchword_engine::row::Table;
 
@@ -40,7 +40,7 @@ pub enum Error {
     Condition(super::Error),
     /// The source could not be asked.
     #[error(transparent)]
-    Source(database::Error),
+    Source(postgres::Error),
     /// The home database failed.
     #[error(transparent)]
     Store(#[from] sqlx::Error),
@@ -62,13 +62,13 @@ impl From<super::Error> for Error {
     }
 }
 
-impl From<database::Error> for Error {
-    fn from(error: database::Error) -> Error {
+impl From<postgres::Error> for Error {
+    fn from(error: postgres::Error) -> Error {
         match error {
-            database::Error::Statement { message, hint: Some(hint), .. } => {
+            postgres::Error::Statement { message, hint: Some(hint), .. } => {
                 Error::Invalid(format!("{message}; {hint}"))
             }
-            database::Error::Statement { message, .. } => Error::Invalid(message),
+            postgres::Error::Statement { message, .. } => Error::Invalid(message),
             other => Error::Source(other),
         }
     }
@@ -87,7 +87,7 @@ pub struct Generated {
 pub async fn generate_needed(
     sources: &Sources,
     need: &Need,
-) -> Result<(String, Result<Generated, String>), database::Error> {
+) -> Result<(String, Result<Generated, String>), postgres::Error> {
     let (name, definition, instance_of) = match need {
         Need::DefaultTah { name, table, column } => {
             let (table, column) = (Some(names::written(table)), Some(column.clone()));
@@ -109,7 +109,7 @@ pub async fn generate_needed(
             (name, definition, Some((template.name.clone(), arguments.clone())))
         }
         Need::Table(_) | Need::Type(_) => {
-            return Err(database::Error::Refused("this need is not for a TAH".into()));
+            return Err(postgres::Error::Refused("this need is not for a TAH".into()));
         }
     };
     let made = async {

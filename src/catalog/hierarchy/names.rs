@@ -13,7 +13,7 @@ pub async fn table(sources: &Sources, text: &str) -> Result<Table, Error> {
     let exactly = TableName { name: text.into(), ..TableName::default() };
     let names: Vec<_> = TableName::parse(text).into_iter().chain([exactly]).collect();
     let mut found = sources.describe(&names, true).await?;
-    let best = found.iter().position(|own| matches!(own, Ok(_) | Err(NoTable::Unwatchable(_))));
+    let best = found.iter().position(|it| matches!(it, Ok(_) | Err(NoTable::Unwatchable(_))));
     let why = match found.swap_remove(best.unwrap_or(0)) {
         Ok(table) => return Ok(table),
         Err(NoTable::Unwatchable(why)) => why,

@@ -1,7 +1,9 @@
 //! What this process is generating now, for whoever waits for it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
+
+use crate::task::lock;
 
 static RUNNING: Mutex<Vec<Weak<Work>>> = Mutex::new(Vec::new());
 
@@ -33,8 +35,4 @@ impl Progress {
     pub fn stage(&self, stage: &'static str) {
         *lock(&self.0.stage) = stage;
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

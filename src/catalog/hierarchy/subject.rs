@@ -46,16 +46,12 @@ impl Subject {
             (None, None) => return invalid("give `table` with `column` or `columns`, or `query`"),
         };
         let all = reading.columns(&format!("SELECT * FROM {from}")).await.map_err(at("query"))?;
-        let all = all
-            .iter()
-            .map(|(name, of)| Field::new(name, quote_name(name), &builtin(*of)))
-            .collect();
+        let all =
+            Vec::from_iter(all.iter().map(|(name, of)| Field::new(name, quote_name(name), *of)));
         let filter = definition.generate.as_ref().and_then(|generate| generate.filter.as_ref());
         let filter = filter.map_or("true".into(), |filter| format!("({filter}\n)"));
-        reading
-            .columns(&format!("SELECT FROM {from} WHERE {filter}"))
-            .await
-            .map_err(at("where"))?;
+        let filtered = format!("SELECT FROM {from} WHERE {filter}");
+        reading.columns(&filtered).await.map_err(at("where"))?;
         let table = table.filter(|_| definition.query.is_none());
         let mut subject = Subject { from, filter, fields: vec![], beside: vec![], all, table };
         subject.fields = match (&definition.column, &definition.columns) {
@@ -104,12 +100,9 @@ impl Subject {
             _ if are_places => Shape::Places,
             _ => Shape::Clusters,
         };
+        let has_axes = matches!(shape, Shape::Boxes | Shape::Clusters);
         let options = [
-            (
-                "weights",
-                generate.weights.is_some(),
-                matches!(shape, Shape::Boxes | Shape::Clusters),
-            ),
+            ("weights", generate.weights.is_some(), has_axes),
             ("label", generate.label.is_some(), shape == Shape::Places),
             ("by", generate.by.is_some(), method == Method::Pattern),
             ("radius", generate.radius.is_some(), method == Method::Dbscan),
@@ -144,12 +137,8 @@ impl Subject {
             }
         }
         let samples = tree.any_bound().into_iter().chain(axes.iter().map(|axis| &axis.min));
-        match self
-            .fields
-            .iter()
-            .zip(samples)
-            .find(|(f, b)| family(f.kind) != family(Some(b.kind())))
-        {
+        let mut pairs = self.fields.iter().zip(samples);
+        match pairs.find(|(field, bound)| family(field.kind) != family(Some(bound.kind()))) {
             Some((Field { name, kind, .. }, bound)) => {
                 invalid(format!("{name} holds {}, and the tree has {bound}", family(*kind)))
             }
@@ -199,11 +188,8 @@ impl Subject {
                     let sql = format!("({text}\n)");
                     let select = format!("SELECT {sql} FROM {}", self.from);
                     let types = reading.columns(&select).await.map_err(at("column"))?;
-                    Field::new(
-                        &format_expr(text).unwrap_or(text.clone()),
-                        sql,
-                        &types.first().map_or(Type::TEXT, |(_, of)| builtin(*of)),
-                    )
+                    let of = types.first().map_or(Type::TEXT.oid(), |(_, of)| *of);
+                    Field::new(&format_expr(text).unwrap_or(text.clone()), sql, of)
                 }
             };
             if found.iter().any(|other| other.name == field.name) {
@@ -219,8 +205,10 @@ const LATITUDE: &[&str] = &["lat", "latitude"];
 const LONGITUDE: &[&str] = &["lon", "lng", "long", "longitude"];
 
 impl Field {
-    fn new(name: &str, sql: String, of: &Type) -> Field {
-        let kind = match *of {
+    fn new(name: &str, sql: String, oid: u32) -> Field {
+        // Any other type is only told apart by its text.
+        let of = Type::from_oid(oid).unwrap_or(Type::UNKNOWN);
+        let kind = match of {
             Type::INT2 | Type::INT4 | Type::INT8 | Type::NUMERIC | Type::FLOAT4 | Type::FLOAT8 => {
                 Some(BoundKind::Number)
             }
@@ -230,7 +218,7 @@ impl Field {
             Type::TIME => Some(BoundKind::TimeOfDay),
             _ => None,
         };
-        let is_text = matches!(*of, Type::TEXT | Type::VARCHAR | Type::BPCHAR);
+        let is_text = matches!(of, Type::TEXT | Type::VARCHAR | Type::BPCHAR);
         Field { name: name.into(), sql, kind, is_text }
     }
 
@@ -253,14 +241,9 @@ fn invalid<T>(why: impl Into<String>) -> Result<T, Error> {
 }
 
 /// Names the field of the request whose SQL was refused.
-fn at(field: &str) -> impl Fn(crate::source::database::Error) -> Error {
+fn at(field: &str) -> impl Fn(crate::postgres::Error) -> Error {
     move |error| match error.into() {
         Error::Invalid(why) => Error::Invalid(format!("{field}: {why}")),
         other => other,
     }
-}
-
-/// Any other type is only told apart by its text.
-fn builtin(oid: u32) -> Type {
-    Type::from_oid(oid).unwrap_or(Type::UNKNOWN)
 }

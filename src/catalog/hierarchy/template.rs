@@ -8,8 +8,8 @@ use watchword_engine::compile::{fill_query, query_parameters};
 
 use super::definition::Definition;
 use super::{Error, build, decode, encode};
+use crate::postgres;
 use crate::source::Sources;
-use crate::source::database;
 use crate::store::tahs::{self, Content};
 use watchword_engine::compile::TableName;
 
@@ -63,7 +63,7 @@ pub async fn content(sources: &Sources, definition: &Definition) -> Result<Conte
     let reading = sources.reading(table.source.as_deref(), Duration::from_secs(5)).await?;
     let prepared = reading.columns(&query).await;
     reading.end().await?;
-    if let Err(database::Error::Statement { code, message, .. }) = prepared
+    if let Err(postgres::Error::Statement { code, message, .. }) = prepared
         && CERTAIN.contains(&code.as_str())
     {
         return Err(Error::Invalid(format!("query: {message}")));
@@ -79,9 +79,9 @@ pub async fn content(sources: &Sources, definition: &Definition) -> Result<Conte
 }
 
 /// Whether a definition is the one that a TAH with parameters gives for these arguments.
-pub fn is_instance(own: &Definition, template: &Content, arguments: &str) -> Result<bool, Error> {
+pub fn is_instance(given: &Definition, template: &Content, arguments: &str) -> Result<bool, Error> {
     let template: Definition = decode(&template.definition)?;
-    Ok(template.instance(arguments).is_ok_and(|expected| expected == *own))
+    Ok(template.instance(arguments).is_ok_and(|expected| expected == *given))
 }
 
 /// New trees, by name, for the sets of arguments that rules have used. Those that can no longer be

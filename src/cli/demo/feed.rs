@@ -39,7 +39,7 @@ impl Feed {
     }
 
     /// Creates the tables and fills them with a past to cluster. Gives the rows of each.
-    pub async fn history(&mut self) -> sqlx::Result<(usize, usize)> {
+    pub async fn history(&mut self) -> sqlx::Result<usize> {
         sqlx::raw_sql(TABLES).execute(&self.pool).await?;
         let mut moments = Vec::new();
         for hours in 1..=HISTORY_HOURS {
@@ -50,7 +50,7 @@ impl Feed {
             }
         }
         self.insert(&moments).await?;
-        Ok((moments.len(), moments.len()))
+        Ok(moments.len())
     }
 
     /// Writes a few rows at each beat, for ever.

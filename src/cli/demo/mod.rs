@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::client::Client;
+use super::client::{Client, plain, text};
 use super::signals::Signals;
 use crate::embedded::{self, Cluster};
 use crate::service::{AgentKind, Config, Home, Service};
@@ -46,6 +46,9 @@ pub async fn run(args: Args) -> Result<()> {
         listen: args.listen,
         agents: vec![AgentKind::Trigger, AgentKind::Action],
         token: None,
+        actions: Default::default(),
+        limits: Default::default(),
+        site: Default::default(),
     };
     let service = tokio::select! {
         started = Service::start(config) => started?,
@@ -63,10 +66,10 @@ async fn show(service: &Service, seconds: Option<u32>) -> Result<()> {
     let url = format!("http://{}", service.address);
     let client = Client::new(url.parse()?, service.new_token.clone())?;
     let mut feed = feed::Feed::new(service.database.pool.clone());
-    let (readings, flights) = feed.history().await.context("cannot load the generated data")?;
+    let rows = feed.history().await.context("cannot load the generated data")?;
     writeln!(
         out,
-        "Loaded {readings} weather readings and {flights} flights. All of this data is generated; none is real."
+        "Loaded {rows} weather readings and {rows} flights. All of this data is generated; none is real."
     )?;
 
     let (receiver_url, mut webhooks, _receiver) = receiver().await?;
@@ -76,13 +79,8 @@ async fn show(service: &Service, seconds: Option<u32>) -> Result<()> {
     client.json(client.request(Method::PUT, &["actions", "notify"]).json(&action)).await?;
     for (name, source) in RULES {
         let rule = client.json(client.request(Method::PUT, &["rules", name]).body(source)).await?;
-        let exact = rule["exact"].as_str().unwrap_or_default();
-        writeln!(
-            out,
-            "\nRule {name}\n  in words  {}\n  exact     {}",
-            indented(source),
-            indented(exact)
-        )?;
+        let (words, exact) = (indented(source), indented(plain(&rule["exact"])));
+        writeln!(out, "\nRule {name}\n  in words  {words}\n  exact     {exact}")?;
     }
 
     let psql = service.cluster.as_ref().map(Cluster::psql_command).unwrap_or_default();
@@ -98,17 +96,10 @@ async fn show(service: &Service, seconds: Option<u32>) -> Result<()> {
     )?;
     let print = async {
         while let Some(webhook) = webhooks.recv().await {
-            let text =
-                |value: &Value| value.as_str().unwrap_or_default().replace(char::is_control, " ");
             let firing = &webhook["data"];
-            let time = text(&firing["fired_at"]);
-            writeln!(
-                out,
-                "{}  fired {:<12} {}",
-                time.get(11..19).unwrap_or_default(),
-                text(&firing["rule"]),
-                text(&firing["args"][0])
-            )?;
+            let [time, rule, says] =
+                [&firing["fired_at"], &firing["rule"], &firing["args"][0]].map(text);
+            writeln!(out, "{}  fired {rule:<12} {says}", time.get(11..19).unwrap_or_default())?;
         }
         Ok(())
     };

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use watchword_engine::Diagnostic;
 
 use super::folder::{self, Folder};
-use super::{content, difference, items, json, plain, printable, summary};
-use crate::cli::client::{self, Client, Refused};
+use super::{content, difference, json, printable, summary};
+use crate::cli::client::{self, Client, Refused, items, plain};
 use crate::definitions::Kind;
 use crate::definitions::files::FORMAT;
 
@@ -78,7 +78,7 @@ pub async fn run(args: Args) -> Result<()> {
         }
     }
     // Default TAHs come and go with their rules, and need no file.
-    let unlisted = items(&applied["unlisted"]).iter().filter(|own| own["kind"] != "tah");
+    let unlisted = items(&applied["unlisted"]).iter().filter(|it| it["kind"] != "tah");
     if let [first, rest @ ..] = unlisted.collect::<Vec<_>>().as_slice() {
         let more =
             if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
@@ -140,8 +140,8 @@ impl Files {
             };
             let diagnostics = Vec::<Diagnostic>::deserialize(&problem["diagnostics"]);
             let diagnostics = diagnostics.unwrap_or_default();
-            lacks_name |= diagnostics.iter().any(|own| {
-                ["unknown_action", "unknown_event", "unknown_term"].contains(&own.code.as_str())
+            lacks_name |= diagnostics.iter().any(|fault| {
+                ["unknown_action", "unknown_event", "unknown_term"].contains(&fault.code.as_str())
             });
             let is_text = Kind::deserialize(&problem["kind"]).is_ok_and(Kind::is_text);
             if is_text && !diagnostics.is_empty() {
@@ -181,11 +181,8 @@ fn describe(change: &Value, in_full: bool) -> Result<String> {
     let (verb, name) = (plain(&change["change"]), printable(plain(&change["name"])));
     let mut text = format!("{verb} {} {name}\n", kind.word());
     let (before, after) = (&change["before"], &change["after"]);
-    if !in_full || verb == "delete" {
-        return Ok(text);
-    }
     // The whole of a new tree would bury the rest.
-    if kind == Kind::Tah && verb == "create" {
+    if !in_full || verb == "delete" || kind == Kind::Tah && verb == "create" {
         return Ok(text);
     }
     text += &difference(&content(kind, before), &content(kind, after));

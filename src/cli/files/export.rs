@@ -6,12 +6,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::folder::{self, Folder, MANIFEST};
-use super::{content, difference, items, names, plain, printable, summary};
-use crate::cli::client::{self, Client};
+use super::{content, difference, names, printable, summary};
+use crate::cli::client::{self, Client, items, plain};
 use crate::definitions::Kind;
 use crate::definitions::files::FORMAT;
 
@@ -46,20 +45,16 @@ struct Change {
 pub async fn run(args: Args) -> Result<()> {
     let mut folder = if args.dir.exists() { Folder::scan(&args.dir)? } else { Folder::default() };
     let client = Client::from_args(&args.client)?;
-    let document = client.json(client.request(Method::GET, &["export"])).await?;
+    let document = client.get(&["export"]).await?;
     if document["format"] != FORMAT {
         bail!("the server writes format {}; use the command of its release", document["format"]);
     }
     let (mut changes, unchanged) = compare(&document, &mut folder, &args.dir);
     let rest = std::mem::take(&mut folder.files);
     if args.prune {
-        changes.extend(rest.into_iter().map(|((kind, name), path)| Change {
-            kind,
-            name,
-            path,
-            before: Some(String::new()),
-            after: None,
-        }));
+        for ((kind, name), path) in rest {
+            changes.push(Change { kind, name, path, before: Some(String::new()), after: None });
+        }
     } else if let Some(first) = rest.values().next() {
         let more = if rest.len() > 1 { format!(" and {} more", rest.len() - 1) } else { "".into() };
         eprintln!("The folder also has {}{more}, which --prune would delete.", first.display());
@@ -98,7 +93,7 @@ fn compare(document: &Value, folder: &mut Folder, dir: &Path) -> (Vec<Change>, u
     let (mut changes, mut unchanged) = (Vec::new(), 0);
     for kind in Kind::IN_FILES {
         let bodies = || document[kind.plural()].as_object().into_iter().flatten();
-        let on_disk = folder.files.keys().filter(|(own, _)| *own == kind).map(|(_, name)| name);
+        let on_disk = folder.files.keys().filter(|(of, _)| *of == kind).map(|(_, name)| name);
         let mut spellings = HashMap::<_, Vec<String>>::new();
         for name in bodies().map(|(name, _)| name).chain(on_disk) {
             spellings.entry(name.to_lowercase()).or_default().push(name.clone());
@@ -113,19 +108,12 @@ fn compare(document: &Value, folder: &mut Folder, dir: &Path) -> (Vec<Change>, u
             });
             let is_same = |before: &str| match kind.is_text() {
                 true => before.trim_end().lines().eq(after.trim_end().lines()),
-                false => folder::body(kind, before, &path).is_ok_and(|own| own == *body),
+                false => folder::body(kind, before, &path).is_ok_and(|read| read == *body),
             };
-            match before.as_deref().is_some_and(is_same) {
-                true => unchanged += 1,
-                false => {
-                    changes.push(Change {
-                        kind,
-                        name: name.clone(),
-                        path,
-                        before,
-                        after: Some(after),
-                    });
-                }
+            if before.as_deref().is_some_and(is_same) {
+                unchanged += 1;
+            } else {
+                changes.push(Change { kind, name: name.clone(), path, before, after: Some(after) });
             }
         }
     }

@@ -45,11 +45,3 @@ fn summary(changes: &[Value], unchanged: u64, dry_run: bool) -> String {
     let end = if dry_run { " This was a dry run, and nothing was changed." } else { "" };
     format!("{}{unchanged} unchanged.{end}", counts.collect::<String>())
 }
-
-fn plain(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}

@@ -39,7 +39,7 @@ mod tests {
 
     #[test]
     fn every_name_comes_back_from_its_stem() {
-        for (own, has_twin, expected) in [
+        for (text, has_twin, expected) in [
             ("weather.wind_speed", false, "weather.wind_speed"),
             ("Café au lait", false, "Café au lait"),
             ("sums('a/b', 7)", false, "sums('a%2Fb', 7)"),
@@ -50,7 +50,7 @@ mod tests {
             ("Storm", true, "%53torm"),
             ("cafe\u{301}", false, "cafe%CC%81"),
         ] {
-            assert_eq!((stem(own, has_twin).as_str(), name(expected).as_str()), (expected, own));
+            assert_eq!((stem(text, has_twin).as_str(), name(expected).as_str()), (expected, text));
         }
         assert_eq!(name("cafe\u{301} 50%"), "café 50%");
     }

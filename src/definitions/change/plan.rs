@@ -10,13 +10,13 @@ use crate::catalog::hierarchy::{concept, encode, template};
 use crate::definitions::action::Action;
 use crate::definitions::kind::{Key, Kind, Versions, versions_of};
 use crate::definitions::{Error, Registry, stream, tah};
-use crate::source::Open;
+use crate::source::Registered;
 use crate::source::site::{Install, PART};
 use crate::store::tahs::{self, Content};
 
 /// A definition that is sound in itself.
 pub(super) enum Draft {
-    Source(Box<Open>),
+    Source(Box<Registered>),
     Action(Box<Action>),
     /// Its controls as JSON.
     Profile(String),

@@ -6,7 +6,7 @@ use tokio_postgres::types::Type as PgType;
 use watchword_engine::row::{Column, Type};
 
 use super::{Database, Error};
-use crate::postgres::{Lease, Params};
+use crate::postgres::Lease;
 
 /// Always rolled back, which also undoes any setting that the user's SQL changes.
 const BEGIN: &str =
@@ -18,7 +18,7 @@ const BEGIN_UNINSTALLED: &str =
     "BEGIN READ ONLY; SET LOCAL statement_timeout = '5s'; SET LOCAL lock_timeout = 0;
     SELECT set_config('search_path', current_setting('watchword.path'), true)";
 
-const ZONE: &str = "SELECT pg_catalog.set_config('TimeZone', $1, true)";
+pub(super) const ZONE: &str = "SELECT pg_catalog.set_config('TimeZone', $1, true)";
 
 impl Database {
     pub(super) fn begin_reading(&self) -> &'static str {
@@ -40,7 +40,7 @@ impl Database {
         let found = prepared?.columns().first().map(|column| column.type_().clone());
         ended?;
         if let Some(found) = found.as_ref().filter(|_| !self.0.installs) {
-            return super::bare::of_type(&lease, found).await;
+            return super::read_only::of_type(&lease, found).await;
         }
         let oid = found.map(|found| found.oid());
         let row =
@@ -67,10 +67,8 @@ impl Database {
         let mut lease = self.0.computing.get().await?;
         lease.unfinished = true;
         let (client, begin) = (lease.client(), self.begin_within(limit));
-        let run = async |sql: &str, params: Params<'_>| {
-            client.query_typed(sql, &[(params[0], PgType::TEXT)]).await
-        };
-        let (zone, input): (Params, Params) = (&[&zone], &[&input]);
+        let run =
+            async |sql: &str, text: &str| client.query_typed(sql, &[(&text, PgType::TEXT)]).await;
         // Requests are sent in the order of their first poll, so these share one round trip.
         let (begun, zoned, rows, ended) = tokio::join!(
             biased;

@@ -7,6 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Database, Error};
 
+/// Each slot's index gives its earliest transaction first.
+const LAGS: &str = "SELECT greatest(extract(epoch FROM clock_timestamp() - (
+        SELECT min(first.written_at) FROM generate_series(0, 2) s (slot), LATERAL (
+            SELECT written_at FROM watchword.log_unread(c.epoch, c.done) l WHERE l.slot = s.slot LIMIT 1) first
+    ))::float8, 0)
+    FROM unnest($1::integer[], $2::text[]::pg_snapshot[]) WITH ORDINALITY c (epoch, done, n) ORDER BY n";
+
 /// How far one reader has read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
@@ -43,20 +50,31 @@ impl Cursor {
     pub fn stop_after(&mut self, seq: i64) {
         self.part.iter_mut().for_each(|part| part.after = seq);
     }
+
+    /// Epochs and snapshots as two arrays, for `unnest`.
+    pub(super) fn unzip(cursors: &[Cursor]) -> (Vec<i32>, Vec<String>) {
+        cursors.iter().map(|cursor| (cursor.epoch, cursor.done.to_string())).unzip()
+    }
 }
 
 impl Database {
     /// A cursor that has read all that is committed now. See [`Database::prune`] before storing it.
     pub async fn cursor_now(&self) -> Result<Cursor, Error> {
         let sql = "SELECT epoch, pg_current_snapshot()::text FROM watchword.capture";
-        let row = self.0.quick.get().await?.query_one(sql, &[]).await?;
+        let row = self.query_one(sql, &[]).await?;
         Ok(Cursor { epoch: row.get(0), done: Snapshot::parse(row.get(1))?, part: None, run: None })
+    }
+
+    /// For each cursor, the age in seconds of the oldest change that it has yet to read, or 0.
+    pub async fn lags(&self, cursors: &[Cursor]) -> Result<Vec<f64>, Error> {
+        let (epochs, snapshots) = Cursor::unzip(cursors);
+        Ok(self.query(LAGS, &[&epochs, &snapshots]).await?.iter().map(|row| row.get(0)).collect())
     }
 
     /// A sequence number below that of every entry from a statement that starts later.
     pub async fn mark(&self) -> Result<i64, Error> {
         let sql = "SELECT nextval('watchword.log_seq')";
-        Ok(self.0.quick.get().await?.query_one(sql, &[]).await?.get(0))
+        Ok(self.query_one(sql, &[]).await?.get(0))
     }
 }
 

@@ -30,7 +30,7 @@ impl Database {
     /// decides, less our own schema.
     pub async fn describe(&self, names: &[(Option<&str>, &str)]) -> Result<Vec<Described>, Error> {
         if !self.0.installs {
-            return try_join_all(names.iter().map(|name| self.describe_bare(*name))).await;
+            return try_join_all(names.iter().map(|name| self.describe_read_only(*name))).await;
         }
         describe(&self.0.quick.get().await?, names).await
     }

@@ -9,7 +9,7 @@ use super::{Database, Error, SourceHealth, health};
 use crate::postgres::Address;
 
 /// A trigger agent checks the triggers every few seconds.
-const UNTENDED_AFTER: TimeDelta = TimeDelta::seconds(30);
+const UNCHECKED_AFTER: TimeDelta = TimeDelta::seconds(30);
 
 const SERVER: &str = "SELECT format('PostgreSQL %s, database %I, role %I',
         split_part(current_setting('server_version'), ' ', 1), current_database(), current_user),
@@ -88,20 +88,18 @@ impl Database {
         drop(lease);
         let health = self.health().await?;
         let now: chrono::DateTime<chrono::Utc> = server.get(1);
-        checks.push(log(&health, server.get(2) && now - health.checked_at < UNTENDED_AFTER));
+        checks.push(log(&health, server.get(2) && now - health.checked_at < UNCHECKED_AFTER));
         checks.extend(capture(&health));
-        checks.extend(
-            warnings
-                .iter()
-                .map(|row| Check::new(Level::Warning, row.get(0), row.get(1), row.get(2))),
-        );
+        for row in warnings {
+            checks.push(Check::new(Level::Warning, row.get(0), row.get(1), row.get(2)));
+        }
         Ok(checks)
     }
 }
 
-fn log(health: &SourceHealth, is_tended: bool) -> Check {
+fn log(health: &SourceHealth, is_maintained: bool) -> Check {
     let size = format!("the log holds {:.1} MB", health.log_bytes as f64 / 1e6);
-    if is_tended || health.tables == 0 || !health.capturing {
+    if is_maintained || health.tables == 0 || !health.capturing {
         return Check::new(Level::Ok, "log", &size, "");
     }
     let since = health.checked_at.to_rfc3339_opts(SecondsFormat::Secs, true);

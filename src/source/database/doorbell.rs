@@ -5,7 +5,7 @@
 //! it covers every silent writer; while we can't take it, we ring on a timer.
 
 use std::convert::Infallible;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
@@ -14,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Database, Error};
 use crate::postgres::Address;
+use crate::task::lock;
 
 const FIRST_POLL: Duration = Duration::from_millis(1);
 /// The longest pause while writers may be silent.
@@ -47,7 +48,7 @@ pub(super) struct Bell {
 impl Database {
     /// A handle for one reader. All handles share one connection, which closes with the last.
     pub fn doorbell(&self) -> Doorbell {
-        let mut shared = self.0.bell.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shared = lock(&self.0.bell);
         let bell = shared.upgrade().unwrap_or_else(|| {
             let (ring, rings) = watch::channel(());
             let sleeper = Arc::new(Notify::new());

@@ -1,13 +1,14 @@
 //! What readers are given, and how it is decoded from a row of the log.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use chrono::{DateTime, Utc};
 use watchword_engine::row::{Layout, Row};
 
 use super::chunk::literals;
 use super::{Database, Error, Op, TableName};
+use crate::task::lock;
 
 /// The longest text of one row that is captured.
 pub(super) const ROW_BYTES: usize = 128 << 20;
@@ -127,7 +128,7 @@ impl Database {
 
     /// `name` is a key, or the layout itself if it had no key when the row was written.
     async fn layout(&self, name: &str) -> Result<Option<Arc<Layout>>, Error> {
-        let cache = || self.0.layouts.lock().unwrap_or_else(PoisonError::into_inner);
+        let cache = || lock(&self.0.layouts);
         if let Some(layout) = cache().get(name) {
             return Ok(Some(layout.clone()));
         }
@@ -135,7 +136,7 @@ impl Database {
             parse_layout(name).ok()
         } else {
             let sql = "SELECT columns FROM watchword.layouts WHERE key = $1";
-            let rows = self.0.quick.get().await?.query(sql, &[&name]).await?;
+            let rows = self.query(sql, &[&name]).await?;
             rows.first().and_then(|row| parse_layout(row.get(0)).ok())
         };
         let mut cache = cache();

@@ -39,12 +39,12 @@ impl Database {
     /// Has every row kept wherever these needs apply, until the filters are next stored. It comes
     /// before an edit takes its mark, as the edit's own filters show only later.
     pub async fn keep_all_rows(&self, needs: &[Need]) -> Result<(), Error> {
-        self.0.quick.get().await?.query(HOLD, &[&Json(needs), &EDIT]).await.map(drop)
+        self.query(HOLD, &[&Json(needs), &EDIT]).await.map(drop)
     }
 
     /// It changes with every change to the filters.
     pub async fn filters_version(&self) -> Result<String, Error> {
-        Ok(self.0.quick.get().await?.query_one(version!(), &[]).await?.get(0))
+        Ok(self.query_one(version!(), &[]).await?.get(0))
     }
 
     /// Makes the filters those of these rules, unless they have changed since `version`. So a
@@ -54,6 +54,6 @@ impl Database {
         rules: &BTreeMap<i64, Vec<Need>>,
         version: &str,
     ) -> Result<(), Error> {
-        self.0.quick.get().await?.query(REPLACE, &[&Json(rules), &version]).await.map(drop)
+        self.query(REPLACE, &[&Json(rules), &version]).await.map(drop)
     }
 }

@@ -1,12 +1,13 @@
 //! The trigger function of one watched table.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
 use super::entry::ROW_BYTES;
+use crate::task::lock;
 
 /// `excluded` is an SQL literal of the names of the columns to leave out.
 pub(super) fn body(id: i32, excluded: Option<&str>) -> String {
@@ -21,7 +22,7 @@ pub(super) fn body(id: i32, excluded: Option<&str>) -> String {
 /// The body's SHA-256 in base 64. Every table's is wanted every few seconds, so they are kept.
 pub(super) fn digest(id: i32, excluded: Option<&str>) -> String {
     static KNOWN: Mutex<BTreeMap<(i32, Option<String>), String>> = Mutex::new(BTreeMap::new());
-    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut known = lock(&KNOWN);
     let digest = || BASE64_STANDARD.encode(Sha256::digest(body(id, excluded)));
     known.entry((id, excluded.map(String::from))).or_insert_with(digest).clone()
 }

@@ -57,7 +57,7 @@ impl Database {
     pub async fn unreported_gaps(&self) -> Result<Vec<Gap>, Error> {
         let sql = "SELECT * FROM watchword.capture_gaps
             WHERE NOT reported AND ended_at IS NOT NULL ORDER BY id";
-        Ok(self.0.quick.get().await?.query(sql, &[]).await?.iter().map(Gap::read).collect())
+        Ok(self.query(sql, &[]).await?.iter().map(Gap::read).collect())
     }
 
     /// Notes that rules have been told, and forgets all but the last thousand such gaps.
@@ -66,7 +66,7 @@ impl Database {
                 DELETE FROM watchword.capture_gaps WHERE id IN (
                     SELECT id FROM watchword.capture_gaps WHERE reported ORDER BY id DESC OFFSET 999))
             UPDATE watchword.capture_gaps SET reported = true WHERE id = $1";
-        self.0.quick.get().await?.query(sql, &[&gap.id]).await.map(drop)
+        self.query(sql, &[&gap.id]).await.map(drop)
     }
 }
 

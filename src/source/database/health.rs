@@ -1,9 +1,7 @@
 //! How capture is doing in a source. Looking changes nothing.
 
 use chrono::{DateTime, Utc};
-use serde::Serialize;
 use tokio_postgres::Client;
-use utoipa::ToSchema;
 
 use super::describe::require;
 use super::gaps::{self, Gap};
@@ -30,7 +28,7 @@ const GONE_COLUMNS: &str = "SELECT e.schema_name, e.table_name,
     ORDER BY 1, 2, 3";
 
 /// How capture is doing in one source.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug)]
 pub struct SourceHealth {
     /// False while capture is switched off.
     pub capturing: bool,
@@ -47,10 +45,9 @@ pub struct SourceHealth {
 }
 
 /// Something that is wrong with capture.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug)]
 pub struct CaptureProblem {
-    /// Null if it concerns no one table.
-    #[schema(value_type = Option<String>)]
+    /// `None` if it concerns no one table.
     pub table: Option<TableName>,
     /// What is wrong.
     pub message: String,

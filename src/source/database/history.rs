@@ -9,6 +9,7 @@ use watchword_engine::row::Table;
 use watchword_engine::sources::HOME;
 use watchword_engine::{Time, rfc3339};
 
+use super::compute::ZONE;
 use super::{Database, Error, Reading, quote};
 
 /// A policy that hid rows would change the result without a word, so it is made an error.
@@ -65,9 +66,7 @@ impl History {
     /// meanwhile, so nothing else may be asked until it returns.
     pub async fn open(&self, cursor: usize, wanted: &Wanted<'_>) -> Result<u64, Error> {
         let client = self.client(cursor);
-        let set_zone = async |zone: &str| {
-            client.execute("SELECT pg_catalog.set_config('TimeZone', $1, true)", &[&zone]).await
-        };
+        let set_zone = async |zone: &str| client.execute(ZONE, &[&zone]).await;
         set_zone(wanted.zone).await?;
         let count = format!("SELECT pg_catalog.count(*) {}", wanted.rows());
         let count: i64 = client.query_one(&count, &[]).await?.get(0);
@@ -75,9 +74,8 @@ impl History {
         // a sort that no index can replace and one step into its result.
         let is_zoned = wanted.zone != "UTC" && !wanted.times.is_empty();
         let (scroll, select) = (if is_zoned { "" } else { "NO" }, wanted.select(is_zoned));
-        client
-            .execute(&format!("DECLARE c{cursor} {scroll} SCROLL CURSOR FOR {select}"), &[])
-            .await?;
+        let declare = format!("DECLARE c{cursor} {scroll} SCROLL CURSOR FOR {select}");
+        client.execute(&declare, &[]).await?;
         if is_zoned {
             client.batch_execute(&format!("MOVE NEXT c{cursor}; MOVE PRIOR c{cursor}")).await?;
         }
@@ -98,27 +96,21 @@ impl History {
 
     /// Keeps its transactions from being ended as idle.
     pub async fn keep_alive(&self) -> Result<(), Error> {
-        try_join_all(
-            self.readings.iter().map(|(reading, _)| reading.client().batch_execute("SELECT")),
-        )
-        .await?;
-        Ok(())
+        let clients = self.readings.iter().map(|(reading, _)| reading.client());
+        Ok(try_join_all(clients.map(|client| client.batch_execute("SELECT"))).await.map(drop)?)
     }
 
     /// Whether a statement such as `ALTER TABLE` waits for it, and so holds up the table's writers.
     pub async fn is_in_the_way(&self) -> Result<bool, Error> {
-        let lease = self.source.0.quick.get().await?;
         let backends = Vec::from_iter(self.readings.iter().map(|(_, backend)| *backend));
-        Ok(lease.query_one(IS_IN_THE_WAY, &[&backends]).await?.get(0))
+        Ok(self.source.query_one(IS_IN_THE_WAY, &[&backends]).await?.get(0))
     }
 
     /// Stops what the server is doing, which closing the connection does not.
     pub async fn interrupt(&self) -> Result<(), Error> {
-        for (_, backend) in
-            self.readings.iter().filter(|(reading, _)| !reading.client().is_closed())
-        {
-            let lease = self.source.0.quick.get().await?;
-            lease.query("SELECT pg_cancel_backend($1)", &[backend]).await?;
+        let live = self.readings.iter().filter(|(reading, _)| !reading.client().is_closed());
+        for (_, backend) in live {
+            self.source.query("SELECT pg_cancel_backend($1)", &[backend]).await?;
         }
         Ok(())
     }

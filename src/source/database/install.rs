@@ -114,7 +114,8 @@ pub(super) async fn inspect(client: &impl GenericClient) -> Result<State, Error>
     }
     let grant = format!("GRANT {} TO {role}", row.get::<_, &str>(7));
     let format = client.query_opt("SELECT format FROM watchword.capture", &[]).await;
-    match format.map_err(|error| denied(error, &grant))?.map(|row| row.get::<_, i32>(0)) {
+    let format = format.map_err(|error| Error::from(error).with_grant(&grant))?;
+    match format.map(|row| row.get::<_, i32>(0)) {
         Some(FORMAT) => {}
         Some(format) => {
             return Err(Error::Refused(format!(
@@ -136,13 +137,4 @@ pub(super) async fn inspect(client: &impl GenericClient) -> Result<State, Error>
         (true, false) => State::Recovered,
         (true, true) => State::Ready,
     })
-}
-
-fn denied(error: tokio_postgres::Error, grant: &str) -> Error {
-    match Error::from(error) {
-        error if error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => {
-            Error::Refused(format!("{error}; run: {grant}"))
-        }
-        other => other,
-    }
 }

@@ -2,7 +2,6 @@
 //! read-only questions. `docs/capture.md` describes what is installed and why.
 
 mod admit;
-mod bare;
 mod chunk;
 mod compute;
 mod cursor;
@@ -16,11 +15,11 @@ mod gaps;
 mod health;
 mod history;
 mod install;
-mod lag;
 mod paused;
 mod poll;
 mod prune;
 mod read;
+mod read_only;
 mod readers;
 mod scan;
 mod settings;
@@ -49,10 +48,11 @@ pub use settings::ColumnName;
 pub use uninstall::Installation;
 pub use watch::{Finding, Watch};
 
+use tokio_postgres::Row;
 use watchword_engine::Op;
 
 pub use crate::postgres::Error;
-use crate::postgres::{Address, Pool, Purpose, SetUp};
+use crate::postgres::{Address, Params, Pool, Purpose, SetUp};
 
 /// A database whose tables are watched. Clones share their connections.
 #[derive(Clone)]
@@ -96,6 +96,15 @@ impl Database {
             installs,
             bell: Mutex::default(),
         }))
+    }
+
+    /// Runs a statement that ends in milliseconds.
+    async fn query(&self, sql: &'static str, params: Params<'_>) -> Result<Vec<Row>, Error> {
+        self.0.quick.get().await?.query(sql, params).await
+    }
+
+    async fn query_one(&self, sql: &'static str, params: Params<'_>) -> Result<Row, Error> {
+        self.0.quick.get().await?.query_one(sql, params).await
     }
 }
 

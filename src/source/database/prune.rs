@@ -22,8 +22,7 @@ impl Database {
     /// `cursors` must be the stored cursors of every reader. So one lock must be held from loading
     /// them until this returns, and also from [`Database::cursor_now`] until its result is stored.
     pub async fn prune(&self, cursors: &[Cursor]) -> Result<(), Error> {
-        let (epochs, snapshots): (Vec<_>, Vec<_>) =
-            cursors.iter().map(|cursor| (cursor.epoch, cursor.done.to_string())).unzip();
+        let (epochs, snapshots) = Cursor::unzip(cursors);
         let lease = self.0.quick.get().await?;
         for slot in 0..SLOTS {
             lease.query(PRUNE, &[&slot, &epochs, &snapshots]).await?;

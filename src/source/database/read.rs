@@ -39,14 +39,14 @@ impl Database {
         };
         if let Some(part) = &cursor.part {
             let sql = "SELECT (SELECT id FROM watchword.capture_run) AS run";
-            let run = same_run(cursor, &self.0.quick.get().await?.query_one(sql, &[]).await?)?;
+            let run = same_run(cursor, &self.query_one(sql, &[]).await?)?;
             return Ok(batch(run, part.clone(), true, false, Rest::Unopened));
         }
         let (schemas, names) = TableName::unzip(tables);
         let (done, entries, bytes) =
             (cursor.done.to_string(), PAGE_ENTRIES as i64, PAGE_BYTES as i64);
         let params: Params = &[&cursor.epoch, &done, &schemas, &names, &entries, &bytes];
-        let mut rows = self.0.quick.get().await?.query(&SMALL, params).await?;
+        let mut rows = self.query(&SMALL, params).await?;
         let head = rows.first().ok_or_else(|| Error::unreadable("a batch", "it has no head"))?;
         let run = same_run(cursor, head)?;
         let (epoch, now) = (head.get::<_, i32>("epoch"), Snapshot::parse(head.get("snapshot"))?);
@@ -70,8 +70,7 @@ impl Database {
     /// Names the open transactions that have logged a change and write to one of `tables`.
     pub async fn writers(&self, tables: &BTreeSet<TableName>) -> Result<BTreeSet<String>, Error> {
         let (schemas, names) = TableName::unzip(tables);
-        let lease = self.0.quick.get().await?;
-        let rows = lease.query(include_str!("sql/writers.sql"), &[&schemas, &names]).await?;
+        let rows = self.query(include_str!("sql/writers.sql"), &[&schemas, &names]).await?;
         Ok(rows.iter().map(|row| row.get(0)).collect())
     }
 }
@@ -79,7 +78,7 @@ impl Database {
 /// A reader that outlives a failover may be ahead of its own stored position.
 fn same_run(cursor: &Cursor, head: &Row) -> Result<i64, Error> {
     let run = head.get::<_, Option<i64>>("run");
-    run.filter(|run| cursor.run.is_none_or(|own| own == *run)).ok_or_else(|| {
+    run.filter(|run| cursor.run.is_none_or(|last| last == *run)).ok_or_else(|| {
         Error::Connection("the database has crashed or failed over since the last read".into())
     })
 }

@@ -28,15 +28,14 @@ pub enum Claimant {
 impl Database {
     /// The database's clock.
     pub async fn clock(&self) -> Result<Time, Error> {
-        let row = self.0.quick.get().await?.query_one("SELECT clock_timestamp()", &[]).await?;
+        let row = self.query_one("SELECT clock_timestamp()", &[]).await?;
         Ok(row.get::<_, chrono::DateTime<chrono::Utc>>(0).timestamp_micros())
     }
 
     /// Makes sure that no crash hands out the cursor's transaction ids again, by committing a copy
     /// of it. `reads` counts the reader's copies.
     pub async fn secure(&self, reader: &str, reads: i64, cursor: &Cursor) -> Result<(), Error> {
-        let lease = self.0.quick.get().await?;
-        match lease.query(SECURE, &[&reader, &reads, &Json(cursor), &cursor.run]).await?.len() {
+        match self.query(SECURE, &[&reader, &reads, &Json(cursor), &cursor.run]).await?.len() {
             0 => Err(Error::Connection("the database has crashed or failed over".into())),
             _ => Ok(()),
         }
@@ -49,7 +48,7 @@ impl Database {
         reads: i64,
         cursor: &Cursor,
     ) -> Result<Option<Cursor>, Error> {
-        let row = self.0.quick.get().await?.query_one(RECALL, &[&reader]).await?;
+        let row = self.query_one(RECALL, &[&reader]).await?;
         // A restored log is drained under the old cursor.
         if row.get::<_, i32>(0) > cursor.epoch || row.get::<_, Option<i64>>(1) >= Some(reads) {
             return Ok(None);
@@ -63,11 +62,11 @@ impl Database {
     /// Forgets every reader but these.
     pub async fn keep_readers(&self, names: &[String]) -> Result<(), Error> {
         let sql = "DELETE FROM watchword.capture_readers WHERE name <> ALL ($1)";
-        self.0.quick.get().await?.query(sql, &[&names]).await.map(drop)
+        self.query(sql, &[&names]).await.map(drop)
     }
 
     pub async fn claimant(&self) -> Result<Claimant, Error> {
-        let row = self.0.quick.get().await?.query_one(CLAIMANT, &[]).await?;
+        let row = self.query_one(CLAIMANT, &[]).await?;
         Ok(match (row.get(0), row.get(1)) {
             (Some(owner), _) => Claimant::Other(owner),
             (None, true) => Claimant::Resident,
@@ -80,13 +79,13 @@ impl Database {
         if self.claimant().await? == Claimant::Nobody {
             let sql =
                 "INSERT INTO watchword.capture_claim (owner) VALUES ($1) ON CONFLICT DO NOTHING";
-            self.0.quick.get().await?.query(sql, &[&owner]).await?;
+            self.query(sql, &[&owner]).await?;
         }
         self.claimant().await
     }
 
     pub async fn release(&self, owner: &str) -> Result<(), Error> {
         let sql = "DELETE FROM watchword.capture_claim WHERE owner = $1";
-        self.0.quick.get().await?.query(sql, &[&owner]).await.map(drop)
+        self.query(sql, &[&owner]).await.map(drop)
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use tokio_postgres::RowStream;
-use tokio_postgres::error::SqlState;
 use watchword_engine::row::{Layout, Row};
 
 use super::describe::require;
@@ -38,13 +37,10 @@ impl Database {
              SET LOCAL idle_in_transaction_session_timeout = '5min';
              LOCK {schema}.{name} IN ACCESS SHARE MODE"
         );
-        lease.begin(&begin).await.map_err(|error| match error {
-            error if error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => Error::Refused(format!(
-                "{error}; run: GRANT USAGE ON SCHEMA {schema} TO {role}; \
-                 GRANT SELECT ON {schema}.{name} TO {role}"
-            )),
-            other => other,
-        })?;
+        let grant = format!(
+            "GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT ON {schema}.{name} TO {role}"
+        );
+        lease.begin(&begin).await.map_err(|error| error.with_grant(&grant))?;
         // Only now, under the lock, is the layout sure to be that of the rows.
         let layout = Arc::new(describe(&lease).await?.layout);
         let columns =

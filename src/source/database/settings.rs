@@ -32,7 +32,7 @@ pub struct ColumnName {
 impl Database {
     /// Each column that is left out, with its full name in SQL.
     pub async fn excluded(&self) -> Result<Vec<(ColumnName, String)>, Error> {
-        let rows = self.0.quick.get().await?.query(READ, &[]).await?;
+        let rows = self.query(READ, &[]).await?;
         let excluded = rows.iter().map(|row| {
             let table = TableName { schema: row.get(0), name: row.get(1) };
             (ColumnName { table, name: row.get(2) }, row.get(3))
@@ -57,9 +57,8 @@ impl Database {
     /// Leaves exactly `columns` out of capture, in every transaction that begins later. Only
     /// functions are replaced, so no table is locked.
     pub async fn exclude_columns(&self, columns: &BTreeSet<ColumnName>) -> Result<(), Error> {
-        if self.excluded().await?.iter().map(|(own, _)| own).collect::<BTreeSet<_>>()
-            == columns.iter().collect()
-        {
+        let known = self.excluded().await?.into_iter().map(|(column, _)| column);
+        if BTreeSet::from_iter(known) == *columns {
             return Ok(());
         }
         let (schemas, tables) = TableName::unzip(columns.iter().map(|column| &column.table));

@@ -118,33 +118,28 @@ impl Survey {
         }
         let owned = self.family.iter().all(|relation| relation.owned || relation.ancestor);
         let promote = owned && !self.always && self.members().any(|member| member.subscribed);
-        let mut refusals = BTreeSet::new();
+        let (role, table, mut refusals) = (&self.role, &watch.table, BTreeSet::new());
         for trigger in needed.iter().filter(|n| rebuild || promote || !self.has(n, |k| k == n.kind))
         {
             let clones = trigger.on.kind == 'p' && trigger.kind & ROW != 0;
             for on in self.members().filter(|_| clones).chain([trigger.on]) {
                 if !on.may_name && on.oid == trigger.on.oid {
-                    refusals.insert(format!(
-                        "GRANT USAGE ON SCHEMA {} TO {}",
-                        on.schema_sql, self.role
-                    ));
+                    refusals.insert(format!("GRANT USAGE ON SCHEMA {} TO {role}", on.schema_sql));
                 }
                 if !on.may_trigger {
-                    refusals.insert(format!("GRANT TRIGGER ON {} TO {}", on.sql, self.role));
+                    refusals.insert(format!("GRANT TRIGGER ON {} TO {role}", on.sql));
                 }
             }
             plan.ddl.push(trigger.create(id));
         }
         if !refusals.is_empty() {
             let grants = Vec::from_iter(refusals).join("; ");
-            let (role, table) = (&self.role, &watch.table);
-            return Err(Error::Refused(format!(
-                "role {role} may not watch {table}; run: {grants}"
-            )));
+            let why = format!("role {role} may not watch {table}; run: {grants}");
+            return Err(Error::Refused(why));
         }
         if owned && !plan.ddl.is_empty() {
-            plan.enable_always =
-                needed.iter().filter(|n| !n.on.ancestor).map(Needed::enable).collect();
+            let ours = needed.iter().filter(|n| !n.on.ancestor);
+            plan.enable_always = ours.map(|n| n.on.enable_always(&n.name)).collect();
         }
         let listed = |(place, r): &(usize, &Relation)| *place == 0 || r.ancestor || !r.partition;
         plan.relations =
@@ -219,11 +214,9 @@ impl Survey {
     /// A lasting blind spot that the role can't mend, and what its owner can do.
     pub fn blind_spot(&self) -> Option<(String, String)> {
         let asleep = |member: &Relation| {
-            let own = self.triggers.iter().filter(|t| t.relation == member.oid && t.enabled != 'A');
-            let enable = |t: &Installed| {
-                format!("ALTER TABLE {} ENABLE ALWAYS TRIGGER {}", member.sql, quote(&t.name))
-            };
-            own.map(enable).collect::<Vec<_>>()
+            let idle =
+                self.triggers.iter().filter(|t| t.relation == member.oid && t.enabled != 'A');
+            Vec::from_iter(idle.map(|trigger| member.enable_always(&trigger.name)))
         };
         let blind = || self.members().filter(|m| m.subscribed && !asleep(m).is_empty());
         let table = &blind().next()?.sql;
@@ -312,8 +305,10 @@ impl Needed<'_> {
             self.argument,
         )
     }
+}
 
-    fn enable(&self) -> String {
-        format!("ALTER TABLE {} ENABLE ALWAYS TRIGGER {}", self.on.sql, quote(&self.name))
+impl Relation {
+    fn enable_always(&self, trigger: &str) -> String {
+        format!("ALTER TABLE {} ENABLE ALWAYS TRIGGER {}", self.sql, quote(trigger))
     }
 }

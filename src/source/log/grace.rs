@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 use watchword_engine::Time;
 
-use crate::source::database::{Database, Entry, Error, TableName};
+use crate::postgres::Error;
+use crate::source::database::{Database, Entry, TableName};
 use crate::source::{Deadline, Demand, Item};
 
 /// The rest of the shard waits too, so this is short, and no transaction gets it twice.

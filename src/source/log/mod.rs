@@ -14,10 +14,11 @@ use watchword_engine::sources::HOME;
 use self::assemble::Assembler;
 use self::grace::Grace;
 use super::clock::Clock;
-use super::database::{Database, Doorbell, Error, Page, Read};
+use super::database::{Database, Doorbell, Page, Read};
 use super::{
     Abilities, Batch, Demand, LogPosition, PATIENCE, Position, SILENCE, Source, Sources, within,
 };
+use crate::postgres::Error;
 
 /// Other tables' changes move the position in another database only so often, as that takes a commit.
 const COPY_EVERY: Duration = Duration::from_secs(1);

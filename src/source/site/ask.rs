@@ -106,11 +106,8 @@ impl Site {
         let mut answer = Vec::new();
         while let Some(fragment) = fragments.next().await {
             if fragment.status == Some(StatusCode::NO_RESPONDERS) {
-                let known = if self.installation.is_some() {
-                    " and the database that it was registered with"
-                } else {
-                    ""
-                };
+                let known = " and the database that it was registered with";
+                let known = if self.installation.is_some() { known } else { "" };
                 let why =
                     format!("no Watchword with `--site {}`{known} is connected to NATS", self.name);
                 return Err(Error::Connection(why));
@@ -131,10 +128,8 @@ impl Site {
                 headers.insert(MORE, "yes");
             }
             // If this fails, the parent's time runs out.
-            let _ = self
-                .client
-                .publish_with_headers(to.clone(), headers, answer.slice(start..end))
-                .await;
+            let fragment = answer.slice(start..end);
+            let _ = self.client.publish_with_headers(to.clone(), headers, fragment).await;
         }
     }
 }

@@ -129,7 +129,7 @@ impl SentChange {
         let [old, new] =
             [old, new].map(|rows| rows.into_iter().map(row).collect::<Option<Vec<_>>>());
         let matched =
-            matched.into_iter().map(|(step, own)| Some((step, own.into_change(layouts)?.into())));
+            matched.into_iter().map(|(step, sent)| Some((step, sent.into_change(layouts)?.into())));
         let matched = matched.collect::<Option<Vec<_>>>()?;
         let rows = match (count, old?, new?) {
             _ if !matched.is_empty() => Rows::Match(matched),

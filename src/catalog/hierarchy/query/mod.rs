@@ -21,8 +21,7 @@ use self::request::Goal;
 use self::steps::Stage;
 use super::{Error, decode, names};
 use crate::catalog::Resolver;
-use crate::source::Reading;
-use crate::source::Sources;
+use crate::source::{Reading, Sources};
 use crate::store::concepts;
 
 /// For all the steps of one query together.
@@ -78,7 +77,7 @@ pub struct Step {
 /// Checks a query without running it. While `args` lacks some of [`Query::parameters`], the
 /// condition is only parsed.
 pub async fn check(pool: &PgPool, sources: &Sources, query: &Query) -> Result<(), Error> {
-    check_with(pool, stored(pool, sources).await?, query).await
+    check_with(pool, Resolver::stored(pool, sources).await?, query).await
 }
 
 /// Like [`check`], with the TAHs and concepts of a resolver.
@@ -98,19 +97,13 @@ pub async fn check_with(pool: &PgPool, resolver: Resolver, query: &Query) -> Res
 
 /// Runs a query, read-only and under a time limit.
 pub async fn run(pool: &PgPool, sources: &Sources, query: &Query) -> Result<Answer, Error> {
-    let mut asked = Asked::new(pool, stored(pool, sources).await?, query).await?;
+    let mut asked = Asked::new(pool, Resolver::stored(pool, sources).await?, query).await?;
     // Widening may need TAHs to be generated, so first see whether it is called for.
     let answer = asked.answer(sources, false).await?;
     if answer.satisfied || asked.controls.relaxation_level == Some(0) {
         return Ok(answer);
     }
     asked.answer(sources, true).await
-}
-
-async fn stored(pool: &PgPool, sources: &Sources) -> sqlx::Result<Resolver> {
-    let mut resolver = Resolver::new(sources.clone());
-    resolver.load(&mut *pool.acquire().await?).await?;
-    Ok(resolver)
 }
 
 impl Query {

@@ -180,7 +180,7 @@ fn least_sum(members: &Map<String, Value>, table: &Table) -> Result<(String, Big
     })?;
     require(table, "at_least_sum", &column)?;
     let numbers = [Type::Int2, Type::Int4, Type::Int8, Type::Numeric, Type::Float4, Type::Float8];
-    match table.layout.columns.iter().any(|own| own.name == column && numbers.contains(&own.kind)) {
+    match table.layout.columns.iter().any(|it| it.name == column && numbers.contains(&it.kind)) {
         true => Ok((column, least)),
         false => Err(Error::Invalid(format!("at_least_sum: {column} holds no numbers"))),
     }

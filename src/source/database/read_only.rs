@@ -19,7 +19,7 @@ const COLLATIONS: &str = r#"SELECT nullif(nullif(a.attcollation::regcollation::t
     FROM pg_attribute a WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum"#;
 
 impl Database {
-    pub(super) async fn describe_bare(
+    pub(super) async fn describe_read_only(
         &self,
         (schema, name): (Option<&str>, &str),
     ) -> Result<Described, Error> {
@@ -35,15 +35,11 @@ impl Database {
         let select = lease.client().prepare(&format!("SELECT * FROM {written}")).await?;
         let collations = lease.query(COLLATIONS, &[&row.get::<_, u32>(3)]).await?;
         let mut columns = Vec::new();
-        for (own, collation) in select.columns().iter().zip(collations) {
-            let (kind, sql_type) = of_type(&lease, own.type_()).await?;
+        for (column, collation) in select.columns().iter().zip(collations) {
+            let (kind, sql_type) = of_type(&lease, column.type_()).await?;
             let kind = if collation.get(1) { kind } else { Type::Other };
-            columns.push(Column {
-                name: own.name().into(),
-                kind,
-                sql_type,
-                collation: collation.get(0),
-            });
+            let (name, collation) = (column.name().into(), collation.get(0));
+            columns.push(Column { name, kind, sql_type, collation });
         }
         let (layout, primary_key) = (Layout { columns }, row.get(2));
         let table = Table { schema, name, layout, primary_key, ..Table::default() };
@@ -52,13 +48,13 @@ impl Database {
 }
 
 /// A type for the engine, and its name in SQL. The driver has resolved a domain to its base.
-pub(super) async fn of_type(lease: &Lease, own: &PgType) -> Result<(Type, String), Error> {
-    let name = lease.query_one("SELECT format_type($1, -1)", &[&own.oid()]).await?;
-    Ok((kind(own), name.get(0)))
+pub(super) async fn of_type(lease: &Lease, of: &PgType) -> Result<(Type, String), Error> {
+    let name = lease.query_one("SELECT format_type($1, -1)", &[&of.oid()]).await?;
+    Ok((kind(of), name.get(0)))
 }
 
-fn kind(own: &PgType) -> Type {
-    match (own.kind(), own) {
+fn kind(of: &PgType) -> Type {
+    match (of.kind(), of) {
         (Kind::Enum(labels), _) => Type::Enum(labels.clone()),
         (Kind::Array(element), _) if *element != PgType::BOX => Type::Array(kind(element).into()),
         (Kind::Domain(base), _) => kind(base),

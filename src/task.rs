@@ -1,0 +1,28 @@
+//! What tasks have in common: a lock that outlives a panic, and work that is done again and again.
+
+use std::fmt::Display;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// One task's panic does not spread to the others that share `mutex`.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs `round` for as long as it is polled, with a pause after each. An error is logged with
+/// `warning`, unless the round before had the same.
+pub async fn repeat<T, E: Display, F: Future<Output = Result<T, E>>>(
+    pause: Duration,
+    warning: &str,
+    round: impl Fn() -> F,
+) {
+    let mut last = None;
+    loop {
+        let error = round().await.err().map(|error| error.to_string());
+        if let Some(error) = error.as_ref().filter(|_| error != last) {
+            tracing::warn!(error, "{warning}; trying again");
+        }
+        last = error;
+        tokio::time::sleep(pause).await;
+    }
+}
