@@ -21,7 +21,7 @@ use crate::failpoint::failpoint;
 use crate::health::Reporter;
 use crate::period::Period;
 use crate::source::Sources;
-use crate::store::deliveries::State;
+use crate::store::deliveries::{self, State};
 use crate::store::queue::{self, Lease, Outcome};
 use crate::store::{self, Store};
 
@@ -74,8 +74,9 @@ impl Agent {
     pub async fn run(mut self, health: Reporter, stop: CancellationToken) {
         let bell = Arc::new(Notify::new());
         let ringer = bell.clone();
-        let listen =
-            queue::listen(self.database.pool.clone(), queue::CHANNEL, move || ringer.notify_one());
+        let listen = queue::listen(self.database.pool.clone(), deliveries::CHANNEL, move || {
+            ringer.notify_one()
+        });
         let _listener = AbortOnDropHandle::new(tokio::spawn(listen));
         let sweep = retention::run(self.database.pool.clone(), self.retention);
         let _sweeper = AbortOnDropHandle::new(tokio::spawn(sweep));

@@ -10,7 +10,7 @@ use watchword_engine::sources::of_query;
 use super::connections::{self, Connections};
 use super::message::{TAKEN, unreadable};
 use crate::period::Period;
-use crate::store::firings::ArgQuery;
+use crate::store::deliveries::ArgQuery;
 use crate::store::queue::{self, Claim};
 use crate::store::reason;
 

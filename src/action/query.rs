@@ -10,9 +10,9 @@ use crate::catalog::hierarchy::query::{self, Query};
 use crate::definitions::action::QueryAction;
 use crate::failpoint::failpoint;
 use crate::period::Period;
-use crate::store::firings::Call;
+use crate::store::deliveries::{self, Call};
 use crate::store::queue::{self, Claim, Outcome};
-use crate::store::{deliveries, reason};
+use crate::store::reason;
 
 impl QueryAction {
     pub(super) async fn run(

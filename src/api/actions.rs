@@ -2,39 +2,21 @@
 
 use std::time::Duration;
 
-use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
-use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep};
-use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 use watchword_engine::Diagnostic;
 
-use super::AppState;
-use super::etag::{Etag, Tagged};
-use super::extract::{Body, Input, Name, Params};
-use super::paging::{Page, Paging};
-use super::problem::Problem;
-use super::target::Target;
+use super::prelude::*;
 use crate::definitions::action::{self, Action};
-use crate::definitions::{Change, Kind, Options};
-use crate::store::actions::{self, KIND, StoredAction};
-use crate::store::deliveries::{self, Delivery};
-use crate::store::firings::Call;
+use crate::store::actions::{self, StoredAction};
+use crate::store::deliveries::{self, Call, Delivery};
 
 /// How long `invoke` waits for the first attempt, and how often it looks.
 const INVOKE_WAIT: Duration = Duration::from_secs(3);
 const INVOKE_POLL: Duration = Duration::from_millis(20);
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_actions))
-        .routes(routes!(get_action, put_action, delete_action))
-        .routes(routes!(invoke_action))
+pub fn routes() -> Routes {
+    serve!(list_actions, get_action, put_action, delete_action, invoke_action)
 }
 
 /// An action, without its secrets.
@@ -59,25 +41,16 @@ struct ActionReply {
 /// List actions by name
 #[utoipa::path(get, path = "/v1/actions", tag = "actions", params(Paging),
     responses((status = 200, description = "A page of actions", body = Page<ActionReply>)))]
-async fn list_actions(
-    State(state): State<AppState>,
-    paging: Paging,
-) -> Result<Json<Page<ActionReply>>, Problem> {
+async fn list_actions(state: AppState, paging: Paging) -> Paged<ActionReply> {
     let rows = actions::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
-    paging.page(rows, |row| row.name.clone(), |row| Ok(reply(row, false)?.body)).map(Json)
+    paging.by_name(rows, reply)
 }
 
 /// Get an action, without its secrets
 #[utoipa::path(get, path = "/v1/actions/{name}", tag = "actions", params(("name" = String, Path)),
     responses((status = 200, description = "The action", body = ActionReply)))]
-async fn get_action(
-    State(state): State<AppState>,
-    Name(name): Name,
-) -> Result<Tagged<ActionReply>, Problem> {
-    reply(
-        actions::get(&state.pool, &name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?,
-        false,
-    )
+async fn get_action(state: AppState, Name(name): Name) -> Versioned<ActionReply> {
+    Tagged::new(found(actions::get(&state.pool, &name).await?, &name)?, false, reply)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -100,10 +73,10 @@ async fn put_action(
     target: Target,
     Params(Force { force }): Params<Force>,
     Body(members): Body<Map<String, Value>>,
-) -> Result<Tagged<ActionReply>, Problem> {
+) -> Versioned<ActionReply> {
     let outcome =
         target.change(Change::Action(members), Options { force, ..Options::default() }).await?;
-    let mut reply = reply(target.row(outcome.stored.actions)?, outcome.has_created)?;
+    let mut reply = Tagged::new(target.row(outcome.stored.actions)?, outcome.has_created, reply)?;
     let warnings = outcome.warnings.into_iter().filter(|warning| warning.of.kind == Kind::Action);
     reply.body.warnings.extend(warnings.filter_map(|warning| warning.diagnostic));
     Ok(reply)
@@ -137,20 +110,18 @@ impl Input for Invocation {}
     responses((status = 200, description = "The first attempt has ended, well or badly", body = Delivery),
         (status = 202, description = "It is queued or under way", body = Delivery)))]
 async fn invoke_action(
-    State(state): State<AppState>,
+    state: AppState,
     Name(name): Name,
     Body(Invocation { args }): Body<Invocation>,
 ) -> Result<(StatusCode, Json<Delivery>), Problem> {
     let mut tx = state.pool.begin().await?;
-    let stored =
-        actions::get(&mut *tx, &name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
+    let stored = found(actions::get(&mut *tx, &name).await?, &name)?;
     if let Some(wanted) = Action::of(&stored)?.arguments().filter(|wanted| *wanted != args.len()) {
-        return Err(Problem::invalid(format!(
-            "args: the action takes {wanted}, not {}",
-            args.len()
-        )));
+        let given = args.len();
+        return Err(Problem::invalid(format!("args: the action takes {wanted}, not {given}")));
     }
-    let id = deliveries::invoke(&mut tx, &Call { action: name, args, queries: Vec::new() }).await?;
+    let call = Call { action: name, args, queries: Vec::new() };
+    let id = deliveries::invoke(&mut tx, &call, None).await?;
     tx.commit().await?;
 
     let deadline = Instant::now() + INVOKE_WAIT;
@@ -166,30 +137,13 @@ async fn invoke_action(
     }
 }
 
-fn etag(stored: &StoredAction) -> Etag {
-    Etag::new(stored.version, stored.created_at)
-}
-
-fn reply(stored: StoredAction, created: bool) -> Result<Tagged<ActionReply>, Problem> {
-    let (etag, mut action) = (etag(&stored), Action::of(&stored)?);
+fn reply(stored: StoredAction) -> Result<ActionReply, Problem> {
+    let mut action = Action::of(&stored)?;
     let signed = match &action.kind {
         action::Kind::Webhook(webhook) => Some(webhook.is_signed()),
         _ => None,
     };
-    let hidden = action.hide_secrets();
+    let (hidden, warnings) = (action.hide_secrets(), Vec::new());
     let StoredAction { name, version, created_at, updated_at, .. } = stored;
-    Ok(Tagged {
-        created,
-        etag,
-        body: ActionReply {
-            name,
-            version,
-            action,
-            signed,
-            hidden,
-            warnings: Vec::new(),
-            created_at,
-            updated_at,
-        },
-    })
+    Ok(ActionReply { name, version, action, signed, hidden, warnings, created_at, updated_at })
 }

@@ -1,30 +1,17 @@
 //! `/v1/backtests`.
 
-use axum::Json;
-use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::IntoResponse;
-use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Utc};
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
+use chrono::{Datelike, NaiveDate, NaiveTime};
 
-use super::AppState;
-use super::extract::{Body, Input, Name};
-use super::firings::Firing;
-use super::paging::{Page, Paging};
-use super::problem::Problem;
+use super::firings::{self, Firing};
+use super::prelude::*;
 use super::rules::{Diagnostic, shown};
 use crate::backtest::Summary;
 use crate::store::backtests::{self, Asked, KIND, StoredBacktest};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(start_backtest))
-        .routes(routes!(get_backtest, delete_backtest))
-        .routes(routes!(list_backtest_firings))
+pub fn routes() -> Routes {
+    serve!(start_backtest, get_backtest, delete_backtest, list_backtest_firings)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -59,7 +46,7 @@ struct Backtest {
     updated_at: DateTime<Utc>,
 }
 
-fn reply(stored: StoredBacktest) -> Result<Json<Backtest>, Problem> {
+fn reply(stored: StoredBacktest) -> Reply<Backtest> {
     let StoredBacktest { id, asked, state, problem, summary, created_at, updated_at } = stored;
     let Asked { source, exact, warnings, from_time: from, to_time: to } = asked;
     let summary = serde_json::from_str(&summary).map_err(Problem::internal)?;
@@ -87,7 +74,7 @@ fn reply(stored: StoredBacktest) -> Result<Json<Backtest>, Problem> {
 #[utoipa::path(post, path = "/v1/backtests", tag = "backtests", request_body = BacktestBody,
     responses((status = 202, description = "It has started", body = Backtest)))]
 async fn start_backtest(
-    State(state): State<AppState>,
+    state: AppState,
     Body(BacktestBody { source, from, to }): Body<BacktestBody>,
 ) -> Result<impl IntoResponse, Problem> {
     let stored = state.backtests.start(&source, time("from", from)?, time("to", to)?).await?;
@@ -116,10 +103,7 @@ async fn find(state: &AppState, id: &str) -> Result<StoredBacktest, Problem> {
 /// It is kept for a day after it ends, or less if there are many newer ones.
 #[utoipa::path(get, path = "/v1/backtests/{id}", tag = "backtests", params(("id" = String, Path)),
     responses((status = 200, description = "The backtest", body = Backtest)))]
-async fn get_backtest(
-    State(state): State<AppState>,
-    Name(id): Name,
-) -> Result<Json<Backtest>, Problem> {
+async fn get_backtest(state: AppState, Name(id): Name) -> Reply<Backtest> {
     reply(find(&state, &id).await?)
 }
 
@@ -129,25 +113,17 @@ async fn get_backtest(
 #[utoipa::path(get, path = "/v1/backtests/{id}/firings", tag = "backtests",
     params(("id" = String, Path), Paging),
     responses((status = 200, description = "A page of firings", body = Page<Firing>)))]
-async fn list_backtest_firings(
-    State(state): State<AppState>,
-    Name(id): Name,
-    paging: Paging,
-) -> Result<Json<Page<Firing>>, Problem> {
+async fn list_backtest_firings(state: AppState, Name(id): Name, paging: Paging) -> Paged<Firing> {
     let after = paging.cursor()?.unwrap_or_default();
     let rows = backtests::firings(&state.pool, &id, after, paging.fetch()).await?;
     find(&state, &id).await?;
-    let firing = |(_, body)| RawValue::from_string(body).map(Firing).map_err(Problem::internal);
-    paging.page(rows, |(number, _)| number.to_string(), firing).map(Json)
+    firings::page(&paging, rows)
 }
 
 /// Cancel a backtest if it is running, and remove it
 #[utoipa::path(delete, path = "/v1/backtests/{id}", tag = "backtests", params(("id" = String, Path)),
     responses((status = 204, description = "Removed")))]
-async fn delete_backtest(
-    State(state): State<AppState>,
-    Name(id): Name,
-) -> Result<StatusCode, Problem> {
+async fn delete_backtest(state: AppState, Name(id): Name) -> Result<StatusCode, Problem> {
     match backtests::delete(&state.pool, &id).await? {
         true => Ok(StatusCode::NO_CONTENT),
         false => Err(Problem::not_found(KIND, &id)),

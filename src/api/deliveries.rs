@@ -1,28 +1,14 @@
 //! `/v1/deliveries`.
 
-use axum::Json;
-use axum::extract::State;
-use serde::{Deserialize, Serialize};
 use sqlx::PgExecutor;
-use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use super::AppState;
-use super::extract::{Body, Input, Name, Params};
 use super::firings::Order;
-use super::paging::{Page, Paging};
-use super::problem::Problem;
+use super::prelude::*;
 use crate::store::actions;
 use crate::store::deliveries::{self, Delivery};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_deliveries))
-        .routes(routes!(get_delivery))
-        .routes(routes!(retry_delivery))
-        .routes(routes!(retry_deliveries))
-        .routes(routes!(discard_deliveries))
+pub fn routes() -> Routes {
+    serve!(list_deliveries, get_delivery, retry_delivery, retry_deliveries, discard_deliveries)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -46,10 +32,10 @@ struct Filter {
 #[utoipa::path(get, path = "/v1/deliveries", tag = "deliveries", params(Filter, Paging),
     responses((status = 200, description = "A page of deliveries", body = Page<Delivery>)))]
 async fn list_deliveries(
-    State(state): State<AppState>,
+    state: AppState,
     Params(filter): Params<Filter>,
     paging: Paging,
-) -> Result<Json<Page<Delivery>>, Problem> {
+) -> Paged<Delivery> {
     let filter = deliveries::Filter {
         id: None,
         state: filter.state,
@@ -59,16 +45,13 @@ async fn list_deliveries(
         newest_first: filter.order == Some(Order::Desc),
     };
     let rows = deliveries::list(&state.pool, &filter, paging.cursor()?, paging.fetch()).await?;
-    paging.page(rows, |delivery| delivery.seq.to_string(), Ok).map(Json)
+    paging.page(rows, |delivery| delivery.seq.to_string(), Ok)
 }
 
 /// Get a delivery
 #[utoipa::path(get, path = "/v1/deliveries/{id}", tag = "deliveries", params(("id" = String, Path)),
     responses((status = 200, description = "The delivery", body = Delivery)))]
-async fn get_delivery(
-    State(state): State<AppState>,
-    Name(id): Name,
-) -> Result<Json<Delivery>, Problem> {
+async fn get_delivery(state: AppState, Name(id): Name) -> Reply<Delivery> {
     find(&state.pool, &id).await.map(Json)
 }
 
@@ -77,17 +60,11 @@ async fn get_delivery(
 /// It keeps its id and gets all its attempts again. One that was delivered is refused with 409.
 #[utoipa::path(post, path = "/v1/deliveries/{id}/retry", tag = "deliveries", params(("id" = String, Path)),
     responses((status = 200, description = "The delivery, now pending", body = Delivery)))]
-async fn retry_delivery(
-    State(state): State<AppState>,
-    Name(id): Name,
-) -> Result<Json<Delivery>, Problem> {
+async fn retry_delivery(state: AppState, Name(id): Name) -> Reply<Delivery> {
     let mut tx = state.pool.begin().await?;
     let action = find(&mut *tx, &id).await?.action;
-    deliveries::retry(
-        &mut *tx,
-        &deliveries::Filter { id: Some(&id), action: Some(&action), ..Default::default() },
-    )
-    .await?;
+    let filter = deliveries::Filter { id: Some(&id), action: Some(&action), ..Default::default() };
+    deliveries::retry(&mut *tx, &filter).await?;
     let delivery = find(&mut *tx, &id).await?;
     if delivery.state == deliveries::State::Delivered {
         return Err(Problem::conflict("it has already been delivered"));
@@ -141,10 +118,10 @@ struct Retried {
 #[utoipa::path(post, path = "/v1/deliveries/retry", tag = "deliveries", params(Selection), request_body = Selection,
     responses((status = 200, description = "How many are due again", body = Retried)))]
 async fn retry_deliveries(
-    State(state): State<AppState>,
+    state: AppState,
     Params(query): Params<Selection>,
     Body(body): Body<Selection>,
-) -> Result<Json<Retried>, Problem> {
+) -> Reply<Retried> {
     let filter = body.or(&query);
     if filter.state == Some(deliveries::State::Delivered) {
         return Err(Problem::invalid("state: what was delivered cannot be retried"));
@@ -161,17 +138,16 @@ struct Discarded {
 #[utoipa::path(post, path = "/v1/deliveries/discard", tag = "deliveries", params(Selection), request_body = Selection,
     responses((status = 200, description = "How many were deleted", body = Discarded)))]
 async fn discard_deliveries(
-    State(state): State<AppState>,
+    state: AppState,
     Params(query): Params<Selection>,
     Body(body): Body<Selection>,
-) -> Result<Json<Discarded>, Problem> {
+) -> Reply<Discarded> {
     let filter = body.or(&query);
     if filter.state != Some(deliveries::State::Dead) {
         return Err(Problem::invalid("state: only dead deliveries can be discarded"));
     }
-    Ok(Json(Discarded {
-        discarded: deliveries::discard(&state.pool, filter.action, filter.rule).await?,
-    }))
+    let discarded = deliveries::discard(&state.pool, filter.action, filter.rule).await?;
+    Ok(Json(Discarded { discarded }))
 }
 
 pub async fn find(db: impl PgExecutor<'_>, id: &str) -> Result<Delivery, Problem> {

@@ -7,19 +7,14 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use super::problem::Problem;
 use crate::definitions::{Error, Precondition};
+use crate::store::named::{Named, Version};
 
-pub struct Etag(String);
-
-impl Etag {
-    /// The time of creation tells a resource from an earlier one of the same name.
-    pub fn new(version: i64, created_at: DateTime<Utc>) -> Self {
-        Self(format!("\"{version}-{:x}\"", created_at.timestamp_micros()))
-    }
+fn etag(Version { number, created_at }: Version) -> String {
+    format!("\"{number}-{:x}\"", created_at.timestamp_micros())
 }
 
 /// The request's `If-Match`, if it has one.
@@ -38,8 +33,8 @@ impl<S: Send + Sync> FromRequestParts<S> for IfMatch {
 
 impl IfMatch {
     /// Call it with the resource locked, or with nothing if it does not exist.
-    pub fn check(&self, current: Option<Etag>) -> Result<(), Problem> {
-        match self.0.is_empty() || current.as_ref().is_some_and(|current| self.allows(current)) {
+    pub fn check(&self, current: Option<Version>) -> Result<(), Problem> {
+        match self.0.is_empty() || current.is_some_and(|current| self.allows(current)) {
             true => Ok(()),
             false => Err(Error::OtherVersion { exists: current.is_some() }.into()),
         }
@@ -48,24 +43,35 @@ impl IfMatch {
     /// The same check, for a change set to make.
     pub fn precondition(&self) -> Option<Precondition> {
         let tags = Some(self.clone()).filter(|tags| !tags.0.is_empty())?;
-        Some(Box::new(move |version| tags.allows(&Etag::new(version.number, version.created_at))))
+        Some(Box::new(move |version| tags.allows(version)))
     }
 
-    fn allows(&self, Etag(current): &Etag) -> bool {
-        self.0.iter().any(|tag| tag == "*" || tag == current)
+    fn allows(&self, current: Version) -> bool {
+        let current = etag(current);
+        self.0.iter().any(|tag| tag == "*" || *tag == current)
     }
 }
 
 /// A resource as a reply: 201 if this request created it, else 200.
 pub struct Tagged<T> {
-    pub created: bool,
-    pub etag: Etag,
+    created: bool,
+    version: Version,
     pub body: T,
+}
+
+impl<T> Tagged<T> {
+    pub fn new<R: Named>(
+        row: R,
+        created: bool,
+        reply: impl FnOnce(R) -> Result<T, Problem>,
+    ) -> Result<Self, Problem> {
+        Ok(Tagged { created, version: row.version(), body: reply(row)? })
+    }
 }
 
 impl<T: Serialize> IntoResponse for Tagged<T> {
     fn into_response(self) -> Response {
         let status = if self.created { StatusCode::CREATED } else { StatusCode::OK };
-        (status, [(header::ETAG, self.etag.0)], Json(self.body)).into_response()
+        (status, [(header::ETAG, etag(self.version))], Json(self.body)).into_response()
     }
 }

@@ -2,29 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use axum::Json;
-use axum::extract::{DefaultBodyLimit, State};
-use serde::Deserialize;
+use axum::extract::DefaultBodyLimit;
 use serde_json::Value;
-use utoipa::IntoParams;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use super::AppState;
-use super::extract::{Body, Input, Name, Params, parse};
+use super::extract::parse;
 use super::hierarchies::TahBody;
-use super::problem::Problem;
+use super::prelude::*;
 use super::rules::SourceBody;
 use crate::definitions::files::{Applied, Definitions, FORMAT, Members};
-use crate::definitions::{self, Change, Key, Kind};
+use crate::definitions::{self, Key};
 
 /// An apply stands for many requests, and its body may be so many times as large as theirs.
 pub(super) const BODIES: u32 = 32;
 
-pub fn routes(max_body: u32) -> OpenApiRouter<AppState> {
+pub fn routes(max_body: u32) -> Routes {
     let limit = DefaultBodyLimit::max(max_body.saturating_mul(BODIES) as usize);
-    let large = OpenApiRouter::new().routes(routes!(apply)).layer(limit);
-    large.routes(routes!(export))
+    serve!(apply).layer(limit).merge(serve!(export))
 }
 
 impl Input for Definitions {}
@@ -34,7 +27,7 @@ impl Input for Definitions {}
 /// They are those of one moment, without secrets, counts or versions. `POST /v1/apply` takes them.
 #[utoipa::path(get, path = "/v1/export", tag = "files",
     responses((status = 200, description = "The definitions", body = Definitions)))]
-async fn export(State(state): State<AppState>) -> Result<Json<Definitions>, Problem> {
+async fn export(state: AppState) -> Reply<Definitions> {
     Ok(Json(state.registry.export().await?))
 }
 
@@ -60,10 +53,10 @@ struct Options {
 #[utoipa::path(post, path = "/v1/apply", tag = "files", request_body = Definitions, params(Options),
     responses((status = 200, description = "What has changed, or would", body = Applied)))]
 async fn apply(
-    State(state): State<AppState>,
+    state: AppState,
     Params(Options { dry_run, prune, reset }): Params<Options>,
     Body(members): Body<Members>,
-) -> Result<Json<Applied>, Problem> {
+) -> Reply<Applied> {
     // Before the rest, as a newer format may have members that this one lacks.
     if let Some(newer) = members.get("format").and_then(Value::as_u64)
         && !(1..=u64::from(FORMAT)).contains(&newer)
@@ -89,18 +82,18 @@ fn change(key: &Key, mut body: Members) -> Result<Change, Problem> {
         Kind::Action => Change::Action(body),
         Kind::Profile => Change::Profile(parse(body)?),
         Kind::Tah => {
-            let instance_of =
-                match (body.shift_remove("instance_of"), body.shift_remove("arguments")) {
-                    (Some(Value::String(template)), Some(Value::String(arguments))) => {
-                        Some((template, arguments))
-                    }
-                    (_, None) => None,
-                    _ => {
-                        return Err(Problem::invalid(
-                            "arguments: give it and `instance_of` as strings",
-                        ));
-                    }
-                };
+            let given = (body.shift_remove("instance_of"), body.shift_remove("arguments"));
+            let instance_of = match given {
+                (Some(Value::String(template)), Some(Value::String(arguments))) => {
+                    Some((template, arguments))
+                }
+                (_, None) => None,
+                _ => {
+                    return Err(Problem::invalid(
+                        "arguments: give it and `instance_of` as strings",
+                    ));
+                }
+            };
             Change::Tah(parse::<TahBody>(body)?.into_change(instance_of)?)
         }
         Kind::Concept => Change::Concept(parse(body)?),

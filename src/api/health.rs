@@ -3,22 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
-use serde::Serialize;
-use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
-
-use super::AppState;
-use super::problem::Problem;
+use super::prelude::*;
 use crate::health::Condition;
 
 const DATABASE_PATIENCE: Duration = Duration::from_secs(2);
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(healthz)).routes(routes!(readyz))
+pub fn routes() -> Routes {
+    serve!(healthz, readyz)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -44,22 +35,17 @@ async fn healthz() -> Json<Alive> {
 ///
 /// If not, the answer is a 503 problem with the same `checks`.
 #[utoipa::path(get, path = "/readyz", tag = "health", security(()), responses((status = 200, description = "They are", body = Ready)))]
-async fn readyz(State(state): State<AppState>) -> Result<Json<Ready>, Problem> {
+async fn readyz(state: AppState) -> Reply<Ready> {
     let ping =
         tokio::time::timeout(DATABASE_PATIENCE, sqlx::query("SELECT 1").execute(&state.pool)).await;
     let mut checks = state.health.conditions();
-    checks.insert(
-        "database",
-        if matches!(ping, Ok(Ok(_))) { Condition::Ok } else { Condition::Failing },
-    );
-    let unwell: Vec<_> = checks
-        .iter()
-        .filter(|(_, condition)| **condition != Condition::Ok)
-        .map(|(name, _)| *name)
-        .collect();
+    let database = if matches!(ping, Ok(Ok(_))) { Condition::Ok } else { Condition::Failing };
+    checks.insert("database", database);
+    let unwell = checks.iter().filter(|(_, condition)| **condition != Condition::Ok);
+    let unwell: Vec<_> = unwell.map(|(name, _)| *name).collect();
     if unwell.is_empty() {
         return Ok(Json(Ready { status: Condition::Ok, checks }));
     }
     let detail = format!("not ready: {}", unwell.join(", "));
-    Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail).with("checks", checks))
+    Err(Problem::unavailable(detail).with("checks", checks))
 }

@@ -1,5 +1,5 @@
 //! The HTTP API. A resource is a module with a `routes()`; the conventions are in [`problem`],
-//! [`extract`], [`paging`], [`etag`] and [`target`].
+//! [`extract`], [`paging`], [`etag`] and [`target`], which [`prelude`] gathers.
 
 mod actions;
 mod auth;
@@ -16,6 +16,7 @@ mod limits;
 mod openapi;
 mod paging;
 mod parameters;
+mod prelude;
 mod problem;
 mod rules;
 mod sources;
@@ -25,7 +26,8 @@ mod target;
 mod tokens;
 
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
+use axum::extract::{DefaultBodyLimit, FromRequestParts};
+use axum::http::request::Parts;
 use axum::http::{HeaderValue, header};
 use axum::middleware::{from_fn, from_fn_with_state};
 use sqlx::PgPool;
@@ -53,6 +55,14 @@ pub struct AppState {
     pub admin: AdminToken,
     pub feed: Feed,
     pub limits: Limits,
+}
+
+impl FromRequestParts<AppState> for AppState {
+    type Rejection = std::convert::Infallible;
+
+    async fn from_request_parts(_: &mut Parts, state: &AppState) -> Result<Self, Self::Rejection> {
+        Ok(state.clone())
+    }
 }
 
 pub fn router(state: AppState) -> Router {

@@ -59,8 +59,8 @@ fn open_parts(value: &mut Value, named: &mut Vec<String>) {
         open(part);
     }
     match value {
-        Value::Object(members) => members.values_mut().for_each(|own| open_parts(own, named)),
-        Value::Array(items) => items.iter_mut().for_each(|own| open_parts(own, named)),
+        Value::Object(members) => members.values_mut().for_each(|child| open_parts(child, named)),
+        Value::Array(items) => items.iter_mut().for_each(|child| open_parts(child, named)),
         _ => {}
     }
 }

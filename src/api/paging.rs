@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use axum::Json;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::extract::Params;
 use super::problem::Problem;
+use crate::store::named::Named;
 
 const DEFAULT_LIMIT: u32 = 100;
 const MAX_LIMIT: u32 = 1000;
@@ -63,11 +65,20 @@ impl Paging {
         mut rows: Vec<R>,
         cursor: impl Fn(&R) -> String,
         item: impl FnMut(R) -> Result<T, Problem>,
-    ) -> Result<Page<T>, Problem> {
+    ) -> Result<Json<Page<T>>, Problem> {
         let more = rows.len() > self.limit() as usize;
         rows.truncate(self.limit() as usize);
         let next = rows.last().filter(|_| more).map(cursor);
-        Ok(Page { items: rows.into_iter().map(item).collect::<Result<_, _>>()?, next })
+        Ok(Json(Page { items: rows.into_iter().map(item).collect::<Result<_, _>>()?, next }))
+    }
+
+    /// The same for a list whose cursors are names.
+    pub fn by_name<R: Named, T>(
+        &self,
+        rows: Vec<R>,
+        item: impl FnMut(R) -> Result<T, Problem>,
+    ) -> Result<Json<Page<T>>, Problem> {
+        self.page(rows, |row| row.name().to_owned(), item)
     }
 
     fn limit(&self) -> u32 {

@@ -8,7 +8,6 @@ use axum::extract::{MatchedPath, Request, State};
 use axum::http::Method;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use serde_json::Value;
 use utoipa::openapi::OpenApi;
 
 use super::problem::Problem;
@@ -29,8 +28,8 @@ impl Known {
             for (method, operation) in writes {
                 let Some(operation) = operation else { continue };
                 let all = serde_json::to_value(&operation.parameters).unwrap_or_default();
-                let all = all.as_array().into_iter().flatten().filter(|own| own["in"] == "query");
-                let names = all.map(|own| &own["name"]).filter_map(Value::as_str).map(String::from);
+                let all = all.as_array().into_iter().flatten().filter(|each| each["in"] == "query");
+                let names = all.filter_map(|each| each["name"].as_str()).map(String::from);
                 known.insert((method, route.clone()), names.collect());
             }
         }

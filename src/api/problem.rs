@@ -13,8 +13,8 @@ use utoipa::ToSchema;
 
 use crate::catalog::hierarchy;
 use crate::definitions::{Error, Key, Kind};
-use crate::source::database;
-use crate::store;
+use crate::store::named::Named;
+use crate::{postgres, store};
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
 const INTERNAL: &str = "something went wrong on our side; the server's log has the cause";
@@ -69,7 +69,7 @@ impl Problem {
     }
 
     pub fn not_found(kind: &str, name: &str) -> Self {
-        let kind = if kind == hierarchy::KIND { "TAH" } else { kind };
+        let kind = if kind == store::tahs::KIND { "TAH" } else { kind };
         Self::new(StatusCode::NOT_FOUND, format!("there is no {kind} {name:?}"))
     }
 
@@ -77,11 +77,20 @@ impl Problem {
         Self::new(StatusCode::CONFLICT, detail)
     }
 
+    pub fn unavailable(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+    }
+
     /// 500. The cause goes to the log, not to the caller.
     pub fn internal(cause: impl Display) -> Self {
         tracing::error!(%cause, "a request failed");
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, INTERNAL)
     }
+}
+
+/// The row that was looked up by `name`, or a 404.
+pub fn found<R: Named>(row: Option<R>, name: &str) -> Result<R, Problem> {
+    row.ok_or_else(|| Problem::not_found(R::KIND, name))
 }
 
 impl From<Error> for Problem {
@@ -110,20 +119,14 @@ impl From<Error> for Problem {
             Error::In { key, error, others } => {
                 let lists_others = key.kind == Kind::Rule && matches!(*error, Error::Refused(_));
                 let problem = Self::from(*error).within(&key);
-                match lists_others {
-                    true => {
-                        problem.with("others", Vec::from_iter(others.into_iter().map(Self::from)))
-                    }
-                    false => problem,
-                }
+                let others = others.into_iter().map(Self::from);
+                if lists_others { problem.with("others", Vec::from_iter(others)) } else { problem }
             }
             Error::Invalid(_)
-            | Error::Source(database::Error::Refused(_) | database::Error::Statement { .. }) => {
+            | Error::Source(postgres::Error::Refused(_) | postgres::Error::Statement { .. }) => {
                 Self::invalid(detail)
             }
-            Error::Unavailable(_) | Error::Source(_) => {
-                Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
-            }
+            Error::Unavailable(_) | Error::Source(_) => Self::unavailable(detail),
             Error::Store(error) => error.into(),
         }
     }
@@ -135,8 +138,8 @@ impl From<hierarchy::Error> for Problem {
     }
 }
 
-impl From<database::Error> for Problem {
-    fn from(error: database::Error) -> Self {
+impl From<postgres::Error> for Problem {
+    fn from(error: postgres::Error) -> Self {
         Error::Source(error).into()
     }
 }
@@ -146,10 +149,7 @@ impl From<sqlx::Error> for Problem {
         let reason = store::reason(&error);
         let code = error.as_database_error().and_then(|error| error.code());
         if store::is_transient(&error) {
-            Self::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                format!("the database is not available: {reason}"),
-            )
+            Self::unavailable(format!("the database is not available: {reason}"))
         } else if matches!(code.as_deref(), Some("22021" | "22P05")) {
             // A NUL, or a character that the database's encoding lacks.
             Self::invalid(format!(

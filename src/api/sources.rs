@@ -1,30 +1,12 @@
 //! `/v1/sources`.
 
-use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
-use chrono::{DateTime, Utc};
-use serde::Serialize;
-use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
-
-use super::AppState;
-use super::etag::{Etag, Tagged};
-use super::extract::{Body, Input, Name};
-use super::paging::{Page, Paging};
-use super::problem::Problem;
-use super::target::Target;
-use crate::definitions::{Change, Kind, Options};
+use super::prelude::*;
 use crate::source::database::{Check, Level};
 use crate::source::{Definition, PATIENCE, within};
 use crate::store::sources::{self, KIND, Standing, StoredSource};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_sources))
-        .routes(routes!(get_source, put_source, delete_source))
-        .routes(routes!(examine_source))
+pub fn routes() -> Routes {
+    serve!(list_sources, get_source, put_source, delete_source, examine_source)
 }
 
 impl Input for Definition {
@@ -52,12 +34,9 @@ struct DoctorReply {
 /// List sources by name
 #[utoipa::path(get, path = "/v1/sources", tag = "sources", params(Paging),
     responses((status = 200, description = "A page of sources", body = Page<SourceReply>)))]
-async fn list_sources(
-    State(state): State<AppState>,
-    paging: Paging,
-) -> Result<Json<Page<SourceReply>>, Problem> {
+async fn list_sources(state: AppState, paging: Paging) -> Paged<SourceReply> {
     let rows = sources::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
-    paging.page(rows, |row| row.name.clone(), |row| Ok(reply(row, false)?.body)).map(Json)
+    paging.by_name(rows, reply)
 }
 
 /// Get a source, without its secrets
@@ -65,12 +44,8 @@ async fn list_sources(
 /// The home database is `default`.
 #[utoipa::path(get, path = "/v1/sources/{name}", tag = "sources", params(("name" = String, Path)),
     responses((status = 200, description = "The source", body = SourceReply)))]
-async fn get_source(
-    State(state): State<AppState>,
-    Name(name): Name,
-) -> Result<Tagged<SourceReply>, Problem> {
-    let stored = sources::get(&state.pool, &name).await?;
-    reply(stored.ok_or_else(|| Problem::not_found(KIND, &name))?, false)
+async fn get_source(state: AppState, Name(name): Name) -> Versioned<SourceReply> {
+    Tagged::new(found(sources::get(&state.pool, &name).await?, &name)?, false, reply)
 }
 
 /// Register a database or a site, or change a source's settings
@@ -80,12 +55,9 @@ async fn get_source(
     params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
     responses((status = 201, description = "Created", body = SourceReply),
         (status = 200, description = "Replaced, or the same as before", body = SourceReply)))]
-async fn put_source(
-    target: Target,
-    Body(definition): Body<Definition>,
-) -> Result<Tagged<SourceReply>, Problem> {
+async fn put_source(target: Target, Body(definition): Body<Definition>) -> Versioned<SourceReply> {
     let outcome = target.change(Change::Source(Box::new(definition)), Options::default()).await?;
-    reply(target.row(outcome.stored.sources)?, outcome.has_created)
+    Tagged::new(target.row(outcome.stored.sources)?, outcome.has_created, reply)
 }
 
 /// Delete a source
@@ -104,10 +76,7 @@ async fn delete_source(target: Target) -> Result<StatusCode, Problem> {
 /// What `watchword doctor` prints: triggers, grants, the log, dumps and replication.
 #[utoipa::path(get, path = "/v1/sources/{name}/doctor", tag = "sources", params(("name" = String, Path)),
     responses((status = 200, description = "Every check", body = DoctorReply)))]
-async fn examine_source(
-    State(state): State<AppState>,
-    Name(name): Name,
-) -> Result<Json<DoctorReply>, Problem> {
+async fn examine_source(state: AppState, Name(name): Name) -> Reply<DoctorReply> {
     let open = state.sources.find(&name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
     if open.definition.read_only {
         return Err(Problem::invalid("nothing is installed in a read_only source"));
@@ -116,13 +85,8 @@ async fn examine_source(
     Ok(Json(DoctorReply { ok: checks.iter().all(|check| check.level != Level::Error), checks }))
 }
 
-fn etag(stored: &StoredSource) -> Etag {
-    Etag::new(stored.version, stored.created_at)
-}
-
-fn reply(stored: StoredSource, created: bool) -> Result<Tagged<SourceReply>, Problem> {
-    let (etag, definition) = (etag(&stored), Definition::of(&stored)?.shown());
+fn reply(stored: StoredSource) -> Result<SourceReply, Problem> {
+    let definition = Definition::of(&stored)?.shown();
     let StoredSource { name, version, standing, created_at, .. } = stored;
-    let body = SourceReply { name, version, definition, standing: standing.0, created_at };
-    Ok(Tagged { created, etag, body })
+    Ok(SourceReply { name, version, definition, standing: standing.0, created_at })
 }

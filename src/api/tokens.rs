@@ -1,27 +1,14 @@
 //! `/v1/tokens`.
 
-use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
-
-use super::etag::{Etag, IfMatch, Tagged};
-use super::extract::{Body, Input, Name};
-use super::paging::{Page, Paging};
-use super::problem::Problem;
-use super::{AppState, auth};
+use super::auth;
+use super::etag::IfMatch;
+use super::prelude::*;
 use crate::store::locks;
+use crate::store::named::Named;
 use crate::store::tokens::{self, KIND, Role, Token};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(list_tokens)).routes(routes!(
-        get_token,
-        put_token,
-        delete_token
-    ))
+pub fn routes() -> Routes {
+    serve!(list_tokens, get_token, put_token, delete_token)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -46,24 +33,16 @@ struct TokenReply {
 /// List tokens by name
 #[utoipa::path(get, path = "/v1/tokens", tag = "tokens", params(Paging),
     responses((status = 200, description = "A page of tokens", body = Page<Token>)))]
-async fn list_tokens(
-    State(state): State<AppState>,
-    paging: Paging,
-) -> Result<Json<Page<Token>>, Problem> {
+async fn list_tokens(state: AppState, paging: Paging) -> Paged<Token> {
     let rows = tokens::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
-    paging.page(rows, |token| token.name.clone(), Ok).map(Json)
+    paging.by_name(rows, Ok)
 }
 
 /// Get a token's role
 #[utoipa::path(get, path = "/v1/tokens/{name}", tag = "tokens", params(("name" = String, Path)),
     responses((status = 200, description = "The token, without its text", body = Token)))]
-async fn get_token(
-    State(state): State<AppState>,
-    Name(name): Name,
-) -> Result<Tagged<Token>, Problem> {
-    let token =
-        tokens::get(&state.pool, &name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
-    Ok(Tagged { created: false, etag: etag(&token), body: token })
+async fn get_token(state: AppState, Name(name): Name) -> Versioned<Token> {
+    Tagged::new(found(tokens::get(&state.pool, &name).await?, &name)?, false, Ok)
 }
 
 /// Create a token, or change its role
@@ -74,23 +53,19 @@ async fn get_token(
     responses((status = 201, description = "Created", body = TokenReply),
         (status = 200, description = "It has this role, and the same text as before", body = TokenReply)))]
 async fn put_token(
-    State(state): State<AppState>,
+    state: AppState,
     Name(name): Name,
     if_match: IfMatch,
     Body(TokenBody { role }): Body<TokenBody>,
-) -> Result<Tagged<TokenReply>, Problem> {
+) -> Versioned<TokenReply> {
     let mut tx = state.pool.begin().await?;
     locks::resource(&mut tx, KIND, &name).await?;
     let before = tokens::get(&mut *tx, &name).await?;
-    if_match.check(before.as_ref().map(etag))?;
+    if_match.check(before.as_ref().map(Named::version))?;
     let (created, text) = (before.is_none(), auth::generate());
     let stored = tokens::put(&mut tx, &name, role, &auth::hash(&text)).await?;
     tx.commit().await?;
-    Ok(Tagged {
-        created,
-        etag: etag(&stored),
-        body: TokenReply { stored, token: created.then_some(text) },
-    })
+    Tagged::new(stored, created, |stored| Ok(TokenReply { stored, token: created.then_some(text) }))
 }
 
 /// Delete a token
@@ -100,20 +75,15 @@ async fn put_token(
     params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
     responses((status = 204, description = "Deleted")))]
 async fn delete_token(
-    State(state): State<AppState>,
+    state: AppState,
     Name(name): Name,
     if_match: IfMatch,
 ) -> Result<StatusCode, Problem> {
     let mut tx = state.pool.begin().await?;
     locks::resource(&mut tx, KIND, &name).await?;
-    let token =
-        tokens::get(&mut *tx, &name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
-    if_match.check(Some(etag(&token)))?;
+    let token = found(tokens::get(&mut *tx, &name).await?, &name)?;
+    if_match.check(Some(token.version()))?;
     tokens::delete(&mut tx, &name).await?;
     tx.commit().await?;
     Ok(StatusCode::NO_CONTENT)
-}
-
-fn etag(token: &Token) -> Etag {
-    Etag::new(token.version, token.created_at)
 }

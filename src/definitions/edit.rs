@@ -11,6 +11,7 @@ use sqlx::{Postgres, Transaction};
 use tokio::sync::OwnedMutexGuard;
 use ulid::Ulid;
 use watchword_engine::compile::Compiled;
+use watchword_engine::sources::HOME;
 
 use super::feeds::Reading;
 use super::place::Placing;
@@ -22,16 +23,18 @@ use crate::source::database::Database;
 use crate::source::site::Install;
 use crate::store::dispatches::Part;
 use crate::store::filters::{self, Need};
-use crate::store::rules::{self, Definition, Known, StoredRule};
-use crate::store::{locks, shards};
-use watchword_engine::sources::HOME;
+use crate::store::rules::{self, Definition, Known, StoredRule, Watched};
+use crate::store::{locks, shards, status};
+
+/// How long a commit waits for the shards, so that a reply shows the change that it answers.
+const SETTLE: Duration = Duration::from_secs(1);
+/// The same for `WHILE`, which has to read its table before the caller writes more to it.
+const SCAN: Duration = Duration::from_secs(8);
 
 pub struct Edit {
     pub tx: Transaction<'static, Postgres>,
     /// Whether partial matches may be discarded.
     pub reset: bool,
-    /// How long to wait for a busy table, while every other edit waits too.
-    pub patience: Duration,
     pub(super) registry: Registry,
     /// Written at the commit, so that a dry run installs nothing and holds up no shard.
     changed: Vec<Changed>,
@@ -45,7 +48,8 @@ struct Changed {
     before: Option<StoredRule>,
     definition: Definition,
     filters: Vec<Need>,
-    is_apart: bool,
+    /// Whether it needs a shard of its own.
+    may_be_slow: bool,
     /// Set if it is a part of a parent's rule.
     part: Option<Part>,
 }
@@ -59,7 +63,6 @@ impl Registry {
         Ok(Edit {
             tx,
             reset: false,
-            patience: Database::PATIENCE,
             registry: self.clone(),
             changed: Vec::new(),
             may_scan: false,
@@ -91,14 +94,8 @@ impl Edit {
         if before.as_ref().is_none_or(|rule| rule.definition != definition) {
             let (id, life) = (install.part.clone(), Ulid::generate().to_string());
             let part = Some(Part { id, life, sends: install.sends });
-            self.changed.push(Changed {
-                name: name.into(),
-                before,
-                definition,
-                filters,
-                is_apart: true,
-                part,
-            });
+            let (name, may_be_slow) = (name.into(), true);
+            self.changed.push(Changed { name, before, definition, filters, may_be_slow, part });
         }
         Ok(())
     }
@@ -112,7 +109,7 @@ impl Edit {
         compiled: Compiled,
         resolver: &Resolver,
     ) -> Result<bool, Error> {
-        let is_apart = compiled.plan.may_be_slow();
+        let may_be_slow = compiled.plan.may_be_slow();
         let filters = home_filters(&compiled);
         let definition = define(text, compiled, resolver);
         if before.as_ref().is_some_and(|rule| rule.definition.shape != definition.shape)
@@ -124,24 +121,16 @@ impl Edit {
             rule.definition != definition || self.reset && rule.problem.is_some()
         });
         if changes {
-            self.changed.push(Changed {
-                name: name.into(),
-                before,
-                definition,
-                filters,
-                is_apart,
-                part: None,
-            });
+            let (name, part) = (name.into(), None);
+            self.changed.push(Changed { name, before, definition, filters, may_be_slow, part });
         }
         Ok(changes)
     }
 
     pub(super) async fn refuse_discarding(&mut self, name: &str) -> Result<(), Error> {
         let has_caught_up = self.registry.catch_up_within(Database::PATIENCE).await;
-        match rules::get(&mut *self.tx, name)
-            .await?
-            .map(|rule| rule.partial_matches + rule.waiting_events)
-        {
+        let rule = rules::get(&mut *self.tx, name).await?;
+        match rule.map(|rule| rule.partial_matches + rule.waiting_events) {
             Some(count @ 1..) => Err(Error::WouldDiscard { rule: name.into(), count }),
             _ if !has_caught_up => Err(Error::MayDiscard(name.into())),
             _ => Ok(()),
@@ -151,10 +140,8 @@ impl Edit {
     pub async fn set_paused(&mut self, rule: &StoredRule, paused: bool) -> Result<(), Error> {
         if rule.paused != paused {
             shards::touch(&mut self.tx, rule.shard).await?;
-            let mark = match rule.marks_by_time {
-                true => self.registry.source.clock().await?,
-                false => self.registry.source.mark().await?,
-            };
+            let home = self.registry.sources.home();
+            let mark = if rule.marks_by_time { home.clock().await? } else { home.mark().await? };
             rules::set_paused(&mut self.tx, rule.id, paused).await?;
             rules::add_revision(&mut self.tx, rule.id, mark, false).await?;
         }
@@ -177,13 +164,11 @@ impl Edit {
             Err(error) => {
                 let registry = self.registry.clone();
                 drop(self);
-                registry
-                    .take_back(changed.iter().flat_map(|own| own.definition.watches.iter()))
-                    .await;
+                registry.take_back(&watches(&changed)).await;
                 return Err(error);
             }
         };
-        self.may_scan = changed.iter().any(|changed| changed.is_apart);
+        self.may_scan = changed.iter().any(|changed| changed.may_be_slow);
         self.write_all(changed, readings).await?;
         Ok(self)
     }
@@ -195,11 +180,7 @@ impl Edit {
         tx.commit().await?;
         failpoint!("edit.after_commit");
         drop(turn);
-        match may_scan {
-            // `WHILE` has to read its table before the caller writes more to it.
-            true => _ = registry.catch_up_within(Duration::from_secs(8)).await,
-            false => registry.settle().await,
-        }
+        registry.catch_up_within(if may_scan { SCAN } else { SETTLE }).await;
         Ok(())
     }
 
@@ -208,9 +189,19 @@ impl Edit {
         Ok(self.tx.commit().await?)
     }
 
+    /// Refuses to add this many rules if there is no room for them.
+    async fn check_room(&mut self, added: usize) -> Result<(), Error> {
+        let limit = self.registry.max_rules;
+        if added > 0 && status::rule_count(&mut *self.tx).await? + added as i64 > limit.into() {
+            return Err(Error::Invalid(format!(
+                "this would go over the limit of {limit} rules; delete some, or raise the server's --max-rules"
+            )));
+        }
+        Ok(())
+    }
+
     async fn install(&mut self, changed: &[Changed]) -> Result<Vec<Reading>, Error> {
-        self.watch(changed.iter().flat_map(|changed| changed.definition.watches.iter()).collect())
-            .await?;
+        self.watch(watches(changed)).await?;
         let mut readings = Vec::new();
         for Changed { before, definition, part, .. } in changed {
             readings.push(self.reading(before.as_ref(), definition, part.as_ref()).await?);
@@ -226,7 +217,7 @@ impl Edit {
     ) -> Result<(), Error> {
         let (mut placing, mut placed) = (Placing::default(), Vec::new());
         for (changed, reading) in changed.into_iter().zip(readings) {
-            let Changed { before, definition, is_apart, part, .. } = &changed;
+            let Changed { before, definition, may_be_slow, part, .. } = &changed;
             // State belongs to positions, so a rule that gets other feeds starts afresh.
             let kept = self.keeps_place(before.as_ref(), &reading).await?;
             let shard = match (&reading, kept) {
@@ -236,14 +227,14 @@ impl Edit {
                 (Reading::Kept, Some(rule)) => {
                     shards::touch(&mut self.tx, rule.shard).await.map(|()| rule.shard)?
                 }
-                _ => self.place(&mut placing, kept, &definition.watches, *is_apart).await?,
+                _ => self.place(&mut placing, kept, &definition.watches, *may_be_slow).await?,
             };
             let restarts = before.as_ref().filter(|_| kept.is_none()).map(|rule| rule.id);
             placed.push((shard, changed, reading, restarts));
         }
         // After the shards were placed and locked, so that all that follows it is ahead of them.
-        let (mark, now) =
-            tokio::try_join!(self.registry.source.mark(), self.registry.source.clock())?;
+        let home = self.registry.sources.home();
+        let (mark, now) = tokio::try_join!(home.mark(), home.clock())?;
         let mut left = Vec::new();
         for (shard, changed, reading, restarts) in placed {
             let mark = match reading {
@@ -275,17 +266,18 @@ impl Edit {
         mark: i64,
     ) -> Result<(), Error> {
         let version = before.as_ref().map_or(1, |rule| {
-            rule.version
-                + i64::from(
-                    (&rule.definition.source, &rule.definition.exact)
-                        != (&definition.source, &definition.exact),
-                )
+            let Definition { source, exact, .. } = &rule.definition;
+            rule.version + i64::from((source, exact) != (&definition.source, &definition.exact))
         });
         let resets = before.as_ref().is_some_and(|rule| self.resets(rule, &definition));
         let id = rules::put(&mut self.tx, &name, (shard, version, mark), &definition).await?;
         filters::replace(&mut self.tx, id, &filters).await?;
         Ok(rules::add_revision(&mut self.tx, id, mark, resets).await?)
     }
+}
+
+fn watches(changed: &[Changed]) -> Vec<&Watched> {
+    changed.iter().flat_map(|changed| changed.definition.watches.iter()).collect()
 }
 
 /// Those of another database follow in the notification agent's next round.

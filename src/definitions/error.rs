@@ -4,7 +4,7 @@ use watchword_engine::Diagnostic;
 
 use super::kind::Key;
 use crate::catalog::{self, hierarchy, summary};
-use crate::source::database;
+use crate::postgres;
 use crate::store::uses::User;
 
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +49,7 @@ pub enum Error {
     #[error("{key}: {error}")]
     In { key: Key, error: Box<Error>, others: Vec<Error> },
     #[error(transparent)]
-    Source(#[from] database::Error),
+    Source(#[from] postgres::Error),
     #[error("{}", crate::store::reason(.0))]
     Store(#[from] sqlx::Error),
 }

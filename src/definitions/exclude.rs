@@ -20,12 +20,8 @@ impl Edit {
             [(); 2].map(|()| Resolver::new(self.registry.sources.clone()));
         for rule in rules::list(&mut *self.tx, None, i64::MAX).await? {
             let exact = &rule.definition.exact;
-            let mut tables = rule
-                .definition
-                .watches
-                .iter()
-                .filter(|watched| watched.source == name)
-                .map(|watched| capture::watch(watched).table);
+            let watches = rule.definition.watches.iter().filter(|watched| watched.source == name);
+            let mut tables = watches.map(|watched| capture::watch(watched).table);
             if !tables.any(|table| columns.iter().any(|column| column.table == table)) {
                 continue;
             }

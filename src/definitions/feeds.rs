@@ -1,6 +1,7 @@
 //! Where a rule's events come from, and starting to capture them at every source or at none.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use sqlx::PgConnection;
 use tokio::time::timeout;
@@ -31,15 +32,12 @@ pub(super) enum Reading {
 
 impl Registry {
     /// Removes what an edit that failed has installed for these. The agent would in a few seconds.
-    pub(super) fn take_back<'w>(
-        &self,
-        watches: impl Iterator<Item = &'w Watched>,
-    ) -> impl Future<Output = ()> + Send {
-        let names: BTreeSet<_> =
-            watches.map(|watched| sources::first(&watched.source).0.to_owned()).collect();
-        async move {
-            // With one source, nothing of the edit is left.
-            for name in names.iter().filter(|_| names.len() > 1) {
+    pub(super) async fn take_back(&self, watches: &[&Watched]) {
+        let names =
+            BTreeSet::from_iter(watches.iter().map(|watched| sources::first(&watched.source).0));
+        // With one source, nothing of the edit is left.
+        if names.len() > 1 {
+            for name in names {
                 let _ = timeout(PATIENCE, self.reconcile(name)).await;
             }
         }
@@ -68,8 +66,8 @@ impl Edit {
         for (name, watched) in by_source {
             if let Link::Database(source, _) = self.registry.sources.get(name).await?.link {
                 let watches = Vec::from_iter(watched.iter().map(capture::watch));
-                within(name, self.patience + INSTALLING, source.watch(&watches, self.patience))
-                    .await?;
+                // A busy table is waited for between tries, so that other edits can go ahead.
+                within(name, INSTALLING, source.watch(&watches, Duration::ZERO)).await?;
                 let needs = capture::filters(&watched, None, name);
                 within(name, INSTALLING, source.keep_all_rows(&needs)).await?;
                 capture::report_gaps(&self.registry.pool, name, &source).await?;
@@ -107,13 +105,11 @@ impl Edit {
         let is_same = before.filter(|rule| !self.resets(rule, definition));
         // Partial matches stay where they are, so an edit that keeps them moves no more to a site.
         let most = |site: &str| {
-            let had =
-                is_same.into_iter().flat_map(|rule| rule.feeds.iter()).find_map(
-                    |feed| match feed {
-                        Feed::Site { source, sends } if source == site => Some(*sends),
-                        _ => None,
-                    },
-                );
+            let mut feeds = is_same.into_iter().flat_map(|rule| rule.feeds.iter());
+            let had = feeds.find_map(|feed| match feed {
+                Feed::Site { source, sends } if source == site => Some(*sends),
+                _ => None,
+            });
             had.unwrap_or(part.map_or(Sends::Firings, |part| part.sends))
         };
         let feeds = feeds_of(&sources, definition, most).await?;
@@ -136,14 +132,10 @@ impl Edit {
                 let all: Vec<_> =
                     earlier.chain([(&*definition.exact, &*definition.known)]).collect();
                 for (feed, position) in kept {
-                    if let (
-                        Feed::Site { source, sends },
-                        Position::Site(SitePosition { part, .. }),
-                    ) = (feed, position)
-                    {
-                        let (site, text) =
-                            (sources.get(&source).await?, part_for(&all, &source, sends)?);
-                        site.site()?.install(&part, text, &definition.terms).await?;
+                    if let (Feed::Site { source, sends }, Position::Site(at)) = (feed, position) {
+                        let site = sources.get(&source).await?;
+                        let text = part_for(&all, &source, sends)?;
+                        site.site()?.install(&at.part, text, &definition.terms).await?;
                     }
                 }
                 return Ok(Reading::Kept);

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use utoipa::ToSchema;
 
+use crate::store::named::{self, Version};
 use crate::store::uses::User;
-use crate::store::versions::{self, Version};
 
 /// A kind of definition.
 // A change set takes them in this order, in which each uses only its own kind and earlier ones.
@@ -92,7 +92,7 @@ pub(super) async fn versions_of(
     }
     let mut found = Versions::new();
     for (kind, names) in by_kind {
-        let rows = versions::list(&mut *conn, kind.plural(), Some(&names)).await?;
+        let rows = named::versions(&mut *conn, kind.plural(), Some(&names)).await?;
         found.extend(rows.into_iter().map(|(name, version)| (Key { kind, name }, version)));
     }
     Ok(found)
@@ -102,7 +102,7 @@ pub(super) async fn versions_of(
 pub(super) async fn versions_in_files(conn: &mut PgConnection) -> sqlx::Result<Versions> {
     let mut found = Versions::new();
     for kind in Kind::IN_FILES {
-        let rows = versions::list(&mut *conn, kind.plural(), None).await?;
+        let rows = named::versions(&mut *conn, kind.plural(), None).await?;
         found.extend(rows.into_iter().map(|(name, version)| (Key { kind, name }, version)));
     }
     // What a site runs for its parent is neither exported nor pruned.

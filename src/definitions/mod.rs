@@ -9,7 +9,6 @@ mod exclude;
 mod feeds;
 pub mod files;
 mod kind;
-mod limit;
 mod place;
 mod sources;
 mod stored;
@@ -30,13 +29,10 @@ pub use kind::{Key, Kind};
 
 use self::action::Guard;
 use crate::source::Sources;
-use crate::source::database::Database;
 
 #[derive(Clone)]
 pub struct Registry {
     pool: PgPool,
-    /// The home database.
-    source: Database,
     sources: Sources,
     /// Edits queue here first, so that those that wait hold no connection.
     turn: Arc<Mutex<()>>,
@@ -46,14 +42,7 @@ pub struct Registry {
 
 impl Registry {
     pub fn new(pool: PgPool, sources: Sources, max_rules: u32, guard: Guard) -> Self {
-        Self {
-            pool,
-            source: sources.home().clone(),
-            sources,
-            turn: Arc::default(),
-            max_rules,
-            guard,
-        }
+        Self { pool, sources, turn: Arc::default(), max_rules, guard }
     }
 
     pub fn sources(&self) -> &Sources {

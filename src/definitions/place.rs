@@ -70,8 +70,8 @@ impl Edit {
     }
 
     async fn new_shard(&mut self, is_shared: bool) -> Result<i32, Error> {
-        let feeds =
-            [(Feed::home_log(), Position::in_home_log(self.registry.source.cursor_now().await?))];
+        let cursor = self.registry.sources.home().cursor_now().await?;
+        let feeds = [(Feed::home_log(), Position::in_home_log(cursor))];
         Ok(shards::create(&mut self.tx, is_shared, &feeds, None).await?)
     }
 }

@@ -4,7 +4,8 @@ use watchword_engine::compile::{NoTable, TableName};
 use watchword_engine::sources::HOME;
 
 use super::{Edit, Error, Registry};
-use crate::source::database::{self, Claimant};
+use crate::postgres;
+use crate::source::database::Claimant;
 use crate::source::{Definition, INSTALLING, Link, PATIENCE, Registered, within};
 use crate::store::sources::{self, KIND, StoredSource};
 use crate::store::{locks, rules, uses};
@@ -36,7 +37,7 @@ impl Registry {
             open.clock().await.map(|_| open)
         };
         let open = reach.await.map_err(|error| match error {
-            database::Error::Connection(why) if name != HOME => {
+            postgres::Error::Connection(why) if name != HOME => {
                 Error::Invalid(format!("url: {why}"))
             }
             other => other.into(),

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::store::actions::StoredAction;
-use crate::store::concepts::{StoredConcept, StoredProfile};
+use crate::store::concepts::StoredConcept;
 use crate::store::events::StoredEvent;
+use crate::store::profiles::StoredProfile;
 use crate::store::rules::StoredRule;
 use crate::store::sources::StoredSource;
 use crate::store::streams::StoredStream;

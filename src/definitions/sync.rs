@@ -12,19 +12,12 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// Longer than a takeover takes.
 const WITHOUT_AGENT: Duration = Duration::from_secs(15);
 const WITHOUT_PROGRESS: Duration = Duration::from_secs(60);
-const SETTLE: Duration = Duration::from_secs(1);
 
 impl Registry {
     /// Returns once all that is committed now has been read, and its firings stored. Sources that
     /// cannot be reached are not waited for, but given with the reasons.
     pub async fn sync(&self) -> Result<BTreeMap<String, String>, Error> {
         self.catch_up(WITHOUT_AGENT).await
-    }
-
-    /// Like [`Self::sync`], but only for a moment. It is what makes a reply show the change that it
-    /// answers.
-    pub(super) async fn settle(&self) {
-        self.catch_up_within(SETTLE).await;
     }
 
     /// Gives whether the shards have caught up within `limit`.

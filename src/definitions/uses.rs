@@ -39,10 +39,8 @@ pub async fn release(tx: &mut PgConnection, deleted: &BTreeSet<Key>) -> Result<(
             names.push(format!("and {} more", users.len() - NAMED));
         }
         if !users.is_empty() {
-            return Err(Error::Used {
-                why: format!("{key} is used by {}", names.join(", ")),
-                users,
-            });
+            let why = format!("{key} is used by {}", names.join(", "));
+            return Err(Error::Used { why, users });
         }
     }
     Ok(())
@@ -83,12 +81,8 @@ pub fn of_action(action: &Action) -> Vec<Key> {
 /// is still of the same thing for the same people, and has no new rivals.
 pub fn rivals(catalog: &Catalog, changed: &Key, has_moved: bool) -> Vec<Key> {
     let tahs = |is_rival: &dyn Fn(&NamedTah) -> bool| -> Vec<Key> {
-        catalog
-            .tahs
-            .iter()
-            .filter(|tah| is_rival(tah))
-            .map(|tah| Kind::Tah.named(&tah.name))
-            .collect()
+        let rivals = catalog.tahs.iter().filter(|tah| is_rival(tah));
+        rivals.map(|tah| Kind::Tah.named(&tah.name)).collect()
     };
     let tah = catalog.tahs.iter().find(|tah| tah.name == changed.name);
     let concept = catalog.concepts.iter().find(|concept| concept.name == changed.name);

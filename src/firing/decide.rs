@@ -134,7 +134,7 @@ mod tests {
 
     use super::*;
     use crate::firing::repeats::RowId;
-    use crate::store::firings::Call;
+    use crate::store::deliveries::Call;
 
     const SECOND: i64 = 1_000_000;
 

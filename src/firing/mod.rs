@@ -20,7 +20,8 @@ use self::repeats::RowId;
 pub use self::store::store;
 use crate::source::site::dispatch::Fired;
 use crate::store::clock;
-use crate::store::firings::{ArgQuery, Body, Call, Certainty, Term};
+use crate::store::deliveries::{ArgQuery, Call};
+use crate::store::firings::{Body, Certainty, Term};
 use crate::store::rules::Revision;
 
 /// A match of a rule, with all that decides whether its actions run.

@@ -5,10 +5,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use sqlx::{PgConnection, PgExecutor};
 
-use super::{locks, queue};
-
-/// An action's kind in [`super::uses`].
-pub const KIND: &str = "action";
+use super::{deliveries, locks};
 
 #[derive(sqlx::FromRow)]
 pub struct StoredAction {
@@ -19,25 +16,7 @@ pub struct StoredAction {
     pub updated_at: DateTime<Utc>,
 }
 
-pub async fn get(db: impl PgExecutor<'_>, name: &str) -> sqlx::Result<Option<StoredAction>> {
-    sqlx::query_as("SELECT * FROM watchword.actions WHERE name = $1")
-        .bind(name)
-        .fetch_optional(db)
-        .await
-}
-
-/// Actions by name, starting after `after`.
-pub async fn list(
-    db: impl PgExecutor<'_>,
-    after: Option<&str>,
-    limit: i64,
-) -> sqlx::Result<Vec<StoredAction>> {
-    sqlx::query_as("SELECT * FROM watchword.actions WHERE $1::text IS NULL OR name > $1 ORDER BY name LIMIT $2")
-        .bind(after)
-        .bind(limit)
-        .fetch_all(db)
-        .await
-}
+named!(StoredAction, "action", "SELECT * FROM watchword.actions");
 
 /// What the queue enforces for an action.
 pub struct Limits {
@@ -52,35 +31,29 @@ pub async fn put(
     tx: &mut PgConnection,
     name: &str,
     definition: &str,
-    limits: Limits,
+    Limits { concurrency, ordered, spacing }: Limits,
 ) -> sqlx::Result<StoredAction> {
     locks::append(tx).await?;
-    sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(locks::CLAIM).execute(&mut *tx).await?;
+    query!("SELECT pg_advisory_xact_lock($1)", locks::CLAIM).execute(&mut *tx).await?;
     // What waited only because of the old limits goes on.
-    sqlx::query_as(
-        "WITH old AS (SELECT ordered, spacing FROM watchword.actions WHERE name = $1),
-         unpaused AS (
-             DELETE FROM watchword.pauses
-             WHERE action = $1 AND (SELECT spacing FROM old) IS DISTINCT FROM make_interval(secs => $5)),
-         unparked AS (
-             UPDATE watchword.deliveries
-             SET lane = NULL, due_at = CASE WHEN due_at = 'infinity' THEN created_at ELSE due_at END
-             WHERE NOT $4 AND action = $1 AND state = 'pending' AND lane IS NOT NULL)
-         INSERT INTO watchword.actions AS a (name, definition, concurrency, ordered, spacing)
-         VALUES ($1, $2, $3, $4, make_interval(secs => $5))
-         ON CONFLICT (name) DO UPDATE
-         SET definition = $2, concurrency = $3, ordered = $4, spacing = excluded.spacing,
-             version = a.version + 1, updated_at = now()
-         RETURNING *, pg_notify($6, '')",
-    )
-    .bind(name)
-    .bind(definition)
-    .bind(limits.concurrency)
-    .bind(limits.ordered)
-    .bind(limits.spacing.map(|spacing| spacing.as_secs_f64()))
-    .bind(queue::CHANNEL)
-    .fetch_one(tx)
-    .await
+    let sql = "WITH old AS (SELECT ordered, spacing FROM watchword.actions WHERE name = $1),
+               unpaused AS (
+                   DELETE FROM watchword.pauses
+                   WHERE action = $1 AND (SELECT spacing FROM old) IS DISTINCT FROM make_interval(secs => $5)),
+               unparked AS (
+                   UPDATE watchword.deliveries
+                   SET lane = NULL, due_at = CASE WHEN due_at = 'infinity' THEN created_at ELSE due_at END
+                   WHERE NOT $4 AND action = $1 AND state = 'pending' AND lane IS NOT NULL)
+               INSERT INTO watchword.actions AS a (name, definition, concurrency, ordered, spacing)
+               VALUES ($1, $2, $3, $4, make_interval(secs => $5))
+               ON CONFLICT (name) DO UPDATE
+               SET definition = $2, concurrency = $3, ordered = $4, spacing = excluded.spacing,
+                   version = a.version + 1, updated_at = now()
+               RETURNING *, pg_notify($6, '')";
+    let spacing = spacing.map(|spacing| spacing.as_secs_f64());
+    query_as!(sql, name, definition, concurrency, ordered, spacing, deliveries::CHANNEL)
+        .fetch_one(tx)
+        .await
 }
 
 /// Deletes the action. Its pending deliveries become dead, to be retried if it comes back.
@@ -88,20 +61,12 @@ pub async fn delete(tx: &mut PgConnection, name: &str) -> sqlx::Result<()> {
     // An append either commits before this and is seen here, or finds the action gone.
     locks::append(tx).await?;
     // The same goes for a retry, which locks the action's row.
-    sqlx::query("DELETE FROM watchword.actions WHERE name = $1")
-        .bind(name)
-        .execute(&mut *tx)
-        .await?;
-    sqlx::query(
-        "UPDATE watchword.deliveries
-         SET state = 'dead', error = 'the action was deleted', finished_at = now(),
-             due_at = NULL, lease = NULL, leased_at = NULL, lane = NULL
-         WHERE action = $1 AND state = 'pending'",
-    )
-    .bind(name)
-    .execute(tx)
-    .await
-    .map(drop)
+    query!("DELETE FROM watchword.actions WHERE name = $1", name).execute(&mut *tx).await?;
+    let sql = "UPDATE watchword.deliveries
+               SET state = 'dead', error = 'the action was deleted', finished_at = now(),
+                   due_at = NULL, lease = NULL, leased_at = NULL, lane = NULL
+               WHERE action = $1 AND state = 'pending'";
+    query!(sql, name).execute(tx).await.map(drop)
 }
 
 /// The rules that watch an operation on a table, each with each of its actions.
@@ -111,17 +76,12 @@ pub async fn set_off_by(
     table: &str,
     op: &str,
 ) -> sqlx::Result<Vec<(String, String)>> {
-    sqlx::query_as(
+    let sql =
         "SELECT r.name, u.name FROM watchword.rules r
          JOIN watchword.uses u ON (u.user_kind, u.user_name, u.kind) = ('rule', r.name COLLATE \"default\", 'action')
          WHERE r.watches @> ANY (
              SELECT jsonb_build_array(jsonb_build_object('source', 'default', 'schema', $1::text, 'table', $2::text, list, ARRAY[initcap($3)]))
              FROM unnest(ARRAY['ops', 'statements']) list)
-         ORDER BY 1, 2",
-    )
-    .bind(schema)
-    .bind(table)
-    .bind(op)
-    .fetch_all(db)
-    .await
+         ORDER BY 1, 2";
+    query_as!(sql, schema, table, op).fetch_all(db).await
 }

@@ -37,51 +37,38 @@ pub async fn beat(
     identity: &Identity,
     troubles: &[Trouble],
 ) -> sqlx::Result<i64> {
-    let query = sqlx::query_as(
-        "WITH seen AS (
-             INSERT INTO watchword.agents (id, kinds, host, version, started_at, seen_at, backend_pid, troubles)
-             VALUES ($1, $2, $3, $4, $5, now(), pg_backend_pid(), $6)
-             ON CONFLICT (id) DO UPDATE SET seen_at = now(), backend_pid = pg_backend_pid(), troubles = $6),
-         gone AS (
-             DELETE FROM watchword.agents WHERE id = ANY (ARRAY(
-                 SELECT id FROM watchword.agents WHERE id <> $1 AND seen_at < now() - interval '1 minute'
-                 FOR UPDATE SKIP LOCKED)))
-         SELECT clock_timestamp(), max(version) FROM watchword.migrations",
-    )
-    .bind(&identity.id)
-    .bind(&identity.kinds)
-    .bind(&identity.host)
-    .bind(&identity.version)
-    .bind(identity.started_at)
-    .bind(Json(troubles));
+    let sql = "WITH seen AS (
+                   INSERT INTO watchword.agents (id, kinds, host, version, started_at, seen_at, backend_pid, troubles)
+                   VALUES ($1, $2, $3, $4, $5, now(), pg_backend_pid(), $6)
+                   ON CONFLICT (id) DO UPDATE SET seen_at = now(), backend_pid = pg_backend_pid(), troubles = $6),
+               gone AS (
+                   DELETE FROM watchword.agents WHERE id = ANY (ARRAY(
+                       SELECT id FROM watchword.agents WHERE id <> $1 AND seen_at < now() - interval '1 minute'
+                       FOR UPDATE SKIP LOCKED)))
+               SELECT clock_timestamp(), max(version) FROM watchword.migrations";
+    let Identity { id, kinds, host, version, started_at } = identity;
+    let query = query_as!(sql, id, kinds, host, version, started_at, Json(troubles));
     clock::set_by(query.fetch_one(conn)).await
 }
 
 pub async fn leave(conn: impl PgExecutor<'_>, id: &str) -> sqlx::Result<()> {
-    sqlx::query("DELETE FROM watchword.agents WHERE id = $1").bind(id).execute(conn).await.map(drop)
+    query!("DELETE FROM watchword.agents WHERE id = $1", id).execute(conn).await.map(drop)
 }
 
 /// The processes that are alive, oldest first.
 pub async fn live(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<Agent>> {
-    sqlx::query_as(
-        "SELECT id, kinds, host, version, started_at, seen_at, troubles FROM watchword.agents
-         WHERE seen_at > now() - make_interval(secs => $1)
-           AND backend_pid IN (SELECT pid FROM pg_stat_activity)
-         ORDER BY started_at, id",
-    )
-    .bind(SILENCE.as_secs_f64())
-    .fetch_all(db)
-    .await
+    let sql = "SELECT id, kinds, host, version, started_at, seen_at, troubles FROM watchword.agents
+               WHERE seen_at > now() - make_interval(secs => $1)
+                 AND backend_pid IN (SELECT pid FROM pg_stat_activity)
+               ORDER BY started_at, id";
+    query_as!(sql, SILENCE.as_secs_f64()).fetch_all(db).await
 }
 
 /// How many agents offer to run shards.
 pub async fn offering(db: impl PgExecutor<'_>) -> sqlx::Result<i64> {
-    sqlx::query_scalar(
-        "SELECT count(*) FROM watchword.agents
-         WHERE offers_until > now() AND backend_pid IN (SELECT pid FROM pg_stat_activity)",
-    )
-    .fetch_one(db)
-    .await
+    let sql = "SELECT count(*) FROM watchword.agents
+               WHERE offers_until > now() AND backend_pid IN (SELECT pid FROM pg_stat_activity)";
+    sqlx::query_scalar(sql).fetch_one(db).await
 }
 
 /// Offers to run shards for `length`, and gives all that do, this one among them.
@@ -90,15 +77,10 @@ pub async fn offer(
     id: &str,
     length: Duration,
 ) -> sqlx::Result<Vec<String>> {
-    sqlx::query_scalar(
-        "WITH offered AS (
-             UPDATE watchword.agents SET offers_until = now() + make_interval(secs => $2) WHERE id = $1)
-         SELECT id FROM watchword.agents
-         WHERE offers_until > now() AND backend_pid IN (SELECT pid FROM pg_stat_activity)
-         UNION SELECT $1 ORDER BY 1",
-    )
-    .bind(id)
-    .bind(length.as_secs_f64())
-    .fetch_all(conn)
-    .await
+    let sql = "WITH offered AS (
+                   UPDATE watchword.agents SET offers_until = now() + make_interval(secs => $2) WHERE id = $1)
+               SELECT id FROM watchword.agents
+               WHERE offers_until > now() AND backend_pid IN (SELECT pid FROM pg_stat_activity)
+               UNION SELECT $1 ORDER BY 1";
+    query_scalar!(sql, id, length.as_secs_f64()).fetch_all(conn).await
 }

@@ -43,25 +43,15 @@ pub struct Asked {
 }
 
 pub async fn create(pool: &PgPool, id: &str, asked: &Asked) -> sqlx::Result<StoredBacktest> {
-    sqlx::query_as(
-        "INSERT INTO watchword.backtests (id, source, exact, warnings, from_time, to_time)
-         VALUES ($1, $2, $3, $4, $5, $6) RETURNING *",
-    )
-    .bind(id)
-    .bind(&asked.source)
-    .bind(&asked.exact)
-    .bind(&asked.warnings)
-    .bind(asked.from_time)
-    .bind(asked.to_time)
-    .fetch_one(pool)
-    .await
+    let sql = "INSERT INTO watchword.backtests (id, source, exact, warnings, from_time, to_time)
+               VALUES ($1, $2, $3, $4, $5, $6) RETURNING *";
+    query_as!(sql, id, &asked.source, &asked.exact, &asked.warnings, asked.from_time, asked.to_time)
+        .fetch_one(pool)
+        .await
 }
 
 pub async fn get(pool: &PgPool, id: &str) -> sqlx::Result<Option<StoredBacktest>> {
-    sqlx::query_as("SELECT * FROM watchword.backtests WHERE id = $1")
-        .bind(id)
-        .fetch_optional(pool)
-        .await
+    query_as!("SELECT * FROM watchword.backtests WHERE id = $1", id).fetch_optional(pool).await
 }
 
 /// Records how a backtest stands. False if it has been deleted, or taken for dead.
@@ -72,53 +62,36 @@ pub async fn update(
     state: State,
     problem: Option<&str>,
 ) -> sqlx::Result<bool> {
-    sqlx::query(
+    let sql =
         "UPDATE watchword.backtests SET summary = $2, state = $3, problem = $4, updated_at = now()
-         WHERE id = $1 AND state = 'running'",
-    )
-    .bind(id)
-    .bind(summary)
-    .bind(state)
-    .bind(problem)
-    .execute(pool)
-    .await
-    .map(|done| done.rows_affected() > 0)
+         WHERE id = $1 AND state = 'running'";
+    query!(sql, id, summary, state, problem)
+        .execute(pool)
+        .await
+        .map(|done| done.rows_affected() > 0)
 }
 
 /// Fails the running backtests that have not been updated for `silence`.
 pub async fn fail_silent(pool: &PgPool, silence: Duration, problem: &str) -> sqlx::Result<()> {
-    sqlx::query(
-        "UPDATE watchword.backtests SET state = 'failed', problem = $2
-         WHERE state = 'running' AND updated_at < now() - make_interval(secs => $1)",
-    )
-    .bind(silence.as_secs_f64())
-    .bind(problem)
-    .execute(pool)
-    .await
-    .map(drop)
+    let sql = "UPDATE watchword.backtests SET state = 'failed', problem = $2
+               WHERE state = 'running' AND updated_at < now() - make_interval(secs => $1)";
+    query!(sql, silence.as_secs_f64(), problem).execute(pool).await.map(drop)
 }
 
 pub async fn delete(pool: &PgPool, id: &str) -> sqlx::Result<bool> {
-    let done = sqlx::query("DELETE FROM watchword.backtests WHERE id = $1").bind(id).execute(pool);
+    let done = query!("DELETE FROM watchword.backtests WHERE id = $1", id).execute(pool);
     Ok(done.await?.rows_affected() > 0)
 }
 
 /// Keeps the backtests that ended last, within an age, a count and a size.
 pub async fn prune(pool: &PgPool, age: Duration, count: i64, bytes: i64) -> sqlx::Result<()> {
-    sqlx::query(
-        "DELETE FROM watchword.backtests WHERE id IN (
-             SELECT id FROM (
-                 SELECT id, updated_at, count(*) OVER w AS place, sum(stored_bytes) OVER w AS bytes
-                 FROM watchword.backtests WHERE state <> 'running'
-                 WINDOW w AS (ORDER BY updated_at DESC, id DESC)) ended
-             WHERE updated_at < now() - make_interval(secs => $1) OR place > $2 OR bytes > $3)",
-    )
-    .bind(age.as_secs_f64())
-    .bind(count)
-    .bind(bytes)
-    .execute(pool)
-    .await
-    .map(drop)
+    let sql = "DELETE FROM watchword.backtests WHERE id IN (
+                   SELECT id FROM (
+                       SELECT id, updated_at, count(*) OVER w AS place, sum(stored_bytes) OVER w AS bytes
+                       FROM watchword.backtests WHERE state <> 'running'
+                       WINDOW w AS (ORDER BY updated_at DESC, id DESC)) ended
+                   WHERE updated_at < now() - make_interval(secs => $1) OR place > $2 OR bytes > $3)";
+    query!(sql, age.as_secs_f64(), count, bytes).execute(pool).await.map(drop)
 }
 
 /// Adds the firings that follow number `after`, unless the backtest is gone.
@@ -129,19 +102,11 @@ pub async fn add_firings(
     bodies: &[String],
 ) -> sqlx::Result<()> {
     let bytes: usize = bodies.iter().map(String::len).sum();
-    sqlx::query(
-        "WITH own AS (
-             UPDATE watchword.backtests SET stored_bytes = stored_bytes + $4 WHERE id = $1 RETURNING id)
-         INSERT INTO watchword.backtest_firings (backtest, number, body)
-         SELECT id, $2 + place, body FROM own, unnest($3::text[]) WITH ORDINALITY AS f (body, place)",
-    )
-    .bind(id)
-    .bind(after)
-    .bind(bodies)
-    .bind(bytes as i64)
-    .execute(pool)
-    .await
-    .map(drop)
+    let sql = "WITH counted AS (
+                   UPDATE watchword.backtests SET stored_bytes = stored_bytes + $4 WHERE id = $1 RETURNING id)
+               INSERT INTO watchword.backtest_firings (backtest, number, body)
+               SELECT id, $2 + place, body FROM counted, unnest($3::text[]) WITH ORDINALITY AS f (body, place)";
+    query!(sql, id, after, bodies, bytes as i64).execute(pool).await.map(drop)
 }
 
 pub async fn firings(
@@ -150,13 +115,7 @@ pub async fn firings(
     after: i64,
     limit: i64,
 ) -> sqlx::Result<Vec<(i64, String)>> {
-    sqlx::query_as(
-        "SELECT number, body FROM watchword.backtest_firings
-         WHERE backtest = $1 AND number > $2 ORDER BY number LIMIT $3",
-    )
-    .bind(id)
-    .bind(after)
-    .bind(limit)
-    .fetch_all(pool)
-    .await
+    let sql = "SELECT number, body FROM watchword.backtest_firings
+               WHERE backtest = $1 AND number > $2 ORDER BY number LIMIT $3";
+    query_as!(sql, id, after, limit).fetch_all(pool).await
 }

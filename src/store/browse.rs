@@ -24,38 +24,30 @@ pub async fn tables(
     after: Option<&str>,
     limit: i64,
 ) -> sqlx::Result<Vec<ListedTable>> {
-    sqlx::query_as(
-        "SELECT t.cursor, t.schema, t.name,
-                coalesce(c.columns, '{}') AS columns, coalesce(c.types, '{}') AS types
-         FROM (
-             SELECT * FROM (
-                 SELECT r.oid, n.nspname::text AS schema, r.relname::text AS name,
-                        format('%I.%I', n.nspname, r.relname) COLLATE \"C\" AS cursor
-                 FROM pg_catalog.pg_class r JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
-                 WHERE r.relkind IN ('r', 'p') AND NOT r.relispartition
-                   AND n.nspname NOT IN ('watchword', 'information_schema')
-                   AND NOT starts_with(n.nspname, 'pg_')
-                   AND has_table_privilege(r.oid, 'SELECT, TRIGGER')) every
-             WHERE $1::text IS NULL OR cursor > $1 ORDER BY cursor LIMIT $2) t,
-         LATERAL (
-             SELECT array_agg(attname::text ORDER BY attnum) AS columns,
-                    array_agg(format_type(atttypid, atttypmod) ORDER BY attnum) AS types
-             FROM pg_catalog.pg_attribute
-             WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped) c
-         ORDER BY t.cursor",
-    )
-    .bind(after)
-    .bind(limit)
-    .fetch_all(db)
-    .await
+    let sql = "SELECT t.cursor, t.schema, t.name,
+                      coalesce(c.columns, '{}') AS columns, coalesce(c.types, '{}') AS types
+               FROM (
+                   SELECT * FROM (
+                       SELECT r.oid, n.nspname::text AS schema, r.relname::text AS name,
+                              format('%I.%I', n.nspname, r.relname) COLLATE \"C\" AS cursor
+                       FROM pg_catalog.pg_class r JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
+                       WHERE r.relkind IN ('r', 'p') AND NOT r.relispartition
+                         AND n.nspname NOT IN ('watchword', 'information_schema')
+                         AND NOT starts_with(n.nspname, 'pg_')
+                         AND has_table_privilege(r.oid, 'SELECT, TRIGGER')) every
+                   WHERE $1::text IS NULL OR cursor > $1 ORDER BY cursor LIMIT $2) t,
+               LATERAL (
+                   SELECT array_agg(attname::text ORDER BY attnum) AS columns,
+                          array_agg(format_type(atttypid, atttypmod) ORDER BY attnum) AS types
+                   FROM pg_catalog.pg_attribute
+                   WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped) c
+               ORDER BY t.cursor";
+    query_as!(sql, after, limit).fetch_all(db).await
 }
 
 /// The body of the firing with this id.
 pub async fn firing(db: impl PgExecutor<'_>, id: &str) -> sqlx::Result<Option<String>> {
-    sqlx::query_scalar("SELECT body FROM watchword.firings WHERE id = $1")
-        .bind(id)
-        .fetch_optional(db)
-        .await
+    query_scalar!("SELECT body FROM watchword.firings WHERE id = $1", id).fetch_optional(db).await
 }
 
 /// How many firings each bucket of `step` seconds holds, numbered from `since`, and whether those
@@ -66,19 +58,13 @@ pub async fn firing_counts(
     since: DateTime<Utc>,
     step: i64,
 ) -> sqlx::Result<(HashMap<i64, i64>, bool)> {
-    let counts: Vec<(i64, i64)> = sqlx::query_as(
-        "SELECT CASE WHEN fired_at < $2 THEN -1
-                     ELSE floor(date_part('epoch', fired_at - $2) / $3)::int8 END, count(*)
-         FROM (SELECT fired_at FROM watchword.firings WHERE $1::text IS NULL OR rule = $1
-               ORDER BY seq DESC LIMIT $4) newest
-         GROUP BY 1",
-    )
-    .bind(rule)
-    .bind(since)
-    .bind(step)
-    .bind(MOST_COUNTED)
-    .fetch_all(db)
-    .await?;
+    let sql = "SELECT CASE WHEN fired_at < $2 THEN -1
+                           ELSE floor(date_part('epoch', fired_at - $2) / $3)::int8 END, count(*)
+               FROM (SELECT fired_at FROM watchword.firings WHERE $1::text IS NULL OR rule = $1
+                     ORDER BY seq DESC LIMIT $4) newest
+               GROUP BY 1";
+    let counts: Vec<(i64, i64)> =
+        query_as!(sql, rule, since, step, MOST_COUNTED).fetch_all(db).await?;
     let counts = HashMap::from_iter(counts);
     let complete = counts.contains_key(&-1) || counts.values().sum::<i64>() < MOST_COUNTED;
     Ok((counts, complete))

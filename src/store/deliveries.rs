@@ -21,12 +21,15 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use sqlx::{PgConnection, PgExecutor};
 use ulid::Ulid;
 use utoipa::ToSchema;
 
-use super::firings::Call;
-use super::{locks, queue};
+use super::locks;
+
+/// Notified when deliveries become due. Only a hint: agents also poll.
+pub const CHANNEL: &str = "watchword_deliveries";
 
 /// Where a delivery stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, sqlx::Type)]
@@ -77,6 +80,25 @@ pub struct Attempt {
     error: Option<String>,
 }
 
+/// One action with its arguments.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Call {
+    pub action: String,
+    pub args: Vec<Value>,
+    pub queries: Vec<ArgQuery>,
+}
+
+/// An argument that is computed when the action first runs.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ArgQuery {
+    /// The index in `args` that the result replaces.
+    pub position: usize,
+    /// Gives one row of one nullable `text` column that holds JSON.
+    pub sql: String,
+    /// Bound as `$1`, of type `text`.
+    pub input: String,
+}
+
 /// How a delivery begins.
 #[derive(Clone, Copy)]
 pub enum Start<'a> {
@@ -115,7 +137,7 @@ pub(super) async fn insert(tx: &mut PgConnection, new: &[NewDelivery<'_>]) -> sq
     });
     let (delays, reasons): (Vec<_>, Vec<_>) = starts.unzip();
     // A parked delivery is due as soon as it is woken, so it is parked only behind an equal delay.
-    sqlx::query(
+    let sql =
         "WITH new AS (
              INSERT INTO watchword.deliveries (id, firing, action, args, queries, lane, state, due_at, finished_at, error)
              SELECT id, firing, action, args, queries, CASE WHEN a.ordered THEN key END,
@@ -129,29 +151,27 @@ pub(super) async fn insert(tx: &mut PgConnection, new: &[NewDelivery<'_>]) -> sq
                   WITH ORDINALITY AS t (id, firing, action, args, queries, key, stopped, delay, n)
              LEFT JOIN watchword.actions a ON a.name = t.action AND stopped IS NULL
              ORDER BY n)
-         SELECT pg_notify($6, '')",
+         SELECT pg_notify($6, '')";
+    query!(
+        sql,
+        new.iter().map(|delivery| delivery.id.to_string()).collect::<Vec<_>>(),
+        new.iter().map(|delivery| delivery.firing).collect::<Vec<_>>(),
+        new.iter().map(|delivery| delivery.call.action.as_str()).collect::<Vec<_>>(),
+        args,
+        queries,
+        CHANNEL,
+        new.iter().map(|delivery| delivery.key).collect::<Vec<_>>(),
+        reasons,
+        delays
     )
-    .bind(new.iter().map(|delivery| delivery.id.to_string()).collect::<Vec<_>>())
-    .bind(new.iter().map(|delivery| delivery.firing).collect::<Vec<_>>())
-    .bind(new.iter().map(|delivery| delivery.call.action.as_str()).collect::<Vec<_>>())
-    .bind(args)
-    .bind(queries)
-    .bind(queue::CHANNEL)
-    .bind(new.iter().map(|delivery| delivery.key).collect::<Vec<_>>())
-    .bind(reasons)
-    .bind(delays)
     .execute(tx)
     .await
     .map(drop)
 }
 
-/// Queues a call that no firing asked for, and gives back the delivery's id.
-pub async fn invoke(tx: &mut PgConnection, call: &Call) -> sqlx::Result<String> {
-    invoke_in_lane(tx, call, None).await
-}
-
-/// The same, behind the earlier calls with this key if the action is ordered.
-pub async fn invoke_in_lane(
+/// Queues a call that no firing asked for, and gives back the delivery's id. If the action is
+/// ordered, it goes behind the earlier calls with this key.
+pub async fn invoke(
     tx: &mut PgConnection,
     call: &Call,
     key: Option<&[u8]>,
@@ -164,19 +184,13 @@ pub async fn invoke_in_lane(
 
 /// Queues a call for the same firing as the delivery with this id.
 pub async fn follow(tx: &mut PgConnection, id: &str, call: &Call) -> sqlx::Result<()> {
-    let (firing, key): (Option<i64>, Option<Vec<u8>>) = sqlx::query_as(
-        "SELECT f.seq, f.key_hash FROM watchword.deliveries d LEFT JOIN watchword.firings f ON f.seq = d.firing
-         WHERE d.id = $1",
-    )
-    .bind(id)
-    .fetch_one(&mut *tx)
-    .await?;
+    let sql = "SELECT f.seq, f.key_hash FROM watchword.deliveries d LEFT JOIN watchword.firings f ON f.seq = d.firing
+               WHERE d.id = $1";
+    let (firing, key): (Option<i64>, Option<Vec<u8>>) =
+        query_as!(sql, id).fetch_one(&mut *tx).await?;
     locks::append(tx).await?;
-    insert(
-        tx,
-        &[NewDelivery { id: Ulid::generate(), firing, call, key: key.as_deref(), start: AT_ONCE }],
-    )
-    .await
+    let (id, key) = (Ulid::generate(), key.as_deref());
+    insert(tx, &[NewDelivery { id, firing, call, key, start: AT_ONCE }]).await
 }
 
 /// Which deliveries to list.
@@ -198,7 +212,7 @@ pub async fn list(
     after: Option<i64>,
     limit: i64,
 ) -> sqlx::Result<Vec<Delivery>> {
-    sqlx::query_as(
+    let sql =
         "SELECT d.seq, d.id, d.action, f.rule, f.id AS firing_id, d.state, d.attempts, d.error,
                 CASE WHEN d.lease IS NULL THEN nullif(d.due_at, 'infinity') END AS next_attempt_at, d.created_at, d.finished_at,
                 (SELECT coalesce(jsonb_agg(a ORDER BY a.number), '[]') FROM watchword.attempts a
@@ -210,18 +224,9 @@ pub async fn list(
            AND ($4::text IS NULL OR f.rule = $4)
            AND ($7::text IS NULL OR f.id = $7)
            AND ($5::int8 IS NULL OR CASE WHEN $8 THEN d.seq < $5 ELSE d.seq > $5 END)
-         ORDER BY CASE WHEN $8 THEN d.seq END DESC, d.seq LIMIT $6",
-    )
-    .bind(filter.id)
-    .bind(filter.state)
-    .bind(filter.action)
-    .bind(filter.rule)
-    .bind(after)
-    .bind(limit)
-    .bind(filter.firing)
-    .bind(filter.newest_first)
-    .fetch_all(db)
-    .await
+         ORDER BY CASE WHEN $8 THEN d.seq END DESC, d.seq LIMIT $6";
+    let Filter { id, state, action, rule, firing, newest_first } = *filter;
+    query_as!(sql, id, state, action, rule, after, limit, firing, newest_first).fetch_all(db).await
 }
 
 pub async fn get(db: impl PgExecutor<'_>, id: &str) -> sqlx::Result<Option<Delivery>> {
@@ -231,29 +236,23 @@ pub async fn get(db: impl PgExecutor<'_>, id: &str) -> sqlx::Result<Option<Deliv
 /// Makes the filter's dead or waiting deliveries due now, with all their attempts again, and
 /// counts them. Those that are under way, or whose action is gone, are left alone.
 pub async fn retry(db: impl PgExecutor<'_>, filter: &Filter<'_>) -> sqlx::Result<i64> {
-    sqlx::query_scalar(
-        "WITH a AS (
-             SELECT name, ordered FROM watchword.actions WHERE $3::text IS NULL OR name = $3 FOR KEY SHARE),
-         revived AS (
-             UPDATE watchword.deliveries d
-             SET state = 'pending', due_at = now(), failures = 0, finished_at = NULL,
-                 lane = CASE WHEN a.ordered THEN (SELECT key_hash FROM watchword.firings WHERE seq = d.firing) END
-             FROM a
-             WHERE a.name = d.action AND d.state <> 'delivered' AND d.lease IS NULL
-               AND d.due_at IS DISTINCT FROM 'infinity'
-               AND ($1::text IS NULL OR d.id = $1)
-               AND ($2::text IS NULL OR d.state = $2)
-               AND ($4::text IS NULL OR (SELECT rule FROM watchword.firings WHERE seq = d.firing) = $4)
-             RETURNING 1)
-         SELECT count(*), pg_notify($5, '') FROM revived",
-    )
-    .bind(filter.id)
-    .bind(filter.state)
-    .bind(filter.action)
-    .bind(filter.rule)
-    .bind(queue::CHANNEL)
-    .fetch_one(db)
-    .await
+    let sql = "WITH a AS (
+                   SELECT name, ordered FROM watchword.actions WHERE $3::text IS NULL OR name = $3 FOR KEY SHARE),
+               revived AS (
+                   UPDATE watchword.deliveries d
+                   SET state = 'pending', due_at = now(), failures = 0, finished_at = NULL,
+                       lane = CASE WHEN a.ordered THEN (SELECT key_hash FROM watchword.firings WHERE seq = d.firing) END
+                   FROM a
+                   WHERE a.name = d.action AND d.state <> 'delivered' AND d.lease IS NULL
+                     AND d.due_at IS DISTINCT FROM 'infinity'
+                     AND ($1::text IS NULL OR d.id = $1)
+                     AND ($2::text IS NULL OR d.state = $2)
+                     AND ($4::text IS NULL OR (SELECT rule FROM watchword.firings WHERE seq = d.firing) = $4)
+                   RETURNING 1)
+               SELECT count(*), pg_notify($5, '') FROM revived";
+    query_scalar!(sql, filter.id, filter.state, filter.action, filter.rule, CHANNEL)
+        .fetch_one(db)
+        .await
 }
 
 /// Deletes the dead deliveries of an action, a rule, both or all, and counts them. One that died
@@ -263,17 +262,11 @@ pub async fn discard(
     action: Option<&str>,
     rule: Option<&str>,
 ) -> sqlx::Result<u64> {
-    sqlx::query(
-        "DELETE FROM watchword.deliveries d
-         WHERE state = 'dead' AND lane IS NULL
-           AND ($1::text IS NULL OR action = $1)
-           AND ($2::text IS NULL OR (SELECT rule FROM watchword.firings WHERE seq = d.firing) = $2)",
-    )
-    .bind(action)
-    .bind(rule)
-    .execute(db)
-    .await
-    .map(|done| done.rows_affected())
+    let sql = "DELETE FROM watchword.deliveries d
+               WHERE state = 'dead' AND lane IS NULL
+                 AND ($1::text IS NULL OR action = $1)
+                 AND ($2::text IS NULL OR (SELECT rule FROM watchword.firings WHERE seq = d.firing) = $2)";
+    query!(sql, action, rule).execute(db).await.map(|done| done.rows_affected())
 }
 
 /// Of the next few deliveries after `after`, deletes those delivered more than `keep` ago. Gives
@@ -283,18 +276,13 @@ pub async fn prune(
     keep: Duration,
     after: i64,
 ) -> sqlx::Result<Option<i64>> {
-    sqlx::query_scalar(
-        "WITH batch AS (SELECT seq, created_at FROM watchword.deliveries WHERE seq > $2 ORDER BY seq LIMIT 2000),
-         gone AS (
-             DELETE FROM watchword.deliveries WHERE seq = ANY (ARRAY(
-                 SELECT seq FROM watchword.deliveries
-                 WHERE seq = ANY (ARRAY(SELECT seq FROM batch)) AND state = 'delivered' AND lane IS NULL
-                   AND finished_at < now() - make_interval(secs => $1)
-                 FOR UPDATE SKIP LOCKED)))
-         SELECT CASE WHEN max(created_at) < now() - make_interval(secs => $1) THEN max(seq) END FROM batch",
-    )
-    .bind(keep.as_secs_f64())
-    .bind(after)
-    .fetch_one(db)
-    .await
+    let sql = "WITH batch AS (SELECT seq, created_at FROM watchword.deliveries WHERE seq > $2 ORDER BY seq LIMIT 2000),
+               gone AS (
+                   DELETE FROM watchword.deliveries WHERE seq = ANY (ARRAY(
+                       SELECT seq FROM watchword.deliveries
+                       WHERE seq = ANY (ARRAY(SELECT seq FROM batch)) AND state = 'delivered' AND lane IS NULL
+                         AND finished_at < now() - make_interval(secs => $1)
+                       FOR UPDATE SKIP LOCKED)))
+               SELECT CASE WHEN max(created_at) < now() - make_interval(secs => $1) THEN max(seq) END FROM batch";
+    query_scalar!(sql, keep.as_secs_f64(), after).fetch_one(db).await
 }

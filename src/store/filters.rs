@@ -28,20 +28,15 @@ pub async fn release(tx: &mut PgConnection) -> sqlx::Result<()> {
 
 pub async fn delete(tx: &mut PgConnection, rule: i64) -> sqlx::Result<()> {
     let sql = "DELETE FROM watchword.capture_filters WHERE rule = $1";
-    sqlx::query(sql).bind(rule).execute(tx).await.map(drop)
+    query!(sql, rule).execute(tx).await.map(drop)
 }
 
 pub async fn replace(tx: &mut PgConnection, rule: i64, needs: &[Need]) -> sqlx::Result<()> {
     delete(tx, rule).await?;
-    sqlx::query(
+    let sql =
         "INSERT INTO watchword.capture_filters (watched, op, rule, test, columns)
          SELECT w.id, n.op, $2, n.test, n.columns
          FROM jsonb_to_recordset($1) AS n (schema_name text, table_name text, op \"char\", test text, columns jsonb)
-         JOIN watchword.watched w USING (schema_name, table_name)",
-    )
-    .bind(Json(needs))
-    .bind(rule)
-    .execute(tx)
-    .await
-    .map(drop)
+         JOIN watchword.watched w USING (schema_name, table_name)";
+    query!(sql, Json(needs), rule).execute(tx).await.map(drop)
 }

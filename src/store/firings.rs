@@ -13,7 +13,7 @@ use sqlx::{PgConnection, PgExecutor};
 use ulid::Ulid;
 use watchword_engine::Diagnostic;
 
-use super::deliveries::{self, NewDelivery, Start};
+use super::deliveries::{self, Call, NewDelivery, Start};
 use super::{key, locks};
 
 /// Notified when firings are stored. Only a hint: readers also poll.
@@ -75,25 +75,6 @@ pub struct Term {
     pub exact: String,
 }
 
-/// One action with its arguments.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Call {
-    pub action: String,
-    pub args: Vec<Value>,
-    pub queries: Vec<ArgQuery>,
-}
-
-/// An argument that is computed when the action first runs.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct ArgQuery {
-    /// The index in `args` that the result replaces.
-    pub position: usize,
-    /// Gives one row of one nullable `text` column that holds JSON.
-    pub sql: String,
-    /// Bound as `$1`, of type `text`.
-    pub input: String,
-}
-
 /// Stores firings and their deliveries, and wakes the action agents at commit.
 pub async fn append(tx: &mut PgConnection, firings: &[NewFiring<'_>]) -> sqlx::Result<()> {
     if firings.is_empty() {
@@ -103,23 +84,24 @@ pub async fn append(tx: &mut PgConnection, firings: &[NewFiring<'_>]) -> sqlx::R
     let keys = Vec::from_iter(
         bodies().map(|body| key::hash(&Value::from(body.key.as_slice()).to_string())),
     );
-    let insert = sqlx::query_scalar(
-        "WITH new AS (
-             INSERT INTO watchword.firings (id, rule, key_hash, fired_at, depth, body)
-             SELECT id, rule, key_hash, fired_at, depth, body
-             FROM unnest($1::text[], $2::text[], $3::bytea[], $4::timestamptz[], $5::int2[], $6::text[])
-                  WITH ORDINALITY AS t (id, rule, key_hash, fired_at, depth, body, n)
-             ORDER BY n
-             RETURNING seq)
-         SELECT array_agg(seq ORDER BY seq), pg_notify($7, '') FROM new",
-    )
-    .bind(bodies().map(|body| body.id.as_str()).collect::<Vec<_>>())
-    .bind(bodies().map(|body| body.rule.as_deref()).collect::<Vec<_>>())
-    .bind(&keys)
-    .bind(firings.iter().map(|firing| firing.fired_at).collect::<Vec<_>>())
-    .bind(firings.iter().map(|firing| firing.depth).collect::<Vec<_>>())
-    .bind(bodies().map(Body::to_json).collect::<Vec<_>>())
-    .bind(CHANNEL);
+    let sql = "WITH new AS (
+                   INSERT INTO watchword.firings (id, rule, key_hash, fired_at, depth, body)
+                   SELECT id, rule, key_hash, fired_at, depth, body
+                   FROM unnest($1::text[], $2::text[], $3::bytea[], $4::timestamptz[], $5::int2[], $6::text[])
+                        WITH ORDINALITY AS t (id, rule, key_hash, fired_at, depth, body, n)
+                   ORDER BY n
+                   RETURNING seq)
+               SELECT array_agg(seq ORDER BY seq), pg_notify($7, '') FROM new";
+    let insert = query_scalar!(
+        sql,
+        bodies().map(|body| body.id.as_str()).collect::<Vec<_>>(),
+        bodies().map(|body| body.rule.as_deref()).collect::<Vec<_>>(),
+        &keys,
+        firings.iter().map(|firing| firing.fired_at).collect::<Vec<_>>(),
+        firings.iter().map(|firing| firing.depth).collect::<Vec<_>>(),
+        bodies().map(Body::to_json).collect::<Vec<_>>(),
+        CHANNEL
+    );
     locks::append(tx).await?;
     let seqs: Vec<i64> = insert.fetch_one(&mut *tx).await?;
 
@@ -148,24 +130,15 @@ pub async fn save_budgets<T: Serialize>(
     tx: &mut PgConnection,
     budgets: &BTreeMap<String, T>,
 ) -> sqlx::Result<()> {
-    sqlx::query(
-        "INSERT INTO watchword.budgets (rule, state) SELECT * FROM jsonb_each_text($1)
-         ON CONFLICT (rule) DO UPDATE SET state = excluded.state",
-    )
-    .bind(Json(budgets))
-    .execute(tx)
-    .await
-    .map(drop)
+    let sql = "INSERT INTO watchword.budgets (rule, state) SELECT * FROM jsonb_each_text($1)
+               ON CONFLICT (rule) DO UPDATE SET state = excluded.state";
+    query!(sql, Json(budgets)).execute(tx).await.map(drop)
 }
 
 /// Deletes the budgets of rules that are gone.
 pub async fn prune_budgets(db: impl PgExecutor<'_>) -> sqlx::Result<()> {
-    sqlx::query(
-        "DELETE FROM watchword.budgets WHERE rule NOT IN (SELECT name FROM watchword.rules)",
-    )
-    .execute(db)
-    .await
-    .map(drop)
+    let sql = "DELETE FROM watchword.budgets WHERE rule NOT IN (SELECT name FROM watchword.rules)";
+    sqlx::query(sql).execute(db).await.map(drop)
 }
 
 /// Adds a warning to a rule unless it has it. Gives the rule's id, if it still exists.
@@ -174,15 +147,10 @@ pub async fn warn_rule(
     rule: &str,
     warning: &Diagnostic,
 ) -> sqlx::Result<Option<i64>> {
-    sqlx::query_scalar(
-        "WITH warned AS (
-             UPDATE watchword.rules SET warnings = warnings || $2 WHERE name = $1 AND NOT warnings @> $2)
-         SELECT id FROM watchword.rules WHERE name = $1",
-    )
-    .bind(rule)
-    .bind(Json([warning]))
-    .fetch_optional(tx)
-    .await
+    let sql = "WITH warned AS (
+                   UPDATE watchword.rules SET warnings = warnings || $2 WHERE name = $1 AND NOT warnings @> $2)
+               SELECT id FROM watchword.rules WHERE name = $1";
+    query_scalar!(sql, rule, Json([warning])).fetch_optional(tx).await
 }
 
 /// Which firings to list.
@@ -202,31 +170,22 @@ pub async fn list(
     limit: i64,
 ) -> sqlx::Result<Vec<(i64, String)>> {
     // Every run is planned with its values, so the unused conditions and order fall away.
-    sqlx::query_as(
-        "SELECT seq, body FROM watchword.firings
-         WHERE ($1::text IS NULL OR rule = $1)
-           AND ($2::bytea[] IS NULL OR key_hash = ANY ($2))
-           AND ($3::timestamptz IS NULL OR fired_at >= $3)
-           AND ($5::int8 IS NULL OR CASE WHEN $4 THEN seq < $5 ELSE seq > $5 END)
-         ORDER BY CASE WHEN $4 THEN seq END DESC, seq
-         LIMIT $6",
-    )
-    .bind(filter.rule)
-    .bind(filter.key.map(key::readings))
-    .bind(filter.since)
-    .bind(filter.newest_first)
-    .bind(after)
-    .bind(limit)
-    .fetch_all(db)
-    .await
+    let sql = "SELECT seq, body FROM watchword.firings
+               WHERE ($1::text IS NULL OR rule = $1)
+                 AND ($2::bytea[] IS NULL OR key_hash = ANY ($2))
+                 AND ($3::timestamptz IS NULL OR fired_at >= $3)
+                 AND ($5::int8 IS NULL OR CASE WHEN $4 THEN seq < $5 ELSE seq > $5 END)
+               ORDER BY CASE WHEN $4 THEN seq END DESC, seq
+               LIMIT $6";
+    let Filter { rule, key, since, newest_first } = *filter;
+    query_as!(sql, rule, key.map(key::readings), since, newest_first, after, limit)
+        .fetch_all(db)
+        .await
 }
 
 /// The number of the firing with this id.
 pub async fn seq_of(db: impl PgExecutor<'_>, id: &str) -> sqlx::Result<Option<i64>> {
-    sqlx::query_scalar("SELECT seq FROM watchword.firings WHERE id = $1")
-        .bind(id)
-        .fetch_optional(db)
-        .await
+    query_scalar!("SELECT seq FROM watchword.firings WHERE id = $1", id).fetch_optional(db).await
 }
 
 /// The number of the newest firing, or 0.
@@ -241,19 +200,14 @@ pub async fn prune(
     keep: Duration,
     after: i64,
 ) -> sqlx::Result<Option<i64>> {
-    sqlx::query_scalar(
-        "WITH batch AS (SELECT seq, stored_at FROM watchword.firings WHERE seq > $2 ORDER BY seq LIMIT 2000),
-         gone AS (
-             DELETE FROM watchword.firings WHERE seq = ANY (ARRAY(
-                 SELECT seq FROM watchword.firings f
-                 WHERE seq = ANY (ARRAY(SELECT seq FROM batch))
-                   AND stored_at < now() - make_interval(secs => $1)
-                   AND NOT EXISTS (SELECT FROM watchword.deliveries WHERE firing = f.seq)
-                 FOR UPDATE SKIP LOCKED)))
-         SELECT CASE WHEN max(stored_at) < now() - make_interval(secs => $1) THEN max(seq) END FROM batch",
-    )
-    .bind(keep.as_secs_f64())
-    .bind(after)
-    .fetch_one(db)
-    .await
+    let sql = "WITH batch AS (SELECT seq, stored_at FROM watchword.firings WHERE seq > $2 ORDER BY seq LIMIT 2000),
+               gone AS (
+                   DELETE FROM watchword.firings WHERE seq = ANY (ARRAY(
+                       SELECT seq FROM watchword.firings f
+                       WHERE seq = ANY (ARRAY(SELECT seq FROM batch))
+                         AND stored_at < now() - make_interval(secs => $1)
+                         AND NOT EXISTS (SELECT FROM watchword.deliveries WHERE firing = f.seq)
+                       FOR UPDATE SKIP LOCKED)))
+               SELECT CASE WHEN max(stored_at) < now() - make_interval(secs => $1) THEN max(seq) END FROM batch";
+    query_scalar!(sql, keep.as_secs_f64(), after).fetch_one(db).await
 }

@@ -17,13 +17,8 @@ pub(super) fn shard(id: i32) -> i64 {
 /// Keeps everyone else from putting, deleting or starting to use one resource until the
 /// transaction ends. It need not exist yet.
 pub async fn resource(tx: &mut PgConnection, kind: &str, name: &str) -> sqlx::Result<()> {
-    sqlx::query("SELECT pg_advisory_xact_lock($1, hashtext($2 || '/' || $3))")
-        .bind(CLASS)
-        .bind(kind)
-        .bind(name)
-        .execute(tx)
-        .await
-        .map(drop)
+    let sql = "SELECT pg_advisory_xact_lock($1, hashtext($2 || '/' || $3))";
+    query!(sql, CLASS, kind, name).execute(tx).await.map(drop)
 }
 
 /// The same for a holder that others should not wait long for if it freezes.
@@ -38,30 +33,20 @@ pub(super) async fn share_resources(
     kind: &str,
     names: &[&str],
 ) -> sqlx::Result<()> {
-    sqlx::query(
-        "SELECT pg_advisory_xact_lock_shared($1, key)
-         FROM (SELECT DISTINCT hashtext($2 || '/' || name) AS key FROM unnest($3::text[]) name ORDER BY 1) keys",
-    )
-    .bind(CLASS)
-    .bind(kind)
-    .bind(names)
-    .execute(tx)
-    .await
-    .map(drop)
+    let sql = "SELECT pg_advisory_xact_lock_shared($1, key)
+               FROM (SELECT DISTINCT hashtext($2 || '/' || name) AS key FROM unnest($3::text[]) name ORDER BY 1) keys";
+    query!(sql, CLASS, kind, names).execute(tx).await.map(drop)
 }
 
 /// Taken before numbering firings or deliveries. PostgreSQL frees it only once the commit is
 /// visible, so a reader never sees a number before a smaller one.
 pub(super) async fn append(tx: &mut PgConnection) -> sqlx::Result<()> {
-    sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(APPEND).execute(tx).await.map(drop)
+    query!("SELECT pg_advisory_xact_lock($1)", APPEND).execute(tx).await.map(drop)
 }
 
 /// Held for every change to a definition, and for every change to capture. A
 /// frozen holder is timed out.
 pub async fn definitions(tx: &mut PgConnection) -> sqlx::Result<()> {
-    sqlx::query("SELECT pg_advisory_xact_lock($1), set_config('idle_in_transaction_session_timeout', '60s', true)")
-        .bind(DEFINITIONS)
-        .execute(tx)
-        .await
-        .map(drop)
+    let sql = "SELECT pg_advisory_xact_lock($1), set_config('idle_in_transaction_session_timeout', '60s', true)";
+    query!(sql, DEFINITIONS).execute(tx).await.map(drop)
 }

@@ -55,7 +55,7 @@ fn compare(migrator: &Migrator, applied: &[(i64, Vec<u8>)]) -> Result<()> {
 }
 
 async fn lock_and_read(conn: &mut PgConnection) -> sqlx::Result<Vec<(i64, Vec<u8>)>> {
-    sqlx::query("SELECT pg_advisory_lock($1)").bind(locks::MIGRATIONS).execute(&mut *conn).await?;
+    query!("SELECT pg_advisory_lock($1)", locks::MIGRATIONS).execute(&mut *conn).await?;
     let exists = "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'watchword')";
     // `IF NOT EXISTS` would need the right to create schemas even when ours was made for us.
     if !sqlx::query_scalar::<_, bool>(exists).fetch_one(&mut *conn).await? {
@@ -69,7 +69,6 @@ async fn applied(conn: &mut PgConnection) -> sqlx::Result<Vec<(i64, Vec<u8>)>> {
     if !sqlx::query_scalar::<_, bool>(exists).fetch_one(&mut *conn).await? {
         return Ok(Vec::new());
     }
-    sqlx::query_as("SELECT version, checksum FROM watchword.migrations ORDER BY version DESC")
-        .fetch_all(conn)
-        .await
+    let sql = "SELECT version, checksum FROM watchword.migrations ORDER BY version DESC";
+    sqlx::query_as(sql).fetch_all(conn).await
 }

@@ -1,5 +1,8 @@
 //! Our tables in the home database. Fixed SQL lives here, one named function a statement.
 
+#[macro_use]
+mod macros;
+
 pub mod actions;
 pub mod agents;
 pub mod backtests;
@@ -16,6 +19,8 @@ pub mod firings;
 mod key;
 pub mod locks;
 mod migrate;
+pub mod named;
+pub mod profiles;
 pub mod progress;
 pub mod queue;
 pub mod rules;
@@ -27,7 +32,6 @@ pub mod streams;
 pub mod tahs;
 pub mod tokens;
 pub mod uses;
-pub mod versions;
 
 use std::sync::Arc;
 use std::time::Duration;

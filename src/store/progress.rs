@@ -62,13 +62,9 @@ fn kind_name(kind: NoticeKind) -> &'static str {
 }
 
 pub async fn load(db: impl PgExecutor<'_>, rules: &[i64]) -> sqlx::Result<Vec<Progress>> {
-    sqlx::query_as(
-        "SELECT rule, born_after, revision, steps, problem
-         FROM watchword.rule_progress WHERE rule = ANY ($1)",
-    )
-    .bind(rules)
-    .fetch_all(db)
-    .await
+    let sql = "SELECT rule, born_after, revision, steps, problem
+               FROM watchword.rule_progress WHERE rule = ANY ($1)";
+    query_as!(sql, rules).fetch_all(db).await
 }
 
 /// Up to this many updates name their rules twice, which holds any kept plan to the index. For more,
@@ -100,32 +96,36 @@ macro_rules! update_progress {
 
 /// Also removes the revisions that these rules have left behind.
 pub async fn update(tx: &mut PgConnection, updates: &[Update]) -> sqlx::Result<()> {
-    let counts = |of: fn(&Update) -> u64| Vec::from_iter(updates.iter().map(|own| of(own) as i64));
+    let counts =
+        |of: fn(&Update) -> u64| Vec::from_iter(updates.iter().map(|update| of(update) as i64));
     let sizes = |of: fn(&Update) -> Option<usize>| {
-        Vec::from_iter(updates.iter().map(|own| of(own).map(|size| size as i64)))
+        Vec::from_iter(updates.iter().map(|update| of(update).map(|size| size as i64)))
     };
-    let steps = updates.iter().map(|own| serde_json::to_string(&own.steps));
+    let steps = updates.iter().map(|update| serde_json::to_string(&update.steps));
     let steps =
         steps.collect::<Result<Vec<_>, _>>().map_err(|why| sqlx::Error::Encode(why.into()))?;
-    let switched = updates.iter().filter(|own| own.has_switched);
+    let switched = updates.iter().filter(|update| update.has_switched);
     let (switched, revisions): (Vec<_>, Vec<_>) =
-        switched.map(|own| (own.rule, own.revision)).unzip();
-    sqlx::query(match updates.len() {
+        switched.map(|update| (update.rule, update.revision)).unzip();
+    let sql = match updates.len() {
         ..=FEW => update_progress!("AND p.rule = ANY ($1)"),
         _ => update_progress!(""),
-    })
-    .bind(Vec::from_iter(updates.iter().map(|own| own.rule)))
-    .bind(counts(|own| own.firings))
-    .bind(counts(|own| own.late))
-    .bind(counts(|own| own.errors))
-    .bind(counts(|own| own.dropped))
-    .bind(Vec::from_iter(updates.iter().map(|own| own.revision)))
-    .bind(sizes(|own| own.partial_matches))
-    .bind(sizes(|own| own.waiting_events))
-    .bind(steps)
-    .bind(Vec::from_iter(updates.iter().map(|own| own.problem.as_deref())))
-    .bind(switched)
-    .bind(revisions)
+    };
+    query!(
+        sql,
+        Vec::from_iter(updates.iter().map(|update| update.rule)),
+        counts(|update| update.firings),
+        counts(|update| update.late),
+        counts(|update| update.errors),
+        counts(|update| update.dropped),
+        Vec::from_iter(updates.iter().map(|update| update.revision)),
+        sizes(|update| update.partial_matches),
+        sizes(|update| update.waiting_events),
+        steps,
+        Vec::from_iter(updates.iter().map(|update| update.problem.as_deref())),
+        switched,
+        revisions
+    )
     .execute(tx)
     .await
     .map(drop)
@@ -134,31 +134,26 @@ pub async fn update(tx: &mut PgConnection, updates: &[Update]) -> sqlx::Result<(
 /// Adds notices, and drops each rule's oldest beyond [`NOTICES`].
 pub async fn add_notices(tx: &mut PgConnection, notices: &[NewNotice]) -> sqlx::Result<()> {
     let rules: Vec<_> = notices.iter().map(|notice| notice.rule).collect();
-    sqlx::query(
-        "INSERT INTO watchword.rule_notices (rule, kind, step, message, event)
-         SELECT rule, kind, step, message, event
-         FROM unnest($1::int8[], $2::text[], $3::text[], $4::text[], $5::text[])
-              WITH ORDINALITY AS t (rule, kind, step, message, event, n) ORDER BY n",
+    let sql = "INSERT INTO watchword.rule_notices (rule, kind, step, message, event)
+               SELECT rule, kind, step, message, event
+               FROM unnest($1::int8[], $2::text[], $3::text[], $4::text[], $5::text[])
+                    WITH ORDINALITY AS t (rule, kind, step, message, event, n) ORDER BY n";
+    query!(
+        sql,
+        &rules,
+        notices.iter().map(|notice| kind_name(notice.kind)).collect::<Vec<_>>(),
+        notices.iter().map(|notice| notice.step.as_deref()).collect::<Vec<_>>(),
+        notices.iter().map(|notice| notice.message.as_str()).collect::<Vec<_>>(),
+        notices.iter().map(|notice| notice.event.as_deref()).collect::<Vec<_>>()
     )
-    .bind(&rules)
-    .bind(notices.iter().map(|notice| kind_name(notice.kind)).collect::<Vec<_>>())
-    .bind(notices.iter().map(|notice| notice.step.as_deref()).collect::<Vec<_>>())
-    .bind(notices.iter().map(|notice| notice.message.as_str()).collect::<Vec<_>>())
-    .bind(notices.iter().map(|notice| notice.event.as_deref()).collect::<Vec<_>>())
     .execute(&mut *tx)
     .await?;
-    sqlx::query(
-        "DELETE FROM watchword.rule_notices WHERE (rule, kind, n) IN (
-             SELECT rule, kind, n FROM (
-                 SELECT rule, kind, n, row_number() OVER (PARTITION BY rule, kind ORDER BY n DESC) AS age
-                 FROM watchword.rule_notices WHERE rule = ANY ($1)) aged
-             WHERE age > $2)",
-    )
-    .bind(rules)
-    .bind(NOTICES)
-    .execute(tx)
-    .await
-    .map(drop)
+    let sql = "DELETE FROM watchword.rule_notices WHERE (rule, kind, n) IN (
+                   SELECT rule, kind, n FROM (
+                       SELECT rule, kind, n, row_number() OVER (PARTITION BY rule, kind ORDER BY n DESC) AS age
+                       FROM watchword.rule_notices WHERE rule = ANY ($1)) aged
+                   WHERE age > $2)";
+    query!(sql, rules, NOTICES).execute(tx).await.map(drop)
 }
 
 pub async fn notices(
@@ -167,31 +162,21 @@ pub async fn notices(
     after: Option<i64>,
     limit: i64,
 ) -> sqlx::Result<Vec<Notice>> {
-    sqlx::query_as("SELECT * FROM watchword.rule_notices WHERE rule = $1 AND kind = $2 AND n > $3 ORDER BY n LIMIT $4")
-        .bind(rule)
-        .bind(kind_name(kind))
-        .bind(after.unwrap_or(0))
-        .bind(limit)
-        .fetch_all(db)
-        .await
+    let sql = "SELECT * FROM watchword.rule_notices WHERE rule = $1 AND kind = $2 AND n > $3 ORDER BY n LIMIT $4";
+    query_as!(sql, rule, kind_name(kind), after.unwrap_or(0), limit).fetch_all(db).await
 }
 
 /// Counts an error that no shard saw.
 pub async fn count_error(db: impl PgExecutor<'_>, rule: i64) -> sqlx::Result<()> {
-    sqlx::query(
-        "UPDATE watchword.rule_progress SET errors = errors + 1, error_at = now() WHERE rule = $1",
-    )
-    .bind(rule)
-    .execute(db)
-    .await
-    .map(drop)
+    let sql =
+        "UPDATE watchword.rule_progress SET errors = errors + 1, error_at = now() WHERE rule = $1";
+    query!(sql, rule).execute(db).await.map(drop)
 }
 
 /// The rules whose capture is known to be at fault.
 pub async fn capture_problems(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<(i64, String)>> {
-    sqlx::query_as("SELECT rule, capture_problem FROM watchword.rule_progress WHERE capture_problem IS NOT NULL")
-        .fetch_all(db)
-        .await
+    let sql = "SELECT rule, capture_problem FROM watchword.rule_progress WHERE capture_problem IS NOT NULL";
+    sqlx::query_as(sql).fetch_all(db).await
 }
 
 pub async fn set_capture_problem(
@@ -199,10 +184,6 @@ pub async fn set_capture_problem(
     rule: i64,
     problem: Option<&str>,
 ) -> sqlx::Result<()> {
-    sqlx::query("UPDATE watchword.rule_progress SET capture_problem = $2 WHERE rule = $1")
-        .bind(rule)
-        .bind(problem)
-        .execute(db)
-        .await
-        .map(drop)
+    let sql = "UPDATE watchword.rule_progress SET capture_problem = $2 WHERE rule = $1";
+    query!(sql, rule, problem).execute(db).await.map(drop)
 }

@@ -9,11 +9,9 @@ use chrono::{DateTime, Utc};
 use sqlx::postgres::PgListener;
 use sqlx::{PgConnection, PgExecutor, PgPool};
 
-use super::deliveries::State;
+use super::deliveries::{CHANNEL, State};
 use super::locks;
 
-/// Notified when deliveries become due. Only a hint: agents also poll.
-pub const CHANNEL: &str = "watchword_deliveries";
 const RECONNECT: Duration = Duration::from_millis(250);
 
 /// The right to make one attempt at one delivery.
@@ -33,7 +31,7 @@ pub struct Claim {
     pub definition: String,
     /// A JSON array.
     pub args: String,
-    /// A JSON array of [`super::firings::ArgQuery`], until their results are in `args`.
+    /// A JSON array of [`super::deliveries::ArgQuery`], until their results are in `args`.
     pub queries: Option<String>,
     pub failures: i32,
     /// The firing's JSON, unless the action was invoked by hand.
@@ -57,28 +55,16 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn delivered(claim: &Claim, duration: Duration) -> Self {
-        let lease = claim.lease.clone();
-        Self {
-            lease,
-            state: State::Delivered,
-            delay: Duration::ZERO,
-            duration,
-            status: None,
-            error: None,
-        }
+        let (lease, state) = (claim.lease.clone(), State::Delivered);
+        Self { lease, state, delay: Duration::ZERO, duration, status: None, error: None }
     }
 }
 
 /// Leases what is due, oldest first, as far as each action's limits allow across all agents.
 pub async fn claim(conn: &mut PgConnection, lease: Duration) -> sqlx::Result<Vec<Claim>> {
-    sqlx::query_as(
-        "SELECT * FROM watchword.claim_deliveries($1, make_interval(secs => $2), $3) ORDER BY seq",
-    )
-    .bind(locks::CLAIM)
-    .bind(lease.as_secs_f64())
-    .bind(CHANNEL)
-    .fetch_all(conn)
-    .await
+    let sql =
+        "SELECT * FROM watchword.claim_deliveries($1, make_interval(secs => $2), $3) ORDER BY seq";
+    query_as!(sql, locks::CLAIM, lease.as_secs_f64(), CHANNEL).fetch_all(conn).await
 }
 
 /// How long it is until an action that was waiting `since` ago may go on.
@@ -87,12 +73,9 @@ pub async fn shortest_pause(
     since: Duration,
 ) -> sqlx::Result<Option<Duration>> {
     // With no parameter it is planned only once. No turn of an agent takes a minute.
-    let waits: Vec<f64> = sqlx::query_scalar(
-        "SELECT extract(epoch FROM until - now())::float8 FROM watchword.pauses
-         WHERE until > now() - interval '1 minute'",
-    )
-    .fetch_all(conn)
-    .await?;
+    let sql = "SELECT extract(epoch FROM until - now())::float8 FROM watchword.pauses
+               WHERE until > now() - interval '1 minute'";
+    let waits: Vec<f64> = sqlx::query_scalar(sql).fetch_all(conn).await?;
     let waits = waits.into_iter().filter(|seconds| *seconds > -since.as_secs_f64());
     Ok(waits.map(|seconds| Duration::from_secs_f64(seconds.max(0.0))).min())
 }
@@ -104,15 +87,16 @@ pub async fn renew(
     leases: &[&Lease],
     lease: Duration,
 ) -> sqlx::Result<()> {
-    sqlx::query(
-        "UPDATE watchword.deliveries SET due_at = now() + make_interval(secs => $3)
-         WHERE seq = ANY (ARRAY(SELECT seq FROM watchword.deliveries
-                                WHERE seq = ANY ($1) AND lease = ANY ($2::text[]::uuid[])
-                                FOR NO KEY UPDATE SKIP LOCKED))",
+    let sql = "UPDATE watchword.deliveries SET due_at = now() + make_interval(secs => $3)
+               WHERE seq = ANY (ARRAY(SELECT seq FROM watchword.deliveries
+                                      WHERE seq = ANY ($1) AND lease = ANY ($2::text[]::uuid[])
+                                      FOR NO KEY UPDATE SKIP LOCKED))";
+    query!(
+        sql,
+        leases.iter().map(|lease| lease.seq).collect::<Vec<_>>(),
+        leases.iter().map(|lease| lease.token.as_str()).collect::<Vec<_>>(),
+        lease.as_secs_f64()
     )
-    .bind(leases.iter().map(|lease| lease.seq).collect::<Vec<_>>())
-    .bind(leases.iter().map(|lease| lease.token.as_str()).collect::<Vec<_>>())
-    .bind(lease.as_secs_f64())
     .execute(conn)
     .await
     .map(drop)
@@ -120,10 +104,8 @@ pub async fn renew(
 
 /// Keeps computed arguments for later attempts. False if the lease is lost.
 pub async fn keep_args(db: impl PgExecutor<'_>, lease: &Lease, args: &str) -> sqlx::Result<bool> {
-    sqlx::query("UPDATE watchword.deliveries SET args = $3, queries = NULL WHERE seq = $1 AND lease = $2::uuid")
-        .bind(lease.seq)
-        .bind(&lease.token)
-        .bind(args)
+    let sql = "UPDATE watchword.deliveries SET args = $3, queries = NULL WHERE seq = $1 AND lease = $2::uuid";
+    query!(sql, lease.seq, &lease.token, args)
         .execute(db)
         .await
         .map(|done| done.rows_affected() == 1)
@@ -132,31 +114,32 @@ pub async fn keep_args(db: impl PgExecutor<'_>, lease: &Lease, args: &str) -> sq
 /// Ends attempts, adds them to the history, and counts those whose lease still stood. Recording
 /// one again changes nothing.
 pub async fn record(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Result<u64> {
-    sqlx::query(
-        "WITH ended AS (
-             SELECT o.*, d.attempts, d.leased_at
-             FROM unnest($1::int8[], $2::text[], $3::text[], $4::float8[], $5::float8[], $6::int4[], $7::text[])
-                  AS o (seq, token, state, delay, duration, status, error)
-             JOIN watchword.deliveries d ON d.seq = o.seq AND d.lease = o.token::uuid
-             WHERE d.seq = ANY ($1)
-             FOR NO KEY UPDATE OF d),
-         history AS (
-             INSERT INTO watchword.attempts (delivery, number, started_at, duration_ms, status, error)
-             SELECT seq, attempts, leased_at, duration * 1000, status, error FROM ended)
-         UPDATE watchword.deliveries d
-         SET state = e.state, error = e.error, lease = NULL, leased_at = NULL,
-             failures = d.failures + (e.error IS NOT NULL)::int,
-             due_at = CASE WHEN e.state = 'pending' THEN now() + make_interval(secs => e.delay) END,
-             finished_at = CASE WHEN e.state <> 'pending' THEN now() END
-         FROM ended e WHERE d.seq = e.seq AND d.seq = ANY ($1)",
+    let sql = "WITH ended AS (
+                   SELECT o.*, d.attempts, d.leased_at
+                   FROM unnest($1::int8[], $2::text[], $3::text[], $4::float8[], $5::float8[], $6::int4[], $7::text[])
+                        AS o (seq, token, state, delay, duration, status, error)
+                   JOIN watchword.deliveries d ON d.seq = o.seq AND d.lease = o.token::uuid
+                   WHERE d.seq = ANY ($1)
+                   FOR NO KEY UPDATE OF d),
+               history AS (
+                   INSERT INTO watchword.attempts (delivery, number, started_at, duration_ms, status, error)
+                   SELECT seq, attempts, leased_at, duration * 1000, status, error FROM ended)
+               UPDATE watchword.deliveries d
+               SET state = e.state, error = e.error, lease = NULL, leased_at = NULL,
+                   failures = d.failures + (e.error IS NOT NULL)::int,
+                   due_at = CASE WHEN e.state = 'pending' THEN now() + make_interval(secs => e.delay) END,
+                   finished_at = CASE WHEN e.state <> 'pending' THEN now() END
+               FROM ended e WHERE d.seq = e.seq AND d.seq = ANY ($1)";
+    query!(
+        sql,
+        outcomes.iter().map(|o| o.lease.seq).collect::<Vec<_>>(),
+        outcomes.iter().map(|o| o.lease.token.as_str()).collect::<Vec<_>>(),
+        outcomes.iter().map(|o| o.state).collect::<Vec<_>>(),
+        outcomes.iter().map(|o| o.delay.as_secs_f64()).collect::<Vec<_>>(),
+        outcomes.iter().map(|o| o.duration.as_secs_f64()).collect::<Vec<_>>(),
+        outcomes.iter().map(|o| o.status.map(i32::from)).collect::<Vec<_>>(),
+        outcomes.iter().map(|o| o.error.as_deref()).collect::<Vec<_>>()
     )
-    .bind(outcomes.iter().map(|o| o.lease.seq).collect::<Vec<_>>())
-    .bind(outcomes.iter().map(|o| o.lease.token.as_str()).collect::<Vec<_>>())
-    .bind(outcomes.iter().map(|o| o.state).collect::<Vec<_>>())
-    .bind(outcomes.iter().map(|o| o.delay.as_secs_f64()).collect::<Vec<_>>())
-    .bind(outcomes.iter().map(|o| o.duration.as_secs_f64()).collect::<Vec<_>>())
-    .bind(outcomes.iter().map(|o| o.status.map(i32::from)).collect::<Vec<_>>())
-    .bind(outcomes.iter().map(|o| o.error.as_deref()).collect::<Vec<_>>())
     .execute(conn)
     .await
     .map(|done| done.rows_affected())

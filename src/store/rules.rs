@@ -13,8 +13,6 @@ use watchword_engine::{Diagnostic, Op, Plan, qualified_name};
 
 use super::feeds::Feed;
 
-pub const KIND: &str = "rule";
-
 /// A rule with its progress.
 #[derive(sqlx::FromRow)]
 pub struct StoredRule {
@@ -86,16 +84,12 @@ pub struct Known {
 
 impl Known {
     pub fn of(plan: &Plan, catalog: &Catalog) -> Known {
-        let tables = catalog
-            .tables
-            .iter()
-            .filter_map(|(name, found)| Some((name.schema.clone(), found.clone().ok()?)));
-        let types = catalog
-            .types
-            .iter()
-            .filter_map(|(sql, found)| Some((sql.clone(), found.clone().ok()?)));
+        let (tables, types) = (catalog.tables.iter(), catalog.types.iter());
+        let tables =
+            tables.filter_map(|(name, found)| Some((name.schema.clone(), found.clone().ok()?)));
+        let types = types.filter_map(|(sql, found)| Some((sql.clone(), found.clone().ok()?)));
         let is_watched =
-            |(_, table): &(_, Table)| plan.tables().iter().any(|own| own.table == *table);
+            |(_, table): &(_, Table)| plan.tables().iter().any(|watched| watched.table == *table);
         Known { tables: tables.filter(is_watched).collect(), types: types.collect() }
     }
 
@@ -135,35 +129,17 @@ pub struct Revision {
     pub starts_at: DateTime<Utc>,
 }
 
-macro_rules! select_rules {
-    ($rest:literal) => {
-        concat!(
-            "SELECT r.*, p.firings, p.late, p.errors, p.dropped, p.partial_matches, p.waiting_events,
-                    p.steps AS counts, coalesce(p.problem, p.capture_problem) AS problem,
-                    (SELECT coalesce(jsonb_agg(f.feed), '[]') FROM watchword.feeds f WHERE f.shard = r.shard) AS feeds,
-                    s.marks_by_time, s.unreachable
-             FROM watchword.rules r JOIN watchword.rule_progress p ON p.rule = r.id
-             JOIN watchword.shards s ON s.id = r.shard ",
-            $rest
-        )
-    };
-}
-
-pub async fn get(db: impl PgExecutor<'_>, name: &str) -> sqlx::Result<Option<StoredRule>> {
-    sqlx::query_as(select_rules!("WHERE r.name = $1")).bind(name).fetch_optional(db).await
-}
-
-pub async fn list(
-    db: impl PgExecutor<'_>,
-    after: Option<&str>,
-    limit: i64,
-) -> sqlx::Result<Vec<StoredRule>> {
-    sqlx::query_as(select_rules!("WHERE $1::text IS NULL OR r.name > $1 ORDER BY r.name LIMIT $2"))
-        .bind(after)
-        .bind(limit)
-        .fetch_all(db)
-        .await
-}
+named!(
+    StoredRule,
+    "rule",
+    "SELECT r.*, p.firings, p.late, p.errors, p.dropped, p.partial_matches, p.waiting_events,
+            p.steps AS counts, coalesce(p.problem, p.capture_problem) AS problem,
+            (SELECT coalesce(jsonb_agg(f.feed), '[]') FROM watchword.feeds f WHERE f.shard = r.shard) AS feeds,
+            s.marks_by_time, s.unreachable
+     FROM watchword.rules r JOIN watchword.rule_progress p ON p.rule = r.id
+     JOIN watchword.shards s ON s.id = r.shard",
+    "r.name"
+);
 
 /// Creates or replaces a rule, and gives its id. A new one sees the log after `mark`.
 pub async fn put(
@@ -172,7 +148,7 @@ pub async fn put(
     (shard, version, mark): (i32, i64, i64),
     definition: &Definition,
 ) -> sqlx::Result<i64> {
-    sqlx::query_scalar(
+    let sql =
         "WITH put AS (
              INSERT INTO watchword.rules (name, shard, version, source, exact, shape, terms, warnings, steps, watches, known)
              VALUES ($1, $2, $3, $5, $6, $7, $8, $9, $10, $11, $12)
@@ -183,31 +159,19 @@ pub async fn put(
          progress AS (
              INSERT INTO watchword.rule_progress (rule, born_after) SELECT id, $4 FROM put
              ON CONFLICT DO NOTHING)
-         SELECT id FROM put",
+         SELECT id FROM put";
+    let Definition { source, exact, shape, terms, warnings, steps, watches, known } = definition;
+    query_scalar!(
+        sql, name, shard, version, mark, source, exact, shape, terms, warnings, steps, watches,
+        known
     )
-    .bind(name)
-    .bind(shard)
-    .bind(version)
-    .bind(mark)
-    .bind(&definition.source)
-    .bind(&definition.exact)
-    .bind(&definition.shape)
-    .bind(&definition.terms)
-    .bind(&definition.warnings)
-    .bind(&definition.steps)
-    .bind(&definition.watches)
-    .bind(&definition.known)
     .fetch_one(tx)
     .await
 }
 
 pub async fn set_paused(tx: &mut PgConnection, id: i64, paused: bool) -> sqlx::Result<()> {
-    sqlx::query("UPDATE watchword.rules SET paused = $2, updated_at = now() WHERE id = $1")
-        .bind(id)
-        .bind(paused)
-        .execute(tx)
-        .await
-        .map(drop)
+    let sql = "UPDATE watchword.rules SET paused = $2, updated_at = now() WHERE id = $1";
+    query!(sql, id, paused).execute(tx).await.map(drop)
 }
 
 /// Has the rule, as it now stands, take over after `mark`.
@@ -217,20 +181,14 @@ pub async fn add_revision(
     mark: i64,
     resets: bool,
 ) -> sqlx::Result<()> {
-    sqlx::query(
+    let sql =
         "INSERT INTO watchword.rule_revisions (rule, version, paused, resets, exact, terms, watches, known, starts_after)
-         SELECT id, version, paused, $3, exact, terms, watches, known, $2 FROM watchword.rules WHERE id = $1",
-    )
-    .bind(id)
-    .bind(mark)
-    .bind(resets)
-    .execute(tx)
-    .await
-    .map(drop)
+         SELECT id, version, paused, $3, exact, terms, watches, known, $2 FROM watchword.rules WHERE id = $1";
+    query!(sql, id, mark, resets).execute(tx).await.map(drop)
 }
 
 pub async fn delete(tx: &mut PgConnection, id: i64) -> sqlx::Result<()> {
-    sqlx::query("DELETE FROM watchword.rules WHERE id = $1").bind(id).execute(tx).await.map(drop)
+    query!("DELETE FROM watchword.rules WHERE id = $1", id).execute(tx).await.map(drop)
 }
 
 /// A shard's revisions after the one numbered `after`, in order.
@@ -239,7 +197,7 @@ pub async fn revisions(
     shard: i32,
     after: i64,
 ) -> sqlx::Result<Vec<Revision>> {
-    sqlx::query_as(match after {
+    let sql = match after {
         0 => {
             "SELECT v.*, r.name FROM watchword.rule_revisions v JOIN watchword.rules r ON r.id = v.rule
              WHERE r.shard = $1 AND v.id > $2 ORDER BY v.id"
@@ -250,11 +208,8 @@ pub async fn revisions(
                  LATERAL (SELECT name, shard FROM watchword.rules WHERE id = v.rule OFFSET 0) r
              WHERE r.shard = $1 AND v.id > $2 ORDER BY v.id"
         }
-    })
-    .bind(shard)
-    .bind(after)
-    .fetch_all(db)
-    .await
+    };
+    query_as!(sql, shard, after).fetch_all(db).await
 }
 
 pub async fn count_in(db: impl PgExecutor<'_>, shard: i32) -> sqlx::Result<usize> {
@@ -263,27 +218,20 @@ pub async fn count_in(db: impl PgExecutor<'_>, shard: i32) -> sqlx::Result<usize
 }
 
 pub async fn ids_in(db: impl PgExecutor<'_>, shard: i32) -> sqlx::Result<Vec<i64>> {
-    sqlx::query_scalar("SELECT id FROM watchword.rules WHERE shard = $1")
-        .bind(shard)
-        .fetch_all(db)
-        .await
+    query_scalar!("SELECT id FROM watchword.rules WHERE shard = $1", shard).fetch_all(db).await
 }
 
 /// All that any rule needs captured by triggers in one source.
 pub async fn watches(db: impl PgExecutor<'_>, source: &str) -> sqlx::Result<Vec<Json<Watched>>> {
-    sqlx::query_scalar(
-        "SELECT DISTINCT w FROM watchword.rules, jsonb_array_elements(watches) w
-         WHERE w->>'source' = $1 AND NOT w ? 'is_polled'",
-    )
-    .bind(source)
-    .fetch_all(db)
-    .await
+    let sql = "SELECT DISTINCT w FROM watchword.rules, jsonb_array_elements(watches) w
+               WHERE w->>'source' = $1 AND NOT w ? 'is_polled'";
+    query_scalar!(sql, source).fetch_all(db).await
 }
 
 /// All that the rules of these names watch.
 pub async fn watches_of(db: impl PgExecutor<'_>, names: &[String]) -> sqlx::Result<Vec<Watched>> {
     let sql = "SELECT DISTINCT w FROM watchword.rules, jsonb_array_elements(watches) w WHERE name = ANY ($1)";
-    let rows: Vec<Json<Watched>> = sqlx::query_scalar(sql).bind(names).fetch_all(db).await?;
+    let rows: Vec<Json<Watched>> = query_scalar!(sql, names).fetch_all(db).await?;
     Ok(rows.into_iter().map(|watched| watched.0).collect())
 }
 
@@ -294,15 +242,9 @@ pub async fn watching(
     table: Option<(&str, &str)>,
 ) -> sqlx::Result<Vec<i64>> {
     let (schema, table) = table.unzip();
-    sqlx::query_scalar(
-        "SELECT id FROM watchword.rules WHERE watches @> jsonb_build_array(jsonb_strip_nulls(
-             jsonb_build_object('source', $1::text, 'schema', $2::text, 'table', $3::text)))",
-    )
-    .bind(source)
-    .bind(schema)
-    .bind(table)
-    .fetch_all(db)
-    .await
+    let sql = "SELECT id FROM watchword.rules WHERE watches @> jsonb_build_array(jsonb_strip_nulls(
+                   jsonb_build_object('source', $1::text, 'schema', $2::text, 'table', $3::text)))";
+    query_scalar!(sql, source, schema, table).fetch_all(db).await
 }
 
 /// The name of one of the rules that watch a table.
@@ -313,21 +255,15 @@ pub async fn first_watching(
 ) -> sqlx::Result<Option<String>> {
     let ids = watching(&mut *tx, source, Some(table)).await?;
     let sql = "SELECT min(name) FROM watchword.rules WHERE id = ANY ($1)";
-    sqlx::query_scalar(sql).bind(ids).fetch_one(tx).await
+    query_scalar!(sql, ids).fetch_one(tx).await
 }
 
 /// Drops a rule's state and revisions, for a new shard in which it sees all after `mark`.
 pub async fn restart(tx: &mut PgConnection, id: i64, mark: i64) -> sqlx::Result<()> {
-    sqlx::query(
-        "WITH state AS (DELETE FROM watchword.rule_state WHERE rule = $1),
-              revisions AS (DELETE FROM watchword.rule_revisions WHERE rule = $1)
-         UPDATE watchword.rule_progress SET born_after = $2, revision = 0, partial_matches = 0,
-             waiting_events = 0, steps = '[]', problem = NULL, capture_problem = NULL
-         WHERE rule = $1",
-    )
-    .bind(id)
-    .bind(mark)
-    .execute(tx)
-    .await
-    .map(drop)
+    let sql = "WITH state AS (DELETE FROM watchword.rule_state WHERE rule = $1),
+                    revisions AS (DELETE FROM watchword.rule_revisions WHERE rule = $1)
+               UPDATE watchword.rule_progress SET born_after = $2, revision = 0, partial_matches = 0,
+                   waiting_events = 0, steps = '[]', problem = NULL, capture_problem = NULL
+               WHERE rule = $1";
+    query!(sql, id, mark).execute(tx).await.map(drop)
 }

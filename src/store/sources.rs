@@ -6,9 +6,6 @@ use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
 use utoipa::ToSchema;
 
-/// A source's kind in [`super::uses`] and [`super::locks::resource`].
-pub const KIND: &str = "source";
-
 #[derive(sqlx::FromRow)]
 pub struct StoredSource {
     pub name: String,
@@ -41,42 +38,17 @@ pub async fn installation(db: impl PgExecutor<'_>) -> sqlx::Result<String> {
     sqlx::query_scalar("SELECT id FROM watchword.installation").fetch_one(db).await
 }
 
-pub async fn get(db: impl PgExecutor<'_>, name: &str) -> sqlx::Result<Option<StoredSource>> {
-    sqlx::query_as("SELECT * FROM watchword.sources WHERE name = $1")
-        .bind(name)
-        .fetch_optional(db)
-        .await
-}
-
-/// Sources by name, starting after `after`.
-pub async fn list(
-    db: impl PgExecutor<'_>,
-    after: Option<&str>,
-    limit: i64,
-) -> sqlx::Result<Vec<StoredSource>> {
-    sqlx::query_as(
-        "SELECT * FROM watchword.sources WHERE $1::text IS NULL OR name > $1 ORDER BY name LIMIT $2",
-    )
-    .bind(after)
-    .bind(limit)
-    .fetch_all(db)
-    .await
-}
+named!(StoredSource, "source", "SELECT * FROM watchword.sources");
 
 pub async fn put(
     tx: &mut PgConnection,
     name: &str,
     definition: &str,
 ) -> sqlx::Result<StoredSource> {
-    sqlx::query_as(
-        "INSERT INTO watchword.sources AS s (name, definition) VALUES ($1, $2)
-         ON CONFLICT (name) DO UPDATE SET definition = $2, version = s.version + (s.definition <> $2)::int
-         RETURNING *",
-    )
-    .bind(name)
-    .bind(definition)
-    .fetch_one(tx)
-    .await
+    let sql = "INSERT INTO watchword.sources AS s (name, definition) VALUES ($1, $2)
+               ON CONFLICT (name) DO UPDATE SET definition = $2, version = s.version + (s.definition <> $2)::int
+               RETURNING *";
+    query_as!(sql, name, definition).fetch_one(tx).await
 }
 
 pub async fn set_standing(
@@ -84,18 +56,6 @@ pub async fn set_standing(
     name: &str,
     standing: &Standing,
 ) -> sqlx::Result<()> {
-    sqlx::query("UPDATE watchword.sources SET standing = $2 WHERE name = $1")
-        .bind(name)
-        .bind(Json(standing))
-        .execute(db)
-        .await
-        .map(drop)
-}
-
-pub async fn delete(tx: &mut PgConnection, name: &str) -> sqlx::Result<()> {
-    sqlx::query("DELETE FROM watchword.sources WHERE name = $1")
-        .bind(name)
-        .execute(tx)
-        .await
-        .map(drop)
+    let sql = "UPDATE watchword.sources SET standing = $2 WHERE name = $1";
+    query!(sql, name, Json(standing)).execute(db).await.map(drop)
 }

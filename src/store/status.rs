@@ -26,22 +26,18 @@ pub struct Rule {
 }
 
 pub async fn rules(db: impl PgExecutor<'_>, recent: Duration) -> sqlx::Result<Vec<Rule>> {
-    sqlx::query_as(
-        "SELECT r.name, r.paused, p.problem, p.capture_problem, p.firings, p.late, p.errors, p.dropped,
-                p.partial_matches, p.waiting_events,
-                CASE WHEN p.late_at > since THEN p.late_at END AS late_at,
-                CASE WHEN p.error_at > since THEN p.error_at END AS error_at,
-                CASE WHEN p.dropped_at > since THEN p.dropped_at END AS dropped_at,
-                CASE WHEN p.error_at > since THEN (
-                    SELECT left(message, 300) FROM watchword.rule_notices
-                    WHERE rule = r.id AND kind = 'error' ORDER BY n DESC LIMIT 1) END AS last_error
-         FROM watchword.rules r JOIN watchword.rule_progress p ON p.rule = r.id,
-              (SELECT now() - make_interval(secs => $1)) AS recent (since)
-         ORDER BY r.name",
-    )
-    .bind(recent.as_secs_f64())
-    .fetch_all(db)
-    .await
+    let sql = "SELECT r.name, r.paused, p.problem, p.capture_problem, p.firings, p.late, p.errors, p.dropped,
+                      p.partial_matches, p.waiting_events,
+                      CASE WHEN p.late_at > since THEN p.late_at END AS late_at,
+                      CASE WHEN p.error_at > since THEN p.error_at END AS error_at,
+                      CASE WHEN p.dropped_at > since THEN p.dropped_at END AS dropped_at,
+                      CASE WHEN p.error_at > since THEN (
+                          SELECT left(message, 300) FROM watchword.rule_notices
+                          WHERE rule = r.id AND kind = 'error' ORDER BY n DESC LIMIT 1) END AS last_error
+               FROM watchword.rules r JOIN watchword.rule_progress p ON p.rule = r.id,
+                    (SELECT now() - make_interval(secs => $1)) AS recent (since)
+               ORDER BY r.name";
+    query_as!(sql, recent.as_secs_f64()).fetch_all(db).await
 }
 
 pub async fn rule_count(db: impl PgExecutor<'_>) -> sqlx::Result<i64> {
@@ -62,7 +58,7 @@ pub struct Queue {
 
 /// Every action, and those deleted that have dead deliveries left.
 pub async fn queues(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<Queue>> {
-    sqlx::query_as(
+    let sql =
         "SELECT action, coalesce(pending, 0) AS pending, coalesce(failing, 0) AS failing, coalesce(dead, 0) AS dead,
                 greatest(extract(epoch FROM now() - oldest)::float8, 0) AS oldest_seconds
          FROM (SELECT name AS action FROM watchword.actions) a
@@ -71,25 +67,19 @@ pub async fn queues(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<Queue>> {
                     FROM watchword.deliveries WHERE state = 'pending' GROUP BY action) p USING (action)
          FULL JOIN (SELECT action, count(*) AS dead
                     FROM watchword.deliveries WHERE state = 'dead' GROUP BY action) d USING (action)
-         ORDER BY action",
-    )
-    .fetch_all(db)
-    .await
+         ORDER BY action";
+    sqlx::query_as(sql).fetch_all(db).await
 }
 
 /// The size of each of our tables, with its indexes.
 pub async fn table_sizes(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<(String, i64)>> {
-    sqlx::query_as(
-        "SELECT relname::text, coalesce(pg_total_relation_size(oid), 0) FROM pg_class
-         WHERE relnamespace = 'watchword'::regnamespace AND relkind = 'r' AND NOT relispartition ORDER BY 1",
-    )
-    .fetch_all(db)
-    .await
+    let sql = "SELECT relname::text, coalesce(pg_total_relation_size(oid), 0) FROM pg_class
+               WHERE relnamespace = 'watchword'::regnamespace AND relkind = 'r' AND NOT relispartition ORDER BY 1";
+    sqlx::query_as(sql).fetch_all(db).await
 }
 
 /// The bytes of stored detector state.
 pub async fn state_bytes(db: impl PgExecutor<'_>) -> sqlx::Result<i64> {
-    sqlx::query_scalar("SELECT coalesce(sum(octet_length(blob)), 0) FROM watchword.rule_state")
-        .fetch_one(db)
-        .await
+    let sql = "SELECT coalesce(sum(octet_length(blob)), 0) FROM watchword.rule_state";
+    sqlx::query_scalar(sql).fetch_one(db).await
 }

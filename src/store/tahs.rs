@@ -31,49 +31,23 @@ pub struct StoredTah {
     pub saved_at: DateTime<Utc>,
 }
 
-pub async fn get(db: impl PgExecutor<'_>, name: &str) -> sqlx::Result<Option<StoredTah>> {
-    sqlx::query_as(
-        "SELECT * FROM watchword.tahs JOIN watchword.tah_versions USING (name, version) WHERE name = $1",
-    )
-    .bind(name)
-    .fetch_optional(db)
-    .await
-}
-
-/// TAHs by name, starting after `after`.
-pub async fn list(
-    db: impl PgExecutor<'_>,
-    after: Option<&str>,
-    limit: i64,
-) -> sqlx::Result<Vec<StoredTah>> {
-    sqlx::query_as(
-        "SELECT * FROM watchword.tahs JOIN watchword.tah_versions USING (name, version)
-         WHERE $1::text IS NULL OR name > $1 ORDER BY name LIMIT $2",
-    )
-    .bind(after)
-    .bind(limit)
-    .fetch_all(db)
-    .await
-}
+named!(
+    StoredTah,
+    "tah",
+    "SELECT * FROM watchword.tahs JOIN watchword.tah_versions USING (name, version)"
+);
 
 /// The id of every current version, by name.
 pub async fn ids(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<String>> {
-    sqlx::query_scalar(
-        "SELECT id FROM watchword.tahs JOIN watchword.tah_versions USING (name, version) ORDER BY name",
-    )
-    .fetch_all(db)
-    .await
+    let sql = "SELECT id FROM watchword.tahs JOIN watchword.tah_versions USING (name, version) ORDER BY name";
+    sqlx::query_scalar(sql).fetch_all(db).await
 }
 
 /// The versions with these ids, current or not.
 pub async fn by_ids(db: impl PgExecutor<'_>, ids: &[&str]) -> sqlx::Result<Vec<StoredTah>> {
-    sqlx::query_as(
-        "SELECT v.*, t.template, t.arguments, t.created_at
-         FROM watchword.tahs t JOIN watchword.tah_versions v USING (name) WHERE id = ANY ($1)",
-    )
-    .bind(ids)
-    .fetch_all(db)
-    .await
+    let sql = "SELECT v.*, t.template, t.arguments, t.created_at
+               FROM watchword.tahs t JOIN watchword.tah_versions v USING (name) WHERE id = ANY ($1)";
+    query_as!(sql, ids).fetch_all(db).await
 }
 
 /// The versions of one TAH after `after`, oldest first.
@@ -83,27 +57,17 @@ pub async fn versions(
     after: i32,
     limit: i64,
 ) -> sqlx::Result<Vec<StoredTah>> {
-    sqlx::query_as(
-        "SELECT v.*, t.template, t.arguments, t.created_at
-         FROM watchword.tahs t JOIN watchword.tah_versions v USING (name)
-         WHERE name = $1 AND v.version > $2 ORDER BY v.version LIMIT $3",
-    )
-    .bind(name)
-    .bind(after)
-    .bind(limit)
-    .fetch_all(db)
-    .await
+    let sql = "SELECT v.*, t.template, t.arguments, t.created_at
+               FROM watchword.tahs t JOIN watchword.tah_versions v USING (name)
+               WHERE name = $1 AND v.version > $2 ORDER BY v.version LIMIT $3";
+    query_as!(sql, name, after, limit).fetch_all(db).await
 }
 
 /// The trees that a TAH with parameters has been asked for.
 pub async fn instances(db: impl PgExecutor<'_>, template: &str) -> sqlx::Result<Vec<StoredTah>> {
-    sqlx::query_as(
-        "SELECT * FROM watchword.tahs JOIN watchword.tah_versions USING (name, version)
-         WHERE template = $1 ORDER BY name",
-    )
-    .bind(template)
-    .fetch_all(db)
-    .await
+    let sql = "SELECT * FROM watchword.tahs JOIN watchword.tah_versions USING (name, version)
+               WHERE template = $1 ORDER BY name";
+    query_as!(sql, template).fetch_all(db).await
 }
 
 /// Creates the TAH or gives it a new version. `instance_of` is a template and the arguments.
@@ -113,32 +77,22 @@ pub async fn put(
     content: &Content,
     instance_of: Option<&(String, String)>,
 ) -> sqlx::Result<StoredTah> {
-    sqlx::query_as(
-        "WITH t AS (
-             INSERT INTO watchword.tahs AS t (name, template, arguments) VALUES ($1, $2, $3)
-             ON CONFLICT (name) DO UPDATE SET version = t.version + 1 RETURNING *
-         ), v AS (
-             INSERT INTO watchword.tah_versions
-                 (name, version, id, definition, of_table, of_columns, tree, generated, warnings)
-             SELECT name, version, $4, $5, $6, $7, $8, $9, $10 FROM t RETURNING *
-         )
-         SELECT * FROM t JOIN v USING (name, version)",
+    let sql = "WITH t AS (
+                   INSERT INTO watchword.tahs AS t (name, template, arguments) VALUES ($1, $2, $3)
+                   ON CONFLICT (name) DO UPDATE SET version = t.version + 1 RETURNING *
+               ), v AS (
+                   INSERT INTO watchword.tah_versions
+                       (name, version, id, definition, of_table, of_columns, tree, generated, warnings)
+                   SELECT name, version, $4, $5, $6, $7, $8, $9, $10 FROM t RETURNING *
+               )
+               SELECT * FROM t JOIN v USING (name, version)";
+    let Content { definition, of_table, of_columns, tree, generated, warnings } = content;
+    let (template, arguments) = instance_of.cloned().unzip();
+    let id = format!("{:032x}", rand::random::<u128>());
+    query_as!(
+        sql, name, template, arguments, id, definition, of_table, of_columns, tree, generated,
+        warnings
     )
-    .bind(name)
-    .bind(instance_of.map(|(template, _)| template))
-    .bind(instance_of.map(|(_, arguments)| arguments))
-    .bind(format!("{:032x}", rand::random::<u128>()))
-    .bind(&content.definition)
-    .bind(&content.of_table)
-    .bind(&content.of_columns)
-    .bind(&content.tree)
-    .bind(content.generated)
-    .bind(&content.warnings)
     .fetch_one(tx)
     .await
-}
-
-/// Deletes the TAH with its versions, and the trees made from it for sets of arguments.
-pub async fn delete(tx: &mut PgConnection, name: &str) -> sqlx::Result<()> {
-    sqlx::query("DELETE FROM watchword.tahs WHERE name = $1").bind(name).execute(tx).await.map(drop)
 }

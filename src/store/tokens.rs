@@ -7,9 +7,6 @@ use serde::{Deserialize, Serialize};
 use sqlx::{PgConnection, PgExecutor, PgPool};
 use utoipa::ToSchema;
 
-/// A token's kind in [`super::locks::resource`].
-pub const KIND: &str = "token";
-
 /// What a token may do.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema, sqlx::Type)]
 #[serde(rename_all = "lowercase")]
@@ -44,33 +41,11 @@ pub struct Token {
 }
 
 pub async fn role_of(db: impl PgExecutor<'_>, hash: &[u8]) -> sqlx::Result<Option<Role>> {
-    sqlx::query_scalar("SELECT role FROM watchword.tokens WHERE hash = $1")
-        .bind(hash)
-        .fetch_optional(db)
-        .await
+    let sql = "SELECT role FROM watchword.tokens WHERE hash = $1";
+    query_scalar!(sql, hash).fetch_optional(db).await
 }
 
-pub async fn get(db: impl PgExecutor<'_>, name: &str) -> sqlx::Result<Option<Token>> {
-    sqlx::query_as("SELECT * FROM watchword.tokens WHERE name = $1")
-        .bind(name)
-        .fetch_optional(db)
-        .await
-}
-
-/// Tokens by name, starting after `after`.
-pub async fn list(
-    db: impl PgExecutor<'_>,
-    after: Option<&str>,
-    limit: i64,
-) -> sqlx::Result<Vec<Token>> {
-    sqlx::query_as(
-        "SELECT * FROM watchword.tokens WHERE $1::text IS NULL OR name > $1 ORDER BY name LIMIT $2",
-    )
-    .bind(after)
-    .bind(limit)
-    .fetch_all(db)
-    .await
-}
+named!(Token, "token", "SELECT * FROM watchword.tokens");
 
 /// Creates a token with `hash`, or sets the role of one that exists and keeps its hash.
 pub async fn put(
@@ -79,33 +54,19 @@ pub async fn put(
     role: Role,
     hash: &[u8],
 ) -> sqlx::Result<Token> {
-    sqlx::query_as(
-        "INSERT INTO watchword.tokens AS t (name, role, hash) VALUES ($1, $2, $3)
-         ON CONFLICT (name) DO UPDATE SET role = $2, version = t.version + (t.role <> $2)::int
-         RETURNING *",
-    )
-    .bind(name)
-    .bind(role)
-    .bind(hash)
-    .fetch_one(tx)
-    .await
+    let sql = "INSERT INTO watchword.tokens AS t (name, role, hash) VALUES ($1, $2, $3)
+               ON CONFLICT (name) DO UPDATE SET role = $2, version = t.version + (t.role <> $2)::int
+               RETURNING *";
+    query_as!(sql, name, role, hash).fetch_one(tx).await
 }
 
 pub async fn delete(tx: &mut PgConnection, name: &str) -> sqlx::Result<()> {
-    sqlx::query("DELETE FROM watchword.tokens WHERE name = $1")
-        .bind(name)
-        .execute(tx)
-        .await
-        .map(drop)
+    query!("DELETE FROM watchword.tokens WHERE name = $1", name).execute(tx).await.map(drop)
 }
 
 /// Stores `hash` as the admin token's unless there is one. Gives back the one that stands.
 pub async fn keep_admin(pool: &PgPool, hash: &[u8]) -> sqlx::Result<Vec<u8>> {
-    sqlx::query_scalar(
-        "INSERT INTO watchword.admin_token AS t (hash) VALUES ($1)
-         ON CONFLICT (single) DO UPDATE SET hash = t.hash RETURNING hash",
-    )
-    .bind(hash)
-    .fetch_one(pool)
-    .await
+    let sql = "INSERT INTO watchword.admin_token AS t (hash) VALUES ($1)
+               ON CONFLICT (single) DO UPDATE SET hash = t.hash RETURNING hash";
+    query_scalar!(sql, hash).fetch_one(pool).await
 }

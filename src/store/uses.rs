@@ -28,21 +28,13 @@ pub async fn replace(
     if !shared.is_empty() {
         locks::share_resources(tx, sources::KIND, &shared).await?;
     }
-    sqlx::query(
-        "WITH used AS (SELECT * FROM unnest($3::text[], $4::text[])),
-         unused AS (
-             DELETE FROM watchword.uses
-             WHERE user_kind = $1 AND user_name = $2 AND (kind, name) NOT IN (SELECT * FROM used))
-         INSERT INTO watchword.uses (user_kind, user_name, kind, name)
-         SELECT $1, $2, * FROM used ON CONFLICT DO NOTHING",
-    )
-    .bind(user_kind)
-    .bind(user_name)
-    .bind(kinds)
-    .bind(names)
-    .execute(tx)
-    .await
-    .map(drop)
+    let sql = "WITH used AS (SELECT * FROM unnest($3::text[], $4::text[])),
+               unused AS (
+                   DELETE FROM watchword.uses
+                   WHERE user_kind = $1 AND user_name = $2 AND (kind, name) NOT IN (SELECT * FROM used))
+               INSERT INTO watchword.uses (user_kind, user_name, kind, name)
+               SELECT $1, $2, * FROM used ON CONFLICT DO NOTHING";
+    query!(sql, user_kind, user_name, kinds, names).execute(tx).await.map(drop)
 }
 
 /// The users of a resource, which gains no more until the transaction ends.
@@ -52,12 +44,7 @@ pub async fn lock_users(tx: &mut PgConnection, kind: &str, name: &str) -> sqlx::
 }
 
 pub async fn users(tx: &mut PgConnection, kind: &str, name: &str) -> sqlx::Result<Vec<User>> {
-    sqlx::query_as(
-        "SELECT user_kind AS kind, user_name AS name FROM watchword.uses
-         WHERE kind = $1 AND name = $2 ORDER BY 1, 2",
-    )
-    .bind(kind)
-    .bind(name)
-    .fetch_all(tx)
-    .await
+    let sql = "SELECT user_kind AS kind, user_name AS name FROM watchword.uses
+               WHERE kind = $1 AND name = $2 ORDER BY 1, 2";
+    query_as!(sql, kind, name).fetch_all(tx).await
 }

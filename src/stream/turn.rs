@@ -12,8 +12,7 @@ use watchword_engine::align::{Aligner, Delivered, Id, Output, Receipt};
 use super::{Error, Message, Posted};
 use crate::definitions::stream::Settings;
 use crate::failpoint::failpoint;
-use crate::store::deliveries;
-use crate::store::firings::Call;
+use crate::store::deliveries::{self, Call};
 use crate::store::streams::listings::{self, Placed};
 use crate::store::streams::{self, Gap, StoredStream};
 
@@ -106,7 +105,7 @@ impl Turn {
         if let Some(action) = settings.relay {
             for list in lists(relayed) {
                 let call = Call { action: action.clone(), args: vec![list], queries: Vec::new() };
-                deliveries::invoke_in_lane(&mut tx, &call, Some(name.as_bytes())).await?;
+                deliveries::invoke(&mut tx, &call, Some(name.as_bytes())).await?;
             }
         }
         failpoint!("stream.before_commit");

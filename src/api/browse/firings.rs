@@ -1,15 +1,9 @@
 //! `/v1/firings/counts` and `/v1/firings/{id}`.
 
-use axum::Json;
-use axum::extract::State;
-use chrono::{DateTime, TimeDelta, Utc};
-use serde::{Deserialize, Serialize};
+use chrono::TimeDelta;
 use serde_json::value::RawValue;
-use utoipa::{IntoParams, ToSchema};
 
-use crate::api::AppState;
-use crate::api::extract::{Name, Params};
-use crate::api::problem::Problem;
+use crate::api::prelude::*;
 use crate::store::browse;
 
 const MOST_BUCKETS: u32 = 1000;
@@ -47,9 +41,9 @@ struct FiringBucket {
 #[utoipa::path(get, path = "/v1/firings/counts", tag = "firings", params(Buckets),
     responses((status = 200, description = "The counts, by `fired_at`", body = FiringCounts)))]
 pub async fn count_firings(
-    State(state): State<AppState>,
+    state: AppState,
     Params(Buckets { rule, step, buckets }): Params<Buckets>,
-) -> Result<Json<FiringCounts>, Problem> {
+) -> Reply<FiringCounts> {
     let step = within("step", step, LONGEST_STEP)?;
     let buckets = within("buckets", buckets, MOST_BUCKETS)?;
     let first = crate::store::clock::now().timestamp() / step - (buckets - 1);
@@ -74,10 +68,7 @@ fn within(name: &str, given: Option<u32>, most: u32) -> Result<i64, Problem> {
 /// Get a firing
 #[utoipa::path(get, path = "/v1/firings/{id}", tag = "firings", params(("id" = String, Path)),
     responses((status = 200, description = "The firing", body = Object)))]
-pub async fn get_firing(
-    State(state): State<AppState>,
-    Name(id): Name,
-) -> Result<Json<Box<RawValue>>, Problem> {
+pub async fn get_firing(state: AppState, Name(id): Name) -> Reply<Box<RawValue>> {
     let body = browse::firing(&state.pool, &id).await?;
     let body = body.ok_or_else(|| Problem::not_found("firing", &id))?;
     RawValue::from_string(body).map(Json).map_err(Problem::internal)

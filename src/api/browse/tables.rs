@@ -1,14 +1,8 @@
 //! `/v1/tables`.
 
-use axum::Json;
-use axum::extract::State;
-use serde::Serialize;
-use utoipa::ToSchema;
 use watchword_engine::syntax::quote_name;
 
-use crate::api::AppState;
-use crate::api::paging::{Page, Paging};
-use crate::api::problem::Problem;
+use crate::api::prelude::*;
 use crate::store::browse::{self, ListedTable};
 
 #[derive(Serialize, ToSchema)]
@@ -33,12 +27,9 @@ struct TableColumn {
 /// Partitions are left out, and so are tables that Watchword's database role has no right to.
 #[utoipa::path(get, path = "/v1/tables", tag = "rules", params(Paging),
     responses((status = 200, description = "A page of tables", body = Page<Table>)))]
-pub async fn list_tables(
-    State(state): State<AppState>,
-    paging: Paging,
-) -> Result<Json<Page<Table>>, Problem> {
+pub async fn list_tables(state: AppState, paging: Paging) -> Paged<Table> {
     let rows = browse::tables(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
-    paging.page(rows, |row| row.cursor.clone(), |row| Ok(row.into())).map(Json)
+    paging.page(rows, |row| row.cursor.clone(), |row| Ok(row.into()))
 }
 
 impl From<ListedTable> for Table {

@@ -1,13 +1,7 @@
 //! `/v1/tahs/{name}/values`.
 
-use axum::Json;
-use axum::extract::State;
-
-use crate::api::AppState;
-use crate::api::extract::Name;
-use crate::api::problem::Problem;
-use crate::catalog::hierarchy::tree_of;
-use crate::catalog::hierarchy::{KIND, Values, decode};
+use crate::api::prelude::*;
+use crate::catalog::hierarchy::{Values, decode, tree_of};
 use crate::store::tahs;
 
 /// Get today's values of a TAH's columns, few enough to draw
@@ -16,12 +10,8 @@ use crate::store::tahs;
 #[utoipa::path(get, path = "/v1/tahs/{name}/values", tag = "hierarchies",
     params(("name" = String, Path)),
     responses((status = 200, description = "The values", body = Values)))]
-pub async fn tah_values(
-    State(state): State<AppState>,
-    Name(name): Name,
-) -> Result<Json<Values>, Problem> {
-    let stored =
-        tahs::get(&state.pool, &name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
+pub async fn tah_values(state: AppState, Name(name): Name) -> Reply<Values> {
+    let stored = found(tahs::get(&state.pool, &name).await?, &name)?;
     let definition = decode(&stored.content.definition)?;
     Ok(Json(Values::read(&state.sources, &name, &definition, &tree_of(&stored)?).await?))
 }

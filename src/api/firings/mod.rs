@@ -2,24 +2,14 @@
 
 mod stream;
 
-use axum::Json;
-use axum::extract::State;
-use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use super::AppState;
-use super::extract::Params;
-use super::paging::{Page, Paging};
-use super::problem::Problem;
+use super::prelude::*;
 use crate::store::firings;
 pub use stream::Feed;
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(list_firings)).routes(routes!(stream::stream_firings))
+pub fn routes() -> Routes {
+    serve!(list_firings, stream::stream_firings)
 }
 
 /// A match of a rule, with `id`, `rule`, `key`, `fired_at`, and the rows that matched in `events`.
@@ -54,10 +44,10 @@ pub(super) enum Order {
 #[utoipa::path(get, path = "/v1/firings", tag = "firings", params(Filter, Paging),
     responses((status = 200, description = "A page of firings", body = Page<Firing>)))]
 async fn list_firings(
-    State(state): State<AppState>,
+    state: AppState,
     Params(filter): Params<Filter>,
     paging: Paging,
-) -> Result<Json<Page<Firing>>, Problem> {
+) -> Paged<Firing> {
     let after = match (paging.cursor(), &paging.after) {
         (Err(problem), Some(id)) => Some(firings::seq_of(&state.pool, id).await?.ok_or(problem)?),
         (cursor, _) => cursor?,
@@ -69,8 +59,13 @@ async fn list_firings(
         newest_first: filter.order == Some(Order::Desc),
     };
     let rows = firings::list(&state.pool, &filter, after, paging.fetch()).await?;
+    page(&paging, rows)
+}
+
+/// A page of firings from their numbers and bodies.
+pub(super) fn page(paging: &Paging, rows: Vec<(i64, String)>) -> Paged<Firing> {
     let firing = |(_, body)| RawValue::from_string(body).map(Firing).map_err(Problem::internal);
-    paging.page(rows, |(seq, _)| seq.to_string(), firing).map(Json)
+    paging.page(rows, |(seq, _)| seq.to_string(), firing)
 }
 
 fn time(text: &str) -> Result<DateTime<Utc>, Problem> {

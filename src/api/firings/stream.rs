@@ -9,22 +9,17 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use axum::Extension;
-use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures_util::{StreamExt, stream};
-use serde::Deserialize;
 use sqlx::PgPool;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-use utoipa::IntoParams;
 
-use crate::api::AppState;
 use crate::api::auth::Caller;
-use crate::api::extract::Params;
-use crate::api::problem::Problem;
+use crate::api::prelude::*;
 use crate::store::tokens::Role;
 use crate::store::{firings, queue};
 
@@ -53,7 +48,7 @@ pub struct Wanted {
     params(Wanted, ("Last-Event-ID" = Option<String>, Header)),
     responses((status = 200, description = "Events until either side stops", content_type = "text/event-stream", body = String)))]
 pub async fn stream_firings(
-    State(state): State<AppState>,
+    state: AppState,
     Extension(caller): Extension<Caller>,
     Params(wanted): Params<Wanted>,
     headers: HeaderMap,

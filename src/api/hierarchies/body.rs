@@ -1,14 +1,9 @@
 //! A TAH as JSON. A reply can be edited and put back.
 
-use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use utoipa::ToSchema;
 use watchword_tah::Node;
 
-use crate::api::etag::{Etag, Tagged};
-use crate::api::extract::Input;
-use crate::api::problem::Problem;
+use crate::api::prelude::*;
 use crate::catalog::hierarchy::decode;
 use crate::catalog::hierarchy::definition::{Definition, Generate};
 use crate::definitions::Refreshed;
@@ -65,11 +60,8 @@ impl TahBody {
         }
         let definition =
             Definition { table, column, columns, query, parameters, profile, context, generate };
-        Ok(Change::Put(Box::new(Put {
-            definition: definition.with_parameters()?,
-            root,
-            instance_of,
-        })))
+        let definition = definition.with_parameters()?;
+        Ok(Change::Put(Box::new(Put { definition, root, instance_of })))
     }
 }
 
@@ -98,13 +90,8 @@ pub struct TahReply {
     updated_at: DateTime<Utc>,
 }
 
-fn etag(stored: &StoredTah) -> Etag {
-    Etag::new(stored.version.into(), stored.created_at)
-}
-
-pub fn reply(stored: StoredTah, created: bool) -> Result<Tagged<TahReply>, Problem> {
-    let etag = etag(&stored);
-    let body = TahReply {
+pub fn reply(stored: StoredTah) -> Result<TahReply, Problem> {
+    Ok(TahReply {
         name: stored.name,
         version: stored.version,
         definition: decode(&stored.content.definition)?,
@@ -115,6 +102,5 @@ pub fn reply(stored: StoredTah, created: bool) -> Result<Tagged<TahReply>, Probl
         rules: None,
         created_at: stored.created_at,
         updated_at: stored.saved_at,
-    };
-    Ok(Tagged { created, etag, body })
+    })
 }

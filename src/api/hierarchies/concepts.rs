@@ -1,32 +1,14 @@
 //! `/v1/concepts`.
 
-use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
-use chrono::{DateTime, Utc};
-use serde::Serialize;
-use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
-
 use super::save::DryRun;
-use crate::api::AppState;
-use crate::api::etag::{Etag, Tagged};
-use crate::api::extract::{Body, Input, Name, Params};
-use crate::api::paging::{Page, Paging};
-use crate::api::problem::Problem;
-use crate::api::target::Target;
+use crate::api::prelude::*;
 use crate::catalog::hierarchy::concept::Meaning;
 use crate::catalog::hierarchy::decode;
-use crate::definitions::{Change, Kind, Options, Refreshed};
-use crate::store::concepts::{self, KIND, StoredConcept};
+use crate::definitions::Refreshed;
+use crate::store::concepts::{self, StoredConcept};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(list_concepts)).routes(routes!(
-        get_concept,
-        put_concept,
-        delete_concept
-    ))
+pub fn routes() -> Routes {
+    serve!(list_concepts, get_concept, put_concept, delete_concept)
 }
 
 impl Input for Meaning {
@@ -49,23 +31,16 @@ struct ConceptReply {
 /// List concepts by name
 #[utoipa::path(get, path = "/v1/concepts", tag = "hierarchies", params(Paging),
     responses((status = 200, description = "A page of concepts", body = Page<ConceptReply>)))]
-async fn list_concepts(
-    State(state): State<AppState>,
-    paging: Paging,
-) -> Result<Json<Page<ConceptReply>>, Problem> {
+async fn list_concepts(state: AppState, paging: Paging) -> Paged<ConceptReply> {
     let rows = concepts::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
-    paging.page(rows, |row| row.name.clone(), |row| Ok(reply(row, None, false)?.body)).map(Json)
+    paging.by_name(rows, reply)
 }
 
 /// Get a concept
 #[utoipa::path(get, path = "/v1/concepts/{name}", tag = "hierarchies", params(("name" = String, Path)),
     responses((status = 200, description = "The concept", body = ConceptReply)))]
-async fn get_concept(
-    State(state): State<AppState>,
-    Name(name): Name,
-) -> Result<Tagged<ConceptReply>, Problem> {
-    let stored = concepts::get(&state.pool, &name).await?;
-    reply(stored.ok_or_else(|| Problem::not_found(KIND, &name))?, None, false)
+async fn get_concept(state: AppState, Name(name): Name) -> Versioned<ConceptReply> {
+    Tagged::new(found(concepts::get(&state.pool, &name).await?, &name)?, false, reply)
 }
 
 /// Create or replace a concept
@@ -80,10 +55,12 @@ async fn put_concept(
     target: Target,
     Params(DryRun { dry_run }): Params<DryRun>,
     Body(meaning): Body<Meaning>,
-) -> Result<Tagged<ConceptReply>, Problem> {
+) -> Versioned<ConceptReply> {
     let outcome =
         target.change(Change::Concept(meaning), Options { dry_run, ..Options::default() }).await?;
-    reply(target.row(outcome.stored.concepts)?, Some(outcome.refreshed), outcome.has_created)
+    let mut saved = Tagged::new(target.row(outcome.stored.concepts)?, outcome.has_created, reply)?;
+    saved.body.rules = Some(outcome.refreshed);
+    Ok(saved)
 }
 
 /// Delete a concept
@@ -96,20 +73,8 @@ async fn delete_concept(target: Target) -> Result<StatusCode, Problem> {
     target.delete(Kind::Concept).await
 }
 
-fn etag(stored: &StoredConcept) -> Etag {
-    Etag::new(stored.version.into(), stored.created_at)
-}
-
-fn reply(
-    stored: StoredConcept,
-    rules: Option<Vec<Refreshed>>,
-    created: bool,
-) -> Result<Tagged<ConceptReply>, Problem> {
-    let (etag, meaning) = (etag(&stored), decode(&stored.definition)?);
-    let StoredConcept { name, version, created_at, updated_at, .. } = stored;
-    Ok(Tagged {
-        created,
-        etag,
-        body: ConceptReply { name, version, meaning, rules, created_at, updated_at },
-    })
+fn reply(stored: StoredConcept) -> Result<ConceptReply, Problem> {
+    let StoredConcept { name, version, definition, created_at, updated_at, .. } = stored;
+    let meaning = decode(&definition)?;
+    Ok(ConceptReply { name, version, meaning, rules: None, created_at, updated_at })
 }

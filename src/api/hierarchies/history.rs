@@ -1,46 +1,27 @@
 //! A TAH over time: its versions, its drift, going back and starting afresh.
 
-use axum::Json;
-use axum::extract::State;
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 use watchword_tah::{ClassDrift, Drift};
 
 use super::body::{TahReply, reply};
 use super::save::{DryRun, Save};
-use super::tahs::find;
-use crate::api::AppState;
-use crate::api::etag::Tagged;
-use crate::api::extract::{Body, Input, Name, Params};
-use crate::api::paging::{Page, Paging};
-use crate::api::problem::Problem;
+use crate::api::prelude::*;
 use crate::catalog::hierarchy::{build, decode, tree_of};
 use crate::definitions::tah::Change;
 use crate::store::tahs;
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(tah_versions))
-        .routes(routes!(roll_back_tah))
-        .routes(routes!(regenerate_tah))
-        .routes(routes!(tah_drift))
+pub fn routes() -> Routes {
+    serve!(tah_versions, roll_back_tah, regenerate_tah, tah_drift)
 }
 
 /// List a TAH's versions, oldest first
 #[utoipa::path(get, path = "/v1/tahs/{name}/versions", tag = "hierarchies",
     params(("name" = String, Path), Paging),
     responses((status = 200, description = "A page of versions", body = Page<TahReply>)))]
-async fn tah_versions(
-    State(state): State<AppState>,
-    Name(name): Name,
-    paging: Paging,
-) -> Result<Json<Page<TahReply>>, Problem> {
-    find(&state, &name).await?;
+async fn tah_versions(state: AppState, Name(name): Name, paging: Paging) -> Paged<TahReply> {
+    found(tahs::get(&state.pool, &name).await?, &name)?;
     let after = paging.cursor()?.unwrap_or(0);
     let rows = tahs::versions(&state.pool, &name, after, paging.fetch()).await?;
-    paging.page(rows, |row| row.version.to_string(), |row| Ok(reply(row, false)?.body)).map(Json)
+    paging.page(rows, |row| row.version.to_string(), reply)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -69,7 +50,7 @@ async fn roll_back_tah(
     save: Save,
     Params(in_query): Params<Version>,
     Body(Rollback { version }): Body<Rollback>,
-) -> Result<Tagged<TahReply>, Problem> {
+) -> Versioned<TahReply> {
     save.apply(Change::Rollback(version.or(in_query.version))).await
 }
 
@@ -79,7 +60,7 @@ async fn roll_back_tah(
 #[utoipa::path(post, path = "/v1/tahs/{name}/regenerate", tag = "hierarchies",
     params(("name" = String, Path), ("If-Match" = Option<String>, Header), DryRun),
     responses((status = 200, description = "The new version", body = TahReply)))]
-async fn regenerate_tah(save: Save) -> Result<Tagged<TahReply>, Problem> {
+async fn regenerate_tah(save: Save) -> Versioned<TahReply> {
     save.apply(Change::Regenerate).await
 }
 
@@ -102,11 +83,8 @@ struct TahDrift {
 #[utoipa::path(get, path = "/v1/tahs/{name}/drift", tag = "hierarchies",
     params(("name" = String, Path)),
     responses((status = 200, description = "The shares, then and now", body = TahDrift)))]
-async fn tah_drift(
-    State(state): State<AppState>,
-    Name(name): Name,
-) -> Result<Json<TahDrift>, Problem> {
-    let stored = find(&state, &name).await?;
+async fn tah_drift(state: AppState, Name(name): Name) -> Reply<TahDrift> {
+    let stored = found(tahs::get(&state.pool, &name).await?, &name)?;
     let definition = decode(&stored.content.definition)?;
     let Drift { classes, rows, outside, distance } =
         build::drift(&state.sources, &name, &definition, tree_of(&stored)?).await?;

@@ -7,11 +7,9 @@ mod query;
 mod save;
 mod tahs;
 
-use utoipa_axum::router::OpenApiRouter;
-
 pub(super) use self::body::TahBody;
-use super::AppState;
+use super::prelude::*;
 
-pub fn routes() -> OpenApiRouter<AppState> {
+pub fn routes() -> Routes {
     tahs::routes().merge(history::routes()).merge(concepts::routes()).merge(query::routes())
 }

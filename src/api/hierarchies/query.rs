@@ -1,33 +1,15 @@
 //! `/v1/query`, and `/v1/profiles`, which hold its defaults.
 
-use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use chrono::{DateTime, Utc};
-use serde::Serialize;
-use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::save::DryRun;
-use crate::api::AppState;
-use crate::api::etag::{Etag, Tagged};
-use crate::api::extract::{Body, Input, Name, Params};
-use crate::api::paging::{Page, Paging};
-use crate::api::problem::Problem;
-use crate::api::target::Target;
+use crate::api::prelude::*;
 use crate::catalog::hierarchy::decode;
 use crate::catalog::hierarchy::query::{self, Answer, Controls, Query};
-use crate::definitions::{Change, Kind, Options};
-use crate::store::concepts::{self, PROFILE, StoredProfile};
+use crate::store::profiles::{self, StoredProfile};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(run_query)).routes(routes!(list_profiles)).routes(routes!(
-        get_profile,
-        put_profile,
-        delete_profile
-    ))
+pub fn routes() -> Routes {
+    serve!(run_query, list_profiles, get_profile, put_profile, delete_profile)
 }
 
 impl Input for Query {}
@@ -41,7 +23,7 @@ impl Input for Query {}
     responses((status = 200, description = "The rows, ranked, and the steps taken", body = Answer),
         (status = 204, description = "A dry run found no fault")))]
 async fn run_query(
-    State(state): State<AppState>,
+    state: AppState,
     Params(DryRun { dry_run }): Params<DryRun>,
     Body(query): Body<Query>,
 ) -> Result<Response, Problem> {
@@ -69,24 +51,16 @@ struct ProfileReply {
 /// List the profiles that have defaults for queries
 #[utoipa::path(get, path = "/v1/profiles", tag = "hierarchies", params(Paging),
     responses((status = 200, description = "A page of profiles", body = Page<ProfileReply>)))]
-async fn list_profiles(
-    State(state): State<AppState>,
-    paging: Paging,
-) -> Result<Json<Page<ProfileReply>>, Problem> {
-    let rows =
-        concepts::list_profiles(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
-    paging.page(rows, |row| row.name.clone(), |row| Ok(reply(row, false)?.body)).map(Json)
+async fn list_profiles(state: AppState, paging: Paging) -> Paged<ProfileReply> {
+    let rows = profiles::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
+    paging.by_name(rows, reply)
 }
 
 /// Get a profile's defaults for queries
 #[utoipa::path(get, path = "/v1/profiles/{name}", tag = "hierarchies", params(("name" = String, Path)),
     responses((status = 200, description = "The profile", body = ProfileReply)))]
-async fn get_profile(
-    State(state): State<AppState>,
-    Name(name): Name,
-) -> Result<Tagged<ProfileReply>, Problem> {
-    let stored = concepts::get_profile(&state.pool, &name).await?;
-    reply(stored.ok_or_else(|| Problem::not_found(PROFILE, &name))?, false)
+async fn get_profile(state: AppState, Name(name): Name) -> Versioned<ProfileReply> {
+    Tagged::new(found(profiles::get(&state.pool, &name).await?, &name)?, false, reply)
 }
 
 /// Set a profile's defaults for queries
@@ -96,12 +70,9 @@ async fn get_profile(
     params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
     responses((status = 201, description = "Created", body = ProfileReply),
         (status = 200, description = "Replaced, or the same as before", body = ProfileReply)))]
-async fn put_profile(
-    target: Target,
-    Body(controls): Body<Controls>,
-) -> Result<Tagged<ProfileReply>, Problem> {
+async fn put_profile(target: Target, Body(controls): Body<Controls>) -> Versioned<ProfileReply> {
     let outcome = target.change(Change::Profile(controls), Options::default()).await?;
-    reply(target.row(outcome.stored.profiles)?, outcome.has_created)
+    Tagged::new(target.row(outcome.stored.profiles)?, outcome.has_created, reply)
 }
 
 /// Delete a profile's defaults for queries
@@ -112,16 +83,7 @@ async fn delete_profile(target: Target) -> Result<StatusCode, Problem> {
     target.delete(Kind::Profile).await
 }
 
-fn etag(stored: &StoredProfile) -> Etag {
-    Etag::new(stored.version.into(), stored.created_at)
-}
-
-fn reply(stored: StoredProfile, created: bool) -> Result<Tagged<ProfileReply>, Problem> {
-    let (etag, controls) = (etag(&stored), decode(&stored.controls)?);
-    let StoredProfile { name, version, created_at, updated_at, .. } = stored;
-    Ok(Tagged {
-        created,
-        etag,
-        body: ProfileReply { name, version, controls, created_at, updated_at },
-    })
+fn reply(stored: StoredProfile) -> Result<ProfileReply, Problem> {
+    let StoredProfile { name, version, controls, created_at, updated_at } = stored;
+    Ok(ProfileReply { name, version, controls: decode(&controls)?, created_at, updated_at })
 }

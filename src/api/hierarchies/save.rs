@@ -2,16 +2,10 @@
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use serde::Deserialize;
-use utoipa::IntoParams;
 
 use super::body::{TahReply, reply};
-use crate::api::AppState;
-use crate::api::etag::Tagged;
-use crate::api::extract::Params;
-use crate::api::problem::Problem;
-use crate::api::target::Target;
-use crate::definitions::{Change, Options, tah};
+use crate::api::prelude::*;
+use crate::definitions::tah;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -37,11 +31,11 @@ impl FromRequestParts<AppState> for Save {
 }
 
 impl Save {
-    pub async fn apply(self, change: tah::Change) -> Result<Tagged<TahReply>, Problem> {
+    pub async fn apply(self, change: tah::Change) -> Versioned<TahReply> {
         let Save { target, dry_run } = self;
         let outcome =
             target.change(Change::Tah(change), Options { dry_run, ..Options::default() }).await?;
-        let mut saved = reply(target.row(outcome.stored.tahs)?, outcome.has_created)?;
+        let mut saved = Tagged::new(target.row(outcome.stored.tahs)?, outcome.has_created, reply)?;
         saved.body.rules = Some(outcome.refreshed);
         Ok(saved)
     }

@@ -1,58 +1,31 @@
 //! `/v1/tahs`.
 
-use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 use watchword_tah::Edit;
 
 use super::body::{TahBody, TahReply, reply};
 use super::save::{DryRun, Save};
-use crate::api::AppState;
-use crate::api::etag::Tagged;
-use crate::api::extract::{Body, Input, Name};
-use crate::api::paging::{Page, Paging};
-use crate::api::problem::Problem;
-use crate::api::target::Target;
-use crate::catalog::hierarchy::{KIND, progress};
-use crate::definitions::Kind;
+use crate::api::prelude::*;
+use crate::catalog::hierarchy::progress;
 use crate::definitions::tah::Change;
-use crate::store::tahs::{self, StoredTah};
+use crate::store::tahs;
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_tahs))
-        .routes(routes!(get_tah, put_tah, delete_tah))
-        .routes(routes!(edit_tah))
-        .routes(routes!(tah_progress))
-}
-
-pub(super) async fn find(state: &AppState, name: &str) -> Result<StoredTah, Problem> {
-    tahs::get(&state.pool, name).await?.ok_or_else(|| Problem::not_found(KIND, name))
+pub fn routes() -> Routes {
+    serve!(list_tahs, get_tah, put_tah, delete_tah, edit_tah, tah_progress)
 }
 
 /// List TAHs by name
 #[utoipa::path(get, path = "/v1/tahs", tag = "hierarchies", params(Paging),
     responses((status = 200, description = "A page of TAHs", body = Page<TahReply>)))]
-async fn list_tahs(
-    State(state): State<AppState>,
-    paging: Paging,
-) -> Result<Json<Page<TahReply>>, Problem> {
+async fn list_tahs(state: AppState, paging: Paging) -> Paged<TahReply> {
     let rows = tahs::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
-    paging.page(rows, |row| row.name.clone(), |row| Ok(reply(row, false)?.body)).map(Json)
+    paging.by_name(rows, reply)
 }
 
 /// Get a TAH
 #[utoipa::path(get, path = "/v1/tahs/{name}", tag = "hierarchies", params(("name" = String, Path)),
     responses((status = 200, description = "Its current version", body = TahReply)))]
-async fn get_tah(
-    State(state): State<AppState>,
-    Name(name): Name,
-) -> Result<Tagged<TahReply>, Problem> {
-    reply(find(&state, &name).await?, false)
+async fn get_tah(state: AppState, Name(name): Name) -> Versioned<TahReply> {
+    Tagged::new(found(tahs::get(&state.pool, &name).await?, &name)?, false, reply)
 }
 
 /// Create or replace a TAH
@@ -63,7 +36,7 @@ async fn get_tah(
     params(("name" = String, Path), ("If-Match" = Option<String>, Header), DryRun),
     responses((status = 201, description = "Created", body = TahReply),
         (status = 200, description = "Replaced, the same as before, or a dry run", body = TahReply)))]
-async fn put_tah(save: Save, Body(body): Body<TahBody>) -> Result<Tagged<TahReply>, Problem> {
+async fn put_tah(save: Save, Body(body): Body<TahBody>) -> Versioned<TahReply> {
     save.apply(body.into_change(None)?).await
 }
 
@@ -85,7 +58,7 @@ impl Input for Edits {}
 #[utoipa::path(post, path = "/v1/tahs/{name}/edit", tag = "hierarchies", request_body = Edits,
     params(("name" = String, Path), ("If-Match" = Option<String>, Header), DryRun),
     responses((status = 200, description = "The new version", body = TahReply)))]
-async fn edit_tah(save: Save, Body(body): Body<Edits>) -> Result<Tagged<TahReply>, Problem> {
+async fn edit_tah(save: Save, Body(body): Body<Edits>) -> Versioned<TahReply> {
     if body.edits.is_empty() {
         return Err(Problem::invalid("edits: give at least one"));
     }

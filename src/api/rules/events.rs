@@ -1,30 +1,12 @@
 //! `/v1/events`.
 
-use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
-use serde::Serialize;
-use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
-
 use super::Reset;
 use super::text::{SourceBody, Text};
-use crate::api::AppState;
-use crate::api::etag::{Etag, Tagged};
-use crate::api::extract::{Name, Params};
-use crate::api::paging::{Page, Paging};
-use crate::api::problem::Problem;
-use crate::api::target::Target;
-use crate::definitions::{Change, Kind, Options};
-use crate::store::events::{self, KIND, StoredEvent};
+use crate::api::prelude::*;
+use crate::store::events::{self, StoredEvent};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(list_events)).routes(routes!(
-        get_event,
-        put_event,
-        delete_event
-    ))
+pub fn routes() -> Routes {
+    serve!(list_events, get_event, put_event, delete_event)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -34,41 +16,23 @@ struct EventReply {
     source: String,
 }
 
-fn etag(event: &StoredEvent) -> Etag {
-    Etag::new(event.version, event.created_at)
-}
-
-fn tagged(event: StoredEvent, created: bool) -> Tagged<EventReply> {
-    Tagged {
-        created,
-        etag: etag(&event),
-        body: EventReply { name: event.name, version: event.version, source: event.source },
-    }
-}
-
-async fn find(db: impl sqlx::PgExecutor<'_>, name: &str) -> Result<StoredEvent, Problem> {
-    events::get(db, name).await?.ok_or_else(|| Problem::not_found(KIND, name))
+fn reply(StoredEvent { name, version, source, .. }: StoredEvent) -> Result<EventReply, Problem> {
+    Ok(EventReply { name, version, source })
 }
 
 /// List shared events by name
 #[utoipa::path(get, path = "/v1/events", tag = "events", params(Paging),
     responses((status = 200, description = "A page of events", body = Page<EventReply>)))]
-async fn list_events(
-    State(state): State<AppState>,
-    paging: Paging,
-) -> Result<Json<Page<EventReply>>, Problem> {
+async fn list_events(state: AppState, paging: Paging) -> Paged<EventReply> {
     let rows = events::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
-    paging.page(rows, |row| row.name.clone(), |row| Ok(tagged(row, false).body)).map(Json)
+    paging.by_name(rows, reply)
 }
 
 /// Get a shared event
 #[utoipa::path(get, path = "/v1/events/{name}", tag = "events", params(("name" = String, Path)),
     responses((status = 200, description = "The event", body = EventReply)))]
-async fn get_event(
-    State(state): State<AppState>,
-    Name(name): Name,
-) -> Result<Tagged<EventReply>, Problem> {
-    Ok(tagged(find(&state.pool, &name).await?, false))
+async fn get_event(state: AppState, Name(name): Name) -> Versioned<EventReply> {
+    Tagged::new(found(events::get(&state.pool, &name).await?, &name)?, false, reply)
 }
 
 /// Create or replace a shared event
@@ -84,10 +48,10 @@ async fn put_event(
     target: Target,
     Params(Reset { reset }): Params<Reset>,
     Text(text): Text,
-) -> Result<Tagged<EventReply>, Problem> {
+) -> Versioned<EventReply> {
     let outcome =
         target.change(Change::Event(text), Options { reset, ..Options::default() }).await?;
-    Ok(tagged(target.row(outcome.stored.events)?, outcome.has_created))
+    Tagged::new(target.row(outcome.stored.events)?, outcome.has_created, reply)
 }
 
 /// Delete a shared event

@@ -1,30 +1,16 @@
 //! What a rule is in the middle of, what it could not match, and what it would make of a row.
 
-use axum::Json;
-use axum::extract::State;
-use chrono::{DateTime, Utc};
-use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 use watchword_engine::detect::{self, NoticeKind};
 
 use super::find;
-use crate::api::AppState;
-use crate::api::extract::{Body, Input, Name};
-use crate::api::paging::{Page, Paging};
-use crate::api::problem::Problem;
+use crate::api::prelude::*;
 use crate::store::progress;
 use crate::trigger::inspect::{self, Trial};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_partial))
-        .routes(routes!(list_late))
-        .routes(routes!(list_errors))
-        .routes(routes!(explain))
+pub fn routes() -> Routes {
+    serve!(list_partial, list_late, list_errors, explain)
 }
 
 /// A partial match, an interval that is open or queued, or a row that will fall due.
@@ -52,24 +38,27 @@ struct Partial {
 /// They change as events come, so a later page may skip or repeat some.
 #[utoipa::path(get, path = "/v1/rules/{name}/partial", tag = "rules", params(("name" = String, Path), Paging),
     responses((status = 200, description = "A page of partial matches", body = Page<Partial>)))]
-async fn list_partial(
-    State(state): State<AppState>,
-    Name(name): Name,
-    paging: Paging,
-) -> Result<Json<Page<Partial>>, Problem> {
+async fn list_partial(state: AppState, Name(name): Name, paging: Paging) -> Paged<Partial> {
     let skip = paging.cursor::<u32>()?.unwrap_or(0) as usize;
     let detector =
-        inspect::detector(&state.pool, &state.sources, &find(&state.pool, &name).await?).await?;
+        inspect::detector(&state.pool, &state.sources, &find(&state, &name).await?).await?;
     let rows = tokio::task::block_in_place(|| {
         (1_usize..).zip(detector.partials()).skip(skip).take(paging.fetch() as usize).collect()
     });
-    let item = |(
-        _,
-        detect::Partial { key, derived, events, intervals, waiting_for, unless, deadline, expires },
-    )| {
+    let item = |(_, partial)| {
+        let detect::Partial {
+            key,
+            derived,
+            events,
+            intervals,
+            waiting_for,
+            unless,
+            deadline,
+            expires,
+        } = partial;
         Ok(Partial { key, derived, events, intervals, waiting_for, unless, deadline, expires })
     };
-    paging.page(rows, |(place, _)| place.to_string(), item).map(Json)
+    paging.page(rows, |(place, _)| place.to_string(), item)
 }
 
 /// An event that was set aside, or an evaluation that failed.
@@ -86,39 +75,26 @@ struct Notice {
 /// List the last 1,000 events that a rule set aside for their time
 #[utoipa::path(get, path = "/v1/rules/{name}/late", tag = "rules", params(("name" = String, Path), Paging),
     responses((status = 200, description = "A page of events, oldest first", body = Page<Notice>)))]
-async fn list_late(
-    State(state): State<AppState>,
-    Name(name): Name,
-    paging: Paging,
-) -> Result<Json<Page<Notice>>, Problem> {
+async fn list_late(state: AppState, Name(name): Name, paging: Paging) -> Paged<Notice> {
     notices(&state, &name, NoticeKind::Late, &paging).await
 }
 
 /// List a rule's last 1,000 errors
 #[utoipa::path(get, path = "/v1/rules/{name}/errors", tag = "rules", params(("name" = String, Path), Paging),
     responses((status = 200, description = "A page of errors, oldest first", body = Page<Notice>)))]
-async fn list_errors(
-    State(state): State<AppState>,
-    Name(name): Name,
-    paging: Paging,
-) -> Result<Json<Page<Notice>>, Problem> {
+async fn list_errors(state: AppState, Name(name): Name, paging: Paging) -> Paged<Notice> {
     notices(&state, &name, NoticeKind::Error, &paging).await
 }
 
-async fn notices(
-    state: &AppState,
-    name: &str,
-    kind: NoticeKind,
-    paging: &Paging,
-) -> Result<Json<Page<Notice>>, Problem> {
-    let rule = find(&state.pool, name).await?;
+async fn notices(state: &AppState, name: &str, kind: NoticeKind, paging: &Paging) -> Paged<Notice> {
+    let rule = find(state, name).await?;
     let rows =
         progress::notices(&state.pool, (rule.id, kind), paging.cursor()?, paging.fetch()).await?;
     let item = |progress::Notice { at, step, message, event, .. }| {
         let event = event.map(RawValue::from_string).transpose().map_err(Problem::internal)?;
         Ok(Notice { at, step, message, event })
     };
-    paging.page(rows, |row| row.n.to_string(), item).map(Json)
+    paging.page(rows, |row| row.n.to_string(), item)
 }
 
 impl Input for Trial {}
@@ -130,13 +106,7 @@ impl Input for Trial {}
 #[utoipa::path(post, path = "/v1/rules/{name}/explain", tag = "rules", request_body = Trial,
     params(("name" = String, Path)),
     responses((status = 200, description = "The explanation", body = Object)))]
-async fn explain(
-    State(state): State<AppState>,
-    Name(name): Name,
-    Body(trial): Body<Trial>,
-) -> Result<Json<Value>, Problem> {
-    Ok(Json(
-        inspect::explain(&state.pool, &state.sources, &find(&state.pool, &name).await?, trial)
-            .await?,
-    ))
+async fn explain(state: AppState, Name(name): Name, Body(trial): Body<Trial>) -> Reply<Value> {
+    let rule = find(&state, &name).await?;
+    Ok(Json(inspect::explain(&state.pool, &state.sources, &rule, trial).await?))
 }

@@ -7,35 +7,15 @@ mod text;
 
 use std::collections::BTreeMap;
 
-use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
-
-use super::AppState;
-use super::etag::{Etag, Tagged};
-use super::extract::{Name, Params};
-use super::paging::{Page, Paging};
-use super::problem::Problem;
-use super::target::Target;
-use crate::definitions::{Change, Kind, Options};
-use crate::store::rules::{self, KIND, StoredRule};
+use super::prelude::*;
+use crate::store::rules::{self, StoredRule};
 use reply::{Checked, RuleReply};
 pub(super) use reply::{Diagnostic, shown};
 pub(super) use text::SourceBody;
 use text::Text;
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_rules))
-        .routes(routes!(get_rule, put_rule, delete_rule))
-        .routes(routes!(pause_rule))
-        .routes(routes!(resume_rule))
-        .routes(routes!(check))
-        .routes(routes!(sync))
+pub fn routes() -> Routes {
+    serve!(list_rules, get_rule, put_rule, delete_rule, pause_rule, resume_rule, check, sync)
         .merge(inspect::routes())
         .merge(events::routes())
 }
@@ -48,37 +28,27 @@ struct Reset {
     reset: bool,
 }
 
-async fn find(db: impl sqlx::PgExecutor<'_>, name: &str) -> Result<StoredRule, Problem> {
-    rules::get(db, name).await?.ok_or_else(|| Problem::not_found(KIND, name))
+async fn find(state: &AppState, name: &str) -> Result<StoredRule, Problem> {
+    found(rules::get(&state.pool, name).await?, name)
 }
 
-fn etag(rule: &StoredRule) -> Etag {
-    Etag::new(rule.version, rule.created_at)
-}
-
-fn tagged(rule: StoredRule, created: bool) -> Tagged<RuleReply> {
-    Tagged { created, etag: etag(&rule), body: rule.into() }
+async fn show(state: &AppState, name: &str, created: bool) -> Versioned<RuleReply> {
+    Tagged::new(find(state, name).await?, created, |rule| Ok(rule.into()))
 }
 
 /// List rules by name
 #[utoipa::path(get, path = "/v1/rules", tag = "rules", params(Paging),
     responses((status = 200, description = "A page of rules", body = Page<RuleReply>)))]
-async fn list_rules(
-    State(state): State<AppState>,
-    paging: Paging,
-) -> Result<Json<Page<RuleReply>>, Problem> {
+async fn list_rules(state: AppState, paging: Paging) -> Paged<RuleReply> {
     let rows = rules::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
-    paging.page(rows, |row| row.name.clone(), |row| Ok(row.into())).map(Json)
+    paging.by_name(rows, |row| Ok(row.into()))
 }
 
 /// Get a rule, with its exact form, state and counts
 #[utoipa::path(get, path = "/v1/rules/{name}", tag = "rules", params(("name" = String, Path)),
     responses((status = 200, description = "The rule", body = RuleReply)))]
-async fn get_rule(
-    State(state): State<AppState>,
-    Name(name): Name,
-) -> Result<Tagged<RuleReply>, Problem> {
-    Ok(tagged(find(&state.pool, &name).await?, false))
+async fn get_rule(state: AppState, Name(name): Name) -> Versioned<RuleReply> {
+    show(&state, &name, false).await
 }
 
 /// Create or replace a rule
@@ -92,14 +62,14 @@ async fn get_rule(
     responses((status = 201, description = "Created", body = RuleReply),
         (status = 200, description = "Replaced, or the same as before", body = RuleReply)))]
 async fn put_rule(
-    State(state): State<AppState>,
+    state: AppState,
     target: Target,
     Params(Reset { reset }): Params<Reset>,
     Text(text): Text,
-) -> Result<Tagged<RuleReply>, Problem> {
+) -> Versioned<RuleReply> {
     let outcome =
         target.change(Change::Rule(text), Options { reset, ..Options::default() }).await?;
-    let mut reply = tagged(find(&state.pool, &target.name).await?, outcome.has_created);
+    let mut reply = show(&state, &target.name, outcome.has_created).await?;
     reply.body.announce(&outcome.generated);
     Ok(reply)
 }
@@ -120,30 +90,20 @@ async fn delete_rule(target: Target) -> Result<StatusCode, Problem> {
 /// It goes on matching and recording. The actions of those firings are never run.
 #[utoipa::path(post, path = "/v1/rules/{name}/pause", tag = "rules", params(("name" = String, Path)),
     responses((status = 200, description = "The rule", body = RuleReply)))]
-async fn pause_rule(
-    State(state): State<AppState>,
-    Name(name): Name,
-) -> Result<Tagged<RuleReply>, Problem> {
+async fn pause_rule(state: AppState, Name(name): Name) -> Versioned<RuleReply> {
     set_paused(&state, &name, true).await
 }
 
 /// Resume a paused rule
 #[utoipa::path(post, path = "/v1/rules/{name}/resume", tag = "rules", params(("name" = String, Path)),
     responses((status = 200, description = "The rule", body = RuleReply)))]
-async fn resume_rule(
-    State(state): State<AppState>,
-    Name(name): Name,
-) -> Result<Tagged<RuleReply>, Problem> {
+async fn resume_rule(state: AppState, Name(name): Name) -> Versioned<RuleReply> {
     set_paused(&state, &name, false).await
 }
 
-async fn set_paused(
-    state: &AppState,
-    name: &str,
-    paused: bool,
-) -> Result<Tagged<RuleReply>, Problem> {
+async fn set_paused(state: &AppState, name: &str, paused: bool) -> Versioned<RuleReply> {
     state.registry.change(name, Change::Pause(paused), Options::default(), None).await?;
-    Ok(tagged(find(&state.pool, name).await?, false))
+    show(state, name, false).await
 }
 
 /// Check a rule without storing it
@@ -152,7 +112,7 @@ async fn set_paused(
 #[utoipa::path(post, path = "/v1/check", tag = "rules",
     request_body(content((SourceBody = "application/json"), (String = "text/plain"))),
     responses((status = 200, description = "The rule is good", body = Checked)))]
-async fn check(State(state): State<AppState>, Text(text): Text) -> Result<Json<Checked>, Problem> {
+async fn check(state: AppState, Text(text): Text) -> Reply<Checked> {
     let (compiled, resolver) = state.registry.check(&text).await?;
     Ok(Json(Checked::new(compiled, &resolver.generated)))
 }
@@ -173,7 +133,7 @@ struct Synced {
 /// or after a minute with no progress.
 #[utoipa::path(post, path = "/v1/sync", tag = "rules",
     responses((status = 200, description = "They have", body = Synced)))]
-async fn sync(State(state): State<AppState>) -> Result<Json<Synced>, Problem> {
+async fn sync(state: AppState) -> Reply<Synced> {
     let unreachable = state.registry.sync().await?;
     Ok(Json(Synced { synced: unreachable.is_empty(), unreachable }))
 }

@@ -128,26 +128,17 @@ impl From<StoredRule> for RuleReply {
         let StoredRule { firings, partial_matches, waiting_events, late, errors, dropped, .. } =
             rule;
         let counts = rule.counts.0.into_iter().chain(std::iter::repeat((0, 0)));
-        let steps = definition
-            .steps
-            .into_iter()
-            .zip(counts)
-            .map(|(step, (seen, passed))| StepStats { step, seen, passed });
+        let steps = definition.steps.into_iter().zip(counts);
+        let steps = steps.map(|(step, (seen, passed))| StepStats { step, seen, passed }).collect();
         let mut warnings = definition.warnings.0;
         for why in rule.unreachable.0.into_values() {
-            warnings.push(warning(
-                "unreachable_source",
-                why,
-                "the rule waits for it, up to max_wait if it has another source",
-            ));
+            let hint = "the rule waits for it, up to max_wait if it has another source";
+            warnings.push(warning("unreachable_source", why, hint));
         }
         if late > 0 {
             let hint = "see the rule's /late; raise lateness, or set late = accept";
-            warnings.push(warning(
-                "late_events",
-                format!("{late} events were set aside for their time"),
-                hint,
-            ));
+            let message = format!("{late} events were set aside for their time");
+            warnings.push(warning("late_events", message, hint));
         }
         if dropped > 0 {
             let message =
@@ -169,15 +160,7 @@ impl From<StoredRule> for RuleReply {
             terms: terms(definition.terms.0),
             generated_tahs: Vec::new(),
             split,
-            stats: Stats {
-                firings,
-                partial_matches,
-                waiting_events,
-                late,
-                errors,
-                dropped,
-                steps: steps.collect(),
-            },
+            stats: Stats { firings, partial_matches, waiting_events, late, errors, dropped, steps },
             created_at,
             updated_at,
         }
@@ -194,11 +177,8 @@ impl RuleReply {
 fn tah_warnings(generated: &[Generated]) -> Vec<Diagnostic> {
     shown(generated.iter().flat_map(|Generated { named, .. }| {
         let hint = format!("look at /v1/tahs/{}, and move its cuts if they do not fit", named.name);
-        named
-            .tree
-            .warnings()
-            .iter()
-            .map(move |why| warning("generated_tah", format!("{}: {why}", named.name), &hint))
+        let warnings = named.tree.warnings().iter();
+        warnings.map(move |why| warning("generated_tah", format!("{}: {why}", named.name), &hint))
     }))
 }
 

@@ -1,29 +1,18 @@
 //! Posting to a stream, and what it has made of that.
 
-use axum::Json;
 use axum::body::Bytes;
-use axum::extract::State;
-use serde::Deserialize;
 use serde_json::Value;
-use sqlx::{Postgres, Transaction};
-use utoipa::IntoParams;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
+use sqlx::PgTransaction;
 
-use crate::api::AppState;
-use crate::api::extract::{self, Input, Name, Params};
+use crate::api::extract;
 use crate::api::firings::Order;
-use crate::api::paging::{Page, Paging};
-use crate::api::problem::Problem;
+use crate::api::prelude::*;
 use crate::store::streams::listings::{self, Placed, ShownSlot};
 use crate::store::streams::{self, Gap, StoredStream};
 use crate::stream::{self, Error, Message, Posted};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(post_messages, list_messages))
-        .routes(routes!(list_slots))
-        .routes(routes!(list_gaps))
+pub fn routes() -> Routes {
+    serve!(post_messages, list_messages, list_slots, list_gaps)
 }
 
 impl Input for Message {}
@@ -35,11 +24,7 @@ impl Input for Message {}
     params(("name" = String, Path)),
     responses((status = 200, description = "They are stored", body = Posted),
         (status = 429, description = "Too many messages wait", body = Problem)))]
-async fn post_messages(
-    State(state): State<AppState>,
-    Name(name): Name,
-    body: Bytes,
-) -> Result<Json<Posted>, Problem> {
+async fn post_messages(state: AppState, Name(name): Name, body: Bytes) -> Reply<Posted> {
     let list = match serde_json::from_slice(&body) {
         Ok(Value::Array(list)) => list,
         Ok(_) => return Err(Problem::invalid("the body must be a JSON list of messages")),
@@ -69,14 +54,14 @@ struct InSlot {
     params(("name" = String, Path), Paging, InSlot),
     responses((status = 200, description = "A page of messages", body = Page<Placed>)))]
 async fn list_messages(
-    State(state): State<AppState>,
+    state: AppState,
     Name(name): Name,
     Params(InSlot { slot }): Params<InSlot>,
     paging: Paging,
-) -> Result<Json<Page<Placed>>, Problem> {
+) -> Paged<Placed> {
     let (after, (mut tx, _)) = (paging.cursor()?.unwrap_or(0), snapshot(&state, &name).await?);
     let rows = listings::messages(&mut *tx, &name, slot, after, paging.fetch()).await?;
-    paging.page(rows, |row| row.position.to_string(), |row| Ok(row.0)).map(Json)
+    paging.page(rows, |row| row.position.to_string(), |row| Ok(row.0))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -92,37 +77,33 @@ struct Sorting {
     params(("name" = String, Path), Paging, Sorting),
     responses((status = 200, description = "A page of slots", body = Page<ShownSlot>)))]
 async fn list_slots(
-    State(state): State<AppState>,
+    state: AppState,
     Name(name): Name,
     Params(Sorting { order }): Params<Sorting>,
     paging: Paging,
-) -> Result<Json<Page<ShownSlot>>, Problem> {
+) -> Paged<ShownSlot> {
     let start = (paging.cursor()?, matches!(order, Some(Order::Desc)));
     let (mut tx, stream) = snapshot(&state, &name).await?;
     let open = stream::read(&stream)?.1.open_slot();
     let rows = listings::slots(&mut *tx, &name, open, start, paging.fetch()).await?;
-    paging.page(rows, |row| row.slot.to_string(), Ok).map(Json)
+    paging.page(rows, |row| row.slot.to_string(), Ok)
 }
 
 /// List the latest 1,000 times that a stream went on without messages
 #[utoipa::path(get, path = "/v1/streams/{name}/gaps", tag = "streams", params(("name" = String, Path), Paging),
     responses((status = 200, description = "A page of gaps, oldest first", body = Page<Gap>)))]
-async fn list_gaps(
-    State(state): State<AppState>,
-    Name(name): Name,
-    paging: Paging,
-) -> Result<Json<Page<Gap>>, Problem> {
+async fn list_gaps(state: AppState, Name(name): Name, paging: Paging) -> Paged<Gap> {
     let (after, (mut tx, _)) = (paging.cursor()?.unwrap_or(0), snapshot(&state, &name).await?);
     let rows = streams::gaps(&mut *tx, &name, after, paging.fetch()).await?;
-    paging.page(rows, |row| row.n.to_string(), Ok).map(Json)
+    paging.page(rows, |row| row.n.to_string(), Ok)
 }
 
 /// A stream, and a transaction that sees its tables as they were at the same moment.
 async fn snapshot(
     state: &AppState,
     name: &str,
-) -> Result<(Transaction<'static, Postgres>, StoredStream), Error> {
-    let mut tx = state.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+) -> Result<(PgTransaction<'static>, StoredStream), Error> {
+    let mut tx = crate::store::snapshot(&state.pool).await?;
     let stream = streams::get(&mut *tx, name).await?.ok_or_else(|| Error::Missing(name.into()))?;
     Ok((tx, stream))
 }

@@ -2,31 +2,13 @@
 
 mod messages;
 
-use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
-use chrono::{DateTime, Utc};
-use serde::Serialize;
-use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
-
-use super::AppState;
-use super::etag::{Etag, Tagged};
-use super::extract::{Body, Input, Name};
-use super::paging::{Page, Paging};
-use super::problem::Problem;
-use super::target::Target;
+use super::prelude::*;
 use crate::definitions::stream::Settings;
-use crate::definitions::{Change, Kind, Options};
 use crate::store::streams::{self, KIND, StoredStream};
 use crate::stream::{self, Error};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_streams))
-        .routes(routes!(get_stream, put_stream, delete_stream))
-        .merge(messages::routes())
+pub fn routes() -> Routes {
+    serve!(list_streams, get_stream, put_stream, delete_stream).merge(messages::routes())
 }
 
 impl Input for Settings {
@@ -72,22 +54,16 @@ struct StreamStats {
 /// List streams by name
 #[utoipa::path(get, path = "/v1/streams", tag = "streams", params(Paging),
     responses((status = 200, description = "A page of streams", body = Page<StreamReply>)))]
-async fn list_streams(
-    State(state): State<AppState>,
-    paging: Paging,
-) -> Result<Json<Page<StreamReply>>, Problem> {
+async fn list_streams(state: AppState, paging: Paging) -> Paged<StreamReply> {
     let rows = streams::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
-    paging.page(rows, |row| row.name.clone(), |row| Ok(reply(row, false)?.body)).map(Json)
+    paging.by_name(rows, reply)
 }
 
 /// Get a stream
 #[utoipa::path(get, path = "/v1/streams/{name}", tag = "streams", params(("name" = String, Path)),
     responses((status = 200, description = "The stream", body = StreamReply)))]
-async fn get_stream(
-    State(state): State<AppState>,
-    Name(name): Name,
-) -> Result<Tagged<StreamReply>, Problem> {
-    reply(streams::get(&state.pool, &name).await?.ok_or(Error::Missing(name))?, false)
+async fn get_stream(state: AppState, Name(name): Name) -> Versioned<StreamReply> {
+    Tagged::new(found(streams::get(&state.pool, &name).await?, &name)?, false, reply)
 }
 
 /// Create a stream, or change its settings
@@ -95,12 +71,9 @@ async fn get_stream(
     params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
     responses((status = 201, description = "Created", body = StreamReply),
         (status = 200, description = "Changed, with its messages kept", body = StreamReply)))]
-async fn put_stream(
-    target: Target,
-    Body(settings): Body<Settings>,
-) -> Result<Tagged<StreamReply>, Problem> {
+async fn put_stream(target: Target, Body(settings): Body<Settings>) -> Versioned<StreamReply> {
     let outcome = target.change(Change::Stream(settings), Options::default()).await?;
-    reply(target.row(outcome.stored.streams)?, outcome.has_created)
+    Tagged::new(target.row(outcome.stored.streams)?, outcome.has_created, reply)
 }
 
 /// Delete a stream, with its messages
@@ -113,14 +86,10 @@ async fn delete_stream(target: Target) -> Result<StatusCode, Problem> {
     target.delete(Kind::Stream).await
 }
 
-fn etag(stream: &StoredStream) -> Etag {
-    Etag::new(stream.version, stream.created_at)
-}
-
-fn reply(stored: StoredStream, created: bool) -> Result<Tagged<StreamReply>, Problem> {
-    let (etag, (settings, aligner)) = (etag(&stored), stream::read(&stored)?);
+fn reply(stored: StoredStream) -> Result<StreamReply, Problem> {
+    let (settings, aligner) = stream::read(&stored)?;
     let StoredStream { name, version, delivered, gaps, created_at, .. } = stored;
     let stats =
         StreamStats { sources: aligner.sources(), delivered, waiting: aligner.waiting(), gaps };
-    Ok(Tagged { created, etag, body: StreamReply { name, version, settings, stats, created_at } })
+    Ok(StreamReply { name, version, settings, stats, created_at })
 }

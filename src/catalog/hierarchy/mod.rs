@@ -26,9 +26,6 @@ use crate::source::Sources;
 use crate::store::tahs::{self, Content, StoredTah};
 use watchword_engine::row::Table;
 
-/// A TAH's kind in [`crate::store::uses`].
-pub const KIND: &str = "tah";
-
 /// Why a hierarchy could not be made or used.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

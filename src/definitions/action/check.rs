@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::{Action, Kind, Sql};
 use crate::definitions::{Error, Registry};
-use crate::source::database;
+use crate::postgres;
 use crate::store::{actions, is_transient, reason};
 
 impl Registry {
@@ -28,7 +28,7 @@ impl Registry {
     async fn check_statement(&self, sql: &mut Sql) -> Result<(), Error> {
         let pool = match sql.elsewhere() {
             Some(source) => self.sources.writable(source).await.map_err(|error| match error {
-                database::Error::Refused(why) => Error::Invalid(format!("source: {why}")),
+                postgres::Error::Refused(why) => Error::Invalid(format!("source: {why}")),
                 other => Error::Unavailable(format!("source: {other}")),
             })?,
             None => self.pool.clone(),

@@ -12,8 +12,9 @@ use crate::catalog::Resolver;
 use crate::catalog::hierarchy::encode;
 use crate::definitions::kind::Kind;
 use crate::definitions::{Error, Registry, uses};
-use crate::source::database::{self, Database};
-use crate::store::{actions, concepts, events, rules, sources, streams, tahs};
+use crate::postgres;
+use crate::source::database::Database;
+use crate::store::{actions, named, rules, sources, streams};
 
 const BUSY_PAUSE: Duration = Duration::from_millis(200);
 
@@ -62,7 +63,7 @@ async fn commit(plan: &Plan<'_>, resolver: &mut Resolver) -> Result<Option<Outco
             return Ok(Some(staging.outcome));
         }
         match staging.commit().await {
-            Err(Error::Source(database::Error::Busy(_))) if Instant::now() < give_up => {
+            Err(Error::Source(postgres::Error::Busy(_))) if Instant::now() < give_up => {
                 sleep(BUSY_PAUSE).await;
             }
             done => return done.map(Some),
@@ -76,19 +77,18 @@ impl Staging<'_> {
         // Only now, as deleting a rule holds up its shard, which linking may wait for.
         let mut left_sources = Vec::new();
         for key in &plan.deleted {
-            let (tx, name) = (&mut *edit.tx, key.name.as_str());
+            let (tx, table, name) = (&mut *edit.tx, key.kind.plural(), key.name.as_str());
             match key.kind {
                 Kind::Source => {
                     left_sources.extend(sources::get(&mut *tx, name).await?);
-                    sources::delete(tx, name).await?;
+                    named::delete(tx, table, name).await?;
                 }
                 Kind::Action => {}
-                Kind::Profile => concepts::delete_profile(tx, name).await?,
-                Kind::Tah => tahs::delete(tx, name).await?,
-                Kind::Concept => concepts::delete(tx, name).await?,
-                Kind::Event => events::delete(tx, name).await?,
+                Kind::Profile | Kind::Tah | Kind::Concept | Kind::Event => {
+                    named::delete(tx, table, name).await?
+                }
                 Kind::Stream => {
-                    streams::delete(tx, name).await?;
+                    named::delete(tx, table, name).await?;
                     streams::listings::remove(tx, name).await?;
                 }
                 Kind::Rule => {

@@ -33,7 +33,7 @@ use crate::catalog::hierarchy::Generated;
 use crate::catalog::hierarchy::concept::Meaning;
 use crate::catalog::hierarchy::query::Controls;
 use crate::source::{self, site::Install};
-use crate::store::versions::Version;
+use crate::store::named::Version;
 
 /// What is asked for one definition.
 #[derive(Clone)]
@@ -141,10 +141,7 @@ impl Warning {
     }
 
     fn new(of: &Key, diagnostic: Diagnostic) -> Warning {
-        Warning {
-            of: of.clone(),
-            message: diagnostic.message.clone(),
-            diagnostic: Some(diagnostic),
-        }
+        let message = diagnostic.message.clone();
+        Warning { of: of.clone(), message, diagnostic: Some(diagnostic) }
     }
 }

@@ -1,8 +1,6 @@
 //! Takes the lock, and stores what the compiler reads. All of that is written before any of it is
 //! compiled, so definitions may come in any order.
 
-use std::time::Duration;
-
 use sqlx::PgConnection;
 
 use super::Outcome;
@@ -11,7 +9,7 @@ use crate::catalog::Resolver;
 use crate::definitions::action::Action;
 use crate::definitions::kind::{Key, Kind, versions_in_files, versions_of};
 use crate::definitions::{Edit, Error, tah};
-use crate::store::{actions, concepts, events, tahs};
+use crate::store::{actions, concepts, events, named, profiles, tahs};
 
 /// A change set under the lock. Dropping it undoes all.
 pub(super) struct Staging<'a> {
@@ -28,8 +26,7 @@ impl<'a> Staging<'a> {
     /// Gives `None` if the plan is out of date.
     pub async fn begin(plan: &'a Plan<'a>) -> Result<Option<Staging<'a>>, Error> {
         let mut edit = plan.registry.begin().await?;
-        // A busy table is waited for between tries, so that other edits can go ahead.
-        (edit.reset, edit.patience) = (plan.set.options.reset, Duration::ZERO);
+        edit.reset = plan.set.options.reset;
         if let Some(basis) = &plan.set.basis
             && versions_in_files(&mut edit.tx).await? != *basis
         {
@@ -65,9 +62,9 @@ impl<'a> Staging<'a> {
                 }
             }
             Draft::Profile(controls) => {
-                let row = match concepts::get_profile(&mut *tx, name).await? {
+                let row = match profiles::get(&mut *tx, name).await? {
                     Some(same) if same.controls == *controls => same,
-                    _ => concepts::put_profile(tx, name, controls).await?,
+                    _ => profiles::put(tx, name, controls).await?,
                 };
                 stored.profiles.insert(name.into(), row);
             }
@@ -76,6 +73,10 @@ impl<'a> Staging<'a> {
             }
             Draft::Tah { content: Some(content), instance_of } => {
                 let before = tahs::get(&mut *tx, name).await?;
+                // A tree for a set of arguments that was deleted after the plan was made stays so.
+                if before.is_none() && !self.plan.set.changes.contains_key(key) {
+                    return Ok(());
+                }
                 let was = before.map(|before| tah::scope(&before.content)).transpose()?;
                 if was != Some(tah::scope(content)?) {
                     self.moved.push(name.into());
@@ -87,7 +88,7 @@ impl<'a> Staging<'a> {
                 for instance in tahs::instances(&mut *tx, name).await? {
                     let instance = Kind::Tah.named(&instance.name);
                     if !self.plan.drafts.contains_key(&instance) {
-                        tahs::delete(tx, &instance.name).await?;
+                        named::delete(tx, Kind::Tah.plural(), &instance.name).await?;
                         self.outcome.deleted.push(instance);
                     }
                 }

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use sqlx::PgConnection;
 
-use super::{Bodies, Definitions, FORMAT, Members, secrets};
+use super::{Bodies, Definitions, FORMAT, Members, given, secrets};
 use crate::catalog::hierarchy::decode;
 use crate::definitions::Registry;
 use crate::definitions::action::Action;
 use crate::definitions::stored::Stored;
 use crate::source::site::PART;
 use crate::store;
+use crate::store::named::Named;
 use crate::store::tahs::StoredTah;
 
 impl Registry {
@@ -23,20 +24,19 @@ impl Registry {
 
 impl Stored {
     pub(super) async fn load(db: &mut PgConnection) -> sqlx::Result<Stored> {
-        fn by_name<T>(rows: Vec<T>, name: fn(&T) -> &String) -> BTreeMap<String, T> {
-            rows.into_iter().map(|row| (name(&row).clone(), row)).collect()
+        fn by_name<T: Named>(rows: Vec<T>) -> BTreeMap<String, T> {
+            rows.into_iter().map(|row| (row.name().into(), row)).collect()
         }
         const ALL: i64 = i64::MAX;
-        let profiles = store::concepts::list_profiles(&mut *db, None, ALL).await?;
         let mut rules = store::rules::list(&mut *db, None, ALL).await?;
         rules.retain(|rule| !rule.name.starts_with(PART));
         Ok(Stored {
-            actions: by_name(store::actions::list(&mut *db, None, ALL).await?, |row| &row.name),
-            profiles: by_name(profiles, |row| &row.name),
-            tahs: by_name(store::tahs::list(&mut *db, None, ALL).await?, |row| &row.name),
-            concepts: by_name(store::concepts::list(&mut *db, None, ALL).await?, |row| &row.name),
-            events: by_name(store::events::list(&mut *db, None, ALL).await?, |row| &row.name),
-            rules: by_name(rules, |row| &row.name),
+            actions: by_name(store::actions::list(&mut *db, None, ALL).await?),
+            profiles: by_name(store::profiles::list(&mut *db, None, ALL).await?),
+            tahs: by_name(store::tahs::list(&mut *db, None, ALL).await?),
+            concepts: by_name(store::concepts::list(&mut *db, None, ALL).await?),
+            events: by_name(store::events::list(&mut *db, None, ALL).await?),
+            rules: by_name(rules),
             ..Stored::default()
         })
     }
@@ -62,12 +62,6 @@ impl Stored {
 
 pub(super) fn text(source: &str) -> Members {
     Members::from_iter([("source".into(), source.into())])
-}
-
-/// Without the members that say nothing.
-fn given(mut members: Members) -> Members {
-    members.retain(|_, value| !value.is_null());
-    members
 }
 
 fn tah(stored: &StoredTah) -> sqlx::Result<Members> {

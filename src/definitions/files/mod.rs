@@ -52,3 +52,9 @@ impl Definitions {
         })
     }
 }
+
+/// Without the members that say nothing.
+fn given(mut members: Members) -> Members {
+    members.retain(|_, value| !value.is_null());
+    members
+}

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Members;
+use super::{Members, given};
 use crate::catalog::hierarchy::{decode, encode};
 use crate::definitions::Error;
 use crate::definitions::action::Action;
@@ -46,7 +46,5 @@ pub(super) fn import(body: &mut Members, before: Option<&Action>) -> Result<Vec<
 }
 
 fn members(action: &Action) -> sqlx::Result<Members> {
-    let mut members: Members = decode(&encode(action)?)?;
-    members.retain(|_, value| !value.is_null());
-    Ok(members)
+    Ok(given(decode(&encode(action)?)?))
 }

@@ -8,7 +8,7 @@ use watchword_engine::row::{Layout, Row};
 use watchword_engine::{Change, Op, Rows, Stamp, Time};
 
 use crate::source::database::Texts;
-use crate::store::firings::Call;
+use crate::store::deliveries::Call;
 
 pub const FORMAT: u32 = 1;
 /// A header with the part's life, the numbers of the dispatch's first fragment and of this, and whether more follow.

@@ -37,7 +37,8 @@ pub struct Placed {
 }
 
 fn tables(stream: &str) -> [String; 2] {
-    [Listing::Messages, Listing::Slots].map(|own| qualified_name("watchword", &own.table(stream)))
+    [Listing::Messages, Listing::Slots]
+        .map(|listing| qualified_name("watchword", &listing.table(stream)))
 }
 
 async fn run(tx: &mut PgConnection, sql: String) -> sqlx::Result<()> {
@@ -89,13 +90,15 @@ pub async fn add_messages(tx: &mut PgConnection, stream: &str, new: &[Placed]) -
 
 pub async fn add_slot(tx: &mut PgConnection, stream: &str, slot: &Slot) -> sqlx::Result<()> {
     let [_, slots] = tables(stream);
-    sqlx::query(AssertSqlSafe(format!("INSERT INTO {slots} VALUES ($1, $2, $3)")))
-        .bind(slot.number)
-        .bind(&slot.sources)
-        .bind(slot.size)
-        .execute(tx)
-        .await
-        .map(drop)
+    query!(
+        AssertSqlSafe(format!("INSERT INTO {slots} VALUES ($1, $2, $3)")),
+        slot.number,
+        &slot.sources,
+        slot.size
+    )
+    .execute(tx)
+    .await
+    .map(drop)
 }
 
 /// Messages in order, starting after the position `after`.
@@ -111,7 +114,7 @@ pub async fn messages(
         "SELECT to_jsonb(m) FROM {messages} m
          WHERE position > $1 AND ($3::bigint IS NULL OR slot = $3) ORDER BY position LIMIT $2"
     );
-    sqlx::query_scalar(AssertSqlSafe(sql)).bind(after).bind(limit).bind(slot).fetch_all(db).await
+    query_scalar!(AssertSqlSafe(sql), after, limit, slot).fetch_all(db).await
 }
 
 /// A stretch of time in which the same sources were active.
@@ -158,14 +161,16 @@ pub async fn slots(
              WHERE $4::bigint IS NULL OR slot {beyond} $4 ORDER BY slot {order} LIMIT $5) s
          ORDER BY slot {order}"
     );
-    sqlx::query_as(AssertSqlSafe(sql))
-        .bind(open.as_ref().map(|slot| slot.number))
-        .bind(open.as_ref().map(|slot| &slot.sources))
-        .bind(open.as_ref().map(|slot| slot.size))
-        .bind(after)
-        .bind(limit)
-        .fetch_all(db)
-        .await
+    query_as!(
+        AssertSqlSafe(sql),
+        open.as_ref().map(|slot| slot.number),
+        open.as_ref().map(|slot| &slot.sources),
+        open.as_ref().map(|slot| slot.size),
+        after,
+        limit
+    )
+    .fetch_all(db)
+    .await
 }
 
 /// Removes some of the oldest messages and slots if they are older than `keep`, and gives whether
@@ -179,5 +184,5 @@ pub async fn prune(db: impl PgExecutor<'_>, stream: &str, keep: Duration) -> sql
                         AND slot < (SELECT min(slot) FROM {slots}) + $2 RETURNING 1)
          SELECT EXISTS (SELECT FROM m) OR EXISTS (SELECT FROM s)"
     );
-    sqlx::query_scalar(AssertSqlSafe(sql)).bind(keep).bind(PRUNED_AT_ONCE).fetch_one(db).await
+    query_scalar!(AssertSqlSafe(sql), keep, PRUNED_AT_ONCE).fetch_one(db).await
 }

@@ -8,8 +8,6 @@ use serde_json::Value;
 use sqlx::{PgConnection, PgExecutor};
 use utoipa::ToSchema;
 
-/// A stream's kind in [`super::uses`].
-pub const KIND: &str = "stream";
 const GAPS_KEPT: i64 = 1000;
 
 #[derive(sqlx::FromRow)]
@@ -39,22 +37,15 @@ pub struct Gap {
     pub message: String,
 }
 
-pub async fn get(db: impl PgExecutor<'_>, name: &str) -> sqlx::Result<Option<StoredStream>> {
-    sqlx::query_as("SELECT * FROM watchword.streams WHERE name = $1")
-        .bind(name)
-        .fetch_optional(db)
-        .await
-}
+named!(StoredStream, "stream", "SELECT * FROM watchword.streams");
 
 /// Gives a stream to one transaction at a time, with the time at which it got it.
 pub async fn lock(
     tx: &mut PgConnection,
     name: &str,
 ) -> sqlx::Result<Option<(StoredStream, DateTime<Utc>)>> {
-    let stream = sqlx::query_as("SELECT * FROM watchword.streams WHERE name = $1 FOR UPDATE")
-        .bind(name)
-        .fetch_optional(&mut *tx)
-        .await?;
+    let sql = "SELECT * FROM watchword.streams WHERE name = $1 FOR UPDATE";
+    let stream = query_as!(sql, name).fetch_optional(&mut *tx).await?;
     // A frozen holder would stall the stream.
     let sql = "SELECT clock_timestamp()
                FROM set_config('idle_in_transaction_session_timeout', '10s', true)";
@@ -62,48 +53,19 @@ pub async fn lock(
     Ok(stream.map(|stream| (stream, now)))
 }
 
-/// Streams by name, starting after `after`.
-pub async fn list(
-    db: impl PgExecutor<'_>,
-    after: Option<&str>,
-    limit: i64,
-) -> sqlx::Result<Vec<StoredStream>> {
-    sqlx::query_as(
-        "SELECT * FROM watchword.streams WHERE $1::text IS NULL OR name > $1 ORDER BY name LIMIT $2",
-    )
-    .bind(after)
-    .bind(limit)
-    .fetch_all(db)
-    .await
-}
-
 /// The streams in which a message has waited enough.
 pub async fn due(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<String>> {
-    sqlx::query_scalar("SELECT name FROM watchword.streams WHERE due_at <= now()")
-        .fetch_all(db)
-        .await
+    let sql = "SELECT name FROM watchword.streams WHERE due_at <= now()";
+    sqlx::query_scalar(sql).fetch_all(db).await
 }
 
 /// A stream with waiting messages becomes due, so that a new `max_wait` applies to them.
 pub async fn put(tx: &mut PgConnection, name: &str, settings: &str) -> sqlx::Result<StoredStream> {
-    sqlx::query_as(
-        "INSERT INTO watchword.streams AS s (name, settings) VALUES ($1, $2)
-         ON CONFLICT (name) DO UPDATE SET settings = $2, version = s.version + (s.settings <> $2)::int,
-             due_at = CASE WHEN s.due_at IS NOT NULL THEN now() END
-         RETURNING *",
-    )
-    .bind(name)
-    .bind(settings)
-    .fetch_one(tx)
-    .await
-}
-
-pub async fn delete(tx: &mut PgConnection, name: &str) -> sqlx::Result<()> {
-    sqlx::query("DELETE FROM watchword.streams WHERE name = $1")
-        .bind(name)
-        .execute(tx)
-        .await
-        .map(drop)
+    let sql = "INSERT INTO watchword.streams AS s (name, settings) VALUES ($1, $2)
+               ON CONFLICT (name) DO UPDATE SET settings = $2, version = s.version + (s.settings <> $2)::int,
+                   due_at = CASE WHEN s.due_at IS NOT NULL THEN now() END
+               RETURNING *";
+    query_as!(sql, name, settings).fetch_one(tx).await
 }
 
 /// Stores a stream's order, and counts what was delivered to reach it.
@@ -114,17 +76,9 @@ pub async fn advance(
     due_at: Option<DateTime<Utc>>,
     delivered: usize,
 ) -> sqlx::Result<()> {
-    sqlx::query(
-        "UPDATE watchword.streams SET aligner = $2, due_at = $3, delivered = delivered + $4
-         WHERE name = $1",
-    )
-    .bind(name)
-    .bind(aligner)
-    .bind(due_at)
-    .bind(delivered as i64)
-    .execute(tx)
-    .await
-    .map(drop)
+    let sql = "UPDATE watchword.streams SET aligner = $2, due_at = $3, delivered = delivered + $4
+               WHERE name = $1";
+    query!(sql, name, aligner, due_at, delivered as i64).execute(tx).await.map(drop)
 }
 
 /// `messages` is a JSON list. They are stored as `jsonb`, so what that refuses is refused now and
@@ -135,16 +89,9 @@ pub async fn add_waiting(
     messages: &Value,
     arrived_at: DateTime<Utc>,
 ) -> sqlx::Result<()> {
-    sqlx::query(
-        "INSERT INTO watchword.stream_waiting
-         SELECT $1, m->>'source', (m->>'seq')::bigint, m, $3 FROM jsonb_array_elements($2) m",
-    )
-    .bind(name)
-    .bind(messages)
-    .bind(arrived_at)
-    .execute(tx)
-    .await
-    .map(drop)
+    let sql = "INSERT INTO watchword.stream_waiting
+               SELECT $1, m->>'source', (m->>'seq')::bigint, m, $3 FROM jsonb_array_elements($2) m";
+    query!(sql, name, messages, arrived_at).execute(tx).await.map(drop)
 }
 
 /// Removes waiting messages, and gives each as JSON with its time of arrival.
@@ -154,39 +101,23 @@ pub async fn take_waiting(
     sources: &[&str],
     seqs: &[i64],
 ) -> sqlx::Result<Vec<(String, DateTime<Utc>)>> {
-    sqlx::query_as(
+    let sql =
         "DELETE FROM watchword.stream_waiting w USING unnest($2::text[], $3::int8[]) t (source, seq)
          WHERE (w.stream, w.source, w.seq) = ($1, t.source, t.seq)
-         RETURNING w.message::text, w.arrived_at",
-    )
-    .bind(name)
-    .bind(sources)
-    .bind(seqs)
-    .fetch_all(tx)
-    .await
+         RETURNING w.message::text, w.arrived_at";
+    query_as!(sql, name, sources, seqs).fetch_all(tx).await
 }
 
 /// Counts gaps, and lists the latest.
 pub async fn add_gaps(tx: &mut PgConnection, name: &str, gaps: &[Gap]) -> sqlx::Result<()> {
-    sqlx::query(
-        "WITH counted AS (UPDATE watchword.streams SET gaps = gaps + jsonb_array_length($2) WHERE name = $1)
-         INSERT INTO watchword.stream_gaps (stream, at, kind, source, first, last, message)
-         SELECT $1, at, kind, source, first, last, message
-         FROM jsonb_populate_recordset(NULL::watchword.stream_gaps, $2)",
-    )
-    .bind(name)
-    .bind(sqlx::types::Json(gaps))
-    .execute(&mut *tx)
-    .await?;
-    sqlx::query(
-        "DELETE FROM watchword.stream_gaps WHERE stream = $1 AND n <= (
-             SELECT n FROM watchword.stream_gaps WHERE stream = $1 ORDER BY n DESC OFFSET $2 LIMIT 1)",
-    )
-    .bind(name)
-    .bind(GAPS_KEPT)
-    .execute(tx)
-    .await
-    .map(drop)
+    let sql = "WITH counted AS (UPDATE watchword.streams SET gaps = gaps + jsonb_array_length($2) WHERE name = $1)
+               INSERT INTO watchword.stream_gaps (stream, at, kind, source, first, last, message)
+               SELECT $1, at, kind, source, first, last, message
+               FROM jsonb_populate_recordset(NULL::watchword.stream_gaps, $2)";
+    query!(sql, name, sqlx::types::Json(gaps)).execute(&mut *tx).await?;
+    let sql = "DELETE FROM watchword.stream_gaps WHERE stream = $1 AND n <= (
+                   SELECT n FROM watchword.stream_gaps WHERE stream = $1 ORDER BY n DESC OFFSET $2 LIMIT 1)";
+    query!(sql, name, GAPS_KEPT).execute(tx).await.map(drop)
 }
 
 /// The streams that have had a gap within this time.
@@ -194,12 +125,8 @@ pub async fn with_gaps(
     db: impl PgExecutor<'_>,
     within: std::time::Duration,
 ) -> sqlx::Result<Vec<String>> {
-    sqlx::query_scalar(
-        "SELECT DISTINCT stream FROM watchword.stream_gaps WHERE at > now() - $1 ORDER BY 1",
-    )
-    .bind(within)
-    .fetch_all(db)
-    .await
+    let sql = "SELECT DISTINCT stream FROM watchword.stream_gaps WHERE at > now() - $1 ORDER BY 1";
+    query_scalar!(sql, within).fetch_all(db).await
 }
 
 /// A stream's gaps, oldest first.
@@ -209,12 +136,7 @@ pub async fn gaps(
     after: i64,
     limit: i64,
 ) -> sqlx::Result<Vec<Gap>> {
-    sqlx::query_as(
-        "SELECT * FROM watchword.stream_gaps WHERE stream = $1 AND n > $2 ORDER BY n LIMIT $3",
-    )
-    .bind(name)
-    .bind(after)
-    .bind(limit)
-    .fetch_all(db)
-    .await
+    let sql =
+        "SELECT * FROM watchword.stream_gaps WHERE stream = $1 AND n > $2 ORDER BY n LIMIT $3";
+    query_as!(sql, name, after, limit).fetch_all(db).await
 }

@@ -22,7 +22,7 @@ use self::steps::Stage;
 use super::{Error, decode, names};
 use crate::catalog::Resolver;
 use crate::source::{Reading, Sources};
-use crate::store::concepts;
+use crate::store::profiles;
 
 /// For all the steps of one query together.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -132,7 +132,7 @@ impl<'a> Asked<'a> {
             resolver.catalog.concepts.iter().filter(|concept| concept.table == table.full_name());
         let subjects: Vec<_> = of_table.map(|concept| concept.subject.as_str()).collect();
         let defaults = match &query.profile {
-            Some(profile) => concepts::get_profile(pool, profile).await?,
+            Some(profile) => profiles::get(pool, profile).await?,
             None => None,
         };
         let defaults = defaults.map(|stored| decode(&stored.controls)).transpose()?;

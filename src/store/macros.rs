@@ -1,0 +1,57 @@
+//! Shorthands for a statement with its arguments, and for the statements that named rows share.
+
+/// [`sqlx::query`] with `$1`, `$2` and so on bound to the arguments that follow the text. Unlike
+/// sqlx's own macros of these three names, they need no database to compile.
+macro_rules! query {
+    ($sql:expr $(, $argument:expr)* $(,)?) => { sqlx::query($sql)$(.bind($argument))* };
+}
+
+macro_rules! query_as {
+    ($sql:expr $(, $argument:expr)* $(,)?) => { sqlx::query_as($sql)$(.bind($argument))* };
+}
+
+macro_rules! query_scalar {
+    ($sql:expr $(, $argument:expr)* $(,)?) => { sqlx::query_scalar($sql)$(.bind($argument))* };
+}
+
+/// Makes the rows of a `SELECT` [`super::named::Named`], and gives their module `KIND`, `get` and
+/// `list`.
+macro_rules! named {
+    ($row:ty, $kind:literal, $select:literal) => {
+        named!($row, $kind, $select, "name");
+    };
+    ($row:ty, $kind:literal, $select:literal, $name:literal) => {
+        /// Its kind in messages, in locks and in the record of uses.
+        pub const KIND: &str = $kind;
+
+        impl $crate::store::named::Named for $row {
+            const KIND: &str = KIND;
+
+            fn name(&self) -> &str {
+                &self.name
+            }
+
+            fn version(&self) -> $crate::store::named::Version {
+                let (number, created_at) = (self.version.into(), self.created_at);
+                $crate::store::named::Version { number, created_at }
+            }
+        }
+
+        pub async fn get(db: impl sqlx::PgExecutor<'_>, name: &str) -> sqlx::Result<Option<$row>> {
+            query_as!(concat!($select, " WHERE ", $name, " = $1"), name).fetch_optional(db).await
+        }
+
+        /// By name, starting after `after`.
+        pub async fn list(
+            db: impl sqlx::PgExecutor<'_>,
+            after: Option<&str>,
+            limit: i64,
+        ) -> sqlx::Result<Vec<$row>> {
+            let sql = concat!(
+                concat!($select, " WHERE $1::text IS NULL OR ", $name, " > $1"),
+                concat!(" ORDER BY ", $name, " LIMIT $2")
+            );
+            query_as!(sql, after, limit).fetch_all(db).await
+        }
+    };
+}
