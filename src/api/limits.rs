@@ -1,7 +1,7 @@
 //! The limits on a request's size, a token's rate and the number of rules.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::body::HttpBody;
@@ -13,6 +13,7 @@ use clap::value_parser;
 use futures_util::StreamExt;
 
 use super::problem::Problem;
+use crate::task::lock;
 
 const BODY: u32 = 2 * 1024 * 1024;
 const RATE: u32 = 1000;
@@ -63,7 +64,7 @@ impl Limits {
     }
 
     fn admit(&self, token: &[u8], now: Instant) -> bool {
-        let mut spent = self.spent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spent = lock(&self.spent);
         if !spent.contains_key(token) {
             spent.retain(|_, until| *until > now);
         }

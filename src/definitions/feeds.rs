@@ -178,13 +178,13 @@ async fn start(
     definition: &Definition,
 ) -> Result<Position, Error> {
     let (name, id) = (feed.source(), Ulid::generate().to_string());
-    let open = sources.get(name).await?;
+    let target = sources.get(name).await?;
     Ok(match feed {
         Feed::Log { .. } if name == HOME => {
             Position::in_home_log(sources.home().cursor_now().await?)
         }
         Feed::Log { .. } => {
-            let source = open.database()?;
+            let source = target.database()?;
             let cursor = within(name, INSTALLING, source.cursor_now()).await?;
             within(name, INSTALLING, source.secure(&id, 1, &cursor)).await?;
             Position::Log(LogPosition { reader: id, reads: 1, cursor })
@@ -192,13 +192,13 @@ async fn start(
         Feed::Poll { schema, table, .. } => {
             let (polling, at) =
                 (sources.polling(name, schema, table).await?, sources.home().clock().await?);
-            let seen = within(name, INSTALLING, open.database()?.poll_start(&polling)).await?;
+            let seen = within(name, INSTALLING, target.database()?.poll_start(&polling)).await?;
             Position::Poll(PollPosition { seen, at })
         }
         Feed::Site { sends, .. } => {
             let id = format!("{}-{id}", store::sources::installation(tx).await?);
             let part = part_for(&[(&definition.exact, &definition.known)], name, *sends)?;
-            let life = open.site()?.install(&id, part, &definition.terms).await?;
+            let life = target.site()?.install(&id, part, &definition.terms).await?;
             Position::Site(SitePosition { part: id, life, n: 0, skip: 0 })
         }
     })

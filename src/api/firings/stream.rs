@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use axum::Extension;
@@ -22,6 +22,7 @@ use crate::api::auth::Caller;
 use crate::api::prelude::*;
 use crate::store::tokens::Role;
 use crate::store::{firings, queue};
+use crate::task::lock;
 
 const LAST_EVENT_ID: &str = "last-event-id";
 const PAGE: i64 = 200;
@@ -99,7 +100,7 @@ impl Feed {
     }
 
     fn bell(&self, pool: &PgPool) -> Arc<Bell> {
-        let mut shared = self.bell.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shared = lock(&self.bell);
         shared.upgrade().unwrap_or_else(|| {
             let (sender, rung) = watch::channel(());
             let listen =

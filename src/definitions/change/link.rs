@@ -75,8 +75,8 @@ impl Staging<'_> {
     ) -> Result<Option<Vec<Key>>, Error> {
         let name = key.name.as_str();
         Ok(match draft {
-            Draft::Source(open) => {
-                let row = self.edit.put_source((**open).clone()).await?;
+            Draft::Source(source) => {
+                let row = self.edit.put_source((**source).clone()).await?;
                 self.outcome.stored.sources.insert(name.into(), row);
                 None
             }

@@ -51,8 +51,7 @@ pub use watch::{Finding, Watch};
 use tokio_postgres::Row;
 use watchword_engine::Op;
 
-pub use crate::postgres::Error;
-use crate::postgres::{Address, Params, Pool, Purpose, SetUp};
+use crate::postgres::{Address, Error, Params, Pool, Purpose, SetUp};
 
 /// A database whose tables are watched. Clones share their connections.
 #[derive(Clone)]
