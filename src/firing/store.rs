@@ -5,7 +5,6 @@ use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use sqlx::PgConnection;
-use watchword_engine::detect::NoticeKind;
 
 use super::Firing;
 use super::decide::{Decision, Facts, decide, needs_budgets};
@@ -74,7 +73,6 @@ async fn report(
     let id = firings::warn_rule(tx, rule, &diagnostic).await?;
     let Some(rule) = id.filter(|_| is_stopped) else { return Ok(()) };
     let message = format!("{} (firings stopped: {count})", warning.message);
-    let notice = NewNotice { rule, kind: NoticeKind::Error, step: None, message, event: None };
-    progress::add_notices(tx, &[notice]).await?;
+    progress::add_notices(tx, &[NewNotice::error(rule, message)]).await?;
     progress::count_error(tx, rule).await
 }

@@ -1,7 +1,6 @@
 //! What rules need installed at their sources, and making a source have just that.
 
 use sqlx::{PgConnection, PgPool};
-use watchword_engine::detect::NoticeKind;
 use watchword_engine::sources::HOME;
 use watchword_engine::{Op, Plan};
 
@@ -109,8 +108,7 @@ pub async fn report_gaps(pool: &PgPool, name: &str, database: &Database) -> Resu
         let table = gap.table.as_ref().map(|table| (table.schema.as_str(), table.name.as_str()));
         let list = async {
             for rule in rules::watching(pool, name, table).await? {
-                let (kind, message) = (NoticeKind::Error, gap.to_string());
-                let notice = NewNotice { rule, kind, step: None, message, event: None };
+                let notice = NewNotice::error(rule, gap.to_string());
                 progress::add_notices(&mut *pool.acquire().await?, &[notice]).await?;
                 progress::count_error(pool, rule).await?;
             }

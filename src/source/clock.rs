@@ -12,6 +12,8 @@ use crate::source::database::Database;
 
 /// The most that a clock is taken to gain or lose, in parts per million. It is the fastest that NTP slews.
 const DRIFT: u32 = 500;
+/// A whole backlog is dated by the first measurement, so one slow round trip must not decide it.
+const FIRST_TRIES: usize = 8;
 
 /// How far another clock was ahead of the home clock when it read `at`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -80,13 +82,14 @@ impl Clock {
     }
 
     /// `reading` reads it, unless it is the home clock.
-    pub async fn measure(
+    pub async fn measure<F: Future<Output = Result<Time, Error>>>(
         &mut self,
         home: &Database,
-        reading: impl Future<Output = Result<Time, Error>>,
+        reading: impl Fn() -> F,
     ) -> Result<(), Error> {
-        if self.source != HOME {
-            let new = Offset::measure(home, reading).await?;
+        let tries = if self.offsets.is_none() { FIRST_TRIES } else { 1 };
+        for _ in 0..if self.source == HOME { 0 } else { tries } {
+            let new = Offset::measure(home, reading()).await?;
             let (known, between) = self.offsets.get_or_insert((new, new));
             *between = known.update(new);
         }

@@ -24,10 +24,8 @@ pub struct Answer {
 }
 
 pub async fn raise(db: impl PgExecutor<'_>) -> sqlx::Result<i64> {
-    sqlx::query_scalar("SELECT n, pg_notify($1, n::text) FROM nextval('watchword.barriers') n")
-        .bind(CHANNEL)
-        .fetch_one(db)
-        .await
+    let sql = "SELECT n, pg_notify($1, n::text) FROM nextval('watchword.barriers') n";
+    query_scalar!(sql, CHANNEL).fetch_one(db).await
 }
 
 pub async fn latest(db: impl PgExecutor<'_>) -> sqlx::Result<i64> {
@@ -37,13 +35,11 @@ pub async fn latest(db: impl PgExecutor<'_>) -> sqlx::Result<i64> {
 
 /// The shards that have yet to answer a barrier, or could not read a source.
 pub async fn outstanding(db: impl PgExecutor<'_>, barrier: i64) -> sqlx::Result<Vec<Answer>> {
-    sqlx::query_as(concat!(
+    let sql = concat!(
         "SELECT barrier >= $1 AS has_answered, unreachable, ",
         is_held!(),
         " AS is_held, (SELECT md5(string_agg(position::text, '' ORDER BY feed)) FROM watchword.feeds WHERE shard = s.id) AS positions
          FROM watchword.shards s WHERE barrier < $1 OR unreachable <> '{}' ORDER BY id"
-    ))
-    .bind(barrier)
-    .fetch_all(db)
-    .await
+    );
+    query_as!(sql, barrier).fetch_all(db).await
 }

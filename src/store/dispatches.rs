@@ -15,19 +15,15 @@ pub struct Part {
 
 /// The parts that a site runs for one parent: each one's id, and its rule's text.
 pub async fn parts(db: impl PgExecutor<'_>, parent: &str) -> sqlx::Result<Vec<(String, String)>> {
-    sqlx::query_as(
-        "SELECT s.part->>'id', r.source FROM watchword.shards s JOIN watchword.rules r ON r.shard = s.id
-         WHERE starts_with(s.part->>'id', $1)",
-    )
-    .bind(parent)
-    .fetch_all(db)
-    .await
+    let sql = "SELECT s.part->>'id', r.source FROM watchword.shards s JOIN watchword.rules r ON r.shard = s.id
+         WHERE starts_with(s.part->>'id', $1)";
+    query_as!(sql, parent).fetch_all(db).await
 }
 
 /// A part, with the number of its last dispatch.
 pub async fn sent(db: impl PgExecutor<'_>, id: &str) -> sqlx::Result<Option<(Json<Part>, i64)>> {
     let sql = "SELECT part, sent FROM watchword.shards WHERE part->>'id' = $1";
-    sqlx::query_as(sql).bind(id).fetch_optional(db).await
+    query_as!(sql, id).fetch_optional(db).await
 }
 
 /// Queues the fragments of one dispatch, numbered on from `after`.
@@ -37,17 +33,10 @@ pub async fn add(
     after: i64,
     fragments: &[&[u8]],
 ) -> sqlx::Result<()> {
-    sqlx::query(
-        "WITH counted AS (UPDATE watchword.shards SET sent = $2 + cardinality($3) WHERE id = $1)
+    let sql = "WITH counted AS (UPDATE watchword.shards SET sent = $2 + cardinality($3) WHERE id = $1)
          INSERT INTO watchword.dispatches
-         SELECT $1, $2 + n, $2 + 1, n < cardinality($3), body FROM unnest($3::bytea[]) WITH ORDINALITY t (body, n)",
-    )
-    .bind(shard)
-    .bind(after)
-    .bind(fragments)
-    .execute(tx)
-    .await
-    .map(drop)
+         SELECT $1, $2 + n, $2 + 1, n < cardinality($3), body FROM unnest($3::bytea[]) WITH ORDINALITY t (body, n)";
+    query!(sql, shard, after, fragments).execute(tx).await.map(drop)
 }
 
 /// Forgets the fragments up to `stored`, and gives the next few: each one's `n`, `first`, `more` and body.
@@ -56,12 +45,7 @@ pub async fn next(
     shard: i32,
     stored: i64,
 ) -> sqlx::Result<Vec<(i64, i64, bool, Vec<u8>)>> {
-    sqlx::query_as(
-        "WITH done AS (DELETE FROM watchword.dispatches WHERE shard = $1 AND n <= $2)
-         SELECT n, first, more, body FROM watchword.dispatches WHERE shard = $1 AND n > $2 ORDER BY n LIMIT 32",
-    )
-    .bind(shard)
-    .bind(stored)
-    .fetch_all(db)
-    .await
+    let sql = "WITH done AS (DELETE FROM watchword.dispatches WHERE shard = $1 AND n <= $2)
+         SELECT n, first, more, body FROM watchword.dispatches WHERE shard = $1 AND n > $2 ORDER BY n LIMIT 32";
+    query_as!(sql, shard, stored).fetch_all(db).await
 }

@@ -35,8 +35,7 @@ pub async fn of_shard<P: DeserializeOwned + Send + Unpin + 'static>(
     shard: i32,
 ) -> sqlx::Result<Vec<(Feed, P)>> {
     let rows: Vec<(Json<Feed>, Json<P>)> =
-        sqlx::query_as("SELECT feed, position FROM watchword.feeds WHERE shard = $1")
-            .bind(shard)
+        query_as!("SELECT feed, position FROM watchword.feeds WHERE shard = $1", shard)
             .fetch_all(db)
             .await?;
     let sorted: BTreeMap<_, _> = rows.into_iter().map(|(feed, at)| (feed.0, at.0)).collect();
@@ -49,8 +48,7 @@ pub async fn of_source<P: DeserializeOwned + Send + Unpin + 'static>(
     source: &str,
 ) -> sqlx::Result<Vec<(i32, Feed, P)>> {
     let sql = "SELECT shard, feed, position FROM watchword.feeds WHERE feed->>'source' = $1";
-    let rows: Vec<(i32, Json<Feed>, Json<P>)> =
-        sqlx::query_as(sql).bind(source).fetch_all(db).await?;
+    let rows: Vec<(i32, Json<Feed>, Json<P>)> = query_as!(sql, source).fetch_all(db).await?;
     Ok(rows.into_iter().map(|(shard, feed, position)| (shard, feed.0, position.0)).collect())
 }
 

@@ -45,6 +45,13 @@ pub struct NewNotice {
     pub event: Option<String>,
 }
 
+impl NewNotice {
+    /// An error that is about no one event.
+    pub fn error(rule: i64, message: String) -> Self {
+        Self { rule, kind: NoticeKind::Error, step: None, message, event: None }
+    }
+}
+
 #[derive(sqlx::FromRow)]
 pub struct Notice {
     pub n: i64,

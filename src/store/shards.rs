@@ -74,8 +74,7 @@ pub async fn best_for(
     watches: &[Watched],
     coming: &[i32],
 ) -> sqlx::Result<Option<i32>> {
-    sqlx::query_scalar(
-        "SELECT s.id FROM watchword.shards s WHERE is_shared
+    let sql = "SELECT s.id FROM watchword.shards s WHERE is_shared
          ORDER BY CASE WHEN count(*) OVER () = 1 THEN 0
              WHEN EXISTS (
                  SELECT FROM watchword.rules r WHERE r.shard = s.id AND r.watches @> ANY (ARRAY(
@@ -83,12 +82,8 @@ pub async fn best_for(
                      FROM jsonb_array_elements($1) w))) THEN -1
              ELSE (SELECT count(*) FROM watchword.rules r WHERE r.shard = s.id)
                  + cardinality(array_positions($2::int4[], s.id)) END, s.id
-         LIMIT 1",
-    )
-    .bind(Json(watches))
-    .bind(coming)
-    .fetch_optional(tx)
-    .await
+         LIMIT 1";
+    query_scalar!(sql, Json(watches), coming).fetch_optional(tx).await
 }
 
 /// A shard's rules, in sets that watch the same.
@@ -96,21 +91,13 @@ pub async fn sets(
     db: impl PgExecutor<'_>,
     id: i32,
 ) -> sqlx::Result<Vec<(Json<Vec<Watched>>, Vec<i64>)>> {
-    sqlx::query_as(
-        "SELECT watches, array_agg(id) FROM watchword.rules WHERE shard = $1 GROUP BY 1 ORDER BY min(id)",
-    )
-    .bind(id)
-    .fetch_all(db)
-    .await
+    let sql = "SELECT watches, array_agg(id) FROM watchword.rules WHERE shard = $1 GROUP BY 1 ORDER BY min(id)";
+    query_as!(sql, id).fetch_all(db).await
 }
 
 pub async fn move_rules(tx: &mut PgConnection, rules: &[i64], to: i32) -> sqlx::Result<()> {
-    sqlx::query("UPDATE watchword.rules SET shard = $2 WHERE id = ANY ($1)")
-        .bind(rules)
-        .bind(to)
-        .execute(tx)
-        .await
-        .map(drop)
+    let sql = "UPDATE watchword.rules SET shard = $2 WHERE id = ANY ($1)";
+    query!(sql, rules, to).execute(tx).await.map(drop)
 }
 
 /// Makes a shard that starts at these positions. One that reads the home log alone marks by its
@@ -121,18 +108,13 @@ pub async fn create(
     feeds: &[(Feed, impl Serialize + Sync)],
     part: Option<&Part>,
 ) -> sqlx::Result<i32> {
-    sqlx::query_scalar(
-        "WITH shard AS (INSERT INTO watchword.shards (is_shared, marks_by_time, part) VALUES ($1, $2, $3) RETURNING id),
+    let sql = "WITH shard AS (INSERT INTO watchword.shards (is_shared, marks_by_time, part) VALUES ($1, $2, $3) RETURNING id),
          fed AS (INSERT INTO watchword.feeds SELECT id, f->0, f->1 FROM shard, jsonb_array_elements($4) f)
-         SELECT id, pg_notify($5, '') FROM shard",
-    )
-    .bind(is_shared)
-    .bind(part.is_some() || feeds.iter().any(|(feed, _)| *feed != Feed::home_log()))
-    .bind(part.map(Json))
-    .bind(Json(feeds))
-    .bind(CHANNEL)
-    .fetch_one(tx)
-    .await
+         SELECT id, pg_notify($5, '') FROM shard";
+    let marks_by_time = part.is_some() || feeds.iter().any(|(feed, _)| *feed != Feed::home_log());
+    query_scalar!(sql, is_shared, marks_by_time, part.map(Json), Json(feeds), CHANNEL)
+        .fetch_one(tx)
+        .await
 }
 
 #[derive(sqlx::FromRow)]
@@ -146,40 +128,28 @@ pub struct StoredShard {
 /// A shard, once any commit of it that is still under way has ended, or `None` if the lease is lost.
 pub async fn get(db: impl PgExecutor<'_>, lease: Lease) -> sqlx::Result<Option<StoredShard>> {
     let sql = "SELECT marks_by_time, part, sent FROM watchword.shards WHERE id = $1 AND epoch = $2 FOR SHARE";
-    sqlx::query_as(sql).bind(lease.id).bind(lease.epoch).fetch_optional(db).await
+    query_as!(sql, lease.id, lease.epoch).fetch_optional(db).await
 }
 
 /// Ends a shard's lease, so that whoever ran it commits nothing more, and it is loaded afresh.
 pub async fn revoke(tx: &mut PgConnection, id: i32) -> sqlx::Result<()> {
     touch(tx, id).await?;
-    sqlx::query("UPDATE watchword.shards SET epoch = epoch + 1, owner = NULL WHERE id = $1")
-        .bind(id)
-        .execute(tx)
-        .await
-        .map(drop)
+    let sql = "UPDATE watchword.shards SET epoch = epoch + 1, owner = NULL WHERE id = $1";
+    query!(sql, id).execute(tx).await.map(drop)
 }
 
 /// Notes a change to a shard's rules. It waits for a commit of the shard that is under way, and
 /// holds off the next commit and [`changes`], so call it before writing any of the rules. A caller
 /// that freezes is timed out as soon as an agent would be replaced.
 pub async fn touch(tx: &mut PgConnection, id: i32) -> sqlx::Result<()> {
-    sqlx::query(
-        "UPDATE watchword.shards SET changes = changes + 1 WHERE id = $1
-         RETURNING pg_advisory_xact_lock($2), set_config('idle_in_transaction_session_timeout', '8s', true)",
-    )
-    .bind(id)
-    .bind(locks::shard(id))
-    .execute(tx)
-    .await
-    .map(drop)
+    let sql = "UPDATE watchword.shards SET changes = changes + 1 WHERE id = $1
+         RETURNING pg_advisory_xact_lock($2), set_config('idle_in_transaction_session_timeout', '8s', true)";
+    query!(sql, id, locks::shard(id)).execute(tx).await.map(drop)
 }
 
 pub async fn delete_if_empty(tx: &mut PgConnection, id: i32) -> sqlx::Result<()> {
-    sqlx::query("DELETE FROM watchword.shards WHERE id = $1 AND NOT EXISTS (SELECT FROM watchword.rules WHERE shard = $1)")
-        .bind(id)
-        .execute(tx)
-        .await
-        .map(drop)
+    let sql = "DELETE FROM watchword.shards WHERE id = $1 AND NOT EXISTS (SELECT FROM watchword.rules WHERE shard = $1)";
+    query!(sql, id).execute(tx).await.map(drop)
 }
 
 /// Renews `owner`'s leases, takes those of `wanted` that nobody holds, and gives all that it holds.
@@ -190,7 +160,7 @@ pub async fn hold(
     wanted: &[i32],
     length: Duration,
 ) -> sqlx::Result<Vec<Lease>> {
-    sqlx::query_as(concat!(
+    let sql = concat!(
         "WITH free AS (
              SELECT id FROM watchword.shards s WHERE owner = $1 OR id = ANY ($3) AND NOT ",
         is_held!(),
@@ -203,39 +173,30 @@ pub async fn hold(
          SELECT * FROM held
          UNION ALL
          SELECT id, epoch, is_shared FROM watchword.shards WHERE owner = $1 AND id NOT IN (SELECT id FROM held)"
-    ))
-    .bind(owner)
-    .bind(length.as_secs_f64())
-    .bind(wanted)
-    .fetch_all(conn)
-    .await
+    );
+    query_as!(sql, owner, length.as_secs_f64(), wanted).fetch_all(conn).await
 }
 
 /// Ends `owner`'s leases on these shards, but for those in mid-commit, and tells the other agents.
 pub async fn give_up(conn: impl PgExecutor<'_>, owner: &str, ids: &[i32]) -> sqlx::Result<()> {
-    sqlx::query(
-        "UPDATE watchword.shards SET epoch = epoch + 1, owner = NULL
+    let sql = "UPDATE watchword.shards SET epoch = epoch + 1, owner = NULL
          WHERE id IN (SELECT id FROM watchword.shards WHERE owner = $1 AND id = ANY ($2)
                       FOR NO KEY UPDATE SKIP LOCKED)
-         RETURNING pg_notify($3, '')",
-    )
-    .bind(owner)
-    .bind(ids)
-    .bind(CHANNEL)
-    .execute(conn)
-    .await
-    .map(drop)
+         RETURNING pg_notify($3, '')";
+    query!(sql, owner, ids, CHANNEL).execute(conn).await.map(drop)
 }
 
 /// How often the shard's rules have changed, or `None` if the lease is lost. It waits for an edit
 /// that has called [`touch`], as the log may already have passed that edit's mark.
 pub async fn changes(db: impl PgExecutor<'_>, lease: Lease) -> sqlx::Result<Option<i64>> {
-    sqlx::query_scalar("SELECT watchword.shard_changes($1, $2, $3)")
-        .bind(lease.id)
-        .bind(lease.epoch)
-        .bind(locks::shard(lease.id))
-        .fetch_one(db)
-        .await
+    query_scalar!(
+        "SELECT watchword.shard_changes($1, $2, $3)",
+        lease.id,
+        lease.epoch,
+        locks::shard(lease.id)
+    )
+    .fetch_one(db)
+    .await
 }
 
 /// How far a commit takes a shard.
@@ -257,8 +218,7 @@ pub async fn advance(
     length: Duration,
     advance: &Advance<impl Serialize + Sync>,
 ) -> sqlx::Result<Option<i64>> {
-    sqlx::query_scalar(
-        "WITH shard AS (
+    let sql = "WITH shard AS (
              UPDATE watchword.shards
              SET lease_until = now() + make_interval(secs => $3), judged_until = greatest(judged_until, $6),
                  barrier = greatest(barrier, $7), unreachable = $8
@@ -268,16 +228,20 @@ pub async fn advance(
          moved AS (
              UPDATE watchword.feeds f SET position = m->1 FROM shard, jsonb_array_elements($4) m
              WHERE f.shard = $1 AND f.feed = m->0)
-         SELECT changes, set_config('idle_in_transaction_session_timeout', ($3 * 1000)::int::text, true) FROM shard",
+         SELECT changes, set_config('idle_in_transaction_session_timeout', ($3 * 1000)::int::text, true) FROM shard";
+    let Advance { moved, run, judged_until, barrier, unreachable } = advance;
+    let (length, moved, unreachable) = (length.as_secs_f64(), Json(moved), Json(unreachable));
+    query_scalar!(
+        sql,
+        lease.id,
+        lease.epoch,
+        length,
+        moved,
+        run,
+        judged_until,
+        barrier,
+        unreachable
     )
-    .bind(lease.id)
-    .bind(lease.epoch)
-    .bind(length.as_secs_f64())
-    .bind(Json(&advance.moved))
-    .bind(advance.run)
-    .bind(advance.judged_until)
-    .bind(advance.barrier)
-    .bind(Json(&advance.unreachable))
     .fetch_optional(tx)
     .await
 }

@@ -35,16 +35,16 @@ impl Default for Loaded {
 
 /// The states of those of these rules that have one.
 pub async fn load(db: impl PgExecutor<'_>, rules: &[i64]) -> sqlx::Result<BTreeMap<i64, Loaded>> {
-    let rows: Vec<(i64, Option<Vec<u8>>)> = sqlx::query_as(
+    let rows: Vec<(i64, Option<Vec<u8>>)> = query_as!(
         "SELECT t.rule, s.blob
          FROM (SELECT rule, sum(octet_length(blob)) <= $2 AS is_small
                FROM watchword.rule_state WHERE rule = ANY ($1) GROUP BY rule) t
          LEFT JOIN LATERAL (SELECT n, blob FROM watchword.rule_state
                             WHERE t.is_small AND rule = t.rule ORDER BY n) s ON true
          ORDER BY t.rule, s.n",
+        rules,
+        SMALL_BYTES
     )
-    .bind(rules)
-    .bind(SMALL_BYTES)
     .fetch_all(db)
     .await?;
     let mut states = BTreeMap::new();
@@ -61,7 +61,7 @@ const BLOBS: &str = "SELECT blob FROM watchword.rule_state WHERE rule = $1 ORDER
 
 /// A rule's blobs in order, however many they are.
 pub async fn blobs(db: impl PgExecutor<'_>, rule: i64) -> sqlx::Result<Saved> {
-    sqlx::query_scalar(BLOBS).bind(rule).fetch_all(db).await
+    query_scalar!(BLOBS, rule).fetch_all(db).await
 }
 
 /// A rule's detector, from its blobs as they arrive, each within `limit`. One statement reads them,
@@ -124,33 +124,20 @@ async fn remove_oldest(
     rules: &[i64],
     counts: &[Option<i64>],
 ) -> sqlx::Result<()> {
-    sqlx::query(
-        "DELETE FROM watchword.rule_state
+    let sql = "DELETE FROM watchword.rule_state
          WHERE ctid = ANY (ARRAY(
              SELECT oldest.ctid FROM unnest($1::int8[], $2::int8[]) AS t (rule, count),
                   LATERAL (SELECT ctid FROM watchword.rule_state
-                           WHERE rule = t.rule ORDER BY n LIMIT t.count) oldest))",
-    )
-    .bind(rules)
-    .bind(counts)
-    .execute(tx)
-    .await
-    .map(drop)
+                           WHERE rule = t.rule ORDER BY n LIMIT t.count) oldest))";
+    query!(sql, rules, counts).execute(tx).await.map(drop)
 }
 
 /// Each row is a rule, a blob, and whether that is of a checkpoint.
 async fn append(tx: &mut PgConnection, rows: &[(i64, &[u8], bool)]) -> sqlx::Result<()> {
     let (rules, blobs, are_checkpoints): (Vec<_>, Vec<_>, Vec<_>) = rows.iter().copied().collect();
-    sqlx::query(
-        "INSERT INTO watchword.rule_state (rule, blob, is_checkpoint)
+    let sql = "INSERT INTO watchword.rule_state (rule, blob, is_checkpoint)
          SELECT rule, blob, is_checkpoint
          FROM unnest($1::int8[], $2::bytea[], $3::bool[]) WITH ORDINALITY AS t (rule, blob, is_checkpoint, n)
-         ORDER BY n",
-    )
-    .bind(rules)
-    .bind(blobs)
-    .bind(are_checkpoints)
-    .execute(tx)
-    .await
-    .map(drop)
+         ORDER BY n";
+    query!(sql, rules, blobs, are_checkpoints).execute(tx).await.map(drop)
 }

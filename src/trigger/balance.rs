@@ -91,13 +91,15 @@ mod tests {
                 give_up.iter().for_each(|id| shards[*id as usize].holder = None);
             }
             let load = |agent: &String, is_shared| -> i64 {
-                let own = shards.iter().filter(|shard| shard.holder.as_ref() == Some(agent));
-                own.filter(|shard| shard.is_shared == is_shared).map(|shard| shard.rules).sum()
+                let held = shards.iter().filter(|shard| shard.holder.as_ref() == Some(agent));
+                held.filter(|shard| shard.is_shared == is_shared).map(|shard| shard.rules).sum()
             };
             for shard in &shards {
-                let own = load(shard.holder.as_ref().unwrap(), shard.is_shared);
+                let holders = load(shard.holder.as_ref().unwrap(), shard.is_shared);
                 assert!(
-                    agents.iter().all(|other| own - load(other, shard.is_shared) <= shard.rules)
+                    agents
+                        .iter()
+                        .all(|other| holders - load(other, shard.is_shared) <= shard.rules)
                 );
             }
             let is_idle = |agent| load(agent, true) + load(agent, false) == 0;

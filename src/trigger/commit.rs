@@ -1,5 +1,6 @@
 //! A shard's one commit: its position, its rules' state and counts, firings and deliveries.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use sqlx::PgPool;
@@ -85,9 +86,8 @@ impl Commit {
             within(SILENCE, dispatches::add(&mut tx, lease.id, *after, &fragments)).await?;
         }
         if Some(now) != changes {
-            self.keep_only(
-                &within(SILENCE, rules::ids_in(&mut *tx, lease.id)).await?.into_iter().collect(),
-            );
+            let existing = within(SILENCE, rules::ids_in(&mut *tx, lease.id)).await?;
+            self.keep_only(&existing.into_iter().collect());
         }
         if !self.updates.is_empty() {
             within(SILENCE, progress::update(&mut tx, &self.updates)).await?;
@@ -107,7 +107,7 @@ impl Commit {
     }
 
     /// A rule that was deleted meanwhile leaves nothing more behind.
-    fn keep_only(&mut self, rules: &std::collections::HashSet<i64>) {
+    pub fn keep_only(&mut self, rules: &BTreeSet<i64>) {
         self.state.retain(|(rule, _)| rules.contains(rule));
         self.notices.retain(|notice| rules.contains(&notice.rule));
         self.firings.retain(|(_, rule, _)| rules.contains(rule));

@@ -5,7 +5,6 @@ mod barriers;
 mod commit;
 mod dispatch;
 mod error;
-mod firing;
 pub mod inspect;
 mod page;
 mod rule;

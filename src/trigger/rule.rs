@@ -1,6 +1,7 @@
 //! One rule as its shard runs it: the revision in force, those to come, and its detector.
 
 mod omissions;
+mod output;
 mod sites;
 mod state;
 
@@ -10,23 +11,30 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::runtime::Handle;
-use watchword_engine::detect::{NoticeKind, Saved, Sieve, StateError};
+use watchword_engine::detect::{Saved, Sieve, StateError};
 use watchword_engine::{Change, Detector, Time};
 
 use self::state::Stored;
 use super::commit::Commit;
 use super::error::Error;
-use super::firing;
 use super::page::Page;
 use super::version::Version;
 use crate::postgres;
 use crate::source::database::TableName;
 use crate::source::{Deadline, Evaluator, capture};
-use crate::store::progress::{NewNotice, Progress, Update};
+use crate::store::progress::{Progress, Update};
 use crate::store::rules::Revision;
 use crate::store::state::Loaded;
 
 const START_AFRESH: &str = "put the rule with ?reset=true to start afresh";
+
+/// What the rules of a shard share as they judge.
+pub(super) struct Work {
+    /// The home clock when the shard was loaded. Nothing ran just before it.
+    pub resumed_at: Time,
+    pub evaluator: Evaluator,
+    pub commit: Commit,
+}
 
 enum Body {
     Running(Box<Detector>),
@@ -210,11 +218,10 @@ impl Rule {
     /// Judges a page, which comes with the sieve of its changes. With `now`, the log has been read to that time.
     pub fn apply(
         &mut self,
-        (page, sieve): (&Page, &mut Sieve<'_>),
+        page: &Page,
+        sieve: &mut Sieve<'_>,
         now: Option<Time>,
-        resumed_at: Time,
-        evaluator: &mut Evaluator,
-        commit: &mut Commit,
+        work: &mut Work,
     ) -> Result<(), Error> {
         if self.runs_at_site {
             now.inspect(|now| self.pass_to(*now + 1));
@@ -222,8 +229,7 @@ impl Rule {
         }
         self.has_run = true;
         // A fault of ours in one rule must not stop the shard's others.
-        let judge =
-            AssertUnwindSafe(|| self.judge((page, sieve), now, resumed_at, evaluator, commit));
+        let judge = AssertUnwindSafe(|| self.judge(page, sieve, now, work));
         catch_unwind(judge).unwrap_or_else(|_| {
             self.body = Body::Halted;
             self.set_problem(Some(format!("Watchword failed while running it; {START_AFRESH}")));
@@ -233,13 +239,12 @@ impl Rule {
 
     fn judge(
         &mut self,
-        (page, sieve): (&Page, &mut Sieve<'_>),
+        page: &Page,
+        sieve: &mut Sieve<'_>,
         now: Option<Time>,
-        resumed_at: Time,
-        evaluator: &mut Evaluator,
-        commit: &mut Commit,
+        work: &mut Work,
     ) -> Result<(), Error> {
-        self.note_misfiltered(page, commit);
+        self.note_misfiltered(page, &mut work.commit);
         let is_watched = self.watches(page);
         let after = |mark: i64| {
             if is_watched { page.marks.partition_point(|other| *other <= mark) } else { 0 }
@@ -254,22 +259,18 @@ impl Rule {
             // The revision's own moment is not known to be read unless the whole log is.
             let until =
                 next.map_or(now, |next| now.map(|now| now.min(next.starts_at.timestamp_micros())));
-            let until = until.map(|until| {
-                page.changes
-                    .get(to)
-                    .filter(|_| to < end)
-                    .map_or(until, |first| until.min(first.written))
-            });
+            let following = page.changes.get(to).filter(|_| to < end);
+            let until = until.map(|until| following.map_or(until, |it| until.min(it.written)));
             let has_next = next.is_some();
             let sieve = Some(&mut *sieve).filter(|_| from == 0 && to == page.changes.len());
-            self.run((&page.changes[from..to], sieve), until, resumed_at, evaluator, commit)?;
+            self.run((&page.changes[from..to], sieve), until, work)?;
             match self.pending.pop_front_if(|_| has_next) {
                 Some(version) => self.switch(version),
                 None => break,
             }
             from = to;
         }
-        self.note_omissions(page, commit);
+        self.note_omissions(page, &mut work.commit);
         self.look_out();
         Ok(())
     }
@@ -278,10 +279,9 @@ impl Rule {
         &mut self,
         (changes, sieve): (&[Arc<Change>], Option<&mut Sieve<'_>>),
         until: Option<Time>,
-        resumed_at: Time,
-        evaluator: &mut Evaluator,
-        commit: &mut Commit,
+        work: &mut Work,
     ) -> Result<(), Error> {
+        let Work { resumed_at, evaluator, commit } = work;
         if let Body::Running(detector) = &mut self.body {
             match seed(detector, evaluator) {
                 Err(Error::Source(
@@ -297,23 +297,19 @@ impl Rule {
             let count =
                 changes.iter().filter(|change| version.sees(&change.table, change.op)).count();
             if count > 0 {
-                self.list_error(
-                    format!("{count} changes were not judged, as the rule cannot run"),
-                    commit,
-                );
+                let message = format!("{count} changes were not judged, as the rule cannot run");
+                self.list_error(message, commit);
             }
             return Ok(());
         };
-        detector.resume(resumed_at);
+        detector.resume(*resumed_at);
         detector.set_paused(version.revision.paused);
         match sieve {
             Some(sieve) => detector.push_sifted(sieve, evaluator)?,
             None => detector.push(changes, evaluator)?,
         }
         until.map_or(Ok(()), |until| detector.advance(until, evaluator))?;
-        let output = detector.take_output();
-        self.is_dirty |=
-            firing::record(output, &version.revision, detector.plan(), &mut self.update, commit);
+        self.take_output(commit);
         Ok(())
     }
 
@@ -342,12 +338,6 @@ impl Rule {
         self.is_dirty = true;
         self.current = Some(version);
         self.wake();
-    }
-
-    pub fn list_error(&mut self, message: String, commit: &mut Commit) {
-        let (rule, kind) = (self.update.rule, NoticeKind::Error);
-        commit.notices.push(NewNotice { rule, kind, step: None, message, event: None });
-        (self.update.errors, self.is_dirty) = (self.update.errors + 1, true);
     }
 }
 

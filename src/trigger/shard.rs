@@ -17,13 +17,13 @@ use super::barriers::Barriers;
 use super::commit::Commit;
 use super::error::Error;
 use super::page::Page;
-use super::rule::Rule;
+use super::rule::{Rule, Work};
 use super::schema::{CHECK_EVERY, Schema};
 use super::{Context, Pulse, RETRY_AFTER, dispatch};
 use crate::runner::{self, Job, Progress, Turn};
 use crate::site::Uplink;
 use crate::source::site::dispatch::{Beat, Standing};
-use crate::source::{Content, Demand, Evaluator, Interest, Item};
+use crate::source::{Content, Demand, Interest, Item};
 use crate::store::feeds::Feed;
 use crate::store::rules::Revision;
 use crate::store::shards::{Advance, Lease};
@@ -62,15 +62,12 @@ struct Shard {
     rules: BTreeMap<i64, Rule>,
     interest: Arc<Interest>,
     schema: Schema,
-    evaluator: Evaluator,
+    work: Work,
     /// When every rule's clock was last moved, so that idle rules let go of what has expired.
     swept_at: Option<Instant>,
-    /// The home clock when it was loaded. Nothing ran just before it.
-    resumed_at: Time,
     barriers: Barriers,
     /// At a site, the way to the parent.
     uplink: Option<Uplink>,
-    commit: Commit,
     /// Whether anything has been taken since the last commit.
     has_taken: bool,
     committed_at: Instant,
@@ -130,13 +127,13 @@ impl Job for Shard {
                 Content::Fired(fired) => {
                     if let Some(rule) = self.rules.values_mut().next() {
                         rule.pass_to(mark);
-                        rule.adopt(*fired, &mut self.commit);
+                        rule.adopt(*fired, &mut self.work.commit);
                     }
                 }
                 Content::Notice(only, noted) => {
                     let range = only.unwrap_or(i64::MIN)..=only.unwrap_or(i64::MAX);
                     for (_, rule) in self.rules.range_mut(range) {
-                        rule.list((*noted).clone(), &mut self.commit);
+                        rule.list((*noted).clone(), &mut self.work.commit);
                     }
                 }
             }
@@ -159,17 +156,19 @@ impl Job for Shard {
     }
 
     fn is_full(&self) -> bool {
-        self.commit.is_large()
+        self.work.commit.is_large()
     }
 
     fn commit(
         &mut self,
         progress: Progress,
     ) -> Result<Option<impl Future<Output = Result<(), Error>> + Send + use<>>, Error> {
-        block_in_place(|| self.rules.values_mut().for_each(|rule| rule.save(&mut self.commit)));
+        block_in_place(|| {
+            self.rules.values_mut().for_each(|rule| rule.save(&mut self.work.commit))
+        });
         let (has_answered, barrier) = self.barriers.answer(progress.answered);
         let is_due = std::mem::take(&mut self.has_taken)
-            || !self.commit.is_empty()
+            || !self.work.commit.is_empty()
             || barrier.is_some()
             || match self.marks_by_time {
                 true => self.committed_at.elapsed() > HEARTBEAT,
@@ -182,7 +181,7 @@ impl Job for Shard {
         }
         self.committed_at = Instant::now();
         let next = Commit::new(self.uplink.as_ref().map(|uplink| uplink.part.sends));
-        let mut commit = std::mem::replace(&mut self.commit, next);
+        let mut commit = std::mem::replace(&mut self.work.commit, next);
         if let (Some(uplink), Some(rule)) = (&mut self.uplink, self.rules.values().next()) {
             // A rule that sorts its events has a clock of its own, which means nothing to a parent.
             let at = progress.watermark.filter(|_| rule.sorts_events());
@@ -218,14 +217,11 @@ impl Shard {
         if sweeps && now.is_some() {
             self.swept_at = Some(Instant::now());
         }
-        let Self { rules, evaluator, commit, resumed_at, .. } = self;
+        let rules = self.rules.values_mut();
+        let mut rules = rules.filter(|rule| sweeps || rule.is_concerned(page, now));
+        let mut sieve = Sieve::new(&page.changes);
         block_in_place(|| {
-            let mut sieve = Sieve::new(&page.changes);
-            let mut rules =
-                rules.values_mut().filter(|rule| sweeps || rule.is_concerned(page, now));
-            rules.try_for_each(|rule| {
-                rule.apply((page, &mut sieve), now, *resumed_at, evaluator, commit)
-            })
+            rules.try_for_each(|rule| rule.apply(page, &mut sieve, now, &mut self.work))
         })
     }
 

@@ -189,7 +189,7 @@ impl Log {
                 within(name, SILENCE, database.read(&self.position.cursor, tables)).await?;
             let now = read.clock().timestamp_micros();
             self.grace.read_at(now, began);
-            let clock = within(name, PATIENCE, database.clock());
+            let clock = || within(name, PATIENCE, database.clock());
             self.clock.measure(self.sources.home(), clock).await?;
             let as_of = match waited {
                 // A revision starts once its read is judged, and would get rows that were left for later.

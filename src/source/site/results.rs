@@ -109,7 +109,7 @@ impl Results {
             if self.barrier.is_none() && demand.barrier > self.answered {
                 self.barrier = Some((Instant::now(), home.clock().await?));
             }
-            self.clock.measure(&home, within(&name, PATIENCE, link.site.clock())).await?;
+            self.clock.measure(&home, || within(&name, PATIENCE, link.site.clock())).await?;
             if link.checked_at.is_none_or(|at| at.elapsed() > CHECK_EVERY) {
                 within(&name, PATIENCE, check(&link.site, &self.position)).await?;
                 within(&name, PATIENCE, link.mailbox.purge(&link.site, &self.committed)).await?;

@@ -19,7 +19,7 @@ impl Rule {
 
     pub fn adopt(&mut self, fired: Fired, commit: &mut Commit) {
         let (at, current) = (fired.at, self.current.as_ref());
-        match current.and_then(|own| Firing::adopt(fired, own.plan.as_ref()?, &own.revision).ok()) {
+        match current.and_then(|it| Firing::adopt(fired, it.plan.as_ref()?, &it.revision).ok()) {
             Some(firing) => {
                 commit.firings.push((at, self.update.rule, firing));
                 (self.update.firings, self.is_dirty) = (self.update.firings + 1, true);

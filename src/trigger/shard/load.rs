@@ -16,7 +16,7 @@ use crate::store::shards::{self, Lease};
 use crate::store::{self, progress, rules, state, within};
 use crate::trigger::barriers::Barriers;
 use crate::trigger::commit::Commit;
-use crate::trigger::rule::Rule;
+use crate::trigger::rule::{Rule, Work};
 use crate::trigger::schema::Schema;
 use crate::trigger::version::Version;
 use crate::trigger::{Context, Pulse};
@@ -47,6 +47,7 @@ impl Shard {
             Ok::<_, Error>(Uplink::start(pool.clone(), site, lease.id, part.0, stored.sent))
         });
         let uplink = uplink.transpose()?;
+        let commit = Commit::new(uplink.as_ref().map(|uplink| uplink.part.sends));
         let mut shard = Shard {
             lease,
             pulse,
@@ -57,18 +58,16 @@ impl Shard {
             rules: BTreeMap::new(),
             interest: Arc::default(),
             schema: Schema::new(sources.clone(), lease.is_shared),
-            evaluator: Evaluator::new(sources.clone()),
+            work: Work { resumed_at: 0, evaluator: Evaluator::new(sources.clone()), commit },
             swept_at: None,
-            resumed_at: 0,
             barriers: Barriers::new(raised, barrier),
-            commit: Commit::new(uplink.as_ref().map(|uplink| uplink.part.sends)),
             uplink,
             has_taken: false,
             committed_at: Instant::now(),
             context,
         };
         shard.load_changes().await?;
-        shard.resumed_at = shard.context.sources.home().clock().await?;
+        shard.work.resumed_at = shard.context.sources.home().clock().await?;
         Ok((shard, merge))
     }
 
@@ -101,6 +100,7 @@ impl Shard {
         if !is_all {
             let existing = BTreeSet::from_iter(within(SILENCE, rules::ids_in(pool, id)).await?);
             self.rules.retain(|id, _| existing.contains(id));
+            self.work.commit.keep_only(&existing);
         }
         let mut must_check = false;
         for id in &ids {
@@ -123,7 +123,7 @@ impl Shard {
     fn add_interest(&mut self, rules: &[i64]) {
         let interest = Arc::make_mut(&mut self.interest);
         // The parent's plan may read what the part's does not.
-        let keeps_all_rows = self.commit.forwarded.is_some();
+        let keeps_all_rows = self.work.commit.forwarded.is_some();
         for version in rules.iter().filter_map(|id| self.rules.get(id)).flat_map(Rule::versions) {
             for watched in version.revision.watches.iter().filter(|watched| !watched.is_polled) {
                 let tables = interest.tables.entry(watched.source.clone()).or_default();

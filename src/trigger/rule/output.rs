@@ -1,0 +1,65 @@
+//! Turns a detector's output into firings, notices and counts.
+
+use watchword_engine::detect::{Notice, Output};
+
+use super::{Body, Rule};
+use crate::firing::{Firing, Origin};
+use crate::store::progress::NewNotice;
+use crate::trigger::commit::{Commit, Forwarded};
+
+impl Rule {
+    /// Adds what the detector has found to the commit, and to the rule's counts.
+    pub(super) fn take_output(&mut self, commit: &mut Commit) {
+        let (Body::Running(detector), Some(version)) = (&mut self.body, &self.current) else {
+            return;
+        };
+        let Output { firings, mut notices, late, errors, dropped, steps, .. } =
+            detector.take_output();
+        let (rule, update) = (self.update.rule, &mut self.update);
+        self.is_dirty |= !firings.is_empty()
+            || !notices.is_empty()
+            || dropped > 0
+            || steps.iter().any(|step| *step != (0, 0));
+        update.steps.resize(steps.len(), (0, 0));
+        for (total, (seen, passed)) in update.steps.iter_mut().zip(steps) {
+            *total = (total.0 + seen, total.1 + passed);
+        }
+        update.firings += firings.len() as u64;
+        update.late += late;
+        update.errors += errors;
+        update.dropped += dropped;
+        for found in &firings {
+            match &mut commit.forwarded {
+                Some(Forwarded { are_matches: true, changes }) => {
+                    changes.extend(found.as_match().map(Into::into))
+                }
+                Some(Forwarded { changes, .. }) => {
+                    changes.extend(found.changes().into_iter().cloned())
+                }
+                None => {
+                    let origin = Origin::Rule(&version.revision);
+                    let (firing, mut errors) = Firing::new(found, detector.plan(), origin);
+                    update.errors += errors.len() as u64;
+                    notices.append(&mut errors);
+                    commit.firings.push((found.at, rule, firing));
+                }
+            }
+        }
+        for notice in notices {
+            let event = Some(notice.event()).filter(|it| !it.is_null()).map(|it| it.to_string());
+            let Notice { kind, step, message, .. } = notice;
+            commit.notices.push(NewNotice { rule, kind, step, message, event });
+        }
+        if dropped > 0 {
+            let message = format!(
+                "max_partial was reached, and the {dropped} oldest partial matches were dropped"
+            );
+            commit.notices.push(NewNotice::error(rule, message));
+        }
+    }
+
+    pub(super) fn list_error(&mut self, message: String, commit: &mut Commit) {
+        commit.notices.push(NewNotice::error(self.update.rule, message));
+        (self.update.errors, self.is_dirty) = (self.update.errors + 1, true);
+    }
+}
