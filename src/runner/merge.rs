@@ -102,7 +102,8 @@ impl Merge {
         let (is_any_heard, mut errors) = (self.lanes.iter().any(is_heard), Vec::new());
         for lane in &mut self.lanes {
             let is_passed = is_any_heard && lane.is_silent(max_wait);
-            if is_passed > std::mem::replace(&mut lane.is_passed, is_passed) {
+            let was_passed = std::mem::replace(&mut lane.is_passed, is_passed);
+            if is_passed && !was_passed {
                 let why =
                     lane.trouble.as_ref().map_or(String::new(), |(why, _)| format!(" ({why})"));
                 let message = format!(

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 use watchword_engine::Time;
@@ -96,7 +97,7 @@ impl Job for Shard {
     async fn demand_changed(&mut self) {
         let number = tokio::select! {
             number = self.barriers.raised() => Some(number),
-            Some(()) = async { Some(self.uplink.as_ref()?.hurried().await) } => None,
+            Some(()) = OptionFuture::from(self.uplink.as_ref().map(Uplink::hurried)) => None,
         };
         self.barriers.add(number);
     }

@@ -75,7 +75,7 @@ impl Shard {
     pub(super) async fn load_changes(&mut self) -> Result<bool, Error> {
         let (pool, id) = (&self.context.pool.clone(), self.lease.id);
         let changes = within(SILENCE, shards::changes(pool, self.lease)).await?;
-        if std::mem::replace(&mut self.changes, Some(changes.ok_or(Error::LeaseLost)?)) == changes {
+        if self.changes.replace(changes.ok_or(Error::LeaseLost)?) == changes {
             return Ok(false);
         }
         let revisions = within(SILENCE, rules::revisions(pool, id, self.last_revision)).await?;

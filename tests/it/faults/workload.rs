@@ -102,9 +102,11 @@ const LOCAL_RULES: [(&[&str], [&str; 4]); 8] = [
     ),
 ];
 
+type Pair = (&'static str, &'static str);
+
 /// Rules over two places, which fire for the ids that both queries give. None depends on the order of
 /// writes at different places, which no clock can tell for sure.
-const JOINING_RULES: [(&str, &str, [(&str, &str); 2]); 3] = [
+const JOINING_RULES: [(&str, &str, [Pair; 2]); 3] = [
     (
         "two_sources",
         "(INSERT ON orders PER id) AS x AND (INSERT ON east:payments PER order_id) WITHIN {window}",
