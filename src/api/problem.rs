@@ -11,10 +11,9 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::catalog::hierarchy;
 use crate::definitions::{Error, Key, Kind};
 use crate::store::named::Named;
-use crate::{postgres, store};
+use crate::{catalog, postgres, store};
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
 const INTERNAL: &str = "something went wrong on our side; the server's log has the cause";
@@ -105,9 +104,7 @@ impl From<Error> for Problem {
                 Self::conflict(detail).with("rule", rule).with("partial_matches", count)
             }
             Error::Used { users, .. } => Self::conflict(detail).with("users", users),
-            Error::Broken(_) | Error::InUse(_) | Error::MayDiscard(_) | Error::Outdated => {
-                Self::conflict(detail)
-            }
+            Error::Conflict(_) | Error::Outdated => Self::conflict(detail),
             Error::Missing(key) => Self::not_found(key.kind.word(), &key.name),
             Error::OtherVersion { exists } => Self::new(
                 StatusCode::PRECONDITION_FAILED,
@@ -132,8 +129,8 @@ impl From<Error> for Problem {
     }
 }
 
-impl From<hierarchy::Error> for Problem {
-    fn from(error: hierarchy::Error) -> Self {
+impl From<catalog::Error> for Problem {
+    fn from(error: catalog::Error) -> Self {
         Error::from(error).into()
     }
 }

@@ -1,4 +1,4 @@
-//! Why a text is refused, or cannot be compiled now.
+//! Why a text or a hierarchy is refused, or cannot be made now.
 
 use watchword_engine::Diagnostic;
 
@@ -8,10 +8,31 @@ use crate::postgres;
 pub enum Error {
     #[error("{}", summary(.0))]
     Refused(Vec<Diagnostic>),
+    /// The request or the data is at fault, and the text says how.
+    #[error("{0}")]
+    Invalid(String),
     #[error(transparent)]
-    Source(#[from] postgres::Error),
+    Source(postgres::Error),
     #[error("{}", crate::store::reason(.0))]
     Store(#[from] sqlx::Error),
+}
+
+impl From<watchword_tah::Error> for Error {
+    fn from(error: watchword_tah::Error) -> Error {
+        Error::Invalid(error.to_string())
+    }
+}
+
+impl From<postgres::Error> for Error {
+    fn from(error: postgres::Error) -> Error {
+        match error {
+            postgres::Error::Statement { message, hint: Some(hint), .. } => {
+                Error::Invalid(format!("{message}; {hint}"))
+            }
+            postgres::Error::Statement { message, .. } => Error::Invalid(message),
+            other => Error::Source(other),
+        }
+    }
 }
 
 /// The first diagnostic in one line.

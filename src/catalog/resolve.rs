@@ -91,7 +91,7 @@ impl Resolver {
                 Err(NotCompiled::Needs(needs)) => needs,
             };
             for need in needs {
-                self.answer(need).await?;
+                self.answer(need).await.map_err(Error::Source)?;
             }
         }
     }

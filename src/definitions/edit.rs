@@ -9,7 +9,6 @@ use std::time::Duration;
 use sqlx::types::Json;
 use sqlx::{Postgres, Transaction};
 use tokio::sync::OwnedMutexGuard;
-use ulid::Ulid;
 use watchword_engine::compile::Compiled;
 use watchword_engine::sources::HOME;
 
@@ -20,7 +19,6 @@ use crate::catalog::Resolver;
 use crate::failpoint::failpoint;
 use crate::source::capture;
 use crate::source::database::Database;
-use crate::source::site::Install;
 use crate::store::dispatches::Part;
 use crate::store::filters::{self, Need};
 use crate::store::rules::{self, Definition, Known, StoredRule, Watched};
@@ -60,68 +58,49 @@ impl Registry {
         let turn = self.turn.clone().lock_owned().await;
         let mut tx = self.pool.begin().await?;
         locks::definitions(&mut tx).await?;
-        Ok(Edit {
-            tx,
-            reset: false,
-            registry: self.clone(),
-            changed: Vec::new(),
-            may_scan: false,
-            turn,
-        })
+        let registry = self.clone();
+        Ok(Edit { tx, reset: false, registry, changed: Vec::new(), may_scan: false, turn })
     }
 
-    /// Compiles a rule and stores nothing. The resolver keeps any TAH that had to be generated.
-    pub async fn check(&self, text: &str) -> Result<(Compiled, Resolver), Error> {
-        let mut resolver = Resolver::new(self.sources.clone());
-        resolver.load(&mut *self.pool.acquire().await?).await?;
-        Ok((resolver.compile(text).await?, resolver))
+    /// One that knows all that is stored.
+    pub async fn resolver(&self) -> sqlx::Result<Resolver> {
+        Resolver::stored(&self.pool, &self.sources).await
     }
 }
 
 impl Edit {
-    /// Creates or replaces a part of a parent's rule.
-    pub(super) async fn put_part(
-        &mut self,
-        name: &str,
-        install: &Install,
-        compiled: Compiled,
-        resolver: &Resolver,
-    ) -> Result<(), Error> {
-        let compiled = Compiled { terms: install.terms.clone(), ..compiled };
-        let filters = home_filters(&compiled);
-        let definition = define(&install.text, compiled, resolver);
-        let before = rules::get(&mut *self.tx, name).await?;
-        if before.as_ref().is_none_or(|rule| rule.definition != definition) {
-            let (id, life) = (install.part.clone(), Ulid::generate().to_string());
-            let part = Some(Part { id, life, sends: install.sends });
-            let (name, may_be_slow) = (name.into(), true);
-            self.changed.push(Changed { name, before, definition, filters, may_be_slow, part });
-        }
-        Ok(())
-    }
-
-    /// Creates or replaces a rule, and gives whether that changes it.
+    /// Creates or replaces a rule, or a part of a parent's rule, and gives whether that changes it.
     pub(super) async fn put_rule(
         &mut self,
         name: &str,
         text: &str,
         before: Option<StoredRule>,
+        part: Option<Part>,
         compiled: Compiled,
         resolver: &Resolver,
     ) -> Result<bool, Error> {
-        let may_be_slow = compiled.plan.may_be_slow();
-        let filters = home_filters(&compiled);
-        let definition = define(text, compiled, resolver);
-        if before.as_ref().is_some_and(|rule| rule.definition.shape != definition.shape)
-            && !self.reset
-        {
+        let Compiled { plan, exact, terms, warnings, .. } = compiled;
+        let definition = Definition {
+            source: text.into(),
+            exact,
+            shape: plan.shape(),
+            terms: Json(terms),
+            warnings: Json(warnings),
+            steps: plan.step_names().map(String::from).collect(),
+            watches: Json(capture::needs(&plan)),
+            known: Json(Known::of(&plan, &resolver.catalog)),
+        };
+        // Whether a part may start afresh is for its parent to say.
+        let resets =
+            part.is_none() && before.as_ref().is_some_and(|rule| self.resets(rule, &definition));
+        if resets && !self.reset {
             self.refuse_discarding(name).await?;
         }
-        let changes = before.as_ref().is_none_or(|rule| {
-            rule.definition != definition || self.reset && rule.problem.is_some()
-        });
+        let changes = resets || before.as_ref().is_none_or(|rule| rule.definition != definition);
         if changes {
-            let (name, part) = (name.into(), None);
+            // Those of another database follow in the notification agent's next round.
+            let filters = capture::filters(&definition.watches, Some(&plan), HOME);
+            let (name, may_be_slow) = (name.into(), part.is_some() || plan.may_be_slow());
             self.changed.push(Changed { name, before, definition, filters, may_be_slow, part });
         }
         Ok(changes)
@@ -132,7 +111,10 @@ impl Edit {
         let rule = rules::get(&mut *self.tx, name).await?;
         match rule.map(|rule| rule.partial_matches + rule.waiting_events) {
             Some(count @ 1..) => Err(Error::WouldDiscard { rule: name.into(), count }),
-            _ if !has_caught_up => Err(Error::MayDiscard(name.into())),
+            _ if !has_caught_up => Err(Error::Conflict(format!(
+                "this changes the pattern of the rule {name:?}, and its partial matches cannot be counted \
+                 while no trigger agent has caught up; try again, or add ?reset=true to discard them"
+            ))),
             _ => Ok(()),
         }
     }
@@ -158,7 +140,13 @@ impl Edit {
     /// Starts capture and stores the rules. Their shards wait from here to the commit.
     pub(super) async fn write_rules(mut self) -> Result<Edit, Error> {
         let changed = std::mem::take(&mut self.changed);
-        self.check_room(changed.iter().filter(|changed| changed.before.is_none()).count()).await?;
+        let added = changed.iter().filter(|changed| changed.before.is_none()).count() as i64;
+        let limit = self.registry.max_rules;
+        if added > 0 && status::rule_count(&mut *self.tx).await? + added > limit.into() {
+            return Err(Error::Invalid(format!(
+                "this would go over the limit of {limit} rules; delete some, or raise the server's --max-rules"
+            )));
+        }
         let readings = match self.install(&changed).await {
             Ok(readings) => readings,
             Err(error) => {
@@ -169,7 +157,7 @@ impl Edit {
             }
         };
         self.may_scan = changed.iter().any(|changed| changed.may_be_slow);
-        self.write_all(changed, readings).await?;
+        self.write_all(changed.into_iter().zip(readings).collect()).await?;
         Ok(self)
     }
 
@@ -189,17 +177,6 @@ impl Edit {
         Ok(self.tx.commit().await?)
     }
 
-    /// Refuses to add this many rules if there is no room for them.
-    async fn check_room(&mut self, added: usize) -> Result<(), Error> {
-        let limit = self.registry.max_rules;
-        if added > 0 && status::rule_count(&mut *self.tx).await? + added as i64 > limit.into() {
-            return Err(Error::Invalid(format!(
-                "this would go over the limit of {limit} rules; delete some, or raise the server's --max-rules"
-            )));
-        }
-        Ok(())
-    }
-
     async fn install(&mut self, changed: &[Changed]) -> Result<Vec<Reading>, Error> {
         self.watch(watches(changed)).await?;
         let mut readings = Vec::new();
@@ -210,16 +187,16 @@ impl Edit {
     }
 
     /// All the rules switch at one mark, so no row meets some as they were and others as they are.
-    async fn write_all(
-        &mut self,
-        changed: Vec<Changed>,
-        readings: Vec<Reading>,
-    ) -> Result<(), Error> {
+    async fn write_all(&mut self, rules: Vec<(Changed, Reading)>) -> Result<(), Error> {
         let (mut placing, mut placed) = (Placing::default(), Vec::new());
-        for (changed, reading) in changed.into_iter().zip(readings) {
+        for (changed, reading) in rules {
             let Changed { before, definition, may_be_slow, part, .. } = &changed;
             // State belongs to positions, so a rule that gets other feeds starts afresh.
-            let kept = self.keeps_place(before.as_ref(), &reading).await?;
+            let kept = before.as_ref().filter(|rule| reading.keeps_place(rule));
+            let restarts = before.as_ref().filter(|_| kept.is_none());
+            if let Some(rule) = restarts {
+                shards::revoke(&mut self.tx, rule.shard).await?;
+            }
             let shard = match (&reading, kept) {
                 (Reading::New(feeds), _) => {
                     shards::create(&mut self.tx, false, feeds, part.as_ref()).await?
@@ -229,14 +206,13 @@ impl Edit {
                 }
                 _ => self.place(&mut placing, kept, &definition.watches, *may_be_slow).await?,
             };
-            let restarts = before.as_ref().filter(|_| kept.is_none()).map(|rule| rule.id);
-            placed.push((shard, changed, reading, restarts));
+            placed.push((shard, restarts.map(|rule| rule.id), changed, reading));
         }
         // After the shards were placed and locked, so that all that follows it is ahead of them.
         let home = self.registry.sources.home();
         let (mark, now) = tokio::try_join!(home.mark(), home.clock())?;
         let mut left = Vec::new();
-        for (shard, changed, reading, restarts) in placed {
+        for (shard, restarts, changed, reading) in placed {
             let mark = match reading {
                 Reading::Home => mark,
                 Reading::Kept => now,
@@ -259,12 +235,8 @@ impl Edit {
         rule.definition.shape != definition.shape || self.reset && rule.problem.is_some()
     }
 
-    async fn write(
-        &mut self,
-        Changed { name, before, definition, filters, .. }: Changed,
-        shard: i32,
-        mark: i64,
-    ) -> Result<(), Error> {
+    async fn write(&mut self, changed: Changed, shard: i32, mark: i64) -> Result<(), Error> {
+        let Changed { name, before, definition, filters, .. } = changed;
         let version = before.as_ref().map_or(1, |rule| {
             let Definition { source, exact, .. } = &rule.definition;
             rule.version + i64::from((source, exact) != (&definition.source, &definition.exact))
@@ -278,23 +250,4 @@ impl Edit {
 
 fn watches(changed: &[Changed]) -> Vec<&Watched> {
     changed.iter().flat_map(|changed| changed.definition.watches.iter()).collect()
-}
-
-/// Those of another database follow in the notification agent's next round.
-fn home_filters(Compiled { plan, .. }: &Compiled) -> Vec<Need> {
-    capture::filters(&capture::needs(plan), Some(plan), HOME)
-}
-
-fn define(text: &str, compiled: Compiled, resolver: &Resolver) -> Definition {
-    let Compiled { plan, exact, terms, warnings, .. } = compiled;
-    Definition {
-        source: text.into(),
-        exact,
-        shape: plan.shape(),
-        terms: Json(terms),
-        warnings: Json(warnings),
-        steps: plan.step_names().map(String::from).collect(),
-        watches: Json(capture::needs(&plan)),
-        known: Json(Known::of(&plan, &resolver.catalog)),
-    }
 }

@@ -3,7 +3,7 @@
 use watchword_engine::Diagnostic;
 
 use super::kind::Key;
-use crate::catalog::{self, hierarchy, summary};
+use crate::catalog::{self, summary};
 use crate::postgres;
 use crate::store::uses::User;
 
@@ -18,20 +18,14 @@ pub enum Error {
          repeat the request with ?reset=true to do that"
     )]
     WouldDiscard { rule: String, count: i64 },
-    #[error(
-        "this changes the pattern of the rule {0:?}, and its partial matches cannot be counted while \
-         no trigger agent has caught up; try again, or add ?reset=true to discard them"
-    )]
-    MayDiscard(String),
-    /// Something else stands in the way.
+
+    /// The request is sound, but what is stored or running stands in the way.
     #[error("{0}")]
-    InUse(String),
+    Conflict(String),
     /// The request is wrong in something other than a rule's text.
     #[error("{0}")]
     Invalid(String),
-    /// The rule that the request is about cannot run.
-    #[error("{0}")]
-    Broken(String),
+
     /// It cannot be done as things stand, and may work later.
     #[error("{0}")]
     Unavailable(String),
@@ -65,19 +59,9 @@ impl From<catalog::Error> for Error {
     fn from(error: catalog::Error) -> Error {
         match error {
             catalog::Error::Refused(diagnostics) => Error::Refused(diagnostics),
+            catalog::Error::Invalid(why) => Error::Invalid(why),
             catalog::Error::Source(error) => Error::Source(error),
             catalog::Error::Store(error) => Error::Store(error),
-        }
-    }
-}
-
-impl From<hierarchy::Error> for Error {
-    fn from(error: hierarchy::Error) -> Error {
-        match error {
-            hierarchy::Error::Invalid(why) => Error::Invalid(why),
-            hierarchy::Error::Condition(error) => error.into(),
-            hierarchy::Error::Source(error) => Error::Source(error),
-            hierarchy::Error::Store(error) => Error::Store(error),
         }
     }
 }

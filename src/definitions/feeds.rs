@@ -18,7 +18,7 @@ use crate::source::{
 use crate::store::dispatches::Part;
 use crate::store::feeds::{self, Feed};
 use crate::store::rules::{self, Definition, StoredRule, Watched};
-use crate::store::{self, locks, shards};
+use crate::store::{self, locks};
 
 /// How a shard gets a rule's events.
 pub(super) enum Reading {
@@ -28,6 +28,13 @@ pub(super) enum Reading {
     Kept,
     /// From these, in a new shard.
     New(Vec<(Feed, Position)>),
+}
+
+impl Reading {
+    /// Whether the rule stays with its shard and its positions.
+    pub fn keeps_place(&self, rule: &StoredRule) -> bool {
+        matches!((self, rule.marks_by_time), (Reading::Home, false) | (Reading::Kept, _))
+    }
 }
 
 impl Registry {
@@ -74,24 +81,6 @@ impl Edit {
             }
         }
         Ok(())
-    }
-
-    /// The rule as it was, unless it leaves its shard and its positions behind.
-    pub(super) async fn keeps_place<'r>(
-        &mut self,
-        before: Option<&'r StoredRule>,
-        reading: &Reading,
-    ) -> Result<Option<&'r StoredRule>, Error> {
-        let Some(rule) = before else { return Ok(None) };
-        let stays = match reading {
-            Reading::Home => !rule.marks_by_time,
-            Reading::Kept => true,
-            Reading::New(_) => false,
-        };
-        if !stays {
-            shards::revoke(&mut self.tx, rule.shard).await?;
-        }
-        Ok(before.filter(|_| stays))
     }
 
     /// Gives sites their parts, and finds where each new feed starts. `part` is set at a site.

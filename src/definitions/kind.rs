@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use utoipa::ToSchema;
 
+use crate::source::site::PART;
 use crate::store::named::{self, Version};
 use crate::store::uses::User;
 
@@ -82,32 +83,31 @@ impl std::fmt::Display for Key {
 pub(super) type Versions = BTreeMap<Key, Version>;
 
 /// The versions of those among `keys` that are stored.
-pub(super) async fn versions_of(
-    conn: &mut PgConnection,
-    keys: Vec<&Key>,
-) -> sqlx::Result<Versions> {
-    let mut by_kind = BTreeMap::<Kind, Vec<&str>>::new();
-    for key in keys {
-        by_kind.entry(key.kind).or_default().push(&key.name);
-    }
+pub(super) async fn versions_of(db: &mut PgConnection, keys: Vec<&Key>) -> sqlx::Result<Versions> {
     let mut found = Versions::new();
-    for (kind, names) in by_kind {
-        let rows = named::versions(&mut *conn, kind.plural(), Some(&names)).await?;
-        found.extend(rows.into_iter().map(|(name, version)| (Key { kind, name }, version)));
+    for keys in keys.chunk_by(|a, b| a.kind == b.kind) {
+        let names = Vec::from_iter(keys.iter().map(|key| key.name.as_str()));
+        found.extend(versions(db, keys[0].kind, Some(&names)).await?);
     }
     Ok(found)
 }
 
 /// The versions of all that an export holds.
-pub(super) async fn versions_in_files(conn: &mut PgConnection) -> sqlx::Result<Versions> {
+pub(super) async fn versions_in_files(db: &mut PgConnection) -> sqlx::Result<Versions> {
     let mut found = Versions::new();
     for kind in Kind::IN_FILES {
-        let rows = named::versions(&mut *conn, kind.plural(), None).await?;
-        found.extend(rows.into_iter().map(|(name, version)| (Key { kind, name }, version)));
+        found.extend(versions(db, kind, None).await?);
     }
     // What a site runs for its parent is neither exported nor pruned.
-    found.retain(|key, _| {
-        key.kind != Kind::Rule || !key.name.starts_with(crate::source::site::PART)
-    });
+    found.retain(|key, _| key.kind != Kind::Rule || !key.name.starts_with(PART));
     Ok(found)
+}
+
+async fn versions(
+    db: &mut PgConnection,
+    kind: Kind,
+    of: Option<&[&str]>,
+) -> sqlx::Result<Versions> {
+    let rows = named::versions(db, kind.plural(), of).await?;
+    Ok(rows.into_iter().map(|(name, version)| (Key { kind, name }, version)).collect())
 }

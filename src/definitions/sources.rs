@@ -100,7 +100,7 @@ impl Edit {
                 if let Some(rule) =
                     rules::first_watching(&mut self.tx, &name, (schema, table)).await?
                 {
-                    return Err(Error::InUse(format!(
+                    return Err(Error::Conflict(format!(
                         "poll: the rule {rule:?} watches {schema}.{table}, so only its overlap can change; \
                          delete the rule first"
                     )));
@@ -112,7 +112,7 @@ impl Edit {
             let is_same = before.is_like(&target.definition)
                 && (!is_logged || target.database()?.claimant().await? == claim);
             if !is_same {
-                return Err(Error::InUse(format!(
+                return Err(Error::Conflict(format!(
                     "the {} {:?} uses the source {name}, so it must stay the same database or site, \
                      read in the same way",
                     user.kind, user.name

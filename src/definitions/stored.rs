@@ -2,23 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use crate::store::actions::StoredAction;
-use crate::store::concepts::StoredConcept;
-use crate::store::events::StoredEvent;
-use crate::store::profiles::StoredProfile;
-use crate::store::rules::StoredRule;
-use crate::store::sources::StoredSource;
-use crate::store::streams::StoredStream;
-use crate::store::tahs::StoredTah;
+use crate::store::{actions, concepts, events, profiles, rules, sources, streams, tahs};
 
 #[derive(Default)]
 pub struct Stored {
-    pub sources: BTreeMap<String, StoredSource>,
-    pub actions: BTreeMap<String, StoredAction>,
-    pub profiles: BTreeMap<String, StoredProfile>,
-    pub tahs: BTreeMap<String, StoredTah>,
-    pub concepts: BTreeMap<String, StoredConcept>,
-    pub events: BTreeMap<String, StoredEvent>,
-    pub streams: BTreeMap<String, StoredStream>,
-    pub rules: BTreeMap<String, StoredRule>,
+    pub sources: BTreeMap<String, sources::StoredSource>,
+    pub actions: BTreeMap<String, actions::StoredAction>,
+    pub profiles: BTreeMap<String, profiles::StoredProfile>,
+    pub tahs: BTreeMap<String, tahs::StoredTah>,
+    pub concepts: BTreeMap<String, concepts::StoredConcept>,
+    pub events: BTreeMap<String, events::StoredEvent>,
+    pub streams: BTreeMap<String, streams::StoredStream>,
+    pub rules: BTreeMap<String, rules::StoredRule>,
 }

@@ -3,8 +3,9 @@
 use sqlx::PgPool;
 use watchword_tah::{Edit, Node, Tah};
 
+use crate::catalog::Error;
 use crate::catalog::hierarchy::definition::Definition;
-use crate::catalog::hierarchy::{Error, build, decode, template, tree_of};
+use crate::catalog::hierarchy::{decode, template, tree_of};
 use crate::source::Sources;
 use crate::store::tahs::{self, Content, StoredTah};
 
@@ -45,22 +46,19 @@ impl Change {
         name: &str,
         before: Option<&StoredTah>,
     ) -> Result<Option<Content>, Error> {
-        let (change, before) = match (self, before) {
-            (Change::Put(body), _) => return put(sources, name, body, before).await,
-            (_, None) => return Ok(None),
-            (change, Some(before)) => (change, before),
-        };
+        if let Change::Put(body) = self {
+            return put(sources, name, body, before).await;
+        }
+        let Some(before) = before else { return Ok(None) };
         let definition: Definition = decode(&before.content.definition)?;
-        Ok(Some(match change {
+        Ok(Some(match self {
             Change::Rollback(version) => earlier(pool, before, *version).await?,
             Change::Edit(edits) => {
                 let tree = edits.iter().try_fold(tree_of(before)?, |tree, edit| tree.edit(edit))?;
-                build::count(sources, name, &definition, tree).await?
+                definition.count(sources, name, tree).await?
             }
             _ if definition.is_template() => before.content.clone(),
-            _ if definition.generate.is_some() => {
-                build::generate(sources, name, &definition).await?
-            }
+            _ if definition.generate.is_some() => definition.generate_tree(sources, name).await?,
             _ => {
                 let why =
                     "this TAH was written by hand; to replace its tree, put it with `generate`";
@@ -86,7 +84,7 @@ async fn put(
         if definition.is_template() {
             return template::content(sources, definition).await.map(Some);
         }
-        return build::generate(sources, name, definition).await.map(Some);
+        return definition.generate_tree(sources, name).await.map(Some);
     };
     if definition.is_template() {
         return Err(Error::Invalid(format!(
@@ -106,7 +104,7 @@ async fn put(
             return Ok(None);
         }
     }
-    build::count(sources, name, definition, tree).await.map(Some)
+    definition.count(sources, name, tree).await.map(Some)
 }
 
 async fn earlier(pool: &PgPool, now: &StoredTah, version: Option<i32>) -> Result<Content, Error> {

@@ -23,24 +23,37 @@ pub async fn metrics(pool: &PgPool, home: &Database) -> Result<String, Error> {
         page.sample(&[("kind", kind), ("level", level)], count);
     }
     page.family("agents", "Running agents.");
-    for kind in ["trigger", "action"] {
-        page.sample(&[("kind", kind)], facts.running(kind));
-    }
+    page.each("kind", ["trigger", "action"].map(|kind| (kind, facts.running(kind))));
     page.family("shards", "Shards, by whether an agent runs them.");
     let held = facts.shards.iter().filter(|shard| shard.agent.is_some()).count();
-    page.sample(&[("state", "held")], held);
-    page.sample(&[("state", "free")], facts.shards.len() - held);
+    page.each("state", [("held", held), ("free", facts.shards.len() - held)]);
 
-    page.sources(&facts);
-    page.rules(&facts);
-    page.deliveries(&facts);
+    let sources = || facts.sources.iter();
+    page.family("lag_seconds", "The age of the oldest change that is yet to be read.");
+    page.each("source", sources().map(|source| (&source.name, source.lag_seconds)));
+    page.family("log_bytes", "The size of the log of changes.");
+    page.each("source", sources().map(|source| (&source.name, source.log_bytes)));
+
+    page.family("rules", "Rules in each state.");
+    let RuleCounts { active, paused, broken } = facts.rule_counts();
+    page.each("state", [("active", active), ("paused", paused), ("broken", broken)]);
+    for (name, help, value) in OF_RULES {
+        page.family(name, help);
+        page.each("rule", facts.rules.iter().map(|rule| (&rule.name, value(rule))));
+    }
+
+    page.family("deliveries", "Deliveries that are pending or dead.");
+    for queue in &facts.queues {
+        page.sample(&[("action", &queue.action), ("state", "pending")], queue.pending);
+        page.sample(&[("action", &queue.action), ("state", "dead")], queue.dead);
+    }
+    page.family("oldest_pending_delivery_seconds", "The age of the oldest pending delivery.");
+    page.each("action", facts.queues.iter().map(|queue| (&queue.action, queue.oldest_seconds)));
 
     page.family("state_bytes", "The stored state of all detectors.");
     page.sample(&[], status::state_bytes(pool).await?);
     page.family("table_bytes", "Each of Watchword's tables but the log, with its indexes.");
-    for (table, bytes) in status::table_sizes(pool).await? {
-        page.sample(&[("table", &table)], bytes);
-    }
+    page.each("table", status::table_sizes(pool).await?);
     Ok(page.text)
 }
 
@@ -67,46 +80,22 @@ struct Page {
 }
 
 impl Page {
-    fn sources(&mut self, facts: &Facts) {
-        self.family("lag_seconds", "The age of the oldest change that is yet to be read.");
-        for source in &facts.sources {
-            self.sample(&[("source", &source.name)], source.lag_seconds);
-        }
-        self.family("log_bytes", "The size of the log of changes.");
-        for source in &facts.sources {
-            self.sample(&[("source", &source.name)], source.log_bytes);
-        }
-    }
-
-    fn rules(&mut self, facts: &Facts) {
-        self.family("rules", "Rules in each state.");
-        let RuleCounts { active, paused, broken } = facts.rule_counts();
-        for (state, count) in [("active", active), ("paused", paused), ("broken", broken)] {
-            self.sample(&[("state", state)], count);
-        }
-        for (name, help, value) in OF_RULES {
-            self.family(name, help);
-            facts.rules.iter().for_each(|rule| self.sample(&[("rule", &rule.name)], value(rule)));
-        }
-    }
-
-    fn deliveries(&mut self, facts: &Facts) {
-        self.family("deliveries", "Deliveries that are pending or dead.");
-        for queue in &facts.queues {
-            self.sample(&[("action", &queue.action), ("state", "pending")], queue.pending);
-            self.sample(&[("action", &queue.action), ("state", "dead")], queue.dead);
-        }
-        self.family("oldest_pending_delivery_seconds", "The age of the oldest pending delivery.");
-        for queue in &facts.queues {
-            self.sample(&[("action", &queue.action)], queue.oldest_seconds);
-        }
-    }
-
     fn family(&mut self, name: &'static str, help: &str) {
         self.name = name;
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         let _ =
             writeln!(self.text, "# HELP watchword_{name} {help}\n# TYPE watchword_{name} {kind}");
+    }
+
+    /// One sample for each value of a label.
+    fn each(
+        &mut self,
+        label: &str,
+        all: impl IntoIterator<Item = (impl AsRef<str>, impl Display)>,
+    ) {
+        for (text, value) in all {
+            self.sample(&[(label, text.as_ref())], value);
+        }
     }
 
     fn sample(&mut self, labels: &[(&str, &str)], value: impl Display) {

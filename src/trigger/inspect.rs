@@ -49,7 +49,7 @@ pub async fn detector(
         (Feed::Site { source, sends: Sends::Firings }, Position::Site(SitePosition { part, .. })),
     ] = &feeds::of_shard(pool, rule.shard).await?[..]
     {
-        return Err(Error::InUse(format!(
+        return Err(Error::Conflict(format!(
             "the site {source} runs this rule and holds its partial matches; ask it about its rule {PART}{part}"
         )));
     }
@@ -69,7 +69,7 @@ pub async fn detector(
         Ok(None) | Err(watchword_engine::detect::StateError::OtherShape) => {
             Ok(Detector::new(plan, rule.updated_at.timestamp_micros()))
         }
-        Err(error) => Err(Error::Broken(format!("the rule {:?} is broken: {error}", rule.name))),
+        Err(error) => Err(Error::Conflict(format!("the rule {:?} is broken: {error}", rule.name))),
     }
 }
 

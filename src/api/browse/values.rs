@@ -1,7 +1,7 @@
 //! `/v1/tahs/{name}/values`.
 
 use crate::api::prelude::*;
-use crate::catalog::hierarchy::{Values, decode, tree_of};
+use crate::catalog::hierarchy::Values;
 use crate::store::tahs;
 
 /// Get today's values of a TAH's columns, few enough to draw
@@ -12,6 +12,5 @@ use crate::store::tahs;
     responses((status = 200, description = "The values", body = Values)))]
 pub async fn tah_values(state: AppState, Name(name): Name) -> Reply<Values> {
     let stored = found(tahs::get(&state.pool, &name).await?, &name)?;
-    let definition = decode(&stored.content.definition)?;
-    Ok(Json(Values::read(&state.sources, &name, &definition, &tree_of(&stored)?).await?))
+    Ok(Json(Values::read(&state.sources, &stored).await?))
 }

@@ -5,7 +5,7 @@ use watchword_tah::{ClassDrift, Drift};
 use super::body::{TahReply, reply};
 use super::save::{DryRun, Save};
 use crate::api::prelude::*;
-use crate::catalog::hierarchy::{build, decode, tree_of};
+use crate::catalog::hierarchy::build;
 use crate::definitions::tah::Change;
 use crate::store::tahs;
 
@@ -85,8 +85,7 @@ struct TahDrift {
     responses((status = 200, description = "The shares, then and now", body = TahDrift)))]
 async fn tah_drift(state: AppState, Name(name): Name) -> Reply<TahDrift> {
     let stored = found(tahs::get(&state.pool, &name).await?, &name)?;
-    let definition = decode(&stored.content.definition)?;
-    let Drift { classes, rows, outside, distance } =
-        build::drift(&state.sources, &name, &definition, tree_of(&stored)?).await?;
+
+    let Drift { classes, rows, outside, distance } = build::drift(&state.sources, &stored).await?;
     Ok(Json(TahDrift { version: stored.version, classes, rows, outside, distance }))
 }

@@ -28,7 +28,7 @@ async fn run_query(
     Body(query): Body<Query>,
 ) -> Result<Response, Problem> {
     if dry_run {
-        query::check(&state.pool, &state.sources, &query).await?;
+        query::check(&state.pool, state.registry.resolver().await?, &query).await?;
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
     Ok(Json(query::run(&state.pool, &state.sources, &query).await?).into_response())

@@ -113,7 +113,8 @@ async fn set_paused(state: &AppState, name: &str, paused: bool) -> Versioned<Rul
     request_body(content((SourceBody = "application/json"), (String = "text/plain"))),
     responses((status = 200, description = "The rule is good", body = Checked)))]
 async fn check(state: AppState, Text(text): Text) -> Reply<Checked> {
-    let (compiled, resolver) = state.registry.check(&text).await?;
+    let mut resolver = state.registry.resolver().await?;
+    let compiled = resolver.compile(&text).await?;
     Ok(Json(Checked::new(compiled, &resolver.generated)))
 }
 

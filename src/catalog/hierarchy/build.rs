@@ -1,109 +1,67 @@
 //! Generates a tree, or counts the rows of one. Nothing here stores anything or takes a lock.
 
-use std::time::Duration;
-
-use watchword_engine::row::Table;
 use watchword_tah::{Density, Drift, Method, Node, Tah, generate as methods};
 
 use super::data::{self, MOST_PLACES, Raw, Rows};
 use super::definition::{Definition, Generate};
 use super::progress::Progress;
 use super::subject::Subject;
-use super::{Error, encode, names};
-use crate::source::{Reading, Sources};
-use crate::store::tahs::Content;
+use super::{Error, decode, encode, tree_of};
+use crate::source::Sources;
+use crate::store::tahs::{Content, StoredTah};
 
-/// The longest that the source may take to give a TAH's rows.
-const TIME_LIMIT: Duration = Duration::from_secs(600);
+impl Definition {
+    /// Makes the tree that `generate` describes.
+    pub async fn generate_tree(&self, sources: &Sources, name: &str) -> Result<Content, Error> {
+        let generate = self.generate.clone().unwrap_or_default();
+        let progress = Progress::begin(name);
+        let (reading, mut subject) = Subject::open(sources, self).await?;
+        let (method, shape) = subject.plan(&reading, &generate).await?;
+        let raw = data::read(reading, &subject, shape, &progress).await?;
+        progress.stage("clustering");
+        let (tree, warnings) = blocking(move || cluster(raw, method, &generate)).await?;
+        Ok(Content { generated: true, warnings, ..self.content(subject, &tree)? })
+    }
 
-/// Makes the tree that the definition's `generate` describes.
-pub async fn generate(
-    sources: &Sources,
-    name: &str,
-    definition: &Definition,
-) -> Result<Content, Error> {
-    let generate = definition.generate.clone().unwrap_or_default();
-    let progress = Progress::begin(name);
-    let (reading, mut subject, table) = open(sources, definition).await?;
-    let (method, shape) = subject.plan(&reading, &generate).await?;
-    let raw = data::read(&reading, &subject, shape, &progress).await?;
-    reading.end().await?;
-    progress.stage("clustering");
-    let (tree, warnings) = blocking(move || cluster(raw, method, &generate)).await?;
-    Ok(Content { generated: true, warnings, ..content(definition, &subject, table, &tree)? })
+    /// Checks that a tree fits its columns, and gives it today's counts.
+    pub async fn count(&self, sources: &Sources, name: &str, tree: Tah) -> Result<Content, Error> {
+        let (raw, subject) = self.rows_for(sources, name, &tree).await?;
+        let warnings = tree.warnings().to_vec();
+        let tree = blocking(move || Ok(tree.recount(&raw.parse()?)?)).await?;
+        Ok(Content { warnings, ..self.content(subject, &tree)? })
+    }
+
+    async fn rows_for(
+        &self,
+        sources: &Sources,
+        name: &str,
+        tree: &Tah,
+    ) -> Result<(Raw, Subject), Error> {
+        let progress = Progress::begin(name);
+        let (reading, mut subject) = Subject::open(sources, self).await?;
+        subject.fit(tree)?;
+        Ok((data::read(reading, &subject, tree.shape(), &progress).await?, subject))
+    }
+
+    fn content(&self, subject: Subject, tree: &Tah) -> Result<Content, Error> {
+        let (definition, tree) = (encode(self)?, Some(encode(tree)?));
+        let (of_columns, of_table) = (subject.names(), subject.of_table);
+        Ok(Content { definition, of_table, of_columns, tree, ..Content::default() })
+    }
 }
 
-/// Checks that a tree fits its columns, and gives it today's counts.
-pub async fn count(
-    sources: &Sources,
-    name: &str,
-    definition: &Definition,
-    tree: Tah,
-) -> Result<Content, Error> {
-    let (raw, subject, table) = rows_for(sources, name, definition, &tree).await?;
-    let warnings = tree.warnings().to_vec();
-    let tree = blocking(move || Ok(tree.recount(&raw.parse()?)?)).await?;
-    Ok(Content { warnings, ..content(definition, &subject, table, &tree)? })
+/// A stored tree, and the rows that a recount of it would read.
+pub(super) async fn today(sources: &Sources, stored: &StoredTah) -> Result<(Tah, Raw), Error> {
+    let (definition, tree): (Definition, _) =
+        (decode(&stored.content.definition)?, tree_of(stored)?);
+    let (raw, _) = definition.rows_for(sources, &stored.name, &tree).await?;
+    Ok((tree, raw))
 }
 
 /// Compares today's rows with the counts that a tree holds.
-pub async fn drift(
-    sources: &Sources,
-    name: &str,
-    definition: &Definition,
-    tree: Tah,
-) -> Result<Drift, Error> {
-    let (raw, ..) = rows_for(sources, name, definition, &tree).await?;
+pub async fn drift(sources: &Sources, stored: &StoredTah) -> Result<Drift, Error> {
+    let (tree, raw) = today(sources, stored).await?;
     blocking(move || Ok(tree.drift(&raw.parse()?)?)).await
-}
-
-pub(super) async fn rows_for(
-    sources: &Sources,
-    name: &str,
-    definition: &Definition,
-    tree: &Tah,
-) -> Result<(Raw, Subject, Option<String>), Error> {
-    let progress = Progress::begin(name);
-    let (reading, mut subject, table) = open(sources, definition).await?;
-    subject.fit(tree)?;
-    let raw = data::read(&reading, &subject, tree.shape(), &progress).await?;
-    reading.end().await?;
-    Ok((raw, subject, table))
-}
-
-/// Also gives the table whose terms the TAH explains without `USE-TAH`.
-async fn open(
-    sources: &Sources,
-    definition: &Definition,
-) -> Result<(Reading, Subject, Option<String>), Error> {
-    let table = match &definition.table {
-        Some(name) => Some(names::table(sources, name).await?),
-        None => None,
-    };
-    // What a query calls its results says nothing of the table's own columns.
-    let names_columns = definition.column.is_some() || definition.columns.is_some();
-    let of_table = table.as_ref().filter(|_| names_columns);
-    let of_table = of_table.map(Table::full_name);
-    let source = table.as_ref().and_then(|table| table.source.as_deref());
-    let reading = sources.reading(source, TIME_LIMIT).await?;
-    let subject = Subject::resolve(&reading, table, definition).await?;
-    Ok((reading, subject, of_table))
-}
-
-fn content(
-    definition: &Definition,
-    subject: &Subject,
-    of_table: Option<String>,
-    tree: &Tah,
-) -> Result<Content, Error> {
-    Ok(Content {
-        definition: encode(definition)?,
-        of_table,
-        of_columns: subject.names(),
-        tree: Some(encode(tree)?),
-        generated: false,
-        warnings: Vec::new(),
-    })
 }
 
 fn cluster(raw: Raw, method: Method, generate: &Generate) -> Result<(Tah, Vec<String>), Error> {

@@ -32,7 +32,12 @@ pub async fn fill_catalog(tx: &mut PgConnection, catalog: &mut Catalog) -> sqlx:
         for stored in tahs::by_ids(&mut *tx, &new).await? {
             let found = match stored.content.tree {
                 Some(_) => Parsed::Tree(named(&stored.name, stored.version, &stored.content)?),
-                None => Parsed::Template(template(stored.name, stored.content.definition)?),
+                None => {
+                    let (name, definition) = (stored.name, stored.content.definition);
+                    let parameters =
+                        decode::<Definition>(&definition)?.parameters.unwrap_or_default();
+                    Parsed::Template(Template { name, parameters, definition })
+                }
             };
             parsed.insert(stored.id, found);
         }
@@ -64,9 +69,4 @@ pub(super) fn named(name: &str, version: i32, content: &Content) -> sqlx::Result
         context,
         tree: Arc::new(decode(content.tree.as_deref().unwrap_or_default())?),
     })
-}
-
-fn template(name: String, definition: String) -> sqlx::Result<Template> {
-    let Definition { parameters, .. } = decode(&definition)?;
-    Ok(Template { name, parameters: parameters.unwrap_or_default(), definition })
 }

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use watchword_engine::compile::{Compiled, Concept, check_concept};
 
 use super::{Error, names};
-use crate::catalog::{self, Resolver};
+use crate::catalog::Resolver;
 use crate::source::Sources;
 
 /// A term over a whole row.
@@ -46,18 +46,14 @@ pub async fn locate(sources: &Sources, name: &str, meaning: &Meaning) -> Result<
             )));
         }
     }
-    let table = names::table(sources, &meaning.table).await?;
-    let table = table.full_name();
+    let table = names::table(sources, &meaning.table).await?.full_name();
     Ok(meaning.clone().named(name.into(), 1, table))
 }
 
 /// A concept for everyone may use terms that only some profiles have, so one of those will do.
-pub async fn compile(
-    resolver: &mut Resolver,
-    concept: &Concept,
-) -> Result<Compiled, catalog::Error> {
+pub async fn compile(resolver: &mut Resolver, concept: &Concept) -> Result<Compiled, Error> {
     let as_given = resolver.resolve(|catalog| check_concept(concept, catalog)).await;
-    if !matches!(as_given, Err(catalog::Error::Refused(_))) {
+    if !matches!(as_given, Err(Error::Refused(_))) {
         return as_given;
     }
     let tahs = resolver.catalog.tahs.iter().map(|tah| (&tah.profile, &tah.context));

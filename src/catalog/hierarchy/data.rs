@@ -20,7 +20,7 @@ const QUANTILES: usize = 10;
 /// What the source gave, still as text. Reading it takes a thread of its own.
 pub(super) struct Raw {
     shape: Shape,
-    names: Vec<String>,
+    pub names: Vec<String>,
     pub main: Sample,
     /// For categories, each with the values that describe it; for places, those with a name.
     beside: Vec<Texts>,
@@ -43,8 +43,9 @@ pub(super) enum Rows {
     Points(Points),
 }
 
+/// Reads the rows, and ends the reading.
 pub(super) async fn read(
-    reading: &Reading,
+    reading: Reading,
     subject: &Subject,
     shape: Shape,
     progress: &Progress,
@@ -52,8 +53,8 @@ pub(super) async fn read(
     let Subject { from, filter, fields, beside, .. } = subject;
     progress.stage("reading the rows");
     let main = match shape {
-        Shape::Ranges | Shape::Categories => counts(reading, subject, progress).await?,
-        _ => sample(reading, subject, &texts(fields), MOST_ROWS).await?,
+        Shape::Ranges | Shape::Categories => counts(&reading, subject, progress).await?,
+        _ => sample(&reading, subject, &texts(fields), MOST_ROWS).await?,
     };
     let both = format!("{}, {}", texts(fields), texts(beside));
     let rows = match shape {
@@ -63,8 +64,9 @@ pub(super) async fn read(
             let rows = format!("FROM {from} WHERE {filter} AND {named} IS NOT NULL");
             reading.rows(&format!("SELECT DISTINCT {both} {rows} LIMIT {most}")).await?
         }
-        _ => sample(reading, subject, &both, MOST_ROWS).await?.rows,
+        _ => sample(&reading, subject, &both, MOST_ROWS).await?.rows,
     };
+    reading.end().await?;
     let measured = beside.iter().map(|field| field.kind.is_some()).collect();
     Ok(Raw { shape, names: subject.names(), main, beside: rows, measured })
 }

@@ -21,55 +21,11 @@ pub use catalog::fill_catalog;
 pub use values::Values;
 
 use self::definition::{Definition, Generate};
+use super::Error;
 use crate::postgres;
 use crate::source::Sources;
 use crate::store::tahs::{self, Content, StoredTah};
 use watchword_engine::row::Table;
-
-/// Why a hierarchy could not be made or used.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The request or the data is at fault, and the text says how.
-    #[error("{0}")]
-    Invalid(String),
-    /// A condition was refused.
-    #[error(transparent)]
-    Condition(super::Error),
-    /// The source could not be asked.
-    #[error(transparent)]
-    Source(postgres::Error),
-    /// The home database failed.
-    #[error(transparent)]
-    Store(#[from] sqlx::Error),
-}
-
-impl From<watchword_tah::Error> for Error {
-    fn from(error: watchword_tah::Error) -> Error {
-        Error::Invalid(error.to_string())
-    }
-}
-
-impl From<super::Error> for Error {
-    fn from(error: super::Error) -> Error {
-        match error {
-            super::Error::Source(error) => error.into(),
-            super::Error::Store(error) => error.into(),
-            other => Error::Condition(other),
-        }
-    }
-}
-
-impl From<postgres::Error> for Error {
-    fn from(error: postgres::Error) -> Error {
-        match error {
-            postgres::Error::Statement { message, hint: Some(hint), .. } => {
-                Error::Invalid(format!("{message}; {hint}"))
-            }
-            postgres::Error::Statement { message, .. } => Error::Invalid(message),
-            other => Error::Source(other),
-        }
-    }
-}
 
 /// A TAH that a rule needed, and that is not stored yet.
 #[derive(Clone)]
@@ -110,7 +66,7 @@ pub async fn generate_needed(
         }
     };
     let made = async {
-        let content = build::generate(sources, name, &definition?).await?;
+        let content = definition?.generate_tree(sources, name).await?;
         let named = catalog::named(name, 1, &content)?;
         Ok(Generated { named, content, instance_of })
     };

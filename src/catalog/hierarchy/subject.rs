@@ -1,5 +1,7 @@
 //! Resolves a definition against the source: which rows, which columns, and what they hold.
 
+use std::time::Duration;
+
 use tokio_postgres::types::Type;
 use watchword_engine::compile::no_such_column;
 use watchword_engine::qualified_name;
@@ -7,9 +9,12 @@ use watchword_engine::row::Table;
 use watchword_engine::syntax::{format_expr, quote_name};
 use watchword_tah::{BoundKind, Method, Points, Shape, Tah};
 
-use super::Error;
 use super::definition::{Definition, Generate};
-use crate::source::Reading;
+use super::{Error, names};
+use crate::source::{Reading, Sources};
+
+/// The longest that the source may take to give a TAH's rows.
+const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 /// A column or an expression.
 #[derive(Clone)]
@@ -30,16 +35,26 @@ pub(super) struct Subject {
     pub fields: Vec<Field>,
     /// What names each place, or describes each category.
     pub beside: Vec<Field>,
+    /// The table whose terms the TAH explains without `USE-TAH`.
+    pub of_table: Option<String>,
     all: Vec<Field>,
     table: Option<Table>,
 }
 
 impl Subject {
-    pub async fn resolve(
-        reading: &Reading,
-        table: Option<Table>,
+    pub async fn open(
+        sources: &Sources,
         definition: &Definition,
-    ) -> Result<Subject, Error> {
+    ) -> Result<(Reading, Subject), Error> {
+        let table = match &definition.table {
+            Some(name) => Some(names::table(sources, name).await?),
+            None => None,
+        };
+        // What a query calls its results says nothing of the table's own columns.
+        let names_columns = definition.column.is_some() || definition.columns.is_some();
+        let of_table = table.as_ref().filter(|_| names_columns).map(Table::full_name);
+        let source = table.as_ref().and_then(|table| table.source.as_deref());
+        let reading = sources.reading(source, TIME_LIMIT).await?;
         let from = match (&definition.query, &table) {
             (Some(query), _) => format!("({}\n) AS q", query.trim_end().trim_end_matches(';')),
             (None, Some(table)) => qualified_name(&table.schema, &table.name),
@@ -53,18 +68,19 @@ impl Subject {
         let filtered = format!("SELECT FROM {from} WHERE {filter}");
         reading.columns(&filtered).await.map_err(at("where"))?;
         let table = table.filter(|_| definition.query.is_none());
-        let mut subject = Subject { from, filter, fields: vec![], beside: vec![], all, table };
+        let mut subject =
+            Subject { from, filter, fields: vec![], beside: vec![], of_table, all, table };
         subject.fields = match (&definition.column, &definition.columns) {
             (Some(_), Some(_)) => return invalid("give `column` or `columns`, not both"),
-            (Some(column), None) => subject.find(reading, std::slice::from_ref(column)).await?,
-            (None, Some(columns)) => subject.find(reading, columns).await?,
+            (Some(column), None) => subject.find(&reading, std::slice::from_ref(column)).await?,
+            (None, Some(columns)) => subject.find(&reading, columns).await?,
             (None, None) if definition.query.is_some() => subject.all.clone(),
             (None, None) => return invalid("give `column`, `columns` or `query`"),
         };
         if !(1..=Points::MAX_COLUMNS).contains(&subject.fields.len()) {
             return invalid(format!("give from 1 to {} columns", Points::MAX_COLUMNS));
         }
-        Ok(subject)
+        Ok((reading, subject))
     }
 
     pub fn names(&self) -> Vec<String> {

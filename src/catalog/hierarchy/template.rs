@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sqlx::PgPool;
-use watchword_engine::compile::{fill_query, query_parameters};
+use watchword_engine::compile::{TableName, fill_query, query_parameters};
 
 use super::definition::Definition;
-use super::{Error, build, decode, encode};
+use super::{Error, decode, encode};
 use crate::postgres;
 use crate::source::Sources;
 use crate::store::tahs::{self, Content};
-use watchword_engine::compile::TableName;
 
 /// Bad syntax, no such table, no such column: faults whatever the arguments are.
 const CERTAIN: [&str; 3] = ["42601", "42P01", "42703"];
@@ -68,14 +67,7 @@ pub async fn content(sources: &Sources, definition: &Definition) -> Result<Conte
     {
         return Err(Error::Invalid(format!("query: {message}")));
     }
-    Ok(Content {
-        definition: encode(definition)?,
-        of_table: None,
-        of_columns: Vec::new(),
-        tree: None,
-        generated: true,
-        warnings: Vec::new(),
-    })
+    Ok(Content { definition: encode(definition)?, generated: true, ..Content::default() })
 }
 
 /// Whether a definition is the one that a TAH with parameters gives for these arguments.
@@ -97,7 +89,7 @@ pub async fn instances(
         let Ok(instance) = definition.instance(&old.arguments.unwrap_or_default()) else {
             continue;
         };
-        match build::generate(sources, name, &instance).await {
+        match instance.generate_tree(sources, name).await {
             Ok(content) => drop(made.insert(old.name, content)),
             Err(Error::Invalid(_)) => {}
             Err(other) => return Err(other),

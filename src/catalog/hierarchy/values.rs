@@ -2,13 +2,13 @@
 
 use serde::Serialize;
 use utoipa::ToSchema;
-use watchword_tah::{Bound, Shape, Tah};
+use watchword_tah::{Bound, Shape};
 
 use super::data::{Sample, number};
-use super::definition::Definition;
 use super::{Error, build};
 use crate::source::Sources;
 use crate::source::database::Texts;
+use crate::store::tahs::StoredTah;
 
 /// The most categories or points, and about the most bins.
 const MOST: usize = 2000;
@@ -55,21 +55,13 @@ struct CategoryCount {
 }
 
 impl Values {
-    /// Reads the rows that a recount of `tree` would.
-    pub async fn read(
-        sources: &Sources,
-        name: &str,
-        definition: &Definition,
-        tree: &Tah,
-    ) -> Result<Values, Error> {
-        let (raw, subject, _) = build::rows_for(sources, name, definition, tree).await?;
-        let (Sample { rows, whole, .. }, shape) = (raw.main, tree.shape());
-        let mut values = Values {
-            shape: shape.to_string(),
-            columns: subject.names(),
-            sampled_from: whole,
-            ..Values::default()
-        };
+    /// Reads the rows that a recount of the TAH would.
+    pub async fn read(sources: &Sources, stored: &StoredTah) -> Result<Values, Error> {
+        let (tree, raw) = build::today(sources, stored).await?;
+        let (Sample { rows, whole: sampled_from, .. }, shape, columns) =
+            (raw.main, tree.shape(), raw.names);
+        let mut values =
+            Values { shape: shape.to_string(), columns, sampled_from, ..Values::default() };
         tokio::task::block_in_place(|| match shape {
             Shape::Ranges => values.set_bins(&rows),
             Shape::Categories => values.set_categories(&rows),

@@ -5,18 +5,17 @@ use serde_json::{Map, Value};
 use super::{Action, Kind, Sql};
 use crate::definitions::{Error, Registry};
 use crate::postgres;
-use crate::store::{actions, is_transient, reason};
+use crate::store::{is_transient, reason};
 
 impl Registry {
     /// Reads what was sent, and refuses an address or a statement that could never work. A query
     /// may use terms that come with it, so it is compiled with the rest of its change set.
     pub(in crate::definitions) async fn check_action(
         &self,
-        name: &str,
         members: Map<String, Value>,
+        before: Option<&Action>,
     ) -> Result<Action, Error> {
-        let before = actions::get(&self.pool, name).await?.as_ref().map(Action::of).transpose()?;
-        let mut action = Action::from_request(members, before.as_ref()).map_err(Error::Invalid)?;
+        let mut action = Action::from_request(members, before).map_err(Error::Invalid)?;
         match &mut action.kind {
             Kind::Webhook(webhook) => webhook.check_address(&self.guard).map_err(Error::Invalid)?,
             Kind::Sql(sql) => self.check_statement(sql).await?,

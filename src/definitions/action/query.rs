@@ -18,8 +18,6 @@ pub struct QueryAction {
 impl QueryAction {
     /// The parameters that a call's arguments stand for.
     pub fn open_parameters(&self) -> Result<Vec<String>, String> {
-        let mut names = self.query.parameters().map_err(|error| format!("where: {error}"))?;
-        names.retain(|name| !self.query.args.keys().any(|given| given.eq_ignore_ascii_case(name)));
-        Ok(names)
+        self.query.open_parameters().map_err(|error| format!("where: {error}"))
     }
 }

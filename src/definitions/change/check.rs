@@ -5,9 +5,8 @@ use super::plan::{Draft, Plan};
 use super::write::Staging;
 use crate::catalog::Resolver;
 use crate::catalog::hierarchy::{concept, query};
-use crate::definitions::Error;
-use crate::definitions::action;
 use crate::definitions::kind::Kind;
+use crate::definitions::{Error, action};
 
 /// How many faulty rules are reported at once.
 const MOST_FAULTS: usize = 50;
@@ -43,6 +42,7 @@ impl Plan<'_> {
         for (key, draft) in &self.drafts {
             match self.compile(&key.name, draft, &mut resolver).await {
                 Ok(()) => {}
+                Err(Error::Refused(_) | Error::Invalid(_)) if self.unchanged.contains(key) => {}
                 Err(Error::Refused(_))
                     if matches!(draft, Draft::Rule { may_stay_broken: true, .. }) => {}
                 Err(Error::Refused(_)) if faults.len() == MOST_FAULTS => break,
@@ -73,7 +73,7 @@ impl Plan<'_> {
         match draft {
             Draft::Action(action) => {
                 if let action::Kind::Query(action) = &action.kind {
-                    query::check_with(&self.registry.pool, resolver.clone(), &action.query).await?;
+                    query::check(&self.registry.pool, resolver.clone(), &action.query).await?;
                 }
             }
             Draft::Concept(concept, _) => drop(concept::compile(resolver, concept).await?),

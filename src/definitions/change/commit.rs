@@ -111,10 +111,8 @@ impl Staging<'_> {
                 .await?;
             outcome.stored.actions.insert(name.clone(), row);
         }
-        for key in &plan.deleted {
-            if key.kind == Kind::Action {
-                actions::delete(&mut edit.tx, &key.name).await?;
-            }
+        for key in plan.deleted.iter().filter(|key| key.kind == Kind::Action) {
+            actions::delete(&mut edit.tx, &key.name).await?;
         }
         match has_rules {
             true => edit.commit().await?,

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use ulid::Ulid;
 use watchword_engine::compile::Compiled;
 
 use super::plan::Draft;
@@ -14,6 +15,7 @@ use crate::definitions::action::{Action, cycle};
 use crate::definitions::kind::{Key, Kind};
 use crate::definitions::{Error, stream, uses};
 use crate::source::capture;
+use crate::store::dispatches::Part;
 use crate::store::rules::{self, StoredRule};
 use crate::store::sources;
 
@@ -41,7 +43,7 @@ impl Staging<'_> {
     }
 
     /// What is not in the set, and uses something that has changed (`true`) or a rival of that.
-    async fn touched(&mut self, resolver: &Resolver) -> Result<BTreeMap<Key, bool>, Error> {
+    async fn touched(&mut self, resolver: &mut Resolver) -> Result<BTreeMap<Key, bool>, Error> {
         let mut affected = BTreeMap::new();
         for key in &self.changed {
             let has_moved = self.moved.contains(&key.name);
@@ -53,6 +55,15 @@ impl Staging<'_> {
         let mut touched = BTreeMap::new();
         for (key, has_changed) in affected {
             for user in self.other_users(&key).await? {
+                // An action is not to blame for a caller that no longer compiles.
+                if (key.kind, user.kind) == (Kind::Action, Kind::Rule)
+                    && let Some(rule) = rules::get(&mut *self.edit.tx, &user.name).await?
+                    && rule.problem.is_none()
+                    && let Err(catalog::Error::Refused(_)) =
+                        resolver.compile(&rule.definition.source).await
+                {
+                    continue;
+                }
                 *touched.entry(user).or_insert(false) |= has_changed;
             }
         }
@@ -85,7 +96,10 @@ impl Staging<'_> {
             Draft::Concept(concept, _) => {
                 Some(uses::of_terms(&concept::compile(resolver, concept).await?))
             }
-            Draft::Event(text) => Some(uses::of_event(&resolver.check_event(name, text).await?)),
+            Draft::Event(text) => match resolver.check_event(name, text).await {
+                Err(catalog::Error::Refused(_)) if self.plan.unchanged.contains(key) => None,
+                events => Some(uses::of_event(&events?)),
+            },
             Draft::Stream(settings) => {
                 let row = stream::put(&mut self.edit.tx, name, settings).await?;
                 self.outcome.stored.streams.insert(name.into(), row);
@@ -112,7 +126,11 @@ impl Staging<'_> {
                 let compiled = resolver.compile(&install.text).await?;
                 let mut used = uses::of_rule(&compiled);
                 used.retain(|key| key.kind != Kind::Action);
-                self.edit.put_part(name, install, compiled, &resolver).await?;
+                let compiled = Compiled { terms: install.terms.clone(), ..compiled };
+                let (id, life) = (install.part.clone(), Ulid::generate().to_string());
+                let part = Some(Part { id, life, sends: install.sends });
+                let before = rules::get(&mut *self.edit.tx, name).await?;
+                self.edit.put_rule(name, &install.text, before, part, compiled, &resolver).await?;
                 Some(used)
             }
             Draft::Pause(paused) => {
@@ -197,7 +215,7 @@ impl Staging<'_> {
             let Some(wanted) = wanted.filter(|wanted| *wanted != given) else { continue };
             // A set that holds only the action cannot change its calls along with it.
             if self.plan.set.basis.is_none() && self.plan.covers(&Kind::Action.named(name)) {
-                return Err(Error::InUse(format!(
+                return Err(Error::Conflict(format!(
                     "the number of arguments would be {wanted}, and the rule {:?} gives {given}; \
                      repeat the request with ?force=true and then put the rule",
                     key.name
@@ -234,7 +252,7 @@ impl Staging<'_> {
             }
         }
         let (exact, warnings) = (compiled.exact.clone(), compiled.warnings.clone());
-        if self.edit.put_rule(&key.name, text, before, compiled, resolver).await? {
+        if self.edit.put_rule(&key.name, text, before, None, compiled, resolver).await? {
             self.outcome.changed_rules.insert(key.name.clone(), (text.into(), exact));
             self.outcome.warnings.extend(warnings.into_iter().map(|each| Warning::new(key, each)));
         }
@@ -247,7 +265,7 @@ impl Staging<'_> {
         if let Some(query) =
             users.iter().find(|user| user.kind == Kind::Action && !action.takes_rows())
         {
-            return Err(Error::InUse(format!("the {query} hands it rows, so it {TAKES_ROWS}")));
+            return Err(Error::Conflict(format!("the {query} hands it rows, so it {TAKES_ROWS}")));
         }
         if let Some(then) = action.then() {
             let missing = || format!("then: there is no action {then:?}; put that first");

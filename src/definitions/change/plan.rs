@@ -13,6 +13,7 @@ use crate::definitions::{Error, Registry, stream, tah};
 use crate::source::Registered;
 use crate::source::site::{Install, PART};
 use crate::store::tahs::{self, Content};
+use crate::store::{actions, events};
 
 /// A definition that is sound in itself.
 pub(super) enum Draft {
@@ -44,6 +45,8 @@ pub(super) struct Plan<'a> {
     pub versions: Versions,
     pub drafts: BTreeMap<Key, Draft>,
     pub deleted: BTreeSet<Key>,
+    /// The actions and events that are put as they are stored. They need not compile any more.
+    pub unchanged: BTreeSet<Key>,
     pub warnings: Vec<Warning>,
 }
 
@@ -51,8 +54,8 @@ impl<'a> Plan<'a> {
     pub async fn make(registry: &'a Registry, set: &'a ChangeSet) -> Result<Plan<'a>, Error> {
         let keys = set.changes.keys().collect();
         let versions = versions_of(&mut *registry.pool.acquire().await?, keys).await?;
-        let (drafts, deleted, warnings) = Default::default();
-        let mut plan = Plan { registry, set, versions, drafts, deleted, warnings };
+        let (drafts, deleted, unchanged, warnings) = Default::default();
+        let mut plan = Plan { registry, set, versions, drafts, deleted, unchanged, warnings };
         for (key, change) in &set.changes {
             let version = plan.versions.get(key).copied();
             if version.is_none() && matches!(change, Change::Delete(_) | Change::Pause(_)) {
@@ -84,7 +87,11 @@ impl<'a> Plan<'a> {
                 Draft::Source(Box::new(registry.check_source(name, (**definition).clone()).await?))
             }
             Change::Action(members) => {
-                Draft::Action(Box::new(registry.check_action(name, members.clone()).await?))
+                let before = actions::get(&registry.pool, name).await?;
+                let before = before.as_ref().map(Action::of).transpose()?;
+                let action = registry.check_action(members.clone(), before.as_ref()).await?;
+                self.unchanged.extend((before.as_ref() == Some(&action)).then(|| key.clone()));
+                Draft::Action(Box::new(action))
             }
             Change::Profile(controls) => Draft::Profile(encode(controls)?),
             Change::Tah(change) => return self.add_tah(key, change).await,
@@ -92,7 +99,12 @@ impl<'a> Plan<'a> {
                 concept::locate(&registry.sources, name, meaning).await?,
                 encode(meaning)?,
             ),
-            Change::Event(text) => Draft::Event(text.clone()),
+            Change::Event(text) => {
+                let same =
+                    events::get(&registry.pool, name).await?.filter(|old| old.source == *text);
+                self.unchanged.extend(same.map(|_| key.clone()));
+                Draft::Event(text.clone())
+            }
             Change::Stream(settings) => {
                 settings.validate(name).map_err(Error::Invalid)?;
                 Draft::Stream(settings.clone())
@@ -107,7 +119,7 @@ impl<'a> Plan<'a> {
             Change::Part(install) => Draft::Part(install.clone()),
             Change::Pause(paused) => Draft::Pause(*paused),
             Change::Delete(Kind::Source) if name == HOME => {
-                return Err(Error::InUse(
+                return Err(Error::Conflict(
                     "default is the home database, and cannot be deleted".into(),
                 ));
             }

@@ -70,12 +70,8 @@ fn import(stored: &Stored, key: &Key, change: &mut Change) -> Result<Vec<Warning
         Change::Rule(text) => {
             let old = stored.rules.get(&key.name);
             if let Some(old) = old.filter(|old| is_same(&old.definition.source, text)) {
-                let text = old.definition.source.clone();
-                *change = if old.problem.is_some() {
-                    Change::BrokenRule(text)
-                } else {
-                    Change::Rule(text)
-                };
+                let keep = if old.problem.is_some() { Change::BrokenRule } else { Change::Rule };
+                *change = keep(old.definition.source.clone());
             }
         }
         _ => {}

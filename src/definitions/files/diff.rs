@@ -6,7 +6,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::export::text;
-use super::{Definitions, Members, secrets};
+use super::{Members, secrets};
 use crate::definitions::change::{Outcome, Warning};
 use crate::definitions::kind::{Key, Kind};
 use crate::definitions::stored::Stored;
@@ -58,10 +58,9 @@ impl Applied {
         for (name, action) in &outcome.changed_actions {
             put.actions.insert(name.clone(), secrets::export(action.clone())?);
         }
-        let by_key = |export: Definitions| export.into_bodies().collect::<BTreeMap<_, _>>();
-        let before = by_key(before);
+        let before = BTreeMap::from_iter(before.into_bodies());
         let mut after = before.clone();
-        after.extend(by_key(put));
+        after.extend(put.into_bodies());
         for key in &outcome.deleted {
             after.remove(key);
         }

@@ -74,21 +74,13 @@ pub struct Step {
     pub sum: Option<Number>,
 }
 
-/// Checks a query without running it. While `args` lacks some of [`Query::parameters`], the
-/// condition is only parsed.
-pub async fn check(pool: &PgPool, sources: &Sources, query: &Query) -> Result<(), Error> {
-    check_with(pool, Resolver::stored(pool, sources).await?, query).await
-}
-
-/// Like [`check`], with the TAHs and concepts of a resolver.
-pub async fn check_with(pool: &PgPool, resolver: Resolver, query: &Query) -> Result<(), Error> {
-    let sources = &resolver.sources().clone();
-    let has = |name: &String| query.args.keys().any(|given| given.eq_ignore_ascii_case(name));
-    let is_complete = query.parameters()?.iter().all(has);
+/// Checks a query without running it. While it has open parameters, the condition is only parsed.
+pub async fn check(pool: &PgPool, resolver: Resolver, query: &Query) -> Result<(), Error> {
+    let is_complete = query.open_parameters()?.is_empty();
     let mut asked = Asked::new(pool, resolver, query).await?;
     if is_complete {
         let exact = steps::stages(&asked.ladder(false).await?, &asked.controls).remove(0);
-        let reading = sources.reading(asked.table.source.as_deref(), TIME_LIMIT).await?;
+        let reading = asked.reading().await?;
         reading.columns(&asked.totals(&exact)).await?;
         reading.end().await?;
     }
@@ -99,18 +91,20 @@ pub async fn check_with(pool: &PgPool, resolver: Resolver, query: &Query) -> Res
 pub async fn run(pool: &PgPool, sources: &Sources, query: &Query) -> Result<Answer, Error> {
     let mut asked = Asked::new(pool, Resolver::stored(pool, sources).await?, query).await?;
     // Widening may need TAHs to be generated, so first see whether it is called for.
-    let answer = asked.answer(sources, false).await?;
+    let answer = asked.answer(false).await?;
     if answer.satisfied || asked.controls.relaxation_level == Some(0) {
         return Ok(answer);
     }
-    asked.answer(sources, true).await
+    asked.answer(true).await
 }
 
 impl Query {
-    /// The `$parameters$` of its condition, in order of first use.
-    pub fn parameters(&self) -> Result<Vec<String>, Error> {
-        condition_parameters(&self.condition)
-            .map_err(|fault| crate::catalog::Error::Refused(vec![fault]).into())
+    /// The `$parameters$` of its condition that `args` leaves open, in order of first use.
+    pub fn open_parameters(&self) -> Result<Vec<String>, Error> {
+        let names = condition_parameters(&self.condition);
+        let mut names = names.map_err(|fault| Error::Refused(vec![fault]))?;
+        names.retain(|name| !self.args.keys().any(|given| given.eq_ignore_ascii_case(name)));
+        Ok(names)
     }
 }
 
@@ -140,6 +134,10 @@ impl<'a> Asked<'a> {
         Ok(Asked { query, goal: query.goal(&table)?, table, from, controls, resolver })
     }
 
+    async fn reading(&self) -> Result<Reading, Error> {
+        Ok(self.resolver.sources().reading(self.table.source.as_deref(), TIME_LIMIT).await?)
+    }
+
     async fn ladder(&mut self, widen: bool) -> Result<Ladder, Error> {
         let Asked { query, from, controls, resolver, .. } = self;
         let question = Question {
@@ -150,14 +148,14 @@ impl<'a> Asked<'a> {
             audience: (&query.profile, &query.context),
             widens: &|columns| widen && controls.allow(columns),
         };
-        Ok(resolver.resolve(|catalog| ladder(&question, catalog)).await?)
+        resolver.resolve(|catalog| ladder(&question, catalog)).await
     }
 
-    async fn answer(&mut self, sources: &Sources, widen: bool) -> Result<Answer, Error> {
+    async fn answer(&mut self, widen: bool) -> Result<Answer, Error> {
         let ladder = self.ladder(widen).await?;
         let mut stages = steps::stages(&ladder, &self.controls);
         stages.truncate(if widen { usize::MAX } else { 1 });
-        let reading = sources.reading(self.table.source.as_deref(), TIME_LIMIT).await?;
+        let reading = self.reading().await?;
         let (mut steps, mut count, mut sum) = (Vec::new(), 0, None);
         for stage in &stages {
             let totals = reading.rows(&self.totals(stage)).await?.concat();

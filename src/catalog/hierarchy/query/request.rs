@@ -10,7 +10,7 @@ use watchword_engine::compile::no_such_column;
 use watchword_engine::row::{Table, Type};
 use watchword_tah::{Bound, Category};
 
-use crate::catalog::hierarchy::{Error, names};
+use crate::catalog::{Error, hierarchy::names};
 
 const DEFAULT_LIMIT: u64 = 1_000;
 const MAX_LIMIT: u64 = 10_000;
