@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 use watchword_engine::Diagnostic;
 
 use super::prelude::*;
 use crate::definitions::action::{self, Action};
+use crate::definitions::files::Members;
 use crate::store::actions::{self, StoredAction};
 use crate::store::deliveries::{self, Call, Delivery};
 
@@ -53,15 +54,6 @@ async fn get_action(state: AppState, Name(name): Name) -> Versioned<ActionReply>
     Tagged::new(found(actions::get(&state.pool, &name).await?, &name)?, false, reply)
 }
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Force {
-    /// Put it even if rules call it with another number of arguments.
-    #[serde(default)]
-    #[param(required = false)]
-    force: bool,
-}
-
 /// Create or replace an action
 ///
 /// Deliveries that are waiting use the new definition from their next attempt.
@@ -69,13 +61,8 @@ struct Force {
     params(("name" = String, Path), ("If-Match" = Option<String>, Header), Force),
     responses((status = 201, description = "Created", body = ActionReply),
         (status = 200, description = "Replaced, or the same as before", body = ActionReply)))]
-async fn put_action(
-    target: Target,
-    Params(Force { force }): Params<Force>,
-    Body(members): Body<Map<String, Value>>,
-) -> Versioned<ActionReply> {
-    let outcome =
-        target.change(Change::Action(members), Options { force, ..Options::default() }).await?;
+async fn put_action(target: Target, Body(members): Body<Members>) -> Versioned<ActionReply> {
+    let outcome = target.change(Change::Action(members)).await?;
     let mut reply = Tagged::new(target.row(outcome.stored.actions)?, outcome.has_created, reply)?;
     let warnings = outcome.warnings.into_iter().filter(|warning| warning.of.kind == Kind::Action);
     reply.body.warnings.extend(warnings.filter_map(|warning| warning.diagnostic));

@@ -11,7 +11,7 @@ pub use super::etag::Tagged;
 pub use super::extract::{Body, Input, Name, Params};
 pub use super::paging::{Page, Paging};
 pub use super::problem::{Problem, found};
-pub use super::target::Target;
+pub use super::target::{DryRun, Force, Reset, Target};
 pub use crate::definitions::{Change, Kind, Options};
 
 pub type Routes = utoipa_axum::router::OpenApiRouter<AppState>;

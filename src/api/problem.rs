@@ -106,13 +106,7 @@ impl From<Error> for Problem {
             Error::Used { users, .. } => Self::conflict(detail).with("users", users),
             Error::Conflict(_) | Error::Outdated => Self::conflict(detail),
             Error::Missing(key) => Self::not_found(key.kind.word(), &key.name),
-            Error::OtherVersion { exists } => Self::new(
-                StatusCode::PRECONDITION_FAILED,
-                match exists {
-                    true => "it has changed since the version in If-Match; get it again",
-                    false => "If-Match was sent, but it does not exist",
-                },
-            ),
+            Error::OtherVersion(_) => Self::new(StatusCode::PRECONDITION_FAILED, detail),
             Error::In { key, error, others } => {
                 let lists_others = key.kind == Kind::Rule && matches!(*error, Error::Refused(_));
                 let problem = Self::from(*error).within(&key);

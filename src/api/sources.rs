@@ -56,7 +56,7 @@ async fn get_source(state: AppState, Name(name): Name) -> Versioned<SourceReply>
     responses((status = 201, description = "Created", body = SourceReply),
         (status = 200, description = "Replaced, or the same as before", body = SourceReply)))]
 async fn put_source(target: Target, Body(definition): Body<Definition>) -> Versioned<SourceReply> {
-    let outcome = target.change(Change::Source(Box::new(definition)), Options::default()).await?;
+    let outcome = target.change(Change::Source(Box::new(definition))).await?;
     Tagged::new(target.row(outcome.stored.sources)?, outcome.has_created, reply)
 }
 

@@ -3,20 +3,43 @@
 use std::collections::BTreeMap;
 
 use axum::extract::FromRequestParts;
-use axum::http::StatusCode;
 use axum::http::request::Parts;
 
-use super::AppState;
-use super::etag::IfMatch;
-use super::extract::Name;
-use super::problem::Problem;
-use crate::definitions::{Change, Kind, Options, Outcome, Registry};
+use super::prelude::*;
+use crate::definitions::{Outcome, Precondition, Registry};
 
-/// The name in the path, and the `If-Match` that goes with it.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct DryRun {
+    /// Stores nothing, and shows each rule's exact text before and after.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Reset {
+    /// Allow a change that discards partial matches.
+    #[serde(default)]
+    reset: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Force {
+    /// Put it even if rules call it with another number of arguments.
+    #[serde(default)]
+    #[param(required = false)]
+    force: bool,
+}
+
+/// The name in the path, and the options and the `If-Match` that go with it. A route takes only
+/// the options that it describes, as [`super::parameters`] refuses the others.
 pub struct Target {
     registry: Registry,
     pub name: String,
-    if_match: IfMatch,
+    options: Options,
+    if_match: Precondition,
 }
 
 impl FromRequestParts<AppState> for Target {
@@ -24,18 +47,22 @@ impl FromRequestParts<AppState> for Target {
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, Problem> {
         let Name(name) = Name::from_request_parts(parts, state).await?;
-        let Ok(if_match) = IfMatch::from_request_parts(parts, state).await;
-        Ok(Target { registry: state.registry.clone(), name, if_match })
+        let Params(DryRun { dry_run }) = Params::from_request_parts(parts, state).await?;
+        let Params(Reset { reset }) = Params::from_request_parts(parts, state).await?;
+        let Params(Force { force }) = Params::from_request_parts(parts, state).await?;
+        let options = Options { dry_run, reset, force };
+        let Ok(if_match) = Precondition::from_request_parts(parts, state).await;
+        Ok(Target { registry: state.registry.clone(), name, options, if_match })
     }
 }
 
 impl Target {
-    pub async fn change(&self, change: Change, options: Options) -> Result<Outcome, Problem> {
-        Ok(self.registry.change(&self.name, change, options, self.if_match.precondition()).await?)
+    pub async fn change(&self, change: Change) -> Result<Outcome, Problem> {
+        Ok(self.registry.change(&self.name, change, self.options, self.if_match.clone()).await?)
     }
 
     pub async fn delete(&self, kind: Kind) -> Result<StatusCode, Problem> {
-        self.change(Change::Delete(kind), Options::default()).await?;
+        self.change(Change::Delete(kind)).await?;
         Ok(StatusCode::NO_CONTENT)
     }
 

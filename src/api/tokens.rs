@@ -1,8 +1,8 @@
 //! `/v1/tokens`.
 
 use super::auth;
-use super::etag::IfMatch;
 use super::prelude::*;
+use crate::definitions::Precondition;
 use crate::store::locks;
 use crate::store::named::Named;
 use crate::store::tokens::{self, KIND, Role, Token};
@@ -55,7 +55,7 @@ async fn get_token(state: AppState, Name(name): Name) -> Versioned<Token> {
 async fn put_token(
     state: AppState,
     Name(name): Name,
-    if_match: IfMatch,
+    if_match: Precondition,
     Body(TokenBody { role }): Body<TokenBody>,
 ) -> Versioned<TokenReply> {
     let mut tx = state.pool.begin().await?;
@@ -77,7 +77,7 @@ async fn put_token(
 async fn delete_token(
     state: AppState,
     Name(name): Name,
-    if_match: IfMatch,
+    if_match: Precondition,
 ) -> Result<StatusCode, Problem> {
     let mut tx = state.pool.begin().await?;
     locks::resource(&mut tx, KIND, &name).await?;

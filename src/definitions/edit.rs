@@ -119,8 +119,10 @@ impl Edit {
         }
     }
 
-    pub async fn set_paused(&mut self, rule: &StoredRule, paused: bool) -> Result<(), Error> {
-        if rule.paused != paused {
+    pub async fn set_paused(&mut self, name: &str, paused: bool) -> Result<(), Error> {
+        if let Some(rule) =
+            rules::get(&mut *self.tx, name).await?.filter(|rule| rule.paused != paused)
+        {
             shards::touch(&mut self.tx, rule.shard).await?;
             let home = self.registry.sources.home();
             let mark = if rule.marks_by_time { home.clock().await? } else { home.mark().await? };
@@ -130,7 +132,8 @@ impl Edit {
         Ok(())
     }
 
-    pub async fn delete(&mut self, rule: &StoredRule) -> Result<(), Error> {
+    pub async fn delete_rule(&mut self, name: &str) -> Result<(), Error> {
+        let Some(rule) = rules::get(&mut *self.tx, name).await? else { return Ok(()) };
         shards::touch(&mut self.tx, rule.shard).await?;
         rules::delete(&mut self.tx, rule.id).await?;
         filters::delete(&mut self.tx, rule.id).await?;

@@ -35,8 +35,8 @@ pub enum Error {
     #[error("there is no {0}")]
     Missing(Key),
     /// The stored version is not one that the precondition allows.
-    #[error("it is not at the version that was expected")]
-    OtherVersion { exists: bool },
+    #[error("{0}")]
+    OtherVersion(&'static str),
     #[error("others keep changing definitions meanwhile; try again")]
     Outdated,
     /// The fault lies with one definition of the change set. `others` are further ones.

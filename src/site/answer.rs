@@ -83,7 +83,10 @@ async fn sent(pool: &PgPool, part: &str) -> Result<Option<(String, i64)>, Error>
 }
 
 async fn change(registry: &Registry, part: &str, change: Change) -> Result<(), Error> {
-    match registry.change(&format!("{PART}{part}"), change, Options::default(), None).await {
+    match registry
+        .change(&format!("{PART}{part}"), change, Options::default(), Default::default())
+        .await
+    {
         Ok(_) | Err(definitions::Error::Missing(_)) => Ok(()),
         Err(definitions::Error::Source(error)) => Err(error),
         Err(definitions::Error::Store(error)) => Err(of_store(error)),

@@ -17,6 +17,13 @@ pub struct Version {
     pub created_at: DateTime<Utc>,
 }
 
+impl Version {
+    /// As an `ETag`.
+    pub fn tag(self) -> String {
+        format!("\"{}-{:x}\"", self.number, self.created_at.timestamp_micros())
+    }
+}
+
 /// The versions in one table, of the rows with these names or else of all.
 pub async fn versions(
     db: impl PgExecutor<'_>,

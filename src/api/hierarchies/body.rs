@@ -7,7 +7,7 @@ use crate::api::prelude::*;
 use crate::catalog::hierarchy::decode;
 use crate::catalog::hierarchy::definition::{Definition, Generate};
 use crate::definitions::Refreshed;
-use crate::definitions::tah::{Change, Put};
+use crate::definitions::tah::{self, Put};
 use crate::store::tahs::StoredTah;
 
 /// What a TAH is of, with either its tree or how to generate one.
@@ -50,7 +50,10 @@ impl Input for TahBody {
 }
 
 impl TahBody {
-    pub fn into_change(self, instance_of: Option<(String, String)>) -> Result<Change, Problem> {
+    pub fn into_change(
+        self,
+        instance_of: Option<(String, String)>,
+    ) -> Result<tah::Change, Problem> {
         let TahBody { table, column, columns, query, parameters, profile, context, generate, root } =
             self;
         if generate.is_none() && root.is_none() {
@@ -61,7 +64,7 @@ impl TahBody {
         let definition =
             Definition { table, column, columns, query, parameters, profile, context, generate };
         let definition = definition.with_parameters()?;
-        Ok(Change::Put(Box::new(Put { definition, root, instance_of })))
+        Ok(tah::Change::Put(Box::new(Put { definition, root, instance_of })))
     }
 }
 
@@ -88,6 +91,14 @@ pub struct TahReply {
     pub rules: Option<Vec<Refreshed>>,
     created_at: DateTime<Utc>,
     updated_at: DateTime<Utc>,
+}
+
+/// Gives a TAH a new version.
+pub async fn save(target: Target, change: tah::Change) -> Versioned<TahReply> {
+    let outcome = target.change(Change::Tah(change)).await?;
+    let mut saved = Tagged::new(target.row(outcome.stored.tahs)?, outcome.has_created, reply)?;
+    saved.body.rules = Some(outcome.refreshed);
+    Ok(saved)
 }
 
 pub fn reply(stored: StoredTah) -> Result<TahReply, Problem> {

@@ -1,6 +1,5 @@
 //! `/v1/concepts`.
 
-use super::save::DryRun;
 use crate::api::prelude::*;
 use crate::catalog::hierarchy::concept::Meaning;
 use crate::catalog::hierarchy::decode;
@@ -51,13 +50,8 @@ async fn get_concept(state: AppState, Name(name): Name) -> Versioned<ConceptRepl
     params(("name" = String, Path), ("If-Match" = Option<String>, Header), DryRun),
     responses((status = 201, description = "Created", body = ConceptReply),
         (status = 200, description = "Replaced, the same as before, or a dry run", body = ConceptReply)))]
-async fn put_concept(
-    target: Target,
-    Params(DryRun { dry_run }): Params<DryRun>,
-    Body(meaning): Body<Meaning>,
-) -> Versioned<ConceptReply> {
-    let outcome =
-        target.change(Change::Concept(meaning), Options { dry_run, ..Options::default() }).await?;
+async fn put_concept(target: Target, Body(meaning): Body<Meaning>) -> Versioned<ConceptReply> {
+    let outcome = target.change(Change::Concept(meaning)).await?;
     let mut saved = Tagged::new(target.row(outcome.stored.concepts)?, outcome.has_created, reply)?;
     saved.body.rules = Some(outcome.refreshed);
     Ok(saved)

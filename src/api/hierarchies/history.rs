@@ -2,8 +2,7 @@
 
 use watchword_tah::{ClassDrift, Drift};
 
-use super::body::{TahReply, reply};
-use super::save::{DryRun, Save};
+use super::body::{TahReply, reply, save};
 use crate::api::prelude::*;
 use crate::catalog::hierarchy::build;
 use crate::definitions::tah::Change;
@@ -47,11 +46,11 @@ impl Input for Rollback {}
     params(("name" = String, Path), ("If-Match" = Option<String>, Header), DryRun, Version),
     responses((status = 200, description = "The new version", body = TahReply)))]
 async fn roll_back_tah(
-    save: Save,
+    target: Target,
     Params(in_query): Params<Version>,
     Body(Rollback { version }): Body<Rollback>,
 ) -> Versioned<TahReply> {
-    save.apply(Change::Rollback(version.or(in_query.version))).await
+    save(target, Change::Rollback(version.or(in_query.version))).await
 }
 
 /// Generate a TAH again from today's rows
@@ -60,8 +59,8 @@ async fn roll_back_tah(
 #[utoipa::path(post, path = "/v1/tahs/{name}/regenerate", tag = "hierarchies",
     params(("name" = String, Path), ("If-Match" = Option<String>, Header), DryRun),
     responses((status = 200, description = "The new version", body = TahReply)))]
-async fn regenerate_tah(save: Save) -> Versioned<TahReply> {
-    save.apply(Change::Regenerate).await
+async fn regenerate_tah(target: Target) -> Versioned<TahReply> {
+    save(target, Change::Regenerate).await
 }
 
 #[derive(Serialize, ToSchema)]

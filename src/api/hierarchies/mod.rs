@@ -4,7 +4,6 @@ mod body;
 mod concepts;
 mod history;
 mod query;
-mod save;
 mod tahs;
 
 pub(super) use self::body::TahBody;

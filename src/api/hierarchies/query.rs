@@ -2,7 +2,6 @@
 
 use axum::response::{IntoResponse, Response};
 
-use super::save::DryRun;
 use crate::api::prelude::*;
 use crate::catalog::hierarchy::decode;
 use crate::catalog::hierarchy::query::{self, Answer, Controls, Query};
@@ -71,7 +70,7 @@ async fn get_profile(state: AppState, Name(name): Name) -> Versioned<ProfileRepl
     responses((status = 201, description = "Created", body = ProfileReply),
         (status = 200, description = "Replaced, or the same as before", body = ProfileReply)))]
 async fn put_profile(target: Target, Body(controls): Body<Controls>) -> Versioned<ProfileReply> {
-    let outcome = target.change(Change::Profile(controls), Options::default()).await?;
+    let outcome = target.change(Change::Profile(controls)).await?;
     Tagged::new(target.row(outcome.stored.profiles)?, outcome.has_created, reply)
 }
 

@@ -2,8 +2,7 @@
 
 use watchword_tah::Edit;
 
-use super::body::{TahBody, TahReply, reply};
-use super::save::{DryRun, Save};
+use super::body::{TahBody, TahReply, reply, save};
 use crate::api::prelude::*;
 use crate::catalog::hierarchy::progress;
 use crate::definitions::tah::Change;
@@ -36,8 +35,8 @@ async fn get_tah(state: AppState, Name(name): Name) -> Versioned<TahReply> {
     params(("name" = String, Path), ("If-Match" = Option<String>, Header), DryRun),
     responses((status = 201, description = "Created", body = TahReply),
         (status = 200, description = "Replaced, the same as before, or a dry run", body = TahReply)))]
-async fn put_tah(save: Save, Body(body): Body<TahBody>) -> Versioned<TahReply> {
-    save.apply(body.into_change(None)?).await
+async fn put_tah(target: Target, Body(body): Body<TahBody>) -> Versioned<TahReply> {
+    save(target, body.into_change(None)?).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -58,11 +57,11 @@ impl Input for Edits {}
 #[utoipa::path(post, path = "/v1/tahs/{name}/edit", tag = "hierarchies", request_body = Edits,
     params(("name" = String, Path), ("If-Match" = Option<String>, Header), DryRun),
     responses((status = 200, description = "The new version", body = TahReply)))]
-async fn edit_tah(save: Save, Body(body): Body<Edits>) -> Versioned<TahReply> {
+async fn edit_tah(target: Target, Body(body): Body<Edits>) -> Versioned<TahReply> {
     if body.edits.is_empty() {
         return Err(Problem::invalid("edits: give at least one"));
     }
-    save.apply(Change::Edit(body.edits)).await
+    save(target, Change::Edit(body.edits)).await
 }
 
 /// Delete a TAH

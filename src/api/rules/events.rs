@@ -1,6 +1,5 @@
 //! `/v1/events`.
 
-use super::Reset;
 use super::text::{SourceBody, Text};
 use crate::api::prelude::*;
 use crate::store::events::{self, StoredEvent};
@@ -44,13 +43,8 @@ async fn get_event(state: AppState, Name(name): Name) -> Versioned<EventReply> {
     params(("name" = String, Path), Reset, ("If-Match" = Option<String>, Header)),
     responses((status = 201, description = "Created", body = EventReply),
         (status = 200, description = "Replaced, or the same as before", body = EventReply)))]
-async fn put_event(
-    target: Target,
-    Params(Reset { reset }): Params<Reset>,
-    Text(text): Text,
-) -> Versioned<EventReply> {
-    let outcome =
-        target.change(Change::Event(text), Options { reset, ..Options::default() }).await?;
+async fn put_event(target: Target, Text(text): Text) -> Versioned<EventReply> {
+    let outcome = target.change(Change::Event(text)).await?;
     Tagged::new(target.row(outcome.stored.events)?, outcome.has_created, reply)
 }
 

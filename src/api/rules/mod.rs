@@ -20,14 +20,6 @@ pub fn routes() -> Routes {
         .merge(events::routes())
 }
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Reset {
-    /// Allow a change that discards partial matches.
-    #[serde(default)]
-    reset: bool,
-}
-
 async fn find(state: &AppState, name: &str) -> Result<StoredRule, Problem> {
     found(rules::get(&state.pool, name).await?, name)
 }
@@ -61,14 +53,8 @@ async fn get_rule(state: AppState, Name(name): Name) -> Versioned<RuleReply> {
     params(("name" = String, Path), Reset, ("If-Match" = Option<String>, Header)),
     responses((status = 201, description = "Created", body = RuleReply),
         (status = 200, description = "Replaced, or the same as before", body = RuleReply)))]
-async fn put_rule(
-    state: AppState,
-    target: Target,
-    Params(Reset { reset }): Params<Reset>,
-    Text(text): Text,
-) -> Versioned<RuleReply> {
-    let outcome =
-        target.change(Change::Rule(text), Options { reset, ..Options::default() }).await?;
+async fn put_rule(state: AppState, target: Target, Text(text): Text) -> Versioned<RuleReply> {
+    let outcome = target.change(Change::Rule(text)).await?;
     let mut reply = show(&state, &target.name, outcome.has_created).await?;
     reply.body.announce(&outcome.generated);
     Ok(reply)
@@ -102,7 +88,10 @@ async fn resume_rule(state: AppState, Name(name): Name) -> Versioned<RuleReply> 
 }
 
 async fn set_paused(state: &AppState, name: &str, paused: bool) -> Versioned<RuleReply> {
-    state.registry.change(name, Change::Pause(paused), Options::default(), None).await?;
+    state
+        .registry
+        .change(name, Change::Pause(paused), Options::default(), Default::default())
+        .await?;
     show(state, name, false).await
 }
 

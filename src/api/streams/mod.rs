@@ -72,7 +72,7 @@ async fn get_stream(state: AppState, Name(name): Name) -> Versioned<StreamReply>
     responses((status = 201, description = "Created", body = StreamReply),
         (status = 200, description = "Changed, with its messages kept", body = StreamReply)))]
 async fn put_stream(target: Target, Body(settings): Body<Settings>) -> Versioned<StreamReply> {
-    let outcome = target.change(Change::Stream(settings), Options::default()).await?;
+    let outcome = target.change(Change::Stream(settings)).await?;
     Tagged::new(target.row(outcome.stored.streams)?, outcome.has_created, reply)
 }
 

@@ -5,16 +5,14 @@ use std::time::{Duration, Instant};
 
 use crate::task::lock;
 
-static RUNNING: Mutex<Vec<Weak<Work>>> = Mutex::new(Vec::new());
+static RUNNING: Mutex<Vec<Weak<Progress>>> = Mutex::new(Vec::new());
 
-struct Work {
+/// Progress on one TAH. It is listed until this is dropped.
+pub(super) struct Progress {
     tah: String,
     started: Instant,
     stage: Mutex<&'static str>,
 }
-
-/// Work on one TAH. It is listed until this is dropped.
-pub(super) struct Progress(Arc<Work>);
 
 /// The stage of the work on a TAH, and how long it has taken so far.
 pub fn of(tah: &str) -> Option<(&'static str, Duration)> {
@@ -23,16 +21,16 @@ pub fn of(tah: &str) -> Option<(&'static str, Duration)> {
 }
 
 impl Progress {
-    pub fn begin(tah: &str) -> Progress {
+    pub fn begin(tah: &str) -> Arc<Progress> {
         let stage = Mutex::new("looking up the columns");
-        let work = Arc::new(Work { tah: tah.into(), started: Instant::now(), stage });
+        let work = Arc::new(Progress { tah: tah.into(), started: Instant::now(), stage });
         let mut running = lock(&RUNNING);
         running.retain(|other| other.strong_count() > 0);
         running.push(Arc::downgrade(&work));
-        Progress(work)
+        work
     }
 
     pub fn stage(&self, stage: &'static str) {
-        *lock(&self.0.stage) = stage;
+        *lock(&self.stage) = stage;
     }
 }

@@ -16,7 +16,7 @@ impl Draft {
     pub fn is_compiled(&self) -> bool {
         match self {
             Draft::Action(action) => matches!(action.kind, action::Kind::Query(_)),
-            other => matches!(other, Draft::Concept(..) | Draft::Event(_) | Draft::Rule { .. }),
+            other => matches!(other, Draft::Concept(..) | Draft::Event(_) | Draft::Rule(_)),
         }
     }
 }
@@ -43,8 +43,7 @@ impl Plan<'_> {
             match self.compile(&key.name, draft, &mut resolver).await {
                 Ok(()) => {}
                 Err(Error::Refused(_) | Error::Invalid(_)) if self.unchanged.contains(key) => {}
-                Err(Error::Refused(_))
-                    if matches!(draft, Draft::Rule { may_stay_broken: true, .. }) => {}
+
                 Err(Error::Refused(_)) if faults.len() == MOST_FAULTS => break,
                 Err(error @ Error::Refused(_)) if key.kind == Kind::Rule => {
                     faults.push((key, error))
@@ -78,7 +77,7 @@ impl Plan<'_> {
             }
             Draft::Concept(concept, _) => drop(concept::compile(resolver, concept).await?),
             Draft::Event(text) => drop(resolver.check_event(name, text).await?),
-            Draft::Rule { text, .. } => drop(resolver.compile(text).await?),
+            Draft::Rule(text) => drop(resolver.compile(text).await?),
             _ => {}
         }
         Ok(())

@@ -25,7 +25,7 @@ impl Registry {
         name: &str,
         change: Change,
         options: Options,
-        precondition: Option<Precondition>,
+        precondition: Precondition,
     ) -> Result<Outcome, Error> {
         let changes = [(change.kind().named(name), change)].into();
         let set = ChangeSet { changes, options, precondition, basis: None };
@@ -91,11 +91,7 @@ impl Staging<'_> {
                     named::delete(tx, table, name).await?;
                     streams::listings::remove(tx, name).await?;
                 }
-                Kind::Rule => {
-                    if let Some(rule) = rules::get(tx, name).await? {
-                        edit.delete(&rule).await?;
-                    }
-                }
+                Kind::Rule => edit.delete_rule(name).await?,
             }
         }
         let has_rules = !outcome.changed_rules.is_empty()

@@ -109,10 +109,10 @@ impl Staging<'_> {
                 }
                 Some(settings.relay.iter().map(|relay| Kind::Action.named(relay)).collect())
             }
-            Draft::Rule { text, may_stay_broken } => {
+            Draft::Rule(text) => {
                 let before = rules::get(&mut *self.edit.tx, name).await?;
                 match self.compile_rule(key, text, resolver).await {
-                    Err(Error::Refused(_)) if *may_stay_broken => {
+                    Err(Error::Refused(_)) if self.plan.unchanged.contains(key) => {
                         self.leave_broken(key, before.and_then(|rule| rule.problem))
                     }
                     compiled => {
@@ -133,12 +133,7 @@ impl Staging<'_> {
                 self.edit.put_rule(name, &install.text, before, part, compiled, &resolver).await?;
                 Some(used)
             }
-            Draft::Pause(paused) => {
-                if let Some(rule) = rules::get(&mut *self.edit.tx, name).await? {
-                    self.edit.set_paused(&rule, *paused).await?;
-                }
-                None
-            }
+            Draft::Pause(paused) => self.edit.set_paused(name, *paused).await.map(|()| None)?,
         })
     }
 

@@ -28,7 +28,7 @@ use watchword_engine::Diagnostic;
 use super::action::Staged;
 use super::kind::{Key, Kind, Versions};
 use super::stored::Stored;
-use super::{stream, tah};
+use super::{Error, stream, tah};
 use crate::catalog::hierarchy::Generated;
 use crate::catalog::hierarchy::concept::Meaning;
 use crate::catalog::hierarchy::query::Controls;
@@ -84,15 +84,28 @@ pub struct Options {
     pub force: bool,
 }
 
-/// Whether a change may replace this version. With one, the definition must exist.
-pub type Precondition = Box<dyn Fn(Version) -> bool + Send + Sync>;
+/// The tags of the versions that a change may replace, or `*`. With any, the resource must exist.
+#[derive(Clone, Default)]
+pub struct Precondition(pub Vec<String>);
+
+impl Precondition {
+    pub fn check(&self, current: Option<Version>) -> Result<(), Error> {
+        let allows =
+            |current: Version| self.0.iter().any(|tag| tag == "*" || *tag == current.tag());
+        Err(Error::OtherVersion(match current {
+            _ if self.0.is_empty() || current.is_some_and(allows) => return Ok(()),
+            Some(_) => "it has changed since the version in If-Match; get it again",
+            None => "If-Match was sent, but it does not exist",
+        }))
+    }
+}
 
 /// Changes that are made all or none.
 #[derive(Default)]
 pub(super) struct ChangeSet {
     pub changes: BTreeMap<Key, Change>,
     pub options: Options,
-    pub precondition: Option<Precondition>,
+    pub precondition: Precondition,
     /// The export that the changes were worked out from, which must still be true.
     pub basis: Option<Versions>,
 }

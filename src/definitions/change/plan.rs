@@ -30,10 +30,7 @@ pub(super) enum Draft {
     Concept(Concept, String),
     Event(String),
     Stream(stream::Settings),
-    Rule {
-        text: String,
-        may_stay_broken: bool,
-    },
+    Rule(String),
     Part(Install),
     Pause(bool),
 }
@@ -45,7 +42,7 @@ pub(super) struct Plan<'a> {
     pub versions: Versions,
     pub drafts: BTreeMap<Key, Draft>,
     pub deleted: BTreeSet<Key>,
-    /// The actions and events that are put as they are stored. They need not compile any more.
+    /// The actions, events and broken rules that are put as they are stored, and need not compile.
     pub unchanged: BTreeSet<Key>,
     pub warnings: Vec<Warning>,
 }
@@ -61,9 +58,7 @@ impl<'a> Plan<'a> {
             if version.is_none() && matches!(change, Change::Delete(_) | Change::Pause(_)) {
                 return Err(Error::Missing(key.clone()));
             }
-            if set.precondition.as_ref().is_some_and(|allows| !version.is_some_and(allows)) {
-                return Err(Error::OtherVersion { exists: version.is_some() });
-            }
+            set.precondition.check(version)?;
             if let Change::Delete(_) = change {
                 plan.deleted.insert(key.clone());
             }
@@ -114,8 +109,11 @@ impl<'a> Plan<'a> {
                     "a name that starts with {PART} is kept for what a site runs for its parent"
                 )));
             }
-            Change::Rule(text) => Draft::Rule { text: text.clone(), may_stay_broken: false },
-            Change::BrokenRule(text) => Draft::Rule { text: text.clone(), may_stay_broken: true },
+            Change::Rule(text) => Draft::Rule(text.clone()),
+            Change::BrokenRule(text) => {
+                self.unchanged.insert(key.clone());
+                Draft::Rule(text.clone())
+            }
             Change::Part(install) => Draft::Part(install.clone()),
             Change::Pause(paused) => Draft::Pause(*paused),
             Change::Delete(Kind::Source) if name == HOME => {

@@ -116,7 +116,7 @@ impl<'a> Staging<'a> {
             // These act on more than our tables, and are stored when they are linked.
             Draft::Source(_)
             | Draft::Stream(_)
-            | Draft::Rule { .. }
+            | Draft::Rule(_)
             | Draft::Part(_)
             | Draft::Pause(_) => {}
         }

@@ -39,7 +39,7 @@ impl Registry {
                 let pruned = unlisted.drain(..).filter(|key| !needed.contains(key));
                 changes.extend(pruned.map(|key| (key.clone(), Change::Delete(key.kind))));
             }
-            let set = ChangeSet { changes, options, precondition: None, basis: Some(basis) };
+            let set = ChangeSet { changes, options, basis: Some(basis), ..ChangeSet::default() };
             let mut outcome = match self.carry_out(&set).await {
                 Err(Error::Outdated | Error::Missing(_)) => continue,
                 outcome => outcome?,
