@@ -14,7 +14,7 @@ use crate::definitions::kind::Kind;
 use crate::definitions::{Error, Registry, uses};
 use crate::postgres;
 use crate::source::database::Database;
-use crate::store::{actions, named, rules, sources, streams};
+use crate::store::{actions, named, sources, streams};
 
 const BUSY_PAUSE: Duration = Duration::from_millis(200);
 
