@@ -16,7 +16,9 @@ use crate::postgres::Error;
 
 /// One ordered supply of changes. The runner has at most one call under way.
 pub trait Source: Send {
-    fn abilities(&self) -> Abilities;
+    fn abilities(&self) -> Abilities {
+        Abilities { recovers: true }
+    }
 
     /// What follows the last batch. After an error, the next call goes on from that batch.
     fn next<'a>(&'a mut self, demand: &'a Demand) -> BoxFuture<'a, Result<Batch, Error>>;

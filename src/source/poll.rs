@@ -9,8 +9,8 @@ use watchword_engine::{Change, Stamp, Time};
 use super::clock::clock_id;
 use super::database::{Polled, Texts};
 use super::{
-    Abilities, Batch, Content, Demand, Item, PollPosition, Position, SILENCE, Source, Sources,
-    Watermark, within,
+    Batch, Content, Demand, Item, PollPosition, Position, SILENCE, Source, Sources, Watermark,
+    within,
 };
 use crate::postgres::Error;
 
@@ -29,10 +29,6 @@ pub(super) struct Poll {
 }
 
 impl Source for Poll {
-    fn abilities(&self) -> Abilities {
-        Abilities { recovers: true }
-    }
-
     fn next<'a>(&'a mut self, _: &'a Demand) -> BoxFuture<'a, Result<Batch, Error>> {
         Box::pin(self.poll())
     }

@@ -10,29 +10,26 @@ pub(super) struct Barriers {
     raised: watch::Receiver<i64>,
     /// When each was learnt of, with its number. The parent's have none.
     waiting: VecDeque<(Instant, Option<i64>)>,
-    pub latest: Option<Instant>,
+    pub latest: Instant,
 }
 
 impl Barriers {
     /// The one with this `number` may have been raised while nobody ran the shard, so it waits.
     pub fn new(raised: watch::Receiver<i64>, number: i64) -> Self {
-        let mut barriers = Self { raised, waiting: VecDeque::new(), latest: None };
-        barriers.add(Some(number));
-        barriers
+        let latest = Instant::now();
+        Self { raised, waiting: [(latest, Some(number))].into(), latest }
     }
 
     pub fn add(&mut self, number: Option<i64>) {
-        let now = Instant::now();
-        self.waiting.push_back((now, number));
-        self.latest = Some(now);
+        self.latest = Instant::now();
+        self.waiting.push_back((self.latest, number));
     }
 
     /// Waits for the next that is raised, and gives its number. It is safe to cancel.
     pub async fn raised(&mut self) -> i64 {
-        match self.raised.changed().await {
-            Ok(()) => *self.raised.borrow_and_update(),
-            Err(_) => std::future::pending().await,
-        }
+        // The shard's own context keeps the sender.
+        let _ = self.raised.changed().await;
+        *self.raised.borrow_and_update()
     }
 
     /// Removes those up to an instant. Gives whether there were any, and the highest number.

@@ -42,10 +42,8 @@ const STALLED_AFTER: Duration = Duration::from_secs(15);
 
 pub struct Agent {
     name: String,
-    pool: PgPool,
     registry: Registry,
-    site: Option<Site>,
-    barriers: watch::Sender<i64>,
+    context: Context,
 }
 
 /// What a shard works with.
@@ -56,7 +54,7 @@ struct Context {
     /// This process's link to its parent.
     site: Option<Site>,
     /// The number of the latest barrier.
-    barriers: watch::Receiver<i64>,
+    barriers: watch::Sender<i64>,
 }
 
 /// When a shard last finished a turn, or why it could not.
@@ -86,8 +84,9 @@ type Running = HashMap<Lease, (AbortOnDropHandle<()>, Pulse)>;
 
 impl Agent {
     pub fn new(name: &str, database: &Store, registry: Registry, site: Option<Site>) -> Self {
-        let pool = database.pool_for(Purpose::Shards);
-        Self { name: name.into(), pool, registry, site, barriers: watch::Sender::default() }
+        let (pool, sources) = (database.pool_for(Purpose::Shards), registry.sources().clone());
+        let context = Context { pool, sources, site, barriers: watch::Sender::default() };
+        Self { name: name.into(), registry, context }
     }
 
     /// Runs until `stop`. Work that is not committed then is simply done again by the next agent.
@@ -107,7 +106,7 @@ impl Agent {
         }
         drop(running);
         // Closing the connection that the leases name frees them.
-        let _ = timeout(Duration::from_secs(1), self.pool.close()).await;
+        let _ = timeout(Duration::from_secs(1), self.context.pool.close()).await;
     }
 
     async fn lead(
@@ -115,19 +114,20 @@ impl Agent {
         running: &mut Running,
         health: &Reporter,
     ) -> sqlx::Result<std::convert::Infallible> {
-        let mut listener = PgListener::connect_with(&self.pool).await?;
+        let Context { pool, barriers, .. } = &self.context;
+        let mut listener = PgListener::connect_with(pool).await?;
         store::within(LEASE, listener.listen_all([shards::CHANNEL, store::barriers::CHANNEL]))
             .await?;
         loop {
             // A notification is only a hint: it is lost with the connection.
             let latest = store::within(LEASE, store::barriers::latest(&mut listener)).await?;
-            self.barriers.send_if_modified(|known| std::mem::replace(known, latest) != latest);
+            barriers.send_if_modified(|known| std::mem::replace(known, latest) != latest);
             let held = store::within(LEASE, self.take_share(&mut listener)).await?;
             running.retain(|lease, (task, _)| held.contains(lease) && !task.is_finished());
             for lease in held {
                 running.entry(lease).or_insert_with(|| {
                     let pulse = Pulse(Arc::new(Mutex::new(Ok(Instant::now()))));
-                    let shard = shard::run(self.context(), lease, pulse.clone());
+                    let shard = shard::run(self.context.clone(), lease, pulse.clone());
                     (AbortOnDropHandle::new(tokio::spawn(shard)), pulse)
                 });
             }
@@ -135,11 +135,9 @@ impl Agent {
             let renewal = Instant::now() + RENEW_EVERY;
             while let Ok(notified) = timeout_at(renewal.into(), listener.try_recv()).await {
                 // One that has no number is about shards.
-                let Some(barrier) = notified?.and_then(|it| it.payload().parse::<i64>().ok())
-                else {
-                    break;
-                };
-                self.barriers.send_modify(|known| *known = barrier.max(*known));
+                let number = notified?.and_then(|it| it.payload().parse::<i64>().ok());
+                let Some(barrier) = number else { break };
+                barriers.send_modify(|known| *known = barrier.max(*known));
             }
         }
     }
@@ -152,11 +150,6 @@ impl Agent {
             shards::give_up(&mut *conn, &self.name, &moves.give_up).await?;
         }
         shards::hold(conn, &self.name, &moves.take, LEASE).await
-    }
-
-    fn context(&self) -> Context {
-        let (pool, sources) = (self.pool.clone(), self.registry.sources().clone());
-        Context { pool, sources, site: self.site.clone(), barriers: self.barriers.subscribe() }
     }
 }
 

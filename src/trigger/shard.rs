@@ -82,7 +82,7 @@ impl Job for Shard {
             interest: self.interest.clone(),
             deadlines: self.rules.values().filter_map(Rule::deadline).collect(),
             revision: self.pending().map(|revision| revision.starts_at.timestamp_micros()).max(),
-            barrier: self.barriers.latest,
+            barrier: Some(self.barriers.latest),
             ..Demand::default()
         }
     }

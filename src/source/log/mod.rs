@@ -14,7 +14,7 @@ use watchword_engine::sources::HOME;
 use self::assemble::Assembler;
 use self::grace::Grace;
 use super::clock::Clock;
-use super::database::{Database, Doorbell, Page, Read};
+use super::database::{Cursor, Database, Doorbell, Page, Read};
 use super::{
     Abilities, Batch, Demand, LogPosition, PATIENCE, Position, SILENCE, Source, Sources, within,
 };
@@ -146,10 +146,7 @@ impl Log {
         if let Some((database, _)) = &self.link {
             return Ok(database.clone());
         }
-        let database = match self.name.as_str() {
-            HOME => self.sources.home().clone(),
-            name => self.sources.get(name).await?.database()?.clone(),
-        };
+        let database = self.sources.get(&self.name).await?.database()?.clone();
         self.link = Some((database.clone(), database.doorbell()));
         Ok(database)
     }
@@ -206,7 +203,7 @@ impl Log {
         }
     }
 
-    fn at(&self, cursor: &super::database::Cursor) -> Position {
+    fn at(&self, cursor: &Cursor) -> Position {
         let LogPosition { reader, reads, .. } = &self.position;
         Position::Log(LogPosition { reader: reader.clone(), reads: *reads, cursor: cursor.clone() })
     }

@@ -13,9 +13,7 @@ use super::mailbox::{Mail, Mailbox};
 use super::{Ask, Site, broken, translate};
 use crate::postgres::Error;
 use crate::source::clock::Clock;
-use crate::source::{
-    Abilities, Batch, Demand, PATIENCE, Position, SitePosition, Source, Sources, within,
-};
+use crate::source::{Batch, Demand, PATIENCE, Position, SitePosition, Source, Sources, within};
 
 /// How often the site is asked whether it still has its part, and how long a beat is waited for.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -43,10 +41,6 @@ struct Link {
 }
 
 impl Source for Results {
-    fn abilities(&self) -> Abilities {
-        Abilities { recovers: true }
-    }
-
     fn next<'a>(&'a mut self, demand: &'a Demand) -> BoxFuture<'a, Result<Batch, Error>> {
         Box::pin(async {
             let mut link = match self.link.take() {

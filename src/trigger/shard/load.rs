@@ -28,8 +28,7 @@ impl Shard {
         pulse: Pulse,
     ) -> Result<(Shard, Merge), Error> {
         let Context { pool, sources, site, barriers } = &context;
-        let mut raised = barriers.clone();
-        raised.mark_unchanged();
+        let raised = barriers.subscribe();
         let barrier = within(SILENCE, store::barriers::latest(pool)).await?;
         let stored = within(SILENCE, shards::get(pool, lease)).await?.ok_or(Error::LeaseLost)?;
         let (mut feeds, mut merge) = (Vec::new(), Merge::default());
