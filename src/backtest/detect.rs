@@ -15,7 +15,7 @@ use watchword_engine::detect::{self, Replay};
 use super::tally::Tally;
 use super::{Backtests, Summary, Task};
 use crate::firing::{Firing, Origin};
-use crate::runner::{Job, Progress, Turn};
+use crate::runner::{Job, Pace, Progress, Turn};
 use crate::source::{Content, Demand, Evaluator, Item, Replayed};
 use crate::store::{backtests, clock, reason};
 
@@ -56,18 +56,15 @@ impl Job for Detecting {
         Demand::default()
     }
 
-    async fn judge(&mut self, turn: Turn) -> Result<()> {
+    async fn judge(&mut self, turn: Turn, pace: Pace) -> Result<bool> {
         let mut rows = turn.items.into_iter().peekable();
         block_in_place(|| {
             while rows.peek().is_some() {
                 self.push(&mut rows)?;
             }
             if turn.watermark == Some(Replayed::END) { self.finish() } else { Ok(()) }
-        })
-    }
-
-    fn is_full(&self) -> bool {
-        self.unsent.1 >= BATCH_BYTES
+        })?;
+        Ok(pace.commits(self.unsent.1 >= BATCH_BYTES))
     }
 
     fn commit(

@@ -38,10 +38,8 @@ pub trait Job {
         Ok(false)
     }
 
-    async fn judge(&mut self, turn: Turn) -> Result<(), Self::Error>;
-
-    /// Whether what has been judged should be written before it holds much more memory.
-    fn is_full(&self) -> bool;
+    /// Gives whether a commit is to follow, which `pace` decides.
+    async fn judge(&mut self, turn: Turn, pace: Pace) -> Result<bool, Self::Error>;
 
     /// The writing of all that has been judged, unless that can wait.
     fn commit(
@@ -51,6 +49,19 @@ pub trait Job {
 
     fn is_done(&self) -> bool {
         false
+    }
+}
+
+/// Whether a turn ends in a commit.
+pub struct Pace {
+    can_commit: bool,
+    is_due: bool,
+}
+
+impl Pace {
+    /// A job that `is_full` does not wait for its time, as it would hold too much memory.
+    pub fn commits(&self, is_full: bool) -> bool {
+        self.can_commit && (self.is_due || is_full)
     }
 }
 
@@ -86,10 +97,11 @@ async fn turns<J: Job + 'static>(
         let turn = merge.take(job.max_wait());
         // Within a backlog three things go on at once: the next read, this turn, the last commit.
         let is_backlog = merge.read_ahead(&demand);
-        job.judge(turn).await?;
-        let is_due = writer.is_due(is_backlog).await? || job.is_full();
-        let Some(progress) = merge.progress().filter(|_| is_due) else { continue };
-        if let Some(write) = job.commit(progress)? {
+        let (progress, is_due) = (merge.progress(), writer.is_due(is_backlog).await?);
+        if job.judge(turn, Pace { can_commit: progress.is_some(), is_due }).await?
+            && let Some(progress) = progress
+            && let Some(write) = job.commit(progress)?
+        {
             writer.finish().await?;
             merge.ack();
             merge.committing();

@@ -84,10 +84,12 @@ pub async fn append(tx: &mut PgConnection, firings: &[NewFiring<'_>]) -> sqlx::R
     let keys = Vec::from_iter(
         bodies().map(|body| key::hash(&Value::from(body.key.as_slice()).to_string())),
     );
+    // No row is numbered before the lock is had, as each is joined to it.
     let sql = "WITH new AS (
                    INSERT INTO watchword.firings (id, rule, key_hash, fired_at, depth, body)
                    SELECT id, rule, key_hash, fired_at, depth, body
-                   FROM unnest($1::text[], $2::text[], $3::bytea[], $4::timestamptz[], $5::int2[], $6::text[])
+                   FROM pg_advisory_xact_lock($8),
+                        unnest($1::text[], $2::text[], $3::bytea[], $4::timestamptz[], $5::int2[], $6::text[])
                         WITH ORDINALITY AS t (id, rule, key_hash, fired_at, depth, body, n)
                    ORDER BY n
                    RETURNING seq)
@@ -100,9 +102,9 @@ pub async fn append(tx: &mut PgConnection, firings: &[NewFiring<'_>]) -> sqlx::R
         firings.iter().map(|firing| firing.fired_at).collect::<Vec<_>>(),
         firings.iter().map(|firing| firing.depth).collect::<Vec<_>>(),
         bodies().map(Body::to_json).collect::<Vec<_>>(),
-        CHANNEL
+        CHANNEL,
+        locks::APPEND
     );
-    locks::append(tx).await?;
     let seqs: Vec<i64> = insert.fetch_one(&mut *tx).await?;
 
     let mut new = Vec::new();

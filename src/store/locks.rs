@@ -6,7 +6,7 @@ const CLASS: i32 = i32::from_be_bytes(*b"wwst");
 
 pub(super) const MIGRATIONS: i64 = (CLASS as i64) << 32;
 pub(super) const CLAIM: i64 = MIGRATIONS + 1;
-const APPEND: i64 = MIGRATIONS + 2;
+pub(super) const APPEND: i64 = MIGRATIONS + 2;
 const DEFINITIONS: i64 = MIGRATIONS + 16;
 
 /// Held by an edit from its first change to a shard's rules.

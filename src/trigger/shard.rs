@@ -21,7 +21,7 @@ use super::page::Page;
 use super::rule::{Rule, Work};
 use super::schema::{CHECK_EVERY, Schema};
 use super::{Context, Pulse, RETRY_AFTER, dispatch};
-use crate::runner::{self, Job, Progress, Turn};
+use crate::runner::{self, Job, Pace, Progress, Turn};
 use crate::site::Uplink;
 use crate::source::site::dispatch::{Beat, Standing};
 use crate::source::{Content, Demand, Interest, Item};
@@ -106,9 +106,12 @@ impl Job for Shard {
         self.load_changes().await
     }
 
-    async fn judge(&mut self, turn: Turn) -> Result<(), Error> {
+    async fn judge(&mut self, turn: Turn, pace: Pace) -> Result<bool, Error> {
         let Turn { items, watermark, is_caught_up, standings } = turn;
         self.has_taken |= !items.is_empty();
+        if is_caught_up && self.schema.follow(&mut self.rules).await {
+            self.find_interest();
+        }
         let (mut page, mut mark) = (Page::default(), 1);
         for Item { time, seq, content, .. } in items {
             // By time, a revision sees all that may have come after it.
@@ -116,7 +119,7 @@ impl Job for Shard {
             match content {
                 Content::Change(change) => {
                     if self.schema.is_surprised_by(&change) {
-                        self.apply(&std::mem::take(&mut page), None)?;
+                        block_in_place(|| self.apply(&std::mem::take(&mut page), None))?;
                         self.check_schema().await;
                     }
                     page.push(mark, change);
@@ -147,26 +150,23 @@ impl Job for Shard {
             true => watermark.filter(|time| self.pending().all(|next| next.starts_after <= *time)),
             false => watermark.filter(|_| is_caught_up),
         };
-        self.apply(&page, now)?;
-        self.take_standings(&standings);
-        if is_caught_up && self.schema.follow(&mut self.rules).await {
-            self.find_interest();
-        }
-        self.pulse.set(Ok(Instant::now()));
-        Ok(())
-    }
-
-    fn is_full(&self) -> bool {
-        self.work.commit.is_large()
+        // Each such block moves the runtime to another thread, so a usual turn has only one.
+        block_in_place(|| {
+            self.apply(&page, now)?;
+            self.take_standings(&standings);
+            let commits = pace.commits(self.work.commit.is_large());
+            if commits {
+                self.rules.values_mut().for_each(|rule| rule.save(&mut self.work.commit));
+            }
+            self.pulse.set(Ok(Instant::now()));
+            Ok(commits)
+        })
     }
 
     fn commit(
         &mut self,
         progress: Progress,
     ) -> Result<Option<impl Future<Output = Result<(), Error>> + Send + use<>>, Error> {
-        block_in_place(|| {
-            self.rules.values_mut().for_each(|rule| rule.save(&mut self.work.commit))
-        });
         let (has_answered, barrier) = self.barriers.answer(progress.answered);
         let is_due = std::mem::take(&mut self.has_taken)
             || !self.work.commit.is_empty()
@@ -221,9 +221,7 @@ impl Shard {
         let rules = self.rules.values_mut();
         let mut rules = rules.filter(|rule| sweeps || rule.is_concerned(page, now));
         let mut sieve = Sieve::new(&page.changes);
-        block_in_place(|| {
-            rules.try_for_each(|rule| rule.apply(page, &mut sieve, now, &mut self.work))
-        })
+        rules.try_for_each(|rule| rule.apply(page, &mut sieve, now, &mut self.work))
     }
 
     async fn check_schema(&mut self) {
