@@ -14,6 +14,7 @@ mod faults;
 mod files;
 mod floors;
 mod hierarchies;
+mod real;
 mod rules;
 mod serve;
 mod sources;

@@ -1,0 +1,1 @@
+//! Rules on databases as people really have them.
