@@ -12,8 +12,7 @@ use watchword_engine::sources::{self, HOME};
 use super::{Edit, Error, Registry};
 use crate::source::site::part_for;
 use crate::source::{
-    INSTALLING, Link, LogPosition, PATIENCE, PollPosition, Position, SitePosition, Sources,
-    capture, within,
+    INSTALLING, Link, PATIENCE, PollPosition, Position, SitePosition, Sources, capture, within,
 };
 use crate::store::dispatches::Part;
 use crate::store::feeds::{self, Feed};
@@ -176,7 +175,7 @@ async fn start(
             let source = target.database()?;
             let cursor = within(name, INSTALLING, source.cursor_now()).await?;
             within(name, INSTALLING, source.secure(&id, 1, &cursor)).await?;
-            Position::Log(LogPosition { reader: id, reads: 1, cursor })
+            Position::in_log(id, 1, cursor)
         }
         Feed::Poll { schema, table, .. } => {
             let (polling, at) =

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
 use watchword_engine::{Change, Op, Time};
 
 use super::Position;
@@ -60,6 +61,8 @@ pub struct Demand {
 pub struct Interest {
     /// For each source, its tables that have triggers, in order.
     pub tables: BTreeMap<String, Vec<TableName>>,
+    /// Those of them whose present rows matter, and not only their changes.
+    pub followed: BTreeMap<String, Vec<TableName>>,
     /// The statements that are events, each with whether its rows are read.
     pub statements: HashMap<(Arc<str>, Op), bool>,
     /// Whether events take their times from their rows.
@@ -117,10 +120,20 @@ pub struct Item {
 pub enum Content {
     Change(Arc<Change>),
     Omission(Box<Omission>),
+    Unlogged(Unlogged),
     /// A firing of a rule that a site runs.
     Fired(Box<Fired>),
     /// Something to list on one rule, or on all that read the source.
     Notice(Option<i64>, Box<Noted>),
+}
+
+/// A table's rows may not be what its changes say, so `DUE` and `WHILE` have to read them again.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Unlogged {
+    /// `None` for every table.
+    pub table: Option<Arc<str>>,
+    /// Changes that follow and are dated before this are committed, so that reading shows them.
+    pub until: Time,
 }
 
 /// Changes that were written and are not in the log.
@@ -138,6 +151,15 @@ pub enum Cause {
     Lost(String),
 }
 
+impl Unlogged {
+    /// For when nothing is known of what was missed.
+    pub const ANYTHING: Unlogged = Unlogged { table: None, until: Time::MIN };
+
+    pub fn at(self, time: Time, seq: i64) -> Item {
+        Item { time, seq, is_boundary: false, content: Content::Unlogged(self) }
+    }
+}
+
 impl Item {
     /// An error for the list of one rule, or of all.
     pub fn error(time: Time, rule: Option<i64>, message: String) -> Item {
@@ -150,7 +172,8 @@ impl Batch {
     /// Lists a loss on the rules, which go on from `end`.
     pub(super) fn of_loss(demand: &Demand, message: String, end: Position) -> Batch {
         tracing::warn!("{message}");
-        let items = [Item::error(demand.watermark, None, message)].into();
+        let time = demand.watermark;
+        let items = [Item::error(time, None, message), Unlogged::ANYTHING.at(time, 0)].into();
         Batch { items, end: Some(end), ..Batch::default() }
     }
 }

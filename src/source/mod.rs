@@ -27,7 +27,8 @@ use watchword_engine::sources::HOME;
 
 pub use ask::Reading;
 pub use contract::{
-    Abilities, Batch, Cause, Content, Deadline, Demand, Interest, Item, Omission, Source, Watermark,
+    Abilities, Batch, Cause, Content, Deadline, Demand, Interest, Item, Omission, Source, Unlogged,
+    Watermark,
 };
 use definition::Address;
 pub use definition::Definition;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use watchword_engine::Time;
 
 use super::database::{Cursor, Seen};
-use super::log::Log;
+use super::log::{Digests, Log};
 use super::poll::Poll;
 use super::site::Results;
 use super::{Source, Sources};
@@ -27,6 +27,9 @@ pub struct LogPosition {
     /// How many such copies have been made.
     pub reads: i64,
     pub cursor: Cursor,
+    /// What the names of the followed tables stood for there.
+    #[serde(default, skip_serializing_if = "Digests::is_empty")]
+    pub lineages: Digests,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,7 +51,11 @@ pub struct SitePosition {
 
 impl Position {
     pub fn in_home_log(cursor: Cursor) -> Position {
-        Position::Log(LogPosition { reader: String::new(), reads: 0, cursor })
+        Position::in_log(String::new(), 0, cursor)
+    }
+
+    pub fn in_log(reader: String, reads: i64, cursor: Cursor) -> Position {
+        Position::Log(LogPosition { reader, reads, cursor, lineages: Digests::new() })
     }
 
     /// Moves the position before a batch to just after one of its items.

@@ -13,7 +13,7 @@ use super::error::Error;
 use crate::failpoint::failpoint;
 use crate::firing::{self, Firing};
 use crate::source::site::FRAGMENT;
-use crate::source::{Position, SILENCE};
+use crate::source::{Position, SILENCE, Unlogged};
 use crate::store::progress::{self, NewNotice, Update};
 use crate::store::shards::{self, Advance, Lease};
 use crate::store::{dispatches, rules, state, within};
@@ -39,18 +39,22 @@ pub(super) struct Commit {
     pub dispatch: Option<(i64, Vec<u8>)>,
 }
 
+#[derive(Default)]
 pub(super) struct Forwarded {
     /// Whether each firing is one change, a match, and not its rows.
     pub are_matches: bool,
     pub changes: Vec<Arc<Change>>,
+    pub unlogged: Vec<Unlogged>,
 }
 
 impl Commit {
     /// For a part, with what that `sends`.
     pub fn new(sends: Option<Sends>) -> Commit {
         let forwarded = sends.filter(|sends| *sends != Sends::Firings);
-        let forwarded = forwarded
-            .map(|sends| Forwarded { are_matches: sends == Sends::Matches, changes: Vec::new() });
+        let forwarded = forwarded.map(|sends| Forwarded {
+            are_matches: sends == Sends::Matches,
+            ..Forwarded::default()
+        });
         Commit { forwarded, ..Commit::default() }
     }
 

@@ -2,15 +2,14 @@
 
 mod omissions;
 mod output;
+mod seed;
 mod sites;
 mod state;
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Instant;
 
-use tokio::runtime::Handle;
 use watchword_engine::detect::{Saved, Sieve, StateError};
 use watchword_engine::{Change, Detector, Time};
 
@@ -19,7 +18,6 @@ use super::commit::Commit;
 use super::error::Error;
 use super::page::Page;
 use super::version::Version;
-use crate::postgres;
 use crate::source::database::TableName;
 use crate::source::{Deadline, Evaluator, capture};
 use crate::store::progress::{Progress, Update};
@@ -57,6 +55,8 @@ pub(super) struct Rule {
     is_dirty: bool,
     /// Whether the detector has been given anything since the last save.
     has_run: bool,
+    /// Whether `DUE` and `WHILE` are to read all their tables again when it next runs.
+    must_reread: bool,
     stored: Stored,
     /// Whether a site runs its detector.
     runs_at_site: bool,
@@ -75,6 +75,7 @@ struct Outlook {
     /// Those that have triggers, each with its source.
     tables: Arc<[(String, TableName)]>,
     sorts_events: bool,
+    needs_rows: bool,
 }
 
 impl Rule {
@@ -92,6 +93,7 @@ impl Rule {
             update: Update { rule, revision, steps: steps.0, problem, ..Update::default() },
             is_dirty: false,
             has_run: false,
+            must_reread: false,
             runs_at_site,
             held_at_site: None,
             held_for_events: 0,
@@ -141,7 +143,8 @@ impl Rule {
     /// Whether a page, with the time up to which it is complete, can do more than move its clock.
     pub fn is_concerned(&self, page: &Page, now: Option<Time>) -> bool {
         let is_due = now.zip(self.next_deadline()).is_some_and(|(now, deadline)| deadline <= now);
-        self.outlook.sorts_events || is_due || !self.pending.is_empty() || self.watches(page)
+        let Outlook { sorts_events, needs_rows, .. } = self.outlook;
+        sorts_events || needs_rows || is_due || !self.pending.is_empty() || self.watches(page)
     }
 
     fn next_deadline(&self) -> Option<Time> {
@@ -152,6 +155,7 @@ impl Rule {
         if let Body::Running(detector) = &self.body {
             self.outlook.deadline = detector.next_deadline();
             self.outlook.sorts_events = detector.plan().sorts_events();
+            self.outlook.needs_rows = self.must_reread || detector.unseeded().is_some();
         }
     }
 
@@ -200,6 +204,8 @@ impl Rule {
         let logged = revision.watches.iter().filter(|watched| !watched.is_polled);
         self.outlook.tables =
             logged.map(|watched| (watched.source.clone(), capture::watch(watched).table)).collect();
+        // A broken rule may have passed over changes.
+        self.must_reread |= self.update.problem.is_some() && problem.is_none();
         self.look_out();
         self.set_problem(problem);
     }
@@ -282,16 +288,7 @@ impl Rule {
         work: &mut Work,
     ) -> Result<(), Error> {
         let Work { resumed_at, evaluator, commit } = work;
-        if let Body::Running(detector) = &mut self.body {
-            match seed(detector, evaluator) {
-                Err(Error::Source(
-                    why @ (postgres::Error::Refused(_) | postgres::Error::Statement { .. }),
-                )) => {
-                    self.break_down(format!("DUE and WHILE need the table's existing rows: {why}"))
-                }
-                other => other?,
-            }
-        }
+        self.seed(evaluator)?;
         let Some(version) = &self.current else { return Ok(()) };
         let Body::Running(detector) = &mut self.body else {
             let count =
@@ -339,18 +336,4 @@ impl Rule {
         self.current = Some(version);
         self.wake();
     }
-}
-
-/// Gives `DUE` and `WHILE` the rows that their tables already hold.
-fn seed(detector: &mut Detector, evaluator: &mut Evaluator) -> Result<(), Error> {
-    while let Some(watched) = detector.unseeded() {
-        let (table, sources) = (watched.table.clone(), evaluator.sources().clone());
-        // On the database's clock, and never before a write that the scan sees.
-        let (began, clock) = (Instant::now(), Handle::current().block_on(sources.home().clock())?);
-        let now = || clock + began.elapsed().as_micros() as Time;
-        let seed = |rows| Ok::<_, Error>(detector.seed(rows, now(), evaluator)?);
-        Handle::current().block_on(sources.scan(&table, seed))?;
-        detector.seeded();
-    }
-    Ok(())
 }

@@ -24,7 +24,7 @@ use super::{Context, Pulse, RETRY_AFTER, dispatch};
 use crate::runner::{self, Job, Pace, Progress, Turn};
 use crate::site::Uplink;
 use crate::source::site::dispatch::{Beat, Standing};
-use crate::source::{Content, Demand, Interest, Item};
+use crate::source::{Content, Demand, Interest, Item, Unlogged};
 use crate::store::feeds::Feed;
 use crate::store::rules::Revision;
 use crate::store::shards::{Advance, Lease};
@@ -128,6 +128,10 @@ impl Job for Shard {
                 Content::Omission(omission) => {
                     page.omit(if self.marks_by_time { omission.written } else { seq }, *omission);
                 }
+                Content::Unlogged(unlogged) => {
+                    block_in_place(|| self.apply(&std::mem::take(&mut page), None))?;
+                    self.reread(unlogged).await?;
+                }
                 Content::Fired(fired) => {
                     if let Some(rule) = self.rules.values_mut().next() {
                         rule.pass_to(mark);
@@ -167,7 +171,9 @@ impl Job for Shard {
         &mut self,
         progress: Progress,
     ) -> Result<Option<impl Future<Output = Result<(), Error>> + Send + use<>>, Error> {
-        let (has_answered, barrier) = self.barriers.answer(progress.answered);
+        let is_rereading = !self.lease.is_shared && self.rules.values().any(Rule::is_rereading);
+        let answered = progress.answered.filter(|_| !is_rereading);
+        let (has_answered, barrier) = self.barriers.answer(answered);
         let is_due = std::mem::take(&mut self.has_taken)
             || !self.work.commit.is_empty()
             || barrier.is_some()
@@ -222,6 +228,22 @@ impl Shard {
         let mut rules = rules.filter(|rule| sweeps || rule.is_concerned(page, now));
         let mut sieve = Sieve::new(&page.changes);
         rules.try_for_each(|rule| rule.apply(page, &mut sieve, now, &mut self.work))
+    }
+
+    /// Has `DUE` and `WHILE` brought in line with a table, here or at the parent.
+    async fn reread(&mut self, unlogged: Unlogged) -> Result<(), Error> {
+        if let Some(forwarded) = &mut self.work.commit.forwarded {
+            forwarded.unlogged.push(unlogged.clone());
+        }
+        let (mut is_any, evaluator) = (false, &mut self.work.evaluator);
+        // A rule that follows a table has a shard of its own.
+        for rule in self.rules.values_mut().filter(|_| !self.lease.is_shared) {
+            is_any |= block_in_place(|| rule.reread(&unlogged, evaluator))?;
+        }
+        if is_any {
+            self.check_schema().await;
+        }
+        Ok(())
     }
 
     async fn check_schema(&mut self) {

@@ -66,6 +66,12 @@ impl Version {
         plans.flat_map(|plan| (0..plan.tables().len()).flat_map(move |at| of(plan, at))).collect()
     }
 
+    /// Whether `DUE` or `WHILE` reads a table.
+    pub fn follows(&self, watched: &Watched) -> bool {
+        let mut followed = self.plan.iter().flat_map(|plan| plan.followed_tables());
+        followed.any(|table| *table.name == watched.full_name())
+    }
+
     pub fn sees(&self, table: &str, op: Op) -> bool {
         let mut watches = self.tables.iter().zip(self.revision.watches.iter());
         watches.any(|(name, watched)| name == table && watched.ops.contains(&op))

@@ -24,6 +24,8 @@ pub(super) struct Timers {
     fired: BTreeSet<(Time, StepId, Key)>,
     /// The steps whose existing rows have been read, with the moment's text at that time.
     pub seeded: Vec<(StepId, String)>,
+    /// While a step's rows are read: its timers whose rows have not been found yet.
+    unfound: Option<(StepId, BTreeSet<Key>)>,
 }
 
 pub(super) struct Timer {
@@ -58,6 +60,12 @@ impl Timers {
         while self.fired.first().is_some_and(|(read, ..)| *read < now) {
             self.fired.pop_first().and_then(|(_, step, key)| self.rows.remove(&(step, key)));
         }
+    }
+
+    fn unfound(&mut self, step: StepId) -> &mut BTreeSet<Key> {
+        let waiting = self.queue.iter().filter(|(_, of_step, _)| *of_step == step);
+        self.unfound.take_if(|(of_step, _)| *of_step != step);
+        &mut self.unfound.get_or_insert_with(|| (step, waiting.map(|it| it.2.clone()).collect())).1
     }
 
     fn clear(&mut self, step: StepId) {
@@ -103,7 +111,7 @@ impl Detector {
     }
 
     /// Takes rows that the table held at `read_at`. Each sets a timer unless its moment is past, or
-    /// as its key's latest may open an interval.
+    /// as its key's latest may open an interval. Give it at least one page, if only an empty one.
     pub fn seed(
         &mut self,
         rows: Vec<Row>,
@@ -112,7 +120,7 @@ impl Detector {
     ) -> Result<(), Interrupted> {
         let plan = Arc::clone(&self.plan);
         let Some((step, table, _)) = self.unseeded_step() else {
-            return self.seed_readings(&plan, rows, database);
+            return self.seed_readings(&plan, rows, read_at, database);
         };
         let change = |row| {
             Arc::new(Change::of_row(plan.tables[table].name.clone(), read_at, None, Some(row)))
@@ -127,7 +135,13 @@ impl Detector {
                 (self.timer_of(&plan, &event), event.change)
                 && moment > self.clock
             {
-                self.timers.set(step, key, moment, change);
+                self.timers.unfound(step).remove(&key);
+                let is_same = self.timers.rows.get(&(step, key.clone())).is_some_and(|timer| {
+                    timer.moment == moment && timer.change.new_row() == change.new_row()
+                });
+                if !is_same {
+                    self.timers.set(step, key, moment, change);
+                }
             }
         }
         Ok(())
@@ -137,9 +151,12 @@ impl Detector {
     pub fn seeded(&mut self) {
         if let Some((step, _, text)) = self.unseeded_step() {
             self.timers.seeded.push((step, text.clone()));
-            self.clock_is_dirty = true;
+            for key in std::mem::take(self.timers.unfound(step)) {
+                self.timers.cancel(step, key);
+            }
+            (self.timers.unfound, self.clock_is_dirty) = (None, true);
         } else {
-            self.finish_readings_table();
+            self.finish_readings_table(&Arc::clone(&self.plan));
         }
     }
 
@@ -166,6 +183,14 @@ impl Detector {
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         let (step, Some(change)) = (event.step, event.change.clone()) else { return Ok(()) };
+        // The rows that were read have set the timers. Only a moment that was past is still to fire.
+        if self.is_overtaken(&change) {
+            let new = change.new_row().and_then(|_| self.timer_of(plan, &event));
+            let Some((key, Some(moment))) = new else { return Ok(()) };
+            if moment > self.clock || self.timers.rows.contains_key(&(step, key)) {
+                return Ok(());
+            }
+        }
         if change.op == Op::Truncate {
             self.timers.clear(step);
             return Ok(());
@@ -214,7 +239,8 @@ impl Detector {
             self.timers.queue.first().filter(|(moment, ..)| *moment <= time).cloned()
         {
             let Some(timer) = self.timers.cancel(step, key.clone()) else { break };
-            self.position += 1;
+            // A later reading of the table knows by the clock alone what has fired.
+            (self.position, self.clock_is_dirty) = (self.position + 1, true);
             let event = Event::new(
                 step,
                 self.position,

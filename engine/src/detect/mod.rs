@@ -20,6 +20,7 @@ mod output;
 mod reorder;
 mod replay;
 mod report;
+mod reread;
 mod shortcut;
 mod sieve;
 mod site;
@@ -29,7 +30,7 @@ mod tracked;
 mod verdict;
 mod window;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 pub use compute::{Database, Interrupted, NoDatabase};
@@ -75,6 +76,8 @@ pub struct Detector {
     held: Tracked<(Time, u64), (StepId, Match)>,
     /// When each throttled key last ran its actions.
     throttled: Expiring,
+    /// The tables that have been read again, each with the time before which that overtook all changes.
+    reread: BTreeMap<Arc<str>, Time>,
     is_paused: bool,
     /// Whether the gates still need the source to say where the calendar stood at the start.
     needs_calendar: bool,
@@ -102,6 +105,7 @@ impl Detector {
             matches: VecDeque::new(),
             held: Tracked::default(),
             throttled: Expiring::default(),
+            reread: BTreeMap::new(),
             is_paused: false,
             needs_calendar: plan.asks_source(),
             output: Output::new(&plan),
@@ -124,7 +128,7 @@ impl Detector {
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         let plan = Arc::clone(&self.plan);
-        self.apply_seeds(&plan, database)?;
+        self.apply_seeds(&plan, Time::MIN, database)?;
         for batch in changes.chunks(compute::BATCH) {
             let mut notes = compute::notes_for(&plan, batch, database)?.into_iter();
             for change in batch {
@@ -135,6 +139,8 @@ impl Detector {
                     }
                     continue;
                 }
+                self.apply_seeds(&plan, change.written, database)?;
+                self.note_for_seeds(&plan, &arrival);
                 self.output.count_seen(&plan, arrival.steps);
                 if self.reorder.is_some() {
                     self.admit(&plan, arrival, database)?;
@@ -150,7 +156,9 @@ impl Detector {
     /// Says that every change that arrived before `now` has been pushed.
     pub fn advance(&mut self, now: Time, database: &mut dyn Database) -> Result<(), Interrupted> {
         let plan = Arc::clone(&self.plan);
-        self.apply_seeds(&plan, database)?;
+        if !self.apply_seeds(&plan, now, database)? {
+            return Ok(());
+        }
         match self.reorder {
             Some(_) => self.idle(&plan, now, database),
             None => self.pass(&plan, now, database),
@@ -171,12 +179,20 @@ impl Detector {
 
     /// The earliest time at which `advance` may have something to do.
     pub fn next_deadline(&self) -> Option<Time> {
+        if let Some(due) = self.seeds_due().filter(|due| *due > Time::MIN) {
+            return Some(due);
+        }
         let deadline = self.deadline().map(|deadline| deadline + 1);
         let next = earliest([self.time_event(), deadline]);
         match &self.reorder {
             Some(reorder) => self.wall_time(reorder, next),
             None => next,
         }
+    }
+
+    /// Whether rows that were read again wait for the changes from before that.
+    pub fn is_rereading_rows(&self) -> bool {
+        self.seeds_due().is_some()
     }
 
     /// What has happened since this was last called.

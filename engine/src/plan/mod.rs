@@ -99,6 +99,15 @@ impl Plan {
             .any(|step| step.occurs_at.is_some() || matches!(step.source, Source::Due { .. }))
     }
 
+    /// The tables whose present rows it follows, by `DUE` or `WHILE`.
+    pub fn followed_tables(&self) -> impl Iterator<Item = &Watched> {
+        self.steps.iter().enumerate().filter_map(|(id, step)| match step.source {
+            Source::Due { table, .. } => Some(&self.tables[table]),
+            Source::Rows { table, .. } if self.is_of_readings(id) => Some(&self.tables[table]),
+            _ => None,
+        })
+    }
+
     /// Whether the detector has to ask the source for values.
     pub fn asks_source(&self) -> bool {
         self.steps.iter().any(Step::asks_source)

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use watchword_engine::row::Row;
 use watchword_engine::sources::{HOME, table_at};
-use watchword_engine::{Change, Op, Rows, Stamp, qualified_name};
+use watchword_engine::{Change, Op, Rows, Stamp, Time, qualified_name};
 
 use crate::source::clock::Clock;
 use crate::source::database::{self, Entry, TableName};
-use crate::source::{Cause, Content, Demand, Item, Omission};
+use crate::source::{Cause, Content, Demand, Item, Omission, Unlogged};
 
 /// The most row text that one statement event may hold.
 const STATEMENT_BYTES: usize = 64 << 20;
@@ -22,6 +22,8 @@ pub(super) struct Assembler {
     names: HashMap<Arc<TableName>, Arc<str>>,
     /// By transaction, table, operation and depth in triggers.
     open: HashMap<(u64, Arc<str>, Op, u32), Statement>,
+    /// The watermark that follows the snapshot whose entries are being added.
+    pub read_until: Time,
 }
 
 #[derive(Default)]
@@ -44,6 +46,12 @@ impl Assembler {
     /// Forgets the open statements. At a snapshot's end, they began before their ends were logged.
     pub fn end_statements(&mut self) {
         self.open.clear();
+    }
+
+    /// Has `DUE` and `WHILE` read a table again. One reading serves all of a snapshot.
+    pub fn unlogged(&self, table: &TableName) -> Unlogged {
+        let table = table_at(self.source.as_deref(), &qualified_name(&table.schema, &table.name));
+        Unlogged { table: Some(table.into()), until: self.read_until }
     }
 
     pub fn add(

@@ -5,6 +5,7 @@
 
 mod assemble;
 mod grace;
+mod lineages;
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,8 @@ use watchword_engine::sources::HOME;
 
 use self::assemble::Assembler;
 use self::grace::Grace;
+pub use self::lineages::Digests;
+use self::lineages::Lineages;
 use super::clock::Clock;
 use super::database::{Cursor, Database, Doorbell, Page, Read};
 use super::{
@@ -37,6 +40,7 @@ pub(super) struct Log {
     copied_at: Instant,
     assembler: Assembler,
     grace: Grace,
+    lineages: Lineages,
 }
 
 struct Snapshot {
@@ -87,6 +91,7 @@ impl Log {
             copied_at: Instant::now(),
             assembler: Assembler::of(&name),
             grace: Grace::of(&name),
+            lineages: Lineages::default(),
             name,
         }
     }
@@ -117,7 +122,9 @@ impl Log {
         };
         self.has_withheld = read.withholds();
         let is_due = is_home || self.copied_at.elapsed() > COPY_EVERY;
-        if entries.is_empty() && is_complete && !is_continued && !(read.is_new() && is_due) {
+        let lineages = self.lineages.digests();
+        let has_moved = (read.is_new() && is_due) || lineages != self.position.lineages;
+        if entries.is_empty() && is_complete && !is_continued && !has_moved {
             return Ok(batch);
         }
         let mut start = read.partly();
@@ -130,12 +137,20 @@ impl Log {
             (start, cursor) = (start.secured(), cursor.secured());
         }
         batch.items.extend(self.grace.too_late(&entries, demand));
+        self.assembler.read_until = watermark.time;
+        // First, so that no timer of a row that is gone fires among the entries.
+        for table in self.lineages.to_reread(&self.position.lineages, &entries) {
+            batch.items.push_back(self.assembler.unlogged(table).at(demand.watermark, 0));
+        }
         self.assembler.add(entries, &self.clock, demand, &mut batch.items);
         match last {
             true => self.assembler.end_statements(),
             false => self.open = Some(snapshot),
         }
         batch.start = Some(self.at(&start));
+        if is_complete {
+            self.position.lineages = lineages;
+        }
         // A statement's rows are only in memory until it ends, so the position must not pass them.
         batch.end = (!self.assembler.is_in_statement()).then(|| self.at(&cursor));
         self.position.cursor = cursor;
@@ -154,7 +169,7 @@ impl Log {
     /// Goes back to the source's copy of the cursor if it has lost a later one, and says so. A
     /// connection that went to another server by itself gives no error to prompt this.
     async fn recall(&mut self, database: &Database) -> Result<Option<String>, Error> {
-        let (name, LogPosition { reader, reads, cursor }) = (&self.name, &mut self.position);
+        let (name, LogPosition { reader, reads, cursor, .. }) = (&self.name, &mut self.position);
         if name == HOME {
             return Ok(None);
         }
@@ -179,6 +194,7 @@ impl Log {
     ) -> Result<Snapshot, Error> {
         let name = &self.name;
         let tables = demand.interest.tables.get(name).map_or(&[][..], Vec::as_slice);
+        let followed = demand.interest.followed.get(name).map_or(&[][..], Vec::as_slice);
         loop {
             let waited = self.grace.wait(database, &demand.deadlines, self.clock.ahead());
             let (waited, began) = (within(name, SILENCE, waited).await?, Instant::now());
@@ -186,6 +202,10 @@ impl Log {
                 within(name, SILENCE, database.read(&self.position.cursor, tables)).await?;
             let now = read.clock().timestamp_micros();
             self.grace.read_at(now, began);
+            let steady = self.lineages.are_steady(database, followed, &self.position.lineages);
+            if !within(name, SILENCE, steady).await? {
+                continue;
+            }
             let clock = || within(name, PATIENCE, database.clock());
             self.clock.measure(self.sources.home(), clock).await?;
             let as_of = match waited {
@@ -204,7 +224,6 @@ impl Log {
     }
 
     fn at(&self, cursor: &Cursor) -> Position {
-        let LogPosition { reader, reads, .. } = &self.position;
-        Position::Log(LogPosition { reader: reader.clone(), reads: *reads, cursor: cursor.clone() })
+        Position::Log(LogPosition { cursor: cursor.clone(), ..self.position.clone() })
     }
 }

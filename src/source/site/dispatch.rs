@@ -7,6 +7,7 @@ use serde_json::Value;
 use watchword_engine::row::{Layout, Row};
 use watchword_engine::{Change, Op, Rows, Stamp, Time};
 
+use crate::source::Unlogged;
 use crate::source::database::Texts;
 use crate::store::deliveries::Call;
 
@@ -20,6 +21,9 @@ pub struct Dispatch {
     pub format: u32,
     pub layouts: Vec<Arc<Layout>>,
     pub results: Vec<Sent>,
+    /// They come before the results.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unlogged: Vec<Unlogged>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use watchword_engine::{Change, Rows, Stamp};
 use super::dispatch::{Dispatch, FORMAT, Fired, Noted, Sent, rename_source};
 use crate::postgres::Error;
 use crate::source::clock::Clock;
-use crate::source::{Content, Demand, Item};
+use crate::source::{Content, Demand, Item, Unlogged};
 use crate::store::firings::Body;
 
 /// The results of a dispatch after the first `skip`.
@@ -29,9 +29,14 @@ pub(super) fn items(
         ))
     };
     let dispatch = serde_json::from_slice::<Dispatch>(bytes).ok();
-    let Dispatch { layouts, results, .. } =
+    let Dispatch { layouts, results, unlogged, .. } =
         dispatch.filter(|dispatch| dispatch.format <= FORMAT).ok_or_else(unreadable)?;
     let (mut items, mut time) = (VecDeque::new(), demand.watermark);
+    for Unlogged { table, until } in unlogged {
+        let until = table.as_ref().map_or(until, |_| clock.convert(until, Stamp::default()).0);
+        let table = table.map(|table| table_from(site, &table));
+        items.push_back(Unlogged { table, until }.at(time, skip));
+    }
     for (sent, seq) in results.into_iter().zip(1..).filter(|(_, seq)| *seq > skip) {
         let content = match sent {
             Sent::Change(change) => {
@@ -53,10 +58,14 @@ pub(super) fn items(
     Ok(items)
 }
 
+fn table_from(site: &str, table: &str) -> Arc<str> {
+    let (source, table) = of_table(table);
+    table_at(Some(&through(site, source)), table).into()
+}
+
 /// Puts a site's change into our names and times.
 fn change_from(site: &str, clock: &Clock, change: &mut Change) {
-    let (source, table) = of_table(&change.table);
-    change.table = table_at(Some(&through(site, source)), table).into();
+    change.table = table_from(site, &change.table);
     (change.written, change.stamp) = clock.convert(change.written, change.stamp);
     if let Rows::Match(rows) = &mut change.rows {
         rows.iter_mut().for_each(|(_, row)| change_from(site, clock, Arc::make_mut(row)));

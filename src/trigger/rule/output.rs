@@ -30,7 +30,7 @@ impl Rule {
         update.dropped += dropped;
         for found in &firings {
             match &mut commit.forwarded {
-                Some(Forwarded { are_matches: true, changes }) => {
+                Some(Forwarded { are_matches: true, changes, .. }) => {
                     changes.extend(found.as_match().map(Into::into))
                 }
                 Some(Forwarded { changes, .. }) => {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::task::block_in_place;
+use watchword_engine::Op;
 use watchword_engine::compile::Sends;
 
 use super::{Error, Shard};
@@ -125,10 +126,19 @@ impl Shard {
         let keeps_all_rows = self.work.commit.forwarded.is_some();
         for version in rules.iter().filter_map(|id| self.rules.get(id)).flat_map(Rule::versions) {
             for watched in version.revision.watches.iter().filter(|watched| !watched.is_polled) {
-                let tables = interest.tables.entry(watched.source.clone()).or_default();
-                let table = capture::watch(watched).table;
-                if let Err(place) = tables.binary_search(&table) {
-                    tables.insert(place, table);
+                let add = |tables: &mut BTreeMap<String, Vec<_>>| {
+                    let tables = tables.entry(watched.source.clone()).or_default();
+                    let table = capture::watch(watched).table;
+                    if let Err(place) = tables.binary_search(&table) {
+                        tables.insert(place, table);
+                    }
+                };
+                add(&mut interest.tables);
+                // All that a part knows of its parent's `DUE` or `WHILE` is that these watch `TRUNCATE`.
+                if watched.ops.contains(&Op::Truncate)
+                    && (keeps_all_rows || version.follows(watched))
+                {
+                    add(&mut interest.followed);
                 }
             }
             let Some(plan) = &version.plan else { continue };

@@ -1,1 +1,3 @@
 //! Rules on databases as people really have them.
+
+mod reads;

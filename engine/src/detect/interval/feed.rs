@@ -23,6 +23,10 @@ impl Detector {
     pub(in crate::detect) fn take_reading(&mut self, plan: &Plan, event: Event) -> Option<Judged> {
         let (step, change, now) = (event.step, event.change.clone()?, self.clock);
         let Origin::While { holds, .. } = plan.origin(step)? else { return None };
+        // It may have emptied only some partitions, and the rows that are left have been read.
+        if change.op == Op::Truncate && self.is_overtaken(&change) {
+            return None;
+        }
         let identity = |row: &Row| identity(plan, step, row);
         let held =
             change.old_row().and_then(|old| self.intervals.holders.get(&(step, identity(old))));
@@ -133,7 +137,7 @@ impl Detector {
         }
     }
 
-    fn change_line(
+    pub(super) fn change_line(
         &mut self,
         plan: &Plan,
         step: StepId,
@@ -168,7 +172,7 @@ impl Detector {
 }
 
 /// A chain of `AND`s with SQL's three values.
-fn truth(env: Env<'_>, parts: &[Condition]) -> Result<Option<bool>, String> {
+pub(super) fn truth(env: Env<'_>, parts: &[Condition]) -> Result<Option<bool>, String> {
     let mut result = Some(true);
     for Condition { expr, text, .. } in parts {
         match env.eval(expr).map_err(|error| format!("{text}: {error}"))? {
@@ -181,7 +185,7 @@ fn truth(env: Env<'_>, parts: &[Condition]) -> Result<Option<bool>, String> {
 }
 
 /// FNV-1a of a row's primary key, or of all of it if it has none. It is stored, so it is fixed.
-fn identity(plan: &Plan, step: StepId, row: &Row) -> u64 {
+pub(super) fn identity(plan: &Plan, step: StepId, row: &Row) -> u64 {
     let Source::Rows { table, .. } = plan.steps[step].source else { return 0 };
     let key = &plan.tables[table].table.primary_key;
     let fields = row.layout().columns.iter().zip(row.fields());
