@@ -8,11 +8,11 @@ use axum::serve::ListenerExt;
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::action;
-use crate::api::{self, AdminToken, AppState, Feed, Limits};
+use crate::api::{self, AdminToken, AppState, Limits};
 use crate::backtest::Backtests;
 use crate::definitions::Registry;
 use crate::embedded::{self, Cluster};
@@ -28,6 +28,7 @@ use crate::{notification, site, stream, trigger};
 const STOP_WITHIN: Duration = Duration::from_secs(6);
 /// An agent that has not reported for this long fails `/readyz`.
 const PATIENCE: Duration = Duration::from_secs(15);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Config {
     pub home: Home,
@@ -59,9 +60,19 @@ pub struct Service {
     pub address: SocketAddr,
     /// The admin token if this start made it. It cannot be had again.
     pub new_token: Option<String>,
-    pub database: Store,
     /// The private PostgreSQL, if we run one.
     pub cluster: Option<Cluster>,
+    config: Config,
+    url: String,
+    listener: std::net::TcpListener,
+    parts: Parts,
+}
+
+/// The API and the agents on one installation. All that they remember holds only for that.
+struct Parts {
+    home: Address,
+    database: Store,
+    admin: AdminToken,
     stop: CancellationToken,
     /// Each gives back its name, or why it failed.
     tasks: JoinSet<Result<&'static str>>,
@@ -70,23 +81,99 @@ pub struct Service {
 impl Service {
     /// Starts everything. The API answers once this returns.
     pub async fn start(config: Config) -> Result<Self> {
-        let Config { agents, actions, limits, site, .. } = config;
         // First, so that a taken port is reported before anything is made.
         let listener = TcpListener::bind(&config.listen)
             .await
             .with_context(|| format!("cannot listen on {}", config.listen))?;
-        let address = listener.local_addr()?;
-        let (url, cluster) = match config.home {
-            Home::Url(url) => (url, None),
+        let (address, listener) = (listener.local_addr()?, listener.into_std()?);
+        let (url, cluster) = match &config.home {
+            Home::Url(url) => (url.clone(), None),
             Home::Private(options) => {
+                let options = options.clone();
                 let cluster =
                     tokio::task::spawn_blocking(move || Cluster::start(&options)).await??;
                 (cluster.url(), Some(cluster))
             }
         };
-        let home = Address::parse(&url)?;
+        let (parts, new_token) = Parts::start(&config, &url, &listener, None).await?;
+        Ok(Self { address, new_token, cluster, config, url, listener, parts })
+    }
+
+    pub fn database(&self) -> &Store {
+        &self.parts.database
+    }
+
+    /// Waits for a part to end by itself, which none should. Meanwhile, it starts afresh whenever
+    /// the database is made anew.
+    pub async fn failure(&mut self) -> anyhow::Error {
+        loop {
+            let ended = tokio::select! {
+                ended = self.parts.tasks.join_next() => ended,
+                () = self.parts.home.replaced.cancelled() => {
+                    self.start_afresh().await;
+                    continue;
+                }
+            };
+            return match ended {
+                Some(Ok(Ok(part))) => anyhow!("{part} stopped unexpectedly"),
+                Some(Ok(Err(error))) => error,
+                Some(Err(error)) => anyhow!("a part of the service stopped unexpectedly: {error}"),
+                None => anyhow!("nothing is running"),
+            };
+        }
+    }
+
+    /// The old parts get no connection any more, and their API says why until the new one answers.
+    async fn start_afresh(&mut self) {
+        tracing::warn!(
+            "the database or the schema watchword has been made anew; setting it up, with the rules that it holds now"
+        );
+        let Self { config, url, listener, parts, .. } = self;
+        let mut last = String::new();
+        let (new, _) = loop {
+            let start = async {
+                Database::open(&Address::parse(url)?, false).wait_until_built().await?;
+                Parts::start(config, url, listener, Some(&parts.admin)).await
+            };
+            match start.await.map_err(|error| format!("{error:#}")) {
+                Ok(started) => break started,
+                Err(error) if error == last => {}
+                Err(error) => {
+                    tracing::warn!(error, "cannot set the database up; trying again");
+                    last = error;
+                }
+            }
+            sleep(RETRY_AFTER).await;
+        };
+        std::mem::replace(parts, new).stop().await;
+        tracing::info!("the database is set up");
+    }
+
+    /// Stops the API and the agents, and then the private PostgreSQL.
+    pub async fn stop(self) -> Result<()> {
+        drop(self.listener);
+        self.parts.stop().await;
+        match self.cluster {
+            Some(cluster) => tokio::task::spawn_blocking(move || cluster.stop()).await?,
+            None => Ok(()),
+        }
+    }
+}
+
+impl Parts {
+    /// Gives the admin token too if it was made. A database that has none takes the `earlier`.
+    async fn start(
+        config: &Config,
+        url: &str,
+        listener: &std::net::TcpListener,
+        earlier: Option<&AdminToken>,
+    ) -> Result<(Self, Option<String>)> {
+        let Config { agents, actions, limits, site, .. } = config;
+        let (home, listener) =
+            (Address::parse(url)?, TcpListener::from_std(listener.try_clone()?)?);
         let source = Database::open(&home, true);
         source.admit().await?;
+        source.clear_copy().await?;
         let database = Store::open(&home).await?;
         if let Claimant::Other(_) = source.claimant().await? {
             bail!(
@@ -119,7 +206,7 @@ impl Service {
             spawn("the care of streams", until_stop(stream::maintain(pool.clone()).boxed()));
         }
         if agents.contains(&AgentKind::Action) {
-            let agent = action::Agent::new(database.clone(), sources.clone(), &actions)?;
+            let agent = action::Agent::new(database.clone(), sources.clone(), actions)?;
             let reporter = health.register("action", PATIENCE);
             spawn("the action agent", agent.run(reporter, stop.clone()).boxed());
         }
@@ -132,9 +219,10 @@ impl Service {
         tasks.spawn(presence.run(stop.clone()).map_ok(|()| "the heartbeat"));
 
         // Last of what can fail, so that a token is never made and then not shown.
-        let (admin, new_token) = match &config.token {
-            Some(token) => (AdminToken::given(token), None),
-            None => AdminToken::stored(pool).await?,
+        let (admin, new_token) = match (&config.token, earlier) {
+            (Some(token), _) => (AdminToken::given(token), None),
+            (None, Some(earlier)) => (earlier.keep_in(pool).await?, None),
+            (None, None) => AdminToken::stored(pool).await?,
         };
         let router = api::router(AppState {
             pool: pool.clone(),
@@ -142,39 +230,23 @@ impl Service {
             registry,
             backtests,
             health,
-            admin,
-            feed: Feed::new(stop.clone()),
-            limits,
+            admin: admin.clone(),
+            stop: stop.clone(),
+            limits: limits.clone(),
         });
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let server =
             axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
         tasks.spawn(server.into_future().map(|_| Ok("the API")));
-        Ok(Self { address, new_token, database, cluster, stop, tasks })
+        Ok((Self { home, database, admin, stop, tasks }, new_token))
     }
 
-    /// Waits for a part to end by itself, which none should.
-    pub async fn failure(&mut self) -> anyhow::Error {
-        match self.tasks.join_next().await {
-            Some(Ok(Ok(part))) => anyhow!("{part} stopped unexpectedly"),
-            Some(Ok(Err(error))) => error,
-            Some(Err(error)) => anyhow!("a part of the service stopped unexpectedly: {error}"),
-            None => anyhow!("nothing is running"),
-        }
-    }
-
-    /// Stops the API and the agents, and then the private PostgreSQL.
-    pub async fn stop(mut self) -> Result<()> {
+    async fn stop(mut self) {
         self.stop.cancel();
         let finished = async { while self.tasks.join_next().await.is_some() {} };
         if timeout(STOP_WITHIN, finished).await.is_err() {
             tracing::warn!("some work did not finish in time and was cut short");
             self.tasks.shutdown().await;
-        }
-        let _ = timeout(Duration::from_secs(1), self.database.pool.close()).await;
-        match self.cluster {
-            Some(cluster) => tokio::task::spawn_blocking(move || cluster.stop()).await?,
-            None => Ok(()),
         }
     }
 }

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use anyhow::Context;
 use sqlx::PgConnection;
-use tokio::sync::Notify;
 use tokio::task::{Id, JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -20,7 +19,9 @@ use super::{Options, retention};
 use crate::failpoint::failpoint;
 use crate::health::Reporter;
 use crate::period::Period;
+use crate::postgres::{PgPool, Purpose};
 use crate::source::Sources;
+use crate::source::database::Listener;
 use crate::store::deliveries::{self, State};
 use crate::store::queue::{self, Lease, Outcome};
 use crate::store::{self, Store};
@@ -38,8 +39,9 @@ const GRACE: Duration = Duration::from_secs(3);
 
 pub struct Agent {
     database: Store,
-    /// Its own, so that a busy API cannot make leases run out.
-    conn: Option<PgConnection>,
+    /// It goes first, so that a busy API cannot make leases run out.
+    claims: PgPool,
+    bell: Listener,
     runner: Arc<Runner>,
     retention: Option<Period>,
     running: JoinSet<Outcome>,
@@ -55,12 +57,14 @@ pub struct Agent {
 
 impl Agent {
     pub fn new(database: Store, sources: Sources, options: &Options) -> anyhow::Result<Self> {
+        let bell = sources.home().listen(deliveries::CHANNEL);
         let runner = Runner::new(&database, sources, options);
         Ok(Self {
             runner: Arc::new(runner.context("cannot set up the HTTP client")?),
             retention: options.retention,
+            claims: database.pool.for_purpose(Purpose::Claims),
+            bell,
             database,
-            conn: None,
             running: JoinSet::new(),
             leases: HashMap::new(),
             renewed: Instant::now(),
@@ -72,12 +76,6 @@ impl Agent {
 
     /// Delivers until `stop`, through any outage of the database.
     pub async fn run(mut self, health: Reporter, stop: CancellationToken) {
-        let bell = Arc::new(Notify::new());
-        let ringer = bell.clone();
-        let listen = queue::listen(self.database.pool.clone(), deliveries::CHANNEL, move || {
-            ringer.notify_one()
-        });
-        let _listener = AbortOnDropHandle::new(tokio::spawn(listen));
         let sweep = retention::run(self.database.pool.clone(), self.retention);
         let _sweeper = AbortOnDropHandle::new(tokio::spawn(sweep));
         while !stop.is_cancelled() {
@@ -96,7 +94,7 @@ impl Agent {
             };
             tokio::select! {
                 () = stop.cancelled() => {}
-                () = bell.notified() => {}
+                _ = self.bell.heard() => {}
                 () = sleep_until(wake) => {}
                 Some(ended) = self.running.join_next_with_id() => self.collect(ended),
             }
@@ -111,7 +109,7 @@ impl Agent {
 
     /// Claiming comes last, so that after an outage we do not take our own deliveries again.
     async fn turn(&mut self) -> sqlx::Result<()> {
-        let mut conn = self.connection().await?;
+        let mut conn = self.claims.acquire().await?;
         self.record(&mut conn).await?;
         if self.leases.is_empty() {
             self.renewed = Instant::now();
@@ -131,16 +129,8 @@ impl Agent {
         }
         let pause = queue::shortest_pause(&mut conn, began.elapsed()).await?;
         self.paused = pause.map(|pause| Instant::now() + pause);
-        self.conn = Some(conn);
+        conn.release();
         Ok(())
-    }
-
-    /// Takes the connection out, so that any failure drops it.
-    async fn connection(&mut self) -> sqlx::Result<PgConnection> {
-        match self.conn.take() {
-            Some(conn) => Ok(conn),
-            None => self.database.connect().await,
-        }
     }
 
     fn collect(&mut self, ended: Result<(Id, Outcome), JoinError>) {
@@ -181,7 +171,7 @@ impl Agent {
         if self.ended.is_empty() && self.leases.is_empty() {
             return Ok(());
         }
-        let mut conn = self.connection().await?;
+        let mut conn = self.claims.acquire().await?;
         self.record(&mut conn).await?;
         self.running.abort_all();
         queue::renew(&mut conn, &self.leases.values().collect::<Vec<_>>(), Duration::ZERO).await

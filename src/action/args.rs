@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 
 use serde_json::value::RawValue;
-use sqlx::{AssertSqlSafe, PgPool};
+use sqlx::AssertSqlSafe;
 
 use watchword_engine::sources::of_query;
 
 use super::connections::{self, Connections};
 use super::message::{TAKEN, unreadable};
 use crate::period::Period;
+use crate::postgres::PgPool;
 use crate::store::deliveries::ArgQuery;
 use crate::store::queue::{self, Claim};
 use crate::store::reason;

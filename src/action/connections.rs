@@ -3,24 +3,23 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use sqlx::{AssertSqlSafe, PgPool, PgTransaction};
+use sqlx::AssertSqlSafe;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::period::Period;
-use crate::postgres::Purpose;
+use crate::postgres::{PgPool, PgTransaction, Purpose};
 use crate::source::Sources;
-use crate::store::Store;
+use crate::store::{Store, USERS_PATH};
 use crate::task::lock;
 
-/// How many an action may hold beyond its first, and how many all actions together may. The rest
-/// are kept for actions that hold none.
+/// How many an action may hold beyond its first.
 const MORE_PER_ACTION: usize = 3;
-const MORE_IN_ALL: usize = 6;
 
 pub struct Connections {
     pub pool: PgPool,
     pub sources: Sources,
     free: Arc<Semaphore>,
+    /// How many all actions together may hold beyond their first. The rest are for those that hold none.
     more: Arc<Semaphore>,
     shares: Mutex<HashMap<String, Arc<Share>>>,
 }
@@ -40,10 +39,10 @@ pub struct Turn {
 impl Connections {
     pub fn new(store: &Store, sources: Sources) -> Self {
         Self {
-            pool: store.pool_for(Purpose::Actions),
+            pool: store.pool_for_actions(),
             sources,
             free: Arc::new(Semaphore::new(Purpose::Actions.limit())),
-            more: Arc::new(Semaphore::new(MORE_IN_ALL)),
+            more: Arc::new(Semaphore::new(Purpose::Actions.limit() / 3)),
             shares: Mutex::default(),
         }
     }
@@ -78,13 +77,9 @@ async fn take(from: &Arc<Semaphore>) -> Option<OwnedSemaphorePermit> {
 ///
 /// The server ends it if we fall silent, so a frozen agent does not keep the application's rows
 /// locked. That happens before its lease runs out.
-pub async fn begin(
-    pool: &PgPool,
-    limit: Period,
-    more: &str,
-) -> sqlx::Result<PgTransaction<'static>> {
+pub async fn begin(pool: &PgPool, limit: Period, more: &str) -> sqlx::Result<PgTransaction> {
     let begin = format!(
-        "BEGIN; SET LOCAL search_path TO DEFAULT; SET LOCAL statement_timeout = {}; \
+        "BEGIN; {USERS_PATH}; SET LOCAL statement_timeout = {}; \
          SET LOCAL idle_in_transaction_session_timeout = '6s'; {more}",
         limit.duration().as_millis()
     );

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use sqlx::PgPool;
-
 use crate::period::Period;
+use crate::postgres::PgPool;
 use crate::store::{self, deliveries, firings};
 
 const DAY: u64 = 24 * 60 * 60;

@@ -7,11 +7,11 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use rand::distributions::{Alphanumeric, DistString};
 use sha2::{Digest, Sha256};
-use sqlx::PgPool;
 use subtle::ConstantTimeEq;
 
 use super::AppState;
 use super::problem::Problem;
+use crate::postgres::PgPool;
 use crate::store;
 use crate::store::tokens::Role::{self, Admin, Ingest, Operator, Viewer};
 
@@ -137,14 +137,19 @@ impl AdminToken {
         Self(hash(token))
     }
 
+    /// Makes it the token of a database that has none, and gives the one that this then has.
+    pub async fn keep_in(&self, pool: &PgPool) -> anyhow::Result<Self> {
+        let kept = store::tokens::keep_admin(pool, &self.0).await;
+        kept.map(Self)
+            .map_err(|error| anyhow!("cannot store the admin token: {}", store::reason(&error)))
+    }
+
     /// The database's token, and its text if this call made it.
     pub async fn stored(pool: &PgPool) -> anyhow::Result<(Self, Option<String>)> {
         let token = generate();
-        let kept = store::tokens::keep_admin(pool, &hash(&token))
-            .await
-            .map_err(|error| anyhow!("cannot store the admin token: {}", store::reason(&error)))?;
-        let made = (kept == hash(&token)).then_some(token);
-        Ok((Self(kept), made))
+        let kept = Self::given(&token).keep_in(pool).await?;
+        let made = (kept.0 == hash(&token)).then_some(token);
+        Ok((kept, made))
     }
 }
 

@@ -30,18 +30,18 @@ use axum::extract::{DefaultBodyLimit, FromRequestParts};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, header};
 use axum::middleware::{from_fn, from_fn_with_state};
-use sqlx::PgPool;
+use tokio_util::sync::CancellationToken;
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
 use utoipa_axum::router::OpenApiRouter;
 
 pub use auth::AdminToken;
-pub use firings::Feed;
 pub use limits::Limits;
 
 use crate::backtest::Backtests;
 use crate::definitions::Registry;
 use crate::health::Health;
+use crate::postgres::PgPool;
 use crate::source::Sources;
 
 /// What every handler can reach.
@@ -53,7 +53,8 @@ pub struct AppState {
     pub backtests: Backtests,
     pub health: Health,
     pub admin: AdminToken,
-    pub feed: Feed,
+    /// Streams of firings end at this, or the server would wait for them.
+    pub stop: CancellationToken,
     pub limits: Limits,
 }
 

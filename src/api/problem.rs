@@ -141,6 +141,11 @@ impl From<sqlx::Error> for Problem {
         let code = error.as_database_error().and_then(|error| error.code());
         if store::is_transient(&error) {
             Self::unavailable(format!("the database is not available: {reason}"))
+        } else if matches!(code.as_deref(), Some("42P01" | "3F000")) {
+            Self::unavailable(format!(
+                "the schema watchword has been dropped or changed: {reason}; if it is gone, Watchword \
+                 sets itself up again in a moment"
+            ))
         } else if matches!(code.as_deref(), Some("22021" | "22P05")) {
             // A NUL, or a character that the database's encoding lacks.
             Self::invalid(format!(

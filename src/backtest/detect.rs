@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use sqlx::PgPool;
 use tokio::sync::watch;
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
@@ -15,6 +14,7 @@ use watchword_engine::detect::{self, Replay};
 use super::tally::Tally;
 use super::{Backtests, Summary, Task};
 use crate::firing::{Firing, Origin};
+use crate::postgres::PgPool;
 use crate::runner::{Job, Pace, Progress, Turn};
 use crate::source::{Content, Demand, Evaluator, Item, Replayed};
 use crate::store::{backtests, clock, reason};

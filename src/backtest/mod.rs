@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use sqlx::PgPool;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -22,6 +21,7 @@ pub use tally::Summary;
 
 use crate::catalog::Resolver;
 use crate::definitions::Error;
+use crate::postgres::{PgPool, Purpose};
 use crate::source::database::{Database, Wanted};
 use crate::source::{Link, Sources};
 use crate::store::backtests::{self, Asked, StoredBacktest};
@@ -75,7 +75,8 @@ impl Task {
 
 impl Backtests {
     pub fn new(pool: PgPool, sources: Sources, stop: CancellationToken) -> Self {
-        let [running, accepted] = [RUNNING, ACCEPTED].map(|count| Arc::new(Semaphore::new(count)));
+        let [running, accepted] = [RUNNING.min(Purpose::History.limit()), ACCEPTED]
+            .map(|count| Arc::new(Semaphore::new(count)));
         Self { pool, sources, running, accepted, jobs: TaskTracker::new(), stop }
     }
 

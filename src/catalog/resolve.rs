@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::TryFutureExt;
 use futures_util::future::join_all;
-use sqlx::{PgConnection, PgPool};
+use sqlx::PgConnection;
 use tokio::time::timeout;
 use watchword_engine::compile::{
     self, Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, Refusal, TableName,
@@ -14,7 +14,7 @@ use watchword_engine::row::{Table, Type};
 
 use super::Error;
 use crate::catalog::hierarchy::{self, Generated};
-use crate::postgres;
+use crate::postgres::{self, PgPool};
 use crate::source::Sources;
 use crate::store;
 

@@ -17,10 +17,14 @@ pub struct Args {
     database_url: Option<String>,
 
     #[command(flatten)]
+    connections: postgres::Options,
+
+    #[command(flatten)]
     client: client::Args,
 }
 
 pub async fn run(args: Args) -> Result<()> {
+    args.connections.apply();
     let checks = match args.database_url.filter(|url| !url.is_empty()) {
         Some(url) => examine(&url).await?,
         None => ask(&args.client).await.context("no --database-url was given")?,
@@ -50,11 +54,7 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 async fn examine(url: &str) -> Result<Vec<Check>> {
-    postgres::read_url(url)?;
-    let address = match Address::parse(url) {
-        Ok(address) => address,
-        Err(error) => return Ok(vec![Check::refusal("database", &error.to_string())]),
-    };
+    let address = Address::parse(url)?;
     let mut checks = database::examine(&address).await;
     if checks.first().is_some_and(|database| database.level == Level::Ok)
         && let Err(error) = store::check_format(&address).await

@@ -8,7 +8,7 @@ use super::logging;
 use super::signals::Signals;
 use crate::api::Limits;
 use crate::service::{AgentKind, Config, Home, Service};
-use crate::{action, embedded, site};
+use crate::{action, embedded, postgres, site};
 
 #[derive(clap::Args)]
 #[command(after_help = "Environment:
@@ -42,6 +42,9 @@ pub struct Args {
     log_format: logging::Format,
 
     #[command(flatten)]
+    connections: postgres::Options,
+
+    #[command(flatten)]
     actions: action::Options,
 
     #[command(flatten)]
@@ -53,6 +56,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     logging::start(tracing::Level::INFO, args.log_format);
+    args.connections.apply();
     let mut signals = Signals::catch()?;
     let mut service = tokio::select! {
         started = Service::start(config(args)?) => started?,

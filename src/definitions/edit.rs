@@ -7,7 +7,6 @@
 use std::time::Duration;
 
 use sqlx::types::Json;
-use sqlx::{Postgres, Transaction};
 use tokio::sync::OwnedMutexGuard;
 use watchword_engine::compile::Compiled;
 use watchword_engine::sources::HOME;
@@ -17,6 +16,7 @@ use super::place::Placing;
 use super::{Error, Registry};
 use crate::catalog::Resolver;
 use crate::failpoint::failpoint;
+use crate::postgres::{PgTransaction, Purpose};
 use crate::source::capture;
 use crate::source::database::Database;
 use crate::store::dispatches::Part;
@@ -30,7 +30,7 @@ const SETTLE: Duration = Duration::from_secs(1);
 const SCAN: Duration = Duration::from_secs(8);
 
 pub struct Edit {
-    pub tx: Transaction<'static, Postgres>,
+    pub tx: PgTransaction,
     /// Whether partial matches may be discarded.
     pub reset: bool,
     pub(super) registry: Registry,
@@ -56,7 +56,7 @@ impl Registry {
     /// Waits for the one lock that all changes to definitions and to capture take.
     pub async fn begin(&self) -> Result<Edit, Error> {
         let turn = self.turn.clone().lock_owned().await;
-        let mut tx = self.pool.begin().await?;
+        let mut tx = self.pool.for_purpose(Purpose::Edits).begin().await?;
         locks::definitions(&mut tx).await?;
         let registry = self.clone();
         Ok(Edit { tx, reset: false, registry, changed: Vec::new(), may_scan: false, turn })

@@ -10,6 +10,7 @@ use watchword_engine::compile::Sends;
 use watchword_engine::sources::{self, HOME};
 
 use super::{Edit, Error, Registry};
+use crate::postgres::Purpose;
 use crate::source::site::part_for;
 use crate::source::{
     INSTALLING, Link, PATIENCE, PollPosition, Position, SitePosition, Sources, capture, within,
@@ -52,7 +53,7 @@ impl Registry {
     /// Removes from a source what no stored rule needs.
     pub async fn reconcile(&self, name: &str) -> Result<(), Error> {
         let _turn = if name == HOME { Some(self.turn.lock().await) } else { None };
-        let mut tx = self.pool.begin().await?;
+        let mut tx = self.pool.for_purpose(Purpose::Edits).begin().await?;
         match name {
             HOME => locks::definitions(&mut tx).await?,
             _ => locks::resource_briefly(&mut tx, store::sources::KIND, name).await?,

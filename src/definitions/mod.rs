@@ -19,7 +19,6 @@ mod uses;
 
 use std::sync::Arc;
 
-use sqlx::PgPool;
 use tokio::sync::Mutex;
 
 pub use change::{Change, Options, Outcome, Precondition, Refreshed};
@@ -28,6 +27,7 @@ pub use error::Error;
 pub use kind::{Key, Kind};
 
 use self::action::Guard;
+use crate::postgres::PgPool;
 use crate::source::Sources;
 
 #[derive(Clone)]

@@ -4,7 +4,7 @@ use watchword_engine::compile::{NoTable, TableName};
 use watchword_engine::sources::HOME;
 
 use super::{Edit, Error, Registry};
-use crate::postgres;
+use crate::postgres::{self, Purpose};
 use crate::source::database::Claimant;
 use crate::source::{Definition, INSTALLING, Link, PATIENCE, Registered, within};
 use crate::store::sources::{self, KIND, StoredSource};
@@ -66,7 +66,7 @@ impl Registry {
         let leave = async {
             let target = self.sources.open(name, Definition::of(deleted)?).await?;
             target.clock().await?;
-            let mut tx = self.pool.begin().await?;
+            let mut tx = self.pool.for_purpose(Purpose::Edits).begin().await?;
             locks::resource(&mut tx, KIND, name).await?;
             if self.sources.find(name).await?.is_some() {
                 return Ok(());

@@ -1,11 +1,11 @@
 //! The ways to change a TAH, and what each would store.
 
-use sqlx::PgPool;
 use watchword_tah::{Edit, Node, Tah};
 
 use crate::catalog::Error;
 use crate::catalog::hierarchy::definition::Definition;
 use crate::catalog::hierarchy::{decode, template, tree_of};
+use crate::postgres::PgPool;
 use crate::source::Sources;
 use crate::store::tahs::{self, Content, StoredTah};
 

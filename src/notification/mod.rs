@@ -10,14 +10,14 @@ mod problems;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use sqlx::{PgConnection, PgPool};
-use tokio::sync::Semaphore;
+use sqlx::PgConnection;
 use tokio::time::sleep;
 use watchword_engine::sources::HOME;
 
 pub use problems::source_of;
 
 use crate::definitions::{Error, Registry};
+use crate::postgres::{PgPool, Purpose};
 use crate::source::clock::Offset;
 use crate::source::{INSTALLING, PATIENCE, Registered, Sources, capture, within};
 use crate::store::sources::{self, KIND, Standing, StoredSource};
@@ -25,19 +25,16 @@ use crate::store::{filters, locks};
 use crate::task::repeat;
 
 const EVERY: Duration = Duration::from_secs(3);
-/// Each holds a connection to the home database for its lock, and needs another meanwhile.
-const SOURCES_AT_ONCE: usize = 3;
 
 pub struct Agent {
     pool: PgPool,
     registry: Registry,
     sources: Sources,
-    turns: Semaphore,
 }
 
 impl Agent {
     pub fn new(pool: PgPool, registry: Registry, sources: Sources) -> Self {
-        Self { pool, registry, sources, turns: Semaphore::new(SOURCES_AT_ONCE) }
+        Self { pool, registry, sources }
     }
 
     /// Runs for as long as it is polled. A source that hangs does not hold up the home database.
@@ -91,8 +88,7 @@ impl Agent {
             (standing.log_bytes, standing.is_switched_off) =
                 (Some(health.log_bytes), !health.capturing);
         }
-        let _turn = self.turns.acquire().await;
-        let mut tx = self.pool.begin().await?;
+        let mut tx = self.pool.for_purpose(Purpose::Upkeep).begin().await?;
         locks::resource_briefly(&mut tx, KIND, name).await?;
         if let Some(registered) = self.sources.find(name).await? {
             self.maintain(&mut tx, &registered).await?;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use sqlx::PgPool;
 use watchword_engine::sources::HOME;
 
+use crate::postgres::PgPool;
 use crate::source::database::Finding;
 use crate::store::{progress, rules};
 

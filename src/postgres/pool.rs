@@ -1,37 +1,54 @@
-//! A pool of connections to a source, opened on demand and closed when they break or lie idle.
+//! Connections of tokio-postgres, borrowed for a purpose.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
-use deadpool_postgres::{Manager, Object, PoolError, QueueMode, Runtime};
 use futures_util::future::BoxFuture;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Row, Statement};
-use tokio_util::task::AbortOnDropHandle;
 
-use super::address::SESSION;
-use super::budget::{CONNECT_TIMEOUT, IDLE};
-use super::error::cause;
+use super::dial::Failure;
+use super::lender::{Kind, Loan};
+use super::session::Session;
 use super::{Address, Error, Purpose};
+use crate::task::lock;
+
+/// The settings of every connection to a source.
+const SESSION: &str = concat!(include_str!("session.sql"), include_str!("abandoned.sql"));
 
 pub type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
 /// What is done on each new connection before it is lent.
 pub type SetUp = for<'a> fn(&'a mut Client) -> BoxFuture<'a, Result<(), Error>>;
 
 pub struct Pool {
-    connections: deadpool_postgres::Pool,
-    address: Arc<Address>,
-    set_up: Option<SetUp>,
-    settings: &'static str,
-    _closer: AbortOnDropHandle<()>,
+    kind: Arc<Kind>,
+    purpose: Purpose,
 }
 
 /// A connection on loan.
 pub struct Lease {
-    /// Taken only by `drop`.
-    connection: Option<Object>,
+    loan: Loan,
     /// Set while a transaction or a stream is open. If the lease is dropped then, the connection
     /// is closed, which rolls back.
     pub unfinished: bool,
+}
+
+impl Address {
+    /// A connection of one's own, which is closed when it is dropped.
+    pub async fn open(&self) -> Result<Lease, Error> {
+        self.open_with(SESSION).await
+    }
+
+    pub async fn open_without_settings(&self) -> Result<Lease, Error> {
+        self.open_with("").await
+    }
+
+    async fn open_with(&self, settings: &'static str) -> Result<Lease, Error> {
+        let open =
+            move |address: Arc<Address>| async move { address.connect::<Session>(settings).await };
+        let kind = Kind::new(Arc::new(self.clone()), false, open);
+        Pool { kind, purpose: Purpose::Own }.get().await
+    }
 }
 
 impl Pool {
@@ -41,69 +58,64 @@ impl Pool {
         set_up: Option<SetUp>,
         settings: &'static str,
     ) -> Pool {
-        // This manager sends nothing to test a connection before it is lent again.
-        let manager = Manager::new(address.config.clone(), address.tls.clone());
-        let connections = deadpool_postgres::Pool::builder(manager)
-            .max_size(purpose.limit())
-            // The last one returned is lent first, so those that are not needed fall idle.
-            .queue_mode(QueueMode::Lifo)
-            .create_timeout(Some(CONNECT_TIMEOUT))
-            .runtime(Runtime::Tokio1)
-            .build()
-            .expect("a runtime is named");
-        let closer = tokio::spawn(close_idle(connections.clone(), purpose.kept()));
-        Pool { connections, address, set_up, settings, _closer: AbortOnDropHandle::new(closer) }
+        let open = move |address: Arc<Address>| async move {
+            let mut session = address.connect::<Session>(SESSION).await?;
+            if let Some(set_up) = set_up {
+                set_up(&mut session.client).await.map_err(Failure::Unfit)?;
+            }
+            session.client.batch_execute(settings).await?;
+            Ok(session)
+        };
+        // One stays open, as its lock shows `uninstall` that we are running.
+        Pool { kind: Kind::new(address, purpose == Purpose::Quick, open), purpose }
     }
 
+    /// The same connections, for other work.
+    pub fn for_purpose(&self, purpose: Purpose) -> Pool {
+        Pool { kind: self.kind.clone(), purpose }
+    }
+
+    /// Sends nothing to test the connection.
     pub async fn get(&self) -> Result<Lease, Error> {
-        let connection = self.connections.get().await.map_err(|error| match error {
-            PoolError::Backend(error) => self.address.unreachable(cause(&error)),
-            _ => self.address.silent(),
-        })?;
-        let is_new = Object::metrics(&connection).recycle_count == 0;
-        let mut lease = Lease { connection: Some(connection), unfinished: is_new };
-        // Not in a hook of the pool, which would lose the kind of the error.
-        if let Some(client) = lease.connection.as_mut().filter(|_| is_new) {
-            client.batch_execute(SESSION).await?;
-            if let Some(set_up) = self.set_up {
-                set_up(client).await?;
-            }
-            lease.end(self.settings).await?;
-        }
-        Ok(lease)
+        Ok(Lease { loan: self.kind.lend(self.purpose).await?, unfinished: false })
+    }
+
+    /// Whether one more could be had without waiting for another to be given back.
+    pub fn has_room(&self) -> bool {
+        self.kind.has_room(self.purpose)
     }
 
     /// Whether someone waits for a connection to be given back.
     pub fn is_exhausted(&self) -> bool {
-        let status = self.connections.status();
-        status.size + status.waiting > status.max_size
+        self.kind.is_wanted(self.purpose)
     }
 }
 
-async fn close_idle(connections: deadpool_postgres::Pool, kept: usize) {
-    loop {
-        tokio::time::sleep(IDLE / 5).await;
-        let mut spare = connections.status().size.saturating_sub(kept);
-        connections.retain(|_, metrics| {
-            let closes = spare > 0 && metrics.last_used() > IDLE;
-            spare -= usize::from(closes);
-            !closes
-        });
+impl Deref for Lease {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        self.loan.get()
     }
 }
 
 impl Lease {
-    fn connection(&self) -> &Object {
-        self.connection.as_ref().expect("a lease has its connection until it is dropped")
+    pub fn client(&self) -> &Client {
+        &self.client
     }
 
-    pub fn client(&self) -> &Client {
-        self.connection()
+    pub fn client_mut(&mut self) -> &mut Client {
+        &mut self.loan.get_mut::<Session>().client
     }
 
     /// Prepares `sql` once for each connection.
     pub async fn prepared(&self, sql: &'static str) -> Result<Statement, Error> {
-        Ok(self.connection().prepare_cached(sql).await?)
+        if let Some(statement) = lock(&self.statements).get(sql) {
+            return Ok(statement.clone());
+        }
+        let statement = self.client.prepare(sql).await?;
+        lock(&self.statements).insert(sql, statement.clone());
+        Ok(statement)
     }
 
     pub async fn query(&self, sql: &'static str, params: Params<'_>) -> Result<Vec<Row>, Error> {
@@ -130,8 +142,6 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.unfinished {
-            drop(self.connection.take().map(Object::take));
-        }
+        self.loan.is_spoilt = self.unfinished;
     }
 }

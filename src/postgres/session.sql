@@ -1,5 +1,4 @@
 -- Settings of every connection, whatever the role's and the database's defaults are.
-SELECT pg_catalog.set_config('watchword.path', pg_catalog.current_setting('search_path'), false);
 SET search_path = pg_catalog, pg_temp;
 SELECT set_config('watchword.encoding', CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END, false);
 SET default_transaction_isolation = 'read committed';

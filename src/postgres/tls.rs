@@ -1,142 +1,230 @@
-//! What a URL's TLS parameters mean. They are read once, and handed to both drivers.
+//! What a URL's TLS parameters mean, and the handshake that they ask for.
 
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
-use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::version::{TLS12, TLS13};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_postgres::config::ChannelBinding;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
-/// Gives sqlx's options with the mode and the certificates settled, and the same for tokio-postgres.
-/// `parameter` looks a setting up by its names in a URL, or else by its environment variable.
-pub(super) fn set_up(
-    mut options: PgConnectOptions,
-    is_socket: bool,
-    parameter: impl Fn(&[&str], &str) -> Option<String>,
-) -> Result<(PgConnectOptions, ClientConfig), String> {
-    let root = parameter(&["sslrootcert", "ssl-root-cert", "ssl-ca"], "PGSSLROOTCERT");
-    // As in libpq, where sqlx by itself would differ.
-    let mode = match options.get_ssl_mode() {
-        _ if is_socket => PgSslMode::Disable,
-        PgSslMode::Allow => PgSslMode::Prefer,
-        PgSslMode::Require if root.is_some() => PgSslMode::VerifyCa,
-        mode => mode,
-    };
-    options = options.ssl_mode(mode);
-    let mut roots = None;
-    if matches!(mode, PgSslMode::VerifyCa | PgSslMode::VerifyFull) {
-        let (store, pem) = trusted(root.as_deref())?;
-        // sqlx adds the public authorities that it has built in, and cannot be told not to.
-        (roots, options) = (Some(store), options.ssl_root_cert_from_pem(pem.into()));
-    }
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let verifier = Verifier {
-        roots,
-        check_name: matches!(mode, PgSslMode::VerifyFull),
-        algorithms: provider.signature_verification_algorithms,
-    };
-    let builder = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(|error| error.to_string())?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier));
-    let chain = parameter(&["sslcert", "ssl-cert"], "PGSSLCERT");
-    match (chain, parameter(&["sslkey", "ssl-key"], "PGSSLKEY")) {
-        (None, None) => Ok((options, builder.with_no_client_auth())),
-        (Some(chain), Some(key)) => {
-            let (chain, key) = (pem(&chain)?, pem(&key)?);
-            let der = PrivateKeyDer::from_pem_slice(&key).or(Err("sslkey holds no private key"))?;
-            let config = builder.with_client_auth_cert(certificates(&chain)?, der);
-            let options = options.ssl_client_cert_from_pem(chain).ssl_client_key_from_pem(key);
-            Ok((options, config.map_err(|error| error.to_string())?))
+use super::certificate::{Trust, Verifier};
+use super::parameters::{Parameters, home_file};
+
+const SYSTEM: &str = "system";
+const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Mode {
+    Disable,
+    Allow,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+/// How a connection is protected.
+#[derive(Clone, Copy)]
+pub enum Security {
+    /// In the clear, on a Unix socket or on loopback.
+    Local,
+    Plain,
+    /// With whoever answered.
+    Encrypted,
+    /// A trusted authority has signed the server's certificate.
+    Authority,
+    /// That certificate also names the host.
+    Full,
+}
+
+/// A certificate or a key is a file's name or the PEM text itself.
+#[derive(Clone)]
+pub(super) struct Tls {
+    mode: Mode,
+    pub binding: ChannelBinding,
+    root: Option<String>,
+    revoked: Option<String>,
+    sends_certificate: bool,
+    certificate: Option<String>,
+    key: Option<String>,
+    /// The lowest and the highest `x` of TLS 1.x.
+    versions: (u8, u8),
+    sends_name: bool,
+    /// Whether the handshake starts without asking, which PostgreSQL takes from version 17 on.
+    is_direct: bool,
+}
+
+impl Tls {
+    pub fn of(given: &Parameters) -> Result<Tls, String> {
+        use Mode::*;
+        let text = |name| given.get(name).map(String::from);
+        let modes = [
+            ("disable", Disable),
+            ("allow", Allow),
+            ("prefer", Prefer),
+            ("require", Require),
+            ("verify-ca", VerifyCa),
+            ("verify-full", VerifyFull),
+        ];
+        let bindings = [
+            ("disable", ChannelBinding::Disable),
+            ("prefer", ChannelBinding::Prefer),
+            ("require", ChannelBinding::Require),
+        ];
+        let versions = [("TLSv1", 0), ("TLSv1.1", 1), ("TLSv1.2", 2), ("TLSv1.3", 3)];
+        let flag = |name, no, yes| given.choice(name, &[(no, false), (yes, true)]);
+        let is_system = given.get("sslrootcert") == Some(SYSTEM);
+        let tls = Tls {
+            mode: given.choice("sslmode", &modes)?.unwrap_or(if is_system {
+                VerifyFull
+            } else {
+                Prefer
+            }),
+            binding: given.choice("channel_binding", &bindings)?.unwrap_or(ChannelBinding::Prefer),
+            root: text("sslrootcert"),
+            revoked: text("sslcrl"),
+            sends_certificate: flag("sslcertmode", "disable", "allow")?.unwrap_or(true),
+            certificate: text("sslcert"),
+            key: text("sslkey"),
+            versions: (
+                given.choice("ssl_min_protocol_version", &versions)?.unwrap_or(2),
+                given.choice("ssl_max_protocol_version", &versions)?.unwrap_or(3),
+            ),
+            sends_name: flag("sslsni", "0", "1")?.unwrap_or(true),
+            is_direct: flag("sslnegotiation", "postgres", "direct")?.unwrap_or(false),
+        };
+        if is_system && tls.mode != VerifyFull {
+            let why = "with sslrootcert=system and a weak sslmode, anybody's certificate would pass; \
+                use sslmode=verify-full";
+            return Err(why.into());
         }
-        _ => Err("sslcert and sslkey must be given together".into()),
+        if tls.is_direct && tls.mode < Require {
+            return Err("sslnegotiation=direct needs sslmode=require or stronger".into());
+        }
+        Ok(tls)
     }
-}
 
-/// The root certificates that `sslrootcert` names, or else the system's, and the same as PEM.
-fn trusted(setting: Option<&str>) -> Result<(RootCertStore, String), String> {
-    let found = match setting {
-        None | Some("system") => rustls_native_certs::load_native_certs().certs,
-        Some(setting) => certificates(&pem(setting)?)?,
-    };
-    let (mut store, mut pem) = (RootCertStore::empty(), String::new());
-    for root in found.into_iter().filter(|root| store.add(root.clone()).is_ok()) {
-        let root = STANDARD.encode(root);
-        pem += &format!("-----BEGIN CERTIFICATE-----\n{root}\n-----END CERTIFICATE-----\n");
+    /// The ways to try a server, in order: whether each is encrypted.
+    pub fn tries(&self, is_socket: bool) -> Vec<bool> {
+        let tries: &[bool] = match self.mode {
+            _ if is_socket => &[false],
+            Mode::Disable => &[false],
+            Mode::Allow => &[false, true],
+            Mode::Prefer => &[true, false],
+            _ => &[true],
+        };
+        let may_be_plain = self.binding != ChannelBinding::Require;
+        tries.iter().copied().filter(|is_encrypted| *is_encrypted || may_be_plain).collect()
     }
-    if store.is_empty() {
-        return Err("no root certificate was found; name one with sslrootcert".into());
-    }
-    Ok((store, pem))
-}
 
-/// A setting is a file's name or the PEM text itself.
-fn pem(setting: &str) -> Result<Vec<u8>, String> {
-    if setting.trim_start().starts_with("-----BEGIN") {
-        return Ok(setting.into());
-    }
-    std::fs::read(setting).map_err(|error| format!("{setting}: {error}"))
-}
-
-fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
-    let read: Result<_, _> = CertificateDer::pem_slice_iter(pem).collect();
-    read.map_err(|error| format!("a certificate is not valid PEM: {error}"))
-}
-
-/// Checks as much of the server's certificate as `sslmode` asks for.
-#[derive(Debug)]
-struct Verifier {
-    roots: Option<RootCertStore>,
-    check_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
+    /// Gives `None` if the server has no TLS.
+    pub async fn start(
         &self,
-        certificate: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(roots) = &self.roots {
-            let parsed = ParsedCertificate::try_from(certificate)?;
-            let algorithms = self.algorithms.all;
-            verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, algorithms)?;
-            if self.check_name {
-                verify_server_name(&parsed, name)?;
+        mut socket: TcpStream,
+        host: &str,
+    ) -> Result<Option<(TlsStream<TcpStream>, Security)>, String> {
+        if !self.is_direct {
+            socket.write_all(&SSL_REQUEST).await.map_err(|error| error.to_string())?;
+            // One byte only, so that nothing sent in the clear is taken as the server's later.
+            match socket.read_u8().await.map_err(|error| error.to_string())? {
+                b'S' => {}
+                b'N' => return Ok(None),
+                _ => return Err("the server answered the request for TLS with an error".into()),
             }
         }
-        Ok(ServerCertVerified::assertion())
+        let set_up = self.trust().and_then(|trust| {
+            let security = match (&trust, self.mode) {
+                (None, _) => Security::Encrypted,
+                (Some(_), Mode::VerifyFull) => Security::Full,
+                (Some(_), _) => Security::Authority,
+            };
+            Ok((self.config(trust, host)?, security))
+        });
+        let (config, security) = set_up.map_err(|why| format!("cannot set up TLS: {why}"))?;
+        // This name is only sent. The verifier has its own, which need not be as well formed.
+        let name = ServerName::try_from(host.to_owned());
+        let name = name.unwrap_or(std::net::Ipv4Addr::UNSPECIFIED.into());
+        let stream = TlsConnector::from(Arc::new(config)).connect(name, socket).await;
+        Ok(Some((stream.map_err(|error| format!("TLS failed: {error}"))?, security)))
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    /// As in libpq, a file of roots is used whatever the mode.
+    fn trust(&self) -> Result<Option<Trust>, String> {
+        static OF_SYSTEM: LazyLock<Vec<CertificateDer<'static>>> =
+            LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
+        let roots = match (or_usual(&self.root, "root.crt").as_deref(), self.mode) {
+            (Some(SYSTEM), _) | (None, Mode::VerifyFull) => OF_SYSTEM.clone(),
+            (Some(root), mode) if mode >= Mode::Require || exists(root) => read_all(root)?,
+            (None, Mode::VerifyCa) => Vec::new(),
+            _ => return Ok(None),
+        };
+        if roots.is_empty() {
+            return Err("no root certificate was found; name one with sslrootcert".into());
+        }
+        let revoked = or_usual(&self.revoked, "root.crl").map(|lists| read_all(&lists));
+        Trust::new(&roots, &revoked.transpose()?.unwrap_or_default()).map(Some)
     }
 
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    fn config(&self, trust: Option<Trust>, host: &str) -> Result<ClientConfig, String> {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let verifier = Verifier {
+            trust,
+            host: (self.mode == Mode::VerifyFull).then(|| host.into()),
+            algorithms: provider.signature_verification_algorithms,
+        };
+        let versions = [(2, &TLS12), (3, &TLS13)].into_iter();
+        let versions = versions.filter(|(x, _)| (self.versions.0..=self.versions.1).contains(x));
+        let builder = ClientConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&Vec::from_iter(versions.map(|(_, version)| version)))
+            .or(Err("the URL allows neither TLS 1.2 nor 1.3"))?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        let chain = or_usual(&self.certificate, "postgresql.crt");
+        let mut config = match chain.filter(|chain| self.sends_certificate && exists(chain)) {
+            None => builder.with_no_client_auth(),
+            Some(chain) => {
+                let key = or_usual(&self.key, "postgresql.key").ok_or("sslcert needs an sslkey")?;
+                let key = read_all::<PrivateKeyDer>(&key)?.pop();
+                let key = key.ok_or("sslkey holds no private key, or an encrypted one")?;
+                let key =
+                    provider.key_provider.load_private_key(key).map_err(|it| it.to_string())?;
+                // The usual way to give a certificate refuses one of version 1.
+                let own = SingleCertAndKey::from(CertifiedKey::new(read_all(&chain)?, key));
+                builder.with_client_cert_resolver(Arc::new(own))
+            }
+        };
+        config.enable_sni = self.sends_name;
+        config.alpn_protocols = vec![b"postgresql".to_vec()];
+        Ok(config)
     }
+}
 
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
+/// The setting, or else libpq's usual file for it.
+fn or_usual(setting: &Option<String>, name: &str) -> Option<String> {
+    let text = |file: PathBuf| file.to_string_lossy().into_owned();
+    setting.clone().or_else(|| home_file(&format!(".postgresql/{name}")).map(text))
+}
+
+fn is_pem(setting: &str) -> bool {
+    setting.trim_start().starts_with("-----BEGIN")
+}
+
+fn exists(setting: &str) -> bool {
+    is_pem(setting) || Path::new(setting).exists()
+}
+
+fn read_all<T: PemObject>(setting: &str) -> Result<Vec<T>, String> {
+    let pem = match is_pem(setting) {
+        true => setting.into(),
+        false => std::fs::read(setting).map_err(|error| format!("{setting}: {error}"))?,
+    };
+    let read: Result<_, _> = T::pem_slice_iter(&pem).collect();
+    read.map_err(|error| format!("a certificate or key is not valid PEM: {error}"))
 }

@@ -2,10 +2,9 @@
 
 use futures_util::StreamExt;
 use serde_json::{Value, json};
-use sqlx::PgPool;
 
 use crate::definitions::{self, Change, Kind, Options, Registry};
-use crate::postgres::Error;
+use crate::postgres::{Error, PgPool};
 use crate::source::site::{Ask, PART, Site};
 use crate::source::{PATIENCE, of_store};
 use crate::store::{self, dispatches};

@@ -8,12 +8,11 @@ use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::{HeaderMap, jetstream};
 use futures_util::StreamExt;
 use serde_json::json;
-use sqlx::PgPool;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::failpoint::failpoint;
-use crate::postgres::Error;
+use crate::postgres::{Error, PgPool};
 use crate::source::of_store;
 use crate::source::site::dispatch::{Beat, PLACE};
 use crate::source::site::{Site, broken};

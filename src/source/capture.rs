@@ -1,12 +1,12 @@
 //! What rules need installed at their sources, and making a source have just that.
 
-use sqlx::{PgConnection, PgPool};
+use sqlx::PgConnection;
 use watchword_engine::sources::HOME;
 use watchword_engine::{Op, Plan};
 
 use super::database::{Claimant, Database, Finding, TableName, Watch, op_letter};
 use super::{INSTALLING, Link, Registered, Sources, of_store, within};
-use crate::postgres::Error;
+use crate::postgres::{Error, PgPool};
 use crate::store::filters::Need;
 use crate::store::progress::{self, NewNotice};
 use crate::store::rules::{self, Watched};

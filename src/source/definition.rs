@@ -10,13 +10,12 @@ use watchword_engine::row::Table;
 use watchword_engine::sources;
 
 use crate::period::Period;
-use crate::postgres::Error;
+use crate::postgres::{self, Error};
 use crate::setting::Setting;
 use crate::source::database::Polling;
 use crate::store::sources::StoredSource;
 
 const MASK: &str = "********";
-const SECRET_PARAMETERS: &[&str] = &["password", "sslpassword", "sslkey", "ssl-key"];
 
 /// Where a source is, and how it is watched.
 // It may hold secrets, so it has no `Debug`.
@@ -81,7 +80,7 @@ impl TryFrom<serde_json::Value> for Overlap {
 /// What a URL leads to.
 #[derive(PartialEq)]
 pub enum Address {
-    Database(Url),
+    Database(String),
     Site(Url),
 }
 
@@ -91,9 +90,9 @@ fn parse_url(text: &str) -> Result<Address, String> {
             "" | "/" if url.query().is_none() && url.fragment().is_none() => Ok(Address::Site(url)),
             _ => Err("must look like nats://USER:PASSWORD@HOST:PORT".into()),
         },
-        Ok(url) if matches!(url.scheme(), "postgres" | "postgresql") => {
-            crate::postgres::read_url(text).map_err(|error| error.to_string())?;
-            Ok(Address::Database(url))
+        _ if postgres::names_a_database(text) => {
+            postgres::Address::parse(text).map_err(|error| error.to_string())?;
+            Ok(Address::Database(text.into()))
         }
         _ => {
             Err("must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE, or nats://HOST:PORT \
@@ -216,18 +215,15 @@ impl Poll {
 }
 
 fn masked(text: &str) -> Option<String> {
+    if postgres::names_a_database(text) {
+        return postgres::masked(text, MASK);
+    }
     let mut url = Url::parse(text).ok()?;
     if url.password().is_some() {
         url.set_password(Some(MASK)).ok()?;
-    } else if !url.username().is_empty() && !url.scheme().starts_with("postgres") {
+    } else if !url.username().is_empty() {
         // A NATS token.
         url.set_username(MASK).ok()?;
-    }
-    let pairs: Vec<_> = url.query_pairs().into_owned().collect();
-    if pairs.iter().any(|(name, _)| SECRET_PARAMETERS.contains(&name.as_str())) {
-        url.query_pairs_mut().clear().extend_pairs(pairs.iter().map(|(name, value)| {
-            (name, if SECRET_PARAMETERS.contains(&name.as_str()) { MASK } else { value.as_str() })
-        }));
     }
     Some(url.into())
 }

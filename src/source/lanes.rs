@@ -17,7 +17,6 @@ use crate::task::lock;
 const BRIEF: Duration = Duration::from_millis(500);
 /// The time that a query has.
 const FULL: Duration = Duration::from_secs(5);
-const CONNECTIONS: usize = Purpose::Computing.limit();
 
 #[derive(Default)]
 pub struct BySource(Mutex<HashMap<String, Arc<Lanes>>>);
@@ -74,10 +73,11 @@ impl BySource {
 
 impl Default for Lanes {
     fn default() -> Self {
+        let connections = Purpose::Computing.limit();
         Self {
-            any: Semaphore::new(CONNECTIONS),
-            full_time: Semaphore::new(CONNECTIONS / 2),
-            slow_again: Semaphore::new(CONNECTIONS / 4),
+            any: Semaphore::new(connections),
+            full_time: Semaphore::new(connections / 2),
+            slow_again: Semaphore::new(connections.div_ceil(4)),
             slow: Mutex::default(),
         }
     }

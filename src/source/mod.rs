@@ -21,7 +21,6 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use sqlx::PgPool;
 use watchword_engine::Time;
 use watchword_engine::sources::HOME;
 
@@ -36,7 +35,7 @@ pub use evaluator::Evaluator;
 pub use position::{LogPosition, PollPosition, Position, SitePosition};
 pub use replay::Replayed;
 
-use crate::postgres::{self, Error, Purpose};
+use crate::postgres::{self, Error, PgPool, Purpose};
 use crate::setting;
 use crate::source::database::Database;
 use crate::source::site::Site;
@@ -109,8 +108,9 @@ impl Sources {
         let link = match definition.address().map_err(refused)? {
             None => Link::Database(self.home.clone(), self.pool.clone()),
             Some(Address::Database(url)) => {
-                let address = postgres::Address::parse(url.as_str())?;
-                let actions = store::pool(&address, Purpose::RemoteActions);
+                let address = postgres::Address::parse(&url)?;
+                let address = if definition.read_only { address.for_reading() } else { address };
+                let actions = store::pool(&address, Purpose::Actions);
                 Link::Database(Database::open(&address, !definition.read_only), actions)
             }
             Some(Address::Site(url)) => {

@@ -4,7 +4,7 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Facts, RECENT, Shard};
+use super::{Facts, RECENT, Shard, presence};
 use crate::store::clock;
 use crate::store::status::{Queue, Rule};
 
@@ -51,6 +51,7 @@ kinds! {
     DEAD_DELIVERIES = "dead_deliveries" "error",
     CAPTURE_GAP = "capture_gap" "warning",
     LAG = "lag" "warning",
+    CONNECTION_LIMIT = "connection_limit" "warning",
     FAILING_DELIVERIES = "failing_deliveries" "warning",
     EVALUATION_ERRORS = "evaluation_errors" "warning",
     LATE_EVENTS = "late_events" "warning",
@@ -110,6 +111,11 @@ impl List {
             for trouble in agent.troubles.iter() {
                 let why = &trouble.reason;
                 match trouble.shard.map(|id| facts.shards.iter().find(|shard| shard.id == id)) {
+                    None if trouble.agent == presence::CONNECTIONS => {
+                        let hint = "raise the limit on connections of the role, the database or the pooler, \
+                            or lower --max-connections";
+                        self.add(CONNECTION_LIMIT, id, format!("on {host}, {why}"), hint);
+                    }
                     None => {
                         let message =
                             format!("the {} agent on {host} is failing: {why}", trouble.agent);

@@ -2,11 +2,10 @@
 
 use std::fmt::{Display, Write};
 
-use sqlx::PgPool;
-
 use super::attention::{self, KINDS, Kind};
 use super::{Facts, RuleCounts, is_broken};
 use crate::definitions::Error;
+use crate::postgres::PgPool;
 use crate::source::database::Database;
 use crate::store::status::{self, Rule};
 

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use sqlx::PgPool;
 use utoipa::ToSchema;
 
 pub use metrics::metrics;
@@ -19,6 +18,7 @@ use watchword_engine::sources::HOME;
 
 use crate::definitions::Error;
 use crate::notification;
+use crate::postgres::PgPool;
 use crate::source::Position;
 use crate::source::database::{self, CaptureProblem, Gap, SourceHealth};
 use crate::store::sources::Standing;

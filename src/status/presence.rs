@@ -3,21 +3,21 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use sqlx::PgConnection;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::health::Health;
+use crate::health::{Health, Trouble};
+use crate::postgres;
 use crate::store::agents::{self, Identity};
 use crate::store::{self, Store, clock};
 
 const BEAT_EVERY: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(10);
+/// Stands for the agent in a trouble that is the whole process's: a server's limit on connections.
+pub(super) const CONNECTIONS: &str = "connections";
 
 pub struct Presence {
     database: Store,
-    /// Its own, as the others take its end for ours.
-    conn: Option<PgConnection>,
     identity: Identity,
     health: Health,
     /// The schema's newest migration when we started.
@@ -35,7 +35,7 @@ impl Presence {
             version: env!("CARGO_PKG_VERSION").into(),
             started_at: clock::read(&database.pool).await.map_err(failed)?,
         };
-        let mut presence = Self { database, conn: None, identity, health, migration: 0 };
+        let mut presence = Self { database, identity, health, migration: 0 };
         presence.migration = presence.beat().await.map_err(failed)?;
         Ok(presence)
     }
@@ -45,7 +45,7 @@ impl Presence {
     }
 
     /// Reports until `stop`. Fails if a newer Watchword changes the schema under us.
-    pub async fn run(mut self, stop: CancellationToken) -> Result<()> {
+    pub async fn run(self, stop: CancellationToken) -> Result<()> {
         while stop.run_until_cancelled(sleep(BEAT_EVERY)).await.is_some() {
             // The agents report an outage themselves.
             if let Some(Ok(Ok(migration))) =
@@ -58,20 +58,17 @@ impl Presence {
                 );
             }
         }
-        if let Some(conn) = &mut self.conn {
-            let _ = timeout(BEAT_EVERY, agents::leave(conn, &self.identity.id)).await;
-        }
+        let leave = async { agents::leave(&mut *self.database.own().await?.conn, self.id()).await };
+        let _ = timeout(BEAT_EVERY, leave).await;
         Ok(())
     }
 
-    /// Takes the connection out, so that any failure drops it.
-    async fn beat(&mut self) -> sqlx::Result<i64> {
-        let mut conn = match self.conn.take() {
-            Some(conn) => conn,
-            None => self.database.connect().await?,
-        };
-        let migration = agents::beat(&mut conn, &self.identity, &self.health.troubles()).await?;
-        self.conn = Some(conn);
+    async fn beat(&self) -> sqlx::Result<i64> {
+        let (mut own, mut troubles) = (self.database.own().await?, self.health.troubles());
+        let shortage = |reason| Trouble { agent: CONNECTIONS.into(), shard: None, reason };
+        troubles.extend(postgres::shortages().into_iter().map(shortage));
+        let migration = agents::beat(&mut *own.conn, &self.identity, &troubles).await?;
+        own.keep();
         Ok(migration)
     }
 }

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use sqlx::PgPool;
 use utoipa::ToSchema;
+
+use crate::postgres::PgPool;
 
 pub const KIND: &str = "backtest";
 

@@ -31,6 +31,11 @@ pub async fn run(conn: &mut PgConnection) -> Result<()> {
     })
 }
 
+/// The SQL of every migration.
+pub fn scripts() -> String {
+    sqlx::migrate!().iter().map(|migration| migration.sql.as_str()).collect()
+}
+
 /// Whether [`run`] would accept the schema.
 pub async fn check(conn: &mut PgConnection) -> Result<()> {
     compare(&sqlx::migrate!(), &applied(conn).await.map_err(|error| anyhow!(reason(&error)))?)

@@ -36,85 +36,101 @@ pub mod uses;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::{ConnectOptions, Connection, PgConnection, PgPool};
+use anyhow::anyhow;
+use tokio::sync::{Mutex, MutexGuard};
 
-use crate::postgres::{Address, CONNECT_TIMEOUT, Purpose};
+pub use migrate::scripts;
 
-const TRUSTED_FOR: Duration = Duration::from_millis(100);
+use crate::postgres::{Address, PgLease, PgPool, PgTransaction, Purpose};
 
 /// Our sessions behave the same whatever the database or the role sets. Our tables go from empty
 /// to large in a moment, so a plan made earlier is not kept.
 const SESSION: &str = "SET synchronous_commit = on; \
     SET default_transaction_isolation = 'read committed'; \
     SET TimeZone = 'UTC'; \
+    SET DateStyle = 'ISO, MDY'; \
+    SET extra_float_digits = 2; \
     SET search_path = watchword, pg_temp; \
     SET standard_conforming_strings = on; \
     SET plan_cache_mode = force_custom_plan; \
     SET jit = off";
+
+/// Makes names mean what they do to the database's users, until the transaction ends.
+pub const USERS_PATH: &str =
+    "SELECT set_config('search_path', current_setting('watchword.path'), true)";
+
+/// Differs once the database or our schema has been made anew, even from a copy of itself.
+const IDENTITY: &str = "SELECT concat_ws(' ', d.oid, i.tableoid, i.id)
+    FROM watchword.installation i, pg_database d WHERE d.datname = current_database()";
 
 /// The home database, with its schema up to date.
 #[derive(Clone)]
 pub struct Store {
     /// Connections for short statements.
     pub pool: PgPool,
-    address: Arc<Address>,
+    address: Address,
+    own: Arc<Mutex<Option<PgLease>>>,
+}
+
+/// A turn on the connection that stands for this process: the others take its end for ours.
+pub struct Own<'a> {
+    pub conn: PgLease,
+    place: MutexGuard<'a, Option<PgLease>>,
 }
 
 impl Store {
-    /// Connects and migrates. An error is one line and never holds the password.
+    /// Connects and migrates. From then on, `address` leads to these tables or nowhere. An error is
+    /// one line and never holds the password.
     pub async fn open(address: &Address) -> anyhow::Result<Self> {
-        let store =
-            Self { pool: pool(address, Purpose::Store), address: Arc::new(address.clone()) };
-        // Not through the pool, which would retry and then report only that it timed out.
-        let mut conn =
-            store.connect().await.map_err(|error| address.unreachable(reason(&error)))?;
-        migrate::run(&mut conn).await?;
-        let _ = conn.close().await;
-        Ok(store)
+        migrate::run(&mut *connect(address).await?).await?;
+        address.pin(IDENTITY).await?;
+        Ok(Self {
+            pool: pool(address, Purpose::Store),
+            address: address.clone(),
+            own: Arc::default(),
+        })
     }
 
-    /// A connection of one's own, set up like the pool's.
-    pub async fn connect(&self) -> sqlx::Result<PgConnection> {
-        let connect = async {
-            let mut conn = self.address.for_sqlx().connect().await?;
-            sqlx::raw_sql(SESSION).execute(&mut conn).await?;
-            Ok(conn)
+    /// Takes the connection out, so that after any failure the next turn has another.
+    pub async fn own(&self) -> sqlx::Result<Own<'_>> {
+        let mut place = self.own.lock().await;
+        let conn = match place.take() {
+            Some(conn) => conn,
+            None => pool(&self.address, Purpose::Own).acquire().await?,
         };
-        within(CONNECT_TIMEOUT, connect).await
+        Ok(Own { conn, place })
     }
 
-    /// Another pool at home, so that its work and the rest cannot starve each other.
-    pub fn pool_for(&self, purpose: Purpose) -> PgPool {
-        pool(&self.address, purpose)
+    /// Connections for the SQL of actions, which may leave settings of its own on them.
+    pub fn pool_for_actions(&self) -> PgPool {
+        pool(&self.address, Purpose::Actions)
+    }
+}
+
+impl Own<'_> {
+    /// Ends a turn that went well.
+    pub fn keep(mut self) {
+        *self.place = Some(self.conn);
     }
 }
 
 /// Refuses tables that this build cannot use. It changes nothing.
 pub async fn check_format(address: &Address) -> anyhow::Result<()> {
-    migrate::check(&mut address.for_sqlx().connect().await?).await
+    migrate::check(&mut *connect(address).await?).await
+}
+
+/// A connection that is closed when it is dropped.
+async fn connect(address: &Address) -> anyhow::Result<PgLease> {
+    pool(address, Purpose::Own).acquire().await.map_err(|error| anyhow!(reason(&error)))
 }
 
 /// Connections with our settings, which are made when they are needed.
 pub fn pool(address: &Address, purpose: Purpose) -> PgPool {
-    let mut options = purpose.sqlx_pool().after_connect(|conn, _| {
-        Box::pin(async move { sqlx::raw_sql(SESSION).execute(conn).await.map(drop) })
-    });
-    // A shard tries again by itself, so it can save the test of a connection that was just in use.
-    if purpose == Purpose::Shards {
-        options = options.test_before_acquire(false).before_acquire(|conn, meta| {
-            Box::pin(async move {
-                if meta.idle_for > TRUSTED_FOR {
-                    conn.ping().await?;
-                }
-                Ok(true)
-            })
-        });
-    }
-    options.connect_lazy_with(address.for_sqlx().clone())
+    PgPool::new(address, purpose, SESSION)
 }
 
 /// A transaction that sees one moment, and writes nothing.
-pub async fn snapshot(pool: &PgPool) -> sqlx::Result<sqlx::PgTransaction<'static>> {
+pub async fn snapshot(pool: &PgPool) -> sqlx::Result<PgTransaction> {
     pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await
 }
 
@@ -141,7 +157,6 @@ pub fn reason(error: &sqlx::Error) -> String {
         }
         sqlx::Error::Io(error) => error.to_string(),
         sqlx::Error::Configuration(error) => error.to_string(),
-        sqlx::Error::PoolTimedOut => "no connection became free in time".to_owned(),
         other => other.to_string(),
     }
 }
@@ -149,10 +164,7 @@ pub fn reason(error: &sqlx::Error) -> String {
 /// Whether the same call may well succeed later.
 pub fn is_transient(error: &sqlx::Error) -> bool {
     match error {
-        sqlx::Error::Io(_)
-        | sqlx::Error::Tls(_)
-        | sqlx::Error::PoolTimedOut
-        | sqlx::Error::PoolClosed => true,
+        sqlx::Error::Io(_) => true,
         // Connection lost, transaction rolled back, out of resources, shutting down, lock not had.
         sqlx::Error::Database(error) => error.code().is_some_and(|code| {
             ["08", "40", "53", "57", "55P03"].iter().any(|class| code.starts_with(class))

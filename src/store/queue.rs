@@ -6,13 +6,10 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use sqlx::postgres::PgListener;
-use sqlx::{PgConnection, PgExecutor, PgPool};
+use sqlx::{PgConnection, PgExecutor};
 
 use super::deliveries::{CHANNEL, State};
 use super::locks;
-
-const RECONNECT: Duration = Duration::from_millis(250);
 
 /// The right to make one attempt at one delivery.
 #[derive(Debug, Clone, sqlx::FromRow)]
@@ -143,19 +140,4 @@ pub async fn record(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Resu
     .execute(conn)
     .await
     .map(|done| done.rows_affected())
-}
-
-/// Rings for every notification on `channel`, and whenever some may have been missed.
-pub async fn listen(pool: PgPool, channel: &'static str, ring: impl Fn()) {
-    loop {
-        if let Ok(mut listener) = PgListener::connect_with(&pool).await
-            && listener.listen(channel).await.is_ok()
-        {
-            ring();
-            while listener.try_recv().await.is_ok() {
-                ring();
-            }
-        }
-        tokio::time::sleep(RECONNECT).await;
-    }
 }

@@ -9,12 +9,12 @@ mod turn;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use sqlx::PgPool;
 use utoipa::ToSchema;
 
 pub use message::{Message, MessageId};
 pub use turn::read;
 
+use crate::postgres::PgPool;
 use crate::store::{self, streams};
 use crate::task::repeat;
 use turn::Turn;

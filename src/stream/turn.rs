@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::Value;
-use sqlx::{PgPool, Postgres, Transaction};
 use watchword_engine::align::{Aligner, Delivered, Id, Output, Receipt};
 
 use super::{Error, Message, Posted};
 use crate::definitions::stream::Settings;
 use crate::failpoint::failpoint;
+use crate::postgres::{PgPool, PgTransaction};
 use crate::store::deliveries::{self, Call};
 use crate::store::streams::listings::{self, Placed};
 use crate::store::streams::{self, Gap, StoredStream};
@@ -20,7 +20,7 @@ use crate::store::streams::{self, Gap, StoredStream};
 const RELAYED_BYTES: usize = 512 << 10;
 
 pub(super) struct Turn {
-    tx: Transaction<'static, Postgres>,
+    tx: PgTransaction,
     stream: StoredStream,
     settings: Settings,
     aligner: Aligner,

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use sqlx::PgPool;
 use watchword_engine::compile::Sends;
 use watchword_engine::detect::Save;
 use watchword_engine::{Change, Time};
@@ -12,6 +11,7 @@ use super::LEASE;
 use super::error::Error;
 use crate::failpoint::failpoint;
 use crate::firing::{self, Firing};
+use crate::postgres::PgPool;
 use crate::source::site::FRAGMENT;
 use crate::source::{Position, SILENCE, Unlogged};
 use crate::store::progress::{self, NewNotice, Update};

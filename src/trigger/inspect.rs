@@ -12,11 +12,9 @@ use watchword_engine::{Change, Detector, Op, Watched, compile};
 
 use watchword_engine::sources::{of_table, query_at};
 
-use sqlx::PgPool;
-
 use crate::catalog::Resolver;
 use crate::definitions::Error;
-use crate::postgres;
+use crate::postgres::{self, PgPool};
 use crate::source::Evaluator;
 use crate::source::site::PART;
 use crate::source::{Position, SitePosition, Sources};

@@ -13,19 +13,18 @@ mod shard;
 mod version;
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use sqlx::PgPool;
-use sqlx::postgres::PgListener;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout, timeout_at};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::definitions::Registry;
 use crate::health::Reporter;
-use crate::postgres::Purpose;
+use crate::postgres::{PgPool, Purpose};
 use crate::source::Sources;
 use crate::source::site::Site;
 use crate::store::shards::{self, Lease};
@@ -42,6 +41,7 @@ const STALLED_AFTER: Duration = Duration::from_secs(15);
 
 pub struct Agent {
     name: String,
+    database: Store,
     registry: Registry,
     context: Context,
 }
@@ -84,12 +84,14 @@ type Running = HashMap<Lease, (AbortOnDropHandle<()>, Pulse)>;
 
 impl Agent {
     pub fn new(name: &str, database: &Store, registry: Registry, site: Option<Site>) -> Self {
-        let (pool, sources) = (database.pool_for(Purpose::Shards), registry.sources().clone());
+        let (pool, sources) =
+            (database.pool.for_purpose(Purpose::Shards), registry.sources().clone());
         let context = Context { pool, sources, site, barriers: watch::Sender::default() };
-        Self { name: name.into(), registry, context }
+        Self { name: name.into(), database: database.clone(), registry, context }
     }
 
-    /// Runs until `stop`. Work that is not committed then is simply done again by the next agent.
+    /// Runs until `stop`, and its leases end with the heartbeat's connection.
+    /// Work that is not committed then is simply done again by the next agent.
     pub async fn run(self, health: Reporter, stop: CancellationToken) {
         let mut running = Running::new();
         let lead = async {
@@ -104,9 +106,6 @@ impl Agent {
             () = lead => {}
             () = repeat(SPLIT_EVERY, "cannot split a shard", || self.registry.spread()) => {}
         }
-        drop(running);
-        // Closing the connection that the leases name frees them.
-        let _ = timeout(Duration::from_secs(1), self.context.pool.close()).await;
     }
 
     async fn lead(
@@ -114,15 +113,11 @@ impl Agent {
         running: &mut Running,
         health: &Reporter,
     ) -> sqlx::Result<std::convert::Infallible> {
-        let Context { pool, barriers, .. } = &self.context;
-        let mut listener = PgListener::connect_with(pool).await?;
-        store::within(LEASE, listener.listen_all([shards::CHANNEL, store::barriers::CHANNEL]))
-            .await?;
+        let Context { sources, barriers, .. } = &self.context;
+        let [mut of_shards, mut of_barriers] = [shards::CHANNEL, store::barriers::CHANNEL]
+            .map(|channel| sources.home().listen(channel));
         loop {
-            // A notification is only a hint: it is lost with the connection.
-            let latest = store::within(LEASE, store::barriers::latest(&mut listener)).await?;
-            barriers.send_if_modified(|known| std::mem::replace(known, latest) != latest);
-            let held = store::within(LEASE, self.take_share(&mut listener)).await?;
+            let held = store::within(LEASE, self.take_share()).await?;
             running.retain(|lease, (task, _)| held.contains(lease) && !task.is_finished());
             for lease in held {
                 running.entry(lease).or_insert_with(|| {
@@ -132,10 +127,13 @@ impl Agent {
                 });
             }
             report(running, health);
-            let renewal = Instant::now() + RENEW_EVERY;
-            while let Ok(notified) = timeout_at(renewal.into(), listener.try_recv()).await {
-                // One that has no number is about shards.
-                let number = notified?.and_then(|it| it.payload().parse::<i64>().ok());
+            let mut renewal = pin!(sleep(RENEW_EVERY));
+            loop {
+                let number = tokio::select! {
+                    () = &mut renewal => None,
+                    _ = of_shards.heard() => None,
+                    number = of_barriers.heard() => number.parse::<i64>().ok(),
+                };
                 let Some(barrier) = number else { break };
                 barriers.send_modify(|known| *known = barrier.max(*known));
             }
@@ -143,13 +141,20 @@ impl Agent {
     }
 
     /// Takes and gives up leases towards an even spread, and gives those that are ours.
-    async fn take_share(&self, conn: &mut PgListener) -> sqlx::Result<Vec<Lease>> {
+    async fn take_share(&self) -> sqlx::Result<Vec<Lease>> {
+        let mut own = self.database.own().await?;
+        let conn = &mut *own.conn;
+        // A notification is only a hint: it is lost with its connection.
+        let latest = store::barriers::latest(&mut *conn).await?;
+        self.context.barriers.send_if_modified(|known| std::mem::replace(known, latest) != latest);
         let agents = agents::offer(&mut *conn, &self.name, LEASE).await?;
         let moves = balance::plan(&self.name, &agents, &shards::survey(&mut *conn).await?);
         if !moves.give_up.is_empty() {
             shards::give_up(&mut *conn, &self.name, &moves.give_up).await?;
         }
-        shards::hold(conn, &self.name, &moves.take, LEASE).await
+        let held = shards::hold(conn, &self.name, &moves.take, LEASE).await?;
+        own.keep();
+        Ok(held)
     }
 }
 

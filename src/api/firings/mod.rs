@@ -6,7 +6,6 @@ use serde_json::value::RawValue;
 
 use super::prelude::*;
 use crate::store::firings;
-pub use stream::Feed;
 
 pub fn routes() -> Routes {
     serve!(list_firings, stream::stream_firings)

@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use axum::Extension;
@@ -13,16 +12,12 @@ use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures_util::{StreamExt, stream};
-use sqlx::PgPool;
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::auth::Caller;
 use crate::api::prelude::*;
+use crate::source::database::Listener;
+use crate::store::firings;
 use crate::store::tokens::Role;
-use crate::store::{firings, queue};
-use crate::task::lock;
 
 const LAST_EVENT_ID: &str = "last-event-id";
 const PAGE: i64 = 200;
@@ -64,10 +59,8 @@ pub async fn stream_firings(
             })?,
         },
     };
-    let (bell, stop) = (state.feed.bell(&state.pool), state.feed.stop.clone());
-    let rung = bell.rung.clone();
-    let follower =
-        Follower { state, caller, wanted, after, ready: VecDeque::new(), rung, _bell: bell };
+    let (bell, stop) = (state.sources.home().listen(firings::CHANNEL), state.stop.clone());
+    let follower = Follower { state, caller, wanted, after, ready: VecDeque::new(), bell };
     let firings =
         stream::unfold(
             follower,
@@ -80,47 +73,13 @@ pub async fn stream_firings(
     Ok((headers, Sse::new(events).keep_alive(KeepAlive::default())))
 }
 
-/// What the streams of one process share.
-#[derive(Clone)]
-pub struct Feed {
-    stop: CancellationToken,
-    bell: Arc<Mutex<Weak<Bell>>>,
-}
-
-/// One listening connection, kept only while a stream is open.
-struct Bell {
-    rung: watch::Receiver<()>,
-    _listener: AbortOnDropHandle<()>,
-}
-
-impl Feed {
-    /// Streams end at `stop`, or the server would wait for them.
-    pub fn new(stop: CancellationToken) -> Self {
-        Self { stop, bell: Arc::default() }
-    }
-
-    fn bell(&self, pool: &PgPool) -> Arc<Bell> {
-        let mut shared = lock(&self.bell);
-        shared.upgrade().unwrap_or_else(|| {
-            let (sender, rung) = watch::channel(());
-            let listen =
-                queue::listen(pool.clone(), firings::CHANNEL, move || sender.send_replace(()));
-            let bell =
-                Arc::new(Bell { rung, _listener: AbortOnDropHandle::new(tokio::spawn(listen)) });
-            *shared = Arc::downgrade(&bell);
-            bell
-        })
-    }
-}
-
 struct Follower {
     state: AppState,
     caller: Caller,
     wanted: Wanted,
     after: i64,
     ready: VecDeque<(i64, String)>,
-    rung: watch::Receiver<()>,
-    _bell: Arc<Bell>,
+    bell: Listener,
 }
 
 impl Follower {
@@ -130,12 +89,11 @@ impl Follower {
             if let Some((seq, body)) = self.ready.pop_front() {
                 return Some(Event::default().id(seq.to_string()).data(body));
             }
-            self.rung.mark_unchanged();
             if matches!(self.read().await, Ok(false)) {
                 return None;
             }
             if self.ready.is_empty() {
-                let _ = tokio::time::timeout(POLL, self.rung.changed()).await;
+                let _ = tokio::time::timeout(POLL, self.bell.heard()).await;
             }
         }
     }

@@ -2,11 +2,11 @@
 
 use axum::body::Bytes;
 use serde_json::Value;
-use sqlx::PgTransaction;
 
 use crate::api::extract;
 use crate::api::firings::Order;
 use crate::api::prelude::*;
+use crate::postgres::PgTransaction;
 use crate::store::streams::listings::{self, Placed, ShownSlot};
 use crate::store::streams::{self, Gap, StoredStream};
 use crate::stream::{self, Error, Message, Posted};
@@ -99,10 +99,7 @@ async fn list_gaps(state: AppState, Name(name): Name, paging: Paging) -> Paged<G
 }
 
 /// A stream, and a transaction that sees its tables as they were at the same moment.
-async fn snapshot(
-    state: &AppState,
-    name: &str,
-) -> Result<(PgTransaction<'static>, StoredStream), Error> {
+async fn snapshot(state: &AppState, name: &str) -> Result<(PgTransaction, StoredStream), Error> {
     let mut tx = crate::store::snapshot(&state.pool).await?;
     let stream = streams::get(&mut *tx, name).await?.ok_or_else(|| Error::Missing(name.into()))?;
     Ok((tx, stream))

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use sqlx::PgPool;
 use watchword_engine::compile::{TableName, fill_query, query_parameters};
 
 use super::definition::Definition;
 use super::{Error, decode, encode};
-use crate::postgres;
+use crate::postgres::{self, PgPool};
 use crate::source::Sources;
 use crate::store::tahs::{self, Content};
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 use chrono::{DateTime, TimeDelta, Utc};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use sqlx::PgPool;
+
+use crate::postgres::PgPool;
 
 const AIRPORTS: [&str; 3] = ["JFK", "LGA", "EWR"];
 const HISTORY_HOURS: i64 = 60 * 24;

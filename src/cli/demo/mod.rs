@@ -65,7 +65,7 @@ async fn show(service: &Service, seconds: Option<u32>) -> Result<()> {
     let mut out = std::io::stdout();
     let url = format!("http://{}", service.address);
     let client = Client::new(url.parse()?, service.new_token.clone())?;
-    let mut feed = feed::Feed::new(service.database.pool.clone());
+    let mut feed = feed::Feed::new(service.database().pool.clone());
     let rows = feed.history().await.context("cannot load the generated data")?;
     writeln!(
         out,

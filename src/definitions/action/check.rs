@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::{Action, Kind, Sql};
 use crate::definitions::{Error, Registry};
-use crate::postgres;
+use crate::postgres::{self, Purpose};
 use crate::store::{is_transient, reason};
 
 impl Registry {
@@ -32,7 +32,7 @@ impl Registry {
             })?,
             None => self.pool.clone(),
         };
-        let checked = sql.check(&mut *pool.acquire().await?).await;
+        let checked = sql.check(&mut *pool.for_purpose(Purpose::Store).acquire().await?).await;
         // Cycles are looked for among the home database's tables.
         if sql.elsewhere().is_some() {
             sql.writes.clear();

@@ -67,9 +67,8 @@ impl Sql {
         // What this connection prepared earlier may no longer fit the tables.
         tx.clear_cached_statements().await?;
         let mut trial = tx.begin().await?;
-        sqlx::raw_sql("SET LOCAL search_path TO DEFAULT; SET LOCAL statement_timeout = '10s'")
-            .execute(&mut *trial)
-            .await?;
+        let settings = format!("{}; SET LOCAL statement_timeout = '10s'", crate::store::USERS_PATH);
+        sqlx::raw_sql(sqlx::AssertSqlSafe(settings)).execute(&mut *trial).await?;
         let statement = Statement::prepare(&mut trial, &self.sql).await?;
         if PLANNED.contains(&first_word(&self.sql).as_str()) {
             match statement.explain(&mut trial).await {

@@ -7,7 +7,7 @@ use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::health::publications;
 use super::install::{self, State};
-use super::{CaptureProblem, Database, Error};
+use super::{CaptureProblem, Database, Error, copy};
 use crate::postgres::Address;
 
 const PROBE_WITHIN: Duration = Duration::from_secs(10);
@@ -17,7 +17,11 @@ impl Database {
     pub async fn admit(&self) -> Result<(), Error> {
         refuse_pooler(&self.0.address).await?;
         let session = self.0.address.open().await?;
-        if let State::Absent { missing_grant, .. } = install::inspect(&session.client).await? {
+        let state = match copy::is_copy(session.client()).await? {
+            true => State::Absent { schema_exists: true, missing_grant: None },
+            false => install::inspect(session.client()).await?,
+        };
+        if let State::Absent { missing_grant, .. } = state {
             if let Some(refusal) = missing_grant {
                 return Err(Error::Refused(refusal));
             }

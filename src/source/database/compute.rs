@@ -6,7 +6,7 @@ use tokio_postgres::types::Type as PgType;
 use watchword_engine::row::{Column, Type};
 
 use super::{Database, Error};
-use crate::postgres::Lease;
+use crate::postgres::{Lease, Pool};
 
 /// Always rolled back, which also undoes any setting that the user's SQL changes.
 const BEGIN: &str =
@@ -96,20 +96,24 @@ pub struct Reading {
 impl Database {
     /// Begins work that may be slow, on a connection that conditions don't wait for.
     pub async fn reading(&self, limit: Duration) -> Result<Reading, Error> {
-        self.reading_at(limit, None).await
+        self.reading_at(&self.0.reading, limit, None).await
     }
 
     /// The same, in the snapshot that another has exported.
     pub(super) async fn reading_at(
         &self,
+        pool: &Pool,
         limit: Duration,
         snapshot: Option<&str>,
     ) -> Result<Reading, Error> {
-        let mut lease = self.0.reading.get().await?;
+        let mut lease = pool.get().await?;
         let share =
             snapshot.map(|id| format!("SET TRANSACTION SNAPSHOT '{}';", id.replace('\'', "")));
         let (share, rest) = (share.unwrap_or_default(), self.begin_reading());
-        let begin = format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {share} {rest}");
+        let begin = format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ; {share} {rest};
+             SET LOCAL idle_in_transaction_session_timeout = '1min'"
+        );
         lease.begin(&begin).await?;
         Ok(Reading { lease, deadline: Instant::now() + limit })
     }

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::install::{self, State};
-use super::{Database, Error, SourceHealth, health};
-use crate::postgres::Address;
+use super::{Database, Error, SourceHealth, copy, health};
+use crate::postgres::{Address, Security, max_connections};
 
 /// A trigger agent checks the triggers every few seconds.
 const UNCHECKED_AFTER: TimeDelta = TimeDelta::seconds(30);
@@ -71,6 +71,22 @@ impl Database {
         let lease = self.0.quick.get().await?;
         let server = lease.query_one(SERVER, &[&install::RUNNING]).await?;
         let mut checks = vec![Check::new(Level::Ok, "database", server.get(0), "")];
+        checks.push(encryption(lease.security));
+        let (most, schema) = (max_connections() as i32, self.0.address.schema.as_deref());
+        for row in lease.query(include_str!("sql/reach.sql"), &[&most, &schema]).await? {
+            let level = if row.get(0) { Level::Ok } else { Level::Warning };
+            checks.push(Check::new(level, row.get(1), row.get(2), row.get(3)));
+        }
+        if copy::is_copy(lease.client()).await? {
+            let message = "the database was copied without its data, and capture is off";
+            checks.push(Check::new(
+                Level::Warning,
+                "capture",
+                message,
+                "`watchword serve` sets it up afresh",
+            ));
+            return Ok(checks);
+        }
         match install::inspect(lease.client()).await? {
             State::Absent { .. } => {
                 let (message, hint) = ("not installed yet", "`watchword serve` installs it");
@@ -95,6 +111,29 @@ impl Database {
         }
         Ok(checks)
     }
+}
+
+fn encryption(security: Security) -> Check {
+    let (level, message) = match security {
+        Security::Local => {
+            (Level::Ok, "the connection is not encrypted, and stays on this machine")
+        }
+        Security::Plain => (Level::Warning, "the connection is not encrypted"),
+        Security::Encrypted => (
+            Level::Warning,
+            "the connection is encrypted, but the server's certificate is not verified",
+        ),
+        Security::Authority => (
+            Level::Ok,
+            "the connection is encrypted, and the server's certificate is verified, but not its name",
+        ),
+        Security::Full => (
+            Level::Ok,
+            "the connection is encrypted, and the server's certificate and name are verified",
+        ),
+    };
+    let hint = "add sslmode=verify-full to the URL, with sslrootcert if the authority is your own";
+    Check::new(level, "tls", message, if level == Level::Ok { "" } else { hint })
 }
 
 fn log(health: &SourceHealth, is_maintained: bool) -> Check {

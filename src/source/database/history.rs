@@ -46,8 +46,10 @@ impl Database {
     pub async fn history(&self, tables: usize) -> Result<History, Error> {
         const SHARE: &str = "SELECT pg_catalog.pg_backend_pid(), pg_catalog.pg_export_snapshot()";
         let (mut readings, mut snapshot) = (Vec::new(), None::<String>);
-        for _ in 0..tables.clamp(1, 2) {
-            let reading = self.reading_at(Duration::ZERO, snapshot.as_deref()).await?;
+        // Two backtests that each waited for a second connection would wait for each other.
+        let pool = &self.0.history;
+        while readings.is_empty() || readings.len() < tables.min(2) && pool.has_room() {
+            let reading = self.reading_at(pool, Duration::ZERO, snapshot.as_deref()).await?;
             reading.client().batch_execute(SETTINGS).await?;
             let row = reading.client().query_one(SHARE, &[]).await?;
             snapshot = row.get(1);

@@ -4,6 +4,7 @@
 mod admit;
 mod chunk;
 mod compute;
+mod copy;
 mod cursor;
 mod describe;
 mod doctor;
@@ -37,7 +38,7 @@ pub use compute::{Reading, Texts};
 pub use cursor::Cursor;
 pub use describe::Described;
 pub use doctor::{Check, Level, examine};
-pub use doorbell::Doorbell;
+pub use doorbell::{Doorbell, Listener};
 pub use entry::{Change, Entry, op_letter};
 pub use gaps::Gap;
 pub use health::{CaptureProblem, SourceHealth};
@@ -66,6 +67,7 @@ struct Shared {
     streaming: Pool,
     scanning: Pool,
     reading: Pool,
+    history: Pool,
     computing: Pool,
     layouts: entry::Layouts,
     /// Whether our objects are installed, or else nothing is ever written.
@@ -83,15 +85,23 @@ impl Database {
     pub fn open(address: &Address, installs: bool) -> Database {
         let address = Arc::new(address.clone());
         // A restore always comes with a new connection, so that is where to notice one.
-        let ensure: SetUp = |client| Box::pin(install::ensure(client));
+        let ensure: SetUp = |client| {
+            Box::pin(async {
+                copy::clear(client).await?;
+                install::ensure(client).await
+            })
+        };
         let set_up = installs.then_some(ensure);
         let pool = |purpose, settings| Pool::new(address.clone(), purpose, set_up, settings);
+        let (quick, computing) =
+            (pool(Purpose::Quick, READER_SETTINGS), pool(Purpose::Computing, ""));
         Database(Arc::new(Shared {
-            quick: pool(Purpose::Quick, READER_SETTINGS),
-            streaming: pool(Purpose::Streaming, READER_SETTINGS),
-            scanning: pool(Purpose::Scanning, READER_SETTINGS),
-            reading: pool(Purpose::Reading, "SET idle_in_transaction_session_timeout = '1min'"),
-            computing: pool(Purpose::Computing, ""),
+            streaming: quick.for_purpose(Purpose::Streaming),
+            scanning: quick.for_purpose(Purpose::Scanning),
+            reading: computing.for_purpose(Purpose::Reading),
+            history: computing.for_purpose(Purpose::History),
+            quick,
+            computing,
             address,
             layouts: entry::Layouts::default(),
             installs,

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::admit::refuse_pooler;
 use super::watch::{LOCK_TIMEOUT, RETRY_PAUSE};
 use super::{Error, install};
-use crate::postgres::{Address, Session};
+use crate::postgres::{Address, Lease};
 
 const SCHEMA: &str = "SELECT pg_has_role(nspowner, 'USAGE'), nspowner::regrole::text
     FROM pg_namespace WHERE nspname = 'watchword'";
@@ -32,7 +32,7 @@ pub struct Installation {
     #[serde(skip)]
     functions: Vec<String>,
     #[serde(skip)]
-    session: Session,
+    session: Lease,
 }
 
 impl Installation {

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use sqlx::PgPool;
 use tokio::task::block_in_place;
 use watchword_engine::detect::{KeyRange, Ledger, Obsolete, Restorer, Save, Saved, StateError};
 use watchword_engine::{Detector, Plan};
 
 use super::{Body, Rule};
+use crate::postgres::PgPool;
 use crate::source::SILENCE;
 use crate::store::progress::Update;
 use crate::store::state::{self, Loaded};

@@ -145,7 +145,7 @@ async fn actions_that_wait_for_a_lock_leave_connections_for_others() {
     world.action("free", sql("INSERT INTO t VALUES (0, $1::numeric)")).await;
     world.rule("r", "ON INSERT ON t IF k > 0 DO a, b, c, d").await;
     world.write("INSERT INTO t SELECT generate_series(1, 8)").await;
-    world.until(10, "pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory' AND query LIKE 'INSERT INTO locked%'").await;
+    world.until(7, "pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory' AND query LIKE 'INSERT INTO locked%'").await;
     assert_eq!(world.invoke("free", json!([2.0])).await["state"], "delivered");
     gate.batch_execute("SELECT pg_advisory_unlock(1)").await.unwrap();
     world.until(32, "locked").await;

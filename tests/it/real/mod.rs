@@ -1,3 +1,5 @@
 //! Rules on databases as people really have them.
 
+mod connections;
+mod copies;
 mod reads;

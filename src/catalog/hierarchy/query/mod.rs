@@ -8,7 +8,6 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Number;
 use serde_json::value::RawValue;
-use sqlx::PgPool;
 use utoipa::ToSchema;
 use watchword_engine::compile::{Ladder, Question, condition_parameters, ladder};
 use watchword_engine::qualified_name;
@@ -21,6 +20,7 @@ use self::request::Goal;
 use self::steps::Stage;
 use super::{Error, decode, names};
 use crate::catalog::Resolver;
+use crate::postgres::PgPool;
 use crate::source::{Reading, Sources};
 use crate::store::profiles;
 

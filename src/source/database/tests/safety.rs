@@ -97,10 +97,10 @@ async fn a_batch_that_ends_early_leaves_whole_transactions_for_the_next() {
 #[tokio::test]
 async fn a_cursor_from_before_a_recovery_is_neither_used_nor_stored() {
     let mut db = Db::new("CREATE TABLE t (a int)", &["t"]).await;
-    let mut store =
-        Store::open(&Address::parse(&db.url).unwrap()).await.unwrap().connect().await.unwrap();
-    let id =
-        shards::create(&mut store, true, &[(Feed::home_log(), &db.cursor)], None).await.unwrap();
+    let mut conn =
+        Store::open(&Address::parse(&db.url).unwrap()).await.unwrap().pool.acquire().await.unwrap();
+    let store = &mut *conn;
+    let id = shards::create(store, true, &[(Feed::home_log(), &db.cursor)], None).await.unwrap();
     let epoch = db.number("SELECT epoch FROM watchword.shards").await;
     let (lease, length) = (shards::Lease { id, epoch, is_shared: true }, Duration::from_secs(60));
     let to = |cursor: &Cursor| shards::Advance {
@@ -111,7 +111,7 @@ async fn a_cursor_from_before_a_recovery_is_neither_used_nor_stored() {
         unreachable: Default::default(),
     };
     db.entries().await;
-    assert!(shards::advance(&mut store, lease, length, &to(&db.cursor)).await.unwrap().is_some());
+    assert!(shards::advance(store, lease, length, &to(&db.cursor)).await.unwrap().is_some());
     db.run("INSERT INTO t VALUES (1)").await;
     db.entries().await;
 
@@ -119,8 +119,8 @@ async fn a_cursor_from_before_a_recovery_is_neither_used_nor_stored() {
     db.run("TRUNCATE watchword.capture_run").await;
     db.source = Database::connect(&db.url).await.unwrap();
     assert!(matches!(db.source.read(&db.cursor, &[]).await, Err(Error::Connection(_))));
-    assert_eq!(shards::advance(&mut store, lease, length, &to(&db.cursor)).await.unwrap(), None);
-    db.cursor = feeds::of_shard(&mut store, id).await.unwrap().remove(0).1;
+    assert_eq!(shards::advance(store, lease, length, &to(&db.cursor)).await.unwrap(), None);
+    db.cursor = feeds::of_shard(&mut *store, id).await.unwrap().remove(0).1;
     assert_eq!(db.changes().await, ["t I a=1"]);
 }
 

@@ -84,10 +84,7 @@ async fn pgbouncer_is_refused_in_transaction_mode_and_works_in_session_mode(plac
     let pools = ["transaction", "statement", "session"].map(pool).concat();
     write_private(
         &folder.path().join("pgbouncer.ini"),
-        &format!(
-            "[databases]\n{pools}[pgbouncer]\nunix_socket_dir = {path}\nauth_type = any\n\
-             default_pool_size = 60\nignore_startup_parameters = extra_float_digits\n"
-        ),
+        &format!("[databases]\n{pools}[pgbouncer]\nunix_socket_dir = {path}\nauth_type = any\n"),
     );
     let mut pooler = Command::new(option_env!("PGBOUNCER").unwrap_or("pgbouncer"));
     pooler.args(["-q", "pgbouncer.ini"]).current_dir(&folder).uid(owner.uid()).gid(owner.gid());

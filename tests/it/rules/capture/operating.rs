@@ -208,7 +208,7 @@ async fn the_application_can_be_dumped_without_watchword_or_as_a_schema_alone(pl
     tool(source, "pg_restore", &["-d", &bare.url, file]).await.unwrap();
     bare.execute("INSERT INTO a VALUES (1, 1)").await;
     assert_eq!(bare.count("SELECT count(*) FROM watchword.log").await, 0);
-    says(&bare, &["doctor"], 1, "watchword uninstall").await;
+    says(&bare, &["doctor"], 0, "sets it up afresh").await;
     says(&bare, &["uninstall"], 0, "Removed").await;
 }
 
