@@ -8,9 +8,11 @@ use sqlx::AssertSqlSafe;
 use watchword_engine::sources::of_query;
 
 use super::connections::{self, Connections};
-use super::message::{TAKEN, unreadable};
+use super::message::{Failure, TAKEN, unreadable};
+use crate::definitions::action::Suspects;
 use crate::period::Period;
 use crate::postgres::PgPool;
+use crate::source::database::row_security::STRICTLY;
 use crate::store::deliveries::ArgQuery;
 use crate::store::queue::{self, Claim};
 use crate::store::reason;
@@ -21,7 +23,7 @@ pub async fn complete<'a>(
     connections: &Connections,
     claim: &'a Claim,
     limit: Period,
-) -> Result<Cow<'a, str>, String> {
+) -> Result<Cow<'a, str>, Failure> {
     let Some(queries) = &claim.queries else { return Ok(Cow::Borrowed(&claim.args)) };
     let queries: Vec<ArgQuery> = serde_json::from_str(queries).map_err(unreadable)?;
     let mut args: Vec<Box<RawValue>> = serde_json::from_str(&claim.args).map_err(unreadable)?;
@@ -30,13 +32,13 @@ pub async fn complete<'a>(
     for query in &queries {
         let failed = |why: &str| format!("cannot compute argument {}: {why}", query.position + 1);
         let json = match of_query(&query.sql) {
-            (None, _) => run(&connections.pool, query, limit).await.map_err(|error| reason(&error)),
+            (None, _) => run(&connections.pool, query, limit).await,
             _ => match connections.sources.compute(&query.sql, &query.input, "UTC").await {
                 Ok(texts) => Ok(texts.into_iter().next().flatten()),
-                Err(error) => Err(error.to_string()),
+                Err(error) => Err(error.into()),
             },
         };
-        let json = json.map_err(|why| failed(&why))?;
+        let json = json.map_err(|why| Failure { reason: failed(&why.reason), ..why })?;
         *args.get_mut(query.position).ok_or_else(|| failed("the call has no such argument"))? =
             RawValue::from_string(json.unwrap_or_else(|| "null".into()))
                 .map_err(|_| failed("the result is not JSON"))?;
@@ -44,19 +46,24 @@ pub async fn complete<'a>(
     let args = serde_json::to_string(&args).map_err(unreadable)?;
     match queue::keep_args(&connections.pool, &claim.lease, &args).await {
         Ok(true) => Ok(Cow::Owned(args)),
-        Ok(false) => Err(TAKEN.into()),
-        Err(error) => Err(format!("cannot store the computed arguments: {}", reason(&error))),
+        Ok(false) => Err(TAKEN.to_owned().into()),
+        Err(error) => {
+            Err(format!("cannot store the computed arguments: {}", reason(&error)).into())
+        }
     }
 }
 
-async fn run(pool: &PgPool, query: &ArgQuery, limit: Period) -> sqlx::Result<Option<String>> {
+async fn run(pool: &PgPool, query: &ArgQuery, limit: Period) -> Result<Option<String>, Failure> {
     let mut tx = connections::begin(pool, limit, "SET TRANSACTION READ ONLY").await?;
     // The text is a rule's own, and the row's values are bound.
-    let result = sqlx::query_scalar(AssertSqlSafe(query.sql.as_str()))
-        .persistent(false)
-        .bind(&query.input)
-        .fetch_one(&mut *tx)
-        .await?;
+    let ask = || {
+        sqlx::query_scalar(AssertSqlSafe(query.sql.as_str())).persistent(false).bind(&query.input)
+    };
+    let result = ask().fetch_one(&mut *tx).await?;
+    if let Some(why) = Suspects::of(&mut tx, &query.sql, &[]).await? {
+        sqlx::raw_sql(STRICTLY).execute(&mut *tx).await?;
+        ask().fetch_one(&mut *tx).await.map_err(|error| why.explain(error))?;
+    }
     // Rolling back also undoes any setting that the query changed.
     tx.rollback().await?;
     Ok(result)

@@ -1,6 +1,6 @@
 //! One attempt at one delivery, whatever the kind of action.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::connections::Connections;
 use super::message::{Failure, Message};
@@ -10,6 +10,9 @@ use crate::source::Sources;
 use crate::store::Store;
 use crate::store::deliveries::State;
 use crate::store::queue::{Claim, Outcome};
+
+/// How soon an attempt that met a lock is made again.
+const AFTER_A_LOCK: Duration = Duration::from_secs(2);
 
 /// What attempts share: a client for each kind of action.
 pub struct Runner {
@@ -39,17 +42,19 @@ impl Runner {
                 (Err(reason.to_owned().into()), Retry::default())
             }
         };
+        let is_failure = result.as_ref().is_err_and(|failure| !failure.is_passing);
         let (state, delay, status, error) = match result {
             Ok(status) => (State::Delivered, None, status, None),
             Err(failure) => {
                 let delay = retry
                     .delay(claim.failures + 1, failure.retry_after, rand::random())
                     .filter(|_| !failure.is_final);
+                let delay = if is_failure { delay } else { Some(AFTER_A_LOCK) };
                 let state = if delay.is_some() { State::Pending } else { State::Dead };
                 let (delivery, action, status) = (&claim.id, &claim.action, failure.status);
                 if state == State::Dead {
                     tracing::warn!(delivery, action, status, "a delivery is dead");
-                } else if claim.failures == 0 {
+                } else if claim.failures == 0 && is_failure {
                     tracing::info!(
                         delivery,
                         action,
@@ -63,7 +68,7 @@ impl Runner {
             }
         };
         let (delay, duration) = (delay.unwrap_or_default(), started.elapsed());
-        Outcome { lease: claim.lease, state, delay, duration, status, error }
+        Outcome { lease: claim.lease, state, delay, duration, status, error, is_failure }
     }
 
     async fn run(&self, action: &Action, claim: &Claim) -> Result<Option<u16>, Failure> {

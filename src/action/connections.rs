@@ -80,8 +80,10 @@ async fn take(from: &Arc<Semaphore>) -> Option<OwnedSemaphorePermit> {
 pub async fn begin(pool: &PgPool, limit: Period, more: &str) -> sqlx::Result<PgTransaction> {
     let begin = format!(
         "BEGIN; {USERS_PATH}; SET LOCAL statement_timeout = {}; \
-         SET LOCAL idle_in_transaction_session_timeout = '6s'; {more}",
-        limit.duration().as_millis()
+         SET LOCAL idle_in_transaction_session_timeout = '6s'; SET LOCAL lock_timeout = {}; {more}",
+        limit.duration().as_millis(),
+        // It ends first, so that a lock is not taken for a slow statement.
+        limit.duration().as_millis().div_ceil(2)
     );
     pool.begin_with(AssertSqlSafe(begin)).await
 }

@@ -6,6 +6,7 @@ use chrono::{DateTime, SecondsFormat, Utc};
 
 use crate::definitions::action::template::{self, Format};
 use crate::period::Period;
+use crate::postgres;
 
 pub const TAKEN: &str = "another agent has taken the delivery";
 
@@ -25,6 +26,8 @@ pub struct Failure {
     pub retry_after: Option<Duration>,
     /// Trying again is pointless.
     pub is_final: bool,
+    /// A lock or a full server was in the way, which uses up no attempt.
+    pub is_passing: bool,
 }
 
 /// Gives up on `work` after `limit`.
@@ -40,13 +43,21 @@ pub fn unreadable(error: serde_json::Error) -> String {
 
 impl From<sqlx::Error> for Failure {
     fn from(error: sqlx::Error) -> Self {
-        crate::store::reason(&error).into()
+        let code = error.as_database_error().and_then(|error| error.code());
+        let is_passing = code.is_some_and(|code| postgres::is_passing(&code));
+        Self { is_passing, ..crate::store::reason(&error).into() }
+    }
+}
+
+impl From<postgres::Error> for Failure {
+    fn from(error: postgres::Error) -> Self {
+        Self { is_passing: matches!(error, postgres::Error::Busy(_)), ..error.to_string().into() }
     }
 }
 
 impl From<String> for Failure {
     fn from(reason: String) -> Self {
-        Self { reason, status: None, retry_after: None, is_final: false }
+        Self { reason, status: None, retry_after: None, is_final: false, is_passing: false }
     }
 }
 

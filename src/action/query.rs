@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::connections::{self, Connections};
 use super::message::{Failure, TAKEN, unreadable, within};
+use crate::catalog;
 use crate::catalog::hierarchy::query::{self, Query};
 use crate::definitions::action::QueryAction;
 use crate::failpoint::failpoint;
@@ -26,7 +27,10 @@ impl QueryAction {
         let _turn = connections.turn(&claim.action).await;
         let started = Instant::now();
         let answer = query::run(&connections.pool, &connections.sources, &query);
-        let answer = within(limit, answer).await?.map_err(|error| error.to_string())?;
+        let answer = within(limit, answer).await?.map_err(|error| match error {
+            catalog::Error::Source(error) => Failure::from(error),
+            other => other.to_string().into(),
+        })?;
         let rows = serde_json::to_value(answer.rows)
             .map_err(|error| format!("cannot pass the rows on: {error}"))?;
         let call = Call { action: self.then.clone(), args: vec![rows], queries: Vec::new() };

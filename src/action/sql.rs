@@ -8,9 +8,10 @@ use tokio::time::timeout;
 
 use super::connections::{self, Connections};
 use super::message::{Failure, TAKEN, unreadable};
-use crate::definitions::action::{Sql, Statement};
+use crate::definitions::action::{Sql, Statement, Suspects};
 use crate::failpoint::failpoint;
 use crate::period::Period;
+use crate::source::database::row_security::STRICTLY;
 use crate::store::no_answer;
 use crate::store::queue::{self, Claim, Outcome};
 
@@ -35,7 +36,13 @@ impl Sql {
         let attempt = async {
             let depth = format!("SET LOCAL watchword.depth = {}", claim.depth + 1);
             let mut tx = connections::begin(&pool, limit, &depth).await?;
-            if let Err(failure) = self.execute(&mut tx, args).await {
+            let mut done = self.execute(&mut tx, args, None).await;
+            if let Ok(Some(suspects)) = done {
+                tx.rollback().await?;
+                tx = connections::begin(&pool, limit, &format!("{depth}; {STRICTLY}")).await?;
+                done = self.execute(&mut tx, args, Some(suspects)).await;
+            }
+            if let Err(failure) = done {
                 // The tables may have changed since the statement was prepared on this connection.
                 let _ = tx.clear_cached_statements().await;
                 return Err(failure);
@@ -56,14 +63,25 @@ impl Sql {
         timeout(patience, attempt).await.map_err(|_| no_answer(patience))?
     }
 
-    async fn execute(&self, conn: &mut PgConnection, args: &str) -> Result<(), Failure> {
+    /// Gives the tables whose rows a policy may have hidden. With those, it is the run that tells.
+    async fn execute(
+        &self,
+        conn: &mut PgConnection,
+        args: &str,
+        suspects: Option<Suspects>,
+    ) -> Result<Option<Suspects>, Failure> {
         let args: Vec<&RawValue> = serde_json::from_str(args).map_err(unreadable)?;
-        let statement = Statement::prepare(conn, &self.sql).await?;
+        let explain = |error| match &suspects {
+            Some(suspects) => suspects.explain(error),
+            None => error,
+        };
+        let statement = Statement::prepare(conn, &self.sql).await.map_err(explain)?;
         let (wanted, given) = (statement.type_names.len(), args.len());
         if wanted != given {
             let why = format!("the statement has {wanted} parameters, and the call gave {given}");
             return Err(why.into());
         }
-        Ok(statement.execute(conn, &args).await?)
+        statement.execute(conn, &args).await.map_err(explain)?;
+        Ok(Suspects::of(conn, &self.sql, &self.writes).await?)
     }
 }

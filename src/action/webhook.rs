@@ -67,6 +67,7 @@ impl Webhook {
             status: Some(status.as_u16()),
             retry_after,
             is_final: status == StatusCode::GONE,
+            is_passing: false,
         })
     }
 

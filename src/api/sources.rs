@@ -78,10 +78,11 @@ async fn delete_source(target: Target) -> Result<StatusCode, Problem> {
     responses((status = 200, description = "Every check", body = DoctorReply)))]
 async fn examine_source(state: AppState, Name(name): Name) -> Reply<DoctorReply> {
     let open = state.sources.find(&name).await?.ok_or_else(|| Problem::not_found(KIND, &name))?;
-    if open.definition.read_only {
-        return Err(Problem::invalid("nothing is installed in a read_only source"));
+    let (database, mut checks) = (open.database()?, Vec::new());
+    if !open.definition.read_only {
+        checks = within(&name, 4 * PATIENCE, database.examine()).await?;
     }
-    let checks = within(&name, 4 * PATIENCE, open.database()?.examine()).await?;
+    checks.extend(crate::status::reads::examine(&state.pool, &state.sources, &name).await?);
     Ok(Json(DoctorReply { ok: checks.iter().all(|check| check.level != Level::Error), checks }))
 }
 

@@ -5,4 +5,4 @@ pub mod hierarchy;
 mod resolve;
 
 pub use error::{Error, summary, warning};
-pub use resolve::Resolver;
+pub use resolve::{Resolver, table_reads};

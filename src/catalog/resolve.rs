@@ -11,12 +11,24 @@ use watchword_engine::compile::{
     self, Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, Refusal, TableName,
 };
 use watchword_engine::row::{Table, Type};
+use watchword_engine::sources::query_at;
+use watchword_engine::{Plan, qualified_name};
 
-use super::Error;
+use super::{Error, warning};
 use crate::catalog::hierarchy::{self, Generated};
 use crate::postgres::{self, PgPool};
 use crate::source::Sources;
 use crate::store;
+
+/// A query for each table whose rows a plan reads itself. It is checked as those of conditions are.
+pub fn table_reads(plan: &Plan) -> impl Iterator<Item = String> {
+    let polled = plan.tables().iter().filter(|watched| watched.table.polled.is_some());
+    plan.followed_tables().chain(polled).map(|watched| {
+        let Table { source, schema, name, .. } = &watched.table;
+        let sql = format!("SELECT 1 FROM {} LIMIT 0", qualified_name(schema, name));
+        query_at(source.as_deref(), &sql)
+    })
+}
 
 /// A catalog that fills itself in as rules are compiled against it.
 #[derive(Clone)]
@@ -61,7 +73,17 @@ impl Resolver {
     }
 
     pub async fn compile(&mut self, text: &str) -> Result<Compiled, Error> {
-        self.resolve(|catalog| compile::compile(text, catalog)).await
+        let compiled = self.resolve(|catalog| compile::compile(text, catalog)).await?;
+        for sql in table_reads(&compiled.plan) {
+            if !self.catalog.types.contains_key(&sql) {
+                self.answer(Need::Type(sql.clone())).await.map_err(Error::Source)?;
+            }
+            if let Some(Err(Refusal { message, .. })) = self.catalog.types.get(&sql) {
+                let hint = "DUE, WHILE and polling have to see every row of their table";
+                return Err(Error::Refused(vec![warning("hidden_rows", message.clone(), hint)]));
+            }
+        }
+        Ok(compiled)
     }
 
     /// Compiles a rule to store. It records the catalog's queries, so those of others are dropped.

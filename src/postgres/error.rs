@@ -10,7 +10,7 @@ pub enum Error {
     /// The database can't be reached, or the connection broke. Reload cursors and try again.
     #[error("{0}")]
     Connection(String),
-    /// A lock was not obtained in time. Nothing changed, and a later try may work.
+    /// A lock was not obtained in time, or the server had no room for the work. Nothing changed, and a later try may work.
     #[error("{0}")]
     Busy(String),
     /// It won't work until someone changes something, which the text names.
@@ -59,6 +59,7 @@ impl From<tokio_postgres::Error> for Error {
                 SqlState::LOCK_NOT_AVAILABLE | SqlState::T_R_DEADLOCK_DETECTED => {
                     Error::Busy("another transaction held a lock for too long".into())
                 }
+                _ if is_passing(db.code().code()) => Error::Busy(db.message().into()),
                 _ => Error::Statement {
                     code: db.code().code().into(),
                     message: db.message().into(),
@@ -70,6 +71,13 @@ impl From<tokio_postgres::Error> for Error {
             }
         }
     }
+}
+
+/// Whether an SQLSTATE says nothing of the statement or its values: a lock, a conflict, a foreign
+/// server that is down, a lack of memory or disk, a snapshot that is too old.
+pub fn is_passing(code: &str) -> bool {
+    let passing = ["55P03", "40", "08", "531", "532", "533", "53000", "58030", "72"];
+    passing.iter().any(|start| code.starts_with(start))
 }
 
 /// The driver's own message, such as "db error", says little without its source.

@@ -21,7 +21,7 @@ mod tls;
 
 pub use address::Address;
 pub use budget::{Options, Purpose, max_connections};
-pub use error::Error;
+pub use error::{Error, is_passing};
 pub use lender::shortages;
 pub use parameters::{masked, names_a_database};
 pub use pg_pool::{PgLease, PgPool, PgTransaction};

@@ -11,6 +11,7 @@ SET extra_float_digits = 3;
 SET bytea_output = hex;
 SET client_min_messages = error;
 SET jit = off;
+SET row_security = on;
 SET statement_timeout = 0;
 SET lock_timeout = '5s';
 SET idle_in_transaction_session_timeout = '5s';

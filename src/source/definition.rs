@@ -51,7 +51,7 @@ pub struct Definition {
 pub struct Poll {
     /// A number or a time that rises with each new row.
     column: String,
-    /// How far below the highest value a row may still appear: a number (default 1000), or for a
+    /// How far below the highest thousand rows a row may still appear: a number (default 1000), or for a
     /// time a duration (default `1 minute`).
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<serde_json::Value>)]
@@ -207,8 +207,8 @@ impl Poll {
             _ => return Err(format!("{column} is a number, and so is overlap")),
         };
         let misses = format!(
-            "a row is missed if it is deleted before the next poll, if its {column} is NULL or is used again, or if \
-             it commits with its {column} more than {said} below the highest so far"
+            "a row is not seen if it is deleted before the next poll, or takes the place of one just like it. \
+             One whose {column} is NULL, or more than {said} below the highest thousand, is listed as an error"
         );
         Ok((Polling { table: table.clone(), column: column.clone(), overlap }, misses))
     }

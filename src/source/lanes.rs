@@ -55,7 +55,7 @@ impl BySource {
         } else {
             let _connection = lanes.any.acquire().await;
             match ask(BRIEF).await {
-                Err(error) if error.is_timeout() => None,
+                Err(error) if error.is_timeout() || matches!(error, Error::Busy(_)) => None,
                 answer => return answer,
             }
         };

@@ -31,7 +31,7 @@ pub use contract::{
 };
 use definition::Address;
 pub use definition::Definition;
-pub use evaluator::Evaluator;
+pub use evaluator::{Evaluator, Patience};
 pub use position::{LogPosition, PollPosition, Position, SitePosition};
 pub use replay::Replayed;
 

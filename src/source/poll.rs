@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use watchword_engine::{Change, Stamp, Time};
 
 use super::clock::clock_id;
-use super::database::{Polled, Texts};
+use super::database::{Pace, Polled, Texts};
 use super::{
     Batch, Content, Demand, Item, PollPosition, Position, SILENCE, Source, Sources, Watermark,
     within,
@@ -25,6 +25,7 @@ pub(super) struct Poll {
     position: PollPosition,
     /// Of the rows at the last complete poll.
     digest: Option<Vec<Texts>>,
+    pace: Pace,
     stored_at: Time,
 }
 
@@ -42,7 +43,8 @@ impl Source for Poll {
 
 impl Poll {
     pub fn new(sources: &Sources, name: String, table: (String, String), at: PollPosition) -> Self {
-        Self { sources: sources.clone(), name, table, digest: None, stored_at: at.at, position: at }
+        let (sources, pace) = (sources.clone(), Pace::default());
+        Self { sources, name, table, digest: None, pace, stored_at: at.at, position: at }
     }
 
     async fn poll(&mut self) -> Result<Batch, Error> {
@@ -51,11 +53,15 @@ impl Poll {
         // Its columns and its settings may change at any time.
         let polling = self.sources.polling(name, &self.table.0, &self.table.1).await?;
         let database = self.sources.get(name).await?.database()?.clone();
+        // On a copy, so that what it finds is found again if the poll fails.
+        let mut audited = seen.clone();
+        let audit = database.audit(&polling, &mut audited, &mut self.pace);
+        let missed = within(name, SILENCE, audit).await?;
         let (as_of, began) = (Some(Instant::now()), home.clock().await?);
         let digest = Some(within(name, SILENCE, database.digest(&polling, seen)).await?);
         let polled = match digest == self.digest {
-            true => Polled { rows: Vec::new(), seen: seen.clone(), is_complete: true },
-            false => within(name, SILENCE, database.poll(&polling, seen)).await?,
+            true => Polled { rows: Vec::new(), seen: audited, is_complete: true, doubt: None },
+            false => within(name, SILENCE, database.poll(&polling, &audited)).await?,
         };
         // The rows appeared after the last complete poll began, and before this one ended.
         let ended = home.clock().await?.max(*at);
@@ -71,11 +77,13 @@ impl Poll {
                 content: Content::Change(change.into()),
             }
         });
+        let errors =
+            missed.into_iter().chain(polled.doubt).map(|why| Item::error(ended, None, why));
         let is_due = polled.seen != *seen || began - self.stored_at > STORE_EVERY;
         (*seen, *at) = (polled.seen, if polled.is_complete { began } else { *at });
         self.stored_at = if is_due { began } else { self.stored_at };
         Ok(Batch {
-            items: items.collect(),
+            items: items.chain(errors).collect(),
             end: is_due.then(|| Position::Poll(self.position.clone())),
             watermark: polled.is_complete.then_some(Watermark { time: began, error: 0, as_of }),
             has_more: !polled.is_complete,

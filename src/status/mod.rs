@@ -4,6 +4,7 @@
 mod attention;
 mod metrics;
 pub mod presence;
+pub mod reads;
 
 use std::collections::HashMap;
 use std::time::Duration;

@@ -45,7 +45,7 @@ use crate::postgres::{Address, PgLease, PgPool, PgTransaction, Purpose};
 
 /// Our sessions behave the same whatever the database or the role sets. Our tables go from empty
 /// to large in a moment, so a plan made earlier is not kept.
-const SESSION: &str = "SET synchronous_commit = on; \
+const SESSION: &str = "SET synchronous_commit = on; SET row_security = on; \
     SET default_transaction_isolation = 'read committed'; \
     SET TimeZone = 'UTC'; \
     SET DateStyle = 'ISO, MDY'; \

@@ -180,6 +180,12 @@ pub async fn count_error(db: impl PgExecutor<'_>, rule: i64) -> sqlx::Result<()>
     query!(sql, rule).execute(db).await.map(drop)
 }
 
+/// For a rule that cannot get as far as its next commit, which replaces it.
+pub async fn set_problem(db: impl PgExecutor<'_>, rule: i64, problem: &str) -> sqlx::Result<()> {
+    let sql = "UPDATE watchword.rule_progress SET problem = $2 WHERE rule = $1";
+    query!(sql, rule, problem).execute(db).await.map(drop)
+}
+
 /// The rules whose capture is known to be at fault.
 pub async fn capture_problems(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<(i64, String)>> {
     let sql = "SELECT rule, capture_problem FROM watchword.rule_progress WHERE capture_problem IS NOT NULL";

@@ -48,12 +48,22 @@ pub struct Outcome {
     pub duration: Duration,
     pub status: Option<u16>,
     pub error: Option<String>,
+    /// Whether it uses up an attempt.
+    pub is_failure: bool,
 }
 
 impl Outcome {
     pub fn delivered(claim: &Claim, duration: Duration) -> Self {
         let (lease, state) = (claim.lease.clone(), State::Delivered);
-        Self { lease, state, delay: Duration::ZERO, duration, status: None, error: None }
+        Self {
+            lease,
+            state,
+            delay: Duration::ZERO,
+            duration,
+            status: None,
+            error: None,
+            is_failure: false,
+        }
     }
 }
 
@@ -113,8 +123,8 @@ pub async fn keep_args(db: impl PgExecutor<'_>, lease: &Lease, args: &str) -> sq
 pub async fn record(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Result<u64> {
     let sql = "WITH ended AS (
                    SELECT o.*, d.attempts, d.leased_at
-                   FROM unnest($1::int8[], $2::text[], $3::text[], $4::float8[], $5::float8[], $6::int4[], $7::text[])
-                        AS o (seq, token, state, delay, duration, status, error)
+                   FROM unnest($1::int8[], $2::text[], $3::text[], $4::float8[], $5::float8[], $6::int4[], $7::text[], $8::bool[])
+                        AS o (seq, token, state, delay, duration, status, error, is_failure)
                    JOIN watchword.deliveries d ON d.seq = o.seq AND d.lease = o.token::uuid
                    WHERE d.seq = ANY ($1)
                    FOR NO KEY UPDATE OF d),
@@ -123,7 +133,7 @@ pub async fn record(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Resu
                    SELECT seq, attempts, leased_at, duration * 1000, status, error FROM ended)
                UPDATE watchword.deliveries d
                SET state = e.state, error = e.error, lease = NULL, leased_at = NULL,
-                   failures = d.failures + (e.error IS NOT NULL)::int,
+                   failures = d.failures + e.is_failure::int,
                    due_at = CASE WHEN e.state = 'pending' THEN now() + make_interval(secs => e.delay) END,
                    finished_at = CASE WHEN e.state <> 'pending' THEN now() END
                FROM ended e WHERE d.seq = e.seq AND d.seq = ANY ($1)";
@@ -135,7 +145,8 @@ pub async fn record(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Resu
         outcomes.iter().map(|o| o.delay.as_secs_f64()).collect::<Vec<_>>(),
         outcomes.iter().map(|o| o.duration.as_secs_f64()).collect::<Vec<_>>(),
         outcomes.iter().map(|o| o.status.map(i32::from)).collect::<Vec<_>>(),
-        outcomes.iter().map(|o| o.error.as_deref()).collect::<Vec<_>>()
+        outcomes.iter().map(|o| o.error.as_deref()).collect::<Vec<_>>(),
+        outcomes.iter().map(|o| o.is_failure).collect::<Vec<_>>()
     )
     .execute(conn)
     .await

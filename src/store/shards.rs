@@ -209,6 +209,9 @@ pub struct Advance<P> {
     pub unreachable: BTreeMap<String, String>,
 }
 
+/// Among the sources that cannot be read, this and its name stand for a rule that waits to ask again.
+pub const WAITING: &str = "rule:";
+
 /// Like [`changes`], and also renews the lease and moves the positions. The row stays locked, so
 /// neither the lease nor the rules change before the commit; a frozen agent's lock is timed out.
 /// A position from before a crash or a failover is turned down like a lost lease.

@@ -62,7 +62,7 @@ pub async fn queues(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<Queue>> {
         "SELECT action, coalesce(pending, 0) AS pending, coalesce(failing, 0) AS failing, coalesce(dead, 0) AS dead,
                 greatest(extract(epoch FROM now() - oldest)::float8, 0) AS oldest_seconds
          FROM (SELECT name AS action FROM watchword.actions) a
-         FULL JOIN (SELECT action, count(*) AS pending, count(*) FILTER (WHERE failures > 0) AS failing,
+         FULL JOIN (SELECT action, count(*) AS pending, count(*) FILTER (WHERE error IS NOT NULL) AS failing,
                            min(created_at) AS oldest
                     FROM watchword.deliveries WHERE state = 'pending' GROUP BY action) p USING (action)
          FULL JOIN (SELECT action, count(*) AS dead

@@ -57,12 +57,12 @@ struct Context {
     barriers: watch::Sender<i64>,
 }
 
-/// When a shard last finished a turn, or why it could not.
+/// When a shard last finished a turn, or why it could not and whether that is the agent's failure.
 #[derive(Clone)]
-struct Pulse(Arc<Mutex<Result<Instant, String>>>);
+struct Pulse(Arc<Mutex<Result<Instant, (String, bool)>>>);
 
 impl Pulse {
-    fn set(&self, state: Result<Instant, String>) {
+    fn set(&self, state: Result<Instant, (String, bool)>) {
         *lock(&self.0) = state;
     }
 
@@ -75,7 +75,7 @@ impl Pulse {
                 let seconds = at.elapsed().as_secs();
                 Some((format!("its detector has stalled for {seconds} seconds"), lease.is_shared))
             }
-            Err(why) => Some((why.clone(), true)),
+            Err(trouble) => Some(trouble.clone()),
         }
     }
 }

@@ -288,6 +288,9 @@ impl Rule {
         work: &mut Work,
     ) -> Result<(), Error> {
         let Work { resumed_at, evaluator, commit } = work;
+        let text = self.current.as_ref().map(|version| &version.revision.exact);
+        let is_superseded = text.is_some() && self.pending().any(|next| Some(&next.exact) != text);
+        evaluator.patience.iter_mut().for_each(|patience| patience.is_superseded = is_superseded);
         self.seed(evaluator)?;
         let Some(version) = &self.current else { return Ok(()) };
         let Body::Running(detector) = &mut self.body else {

@@ -2,6 +2,7 @@
 //! After any failure, memory is dropped and loaded again.
 
 mod load;
+mod wait;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use watchword_engine::Time;
 use watchword_engine::compile::Sends;
 use watchword_engine::detect::Sieve;
 
+use self::wait::Waiting;
 use super::barriers::Barriers;
 use super::commit::Commit;
 use super::error::Error;
@@ -33,16 +35,21 @@ use crate::store::shards::{Advance, Lease};
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(context: Context, lease: Lease, pulse: Pulse) {
+    let mut waiting = Waiting::default();
     loop {
         let run = async {
-            let (mut shard, merge) = Shard::load(context.clone(), lease, pulse.clone()).await?;
-            runner::run(merge, &mut shard).await
+            let load = Shard::load(context.clone(), lease, pulse.clone(), waiting.patience.clone());
+            let (mut shard, merge) = load.await?;
+            match runner::run(merge, &mut shard).await {
+                Err(error) if shard.waits_after(&error) => waiting.wait(shard, error).await,
+                other => other,
+            }
         };
         match run.await {
             Ok(()) => {}
             Err(Error::LeaseLost) => return,
             Err(error) => {
-                pulse.set(Err(error.to_string()));
+                pulse.set(Err((error.to_string(), true)));
                 sleep(RETRY_AFTER).await;
             }
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use watchword_engine::compile::Catalog;
 use watchword_engine::{Filter, Op, Plan, compile};
 
-use crate::catalog::{Error, Resolver};
+use crate::catalog::{Error, Resolver, table_reads};
 use crate::source::capture;
 use crate::store::rules::{Known, Revision, Watched};
 
@@ -35,7 +35,12 @@ impl Version {
     /// Whether it works, and compiling it against `catalog` would change nothing.
     pub fn fits(&self, catalog: &Catalog) -> bool {
         let basis = self.basis.as_ref().unwrap_or(&self.revision.known);
-        self.plan.is_some() && self.problem.is_none() && basis.holds_in(catalog)
+        let can_read = |plan: &Arc<Plan>| {
+            table_reads(plan).all(|sql| catalog.types.get(&sql).is_some_and(Result::is_ok))
+        };
+        self.problem.is_none()
+            && basis.holds_in(catalog)
+            && self.plan.as_ref().is_some_and(can_read)
     }
 
     /// Gives it a new plan, or gives why it cannot have one.

@@ -131,9 +131,13 @@ impl From<StoredRule> for RuleReply {
         let steps = definition.steps.into_iter().zip(counts);
         let steps = steps.map(|(step, (seen, passed))| StepStats { step, seen, passed }).collect();
         let mut warnings = definition.warnings.0;
-        for why in rule.unreachable.0.into_values() {
-            let hint = "the rule waits for it, up to max_wait if it has another source";
-            warnings.push(warning("unreachable_source", why, hint));
+        for (source, why) in rule.unreachable.0 {
+            warnings.push(if source.starts_with(crate::store::shards::WAITING) {
+                warning("waiting", why, "it fires late once its query is answered")
+            } else {
+                let hint = "the rule waits for it, up to max_wait if it has another source";
+                warning("unreachable_source", why, hint)
+            });
         }
         if late > 0 {
             let hint = "see the rule's /late; raise lateness, or set late = accept";

@@ -33,10 +33,6 @@ impl Registry {
             None => self.pool.clone(),
         };
         let checked = sql.check(&mut *pool.for_purpose(Purpose::Store).acquire().await?).await;
-        // Cycles are looked for among the home database's tables.
-        if sql.elsewhere().is_some() {
-            sql.writes.clear();
-        }
         checked.map_err(|error| match is_transient(&error) {
             true => error.into(),
             false => Error::Invalid(format!("sql: {}", reason(&error))),

@@ -32,9 +32,10 @@ pub async fn find(
             queue.push_back((then.to_owned(), format!("{path}, action {then}")));
         }
         let Some(Action { kind: Kind::Sql(sql), .. }) = action else { continue };
-        for write in sql.writes {
+        // Cycles are looked for among the home database's tables.
+        for write in sql.writes.iter().filter(|_| sql.elsewhere().is_none()) {
             let path = format!("{path}, {} on {}.{}", write.op, write.schema, write.table);
-            if watches.iter().any(|watched| sees(watched, &write)) {
+            if watches.iter().any(|watched| sees(watched, write)) {
                 let message = format!("this may set itself off, in a cycle through {path}");
                 let hint = "make sure that a condition ends it; if none does, max_depth stops it";
                 return Ok(Some(warning("cycle", message, hint)));

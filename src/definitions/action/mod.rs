@@ -25,7 +25,7 @@ pub use guard::Guard;
 pub use handling::{Handling, Retry};
 pub use nats::Nats;
 pub use query::QueryAction;
-pub use sql::Sql;
+pub use sql::{Sql, Suspects};
 pub use statement::Statement;
 pub use webhook::Webhook;
 

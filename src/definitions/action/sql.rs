@@ -1,18 +1,18 @@
 //! An SQL action's settings, and what is asked of its statement when it is registered.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use sqlx::{Connection, PgConnection};
 use utoipa::ToSchema;
 use watchword_engine::sources::HOME;
 
 use super::statement::Statement;
+use crate::source::database::row_security::{DENIED, HIDDEN_ROWS, STRICTLY};
 
 /// Statements that have a plan.
 const PLANNED: &[&str] = &["INSERT", "UPDATE", "DELETE", "MERGE", "SELECT", "WITH", "VALUES"];
 /// The others that PostgreSQL checks without running them, and that cannot end our transaction.
 const UTILITIES: &[&str] = &["CALL", "NOTIFY"];
-const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
 /// One statement, with the call's arguments as `$1`, `$2` and so on.
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -39,6 +39,30 @@ pub struct Write {
     pub table: String,
     /// `insert`, `update` or `delete`.
     pub op: String,
+}
+
+/// The tables whose rows a policy may have hidden from a statement, in words. A second run
+/// [`STRICTLY`] tells whether it did.
+pub struct Suspects(String);
+
+impl Suspects {
+    /// For the statement that the transaction has just run or prepared.
+    pub async fn of(
+        conn: &mut PgConnection,
+        sql: &str,
+        writes: &[Write],
+    ) -> sqlx::Result<Option<Self>> {
+        let query = sqlx::query_scalar(HIDDEN_ROWS).bind(sql).bind(json!(writes).to_string());
+        Ok(query.fetch_optional(conn).await?.map(Self))
+    }
+
+    /// Takes the place of PostgreSQL's refusal in that run.
+    pub fn explain(&self, error: sqlx::Error) -> sqlx::Error {
+        match error.as_database_error().and_then(|error| error.code()).as_deref() {
+            Some(DENIED) => sqlx::Error::Configuration(self.0.clone().into()),
+            _ => error,
+        }
+    }
 }
 
 impl Sql {
@@ -71,13 +95,25 @@ impl Sql {
         sqlx::raw_sql(sqlx::AssertSqlSafe(settings)).execute(&mut *trial).await?;
         let statement = Statement::prepare(&mut trial, &self.sql).await?;
         if PLANNED.contains(&first_word(&self.sql).as_str()) {
-            match statement.explain(&mut trial).await {
+            let mut planning = trial.begin().await?;
+            let plan = statement.explain(&mut planning).await;
+            if plan.is_ok() {
+                planning.commit().await?
+            } else {
+                planning.rollback().await?
+            }
+            match plan {
                 Ok(plan) => find_writes(&plan[0]["Plan"], &mut self.writes),
                 // Any other refusal may be due to the nulls that stood in for the arguments.
-                Err(sqlx::Error::Database(error))
-                    if error.code().as_deref() != Some(INSUFFICIENT_PRIVILEGE) => {}
+                Err(sqlx::Error::Database(error)) if error.code().as_deref() != Some(DENIED) => {}
                 Err(error) => return Err(error),
             }
+        }
+        if let Some(suspects) = Suspects::of(&mut trial, &self.sql, &self.writes).await? {
+            trial.clear_cached_statements().await?;
+            sqlx::raw_sql(STRICTLY).execute(&mut *trial).await?;
+            let again = Statement::prepare(&mut trial, &self.sql).await;
+            again.map_err(|error| suspects.explain(error))?;
         }
         self.parameters = statement.type_names;
         trial.rollback().await

@@ -2,20 +2,22 @@
 
 use std::time::{Duration, Instant};
 
+use tokio_postgres::Statement;
 use tokio_postgres::types::Type as PgType;
 use watchword_engine::row::{Column, Type};
 
+use super::row_security::{self, DENIED, HIDDEN_ROWS, NO_WRITES, STRICTLY};
 use super::{Database, Error};
-use crate::postgres::{Lease, Pool};
+use crate::postgres::{Lease, Params, Pool};
 
 /// Always rolled back, which also undoes any setting that the user's SQL changes.
 const BEGIN: &str =
-    "BEGIN READ ONLY; SET LOCAL statement_timeout = '5s'; SET LOCAL lock_timeout = 0;
+    "BEGIN READ ONLY; SET LOCAL statement_timeout = '5s'; SET LOCAL lock_timeout = '4s';
     SELECT set_config('search_path', array_to_string(
         ARRAY(SELECT quote_ident(s) FROM unnest(watchword.capture_path()) s), ','), true)";
 
 const BEGIN_UNINSTALLED: &str =
-    "BEGIN READ ONLY; SET LOCAL statement_timeout = '5s'; SET LOCAL lock_timeout = 0;
+    "BEGIN READ ONLY; SET LOCAL statement_timeout = '5s'; SET LOCAL lock_timeout = '4s';
     SELECT set_config('search_path', current_setting('watchword.path'), true)";
 
 pub(super) const ZONE: &str = "SELECT pg_catalog.set_config('TimeZone', $1, true)";
@@ -25,17 +27,25 @@ impl Database {
         if self.0.installs { BEGIN } else { BEGIN_UNINSTALLED }
     }
 
+    /// A wait for a lock ends first, so that it is not taken for a slow query.
     fn begin_within(&self, limit: Duration) -> String {
-        format!("{}; SET LOCAL statement_timeout = {}", self.begin_reading(), limit.as_millis())
+        let (begin, limit) = (self.begin_reading(), limit.as_millis());
+        format!(
+            "{begin}; SET LOCAL statement_timeout = {limit}; SET LOCAL lock_timeout = {}",
+            limit / 2
+        )
     }
 
     /// The type of the first column of `sql`, a `SELECT` with a text parameter `$1`, and its name
-    /// in SQL. The statement is not run. A fault in it is an [`Error::Statement`].
+    /// in SQL. A fault in it is an [`Error::Statement`].
     pub async fn describe_type(&self, sql: &str, limit: Duration) -> Result<(Type, String), Error> {
         let query = format!("SELECT q.v FROM {} q (v)", subquery(sql)?);
         let mut lease = self.0.computing.get().await?;
         lease.begin(&self.begin_within(limit)).await?;
-        let prepared = lease.client().prepare_typed(&query, &[PgType::TEXT]).await;
+        let prepared = prepare(&lease, &query).await.map_err(|error| match error.is_timeout() {
+            true => Error::Busy(error.to_string()),
+            false => error,
+        });
         let ended = lease.end("ROLLBACK").await;
         let found = prepared?.columns().first().map(|column| column.type_().clone());
         ended?;
@@ -51,37 +61,93 @@ impl Database {
     }
 
     /// The first column of `sql` with `input` as `$1`, printed as in a row, but in the time zone
-    /// `zone`. A fault in it, or taking longer than `limit`, is an [`Error::Statement`].
+    /// `zone`. A fault that the input may cause, or taking longer than `limit`, is an
+    /// [`Error::Statement`]. One that any input would meet is an [`Error::Refused`].
     pub async fn compute(
         &self,
         sql: &str,
         input: &str,
         zone: &str,
         limit: Duration,
-    ) -> Result<Vec<Option<String>>, Error> {
+    ) -> Result<Texts, Error> {
+        let (began, begin) = (Instant::now(), self.begin_within(limit));
+        let answer = match self.compute_after(&begin, sql, input, zone).await {
+            Ok((_, Some(why))) => {
+                let again =
+                    self.compute_after(&format!("{begin}; {STRICTLY}"), sql, input, zone).await;
+                again.map_err(|error| row_security::explain(error, why))
+            }
+            other => other,
+        };
+        Err(match answer {
+            Ok((texts, _)) => return Ok(texts),
+            Err(error) if error.is_timeout() && began.elapsed() < limit => {
+                Error::Busy(error.to_string())
+            }
+            Err(Error::Statement { code, message, .. }) if code == DENIED => {
+                Error::Refused(message)
+            }
+            // A policy may fail as a row would, so the error's code does not tell.
+            Err(error @ Error::Statement { .. }) if !error.is_timeout() => {
+                match self.describe_type(sql, limit).await {
+                    Ok(_) => error,
+                    Err(Error::Statement { message, .. }) => Error::Refused(message),
+                    Err(other) => other,
+                }
+            }
+            Err(other) => other,
+        })
+    }
+
+    /// Also gives which rows a policy may have hidden.
+    async fn compute_after(
+        &self,
+        begin: &str,
+        sql: &str,
+        input: &str,
+        zone: &str,
+    ) -> Result<(Texts, Option<String>), Error> {
         // A cast to text is not the output form, and IS NULL is true of a row of nulls.
         let query = format!(
             "SELECT pg_catalog.num_nulls(q.v), pg_catalog.format('%s', q.v) FROM {} q (v)",
             subquery(sql)?
         );
         let mut lease = self.0.computing.get().await?;
+        let (suspects, about): (_, Params) =
+            (lease.prepared(HIDDEN_ROWS).await?, &[&sql, &NO_WRITES]);
         lease.unfinished = true;
-        let (client, begin) = (lease.client(), self.begin_within(limit));
+        let client = lease.client();
         let run =
             async |sql: &str, text: &str| client.query_typed(sql, &[(&text, PgType::TEXT)]).await;
         // Requests are sent in the order of their first poll, so these share one round trip.
-        let (begun, zoned, rows, ended) = tokio::join!(
+        let (begun, zoned, rows, suspect, ended) = tokio::join!(
             biased;
-            client.batch_execute(&begin),
+            client.batch_execute(begin),
             run(ZONE, zone),
             run(&query, input),
+            client.query_opt(&suspects, about),
             client.batch_execute("ROLLBACK"),
         );
         lease.unfinished = ended.is_err();
         begun?;
         zoned?;
-        Ok(rows?.iter().map(|row| (row.get::<_, i32>(0) == 0).then(|| row.get(1))).collect())
+        let texts =
+            rows?.iter().map(|row| (row.get::<_, i32>(0) == 0).then(|| row.get(1))).collect();
+        Ok((texts, suspect?.map(|row| row.get(0))))
     }
+}
+
+/// Prepares a condition's query, unless a policy would hide rows from it.
+async fn prepare(lease: &Lease, query: &str) -> Result<Statement, Error> {
+    let prepare = || lease.client().prepare_typed(query, &[PgType::TEXT]);
+    let prepared = prepare().await?;
+    row_security::check(lease, query, prepare()).await?;
+    // What a function reads shows only when it runs, so it is tried on an event of NULLs.
+    let run = || lease.client().query(&prepared, &[&"[[]]"]);
+    if row_security::calls_a_reader(lease, query).await? && run().await.is_ok() {
+        row_security::check(lease, query, run()).await?;
+    }
+    Ok(prepared)
 }
 
 /// A row as text.
@@ -124,9 +190,20 @@ impl Reading {
         self.lease.client()
     }
 
+    /// See [`row_security::check`].
+    pub(super) async fn check<T>(
+        &self,
+        sql: &str,
+        again: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> Result<(), Error> {
+        row_security::check(&self.lease, sql, again).await
+    }
+
     /// The name and the type's oid of each column of a `SELECT`, which is not run.
     pub async fn columns(&self, sql: &str) -> Result<Vec<(String, u32)>, Error> {
-        let prepared = self.lease.client().prepare(&subquery(sql)?).await?;
+        let (client, sql) = (self.lease.client(), subquery(sql)?);
+        let prepared = client.prepare(&sql).await?;
+        self.check(&sql, client.prepare(&sql)).await?;
         Ok(prepared.columns().iter().map(|c| (c.name().to_owned(), c.type_().oid())).collect())
     }
 
@@ -135,7 +212,9 @@ impl Reading {
         let left = self.deadline.saturating_duration_since(Instant::now()).as_millis().max(1);
         let client = self.lease.client();
         client.batch_execute(&format!("SET LOCAL statement_timeout = {left}")).await?;
-        let rows = client.query_typed(&subquery(sql)?, &[]).await?;
+        let sql = subquery(sql)?;
+        let rows = client.query_typed(&sql, &[]).await?;
+        self.check(&sql, client.query_typed(&sql, &[])).await?;
         let texts = |row: tokio_postgres::Row| (0..row.len()).map(|i| row.try_get(i)).collect();
         let rows: Result<_, tokio_postgres::Error> = rows.into_iter().map(texts).collect();
         rows.map_err(|error| Error::unreadable("a row", error))

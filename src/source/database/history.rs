@@ -12,9 +12,8 @@ use watchword_engine::{Time, rfc3339};
 use super::compute::ZONE;
 use super::{Database, Error, Reading, quote};
 
-/// A policy that hid rows would change the result without a word, so it is made an error.
 const SETTINGS: &str = "SET LOCAL statement_timeout = 0; SET LOCAL cursor_tuple_fraction = 1;
-    SET LOCAL row_security = off; SET LOCAL synchronize_seqscans = off";
+    SET LOCAL lock_timeout = 0; SET LOCAL synchronize_seqscans = off";
 
 /// Our own sessions are left out, as they give up on a lock and try again later.
 const IS_IN_THE_WAY: &str = "SELECT EXISTS (
@@ -71,7 +70,11 @@ impl History {
         let set_zone = async |zone: &str| client.execute(ZONE, &[&zone]).await;
         set_zone(wanted.zone).await?;
         let count = format!("SELECT pg_catalog.count(*) {}", wanted.rows());
-        let count: i64 = client.query_one(&count, &[]).await?.get(0);
+        let reading = &self.readings[cursor % self.readings.len()].0;
+        reading.columns(&count).await?;
+        let counted = client.query_one(&count, &[]).await?;
+        reading.check(&count, client.query_one(&count, &[])).await?;
+        let count: i64 = counted.get(0);
         // Rows must be printed in UTC. So in another zone all their times are worked out first, by
         // a sort that no index can replace and one step into its result.
         let is_zoned = wanted.zone != "UTC" && !wanted.times.is_empty();

@@ -1,7 +1,8 @@
 //! Finds a table's new rows without triggers, by a column that rises.
 //!
-//! Rows commit out of order, so each poll looks again at an overlap below the highest value. A row
-//! there is new if its value has more rows than before, so an update is not taken for an insert.
+//! Rows commit out of order, so each poll looks again at a window: the highest rows, an overlap below
+//! them, and whatever a transaction that is still open may add to. A row there is new by its key, or
+//! else if its value has more rows than before, so an update is not taken for an insert.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,10 +13,23 @@ use serde::{Deserialize, Serialize};
 use watchword_engine::qualified_name;
 use watchword_engine::row::{Row, Table, Type};
 
+use super::missed::{Outside, Pace};
 use super::{Database, Error, Texts, quote};
 
 const PAGE: usize = 5000;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
+/// For counting the rows outside the window, which holds up an edit at first and the polls later.
+const FIRST_COUNT: Duration = Duration::from_secs(1);
+const COUNT: Duration = Duration::from_secs(5);
+/// The window holds at least so many rows, so that a few values far ahead do not move it.
+const TOP_ROWS: usize = 1000;
+/// Past so many, it waits for no transaction.
+const MOST_ROWS: usize = 50_000;
+
+const END_OF_TIME: &str = "'10000-01-01'";
+const NOW: &str = "floor(extract(epoch FROM now()))";
+const OLDEST_WRITER: &str = "pg_snapshot_xmin(pg_current_snapshot())::text::bigint";
+const NEXT_WRITER: &str = "pg_snapshot_xmax(pg_current_snapshot())::text::bigint";
 
 /// How to poll one table.
 pub struct Polling {
@@ -25,13 +39,29 @@ pub struct Polling {
     pub overlap: i64,
 }
 
-/// The rows within the overlap. It is stored.
+/// The rows within the window. It is stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Seen {
     /// Nothing is known of the rows below this value, so a larger overlap must not reach them.
     from: Option<i64>,
     /// Each whole value in order, with a hash of the key of each of its rows.
     rows: Vec<(i64, Vec<u64>)>,
+    /// Where it will start once the transactions below this id have ended.
+    #[serde(default)]
+    next: Option<(i64, i64)>,
+    /// The highest id that a snapshot has reached.
+    #[serde(default)]
+    next_writer: i64,
+    #[serde(default)]
+    outside: Outside,
+}
+
+/// The clock in seconds and the transaction ids of a poll's snapshot. A replica has its primary's ids.
+#[derive(Clone, Copy)]
+struct Moment {
+    now: i64,
+    oldest_writer: i64,
+    next_writer: i64,
 }
 
 /// What one poll found.
@@ -40,6 +70,8 @@ pub struct Polled {
     pub seen: Seen,
     /// False if there is more to read at once.
     pub is_complete: bool,
+    /// Why some rows may be the wrong ones.
+    pub doubt: Option<String>,
 }
 
 impl Polling {
@@ -52,19 +84,90 @@ impl Polling {
         }
     }
 
-    /// The column's whole value in SQL, and the condition that it is finite and at least `from`.
-    fn sql(&self, from: Option<i64>) -> Result<(String, String), Error> {
-        let (layout, name) = (&self.table.layout, format!("t.{}", quote(&self.column)));
-        let kind = layout.position(&self.column).map(|at| &layout.columns[at].kind);
+    fn kind(&self) -> Option<&Type> {
+        let layout = &self.table.layout;
+        layout.position(&self.column).map(|at| &layout.columns[at].kind)
+    }
+
+    /// The column in SQL, and whether it is a time.
+    fn cursor(&self) -> Result<(String, bool), Error> {
         let lost = || format!("{} has no column {} to poll", self.table.name, self.column);
-        if !kind.and_then(Polling::is_time).ok_or_else(|| Error::Refused(lost()))? {
-            let range = format!("{name} BETWEEN {} AND {}", from.unwrap_or(i64::MIN), i64::MAX);
-            return Ok((format!("floor({name}::numeric)::bigint"), range));
+        let is_time =
+            self.kind().and_then(Polling::is_time).ok_or_else(|| Error::Refused(lost()))?;
+        Ok((format!("t.{}", quote(&self.column)), is_time))
+    }
+
+    /// A whole value in SQL, or else the least that is usable.
+    fn literal(&self, value: Option<i64>) -> String {
+        let time = value.and_then(DateTime::from_timestamp_secs);
+        let time = time.map_or("0001-01-01".into(), |time| time.to_rfc3339());
+        match self.kind() {
+            Some(Type::Timestamptz) => format!("'{time}'"),
+            Some(Type::Timestamp | Type::Date) => format!("'{time}'::timestamp"),
+            _ => value.unwrap_or(i64::MIN).to_string(),
         }
-        let from = from.and_then(DateTime::from_timestamp_secs);
-        let from = from.map_or("0001-01-01".into(), |time| time.to_rfc3339());
-        let range = format!("{name} >= '{from}' AND {name} < 'infinity'");
-        Ok((format!("floor(extract(epoch FROM {name}))::bigint"), range))
+    }
+
+    /// The column's whole value in SQL, and the condition that it is usable and at least `from`.
+    fn sql(&self, from: Option<i64>) -> Result<(String, String), Error> {
+        let (name, is_time) = self.cursor()?;
+        let (value, end) = match is_time {
+            true => (format!("extract(epoch FROM {name})"), END_OF_TIME.into()),
+            false => (format!("{name}::numeric"), i64::MAX.to_string()),
+        };
+        let range = format!("{name} >= {} AND {name} < {end}", self.literal(from));
+        Ok((format!("floor({value})::bigint"), range))
+    }
+
+    /// The condition that the column is at least `from` and below `to`.
+    pub(super) fn between(&self, from: Option<i64>, to: Option<i64>) -> Result<String, Error> {
+        let (name, _) = self.cursor()?;
+        let [from, to] = [from, to].map(|value| self.literal(value));
+        Ok(format!("{name} >= {from} AND {name} < {to}"))
+    }
+
+    /// The condition that it is not usable, in a form that an index serves.
+    pub(super) fn unset(&self) -> Result<String, Error> {
+        let (name, is_time) = self.cursor()?;
+        let end = if is_time { END_OF_TIME.into() } else { i64::MAX.to_string() };
+        Ok(format!("{name} IS NULL OR {name} < {} OR {name} >= {end}", self.literal(None)))
+    }
+
+    /// Where a window starts whose top rows reach down to `top`. A time that is still to come moves
+    /// it no further than `now`.
+    fn start(&self, top: i64, now: i64) -> i64 {
+        const DAY: i64 = 24 * 60 * 60;
+        let start = |most: i64| top.min(most).saturating_sub(self.overlap);
+        match self.kind() {
+            Some(Type::Timestamptz) => start(now),
+            // These may be in any zone.
+            Some(Type::Timestamp) => start(now + DAY),
+            Some(Type::Date) => start(now + DAY).div_euclid(DAY) * DAY,
+            _ => start(i64::MAX),
+        }
+    }
+
+    /// Where the window starts now, and where it will once the transactions that are open have ended.
+    fn window(
+        &self,
+        before: &Seen,
+        rows: &BTreeMap<i64, Vec<u64>>,
+        moment: Moment,
+    ) -> (Option<i64>, Option<(i64, i64)>) {
+        let highest = |count: usize| {
+            rows.iter().rev().flat_map(|(value, rows)| rows.iter().map(|_| *value)).nth(count - 1)
+        };
+        let wanted = highest(TOP_ROWS).map(|top| self.start(top, moment.now));
+        let mut from = before.from.max(highest(MOST_ROWS).min(wanted));
+        let mut is_open = |(start, writers): &(i64, i64)| {
+            // More than the next id is another database's, as after a restore.
+            let is_open = (moment.oldest_writer + 1..=moment.next_writer).contains(writers);
+            from = from.max((!is_open).then_some(*start));
+            is_open
+        };
+        let latest = wanted.map(|start| (start, moment.next_writer));
+        let [next, latest] = [before.next, latest].map(|it| it.filter(&mut is_open));
+        (from, next.or(latest).filter(|(start, _)| Some(*start) > from))
     }
 
     /// FNV-1a, which is the same in every build.
@@ -82,12 +185,14 @@ impl Polling {
         })
     }
 
-    /// The text of a row in SQL, and the table that it comes from.
-    fn row(&self) -> (String, String) {
-        let Table { schema, name, layout, .. } = &self.table;
-        let columns = layout.columns.iter().map(|column| format!("t.{}", quote(&column.name)));
-        let text = format!("pg_catalog.format('%s', ROW({}))", Vec::from_iter(columns).join(", "));
-        (text, format!("{} t", qualified_name(schema, name)))
+    /// The text of a row in SQL.
+    fn row(&self) -> String {
+        let columns = self.table.layout.columns.iter().map(|it| format!("t.{}", quote(&it.name)));
+        format!("pg_catalog.format('%s', ROW({}))", Vec::from_iter(columns).join(", "))
+    }
+
+    pub(super) fn from(&self) -> String {
+        format!("{} t", qualified_name(&self.table.schema, &self.table.name))
     }
 }
 
@@ -95,26 +200,46 @@ impl Database {
     /// What has been seen of a table whose rows so far do not count.
     pub async fn poll_start(&self, polling: &Polling) -> Result<Seen, Error> {
         let (value, range) = polling.sql(None)?;
-        let order = format!("WHERE {range} ORDER BY t.{} DESC LIMIT 1", quote(&polling.column));
-        let Some((highest, _)) = self.values(polling, &value, &order).await?.pop() else {
-            return Ok(Seen::default());
-        };
-        let mut seen =
-            Seen { from: Some(highest.saturating_sub(polling.overlap)), rows: Vec::new() };
+        let (table, column) = (polling.from(), quote(&polling.column));
+        let top = format!(
+            "SELECT {value}::text FROM {table} WHERE {range} ORDER BY t.{column} DESC OFFSET {} LIMIT 1",
+            TOP_ROWS - 1
+        );
+        let top = self.texts(&top, TIME_LIMIT).await?.concat().pop().flatten();
+        let top = top.and_then(|top| top.parse().ok());
+        let now = self.values(polling, &value, "LIMIT 0").await?.1.now;
+        let mut seen = Seen { from: top.map(|top| polling.start(top, now)), ..Seen::default() };
         loop {
             let polled = self.poll(polling, &seen).await?;
             seen = polled.seen;
             if polled.is_complete {
+                seen.outside
+                    .audit((self, polling), seen.from, &mut Pace::default(), FIRST_COUNT)
+                    .await?;
                 return Ok(seen);
             }
         }
     }
 
-    /// A sum that changes when [`Self::poll`] would read other rows, and costs less than that.
+    /// Says which rows have come where no poll looks, as far as it is time to count them.
+    pub async fn audit(
+        &self,
+        polling: &Polling,
+        seen: &mut Seen,
+        pace: &mut Pace,
+    ) -> Result<Vec<String>, Error> {
+        seen.outside.audit((self, polling), seen.from, pace, COUNT).await
+    }
+
+    /// It changes when [`Self::poll`] would read other rows or move on, and costs less than that.
     pub async fn digest(&self, polling: &Polling, seen: &Seen) -> Result<Vec<Texts>, Error> {
-        let ((_, range), (text, table)) = (polling.sql(seen.from)?, polling.row());
+        let ((_, range), text, table) = (polling.sql(seen.from)?, polling.row(), polling.from());
         let sum = format!("pg_catalog.sum(pg_catalog.hashtextextended({text} COLLATE \"C\", 0))");
-        self.texts(&format!("SELECT {sum}::text FROM {table} WHERE {range}")).await
+        let writers = seen.next.map_or(0, |(_, writers)| writers);
+        let sql = format!(
+            "SELECT {sum}::text, ({OLDEST_WRITER} < {writers})::text FROM {table} WHERE {range}"
+        );
+        self.texts(&sql, TIME_LIMIT).await
     }
 
     pub async fn poll(&self, polling: &Polling, before: &Seen) -> Result<Polled, Error> {
@@ -123,40 +248,72 @@ impl Database {
         let known: usize = seen.values().map(Vec::len).sum();
         let limit = known + known.max(PAGE);
         let order = format!("WHERE {range} ORDER BY t.{} LIMIT {limit}", quote(&polling.column));
-        let found = self.values(polling, &value, &order).await?;
-        let (is_complete, mut rows) = (found.len() < limit, Vec::new());
+        let (found, moment) = self.values(polling, &value, &order).await?;
+        let (is_complete, mut rows, mut doubtful) = (found.len() < limit, Vec::new(), 0);
+        let has_key = !polling.table.primary_key.is_empty();
+        let read_to = found.last().map(|(value, _)| *value).filter(|_| !is_complete);
+        // A row that is gone is forgotten, as another may take its place. To a replica that is
+        // further behind than the last, it has only not come yet.
+        let forgets = moment.next_writer >= before.next_writer;
+        if forgets {
+            let is_there = |value: &i64| found.binary_search_by_key(value, |it| it.0).is_ok();
+            seen.retain(|value, _| is_there(value) || read_to.is_some_and(|last| *value > last));
+        }
         for group in found.chunk_by(|a, b| a.0 == b.0) {
             let known = seen.entry(group[0].0).or_default();
             let mut unmatched = BTreeMap::<u64, usize>::new();
             known.iter().for_each(|hash| *unmatched.entry(*hash).or_default() += 1);
             let hashes: Vec<_> = group.iter().map(|(_, row)| polling.hash(row)).collect();
-            let has_key = !polling.table.primary_key.is_empty();
-            for (hash, (_, row)) in hashes.iter().zip(group) {
-                match unmatched.get_mut(hash) {
-                    Some(count @ 1..) => *count -= 1,
-                    _ if has_key || known.len() < group.len() => {
-                        known.push(*hash);
-                        rows.push(row.clone());
-                    }
-                    _ => {}
-                }
+            let mut new = Vec::from_iter(hashes.iter().zip(group).filter(|(hash, _)| {
+                let count = unmatched.get_mut(hash).filter(|count| **count > 0);
+                count.map(|count| *count -= 1).is_none()
+            }));
+            if !has_key {
+                // The others are taken for updates, which are likelier among the earlier rows.
+                let updated = new.len().saturating_sub(group.len().saturating_sub(known.len()));
+                doubtful += if updated < new.len() { updated } else { 0 };
+                new.drain(..updated);
             }
-            if is_complete && hashes.len() == known.len() {
+            known.extend(new.iter().map(|(hash, _)| **hash));
+            rows.extend(new.into_iter().map(|(_, (_, row))| row.clone()));
+            if (forgets || hashes.len() == known.len()) && read_to != Some(group[0].0) {
                 *known = hashes;
             }
             known.sort_unstable();
         }
-        let from = seen.keys().last().map(|highest| highest.saturating_sub(polling.overlap));
-        let from = from.max(before.from);
-        let seen = Seen {
-            from,
-            rows: seen.into_iter().filter(|(value, _)| Some(*value) >= from).collect(),
-        };
-        Ok(Polled { rows, seen, is_complete })
+        let (from, next) = polling.window(before, &seen, moment);
+        let from = from.min(read_to.or(from)).max(before.from);
+        // So a table that has been emptied can start again from a lower value.
+        let from = from.filter(|_| found.len() >= TOP_ROWS || !before.outside.is_empty_below());
+        let outside = before.outside.after(from, found.partition_point(|it| Some(it.0) < from));
+        let kept = seen.into_iter().filter(|(value, _)| Some(*value) >= from).collect();
+        let doubt = (doubtful > 0).then(|| {
+            format!(
+                "{doubtful} rows of {} were taken for updates, but may be the new ones, as rows with \
+                 their {} were added at the same time; poll by a column that is unique",
+                polling.table.full_name(),
+                polling.column
+            )
+        });
+        let next_writer = moment.next_writer.max(before.next_writer);
+        Ok(Polled {
+            rows,
+            seen: Seen { from, next, next_writer, rows: kept, outside },
+            is_complete,
+            doubt,
+        })
     }
 
-    async fn texts(&self, sql: &str) -> Result<Vec<Texts>, Error> {
-        let reading = self.reading(TIME_LIMIT).await?;
+    /// What makes a table unfit for polling, each with its cure.
+    pub async fn polling_flaws(&self, polling: &Polling) -> Result<Vec<(String, String)>, Error> {
+        let table = qualified_name(&polling.table.schema, &polling.table.name);
+        let lease = self.0.quick.get().await?;
+        let rows = lease.query(include_str!("sql/polling.sql"), &[&table, &polling.column]).await?;
+        Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
+    }
+
+    pub(super) async fn texts(&self, sql: &str, limit: Duration) -> Result<Vec<Texts>, Error> {
+        let reading = self.reading(limit).await?;
         let texts = reading.rows(sql).await?;
         reading.end().await.map(|()| texts)
     }
@@ -166,16 +323,23 @@ impl Database {
         polling: &Polling,
         value: &str,
         rest: &str,
-    ) -> Result<Vec<(i64, Row)>, Error> {
-        let (text, table) = polling.row();
+    ) -> Result<(Vec<(i64, Row)>, Moment), Error> {
+        let (text, table) = (polling.row(), polling.from());
+        let reading = self.reading(TIME_LIMIT).await?;
         let texts =
-            self.texts(&format!("SELECT {value}::text, {text} FROM {table} {rest}")).await?;
+            reading.rows(&format!("SELECT {value}::text, {text} FROM {table} {rest}")).await?;
+        let moment = format!("SELECT {NOW}::text, {OLDEST_WRITER}::text, {NEXT_WRITER}::text");
+        let moment = reading.rows(&moment).await?.concat();
+        reading.end().await?;
+        let number = |at: usize| moment.get(at)?.as_ref()?.parse().ok();
+        let [now, oldest_writer, next_writer] = [0, 1, 2].map(|at| number(at).unwrap_or_default());
         let layout = Arc::new(polling.table.layout.clone());
         let parse = |texts: Vec<Option<String>>| {
             let [Some(value), Some(row)] = &texts[..] else { return None };
             Some((value.parse().ok()?, Row::parse(layout.clone(), row).ok()?))
         };
         let rows = texts.into_iter().map(parse).collect::<Option<_>>();
-        rows.ok_or_else(|| Error::unreadable("a row", "it does not fit its table"))
+        let rows = rows.ok_or_else(|| Error::unreadable("a row", "it does not fit its table"))?;
+        Ok((rows, Moment { now, oldest_writer, next_writer }))
     }
 }

@@ -10,7 +10,7 @@ use watchword_engine::row::{Layout, Row};
 use super::describe::require;
 use super::entry::parse_row;
 use super::read::PAGE_BYTES;
-use super::{Database, Error, TableName, quote};
+use super::{Database, Error, TableName, quote, row_security};
 use crate::postgres::Lease;
 
 /// The rows of a table in one snapshot. It holds off `ALTER TABLE` until it ends or is dropped.
@@ -41,6 +41,7 @@ impl Database {
             "GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT ON {schema}.{name} TO {role}"
         );
         lease.begin(&begin).await.map_err(|error| error.with_grant(&grant))?;
+        row_security::check_unrun(&lease, &format!("SELECT FROM {schema}.{name}")).await?;
         // Only now, under the lock, is the layout sure to be that of the rows.
         let layout = Arc::new(describe(&lease).await?.layout);
         let columns =

@@ -39,7 +39,9 @@ impl Rule {
         match read_tables(detector, evaluator) {
             Err(Error::Source(
                 why @ (postgres::Error::Refused(_) | postgres::Error::Statement { .. }),
-            )) => self.break_down(format!("DUE and WHILE need the table's existing rows: {why}")),
+            )) if !why.is_timeout() => {
+                self.break_down(format!("DUE and WHILE need the table's existing rows: {why}"))
+            }
             other => other?,
         }
         Ok(())

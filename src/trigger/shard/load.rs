@@ -11,7 +11,7 @@ use watchword_engine::compile::Sends;
 use super::{Error, Shard};
 use crate::runner::Merge;
 use crate::site::Uplink;
-use crate::source::{Evaluator, Position, SILENCE, capture};
+use crate::source::{Evaluator, Patience, Position, SILENCE, capture};
 use crate::store::feeds::{self, Feed};
 use crate::store::shards::{self, Lease};
 use crate::store::{self, progress, rules, state, within};
@@ -27,6 +27,7 @@ impl Shard {
         context: Context,
         lease: Lease,
         pulse: Pulse,
+        patience: Patience,
     ) -> Result<(Shard, Merge), Error> {
         let Context { pool, sources, site, barriers } = &context;
         let raised = barriers.subscribe();
@@ -58,7 +59,11 @@ impl Shard {
             rules: BTreeMap::new(),
             interest: Arc::default(),
             schema: Schema::new(sources.clone(), lease.is_shared),
-            work: Work { resumed_at: 0, evaluator: Evaluator::new(sources.clone()), commit },
+            work: Work {
+                resumed_at: 0,
+                evaluator: Evaluator::for_rules(sources.clone(), patience),
+                commit,
+            },
             swept_at: None,
             barriers: Barriers::new(raised, barrier),
             uplink,

@@ -131,8 +131,7 @@ async fn bad_rules_show_why_and_do_not_hold_up_a_healthy_one() {
     }
     let slow = world.get("slow").await;
     assert!(slow["stats"]["errors"].as_u64() < Some(5), "it did not wait for the slow rule");
-    let wanted =
-        ["evaluation_errors divides", "evaluation_errors slow", "failing_deliveries stuck"];
+    let wanted = ["stalled_shard slow", "evaluation_errors divides", "failing_deliveries stuck"];
     let reasons = world.needs_attention(&wanted).await["attention"].to_string();
     assert!(reasons.contains("division by zero") && reasons.contains("timeout"), "{reasons}");
     world.server.get("/readyz").await.expect(200);

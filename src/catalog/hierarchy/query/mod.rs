@@ -78,13 +78,14 @@ pub struct Step {
 pub async fn check(pool: &PgPool, resolver: Resolver, query: &Query) -> Result<(), Error> {
     let is_complete = query.open_parameters()?.is_empty();
     let mut asked = Asked::new(pool, resolver, query).await?;
+    let mut sql = format!("SELECT FROM {}", asked.from);
     if is_complete {
         let exact = steps::stages(&asked.ladder(false).await?, &asked.controls).remove(0);
-        let reading = asked.reading().await?;
-        reading.columns(&asked.totals(&exact)).await?;
-        reading.end().await?;
+        sql = asked.totals(&exact);
     }
-    Ok(())
+    let reading = asked.reading().await?;
+    reading.columns(&sql).await?;
+    Ok(reading.end().await?)
 }
 
 /// Runs a query, read-only and under a time limit.
@@ -156,6 +157,8 @@ impl<'a> Asked<'a> {
         let mut stages = steps::stages(&ladder, &self.controls);
         stages.truncate(if widen { usize::MAX } else { 1 });
         let reading = self.reading().await?;
+        // A policy that is meant for the application may fail for us, and say nothing of the cure.
+        reading.columns(&format!("SELECT FROM {}", self.from)).await?;
         let (mut steps, mut count, mut sum) = (Vec::new(), 0, None);
         for stage in &stages {
             let totals = reading.rows(&self.totals(stage)).await?.concat();
