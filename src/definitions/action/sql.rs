@@ -52,6 +52,13 @@ impl Suspects {
         sql: &str,
         writes: &[Write],
     ) -> sqlx::Result<Option<Self>> {
+        // These sessions keep no plans, and that of the real question takes milliseconds.
+        let is_any = sqlx::query_scalar::<_, bool>(
+            "SELECT EXISTS (SELECT FROM pg_catalog.pg_class WHERE relrowsecurity)",
+        );
+        if !is_any.fetch_one(&mut *conn).await? {
+            return Ok(None);
+        }
         let query = sqlx::query_scalar(HIDDEN_ROWS).bind(sql).bind(json!(writes).to_string());
         Ok(query.fetch_optional(conn).await?.map(Self))
     }
