@@ -1,5 +1,5 @@
 //! Rebuilds when a migration or a file of the console is added, and tells the tests whether real
-//! data, `nats-server`, `pgbouncer` and `faketime` are at hand.
+//! data and the programs that some of them need are at hand.
 
 use std::env;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ fn main() {
     println!("cargo::rerun-if-changed=migrations");
     println!("cargo::rerun-if-changed=console/app");
     println!("cargo::rerun-if-env-changed=WATCHWORD_TEST_DATA");
-    println!("cargo::rustc-check-cfg=cfg(real_data, nats_server, pgbouncer, faketime)");
+    println!("cargo::rustc-check-cfg=cfg(real_data, nats_server, pgbouncer, faketime, pg_repack)");
     if env::var_os("WATCHWORD_TEST_DATA").is_some_and(|dir| !dir.is_empty()) {
         println!("cargo::rustc-cfg=real_data");
     }
@@ -16,6 +16,7 @@ fn main() {
         ("nats-server", "WATCHWORD_TEST_NATS"),
         ("pgbouncer", "WATCHWORD_TEST_PGBOUNCER"),
         ("faketime", "WATCHWORD_TEST_FAKETIME"),
+        ("pg_repack", "WATCHWORD_TEST_PG_REPACK"),
     ];
     for (name, variable) in programs {
         println!("cargo::rerun-if-env-changed={variable}");

@@ -3,10 +3,15 @@
 use std::collections::BTreeMap;
 
 use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
 use axum::http::request::Parts;
+use serde::Deserialize;
+use utoipa::IntoParams;
 
-use super::prelude::*;
-use crate::definitions::{Outcome, Precondition, Registry};
+use super::AppState;
+use super::extract::{Name, Params};
+use super::problem::Problem;
+use crate::definitions::{Change, Kind, Options, Outcome, Precondition, Registry};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

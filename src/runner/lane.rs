@@ -7,7 +7,7 @@ use watchword_engine::Time;
 
 use crate::postgres::Error;
 use crate::source::site::dispatch::Standing;
-use crate::source::{Batch, Content, Demand, Item, Position, Source, Watermark};
+use crate::source::{Batch, Demand, Item, Position, Source, Watermark};
 
 /// A source's word that it has changed is only a hint, so each is read at least this often.
 pub(super) const POLL: Duration = Duration::from_secs(1);
@@ -170,10 +170,8 @@ impl Lane {
 
     /// Nothing that is yet to be taken was written before this.
     pub fn reached(&self) -> Option<Time> {
-        match self.batch.items.front() {
-            Some(Item { content: Content::Change(change), .. }) => Some(change.written),
-            _ => self.first(),
-        }
+        let next = self.batch.items.front().and_then(|item| item.content.change());
+        next.map(|change| change.written).or_else(|| self.first())
     }
 
     pub fn pop(&mut self) -> Option<Item> {

@@ -4,7 +4,7 @@ use sqlx::PgConnection;
 use watchword_engine::sources::HOME;
 use watchword_engine::{Op, Plan};
 
-use super::database::{Claimant, Database, Finding, TableName, Watch, op_letter};
+use super::database::{Claimant, Database, Details, Finding, TableName, Watch, op_letter};
 use super::{INSTALLING, Link, Registered, Sources, of_store, within};
 use crate::postgres::{Error, PgPool};
 use crate::store::filters::Need;
@@ -13,6 +13,10 @@ use crate::store::rules::{self, Watched};
 
 /// What a plan needs captured.
 pub fn needs(plan: &Plan) -> Vec<Watched> {
+    let logged = |source| {
+        let tables = plan.tables().iter().map(|watched| &watched.table);
+        tables.filter(|table| table.source == source && table.polled.is_none()).count()
+    };
     let tables = plan.tables().iter().map(|watched| Watched {
         source: watched.table.source.clone().unwrap_or(HOME.into()),
         is_polled: watched.table.polled.is_some(),
@@ -20,6 +24,7 @@ pub fn needs(plan: &Plan) -> Vec<Watched> {
         table: watched.table.name.clone(),
         ops: watched.ops.clone(),
         statements: watched.statements.clone(),
+        is_one_of_several: logged(watched.table.source.clone()) > 1,
     });
     tables.collect()
 }
@@ -46,7 +51,10 @@ pub fn filters(watches: &[Watched], plan: Option<&Plan>, source: &str) -> Vec<Ne
 }
 
 pub fn watch(watched: &Watched) -> Watch {
+    let is_logged = |op: &&Op| watched.ops.contains(op) || watched.statements.contains(op);
+    let kinds = [Op::Insert, Op::Update, Op::Delete].iter().filter(is_logged).count();
     Watch {
+        details: Details { is_ordered: watched.is_one_of_several || kinds > 1, writer: [].into() },
         table: TableName { schema: watched.schema.clone(), name: watched.table.clone() },
         ops: watched.ops.iter().copied().collect(),
         statement_ends: watched.statements.iter().copied().collect(),

@@ -2,7 +2,7 @@
 //!
 //! All times here are on the home database's clock.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use watchword_engine::{Change, Op, Time};
 
 use super::Position;
-use super::database::TableName;
+use super::database::{Audience, TableName};
 use super::site::dispatch::{Fired, Noted, Standing};
 use crate::postgres::Error;
 
@@ -63,6 +63,8 @@ pub struct Interest {
     pub tables: BTreeMap<String, Vec<TableName>>,
     /// Those of them whose present rows matter, and not only their changes.
     pub followed: BTreeMap<String, Vec<TableName>>,
+    /// For each source, those tables as each rule with several of them names them.
+    pub named: BTreeMap<String, BTreeSet<Vec<TableName>>>,
     /// The statements that are events, each with whether its rows are read.
     pub statements: HashMap<(Arc<str>, Op), bool>,
     /// Whether events take their times from their rows.
@@ -119,6 +121,8 @@ pub struct Item {
 
 pub enum Content {
     Change(Arc<Change>),
+    /// A change for only some rules. The others get it at another place within its statement.
+    Copy(Arc<Change>, Arc<Audience<String>>),
     Omission(Box<Omission>),
     Unlogged(Unlogged),
     /// A firing of a rule that a site runs.
@@ -137,6 +141,7 @@ pub struct Unlogged {
 }
 
 /// Changes that were written and are not in the log.
+#[derive(Clone)]
 pub struct Omission {
     pub table: Arc<str>,
     pub op: Op,
@@ -144,6 +149,7 @@ pub struct Omission {
     pub cause: Cause,
 }
 
+#[derive(Clone)]
 pub enum Cause {
     /// So many rows failed every rule's filter.
     Filtered(u64),
@@ -157,6 +163,16 @@ impl Unlogged {
 
     pub fn at(self, time: Time, seq: i64) -> Item {
         Item { time, seq, is_boundary: false, content: Content::Unlogged(self) }
+    }
+}
+
+impl Content {
+    pub fn change(&self) -> Option<&Change> {
+        if let Content::Change(change) | Content::Copy(change, _) = self {
+            Some(change)
+        } else {
+            None
+        }
     }
 }
 

@@ -27,6 +27,7 @@ use ulid::Ulid;
 use utoipa::ToSchema;
 
 use super::locks;
+use super::text::storable;
 
 /// Notified when deliveries become due. Only a hint: agents also poll.
 pub const CHANNEL: &str = "watchword_deliveries";
@@ -127,9 +128,9 @@ pub(super) async fn insert(tx: &mut PgConnection, new: &[NewDelivery<'_>]) -> sq
     let encode = |error: serde_json::Error| sqlx::Error::Encode(error.into());
     let (mut args, mut queries) = (Vec::new(), Vec::new());
     for NewDelivery { call, .. } in new {
-        args.push(serde_json::to_string(&call.args).map_err(encode)?);
+        args.push(storable(serde_json::to_string(&call.args).map_err(encode)?));
         let text = (!call.queries.is_empty()).then(|| serde_json::to_string(&call.queries));
-        queries.push(text.transpose().map_err(encode)?);
+        queries.push(text.transpose().map_err(encode)?.map(storable));
     }
     let starts = new.iter().map(|delivery| match delivery.start {
         Start::After(delay) => (delay.as_secs_f64(), None),

@@ -14,7 +14,7 @@ use ulid::Ulid;
 use watchword_engine::Diagnostic;
 
 use super::deliveries::{self, Call, NewDelivery, Start};
-use super::{key, locks};
+use super::{key, locks, text};
 
 /// Notified when firings are stored. Only a hint: readers also poll.
 pub const CHANNEL: &str = "watchword_firings";
@@ -101,7 +101,7 @@ pub async fn append(tx: &mut PgConnection, firings: &[NewFiring<'_>]) -> sqlx::R
         &keys,
         firings.iter().map(|firing| firing.fired_at).collect::<Vec<_>>(),
         firings.iter().map(|firing| firing.depth).collect::<Vec<_>>(),
-        bodies().map(Body::to_json).collect::<Vec<_>>(),
+        bodies().map(Body::to_json).map(text::storable).collect::<Vec<_>>(),
         CHANNEL,
         locks::APPEND
     );

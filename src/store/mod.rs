@@ -30,6 +30,7 @@ pub mod state;
 pub mod status;
 pub mod streams;
 pub mod tahs;
+mod text;
 pub mod tokens;
 pub mod uses;
 
@@ -82,7 +83,10 @@ impl Store {
     /// Connects and migrates. From then on, `address` leads to these tables or nowhere. An error is
     /// one line and never holds the password.
     pub async fn open(address: &Address) -> anyhow::Result<Self> {
-        migrate::run(&mut *connect(address).await?).await?;
+        let mut conn = connect(address).await?;
+        migrate::run(&mut conn).await?;
+        text::learn_encoding(&mut conn).await?;
+        drop(conn);
         address.pin(IDENTITY).await?;
         Ok(Self {
             pool: pool(address, Purpose::Store),

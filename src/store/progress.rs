@@ -5,6 +5,8 @@ use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
 use watchword_engine::detect::NoticeKind;
 
+use super::text::storable;
+
 /// How many notices of each kind a rule keeps.
 pub const NOTICES: i64 = 1000;
 
@@ -129,7 +131,7 @@ pub async fn update(tx: &mut PgConnection, updates: &[Update]) -> sqlx::Result<(
         sizes(|update| update.partial_matches),
         sizes(|update| update.waiting_events),
         steps,
-        Vec::from_iter(updates.iter().map(|update| update.problem.as_deref())),
+        Vec::from_iter(updates.iter().map(|update| update.problem.as_deref().map(storable))),
         switched,
         revisions
     )
@@ -150,8 +152,8 @@ pub async fn add_notices(tx: &mut PgConnection, notices: &[NewNotice]) -> sqlx::
         &rules,
         notices.iter().map(|notice| kind_name(notice.kind)).collect::<Vec<_>>(),
         notices.iter().map(|notice| notice.step.as_deref()).collect::<Vec<_>>(),
-        notices.iter().map(|notice| notice.message.as_str()).collect::<Vec<_>>(),
-        notices.iter().map(|notice| notice.event.as_deref()).collect::<Vec<_>>()
+        notices.iter().map(|notice| storable(&notice.message)).collect::<Vec<_>>(),
+        notices.iter().map(|notice| notice.event.as_deref().map(storable)).collect::<Vec<_>>()
     )
     .execute(&mut *tx)
     .await?;

@@ -10,6 +10,7 @@ use sqlx::{PgConnection, PgExecutor};
 
 use super::deliveries::{CHANNEL, State};
 use super::locks;
+use super::text::storable;
 
 /// The right to make one attempt at one delivery.
 #[derive(Debug, Clone, sqlx::FromRow)]
@@ -112,7 +113,7 @@ pub async fn renew(
 /// Keeps computed arguments for later attempts. False if the lease is lost.
 pub async fn keep_args(db: impl PgExecutor<'_>, lease: &Lease, args: &str) -> sqlx::Result<bool> {
     let sql = "UPDATE watchword.deliveries SET args = $3, queries = NULL WHERE seq = $1 AND lease = $2::uuid";
-    query!(sql, lease.seq, &lease.token, args)
+    query!(sql, lease.seq, &lease.token, storable(args))
         .execute(db)
         .await
         .map(|done| done.rows_affected() == 1)
@@ -145,7 +146,7 @@ pub async fn record(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Resu
         outcomes.iter().map(|o| o.delay.as_secs_f64()).collect::<Vec<_>>(),
         outcomes.iter().map(|o| o.duration.as_secs_f64()).collect::<Vec<_>>(),
         outcomes.iter().map(|o| o.status.map(i32::from)).collect::<Vec<_>>(),
-        outcomes.iter().map(|o| o.error.as_deref()).collect::<Vec<_>>(),
+        outcomes.iter().map(|o| o.error.as_deref().map(storable)).collect::<Vec<_>>(),
         outcomes.iter().map(|o| o.is_failure).collect::<Vec<_>>()
     )
     .execute(conn)

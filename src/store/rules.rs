@@ -64,9 +64,18 @@ pub struct Watched {
     pub statements: Vec<Op>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_polled: bool,
+    /// Whether the rule has triggers on another table of the same source.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_one_of_several: bool,
 }
 
 impl Watched {
+    /// Whether both are for the same changes, whatever else they ask to know of them.
+    pub fn is_like(&self, other: &Watched) -> bool {
+        (self.full_name(), &self.ops, &self.statements, self.is_polled)
+            == (other.full_name(), &other.ops, &other.statements, other.is_polled)
+    }
+
     /// The name that its changes carry.
     pub fn full_name(&self) -> String {
         let source = Some(self.source.as_str()).filter(|source| *source != HOME);

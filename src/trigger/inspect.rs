@@ -8,6 +8,7 @@ use tokio::task::block_in_place;
 use utoipa::ToSchema;
 use watchword_engine::compile::Sends;
 use watchword_engine::row::Row;
+use watchword_engine::syntax::quote_name;
 use watchword_engine::{Change, Detector, Op, Watched, compile};
 
 use watchword_engine::sources::{of_table, query_at};
@@ -129,7 +130,12 @@ async fn row(
         )));
     }
     let (source, table) = of_table(&watched.name);
-    let sql = format!("SELECT json_populate_record(NULL::{table}, $1::json)");
+    // The table may have columns that are left out of capture.
+    let columns = layout.columns.iter().map(|column| format!("r.{}", quote_name(&column.name)));
+    let sql = format!(
+        "SELECT ROW({}) FROM json_populate_record(NULL::{table}, $1::json) r",
+        Vec::from_iter(columns).join(", ")
+    );
     let sql = query_at(source, &sql);
     let texts = match sources.compute(&sql, &Value::Object(values).to_string(), "UTC").await {
         Err(postgres::Error::Statement { message, .. }) => {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use watchword_engine::Change;
 
 use crate::source::Omission;
+use crate::source::database::Audience;
 
 /// A mark says where something stands among the revisions of a shard's rules: it is a sequence
 /// number of the home log, or a time if the shard reads more than that.
@@ -17,15 +18,34 @@ pub(super) struct Page {
     pub tables: HashSet<Arc<str>>,
     /// Each with its mark.
     pub omissions: Vec<(i64, Omission)>,
+    /// The places of the changes that are for only some rules, in order.
+    copies: Vec<(usize, Arc<Audience<String>>)>,
 }
 
 impl Page {
-    pub fn push(&mut self, mark: i64, change: Arc<Change>) {
+    pub fn push(&mut self, mark: i64, change: Arc<Change>, only: Option<Arc<Audience<String>>>) {
+        self.copies.extend(only.map(|audience| (self.changes.len(), audience)));
         if self.changes.last().is_none_or(|last| !Arc::ptr_eq(&last.table, &change.table)) {
             self.tables.insert(change.table.clone());
         }
         self.marks.push(mark);
         self.changes.push(change);
+    }
+
+    /// The page for a rule that names these tables, unless all rules get the same.
+    pub fn narrowed(&self, named: &[String]) -> Option<Page> {
+        let mut copies = (!self.copies.is_empty()).then(|| self.copies.iter().peekable())?;
+        let mut own = Page {
+            omissions: self.omissions.clone(),
+            tables: self.tables.clone(),
+            ..Page::default()
+        };
+        for (at, (change, mark)) in self.changes.iter().zip(&self.marks).enumerate() {
+            if copies.next_if(|copy| copy.0 == at).is_none_or(|copy| copy.1.includes(named)) {
+                own.push(*mark, change.clone(), None);
+            }
+        }
+        Some(own)
     }
 
     pub fn omit(&mut self, mark: i64, omission: Omission) {

@@ -123,14 +123,13 @@ impl Job for Shard {
         for Item { time, seq, content, .. } in items {
             // By time, a revision sees all that may have come after it.
             mark = if self.marks_by_time { mark.max(time) } else { seq };
+            if content.change().is_some_and(|change| self.schema.is_surprised_by(change)) {
+                block_in_place(|| self.apply(&std::mem::take(&mut page), None))?;
+                self.check_schema().await;
+            }
             match content {
-                Content::Change(change) => {
-                    if self.schema.is_surprised_by(&change) {
-                        block_in_place(|| self.apply(&std::mem::take(&mut page), None))?;
-                        self.check_schema().await;
-                    }
-                    page.push(mark, change);
-                }
+                Content::Change(change) => page.push(mark, change, None),
+                Content::Copy(change, audience) => page.push(mark, change, Some(audience)),
                 // What counts is which filter it met, which may be long before it is read.
                 Content::Omission(omission) => {
                     page.omit(if self.marks_by_time { omission.written } else { seq }, *omission);
@@ -234,7 +233,13 @@ impl Shard {
         let rules = self.rules.values_mut();
         let mut rules = rules.filter(|rule| sweeps || rule.is_concerned(page, now));
         let mut sieve = Sieve::new(&page.changes);
-        rules.try_for_each(|rule| rule.apply(page, &mut sieve, now, &mut self.work))
+        rules.try_for_each(|rule| {
+            let named = rule.versions().next().map_or(&[][..], |version| &version.tables);
+            match page.narrowed(named) {
+                Some(own) => rule.apply(&own, &mut Sieve::new(&own.changes), now, &mut self.work),
+                None => rule.apply(page, &mut sieve, now, &mut self.work),
+            }
+        })
     }
 
     /// Has `DUE` and `WHILE` brought in line with a table, here or at the parent.

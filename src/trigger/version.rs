@@ -46,7 +46,7 @@ impl Version {
     /// Gives it a new plan, or gives why it cannot have one.
     pub async fn compile(&mut self, resolver: &mut Resolver) -> Result<Result<(), String>, Error> {
         Ok(match resolver.compile(&self.revision.exact).await {
-            Ok(compiled) if capture::needs(&compiled.plan) == *self.revision.watches => {
+            Ok(compiled) if self.is_captured(&compiled.plan) => {
                 self.basis = Some(Known::of(&compiled.plan, &resolver.catalog));
                 self.plan = Some(compiled.plan);
                 Ok(())
@@ -62,6 +62,11 @@ impl Version {
                 .join("; ")),
             Err(other) => return Err(other),
         })
+    }
+
+    fn is_captured(&self, plan: &Plan) -> bool {
+        let (needs, watches) = (capture::needs(plan), &self.revision.watches);
+        needs.len() == watches.len() && needs.iter().zip(watches.iter()).all(|(a, b)| a.is_like(b))
     }
 
     /// What it has triggers leave out, for each table and kind of change.

@@ -31,6 +31,10 @@ pub(super) struct Part {
     pub until: Snapshot,
     pub clock: DateTime<Utc>,
     pub after: i64,
+    /// The tables whose entries are arranged, as schemas and names, in each order that a rule needs.
+    /// Their numbers depend on this, so it holds for the whole batch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub orders: Vec<Vec<(String, String)>>,
 }
 
 impl Cursor {

@@ -98,7 +98,17 @@ impl Database {
                 let hint = "`watchword serve` goes on from the moment of the dump";
                 checks.push(Check::new(Level::Warning, "database", message, hint));
             }
-            State::Ready | State::Recovered => {}
+            State::Outdated { format, .. } => {
+                let message = format!("the log has the earlier format {format}");
+                checks.push(Check::new(
+                    Level::Ok,
+                    "capture",
+                    &message,
+                    "`watchword serve` upgrades it",
+                ));
+                return Ok(checks);
+            }
+            State::Ready | State::Recovered | State::Rewritten => {}
         }
         let warnings = lease.query(include_str!("sql/doctor.sql"), &[]).await?;
         drop(lease);

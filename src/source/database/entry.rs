@@ -1,5 +1,6 @@
 //! What readers are given, and how it is decoded from a row of the log.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
@@ -34,6 +35,8 @@ pub struct Entry {
     pub nesting: u32,
     /// What happened.
     pub change: Change,
+    /// Set if it comes once for each of several orders of tables: the place of its own.
+    pub audience: Option<usize>,
 }
 
 /// What an entry holds.
@@ -54,6 +57,8 @@ pub enum Change {
     /// Ends a statement, whose rows are those since the last end with the same `xid`, `table`,
     /// `op` and `nesting`. There may be none.
     StatementEnd,
+    /// The transaction's changes to the table were not logged, as its owner asked.
+    Skipped,
     /// A change that could not be captured or decoded, and why. The text holds no values.
     Lost(String),
 }
@@ -91,23 +96,31 @@ impl Database {
         entries: &mut Vec<Entry>,
     ) -> Result<(), Error> {
         let letter = |index| char::from(row.get::<_, i8>(index).cast_unsigned());
-        if letter(3) == 'p' {
-            return Ok(());
-        }
         let seq = row.get(0);
         let table = tables.get(row.get::<_, i32>(2) as usize - 1);
         let (Some(table), Some(op)) = (table, letter_op(letter(4))) else {
             return Err(Error::unreadable("a log row", seq));
         };
+        let reason =
+            || String::from_utf8_lossy(row.get::<_, Option<&[u8]>>(11).unwrap_or_default());
         let changes = match letter(3) {
-            'r' => match self.layout(row.get(8)).await? {
-                Some(layout) => rows(&layout, row.get(9), row.get(10)),
-                None => vec![Change::Lost("the layout of a chunk of rows is unknown".into())],
-            },
-            'f' => vec![Change::Filtered(row.get::<_, &str>(11).parse().unwrap_or_default())],
+            'r' | 'd' | 'm' => {
+                let layout = self.layout(row.get(8)).await?;
+                // A row that has moved comes from a partition with a layout of its own.
+                let old_layout = match row.get(12) {
+                    Some(name) => self.layout(name).await?,
+                    None => layout.clone(),
+                };
+                match old_layout.zip(layout) {
+                    Some(layouts) => rows(&layouts, row.get(9), row.get(10)),
+                    None => vec![Change::Lost("the layout of a chunk of rows is unknown".into())],
+                }
+            }
+            'f' => vec![Change::Filtered(reason().parse().unwrap_or_default())],
             't' => vec![Change::Truncate],
             'e' => vec![Change::StatementEnd],
-            'u' => vec![Change::Lost(match row.get(11) {
+            's' => vec![Change::Skipped],
+            'u' => vec![Change::Lost(match &*reason() {
                 "54000" => format!("a row's text is longer than {} MB", ROW_BYTES >> 20),
                 code => format!("PostgreSQL could not print a row (SQLSTATE {code})"),
             })],
@@ -122,6 +135,7 @@ impl Database {
             depth: row.get::<_, i32>(6).cast_unsigned(),
             nesting: row.get::<_, i32>(7).cast_unsigned(),
             change,
+            audience: row.get::<_, Option<i32>>(13).map(|place| place as usize),
         }));
         Ok(())
     }
@@ -148,7 +162,11 @@ impl Database {
 }
 
 /// A row that can't be decoded costs only itself.
-fn rows(layout: &Arc<Layout>, old: Option<&[u8]>, new: Option<&[u8]>) -> Vec<Change> {
+fn rows(
+    (old_layout, layout): &(Arc<Layout>, Arc<Layout>),
+    old: Option<&[u8]>,
+    new: Option<&[u8]>,
+) -> Vec<Change> {
     let mut changes = Vec::new();
     let (mut old, mut new) = (literals(old), literals(new));
     loop {
@@ -156,8 +174,9 @@ fn rows(layout: &Arc<Layout>, old: Option<&[u8]>, new: Option<&[u8]>) -> Vec<Cha
         if pair == (None, None) {
             return changes;
         }
-        let parse = |bytes: Option<&[u8]>| bytes.map(|bytes| parse_row(layout, bytes)).transpose();
-        match (parse(pair.0), parse(pair.1), changes.last_mut()) {
+        let parse =
+            |layout, bytes: Option<_>| bytes.map(|bytes| parse_row(layout, bytes)).transpose();
+        match (parse(old_layout, pair.0), parse(layout, pair.1), changes.last_mut()) {
             (Ok(before), Ok(after), Some(Change::Rows { old, new })) => {
                 old.extend(before);
                 new.extend(after);
@@ -172,6 +191,7 @@ fn rows(layout: &Arc<Layout>, old: Option<&[u8]>, new: Option<&[u8]>) -> Vec<Cha
 }
 
 pub(super) fn parse_row(layout: &Arc<Layout>, bytes: &[u8]) -> Result<Row, String> {
-    let text = str::from_utf8(bytes).map_err(|_| "a row's text is not UTF-8")?;
-    Row::parse(layout.clone(), text).map_err(|error| error.to_string())
+    // An SQL_ASCII database holds any bytes.
+    let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from);
+    Row::parse(layout.clone(), &text).map_err(|error| error.to_string())
 }

@@ -1,30 +1,67 @@
 //! The trigger function of one watched table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::entry::ROW_BYTES;
 use crate::task::lock;
 
-/// `excluded` is an SQL literal of the names of the columns to leave out.
-pub(super) fn body(id: i32, excluded: Option<&str>) -> String {
-    include_str!("sql/trigger.sql")
-        .replace("{id}", &id.to_string())
-        .replace("{row_bytes}", &ROW_BYTES.to_string())
-        .replace("{excludes}", &excluded.is_some().to_string())
-        // Last, as it holds the application's names.
-        .replace("{excluded}", excluded.unwrap_or("'{}'"))
+/// What a table's entries say besides their rows.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub struct Details {
+    /// Whether a rule could tell the order of one statement's entries, so that each names its statement.
+    pub is_ordered: bool,
+    /// What rules ask of the session that writes.
+    pub writer: BTreeSet<String>,
 }
 
-/// The body's SHA-256 in base 64. Every table's is wanted every few seconds, so they are kept.
-pub(super) fn digest(id: i32, excluded: Option<&str>) -> String {
-    static KNOWN: Mutex<BTreeMap<(i32, Option<String>), String>> = Mutex::new(BTreeMap::new());
-    let mut known = lock(&KNOWN);
-    let digest = || BASE64_STANDARD.encode(Sha256::digest(body(id, excluded)));
-    known.entry((id, excluded.map(String::from))).or_insert_with(digest).clone()
+impl Details {
+    pub(super) fn add(&mut self, other: &Details) {
+        self.is_ordered |= other.is_ordered;
+        self.writer.extend(other.writer.iter().cloned());
+    }
+
+    pub(super) fn is_any(&self) -> bool {
+        self.is_ordered || !self.writer.is_empty()
+    }
+}
+
+/// All that a function's body depends on.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Function {
+    pub id: i32,
+    /// An SQL literal of the names of the columns to leave out.
+    pub excluded: Option<String>,
+    pub details: Details,
+}
+
+impl Function {
+    pub fn body(&self) -> String {
+        // In hexadecimal, so that no name depends on how the writer's session reads a literal.
+        let facts = self.details.writer.iter().map(|fact| {
+            let digits = String::from_iter(fact.bytes().map(|byte| format!("{byte:02x}")));
+            format!("convert_from(decode('{digits}', 'hex'), 'UTF8')")
+        });
+        include_str!("sql/trigger.sql")
+            .replace("{id}", &self.id.to_string())
+            .replace("{row_bytes}", &ROW_BYTES.to_string())
+            .replace("{is_detailed}", &self.details.is_any().to_string())
+            .replace("{writer}", &format!("ARRAY[{}]::text[]", Vec::from_iter(facts).join(", ")))
+            .replace("{excludes}", &self.excluded.is_some().to_string())
+            // Last, as it holds the application's names.
+            .replace("{excluded}", self.excluded.as_deref().unwrap_or("'{}'"))
+    }
+
+    /// The body's SHA-256 in base 64. Every table's is wanted every few seconds, so they are kept.
+    pub fn digest(&self) -> String {
+        static KNOWN: Mutex<BTreeMap<Function, String>> = Mutex::new(BTreeMap::new());
+        let digest = || BASE64_STANDARD.encode(Sha256::digest(self.body()));
+        lock(&KNOWN).entry(self.clone()).or_insert_with(digest).clone()
+    }
 }
 
 /// `EXECUTE` stays public, as whoever adds a partition needs it.

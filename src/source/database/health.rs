@@ -6,7 +6,7 @@ use tokio_postgres::Client;
 use super::describe::require;
 use super::gaps::{self, Gap};
 use super::watch::take_surveys;
-use super::{Database, Error, TableName, Watch, survey};
+use super::{Database, Error, TableName};
 use crate::postgres::Lease;
 
 pub(super) const SWITCH_OFF: &str = "SELECT watchword.switch_off()";
@@ -16,8 +16,8 @@ const STATE: &str = "SELECT coalesce(pg_sequence_last_value('watchword.capture_s
         checked_at
     FROM watchword.capture_state";
 
-const WATCHED: &str = "SELECT schema_name, table_name, ops, statement_ends FROM watchword.watched
-    WHERE ops <> '' ORDER BY 1, 2";
+const WATCHED: &str =
+    "SELECT schema_name, table_name FROM watchword.watched WHERE ops <> '' ORDER BY 1, 2";
 
 const GONE_COLUMNS: &str = "SELECT e.schema_name, e.table_name,
         format('%I.%I.%I', e.schema_name, e.table_name, e.column_name)
@@ -82,8 +82,8 @@ impl Database {
             let (message, hint) = (gaps::SWITCHED_OFF.into(), gaps::SWITCH_ON.into());
             problems.push(CaptureProblem { table: None, message, hint });
         }
-        let watches = watched(&lease).await?;
-        problems.extend(trigger_problems(&lease, &watches).await?);
+        let tables = watched(&lease).await?;
+        problems.extend(trigger_problems(&lease, &Vec::from_iter(&tables)).await?);
         problems.extend(lease.query(GONE_COLUMNS, &[]).await?.iter().map(|row| CaptureProblem {
             table: Some(TableName { schema: row.get(0), name: row.get(1) }),
             message: format!("the excluded column {} does not exist", row.get::<_, &str>(2)),
@@ -93,7 +93,7 @@ impl Database {
         Ok(SourceHealth {
             capturing,
             log_bytes: state.get(1),
-            tables: watches.len(),
+            tables: tables.len(),
             checked_at: state.get(2),
             gaps: gaps::recent(&lease).await?,
             problems,
@@ -107,22 +107,20 @@ pub(super) async fn publications(client: &Client) -> Result<Vec<CaptureProblem>,
     Ok(rows.iter().map(|row| CaptureProblem::publication(row.get(0), row.get(1))).collect())
 }
 
-/// What is meant to be captured.
-pub(super) async fn watched(lease: &Lease) -> Result<Vec<Watch>, Error> {
+/// The tables that are meant to be captured.
+pub(super) async fn watched(lease: &Lease) -> Result<Vec<TableName>, Error> {
     let rows = lease.query(WATCHED, &[]).await?;
-    let watches = rows.iter().map(|row| Watch {
-        table: TableName { schema: row.get(0), name: row.get(1) },
-        ops: survey::ops(row.get(2)),
-        statement_ends: survey::ops(row.get(3)),
-    });
-    Ok(watches.collect())
+    Ok(rows.iter().map(|row| TableName { schema: row.get(0), name: row.get(1) }).collect())
 }
 
-async fn trigger_problems(lease: &Lease, watches: &[Watch]) -> Result<Vec<CaptureProblem>, Error> {
-    let tables: Vec<_> = watches.iter().map(|watch| &watch.table).collect();
-    let (required, surveys) = (require(lease, &tables).await?, take_surveys(lease, watches).await?);
+async fn trigger_problems(
+    lease: &Lease,
+    tables: &[&TableName],
+) -> Result<Vec<CaptureProblem>, Error> {
+    let (required, surveys) = (require(lease, tables).await?, take_surveys(lease, tables).await?);
     let problems =
-        watches.iter().zip(surveys).zip(required).filter_map(|((watch, survey), table)| {
+        tables.iter().zip(surveys).zip(required).filter_map(|((name, survey), table)| {
+            let watch = &survey.watch(name);
             let (message, hint) = match (table, survey.gap(watch)) {
                 (Err(why), _) => {
                     (why, "bring the table back, or change the rules that watch it".into())
@@ -134,7 +132,7 @@ async fn trigger_problems(lease: &Lease, watches: &[Watch]) -> Result<Vec<Captur
                     ),
                     Err(refusal) => (format!("{}: {why}", watch.table), refusal.to_string()),
                 },
-                (_, None) => survey.blind_spot()?,
+                (_, None) => survey.blind_spot(watch)?,
             };
             Some(CaptureProblem { table: Some(watch.table.clone()), message, hint })
         });

@@ -1,21 +1,24 @@
-//! Installs the log in a source, checks its format, and notices a restore, a crash or a failover.
+//! Installs the log in a source, upgrades its format, and notices a restore, a crash or a failover.
 
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, GenericClient};
 
 use super::Error;
 
-const FORMAT: i32 = 1;
+/// What makes the tables of each format from those of the one before.
+const FORMATS: [&str; 2] = [
+    concat!(include_str!("sql/tables.sql"), include_str!("sql/readers.sql")),
+    include_str!("sql/format_2.sql"),
+];
+const FORMAT: i32 = FORMATS.len() as i32;
 
 /// Serialises changes to our objects, for one transaction. The key is "watchcap" in ASCII.
 pub(super) const LOCK: &str = "SELECT pg_advisory_xact_lock(8602284742314385776)";
 
-const OBJECTS: &str = concat!(
-    include_str!("sql/tables.sql"),
+const FUNCTIONS: &str = concat!(
     include_str!("sql/log.sql"),
     include_str!("sql/layout.sql"),
-    include_str!("sql/gaps.sql"),
-    include_str!("sql/readers.sql")
+    include_str!("sql/gaps.sql")
 );
 
 const ENVIRONMENT: &str =
@@ -33,9 +36,13 @@ const ENVIRONMENT: &str =
 pub(super) const RUNNING: i64 = i64::from_be_bytes(*b"watchrun");
 
 /// Altering the function makes every writer plan again.
-const RENEW: &str = "UPDATE watchword.capture SET epoch = epoch + 1, xid = pg_current_xact_id();
+const RENEW: &str = "UPDATE watchword.capture SET epoch = epoch + 1;
     ALTER FUNCTION watchword.capture_epoch IMMUTABLE;
-    SELECT watchword.capture_begin_run(true)";
+    SELECT watchword.capture_begin_run(true);";
+/// Sets both signs that the database is no restored copy.
+const SIGN: &str = "UPDATE watchword.capture SET xid = pg_current_xact_id();
+    DELETE FROM watchword.capture_origin;
+    INSERT INTO watchword.capture_origin VALUES (watchword.capture_here());";
 const BEGIN_RUN: &str = "SELECT watchword.capture_begin_run(false)";
 
 pub(super) enum State {
@@ -43,6 +50,13 @@ pub(super) enum State {
     Restored,
     /// The server crashed, or is a standby that was promoted.
     Recovered,
+    /// Maintenance has taken one of the two signs that it is no restored copy.
+    Rewritten,
+    /// It has an earlier format.
+    Outdated {
+        format: usize,
+        bell: i64,
+    },
     Absent {
         schema_exists: bool,
         missing_grant: Option<String>,
@@ -67,26 +81,37 @@ pub(super) async fn ensure(client: &mut Client) -> Result<(), Error> {
 async fn install(client: &mut Client) -> Result<(), Error> {
     let transaction = client.transaction().await?;
     transaction.batch_execute(LOCK).await?;
-    match inspect(&transaction).await? {
-        State::Ready => {}
-        State::Restored => {
-            tracing::warn!("the source was restored from a dump; its log starts a new epoch");
-            transaction.batch_execute(RENEW).await?;
-        }
-        State::Recovered => {
-            tracing::warn!("the source has recovered from a crash, or is a promoted standby");
-            transaction.batch_execute(BEGIN_RUN).await?;
-        }
-        State::Absent { missing_grant: Some(why), .. } => return Err(Error::Refused(why)),
-        State::Absent { schema_exists, .. } => {
-            let schema = if schema_exists { "" } else { "CREATE SCHEMA watchword;" };
-            let objects = OBJECTS
-                .replace("{format}", &FORMAT.to_string())
-                .replace("{bell}", &(rand::random::<u64>() >> 1).to_string());
-            transaction.batch_execute(&format!("{schema}{objects}{BEGIN_RUN}")).await?;
-        }
+    loop {
+        let mend = match inspect(&transaction).await? {
+            State::Ready => return Ok(transaction.commit().await?),
+            State::Restored => {
+                tracing::warn!("the source was restored from a dump; its log starts a new epoch");
+                format!("{RENEW}{SIGN}")
+            }
+            State::Recovered => {
+                tracing::warn!("the source has recovered from a crash, or is a promoted standby");
+                BEGIN_RUN.into()
+            }
+            State::Rewritten => SIGN.into(),
+            State::Outdated { format, bell } => upgrade(format, bell),
+            State::Absent { missing_grant: Some(why), .. } => return Err(Error::Refused(why)),
+            State::Absent { schema_exists, .. } => {
+                let schema = if schema_exists { "" } else { "CREATE SCHEMA watchword;" };
+                format!("{schema}{}{BEGIN_RUN}", upgrade(0, rand::random::<i64>() & i64::MAX))
+            }
+        };
+        transaction.batch_execute(&mend).await?;
     }
-    Ok(transaction.commit().await?)
+}
+
+/// Writers go on meanwhile, so the doorbell keeps its key, and the row of `capture` says as before
+/// whether it was restored.
+fn upgrade(from: usize, bell: i64) -> String {
+    let format = format!(
+        "UPDATE watchword.capture
+         SET format = {FORMAT}, xid = CASE WHEN xmin = xid::xid THEN pg_current_xact_id() ELSE xid END;"
+    );
+    [&FORMATS[from..].concat(), FUNCTIONS, &format].concat().replace("{bell}", &bell.to_string())
 }
 
 pub(super) async fn inspect(client: &impl GenericClient) -> Result<State, Error> {
@@ -113,14 +138,17 @@ pub(super) async fn inspect(client: &impl GenericClient) -> Result<State, Error>
         return Ok(State::Absent { schema_exists, missing_grant });
     }
     let grant = format!("GRANT {} TO {role}", row.get::<_, &str>(7));
-    let format = client.query_opt("SELECT format FROM watchword.capture", &[]).await;
+    let format = client.query_opt("SELECT format, bell FROM watchword.capture", &[]).await;
     let format = format.map_err(|error| Error::from(error).with_grant(&grant))?;
-    match format.map(|row| row.get::<_, i32>(0)) {
-        Some(FORMAT) => {}
-        Some(format) => {
+    match format.map(|row| (row.get::<_, i32>(0), row.get(1))) {
+        Some((FORMAT, _)) => {}
+        Some((format @ 1..FORMAT, bell)) => {
+            return Ok(State::Outdated { format: format as usize, bell });
+        }
+        Some((format, _)) => {
             return Err(Error::Refused(format!(
-                "the log in database {database} has format {format}, and this build reads only \
-                 format {FORMAT}; upgrade Watchword"
+                "the log in database {database} has format {format}, and this build reads none \
+                 after format {FORMAT}; upgrade Watchword"
             )));
         }
         None => {
@@ -129,12 +157,12 @@ pub(super) async fn inspect(client: &impl GenericClient) -> Result<State, Error>
             return Err(Error::Refused(why.into()));
         }
     }
-    let sql =
-        "SELECT xmin = xid::xid, EXISTS (SELECT FROM watchword.capture_run) FROM watchword.capture";
-    let markers = client.query_one(sql, &[]).await?;
-    Ok(match (markers.get(0), markers.get(1)) {
-        (false, _) => State::Restored,
-        (true, false) => State::Recovered,
-        (true, true) => State::Ready,
+    let sql = "SELECT *, EXISTS (SELECT FROM watchword.capture_run) FROM watchword.capture_signs()";
+    let signs = client.query_one(sql, &[]).await?;
+    Ok(match (signs.get(0), signs.get(1), signs.get(2)) {
+        (false, false, _) => State::Restored,
+        (_, _, false) => State::Recovered,
+        (true, true, true) => State::Ready,
+        _ => State::Rewritten,
     })
 }

@@ -2,6 +2,7 @@
 //! read-only questions. `docs/capture.md` describes what is installed and why.
 
 mod admit;
+mod arrange;
 mod chunk;
 mod compute;
 mod copy;
@@ -30,18 +31,21 @@ mod settings;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod triggers;
 mod uninstall;
 mod watch;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
 
+pub use arrange::Audience;
 pub use compute::{Reading, Texts};
 pub use cursor::Cursor;
 pub use describe::Described;
 pub use doctor::{Check, Level, examine};
 pub use doorbell::{Doorbell, Listener};
 pub use entry::{Change, Entry, op_letter};
+pub use function::Details;
 pub use gaps::Gap;
 pub use health::{CaptureProblem, SourceHealth};
 pub use history::{History, Wanted};

@@ -21,10 +21,11 @@ pub(super) struct Paused {
 }
 
 impl Paused {
-    pub fn new(source: Database, stream: Stream) -> Paused {
+    /// One that took long in `opening` is kept as long.
+    pub fn new(source: Database, stream: Stream, opening: Duration) -> Paused {
         let (resume, mut resumed) = oneshot::channel();
         let keep = async move {
-            while tokio::time::timeout(KEPT_FOR, &mut resumed).await.is_err() {
+            while tokio::time::timeout(KEPT_FOR.max(opening), &mut resumed).await.is_err() {
                 if source.0.streaming.is_exhausted() {
                     return None;
                 }

@@ -2,26 +2,35 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use futures_util::TryStreamExt;
 use tokio_postgres::Row;
+use tokio_postgres::types::Json;
 use watchword_engine::Time;
 
 use super::cursor::{Part, Snapshot};
 use super::paused::{Paused, Stream};
-use super::{Cursor, Database, Entry, Error, TableName};
+use super::{Cursor, Database, Entry, Error, TableName, arrange};
 use crate::postgres::Params;
 
 /// A page ends with the log row that reaches either of these.
 pub(super) const PAGE_BYTES: usize = 2 << 20;
 const PAGE_ENTRIES: usize = 5000;
 
-const ENTRY: &str = include_str!("sql/entry.sql");
-static SMALL: LazyLock<String> =
-    LazyLock::new(|| include_str!("sql/read_small.sql").replace("{entry}", ENTRY));
-static BIG: LazyLock<String> =
-    LazyLock::new(|| include_str!("sql/read_big.sql").replace("{entry}", ENTRY));
+/// Sorting takes far less than this for each entry.
+const ARRANGING_ONE: Duration = Duration::from_micros(200);
+
+static SMALL: LazyLock<String> = LazyLock::new(|| whole(include_str!("sql/read_small.sql")));
+static TANGLED: LazyLock<String> = LazyLock::new(|| whole(include_str!("sql/read_tangled.sql")));
+static BIG: LazyLock<String> = LazyLock::new(|| whole(include_str!("sql/read_big.sql")));
+
+fn whole(sql: &str) -> String {
+    sql.replace("{entry}", include_str!("sql/entry.sql"))
+        .replace("{tangled}", include_str!("sql/tangled.sql"))
+        .replace("{arranged}", include_str!("sql/arranged.sql"))
+}
 
 impl Database {
     /// Takes a snapshot, and gives what it holds for `tables` beyond `cursor`. Reading changes
@@ -35,6 +44,8 @@ impl Database {
             new,
             caught_up,
             withholds: false,
+            is_tangled: false,
+            opening: Duration::ZERO,
             rest,
         };
         if let Some(part) = &cursor.part {
@@ -62,9 +73,11 @@ impl Database {
         let until = if current { now } else { Snapshot::EVERYTHING };
         let clock = if current { head.get("clock") } else { DateTime::UNIX_EPOCH };
         let (new, big) = (head.get::<_, bool>("new") || !current, head.get("big"));
+        let is_tangled = head.get("tangled");
         rows.retain(|row| row.get::<_, Option<i64>>(0).is_some());
         let rest = if big { Rest::Unopened } else { Rest::Fetched(rows) };
-        Ok(batch(run, Part { until, clock, after: 0 }, new, current, rest))
+        let part = Part { until, clock, after: 0, orders: Vec::new() };
+        Ok(Read { is_tangled, ..batch(run, part, new, current, rest) })
     }
 
     /// Names the open transactions that have logged a change and write to one of `tables`.
@@ -92,6 +105,10 @@ pub struct Read {
     new: bool,
     caught_up: bool,
     withholds: bool,
+    /// Whether the rows that were fetched have to be arranged.
+    is_tangled: bool,
+    /// The longest that the first row of a stream has taken.
+    opening: Duration,
     rest: Rest,
 }
 
@@ -156,10 +173,36 @@ impl Read {
         self.part.until.hide(rows.drain(end..).map(|row| xid(&row)));
     }
 
+    /// Settles how the batch is arranged for `rules`, which are lists of the tables that each names.
+    /// It comes before the first page, and gives the time that the database may need to sort it.
+    pub async fn arrange(&mut self, rules: &BTreeSet<Vec<TableName>>) -> Result<Duration, Error> {
+        if matches!(self.rest, Rest::Fetched(_)) && !self.is_tangled {
+            return Ok(Duration::ZERO);
+        }
+        self.rest = Rest::Unopened;
+        let (schemas, names) = TableName::unzip(self.tables.iter().map(Arc::as_ref));
+        let (done, until) = (self.from.done.to_string(), self.part.until.to_string());
+        let params: Params = &[&self.from.epoch, &done, &schemas, &names, &until];
+        let found = self.source.0.streaming.get().await?.query_one(&TANGLED, params).await?;
+        if self.part.after == 0 {
+            let places = found.get::<_, Vec<i64>>(1).into_iter();
+            let tangled = Vec::from_iter(places.map(|at| (*self.tables[at as usize - 1]).clone()));
+            let orders = arrange::orders(&tangled, rules).into_iter();
+            let names = |order: Vec<TableName>| order.into_iter().map(|t| (t.schema, t.name));
+            self.part.orders = orders.map(|order| names(order).collect()).collect();
+        }
+        Ok(ARRANGING_ONE.saturating_mul(found.get::<_, i64>(0).try_into().unwrap_or(u32::MAX)))
+    }
+
+    /// The orders that an entry's `audience` is a place among, as schemas and names.
+    pub fn orders(&self) -> &[Vec<(String, String)>] {
+        &self.part.orders
+    }
+
     /// The next page; there is always at least one. If this fails or is cancelled, the next call
     /// starts after the last page that was given.
     pub async fn next_page(&mut self) -> Result<Option<Page>, Error> {
-        let mut entries = Vec::new();
+        let (mut entries, began) = (Vec::new(), Instant::now());
         let (mut stream, mut lease) = match std::mem::replace(&mut self.rest, Rest::Unopened) {
             Rest::Finished => {
                 self.rest = Rest::Finished;
@@ -179,11 +222,18 @@ impl Read {
         };
         let mut bytes = 0;
         while let Some(row) = stream.try_next().await? {
+            if bytes == 0 {
+                self.opening = self.opening.max(began.elapsed());
+            }
             self.source.decode(&row, &self.tables, &mut entries).await?;
             bytes += row.raw_size_bytes();
-            if bytes >= PAGE_BYTES || entries.len() >= PAGE_ENTRIES {
+            // The copies of an entry share its number, and so its page.
+            let audience = entries.last().and_then(|entry| entry.audience);
+            let is_whole = audience.is_none_or(|place| place + 1 == self.part.orders.len());
+            if is_whole && (bytes >= PAGE_BYTES || entries.len() >= PAGE_ENTRIES) {
                 self.part.after = row.get(0);
-                self.rest = Rest::Streaming(Paused::new(self.source.clone(), (stream, lease)));
+                let paused = Paused::new(self.source.clone(), (stream, lease), self.opening);
+                self.rest = Rest::Streaming(paused);
                 return Ok(Some(Page { entries, cursor: self.partly(), last: false }));
             }
         }
@@ -195,7 +245,8 @@ impl Read {
     async fn open(&self) -> Result<Stream, Error> {
         let (schemas, names) = TableName::unzip(self.tables.iter().map(Arc::as_ref));
         let (done, until) = (self.from.done.to_string(), self.part.until.to_string());
-        let params: Params = &[&self.from.epoch, &done, &schemas, &names, &until, &self.part.after];
+        let (after, orders) = (self.part.after, Json(&self.part.orders));
+        let params: Params = &[&self.from.epoch, &done, &schemas, &names, &until, &after, &orders];
         let mut lease = self.source.0.streaming.get().await?;
         let statement = lease.prepared(&BIG).await?;
         lease.unfinished = true;

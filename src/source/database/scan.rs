@@ -47,7 +47,7 @@ impl Database {
         let columns =
             Vec::from_iter(layout.columns.iter().map(|c| format!("t.{}", quote(&c.name))));
         let sql = format!(
-            "SELECT convert_to(format('%s', ROW({})), current_setting('watchword.encoding')::name)
+            "SELECT watchword.log_bytes(format('%s', ROW({})))
              FROM {schema}.{name} t",
             columns.join(", ")
         );

@@ -66,7 +66,8 @@ impl Database {
         let mut lease = self.0.quick.get().await?;
         lease.begin(&format!("BEGIN; {}; {CLEAR}", install::LOCK)).await?;
         lease.query(STORE, &[&schemas, &tables, &names]).await?;
-        for survey in take_surveys(&lease, &health::watched(&lease).await?).await? {
+        let watched = health::watched(&lease).await?;
+        for survey in take_surveys(&lease, &Vec::from_iter(&watched)).await? {
             if let Some(ddl) = survey.redefinition() {
                 lease.client().batch_execute(&ddl).await?;
             }

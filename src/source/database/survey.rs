@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
+use watchword_engine::qualified_name;
 
-use super::function::{body, define_function, digest, drop_function};
-use super::{Error, Op, Watch, quote};
+use super::function::{Details, Function, define_function, drop_function};
+use super::triggers::{self, EVENTS, Job, Needed, ROW, Relation, Style};
+use super::{Error, Op, TableName, Watch, quote};
 
 /// A watched name as `survey.sql` finds it.
 #[derive(Deserialize)]
@@ -19,6 +21,10 @@ pub(super) struct Survey {
     pub always: bool,
     /// The `stamps` that were stored with the triggers.
     pub stamps: BTreeMap<String, String>,
+    pub details: Details,
+    /// TimescaleDB is installed. It copies row triggers to each chunk, and refuses transition tables.
+    has_hypertables: bool,
+    may_mark: bool,
     /// Of the function's body.
     digest: Option<String>,
     /// Whether the function is there, and has not been emptied.
@@ -42,46 +48,6 @@ struct Installed {
     enabled: char,
     /// Copied by PostgreSQL from a partitioned table.
     cloned: bool,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Relation {
-    pub oid: u32,
-    sql: String,
-    schema_sql: String,
-    kind: char,
-    partition: bool,
-    ancestor: bool,
-    owned: bool,
-    may_trigger: bool,
-    may_name: bool,
-    subscribed: bool,
-    /// It has `AFTER` row triggers of the application's, which run before any statement trigger.
-    other_triggers: bool,
-}
-
-/// The bits of `pg_trigger.tgtype`.
-const ROW: i16 = 1;
-const BEFORE: i16 = 2;
-const EVENTS: [(Op, i16, &str); 4] = [
-    (Op::Insert, 4, "INSERT"),
-    (Op::Delete, 8, "DELETE"),
-    (Op::Update, 16, "UPDATE"),
-    (Op::Truncate, 32, "TRUNCATE"),
-];
-
-fn bits(ops: impl IntoIterator<Item = Op>) -> i16 {
-    let bit = |op| EVENTS.iter().find(|event| event.0 == op).map_or(0, |event| event.1);
-    ops.into_iter().fold(0, |bits, op| bits | bit(op))
-}
-
-/// A trigger that should exist.
-struct Needed<'a> {
-    on: &'a Relation,
-    name: String,
-    kind: i16,
-    referencing: &'static str,
-    argument: &'static str,
 }
 
 /// What must be done for one table.
@@ -113,13 +79,13 @@ impl Survey {
         if rebuild {
             plan.ddl.push(drop_function(id));
         }
-        if rebuild || self.is_outdated(id) {
-            plan.ddl.push(define_function(id, &body(id, self.excluded())));
-        }
+        plan.ddl.extend(self.definition(id, &watch.details, rebuild));
         let owned = self.family.iter().all(|relation| relation.owned || relation.ancestor);
         let promote = owned && !self.always && self.members().any(|member| member.subscribed);
         let (role, table, mut refusals) = (&self.role, &watch.table, BTreeSet::new());
-        for trigger in needed.iter().filter(|n| rebuild || promote || !self.has(n, |k| k == n.kind))
+        for trigger in needed
+            .iter()
+            .filter(|n| rebuild || promote || !self.has(&n.name, n.on, |k| k == n.kind))
         {
             let clones = trigger.on.kind == 'p' && trigger.kind & ROW != 0;
             for on in self.members().filter(|_| clones).chain([trigger.on]) {
@@ -150,15 +116,33 @@ impl Survey {
     /// The DDL that brings a working function up to date with the columns to leave out.
     pub fn redefinition(&self) -> Option<String> {
         let id = self.id.filter(|_| self.logs && !self.family.is_empty())?;
-        self.is_outdated(id).then(|| define_function(id, &body(id, self.excluded())))
+        self.definition(id, &self.details, false)
     }
 
-    fn excluded(&self) -> Option<&str> {
-        Some(self.excluded.as_str()).filter(|literal| *literal != "NULL")
+    fn definition(&self, id: i32, details: &Details, is_dropped: bool) -> Option<String> {
+        let excluded = Some(self.excluded.clone()).filter(|literal| literal != "NULL");
+        let function = Function { id, excluded, details: details.clone() };
+        let is_outdated = is_dropped || self.digest != Some(function.digest());
+        is_outdated.then(|| define_function(id, &function.body()))
     }
 
-    fn is_outdated(&self, id: i32) -> bool {
-        self.digest != Some(digest(id, self.excluded()))
+    /// What is meant to be captured from `table`.
+    pub fn watch(&self, table: &TableName) -> Watch {
+        let (ops, statement_ends) = (ops(&self.ops), ops(&self.statement_ends));
+        Watch { table: table.clone(), ops, statement_ends, details: self.details.clone() }
+    }
+
+    /// The children that were made since the last repair, and whose inserts no trigger has logged.
+    pub fn new_children(&self) -> impl Iterator<Item = &Relation> {
+        let is_same_table = self.recorded.first() == self.family.first().map(|root| &root.oid);
+        self.members().filter(move |child| {
+            is_same_table
+                && self.ops.contains('I')
+                && !child.partition
+                && child.kind == 'r'
+                && !self.recorded.contains(&child.oid)
+                && !self.triggers.iter().any(|t| t.relation == child.oid && t.kind & ROW != 0)
+        })
     }
 
     pub fn current_stamps(&self) -> BTreeMap<String, String> {
@@ -172,6 +156,7 @@ impl Survey {
             table: watch.table.clone(),
             ops: &ops(&self.ops) & &watch.captured(),
             statement_ends: &ops(&self.statement_ends) & &watch.statement_ends,
+            details: Details::default(),
         };
         if self.recorded.first() != self.family.first().map(|root| &root.oid) {
             return Some("the table was replaced by another of the same name".into());
@@ -181,20 +166,20 @@ impl Survey {
         }
         // Changing to or from row triggers for the sake of order alone loses nothing.
         let either_level = !self.needs_row_triggers();
+        let watched = triggers::bits(before.captured());
         let covered = |needed: &Needed| {
             let captures = |event: i16| {
-                let suffixes = ["_row", "_insert", "_delete"];
                 self.triggers.iter().any(|t| {
-                    suffixes.iter().any(|suffix| t.name.ends_with(suffix))
-                        && t.kind & event != 0
-                        && self.fires(t, needed.on)
+                    let is_chunks = t.name.ends_with("_insert") || t.name.ends_with("_delete");
+                    (t.name.ends_with("_row") || is_chunks && either_level)
+                        && self.has(&t.name, needed.on, |kind| kind & event != 0)
                 })
             };
-            let of_rows = needed.kind & ROW != 0 || !needed.referencing.is_empty();
-            self.has(needed, |kind| kind & needed.kind == needed.kind)
-                || either_level
-                    && of_rows
-                    && EVENTS.iter().all(|e| needed.kind & e.1 == 0 || captures(e.1))
+            let of_rows = needed.kind & ROW != 0 || needed.job == Job::Chunks;
+            let mut events = EVENTS.iter().filter(|event| needed.kind & watched & event.1 != 0);
+            matches!(needed.job, Job::Marks(_) | Job::KeepsLastval)
+                || self.has(&needed.name, needed.on, |kind| kind & needed.kind == needed.kind)
+                || of_rows && events.all(|event| captures(event.1))
         };
         let needed = self.needed(id, &before);
         let Some(missed) = needed.iter().find(|needed| !covered(needed)) else {
@@ -211,8 +196,35 @@ impl Survey {
         Some(format!("trigger {} on {} {state}", quote(&missed.name), missed.on.sql))
     }
 
-    /// A lasting blind spot that the role can't mend, and what its owner can do.
-    pub fn blind_spot(&self) -> Option<(String, String)> {
+    /// Why `watch` can't be captured whole whatever is installed, and what to do instead.
+    pub fn obstacle(&self, watch: &Watch) -> Option<(String, String)> {
+        let TableName { schema, name } = &watch.table;
+        if let Some(why) = self.members().find_map(Relation::obstacle) {
+            let key = serde_json::Value::from(qualified_name(schema, name));
+            let poll = format!(r#"{{"poll": {{{key}: {{"column": "id"}}}}}}"#);
+            let hint = format!("poll it instead, by putting its source with {poll}");
+            return Some((format!("{} cannot be captured whole: {why}", watch.table), hint));
+        }
+        let has_statements = watch.statement_ends.iter().any(|op| *op != Op::Truncate);
+        if let Some(table) = self.members().find(|member| member.subscribed && has_statements) {
+            let why = format!(
+                "logical replication writes to {} row by row, and ends no statement",
+                table.sql
+            );
+            return Some((why, "leave FOR EACH STATEMENT out, or watch the publisher".into()));
+        }
+        let needs_marks = watch.details.is_any() || triggers::has_parts(&self.family);
+        (needs_marks && !self.may_mark).then(|| {(
+            format!("the triggers of {} need every writer to be able to call set_config", watch.table),
+            "as a superuser, run: GRANT EXECUTE ON FUNCTION set_config(text, text, boolean) TO PUBLIC".into(),
+        )})
+    }
+
+    /// A lasting blind spot that the role can't mend, and what can be done about it.
+    pub fn blind_spot(&self, watch: &Watch) -> Option<(String, String)> {
+        if let Some(obstacle) = self.obstacle(watch) {
+            return Some(obstacle);
+        }
         let asleep = |member: &Relation| {
             let idle =
                 self.triggers.iter().filter(|t| t.relation == member.oid && t.enabled != 'A');
@@ -243,72 +255,16 @@ impl Survey {
         trigger.enabled == 'A' || trigger.enabled == 'O' && lenient
     }
 
-    fn has(&self, needed: &Needed, kind: impl Fn(i16) -> bool) -> bool {
-        let named = || self.triggers.iter().filter(|trigger| trigger.name == needed.name);
-        named().any(|t| t.relation == needed.on.oid && kind(t.kind) && self.fires(t, needed.on))
-            && named().all(|t| !t.cloned || self.fires(t, needed.on))
+    fn has(&self, name: &str, on: &Relation, kind: impl Fn(i16) -> bool) -> bool {
+        let named = || self.triggers.iter().filter(|trigger| trigger.name == name);
+        named().any(|t| t.relation == on.oid && kind(t.kind) && self.fires(t, on))
+            && named().all(|t| !t.cloned || self.fires(t, on))
     }
 
-    /// Triggers fire in the order of their names: ours first, and a statement's end after its rows.
     fn needed(&self, id: i32, watch: &Watch) -> Vec<Needed<'_>> {
-        let (captured, ends) = (bits(watch.captured()), bits(watch.statement_ends.iter().copied()));
-        let [insert, delete, update, truncate] = EVENTS.map(|event| event.1);
-        let by_row = self.needs_row_triggers() || self.members().any(|table| table.other_triggers);
-        let mut needed = Vec::new();
-        for (place, on) in self.family.iter().enumerate() {
-            let mut add = |suffix: &str, kind: i16, referencing, argument| {
-                if kind & !(ROW | BEFORE) != 0 {
-                    let name = format!("!watchword_{id}_{suffix}");
-                    needed.push(Needed { on, name, kind, referencing, argument });
-                }
-            };
-            add("statement", ends & !truncate, "", "");
-            // An update that moves a row between partitions is a delete and an insert.
-            if on.kind == 'p' && ends & insert != 0 {
-                add("statement_moved_in", update, "", "'I'");
-            }
-            if on.kind == 'p' && ends & delete != 0 {
-                add("statement_moved_out", update, "", "'D'");
-            }
-            if on.ancestor {
-                continue;
-            }
-            if !by_row {
-                // Transition tables can't pair an update's old and new rows.
-                add("row", ROW | captured & update, "", "");
-                add("insert", captured & insert, "REFERENCING NEW TABLE AS changed", "'rows'");
-                add("delete", captured & delete, "REFERENCING OLD TABLE AS changed", "'rows'");
-            } else if place == 0 || !on.partition {
-                add("row", ROW | captured & !truncate, "", "");
-            }
-            if on.kind != 'f' {
-                add("truncating", BEFORE | captured & truncate, "", "");
-                add("truncate", captured & truncate, "", "");
-            }
-        }
-        needed
-    }
-}
-
-impl Needed<'_> {
-    fn create(&self, id: i32) -> String {
-        let events = EVENTS.iter().filter(|event| self.kind & event.1 != 0).map(|event| event.2);
-        format!(
-            "CREATE OR REPLACE TRIGGER {} {} {} ON {} {} FOR EACH {} \
-             EXECUTE FUNCTION watchword.capture_{id}({})",
-            quote(&self.name),
-            if self.kind & BEFORE != 0 { "BEFORE" } else { "AFTER" },
-            Vec::from_iter(events).join(" OR "),
-            self.on.sql,
-            self.referencing,
-            if self.kind & ROW != 0 { "ROW" } else { "STATEMENT" },
-            self.argument,
-        )
-    }
-}
-
-impl Relation {
-    fn enable_always(&self, trigger: &str) -> String {
-        format!("ALTER TABLE {} ENABLE ALWAYS TRIGGER {}", self.sql, quote(trigger))
+        let by_row = self.needs_row_triggers()
+            || self.has_hypertables
+            || self.members().any(|table| table.other_triggers);
+        triggers::needed(id, watch, &self.family, Style { by_row, may_mark: self.may_mark })
     }
 }

@@ -15,7 +15,8 @@ const SCHEMA: &str = "SELECT pg_has_role(nspowner, 'USAGE'), nspowner::regrole::
 
 const FUNCTIONS: &str = "SELECT f.oid::regprocedure::text, min(t.tgrelid)::regclass::text
     FROM pg_proc f JOIN pg_trigger t ON t.tgfoid = f.oid
-    WHERE f.pronamespace = 'watchword'::regnamespace AND starts_with(t.tgname, '!watchword_')
+    WHERE f.pronamespace = 'watchword'::regnamespace AND starts_with(f.proname, 'capture_')
+        AND starts_with(t.tgname, '!watchword_')
     GROUP BY f.oid ORDER BY 2";
 
 const SWITCH_OFF: &str = "DO $$BEGIN

@@ -8,7 +8,7 @@ use tokio_postgres::error::SqlState;
 
 use super::describe::require;
 use super::survey::{self, Survey};
-use super::{Database, Error, Op, TableName, function, gaps, install};
+use super::{Database, Details, Error, Op, TableName, function, gaps, install, triggers};
 use crate::postgres::{Lease, Params};
 
 /// Writers queue behind us while we wait for a table, so we wait briefly and try again.
@@ -27,6 +27,8 @@ pub struct Watch {
     pub ops: BTreeSet<Op>,
     /// The kinds for which the end of each statement is logged too. A truncate is its own end.
     pub statement_ends: BTreeSet<Op>,
+    /// What its entries say besides their rows.
+    pub details: Details,
 }
 
 /// Something about a table that its rules' owners should be told.
@@ -41,6 +43,12 @@ pub enum Finding {
 impl Watch {
     pub(super) fn captured(&self) -> BTreeSet<Op> {
         &self.ops | &self.statement_ends
+    }
+
+    fn add(&mut self, other: &Watch) {
+        self.ops.extend(&other.ops);
+        self.statement_ends.extend(&other.statement_ends);
+        self.details.add(&other.details);
     }
 }
 
@@ -62,11 +70,13 @@ impl Database {
         for table in require(&lease, &tables).await? {
             table.map_err(Error::Refused)?;
         }
-        let surveys = take_surveys(&lease, &watches).await?;
+        let surveys = take_surveys(&lease, &tables).await?;
         drop(lease);
         for (watch, survey) in watches.iter_mut().zip(&surveys) {
-            watch.ops.extend(survey::ops(&survey.ops));
-            watch.statement_ends.extend(survey::ops(&survey.statement_ends));
+            if let Some((why, hint)) = survey.obstacle(watch) {
+                return Err(Error::Refused(format!("{why}; {hint}")));
+            }
+            watch.add(&survey.watch(&watch.table));
         }
         let mut findings = Vec::new();
         if !watches.iter().zip(&surveys).all(|(watch, survey)| in_place(watch, survey)) {
@@ -84,7 +94,7 @@ impl Database {
         let tables: Vec<_> = watches.iter().map(|watch| &watch.table).collect();
         let check = gaps::begin_check(&lease).await?;
         let required = require(&lease, &tables).await?;
-        let surveys = take_surveys(&lease, &watches).await?;
+        let surveys = take_surveys(&lease, &tables).await?;
         let sql = "SELECT id, schema_name, table_name, ops <> '' FROM watchword.watched
             WHERE ops <> '' OR to_regproc('watchword.capture_' || id) IS NOT NULL";
         let installed = lease.query(sql, &[]).await?;
@@ -105,7 +115,7 @@ impl Database {
             } else if !in_place(watch, survey) {
                 let work = Work::Install(std::slice::from_ref(watch));
                 note(&watch.table, self.change(work, RECONCILE_PATIENCE).await)?;
-            } else if let Some((why, hint)) = survey.blind_spot() {
+            } else if let Some((why, hint)) = survey.blind_spot(watch) {
                 note(&watch.table, Err(Error::Refused(format!("{why}; {hint}"))))?;
             }
         }
@@ -133,6 +143,20 @@ impl Database {
             findings.extend(tables.iter().map(|t| Finding::Problem((*t).clone(), why.clone())));
         }
         Ok(findings)
+    }
+
+    /// Repairs now the tables that have new children, and so logs their rows. What can't be done at
+    /// once is left to the next check.
+    pub async fn adopt_children(&self) -> Result<(), Error> {
+        for row in self.query(include_str!("sql/new_children.sql"), &[]).await? {
+            let table = TableName { schema: row.get(0), name: row.get(1) };
+            if let Err(error @ Error::Connection(_)) =
+                self.change(Work::Repair(&table), Duration::ZERO).await
+            {
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     /// Does `work` in one transaction, trying again while a table is busy.
@@ -169,6 +193,8 @@ impl Database {
 
 enum Work<'a> {
     Install(&'a [Watch]),
+    /// Installs what was last asked for.
+    Repair(&'a TableName),
     Empty(i32),
     Drop(i32, &'a TableName),
 }
@@ -178,13 +204,16 @@ impl Work<'_> {
         let mut findings = Vec::new();
         match *self {
             Work::Install(watches) => {
-                for (watch, survey) in watches.iter().zip(take_surveys(lease, watches).await?) {
-                    let installed = install_triggers(lease, watch, &survey).await;
-                    installed.map_err(|error| busy(error, "install triggers on", &watch.table))?;
-                    if let Some(why) = survey.gap(watch) {
-                        gaps::record(lease, &watch.table, &why).await?;
-                        findings.push(Finding::Gap(watch.table.clone(), why));
-                    }
+                let tables = Vec::from_iter(watches.iter().map(|watch| &watch.table));
+                for (watch, survey) in watches.iter().zip(take_surveys(lease, &tables).await?) {
+                    findings.extend(install(lease, watch, &survey).await?);
+                }
+            }
+            Work::Repair(table) => {
+                for survey in
+                    take_surveys(lease, &[table]).await?.iter().filter(|it| !it.ops.is_empty())
+                {
+                    findings.extend(install(lease, &survey.watch(table), survey).await?);
                 }
             }
             Work::Empty(id) => {
@@ -201,6 +230,22 @@ impl Work<'_> {
         }
         Ok(findings)
     }
+}
+
+/// Gives the gap that this ends, if there was one.
+async fn install(lease: &Lease, watch: &Watch, survey: &Survey) -> Result<Option<Finding>, Error> {
+    let installed = install_triggers(lease, watch, survey).await;
+    installed.map_err(|error| busy(error, "install triggers on", &watch.table))?;
+    let Some(mut why) = survey.gap(watch) else { return Ok(None) };
+    for child in survey.new_children() {
+        let sql = "SELECT watchword.capture_catch_up($1, $2::oid, $3::oid)";
+        let params: Params = &[&survey.id, &survey.family[0].oid, &child.oid];
+        if lease.query_one(sql, params).await?.get(0) {
+            why += &format!(" (the rows that {} then held were taken as inserts)", child.sql);
+        }
+    }
+    gaps::record(lease, &watch.table, &why).await?;
+    Ok(Some(Finding::Gap(watch.table.clone(), why)))
 }
 
 async fn install_triggers(lease: &Lease, watch: &Watch, survey: &Survey) -> Result<(), Error> {
@@ -221,8 +266,12 @@ async fn install_triggers(lease: &Lease, watch: &Watch, survey: &Survey) -> Resu
         always = !plan.enable_always.is_empty();
         let enable = format!("SAVEPOINT always; {}", plan.enable_always.join(";"));
         match client.batch_execute(&enable).await.map_err(Error::from) {
-            // PostgreSQL 14 keeps the triggers of partitions from all but superusers.
-            Err(error) if error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+            // PostgreSQL 14 keeps the triggers of partitions from all but superusers, and TimescaleDB
+            // may keep those of a hypertable from everyone.
+            Err(error)
+                if error.is(&SqlState::INSUFFICIENT_PRIVILEGE)
+                    || error.is(&SqlState::FEATURE_NOT_SUPPORTED) =>
+            {
                 client.batch_execute("ROLLBACK TO always").await?;
                 always = false;
             }
@@ -230,7 +279,7 @@ async fn install_triggers(lease: &Lease, watch: &Watch, survey: &Survey) -> Resu
         }
     }
     // What is there now, for the stamps of the triggers that were just made.
-    let after = take_surveys(lease, std::slice::from_ref(watch)).await?.pop();
+    let after = take_surveys(lease, &[&watch.table]).await?.pop();
     let stamps = serde_json::json!(after.map(|after| after.current_stamps()).unwrap_or_default());
     let sql = "UPDATE watchword.watched
         SET ops = $2, statement_ends = $3, relations = $4::oid[]::regclass[], always = $5, stamps = $6
@@ -238,19 +287,30 @@ async fn install_triggers(lease: &Lease, watch: &Watch, survey: &Survey) -> Resu
     let (ops, ends) = (survey::letters(&watch.captured()), survey::letters(&watch.statement_ends));
     let params: Params = &[&id, &ops, &ends, &plan.relations, &always, &stamps];
     lease.query(sql, params).await?;
+    // Readers look for entries to arrange only where there is such a row, so it is never deleted.
+    let sql = "INSERT INTO watchword.capture_details
+        SELECT $1, $2, $3 WHERE $4 OR EXISTS (SELECT FROM watchword.capture_details WHERE watched = $1)
+        ON CONFLICT (watched) DO UPDATE SET is_ordered = $2, writer = $3";
+    let Details { is_ordered, writer } = &watch.details;
+    let is_needed = watch.details.is_any() || triggers::has_parts(&survey.family);
+    lease.query(sql, &[&id, is_ordered, &Vec::from_iter(writer), &is_needed]).await?;
     Ok(())
 }
 
 fn in_place(watch: &Watch, survey: &Survey) -> bool {
     let plan = survey.id.and_then(|id| survey.plan(id, watch).ok());
     plan.is_some_and(|plan| plan.ddl.is_empty() && plan.relations == survey.recorded)
+        && survey.details == watch.details
         && survey.stamps == survey.current_stamps()
         && survey.ops == survey::letters(&watch.captured())
         && survey.statement_ends == survey::letters(&watch.statement_ends)
 }
 
-pub(super) async fn take_surveys(lease: &Lease, watches: &[Watch]) -> Result<Vec<Survey>, Error> {
-    let (schemas, names) = TableName::unzip(watches.iter().map(|watch| &watch.table));
+pub(super) async fn take_surveys(
+    lease: &Lease,
+    tables: &[&TableName],
+) -> Result<Vec<Survey>, Error> {
+    let (schemas, names) = TableName::unzip(tables.iter().copied());
     let rows = lease.query(include_str!("sql/survey.sql"), &[&schemas, &names]).await?;
     let parse = |json| serde_json::from_str(json).map_err(|e| Error::unreadable("a survey", e));
     rows.iter().map(|row| parse(row.get(0))).collect()
@@ -260,9 +320,7 @@ pub(super) async fn take_surveys(lease: &Lease, watches: &[Watch]) -> Result<Vec
 fn merge(watches: &[Watch]) -> Vec<Watch> {
     let mut merged = BTreeMap::new();
     for watch in watches.iter().filter(|watch| !watch.captured().is_empty()) {
-        let all = merged.entry(&watch.table).or_insert_with(|| watch.clone());
-        all.ops.extend(&watch.ops);
-        all.statement_ends.extend(&watch.statement_ends);
+        merged.entry(&watch.table).or_insert_with(|| watch.clone()).add(watch);
     }
     merged.into_values().collect()
 }

@@ -8,7 +8,7 @@ use watchword_engine::sources::{HOME, table_at};
 use watchword_engine::{Change, Op, Rows, Stamp, Time, qualified_name};
 
 use crate::source::clock::Clock;
-use crate::source::database::{self, Entry, TableName};
+use crate::source::database::{self, Audience, Entry, TableName};
 use crate::source::{Cause, Content, Demand, Item, Omission, Unlogged};
 
 /// The most row text that one statement event may hold.
@@ -20,11 +20,15 @@ pub(super) struct Assembler {
     source: Option<String>,
     /// What the detector calls each table.
     names: HashMap<Arc<TableName>, Arc<str>>,
-    /// By transaction, table, operation and depth in triggers.
-    open: HashMap<(u64, Arc<str>, Op, u32), Statement>,
+    open: HashMap<Opened, Statement>,
+    /// Those of the batch that is being read.
+    audiences: Vec<Arc<Audience<String>>>,
     /// The watermark that follows the snapshot whose entries are being added.
     pub read_until: Time,
 }
+
+/// A statement's transaction, table, operation, depth in triggers and audience.
+type Opened = (u64, Arc<str>, Op, u32, Option<usize>);
 
 #[derive(Default)]
 struct Statement {
@@ -37,6 +41,16 @@ struct Statement {
 impl Assembler {
     pub fn of(source: &str) -> Self {
         Self { source: (source != HOME).then(|| source.into()), ..Self::default() }
+    }
+
+    /// Takes note of the orders of tables that the next batch comes in.
+    pub fn expect(&mut self, orders: &[Vec<(String, String)>]) {
+        let name = |(schema, name): &(String, String)| {
+            table_at(self.source.as_deref(), &qualified_name(schema, name))
+        };
+        let orders = Vec::from_iter(orders.iter().map(|order| order.iter().map(name).collect()));
+        let audience = |place| Arc::new(Audience { orders: orders.clone(), place });
+        self.audiences = (0..orders.len()).map(audience).collect();
     }
 
     pub fn is_in_statement(&self) -> bool {
@@ -73,7 +87,7 @@ impl Assembler {
     }
 
     fn entry(&mut self, entry: Entry, clock: &Clock, demand: &Demand, items: &mut VecDeque<Item>) {
-        let Entry { seq, xid, op, nesting, .. } = entry;
+        let Entry { seq, xid, op, nesting, audience, .. } = entry;
         let table = self.names.entry(entry.table).or_insert_with_key(|name| {
             table_at(self.source.as_deref(), &qualified_name(&name.schema, &name.name)).into()
         });
@@ -83,8 +97,11 @@ impl Assembler {
         let depth = entry.depth.try_into().unwrap_or(i16::MAX);
         let item = |content| Item { time: written + stamp.error, seq, is_boundary: false, content };
         let change = |rows| {
-            let change = Change { table: table.clone(), op, written, stamp, depth, rows };
-            item(Content::Change(Arc::new(change)))
+            let change = Arc::new(Change { table: table.clone(), op, written, stamp, depth, rows });
+            item(match audience {
+                Some(place) => Content::Copy(change, self.audiences[place].clone()),
+                None => Content::Change(change),
+            })
         };
         let omission = |cause| {
             let omission = Omission { table: table.clone(), op, written: logged, cause };
@@ -93,7 +110,8 @@ impl Assembler {
         match entry.change {
             database::Change::Rows { old, new } => {
                 if let Some(keeps_rows) = demand.interest.statements.get(&(table.clone(), op)) {
-                    let statement = self.open.entry((xid, table.clone(), op, nesting)).or_default();
+                    let statement =
+                        self.open.entry((xid, table.clone(), op, nesting, audience)).or_default();
                     statement.add(&old, &new, *keeps_rows);
                 }
                 let (count, mut old, mut new) =
@@ -106,7 +124,7 @@ impl Assembler {
                 items.push_back(change(Rows::One { old: None, new: None }))
             }
             database::Change::StatementEnd => {
-                let ended = self.open.remove(&(xid, table.clone(), op, nesting));
+                let ended = self.open.remove(&(xid, table.clone(), op, nesting, audience));
                 let Some(Statement { count, bytes, old, new }) = ended else { return };
                 if bytes > STATEMENT_BYTES {
                     items.push_back(omission(Cause::Lost(format!(
@@ -117,6 +135,8 @@ impl Assembler {
                 items.push_back(change(Rows::Statement { count, old, new }));
             }
             database::Change::Filtered(count) => items.push_back(omission(Cause::Filtered(count))),
+            // The batch begins by saying so, where it matters.
+            database::Change::Skipped => {}
             database::Change::Lost(why) => items.push_back(omission(Cause::Lost(why))),
         }
     }

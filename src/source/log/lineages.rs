@@ -59,12 +59,15 @@ impl Lineages {
 
     /// The tables to read again. The log does not say which partitions a `TRUNCATE` has emptied.
     pub fn to_reread(&self, stored: &Digests, entries: &[Entry]) -> Vec<&TableName> {
-        let is_truncated = |(table, lineage): &&(TableName, Lineage)| {
-            lineage.has_children
-                && entries.iter().any(|it| it.change == Change::Truncate && *it.table == *table)
+        let is_unlogged = |(table, lineage): &&(TableName, Lineage)| {
+            entries.iter().any(|entry| match entry.change {
+                Change::Skipped => *entry.table == *table,
+                Change::Truncate => lineage.has_children && *entry.table == *table,
+                _ => false,
+            })
         };
-        let truncated = self.seen.iter().filter(is_truncated);
-        self.changed(stored).chain(truncated).map(|(table, _)| table).collect()
+        let unlogged = self.seen.iter().filter(is_unlogged);
+        self.changed(stored).chain(unlogged).map(|(table, _)| table).collect()
     }
 
     pub fn digests(&self) -> Digests {

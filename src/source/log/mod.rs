@@ -7,6 +7,7 @@ mod assemble;
 mod grace;
 mod lineages;
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
@@ -38,6 +39,8 @@ pub(super) struct Log {
     /// Whether the last snapshot left committed changes for the next.
     has_withheld: bool,
     copied_at: Instant,
+    /// The last that was demanded.
+    barrier: Option<Instant>,
     assembler: Assembler,
     grace: Grace,
     lineages: Lineages,
@@ -48,6 +51,8 @@ struct Snapshot {
     /// It has all that was committed before this.
     as_of: Instant,
     is_copied: bool,
+    /// How long a page may take.
+    patience: Duration,
 }
 
 impl Source for Log {
@@ -89,6 +94,7 @@ impl Log {
             open: None,
             has_withheld: false,
             copied_at: Instant::now(),
+            barrier: None,
             assembler: Assembler::of(&name),
             grace: Grace::of(&name),
             lineages: Lineages::default(),
@@ -108,7 +114,7 @@ impl Log {
                 None => self.take_snapshot(&database, demand).await?,
             },
         };
-        let page = within(&self.name, SILENCE, snapshot.read.next_page()).await?;
+        let page = within(&self.name, snapshot.patience, snapshot.read.next_page()).await?;
         let Page { entries, mut cursor, last } =
             page.ok_or_else(|| Error::Connection("a read of the log ended early".into()))?;
         let (read, is_home) = (&snapshot.read, self.name == HOME);
@@ -197,7 +203,14 @@ impl Log {
         let followed = demand.interest.followed.get(name).map_or(&[][..], Vec::as_slice);
         loop {
             let waited = self.grace.wait(database, &demand.deadlines, self.clock.ahead());
-            let (waited, began) = (within(name, SILENCE, waited).await?, Instant::now());
+            let waited = within(name, SILENCE, waited).await?;
+            // Neither an answer to a barrier nor an absence may overlook the rows of a new child.
+            if std::mem::replace(&mut self.barrier, demand.barrier) != demand.barrier
+                || waited.is_some()
+            {
+                within(name, SILENCE, database.adopt_children()).await?;
+            }
+            let began = Instant::now();
             let mut read =
                 within(name, SILENCE, database.read(&self.position.cursor, tables)).await?;
             let now = read.clock().timestamp_micros();
@@ -219,7 +232,11 @@ impl Log {
                 }
                 _ => began,
             };
-            return Ok(Snapshot { read, as_of, is_copied: false });
+            let none = BTreeSet::new();
+            let named = demand.interest.named.get(name).unwrap_or(&none);
+            let patience = SILENCE + within(name, SILENCE, read.arrange(named)).await?;
+            self.assembler.expect(read.orders());
+            return Ok(Snapshot { read, as_of, is_copied: false, patience });
         }
     }
 

@@ -130,6 +130,7 @@ impl Shard {
         // The parent's plan may read what the part's does not.
         let keeps_all_rows = self.work.commit.forwarded.is_some();
         for version in rules.iter().filter_map(|id| self.rules.get(id)).flat_map(Rule::versions) {
+            let mut named = BTreeMap::<_, Vec<_>>::new();
             for watched in version.revision.watches.iter().filter(|watched| !watched.is_polled) {
                 let add = |tables: &mut BTreeMap<String, Vec<_>>| {
                     let tables = tables.entry(watched.source.clone()).or_default();
@@ -145,6 +146,10 @@ impl Shard {
                 {
                     add(&mut interest.followed);
                 }
+                named.entry(&watched.source).or_default().push(capture::watch(watched).table);
+            }
+            for (source, tables) in named.into_iter().filter(|(_, tables)| tables.len() > 1) {
+                interest.named.entry(source.clone()).or_default().insert(tables);
             }
             let Some(plan) = &version.plan else { continue };
             interest.has_stated_times |= plan.reads_times();

@@ -1,6 +1,6 @@
 -- Describing tables and types. A layout is the JSON form of the engine's `Vec<Column>`.
 
-CREATE FUNCTION watchword.capture_column(column_name text, type_id oid, collation_name text)
+CREATE OR REPLACE FUNCTION watchword.capture_column(column_name text, type_id oid, collation_name text)
 RETURNS jsonb LANGUAGE plpgsql STABLE SET quote_all_identifiers = off AS $$
 DECLARE
     t pg_type;
@@ -35,7 +35,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION watchword.capture_column IS 'Watchword: describes a column.';
 
-CREATE FUNCTION watchword.capture_columns(relation oid)
+CREATE OR REPLACE FUNCTION watchword.capture_columns(relation oid)
 RETURNS jsonb LANGUAGE plpgsql STABLE SET quote_all_identifiers = off AS $$
 BEGIN
     RETURN to_jsonb(ARRAY(
@@ -45,7 +45,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION watchword.capture_columns IS 'Watchword: the layout of a composite type.';
 
-CREATE FUNCTION watchword.capture_excluded_from(relation oid) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION watchword.capture_excluded_from(relation oid) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     -- A trigger sees null in these, and a rule that read them would be wrong without a word.
     virtual text[] := ARRAY(
@@ -68,7 +68,7 @@ END $$;
 COMMENT ON FUNCTION watchword.capture_excluded_from IS 'Watchword: the columns left out of a table or of one above or below it, and its virtual ones.';
 
 -- Describing a type is the costly part, and tables share few, so each is described once.
-CREATE FUNCTION watchword.capture_layouts(relations oid[]) RETURNS TABLE (relation oid, columns text)
+CREATE OR REPLACE FUNCTION watchword.capture_layouts(relations oid[]) RETURNS TABLE (relation oid, columns text)
 LANGUAGE plpgsql STABLE SET quote_all_identifiers = off AS $$
 BEGIN
     RETURN QUERY
@@ -88,14 +88,33 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION watchword.capture_layouts IS 'Watchword: the layouts of tables, less the columns that are left out.';
 
-CREATE FUNCTION watchword.capture_key(layout text) RETURNS text LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION watchword.capture_key(layout text) RETURNS text LANGUAGE sql STABLE AS $$
     SELECT left(encode(sha256(convert_to(layout, getdatabaseencoding())), 'base64'), 16)
 $$;
 COMMENT ON FUNCTION watchword.capture_key IS 'Watchword: the key of a layout.';
 
--- The next four are marked immutable so that a trigger's plan holds their results as constants. A plan
+CREATE OR REPLACE FUNCTION watchword.capture_descends(relation oid, ancestor oid) RETURNS boolean LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE above (oid) AS (
+        SELECT relation UNION SELECT i.inhparent FROM pg_inherits i JOIN above ON i.inhrelid = above.oid
+    )
+    -- This function also sees a partition that is newer than the snapshot.
+    SELECT EXISTS (SELECT FROM above WHERE oid = ancestor UNION ALL SELECT FROM pg_partition_ancestors(relation) WHERE relid = ancestor)
+$$;
+COMMENT ON FUNCTION watchword.capture_descends IS 'Watchword: whether a table is another, or one of its partitions or children.';
+
+CREATE OR REPLACE FUNCTION watchword.capture_is_distributed(relation oid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    -- Citus keeps this catalog. The statement is not planned until it is reached.
+    IF to_regclass('pg_catalog.pg_dist_partition') IS NULL THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (SELECT FROM pg_catalog.pg_dist_partition WHERE logicalrelid = relation);
+END $$;
+COMMENT ON FUNCTION watchword.capture_is_distributed IS 'Watchword: whether a table''s rows are written in shards.';
+
+-- The next five are marked immutable so that a trigger's plan holds their results as constants. A plan
 -- with a table's oid in it is made again whenever that table changes, and the layout with it.
-CREATE FUNCTION watchword.capture_relation(sample anyelement) RETURNS oid LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION watchword.capture_relation(sample anyelement) RETURNS oid LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     -- An old snapshot does not see a new partition in pg_type, but a lookup by name does.
     RETURN coalesce(
@@ -105,7 +124,13 @@ EXCEPTION WHEN insufficient_privilege THEN
 END $$;
 COMMENT ON FUNCTION watchword.capture_relation IS 'Watchword: the table that a row belongs to.';
 
-CREATE FUNCTION watchword.capture_names(sample anyelement, excluded text[]) RETURNS text[] LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION watchword.capture_is_marked(relation oid, watched_id integer) RETURNS boolean LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_trigger WHERE tgrelid = relation AND tgname = ('!watchword_' || watched_id || '_begin')::name);
+END $$;
+COMMENT ON FUNCTION watchword.capture_is_marked IS 'Watchword: whether a statement that names this table marks its beginning.';
+
+CREATE OR REPLACE FUNCTION watchword.capture_names(sample anyelement, excluded text[]) RETURNS text[] LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     names json;
 BEGIN
@@ -116,13 +141,13 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION watchword.capture_names IS 'Watchword: the names of the columns of a row that are captured.';
 
-CREATE FUNCTION watchword.capture_kept(sample anyelement, excluded text[]) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION watchword.capture_kept(sample anyelement, excluded text[]) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     RETURN array_to_string(ARRAY(SELECT format('r.%I', name) FROM unnest(watchword.capture_names(sample, excluded)) name), ', ');
 END $$;
 COMMENT ON FUNCTION watchword.capture_kept IS 'Watchword: those columns as a select list over a row called r.';
 
-CREATE FUNCTION watchword.capture_layout(sample anyelement, relation oid, watched_id integer, excluded text[])
+CREATE OR REPLACE FUNCTION watchword.capture_layout(sample anyelement, relation oid, watched_id integer, excluded text[])
 RETURNS text LANGUAGE plpgsql IMMUTABLE SET quote_all_identifiers = off AS $$
 DECLARE
     column_name text;
@@ -130,12 +155,12 @@ DECLARE
     collation_name text;
     layout jsonb := '[]';
 BEGIN
-    -- Whoever can name our function could hang it on a table of their own. A row of `watched` that is
-    -- unseen or has an xmax is newer than this snapshot, and proves nothing.
+    -- A table keeps its triggers when it leaves the family, and whoever can name our function could hang
+    -- it on their own. A row that is unseen or has an xmax is newer than this snapshot, and proves nothing.
     IF EXISTS (
-        SELECT FROM watchword.watched w
-        WHERE w.id = watched_id AND w.xmax = '0'::xid AND relation <> ALL (w.relations::oid[])
-            AND NOT EXISTS (SELECT FROM pg_partition_ancestors(relation) a WHERE a.relid = w.relations[1])
+        SELECT FROM watchword.watched w, pg_class c
+        WHERE w.id = watched_id AND w.xmax = '0'::xid AND c.oid = relation
+            AND NOT watchword.capture_descends(relation, w.relations[1]) AND NOT watchword.capture_descends(w.relations[1], relation)
     ) THEN
         RETURN NULL;
     END IF;
@@ -153,7 +178,7 @@ END $$;
 COMMENT ON FUNCTION watchword.capture_layout IS
     'Watchword: the key of a row''s layout, the layout itself if it has no key yet, or null for a table that is not watched.';
 
-CREATE FUNCTION watchword.capture_filter(watched_id integer, kind "char", layout_key text)
+CREATE OR REPLACE FUNCTION watchword.capture_filter(watched_id integer, kind "char", layout_key text)
 RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
     -- An older snapshot could miss a rule.
@@ -169,7 +194,7 @@ END $$;
 COMMENT ON FUNCTION watchword.capture_filter IS
     'Watchword: a condition that every row meets which a rule needs, or null if there is none to rely on.';
 
-CREATE FUNCTION watchword.capture_path() RETURNS name[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION watchword.capture_path() RETURNS name[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pg_catalog.set_config('search_path', pg_catalog.current_setting('watchword.path'), true);
     RETURN pg_catalog.array_remove(pg_catalog.current_schemas(false), 'watchword'::pg_catalog.name);
@@ -178,5 +203,6 @@ COMMENT ON FUNCTION watchword.capture_path IS 'Watchword: the search path that t
 
 REVOKE ALL ON FUNCTION watchword.capture_column, watchword.capture_columns, watchword.capture_layouts, watchword.capture_key,
     watchword.capture_excluded_from, watchword.capture_relation, watchword.capture_names, watchword.capture_kept,
-    watchword.capture_layout, watchword.capture_filter, watchword.capture_path
+    watchword.capture_layout, watchword.capture_filter, watchword.capture_path, watchword.capture_descends,
+    watchword.capture_is_distributed, watchword.capture_is_marked
 FROM PUBLIC;

@@ -1,24 +1,47 @@
 -- Writing, reading and pruning the log. A function with no search_path of its own is called only
 -- under ours.
 
+-- A restore writes this row of the catalog anew, and no maintenance of a table does.
+CREATE OR REPLACE FUNCTION watchword.capture_here() RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT objid || '/' || xmin FROM pg_depend
+    WHERE classid = 'pg_class'::regclass AND objid = 'watchword.log_seq'::regclass AND refclassid = 'pg_namespace'::regclass
+$$;
+COMMENT ON FUNCTION watchword.capture_here IS 'Watchword: names this copy of our schema.';
+
+-- pg_upgrade writes the catalog anew and pg_repack the table. Only a restore does both.
+CREATE OR REPLACE FUNCTION watchword.capture_signs(OUT is_same_row boolean, OUT is_same_catalog boolean) LANGUAGE sql STABLE AS $$
+    SELECT c.xmin = c.xid::xid, EXISTS (SELECT FROM watchword.capture_origin WHERE origin = watchword.capture_here())
+    FROM watchword.capture c
+$$;
+COMMENT ON FUNCTION watchword.capture_signs IS 'Watchword: two signs that the database is no restored copy. Either will do.';
+
 -- Immutable so that it is folded into the writer's plan. Its value holds for the life of a cluster:
--- renewing the marker after a restore stores the number that writers already use.
-CREATE FUNCTION watchword.capture_epoch() RETURNS integer LANGUAGE plpgsql IMMUTABLE AS $$
+-- renewing the signs after a restore stores the number that writers already use.
+CREATE OR REPLACE FUNCTION watchword.capture_epoch() RETURNS integer LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    RETURN coalesce((SELECT c.epoch + (NOT c.xmin = c.xid::xid)::integer FROM watchword.capture c), 1);
+    RETURN coalesce((
+        SELECT c.epoch + (NOT (is_same_row OR is_same_catalog))::integer FROM watchword.capture c, watchword.capture_signs()), 1);
 END $$;
 COMMENT ON FUNCTION watchword.capture_epoch IS 'Watchword: the epoch that this cluster''s transaction ids belong to.';
 
-CREATE FUNCTION watchword.log_depth() RETURNS integer LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION watchword.log_depth() RETURNS integer LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN current_setting('watchword.depth', true) ~ '^[0123456789]{1,9}$'
         THEN current_setting('watchword.depth', true)::integer ELSE 0 END
 $$;
 COMMENT ON FUNCTION watchword.log_depth IS 'Watchword: how many actions in a row led to this write.';
 
-CREATE FUNCTION watchword.log_write(
+CREATE OR REPLACE FUNCTION watchword.log_write(
     watched integer, kind "char", op "char", layout text, old_rows text, new_rows text, reason text
 ) RETURNS integer LANGUAGE plpgsql AS $$
+DECLARE
+    last bigint;
 BEGIN
+    -- Our nextval() would change what lastval() says, which is how PHP learns a new row's id.
+    BEGIN
+        last := lastval();
+    EXCEPTION WHEN OTHERS THEN
+        last := substring(current_setting('watchword.lastval', true) FROM '^-?[0123456789]{1,18}$');
+    END;
     -- Naming the partition saves setting up tuple routing for each row.
     CASE pg_sequence_last_value('watchword.log_slot')
     WHEN 0 THEN
@@ -34,6 +57,8 @@ BEGIN
             watchword.capture_epoch(), watched, watchword.log_depth(), pg_trigger_depth(), 2,
             kind, op, layout, old_rows, new_rows, reason);
     END CASE;
+    -- lastval() is this session's last value of the sequence that nextval() was last called on.
+    last := CASE WHEN last IS NOT NULL AND nextval('watchword.log_lastval') IS NOT NULL THEN setval('watchword.log_lastval', last) END;
     -- NOTIFY serialises commits, so ring only a sleeping reader. It also forbids PREPARE TRANSACTION.
     IF (CASE WHEN current_setting('max_prepared_transactions') = '0' THEN NOT pg_try_advisory_xact_lock_shared({bell}) END) THEN
         PERFORM pg_notify('watchword_log', '');
@@ -42,8 +67,101 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION watchword.log_write IS 'Watchword: appends to the log, rings the doorbell and gives the epoch.';
 
+-- It runs with the writer's rights, where our role may not read the table's sequence.
+CREATE OR REPLACE FUNCTION watchword.log_keep_lastval() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM set_config('watchword.lastval', lastval()::text, true);
+    RETURN NULL;
+EXCEPTION WHEN OTHERS THEN
+    RETURN NULL;
+END $$;
+COMMENT ON FUNCTION watchword.log_keep_lastval IS 'Watchword: notes lastval() for the trigger that comes next.';
+GRANT EXECUTE ON FUNCTION watchword.log_keep_lastval TO PUBLIC;
+
+CREATE OR REPLACE FUNCTION watchword.log_writer() RETURNS name LANGUAGE sql STABLE AS $$
+    SELECT coalesce(nullif(current_setting('role'), 'none')::name, session_user)
+$$;
+COMMENT ON FUNCTION watchword.log_writer IS 'Watchword: the role that the session acts as, whichever function it is in.';
+
+-- Anyone can make the setting, so it counts only for a role that could disable the trigger.
+CREATE OR REPLACE FUNCTION watchword.log_skip(watched_id integer, relation oid, op "char") RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    noted text := 'watchword.skipped_' || watched_id;
+BEGIN
+    IF lower(current_setting('watchword.capture', true)) IN ('off', 'false', 'no', '0') AND EXISTS (
+        SELECT FROM pg_class c, pg_roles r
+        WHERE c.oid = relation AND r.rolname = watchword.log_writer() AND pg_has_role(r.oid, c.relowner, 'USAGE')
+    ) THEN
+        IF current_setting(noted, true) IS DISTINCT FROM pg_current_xact_id()::text THEN
+            PERFORM set_config(noted, pg_current_xact_id()::text, true), watchword.log_write(watched_id, 's', op, NULL, NULL, NULL, NULL);
+        END IF;
+        RETURN true;
+    END IF;
+    RETURN false;
+END $$;
+COMMENT ON FUNCTION watchword.log_skip IS
+    'Watchword: whether the table''s owner has set watchword.capture off. The log says so once in a transaction.';
+
+-- `mark` is what the trigger `begin` left: a time, a bar, and the role. A partition that has no such
+-- trigger yet may find the mark of an earlier statement.
+CREATE OR REPLACE FUNCTION watchword.log_detail(watched_id integer, is_marked boolean, writer text[]) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    mark text := nullif(current_setting('watchword.statement_' || watched_id || '_' || pg_trigger_depth() - 1, true), '');
+    detail text := hashtextextended(concat(statement_timestamp(), current_setting('watchword.statement', true)), 0)
+        || ' ' || coalesce(CASE WHEN is_marked THEN hashtextextended(mark, 0)::text END, '-');
+BEGIN
+    IF writer = '{}' THEN
+        RETURN detail;
+    END IF;
+    BEGIN
+        RETURN detail || ' ' || json_object(writer, ARRAY(
+            SELECT CASE fact
+                WHEN 'session_user' THEN session_user::text
+                WHEN 'current_user' THEN coalesce(substr(mark, strpos(mark, '|') + 1), watchword.log_writer()::text)
+                ELSE current_setting(fact, true) END
+            FROM unnest(writer) fact));
+    EXCEPTION WHEN OTHERS THEN
+        RETURN detail;
+    END;
+END $$;
+COMMENT ON FUNCTION watchword.log_detail IS
+    'Watchword: names an entry''s outermost statement and its own, and gives what rules ask of its writer.';
+
+-- A server's encoding may hold characters that Unicode lacks.
+CREATE OR REPLACE FUNCTION watchword.log_utf8(rows text) RETURNS bytea LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+    letter text;
+    lacking text := '';
+BEGIN
+    RETURN convert_to(rows, 'UTF8');
+EXCEPTION WHEN untranslatable_character THEN
+    FOR letter IN SELECT DISTINCT string_to_table(regexp_replace(rows, '[[:ascii:]]+', '', 'g'), NULL) LOOP
+        BEGIN
+            PERFORM convert_to(letter, 'UTF8');
+        EXCEPTION WHEN untranslatable_character THEN
+            lacking := lacking || letter;
+        END;
+    END LOOP;
+    RETURN (SELECT string_agg(convert_to(part, 'UTF8'), '\xefbfbd') FROM regexp_split_to_table(rows, '[' || lacking || ']') part);
+END $$;
+COMMENT ON FUNCTION watchword.log_utf8 IS 'Watchword: text as UTF-8, with a replacement character for each that has no place there.';
+
+-- In bytes, as one bad byte in an SQL_ASCII database would otherwise fail a whole read.
+CREATE OR REPLACE FUNCTION watchword.log_bytes(rows text) RETURNS bytea LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN getdatabaseencoding() IN ('UTF8', 'SQL_ASCII') THEN convert_to(rows, getdatabaseencoding())
+        ELSE watchword.log_utf8(rows) END
+$$;
+COMMENT ON FUNCTION watchword.log_bytes IS 'Watchword: text as a reader takes it.';
+
+CREATE OR REPLACE FUNCTION watchword.log_sorted(literal text, layout text) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT string_agg(field[1], ',' ORDER BY (columns -> (place::integer - 1) ->> 'name') COLLATE "C")
+    FROM regexp_matches(literal, '[(,]((?:"[^"]*")+|[^,)]*)', 'g') WITH ORDINALITY fields (field, place),
+        CAST(coalesce((SELECT l.columns FROM watchword.layouts l WHERE l.key = layout), layout) AS jsonb) columns
+$$;
+COMMENT ON FUNCTION watchword.log_sorted IS 'Watchword: a row''s fields in the order of their names, which all partitions share.';
+
 -- Two index scans, so that a transaction left open does not widen the range.
-CREATE FUNCTION watchword.log_unread(of_epoch integer, done pg_snapshot)
+CREATE OR REPLACE FUNCTION watchword.log_unread(of_epoch integer, done pg_snapshot)
 RETURNS SETOF watchword.log LANGUAGE sql STABLE AS $$
     SELECT * FROM watchword.log l WHERE l.xid >= pg_snapshot_xmax(done) AND l.epoch = of_epoch
     UNION ALL
@@ -52,7 +170,7 @@ $$;
 COMMENT ON FUNCTION watchword.log_unread IS 'Watchword: the log rows that a snapshot could not see.';
 
 -- One call, so that a frozen client can never sit on the lock.
-CREATE FUNCTION watchword.log_prune(old_slot integer, epochs integer[], snapshots pg_snapshot[])
+CREATE OR REPLACE FUNCTION watchword.log_prune(old_slot integer, epochs integer[], snapshots pg_snapshot[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     part regclass := 'watchword.log_' || old_slot;
@@ -85,5 +203,6 @@ END $$;
 COMMENT ON FUNCTION watchword.log_prune IS 'Watchword: empties a retired slot if every reader has seen all of it.';
 
 REVOKE ALL ON FUNCTION watchword.capture_epoch, watchword.log_depth, watchword.log_write, watchword.log_unread,
-    watchword.log_prune
+    watchword.log_prune, watchword.capture_here, watchword.capture_signs, watchword.log_writer, watchword.log_skip,
+    watchword.log_detail, watchword.log_utf8, watchword.log_bytes, watchword.log_sorted
 FROM PUBLIC;

@@ -7,15 +7,17 @@ WITH found AS MATERIALIZED (
     SELECT array_agg(w.id) AS ids, array_agg(place) AS places
     FROM watchword.watched w, unnest(array_positions($4::text[], w.table_name)) place
     WHERE w.id = ANY (ARRAY(SELECT DISTINCT watched FROM found)) AND ($3::text[])[place] = w.schema_name
+), entries AS (
+    SELECT * FROM found WHERE watched = ANY ((SELECT ids FROM tables)::integer[]) AND (SELECT count(*) FROM found) > 1
 ), head AS MATERIALIZED (
-    SELECT count(*) > 0 AS new, pg_current_snapshot()::text AS snapshot,
+    SELECT count(*) > 0 AS new, EXISTS ({tangled}) AS tangled, pg_current_snapshot()::text AS snapshot,
         (SELECT c.epoch FROM watchword.capture c) AS epoch, (SELECT r.id FROM watchword.capture_run r) AS run,
         count(*) > $5 OR coalesce(sum(
             coalesce(octet_length(old_rows), 0) + coalesce(octet_length(new_rows), 0)
         ) FILTER (WHERE watched = ANY (tables.ids)), 0) > $6::bigint AS big
     FROM found, tables
 )
-SELECT {entry}, head.new, head.big, head.snapshot, head.epoch, head.run, statement_timestamp() AS clock
+SELECT {entry}, NULL::text, NULL::integer, head.new, head.big, head.tangled, head.snapshot, head.epoch, head.run, statement_timestamp() AS clock
 FROM head CROSS JOIN tables
-LEFT JOIN found l ON NOT head.big AND (l.watched = ANY (tables.ids) OR l.kind = 'p')
+LEFT JOIN found l ON NOT head.big AND l.watched = ANY (tables.ids)
 ORDER BY l.seq

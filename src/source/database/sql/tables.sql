@@ -1,4 +1,4 @@
--- The tables of capture, format 1. docs/capture.md explains them.
+-- The tables of capture as format 1 has them. docs/capture.md explains them.
 
 CREATE TABLE watchword.capture (
     single boolean PRIMARY KEY DEFAULT true CHECK (single),
@@ -9,7 +9,7 @@ CREATE TABLE watchword.capture (
 );
 COMMENT ON TABLE watchword.capture IS
     'Watchword: the format of the log, its epoch and the doorbell''s lock. Do not update: a changed xmin means a restore.';
-INSERT INTO watchword.capture VALUES (true, {format}, 1, pg_current_xact_id(), {bell});
+INSERT INTO watchword.capture VALUES (true, 1, 1, pg_current_xact_id(), {bell});
 
 CREATE TABLE watchword.watched (
     id integer PRIMARY KEY GENERATED ALWAYS AS IDENTITY,

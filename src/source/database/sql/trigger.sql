@@ -12,6 +12,7 @@ DECLARE
     bytes integer;
     test text;
     failing bigint;
+    detail text;
     ignored integer;
 BEGIN
     -- The inner CASE is a null constant of the row's type, so both calls are folded into the plan.
@@ -20,13 +21,22 @@ BEGIN
         watchword.capture_layout(
             CASE WHEN false THEN NEW END, watchword.capture_relation(CASE WHEN false THEN NEW END), {id}, {excluded})
     END;
-    IF layout IS NULL OR {excludes} THEN
+    IF layout IS NULL OR {excludes} OR {is_detailed} OR current_setting('watchword.capture', true) <> '' THEN
         IF layout IS NULL AND pg_sequence_last_value('watchword.capture_switch') = 1 THEN
             layout := watchword.capture_layout(NEW, TG_RELID, {id}, {excluded});
         END IF;
         IF layout IS NULL THEN
             RETURN NULL;
-        ELSIF {excludes} THEN
+        ELSIF current_setting('watchword.capture', true) <> '' THEN
+            IF watchword.log_skip({id}, TG_RELID, op) THEN
+                RETURN NULL;
+            END IF;
+        END IF;
+        IF {is_detailed} THEN
+            detail := watchword.log_detail({id}, TG_RELID = watchword.capture_relation(CASE WHEN false THEN NEW END)
+                AND watchword.capture_is_marked(watchword.capture_relation(CASE WHEN false THEN NEW END), {id}), {writer});
+        END IF;
+        IF {excludes} THEN
             kept := CASE WHEN TG_RELID = watchword.capture_relation(CASE WHEN false THEN NEW END) THEN
                 watchword.capture_kept(CASE WHEN false THEN NEW END, {excluded})
             END;
@@ -46,7 +56,7 @@ BEGIN
         END;
         IF octet_length(new_text) <= {row_bytes} THEN
             ignored := watchword.log_write({id}, 'r', op, layout,
-                CASE WHEN op = 'D' THEN new_text END, CASE WHEN op = 'I' THEN new_text END, NULL);
+                CASE WHEN op = 'D' THEN new_text END, CASE WHEN op = 'I' THEN new_text END, detail);
             RETURN NULL;
         END IF;
 
@@ -82,7 +92,7 @@ BEGIN
             ELSE
                 new_text := array_to_string(chunk || new_text, '');
                 ignored := watchword.log_write({id}, 'r', op, layout,
-                    CASE WHEN op = 'D' THEN new_text END, CASE WHEN op = 'I' THEN new_text END, NULL);
+                    CASE WHEN op = 'D' THEN new_text END, CASE WHEN op = 'I' THEN new_text END, detail);
                 chunk := NULL;
                 bytes := 0;
             END IF;
@@ -90,7 +100,7 @@ BEGIN
         IF bytes > 0 THEN
             new_text := array_to_string(chunk, '');
             ignored := watchword.log_write({id}, 'r', op, layout,
-                CASE WHEN op = 'D' THEN new_text END, CASE WHEN op = 'I' THEN new_text END, NULL);
+                CASE WHEN op = 'D' THEN new_text END, CASE WHEN op = 'I' THEN new_text END, detail);
         END IF;
     ELSIF TG_LEVEL = 'ROW' THEN
         BEGIN
@@ -113,15 +123,15 @@ BEGIN
             ignored := watchword.log_write({id}, 'u', op, NULL, NULL, NULL, SQLSTATE);
             RETURN NULL;
         END;
-        ignored := watchword.log_write({id}, 'r', op, layout, old_text, new_text, NULL);
+        ignored := watchword.log_write({id}, coalesce(TG_ARGV[0], 'r')::"char", op, layout, old_text, new_text, detail);
     ELSIF op <> 'T' THEN
-        ignored := watchword.log_write({id}, 'e', coalesce(TG_ARGV[0]::"char", op), NULL, NULL, NULL, NULL);
+        ignored := watchword.log_write({id}, 'e', op, NULL, NULL, NULL, detail);
     -- One TRUNCATE fires BEFORE on every partition and then AFTER on every partition. Log it once.
     ELSIF TG_WHEN = 'BEFORE' THEN
         PERFORM set_config('watchword.truncated_{id}', '', true);
     ELSIF current_setting('watchword.truncated_{id}', true) IS DISTINCT FROM 'logged' THEN
         PERFORM set_config('watchword.truncated_{id}', 'logged', true);
-        ignored := watchword.log_write({id}, 't', op, NULL, NULL, NULL, NULL);
+        ignored := watchword.log_write({id}, 't', op, NULL, NULL, NULL, detail);
     END IF;
     RETURN NULL;
 END

@@ -51,7 +51,7 @@ fn table(name: &str) -> TableName {
 
 fn all(name: &str) -> Watch {
     let ops = [Op::Insert, Op::Update, Op::Delete, Op::Truncate].into();
-    Watch { table: table(name), ops, statement_ends: [].into() }
+    Watch { table: table(name), ops, statement_ends: [].into(), details: Details::default() }
 }
 
 impl Db {
@@ -94,6 +94,7 @@ impl Db {
         let mut entries = Vec::new();
         loop {
             let mut batch = self.source.read(&self.cursor, &tables).await.unwrap();
+            batch.arrange(&[].into()).await.unwrap();
             while let Some(page) = batch.next_page().await.unwrap() {
                 entries.extend(page.entries);
                 self.cursor = page.cursor;

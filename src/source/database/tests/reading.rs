@@ -117,8 +117,8 @@ async fn a_restore_drains_the_old_epoch_then_reads_the_new() {
     db.entries().await;
     db.run("INSERT INTO t VALUES ('unread')").await;
     db.cursor = serde_json::from_value(serde_json::to_value(&db.cursor).unwrap()).unwrap();
-    // As a restore does, write the marker again under another transaction.
-    db.run("UPDATE watchword.capture SET format = format").await;
+    // As a restore does, take away both signs that the database is the same.
+    db.run("UPDATE watchword.capture SET format = format; UPDATE watchword.capture_origin SET origin = ''").await;
     client(&db.url).await.batch_execute("INSERT INTO t VALUES ('new')").await.unwrap();
     db.source = Database::connect(&db.url).await.unwrap();
     assert_eq!(db.changes().await, ["t I a=unread", "t I a=new"]);

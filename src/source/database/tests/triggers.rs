@@ -10,7 +10,7 @@ async fn partitions_are_seen_once_under_their_parent() {
     db.run("INSERT INTO one VALUES (1, 'a'); ALTER TABLE t ATTACH PARTITION two FOR VALUES IN (2)")
         .await;
     db.run("UPDATE t SET k = 2; TRUNCATE t").await;
-    assert_eq!(db.changes().await, ["t I k=1 v=a", "t D k=1 v=a", "t I v=a k=2", "t T Truncate"]);
+    assert_eq!(db.changes().await, ["t I k=1 v=a", "t U k=1 v=a > v=a k=2", "t T Truncate"]);
 
     db.watches.push(all("one"));
     db.watches[0].statement_ends.insert(Op::Insert);
@@ -85,6 +85,6 @@ async fn refusals_name_their_cause() {
     db.admin.batch_execute(refusal.split_once("run: ").unwrap().1).await.unwrap();
     assert_eq!(db.source.watch(&[all("t")], Database::PATIENCE).await, Ok(vec![]));
     assert_eq!(db.source.reconcile(&[]).await, Ok(vec![]));
-    db.run("UPDATE watchword.capture SET format = 2").await;
-    assert!(Database::connect(&db.url).await.err().unwrap().to_string().contains("format 2"));
+    db.run("UPDATE watchword.capture SET format = 3").await;
+    assert!(Database::connect(&db.url).await.err().unwrap().to_string().contains("format 3"));
 }

@@ -1,7 +1,10 @@
 //! Watchword as a guest in someone's database: `.ci/postgres` runs these on several versions.
 
 mod connections;
+mod differential;
+mod families;
 mod filters;
+mod maintenance;
 mod operating;
 mod recovery;
 mod writes;

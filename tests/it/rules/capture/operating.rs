@@ -93,16 +93,16 @@ async fn doctor_names_each_fault_and_changes_nothing() {
             "INSERT INTO watchword.migrations VALUES (9999, '', now(), true, '', 0)",
             "a newer Watchword",
         ),
-        ("UPDATE watchword.capture SET format = 2", "has format 2"),
+        ("UPDATE watchword.capture SET format = 3", "has format 3"),
     ] {
         world.database.execute(fault).await;
         says(&world.database, &["doctor"], 1, words).await;
     }
     let (code, log) = Launch::on(&url).refused().await;
-    assert!(code == Some(1) && log.contains("has format 2") && log.contains("upgrade"), "{log}");
+    assert!(code == Some(1) && log.contains("has format 3") && log.contains("upgrade"), "{log}");
     assert_eq!(
         world.database.count("SELECT count(*) FROM pg_trigger WHERE tgenabled = 'D'").await,
-        1
+        2
     );
 }
 
@@ -123,7 +123,7 @@ async fn uninstall_removes_all_of_ours_and_nothing_else(place: Place) {
     says(database, &["uninstall"], 1, "also drop table watchword.own, view public.mine;").await;
     database.execute("DROP VIEW mine; DROP TABLE watchword.own").await;
     says(database, &["uninstall", "--dry-run"], 0, "the triggers on public.a, public.b").await;
-    assert_eq!(world.triggers().await, 2);
+    assert_eq!(world.triggers().await, 4);
 
     let reader = database.connect().await;
     reader.batch_execute("BEGIN; TABLE b").await.unwrap();

@@ -8,6 +8,7 @@ in_both_places! {
     a_restart_runs_no_ddl_and_waits_for_no_table,
     an_answer_that_commits_just_after_its_deadline_counts,
     an_answer_that_stays_open_delays_its_deadline_briefly_and_is_reported,
+    lastval_stays_the_id_of_the_applications_row,
     excluded_columns_reach_neither_the_log_nor_a_firing,
     #[cfg_attr(not(target_os = "linux"), ignore = "reads /proc")]
     rows_of_twenty_megabytes_are_read_in_bounded_memory,
@@ -110,6 +111,32 @@ async fn an_answer_that_stays_open_delays_its_deadline_briefly_and_is_reported(p
     world.error("unpaid", "wrote to public.b before a deadline").await;
     world.write("INSERT INTO b VALUES (9, 9)").await;
     assert_eq!(world.get("unpaid").await["stats"]["errors"], 1);
+}
+
+async fn lastval_stays_the_id_of_the_applications_row(place: Place) {
+    let database = Database::new().await;
+    let (ours, theirs) = (format!("ours_{}", place.source()), format!("theirs_{}", place.source()));
+    database
+        .execute(&format!(
+            "CREATE ROLE {ours} LOGIN; CREATE ROLE {theirs} LOGIN; CREATE SCHEMA watchword AUTHORIZATION {ours};
+             GRANT ALL ON SCHEMA public TO {theirs}; SET ROLE {theirs};
+             CREATE TABLE a (id serial); CREATE TABLE b (id int GENERATED ALWAYS AS IDENTITY (START 50));
+             CREATE TABLE c (id serial) PARTITION BY HASH (id); SELECT setval('c_id_seq', 99);
+             CREATE TABLE c_0 PARTITION OF c FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+             GRANT TRIGGER, SELECT ON a, b, c, c_0 TO {ours}; GRANT SELECT ON SEQUENCE a_id_seq TO {ours}"
+        ))
+        .await;
+    let world = World::at(place, database.clone(), &as_role(&database, &ours).url).await;
+    let client = as_role(&database, &theirs).connect().await;
+    for (table, id) in [("a", 1), ("b", 50), ("c", 100)] {
+        world.rule(table, &format!("ON INSERT ON {table}")).await;
+        client.batch_execute(&format!("INSERT INTO {table} DEFAULT VALUES")).await.unwrap();
+        assert_eq!(client.query_one("SELECT lastval()", &[]).await.unwrap().get::<_, i64>(0), id);
+        world.sync().await;
+        assert_eq!(world.fired(table, "id").await, json!([[id]]));
+        world.server.delete(&format!("/v1/rules/{table}")).await.expect(204);
+    }
+    world.until("SELECT NOT EXISTS (SELECT FROM pg_trigger WHERE NOT tgisinternal)").await;
 }
 
 async fn excluded_columns_reach_neither_the_log_nor_a_firing(place: Place) {

@@ -1,0 +1,18 @@
+-- What format 2 adds. It alters no table that writers use, so that it waits for none of them.
+
+CREATE TABLE watchword.capture_origin (origin text PRIMARY KEY);
+COMMENT ON TABLE watchword.capture_origin IS 'Watchword: names the copy of our schema that the present epoch belongs to.';
+
+CREATE TABLE watchword.capture_details (
+    watched integer PRIMARY KEY,
+    is_ordered boolean NOT NULL,
+    writer text[] NOT NULL
+);
+COMMENT ON TABLE watchword.capture_details IS
+    'Watchword: whether a table''s entries name their statement, and what they say of their writer.';
+
+CREATE SEQUENCE watchword.log_lastval MINVALUE -9223372036854775808 CYCLE;
+COMMENT ON SEQUENCE watchword.log_lastval IS 'Watchword: gives lastval() back the value that it had before a change was logged.';
+GRANT USAGE ON SEQUENCE watchword.log_lastval TO PUBLIC;
+
+COMMENT ON TABLE watchword.capture IS 'Watchword: the format of the log, its epoch and the doorbell''s lock.';
