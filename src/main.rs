@@ -28,6 +28,7 @@ mod stream;
 mod task;
 mod text;
 mod trigger;
+mod zones;
 
 fn main() -> std::process::ExitCode {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

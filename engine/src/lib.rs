@@ -18,6 +18,7 @@ pub mod sources;
 pub mod syntax;
 mod time;
 mod value;
+mod zone;
 
 pub use change::{Change, Op, Rows, Stamp};
 pub use compile::compile;
@@ -26,3 +27,4 @@ pub use diagnostic::Diagnostic;
 pub use plan::{Filter, Plan, Watched};
 pub use sources::qualified_name;
 pub use time::{Time, rfc3339};
+pub use zone::ZoneData;

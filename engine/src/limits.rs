@@ -26,3 +26,5 @@ pub const FIRINGS: usize = 1_000_000;
 pub const CLOCK_ERROR: i64 = 5_000_000;
 /// The drift of another source's clock, in parts per million, that partial matches wait for.
 pub const CLOCK_DRIFT: u32 = 1000;
+/// The levels of JSON in a row that keep their shape. More could overflow a thread's stack.
+pub const JSON_DEPTH: usize = 500;

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use serde_json::Value;
+use watchword_engine::row::parse_json;
 
 use super::connections::{self, Connections};
 use super::message::{Failure, TAKEN, unreadable, within};
@@ -55,7 +56,8 @@ impl QueryAction {
     }
 
     fn with_arguments(&self, args: &str) -> Result<Query, String> {
-        let args: Vec<Value> = serde_json::from_str(args).map_err(unreadable)?;
+        let args: Vec<Value> =
+            parse_json(args).and_then(serde_json::from_value).map_err(unreadable)?;
         let names = self.open_parameters()?;
         let (wanted, given) = (names.len(), args.len());
         if wanted != given {

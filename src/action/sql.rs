@@ -14,6 +14,7 @@ use crate::period::Period;
 use crate::source::database::row_security::STRICTLY;
 use crate::store::no_answer;
 use crate::store::queue::{self, Claim, Outcome};
+use crate::store::sources::SET_HOME_ZONE;
 
 /// How long past its own time limit the database may keep silent.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -29,17 +30,22 @@ impl Sql {
         let _turn = connections.turn(&claim.action).await;
         let (started, patience) = (Instant::now(), limit.duration() + SILENCE);
         let Connections { pool, sources, .. } = connections;
-        let pool = match self.elsewhere() {
-            Some(name) => sources.writable(name).await.map_err(|error| error.to_string())?,
-            None => pool.clone(),
+        let (pool, zone) = match self.elsewhere() {
+            Some(name) => {
+                let (pool, zone) =
+                    sources.writable(name).await.map_err(|error| error.to_string())?;
+                // A source's zone has been checked, and holds no quote.
+                (pool, zone.map_or(String::new(), |zone| format!("SET LOCAL TimeZone = '{zone}'")))
+            }
+            None => (pool.clone(), SET_HOME_ZONE.into()),
         };
         let attempt = async {
-            let depth = format!("SET LOCAL watchword.depth = {}", claim.depth + 1);
-            let mut tx = connections::begin(&pool, limit, &depth).await?;
+            let settings = format!("SET LOCAL watchword.depth = {}; {zone}", claim.depth + 1);
+            let mut tx = connections::begin(&pool, limit, &settings).await?;
             let mut done = self.execute(&mut tx, args, None).await;
             if let Ok(Some(suspects)) = done {
                 tx.rollback().await?;
-                tx = connections::begin(&pool, limit, &format!("{depth}; {STRICTLY}")).await?;
+                tx = connections::begin(&pool, limit, &format!("{settings}; {STRICTLY}")).await?;
                 done = self.execute(&mut tx, args, Some(suspects)).await;
             }
             if let Err(failure) = done {

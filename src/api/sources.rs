@@ -1,6 +1,7 @@
 //! `/v1/sources`.
 
 use super::prelude::*;
+use crate::catalog::Review;
 use crate::source::database::{Check, Level};
 use crate::source::{Definition, PATIENCE, within};
 use crate::store::sources::{self, KIND, Standing, StoredSource};
@@ -83,6 +84,7 @@ async fn examine_source(state: AppState, Name(name): Name) -> Reply<DoctorReply>
         checks = within(&name, 4 * PATIENCE, database.examine()).await?;
     }
     checks.extend(crate::status::reads::examine(&state.pool, &state.sources, &name).await?);
+    checks.extend(Review::new(&state.sources).checks(&state.pool, &name).await?);
     Ok(Json(DoctorReply { ok: checks.iter().all(|check| check.level != Level::Error), checks }))
 }
 

@@ -3,6 +3,8 @@
 mod error;
 pub mod hierarchy;
 mod resolve;
+mod review;
 
 pub use error::{Error, summary, warning};
 pub use resolve::{Resolver, table_reads};
+pub use review::Review;

@@ -11,14 +11,14 @@ use watchword_engine::compile::{
     self, Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, Refusal, TableName,
 };
 use watchword_engine::row::{Table, Type};
-use watchword_engine::sources::query_at;
+use watchword_engine::sources::{self, query_at};
 use watchword_engine::{Plan, qualified_name};
 
 use super::{Error, warning};
 use crate::catalog::hierarchy::{self, Generated};
 use crate::postgres::{self, PgPool};
 use crate::source::Sources;
-use crate::store;
+use crate::{store, zones};
 
 /// A query for each table whose rows a plan reads itself. It is checked as those of conditions are.
 pub fn table_reads(plan: &Plan) -> impl Iterator<Item = String> {
@@ -39,13 +39,16 @@ pub struct Resolver {
     pub generated: Vec<Generated>,
     /// TAHs that are about to be deleted. One that would be generated anew is taken from here.
     pub spares: BTreeMap<String, NamedTah>,
+    /// The `zone` of each source that is about to be put.
+    pub coming_zones: BTreeMap<String, Option<String>>,
 }
 
 impl Resolver {
     /// Enough for exact rules, which need only the source.
     pub fn new(sources: Sources) -> Self {
-        let (catalog, generated, spares) = Default::default();
-        Self { sources, catalog, generated, spares }
+        let catalog = Catalog { zone_data: zones::MACHINE, ..Catalog::default() };
+        let (generated, spares, coming_zones) = Default::default();
+        Self { sources, catalog, generated, spares, coming_zones }
     }
 
     /// One that has [loaded](Self::load) what is stored.
@@ -58,8 +61,11 @@ impl Resolver {
     /// Reads the TAHs, shared events and actions. What was generated stays, unless one of that name
     /// has been stored since.
     pub async fn load(&mut self, conn: &mut PgConnection) -> sqlx::Result<()> {
-        let Catalog { tables, types, .. } = std::mem::take(&mut self.catalog);
-        let mut catalog = Catalog { tables, types, ..Catalog::default() };
+        let Catalog { tables, types, zone_data, .. } = std::mem::take(&mut self.catalog);
+        let (source_zones, now) =
+            (Some(BTreeMap::new()), Some(store::clock::now().timestamp_micros()));
+        let mut catalog =
+            Catalog { tables, types, source_zones, zone_data, now, ..Catalog::default() };
         hierarchy::fill_catalog(conn, &mut catalog).await?;
         let events = store::events::list(&mut *conn, None, i64::MAX).await?;
         catalog.events = events.into_iter().map(|event| (event.name, event.source)).collect();
@@ -127,6 +133,14 @@ impl Resolver {
             Need::Type(sql) => {
                 let found = self.prepare(&sql).await?;
                 self.catalog.types.insert(sql, found);
+            }
+            Need::Zone(question) => {
+                let mut found = self.sources.zone(&question).await?;
+                let (name, _) = sources::first(question.source.as_deref().unwrap_or(sources::HOME));
+                if let Some(coming) = self.coming_zones.get(name) {
+                    found.given.clone_from(coming);
+                }
+                self.catalog.source_zones.get_or_insert_default().insert(question, found);
             }
             Need::DefaultTah { name, .. }
             | Need::ScaleTah { name, .. }

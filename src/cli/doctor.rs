@@ -4,10 +4,13 @@ use std::io::Write;
 
 use anyhow::{Context, Result, bail};
 use serde_json::json;
+use watchword_engine::sources::HOME;
 
 use super::client::{self, Client};
-use crate::postgres::{self, Address};
-use crate::source::database::{self, Check, Level};
+use crate::catalog::Review;
+use crate::postgres::{self, Address, Purpose};
+use crate::source::Sources;
+use crate::source::database::{self, Check, Database, Level};
 use crate::store;
 
 #[derive(clap::Args)]
@@ -60,6 +63,12 @@ async fn examine(url: &str) -> Result<Vec<Check>> {
         && let Err(error) = store::check_format(&address).await
     {
         checks.push(Check::refusal("catalog", &error.to_string()));
+    }
+    // Before the first start there are no rules to read.
+    if checks.first().is_some_and(|database| database.level == Level::Ok) {
+        let pool = store::pool(&address, Purpose::Store);
+        let sources = Sources::new(pool.clone(), Database::open(&address, false));
+        checks.extend(Review::new(&sources).checks(&pool, HOME).await.unwrap_or_default());
     }
     Ok(checks)
 }

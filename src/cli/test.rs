@@ -81,7 +81,7 @@ fn search(folder: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
 fn outcomes(path: &Path, source: &str) -> Vec<Outcome> {
     let mut load =
         |name: &str| text::read(&path.with_file_name(name)).map_err(|e| format!("{e:#}"));
-    scenario::run(source, &mut load, Mode::Plain).unwrap_or_else(|failure| {
+    scenario::run(source, &mut load, crate::zones::MACHINE, Mode::Plain).unwrap_or_else(|failure| {
         let line = if failure.file.is_none() { failure.diagnostic.line } else { 1 };
         vec![Outcome { name: "(the whole file)".into(), line, failures: vec![*failure] }]
     })

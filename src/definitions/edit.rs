@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use sqlx::types::Json;
 use tokio::sync::OwnedMutexGuard;
+use watchword_engine::Plan;
 use watchword_engine::compile::Compiled;
 use watchword_engine::sources::HOME;
 
@@ -33,6 +34,8 @@ pub struct Edit {
     pub tx: PgTransaction,
     /// Whether partial matches may be discarded.
     pub reset: bool,
+    /// Whether a rule with a clock of its own starts afresh. Files that are applied leave it running.
+    pub(super) resets_clock: bool,
     pub(super) registry: Registry,
     /// Written at the commit, so that a dry run installs nothing and holds up no shard.
     changed: Vec<Changed>,
@@ -59,7 +62,15 @@ impl Registry {
         let mut tx = self.pool.for_purpose(Purpose::Edits).begin().await?;
         locks::definitions(&mut tx).await?;
         let registry = self.clone();
-        Ok(Edit { tx, reset: false, registry, changed: Vec::new(), may_scan: false, turn })
+        Ok(Edit {
+            tx,
+            reset: false,
+            resets_clock: false,
+            registry,
+            changed: Vec::new(),
+            may_scan: false,
+            turn,
+        })
     }
 
     /// One that knows all that is stored.
@@ -235,7 +246,9 @@ impl Edit {
 
     /// Whether a rule starts afresh under this definition.
     pub(super) fn resets(&self, rule: &StoredRule, definition: &Definition) -> bool {
-        rule.definition.shape != definition.shape || self.reset && rule.problem.is_some()
+        rule.definition.shape != definition.shape
+            || self.reset && rule.problem.is_some()
+            || self.resets_clock && Plan::shape_sorts_events(&definition.shape)
     }
 
     async fn write(&mut self, changed: Changed, shard: i32, mark: i64) -> Result<(), Error> {

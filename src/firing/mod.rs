@@ -14,6 +14,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use ulid::Ulid;
 use watchword_engine::compile::Relaxed;
 use watchword_engine::detect::{self, Notice, Report};
+use watchword_engine::row::parse_json;
 use watchword_engine::{Plan, Time, rfc3339};
 
 use self::repeats::RowId;
@@ -102,7 +103,7 @@ impl Firing {
     pub fn adopt(fired: Fired, plan: &Plan, revision: &Revision) -> serde_json::Result<Firing> {
         let Fired { at, body, depth, calls } = fired;
         let body = Body { id: Ulid::generate().to_string(), ..serde_json::from_str(&body)? };
-        let last = body.events.last().and_then(|event| serde_json::from_str(event.get()).ok());
+        let last = body.events.last().and_then(|event| parse_json(event.get()).ok());
         let mut firing = Firing {
             fired_at: date_time(at),
             // Where a rule sorts its events, `at` says only how far the site had read.

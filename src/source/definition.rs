@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use url::Url;
 use utoipa::ToSchema;
-use watchword_engine::compile::TableName;
+use watchword_engine::compile::{TableName, check_zone};
 use watchword_engine::row::Table;
 use watchword_engine::sources;
 
@@ -29,6 +29,9 @@ pub struct Definition {
     pub url: Option<Setting>,
     /// Columns that never reach the log, each as `table.column` or `schema.table.column` in SQL.
     pub exclude_columns: Vec<String>,
+    /// The IANA zone of its `timestamp` and `date` values, for rules that give none and for SQL actions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
     /// Install nothing in the database, as on a replica. Its tables can then only be polled.
     pub read_only: bool,
     /// Tables to poll for new rows in place of putting triggers on them.
@@ -143,6 +146,9 @@ impl Definition {
     /// An error names the field.
     pub fn validate(&self, name: &str) -> Result<(), String> {
         const NAME: &str = "holds 1 to 40 letters, digits, _ and -";
+        if let Some(zone) = &self.zone {
+            check_zone(crate::zones::MACHINE, zone).map_err(|why| format!("zone: {why}"))?;
+        }
         let address = self.address()?;
         let is_site = matches!(address, Some(Address::Site(_)));
         let is_masked = matches!(&self.url, Some(Setting::Text(url)) if url.contains(MASK));

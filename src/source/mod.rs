@@ -125,11 +125,11 @@ impl Sources {
         Ok(Registered { name: name.into(), definition, link })
     }
 
-    /// Connections for SQL actions in a source.
-    pub async fn writable(&self, name: &str) -> Result<PgPool, Error> {
+    /// Connections for SQL actions in a source, and its `zone`.
+    pub async fn writable(&self, name: &str) -> Result<(PgPool, Option<String>), Error> {
         let Registered { link, definition, .. } = self.get(name).await?;
         match link {
-            Link::Database(_, pool) if !definition.read_only => Ok(pool),
+            Link::Database(_, pool) if !definition.read_only => Ok((pool, definition.zone)),
             _ => Err(Error::Refused(format!("{name} is a site or read_only, and takes no SQL"))),
         }
     }

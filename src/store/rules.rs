@@ -8,7 +8,7 @@ use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
 use watchword_engine::compile::{Catalog, Relaxed, TableName};
 use watchword_engine::row::{Table, Type};
-use watchword_engine::sources::{HOME, table_at};
+use watchword_engine::sources::{self, HOME, table_at};
 use watchword_engine::{Diagnostic, Op, Plan, qualified_name};
 
 use super::feeds::Feed;
@@ -52,6 +52,14 @@ pub struct Definition {
     pub steps: Vec<String>,
     pub watches: Json<Vec<Watched>>,
     pub known: Json<Known>,
+}
+
+impl Definition {
+    /// Whether it watches a table of this source. One that watches none is on the home database.
+    pub fn is_on(&self, source: &str) -> bool {
+        let is_there = |watched: &Watched| sources::first(&watched.source).0 == source;
+        self.watches.iter().any(is_there) || self.watches.is_empty() && source == HOME
+    }
 }
 
 /// What a rule needs captured from one table.
@@ -113,7 +121,8 @@ impl Known {
         let tables =
             self.tables.iter().map(|(schema, table)| (name_of(schema, table), Ok(table.clone())));
         let types = self.types.iter().cloned().map(|(sql, found)| (sql, Ok(found)));
-        Catalog { tables: tables.collect(), types: types.collect(), ..Catalog::default() }
+        let (tables, types) = (tables.collect(), types.collect());
+        Catalog { tables, types, zone_data: crate::zones::MACHINE, ..Catalog::default() }
     }
 }
 

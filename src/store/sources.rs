@@ -33,6 +33,11 @@ pub struct Standing {
     pub is_switched_off: bool,
 }
 
+/// Puts the transaction in the home source's `zone`, if it has one.
+pub const SET_HOME_ZONE: &str = "SELECT pg_catalog.set_config('TimeZone', zone, true)
+    FROM watchword.sources, pg_catalog.json_extract_path_text(definition::pg_catalog.json, 'zone') zone
+    WHERE name = 'default' AND zone IS NOT NULL";
+
 /// What sources and sites know this Watchword by.
 pub async fn installation(db: impl PgExecutor<'_>) -> sqlx::Result<String> {
     sqlx::query_scalar("SELECT id FROM watchword.installation").fetch_one(db).await

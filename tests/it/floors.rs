@@ -13,7 +13,7 @@ const FLOORS: [&[&str]; 9] = [
     &["source"],
     &["store"],
     &["postgres", "embedded"],
-    &["failpoint", "health", "json", "memory", "period", "setting", "task", "text"],
+    &["failpoint", "health", "json", "memory", "period", "setting", "task", "text", "zones"],
 ];
 
 /// A module's path within its crate.

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use watchword_tah::Tah;
 
+use super::{SourceZone, ZoneQuestion};
 use crate::diagnostic::{Fault, Span};
 use crate::row::{Table, Type};
 use crate::sources::HOME;
 use crate::syntax::ast;
+use crate::time::Time;
+use crate::zone::ZoneData;
 
 /// Tables, types and default TAHs start empty: the compiler asks for those that it needs.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +33,12 @@ pub struct Catalog {
     pub events: BTreeMap<String, String>,
     /// The names of the actions; `None` lets every name pass.
     pub actions: Option<Vec<String>>,
+    /// What is known of the sources' zones. With `None`, a rule that gives no zone is in UTC.
+    pub source_zones: Option<BTreeMap<ZoneQuestion, SourceZone>>,
+    /// Where the clock changes of zones come from.
+    pub zone_data: ZoneData,
+    /// When the rule would start, if that is known.
+    pub now: Option<Time>,
 }
 
 /// A table's name as a rule has it.
@@ -134,6 +143,8 @@ pub enum Need {
     Table(TableName),
     /// An entry in `types` for this query.
     Type(String),
+    /// An entry in `source_zones`.
+    Zone(ZoneQuestion),
     /// A TAH with the default terms, in `tahs`, or else an entry in `failed_tahs`.
     DefaultTah {
         /// The name that it should have.
@@ -179,6 +190,6 @@ pub fn no_such_column(table: &Table, name: &str) -> String {
     )
 }
 
-fn in_one_line(fault: Fault) -> String {
+pub(super) fn in_one_line(fault: Fault) -> String {
     crate::syntax::join([fault.message].into_iter().chain(fault.hint), "; ")
 }

@@ -6,6 +6,7 @@
 //!    resolves the names, and `typing` gives it to the engine or to the source.
 //! 4. `assemble` builds the matchers, once `lint` has found nothing to refuse.
 //!
+//! A rule that `zone` finds its sources' zone for goes through them again, with that written in.
 //! `split` and `replay` use the passes to compile a site's part and a backtest.
 
 mod assemble;
@@ -16,13 +17,16 @@ mod exact;
 mod expand;
 mod lint;
 mod lower;
+mod never;
 mod options;
 mod relax;
 mod replay;
 mod scope;
 mod split;
 mod typing;
+mod zone;
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -33,10 +37,11 @@ pub use catalog::{
     no_such_table,
 };
 pub use expand::{fill_query, query_parameters};
-pub(crate) use options::zone;
 pub use relax::{Ladder, Question, Rungs, check_concept, condition_parameters, ladder, same_term};
 pub use replay::{ROW, Replayable, replayable};
 pub use split::{Part, Sends, part, unfiltered};
+pub(crate) use zone::find as find_zone;
+pub use zone::{SourceZone, ZoneQuestion, check_zone};
 
 use self::draft::Draft;
 use crate::diagnostic::{Diagnostic, Fallible, Fault, Span, locate_all};
@@ -58,6 +63,19 @@ pub struct Compiled {
     pub events: Vec<String>,
     /// What is allowed but probably not meant.
     pub warnings: Vec<Diagnostic>,
+    /// What a new rule is refused for. One that is stored goes on running, with these as warnings.
+    pub objections: Vec<Diagnostic>,
+}
+
+impl Compiled {
+    /// Itself, if it may be a new rule.
+    pub fn admitted(self) -> Result<Compiled, NotCompiled> {
+        if self.objections.is_empty() {
+            Ok(self)
+        } else {
+            Err(NotCompiled::Refused(self.objections))
+        }
+    }
 }
 
 /// A term and the exact condition that replaced it.
@@ -135,11 +153,18 @@ fn compile_rule(
     counts: impl Fn(&Fault) -> bool,
 ) -> Result<Compiled, NotCompiled> {
     let refuse = |faults: Vec<Fault>| refused(faults.into_iter().filter(&counts).collect(), source);
+    let written = catalog.source_zones.as_ref().map(|_| rule.clone());
     let expanded = expand::expand(rule, catalog).map_err(|fault| refuse(vec![fault]))?;
     let mut compiler = Compiler::new(catalog, &expanded.rule);
     let plan = compiler.plan();
     let plan = compiler.record(plan);
-    let Compiler { faults, mut warnings, needs, terms, tahs, .. } = compiler;
+    let Compiler { faults, mut warnings, objections, needs, terms, tahs, source_zone, .. } =
+        compiler;
+    if let (Some(value), Some(mut rule)) = (source_zone, written) {
+        let (name, span) = (ast::Name::new("zone", Span::default()), rule.event.pattern.span);
+        rule.options.push(ast::Setting { name, value, quoted: true, span });
+        return compile_rule(rule, source, catalog, counts);
+    }
     // Generating a TAH is slow, so a rule that is wrong anyway does not get one.
     let is_hopeless = faults.iter().any(&counts);
     let is_cheap = |need: &Need| matches!(need, Need::Table(_) | Need::Type(_));
@@ -156,6 +181,7 @@ fn compile_rule(
         tahs,
         events: expanded.shared,
         warnings: locate_all(warnings, source),
+        objections: locate_all(objections, source),
     })
 }
 
@@ -180,6 +206,12 @@ struct Compiler<'a> {
     concepts: relax::Expansion<'a>,
     faults: Vec<Fault>,
     warnings: Vec<Fault>,
+    objections: Vec<Fault>,
+    /// The parts that are worked out in the rule's zone, and what that is to the one at hand.
+    zoned: Vec<zone::Zoned>,
+    stake: Cell<Option<zone::Stake>>,
+    /// The zone that the rule takes from its sources.
+    source_zone: Option<String>,
     needs: Vec<Need>,
 }
 
@@ -208,6 +240,10 @@ impl<'a> Compiler<'a> {
             concepts: relax::Expansion::default(),
             faults: Vec::new(),
             warnings: Vec::new(),
+            objections: Vec::new(),
+            zoned: Vec::new(),
+            stake: Cell::new(None),
+            source_zone: None,
             needs: Vec::new(),
         }
     }
@@ -221,6 +257,8 @@ impl<'a> Compiler<'a> {
         if !self.faults.is_empty() || !self.needs.is_empty() {
             return Err(follow_on());
         }
+        self.source_zone = self.zone_of_sources();
+        self.objections.extend(self.shortest(&root).err());
         Ok(self.assemble(root, calls))
     }
 

@@ -1,9 +1,7 @@
 //! Reads `USING`.
 
-use chrono_tz::{TZ_VARIANTS, Tz};
-
 use super::Compiler;
-use crate::diagnostic::{Fallible, Fault, Span, nearest};
+use crate::diagnostic::{Fallible, Fault, nearest};
 use crate::plan::{DerivedTime, Late, Missed, Order, Report};
 use crate::syntax::Parser;
 use crate::syntax::ast::Setting;
@@ -50,6 +48,13 @@ impl Compiler<'_> {
             self.warnings.push(fault.hint("add that, or leave the delay out"));
         }
         order
+    }
+
+    /// Missed ticks that read tables would all read those of today.
+    pub(super) fn reads_tables_at_ticks(&mut self) {
+        if self.rule.options.iter().all(|setting| setting.name.text != "missed") {
+            self.options.missed = Missed::Last;
+        }
     }
 
     pub(super) fn default_order(&self) -> Order {
@@ -114,7 +119,10 @@ impl Compiler<'_> {
             "lateness" => options.lateness = duration(setting)?,
             "max_wait" => options.max_wait = duration(setting)?,
             "max_ahead" => options.max_ahead = duration(setting)?,
-            "zone" => options.zone = zone(&setting.value, setting.span)?,
+            "zone" => {
+                options.zone =
+                    super::find_zone(self.catalog.zone_data, &setting.value, setting.span)?
+            }
             "profile" => options.profile = Some(setting.value.clone()),
             "context" => options.context = Some(setting.value.clone()),
             _ => {
@@ -157,20 +165,5 @@ fn microseconds(text: &str) -> Option<i64> {
 fn duration(setting: &Setting) -> Fallible<i64> {
     microseconds(&setting.value).ok_or_else(|| {
         bad(setting, "a duration").hint(format!("write {} = '10 minutes'", setting.name))
-    })
-}
-
-pub(crate) fn zone(name: &str, span: Span) -> Fallible<Tz> {
-    let known = TZ_VARIANTS.into_iter().find(|zone| zone.name().eq_ignore_ascii_case(name));
-    known.ok_or_else(|| {
-        let names = TZ_VARIANTS.map(Tz::name);
-        let city = names.iter().find(|known| {
-            known.rsplit('/').next().is_some_and(|city| city.eq_ignore_ascii_case(name))
-        });
-        let hint = match city.copied().or_else(|| nearest(name, &names)) {
-            Some(known) => format!("did you mean '{known}'?"),
-            None => "write an IANA name, such as 'Europe/Berlin'".into(),
-        };
-        Fault::new("unknown_zone", span, format!("no time zone is called '{name}'")).hint(hint)
     })
 }

@@ -29,10 +29,11 @@ pub struct Replayable {
 
 /// Compiles a rule, and refuses one that a table's rows, taken as inserts, cannot stand in for.
 pub fn replayable(source: &str, catalog: &Catalog) -> Result<Replayable, NotCompiled> {
-    let mut compiled = compile(source, catalog)?;
+    let mut compiled = compile(source, catalog)?.admitted()?;
     let rule = syntax::parse_rule(source).map_err(|faults| refused(faults, source))?;
     let expanded = expand::expand(rule, catalog).map_err(|fault| refused(vec![fault], source))?;
     let mut compiler = Compiler::new(catalog, &expanded.rule);
+    compiler.options.zone = compiled.plan.options.zone;
     let found = compiler.replay_plan();
     let found = compiler.record(found);
     let Compiler { faults, warnings, needs, .. } = compiler;

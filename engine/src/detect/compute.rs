@@ -166,7 +166,7 @@ fn ask(
 /// A note's value from its text, as the source gave it or as it was stored.
 pub(super) fn read(note: &Note, text: Option<&str>) -> Computed<'static> {
     text.map_or(Ok(Value::Null), |text| {
-        let value = Value::parse(&note.kind, text, chrono_tz::Tz::UTC).map(Value::into_owned);
+        let value = Value::parse(&note.kind, text, crate::zone::Zone::UTC).map(Value::into_owned);
         value.ok_or("the result is not of the type that the rule was checked with".into())
     })
 }

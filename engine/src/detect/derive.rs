@@ -67,7 +67,12 @@ impl Detector {
                 last.map_or((Bounds::exact(end), 0), |last| (last.bounds(), last.arrival()));
             event.uncertain = Some(Box::new(Uncertain { bounds, arrival, is_maybe }));
         }
-        event.inner = trail;
+        // An event of its step with nothing in it says that only `VALID` gave the match its key.
+        let needs_mark = matches!(plan.steps[step].source, Source::Derived { rekeyed: false, .. })
+            && !key.is_empty()
+            && !trail.iter().any(|inner| inner.has_key(plan));
+        let mark = || Event::new(step, trail.last_position(), end, None, Vec::new());
+        event.inner = if needs_mark { trail.with(mark().into()) } else { trail };
         self.output.steps[step].0 += 1;
         let is_rekeyed = matches!(plan.steps[step].source, Source::Derived { rekeyed: true, .. });
         if let Some(judged) = self.judge(plan, event, (!is_rekeyed).then_some(key)) {

@@ -7,6 +7,7 @@ use super::matcher::partition::Attempt;
 use super::matcher::thread::{Phase, Thread};
 use crate::plan::{Gap, Matcher, NodeId, Operator, Plan, Steps};
 use crate::time::rfc3339;
+use crate::value::key::Key;
 
 impl Detector {
     /// Every partial match, oldest first, then the intervals, then the rows that will fall due, soonest first.
@@ -39,7 +40,7 @@ impl Detector {
         });
         attempts
             .into_iter()
-            .flat_map(move |(attempt, _, matcher)| of_attempt(plan, matcher, attempt))
+            .flat_map(move |(attempt, key, matcher)| of_attempt(plan, matcher, key, attempt))
             .chain(self.intervals.partials(plan))
             .chain(due)
     }
@@ -48,6 +49,7 @@ impl Detector {
 pub(super) fn of_attempt(
     plan: &Plan,
     matcher: &Matcher,
+    key: &Key,
     attempt: &Attempt,
 ) -> impl Iterator<Item = Partial> {
     attempt.threads.iter().map(move |thread| {
@@ -56,7 +58,7 @@ pub(super) fn of_attempt(
         let names = |steps: Steps| steps.iter().map(|step| plan.steps[step].name.clone()).collect();
         let events = thread.trail.flattened();
         Partial {
-            key: key_json(plan, &thread.trail),
+            key: key_json(plan, matcher, &thread.trail, key),
             derived: matcher.feeds.map(|step| plan.steps[step].name.clone()),
             events: events.iter().filter_map(|event| event_json(plan, event)).collect(),
             intervals: events.iter().filter_map(|event| interval_json(plan, event)).collect(),

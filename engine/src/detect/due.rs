@@ -82,7 +82,7 @@ impl Timers {
                 false => self.queue.insert((timer.moment, *step, key.clone())),
             };
         }
-        let is_current = |(step, old): &(StepId, String)| matches!(&plan.steps[*step].source, Source::Due { text, .. } if text == old);
+        let is_current = |(step, old): &(StepId, String)| matches!(&plan.steps[*step].source, Source::Due { basis, .. } if basis == old);
         let (current, edited) = std::mem::take(&mut self.seeded).into_iter().partition(is_current);
         self.seeded = current;
         Vec::into_iter(edited).for_each(|(step, _)| self.clear(step));
@@ -101,10 +101,10 @@ impl Detector {
 
     fn unseeded_step(&self) -> Option<(StepId, usize, &String)> {
         self.plan.steps.iter().enumerate().find_map(|(id, step)| match &step.source {
-            Source::Due { table, text, .. }
+            Source::Due { table, basis, .. }
                 if self.timers.seeded.iter().all(|(step, _)| *step != id) =>
             {
-                Some((id, *table, text))
+                Some((id, *table, basis))
             }
             _ => None,
         })

@@ -2,8 +2,6 @@
 
 use std::cmp::Ordering;
 
-use chrono_tz::Tz;
-
 use super::event::{Event, Trail};
 use super::shortcut::{compares, integer};
 use crate::change::{Change, Op, Rows};
@@ -12,6 +10,7 @@ use crate::row::{Row, Type};
 use crate::time::Time;
 use crate::value::key::Key;
 use crate::value::{Arithmetic, Computed, Error, Value, cast, mismatch, number, temporal};
+use crate::zone::Zone;
 
 #[derive(Clone, Copy)]
 pub(super) struct Env<'a> {
@@ -19,7 +18,7 @@ pub(super) struct Env<'a> {
     pub current: Option<&'a Event>,
     pub trail: &'a Trail,
     pub now: Time,
-    pub zone: Tz,
+    pub zone: Zone,
 }
 
 impl<'a> Env<'a> {
@@ -67,7 +66,7 @@ impl<'a> Env<'a> {
     /// The values as a query's input: each as text, in UTC.
     pub fn input(self, values: &[Typed]) -> Result<serde_json::Value, Error> {
         let text =
-            |value: &Typed| Ok(self.eval(&value.expr)?.into_text(&value.kind, Tz::UTC).into());
+            |value: &Typed| Ok(self.eval(&value.expr)?.into_text(&value.kind, Zone::UTC).into());
         values.iter().map(text).collect::<Result<Vec<serde_json::Value>, _>>().map(Into::into)
     }
 
@@ -119,7 +118,7 @@ impl<'a> Env<'a> {
                             &Type::Interval,
                             &end,
                             &start,
-                            Tz::UTC,
+                            Zone::UTC,
                         )?
                     }
                 }
@@ -161,7 +160,7 @@ impl<'a> Env<'a> {
                 cast::cast(self.eval(&inner.expr)?, &inner.kind, to, self.zone)?
             }
             Expr::Extract(field, from) => {
-                let zone = if from.kind == Type::Timestamptz { self.zone } else { Tz::UTC };
+                let zone = if from.kind == Type::Timestamptz { self.zone } else { Zone::UTC };
                 self.strict(&from.expr, |value| temporal::extract(*field, &value, zone))?
             }
             Expr::Like(inner, pattern) => {
@@ -274,7 +273,7 @@ pub(super) fn column<'r>(row: &'r Row, name: &str, index: usize, kind: &Type) ->
     let index =
         index.ok_or_else(|| format!("the row was written before there was a column {name}"))?;
     row.field(index).map_or(Ok(Value::Null), |text| {
-        Value::parse(kind, text, Tz::UTC).ok_or_else(|| {
+        Value::parse(kind, text, Zone::UTC).ok_or_else(|| {
             format!("the value of {name} is not one that Watchword can read as its type").into()
         })
     })
@@ -287,7 +286,7 @@ fn bound(range: &Value<'_>, is_upper: bool, kind: &Type) -> Computed<'static> {
     match bounds.map(|(lower, upper)| if is_upper { upper } else { lower }.trim().trim_matches('"'))
     {
         None | Some("") => Ok(Value::Null),
-        Some(text) => Value::parse(kind, text, Tz::UTC)
+        Some(text) => Value::parse(kind, text, Zone::UTC)
             .map(Value::into_owned)
             .ok_or("this is no range of times".into()),
     }
@@ -347,7 +346,7 @@ pub(super) fn fold(aggregate: &Aggregate, mut values: Vec<Value<'_>>) -> Compute
         }
     }
     let apply = |op, a: Value<'_>, b: Value<'_>| match kind {
-        Type::Interval => temporal::apply(op, kind, &a, &b, Tz::UTC),
+        Type::Interval => temporal::apply(op, kind, &a, &b, Zone::UTC),
         _ => number::apply(op, kind, a, b),
     };
     let count = values.len() as i64;

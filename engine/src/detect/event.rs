@@ -127,6 +127,7 @@ impl Event {
     pub fn has_key(&self, plan: &Plan) -> bool {
         let step = &plan.steps[self.step];
         match step.source {
+            Source::Derived { .. } if self.inner.iter().next().is_none() => !step.key.is_empty(),
             Source::Derived { rekeyed: false, .. } | Source::Intervals => {
                 self.inner.iter().any(|event| event.has_key(plan))
             }

@@ -122,7 +122,7 @@ impl Detector {
         {
             let partition = running.partition(&key);
             let threads = partition.attempts.iter().flat_map(|attempt| {
-                describe::of_attempt(plan, matcher, attempt).zip(&attempt.threads)
+                describe::of_attempt(plan, matcher, &partition.key, attempt).zip(&attempt.threads)
             });
             let with_checks = |(partial, trail): (_, &Trail)| {
                 let mut shown = json!(partial);

@@ -6,11 +6,12 @@ use serde_json::{Value as Json, json};
 use super::eval::Env;
 use super::event::{Event, Trail};
 use crate::change::{Change, Rows};
-use crate::plan::{Form, Plan, Source, Track};
+use crate::plan::{Form, Matcher, Plan, Source, Track};
 use crate::relation::Relations;
 use crate::row::Row;
 use crate::sources;
 use crate::time::{Time, rfc3339};
+use crate::value::key::Key;
 
 /// A partial match, an interval that is open or queued, or a row whose moment is still to come.
 #[derive(Debug, Serialize)]
@@ -33,8 +34,16 @@ pub struct Partial {
     pub expires: Option<String>,
 }
 
+/// The key of a match, also of one that has it from `VALID` and has no row to read it from.
+pub(super) fn key_json(plan: &Plan, matcher: &Matcher, trail: &Trail, key: &Key) -> Vec<Json> {
+    let read = first_key(plan, trail);
+    let mut keys = matcher.inputs.iter().map(|step| &plan.steps[step].key);
+    let Some(parts) = keys.find(|parts| read.is_empty() && !parts.is_empty()) else { return read };
+    key.values().zip(parts).map(|(value, (_, part))| value.into_json(&part.kind)).collect()
+}
+
 /// A match takes its key from its first keyed event.
-pub(super) fn key_json(plan: &Plan, trail: &Trail) -> Vec<Json> {
+fn first_key(plan: &Plan, trail: &Trail) -> Vec<Json> {
     let first = trail.iter().filter(|event| event.has_key(plan)).last();
     first.map_or(Vec::new(), |event| key_of(plan, event))
 }
@@ -42,7 +51,7 @@ pub(super) fn key_json(plan: &Plan, trail: &Trail) -> Vec<Json> {
 pub(super) fn key_of(plan: &Plan, event: &Event) -> Vec<Json> {
     let step = &plan.steps[event.step];
     match step.source {
-        Source::Derived { rekeyed: false, .. } => key_json(plan, &event.inner),
+        Source::Derived { rekeyed: false, .. } => first_key(plan, &event.inner),
         // Newest first, which for an interval is the row that opened it.
         Source::Intervals => {
             let keyed = event.inner.iter().find(|inner| inner.has_key(plan));

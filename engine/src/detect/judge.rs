@@ -195,10 +195,11 @@ impl Detector {
             self.throttled.expire(self.clock - throttle);
             match self.is_paused {
                 true => self.throttled.since.contains_key(&found.key),
-                false => !self.throttled.start(found.key, self.clock),
+                false => !self.throttled.start(found.key.clone(), self.clock),
             }
         });
         self.output.firings.push(Firing {
+            key: found.key,
             trail: found.trail,
             end: found.end,
             at: self.clock,

@@ -79,7 +79,7 @@ pub struct Detector {
     /// The tables that have been read again, each with the time before which that overtook all changes.
     reread: BTreeMap<Arc<str>, Time>,
     is_paused: bool,
-    /// Whether the gates still need the source to say where the calendar stood at the start.
+    /// Whether gates or intervals have yet to learn where the calendar stood at the start.
     needs_calendar: bool,
     output: Output,
     /// Whether the clocks have moved in a way that has to be stored.
@@ -107,7 +107,7 @@ impl Detector {
             throttled: Expiring::default(),
             reread: BTreeMap::new(),
             is_paused: false,
-            needs_calendar: plan.asks_source(),
+            needs_calendar: plan.asks_source() || !plan.intervals.is_empty(),
             output: Output::new(&plan),
             ticks,
             plan,

@@ -9,6 +9,7 @@ use super::json::change_json;
 use crate::change::Change;
 use crate::plan::{Plan, Source, Steps};
 use crate::time::Time;
+use crate::value::key::Key;
 
 /// What has happened since the output was last taken.
 pub struct Output {
@@ -49,6 +50,7 @@ pub enum NoticeKind {
 
 /// A match that fired.
 pub struct Firing {
+    pub(super) key: Key,
     pub(super) trail: Trail,
     pub(super) end: Time,
     /// The rule's clock when it fired.

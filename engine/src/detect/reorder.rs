@@ -1,4 +1,9 @@
 //! `order = occurrence`: events wait, sorted by when they occurred, until the rule's clock reaches them.
+//!
+//! That clock never runs ahead of the time of writing. A row that is dated ahead waits, and to the
+//! clock it is as if it were written at its own moment.
+
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +26,8 @@ pub(super) struct Reorder {
     pub waiting: Tracked<(Time, u64), Arrival>,
     /// None until the clock has been set.
     pub seen: Option<Seen>,
+    /// The moments of the waiting rows that are dated ahead, while those are still to come.
+    ahead: BTreeSet<Time>,
 }
 
 /// What the clock is worked out from. It is stored, so its form is fixed.
@@ -36,10 +43,35 @@ impl Reorder {
         self.waiting.len()
     }
 
+    /// Nothing leaves the buffer before the clock is set.
+    fn arrivals(&self) -> u64 {
+        self.seen.map_or(self.len() as u64, |seen| seen.arrivals)
+    }
+
+    pub fn reindex(&mut self, plan: &Plan) {
+        let moments = self.waiting.iter().filter_map(|((time, _), row)| ahead(plan, *time, row));
+        let is_to_come = |moment: &Time| {
+            self.seen.is_none_or(|seen| seen.newest < *moment || seen.last_written < *moment)
+        };
+        self.ahead = moments.filter(is_to_come).collect();
+    }
+
     /// Where the rule's clock stands at `now` if nothing more arrives.
     pub fn clock_at(&self, now: Time, lateness: i64) -> Option<Time> {
         self.seen.map(|seen| seen.newest - lateness + (now - seen.last_written).max(0))
     }
+}
+
+/// The moment of a row that is sorted at `time`, if that is after it was written.
+fn ahead(plan: &Plan, time: Time, row: &Arrival) -> Option<Time> {
+    let spread = row.steps.iter().map(|step| plan.steps[step].spread).max().unwrap_or(0);
+    Some(time - spread - row.change.stamp.error).filter(|moment| *moment > row.change.written)
+}
+
+/// A reading that is deleted while it waits for its moment must not go before it has come.
+fn dated_ahead(plan: &Plan, deleted: &Event) -> Option<Time> {
+    let to_come = deleted.time + 1..=deleted.time + plan.options.max_ahead;
+    compute::occurs_at(plan, deleted).ok()?.filter(|time| to_come.contains(time))
 }
 
 /// When an event occurred. One with no usable time is set aside, if it could have mattered.
@@ -76,6 +108,7 @@ impl Detector {
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         let written = arrival.change.written;
+        self.reach(plan, written, database)?;
         let mut times: Vec<(Time, Steps)> = Vec::new();
         let mut newest = None;
         for step in arrival.steps.iter() {
@@ -84,20 +117,20 @@ impl Detector {
                 && plan.steps[step].occurs_at.is_some()
                 && arrival.change.new_row().is_none();
             let time = match is_removal {
-                true => self.present(written),
+                true => self.present(written).max(dated_ahead(plan, &event)),
                 false => time_of(plan, &event, &mut self.output),
             };
             let Some(time) = time else { continue };
             let bounds = plan
                 .uncertainty
                 .map(|_| Bounds::of_row(&plan.steps[step], Some(&arrival.change), time));
-            newest = newest.max(Some(bounds.map_or(time, |bounds| bounds.lo.midpoint(bounds.hi))));
+            let middle = bounds.map_or(time, |bounds| bounds.lo.midpoint(bounds.hi));
+            newest = newest.max(Some(middle).filter(|middle| *middle <= written));
             event.time = bounds.map_or(time, |bounds| bounds.hi);
             let Some(time) = self.place(plan, &event) else { continue };
             if let Some(bounds) = bounds {
-                let seen = self.reorder.as_ref().and_then(|reorder| reorder.seen);
                 let earlier = times.iter().take_while(|(known, _)| *known != time).count() as u64;
-                let number = seen.map_or(0, |seen| seen.arrivals) + earlier + 1;
+                let number = self.reorder.as_ref().map_or(0, Reorder::arrivals) + earlier + 1;
                 self.nearby.add(plan, &event, bounds.later_by(time - bounds.hi), number);
             }
             match times.iter_mut().find(|(known, _)| *known == time) {
@@ -105,19 +138,59 @@ impl Detector {
                 None => times.push((time, Steps::of(step))),
             }
         }
-        let Some(newest) = newest else { return Ok(()) };
-        let first = times.iter().map(|(time, _)| *time).min().unwrap_or(newest);
-        let mut seen = self.begin(plan, first.min(newest - plan.options.lateness), newest);
-        (seen.newest, seen.last_written) = (seen.newest.max(newest), written);
-        if let Some(reorder) = &mut self.reorder {
-            for (time, steps) in times {
-                seen.arrivals += 1;
-                reorder.waiting.insert((time, seen.arrivals), Arrival { steps, ..arrival.clone() });
-            }
-            reorder.seen = Some(seen);
+        let first = times.iter().map(|(time, _)| *time).min();
+        self.clock_is_dirty |= first.is_some();
+        let Some(reorder) = &mut self.reorder else { return Ok(()) };
+        for (time, steps) in times {
+            let (number, row) = (reorder.arrivals() + 1, Arrival { steps, ..arrival.clone() });
+            reorder.seen.iter_mut().for_each(|seen| seen.arrivals = number);
+            reorder.ahead.extend(ahead(plan, time, &row));
+            reorder.waiting.insert((time, number), row);
         }
+        let Some(newest) = newest else { return Ok(()) };
+        self.begin(plan, first.unwrap_or(newest).min(newest - plan.options.lateness), newest);
+        self.see(plan, newest, written, database)
+    }
+
+    /// Moves the clock for a row of the time `time`.
+    fn see(
+        &mut self,
+        plan: &Plan,
+        time: Time,
+        written: Time,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        let Some(Reorder { seen: Some(seen), .. }) = &mut self.reorder else { return Ok(()) };
+        // A row that commits late was written before those that came before it.
+        (seen.newest, seen.last_written) = (seen.newest.max(time), seen.last_written.max(written));
+        let clock = seen.newest - plan.options.lateness;
         self.clock_is_dirty = true;
-        self.release(plan, seen.newest - plan.options.lateness, database)
+        self.release(plan, clock, database)
+    }
+
+    /// The time of writing has come to `now`, and so have the rows that were dated up to then.
+    fn reach(
+        &mut self,
+        plan: &Plan,
+        now: Time,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        // Only release 0.1.0 can have stored a clock that is ahead.
+        if let Some(Reorder { seen: Some(seen), .. }) = &mut self.reorder
+            && seen.newest > seen.last_written
+        {
+            (seen.newest, self.clock_is_dirty) = (seen.last_written, true);
+            self.clock = self.clock.min(now - plan.options.lateness);
+            self.ticks.restart(self.clock);
+        }
+        while let Some(reorder) = &mut self.reorder
+            && reorder.ahead.first().is_some_and(|moment| *moment <= now)
+            && let Some(moment) = reorder.ahead.pop_first()
+        {
+            self.begin(plan, moment - plan.options.lateness, moment);
+            self.see(plan, moment, moment, database)?;
+        }
+        Ok(())
     }
 
     /// What time the rows have reached at `written`. A deleted reading's own time is when it was
@@ -153,20 +226,18 @@ impl Detector {
     }
 
     /// The first row sets the clock, which may be far in the past when history is being loaded.
-    fn begin(&mut self, plan: &Plan, earliest: Time, newest: Time) -> Seen {
-        if let Some(seen) = self.reorder.as_ref().and_then(|reorder| reorder.seen) {
-            return seen;
-        }
+    fn begin(&mut self, plan: &Plan, earliest: Time, newest: Time) {
+        let Some(reorder) = self.reorder.as_mut().filter(|it| it.seen.is_none()) else { return };
         let started = self.clock;
+        reorder.seen = Some(Seen { newest, last_written: started, arrivals: reorder.arrivals() });
         if earliest < started {
             self.clock = earliest;
             self.ticks = Ticks::new(plan, earliest);
-            self.needs_calendar = plan.asks_source();
+            self.needs_calendar |= plan.asks_source();
             self.matchers = (0..plan.matchers.len())
                 .map(|at| RunningMatcher::new(plan, at, earliest))
                 .collect();
         }
-        Seen { newest, last_written: started, arrivals: 0 }
     }
 
     /// Lets the clock run on while nothing arrives.
@@ -179,9 +250,9 @@ impl Detector {
         let lateness = plan.options.lateness;
         // A rule that waits for a time event must not stay silent just because no row ever came.
         if self.first_time_event().is_some_and(|time| time + lateness <= now) {
-            let seen = self.begin(plan, self.clock, self.clock);
-            self.reorder.iter_mut().for_each(|reorder| reorder.seen = Some(seen));
+            self.begin(plan, self.clock, self.clock);
         }
+        self.reach(plan, now, database)?;
         match self.reorder.as_ref().and_then(|reorder| reorder.clock_at(now, lateness)) {
             Some(clock) => self.release(plan, clock, database),
             None => Ok(()),
@@ -213,10 +284,11 @@ impl Detector {
     /// When, on the source's clock, the rule's will reach `next` or the first waiting event.
     pub(super) fn wall_time(&self, reorder: &Reorder, next: Option<Time>) -> Option<Time> {
         let lateness = self.plan.options.lateness;
-        let Some(seen) = reorder.seen else {
-            return self.first_time_event().map(|time| time + lateness);
+        let next = match reorder.seen {
+            None => self.first_time_event().map(|time| time + lateness),
+            Some(seen) => earliest([next, reorder.waiting.keys().next().map(|(time, _)| *time)])
+                .map(|next| next - seen.newest + lateness + seen.last_written),
         };
-        let next = earliest([next, reorder.waiting.keys().next().map(|(time, _)| *time)])?;
-        Some(next - seen.newest + lateness + seen.last_written)
+        earliest([next, reorder.ahead.first().copied()])
     }
 }

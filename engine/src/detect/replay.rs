@@ -34,7 +34,7 @@ impl Replay {
 
     /// The moment that PostgreSQL printed, unless it is outside the years 1 to 9999.
     pub fn time(text: &str) -> Option<Time> {
-        calendar::parse(&Type::Timestamptz, text, chrono_tz::Tz::UTC).and_then(compute::moment)
+        calendar::parse(&Type::Timestamptz, text, crate::zone::Zone::UTC).and_then(compute::moment)
     }
 
     /// Takes rows, none of which occurs before the clock.

@@ -97,7 +97,7 @@ impl Firing {
         Report {
             calls: calls.collect(),
             errors,
-            key: key_json(plan, &self.trail),
+            key: self.key(plan),
             span,
             events: events.iter().filter_map(|event| event_json(plan, event)).collect(),
             intervals: events.iter().filter_map(|event| interval_json(plan, event)).collect(),
@@ -109,7 +109,8 @@ impl Firing {
 
     /// The values of its key, at less cost than a whole report.
     pub fn key(&self, plan: &Plan) -> Vec<Json> {
-        key_json(plan, &self.trail)
+        let outer = plan.matchers.last();
+        outer.map_or(Vec::new(), |outer| key_json(plan, outer, &self.trail, &self.key))
     }
 
     fn span(&self) -> (Time, Time) {

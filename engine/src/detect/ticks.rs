@@ -5,7 +5,7 @@ use super::compute::{self, Database, Interrupted};
 use super::eval::Env;
 use super::event::Event;
 use super::verdict::Verdicts;
-use crate::plan::{Matcher, Missed, Plan, Schedule, Source, StepId, Steps};
+use crate::plan::{Matcher, Missed, Origin, Plan, Schedule, Source, StepId, Steps};
 use crate::time::Time;
 
 pub(super) struct Ticks {
@@ -47,6 +47,11 @@ impl Ticks {
         });
         let starters = firsts.fold(bounds | counted.collect(), |all, first| all | first);
         Ticks { schedules, bounds, starters, missed_until: Time::MIN }
+    }
+
+    /// Goes on with the ticks later than `time`.
+    pub fn restart(&mut self, time: Time) {
+        self.schedules.iter_mut().for_each(|ticking| ticking.next = ticking.schedule.after(time));
     }
 
     /// With no partial match, passes over the ticks up to `time` that could only have continued one.
@@ -95,7 +100,7 @@ impl Ticks {
 }
 
 impl Detector {
-    /// Opens the gates that were open when the rule started, now that the source can be asked.
+    /// Opens the gates and intervals that were open when the rule started, now that the source can be asked.
     pub(super) fn read_calendar(
         &mut self,
         plan: &Plan,
@@ -104,6 +109,21 @@ impl Detector {
         if std::mem::take(&mut self.needs_calendar) {
             for (matcher, running) in plan.matchers.iter().zip(&mut self.matchers) {
                 running.partitions[0].open = open_gates(plan, matcher, self.clock, database)?;
+            }
+            for track in plan.intervals.iter().flat_map(|event| &event.tracks) {
+                if let Origin::Between { opens, closes } = track.origin
+                    && matches!(plan.steps[closes].source, Source::Ticks(_))
+                    && plan.steps[closes].checks.is_empty()
+                    && plan.steps[closes].occurrences.is_empty()
+                    && let Some(opened) = last_tick(plan, opens, self.clock, database)?
+                    && last_tick(plan, closes, self.clock, database)? <= Some(opened)
+                {
+                    self.position += 1;
+                    let mut tick = Event::new(opens, self.position, opened, None, Vec::new());
+                    let notes = plan.steps[opens].notes.len();
+                    compute::fill(plan, opens, std::slice::from_mut(&mut tick), notes, database)?;
+                    self.find_open(plan, tick);
+                }
             }
         }
         Ok(())

@@ -3,12 +3,11 @@
 //! It runs with our rights inside the application's statement, so it is printed from the plan and
 //! holds only comparisons of built-in types.
 
-use chrono_tz::Tz;
-
 use super::{Comparison, Expr, Plan, Side, Source, StepId};
 use crate::change::Op;
 use crate::row::{Column, Type};
 use crate::syntax::{double_quoted, join, quote_text};
+use crate::zone::Zone;
 
 /// A condition on the rows that a statement inserts or deletes. One that fails it changes no firing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -101,7 +100,7 @@ impl Printer<'_> {
         let (operand, kind) = self.value(operand)?;
         // A narrow integer meets a wide constant with no cast.
         let kind = if kind.is_integer() { &Type::Int8 } else { kind };
-        let text = constant.borrow().into_text(kind, Tz::UTC)?;
+        let text = constant.borrow().into_text(kind, Zone::UTC)?;
         Some((operand, format!("{}::{}", quote_text(&text), kind.name()?)))
     }
 

@@ -146,6 +146,11 @@ impl Plan {
             .join("\n")
     }
 
+    /// Whether plans of this shape [sort their events](Plan::sorts_events).
+    pub fn shape_sorts_events(shape: &str) -> bool {
+        shape.lines().rev().take(2).any(|line| line == "occurrence")
+    }
+
     /// Where the intervals come from that a step's events make, if they make any.
     pub(crate) fn origin(&self, step: StepId) -> Option<&Origin> {
         self.steps[step].track.map(|(event, track)| &self.intervals[event].tracks[track].origin)

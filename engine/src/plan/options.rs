@@ -1,10 +1,9 @@
 //! The options of `USING`, with their defaults.
 
-use chrono_tz::Tz;
-
 use super::Plan;
 use crate::limits;
 use crate::time::{DAY, SECOND};
+use crate::zone::Zone;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
@@ -25,7 +24,7 @@ pub(crate) struct Options {
     pub max_wait: i64,
     /// `maybe = skip`.
     pub skips_maybe: bool,
-    pub zone: Tz,
+    pub zone: Zone,
     pub missed: Missed,
     pub profile: Option<String>,
     pub context: Option<String>,
@@ -49,7 +48,7 @@ impl Default for Options {
             rows_go_first: false,
             max_wait: 60 * SECOND,
             skips_maybe: false,
-            zone: Tz::UTC,
+            zone: Zone::UTC,
             missed: Missed::All,
             profile: None,
             context: None,

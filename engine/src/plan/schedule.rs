@@ -1,28 +1,29 @@
 //! When time events occur.
 
-use chrono::DateTime;
-use chrono_tz::Tz;
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
 
 use crate::time::{SECOND, Time};
+use crate::zone::Zone;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Schedule {
     At(Time),
     /// Counted from the epoch.
     Every(i64),
-    Calendar(Box<Cron>, Tz),
+    Calendar(Box<Cron>, Zone),
 }
 
 impl Schedule {
-    /// A cron schedule. A time that a clock change skips fires after the gap, and one that it
-    /// repeats fires once.
-    pub fn calendar(pattern: &str, seconds: Seconds, zone: Tz) -> Result<Schedule, String> {
+    /// A cron schedule. A fixed time that a clock change skips fires after the gap, and one that it
+    /// repeats fires once. A schedule with `*` or a step in its minute or hour keeps its pace.
+    pub fn calendar(pattern: &str, seconds: Seconds, zone: Zone) -> Result<Schedule, String> {
         let parser = CronParser::builder()
             .seconds(seconds)
             .year(Year::Disallowed)
-            .fixed_time_rule(FixedTimeRule::All)
+            .fixed_time_rule(FixedTimeRule::NoWildcard)
             .build();
         let cron = parser.parse(pattern).map_err(|error| error.to_string())?;
         Ok(Schedule::Calendar(Box::new(cron), zone))
@@ -35,7 +36,7 @@ impl Schedule {
             Schedule::Every(period) => Some((time.div_euclid(*period) + 1) * period),
             Schedule::Calendar(cron, zone) => {
                 let next = cron.find_next_occurrence(&whole_second(time, *zone)?, false).ok()?;
-                Some(next.timestamp_micros())
+                Some(next.timestamp().as_microsecond())
             }
         }
     }
@@ -47,7 +48,7 @@ impl Schedule {
             Schedule::Every(period) => Some(time.div_euclid(*period) * period),
             Schedule::Calendar(cron, zone) => {
                 let last = cron.find_previous_occurrence(&whole_second(time, *zone)?, true).ok()?;
-                Some(last.timestamp_micros())
+                Some(last.timestamp().as_microsecond())
             }
         }
     }
@@ -56,11 +57,12 @@ impl Schedule {
         match self {
             Schedule::At(moment) => format!("at {moment}"),
             Schedule::Every(period) => format!("every {period}"),
-            Schedule::Calendar(cron, zone) => format!("cron {} {zone}", cron.as_str()),
+            Schedule::Calendar(cron, zone) => format!("cron {} {}", cron.as_str(), zone.name()),
         }
     }
 }
 
-fn whole_second(time: Time, zone: Tz) -> Option<DateTime<Tz>> {
-    Some(DateTime::from_timestamp(time.div_euclid(SECOND), 0)?.with_timezone(&zone))
+fn whole_second(time: Time, zone: Zone) -> Option<ZonedDateTime> {
+    let rules = zone.rules().map_or(TimeZone::UTC, TimeZone::clone);
+    Some(ZonedDateTime::new(Timestamp::from_second(time.div_euclid(SECOND)).ok()?, rules))
 }

@@ -43,6 +43,8 @@ pub(crate) enum Source {
         table: usize,
         moment: Expr,
         text: String,
+        /// Timers that were set on another basis are read from the table again.
+        basis: String,
         primary_key: Vec<Typed>,
     },
     Ticks(Schedule),

@@ -1,19 +1,23 @@
 //! Shapes a field's text as `to_jsonb` would.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use bigdecimal::BigDecimal;
-use serde_json::{Number, Value};
+use serde_json::value::RawValue;
+use serde_json::{Map, Number, Value};
 
 use super::literal::{self, Element};
 use super::{Column, Type};
+use crate::limits::JSON_DEPTH;
 
 pub(super) fn record<S: AsRef<str>>(
     columns: &[Column],
     fields: impl Iterator<Item = Option<S>>,
 ) -> Value {
     let pairs = columns.iter().zip(fields).map(|(column, field)| {
-        let value = field.map_or(Value::Null, |text| field_to_json(&column.kind, text.as_ref()));
+        let value =
+            field.map_or(Value::Null, |text| field_to_json(&column.json_kind(), text.as_ref()));
         (column.name.clone(), value)
     });
     Value::Object(pairs.collect())
@@ -35,13 +39,42 @@ fn shaped(kind: &Type, text: &str) -> Option<Value> {
         Type::Float4 | Type::Float8 => number(text),
         Type::Timestamp => Some(text.replacen(' ', "T", 1).into()),
         Type::Timestamptz => Some(text.replacen(' ', "T", 1).replacen("+00", "+00:00", 1).into()),
-        Type::Json => serde_json::from_str(text).ok(),
+        Type::Json => parse_json(text).ok(),
+        Type::Hstore => Some(Value::from_iter(literal::hstore(text)?)),
         Type::Array(item) => Some(element(item, literal::array(text)?)),
         Type::Composite(columns) => {
             let fields = literal::record(text)?;
             (fields.len() == columns.len().max(1)).then(|| record(columns, fields.into_iter()))
         }
         Type::Text | Type::Uuid | Type::Date | Type::Interval | Type::Enum(_) | Type::Other => None,
+    }
+}
+
+/// Reads JSON of any depth. What lies deeper than [`JSON_DEPTH`] is kept as a string of its text.
+pub fn parse_json(text: &str) -> serde_json::Result<Value> {
+    serde_json::from_str(text).or_else(|_| by_level(serde_json::from_str(text)?, 0))
+}
+
+/// `serde_json` builds no value of more than 128 levels, but it passes over any number.
+fn by_level(raw: &RawValue, depth: usize) -> serde_json::Result<Value> {
+    let text = raw.get();
+    match text.as_bytes().first() {
+        Some(b'[' | b'{') if depth == JSON_DEPTH => Ok(text.into()),
+        Some(b'[') => {
+            let mut items = Vec::new();
+            for item in serde_json::from_str::<Vec<&RawValue>>(text)? {
+                items.push(by_level(item, depth + 1)?);
+            }
+            Ok(items.into())
+        }
+        Some(b'{') => {
+            let mut members = Map::new();
+            for (name, member) in serde_json::from_str::<BTreeMap<String, &RawValue>>(text)? {
+                members.insert(name, by_level(member, depth + 1)?);
+            }
+            Ok(members.into())
+        }
+        _ => serde_json::from_str(text),
     }
 }
 

@@ -1,6 +1,8 @@
 //! Tables, columns and types as plain data. Layouts are stored with partial matches, so variants
 //! and fields are only ever added at the end.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
 use crate::sources::{qualified_name, table_at};
@@ -66,6 +68,17 @@ pub struct Column {
     pub collation: Option<String>,
 }
 
+impl Column {
+    /// The type that gives its values their shape in JSON.
+    pub(crate) fn json_kind(&self) -> Cow<'_, Type> {
+        match self.sql_type.rsplit('.').next() {
+            Some("hstore") if self.kind == Type::Other => Cow::Owned(Type::Hstore),
+            Some("hstore[]") => Cow::Owned(Type::Array(Type::Hstore.into())),
+            _ => Cow::Borrowed(&self.kind),
+        }
+    }
+}
+
 /// The types that the engine tells apart.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Type {
@@ -105,4 +118,6 @@ pub enum Type {
     Composite(Vec<Column>),
     /// Anything else, `char(n)` and `citext` among them: only the source can compute with it.
     Other,
+    /// `hstore`, while it is shaped as JSON. A layout has `Other` for it.
+    Hstore,
 }

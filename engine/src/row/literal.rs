@@ -1,4 +1,4 @@
-//! Splits PostgreSQL's text forms of records and arrays.
+//! Splits PostgreSQL's text forms of records, arrays and `hstore`s.
 
 use std::borrow::Cow;
 
@@ -29,6 +29,23 @@ pub(super) fn each_field<'a>(
         }
         rest = after.strip_prefix(',')?;
     }
+}
+
+type Pair<'a> = (Cow<'a, str>, Option<Cow<'a, str>>);
+
+/// The pairs of `"a"=>"1", "b"=>NULL`.
+pub(super) fn hstore(mut rest: &str) -> Option<Vec<Pair<'_>>> {
+    let mut pairs = Vec::new();
+    while !rest.is_empty() {
+        let (key, after) = quoted(rest.strip_prefix('"')?)?;
+        let (value, after) = match after.strip_prefix("=>\"") {
+            Some(inner) => quoted(inner).map(|(text, after)| (Some(text), after))?,
+            None => (None, after.strip_prefix("=>NULL")?),
+        };
+        pairs.push((key, value));
+        rest = after.trim_start_matches([',', ' ']);
+    }
+    Some(pairs)
 }
 
 /// An element of an array.

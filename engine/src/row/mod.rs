@@ -10,6 +10,7 @@ mod literal;
 use std::sync::Arc;
 
 pub(crate) use json::field_to_json;
+pub use json::parse_json;
 pub use layout::{Column, Layout, Table, Type};
 
 /// One row of a table.

@@ -1,12 +1,11 @@
 //! The virtual clock, and times as scenarios write them.
 
-use chrono_tz::Tz;
-
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::row::Type;
 use crate::syntax::Parser;
 use crate::time::{self, DAY, Time};
 use crate::value::{Value, calendar};
+use crate::zone::Zone;
 
 /// Where a scenario starts unless it says otherwise: a Monday morning.
 const START: &str = "2026-01-05 09:00";
@@ -14,7 +13,7 @@ const START: &str = "2026-01-05 09:00";
 #[derive(Clone, Copy)]
 pub(super) struct Clock {
     pub now: Time,
-    pub zone: Tz,
+    pub zone: Zone,
 }
 
 /// A timestamp, or a time of day.
@@ -31,7 +30,7 @@ impl Moment {
 }
 
 impl Clock {
-    pub fn start(zone: Tz, at: Option<&Moment>) -> Fallible<Clock> {
+    pub fn start(zone: Zone, at: Option<&Moment>) -> Fallible<Clock> {
         let usual = Clock { now: 0, zone }.read(START).unwrap_or_default();
         let clock = Clock { now: usual, zone };
         Ok(Clock { now: at.map_or(Ok(usual), |moment| clock.time(moment))?, zone })

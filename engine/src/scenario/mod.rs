@@ -13,11 +13,17 @@ use std::sync::Arc;
 pub use schema::Schema;
 
 use crate::diagnostic::{Diagnostic, Fault};
+use crate::zone::ZoneData;
 
 /// Runs the scenarios of a file. `load` gives the text of each file that it names.
-pub fn run(source: &str, load: &mut Load<'_>, mode: Mode) -> Result<Vec<Outcome>, Box<Failure>> {
+pub fn run(
+    source: &str,
+    load: &mut Load<'_>,
+    zones: ZoneData,
+    mode: Mode,
+) -> Result<Vec<Outcome>, Box<Failure>> {
     let file = File { name: None, text: source.into() };
-    let outcomes = script::read(&file, load)?.into_iter().map(|scenario| Outcome {
+    let outcomes = script::read(&file, load, zones)?.into_iter().map(|scenario| Outcome {
         line: Fault::new("", scenario.span, "").locate(source).line,
         failures: play::play(&scenario, &file, mode).err().unwrap_or_default(),
         name: scenario.name,

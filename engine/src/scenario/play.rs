@@ -9,7 +9,7 @@ use super::script::{RuleText, Scenario, Statement};
 use super::tables::{Tables, Write};
 use super::{Failure, File, Mode};
 use crate::change::Change;
-use crate::compile::{Need, NotCompiled, Refusal};
+use crate::compile::{Compiled, Need, NotCompiled, Refusal};
 use crate::detect::{Detector, NoDatabase, Saved};
 use crate::diagnostic::{Diagnostic, Fallible, Fault, Span};
 use crate::plan::Plan;
@@ -86,7 +86,7 @@ fn compile(
 ) -> Result<Arc<Plan>, Vec<Diagnostic>> {
     let mut schema = schema.clone();
     loop {
-        let needs = match schema.compile(text) {
+        let needs = match schema.compile(text).and_then(Compiled::admitted) {
             Ok(compiled) => return Ok(compiled.plan),
             Err(NotCompiled::Needs(needs)) => needs,
             Err(NotCompiled::Refused(mut faults)) => {
@@ -103,7 +103,7 @@ fn compile(
                     let why = "a scenario has no data to generate a TAH from".into();
                     schema.catalog.failed_tahs.insert(name, why);
                 }
-                Need::Table(_) => {}
+                Need::Table(_) | Need::Zone(_) => {}
             }
         }
     }

@@ -6,19 +6,25 @@ use std::sync::Arc;
 use serde_json::{Value as Json, json};
 use watchword_tah::Tah;
 
-use crate::compile::{Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, TableName, compile};
+use crate::compile::{
+    Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, SourceZone, TableName, compile,
+    find_zone,
+};
 use crate::diagnostic::{Diagnostic, Fallible, Fault, Span};
 use crate::row::{Column, Layout, Table, Type};
 use crate::sources::qualified_name;
 use crate::sources::table_at;
 use crate::syntax::expr::{Expr, ExprKind};
 use crate::syntax::{Kind, Parser, parse_define, quote_name};
+use crate::zone::Zone;
 
 /// What `CREATE TABLE`, `CREATE TYPE`, `CREATE TAH` and `DEFINE EVENT` have declared.
 #[derive(Clone, Debug, Default)]
 pub struct Schema {
     /// What rules are compiled against. Tables enter it when a rule asks for them.
     pub catalog: Catalog,
+    /// What every source says of its zone.
+    pub zone: SourceZone,
     tables: Vec<Arc<Declared>>,
     enums: BTreeMap<String, Vec<String>>,
 }
@@ -60,13 +66,19 @@ impl Schema {
         read().map_err(|fault| fault.locate(source))
     }
 
-    /// Compiles a rule. What it still needs is never a table.
+    /// Compiles a rule. What it still needs is never a table or a zone.
     pub fn compile(&mut self, rule: &str) -> Result<Compiled, NotCompiled> {
+        self.catalog.source_zones = Some(BTreeMap::new());
         loop {
             let needs = match compile(rule, &self.catalog) {
                 Err(NotCompiled::Needs(needs)) => needs,
                 done => return done,
             };
+            if let [Need::Zone(question)] = &needs[..] {
+                let known = self.catalog.source_zones.get_or_insert_default();
+                known.insert(question.clone(), self.zone.clone());
+                continue;
+            }
             let known = self.catalog.tables.len();
             for need in &needs {
                 if let Need::Table(name) = need {
@@ -122,6 +134,8 @@ impl Schema {
                 Fault { span: Span { start: start.start + from, end: start.start + to }, ..fault }
             })?;
             self.catalog.events.insert(define.name.text, text.into());
+        } else if parser.eat("SET SOURCE ZONE") {
+            self.zone.given = Some(self.read_zone(parser)?.name().into());
         } else if !parser.eat("CREATE") {
             return Ok(false);
         } else if parser.eat("TABLE") {
@@ -140,6 +154,11 @@ impl Schema {
             return Err(parser.expected_keyword("TABLE, TYPE or TAH", &["TABLE", "TYPE", "TAH"]));
         }
         Ok(true)
+    }
+
+    pub(super) fn read_zone(&self, parser: &mut Parser<'_>) -> Fallible<Zone> {
+        let span = parser.span();
+        find_zone(self.catalog.zone_data, &parser.text("a zone in single quotes")?, span)
     }
 
     fn create_table(&mut self, parser: &mut Parser<'_>) -> Fallible<()> {

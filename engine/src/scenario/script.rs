@@ -1,7 +1,5 @@
 //! Reads a scenario file into its scenarios, each with the declarations and the rule before it.
 
-use chrono_tz::Tz;
-
 use super::clock::Moment;
 use super::expect::Expectation;
 use super::schema::{Schema, end, skip_until};
@@ -9,6 +7,7 @@ use super::tables::Write;
 use super::{Failure, File, Load};
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::syntax::{Kind, Parser};
+use crate::zone::{Zone, ZoneData};
 
 /// The most rows that `n TIMES` writes, so that a typo does not fill the memory.
 const TIMES: u32 = 1_000_000;
@@ -16,7 +15,7 @@ const TIMES: u32 = 1_000_000;
 pub(super) struct Scenario {
     pub name: String,
     pub span: Span,
-    pub zone: Tz,
+    pub zone: Zone,
     pub start: Option<Moment>,
     pub schema: Schema,
     pub rule: RuleText,
@@ -44,12 +43,13 @@ pub(super) enum Statement {
     Expect(Expectation),
 }
 
-const STARTS: [&str; 19] = [
+const STARTS: [&str; 20] = [
     "CREATE",
     "DEFINE EVENT",
     "DEFINE INTERVAL",
     "INCLUDE",
     "SET TIME ZONE",
+    "SET SOURCE ZONE",
     "RULE",
     "SCENARIO",
     "GIVEN",
@@ -66,11 +66,16 @@ const STARTS: [&str; 19] = [
     "EXPECT",
 ];
 
-pub(super) fn read(file: &File, load: &mut Load<'_>) -> Result<Vec<Scenario>, Box<Failure>> {
+pub(super) fn read(
+    file: &File,
+    load: &mut Load<'_>,
+    zones: ZoneData,
+) -> Result<Vec<Scenario>, Box<Failure>> {
     let here = |fault| Box::new(file.fault(fault));
     let parser = Parser::new(&file.text).map_err(here)?;
     let mut reader =
-        Reader { parser, file, load, schema: Schema::default(), zone: Tz::UTC, rule: None };
+        Reader { parser, file, load, schema: Schema::default(), zone: Zone::UTC, rule: None };
+    reader.schema.catalog.zone_data = zones;
     let mut scenarios = Vec::new();
     while !reader.parser.is_done() {
         if reader.parser.eat("INCLUDE") {
@@ -95,7 +100,7 @@ struct Reader<'a, 'l> {
     file: &'a File,
     load: &'a mut Load<'l>,
     schema: Schema,
-    zone: Tz,
+    zone: Zone,
     rule: Option<RuleText>,
 }
 
@@ -104,8 +109,7 @@ impl Reader<'_, '_> {
         if self.parser.eat("RULE") {
             self.rule = Some(self.rule_text()?);
         } else if self.parser.eat("SET TIME ZONE") {
-            let span = self.parser.span();
-            self.zone = crate::compile::zone(&self.parser.text("a zone in single quotes")?, span)?;
+            self.zone = self.schema.read_zone(&mut self.parser)?;
         } else if !self.schema.declaration(&mut self.parser, &self.file.text)? {
             if STARTS.iter().any(|start| self.parser.is(start)) {
                 return Err(self.parser.expected("a declaration or SCENARIO").hint(

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bigdecimal::RoundingMode;
-use chrono_tz::Tz;
 
 use super::clock::Clock;
 use super::schema::{Declared, Fill, Schema};
@@ -17,6 +16,7 @@ use crate::syntax::ast::Name;
 use crate::syntax::expr::{Expr, ExprKind};
 use crate::syntax::{Parser, argument, quote_name, quote_text};
 use crate::value::Value;
+use crate::zone::Zone;
 
 pub(super) struct Write {
     table: Arc<Declared>,
@@ -326,5 +326,5 @@ fn stored(text: &str, column: &Column, clock: Clock) -> Option<String> {
         }
         (value, _) => value,
     };
-    value.into_text(kind, Tz::UTC).map(String::from)
+    value.into_text(kind, Zone::UTC).map(String::from)
 }

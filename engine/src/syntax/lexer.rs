@@ -38,7 +38,7 @@ pub(super) const OPERATOR_CHARS: &str = "+-*/<>=~!@#%^&|`?";
 const CURLY: &str = "‘’‚‛“”„‟«»";
 
 /// The tokens of `source`, ending in `Kind::End`.
-pub(super) fn tokens(source: &str) -> Fallible<Vec<Token>> {
+pub(crate) fn tokens(source: &str) -> Fallible<Vec<Token>> {
     if let Some(start) = source.find('\0') {
         return Err(Fault::new("syntax", Span { start, end: start + 1 }, "the text holds a NUL")
             .hint("save the file as UTF-8"));

@@ -17,9 +17,9 @@ mod print_expr;
 mod rule;
 mod template;
 
-pub(crate) use lexer::Kind;
-pub(crate) use name::double_quoted;
+pub(crate) use lexer::{Kind, tokens};
 pub use name::quote_name;
+pub(crate) use name::{double_quoted, is_reserved};
 pub use outline::{Outline, outline};
 pub(crate) use parser::{Parser, too_deep, too_many_steps};
 pub(crate) use print_expr::{argument, join, quote_text};

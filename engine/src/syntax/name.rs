@@ -31,7 +31,7 @@ const RESERVED: &str = "all analyse analyze and any array as asc asymmetric auth
     similar some symmetric system_user table tablesample then to trailing true union unique user \
     using variadic verbose when where window with";
 
-pub(super) fn is_reserved(word: &str) -> bool {
+pub(crate) fn is_reserved(word: &str) -> bool {
     RESERVED.split(' ').any(|reserved| reserved == word)
 }
 

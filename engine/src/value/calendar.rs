@@ -1,11 +1,12 @@
-//! Dates and timestamps as text, as civil days, and in time zones. `chrono` ends before
+//! Dates and timestamps as text, as civil days, and in time zones. `jiff` ends before
 //! PostgreSQL's range does, so the day count is worked out here.
 
-use chrono::{DateTime, LocalResult, NaiveDateTime, Offset, TimeDelta, TimeZone};
-use chrono_tz::Tz;
+use jiff::Timestamp;
+use jiff::tz::{AmbiguousOffset, Offset};
 
 use crate::row::Type;
 use crate::time;
+use crate::zone::Zone;
 
 pub(crate) const SECOND: i128 = time::SECOND as i128;
 pub(crate) const DAY: i128 = time::DAY as i128;
@@ -40,40 +41,28 @@ pub(super) fn fits(kind: &Type, time: i128) -> bool {
     (i128::from(days(-4713, 11, 24)) * DAY..i128::from(end) * DAY).contains(&time)
 }
 
-/// The last year whose clock changes `chrono-tz` lists.
-const LAST_LISTED: i64 = 2099;
-
-/// A time for looking up a zone's offset. The rules go on past the list, so a later year stands
-/// for a listed one with the same calendar.
-fn naive(mut time: i128) -> NaiveDateTime {
-    if time >= i128::from(days(LAST_LISTED + 1, 1, 1)) * DAY {
-        let calendar = |year| (days(year, 1, 1).rem_euclid(7), days_in(year, 2));
-        let (year, ..) = civil(time);
-        let twin = (1970..=LAST_LISTED).rfind(|twin| calendar(*twin) == calendar(year));
-        time -= i128::from(days(year, 1, 1) - days(twin.unwrap_or(year), 1, 1)) * DAY;
-    }
-    let seconds = time.div_euclid(SECOND).max(-8_000_000_000_000);
-    DateTime::from_timestamp(seconds as i64, 0).unwrap_or_default().naive_utc()
+/// A time for looking up a zone's offset. The calendar repeats every 400 years, so a year past
+/// those that `jiff` has stands for an earlier one.
+fn for_lookup(time: i128) -> Timestamp {
+    let day = |year| i128::from(days(year, 1, 1)) * DAY;
+    let time =
+        if time < day(9000) { time } else { day(9000) + (time - day(9000)) % (day(400) - day(0)) };
+    Timestamp::from_second(time.max(day(-9000)).div_euclid(SECOND) as i64).unwrap_or_default()
 }
 
-fn offset_at(time: i128, zone: Tz) -> i128 {
-    i128::from(zone.offset_from_utc_datetime(&naive(time)).fix().local_minus_utc()) * SECOND
-}
-
-pub(crate) fn to_local(time: i128, zone: Tz) -> i128 {
-    if is_finite(time) && zone != Tz::UTC { time + offset_at(time, zone) } else { time }
+pub(crate) fn to_local(time: i128, zone: Zone) -> i128 {
+    let Some(rules) = zone.rules().filter(|_| is_finite(time)) else { return time };
+    time + i128::from(rules.to_offset(for_lookup(time)).seconds()) * SECOND
 }
 
 /// As in PostgreSQL, a skipped time takes the offset before the change, a repeated one that after.
-pub(crate) fn from_local(local: i128, zone: Tz) -> i128 {
-    if !is_finite(local) || zone == Tz::UTC {
-        return local;
-    }
-    let offset = match zone.offset_from_local_datetime(&naive(local)) {
-        LocalResult::Single(offset) | LocalResult::Ambiguous(_, offset) => offset,
-        LocalResult::None => zone.offset_from_utc_datetime(&(naive(local) - TimeDelta::days(1))),
-    };
-    local - i128::from(offset.fix().local_minus_utc()) * SECOND
+pub(crate) fn from_local(local: i128, zone: Zone) -> i128 {
+    let Some(rules) = zone.rules().filter(|_| is_finite(local)) else { return local };
+    let (AmbiguousOffset::Unambiguous { offset }
+    | AmbiguousOffset::Gap { before: offset, .. }
+    | AmbiguousOffset::Fold { after: offset, .. }) =
+        rules.to_ambiguous_timestamp(Offset::UTC.to_datetime(for_lookup(local))).offset();
+    local - i128::from(offset.seconds()) * SECOND
 }
 
 fn number(text: &str, widths: std::ops::RangeInclusive<usize>) -> Option<i64> {
@@ -134,7 +123,7 @@ fn parse_printed(text: &str) -> Option<i128> {
 }
 
 /// Reads ISO dates and timestamps.
-pub(crate) fn parse(kind: &Type, text: &str, zone: Tz) -> Option<i128> {
+pub(crate) fn parse(kind: &Type, text: &str, zone: Zone) -> Option<i128> {
     if matches!(kind, Type::Timestamptz)
         && let Some(time) = parse_printed(text)
     {
@@ -174,7 +163,7 @@ pub(super) fn print_clock(micros: i128) -> String {
     format!("{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }
 
-pub(super) fn print(kind: &Type, time: i128, zone: Tz) -> String {
+pub(super) fn print(kind: &Type, time: i128, zone: Zone) -> String {
     if !is_finite(time) {
         return if time > 0 { "infinity" } else { "-infinity" }.into();
     }

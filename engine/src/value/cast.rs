@@ -1,11 +1,11 @@
 //! Conversions between types, and the names that types go by.
 
 use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive};
-use chrono_tz::Tz;
 
 use super::calendar::{DAY, from_local, is_finite, to_local};
 use super::{Computed, Value, mismatch, number, temporal};
 use crate::row::Type;
+use crate::zone::Zone;
 
 /// Each listed type with its names in SQL; the first is the one printed.
 const NAMES: [(Type, &[&str]); 13] = [
@@ -61,7 +61,7 @@ impl Type {
     }
 }
 
-pub(crate) fn cast<'a>(value: Value<'a>, from: &Type, to: &Type, zone: Tz) -> Computed<'a> {
+pub(crate) fn cast<'a>(value: Value<'a>, from: &Type, to: &Type, zone: Zone) -> Computed<'a> {
     match (value, to) {
         (Value::Null, _) => Ok(Value::Null),
         (value, Type::Text) => Ok(value.into_text(from, zone).map_or(Value::Null, Value::Text)),

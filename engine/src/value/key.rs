@@ -4,6 +4,8 @@ use bigdecimal::{BigDecimal, ToPrimitive};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::calendar::DAY;
+use super::interval::Interval;
 use super::{Value, number};
 use crate::row::Type;
 
@@ -44,6 +46,31 @@ impl Key {
             Value::Time(time) => self.put(b't', &time.to_be_bytes()),
             Value::Interval(interval) => self.put(b'v', &interval.length().to_be_bytes()),
         }
+    }
+
+    /// Values that are equal to those that were pushed.
+    pub fn values(&self) -> impl Iterator<Item = Value<'_>> {
+        let mut rest = self.bytes();
+        std::iter::from_fn(move || {
+            let tag = *rest.split_off_first()?;
+            let length = match tag {
+                b'0' => 0,
+                b'b' => 1,
+                b'i' => 8,
+                b't' | b'v' => 16,
+                _ => rest.iter().position(|byte| *byte == 0)? + 1,
+            };
+            let bytes = rest.split_off(..length)?;
+            let wide = || bytes.try_into().ok().map(i128::from_be_bytes);
+            Some(match tag {
+                b'0' => Value::Null,
+                b'b' => Value::Bool(bytes == [1]),
+                b'i' => Value::Int(i64::from_be_bytes(bytes.try_into().ok()?)),
+                b't' => Value::Time(wide()?),
+                b'v' => Value::Interval(Interval::new(0, wide()? / DAY, wide()? % DAY).ok()?),
+                _ => Value::Text(str::from_utf8(bytes.split_last()?.1).ok()?.into()),
+            })
+        })
     }
 
     pub fn push_integer(&mut self, value: i64) {

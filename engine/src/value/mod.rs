@@ -45,6 +45,12 @@ pub(crate) enum Arithmetic {
     Modulo,
 }
 
+impl Arithmetic {
+    pub fn scales(self) -> bool {
+        matches!(self, Arithmetic::Multiply | Arithmetic::Divide)
+    }
+}
+
 impl Value<'_> {
     pub fn is_null(&self) -> bool {
         matches!(self, Value::Null)

@@ -1,12 +1,12 @@
 //! Arithmetic on dates, timestamps and intervals.
 
 use bigdecimal::BigDecimal;
-use chrono_tz::Tz;
 
 use super::calendar::{self, DAY, SECOND, civil, days, days_in, from_local, is_finite, to_local};
 use super::interval::Interval;
 use super::{Arithmetic, Computed, Error, Value, mismatch, number};
 use crate::row::Type;
+use crate::zone::Zone;
 
 /// `left op right` for non-null operands, with a result of type `kind`.
 pub(crate) fn apply(
@@ -14,7 +14,7 @@ pub(crate) fn apply(
     kind: &Type,
     left: &Value<'_>,
     right: &Value<'_>,
-    zone: Tz,
+    zone: Zone,
 ) -> Computed<'static> {
     let sign = if op == Arithmetic::Subtract { -1 } else { 1 };
     Ok(match (left, right) {
@@ -44,7 +44,7 @@ pub(crate) fn apply(
             Value::Time(checked(kind, date + sign * i128::from(*count) * DAY)?)
         }
         (Value::Time(time), Value::Interval(interval)) => {
-            let zone = if *kind == Type::Timestamptz { zone } else { Tz::UTC };
+            let zone = if *kind == Type::Timestamptz { zone } else { Zone::UTC };
             Value::Time(shift(*time, Interval::default().add(sign, *interval)?, zone)?)
         }
         (Value::Interval(a), Value::Interval(b)) => Value::Interval(a.add(sign, *b)?),
@@ -74,7 +74,7 @@ pub(super) fn checked(kind: &Type, time: i128) -> Result<i128, Error> {
 }
 
 /// Months and days move the local calendar, and the rest moves the clock.
-fn shift(mut time: i128, by: Interval, zone: Tz) -> Result<i128, Error> {
+fn shift(mut time: i128, by: Interval, zone: Zone) -> Result<i128, Error> {
     if by.months != 0 {
         let local = to_local(time, zone);
         let (year, month, day) = civil(local);
@@ -123,7 +123,7 @@ impl Field {
 }
 
 /// `zone` is UTC for the types that have none.
-pub(crate) fn extract(field: Field, value: &Value<'_>, zone: Tz) -> Computed<'static> {
+pub(crate) fn extract(field: Field, value: &Value<'_>, zone: Zone) -> Computed<'static> {
     let seconds = |micros: i128| Ok(Value::Numeric(BigDecimal::new(micros.into(), 6)));
     let time = match *value {
         Value::Time(time) => time,

@@ -2,16 +2,15 @@
 
 use std::borrow::Cow;
 
-use chrono_tz::Tz;
-
 use super::interval::Interval;
 use super::{Value, calendar, number};
 use crate::row::{Type, field_to_json};
+use crate::zone::Zone;
 
 impl<'a> Value<'a> {
     /// Reads PostgreSQL's output and the common ways to write a literal. `None` means that the
     /// engine can't tell, not that PostgreSQL would refuse it.
-    pub fn parse(kind: &Type, text: &'a str, zone: Tz) -> Option<Value<'a>> {
+    pub fn parse(kind: &Type, text: &'a str, zone: Zone) -> Option<Value<'a>> {
         Some(match kind {
             Type::Bool => Value::Bool(match text {
                 "t" | "true" => true,
@@ -32,7 +31,7 @@ impl<'a> Value<'a> {
     }
 
     /// Like `parse`, for text that a person wrote and that may not be in the output form.
-    pub fn literal(kind: &Type, text: &str, zone: Tz) -> Option<Value<'static>> {
+    pub fn literal(kind: &Type, text: &str, zone: Zone) -> Option<Value<'static>> {
         let is_uuid = |text: &str| {
             text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
                 && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
@@ -46,7 +45,7 @@ impl<'a> Value<'a> {
     }
 
     /// What `::text` gives, or `None` for NULL.
-    pub fn into_text(self, kind: &Type, zone: Tz) -> Option<Cow<'a, str>> {
+    pub fn into_text(self, kind: &Type, zone: Zone) -> Option<Cow<'a, str>> {
         Some(match self {
             Value::Null => return None,
             Value::Text(text) => text,
@@ -61,7 +60,7 @@ impl<'a> Value<'a> {
 
     /// What `to_jsonb` gives in UTC.
     pub fn into_json(self, kind: &Type) -> serde_json::Value {
-        let text = self.into_text(kind, Tz::UTC);
+        let text = self.into_text(kind, Zone::UTC);
         text.map_or(serde_json::Value::Null, |text| field_to_json(kind, &text))
     }
 }

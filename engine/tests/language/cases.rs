@@ -2,6 +2,7 @@
 //! line. `UPDATE_EXPECT=1` rewrites the files with what was given.
 
 use watchword_engine::compile::{NotCompiled, check_event};
+use watchword_engine::scenario::Schema;
 use watchword_engine::{Diagnostic, syntax};
 
 use crate::harness::{self, compile, schema};
@@ -41,6 +42,38 @@ fn cooperative_operators() {
 #[test]
 fn intervals() {
     check("intervals", outcome);
+}
+
+#[test]
+fn rules_that_can_never_fire() {
+    check("never", |rule| {
+        let mut schema = schema();
+        // The start of 2026.
+        schema.catalog.now = Some(1_767_225_600_000_000);
+        objections(&mut schema, rule).unwrap_or(vec!["can fire".into()])
+    });
+}
+
+#[test]
+fn zones_in_a_berlin_database() {
+    check("zones", |rule| {
+        let mut schema = schema();
+        schema.zone.database = Some("Europe/Berlin".into());
+        let columns = [("paid_at", "timestamp without time zone"), ("seen_at", "timestamptz")];
+        schema.zone.columns = columns.map(|(name, kind)| (name.into(), kind.into())).into();
+        let found = objections(&mut schema, rule);
+        schema.zone.given = Some("Asia/Tokyo".into());
+        let given = compile(&mut schema, rule).unwrap();
+        assert_eq!(given.objections, [], "{rule}");
+        assert!(found.is_none() || given.exact.contains("zone = 'Asia/Tokyo'"), "{rule}");
+        // The hint is the same for all.
+        found.map_or(vec!["needs no zone".into()], |lines| lines[..1].into())
+    });
+}
+
+fn objections(schema: &mut Schema, rule: &str) -> Option<Vec<String>> {
+    let found = compile(schema, rule).unwrap_or_else(|why| panic!("{rule}\n{why:?}")).objections;
+    (!found.is_empty()).then(|| show("error", &found, rule))
 }
 
 #[test]

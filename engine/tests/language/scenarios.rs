@@ -37,7 +37,7 @@ fn failures() {
             "wrong.ww" => Ok("-- A slip.\nON INSERT ON t IF vv > 1".into()),
             _ => Err(format!("cannot read {name}")),
         };
-        let failures = match scenario::run(text, &mut load, Mode::Plain) {
+        let failures = match scenario::run(text, &mut load, Default::default(), Mode::Plain) {
             Ok(outcomes) => outcomes.into_iter().flat_map(|outcome| outcome.failures).collect(),
             Err(failure) => vec![*failure],
         };
@@ -65,7 +65,7 @@ pub fn run(source: &str, path: &Path) -> Vec<String> {
     };
     let mut failures = Vec::new();
     for mode in [Mode::Plain, Mode::Restoring] {
-        match scenario::run(source, &mut load, mode) {
+        match scenario::run(source, &mut load, Default::default(), mode) {
             Err(failure) => return vec![render(&failure)],
             Ok(outcomes) => failures.extend(outcomes.iter().flat_map(|outcome| {
                 outcome

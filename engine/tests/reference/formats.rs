@@ -65,3 +65,24 @@ fn state_of_0_1_0_opens_whole_and_is_replaced_range_by_range() {
         assert!(stored.iter().all(|blob| blob[0] > 1), "{text}");
     }
 }
+
+#[test]
+fn a_clock_that_ran_ahead_in_0_1_0_comes_back() {
+    let plan =
+        drive::plan("ON INSERT ON t FOLLOWED-BY NOT INSERT ON u FOR 1 minute PER k OCCURS AT at");
+    let order = |id, time| {
+        drive::insert(&Row { id, table: 't', time, k: Some(id), j: None, kind: 0, v: None }, time)
+    };
+    // Its header, after a row that was dated five hours ahead, and nothing else.
+    let (written, ahead) = (START * SECOND, (START + 5 * 3600) * SECOND);
+    let header = (plan.shape(), ahead - 5 * SECOND, 1_u64, Some((ahead, written, 1_u64)));
+    let mut blob = postcard::to_extend(&(header, [0_u8; 6]), vec![1]).unwrap();
+    blob.extend(crc32fast::hash(&blob).to_le_bytes());
+
+    let (mut detector, _) = drive::restore(&plan, &vec![blob]);
+    detector.push(&[order(1, START + 10)], &mut NoDatabase).unwrap();
+    detector.advance((START + 100) * SECOND, &mut NoDatabase).unwrap();
+    let output = detector.take_output();
+    let fired = Vec::from_iter(output.firings.iter().map(|firing| firing.at / SECOND));
+    assert_eq!((output.late, fired), (0, vec![START + 70]));
+}

@@ -99,12 +99,22 @@ fn describe((key, found): &(Key, Match)) -> Fired {
     Fired { span: (found.begin.time, found.end.time), key: *key, events }
 }
 
-/// A match with no keyed event fires once, for no key.
-fn fire(matches: &BTreeMap<Key, Vec<Match>>, report: &str) -> Vec<(Key, Match)> {
+/// Which valid intervals are open from each place on.
+type Validity = BTreeMap<Place, Vec<bool>>;
+type Found = BTreeMap<Key, (Vec<Match>, Validity)>;
+
+/// A match with no keyed event fires once, for no key, and for each key that is valid on its own.
+fn fire(matches: &Found, report: &str) -> Vec<(Key, Match)> {
     let all =
-        matches.iter().flat_map(|(key, all)| pick(all, report).into_iter().map(|m| (*key, m)));
-    all.filter(|(key, found)| key.is_none() || found.events.iter().any(|e| e.key.is_some()))
-        .collect()
+        matches.iter().flat_map(|(key, (all, _))| pick(all, report).into_iter().map(|m| (*key, m)));
+    let open = |key: &Key, at: &Place| matches[key].1.range(..=at).next_back().unwrap().1;
+    all.filter(|(key, found)| {
+        let mut gates = open(key, &found.end).iter().zip(open(&None, &found.end));
+        key.is_none()
+            || found.events.iter().any(|e| e.key.is_some())
+            || gates.any(|(for_key, for_all)| *for_key && !for_all)
+    })
+    .collect()
 }
 
 struct Stream<'s> {
@@ -115,7 +125,7 @@ struct Stream<'s> {
 }
 
 impl Stream<'_> {
-    fn matches(&self, detected: &Detected, owner: usize) -> BTreeMap<Key, Vec<Match>> {
+    fn matches(&self, detected: &Detected, owner: usize) -> Found {
         let is_bound = |step: &Step| detected.bounds().any(|bound| bound.id == step.id);
         let steps = detected.steps();
         let mut events: Vec<_> = steps.iter().flat_map(|s| self.events(s, is_bound(s))).collect();
@@ -126,13 +136,13 @@ impl Stream<'_> {
             let sees = |other: Key| other.is_none() || other == key;
             let events: Vec<_> = events.iter().filter(|e| sees(e.key)).cloned().collect();
             let view: Vec<_> = view.iter().filter(|v| sees(v.0)).map(|v| v.1.clone()).collect();
-            let mut all = Vec::new();
-            for (events, end) in self.valid_intervals(detected, &events) {
+            let (mut all, mut validity) = (Vec::new(), Validity::new());
+            for (events, end) in self.valid_intervals(detected, &events, &mut validity) {
                 let search = Search { events: &events, view: &view, owner, budget: &self.budget };
                 let found = search.matches(&detected.pattern, &[], &Place::default());
                 all.extend(found.into_iter().filter(|found| found.end < end));
             }
-            (key, all)
+            (key, (all, validity))
         };
         keys.into_iter().map(of_key).collect()
     }
@@ -191,8 +201,10 @@ impl Stream<'_> {
         &self,
         detected: &Detected,
         events: &[Rc<Event>],
+        validity: &mut Validity,
     ) -> Vec<(Vec<Rc<Event>>, Place)> {
         let mut open: Vec<_> = detected.valid.iter().map(is_open_at_start).collect();
+        validity.insert(Place::default(), open.clone());
         let mut counts = BTreeMap::new();
         let mut count = |step: &Step, together: &[Rc<Event>]| {
             let event = together.iter().find(|event| event.step == step.id)?;
@@ -210,6 +222,7 @@ impl Stream<'_> {
                 goes_on |= if *is_open { !closes } else { opens };
                 *is_open = opens || (*is_open && !closes);
             }
+            validity.insert(together[0].at.clone(), open.clone());
             if !goes_on {
                 intervals.push((std::mem::take(&mut current), together[0].at.clone()));
             }

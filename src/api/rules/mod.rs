@@ -7,7 +7,10 @@ mod text;
 
 use std::collections::BTreeMap;
 
+use watchword_engine::compile;
+
 use super::prelude::*;
+use crate::catalog::Review;
 use crate::store::rules::{self, StoredRule};
 use reply::{Checked, RuleReply};
 pub(super) use reply::{Diagnostic, shown};
@@ -25,14 +28,26 @@ async fn find(state: &AppState, name: &str) -> Result<StoredRule, Problem> {
 }
 
 async fn show(state: &AppState, name: &str, created: bool) -> Versioned<RuleReply> {
-    Tagged::new(find(state, name).await?, created, |rule| Ok(rule.into()))
+    let mut rule = find(state, name).await?;
+    review(state, std::slice::from_mut(&mut rule)).await;
+    Tagged::new(rule, created, |rule| Ok(rule.into()))
+}
+
+/// Adds what a new rule would be refused for to their warnings.
+async fn review(state: &AppState, rules: &mut [StoredRule]) {
+    let mut review = Review::new(&state.sources);
+    for rule in rules {
+        let objections = review.objections(&rule.definition).await;
+        rule.definition.warnings.extend(objections);
+    }
 }
 
 /// List rules by name
 #[utoipa::path(get, path = "/v1/rules", tag = "rules", params(Paging),
     responses((status = 200, description = "A page of rules", body = Page<RuleReply>)))]
 async fn list_rules(state: AppState, paging: Paging) -> Paged<RuleReply> {
-    let rows = rules::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
+    let mut rows = rules::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
+    review(&state, &mut rows).await;
     paging.by_name(rows, |row| Ok(row.into()))
 }
 
@@ -103,7 +118,7 @@ async fn set_paused(state: &AppState, name: &str, paused: bool) -> Versioned<Rul
     responses((status = 200, description = "The rule is good", body = Checked)))]
 async fn check(state: AppState, Text(text): Text) -> Reply<Checked> {
     let mut resolver = state.registry.resolver().await?;
-    let compiled = resolver.compile(&text).await?;
+    let compiled = resolver.resolve(|catalog| compile(&text, catalog)?.admitted()).await?;
     Ok(Json(Checked::new(compiled, &resolver.generated)))
 }
 

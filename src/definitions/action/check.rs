@@ -26,10 +26,14 @@ impl Registry {
 
     async fn check_statement(&self, sql: &mut Sql) -> Result<(), Error> {
         let pool = match sql.elsewhere() {
-            Some(source) => self.sources.writable(source).await.map_err(|error| match error {
-                postgres::Error::Refused(why) => Error::Invalid(format!("source: {why}")),
-                other => Error::Unavailable(format!("source: {other}")),
-            })?,
+            Some(source) => {
+                self.sources.writable(source).await.map(|(pool, _)| pool).map_err(|error| {
+                    match error {
+                        postgres::Error::Refused(why) => Error::Invalid(format!("source: {why}")),
+                        other => Error::Unavailable(format!("source: {other}")),
+                    }
+                })?
+            }
             None => self.pool.clone(),
         };
         let checked = sql.check(&mut *pool.for_purpose(Purpose::Store).acquire().await?).await;

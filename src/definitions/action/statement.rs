@@ -3,6 +3,7 @@
 //! The driver binds only binary values. So PostgreSQL first turns the JSON into values of the
 //! parameters' types, the reverse of `to_json`, and their bytes are bound as they come.
 
+use serde_json::Value;
 use serde_json::value::RawValue;
 use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
@@ -57,8 +58,14 @@ impl<'a> Statement<'a> {
         let columns = Vec::from_iter(
             self.type_names.iter().zip(1..).map(|(name, n)| format!("\"${n}\" {name}")),
         );
-        let members =
-            Vec::from_iter(args.iter().zip(1..).map(|(arg, n)| format!("\"${n}\":{arg}")));
+        let members = args.iter().zip(&self.type_names).zip(1..).map(|((arg, name), n)| {
+            let is_hstore = name.trim_end_matches("[]").rsplit('.').next() == Some("hstore");
+            match is_hstore.then(|| serde_json::from_str(arg.get())) {
+                Some(Ok(pairs)) => format!("\"${n}\":{}", hstore(pairs)),
+                _ => format!("\"${n}\":{arg}"),
+            }
+        });
+        let members = Vec::from_iter(members);
         let sql = format!(
             "SELECT * FROM pg_catalog.json_to_record($1::text::json) AS t ({})",
             columns.join(", ")
@@ -79,6 +86,21 @@ impl<'a> Statement<'a> {
         values.fold(sqlx::query(AssertSqlSafe(sql)), |query, (kind, bytes)| {
             query.bind(Binary { kind, bytes })
         })
+    }
+}
+
+/// PostgreSQL makes an object of an `hstore`, but reads one only from its text.
+fn hstore(value: Value) -> Value {
+    let quote = |text: &str| format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\""));
+    let pair = |(key, value): (String, Value)| match value {
+        Value::Null => format!("{}=>NULL", quote(&key)),
+        Value::String(text) => format!("{}=>{}", quote(&key), quote(&text)),
+        other => format!("{}=>{}", quote(&key), quote(&other.to_string())),
+    };
+    match value {
+        Value::Object(pairs) => Vec::from_iter(pairs.into_iter().map(pair)).join(",").into(),
+        Value::Array(items) => items.into_iter().map(hstore).collect(),
+        other => other,
     }
 }
 

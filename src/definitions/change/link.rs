@@ -10,11 +10,12 @@ use super::plan::Draft;
 use super::write::Staging;
 use super::{Refreshed, Warning};
 use crate::catalog::hierarchy::concept;
-use crate::catalog::{self, Resolver, warning};
+use crate::catalog::{self, Resolver, Review, warning};
 use crate::definitions::action::{Action, cycle};
 use crate::definitions::kind::{Key, Kind};
 use crate::definitions::{Error, stream, uses};
 use crate::source::capture;
+use crate::source::site::PART;
 use crate::store::dispatches::Part;
 use crate::store::rules::{self, StoredRule};
 use crate::store::sources;
@@ -45,14 +46,23 @@ impl Staging<'_> {
     /// What is not in the set, and uses something that has changed (`true`) or a rival of that.
     async fn touched(&mut self, resolver: &mut Resolver) -> Result<BTreeMap<Key, bool>, Error> {
         let mut affected = BTreeMap::new();
+        let mut touched = BTreeMap::new();
         for key in &self.changed {
+            // Its zone has changed, which the rules on it follow.
+            if key.kind == Kind::Source {
+                let all = rules::list(&mut *self.edit.tx, None, i64::MAX).await?;
+                let on = all
+                    .iter()
+                    .filter(|it| it.definition.is_on(&key.name) && !it.name.starts_with(PART));
+                touched.extend(on.map(|rule| (Kind::Rule.named(&rule.name), false)));
+                continue;
+            }
             let has_moved = self.moved.contains(&key.name);
             for rival in uses::rivals(&resolver.catalog, key, has_moved) {
                 affected.entry(rival).or_insert(false);
             }
             affected.insert(key.clone(), true);
         }
-        let mut touched = BTreeMap::new();
         for (key, has_changed) in affected {
             for user in self.other_users(&key).await? {
                 // An action is not to blame for a caller that no longer compiles.
@@ -204,6 +214,11 @@ impl Staging<'_> {
         resolver: &mut Resolver,
     ) -> Result<Compiled, Error> {
         let mut compiled = resolver.compile_alone(text).await?;
+        if !compiled.objections.is_empty()
+            && !self.is_excused(key, text, &compiled, resolver).await?
+        {
+            return Err(Error::Refused(compiled.objections));
+        }
         let calls: Vec<_> = compiled.plan.actions().collect();
         for &(name, given) in &calls {
             let wanted = self.action(name).await?.and_then(|action| action.arguments());
@@ -227,6 +242,22 @@ impl Staging<'_> {
         let cycle = cycle::find(&mut self.edit.tx, actions, &starts, &watches).await?;
         compiled.warnings.extend(cycle);
         Ok(compiled)
+    }
+
+    /// Whether it is the stored rule, and that is open to the same objections already.
+    async fn is_excused(
+        &mut self,
+        key: &Key,
+        text: &str,
+        compiled: &Compiled,
+        resolver: &Resolver,
+    ) -> Result<bool, Error> {
+        let stored = rules::get(&mut *self.edit.tx, &key.name).await?;
+        let Some(stored) = stored.filter(|it| it.definition.source == text) else {
+            return Ok(false);
+        };
+        let known = Review::new(resolver.sources()).objections(&stored.definition).await;
+        Ok(compiled.objections.iter().all(|new| known.iter().any(|old| old.code == new.code)))
     }
 
     /// Hands a rule to the edit, and stores the TAHs that it needed generated.

@@ -9,7 +9,8 @@ use crate::catalog::Resolver;
 use crate::definitions::action::Action;
 use crate::definitions::kind::{Key, Kind, versions_in_files, versions_of};
 use crate::definitions::{Edit, Error, tah};
-use crate::store::{actions, concepts, events, named, profiles, tahs};
+use crate::source::Definition;
+use crate::store::{actions, concepts, events, named, profiles, sources, tahs};
 
 /// A change set under the lock. Dropping it undoes all.
 pub(super) struct Staging<'a> {
@@ -27,6 +28,8 @@ impl<'a> Staging<'a> {
     pub async fn begin(plan: &'a Plan<'a>) -> Result<Option<Staging<'a>>, Error> {
         let mut edit = plan.registry.begin().await?;
         edit.reset = plan.set.options.reset;
+        let has_rule = plan.drafts.values().any(|draft| matches!(draft, Draft::Rule(_)));
+        edit.resets_clock = edit.reset && has_rule && plan.set.basis.is_none();
         if let Some(basis) = &plan.set.basis
             && versions_in_files(&mut edit.tx).await? != *basis
         {
@@ -114,11 +117,14 @@ impl<'a> Staging<'a> {
                 stored.events.insert(name.into(), row);
             }
             // These act on more than our tables, and are stored when they are linked.
-            Draft::Source(_)
-            | Draft::Stream(_)
-            | Draft::Rule(_)
-            | Draft::Part(_)
-            | Draft::Pause(_) => {}
+            Draft::Source(source) => {
+                let before =
+                    sources::get(tx, name).await?.as_ref().map(Definition::of).transpose()?;
+                if before.is_some_and(|before| before.zone != source.definition.zone) {
+                    self.changed.push(key.clone());
+                }
+            }
+            Draft::Stream(_) | Draft::Rule(_) | Draft::Part(_) | Draft::Pause(_) => {}
         }
         Ok(())
     }
@@ -129,6 +135,11 @@ impl Plan<'_> {
     pub async fn load(&self, conn: &mut PgConnection, resolver: &mut Resolver) -> sqlx::Result<()> {
         resolver.load(conn).await?;
         let stays = |kind: Kind, name: &str| !self.deleted.contains(&kind.named(name));
+        for (key, draft) in &self.drafts {
+            if let Draft::Source(source) = draft {
+                resolver.coming_zones.insert(key.name.clone(), source.definition.zone.clone());
+            }
+        }
         let catalog = &mut resolver.catalog;
         let spares = catalog.tahs.extract_if(.., |tah| !stays(Kind::Tah, &tah.name));
         resolver.spares = spares.map(|tah| (tah.name.clone(), tah)).collect();

@@ -34,6 +34,7 @@ mod tests;
 mod triggers;
 mod uninstall;
 mod watch;
+mod zone;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use serde_json::Value;
 use serde_json::value::to_raw_value;
+use watchword_engine::row::parse_json;
 use watchword_engine::sources::{of_query, of_table, query_at, table_at, through};
 use watchword_engine::{Change, Rows, Stamp};
 
@@ -86,7 +87,7 @@ fn firing_from(site: &str, clock: &Clock, is_stated: bool, mut fired: Fired) -> 
     if let Ok(mut body) = serde_json::from_str::<Body>(&fired.body) {
         body.span = body.span.map(convert);
         for text in &mut body.events {
-            let Ok(mut event) = serde_json::from_str(text.get()) else { continue };
+            let Ok(mut event) = parse_json(text.get()) else { continue };
             rename_source(&mut event, site);
             convert_member(&mut event, "time");
             to_raw_value(&event).into_iter().for_each(|event| *text = event);
@@ -106,7 +107,7 @@ fn firing_from(site: &str, clock: &Clock, is_stated: bool, mut fired: Fired) -> 
 
 fn notice_from(site: &str, noted: Noted) -> Noted {
     let event = noted.event.and_then(|text| {
-        let mut event: Value = serde_json::from_str(&text).ok()?;
+        let mut event = parse_json(&text).ok()?;
         rename_source(&mut event, site);
         Some(event.to_string())
     });

@@ -3,3 +3,4 @@
 mod connections;
 mod copies;
 mod reads;
+mod time;

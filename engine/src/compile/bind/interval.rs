@@ -98,8 +98,10 @@ impl<'a> Compiler<'a> {
             let range = Box::new(column.typed().expr);
             let expr = plan::Expr::Bound { range, is_upper, kind: kind.clone() };
             let typed = Value::Typed(Typed { expr, kind: kind.clone() });
-            typed.cast(&Type::Timestamptz, self.options.zone).map_err(|_| fault())
+            typed.cast(&Type::Timestamptz, self).map_err(|_| fault())
         };
-        Ok([bound(false)?, bound(true)?])
+        let ends = [bound(false)?, bound(true)?];
+        self.claim_zone(expr.span, expr, Steps::of(step));
+        Ok(ends)
     }
 }

@@ -91,10 +91,12 @@ impl<'a> Compiler<'a> {
                     || Fault::new("no_row", part.span, "this event has no row to take a key from");
                 return Err(fault.unwrap_or_else(|| none().hint("leave out its own PER")));
             };
-            let values = found.into_iter().filter_map(|(step, value)| {
-                Some((step, value.cast(&kind, self.options.zone).ok()?))
-            });
-            Ok((part.to_string(), Typed { expr: Plan::OfLatest(values.collect()), kind }))
+            let values = found
+                .into_iter()
+                .filter_map(|(step, value)| Some((step, value.cast(&kind, self).ok()?)));
+            let expr = Plan::OfLatest(values.collect());
+            self.claim_zone(part.span, part, inner);
+            Ok((part.to_string(), Typed { expr, kind }))
         });
         parts.collect()
     }
@@ -170,9 +172,11 @@ impl<'a> Compiler<'a> {
         let parts: Vec<_> = keyed.iter().map(|step| Operand::Typed(part(step).1)).collect();
         if let (true, Ok(kind)) = (model_kind.is_time(), common(&parts)) {
             for (step, part) in keyed.iter().zip(parts) {
-                if let Ok(expr) = part.cast(&kind, self.options.zone) {
+                if let Ok(expr) = part.cast(&kind, self) {
                     self.steps[step].step.key[position].1 = Typed { expr, kind: kind.clone() };
                 }
+                let text = format!("the key {}", self.steps[step].step.key[position].0);
+                self.claim_zone(self.steps[step].span, text, Steps::of(step));
             }
         }
         Ok(())

@@ -163,13 +163,16 @@ impl<'a> Compiler<'a> {
         else {
             return Ok(());
         };
+        let before = self.zoned.len();
         let due = self.moment(expr, step, "DUE")?;
+        let zone = self.options.zone.checksum().filter(|_| self.zoned.len() > before);
         let columns = table.primary_key.iter().map(|name| {
             Ok(self.column_of(step, Side::Latest, &Name::new(name, expr.span), expr.span)?.typed())
         });
         let columns = columns.collect::<Fallible<_>>()?;
-        if let Source::Due { moment, primary_key, .. } = &mut self.steps[step].step.source {
+        if let Source::Due { moment, primary_key, basis, .. } = &mut self.steps[step].step.source {
             (*moment, *primary_key) = (due, columns);
+            basis.extend(zone.map(|checksum| format!(" in zone {checksum:08x}")));
         }
         Ok(())
     }
@@ -296,7 +299,13 @@ impl<'a> Compiler<'a> {
         super::exact::settle_argument(&mut exact);
         self.reads(&exact, scope)?;
         match self.listed(&exact, Context { scope, may_split: false }) {
-            Ok(operand) => Ok(Argument::Value(operand.settle())),
+            Ok(operand) => {
+                let mut value = operand.settle();
+                if let ExprKind::Column(names) = &exact.kind {
+                    value.kind = self.resolve(names, scope)?.column().json_kind().into_owned();
+                }
+                Ok(Argument::Value(value))
+            }
             Err(Stop::Unlisted) => self.deferred(&exact, scope).map(Argument::Query),
             Err(Stop::Fault(fault)) => Err(fault),
         }

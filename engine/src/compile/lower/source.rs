@@ -7,9 +7,10 @@ use croner::parser::Seconds;
 use crate::align::{Listing, OCCURRED_AT};
 use crate::change::Op;
 use crate::compile::draft::{Draft, Inherited, RowOf};
-use crate::compile::{Compiler, Need, NoTable, TableName, follow_on, options};
+use crate::compile::zone::{self, Stake};
+use crate::compile::{Compiler, Need, NoTable, TableName, follow_on};
 use crate::diagnostic::{Fallible, Fault, Span};
-use crate::plan::{self, Schedule, Source, Watched};
+use crate::plan::{self, Schedule, Source, Steps, Watched};
 use crate::row::{Table, Type};
 use crate::syntax::ast::{self, Change, Interval, Primary};
 use crate::syntax::expr::{Expr, ExprKind};
@@ -43,6 +44,7 @@ impl<'a> Compiler<'a> {
             }
             _ => {
                 let schedule = self.schedule(primary, span);
+                self.claim_zone(span, primary, Steps::NONE);
                 (
                     "tick",
                     schedule.map(|ticks| self.draft(Source::Ticks(ticks), RowOf::Nothing, span)),
@@ -119,7 +121,13 @@ impl<'a> Compiler<'a> {
                 .hint(format!("add one: ALTER TABLE {name} ADD PRIMARY KEY (…)")));
         }
         let (text, primary_key) = (moment.to_string(), Vec::new());
-        let source = Source::Due { table: index, moment: plan::Expr::Now, text, primary_key };
+        let source = Source::Due {
+            table: index,
+            moment: plan::Expr::Now,
+            basis: text.clone(),
+            text,
+            primary_key,
+        };
         let draft = self.draft(source, RowOf::Table { table, has_new: true, has_old: false }, span);
         Ok(Draft { per: inherited.per, due: Some(moment), ..draft })
     }
@@ -190,9 +198,9 @@ impl<'a> Compiler<'a> {
     fn schedule(&self, primary: &Primary, span: Span) -> Fallible<Schedule> {
         let bad =
             |span, message: String, hint: &str| Fault::new("bad_time", span, message).hint(hint);
-        let zone = |zone: &Option<Expr>| match zone {
-            Some(zone) => options::zone(literal(zone)?, zone.span),
-            None => Ok(self.options.zone),
+        let zone = |zone: &Option<Expr>, matters: bool| match zone {
+            Some(zone) => zone::find(self.catalog.zone_data, literal(zone)?, zone.span),
+            None => Ok(self.zone_for(matters.then_some(Stake::Result))),
         };
         match primary {
             Primary::Every(period) if period.0 < SECOND / 10 => {
@@ -202,7 +210,11 @@ impl<'a> Compiler<'a> {
             Primary::Every(period) => Ok(Schedule::Every(period.0)),
             Primary::At(moment) => {
                 let text = literal(moment)?;
-                let parsed = calendar::parse(&Type::Timestamptz, text, self.options.zone);
+                let parsed = calendar::parse(
+                    &Type::Timestamptz,
+                    text,
+                    zone(&None, zone::lacks_offset(text))?,
+                );
                 let parsed = parsed.and_then(|time| time.try_into().ok());
                 parsed.filter(|time| time::RANGE.contains(time)).map(Schedule::At).ok_or_else(
                     || {
@@ -220,20 +232,25 @@ impl<'a> Compiler<'a> {
                 let second = micros.ok_or_else(fault)? / calendar::SECOND;
                 let pattern =
                     format!("{} {} {} * * *", second % 60, second / 60 % 60, second / 3600);
-                Schedule::calendar(&pattern, Seconds::Required, zone(in_zone)?).map_err(|_| fault())
+                Schedule::calendar(&pattern, Seconds::Required, zone(in_zone, true)?)
+                    .map_err(|_| fault())
             }
             Primary::Cron(pattern, in_zone) => {
                 let text = literal(pattern)?;
                 let hint =
                     "write minute, hour, day of month, month and day of week: '0 9 * * MON-FRI'";
-                let schedule = Schedule::calendar(text, Seconds::Disallowed, zone(in_zone)?)
-                    .map_err(|why| {
-                        let why = match text.split_whitespace().count() {
-                            5 => why,
-                            count => format!("it has {count} fields, not 5"),
-                        };
-                        bad(pattern.span, format!("'{text}' is no schedule: {why}"), hint)
-                    })?;
+                let schedule = Schedule::calendar(
+                    text,
+                    Seconds::Disallowed,
+                    zone(in_zone, !is_alike_everywhere(text))?,
+                )
+                .map_err(|why| {
+                    let why = match text.split_whitespace().count() {
+                        5 => why,
+                        count => format!("it has {count} fields, not 5"),
+                    };
+                    bad(pattern.span, format!("'{text}' is no schedule: {why}"), hint)
+                })?;
                 match schedule.after(0) {
                     Some(_) => Ok(schedule),
                     None => Err(bad(pattern.span, format!("'{text}' never occurs"), hint)),
@@ -242,6 +259,12 @@ impl<'a> Compiler<'a> {
             _ => Err(follow_on()),
         }
     }
+}
+
+/// Every zone is a whole number of quarter hours from UTC.
+fn is_alike_everywhere(cron: &str) -> bool {
+    let fields = Vec::from_iter(cron.split_whitespace());
+    matches!(fields[..], ["*" | "*/1" | "*/3" | "*/5" | "*/15", "*", "*", "*", "*"])
 }
 
 /// When a message occurred, in a stream that estimates it.

@@ -1,7 +1,7 @@
 //! Brings operands to a common type by PostgreSQL's rules, where the engine knows them.
 
-use chrono_tz::Tz;
-
+use crate::compile::Compiler;
+use crate::compile::zone::{self, Stake};
 use crate::diagnostic::Fault;
 use crate::plan::{Expr, Typed};
 use crate::row::Type;
@@ -55,10 +55,12 @@ impl Operand {
     }
 
     /// As `::kind` converts it.
-    pub fn cast(self, kind: &Type, zone: Tz) -> Listed<Expr> {
+    pub fn cast(self, kind: &Type, rule: &Compiler<'_>) -> Listed<Expr> {
         let from = match self {
             Operand::Literal(None) => return Ok(Expr::Const(Value::Null)),
             Operand::Literal(Some(text)) => {
+                let is_local = *kind == Type::Timestamptz && zone::lacks_offset(&text);
+                let zone = rule.zone_for(is_local.then_some(Stake::Result));
                 return Value::literal(kind, &text, zone).map(Expr::Const).ok_or(Stop::Unlisted);
             }
             Operand::Typed(from) if from.kind == *kind => return Ok(from.expr),
@@ -68,6 +70,7 @@ impl Operand {
         if from.kind.is_integer() && kind.is_integer() && from.kind.rank() < kind.rank() {
             return Ok(from.expr);
         }
+        let zone = rule.zone_for(zone::of_cast(&from.kind, kind));
         if let Expr::Const(value) = &from.expr
             && let Ok(value) = cast::cast(value.clone(), &from.kind, kind, zone)
         {
@@ -77,9 +80,9 @@ impl Operand {
     }
 
     /// For a place that takes one type and converts nothing to it.
-    pub fn exactly(self, kind: &Type, zone: Tz) -> Listed<Expr> {
+    pub fn exactly(self, kind: &Type, rule: &Compiler<'_>) -> Listed<Expr> {
         listed_if(self.kind().is_none_or(|found| found == kind))?;
-        self.cast(kind, zone)
+        self.cast(kind, rule)
     }
 }
 

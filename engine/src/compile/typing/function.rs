@@ -27,11 +27,10 @@ impl Compiler<'_> {
             return Ok(Operand::Typed(self.history(function, span, context.scope)?));
         }
         listed_if(!function.star && !function.distinct && function.filter.is_none())?;
-        let zone = self.options.zone;
         let name = function.plain_name().ok_or(Stop::Unlisted)?;
         let mut args = self.operands(&function.args, context)?;
         let all = |args: Vec<Operand>, kind: &Type| -> Listed<Vec<Plan>> {
-            args.into_iter().map(|arg| arg.cast(kind, zone)).collect()
+            args.into_iter().map(|arg| arg.cast(kind, self)).collect()
         };
         Ok(match (name, args.len()) {
             ("now", 0) => typed(Plan::Now, Type::Timestamptz),
@@ -55,14 +54,14 @@ impl Compiler<'_> {
                 typed(Plan::NullIf(self.pair(args.remove(0), &kind, other, &kind)?), kind)
             }
             ("length" | "char_length", 1) => typed(
-                Plan::Length(Box::new(args.remove(0).exactly(&Type::Text, zone)?)),
+                Plan::Length(Box::new(args.remove(0).exactly(&Type::Text, self)?)),
                 Type::Int4,
             ),
             ("round", 2) => {
                 let ExprKind::Number(places) = &function.args[1].kind else {
                     return Err(Stop::Unlisted);
                 };
-                let value = args.remove(0).exactly(&Type::Numeric, zone)?;
+                let value = args.remove(0).exactly(&Type::Numeric, self)?;
                 let places = places.parse().map_err(|_| Stop::Unlisted)?;
                 typed(Plan::Round(Box::new(value), places), Type::Numeric)
             }
@@ -82,7 +81,7 @@ impl Compiler<'_> {
         let kind = arg.kind().filter(|kind| kind.is_number()).ok_or(Stop::Unlisted)?;
         let kind =
             if op == Unary::Abs || *kind == Type::Numeric { kind.clone() } else { Type::Float8 };
-        let arg = Typed { expr: arg.cast(&kind, self.options.zone)?, kind: kind.clone() };
+        let arg = Typed { expr: arg.cast(&kind, self)?, kind: kind.clone() };
         Ok(typed(Plan::Unary(op, Box::new(arg)), kind))
     }
 
@@ -235,7 +234,7 @@ impl Compiler<'_> {
         };
         let kind = kind.ok_or_else(fault)?;
         let input_kind = if fold == Fold::Count { given.clone() } else { kind.clone() };
-        let mut expr = input.cast(&input_kind, self.options.zone).map_err(|_| fault())?;
+        let mut expr = input.cast(&input_kind, self).map_err(|_| fault())?;
         if let Some(filter) = &function.filter {
             let kept = self.condition(filter, scope)?;
             expr = Plan::Case(vec![(kept, expr)], Box::new(Plan::Const(Value::Null)));

@@ -5,6 +5,7 @@ mod coerce;
 mod function;
 mod operator;
 mod sql;
+mod subquery;
 
 pub(super) use coerce::{Listed, Operand, Stop, common};
 
@@ -71,7 +72,9 @@ impl Compiler<'_> {
         let operand = self.operand(expr, scope)?;
         let found = operand.kind().map_or("text", describe);
         let fits = operand.kind().is_none_or(accepts);
-        operand.cast(kind, self.options.zone).ok().filter(|_| fits).ok_or_else(|| {
+        let cast = operand.cast(kind, self);
+        self.claim_zone_for(expr, scope);
+        cast.ok().filter(|_| fits).ok_or_else(|| {
             Fault::new("type", expr.span, format!("{expr} is {found}, not {}", describe(kind)))
                 .hint(hint)
         })

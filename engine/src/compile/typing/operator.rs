@@ -2,7 +2,7 @@
 
 use super::Context;
 use super::coerce::{Listed, Operand, Stop, common, is_ordered, listed_if, shared, typed};
-use crate::compile::Compiler;
+use crate::compile::{Compiler, zone};
 use crate::diagnostic::Fault;
 use crate::plan::{Comparison, Expr as Plan, Typed};
 use crate::row::Type;
@@ -14,7 +14,18 @@ use crate::value::{Arithmetic, Value};
 
 impl Compiler<'_> {
     pub(in crate::compile) fn listed(&mut self, expr: &Expr, context: Context) -> Listed<Operand> {
-        let zone = self.options.zone;
+        // What an operator has converted so far is not its next operand's doing.
+        let outer = self.stake.take();
+        let listed = self.listed_node(expr, context);
+        if let Ok(Operand::Typed(typed)) = &listed {
+            self.zone_for(zone::of_operation(&typed.expr));
+            self.claim_zone_for(expr, context.scope);
+        }
+        self.stake.set(outer);
+        listed
+    }
+
+    fn listed_node(&mut self, expr: &Expr, context: Context) -> Listed<Operand> {
         Ok(match &expr.kind {
             ExprKind::Null => Operand::Literal(None),
             ExprKind::Text(text) => Operand::Literal(Some(text.clone())),
@@ -23,7 +34,7 @@ impl Compiler<'_> {
             ExprKind::Column(names) => Operand::Typed(self.resolve(names, context.scope)?.typed()),
             ExprKind::Cast(inner, name) => {
                 let kind = Type::named(name).ok_or(Stop::Unlisted)?;
-                typed(self.part(inner, context)?.cast(&kind, zone)?, kind)
+                typed(self.part(inner, context)?.cast(&kind, self)?, kind)
             }
             ExprKind::Prefix(symbol, inner) if symbol == "-" => self.negative(inner, context)?,
             ExprKind::Binary(left, symbol, right) => {
@@ -76,7 +87,7 @@ impl Compiler<'_> {
     }
 
     pub(super) fn truth(&mut self, expr: &Expr, context: Context) -> Listed<Plan> {
-        self.part(expr, context)?.exactly(&Type::Bool, self.options.zone)
+        self.part(expr, context)?.exactly(&Type::Bool, self)
     }
 
     fn truths(&mut self, parts: &[Expr], context: Context) -> Listed<Vec<Plan>> {
@@ -122,7 +133,7 @@ impl Compiler<'_> {
         right: Operand,
         b: &Type,
     ) -> Listed<Box<[Plan; 2]>> {
-        Ok(Box::new([left.cast(a, self.options.zone)?, right.cast(b, self.options.zone)?]))
+        Ok(Box::new([left.cast(a, self)?, right.cast(b, self)?]))
     }
 
     fn compare(&self, left: Operand, comparison: Comparison, right: Operand) -> Listed<Plan> {
@@ -168,7 +179,6 @@ impl Compiler<'_> {
     }
 
     fn test(&mut self, subject: Operand, test: &Test, context: Context) -> Listed<Plan> {
-        let zone = self.options.zone;
         Ok(match test {
             Test::Null => {
                 // A composite is NULL when all its fields are, which its text does not show.
@@ -177,7 +187,7 @@ impl Compiler<'_> {
             }
             Test::Truth(truth) => {
                 let wanted = Plan::Const(truth.map_or(Value::Null, Value::Bool));
-                not(Plan::Distinct(Box::new([subject.exactly(&Type::Bool, zone)?, wanted])))
+                not(Plan::Distinct(Box::new([subject.exactly(&Type::Bool, self)?, wanted])))
             }
             Test::DistinctFrom(other) => {
                 let other = self.part(other, context)?;
@@ -212,7 +222,7 @@ impl Compiler<'_> {
             Test::Like(pattern) => {
                 let ExprKind::Text(pattern) = &pattern.kind else { return Err(Stop::Unlisted) };
                 let pattern = Like::new(pattern).ok_or(Stop::Unlisted)?;
-                Plan::Like(Box::new(subject.exactly(&Type::Text, zone)?), pattern)
+                Plan::Like(Box::new(subject.exactly(&Type::Text, self)?), pattern)
             }
         })
     }
@@ -228,7 +238,6 @@ impl Compiler<'_> {
         otherwise: Option<&Expr>,
         context: Context,
     ) -> Listed<Operand> {
-        let zone = self.options.zone;
         let subject = subject.map(|subject| self.part(subject, context)).transpose()?;
         let otherwise =
             otherwise.map_or(Ok(Operand::Literal(None)), |last| self.part(last, context))?;
@@ -238,14 +247,14 @@ impl Compiler<'_> {
             let when = self.part(when, context)?;
             tests.push(match subject.clone().map(Operand::settle) {
                 Some(subject) => self.compare(Operand::Typed(subject), Comparison::Equal, when)?,
-                None => when.exactly(&Type::Bool, zone)?,
+                None => when.exactly(&Type::Bool, self)?,
             });
             results.push(self.part(then, context)?);
         }
         let kind = common(results.iter().chain([&otherwise]))?;
         let results: Listed<Vec<_>> =
-            results.into_iter().map(|result| result.cast(&kind, zone)).collect();
-        let otherwise = Box::new(otherwise.cast(&kind, zone)?);
+            results.into_iter().map(|result| result.cast(&kind, self)).collect();
+        let otherwise = Box::new(otherwise.cast(&kind, self)?);
         Ok(typed(Plan::Case(tests.into_iter().zip(results?).collect(), otherwise), kind))
     }
 
@@ -256,7 +265,7 @@ impl Compiler<'_> {
                 Operand::Typed(Typed { expr, kind: Type::Json | Type::Array(_) | Type::Other }) => {
                     Ok(expr)
                 }
-                other => other.cast(&Type::Text, self.options.zone),
+                other => other.cast(&Type::Text, self),
             },
             Fragment::Text(text) | Fragment::Words(_, text) => {
                 Ok(Plan::Const(Value::Text(text.clone().into())))

@@ -1,13 +1,14 @@
 //! Writes the SQL that has the source compute an expression. Row values reach it only as `$1`.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
-use super::is_stateful;
+use super::{is_stateful, subquery};
 use crate::compile::draft::RowOf;
 use crate::compile::scope::{Resolved, Scope};
 use crate::compile::{Compiler, Need};
 use crate::diagnostic::{Fallible, Fault};
-use crate::plan::{self, Note, NoteKind, Query, Side, StepId, Typed};
+use crate::plan::{self, Note, NoteKind, Query, Side, Source, StepId, Typed};
 use crate::row::{Column, Table, Type};
 use crate::sources::query_at;
 use crate::syntax::expr::{Expr, ExprKind, Fragment, Level};
@@ -63,6 +64,11 @@ impl<'a> Compiler<'a> {
         for step in steps.into_iter().rev() {
             let subject = scope.subject.filter(|subject| *subject == step);
             let (query, kind) = self.query(expr, scope, subject, "")?;
+            if matches!(self.steps[step].step.source, Source::Ticks(_))
+                && may_read_tables(expr, &query)
+            {
+                self.reads_tables_at_ticks();
+            }
             let note =
                 Note { id: expr.to_string(), kind: kind.clone(), how: NoteKind::Computed(query) };
             values.push(plan::Expr::Note { step, index: self.note(step, note) });
@@ -73,7 +79,11 @@ impl<'a> Compiler<'a> {
 
     /// The query for an argument of `DO` that is evaluated when the action runs.
     pub(in crate::compile) fn deferred(&mut self, expr: &Expr, scope: Scope) -> Fallible<Query> {
-        Ok(self.query(expr, scope, scope.subject, "to_jsonb")?.0)
+        let (query, _) = self.query(expr, scope, scope.subject, "to_jsonb")?;
+        if may_read_tables(expr, &query) {
+            self.reads_tables_at_ticks();
+        }
+        Ok(query)
     }
 
     fn query(
@@ -83,6 +93,7 @@ impl<'a> Compiler<'a> {
         subject: Option<StepId>,
         wrapper: &str,
     ) -> Fallible<(Query, Type)> {
+        self.claim_zone_for_sql(expr, scope);
         let mut written = Written::default();
         let mut body = expr.clone();
         self.rewrite(&mut body, scope, &mut written)?;
@@ -187,17 +198,17 @@ impl<'a> Compiler<'a> {
         fragments: &[Fragment],
         scope: Scope,
     ) -> Fallible<Vec<(usize, Resolved<'a>)>> {
-        let words = || {
-            fragments.iter().enumerate().filter_map(|(index, fragment)| match fragment {
-                Fragment::Words(names, _) => Some((index, names.as_slice())),
-                _ => None,
-            })
-        };
+        let brought_in = subquery::names_brought_in(fragments);
+        let words = fragments.iter().enumerate().filter_map(|(index, fragment)| match fragment {
+            Fragment::Words(names, _) => Some((index, names.as_slice())),
+            _ => None,
+        });
         // A name that the subquery itself brings in, as a table or an alias, hides a step's.
-        let hidden: BTreeSet<_> =
-            words().filter_map(|(_, names)| Some(&names.last()?.text)).collect();
-        let ours = words().filter(|(_, names)| {
-            names.len() > 1 && self.is_ours(&names[0], scope) && !hidden.contains(&names[0].text)
+        let ours = words.filter(|(index, names)| {
+            let hides = |(name, reach): &(&str, Range<usize>)| {
+                *name == names[0].text && reach.contains(index)
+            };
+            names.len() > 1 && self.is_ours(&names[0], scope) && !brought_in.iter().any(hides)
         });
         ours.map(|(index, names)| Ok((index, self.resolve(names, scope)?))).collect()
     }
@@ -246,6 +257,16 @@ impl<'a> Compiler<'a> {
         expr.kind = ExprKind::Sql(Level::Atom, vec![Fragment::Text(text)]);
         Ok(())
     }
+}
+
+/// Whether it has a subquery, or else has no input, and so nothing but tables to go by.
+fn may_read_tables(expr: &Expr, query: &Query) -> bool {
+    fn has_subquery(expr: &Expr) -> bool {
+        let selects = |it: &Fragment| subquery::is_word(Some(it), "select table");
+        matches!(&expr.kind, ExprKind::Sql(_, fragments) if fragments.iter().any(selects))
+            || expr.children().into_iter().any(has_subquery)
+    }
+    query.inputs.is_empty() || has_subquery(expr)
 }
 
 /// The definition of `INSERTED` or `DELETED` for a `WITH`.

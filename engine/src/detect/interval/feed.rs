@@ -111,6 +111,18 @@ impl Detector {
         self.renew(plan);
     }
 
+    /// Takes an interval that opened before the rule started. Its moments until now are past.
+    pub(in crate::detect) fn find_open(&mut self, plan: &Plan, opener: Event) {
+        let opener = Arc::new(opener);
+        self.clock_is_dirty = true;
+        self.each_group(plan, opener.step, &Key::default(), |context, group, track| {
+            let line = &mut group.lines[track];
+            line.open = Some((opener.time, opener.clone()));
+            line.has_lasted =
+                matches!(context.event.form, Form::Lasts(length) if opener.time + length <= context.now);
+        });
+    }
+
     /// Has what holds count again for the keys that have just become valid.
     fn renew(&mut self, plan: &Plan) {
         for (index, matcher) in plan.matchers.iter().enumerate() {

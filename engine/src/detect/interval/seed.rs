@@ -30,6 +30,8 @@ pub(in crate::detect) struct Seeds {
     /// The tables that have been read.
     tables_read: Vec<usize>,
     latest: BTreeMap<(StepId, Key), (Rank, Arrival)>,
+    /// At the start, the rows that are dated after it. Each waits for its moment.
+    ahead: Vec<Arrival>,
     count: u64,
     /// When the last table was read, and whether that one is still being read.
     read_at: (Time, bool),
@@ -93,11 +95,9 @@ impl Detector {
         if !self.intervals.seeds.read_at.1 {
             self.intervals.seeds.read_at = (read_at, true);
         }
-        // At the start, a row from after it is not one that was there, and comes through the log.
-        let (start, newest) = match (self.is_rereading(), self.intervals.seeds.read_at.0) {
-            (true, read_at) => (read_at, read_at + plan.options.max_ahead),
-            (false, _) => (self.clock, self.clock),
-        };
+        let is_again = self.is_rereading();
+        let start = if is_again { self.intervals.seeds.read_at.0 } else { self.clock };
+        let newest = start + plan.options.max_ahead;
         let watched = &plan.tables[table];
         let change = |row| Arc::new(Change::of_row(watched.name.clone(), start, None, Some(row)));
         let changes: Vec<_> = rows.into_iter().map(change).collect();
@@ -124,11 +124,14 @@ impl Detector {
                 seeds.holders.extend(is_holder.then_some(holder));
                 seeds.count += 1;
                 let (id, rank) = ((step, key), (time, serial(row), is_holder, seeds.count));
-                if seeds.latest.get(&id).is_none_or(|(known, _)| *known < rank) {
+                let arrival = || {
                     let (steps, notes) = (Steps::of(step), vec![(step, event.notes)]);
-                    seeds
-                        .latest
-                        .insert(id, (rank, Arrival { change: change.clone(), steps, notes }));
+                    Arrival { change: change.clone(), steps, notes }
+                };
+                if time > start && !is_again {
+                    seeds.ahead.push(arrival());
+                } else if seeds.latest.get(&id).is_none_or(|(known, _)| *known < rank) {
+                    seeds.latest.insert(id, (rank, arrival()));
                 }
             }
         }
@@ -198,7 +201,8 @@ impl Detector {
         });
         self.end_unfounded(plan, |_| true);
         let applied = Seeds { are_applied: true, ..Seeds::default() };
-        let mut rows = Vec::from_iter(std::mem::replace(&mut self.intervals.seeds, applied).latest);
+        let Seeds { latest, ahead, .. } = std::mem::replace(&mut self.intervals.seeds, applied);
+        let mut rows = Vec::from_iter(latest);
         rows.sort_by_key(|(_, (rank, _))| *rank);
         self.clock_is_dirty = true;
         if is_again && self.reorder.is_none() {
@@ -216,7 +220,7 @@ impl Detector {
                 None => self.occur(plan, &arrival, self.position + 1, database)?,
             }
         }
-        Ok(())
+        ahead.into_iter().try_for_each(|arrival| self.admit(plan, arrival, database))
     }
 
     /// Ends the intervals of these holders, where the key now has no row or one that says so.

@@ -326,13 +326,18 @@ impl RunningMatcher {
     /// Hands on the matches that fire, and brings the books up to date with the touched attempts.
     fn conclude(&mut self, slot: usize, run: &mut Run<'_>) {
         let matcher = run.matcher;
+        let is_valid_by_key = self.partitions[slot].open & !self.partitions[KEYLESS].open != 0;
         let Partition { key, attempts, .. } = &mut self.partitions[slot];
         if !self.complete.is_empty() {
             select::select(matcher, &mut self.complete, attempts, &mut self.touched);
         }
         for (_, Thread { trail, is_maybe, .. }) in self.complete.drain(..) {
-            // A match with no keyed event is the same for every key, and fires for none of them.
-            if slot == KEYLESS || trail.iter().any(|event| event.has_key(run.plan)) {
+            // A match with no keyed event is the same for every key, and fires for none of them,
+            // unless the key's own event has made the pattern valid.
+            if slot == KEYLESS
+                || is_valid_by_key
+                || trail.iter().any(|event| event.has_key(run.plan))
+            {
                 let end = trail
                     .iter()
                     .next()

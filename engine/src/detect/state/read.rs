@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use chrono_tz::Tz;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
@@ -24,6 +23,7 @@ use crate::plan::{NoteKind, Plan, StepId};
 use crate::row::{Layout, Row};
 use crate::value::Value;
 use crate::value::key::Key;
+use crate::zone::Zone;
 
 type Read<T> = Result<T, StateError>;
 
@@ -340,7 +340,7 @@ impl Reader {
             entries.extend(added.iter().map(|(time, text)| {
                 let value = text
                     .as_deref()
-                    .and_then(|text| Value::parse(&window.input().kind, text, Tz::UTC));
+                    .and_then(|text| Value::parse(&window.input().kind, text, Zone::UTC));
                 (*time, value.map_or(Value::Null, Value::into_owned))
             }));
             entries.drain(..entries.len().saturating_sub(keep));
@@ -360,11 +360,13 @@ impl Reader {
         }
         detector.ticks = Ticks::new(&plan, detector.clock);
         detector.timers.reindex(&plan);
+        detector.reorder.iter_mut().for_each(|reorder| reorder.reindex(&plan));
         detector.throttled.reindex();
         detector.windows.reindex();
         detector.nearby.reindex();
         detector.intervals.reindex(&plan);
-        (detector.clock_is_dirty, detector.needs_calendar) = (false, false);
+        detector.clock_is_dirty = false;
+        detector.needs_calendar = detector.position == 0 && !plan.intervals.is_empty();
         Ok(detector)
     }
 }

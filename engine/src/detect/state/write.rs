@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use chrono_tz::Tz;
 use foldhash::HashMap;
 
 use super::Saved;
@@ -20,6 +19,7 @@ use crate::row::{Row, Type};
 use crate::time::Time;
 use crate::value::Value;
 use crate::value::key::Key;
+use crate::zone::Zone;
 
 /// A blob is closed at about this many bytes, so that a large state is written in slices.
 const SLICE: usize = 4 << 20;
@@ -289,5 +289,5 @@ fn notes(plan: &Plan, step: StepId, values: &Notes) -> format::Notes {
 }
 
 fn text(value: &Value<'_>, kind: &Type) -> Option<String> {
-    value.borrow().into_text(kind, Tz::UTC).map(Into::into)
+    value.borrow().into_text(kind, Zone::UTC).map(Into::into)
 }

@@ -15,6 +15,7 @@ use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::IgnoredAny;
+use watchword_engine::row::parse_json;
 
 use crate::setting::{self, Setting};
 pub use check::check;
@@ -57,7 +58,7 @@ pub fn render(
     default_body: &str,
     delivery_id: &str,
 ) -> Result<String, String> {
-    let body = serde_json::from_str(default_body)
+    let body = parse_json(default_body)
         .map_err(|error| format!("{field}: the firing cannot be read into a template: {error}"))?;
     let text = fill(template, format, body, delivery_id, read_secret)
         .map_err(|error| describe(field, &error))?;
