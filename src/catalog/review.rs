@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use sqlx::PgPool;
 use watchword_engine::Diagnostic;
 use watchword_engine::compile::{Catalog, Need, NotCompiled, SourceZone, ZoneQuestion, compile};
 use watchword_engine::sources::HOME;
 
+use crate::postgres::PgPool;
 use crate::source::Sources;
 use crate::source::database::{Check, Level};
 use crate::store::clock;

@@ -66,7 +66,7 @@ pub async fn examine(pool: &PgPool, sources: &Sources, source: &str) -> Result<V
     for stored in actions::list(pool, None, i64::MAX).await.map_err(of_store)? {
         let Ok(Action { kind: Kind::Sql(mut sql), .. }) = Action::of(&stored) else { continue };
         if sql.elsewhere().unwrap_or(HOME) == source {
-            let pool = sources.writable(source).await?.for_purpose(Purpose::Store);
+            let pool = sources.writable(source).await?.0.for_purpose(Purpose::Store);
             let mut conn = pool.acquire().await.map_err(of_store)?;
             let checked = sql.check(&mut conn).await;
             let Some(error) = checked.err().filter(|it| !store::is_transient(it)) else { continue };
