@@ -16,6 +16,8 @@ pub struct Change {
     pub op: Op,
     /// When it arrived, on the clock that [`Detector::advance`](crate::Detector::advance) is given.
     pub written: Time,
+    /// How long before that it was written, if its transaction committed late. It is not stored.
+    pub delay: i64,
     /// How the clock of its source stood to that one.
     pub stamp: Stamp,
     /// How many actions in a row led to it.
@@ -108,6 +110,7 @@ impl Change {
             table,
             op,
             written,
+            delay: 0,
             stamp: Stamp::default(),
             depth: 0,
             rows: Rows::One { old, new },

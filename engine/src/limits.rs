@@ -22,6 +22,8 @@ pub const DURATION_DAYS: i64 = 36_500;
 pub const PARTIAL_MATCHES: usize = 1_000_000;
 /// Firings of one rule from one page of changes, unless `max_partial` is higher. They are held in memory.
 pub const FIRINGS: usize = 1_000_000;
+/// Bytes of the rows that one rule keeps behind a deadline which waits for a transaction.
+pub const DEFERRED_BYTES: usize = 256 << 20;
 /// The error of another source's clock, in microseconds, that partial matches wait for.
 pub const CLOCK_ERROR: i64 = 5_000_000;
 /// The drift of another source's clock, in parts per million, that partial matches wait for.

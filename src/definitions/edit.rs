@@ -192,7 +192,8 @@ impl Edit {
     }
 
     async fn install(&mut self, changed: &[Changed]) -> Result<Vec<Reading>, Error> {
-        self.watch(watches(changed)).await?;
+        let edited = changed.iter().filter(|changed| changed.before.is_some());
+        self.watch(watches(changed), watches(edited)).await?;
         let mut readings = Vec::new();
         for Changed { before, definition, part, .. } in changed {
             readings.push(self.reading(before.as_ref(), definition, part.as_ref()).await?);
@@ -264,6 +265,6 @@ impl Edit {
     }
 }
 
-fn watches(changed: &[Changed]) -> Vec<&Watched> {
-    changed.iter().flat_map(|changed| changed.definition.watches.iter()).collect()
+fn watches<'c>(changed: impl IntoIterator<Item = &'c Changed>) -> Vec<&'c Watched> {
+    changed.into_iter().flat_map(|changed| changed.definition.watches.iter()).collect()
 }

@@ -65,7 +65,12 @@ impl Registry {
 
 impl Edit {
     /// Puts triggers on the tables of databases, one source after another, and has them keep all rows.
-    pub(super) async fn watch(&mut self, watches: Vec<&Watched>) -> Result<(), Error> {
+    /// Those that `edited` rules watch must have no rows left out that are yet to be committed.
+    pub(super) async fn watch(
+        &mut self,
+        watches: Vec<&Watched>,
+        edited: Vec<&Watched>,
+    ) -> Result<(), Error> {
         let mut by_source = BTreeMap::<_, Vec<_>>::new();
         for watched in watches.into_iter().filter(|watched| !watched.is_polled) {
             by_source.entry(sources::first(&watched.source).0).or_default().push(watched.clone());
@@ -77,6 +82,9 @@ impl Edit {
                 within(name, INSTALLING, source.watch(&watches, Duration::ZERO)).await?;
                 let needs = capture::filters(&watched, None, name);
                 within(name, INSTALLING, source.keep_all_rows(&needs)).await?;
+                let edited = edited.iter().filter(|watched| watched.source == name);
+                let edited = Vec::from_iter(edited.map(|watched| capture::watch(watched).table));
+                within(name, INSTALLING, source.check_unfiltered(&edited)).await?;
                 capture::report_gaps(&self.registry.pool, name, &source).await?;
             }
         }

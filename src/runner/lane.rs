@@ -1,5 +1,6 @@
 //! One source in a merge: when it is read, and how far its last batch has been taken.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio_util::task::AbortOnDropHandle;
@@ -7,7 +8,7 @@ use watchword_engine::Time;
 
 use crate::postgres::Error;
 use crate::source::site::dispatch::Standing;
-use crate::source::{Batch, Demand, Item, Position, Source, Watermark};
+use crate::source::{Batch, Demand, Item, Position, Source, Watermark, Writers};
 
 /// A source's word that it has changed is only a hint, so each is read at least this often.
 pub(super) const POLL: Duration = Duration::from_secs(1);
@@ -41,6 +42,8 @@ pub(super) struct Lane {
     pub committing: Option<Position>,
     pub committed: Option<Position>,
     pub watermark: Option<Watermark>,
+    /// Only a log has them.
+    pub writers: Option<Arc<Writers>>,
     /// Why the source cannot be read, and when the try began that found so.
     pub trouble: Option<(String, Instant)>,
     pub standing: Option<Standing>,
@@ -62,6 +65,7 @@ impl Lane {
             has_failed: false,
             has_more: true,
             batch: Batch::default(),
+            writers: matches!(position, Some(Position::Log(_))).then(Arc::default),
             position,
             taken: None,
             is_resumable: true,
@@ -115,7 +119,10 @@ impl Lane {
             return None;
         }
         let next = wanted.iter().filter(|time| Some(**time) > self.watermark.map(|at| at.time));
-        let ahead = next.min().zip(reached).filter(|_| self.trouble.is_none());
+        let look = self.writers.as_ref().zip(reached);
+        let look = look
+            .and_then(|(it, now)| Some(it.next_look(&self.name, &demand.deadlines, now)?.max(now)));
+        let ahead = next.copied().chain(look).min().zip(reached).filter(|_| self.trouble.is_none());
         let ahead = ahead.map(|(time, reached)| Duration::from_micros(time.abs_diff(reached)));
         Some(ended_at + ahead.map_or(POLL, |ahead| ahead.clamp(LEAST_PAUSE, POLL)))
     }
@@ -127,7 +134,8 @@ impl Lane {
         }
         self.committed.take().inspect(|position| source.ack(position));
         let watermark = self.watermark.map_or(0, |watermark| watermark.time);
-        let demand = Demand { watermark, ..demand.clone() };
+        let writers = self.writers.clone().unwrap_or_default();
+        let demand = Demand { watermark, writers, ..demand.clone() };
         self.began_at = Instant::now();
         self.reading = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             let read = source.next(&demand).await;
@@ -196,7 +204,8 @@ impl Lane {
         if !self.batch.items.is_empty() {
             return;
         }
-        let Batch { end, watermark, standing, .. } = std::mem::take(&mut self.batch);
+        let Batch { end, watermark, writers, standing, .. } = std::mem::take(&mut self.batch);
+        self.writers = writers.or(self.writers.take());
         if end.is_some() {
             (self.position, self.is_resumable, self.has_moved) = (end, true, true);
         }

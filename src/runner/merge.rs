@@ -2,6 +2,7 @@
 //! of one.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
@@ -12,7 +13,7 @@ use watchword_engine::Time;
 use super::lane::{Lane, POLL};
 use crate::postgres::Error;
 use crate::source::site::dispatch::Standing;
-use crate::source::{Demand, Item, Position, Source};
+use crate::source::{Demand, Item, Position, Source, Writers};
 
 #[derive(Default)]
 pub struct Merge {
@@ -25,6 +26,8 @@ pub struct Turn {
     pub items: Vec<Item>,
     /// All that is older has been taken.
     pub watermark: Option<Time>,
+    /// What the logs lack after the items, by source. One that is left behind is not among them.
+    pub writers: Vec<(String, Arc<Writers>)>,
     /// Whether every source has given all that it had when it was last read.
     pub is_caught_up: bool,
     /// What sites last said of their parts, each by its source's place in the merge.
@@ -86,13 +89,15 @@ impl Merge {
         }
         self.lanes.iter_mut().for_each(Lane::settle);
         let counted = self.lanes.iter().filter(|lane| !lane.is_passed);
+        let writers = counted.clone().filter_map(|it| Some((it.name.clone(), it.writers.clone()?)));
+        let writers = writers.collect();
         // With no source at all, nothing can still come.
         let watermark = counted.map(Lane::reached).min().unwrap_or(Some(Time::MAX));
         self.watermark = self.watermark.max(watermark);
         let standings = self.lanes.iter().enumerate();
         let standings = standings.filter_map(|(at, lane)| Some((at, lane.standing.clone()?)));
         let is_caught_up = self.lanes.iter().all(Lane::is_caught_up);
-        Turn { items, watermark, is_caught_up, standings: standings.collect() }
+        Turn { items, watermark, writers, is_caught_up, standings: standings.collect() }
     }
 
     /// Gives an error for each source that is left behind now.

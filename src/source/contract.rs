@@ -10,9 +10,9 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use watchword_engine::{Change, Op, Time};
 
-use super::Position;
 use super::database::{Audience, TableName};
 use super::site::dispatch::{Fired, Noted, Standing};
+use super::{Logged, Position, Writers};
 use crate::postgres::Error;
 
 /// One ordered supply of changes. The runner has at most one call under way.
@@ -54,6 +54,8 @@ pub struct Demand {
     pub barrier: Option<Instant>,
     /// The source's last watermark, before which nothing more may be dated.
     pub watermark: Time,
+    /// What the source last said of its writers.
+    pub writers: Arc<Writers>,
 }
 
 /// What the rules read.
@@ -69,14 +71,14 @@ pub struct Interest {
     pub statements: HashMap<(Arc<str>, Op), bool>,
     /// Whether events take their times from their rows.
     pub has_stated_times: bool,
+    /// Whether a rule can have deadlines.
+    pub has_deadlines: bool,
 }
 
 /// A time at which a rule concludes something from what it has not seen.
 pub struct Deadline {
-    pub rule: i64,
     pub at: Time,
-    /// The rule's tables that have triggers, each with its source.
-    pub tables: Arc<[(String, TableName)]>,
+    pub tables: Arc<[Logged]>,
 }
 
 /// What a source read at once.
@@ -88,6 +90,8 @@ pub struct Batch {
     /// The position after them, if it has moved and can be resumed from.
     pub end: Option<Position>,
     pub watermark: Option<Watermark>,
+    /// If a log has looked for them. Like the watermark, it holds once the items are taken.
+    pub writers: Option<Arc<Writers>>,
     /// Whether more can be read at once, with no regard to what becomes of this batch.
     pub has_more: bool,
     /// Whether it is of the same snapshot as the batch before it.

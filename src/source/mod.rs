@@ -16,6 +16,7 @@ mod poll;
 mod position;
 mod replay;
 pub mod site;
+mod writers;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -34,6 +35,7 @@ pub use definition::Definition;
 pub use evaluator::{Evaluator, Patience};
 pub use position::{LogPosition, PollPosition, Position, SitePosition};
 pub use replay::Replayed;
+pub use writers::{Logged, Writer, Writers};
 
 use crate::postgres::{self, Error, PgPool, Purpose};
 use crate::setting;

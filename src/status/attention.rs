@@ -51,6 +51,7 @@ kinds! {
     DEAD_DELIVERIES = "dead_deliveries" "error",
     CAPTURE_GAP = "capture_gap" "warning",
     LAG = "lag" "warning",
+    OPEN_TRANSACTION = "open_transaction" "warning",
     CONNECTION_LIMIT = "connection_limit" "warning",
     FAILING_DELIVERIES = "failing_deliveries" "warning",
     EVALUATION_ERRORS = "evaluation_errors" "warning",
@@ -181,6 +182,10 @@ impl List {
         if let Some(why) = rule.problem.as_ref().or(rule.capture_problem.as_ref()) {
             let hint = "remove the cause and it recovers by itself, or put the rule again";
             self.add(BROKEN_RULE, name, format!("the rule {name:?} is broken: {why}"), hint);
+        }
+        if let Some(whom) = &rule.waits_for {
+            let message = format!("a deadline of the rule {name:?} waits for {whom}");
+            self.add(OPEN_TRANSACTION, name, message, super::ENDS_WAIT);
         }
         if let Some(at) = rule.error_at {
             let message = format!(

@@ -29,6 +29,10 @@ use attention::Attention;
 /// How long late events, errors and drops stay on the list of what needs attention.
 const RECENT: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// What ends a deadline's wait for a transaction.
+pub const ENDS_WAIT: &str =
+    "the rule goes on when that ends, or else after its max_wait with firings that are a maybe";
+
 /// How the installation is doing.
 #[derive(Serialize, ToSchema)]
 pub struct Status {

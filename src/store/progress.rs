@@ -18,6 +18,8 @@ pub struct Progress {
     pub revision: i64,
     pub steps: Json<Vec<(u64, u64)>>,
     pub problem: Option<String>,
+    /// The open transaction that holds up a deadline.
+    pub waits_for: Option<String>,
 }
 
 /// One rule's part of a commit. The first four counts are added, and the rest replaces.
@@ -36,6 +38,8 @@ pub struct Update {
     pub waiting_events: Option<usize>,
     pub steps: Vec<(u64, u64)>,
     pub problem: Option<String>,
+    /// The open transaction that holds up a deadline.
+    pub waits_for: Option<String>,
 }
 
 pub struct NewNotice {
@@ -71,7 +75,7 @@ fn kind_name(kind: NoticeKind) -> &'static str {
 }
 
 pub async fn load(db: impl PgExecutor<'_>, rules: &[i64]) -> sqlx::Result<Vec<Progress>> {
-    let sql = "SELECT rule, born_after, revision, steps, problem
+    let sql = "SELECT rule, born_after, revision, steps, problem, waits_for
                FROM watchword.rule_progress WHERE rule = ANY ($1)";
     query_as!(sql, rules).fetch_all(db).await
 }
@@ -89,14 +93,15 @@ macro_rules! update_progress {
              UPDATE watchword.rule_progress p
              SET firings = p.firings + u.firings, late = p.late + u.late, errors = p.errors + u.errors,
                  dropped = p.dropped + u.dropped, revision = u.revision, steps = u.steps::jsonb, problem = u.problem,
+                 waits_for = u.waits_for,
                  late_at = CASE WHEN u.late > 0 THEN now() ELSE p.late_at END,
                  error_at = CASE WHEN u.errors > 0 THEN now() ELSE p.error_at END,
                  dropped_at = CASE WHEN u.dropped > 0 THEN now() ELSE p.dropped_at END,
                  partial_matches = coalesce(u.partial_matches, p.partial_matches),
                  waiting_events = coalesce(u.waiting_events, p.waiting_events)
              FROM unnest($1::int8[], $2::int8[], $3::int8[], $4::int8[], $5::int8[], $6::int8[], $7::int8[], $8::int8[],
-                         $9::text[], $10::text[])
-                  AS u (rule, firings, late, errors, dropped, revision, partial_matches, waiting_events, steps, problem)
+                         $9::text[], $10::text[], $13::text[])
+                  AS u (rule, firings, late, errors, dropped, revision, partial_matches, waiting_events, steps, problem, waits_for)
              WHERE p.rule = u.rule ",
             $also
         )
@@ -133,7 +138,8 @@ pub async fn update(tx: &mut PgConnection, updates: &[Update]) -> sqlx::Result<(
         steps,
         Vec::from_iter(updates.iter().map(|update| update.problem.as_deref().map(storable))),
         switched,
-        revisions
+        revisions,
+        Vec::from_iter(updates.iter().map(|update| update.waits_for.as_deref()))
     )
     .execute(tx)
     .await

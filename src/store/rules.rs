@@ -34,6 +34,8 @@ pub struct StoredRule {
     /// Seen and passed, for each step.
     pub counts: Json<Vec<(u64, u64)>>,
     pub problem: Option<String>,
+    /// The open transaction that holds up a deadline.
+    pub waits_for: Option<String>,
     /// Whether it reads more than the home log, or is a part of a parent's rule.
     pub marks_by_time: bool,
     pub feeds: Json<Vec<Feed>>,
@@ -150,7 +152,7 @@ pub struct Revision {
 named!(
     StoredRule,
     "rule",
-    "SELECT r.*, p.firings, p.late, p.errors, p.dropped, p.partial_matches, p.waiting_events,
+    "SELECT r.*, p.firings, p.late, p.errors, p.dropped, p.partial_matches, p.waiting_events, p.waits_for,
             p.steps AS counts, coalesce(p.problem, p.capture_problem) AS problem,
             (SELECT coalesce(jsonb_agg(f.feed), '[]') FROM watchword.feeds f WHERE f.shard = r.shard) AS feeds,
             s.marks_by_time, s.unreachable

@@ -12,6 +12,7 @@ pub struct Rule {
     pub problem: Option<String>,
     /// What is wrong with the triggers on its tables.
     pub capture_problem: Option<String>,
+    pub waits_for: Option<String>,
     pub firings: i64,
     pub late: i64,
     pub errors: i64,
@@ -27,7 +28,7 @@ pub struct Rule {
 
 pub async fn rules(db: impl PgExecutor<'_>, recent: Duration) -> sqlx::Result<Vec<Rule>> {
     let sql = "SELECT r.name, r.paused, p.problem, p.capture_problem, p.firings, p.late, p.errors, p.dropped,
-                      p.partial_matches, p.waiting_events,
+                      p.partial_matches, p.waiting_events, p.waits_for,
                       CASE WHEN p.late_at > since THEN p.late_at END AS late_at,
                       CASE WHEN p.error_at > since THEN p.error_at END AS error_at,
                       CASE WHEN p.dropped_at > since THEN p.dropped_at END AS dropped_at,

@@ -5,6 +5,7 @@ mod output;
 mod seed;
 mod sites;
 mod state;
+mod waits;
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,12 +15,12 @@ use watchword_engine::detect::{Saved, Sieve, StateError};
 use watchword_engine::{Change, Detector, Time};
 
 use self::state::Stored;
+pub(super) use self::waits::Known;
 use super::commit::Commit;
 use super::error::Error;
 use super::page::Page;
 use super::version::Version;
-use crate::source::database::TableName;
-use crate::source::{Deadline, Evaluator, capture};
+use crate::source::{Deadline, Evaluator, Logged};
 use crate::store::progress::{Progress, Update};
 use crate::store::rules::Revision;
 use crate::store::state::Loaded;
@@ -32,6 +33,12 @@ pub(super) struct Work {
     pub resumed_at: Time,
     pub evaluator: Evaluator,
     pub commit: Commit,
+    /// The writers that were known before this turn, and those that are after it.
+    pub writers: [Known; 2],
+    /// Whether a turn's changes come in the order of writing, as those of one source do.
+    pub is_in_order: bool,
+    /// Whether the page that is judged is the turn's last.
+    pub ends_turn: bool,
 }
 
 enum Body {
@@ -44,8 +51,6 @@ enum Body {
 
 pub(super) struct Rule {
     born_after: i64,
-    /// The mark after which its filters last changed, or a later one.
-    refiltered_after: i64,
     current: Option<Version>,
     pending: VecDeque<Version>,
     body: Body,
@@ -72,25 +77,32 @@ pub(super) struct Rule {
 #[derive(Default)]
 struct Outlook {
     deadline: Option<Time>,
-    /// Those that have triggers, each with its source.
-    tables: Arc<[(String, TableName)]>,
+    /// The deadline, if it would have to wait.
+    stands_at: Option<Time>,
+    tables: Arc<[Logged]>,
     sorts_events: bool,
     needs_rows: bool,
 }
 
 impl Rule {
     pub fn new(progress: Progress, state: Loaded, runs_at_site: bool) -> Rule {
-        let Progress { rule, born_after, revision, steps, problem } = progress;
+        let Progress { rule, born_after, revision, steps, problem, waits_for } = progress;
         let (stored, blobs) = Stored::of(state);
         Rule {
             born_after,
-            refiltered_after: born_after,
             current: None,
             pending: VecDeque::new(),
             stored,
             body: Body::Resting(blobs),
             outlook: Outlook::default(),
-            update: Update { rule, revision, steps: steps.0, problem, ..Update::default() },
+            update: Update {
+                rule,
+                revision,
+                steps: steps.0,
+                problem,
+                waits_for,
+                ..Update::default()
+            },
             is_dirty: false,
             has_run: false,
             must_reread: false,
@@ -105,7 +117,6 @@ impl Rule {
         if version.revision.id == self.update.revision {
             // It stays broken until it is known to compile.
             version.problem = self.update.problem.clone();
-            self.refiltered_after = version.revision.starts_after;
             self.current = Some(version);
             self.wake();
         } else {
@@ -132,7 +143,7 @@ impl Rule {
 
     pub fn deadline(&self) -> Option<Deadline> {
         let at = self.next_deadline()?;
-        Some(Deadline { rule: self.update.rule, at, tables: self.outlook.tables.clone() })
+        Some(Deadline { at, tables: self.outlook.tables.clone() })
     }
 
     pub fn watches(&self, page: &Page) -> bool {
@@ -201,9 +212,7 @@ impl Rule {
             },
             _ => {}
         }
-        let logged = revision.watches.iter().filter(|watched| !watched.is_polled);
-        self.outlook.tables =
-            logged.map(|watched| (watched.source.clone(), capture::watch(watched).table)).collect();
+        self.outlook.tables = plan.as_deref().map(waits::logged).unwrap_or_default();
         // A broken rule may have passed over changes.
         self.must_reread |= self.update.problem.is_some() && problem.is_none();
         self.look_out();
@@ -250,7 +259,6 @@ impl Rule {
         now: Option<Time>,
         work: &mut Work,
     ) -> Result<(), Error> {
-        self.note_misfiltered(page, &mut work.commit);
         let is_watched = self.watches(page);
         let after = |mark: i64| {
             if is_watched { page.marks.partition_point(|other| *other <= mark) } else { 0 }
@@ -269,7 +277,7 @@ impl Rule {
             let until = until.map(|until| following.map_or(until, |it| until.min(it.written)));
             let has_next = next.is_some();
             let sieve = Some(&mut *sieve).filter(|_| from == 0 && to == page.changes.len());
-            self.run((&page.changes[from..to], sieve), until, work)?;
+            self.run((&page.changes[from..to], sieve), (until, to == end), work)?;
             match self.pending.pop_front_if(|_| has_next) {
                 Some(version) => self.switch(version),
                 None => break,
@@ -278,16 +286,17 @@ impl Rule {
         }
         self.note_omissions(page, &mut work.commit);
         self.look_out();
+        self.note_wait(&work.writers[1]);
         Ok(())
     }
 
     fn run(
         &mut self,
         (changes, sieve): (&[Arc<Change>], Option<&mut Sieve<'_>>),
-        until: Option<Time>,
+        (until, ends_page): (Option<Time>, bool),
         work: &mut Work,
     ) -> Result<(), Error> {
-        let Work { resumed_at, evaluator, commit } = work;
+        let Work { resumed_at, evaluator, commit, writers, is_in_order, ends_turn } = work;
         let text = self.current.as_ref().map(|version| &version.revision.exact);
         let is_superseded = text.is_some() && self.pending().any(|next| Some(&next.exact) != text);
         evaluator.patience.iter_mut().for_each(|patience| patience.is_superseded = is_superseded);
@@ -304,9 +313,16 @@ impl Rule {
         };
         detector.resume(*resumed_at);
         detector.set_paused(version.revision.paused);
+        // What a transaction that has ended lets go must not overtake its own rows.
+        let [before, after] = [0, 1].map(|at| writers[at].caution(&self.outlook.tables));
+        let is_clear = *is_in_order && !detector.has_deferred();
+        detector.heed(if is_clear { after } else { before }, evaluator)?;
         match sieve {
             Some(sieve) => detector.push_sifted(sieve, evaluator)?,
             None => detector.push(changes, evaluator)?,
+        }
+        if ends_page && *ends_turn {
+            detector.heed(after, evaluator)?;
         }
         until.map_or(Ok(()), |until| detector.advance(until, evaluator))?;
         self.take_output(commit);
@@ -325,9 +341,6 @@ impl Rule {
     fn switch(&mut self, version: Version) {
         let is_same =
             self.current.as_ref().is_some_and(|old| old.revision.exact == version.revision.exact);
-        if self.current.as_ref().is_none_or(|old| old.filters() != version.filters()) {
-            self.refiltered_after = version.revision.starts_after;
-        }
         if version.revision.resets {
             (self.body, self.stored.is_outdated) = (Body::Resting(Saved::new()), true);
             self.update.steps.clear();

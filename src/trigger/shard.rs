@@ -20,7 +20,7 @@ use super::barriers::Barriers;
 use super::commit::Commit;
 use super::error::Error;
 use super::page::Page;
-use super::rule::{Rule, Work};
+use super::rule::{Known, Rule, Work};
 use super::schema::{CHECK_EVERY, Schema};
 use super::{Context, Pulse, RETRY_AFTER, dispatch};
 use crate::runner::{self, Job, Pace, Progress, Turn};
@@ -114,7 +114,9 @@ impl Job for Shard {
     }
 
     async fn judge(&mut self, turn: Turn, pace: Pace) -> Result<bool, Error> {
-        let Turn { items, watermark, is_caught_up, standings } = turn;
+        let Turn { items, watermark, writers, is_caught_up, standings } = turn;
+        self.work.writers.swap(0, 1);
+        (self.work.writers[1], self.work.ends_turn) = (Known(writers), false);
         self.has_taken |= !items.is_empty();
         if is_caught_up && self.schema.follow(&mut self.rules).await {
             self.find_interest();
@@ -160,6 +162,7 @@ impl Job for Shard {
             true => watermark.filter(|time| self.pending().all(|next| next.starts_after <= *time)),
             false => watermark.filter(|_| is_caught_up),
         };
+        self.work.ends_turn = true;
         // Each such block moves the runtime to another thread, so a usual turn has only one.
         block_in_place(|| {
             self.apply(&page, now)?;
@@ -175,9 +178,18 @@ impl Job for Shard {
 
     fn commit(
         &mut self,
-        progress: Progress,
+        mut progress: Progress,
     ) -> Result<Option<impl Future<Output = Result<(), Error>> + Send + use<>>, Error> {
-        let is_rereading = !self.lease.is_shared && self.rules.values().any(Rule::is_rereading);
+        // Whoever waits for the shard also waits for a rule that pauses at a deadline.
+        if let Some(at) = self.rules.values().filter_map(Rule::pauses_at).min()
+            && let Some(watermark) = progress.watermark.as_mut().filter(|it| **it >= at)
+        {
+            let lag = Duration::from_micros(watermark.abs_diff(at - 1));
+            (*watermark, progress.answered) =
+                (at - 1, progress.answered.and_then(|it| it.checked_sub(lag)));
+        }
+        let is_rereading = |rule: &Rule| rule.is_rereading() && !rule.lingers();
+        let is_rereading = !self.lease.is_shared && self.rules.values().any(is_rereading);
         let answered = progress.answered.filter(|_| !is_rereading);
         let (has_answered, barrier) = self.barriers.answer(answered);
         let is_due = std::mem::take(&mut self.has_taken)

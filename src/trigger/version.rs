@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use watchword_engine::compile::Catalog;
-use watchword_engine::{Filter, Op, Plan, compile};
+use watchword_engine::{Op, Plan, compile};
 
 use crate::catalog::{Error, Resolver, table_reads};
 use crate::source::capture;
@@ -67,13 +67,6 @@ impl Version {
     fn is_captured(&self, plan: &Plan) -> bool {
         let (needs, watches) = (capture::needs(plan), &self.revision.watches);
         needs.len() == watches.len() && needs.iter().zip(watches.iter()).all(|(a, b)| a.is_like(b))
-    }
-
-    /// What it has triggers leave out, for each table and kind of change.
-    pub fn filters(&self) -> Vec<Option<Filter>> {
-        let of = |plan: &Plan, table| [Op::Insert, Op::Delete].map(|op| plan.filter(table, op));
-        let plans = self.plan.iter();
-        plans.flat_map(|plan| (0..plan.tables().len()).flat_map(move |at| of(plan, at))).collect()
     }
 
     /// Whether `DUE` or `WHILE` reads a table.

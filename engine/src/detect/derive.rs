@@ -61,7 +61,7 @@ impl Detector {
         if let Some((position, time)) = began.or_else(|| trail.began()) {
             event.began = (position.min(self.position), time);
         }
-        if plan.uncertainty.is_some() {
+        if plan.uncertainty.is_some() || is_maybe {
             let last = trail.flattened().into_iter().rfind(|last| last.time == end);
             let (bounds, arrival) =
                 last.map_or((Bounds::exact(end), 0), |last| (last.bounds(), last.arrival()));

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Detector;
+use super::bounds::Bounds;
 use super::compute::{self, Database, Interrupted};
 use super::eval::Env;
-use super::event::Event;
+use super::event::{Event, Uncertain};
 use super::tracked::Tracked;
 use crate::change::{Change, Op};
 use crate::plan::{Plan, Source, StepId, Watched};
@@ -241,13 +242,17 @@ impl Detector {
             let Some(timer) = self.timers.cancel(step, key.clone()) else { break };
             // A later reading of the table knows by the clock alone what has fired.
             (self.position, self.clock_is_dirty) = (self.position + 1, true);
-            let event = Event::new(
+            let mut event = Event::new(
                 step,
                 self.position,
                 self.clock,
                 Some(Arc::clone(&timer.change)),
                 Vec::new(),
             );
+            if self.is_in_doubt && timer.moment > timer.change.written {
+                let bounds = Bounds::exact(self.clock);
+                event.uncertain = Some(Box::new(Uncertain { bounds, arrival: 0, is_maybe: true }));
+            }
             if timer.change.written > self.clock {
                 self.timers.fired.insert((timer.change.written, step, key.clone()));
                 self.timers.rows.insert((step, key), Timer { has_fired: true, ..timer });

@@ -146,11 +146,12 @@ impl Detector {
         index: usize,
         now: Time,
     ) -> (&'r mut RunningMatcher, Run<'r>) {
-        let Detector { matchers, matches, output, position, nearby, .. } = self;
+        let Detector { matchers, matches, output, position, nearby, is_in_doubt, .. } = self;
+        let (position, is_in_doubt) = (*position, *is_in_doubt);
         let matcher = &plan.matchers[index];
         (
             &mut matchers[index],
-            Run { plan, matcher, now, position: *position, nearby, matches, output },
+            Run { plan, matcher, now, position, is_in_doubt, nearby, matches, output },
         )
     }
 
@@ -187,6 +188,9 @@ impl Detector {
     }
 
     fn fire(&mut self, plan: &Plan, found: Match) {
+        if found.is_maybe && plan.options.skips_maybe {
+            return;
+        }
         let most = plan.options.max_partial.max(crate::limits::FIRINGS);
         if self.output.firings.len() >= most {
             return self.output.overflow(plan, most);

@@ -4,6 +4,7 @@
 //! are batched and wherever it is saved and restored.
 
 mod bounds;
+mod caution;
 mod compute;
 mod derive;
 mod describe;
@@ -33,6 +34,7 @@ mod window;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+pub use caution::Caution;
 pub use compute::{Database, Interrupted, NoDatabase};
 pub use json::Partial;
 pub use output::{Firing, Notice, NoticeKind, Output};
@@ -41,6 +43,7 @@ pub use report::{Call, DeferredArgument, Report};
 pub use sieve::Sieve;
 pub use state::{KeyRange, Ledger, Obsolete, Restorer, Save, Saved, Sizes, StateError};
 
+use self::caution::Deferred;
 use self::compute::Arrival;
 use self::due::Timers;
 use self::interval::Intervals;
@@ -78,6 +81,12 @@ pub struct Detector {
     throttled: Expiring,
     /// The tables that have been read again, each with the time before which that overtook all changes.
     reread: BTreeMap<Arc<str>, Time>,
+    caution: Caution,
+    deferred: Deferred,
+    /// Whether an absence that ends now is a `maybe`.
+    is_in_doubt: bool,
+    /// The last deadline that was passed with a transaction still open.
+    overrun: Option<Time>,
     is_paused: bool,
     /// Whether gates or intervals have yet to learn where the calendar stood at the start.
     needs_calendar: bool,
@@ -106,6 +115,10 @@ impl Detector {
             held: Tracked::default(),
             throttled: Expiring::default(),
             reread: BTreeMap::new(),
+            caution: Caution::default(),
+            deferred: Deferred::default(),
+            is_in_doubt: false,
+            overrun: None,
             is_paused: false,
             needs_calendar: plan.asks_source() || !plan.intervals.is_empty(),
             output: Output::new(&plan),
@@ -133,35 +146,56 @@ impl Detector {
             let mut notes = compute::notes_for(&plan, batch, database)?.into_iter();
             for change in batch {
                 let arrival = Arrival::new(&plan, change, notes.next().unwrap_or_default());
-                if arrival.steps.is_empty() {
-                    if let Rows::Match(rows) = &change.rows {
-                        self.enter_site_match(&plan, change, rows, database)?;
-                    }
-                    continue;
-                }
-                self.apply_seeds(&plan, change.written, database)?;
-                self.note_for_seeds(&plan, &arrival);
-                self.output.count_seen(&plan, arrival.steps);
-                if self.reorder.is_some() {
-                    self.admit(&plan, arrival, database)?;
-                } else {
-                    self.pass(&plan, change.written, database)?;
-                    self.occur(&plan, &arrival, self.position + 1, database)?;
+                if !arrival.steps.is_empty() || matches!(change.rows, Rows::Match(_)) {
+                    self.receive(&plan, arrival, database)?;
                 }
             }
         }
         Ok(())
     }
 
+    fn take(
+        &mut self,
+        plan: &Plan,
+        arrival: Arrival,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        let change = &arrival.change;
+        if let Rows::Match(rows) = &change.rows {
+            return self.enter_site_match(plan, change, rows, database);
+        }
+        self.apply_seeds(plan, change.written, database)?;
+        self.note_for_seeds(plan, &arrival);
+        self.output.count_seen(plan, arrival.steps);
+        if self.reorder.is_some() {
+            return self.admit(plan, arrival, database);
+        }
+        self.pass(plan, change.written, database)?;
+        self.occur(plan, &arrival, self.position + 1, database)
+    }
+
     /// Says that every change that arrived before `now` has been pushed.
     pub fn advance(&mut self, now: Time, database: &mut dyn Database) -> Result<(), Interrupted> {
         let plan = Arc::clone(&self.plan);
-        if !self.apply_seeds(&plan, now, database)? {
+        self.apply_seeds(&plan, Time::MIN, database)?;
+        match !self.has_deferred() && self.approach(&plan, now, database)? {
+            true => self.run_to(&plan, now, database),
+            false => Ok(()),
+        }
+    }
+
+    fn run_to(
+        &mut self,
+        plan: &Plan,
+        now: Time,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        if !self.apply_seeds(plan, now, database)? {
             return Ok(());
         }
         match self.reorder {
-            Some(_) => self.idle(&plan, now, database),
-            None => self.pass(&plan, now, database),
+            Some(_) => self.idle(plan, now, database),
+            None => self.pass(plan, now, database),
         }
     }
 
@@ -179,9 +213,12 @@ impl Detector {
 
     /// The earliest time at which `advance` may have something to do.
     pub fn next_deadline(&self) -> Option<Time> {
-        if let Some(due) = self.seeds_due().filter(|due| *due > Time::MIN) {
-            return Some(due);
-        }
+        let seeds = self.seeds_due().filter(|due| *due > Time::MIN);
+        earliest([seeds.or_else(|| self.next_moment()), self.deferred.first()])
+    }
+
+    /// The earliest time of arrival that takes the clock past a deadline or to a time event.
+    fn next_moment(&self) -> Option<Time> {
         let deadline = self.deadline().map(|deadline| deadline + 1);
         let next = earliest([self.time_event(), deadline]);
         match &self.reorder {
@@ -207,7 +244,7 @@ impl Detector {
 
     /// How many events wait for the rule's clock.
     pub fn waiting_events(&self) -> usize {
-        self.reorder.as_ref().map_or(0, Reorder::len) + self.held.len()
+        self.reorder.as_ref().map_or(0, Reorder::len) + self.held.len() + self.deferred.rows.len()
     }
 
     fn deadline(&self) -> Option<Time> {
@@ -245,6 +282,9 @@ impl Detector {
             let deadline = self.deadline().filter(|at| *at < event.unwrap_or(time));
             let Some(moment) = deadline.or(event) else { break };
             self.clock = self.clock.max(moment);
+            if self.caution.has_given_up && self.reorder.is_none() {
+                self.overrun = Some(moment);
+            }
             if deadline.is_some() {
                 self.elapse(plan, moment);
             } else {

@@ -57,7 +57,7 @@ pub struct Firing {
     pub at: Time,
     /// Whether `throttle` holds its actions back.
     pub throttled: bool,
-    /// Whether its events' bounds leave its order or a window open.
+    /// Whether its events' bounds leave its order or a window open, or an open transaction an absence.
     pub is_maybe: bool,
 }
 

@@ -59,7 +59,7 @@ impl<'c> Sieve<'c> {
             let (mut rows, mut latest) = (Vec::new(), Time::MIN);
             for (place, change) in self.changes.iter().enumerate() {
                 if change.op == op && change.table == *table && !change.is_statement() {
-                    latest = latest.max(change.written);
+                    latest = latest.max(change.written - change.delay);
                     rows.push((place, latest));
                 }
             }
@@ -197,6 +197,6 @@ impl Detector {
             self.position += passed.len() as u64;
             steps.iter().for_each(|step| self.output.steps[step].0 += passed.len() as u64);
         }
-        latest.map_or(Ok(()), |time| self.pass(&Arc::clone(&self.plan), time, database))
+        latest.map_or(Ok(()), |time| self.advance(time, database))
     }
 }

@@ -1,5 +1,6 @@
 //! A compiled rule: steps that turn changes into events, and matchers that look for patterns in them.
 
+mod awaited;
 mod expr;
 mod filter;
 mod interval;
@@ -188,7 +189,7 @@ impl Plan {
     }
 
     /// Whether each event is judged alone, so that the order of events cannot matter.
-    pub(crate) fn is_stateless(&self) -> bool {
+    pub fn is_stateless(&self) -> bool {
         matches!(self.steps.as_slice(), [step] if step.is_stateless())
             && self.matchers.iter().all(|matcher| matcher.nodes.len() == 1)
     }

@@ -139,6 +139,10 @@ impl From<StoredRule> for RuleReply {
                 warning("unreachable_source", why, hint)
             });
         }
+        if let Some(whom) = rule.waits_for {
+            let message = format!("a deadline waits for {whom}");
+            warnings.push(warning("open_transaction", message, crate::status::ENDS_WAIT));
+        }
         if late > 0 {
             let hint = "see the rule's /late; raise lateness, or set late = accept";
             let message = format!("{late} events were set aside for their time");

@@ -101,13 +101,6 @@ impl Snapshot {
         };
         parse().ok_or_else(|| Error::unreadable("a snapshot", text))
     }
-
-    /// Takes back transactions that it sees.
-    pub fn hide(&mut self, xids: impl IntoIterator<Item = u64>) {
-        self.running.extend(xids);
-        self.running.sort_unstable();
-        self.running.dedup();
-    }
 }
 
 impl fmt::Display for Snapshot {

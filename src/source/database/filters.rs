@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tokio_postgres::types::Json;
 
-use super::{Database, Error};
+use super::{Database, Error, TableName};
 use crate::store::filters::{EDIT, Need};
 
 const HOLD: &str = r#"INSERT INTO watchword.capture_filters (watched, op, rule)
@@ -12,6 +12,12 @@ const HOLD: &str = r#"INSERT INTO watchword.capture_filters (watched, op, rule)
     FROM jsonb_to_recordset($1) AS n (schema_name text, table_name text, op "char")
     JOIN watchword.watched w USING (schema_name, table_name)
     ON CONFLICT (watched, op, rule) DO UPDATE SET test = NULL"#;
+
+/// A transaction that has left rows out holds its table's lock shared.
+const FILTERING: &str = "SELECT w.schema_name, w.table_name
+    FROM unnest($1::text[], $2::text[]) t (schema_name, table_name) JOIN watchword.watched w USING (schema_name, table_name)
+    WHERE CASE WHEN t.table_name = w.table_name
+        THEN NOT pg_try_advisory_xact_lock('watchword.capture_filters'::regclass::integer, w.id) END";
 
 macro_rules! version {
     () => {
@@ -40,6 +46,20 @@ impl Database {
     /// before an edit takes its mark, as the edit's own filters show only later.
     pub async fn keep_all_rows(&self, needs: &[Need]) -> Result<(), Error> {
         self.query(HOLD, &[&Json(needs), &EDIT]).await.map(drop)
+    }
+
+    /// After [`Database::keep_all_rows`]: fails as busy while a transaction is open that has left out
+    /// rows of these tables, since a rule's new text could need them.
+    pub async fn check_unfiltered(&self, tables: &[TableName]) -> Result<(), Error> {
+        let (schemas, names) = TableName::unzip(tables);
+        let Some(row) = self.query(FILTERING, &[&schemas, &names]).await?.pop() else {
+            return Ok(());
+        };
+        let table = TableName { schema: row.get(0), name: row.get(1) };
+        Err(Error::Busy(format!(
+            "a big statement on {table} has been filtered for the rule as it is, and has yet to \
+             commit; try again when it has"
+        )))
     }
 
     /// It changes with every change to the filters.

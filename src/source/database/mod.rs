@@ -34,6 +34,7 @@ mod tests;
 mod triggers;
 mod uninstall;
 mod watch;
+mod writers;
 mod zone;
 
 use std::fmt;

@@ -1,6 +1,6 @@
 //! Reads the transactions that committed between a cursor's snapshot and a new one.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,6 @@ use chrono::{DateTime, Utc};
 use futures_util::TryStreamExt;
 use tokio_postgres::Row;
 use tokio_postgres::types::Json;
-use watchword_engine::Time;
 
 use super::cursor::{Part, Snapshot};
 use super::paused::{Paused, Stream};
@@ -43,7 +42,6 @@ impl Database {
             part,
             new,
             caught_up,
-            withholds: false,
             is_tangled: false,
             opening: Duration::ZERO,
             rest,
@@ -79,13 +77,6 @@ impl Database {
         let part = Part { until, clock, after: 0, orders: Vec::new() };
         Ok(Read { is_tangled, ..batch(run, part, new, current, rest) })
     }
-
-    /// Names the open transactions that have logged a change and write to one of `tables`.
-    pub async fn writers(&self, tables: &BTreeSet<TableName>) -> Result<BTreeSet<String>, Error> {
-        let (schemas, names) = TableName::unzip(tables);
-        let rows = self.query(include_str!("sql/writers.sql"), &[&schemas, &names]).await?;
-        Ok(rows.iter().map(|row| row.get(0)).collect())
-    }
 }
 
 /// A reader that outlives a failover may be ahead of its own stored position.
@@ -104,7 +95,6 @@ pub struct Read {
     part: Part,
     new: bool,
     caught_up: bool,
-    withholds: bool,
     /// Whether the rows that were fetched have to be arranged.
     is_tangled: bool,
     /// The longest that the first row of a stream has taken.
@@ -146,31 +136,6 @@ impl Read {
     /// False if this batch only finishes an earlier snapshot: read again without waiting.
     pub fn is_caught_up(&self) -> bool {
         self.caught_up
-    }
-
-    /// Whether committed changes were left for the next read, which should follow at once.
-    pub fn withholds(&self) -> bool {
-        self.withholds
-    }
-
-    /// Sets the clock back to `time`, and leaves for the next read the transactions that follow all
-    /// that was written until then. A big batch stays whole.
-    pub fn end_at(&mut self, time: Time) {
-        let time = DateTime::from_timestamp_micros(time).unwrap_or(self.part.clock);
-        self.part.clock = self.part.clock.min(time);
-        let (Rest::Fetched(rows), true) = (&mut self.rest, self.caught_up) else { return };
-        let xid = |row: &Row| row.get::<_, i64>(1).cast_unsigned();
-        let ends: HashMap<_, _> = rows.iter().zip(1..).map(|(row, end)| (xid(row), end)).collect();
-        let is_early = |row: &Row| row.get::<_, DateTime<Utc>>(5) <= time;
-        let mut end = rows.iter().rposition(is_early).map_or(0, |last| last + 1);
-        // Transactions stay whole and rows in order, so one that is kept keeps all before its end.
-        let mut at = 0;
-        while at < end {
-            end = end.max(ends[&xid(&rows[at])]);
-            at += 1;
-        }
-        self.withholds = end < rows.len();
-        self.part.until.hide(rows.drain(end..).map(|row| xid(&row)));
     }
 
     /// Settles how the batch is arranged for `rules`, which are lists of the tables that each names.

@@ -4,28 +4,32 @@
 //! seen. At home the shard's own commit sees to that. Another database is first given a copy.
 
 mod assemble;
-mod grace;
 mod lineages;
+mod look;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
+use watchword_engine::Time;
 use watchword_engine::sources::HOME;
 
 use self::assemble::Assembler;
-use self::grace::Grace;
 pub use self::lineages::Digests;
 use self::lineages::Lineages;
 use super::clock::Clock;
 use super::database::{Cursor, Database, Doorbell, Page, Read};
 use super::{
-    Abilities, Batch, Demand, LogPosition, PATIENCE, Position, SILENCE, Source, Sources, within,
+    Abilities, Batch, Demand, LogPosition, PATIENCE, Position, SILENCE, Source, Sources, Writers,
+    within,
 };
 use crate::postgres::Error;
 
 /// Other tables' changes move the position in another database only so often, as that takes a commit.
 const COPY_EVERY: Duration = Duration::from_secs(1);
+/// Within a backlog, a look at its writers waits this many times as long as the last one took.
+const REST: u32 = 20;
 
 pub(super) struct Log {
     sources: Sources,
@@ -36,13 +40,10 @@ pub(super) struct Log {
     clock: Clock,
     /// The snapshot that has pages left.
     open: Option<Snapshot>,
-    /// Whether the last snapshot left committed changes for the next.
-    has_withheld: bool,
     copied_at: Instant,
     /// The last that was demanded.
     barrier: Option<Instant>,
     assembler: Assembler,
-    grace: Grace,
     lineages: Lineages,
 }
 
@@ -53,6 +54,8 @@ struct Snapshot {
     is_copied: bool,
     /// How long a page may take.
     patience: Duration,
+    /// When its writers may be looked for again, if they have been.
+    next_look: Option<Instant>,
 }
 
 impl Source for Log {
@@ -68,7 +71,6 @@ impl Source for Log {
     fn changed(&mut self) -> BoxFuture<'_, ()> {
         Box::pin(async {
             match &mut self.link {
-                Some(_) if self.has_withheld => {}
                 Some((_, doorbell)) => doorbell.wait(SILENCE).await,
                 None => std::future::pending().await,
             }
@@ -79,7 +81,6 @@ impl Source for Log {
         if let Position::Log(to) = to {
             (self.position, self.open) = (to.clone(), None);
             self.assembler.end_statements();
-            self.grace.rewind();
         }
     }
 }
@@ -92,11 +93,9 @@ impl Log {
             link: None,
             clock: Clock::of(&name),
             open: None,
-            has_withheld: false,
             copied_at: Instant::now(),
             barrier: None,
             assembler: Assembler::of(&name),
-            grace: Grace::of(&name),
             lineages: Lineages::default(),
             name,
         }
@@ -117,16 +116,21 @@ impl Log {
         let page = within(&self.name, snapshot.patience, snapshot.read.next_page()).await?;
         let Page { entries, mut cursor, last } =
             page.ok_or_else(|| Error::Connection("a read of the log ended early".into()))?;
+        let is_complete = last && snapshot.read.is_caught_up();
+        let reached = entries.last().map(|entry| entry.written_at).filter(|_| !is_complete);
+        let reached = reached.or(is_complete.then(|| snapshot.read.clock()));
+        let reached = reached.map(|time| time.timestamp_micros() - self.clock.ahead());
+        let writers =
+            self.writers(&database, &mut snapshot, (reached, is_complete), demand).await?;
         let (read, is_home) = (&snapshot.read, self.name == HOME);
-        let is_complete = last && read.is_caught_up();
         let watermark = self.clock.watermark(read.clock().timestamp_micros(), Some(snapshot.as_of));
         let mut batch = Batch {
             watermark: is_complete.then_some(watermark),
+            writers,
             has_more: !is_complete,
             is_continued,
             ..Batch::default()
         };
-        self.has_withheld = read.withholds();
         let is_due = is_home || self.copied_at.elapsed() > COPY_EVERY;
         let lineages = self.lineages.digests();
         let has_moved = (read.is_new() && is_due) || lineages != self.position.lineages;
@@ -142,7 +146,6 @@ impl Log {
             }
             (start, cursor) = (start.secured(), cursor.secured());
         }
-        batch.items.extend(self.grace.too_late(&entries, demand));
         self.assembler.read_until = watermark.time;
         // First, so that no timer of a row that is gone fires among the entries.
         for table in self.lineages.to_reread(&self.position.lineages, &entries) {
@@ -192,7 +195,37 @@ impl Log {
         )))
     }
 
-    /// No snapshot passes a deadline whose writers have not had their grace.
+    /// What a page that has `reached` a time lacks, if a deadline may hang on that.
+    async fn writers(
+        &self,
+        database: &Database,
+        snapshot: &mut Snapshot,
+        (reached, is_complete): (Option<Time>, bool),
+        demand: &Demand,
+    ) -> Result<Option<Arc<Writers>>, Error> {
+        let (last, Some(until)) = (&demand.writers, reached) else { return Ok(None) };
+        let is_wanted = match snapshot.next_look {
+            // A backlog brings deadlines that nobody knows of yet. No row should wait across an edit for those.
+            None if !is_complete || demand.revision.is_some() => demand.interest.has_deadlines,
+            None => {
+                last.next_look(&self.name, &demand.deadlines, until).is_some_and(|at| at <= until)
+            }
+            Some(next) => {
+                next <= Instant::now()
+                    && last.open.iter().any(|it| it.running.is_some() && it.since < until)
+            }
+        };
+        if !is_wanted {
+            return Ok(snapshot.next_look.map(|_| Arc::new(Writers { until, ..(**last).clone() })));
+        }
+        let (began, end) = (Instant::now(), snapshot.read.end());
+        let found =
+            within(&self.name, SILENCE, look::look(database, &end, last, self.clock.ahead()));
+        let found = found.await?;
+        snapshot.next_look = Some(Instant::now() + REST * began.elapsed());
+        Ok(Some(Arc::new(Writers { until, ..found })))
+    }
+
     async fn take_snapshot(
         &mut self,
         database: &Database,
@@ -202,41 +235,24 @@ impl Log {
         let tables = demand.interest.tables.get(name).map_or(&[][..], Vec::as_slice);
         let followed = demand.interest.followed.get(name).map_or(&[][..], Vec::as_slice);
         loop {
-            let waited = self.grace.wait(database, &demand.deadlines, self.clock.ahead());
-            let waited = within(name, SILENCE, waited).await?;
-            // Neither an answer to a barrier nor an absence may overlook the rows of a new child.
-            if std::mem::replace(&mut self.barrier, demand.barrier) != demand.barrier
-                || waited.is_some()
-            {
+            // An answer to a barrier may not overlook the rows of a new child.
+            if std::mem::replace(&mut self.barrier, demand.barrier) != demand.barrier {
                 within(name, SILENCE, database.adopt_children()).await?;
             }
-            let began = Instant::now();
+            let as_of = Instant::now();
             let mut read =
                 within(name, SILENCE, database.read(&self.position.cursor, tables)).await?;
-            let now = read.clock().timestamp_micros();
-            self.grace.read_at(now, began);
             let steady = self.lineages.are_steady(database, followed, &self.position.lineages);
             if !within(name, SILENCE, steady).await? {
                 continue;
             }
             let clock = || within(name, PATIENCE, database.clock());
             self.clock.measure(self.sources.home(), clock).await?;
-            let as_of = match waited {
-                // A revision starts once its read is judged, and would get rows that were left for later.
-                Some((until, as_of)) if demand.revision.is_none() => {
-                    read.end_at(until);
-                    if read.withholds() { as_of } else { began }
-                }
-                None if demand.deadlines.iter().any(|due| due.at + self.clock.ahead() <= now) => {
-                    continue;
-                }
-                _ => began,
-            };
             let none = BTreeSet::new();
             let named = demand.interest.named.get(name).unwrap_or(&none);
             let patience = SILENCE + within(name, SILENCE, read.arrange(named)).await?;
             self.assembler.expect(read.orders());
-            return Ok(Snapshot { read, as_of, is_copied: false, patience });
+            return Ok(Snapshot { read, as_of, is_copied: false, patience, next_look: None });
         }
     }
 

@@ -140,7 +140,7 @@ impl SentChange {
             (Some(count), old, new) => Rows::Statement { count, old, new },
             (None, mut old, mut new) => Rows::One { old: old.pop(), new: new.pop() },
         };
-        Some(Change { table, op, written, stamp, depth, rows })
+        Some(Change { table, op, written, delay: 0, stamp, depth, rows })
     }
 }
 

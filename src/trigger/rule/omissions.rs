@@ -6,23 +6,6 @@ use crate::trigger::commit::Commit;
 use crate::trigger::page::Page;
 
 impl Rule {
-    /// Lists the statements that were filtered for an earlier text, and that this one has to judge.
-    pub(super) fn note_misfiltered(&mut self, page: &Page, commit: &mut Commit) {
-        for (mark, Omission { table, op, cause, .. }) in &page.omissions {
-            let is_late = (self.born_after + 1..=self.refiltered_after).contains(mark);
-            if let (Cause::Filtered(count), true) = (cause, is_late)
-                && self.current.as_ref().is_some_and(|version| version.sees(table, *op))
-            {
-                let message = format!(
-                    "{} on {table}: {count} rows were not judged, as they failed the conditions that \
-                     the rule had when they were written, and it was changed before they were committed",
-                    op.name()
-                );
-                self.list_error(message, commit);
-            }
-        }
-    }
-
     /// Lists what was lost. A step has seen the rows that a trigger judged for it.
     pub(super) fn note_omissions(&mut self, page: &Page, commit: &mut Commit) {
         for (mark, Omission { table, op, cause, .. }) in &page.omissions {

@@ -94,12 +94,13 @@ impl Rule {
             Body::Resting(_) | Body::Halted => Save::default(),
         };
         if std::mem::take(&mut self.is_dirty) || !save.is_empty() {
-            let Update { rule, revision, steps, problem, .. } = &self.update;
+            let Update { rule, revision, steps, problem, waits_for, .. } = &self.update;
             let standing = Update {
                 rule: *rule,
                 revision: *revision,
                 steps: steps.clone(),
                 problem: problem.clone(),
+                waits_for: waits_for.clone(),
                 ..Update::default()
             };
             let counted = std::mem::replace(&mut self.update, standing);

@@ -17,7 +17,7 @@ use crate::store::shards::{self, Lease};
 use crate::store::{self, progress, rules, state, within};
 use crate::trigger::barriers::Barriers;
 use crate::trigger::commit::Commit;
-use crate::trigger::rule::{Rule, Work};
+use crate::trigger::rule::{Known, Rule, Work};
 use crate::trigger::schema::Schema;
 use crate::trigger::version::Version;
 use crate::trigger::{Context, Pulse};
@@ -49,6 +49,9 @@ impl Shard {
         });
         let uplink = uplink.transpose()?;
         let commit = Commit::new(uplink.as_ref().map(|uplink| uplink.part.sends));
+        let logs = feeds.iter().filter(|feed| matches!(feed, Feed::Log { .. }));
+        let logs = logs.map(|feed| (feed.source().into(), Arc::default())).collect();
+        let is_in_order = feeds.len() == 1;
         let mut shard = Shard {
             lease,
             pulse,
@@ -63,6 +66,9 @@ impl Shard {
                 resumed_at: 0,
                 evaluator: Evaluator::for_rules(sources.clone(), patience),
                 commit,
+                writers: [Known::default(), Known(logs)],
+                is_in_order,
+                ends_turn: false,
             },
             swept_at: None,
             barriers: Barriers::new(raised, barrier),
@@ -153,6 +159,7 @@ impl Shard {
             }
             let Some(plan) = &version.plan else { continue };
             interest.has_stated_times |= plan.reads_times();
+            interest.has_deadlines |= !plan.is_stateless();
             for watched in plan.tables() {
                 for op in &watched.statements {
                     *interest.statements.entry((watched.name.clone(), *op)).or_default() |=

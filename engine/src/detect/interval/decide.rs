@@ -27,6 +27,7 @@ pub(super) struct GroupContext<'s> {
     pub now: Time,
     pub queues: &'s mut Queues,
     pub output: &'s mut Output,
+    is_in_doubt: bool,
     position: &'s mut u64,
     matches: &'s mut VecDeque<(Option<StepId>, Match)>,
 }
@@ -39,10 +40,21 @@ impl Detector {
         work: impl FnOnce(&mut GroupContext<'_>, &mut Live),
     ) {
         let mut group = self.intervals.take(plan, id);
-        let Detector { intervals, output, position, matches, clock, .. } = self;
+        let (now, is_in_doubt) = (self.clock, self.is_in_doubt);
+        let Detector { intervals, output, position, matches, .. } = self;
         let (event, queues) = (&plan.intervals[id.0], &mut intervals.queues);
         work(
-            &mut GroupContext { plan, event, id, now: *clock, queues, output, position, matches },
+            &mut GroupContext {
+                plan,
+                event,
+                id,
+                now,
+                queues,
+                output,
+                is_in_doubt,
+                position,
+                matches,
+            },
             &mut group,
         );
         self.intervals.put(plan, id, group);
@@ -275,7 +287,8 @@ impl GroupContext<'_> {
                 all().map(|interval| first_edge(interval)).min().unwrap_or(end),
             ),
         };
-        let is_maybe = all().any(|interval| interval.is_maybe());
+        let is_maybe = all().any(|interval| interval.is_maybe())
+            || self.is_in_doubt && matches!(event.form, Form::Lasts(_));
         let trail =
             intervals.into_iter().fold(Trail::default(), |trail, interval| trail.with(interval));
         self.matches

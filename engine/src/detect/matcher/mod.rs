@@ -37,6 +37,8 @@ pub(super) struct Run<'r> {
     pub matcher: &'r Matcher,
     pub now: Time,
     pub position: u64,
+    /// Whether an absence that ends now is a `maybe`.
+    pub is_in_doubt: bool,
     pub nearby: &'r Nearby,
     pub matches: &'r mut VecDeque<(Option<StepId>, Match)>,
     pub output: &'r mut Output,

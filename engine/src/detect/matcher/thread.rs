@@ -18,7 +18,7 @@ pub(in crate::detect) struct Thread {
     /// Completing will not fire it. Under `once` it holds an event that has fired; under `all` and
     /// `latest` its events as they stand have had their firing.
     pub spent: bool,
-    /// Whether bounds leave its order or a window open.
+    /// Whether bounds leave its order or a window open, or an open transaction an absence.
     pub is_maybe: bool,
 }
 

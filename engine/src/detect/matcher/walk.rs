@@ -158,6 +158,9 @@ impl Walk<'_, '_, '_> {
                 self.wait(node.cell, *body, *duration, thread, stakes)
             }
         }
+        if self.run.is_in_doubt && cell.phase == Phase::Between && !node.absent().is_empty() {
+            self.forks[first..].iter_mut().for_each(|fork| fork.thread.is_maybe = true);
+        }
         if self.run.plan.uncertainty.is_some() {
             self.judge_by_bounds(id, cell, stakes.after, first);
         }

@@ -107,6 +107,9 @@ pub(super) type Row = (usize, Vec<Option<String>>);
 /// Each note's id, with its value's text or its error.
 pub(super) type Notes = Vec<(String, Result<Option<String>, String>)>;
 
+/// A change, and the steps that see it with their notes.
+pub(super) type Arrival = (usize, Vec<(usize, Notes)>);
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Event {
     pub step: usize,
@@ -161,11 +164,10 @@ pub(super) enum Record {
         key: Key,
         timer: Option<(Time, usize, bool)>,
     },
-    /// The change, and the steps that see it with their notes.
     Waiting {
         time: Time,
         arrival: u64,
-        event: Option<(usize, Vec<(usize, Notes)>)>,
+        event: Option<Arrival>,
     },
     Nearby {
         place: Place,
@@ -183,6 +185,11 @@ pub(super) enum Record {
         turn: (Time, u64),
         event: Option<Held>,
     },
+    /// With the changes of a site's match, each after the place of its step.
+    Deferred {
+        place: (Time, u64),
+        row: Option<(Arrival, Vec<(usize, usize)>)>,
+    },
 }
 
 impl Bucketed for Record {
@@ -197,6 +204,7 @@ impl Bucketed for Record {
             | Record::Queued { slot: ((_, key), ..), .. } => key.bucket(),
             Record::Waiting { arrival: number, .. }
             | Record::Nearby { place: (_, number, _), .. }
+            | Record::Deferred { place: (_, number), .. }
             | Record::Held { turn: (_, number), .. } => number.bucket(),
         }
     }

@@ -184,6 +184,7 @@ impl Reader {
         }
         nearby.rows.forget(|(_, number, _)| range.has(number));
         held.forget(|(_, number)| range.has(number));
+        self.detector.deferred.rows.forget(|(_, number)| range.has(number));
     }
 
     fn event(&mut self, stored: format::Event) -> Read<Arc<Event>> {
@@ -202,6 +203,13 @@ impl Reader {
 
     fn change(&self, place: usize) -> Read<Arc<Change>> {
         self.changes.get(place).cloned().ok_or(Damaged)
+    }
+
+    fn arrival(&self, (place, steps): format::Arrival) -> Read<Arrival> {
+        let notes = steps.iter().map(|(step, notes)| Ok((*step, self.notes(*step, notes)?)));
+        let notes = notes.collect::<Read<_>>()?;
+        let steps = steps.iter().map(|(step, _)| *step).collect();
+        Ok(Arrival { change: self.change(place)?, steps, notes })
     }
 
     fn trail(&self, places: &[usize]) -> Read<Trail> {
@@ -305,18 +313,21 @@ impl Reader {
                 self.detector.timers.rows.restore((step, key), timer.transpose()?);
             }
             Record::Waiting { time, arrival, event } => {
-                let event = event.map(|(place, steps)| {
-                    let notes =
-                        steps.iter().map(|(step, notes)| Ok((*step, self.notes(*step, notes)?)));
-                    let notes = notes.collect::<Read<_>>()?;
-                    Ok(Arrival {
-                        change: self.change(place)?,
-                        steps: steps.iter().map(|(step, _)| *step).collect(),
-                        notes,
-                    })
-                });
+                let event = event.map(|stored| self.arrival(stored));
                 let reorder = self.detector.reorder.as_mut().ok_or(Damaged)?;
                 reorder.waiting.restore((time, arrival), event.transpose()?);
+            }
+            Record::Deferred { place, row } => {
+                let row = row.map(|(stored, matched)| {
+                    let mut row = self.arrival(stored)?;
+                    let rows = matched.iter().map(|(step, at)| Ok((*step, self.change(*at)?)));
+                    if !matched.is_empty() {
+                        Arc::make_mut(&mut row.change).rows =
+                            Rows::Match(rows.collect::<Read<_>>()?);
+                    }
+                    Ok(row)
+                });
+                self.detector.deferred.rows.restore(place, row.transpose()?);
             }
         }
         Ok(())
@@ -361,6 +372,7 @@ impl Reader {
         detector.ticks = Ticks::new(&plan, detector.clock);
         detector.timers.reindex(&plan);
         detector.reorder.iter_mut().for_each(|reorder| reorder.reindex(&plan));
+        detector.deferred.reindex();
         detector.throttled.reindex();
         detector.windows.reindex();
         detector.nearby.reindex();
@@ -383,5 +395,5 @@ fn change(plan: &Plan, stored: format::Change, layouts: &[Arc<Layout>]) -> Read<
     };
     let shared = plan.tables.iter().find(|watched| *watched.name == table);
     let table = shared.map_or_else(|| table.into(), |watched| watched.name.clone());
-    Ok(Arc::new(Change { table, op, written, stamp, depth, rows }))
+    Ok(Arc::new(Change { table, op, written, delay: 0, stamp, depth, rows }))
 }

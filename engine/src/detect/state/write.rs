@@ -9,6 +9,7 @@ use super::format::{self, Blob, Header, Record, Role};
 use super::range::{Bucketed, KeyRange};
 use crate::change::{Change, Rows};
 use crate::detect::Detector;
+use crate::detect::compute::Arrival;
 use crate::detect::event::{Event, Notes, Trail};
 use crate::detect::interval::{GroupId, Intervals};
 use crate::detect::matcher::RunningMatcher;
@@ -56,14 +57,16 @@ pub(super) fn save(detector: &mut Detector, checkpoint: Option<KeyRange>) -> Sav
     for ((time, arrival), event) in
         detector.reorder.iter_mut().flat_map(|reorder| reorder.waiting.take_changes(by_number))
     {
-        let event = event.map(|event| {
-            let steps = event
-                .steps
-                .iter()
-                .map(|step| (step, notes(&plan, step, &event.event(step, 0, 0).notes)));
-            (writer.change(&event.change), steps.collect())
-        });
+        let event = event.map(|event| writer.arrival(event));
         writer.add(Record::Waiting { time, arrival, event });
+    }
+    for (place, row) in detector.deferred.rows.take_changes(by_number) {
+        let row = row.map(|row| {
+            let matched = if let Rows::Match(rows) = &row.change.rows { &rows[..] } else { &[] };
+            let matched = matched.iter().map(|(step, row)| (*step, writer.change(row))).collect();
+            (writer.arrival(row), matched)
+        });
+        writer.add(Record::Deferred { place, row });
     }
     for (place, row) in
         detector.nearby.rows.take_changes(within(checkpoint, |(_, number, _)| number))
@@ -206,6 +209,12 @@ impl Writer<'_> {
                 keep,
             });
         }
+    }
+
+    fn arrival(&mut self, row: &Arrival) -> format::Arrival {
+        let noted = |step| (step, notes(self.plan, step, &row.event(step, 0, 0).notes));
+        let steps = row.steps.iter().map(noted).collect();
+        (self.change(&row.change), steps)
     }
 
     fn trail(&mut self, trail: &Trail) -> Vec<usize> {

@@ -185,6 +185,16 @@ BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         RETURN NULL;
     END IF;
+    -- What is left out is gone for good, so the rules must stay as they are until the commit. Only a
+    -- statement that is a transaction by itself ends soon enough for an edit to wait on its lock.
+    IF statement_timestamp() <> transaction_timestamp() OR pg_trigger_depth() > 1
+        OR EXISTS (SELECT FROM watchword.capture_filters WHERE watched = watched_id AND op = kind AND test IS NULL) THEN
+        RETURN NULL;
+    ELSIF (current_query() ~* '^[[:space:]]*(insert|delete|copy|with|merge)[^;]*[;[:space:]]*$') IS NOT TRUE THEN
+        RETURN NULL;
+    ELSIF NOT pg_try_advisory_xact_lock_shared('watchword.capture_filters'::regclass::integer, watched_id) THEN
+        RETURN NULL;
+    END IF;
     RETURN (
         SELECT string_agg(DISTINCT '(' || f.test || ')', ' OR ')
         FROM (SELECT * FROM watchword.capture_filters WHERE watched = watched_id AND op = kind LIMIT 33) f,

@@ -1,6 +1,5 @@
 //! Excluded columns, writers in flight, crashes, replication, and locks that we wait for.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::*;
@@ -68,30 +67,16 @@ async fn writers_in_flight_are_found_by_their_table() {
         "CREATE TABLE t (a int) PARTITION BY LIST (a); CREATE TABLE one PARTITION OF t DEFAULT;
         CREATE TABLE u (a int)";
     let db = Db::new(setup, &["t", "u"]).await;
-    let count = async |name| db.source.writers(&BTreeSet::from([table(name)])).await.unwrap().len();
+    let count = async |name| {
+        let (_, running) = db.source.running_writers().await.unwrap();
+        running.iter().filter(|(_, written, _)| *written == table(name)).count()
+    };
     db.run("BEGIN; DELETE FROM t; TABLE u").await;
     assert_eq!(count("t").await, 0);
     db.run("ROLLBACK; BEGIN; INSERT INTO one VALUES (1); TABLE u").await;
     assert_eq!((count("t").await, count("u").await), (1, 0));
     db.run("COMMIT").await;
     assert_eq!(count("t").await, 0);
-}
-
-#[tokio::test]
-async fn a_batch_that_ends_early_leaves_whole_transactions_for_the_next() {
-    let mut db = Db::new("CREATE TABLE t (a int)", &["t"]).await;
-    db.run("BEGIN; INSERT INTO t VALUES (1)").await;
-    let time: chrono::DateTime<chrono::Utc> =
-        db.admin.query_one("SELECT now()", &[]).await.unwrap().get(0);
-    db.admin.batch_execute("INSERT INTO t VALUES (2)").await.unwrap();
-    db.run("INSERT INTO t VALUES (3); COMMIT").await;
-    db.run("INSERT INTO t VALUES (4)").await;
-    let mut batch = db.source.read(&db.cursor, &[table("t")]).await.unwrap();
-    batch.end_at(time.timestamp_micros());
-    let page = batch.next_page().await.unwrap().unwrap();
-    assert_eq!((batch.clock(), batch.withholds(), page.entries.len()), (time, true, 3));
-    db.cursor = page.cursor;
-    assert_eq!(db.changes().await, ["t I a=4"]);
 }
 
 #[tokio::test]

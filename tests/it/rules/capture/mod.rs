@@ -1,6 +1,7 @@
 //! Watchword as a guest in someone's database: `.ci/postgres` runs these on several versions.
 
 mod connections;
+mod deadlines;
 mod differential;
 mod families;
 mod filters;

@@ -6,8 +6,6 @@ in_both_places! {
     columns_without_equality_fire_only_when_they_change,
     a_dropped_column_or_table_breaks_the_rule_until_it_is_back,
     a_restart_runs_no_ddl_and_waits_for_no_table,
-    an_answer_that_commits_just_after_its_deadline_counts,
-    an_answer_that_stays_open_delays_its_deadline_briefly_and_is_reported,
     lastval_stays_the_id_of_the_applications_row,
     excluded_columns_reach_neither_the_log_nor_a_firing,
     #[cfg_attr(not(target_os = "linux"), ignore = "reads /proc")]
@@ -16,7 +14,6 @@ in_both_places! {
     five_million_rows_of_one_transaction_are_read_in_bounded_memory,
 }
 
-const ABSENCE: &str = "ON INSERT ON a FOLLOWED-BY NOT INSERT ON b FOR 2 seconds PER k";
 const LOG_BYTES: &str =
     "(SELECT sum(pg_table_size('watchword.log_' || slot)) FROM generate_series(0, 2) slot)";
 
@@ -83,34 +80,6 @@ async fn a_restart_runs_no_ddl_and_waits_for_no_table(place: Place) {
     world.sync().await;
     assert_eq!(world.fired("pair", "n").await, json!([[1, 2]]));
     assert_eq!(world.database.count("SELECT is_called::int::int8 FROM ddl").await, 0);
-}
-
-async fn an_answer_that_commits_just_after_its_deadline_counts(place: Place) {
-    let world = World::placed(place, PAIR).await;
-    world.rule("unpaid", ABSENCE).await;
-    let (one, other) = (world.database.connect().await, world.database.connect().await);
-    // The server keeps the time, so a busy machine does not use up the grace between calls.
-    let answer = "BEGIN; INSERT INTO a VALUES (1, 1), (2, 2); COMMIT;
-        BEGIN; INSERT INTO b VALUES (1, 3); SELECT pg_sleep(2.2); COMMIT";
-    // A row from after the deadline must not carry the rule past it meanwhile.
-    let later = "SELECT pg_sleep(2.1); INSERT INTO b VALUES (9, 4)";
-    tokio::try_join!(one.batch_execute(answer), other.batch_execute(later)).unwrap();
-    world.sync().await;
-    assert_eq!(world.fired("unpaid", "n").await, json!([[2]]));
-    assert_eq!(world.get("unpaid").await["stats"]["errors"], 0);
-}
-
-async fn an_answer_that_stays_open_delays_its_deadline_briefly_and_is_reported(place: Place) {
-    let world = World::placed(place, PAIR).await;
-    world.rule("unpaid", ABSENCE).await;
-    let slow = world.database.connect().await;
-    let open = "BEGIN; INSERT INTO a VALUES (1, 1); COMMIT; BEGIN; INSERT INTO b VALUES (1, 2)";
-    slow.batch_execute(open).await.unwrap();
-    world.wait_for("unpaid", 1).await;
-    slow.batch_execute("INSERT INTO b VALUES (9, 9); COMMIT").await.unwrap();
-    world.error("unpaid", "wrote to public.b before a deadline").await;
-    world.write("INSERT INTO b VALUES (9, 9)").await;
-    assert_eq!(world.get("unpaid").await["stats"]["errors"], 1);
 }
 
 async fn lastval_stays_the_id_of_the_applications_row(place: Place) {
