@@ -22,7 +22,7 @@ use crate::source::Sources;
 use crate::source::database::{Claimant, Database};
 use crate::status::presence::Presence;
 use crate::store::Store;
-use crate::{notification, site, stream, trigger};
+use crate::{firing, notification, site, stream, trigger};
 
 /// How long requests and agents get to finish once told to stop.
 const STOP_WITHIN: Duration = Duration::from_secs(6);
@@ -180,6 +180,8 @@ impl Parts {
                 "this database is a source of another Watchword; delete it there, or run `watchword uninstall` on it"
             );
         }
+        // Before anything that an earlier release stored is shown or sent.
+        firing::sweep(&database.pool).await?;
         let (sources, site) = (Sources::new(database.pool.clone(), source), site.join().await?);
 
         let (pool, health, stop) = (&database.pool, Health::default(), CancellationToken::new());

@@ -1,10 +1,12 @@
-//! Arguments that a query computes when the action first runs.
+//! A delivery's arguments: computing those that need a query, and keeping them out of its errors.
 
 use std::borrow::Cow;
 
+use serde_json::Value;
 use serde_json::value::RawValue;
 use sqlx::AssertSqlSafe;
 
+use watchword_engine::row::{HIDDEN, Hider, may_read_hidden, parse_json, without_quoted};
 use watchword_engine::sources::of_query;
 
 use super::connections::{self, Connections};
@@ -38,7 +40,11 @@ pub async fn complete<'a>(
                 Err(error) => Err(error.into()),
             },
         };
-        let json = json.map_err(|why| Failure { reason: failed(&why.reason), ..why })?;
+        let json = json.map_err(|why| {
+            let is_quiet = !why.is_passing && may_read_hidden(&query.sql, &[]);
+            let reason = if is_quiet { without_quoted(&why.reason) } else { why.reason.clone() };
+            Failure { reason: failed(&reason), ..why }
+        })?;
         *args.get_mut(query.position).ok_or_else(|| failed("the call has no such argument"))? =
             RawValue::from_string(json.unwrap_or_else(|| "null".into()))
                 .map_err(|_| failed("the result is not JSON"))?;
@@ -51,6 +57,21 @@ pub async fn complete<'a>(
             Err(format!("cannot store the computed arguments: {}", reason(&error)).into())
         }
     }
+}
+
+/// Why an attempt failed, without the arguments that its firing does not show.
+pub fn discreet(claim: &Claim, reason: &str) -> String {
+    let Some(firing) = claim.firing.as_ref().filter(|firing| firing.contains(HIDDEN)) else {
+        return reason.into();
+    };
+    let queries = claim.queries.as_deref().and_then(|it| serde_json::from_str(it).ok());
+    let queries: Vec<ArgQuery> = queries.unwrap_or_default();
+    let is_hidden = |text: &str| !firing.contains(Value::from(text).to_string().trim_matches('"'));
+    let mut hider = Hider::default();
+    for json in queries.iter().map(|query| &query.input).chain([&claim.args]) {
+        hider.remember(&parse_json(json).unwrap_or_default(), &is_hidden);
+    }
+    hider.message(reason)
 }
 
 async fn run(pool: &PgPool, query: &ArgQuery, limit: Period) -> Result<Option<String>, Failure> {

@@ -63,7 +63,8 @@ impl Runner {
                     );
                 }
                 // PostgreSQL would refuse a NUL, and with it every outcome recorded alongside.
-                let reason = failure.reason.chars().filter(|c| *c != '\0').take(1000).collect();
+                let reason = args::discreet(&claim, &failure.reason);
+                let reason = reason.chars().filter(|c| *c != '\0').take(1000).collect();
                 (state, delay, status, Some(reason))
             }
         };

@@ -20,7 +20,7 @@ pub struct Message<'a> {
 
 /// Why an attempt failed.
 pub struct Failure {
-    /// May quote a row's values, so it is stored but not logged.
+    /// May quote a row's values, so it is never logged, and stored without the hidden ones.
     pub reason: String,
     pub status: Option<u16>,
     pub retry_after: Option<Duration>,

@@ -1,7 +1,8 @@
 //! Who is calling, and whether their role allows the route.
 
 use anyhow::anyhow;
-use axum::extract::{MatchedPath, Request, State};
+use axum::extract::{FromRequestParts, MatchedPath, Request, State};
+use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -11,6 +12,7 @@ use subtle::ConstantTimeEq;
 
 use super::AppState;
 use super::problem::Problem;
+use crate::catalog::Reach;
 use crate::postgres::PgPool;
 use crate::store;
 use crate::store::tokens::Role::{self, Admin, Ingest, Operator, Viewer};
@@ -44,7 +46,6 @@ const ROUTES: &[(&[&str], &str, Role)] = &[
     (&["POST"], "/v1/deliveries/*/retry", Operator),
     (&["POST"], "/v1/rules/*/pause", Operator),
     (&["POST"], "/v1/rules/*/resume", Operator),
-    // It only reads, but with the caller's own SQL, and so any table that our database role can.
     (&["POST"], "/v1/query", Operator),
     (&["POST", "DELETE"], "/v1/backtests/**", Operator),
     (&["POST"], "/v1/streams/*/messages", Ingest),
@@ -76,6 +77,7 @@ pub async fn require(
     match role {
         Ok(Some(role)) if role.includes(needed) => {
             request.extensions_mut().insert(caller);
+            request.extensions_mut().insert(role);
             next.run(request).await
         }
         Ok(Some(role)) => {
@@ -125,6 +127,20 @@ impl Caller {
             return Ok(Some(Admin));
         }
         store::tokens::role_of(&state.pool, &self.0).await
+    }
+}
+
+/// What limits the data of a caller below `admin`. A handler that takes a table's name or SQL asks it first.
+pub struct Limited(pub Option<Reach>);
+
+impl FromRequestParts<AppState> for Limited {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, Problem> {
+        Ok(Limited(match parts.extensions.get() {
+            Some(Admin) => None,
+            _ => Some(Reach::load(&state.pool, &state.sources).await?),
+        }))
     }
 }
 

@@ -75,8 +75,12 @@ fn reply(stored: StoredBacktest) -> Reply<Backtest> {
     responses((status = 202, description = "It has started", body = Backtest)))]
 async fn start_backtest(
     state: AppState,
+    Limited(reach): Limited,
     Body(BacktestBody { source, from, to }): Body<BacktestBody>,
 ) -> Result<impl IntoResponse, Problem> {
+    if let Some(reach) = reach {
+        reach.rule(&source).await?;
+    }
     let stored = state.backtests.start(&source, time("from", from)?, time("to", to)?).await?;
     let location = [(header::LOCATION, format!("/v1/backtests/{}", stored.id))];
     Ok((StatusCode::ACCEPTED, location, reply(stored)?))
@@ -94,8 +98,16 @@ fn time(field: &str, text: Option<String>) -> Result<Option<DateTime<Utc>>, Prob
     })
 }
 
-async fn find(state: &AppState, id: &str) -> Result<StoredBacktest, Problem> {
-    state.backtests.get(id).await?.ok_or_else(|| Problem::not_found(KIND, id))
+async fn find(
+    state: &AppState,
+    Limited(reach): Limited,
+    id: &str,
+) -> Result<StoredBacktest, Problem> {
+    let stored = state.backtests.get(id).await?.ok_or_else(|| Problem::not_found(KIND, id))?;
+    if let Some(reach) = reach {
+        reach.results_of(&stored.asked.exact).await?;
+    }
+    Ok(stored)
 }
 
 /// Get a backtest, with what it has found so far
@@ -103,8 +115,8 @@ async fn find(state: &AppState, id: &str) -> Result<StoredBacktest, Problem> {
 /// It is kept for a day after it ends, or less if there are many newer ones.
 #[utoipa::path(get, path = "/v1/backtests/{id}", tag = "backtests", params(("id" = String, Path)),
     responses((status = 200, description = "The backtest", body = Backtest)))]
-async fn get_backtest(state: AppState, Name(id): Name) -> Reply<Backtest> {
-    reply(find(&state, &id).await?)
+async fn get_backtest(state: AppState, limited: Limited, Name(id): Name) -> Reply<Backtest> {
+    reply(find(&state, limited, &id).await?)
 }
 
 /// List a backtest's firings, oldest first
@@ -113,10 +125,15 @@ async fn get_backtest(state: AppState, Name(id): Name) -> Reply<Backtest> {
 #[utoipa::path(get, path = "/v1/backtests/{id}/firings", tag = "backtests",
     params(("id" = String, Path), Paging),
     responses((status = 200, description = "A page of firings", body = Page<Firing>)))]
-async fn list_backtest_firings(state: AppState, Name(id): Name, paging: Paging) -> Paged<Firing> {
+async fn list_backtest_firings(
+    state: AppState,
+    limited: Limited,
+    Name(id): Name,
+    paging: Paging,
+) -> Paged<Firing> {
     let after = paging.cursor()?.unwrap_or_default();
     let rows = backtests::firings(&state.pool, &id, after, paging.fetch()).await?;
-    find(&state, &id).await?;
+    find(&state, limited, &id).await?;
     firings::page(&paging, rows)
 }
 

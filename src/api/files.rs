@@ -11,6 +11,7 @@ use super::prelude::*;
 use super::rules::SourceBody;
 use crate::definitions::files::{Applied, Definitions, FORMAT, Members};
 use crate::definitions::{self, Key};
+use crate::source::columns::Lists;
 
 /// An apply stands for many requests, and its body may be so many times as large as theirs.
 pub(super) const BODIES: u32 = 32;
@@ -21,8 +22,9 @@ pub fn routes(max_body: u32) -> Routes {
 }
 
 impl Input for Definitions {}
+impl Input for Lists {}
 
-/// Get every rule, event, TAH, concept, profile and action
+/// Get every rule, event, TAH, concept, profile and action, and each source's lists of columns
 ///
 /// They are those of one moment, without secrets, counts or versions. `POST /v1/apply` takes them.
 #[utoipa::path(get, path = "/v1/export", tag = "files",
@@ -78,7 +80,7 @@ async fn apply(
 fn change(key: &Key, mut body: Members) -> Result<Change, Problem> {
     Name::new(key.name.clone())?;
     Ok(match key.kind {
-        Kind::Source => Change::Source(Box::new(parse(body)?)),
+        Kind::Source => Change::Columns(parse(body)?),
         Kind::Action => Change::Action(body),
         Kind::Profile => Change::Profile(parse(body)?),
         Kind::Tah => {

@@ -7,6 +7,7 @@ pub use serde::{Deserialize, Serialize};
 pub use utoipa::{IntoParams, ToSchema};
 
 pub use super::AppState;
+pub use super::auth::Limited;
 pub use super::etag::Tagged;
 pub use super::extract::{Body, Input, Name, Params};
 pub use super::paging::{Page, Paging};

@@ -105,6 +105,7 @@ impl From<Error> for Problem {
             }
             Error::Used { users, .. } => Self::conflict(detail).with("users", users),
             Error::Conflict(_) | Error::Outdated => Self::conflict(detail),
+            Error::Forbidden(_) => Self::new(StatusCode::FORBIDDEN, detail),
             Error::Missing(key) => Self::not_found(key.kind.word(), &key.name),
             Error::OtherVersion(_) => Self::new(StatusCode::PRECONDITION_FAILED, detail),
             Error::In { key, error, others } => {

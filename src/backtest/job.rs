@@ -57,7 +57,7 @@ pub(super) async fn run(all: &Backtests, task: Task) {
         Err(_) if all.stop.is_cancelled() => {
             record(State::Failed, Some("the server that ran it was stopped; start it again")).await
         }
-        Err(error) => record(State::Failed, Some(&error.to_string())).await,
+        Err(error) => record(State::Failed, Some(&task.discreet(error.to_string()))).await,
     };
 }
 

@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 use ulid::Ulid;
 use watchword_engine::Time;
 use watchword_engine::compile::{Replayable, replayable};
+use watchword_engine::row::{may_read_hidden, without_quoted};
 
 pub use tally::Summary;
 
@@ -66,6 +67,12 @@ impl Task {
             from: *from,
             to: *to,
         })
+    }
+
+    /// Why it failed, without the values in that if the rows' times are made of hidden ones.
+    fn discreet(&self, why: String) -> String {
+        let reads = |it: Wanted<'_>| it.times.iter().any(|sql| may_read_hidden(sql, &[it.table]));
+        if self.tables().any(reads) { without_quoted(&why) } else { why }
     }
 
     fn is_timeless(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Why a text or a hierarchy is refused, or cannot be made now.
 
 use watchword_engine::Diagnostic;
+use watchword_engine::row::{Table, may_read_hidden, without_quoted};
 
 use crate::postgres;
 
@@ -11,10 +12,25 @@ pub enum Error {
     /// The request or the data is at fault, and the text says how.
     #[error("{0}")]
     Invalid(String),
+    /// It reaches further than the caller may.
+    #[error("{0}")]
+    Forbidden(String),
     #[error(transparent)]
     Source(postgres::Error),
     #[error("{}", crate::store::reason(.0))]
     Store(#[from] sqlx::Error),
+}
+
+impl Error {
+    /// Without the values that it quotes, if it comes from SQL that may read hidden ones.
+    pub(super) fn discreet(self, sql: &str, tables: &[&Table]) -> Error {
+        match self {
+            Error::Invalid(why) if may_read_hidden(sql, tables) => {
+                Error::Invalid(without_quoted(&why))
+            }
+            other => other,
+        }
+    }
 }
 
 impl From<watchword_tah::Error> for Error {

@@ -18,6 +18,7 @@ use super::{Error, warning};
 use crate::catalog::hierarchy::{self, Generated};
 use crate::postgres::{self, PgPool};
 use crate::source::Sources;
+use crate::source::database::Pin;
 use crate::{store, zones};
 
 /// A query for each table whose rows a plan reads itself. It is checked as those of conditions are.
@@ -41,14 +42,16 @@ pub struct Resolver {
     pub spares: BTreeMap<String, NamedTah>,
     /// The `zone` of each source that is about to be put.
     pub coming_zones: BTreeMap<String, Option<String>>,
+    /// The same for their listed columns.
+    pub coming_columns: BTreeMap<String, Vec<Pin>>,
 }
 
 impl Resolver {
     /// Enough for exact rules, which need only the source.
     pub fn new(sources: Sources) -> Self {
         let catalog = Catalog { zone_data: zones::MACHINE, ..Catalog::default() };
-        let (generated, spares, coming_zones) = Default::default();
-        Self { sources, catalog, generated, spares, coming_zones }
+        let (generated, spares, coming_zones, coming_columns) = Default::default();
+        Self { sources, catalog, generated, spares, coming_zones, coming_columns }
     }
 
     /// One that has [loaded](Self::load) what is stored.
@@ -191,7 +194,17 @@ impl Resolver {
         &self,
         names: Vec<TableName>,
     ) -> Result<Vec<(TableName, Result<Table, NoTable>)>, postgres::Error> {
-        let found = self.sources.describe(&names, false).await?;
+        let mut found = self.sources.describe(&names, false).await?;
+        for table in found.iter_mut().flatten() {
+            let source = table.source.as_deref().unwrap_or(sources::HOME);
+            let Some(pins) = self.coming_columns.get(source) else { continue };
+            self.sources.get(source).await?.database()?.follow(pins, &mut [table]).await?;
+            let Table { layout, primary_key, listed, .. } = table;
+            layout.columns.retain(|column| !listed.excluded.contains(&column.name));
+            if primary_key.iter().any(|name| listed.excluded.contains(name)) {
+                primary_key.clear();
+            }
+        }
         Ok(names.into_iter().zip(found).collect())
     }
 }

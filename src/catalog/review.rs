@@ -1,20 +1,27 @@
 //! What a stored rule would be refused for if it were new. It goes on running, and says so.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use futures_util::future::join_all;
+use tokio::time::timeout;
 use watchword_engine::Diagnostic;
-use watchword_engine::compile::{Catalog, Need, NotCompiled, SourceZone, ZoneQuestion, compile};
+use watchword_engine::compile::{
+    Catalog, Need, NotCompiled, SourceZone, TableName, ZoneQuestion, compile,
+};
+use watchword_engine::row::Table;
 use watchword_engine::sources::HOME;
 
 use crate::postgres::PgPool;
 use crate::source::Sources;
 use crate::source::database::{Check, Level};
 use crate::store::clock;
-use crate::store::rules::{self, Definition, Watched};
+use crate::store::rules::{self, Definition, StoredRule, Watched};
 
 /// A source that is down must not hold up a look at its rules.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// The same for a question that every look asks.
+const GLANCE: Duration = Duration::from_millis(500);
 
 /// Reviews any number of rules, and asks each source each thing once.
 pub struct Review<'a> {
@@ -45,10 +52,23 @@ impl<'a> Review<'a> {
         }
     }
 
+    /// The tables of these rules as they are now, by their full names, as far as their sources say so at once.
+    pub async fn tables(&self, rules: &[StoredRule]) -> BTreeMap<String, Table> {
+        let names = rules.iter().flat_map(|rule| rule.definition.known.tables()).map(|table| {
+            let (source, name) = (table.source.clone(), table.name.clone());
+            TableName { source, schema: Some(table.schema.clone()), name }
+        });
+        let names = Vec::from_iter(BTreeSet::from_iter(names));
+        let groups = names.chunk_by(|a, b| a.source == b.source);
+        let answers = groups.map(|names| timeout(GLANCE, self.sources.describe(names, true)));
+        let found = join_all(answers).await.into_iter().flatten().flatten().flatten().flatten();
+        found.map(|table| (table.full_name(), table)).collect()
+    }
+
     /// A rule whose exact form has no zone is in UTC, whatever its source has come to say since.
     async fn zone(&mut self, question: &ZoneQuestion) -> SourceZone {
         if !self.zones.contains_key(question) {
-            let answer = tokio::time::timeout(PATIENCE, self.sources.zone(question)).await;
+            let answer = timeout(PATIENCE, self.sources.zone(question)).await;
             let mut zone = answer.ok().and_then(Result::ok).unwrap_or_default();
             if let Some(given) = zone.given.take() {
                 zone.database = Some(given).filter(|given| !given.eq_ignore_ascii_case("UTC"));

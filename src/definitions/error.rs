@@ -25,6 +25,9 @@ pub enum Error {
     /// The request is wrong in something other than a rule's text.
     #[error("{0}")]
     Invalid(String),
+    /// It reaches further than the caller may.
+    #[error("{0}")]
+    Forbidden(String),
 
     /// It cannot be done as things stand, and may work later.
     #[error("{0}")]
@@ -60,6 +63,7 @@ impl From<catalog::Error> for Error {
         match error {
             catalog::Error::Refused(diagnostics) => Error::Refused(diagnostics),
             catalog::Error::Invalid(why) => Error::Invalid(why),
+            catalog::Error::Forbidden(why) => Error::Forbidden(why),
             catalog::Error::Source(error) => Error::Source(error),
             catalog::Error::Store(error) => Error::Store(error),
         }

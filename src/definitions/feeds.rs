@@ -71,6 +71,18 @@ impl Edit {
         watches: Vec<&Watched>,
         edited: Vec<&Watched>,
     ) -> Result<(), Error> {
+        let mut by_source = BTreeMap::<_, BTreeSet<_>>::new();
+        for watched in &watches {
+            by_source
+                .entry(watched.source.as_str())
+                .or_default()
+                .insert(capture::watch(watched).table);
+        }
+        for (name, tables) in by_source {
+            if let Some(source) = self.registry.sources.find(name).await? {
+                within(name, INSTALLING, source.follow_columns(&mut self.tx, &tables)).await?;
+            }
+        }
         let mut by_source = BTreeMap::<_, Vec<_>>::new();
         for watched in watches.into_iter().filter(|watched| !watched.is_polled) {
             by_source.entry(sources::first(&watched.source).0).or_default().push(watched.clone());

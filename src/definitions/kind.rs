@@ -27,9 +27,16 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Those that `export` writes and `apply` reads.
-    pub const IN_FILES: [Kind; 6] =
-        [Kind::Action, Kind::Profile, Kind::Tah, Kind::Concept, Kind::Event, Kind::Rule];
+    /// Those that `export` writes and `apply` reads. Of a source, that is its lists of columns.
+    pub const IN_FILES: [Kind; 7] = [
+        Kind::Source,
+        Kind::Action,
+        Kind::Profile,
+        Kind::Tah,
+        Kind::Concept,
+        Kind::Event,
+        Kind::Rule,
+    ];
 
     /// Its table, its route under `/v1`, its member in an export, and its folder.
     pub fn plural(self) -> &'static str {
@@ -92,10 +99,10 @@ pub(super) async fn versions_of(db: &mut PgConnection, keys: Vec<&Key>) -> sqlx:
     Ok(found)
 }
 
-/// The versions of all that an export holds.
+/// The versions of all that an export holds whole, and that `prune` may delete.
 pub(super) async fn versions_in_files(db: &mut PgConnection) -> sqlx::Result<Versions> {
     let mut found = Versions::new();
-    for kind in Kind::IN_FILES {
+    for kind in Kind::IN_FILES.into_iter().filter(|kind| *kind != Kind::Source) {
         found.extend(versions(db, kind, None).await?);
     }
     // What a site runs for its parent is neither exported nor pruned.

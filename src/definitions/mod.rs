@@ -3,9 +3,9 @@
 
 pub mod action;
 mod change;
+mod columns;
 mod edit;
 mod error;
-mod exclude;
 mod feeds;
 pub mod files;
 mod kind;

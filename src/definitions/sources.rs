@@ -3,9 +3,11 @@
 use watchword_engine::compile::{NoTable, TableName};
 use watchword_engine::sources::HOME;
 
+use super::columns::Relisted;
 use super::{Edit, Error, Registry};
 use crate::postgres::{self, Purpose};
-use crate::source::database::Claimant;
+use crate::source::columns::Lists;
+use crate::source::database::{Claimant, Pin};
 use crate::source::{Definition, INSTALLING, Link, PATIENCE, Registered, within};
 use crate::store::sources::{self, KIND, StoredSource};
 use crate::store::{locks, rules, uses};
@@ -59,6 +61,25 @@ impl Registry {
         Ok(target)
     }
 
+    /// Finds the columns that a file lists for a source. There are none for a site, which keeps its own.
+    pub(super) async fn check_columns(
+        &self,
+        name: &str,
+        lists: &Lists,
+    ) -> Result<Option<(Registered, Vec<Pin>)>, Error> {
+        let missing = format!(
+            "there is no source {name:?}; files hold only its lists of columns, so put it first"
+        );
+        let mut source = self.sources.find(name).await?.ok_or(Error::Invalid(missing))?;
+        source.definition.set_lists(lists.clone());
+        source.definition.validate(name).map_err(Error::Invalid)?;
+        if source.database().is_err() {
+            return Ok(None);
+        }
+        let pins = within(name, INSTALLING, source.pin(&self.pool, lists)).await?;
+        Ok(Some((source, pins)))
+    }
+
     /// Removes what we ran at a source that has been deleted. As it may hang, this takes only the
     /// source's own lock.
     pub(super) async fn leave_source(&self, deleted: &StoredSource) {
@@ -84,11 +105,11 @@ impl Registry {
 }
 
 impl Edit {
-    /// Stores a source that [`Registry::check_source`] has reached.
+    /// Stores a source that [`Registry::check_source`] has reached, and gives its lists if they change.
     pub(super) async fn put_source(
         &mut self,
         mut target: Registered,
-    ) -> Result<StoredSource, Error> {
+    ) -> Result<(StoredSource, Option<Relisted>), Error> {
         let (name, registry) = (target.name.clone(), self.registry.clone());
         let users = uses::lock_users(&mut self.tx, KIND, &name).await?;
         let before =
@@ -119,18 +140,18 @@ impl Edit {
                 )));
             }
         }
-        if is_logged {
-            let source = target.database()?.clone();
-            // A misspelt column is refused before anything is claimed.
-            source.find_columns(&target.definition.exclude_columns).await?;
-            if name != HOME {
-                registry.sources.claim(&name, &source).await?;
-            }
-            self.exclude_columns((&name, &source), &target.definition.exclude_columns).await?;
-            let excluded = source.excluded().await?;
-            target.definition.exclude_columns = excluded.into_iter().map(|(_, sql)| sql).collect();
+        // A misspelt column is refused before anything is claimed.
+        let pins = match target.database() {
+            Ok(_) => Some(target.pin(&mut *self.tx, &target.definition.lists()).await?),
+            Err(_) => None,
+        };
+        if is_logged && name != HOME {
+            registry.sources.claim(&name, target.database()?).await?;
         }
+        target.definition.set_lists(Lists::of_pins(pins.as_deref().unwrap_or_default()));
         let text = crate::catalog::hierarchy::encode(&target.definition)?;
-        Ok(sources::put(&mut self.tx, &name, &text).await?)
+        let stored = sources::put(&mut self.tx, &name, &text).await?;
+        let Some(pins) = pins else { return Ok((stored, None)) };
+        Ok((stored, self.list_columns(&target, pins, &|_| false).await?))
     }
 }

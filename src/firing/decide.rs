@@ -165,6 +165,7 @@ mod tests {
             event_time,
             depth: 0,
             row: Some(RowId { before: row, after: row }),
+            lane: None,
             calls: vec![Call { action: "a".into(), args: Vec::new(), queries: Vec::new() }],
             max_depth: 32,
             max_rate,

@@ -7,6 +7,7 @@ mod budget;
 mod decide;
 mod repeats;
 mod store;
+mod sweep;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::Value;
@@ -19,6 +20,7 @@ use watchword_engine::{Plan, Time, rfc3339};
 
 use self::repeats::RowId;
 pub use self::store::store;
+pub use self::sweep::sweep;
 use crate::source::site::dispatch::Fired;
 use crate::store::clock;
 use crate::store::deliveries::{ArgQuery, Call};
@@ -35,6 +37,8 @@ pub struct Firing {
     depth: i16,
     /// The row that set it off.
     row: Option<RowId>,
+    /// See [`Report::lane`].
+    lane: Option<u8>,
     calls: Vec<Call>,
     max_depth: i16,
     max_rate: MaxRate,
@@ -61,7 +65,7 @@ enum MaxRate {
 impl Firing {
     /// Also gives the errors of the arguments that could not be evaluated.
     pub fn new(found: &detect::Firing, plan: &Plan, origin: Origin<'_>) -> (Firing, Vec<Notice>) {
-        let Report { key, span, events, intervals, relations, steps, depth, calls, errors } =
+        let Report { key, lane, span, events, intervals, relations, steps, depth, calls, errors } =
             found.report(plan);
         let (revision, terms) = match origin {
             Origin::Rule(revision) => (Some(revision), revision.terms.as_slice()),
@@ -89,6 +93,7 @@ impl Firing {
             event_time: found.at,
             depth,
             row: events.last().and_then(|event| RowId::of(event, plan)),
+            lane,
             calls: calls.into_iter().map(call).collect(),
             max_depth: plan.max_depth(),
             max_rate: MaxRate::of(plan),
@@ -110,6 +115,7 @@ impl Firing {
             event_time: if plan.sorts_events() { body.span[1].timestamp_micros() } else { at },
             depth,
             row: last.and_then(|event: Value| RowId::of(&event, plan)),
+            lane: None,
             calls,
             max_depth: plan.max_depth(),
             max_rate: MaxRate::of(plan),

@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
+use watchword_engine::row::HIDDEN;
 use watchword_engine::sources::HOME;
 use watchword_engine::{Plan, Time};
 
@@ -31,9 +32,10 @@ impl RowId {
         })?;
         let key = &table.primary_key;
         let (old, new) = (event["old"].as_object(), event["new"].as_object());
-        // A column that capture leaves out is null in every row.
+        // A column that capture leaves out, or that is hidden, is the same in every row.
         let row = new.or(old)?;
-        let is_captured = |column: &String| row.get(column).is_some_and(|value| !value.is_null());
+        let is_captured =
+            |column: &String| row.get(column).is_some_and(|it| !it.is_null() && it != HIDDEN);
         let has_key = !key.is_empty() && key.iter().all(is_captured);
         let rows = if has_key { [old.unwrap_or(row), row] } else { [old?, new?] };
         let [before, after] = rows.map(|row| {

@@ -45,9 +45,9 @@ pub async fn store(tx: &mut PgConnection, all: &[Firing]) -> sqlx::Result<()> {
             Decision::Delay(delay) => Some(Start::After(delay)),
             Decision::Withhold(_) => decision.warning().map(|warning| Start::Dead(warning.message)),
         };
-        let Firing { body, fired_at, depth, calls, .. } = firing;
+        let Firing { body, fired_at, depth, lane, calls, .. } = firing;
         let deliveries = start.map(|start| (calls.as_slice(), start));
-        new.push(NewFiring { body, fired_at: *fired_at, depth: *depth, deliveries });
+        new.push(NewFiring { body, fired_at: *fired_at, depth: *depth, lane: *lane, deliveries });
     }
     for ((rule, decision), count) in counts {
         report(tx, rule, decision, count).await?;

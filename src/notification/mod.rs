@@ -17,11 +17,13 @@ use watchword_engine::sources::HOME;
 pub use problems::source_of;
 
 use crate::definitions::{Error, Registry};
+use crate::firing;
 use crate::postgres::{PgPool, Purpose};
 use crate::source::clock::Offset;
+use crate::source::database::TableName;
 use crate::source::{INSTALLING, PATIENCE, Registered, Sources, capture, within};
 use crate::store::sources::{self, KIND, Standing, StoredSource};
-use crate::store::{filters, locks};
+use crate::store::{filters, locks, rules};
 use crate::task::repeat;
 
 const EVERY: Duration = Duration::from_secs(3);
@@ -41,7 +43,9 @@ impl Agent {
     pub async fn run(self) {
         let home =
             repeat(EVERY, "cannot maintain the triggers or the log", || self.maintain_home());
-        tokio::join!(home, self.maintain_others());
+        let sweep =
+            repeat(EVERY, "cannot hide values in stored firings", || firing::sweep(&self.pool));
+        tokio::join!(home, sweep, self.maintain_others());
     }
 
     async fn maintain_home(&self) -> Result<(), Error> {
@@ -103,6 +107,8 @@ impl Agent {
             problems::report(&self.pool, name, &findings).await?;
             within(name, INSTALLING, log::keep_small(tx, name, database)).await?;
         }
-        Ok(())
+        let watched = rules::tables(&mut *tx).await?.into_iter().filter(|(of, ..)| of == name);
+        let watched = watched.map(|(_, schema, name)| TableName { schema, name }).collect();
+        Ok(within(name, INSTALLING, registered.follow_columns(tx, &watched)).await?)
     }
 }

@@ -49,7 +49,11 @@ impl Sources {
             let registered = self.find(name).await?;
             let mut found = match &registered {
                 Some(it @ Registered { link: Link::Database(source, _), .. }) if rest.is_none() => {
-                    within(name, PATIENCE, it.describe(source, group, only_rows)).await?
+                    let mut found =
+                        within(name, PATIENCE, it.describe(source, group, only_rows)).await?;
+                    let mut tables = Vec::from_iter(found.iter_mut().flatten());
+                    within(name, PATIENCE, self.list_in(it, &mut tables)).await?;
+                    found
                 }
                 Some(Registered { link: Link::Site(site), .. }) => {
                     let there =

@@ -12,6 +12,7 @@ use watchword_engine::sources;
 use crate::period::Period;
 use crate::postgres::{self, Error};
 use crate::setting::Setting;
+use crate::source::columns::Lists;
 use crate::source::database::Polling;
 use crate::store::sources::StoredSource;
 
@@ -29,6 +30,10 @@ pub struct Definition {
     pub url: Option<Setting>,
     /// Columns that never reach the log, each as `table.column` or `schema.table.column` in SQL.
     pub exclude_columns: Vec<String>,
+    /// Columns whose values are shown as `[hidden]`, besides those that are called like credentials.
+    pub hide_columns: Vec<String>,
+    /// Columns that are shown whole, whatever they or the JSON keys in them are called.
+    pub reveal_columns: Vec<String>,
     /// The IANA zone of its `timestamp` and `date` values, for rules that give none and for SQL actions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
@@ -120,6 +125,19 @@ impl Definition {
         way(self) == way(other)
     }
 
+    pub fn lists(&self) -> Lists {
+        let Definition { exclude_columns, hide_columns, reveal_columns, .. } = self.clone();
+        Lists { exclude_columns, hide_columns, reveal_columns }
+    }
+
+    pub fn set_lists(&mut self, lists: Lists) {
+        Lists {
+            exclude_columns: self.exclude_columns,
+            hide_columns: self.hide_columns,
+            reveal_columns: self.reveal_columns,
+        } = lists;
+    }
+
     /// Takes the secrets that it leaves out or masks from `before`.
     pub fn keep_secrets(&mut self, before: &Definition) {
         if self.url.is_none() || self.url == before.shown().url {
@@ -165,8 +183,8 @@ impl Definition {
             _ if !is_site && (self.site.is_some() || self.credentials.is_some()) => {
                 "site and credentials go with a nats:// URL".into()
             }
-            _ if is_site && (self.read_only || !self.poll.is_empty() || !self.exclude_columns.is_empty()) => {
-                "read_only, poll and exclude_columns are set at the site, on its own source".into()
+            _ if is_site && (self.read_only || !self.poll.is_empty() || self.lists() != Lists::default()) => {
+                "read_only, poll and the lists of columns are set at the site, on its own source".into()
             }
             _ if self.read_only && !self.exclude_columns.is_empty() => {
                 "exclude_columns: nothing is logged in a read_only source; poll a view that lacks them".into()

@@ -6,6 +6,7 @@
 mod ask;
 pub mod capture;
 pub mod clock;
+pub mod columns;
 mod contract;
 pub mod database;
 mod definition;

@@ -111,12 +111,12 @@ pub async fn add_firings(
 }
 
 pub async fn firings(
-    pool: &PgPool,
+    db: impl sqlx::PgExecutor<'_>,
     id: &str,
     after: i64,
     limit: i64,
 ) -> sqlx::Result<Vec<(i64, String)>> {
     let sql = "SELECT number, body FROM watchword.backtest_firings
                WHERE backtest = $1 AND number > $2 ORDER BY number LIMIT $3";
-    query_as!(sql, id, after, limit).fetch_all(pool).await
+    query_as!(sql, id, after, limit).fetch_all(db).await
 }

@@ -18,9 +18,17 @@ pub struct ListedTable {
     pub types: Vec<String>,
 }
 
-/// The application's tables that follow the cursor `after`.
+/// The full names of the tables that a TAH or a concept is of.
+pub async fn tables_with_terms(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<String>> {
+    let sql = "SELECT of_table FROM watchword.tahs JOIN watchword.tah_versions USING (name, version) WHERE of_table IS NOT NULL
+               UNION SELECT of_table FROM watchword.concepts";
+    sqlx::query_scalar(sql).fetch_all(db).await
+}
+
+/// The application's tables that follow the cursor `after`, or `only` those of these schemas and names.
 pub async fn tables(
     db: impl PgExecutor<'_>,
+    only: Option<(Vec<String>, Vec<String>)>,
     after: Option<&str>,
     limit: i64,
 ) -> sqlx::Result<Vec<ListedTable>> {
@@ -35,14 +43,17 @@ pub async fn tables(
                          AND n.nspname NOT IN ('watchword', 'information_schema')
                          AND NOT starts_with(n.nspname, 'pg_')
                          AND has_table_privilege(r.oid, 'SELECT, TRIGGER')) every
-                   WHERE $1::text IS NULL OR cursor > $1 ORDER BY cursor LIMIT $2) t,
+                   WHERE ($1::text IS NULL OR cursor > $1)
+                     AND ($3::text[] IS NULL OR (schema, name) IN (SELECT * FROM unnest($3, $4::text[])))
+                   ORDER BY cursor LIMIT $2) t,
                LATERAL (
                    SELECT array_agg(attname::text ORDER BY attnum) AS columns,
                           array_agg(format_type(atttypid, atttypmod) ORDER BY attnum) AS types
                    FROM pg_catalog.pg_attribute
                    WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped) c
                ORDER BY t.cursor";
-    query_as!(sql, after, limit).fetch_all(db).await
+    let (schemas, names) = only.unzip();
+    query_as!(sql, after, limit, schemas, names).fetch_all(db).await
 }
 
 /// The body of the firing with this id.

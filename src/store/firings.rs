@@ -25,6 +25,8 @@ pub struct NewFiring<'a> {
     pub fired_at: DateTime<Utc>,
     /// How many actions led to it, one causing the next.
     pub depth: i16,
+    /// What keeps the deliveries of different keys apart, where those are shown as hidden.
+    pub lane: Option<u8>,
     pub deliveries: Option<(&'a [Call], Start<'a>)>,
 }
 
@@ -107,7 +109,8 @@ pub async fn append(tx: &mut PgConnection, firings: &[NewFiring<'_>]) -> sqlx::R
     );
     let seqs: Vec<i64> = insert.fetch_one(&mut *tx).await?;
 
-    let mut new = Vec::new();
+    let (mut new, mut keys) = (Vec::new(), keys);
+    keys.iter_mut().zip(firings).for_each(|(key, firing)| key.extend(firing.lane));
     for ((firing, seq), key) in firings.iter().zip(seqs).zip(&keys) {
         let Some((calls, start)) = firing.deliveries else { continue };
         let (firing, key) = (Some(seq), Some(key.as_slice()));

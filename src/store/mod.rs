@@ -29,6 +29,7 @@ pub mod sources;
 pub mod state;
 pub mod status;
 pub mod streams;
+pub mod sweep;
 pub mod tahs;
 mod text;
 pub mod tokens;

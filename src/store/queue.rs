@@ -120,7 +120,7 @@ pub async fn keep_args(db: impl PgExecutor<'_>, lease: &Lease, args: &str) -> sq
 }
 
 /// Ends attempts, adds them to the history, and counts those whose lease still stood. Recording
-/// one again changes nothing.
+/// one again changes nothing. What is delivered loses its arguments, which may be credentials.
 pub async fn record(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Result<u64> {
     let sql = "WITH ended AS (
                    SELECT o.*, d.attempts, d.leased_at
@@ -134,6 +134,7 @@ pub async fn record(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Resu
                    SELECT seq, attempts, leased_at, duration * 1000, status, error FROM ended)
                UPDATE watchword.deliveries d
                SET state = e.state, error = e.error, lease = NULL, leased_at = NULL,
+                   args = CASE WHEN e.state = 'delivered' THEN '[]' ELSE d.args END,
                    failures = d.failures + e.is_failure::int,
                    due_at = CASE WHEN e.state = 'pending' THEN now() + make_interval(secs => e.delay) END,
                    finished_at = CASE WHEN e.state <> 'pending' THEN now() END

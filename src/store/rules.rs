@@ -112,6 +112,14 @@ impl Known {
         Known { tables: tables.filter(is_watched).collect(), types: types.collect() }
     }
 
+    pub fn tables(&self) -> impl Iterator<Item = &Table> {
+        self.tables.iter().map(|(_, table)| table)
+    }
+
+    pub fn tables_mut(&mut self) -> impl Iterator<Item = &mut Table> {
+        self.tables.iter_mut().map(|(_, table)| table)
+    }
+
     /// Whether the catalog says the same of all this.
     pub fn holds_in(&self, catalog: &Catalog) -> bool {
         self.tables.iter().all(|(schema, table)| {
@@ -246,6 +254,38 @@ pub async fn watches(db: impl PgExecutor<'_>, source: &str) -> sqlx::Result<Vec<
     let sql = "SELECT DISTINCT w FROM watchword.rules, jsonb_array_elements(watches) w
                WHERE w->>'source' = $1 AND NOT w ? 'is_polled'";
     query_scalar!(sql, source).fetch_all(db).await
+}
+
+/// The source, schema and name of every table that a rule watches or polls.
+pub async fn tables(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<(String, String, String)>> {
+    let sql = "SELECT DISTINCT w->>'source', w->>'schema', w->>'table' FROM watchword.rules, jsonb_array_elements(watches) w";
+    sqlx::query_as(sql).fetch_all(db).await
+}
+
+/// What a rule, or one of its revisions, was checked against.
+#[derive(Clone, sqlx::FromRow)]
+pub struct KnownBy {
+    pub shard: i32,
+    rule: Option<i64>,
+    revision: Option<i64>,
+    pub known: Json<Known>,
+}
+
+/// Those of all rules that watch a table of one source, or did in a revision that is still kept.
+pub async fn all_known(tx: &mut PgConnection, source: &str) -> sqlx::Result<Vec<KnownBy>> {
+    let sql = "SELECT * FROM (
+                   SELECT shard, id AS rule, NULL::int8 AS revision, known, watches FROM watchword.rules UNION ALL
+                   SELECT shard, NULL, v.id, v.known, v.watches
+                   FROM watchword.rule_revisions v JOIN watchword.rules r ON r.id = v.rule) every
+               WHERE watches @> jsonb_build_array(jsonb_build_object('source', $1::text))";
+    query_as!(sql, source).fetch_all(tx).await
+}
+
+/// The caller has its shard load the rule again.
+pub async fn set_known(tx: &mut PgConnection, by: &KnownBy) -> sqlx::Result<()> {
+    let sql = "WITH rule AS (UPDATE watchword.rules SET known = $3 WHERE id = $1)
+               UPDATE watchword.rule_revisions SET known = $3 WHERE id = $2";
+    query!(sql, by.rule, by.revision, &by.known).execute(tx).await.map(drop)
 }
 
 /// All that the rules of these names watch.

@@ -56,6 +56,19 @@ pub async fn put(
     query_as!(sql, name, definition).fetch_one(tx).await
 }
 
+/// The JSON of a source's pins, if it has any.
+pub async fn pins(db: impl PgExecutor<'_>, name: &str) -> sqlx::Result<Option<String>> {
+    query_scalar!("SELECT pins FROM watchword.pins WHERE source = $1", name)
+        .fetch_optional(db)
+        .await
+}
+
+pub async fn set_pins(tx: &mut PgConnection, name: &str, pins: &str) -> sqlx::Result<()> {
+    let sql =
+        "INSERT INTO watchword.pins VALUES ($1, $2) ON CONFLICT (source) DO UPDATE SET pins = $2";
+    query!(sql, name, super::text::storable(pins)).execute(tx).await.map(drop)
+}
+
 pub async fn set_standing(
     db: impl PgExecutor<'_>,
     name: &str,

@@ -43,6 +43,13 @@ pub async fn ids(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<String>> {
     sqlx::query_scalar(sql).fetch_all(db).await
 }
 
+/// The definition of every current version.
+pub async fn definitions(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<String>> {
+    let sql =
+        "SELECT definition FROM watchword.tahs JOIN watchword.tah_versions USING (name, version)";
+    sqlx::query_scalar(sql).fetch_all(db).await
+}
+
 /// The versions with these ids, current or not.
 pub async fn by_ids(db: impl PgExecutor<'_>, ids: &[&str]) -> sqlx::Result<Vec<StoredTah>> {
     let sql = "SELECT v.*, t.template, t.arguments, t.created_at

@@ -12,7 +12,7 @@ use crate::source::site::dispatch::{Dispatch, FORMAT, Noted, Sent};
 /// Turns a commit's firings into a dispatch, with a copy of its notices. `at` replaces their times,
 /// and `sent` is the number of the part's last fragment.
 pub(super) fn pack(commit: &mut Commit, at: Option<Time>, sent: &mut i64) -> sqlx::Result<()> {
-    let mut dispatch = Dispatch { format: FORMAT, ..Dispatch::default() };
+    let mut dispatch = Dispatch { format: FORMAT, has_hidden: true, ..Dispatch::default() };
     if let Some(Forwarded { changes, unlogged, .. }) = &mut commit.forwarded {
         dispatch.unlogged = std::mem::take(unlogged);
         // A row that meets two steps fires twice.

@@ -16,6 +16,7 @@ mod floors;
 mod hierarchies;
 mod real;
 mod rules;
+mod safety;
 mod serve;
 mod sources;
 mod streams;

@@ -29,6 +29,7 @@
  * @property {"active" | "paused" | "broken"} state
  * @property {string | null} problem
  * @property {Diagnostic[]} warnings
+ * @property {string[]} hidden_columns
  * @property {Record<"firings" | "partial_matches" | "late" | "errors" | "dropped", number>
  *   & {steps: {step: string, seen: number, passed: number}[]}} stats
  */

@@ -69,7 +69,8 @@ export async function rulePage(view) {
   let base = await tagged("GET", route, { signal });
   let rule = base.value;
   const catalog = fetchCatalog(signal);
-  const [about, state, trouble, refusal, figures, steps] = [
+  const [hidden, about, state, trouble, refusal, figures, steps] = [
+    h("p", { class: "muted" }),
     h("span"),
     h("span"),
     stack(),
@@ -109,6 +110,8 @@ export async function rulePage(view) {
       figure("Errors", count(stats.errors)),
     );
     fill(steps, stepTable(rule));
+    hidden.hidden = rule.hidden_columns.length === 0;
+    hidden.textContent = `The values of ${rule.hidden_columns.join(", ")} are hidden. To show one, list it in its source's reveal_columns.`;
   };
   /** @param {string} etag @param {boolean} [reset] */
   const put = async (etag, reset) => {
@@ -201,6 +204,7 @@ export async function rulePage(view) {
     refusal,
     figures,
     bench.element,
+    hidden,
     tabs(
       {
         Firings: (own) => later(() => liveFirings({ rule: name, key: "" }, own)),

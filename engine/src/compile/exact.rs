@@ -17,7 +17,7 @@ pub(super) fn print(mut rule: Rule) -> Fallible<String> {
                 Part::Clauses(clauses) => clauses.retain(|(clause, _)| {
                     !matches!(clause, Clause::UseTah { .. } | Clause::RelaxationLevel(_))
                 }),
-                Part::Use(_) | Part::Operand(_) => {}
+                Part::Use(_) | Part::Operand(_) | Part::Table(_) => {}
             }
             Ok(())
         });

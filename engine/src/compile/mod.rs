@@ -7,11 +7,13 @@
 //! 4. `assemble` builds the matchers, once `lint` has found nothing to refuse.
 //!
 //! A rule that `zone` finds its sources' zone for goes through them again, with that written in.
-//! `split` and `replay` use the passes to compile a site's part and a backtest.
+//! `split` and `replay` use the passes to compile a site's part and a backtest. `written` and
+//! `confine` judge a text before any of them, for a caller who may not read everything.
 
 mod assemble;
 mod bind;
 mod catalog;
+mod confine;
 mod draft;
 mod exact;
 mod expand;
@@ -24,6 +26,7 @@ mod replay;
 mod scope;
 mod split;
 mod typing;
+mod written;
 mod zone;
 
 use std::cell::Cell;
@@ -36,10 +39,12 @@ pub use catalog::{
     Catalog, Concept, NamedTah, Need, NoTable, Refusal, TableName, Template, no_such_column,
     no_such_table,
 };
+pub use confine::{Open, not_built_in, withheld};
 pub use expand::{fill_query, query_parameters};
 pub use relax::{Ladder, Question, Rungs, check_concept, condition_parameters, ladder, same_term};
 pub use replay::{ROW, Replayable, replayable};
 pub use split::{Part, Sends, part, unfiltered};
+pub use written::Written;
 pub(crate) use zone::find as find_zone;
 pub use zone::{SourceZone, ZoneQuestion, check_zone};
 

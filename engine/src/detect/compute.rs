@@ -6,6 +6,7 @@ use super::eval::Env;
 use super::event::{Event, Notes};
 use crate::change::{Change, Rows};
 use crate::plan::{Note, NoteKind, Plan, Query, Source, StepId, Steps};
+use crate::row::{Hider, field_to_json, without_quoted};
 use crate::time::{self, Time};
 use crate::value::{Computed, Error, Value};
 
@@ -153,7 +154,9 @@ fn ask(
                 .for_each(|((at, _), text)| answer(*at, read(note, text.as_deref())));
         }
         (Ok(_), _) => return Err(Interrupted("a query gave the wrong number of rows".into())),
-        (Err(message), [(at, _)]) => answer(*at, Err(message.into())),
+        (Err(message), [(at, input)]) => {
+            answer(*at, Err(discreet(plan, note, input, &message).into()))
+        }
         (Err(_), _) => {
             for half in batch.chunks(batch.len().div_ceil(2)) {
                 ask(plan, note, query, half, database, answer)?;
@@ -161,6 +164,23 @@ fn ask(
         }
     }
     Ok(())
+}
+
+/// The source's message, without the values in it if any that it was given is hidden.
+fn discreet(plan: &Plan, note: &Note, input: &serde_json::Value, message: &str) -> String {
+    let NoteKind::Computed(query) = &note.how else { return message.into() };
+    let mut hider = Hider::default();
+    for (of, value) in query.inputs.iter().zip(input.as_array().into_iter().flatten()) {
+        if plan.hides(&of.expr) {
+            hider.whole(&mut value.clone());
+        } else if let (Some(text), false) = (value.as_str(), plan.reveals(&of.expr)) {
+            hider.keys(&mut field_to_json(&of.kind, text));
+        }
+    }
+    match hider.has_hidden() || plan.computes_from_hidden(note) {
+        true => without_quoted(&hider.message(message)),
+        false => message.into(),
+    }
 }
 
 /// A note's value from its text, as the source gave it or as it was stored.

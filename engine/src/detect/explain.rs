@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use super::compute::{self, Arrival, Database, Interrupted};
 use super::eval::Env;
 use super::event::{Event, Trail};
-use super::json::key_of;
+use super::json::{key_of, shown};
 use super::output::Output;
 use super::{Detector, describe};
 use crate::change::Change;
@@ -106,11 +106,11 @@ impl Detector {
             "key": key_of(plan, &event),
             "time": rfc3339(event.time),
             "passed": env.holds(&step.conditions) == Ok(true),
-            "conditions": parts(env, &step.conditions),
+            "conditions": parts(plan, env, &step.conditions),
         });
         if let Some(Origin::While { holds, .. }) = plan.origin(id) {
             shown["passed"] = (shown["passed"] == true && env.holds(holds) == Ok(true)).into();
-            shown["conditions"] = parts(env, &[&step.conditions[..], &holds[..]].concat());
+            shown["conditions"] = parts(plan, env, &[&step.conditions[..], &holds[..]].concat());
         }
         if let Source::Due { moment, .. } = &step.source {
             shown["due"] = env
@@ -126,7 +126,7 @@ impl Detector {
             });
             let with_checks = |(partial, trail): (_, &Trail)| {
                 let mut shown = json!(partial);
-                shown["conditions"] = parts(Env { trail, ..env }, &step.checks);
+                shown["conditions"] = parts(plan, Env { trail, ..env }, &step.checks);
                 shown
             };
             shown["valid"] = (matcher.gates.is_empty() || partition.open != 0).into();
@@ -139,12 +139,11 @@ impl Detector {
     }
 }
 
-fn parts(env: Env<'_>, conditions: &[Condition]) -> Json {
+fn parts(plan: &Plan, env: Env<'_>, conditions: &[Condition]) -> Json {
     let part = |condition: &Condition| {
-        let values = condition
-            .operands
-            .iter()
-            .map(|(text, value)| (text.clone(), env.json(value).unwrap_or_default()));
+        let values = condition.operands.iter().map(|(text, value)| {
+            (text.clone(), shown(plan, value, env.json(value).unwrap_or_default()))
+        });
         let (result, error) = match env.eval(&condition.expr) {
             Ok(value) => (value.into_json(&crate::row::Type::Bool), None),
             Err(error) => (Json::Null, Some(error)),

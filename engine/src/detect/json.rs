@@ -1,4 +1,4 @@
-//! Keys, rows, intervals and partial matches as users see them.
+//! Keys, rows, intervals and partial matches as users see them, which is with credentials hidden.
 
 use serde::Serialize;
 use serde_json::{Value as Json, json};
@@ -6,9 +6,9 @@ use serde_json::{Value as Json, json};
 use super::eval::Env;
 use super::event::{Event, Trail};
 use crate::change::{Change, Rows};
-use crate::plan::{Form, Matcher, Plan, Source, Track};
+use crate::plan::{Form, Matcher, Plan, Source, Track, Typed};
 use crate::relation::Relations;
-use crate::row::Row;
+use crate::row::{Hider, Row, Table, Type};
 use crate::sources;
 use crate::time::{Time, rfc3339};
 use crate::value::key::Key;
@@ -39,7 +39,18 @@ pub(super) fn key_json(plan: &Plan, matcher: &Matcher, trail: &Trail, key: &Key)
     let read = first_key(plan, trail);
     let mut keys = matcher.inputs.iter().map(|step| &plan.steps[step].key);
     let Some(parts) = keys.find(|parts| read.is_empty() && !parts.is_empty()) else { return read };
-    key.values().zip(parts).map(|(value, (_, part))| value.into_json(&part.kind)).collect()
+    let values = key.values().zip(parts);
+    values.map(|(value, (_, part))| shown(plan, part, value.into_json(&part.kind))).collect()
+}
+
+/// The value of an expression, less what it has from hidden columns and keys.
+pub(super) fn shown(plan: &Plan, of: &Typed, mut value: Json) -> Json {
+    if plan.hides(&of.expr) && of.kind != Type::Bool {
+        Hider::default().whole(&mut value);
+    } else if of.kind.may_hold_a_credential() && !plan.reveals(&of.expr) {
+        Hider::default().keys(&mut value);
+    }
+    value
 }
 
 /// A match takes its key from its first keyed event.
@@ -60,14 +71,14 @@ pub(super) fn key_of(plan: &Plan, event: &Event) -> Vec<Json> {
         _ => step
             .key
             .iter()
-            .map(|(_, part)| Env::of(plan, event).json(part).unwrap_or_default())
+            .map(|(_, part)| shown(plan, part, Env::of(plan, event).json(part).unwrap_or_default()))
             .collect(),
     }
 }
 
 pub(super) fn event_json(plan: &Plan, event: &Event) -> Option<Json> {
     let step = &plan.steps[event.step];
-    let mut shown = change_json(&step.name, event.change.as_ref()?, event.stated());
+    let mut shown = change_json(plan, &step.name, event.change.as_ref()?, event.stated());
     let bounds = event.bounds();
     if bounds.lo < bounds.hi {
         shown["bounds"] = json!([rfc3339(bounds.lo), rfc3339(bounds.hi)]);
@@ -78,7 +89,7 @@ pub(super) fn event_json(plan: &Plan, event: &Event) -> Option<Json> {
     Some(shown)
 }
 
-pub(super) fn change_json(step: &str, change: &Change, time: Time) -> Json {
+pub(super) fn change_json(plan: &Plan, step: &str, change: &Change, time: Time) -> Json {
     let (source, table) = sources::of_table(&change.table);
     let mut shown = json!({
         "step": step,
@@ -89,6 +100,7 @@ pub(super) fn change_json(step: &str, change: &Change, time: Time) -> Json {
     });
     shown["new"] = change.new_row().map_or(Json::Null, Row::to_json);
     shown["old"] = change.old_row().map_or(Json::Null, Row::to_json);
+    Hider::default().event(plan.table(&change.table).unwrap_or(&Table::default()), &mut shown);
     if let Rows::Statement { count, .. } = change.rows {
         shown["rows"] = count.into();
     }

@@ -154,9 +154,15 @@ impl Notice {
         Notice { kind, step, message, change: event.and_then(|event| event.change.clone()) }
     }
 
-    /// The row that it is about, shaped like an event of a firing.
-    pub fn event(&self) -> Json {
+    /// The row that it is about, shaped like an event of a firing. `plan` is the one that it came from.
+    pub fn event(&self, plan: &Plan) -> Json {
         let step = self.step.as_deref().unwrap_or_default();
-        self.change.as_ref().map_or(Json::Null, |change| change_json(step, change, change.written))
+        let shown = |change: &Arc<Change>| change_json(plan, step, change, change.written);
+        self.change.as_ref().map_or(Json::Null, shown)
+    }
+
+    /// Whether it is about these rows.
+    pub(crate) fn is_about(&self, other: &Change) -> bool {
+        self.change.as_ref().is_some_and(|it| it.table == other.table && it.rows == other.rows)
     }
 }

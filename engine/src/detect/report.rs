@@ -1,5 +1,6 @@
 //! How a firing is put into words and arguments.
 
+use std::hash::Hash;
 use std::sync::Arc;
 
 use serde_json::Value as Json;
@@ -10,12 +11,15 @@ use super::json::{event_json, interval_json, key_json, relations_json};
 use super::output::{Firing, Notice, NoticeKind};
 use crate::change::Change;
 use crate::plan::{Argument, Plan, Source};
+use crate::row::HIDDEN;
 use crate::time::Time;
 
 /// A firing as users see it.
 pub struct Report {
     /// The values of its key.
     pub key: Vec<Json>,
+    /// If one of those is hidden, a little of its hash, which tells most such keys apart.
+    pub lane: Option<u8>,
     /// From its first event to its completion.
     pub span: (Time, Time),
     /// Its rows in order.
@@ -94,10 +98,17 @@ impl Firing {
             });
             Call { action: call.action.clone(), args: args.collect(), deferred }
         });
+        let key = self.key(plan);
+        let lane = key.iter().any(|part| part == HIDDEN).then(|| {
+            let mut hasher = crc32fast::Hasher::new();
+            self.key.hash(&mut hasher);
+            hasher.finalize() as u8
+        });
         Report {
             calls: calls.collect(),
             errors,
-            key: self.key(plan),
+            key,
+            lane,
             span,
             events: events.iter().filter_map(|event| event_json(plan, event)).collect(),
             intervals: events.iter().filter_map(|event| interval_json(plan, event)).collect(),

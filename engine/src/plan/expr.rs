@@ -78,38 +78,52 @@ pub(crate) enum Expr {
 impl Expr {
     /// The steps whose events its value depends on.
     pub fn reads(&self) -> Steps {
-        let all = |parts: &[Expr]| parts.iter().map(Expr::reads).collect();
         match self {
-            Expr::Const(_) | Expr::Now => Steps::NONE,
             Expr::Column { step, .. }
             | Expr::Changed { step, .. }
             | Expr::Note { step, .. }
             | Expr::Transition { step, .. }
             | Expr::Edge(step, _)
             | Expr::Aggregate(step, _) => Steps::of(*step),
+            Expr::OfLatest(choices) => choices.iter().map(|(step, _)| *step).collect(),
+            other => other.parts().into_iter().map(Expr::reads).collect(),
+        }
+    }
+
+    /// The expressions directly inside it.
+    pub fn parts(&self) -> Vec<&Expr> {
+        match self {
+            Expr::Const(_)
+            | Expr::Now
+            | Expr::Column { .. }
+            | Expr::Changed { .. }
+            | Expr::Note { .. }
+            | Expr::Transition { .. }
+            | Expr::Edge(..) => Vec::new(),
             Expr::Not(inner)
             | Expr::IsNull(inner)
             | Expr::Round(inner, _)
             | Expr::Like(inner, _)
             | Expr::Bound { range: inner, .. }
-            | Expr::Length(inner) => inner.reads(),
+            | Expr::Length(inner) => vec![inner],
             Expr::Unary(_, inner) | Expr::Cast(inner, _) | Expr::Extract(_, inner) => {
-                inner.expr.reads()
+                vec![&inner.expr]
             }
+            Expr::Aggregate(_, aggregate) => vec![&aggregate.input.expr],
             Expr::Compare(_, pair)
             | Expr::Distinct(pair)
             | Expr::NullIf(pair)
             | Expr::Number(_, _, pair)
-            | Expr::Temporal(_, _, pair) => all(&pair[..]),
+            | Expr::Temporal(_, _, pair) => pair.iter().collect(),
             Expr::And(parts)
             | Expr::Or(parts)
             | Expr::Concat { parts, .. }
             | Expr::Coalesce(parts)
-            | Expr::Extreme(_, parts) => all(parts),
-            Expr::Case(arms, otherwise) => arms
-                .iter()
-                .fold(otherwise.reads(), |all, (when, then)| all | when.reads() | then.reads()),
-            Expr::OfLatest(choices) => choices.iter().map(|(step, _)| *step).collect(),
+            | Expr::Extreme(_, parts) => parts.iter().collect(),
+            Expr::Case(arms, otherwise) => {
+                arms.iter().flat_map(|(when, then)| [when, then]).chain([&**otherwise]).collect()
+            }
+            Expr::OfLatest(choices) => choices.iter().map(|(_, value)| value).collect(),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod awaited;
 mod expr;
 mod filter;
+mod hidden;
 mod interval;
 mod options;
 mod pattern;

@@ -24,9 +24,35 @@ pub struct Table {
     /// If it has no triggers and is polled for new rows, what that can miss.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub polled: Option<String>,
+    /// What its source lists of its columns.
+    #[serde(default, skip_serializing_if = "Listed::is_empty")]
+    pub listed: Listed,
+}
+
+/// The names of the columns that are not left to the guess of which are credentials.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Listed {
+    /// Their values are not shown.
+    pub hidden: Vec<String>,
+    /// Theirs are, whatever they are called.
+    pub revealed: Vec<String>,
+    /// They are left out of capture, and so of the layout.
+    pub excluded: Vec<String>,
+}
+
+impl Listed {
+    fn is_empty(&self) -> bool {
+        *self == Listed::default()
+    }
 }
 
 impl Table {
+    /// The column of this name.
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.layout.columns.iter().find(|column| column.name == name)
+    }
+
     /// The name that its changes carry, such as `public.weather` or `east:public.orders`.
     pub fn full_name(&self) -> String {
         table_at(self.source.as_deref(), &qualified_name(&self.schema, &self.name))

@@ -3,15 +3,19 @@
 //! Fields are output text under `DateStyle = ISO`, `IntervalStyle = postgres`, `TimeZone = UTC`,
 //! `extra_float_digits = 3` and `bytea_output = hex`.
 
+mod credential;
+mod hidden;
 mod json;
 mod layout;
 mod literal;
 
 use std::sync::Arc;
 
+pub use credential::is_credential;
+pub use hidden::{HIDDEN, Hider, may_read_hidden, without_quoted};
 pub(crate) use json::field_to_json;
 pub use json::parse_json;
-pub use layout::{Column, Layout, Table, Type};
+pub use layout::{Column, Layout, Listed, Table, Type};
 
 /// One row of a table.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -106,7 +110,7 @@ impl Row {
         self.text.len() - self.layout.columns.len() * END
     }
 
-    /// The row as `to_jsonb` shapes it, with every digit kept.
+    /// The row as `to_jsonb` shapes it, with every digit kept and [nothing hidden](Hider).
     pub fn to_json(&self) -> serde_json::Value {
         json::record(&self.layout.columns, self.fields())
     }

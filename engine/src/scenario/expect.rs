@@ -11,7 +11,6 @@ use crate::change::Change;
 use crate::detect::{Call, Firing, Notice, NoticeKind, Output, Report};
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::plan::Plan;
-use crate::row::Row;
 use crate::syntax::ast::Name;
 use crate::syntax::expr::{Expr, ExprKind};
 use crate::syntax::{Kind, Parser, join, quote_name, quote_text};
@@ -246,9 +245,9 @@ impl Ledger {
             (Expectation::Notice(kind, label, part), Happened::Notice(notice)) => {
                 *kind == notice.kind
                     && part.as_ref().is_none_or(|part| notice.message.contains(part))
-                    && label.as_ref().is_none_or(|label| {
-                        labelled(label).any(|written| is_about(notice, written))
-                    })
+                    && label
+                        .as_ref()
+                        .is_none_or(|label| labelled(label).any(|written| notice.is_about(written)))
             }
             (Expectation::Dropped(_), Happened::Dropped) => true,
             _ => false,
@@ -276,7 +275,7 @@ impl Ledger {
             Happened::Dropped => "DROPPED".into(),
             Happened::Notice(notice) => {
                 let keyword = if notice.kind == NoticeKind::Late { "LATE" } else { "ERROR" };
-                let label = label(&|written| is_about(notice, written));
+                let label = label(&|written| notice.is_about(written));
                 join(
                     [keyword.into()].into_iter().chain(label).chain([quote_text(&notice.message)]),
                     " ",
@@ -307,13 +306,6 @@ fn agree<A, B>(wanted: &Option<Vec<A>>, found: &[B], same: impl Fn(&A, usize, &B
     wanted.as_ref().is_none_or(|wanted| {
         wanted.len() == found.len() && (0..found.len()).all(|at| same(&wanted[at], at, &found[at]))
     })
-}
-
-fn is_about(notice: &Notice, change: &Change) -> bool {
-    let (event, json) = (notice.event(), |row: Option<&Row>| row.map_or(Json::Null, Row::to_json));
-    event["table"] == *change.table
-        && event["new"] == json(change.new_row())
-        && event["old"] == json(change.old_row())
 }
 
 fn is_deferred(call: &Call, position: usize) -> bool {

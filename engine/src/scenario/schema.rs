@@ -11,7 +11,7 @@ use crate::compile::{
     find_zone,
 };
 use crate::diagnostic::{Diagnostic, Fallible, Fault, Span};
-use crate::row::{Column, Layout, Table, Type};
+use crate::row::{Column, Layout, Listed, Table, Type};
 use crate::sources::qualified_name;
 use crate::sources::table_at;
 use crate::syntax::expr::{Expr, ExprKind};
@@ -191,7 +191,10 @@ impl Schema {
         let TableName { source, schema, name } = TableName::of(&name);
         let schema = schema.unwrap_or("public".into());
         let primary_key = key.iter().map(|column| column.text.clone()).collect();
-        let table = Table { source, schema, name, layout, primary_key, polled: None };
+        // A scenario's rows are made up, and what it expects may name any of their values.
+        let revealed = layout.columns.iter().map(|column| column.name.clone()).collect();
+        let listed = Listed { revealed, ..Listed::default() };
+        let table = Table { source, schema, name, layout, primary_key, polled: None, listed };
         let declared = Declared {
             name: table.full_name().into(),
             layout: Arc::new(table.layout.clone()),

@@ -193,6 +193,7 @@ pub(crate) enum Part<'a> {
     /// Likewise, the interval of an operand.
     Operand(&'a mut Call),
     Clauses(&'a mut Vec<(Clause, Span)>),
+    Table(&'a TableName),
 }
 
 type Visitor<'v, E> = dyn FnMut(Part<'_>) -> Result<(), E> + 'v;
@@ -292,6 +293,13 @@ impl Step {
     }
 
     fn visit<E>(&mut self, visit: &mut Visitor<'_, E>) -> Result<(), E> {
+        if let Primary::Change(_, table)
+        | Primary::Due(table, _)
+        | Primary::Interval(Interval::While(table, _) | Interval::Spans(table, ..)) =
+            &self.primary
+        {
+            visit(Part::Table(table))?;
+        }
         match &mut self.primary {
             Primary::Named(call) => {
                 call.args.iter_mut().try_for_each(|arg| visit(Part::Expr(arg)))?;

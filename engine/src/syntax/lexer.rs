@@ -34,7 +34,7 @@ const HYPHENATED: [&str; 6] = [
     "near-to",
     "similar-to",
 ];
-pub(super) const OPERATOR_CHARS: &str = "+-*/<>=~!@#%^&|`?";
+pub(crate) const OPERATOR_CHARS: &str = "+-*/<>=~!@#%^&|`?";
 const CURLY: &str = "‘’‚‛“”„‟«»";
 
 /// The tokens of `source`, ending in `Kind::End`.

@@ -17,12 +17,13 @@ mod print_expr;
 mod rule;
 mod template;
 
-pub(crate) use lexer::{Kind, tokens};
+pub(crate) use lexer::{Kind, OPERATOR_CHARS, tokens};
 pub use name::quote_name;
 pub(crate) use name::{double_quoted, is_reserved};
 pub use outline::{Outline, outline};
 pub(crate) use parser::{Parser, too_deep, too_many_steps};
-pub(crate) use print_expr::{argument, join, quote_text};
+pub use print_expr::quote_text;
+pub(crate) use print_expr::{argument, join};
 pub(crate) use rule::{parse_define, parse_expr, parse_rule, parse_table};
 
 use crate::diagnostic::{Diagnostic, locate_all};

@@ -8,7 +8,7 @@ use super::expr::{
 use super::name::double_quoted;
 
 /// A string literal that reads the same whatever `standard_conforming_strings` is.
-pub(crate) fn quote_text(text: &str) -> String {
+pub fn quote_text(text: &str) -> String {
     let doubled = text.replace('\'', "''");
     match text.contains(['\\', '\r']) {
         true => format!("E'{}'", doubled.replace('\\', "\\\\").replace('\r', "\\r")),

@@ -82,8 +82,9 @@ fn outcome(detector: &mut Detector) -> (String, usize) {
         let report = firing.report(detector.plan());
         (firing.at, firing.throttled, report.span, report.key, report.events)
     }));
-    let notices =
-        Vec::from_iter(output.notices.iter().map(|notice| (&notice.message, notice.event())));
+    let notices = Vec::from_iter(
+        output.notices.iter().map(|notice| (&notice.message, notice.event(detector.plan()))),
+    );
     let counts = (&output.steps, output.errors, output.dropped, detector.next_deadline());
     // Keys are stored in no set order, and a checksum of four bytes follows them.
     let mut stored = detector.checkpoint().concat();

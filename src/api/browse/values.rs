@@ -10,7 +10,13 @@ use crate::store::tahs;
 #[utoipa::path(get, path = "/v1/tahs/{name}/values", tag = "hierarchies",
     params(("name" = String, Path)),
     responses((status = 200, description = "The values", body = Values)))]
-pub async fn tah_values(state: AppState, Name(name): Name) -> Reply<Values> {
+pub async fn tah_values(
+    state: AppState,
+    Limited(reach): Limited,
+    Name(name): Name,
+) -> Reply<Values> {
     let stored = found(tahs::get(&state.pool, &name).await?, &name)?;
-    Ok(Json(Values::read(&state.sources, &stored).await?))
+    let values = Values::read(&state.sources, &stored).await?;
+    reach.map_or(Ok(()), |reach| reach.values(&values))?;
+    Ok(Json(values))
 }

@@ -50,7 +50,14 @@ async fn get_concept(state: AppState, Name(name): Name) -> Versioned<ConceptRepl
     params(("name" = String, Path), ("If-Match" = Option<String>, Header), DryRun),
     responses((status = 201, description = "Created", body = ConceptReply),
         (status = 200, description = "Replaced, the same as before, or a dry run", body = ConceptReply)))]
-async fn put_concept(target: Target, Body(meaning): Body<Meaning>) -> Versioned<ConceptReply> {
+async fn put_concept(
+    target: Target,
+    Limited(reach): Limited,
+    Body(meaning): Body<Meaning>,
+) -> Versioned<ConceptReply> {
+    if let Some(reach) = reach {
+        reach.concept(&meaning).await?;
+    }
     let outcome = target.change(Change::Concept(meaning)).await?;
     let mut saved = Tagged::new(target.row(outcome.stored.concepts)?, outcome.has_created, reply)?;
     saved.body.rules = Some(outcome.refreshed);

@@ -23,9 +23,13 @@ impl Input for Query {}
         (status = 204, description = "A dry run found no fault")))]
 async fn run_query(
     state: AppState,
+    Limited(reach): Limited,
     Params(DryRun { dry_run }): Params<DryRun>,
     Body(query): Body<Query>,
 ) -> Result<Response, Problem> {
+    if let Some(reach) = reach {
+        reach.query(&query).await?;
+    }
     if dry_run {
         query::check(&state.pool, state.registry.resolver().await?, &query).await?;
         return Ok(StatusCode::NO_CONTENT.into_response());

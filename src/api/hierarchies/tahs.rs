@@ -35,8 +35,16 @@ async fn get_tah(state: AppState, Name(name): Name) -> Versioned<TahReply> {
     params(("name" = String, Path), ("If-Match" = Option<String>, Header), DryRun),
     responses((status = 201, description = "Created", body = TahReply),
         (status = 200, description = "Replaced, the same as before, or a dry run", body = TahReply)))]
-async fn put_tah(target: Target, Body(body): Body<TahBody>) -> Versioned<TahReply> {
-    save(target, body.into_change(None)?).await
+async fn put_tah(
+    target: Target,
+    Limited(reach): Limited,
+    Body(body): Body<TahBody>,
+) -> Versioned<TahReply> {
+    let change = body.into_change(None)?;
+    if let (Some(reach), Change::Put(put)) = (reach, &change) {
+        reach.tah(&put.definition).await?;
+    }
+    save(target, change).await
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -27,19 +27,21 @@ async fn find(state: &AppState, name: &str) -> Result<StoredRule, Problem> {
     found(rules::get(&state.pool, name).await?, name)
 }
 
-async fn show(state: &AppState, name: &str, created: bool) -> Versioned<RuleReply> {
-    let mut rule = find(state, name).await?;
-    review(state, std::slice::from_mut(&mut rule)).await;
-    Tagged::new(rule, created, |rule| Ok(rule.into()))
+async fn show(state: &AppState, name: &str) -> Versioned<RuleReply> {
+    let mut rules = [find(state, name).await?];
+    let tables = review(state, &mut rules).await.tables(&rules).await;
+    let [rule] = rules;
+    Tagged::new(rule, false, |rule| Ok(RuleReply::new(rule, &tables)))
 }
 
 /// Adds what a new rule would be refused for to their warnings.
-async fn review(state: &AppState, rules: &mut [StoredRule]) {
+async fn review<'s>(state: &'s AppState, rules: &mut [StoredRule]) -> Review<'s> {
     let mut review = Review::new(&state.sources);
     for rule in rules {
         let objections = review.objections(&rule.definition).await;
         rule.definition.warnings.extend(objections);
     }
+    review
 }
 
 /// List rules by name
@@ -47,15 +49,15 @@ async fn review(state: &AppState, rules: &mut [StoredRule]) {
     responses((status = 200, description = "A page of rules", body = Page<RuleReply>)))]
 async fn list_rules(state: AppState, paging: Paging) -> Paged<RuleReply> {
     let mut rows = rules::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
-    review(&state, &mut rows).await;
-    paging.by_name(rows, |row| Ok(row.into()))
+    let tables = review(&state, &mut rows).await.tables(&rows).await;
+    paging.by_name(rows, |row| Ok(RuleReply::new(row, &tables)))
 }
 
 /// Get a rule, with its exact form, state and counts
 #[utoipa::path(get, path = "/v1/rules/{name}", tag = "rules", params(("name" = String, Path)),
     responses((status = 200, description = "The rule", body = RuleReply)))]
 async fn get_rule(state: AppState, Name(name): Name) -> Versioned<RuleReply> {
-    show(&state, &name, false).await
+    show(&state, &name).await
 }
 
 /// Create or replace a rule
@@ -70,7 +72,10 @@ async fn get_rule(state: AppState, Name(name): Name) -> Versioned<RuleReply> {
         (status = 200, description = "Replaced, or the same as before", body = RuleReply)))]
 async fn put_rule(state: AppState, target: Target, Text(text): Text) -> Versioned<RuleReply> {
     let outcome = target.change(Change::Rule(text)).await?;
-    let mut reply = show(&state, &target.name, outcome.has_created).await?;
+    let mut rule = find(&state, &target.name).await?;
+    review(&state, std::slice::from_mut(&mut rule)).await;
+    let show = |rule| Ok(RuleReply::new(rule, &BTreeMap::new()));
+    let mut reply = Tagged::new(rule, outcome.has_created, show)?;
     reply.body.announce(&outcome.generated);
     Ok(reply)
 }
@@ -107,7 +112,7 @@ async fn set_paused(state: &AppState, name: &str, paused: bool) -> Versioned<Rul
         .registry
         .change(name, Change::Pause(paused), Options::default(), Default::default())
         .await?;
-    show(state, name, false).await
+    show(state, name).await
 }
 
 /// Check a rule without storing it
@@ -116,7 +121,10 @@ async fn set_paused(state: &AppState, name: &str, paused: bool) -> Versioned<Rul
 #[utoipa::path(post, path = "/v1/check", tag = "rules",
     request_body(content((SourceBody = "application/json"), (String = "text/plain"))),
     responses((status = 200, description = "The rule is good", body = Checked)))]
-async fn check(state: AppState, Text(text): Text) -> Reply<Checked> {
+async fn check(state: AppState, Limited(reach): Limited, Text(text): Text) -> Reply<Checked> {
+    if let Some(reach) = reach {
+        reach.rule(&text).await?;
+    }
     let mut resolver = state.registry.resolver().await?;
     let compiled = resolver.resolve(|catalog| compile(&text, catalog)?.admitted()).await?;
     Ok(Json(Checked::new(compiled, &resolver.generated)))

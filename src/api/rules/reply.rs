@@ -1,10 +1,13 @@
 //! Rules, and what is wrong with them, as the API shows them.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use utoipa::ToSchema;
 use watchword_engine::compile::{Compiled, Relaxed};
-use watchword_engine::syntax::{Outline, outline};
+use watchword_engine::row::Table;
+use watchword_engine::syntax::{Outline, outline, quote_name};
 
 use crate::catalog::hierarchy::Generated;
 use crate::catalog::warning;
@@ -64,6 +67,8 @@ pub struct RuleReply {
     problem: Option<String>,
     warnings: Vec<Diagnostic>,
     terms: Vec<Term>,
+    /// The columns of its tables whose values are shown as `[hidden]`, as a source's lists write them.
+    hidden_columns: Vec<String>,
     /// The TAHs that this request generated and stored.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     generated_tahs: Vec<String>,
@@ -116,8 +121,12 @@ struct StepStats {
     passed: u64,
 }
 
-impl From<StoredRule> for RuleReply {
-    fn from(rule: StoredRule) -> Self {
+impl RuleReply {
+    /// A table that is not in `tables`, by its full name, is taken to be as it was when the rule was put.
+    pub fn new(rule: StoredRule, tables: &BTreeMap<String, Table>) -> Self {
+        let tables =
+            rule.definition.known.tables().map(|it| tables.get(&it.full_name()).unwrap_or(it));
+        let hidden_columns = hidden_columns(tables);
         let split = crate::source::site::split(&rule).into_iter().map(|part| SitePart {
             site: part.site,
             sends: part.sends,
@@ -154,6 +163,7 @@ impl From<StoredRule> for RuleReply {
             warnings.push(warning("max_partial", message, "shorten WITHIN, or raise max_partial"));
         }
         RuleReply {
+            hidden_columns,
             name,
             version,
             source: definition.source,
@@ -173,13 +183,19 @@ impl From<StoredRule> for RuleReply {
             updated_at,
         }
     }
-}
 
-impl RuleReply {
     pub fn announce(&mut self, generated: &[Generated]) {
         self.generated_tahs = generated.iter().map(|tah| tah.named.name.clone()).collect();
         self.warnings.extend(tah_warnings(generated));
     }
+}
+
+fn hidden_columns<'t>(tables: impl Iterator<Item = &'t Table>) -> Vec<String> {
+    let names = tables.flat_map(|table| {
+        let columns = table.hidden_columns();
+        columns.map(|column| format!("{}.{}", table.full_name(), quote_name(&column.name)))
+    });
+    BTreeSet::from_iter(names).into_iter().collect()
 }
 
 fn tah_warnings(generated: &[Generated]) -> Vec<Diagnostic> {

@@ -25,6 +25,7 @@ impl Input for SourceBody {
         "problem",
         "warnings",
         "terms",
+        "hidden_columns",
         "stats",
         "generated_tahs",
         "created_at",

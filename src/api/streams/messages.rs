@@ -2,6 +2,9 @@
 
 use axum::body::Bytes;
 use serde_json::Value;
+use watchword_engine::align::Listing;
+use watchword_engine::compile::TableName;
+use watchword_engine::row::Hider;
 
 use crate::api::extract;
 use crate::api::firings::Order;
@@ -60,7 +63,14 @@ async fn list_messages(
     paging: Paging,
 ) -> Paged<Placed> {
     let (after, (mut tx, _)) = (paging.cursor()?.unwrap_or(0), snapshot(&state, &name).await?);
-    let rows = listings::messages(&mut *tx, &name, slot, after, paging.fetch()).await?;
+    let mut rows = listings::messages(&mut *tx, &name, slot, after, paging.fetch()).await?;
+    tx.commit().await?;
+    let (schema, name) = (Some("watchword".into()), Listing::Messages.table(&name));
+    let table = state.sources.describe(&[TableName { source: None, schema, name }], true).await?;
+    let table = table.into_iter().flatten().next().unwrap_or_default();
+    for row in &mut rows {
+        Hider::default().column(&table, "data", &mut row.data);
+    }
     paging.page(rows, |row| row.position.to_string(), |row| Ok(row.0))
 }
 

@@ -17,7 +17,7 @@ use crate::source::Sources;
     "profile": "pilot", "means": "wind_speed IS \"very high\" AND visib IS \"very low\""})))]
 pub struct Meaning {
     /// The table whose rows it is about.
-    table: String,
+    pub table: String,
     /// What the term is said of. Rules write it like a column.
     subject: String,
     term: String,
@@ -26,7 +26,7 @@ pub struct Meaning {
     /// The situation that it is for.
     context: Option<String>,
     /// A condition on the row. It may use terms and other concepts.
-    means: String,
+    pub means: String,
 }
 
 impl Meaning {

@@ -1,5 +1,7 @@
 //! Reads a subject's rows in bounded memory: PostgreSQL groups them, or takes a sample.
 
+use serde_json::Value;
+use watchword_engine::row::Hider;
 use watchword_tah::{Bound, Data, Histogram, Place, Points, Shape, Tally};
 
 use super::Error;
@@ -22,6 +24,8 @@ pub(super) struct Raw {
     shape: Shape,
     pub names: Vec<String>,
     pub main: Sample,
+    /// Whether any of those is a hidden column, or made of one.
+    pub is_hidden: bool,
     /// For categories, each with the values that describe it; for places, those with a name.
     beside: Vec<Texts>,
     measured: Vec<bool>,
@@ -50,6 +54,27 @@ pub(super) async fn read(
     shape: Shape,
     progress: &Progress,
 ) -> Result<Raw, Error> {
+    let Subject { from, filter, fields, table, .. } = subject;
+    let mut raw = read_all(reading, subject, shape, progress).await.map_err(|error| {
+        error.discreet(&format!("{} FROM {from} WHERE {filter}", texts(fields)), &[table])
+    })?;
+    if shape == Shape::Categories && !fields[0].is_revealed {
+        // A category may be JSON, with credentials in it.
+        for text in raw.main.rows.iter_mut().chain(&mut raw.beside).flat_map(|row| &mut row[0]) {
+            let mut value = Value::String(std::mem::take(text));
+            Hider::default().keys(&mut value);
+            *text = value.as_str().unwrap_or_default().into();
+        }
+    }
+    Ok(raw)
+}
+
+async fn read_all(
+    reading: Reading,
+    subject: &Subject,
+    shape: Shape,
+    progress: &Progress,
+) -> Result<Raw, Error> {
     let Subject { from, filter, fields, beside, .. } = subject;
     progress.stage("reading the rows");
     let main = match shape {
@@ -68,7 +93,8 @@ pub(super) async fn read(
     };
     reading.end().await?;
     let measured = beside.iter().map(|field| field.kind.is_some()).collect();
-    Ok(Raw { shape, names: subject.names(), main, beside: rows, measured })
+    let is_hidden = fields.iter().any(|field| field.is_hidden);
+    Ok(Raw { shape, names: subject.names(), main, is_hidden, beside: rows, measured })
 }
 
 fn texts(fields: &[Field]) -> String {

@@ -76,6 +76,18 @@ pub struct Generate {
 }
 
 impl Definition {
+    /// All that it says in SQL of its rows, each with the field that holds it.
+    pub fn sql(&self) -> Vec<(&'static str, &str)> {
+        let columns = self.column.iter().chain(self.columns.iter().flatten());
+        let mut all = Vec::from_iter(columns.map(|text| ("column", text.as_str())));
+        if let Some(Generate { filter, label, by, .. }) = &self.generate {
+            all.extend(filter.iter().map(|text| ("where", text.as_str())));
+            all.extend(label.iter().map(|text| ("label", text.as_str())));
+            all.extend(by.iter().flatten().map(|text| ("by", text.as_str())));
+        }
+        all
+    }
+
     /// Whether the two are hierarchies of the same values.
     pub fn has_subject_of(&self, other: &Definition) -> bool {
         (&self.table, &self.column, &self.columns, &self.query)

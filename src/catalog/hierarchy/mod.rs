@@ -18,6 +18,7 @@ use watchword_engine::compile::{NamedTah, Need};
 use watchword_engine::syntax::quote_name;
 
 pub use catalog::fill_catalog;
+pub(super) use names::table;
 pub use values::Values;
 
 use self::definition::{Definition, Generate};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio_postgres::types::Type;
 use watchword_engine::compile::no_such_column;
 use watchword_engine::qualified_name;
-use watchword_engine::row::Table;
+use watchword_engine::row::{Table, may_read_hidden};
 use watchword_engine::syntax::{format_expr, quote_name};
 use watchword_tah::{BoundKind, Method, Points, Shape, Tah};
 
@@ -24,6 +24,10 @@ pub(super) struct Field {
     /// `None` for what can only be told apart, and not measured.
     pub kind: Option<BoundKind>,
     is_text: bool,
+    /// Whether it is a hidden column, or made of one.
+    pub is_hidden: bool,
+    /// Whether it is listed as a column to show whole.
+    pub is_revealed: bool,
 }
 
 /// The values that a TAH is a hierarchy of.
@@ -38,7 +42,9 @@ pub(super) struct Subject {
     /// The table whose terms the TAH explains without `USE-TAH`.
     pub of_table: Option<String>,
     all: Vec<Field>,
-    table: Option<Table>,
+    /// The table that the definition names, or else one that lists nothing.
+    pub table: Table,
+    has_query: bool,
 }
 
 impl Subject {
@@ -61,15 +67,23 @@ impl Subject {
             (None, None) => return invalid("give `table` with `column` or `columns`, or `query`"),
         };
         let all = reading.columns(&format!("SELECT * FROM {from}")).await.map_err(at("query"))?;
-        let all =
-            Vec::from_iter(all.iter().map(|(name, of)| Field::new(name, quote_name(name), *of)));
+        let (table, has_query) = (table.unwrap_or_default(), definition.query.is_some());
+        let all = all.iter().filter(|(name, _)| has_query || !table.listed.excluded.contains(name));
+        let all = all.map(|(name, of)| Field::new(name, quote_name(name), *of, &table)).collect();
         let filter = definition.generate.as_ref().and_then(|generate| generate.filter.as_ref());
         let filter = filter.map_or("true".into(), |filter| format!("({filter}\n)"));
         let filtered = format!("SELECT FROM {from} WHERE {filter}");
         reading.columns(&filtered).await.map_err(at("where"))?;
-        let table = table.filter(|_| definition.query.is_none());
-        let mut subject =
-            Subject { from, filter, fields: vec![], beside: vec![], of_table, all, table };
+        let mut subject = Subject {
+            from,
+            filter,
+            fields: vec![],
+            beside: vec![],
+            of_table,
+            all,
+            table,
+            has_query,
+        };
         subject.fields = match (&definition.column, &definition.columns) {
             (Some(_), Some(_)) => return invalid("give `column` or `columns`, not both"),
             (Some(column), None) => subject.find(&reading, std::slice::from_ref(column)).await?,
@@ -129,7 +143,11 @@ impl Subject {
         }
         self.arrange(shape)?;
         let chosen = generate.by.clone().or(generate.label.clone().map(|label| vec![label]));
-        let others = self.all.iter().filter(|other| other.name != self.fields[0].name).cloned();
+        let others = self
+            .all
+            .iter()
+            .filter(|other| other.name != self.fields[0].name && !other.is_hidden)
+            .cloned();
         self.beside = match (chosen, shape) {
             (Some(chosen), _) => self.find(reading, &chosen).await?,
             _ if !self.beside.is_empty() => std::mem::take(&mut self.beside),
@@ -137,6 +155,17 @@ impl Subject {
             (_, Shape::Categories) => others.take(Points::MAX_COLUMNS).collect(),
             _ => Vec::new(),
         };
+        let kept = match shape {
+            Shape::Categories => &self.fields[..],
+            Shape::Places => &[&self.fields[..], &self.beside[..]].concat(),
+            _ => &[],
+        };
+        if let Some(Field { name, .. }) = kept.iter().find(|field| field.is_hidden) {
+            return invalid(format!(
+                "{name} is hidden, and a tree of {shape} would hold its values; write the tree by \
+                 hand, or list the column in its source's reveal_columns"
+            ));
+        }
         Ok((method, shape))
     }
 
@@ -195,17 +224,17 @@ impl Subject {
         for text in written {
             let called = |name: &str| self.all.iter().find(|f| f.name == name || f.sql == name);
             let is_word = text.chars().all(|c| c.is_alphanumeric() || c == '_');
-            let field = match (called(text).or(called(&text.to_lowercase())), &self.table) {
-                (Some(field), _) => field.clone(),
-                (None, Some(table)) if is_word => {
-                    return invalid(format!("column: {}", no_such_column(table, text)));
+            let field = match called(text).or(called(&text.to_lowercase())) {
+                Some(field) => field.clone(),
+                None if is_word && !self.has_query => {
+                    return invalid(format!("column: {}", no_such_column(&self.table, text)));
                 }
-                _ => {
+                None => {
                     let sql = format!("({text}\n)");
                     let select = format!("SELECT {sql} FROM {}", self.from);
                     let types = reading.columns(&select).await.map_err(at("column"))?;
                     let of = types.first().map_or(Type::TEXT.oid(), |(_, of)| *of);
-                    Field::new(&format_expr(text).unwrap_or(text.clone()), sql, of)
+                    Field::new(&format_expr(text).unwrap_or(text.clone()), sql, of, &self.table)
                 }
             };
             if found.iter().any(|other| other.name == field.name) {
@@ -221,7 +250,7 @@ const LATITUDE: &[&str] = &["lat", "latitude"];
 const LONGITUDE: &[&str] = &["lon", "lng", "long", "longitude"];
 
 impl Field {
-    fn new(name: &str, sql: String, oid: u32) -> Field {
+    fn new(name: &str, sql: String, oid: u32, table: &Table) -> Field {
         // Any other type is only told apart by its text.
         let of = Type::from_oid(oid).unwrap_or(Type::UNKNOWN);
         let kind = match of {
@@ -235,7 +264,17 @@ impl Field {
             _ => None,
         };
         let is_text = matches!(of, Type::TEXT | Type::VARCHAR | Type::BPCHAR);
-        Field { name: name.into(), sql, kind, is_text }
+        let is_revealed = table.reveals(name);
+        let is_hidden = match table.column(name) {
+            Some(column) => table.hides(column),
+            None if of == Type::BOOL => false,
+            // A name alone makes no number or time a credential.
+            None if kind.is_some() => {
+                sql.split(|c: char| !c.is_alphanumeric() && c != '_').any(|it| table.withholds(it))
+            }
+            None => may_read_hidden(&sql, &[table]),
+        };
+        Field { name: name.into(), sql, kind, is_text, is_hidden, is_revealed }
     }
 
     fn is_called(&self, words: &[&str]) -> bool {

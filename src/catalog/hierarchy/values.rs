@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use utoipa::ToSchema;
+use watchword_engine::row::HIDDEN;
 use watchword_tah::{Bound, Shape};
 
 use super::data::{Sample, number};
@@ -28,13 +29,15 @@ pub struct Values {
     /// Lowest first. Each is one value, unless there are over 2,000.
     #[serde(skip_serializing_if = "Option::is_none")]
     bins: Option<Vec<Bin>>,
-    /// The 2,000 most common, most rows first.
+    /// The 2,000 most common, most rows first. Those of a hidden column are all `[hidden]`.
     #[serde(skip_serializing_if = "Option::is_none")]
     categories: Option<Vec<CategoryCount>>,
     /// At most 2,000 rows, each a list of numbers or times.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<Vec<Value>>>)]
     points: Option<Vec<Vec<Bound>>>,
+    #[serde(skip)]
+    pub(in crate::catalog) is_hidden: bool,
 }
 
 /// Neighbouring values, from `min` up to and including `max`.
@@ -58,10 +61,18 @@ impl Values {
     /// Reads the rows that a recount of the TAH would.
     pub async fn read(sources: &Sources, stored: &StoredTah) -> Result<Values, Error> {
         let (tree, raw) = build::today(sources, stored).await?;
-        let (Sample { rows, whole: sampled_from, .. }, shape, columns) =
+        let (Sample { mut rows, whole: sampled_from, .. }, shape, columns) =
             (raw.main, tree.shape(), raw.names);
-        let mut values =
-            Values { shape: shape.to_string(), columns, sampled_from, ..Values::default() };
+        if raw.is_hidden && shape == Shape::Categories {
+            rows.iter_mut().flat_map(|row| &mut row[0]).for_each(|text| *text = HIDDEN.into());
+        }
+        let mut values = Values {
+            shape: shape.to_string(),
+            columns,
+            sampled_from,
+            is_hidden: raw.is_hidden,
+            ..Values::default()
+        };
         tokio::task::block_in_place(|| match shape {
             Shape::Ranges => values.set_bins(&rows),
             Shape::Categories => values.set_categories(&rows),

@@ -19,7 +19,7 @@ use crate::definitions::files::FORMAT;
 #[derive(clap::Args)]
 #[command(
     after_help = "The folder holds rules/NAME.ww and events/NAME.ww, and NAME.json in actions/, \
-    tahs/, concepts/ and profiles/. Either all of it is applied or nothing is."
+    tahs/, concepts/, profiles/ and sources/. Either all of it is applied or nothing is."
 )]
 pub struct Args {
     /// The folder
@@ -92,7 +92,7 @@ pub async fn run(args: Args) -> Result<()> {
 /// The files, and the document for the server.
 fn read(dir: &Path, prune: bool) -> Result<(Files, Value)> {
     let Folder { format, files: paths, strays, .. } = Folder::scan(dir)?;
-    const PLACES: &str = "rules/, events/, actions/, tahs/, concepts/ or profiles/";
+    const PLACES: &str = "rules/, events/, actions/, tahs/, concepts/, profiles/ or sources/";
     for stray in &strays {
         let why = format!("{} is not read, as it is not in {PLACES}", stray.display());
         if prune {

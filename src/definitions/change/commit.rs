@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use watchword_engine::sources::HOME;
 
 use super::plan::Plan;
@@ -12,11 +12,13 @@ use crate::catalog::Resolver;
 use crate::catalog::hierarchy::encode;
 use crate::definitions::kind::Kind;
 use crate::definitions::{Error, Registry, uses};
-use crate::postgres;
 use crate::source::database::Database;
 use crate::store::{actions, named, sources, streams};
+use crate::{firing, postgres};
 
 const BUSY_PAUSE: Duration = Duration::from_millis(200);
+/// How long a reply waits for stored firings to lose the values that it has hidden.
+const SWEEPING: Duration = Duration::from_secs(20);
 
 impl Registry {
     /// Carries out a change set of one.
@@ -73,7 +75,7 @@ async fn commit(plan: &Plan<'_>, resolver: &mut Resolver) -> Result<Option<Outco
 
 impl Staging<'_> {
     async fn commit(self) -> Result<Outcome, Error> {
-        let Staging { plan, mut edit, mut outcome, .. } = self;
+        let Staging { plan, mut edit, mut outcome, relisted, .. } = self;
         // Only now, as deleting a rule holds up its shard, which linking may wait for.
         let mut left_sources = Vec::new();
         for key in &plan.deleted {
@@ -100,6 +102,9 @@ impl Staging<'_> {
         if has_rules {
             edit = edit.write_rules().await?;
         }
+        for relisted in &relisted {
+            edit.put_into_effect(relisted).await?;
+        }
         // Actions come last. Writing one holds up every firing, and a shard that waits to store a
         // firing holds the row that an edit of its rules locks.
         for (name, action) in &outcome.changed_actions {
@@ -116,6 +121,10 @@ impl Staging<'_> {
         }
         outcome.has_created = plan.versions.len() < plan.set.changes.len();
 
+        // The notification agent goes on with what is left.
+        if !relisted.is_empty() {
+            let _ = timeout(SWEEPING, firing::sweep(&plan.registry.pool)).await;
+        }
         for source in &left_sources {
             plan.registry.leave_source(source).await;
         }

@@ -18,7 +18,7 @@ use crate::source::capture;
 use crate::source::site::PART;
 use crate::store::dispatches::Part;
 use crate::store::rules::{self, StoredRule};
-use crate::store::sources;
+use crate::store::{locks, sources};
 
 const TAKES_ROWS: &str = "must take one argument and be no query";
 
@@ -97,8 +97,20 @@ impl Staging<'_> {
         let name = key.name.as_str();
         Ok(match draft {
             Draft::Source(source) => {
-                let row = self.edit.put_source((**source).clone()).await?;
+                let (row, relisted) = self.edit.put_source((**source).clone()).await?;
                 self.outcome.stored.sources.insert(name.into(), row);
+                self.relisted.extend(relisted);
+                None
+            }
+            Draft::Columns(source, _) => {
+                let (plan, tx) = (self.plan, &mut *self.edit.tx);
+                locks::resource(tx, sources::KIND, name).await?;
+                // Again, as credentials may have been pinned since the plan was made.
+                let pins = source.pin(tx, &source.definition.lists()).await?;
+                let is_put = |rule: &str| plan.covers(&Kind::Rule.named(rule));
+                self.relisted.extend(self.edit.list_columns(source, pins, &is_put).await?);
+                let row = sources::get(&mut *self.edit.tx, name).await?;
+                self.outcome.stored.sources.extend(row.map(|row| (name.into(), row)));
                 None
             }
             Draft::Action(action) => Some(self.link_action(key, action).await?),

@@ -39,6 +39,8 @@ use crate::store::named::Version;
 #[derive(Clone)]
 pub enum Change {
     Source(Box<source::Definition>),
+    /// The lists of a source that exists.
+    Columns(source::columns::Lists),
     /// As it was sent, since the secrets that it leaves out are the stored ones.
     Action(Map<String, Value>),
     Profile(Controls),
@@ -59,7 +61,7 @@ pub enum Change {
 impl Change {
     pub fn kind(&self) -> Kind {
         match self {
-            Change::Source(_) => Kind::Source,
+            Change::Source(_) | Change::Columns(_) => Kind::Source,
             Change::Action(_) => Kind::Action,
             Change::Profile(_) => Kind::Profile,
             Change::Tah(_) => Kind::Tah,

@@ -11,6 +11,7 @@ use crate::definitions::action::Action;
 use crate::definitions::kind::{Key, Kind, Versions, versions_of};
 use crate::definitions::{Error, Registry, stream, tah};
 use crate::source::Registered;
+use crate::source::database::Pin;
 use crate::source::site::{Install, PART};
 use crate::store::tahs::{self, Content};
 use crate::store::{actions, events};
@@ -18,6 +19,7 @@ use crate::store::{actions, events};
 /// A definition that is sound in itself.
 pub(super) enum Draft {
     Source(Box<Registered>),
+    Columns(Box<Registered>, Vec<Pin>),
     Action(Box<Action>),
     /// Its controls as JSON.
     Profile(String),
@@ -81,6 +83,10 @@ impl<'a> Plan<'a> {
             Change::Source(definition) => {
                 Draft::Source(Box::new(registry.check_source(name, (**definition).clone()).await?))
             }
+            Change::Columns(lists) => match registry.check_columns(name, lists).await? {
+                Some((source, pins)) => Draft::Columns(Box::new(source), pins),
+                None => return Ok(()),
+            },
             Change::Action(members) => {
                 let before = actions::get(&registry.pool, name).await?;
                 let before = before.as_ref().map(Action::of).transpose()?;

@@ -7,6 +7,7 @@ use super::Outcome;
 use super::plan::{Draft, Plan};
 use crate::catalog::Resolver;
 use crate::definitions::action::Action;
+use crate::definitions::columns::Relisted;
 use crate::definitions::kind::{Key, Kind, versions_in_files, versions_of};
 use crate::definitions::{Edit, Error, tah};
 use crate::source::Definition;
@@ -21,6 +22,7 @@ pub(super) struct Staging<'a> {
     pub changed: Vec<Key>,
     /// The TAHs that are new, or are now of other columns or for other people.
     pub moved: Vec<String>,
+    pub relisted: Vec<Relisted>,
 }
 
 impl<'a> Staging<'a> {
@@ -39,7 +41,8 @@ impl<'a> Staging<'a> {
             return Ok(None);
         }
         let outcome = Outcome { warnings: plan.warnings.clone(), ..Outcome::default() };
-        let mut staging = Staging { plan, edit, outcome, changed: Vec::new(), moved: Vec::new() };
+        let (changed, moved, relisted) = Default::default();
+        let mut staging = Staging { plan, edit, outcome, changed, moved, relisted };
         for (key, draft) in &plan.drafts {
             staging.write(key, draft).await.map_err(|error| error.within(key))?;
         }
@@ -124,7 +127,11 @@ impl<'a> Staging<'a> {
                     self.changed.push(key.clone());
                 }
             }
-            Draft::Stream(_) | Draft::Rule(_) | Draft::Part(_) | Draft::Pause(_) => {}
+            Draft::Columns(..)
+            | Draft::Stream(_)
+            | Draft::Rule(_)
+            | Draft::Part(_)
+            | Draft::Pause(_) => {}
         }
         Ok(())
     }
@@ -138,6 +145,8 @@ impl Plan<'_> {
         for (key, draft) in &self.drafts {
             if let Draft::Source(source) = draft {
                 resolver.coming_zones.insert(key.name.clone(), source.definition.zone.clone());
+            } else if let Draft::Columns(_, pins) = draft {
+                resolver.coming_columns.insert(key.name.clone(), pins.clone());
             }
         }
         let catalog = &mut resolver.catalog;

@@ -10,6 +10,7 @@ use super::{Members, secrets};
 use crate::definitions::change::{Outcome, Warning};
 use crate::definitions::kind::{Key, Kind};
 use crate::definitions::stored::Stored;
+use crate::source::columns::Lists;
 
 #[derive(Serialize, ToSchema)]
 pub struct Applied {
@@ -71,6 +72,14 @@ impl Applied {
             let has_new_secret =
                 key.kind == Kind::Action && outcome.changed_actions.contains_key(&key.name);
             let change = match (&before, &after) {
+                // An export passes over a source that lists nothing.
+                (None, Some(lists)) if key.kind == Kind::Source => {
+                    if *lists == Lists::default().members() {
+                        unchanged += 1;
+                        continue;
+                    }
+                    "update"
+                }
                 (None, _) => "create",
                 (_, None) => "delete",
                 _ if before != after || has_new_secret => "update",

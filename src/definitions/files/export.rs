@@ -10,6 +10,7 @@ use crate::catalog::hierarchy::decode;
 use crate::definitions::Registry;
 use crate::definitions::action::Action;
 use crate::definitions::stored::Stored;
+use crate::source::columns::Lists;
 use crate::source::site::PART;
 use crate::store;
 use crate::store::named::Named;
@@ -30,7 +31,10 @@ impl Stored {
         const ALL: i64 = i64::MAX;
         let mut rules = store::rules::list(&mut *db, None, ALL).await?;
         rules.retain(|rule| !rule.name.starts_with(PART));
+        let mut sources = store::sources::list(&mut *db, None, ALL).await?;
+        sources.retain(|source| Lists::of(source) != Lists::default());
         Ok(Stored {
+            sources: by_name(sources),
             actions: by_name(store::actions::list(&mut *db, None, ALL).await?),
             profiles: by_name(store::profiles::list(&mut *db, None, ALL).await?),
             tahs: by_name(store::tahs::list(&mut *db, None, ALL).await?),
@@ -50,6 +54,7 @@ impl Stored {
         }
         Ok(Definitions {
             format: Some(FORMAT),
+            sources: each(&self.sources, |row| Ok(Lists::of(row).members()))?,
             actions: each(&self.actions, |row| secrets::export(Action::of(row)?))?,
             profiles: each(&self.profiles, |row| Ok(given(decode(&row.controls)?)))?,
             tahs: each(&self.tahs, tah)?,

@@ -28,6 +28,10 @@ type Bodies = BTreeMap<String, Members>;
 pub struct Definitions {
     /// The format that they are written in. By default, the newest.
     format: Option<u32>,
+    /// The lists of columns of each source that has any.
+    #[serde(skip_serializing_if = "Bodies::is_empty")]
+    #[schema(value_type = Object)]
+    sources: Bodies,
     #[schema(value_type = Object)]
     actions: Bodies,
     #[schema(value_type = Object)]
@@ -44,9 +48,11 @@ pub struct Definitions {
 
 impl Definitions {
     pub fn into_bodies(self) -> impl Iterator<Item = (Key, Members)> {
-        let Definitions { actions, profiles, tahs, concepts, events, rules, format: _ } = self;
-        let kinds =
-            Kind::IN_FILES.into_iter().zip([actions, profiles, tahs, concepts, events, rules]);
+        let Definitions { sources, actions, profiles, tahs, concepts, events, rules, format: _ } =
+            self;
+        let kinds = Kind::IN_FILES
+            .into_iter()
+            .zip([sources, actions, profiles, tahs, concepts, events, rules]);
         kinds.flat_map(|(kind, bodies)| {
             bodies.into_iter().map(move |(name, body)| (Key { kind, name }, body))
         })

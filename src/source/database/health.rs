@@ -22,7 +22,7 @@ const WATCHED: &str =
 const GONE_COLUMNS: &str = "SELECT e.schema_name, e.table_name,
         format('%I.%I.%I', e.schema_name, e.table_name, e.column_name)
     FROM watchword.capture_excluded e
-    WHERE NOT EXISTS (
+    WHERE NOT e.is_former AND watchword.capture_renamed(e.relation) = '{}' AND NOT EXISTS (
         SELECT FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid JOIN pg_attribute a ON a.attrelid = c.oid
         WHERE n.nspname = e.schema_name::name AND c.relname = e.table_name::name AND a.attname = e.column_name::name)
     ORDER BY 1, 2, 3";
@@ -84,10 +84,14 @@ impl Database {
         }
         let tables = watched(&lease).await?;
         problems.extend(trigger_problems(&lease, &Vec::from_iter(&tables)).await?);
-        problems.extend(lease.query(GONE_COLUMNS, &[]).await?.iter().map(|row| CaptureProblem {
-            table: Some(TableName { schema: row.get(0), name: row.get(1) }),
-            message: format!("the excluded column {} does not exist", row.get::<_, &str>(2)),
-            hint: "a renamed column is captured until exclude_columns has its new name".into(),
+        problems.extend(lease.query(GONE_COLUMNS, &[]).await?.iter().map(|row| {
+            CaptureProblem {
+                table: Some(TableName { schema: row.get(0), name: row.get(1) }),
+                message: format!("the excluded column {} does not exist", row.get::<_, &str>(2)),
+                hint:
+                    "take it out of exclude_columns, and list any column that has taken its place"
+                        .into(),
+            }
         }));
         problems.extend(publications(lease.client()).await?);
         Ok(SourceHealth {

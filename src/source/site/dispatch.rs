@@ -24,6 +24,9 @@ pub struct Dispatch {
     /// They come before the results.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unlogged: Vec<Unlogged>,
+    /// Whether the site has hidden the credentials in its firings and notices, as 0.1.0 does not.
+    #[serde(default)]
+    pub has_hidden: bool,
 }
 
 #[derive(Serialize, Deserialize)]

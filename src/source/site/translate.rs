@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use serde_json::Value;
 use serde_json::value::to_raw_value;
-use watchword_engine::row::parse_json;
+use watchword_engine::row::{Hider, Table, parse_json};
 use watchword_engine::sources::{of_query, of_table, query_at, table_at, through};
 use watchword_engine::{Change, Rows, Stamp};
 
@@ -30,8 +30,9 @@ pub(super) fn items(
         ))
     };
     let dispatch = serde_json::from_slice::<Dispatch>(bytes).ok();
-    let Dispatch { layouts, results, unlogged, .. } =
+    let Dispatch { layouts, mut results, unlogged, has_hidden, .. } =
         dispatch.filter(|dispatch| dispatch.format <= FORMAT).ok_or_else(unreadable)?;
+    results.iter_mut().filter(|_| !has_hidden).for_each(hide);
     let (mut items, mut time) = (VecDeque::new(), demand.watermark);
     for Unlogged { table, until } in unlogged {
         let until = table.as_ref().map_or(until, |_| clock.convert(until, Stamp::default()).0);
@@ -57,6 +58,26 @@ pub(super) fn items(
         items.push_back(Item { time, seq, is_boundary: true, content });
     }
     Ok(items)
+}
+
+/// Hides credentials by their names, for a site that does not.
+fn hide(sent: &mut Sent) {
+    let (mut hider, table) = (Hider::default(), Table::default());
+    let text = match sent {
+        Sent::Firing(Fired { body: text, .. }) | Sent::Notice(Noted { event: Some(text), .. }) => {
+            text
+        }
+        _ => return,
+    };
+    let Ok(mut value) = parse_json(text) else { return };
+    hider.firing(&mut value, |_| &table);
+    hider.event(&table, &mut value);
+    if hider.has_hidden() {
+        *text = value.to_string();
+    }
+    if let Sent::Notice(noted) = sent {
+        noted.message = hider.message(&noted.message);
+    }
 }
 
 fn table_from(site: &str, table: &str) -> Arc<str> {

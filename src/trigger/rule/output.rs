@@ -46,7 +46,9 @@ impl Rule {
             }
         }
         for notice in notices {
-            let event = Some(notice.event()).filter(|it| !it.is_null()).map(|it| it.to_string());
+            let event = Some(notice.event(detector.plan()))
+                .filter(|it| !it.is_null())
+                .map(|it| it.to_string());
             let Notice { kind, step, message, .. } = notice;
             commit.notices.push(NewNotice { rule, kind, step, message, event });
         }

@@ -102,6 +102,7 @@ async fn operators_start_one_and_viewers_only_read_it() {
             server.put(&format!("/v1/tokens/{role}"), json!({"role": role})).await.expect(201);
         tokens.push(made["token"].as_str().unwrap().to_owned());
     }
+    server.put("/v1/rules/stored", json!({"source": "ON INSERT ON t"})).await.expect(201);
     server.token = tokens[0].clone();
     let path = start(&server, json!({"source": QUICK})).await;
     server.token = tokens[1].clone();

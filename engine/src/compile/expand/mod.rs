@@ -107,7 +107,7 @@ impl Expander<'_> {
             Part::Expr(expr) => Filler { bindings, unclear: &[], size: &mut self.size }.fill(expr),
             Part::Use(step) => self.step(step),
             Part::Operand(call) => self.operand(call),
-            Part::Clauses(_) => Ok(()),
+            Part::Clauses(_) | Part::Table(_) => Ok(()),
         })
     }
 

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use utoipa::ToSchema;
 use watchword_engine::compile::{Ladder, Question, condition_parameters, ladder};
 use watchword_engine::qualified_name;
-use watchword_engine::row::Table;
+use watchword_engine::row::{Hider, Table, parse_json};
 use watchword_engine::syntax::quote_name;
 
 pub use request::{Controls, Query};
@@ -92,11 +92,23 @@ pub async fn check(pool: &PgPool, resolver: Resolver, query: &Query) -> Result<(
 pub async fn run(pool: &PgPool, sources: &Sources, query: &Query) -> Result<Answer, Error> {
     let mut asked = Asked::new(pool, Resolver::stored(pool, sources).await?, query).await?;
     // Widening may need TAHs to be generated, so first see whether it is called for.
-    let answer = asked.answer(false).await?;
-    if answer.satisfied || asked.controls.relaxation_level == Some(0) {
-        return Ok(answer);
+    let mut answer = asked.answer(false).await;
+    if answer.as_ref().is_ok_and(|it| !it.satisfied) && asked.controls.relaxation_level != Some(0) {
+        answer = asked.answer(true).await;
     }
-    asked.answer(true).await
+    answer.map_err(|error| error.discreet(&query.condition, &[&asked.table]))
+}
+
+/// The columns that a query reads besides those of its condition, as it or its profile writes them.
+pub async fn columns_of_controls(pool: &PgPool, query: &Query) -> Result<Vec<String>, Error> {
+    let written = query.columns_read(defaults(pool, query).await?);
+    Ok(written.into_iter().flat_map(|name| [names::folded(&name), name]).collect())
+}
+
+async fn defaults(pool: &PgPool, query: &Query) -> Result<Controls, Error> {
+    let Some(profile) = &query.profile else { return Ok(Controls::default()) };
+    let stored = profiles::get(pool, profile).await?;
+    Ok(stored.map(|stored| decode(&stored.controls)).transpose()?.unwrap_or_default())
 }
 
 impl Query {
@@ -126,12 +138,7 @@ impl<'a> Asked<'a> {
         let of_table =
             resolver.catalog.concepts.iter().filter(|concept| concept.table == table.full_name());
         let subjects: Vec<_> = of_table.map(|concept| concept.subject.as_str()).collect();
-        let defaults = match &query.profile {
-            Some(profile) => profiles::get(pool, profile).await?,
-            None => None,
-        };
-        let defaults = defaults.map(|stored| decode(&stored.controls)).transpose()?;
-        let controls = query.controls(&table, &subjects, defaults.unwrap_or_default())?;
+        let controls = query.controls(&table, &subjects, defaults(pool, query).await?)?;
         Ok(Asked { query, goal: query.goal(&table)?, table, from, controls, resolver })
     }
 
@@ -140,9 +147,9 @@ impl<'a> Asked<'a> {
     }
 
     async fn ladder(&mut self, widen: bool) -> Result<Ladder, Error> {
-        let Asked { query, from, controls, resolver, .. } = self;
+        let Asked { query, table, controls, resolver, .. } = self;
         let question = Question {
-            table: from,
+            table: &table.full_name(),
             condition: &query.condition,
             values: &query.args,
             tahs: &query.use_tah,
@@ -211,8 +218,18 @@ impl<'a> Asked<'a> {
             let mut numbers = row[1..].iter().map(|text| text.as_ref()?.parse::<f64>().ok());
             let step = numbers.next().flatten().unwrap_or(0.0) as usize;
             let rank = Rank { step, distances: numbers.collect() };
-            Ok((decode(row[0].as_deref().unwrap_or("null"))?, rank))
+            Ok((self.shown(row[0].as_deref().unwrap_or("null"))?, rank))
         });
         found.collect()
+    }
+
+    /// A row without the columns that are left out, and with its credentials hidden.
+    fn shown(&self, row: &str) -> sqlx::Result<Box<RawValue>> {
+        let mut row = parse_json(row).map_err(|error| sqlx::Error::Decode(error.into()))?;
+        if let Some(columns) = row.as_object_mut() {
+            columns.retain(|name, _| !self.table.listed.excluded.contains(name));
+        }
+        Hider::default().row(&self.table, &mut row);
+        decode(&row.to_string())
     }
 }

@@ -155,6 +155,15 @@ impl Query {
         })
     }
 
+    /// The names in its lists of values, or else in a profile's, and in its sum.
+    pub(super) fn columns_read(&self, defaults: Controls) -> Vec<String> {
+        let preferred = self.preference_list.clone().unwrap_or(defaults.preference_list);
+        let refused = self.unacceptable_list.clone().unwrap_or(defaults.unacceptable_list);
+        let sum = self.at_least_sum.iter().flatten();
+        let sum = sum.map(|(name, value)| value.as_str().unwrap_or(name).to_owned());
+        preferred.into_keys().chain(refused.into_keys()).chain(sum).collect()
+    }
+
     pub(super) fn goal(&self, table: &Table) -> Result<Goal, Error> {
         let rows = self.at_least.unwrap_or(u64::from(self.at_least_sum.is_none()));
         let limit = self.limit.unwrap_or(rows.clamp(DEFAULT_LIMIT, MAX_LIMIT));

@@ -16,3 +16,8 @@ COMMENT ON SEQUENCE watchword.log_lastval IS 'Watchword: gives lastval() back th
 GRANT USAGE ON SEQUENCE watchword.log_lastval TO PUBLIC;
 
 COMMENT ON TABLE watchword.capture IS 'Watchword: the format of the log, its epoch and the doorbell''s lock.';
+
+-- No trigger of format 1 reads this table.
+ALTER TABLE watchword.capture_excluded ADD relation oid, ADD stamp text, ADD number smallint, ADD is_former boolean NOT NULL DEFAULT false;
+COMMENT ON COLUMN watchword.capture_excluded.stamp IS 'Tells the relation from one that a restore has given the same oid, and other numbers.';
+COMMENT ON COLUMN watchword.capture_excluded.is_former IS 'The column has another name now. One that takes this name is left out too.';

@@ -45,6 +45,22 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION watchword.capture_columns IS 'Watchword: the layout of a composite type.';
 
+-- The name is not read from pg_attribute, which is out of date under REPEATABLE READ.
+CREATE OR REPLACE FUNCTION watchword.capture_renamed(relation oid) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT present.object_names[3]
+        FROM watchword.capture_excluded e, pg_identify_object_as_address('pg_class'::regclass, e.relation, e.number) present
+        WHERE present.object_names[3] IS NOT NULL AND present.object_names <> ARRAY[e.schema_name, e.table_name, e.column_name]
+            AND (watchword.capture_descends(e.relation, capture_renamed.relation)
+                OR watchword.capture_descends(capture_renamed.relation, e.relation))
+            AND EXISTS (
+                SELECT FROM pg_depend d
+                WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = e.relation AND d.classid = 'pg_type'::regclass
+                    AND d.deptype = 'i' AND d.xmin::text = e.stamp));
+END $$;
+COMMENT ON FUNCTION watchword.capture_renamed IS 'Watchword: the new names of the columns that are left out of a table''s family.';
+
 CREATE OR REPLACE FUNCTION watchword.capture_excluded_from(relation oid) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     -- A trigger sees null in these, and a rule that read them would be wrong without a word.
@@ -60,9 +76,10 @@ BEGIN
         ), below (oid) AS (
             SELECT relation UNION SELECT i.inhrelid FROM pg_inherits i JOIN below ON i.inhparent = below.oid
         )
-        SELECT DISTINCT e.column_name
+        SELECT e.column_name
         FROM (TABLE above UNION TABLE below) family JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
         JOIN watchword.capture_excluded e ON e.schema_name = n.nspname AND e.table_name = c.relname
+        UNION SELECT unnest(watchword.capture_renamed(capture_excluded_from.relation))
         ORDER BY 1);
 END $$;
 COMMENT ON FUNCTION watchword.capture_excluded_from IS 'Watchword: the columns left out of a table or of one above or below it, and its virtual ones.';
@@ -137,6 +154,9 @@ BEGIN
     -- Ask the parser, as pg_attribute is out of date under REPEATABLE READ. Every field is null, so
     -- no cast runs.
     EXECUTE 'SELECT row_to_json(r.*) FROM (SELECT (CASE WHEN false THEN $1 END).*) r' INTO names USING sample;
+    IF excluded <> '{}' THEN
+        excluded := excluded || watchword.capture_renamed(watchword.capture_relation(sample));
+    END IF;
     RETURN ARRAY(SELECT name FROM json_object_keys(names) name WHERE name <> ALL (excluded));
 END $$;
 COMMENT ON FUNCTION watchword.capture_names IS 'Watchword: the names of the columns of a row that are captured.';
@@ -214,5 +234,5 @@ COMMENT ON FUNCTION watchword.capture_path IS 'Watchword: the search path that t
 REVOKE ALL ON FUNCTION watchword.capture_column, watchword.capture_columns, watchword.capture_layouts, watchword.capture_key,
     watchword.capture_excluded_from, watchword.capture_relation, watchword.capture_names, watchword.capture_kept,
     watchword.capture_layout, watchword.capture_filter, watchword.capture_path, watchword.capture_descends,
-    watchword.capture_is_distributed, watchword.capture_is_marked
+    watchword.capture_is_distributed, watchword.capture_is_marked, watchword.capture_renamed
 FROM PUBLIC;

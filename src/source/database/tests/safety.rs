@@ -8,11 +8,11 @@ use crate::store::{Store, shards};
 
 impl Db {
     async fn exclude(&self, names: &[&str]) {
-        let names = Vec::from_iter(names.iter().map(|name| name.to_string()));
-        self.source
-            .exclude_columns(&self.source.find_columns(&names).await.unwrap())
-            .await
-            .unwrap();
+        let (known, mut pins) = (self.source.excluded().await.unwrap(), Vec::new());
+        for name in names {
+            pins.push(self.source.pin(List::Exclude, name, &known).await.unwrap());
+        }
+        self.source.exclude(&self.source.follow(&pins, &mut []).await.unwrap()).await.unwrap();
     }
 
     async fn until(&self, condition: &str) {
@@ -50,7 +50,12 @@ async fn excluded_columns_stay_out_through_migrations_and_partitions() {
     let rows = db.source.scan(&table("p")).await.unwrap().next_page().await.unwrap().unwrap();
     assert_eq!(rows[0].to_json(), serde_json::json!({"k": 1}));
 
-    db.run("ALTER TABLE lone RENAME x TO y").await;
+    db.run("ALTER TABLE lone RENAME x TO y; ALTER TABLE p RENAME x TO z").await;
+    db.run("INSERT INTO lone VALUES ('no'); INSERT INTO p VALUES (1, 'no')").await;
+    assert_eq!(db.changes().await, ["lone I ", "p I k=1"]);
+    assert!(db.source.health().await.unwrap().problems.is_empty());
+
+    db.run("ALTER TABLE lone DROP y, ADD y text; ALTER TABLE p RENAME z TO x").await;
     let problems = db.source.health().await.unwrap().problems;
     assert!(
         matches!(&problems[..], [one] if one.message.contains("public.lone.x")),

@@ -144,7 +144,7 @@ async fn excluded_columns_reach_neither_the_log_nor_a_firing(place: Place) {
     let logged = "SELECT string_agg(new_rows, '') FROM watchword.log";
     assert_eq!(text(&world.database, logged).await, "(1,1)");
     world.server.restart().await;
-    world.server.put(path, json!({})).await.expect(200);
+    world.server.put(path, json!({"reveal_columns": [r#"t."Secret""#]})).await.expect(200);
     world.write("INSERT INTO t VALUES (2, 'shown', 2)").await;
     let firings = world.firings("positive").await;
     let rows: Value = firings.iter().map(|firing| firing["events"][0]["new"].clone()).collect();

@@ -1,0 +1,3 @@
+//! What the defaults keep from going wrong.
+
+mod hidden;
