@@ -1,5 +1,6 @@
 //! What the detector is fed: committed changes to tables.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -22,9 +23,14 @@ pub struct Change {
     pub stamp: Stamp,
     /// How many actions in a row led to it.
     pub depth: i16,
+    /// What rules ask of the session that wrote it.
+    pub writer: Option<Arc<Writer>>,
     /// The rows that it touched.
     pub rows: Rows,
 }
+
+/// `session_user`, `current_user` and settings by their names. A setting that was not made is `None`.
+pub type Writer = BTreeMap<String, Option<String>>;
 
 /// Which clock stamped a change, and how well that clock is known. The default is the home clock.
 ///
@@ -51,11 +57,11 @@ pub struct Stamp {
 /// An operation on a table. It is stored, so variants are only ever added at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Op {
-    /// `INSERT`, `COPY`, or a row moving into a partition.
+    /// `INSERT` or `COPY`.
     Insert,
-    /// `UPDATE`.
+    /// `UPDATE`, also one that moves a row to another partition.
     Update,
-    /// `DELETE`, or a row moving out of a partition.
+    /// `DELETE`.
     Delete,
     /// `TRUNCATE`, which has no rows.
     Truncate,
@@ -113,6 +119,7 @@ impl Change {
             delay: 0,
             stamp: Stamp::default(),
             depth: 0,
+            writer: None,
             rows: Rows::One { old, new },
         }
     }

@@ -1,7 +1,6 @@
 //! `/v1/sources`.
 
 use super::prelude::*;
-use crate::catalog::Review;
 use crate::source::database::{Check, Level};
 use crate::source::{Definition, PATIENCE, within};
 use crate::store::sources::{self, KIND, Standing, StoredSource};
@@ -83,8 +82,7 @@ async fn examine_source(state: AppState, Name(name): Name) -> Reply<DoctorReply>
     if !open.definition.read_only {
         checks = within(&name, 4 * PATIENCE, database.examine()).await?;
     }
-    checks.extend(crate::status::reads::examine(&state.pool, &state.sources, &name).await?);
-    checks.extend(Review::new(&state.sources).checks(&state.pool, &name).await?);
+    crate::status::doctor::examine(&state.pool, &state.sources, &name, &mut checks).await?;
     Ok(Json(DoctorReply { ok: checks.iter().all(|check| check.level != Level::Error), checks }))
 }
 

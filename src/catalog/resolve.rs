@@ -65,10 +65,10 @@ impl Resolver {
     /// has been stored since.
     pub async fn load(&mut self, conn: &mut PgConnection) -> sqlx::Result<()> {
         let Catalog { tables, types, zone_data, .. } = std::mem::take(&mut self.catalog);
-        let (source_zones, now) =
+        let (source_facts, now) =
             (Some(BTreeMap::new()), Some(store::clock::now().timestamp_micros()));
         let mut catalog =
-            Catalog { tables, types, source_zones, zone_data, now, ..Catalog::default() };
+            Catalog { tables, types, source_facts, zone_data, now, ..Catalog::default() };
         hierarchy::fill_catalog(conn, &mut catalog).await?;
         let events = store::events::list(&mut *conn, None, i64::MAX).await?;
         catalog.events = events.into_iter().map(|event| (event.name, event.source)).collect();
@@ -137,13 +137,13 @@ impl Resolver {
                 let found = self.prepare(&sql).await?;
                 self.catalog.types.insert(sql, found);
             }
-            Need::Zone(question) => {
-                let mut found = self.sources.zone(&question).await?;
+            Need::Facts(question) => {
+                let mut found = self.sources.facts(&question).await?;
                 let (name, _) = sources::first(question.source.as_deref().unwrap_or(sources::HOME));
                 if let Some(coming) = self.coming_zones.get(name) {
                     found.given.clone_from(coming);
                 }
-                self.catalog.source_zones.get_or_insert_default().insert(question, found);
+                self.catalog.source_facts.get_or_insert_default().insert(question, found);
             }
             Need::DefaultTah { name, .. }
             | Need::ScaleTah { name, .. }

@@ -7,16 +7,13 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 use watchword_engine::Diagnostic;
 use watchword_engine::compile::{
-    Catalog, Need, NotCompiled, SourceZone, TableName, ZoneQuestion, compile,
+    Catalog, Need, NotCompiled, SourceFacts, SourceQuestion, TableName, compile,
 };
 use watchword_engine::row::Table;
-use watchword_engine::sources::HOME;
 
-use crate::postgres::PgPool;
 use crate::source::Sources;
-use crate::source::database::{Check, Level};
 use crate::store::clock;
-use crate::store::rules::{self, Definition, StoredRule, Watched};
+use crate::store::rules::{Definition, StoredRule};
 
 /// A source that is down must not hold up a look at its rules.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -26,29 +23,39 @@ const GLANCE: Duration = Duration::from_millis(500);
 /// Reviews any number of rules, and asks each source each thing once.
 pub struct Review<'a> {
     sources: &'a Sources,
-    zones: BTreeMap<ZoneQuestion, SourceZone>,
+    facts: BTreeMap<SourceQuestion, SourceFacts>,
 }
 
 impl<'a> Review<'a> {
     pub fn new(sources: &'a Sources) -> Self {
-        Self { sources, zones: BTreeMap::new() }
+        Self { sources, facts: BTreeMap::new() }
     }
 
     pub async fn objections(&mut self, rule: &Definition) -> Vec<Diagnostic> {
         let now = Some(clock::now().timestamp_micros());
         let mut catalog =
-            Catalog { now, source_zones: Some(BTreeMap::new()), ..rule.known.catalog() };
+            Catalog { now, source_facts: Some(BTreeMap::new()), ..rule.known.catalog() };
         loop {
-            let question = match compile(&rule.exact, &catalog) {
+            let needs = match compile(&rule.exact, &catalog) {
                 Ok(compiled) => return compiled.objections.into_iter().map(as_stored).collect(),
-                Err(NotCompiled::Needs(mut needs)) => match needs.pop() {
-                    Some(Need::Zone(question)) => question,
-                    _ => return Vec::new(),
-                },
+                Err(NotCompiled::Needs(needs)) => needs,
                 Err(NotCompiled::Refused(_)) => return Vec::new(),
             };
-            let zone = self.zone(&question).await;
-            catalog.source_zones.get_or_insert_default().insert(question, zone);
+            for need in needs {
+                match need {
+                    Need::Facts(question) => {
+                        let facts = self.facts(&question).await;
+                        catalog.source_facts.get_or_insert_default().insert(question, facts);
+                    }
+                    // The release that stored it may have worded its queries otherwise.
+                    Need::Type(sql) => {
+                        let found = timeout(PATIENCE, self.sources.describe_type(&sql)).await;
+                        let Ok(Ok(found)) = found else { return Vec::new() };
+                        catalog.types.insert(sql, Ok(found));
+                    }
+                    _ => return Vec::new(),
+                }
+            }
         }
     }
 
@@ -66,52 +73,16 @@ impl<'a> Review<'a> {
     }
 
     /// A rule whose exact form has no zone is in UTC, whatever its source has come to say since.
-    async fn zone(&mut self, question: &ZoneQuestion) -> SourceZone {
-        if !self.zones.contains_key(question) {
-            let answer = timeout(PATIENCE, self.sources.zone(question)).await;
+    async fn facts(&mut self, question: &SourceQuestion) -> SourceFacts {
+        if !self.facts.contains_key(question) {
+            let answer = timeout(PATIENCE, self.sources.facts(question)).await;
             let mut zone = answer.ok().and_then(Result::ok).unwrap_or_default();
             if let Some(given) = zone.given.take() {
                 zone.database = Some(given).filter(|given| !given.eq_ignore_ascii_case("UTC"));
             }
-            self.zones.insert(question.clone(), zone);
+            self.facts.insert(question.clone(), zone);
         }
-        self.zones[question].clone()
-    }
-
-    /// What `doctor` says of one source's zone, and of the rules on it.
-    pub async fn checks(mut self, pool: &PgPool, source: &str) -> sqlx::Result<Vec<Check>> {
-        let mut checks = Vec::new();
-        let path = (source != HOME).then(|| source.to_owned());
-        let zone = self.sources.zone(&ZoneQuestion { source: path, words: Vec::new() }).await;
-        if let Ok(SourceZone { given: None, database: Some(zone), .. }) = zone {
-            let message = format!(
-                "the database is in {zone} and the source gives no zone, so SQL actions run in UTC, \
-                 and each rule that depends on a zone has to give one"
-            );
-            let hint = format!(r#"set "zone" to "{zone}" or "UTC" at /v1/sources/{source}"#);
-            checks.push(Check::new(Level::Warning, "zone", &message, &hint));
-        }
-        for rule in rules::list(pool, None, i64::MAX).await? {
-            if !rule.definition.is_on(source) {
-                continue;
-            }
-            let tables = Vec::from_iter(rule.definition.watches.iter().map(Watched::full_name));
-            let on = if tables.is_empty() {
-                String::new()
-            } else {
-                format!(" on {}", tables.join(", "))
-            };
-            for Diagnostic { message, hint, .. } in self.objections(&rule.definition).await {
-                let message = format!("the rule {:?}{on}: {message}", rule.name);
-                checks.push(Check::new(
-                    Level::Warning,
-                    "rules",
-                    &message,
-                    &hint.unwrap_or_default(),
-                ));
-            }
-        }
-        Ok(checks)
+        self.facts[question].clone()
     }
 }
 

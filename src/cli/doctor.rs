@@ -7,11 +7,10 @@ use serde_json::json;
 use watchword_engine::sources::HOME;
 
 use super::client::{self, Client};
-use crate::catalog::Review;
 use crate::postgres::{self, Address, Purpose};
 use crate::source::Sources;
 use crate::source::database::{self, Check, Database, Level};
-use crate::store;
+use crate::{status, store};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,7 +36,7 @@ pub async fn run(args: Args) -> Result<()> {
     if args.client.json {
         writeln!(out, "{}", json!({"ok": errors == 0, "checks": checks}))?;
     } else {
-        for Check { level, subject, message, hint } in &checks {
+        for Check { level, subject, message, hint, .. } in &checks {
             let level = match level {
                 Level::Ok => "ok",
                 Level::Warning => "warning",
@@ -68,7 +67,7 @@ async fn examine(url: &str) -> Result<Vec<Check>> {
     if checks.first().is_some_and(|database| database.level == Level::Ok) {
         let pool = store::pool(&address, Purpose::Store);
         let sources = Sources::new(pool.clone(), Database::open(&address, false));
-        checks.extend(Review::new(&sources).checks(&pool, HOME).await.unwrap_or_default());
+        let _ = status::doctor::examine(&pool, &sources, HOME, &mut checks).await;
     }
     Ok(checks)
 }

@@ -1,6 +1,5 @@
 -- Settings of every connection, whatever the role's and the database's defaults are.
 SET search_path = pg_catalog, pg_temp;
-SELECT set_config('watchword.encoding', CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END, false);
 SET default_transaction_isolation = 'read committed';
 SET standard_conforming_strings = on;
 SET quote_all_identifiers = off;

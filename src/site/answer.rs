@@ -46,7 +46,7 @@ async fn consider(ask: Ask, pool: &PgPool, registry: &Registry) -> Result<Value,
         Ask::Compute { sql, input, zone, limit } => {
             json!(sources.compute_now(&sql, &input, &zone, limit.unwrap_or(PATIENCE)).await?)
         }
-        Ask::Zone(question) => json!(sources.zone(&question).await?),
+        Ask::Facts(question) => json!(sources.facts(&question).await?),
         Ask::Scan { table } => {
             let mut all = Vec::new();
             let scan = sources.scan(&table, |rows| {

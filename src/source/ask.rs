@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use watchword_engine::compile::{NoTable, SourceZone, TableName, ZoneQuestion};
+use watchword_engine::compile::{NoTable, SourceFacts, SourceQuestion, TableName};
 use watchword_engine::row::{Row, Table, Type};
 use watchword_engine::sources::{self, HOME, query_at};
 use watchword_engine::syntax::quote_name;
@@ -76,17 +76,17 @@ impl Sources {
     }
 
     /// A `zone` that is given for a site here goes before the site's own.
-    pub async fn zone(&self, question: &ZoneQuestion) -> Result<SourceZone, Error> {
+    pub async fn facts(&self, question: &SourceQuestion) -> Result<SourceFacts, Error> {
         let (name, found) = match self.route(question.source.as_deref()).await? {
             Route::Here(name, source) => {
-                (name, within(name, PATIENCE, source.zone(&question.words)).await?)
+                (name, within(name, PATIENCE, source.facts(&question.words)).await?)
             }
             Route::There(name, site, source) => {
-                let ask = Ask::Zone(ZoneQuestion { source, ..question.clone() });
+                let ask = Ask::Facts(SourceQuestion { source, ..question.clone() });
                 (name, within(name, PATIENCE, site.ask(&ask)).await?)
             }
         };
-        Ok(SourceZone { given: self.get(name).await?.definition.zone.or(found.given), ..found })
+        Ok(SourceFacts { given: self.get(name).await?.definition.zone.or(found.given), ..found })
     }
 
     /// How a table is polled, as it and its source's settings are now.

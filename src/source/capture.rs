@@ -25,6 +25,7 @@ pub fn needs(plan: &Plan) -> Vec<Watched> {
         ops: watched.ops.clone(),
         statements: watched.statements.clone(),
         is_one_of_several: logged(watched.table.source.clone()) > 1,
+        writer: watched.writer.clone(),
     });
     tables.collect()
 }
@@ -54,7 +55,10 @@ pub fn watch(watched: &Watched) -> Watch {
     let is_logged = |op: &&Op| watched.ops.contains(op) || watched.statements.contains(op);
     let kinds = [Op::Insert, Op::Update, Op::Delete].iter().filter(is_logged).count();
     Watch {
-        details: Details { is_ordered: watched.is_one_of_several || kinds > 1, writer: [].into() },
+        details: Details {
+            is_ordered: watched.is_one_of_several || kinds > 1,
+            writer: watched.writer.clone(),
+        },
         table: TableName { schema: watched.schema.clone(), name: watched.table.clone() },
         ops: watched.ops.iter().copied().collect(),
         statement_ends: watched.statements.iter().copied().collect(),

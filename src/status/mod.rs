@@ -2,9 +2,9 @@
 //! the same answer.
 
 mod attention;
+pub mod doctor;
 mod metrics;
 pub mod presence;
-pub mod reads;
 
 use std::collections::HashMap;
 use std::time::Duration;

@@ -1,6 +1,7 @@
 //! Rules and their revisions.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -77,6 +78,9 @@ pub struct Watched {
     /// Whether the rule has triggers on another table of the same source.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_one_of_several: bool,
+    /// What it asks of the sessions that write.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub writer: BTreeSet<String>,
 }
 
 impl Watched {

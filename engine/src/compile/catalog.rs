@@ -6,7 +6,6 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use watchword_tah::Tah;
 
-use super::{SourceZone, ZoneQuestion};
 use crate::diagnostic::{Fault, Span};
 use crate::row::{Table, Type};
 use crate::sources::HOME;
@@ -33,12 +32,34 @@ pub struct Catalog {
     pub events: BTreeMap<String, String>,
     /// The names of the actions; `None` lets every name pass.
     pub actions: Option<Vec<String>>,
-    /// What is known of the sources' zones. With `None`, a rule that gives no zone is in UTC.
-    pub source_zones: Option<BTreeMap<ZoneQuestion, SourceZone>>,
+    /// The sources' answers. With `None` they are not asked, and a rule that gives no zone is in UTC.
+    pub source_facts: Option<BTreeMap<SourceQuestion, SourceFacts>>,
     /// Where the clock changes of zones come from.
     pub zone_data: ZoneData,
     /// When the rule would start, if that is known.
     pub now: Option<Time>,
+}
+
+/// What the compiler asks of a source besides tables and types.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SourceQuestion {
+    /// The source, unless it is the home database.
+    pub source: Option<String>,
+    /// Words that may be names of its tables, columns and functions.
+    pub words: Vec<String>,
+}
+
+/// The answer to a [`SourceQuestion`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SourceFacts {
+    /// The source's `zone`.
+    pub given: Option<String>,
+    /// The zone that its database gives to those who write to it, unless that is UTC.
+    pub database: Option<String>,
+    /// The columns among the words that hold times, in the tables among them, each with its SQL type.
+    pub columns: Vec<(String, String)>,
+    /// The functions among the words that read the session, each named with and without its schema.
+    pub session_functions: Vec<String>,
 }
 
 /// A table's name as a rule has it.
@@ -143,8 +164,8 @@ pub enum Need {
     Table(TableName),
     /// An entry in `types` for this query.
     Type(String),
-    /// An entry in `source_zones`.
-    Zone(ZoneQuestion),
+    /// An entry in `source_facts`.
+    Facts(SourceQuestion),
     /// A TAH with the default terms, in `tahs`, or else an entry in `failed_tahs`.
     DefaultTah {
         /// The name that it should have.

@@ -86,6 +86,7 @@ impl Judge<'_> {
             ExprKind::Binary(_, symbol, _) | ExprKind::Prefix(symbol, _) => {
                 self.open.operators.insert(symbol.clone());
             }
+            ExprKind::Writer { .. } => return Err(not_built_in(&expr.to_string())),
             ExprKind::Cast(_, name) => cast(name)?,
             ExprKind::Function(function) => {
                 let is_ours = matches!(self.place, Place::Clause | Place::Argument)

@@ -26,6 +26,7 @@ mod replay;
 mod scope;
 mod split;
 mod typing;
+mod writer;
 mod written;
 mod zone;
 
@@ -36,8 +37,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use catalog::{
-    Catalog, Concept, NamedTah, Need, NoTable, Refusal, TableName, Template, no_such_column,
-    no_such_table,
+    Catalog, Concept, NamedTah, Need, NoTable, Refusal, SourceFacts, SourceQuestion, TableName,
+    Template, no_such_column, no_such_table,
 };
 pub use confine::{Open, not_built_in, withheld};
 pub use expand::{fill_query, query_parameters};
@@ -45,8 +46,8 @@ pub use relax::{Ladder, Question, Rungs, check_concept, condition_parameters, la
 pub use replay::{ROW, Replayable, replayable};
 pub use split::{Part, Sends, part, unfiltered};
 pub use written::Written;
+pub use zone::check_zone;
 pub(crate) use zone::find as find_zone;
-pub use zone::{SourceZone, ZoneQuestion, check_zone};
 
 use self::draft::Draft;
 use crate::diagnostic::{Diagnostic, Fallible, Fault, Span, locate_all};
@@ -158,7 +159,7 @@ fn compile_rule(
     counts: impl Fn(&Fault) -> bool,
 ) -> Result<Compiled, NotCompiled> {
     let refuse = |faults: Vec<Fault>| refused(faults.into_iter().filter(&counts).collect(), source);
-    let written = catalog.source_zones.as_ref().map(|_| rule.clone());
+    let written = catalog.source_facts.as_ref().map(|_| rule.clone());
     let expanded = expand::expand(rule, catalog).map_err(|fault| refuse(vec![fault]))?;
     let mut compiler = Compiler::new(catalog, &expanded.rule);
     let plan = compiler.plan();
@@ -206,6 +207,8 @@ struct Compiler<'a> {
     intervals: Vec<IntervalEvent>,
     /// The steps that a condition reads every event of.
     folded: Steps,
+    /// The steps whose rows are those of a `WHILE`.
+    readings: Steps,
     terms: Vec<Relaxed>,
     tahs: Vec<String>,
     concepts: relax::Expansion<'a>,
@@ -240,6 +243,7 @@ impl<'a> Compiler<'a> {
             spans: Vec::new(),
             intervals: Vec::new(),
             folded: Steps::NONE,
+            readings: Steps::NONE,
             terms: Vec::new(),
             tahs: Vec::new(),
             concepts: relax::Expansion::default(),
@@ -270,6 +274,15 @@ impl<'a> Compiler<'a> {
     /// Keeps a fault and carries on, so that one reply can name them all.
     fn record<T>(&mut self, result: Fallible<T>) -> Option<T> {
         result.map_err(|fault| self.faults.extend(Some(fault).filter(|f| f.code != FOLLOW_ON))).ok()
+    }
+
+    fn ask_source(&mut self, source: Option<&str>, words: Vec<String>) -> Option<&'a SourceFacts> {
+        let question = SourceQuestion { source: source.map(Into::into), words };
+        let known = self.catalog.source_facts.as_ref()?.get(&question);
+        if known.is_none() {
+            self.need(Need::Facts(question));
+        }
+        known
     }
 
     fn need(&mut self, need: Need) -> Fault {

@@ -107,6 +107,10 @@ impl Compiler<'_> {
                 let why = "a table keeps no record of which statement wrote a row";
                 return refuse(why, "leave FOR EACH STATEMENT out");
             }
+            Source::Rows { table, .. } if !self.tables[*table].writer.is_empty() => {
+                let why = "a table keeps no record of who wrote a row";
+                return refuse(why, "leave session_user, current_user and current_setting out");
+            }
             Source::Rows { table, ops, .. } => {
                 if ops.len() > 1 {
                     let message = format!("{name} sees each of today's rows once, as an insert");

@@ -74,6 +74,9 @@ pub(super) fn drop_step_names(expr: &mut Expr) {
         let has_side = names.iter().rev().nth(1).and_then(side_of).is_some();
         names.drain(..names.len() - 1 - usize::from(has_side));
     }
+    if let ExprKind::Writer { step, .. } = &mut expr.kind {
+        step.clear();
+    }
     expr.children_mut().into_iter().for_each(drop_step_names);
 }
 

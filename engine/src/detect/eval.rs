@@ -92,6 +92,15 @@ impl<'a> Env<'a> {
                 let row = self.change(*step).and_then(|change| side.of(change));
                 row.map_or(Ok(Value::Null), |row| column(row, name, *index, kind))?
             }
+            Expr::Writer { step, fact } => match self.change(*step) {
+                Some(change) => match change.writer.as_ref().and_then(|writer| writer.get(fact)) {
+                    Some(value) => {
+                        value.as_deref().map_or(Value::Null, |it| Value::Text(it.into()))
+                    }
+                    None => return Err("who wrote this row was not recorded".into()),
+                },
+                None => Value::Null,
+            },
             Expr::Changed { step, columns } => {
                 Value::Bool(self.change(*step).is_some_and(|change| changed(change, columns)))
             }

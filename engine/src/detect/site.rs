@@ -18,7 +18,16 @@ impl Firing {
             Vec::from_iter(events.filter_map(|event| Some((event.step, event.change.clone()?))));
         let Change { table, op, written, stamp, depth, .. } = &**rows.last().map(|(_, row)| row)?;
         let (table, op, written, stamp, depth) = (table.clone(), *op, *written, *stamp, *depth);
-        Some(Change { table, op, written, delay: 0, stamp, depth, rows: Rows::Match(rows) })
+        Some(Change {
+            table,
+            op,
+            written,
+            delay: 0,
+            stamp,
+            depth,
+            writer: None,
+            rows: Rows::Match(rows),
+        })
     }
 }
 

@@ -20,6 +20,11 @@ pub(crate) enum Expr {
         index: usize,
         kind: Type,
     },
+    /// A fact about the session that wrote the step's change.
+    Writer {
+        step: StepId,
+        fact: String,
+    },
     /// `UPDATE OF`: true for other operations, and for updates that changed one of the columns.
     Changed {
         step: StepId,
@@ -80,6 +85,7 @@ impl Expr {
     pub fn reads(&self) -> Steps {
         match self {
             Expr::Column { step, .. }
+            | Expr::Writer { step, .. }
             | Expr::Changed { step, .. }
             | Expr::Note { step, .. }
             | Expr::Transition { step, .. }
@@ -96,6 +102,7 @@ impl Expr {
             Expr::Const(_)
             | Expr::Now
             | Expr::Column { .. }
+            | Expr::Writer { .. }
             | Expr::Changed { .. }
             | Expr::Note { .. }
             | Expr::Transition { .. }

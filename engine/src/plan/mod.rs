@@ -11,6 +11,7 @@ mod schedule;
 mod step;
 mod step_set;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub(crate) use expr::{Aggregate, Comparison, Condition, Edge, Expr, Fold, Query, Side, Typed};
@@ -62,6 +63,8 @@ pub struct Watched {
     pub statements: Vec<Op>,
     /// Whether a condition reads the rows of those statements.
     pub statement_rows: bool,
+    /// The facts that its changes' [writers](crate::Writer) must have.
+    pub writer: BTreeSet<String>,
 }
 
 #[derive(Debug)]

@@ -1,5 +1,6 @@
 //! Runs one scenario, driving a detector as the service does.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::clock::Clock;
@@ -8,7 +9,7 @@ use super::schema::Schema;
 use super::script::{RuleText, Scenario, Statement};
 use super::tables::{Tables, Write};
 use super::{Failure, File, Mode};
-use crate::change::Change;
+use crate::change::{Change, Writer};
 use crate::compile::{Compiled, Need, NotCompiled, Refusal};
 use crate::detect::{Detector, NoDatabase, Saved};
 use crate::diagnostic::{Diagnostic, Fallible, Fault, Span};
@@ -29,6 +30,7 @@ pub(super) fn play(scenario: &Scenario, file: &File, mode: Mode) -> Result<(), V
         ledger: Ledger::default(),
         saved: Saved::new(),
         backlog: Some(Vec::new()),
+        session: [("session_user".into(), "postgres".into())].into(),
         read_until: clock.now,
         span: scenario.span,
         clock,
@@ -103,7 +105,7 @@ fn compile(
                     let why = "a scenario has no data to generate a TAH from".into();
                     schema.catalog.failed_tahs.insert(name, why);
                 }
-                Need::Table(_) | Need::Zone(_) => {}
+                Need::Table(_) | Need::Facts(_) => {}
             }
         }
     }
@@ -123,6 +125,8 @@ struct Player {
     saved: Saved,
     /// What has been written since the service stopped; `None` while it runs.
     backlog: Option<Vec<Arc<Change>>>,
+    /// What `SET` has said of the writer.
+    session: BTreeMap<String, String>,
     clock: Clock,
     /// How far the detector has been advanced.
     read_until: Time,
@@ -142,6 +146,10 @@ impl Player {
             Statement::At(moment) => self.clock.time(moment).and_then(|time| self.go_to(time)),
             Statement::Wait(length) => self.go_to(self.clock.now + length),
             Statement::Write(times, write) => (0..*times).try_for_each(|_| self.write(write)),
+            Statement::Set(fact, value) => {
+                self.session.insert(fact.clone(), value.clone());
+                Ok(())
+            }
             Statement::Stop => self.stop(),
             Statement::Start => self.start(),
             Statement::Restart(downtime) => self.restart(*downtime),
@@ -197,9 +205,9 @@ impl Player {
 
     fn write(&mut self, write: &Write) -> Fallible<()> {
         self.clock.now = self.clock.now.max(self.read_until);
-        let mut changes = Vec::new();
+        let (mut changes, writer) = (Vec::new(), self.writer());
         for (label, change) in self.tables.apply(write, self.clock, self.span)? {
-            let change = Arc::new(change);
+            let change = Arc::new(Change { writer: writer.clone(), ..change });
             label.into_iter().for_each(|label| self.ledger.label(label, &change));
             changes.push(change);
         }
@@ -208,6 +216,15 @@ impl Player {
             None => self.read(&changes)?,
         }
         Ok(())
+    }
+
+    fn writer(&self) -> Option<Arc<Writer>> {
+        let role = self.session.get("session_user");
+        let value =
+            |fact: &String| self.session.get(fact).or(role.filter(|_| fact == "current_user"));
+        let asked = self.detector.plan().tables().iter().flat_map(|watched| &watched.writer);
+        let writer = Writer::from_iter(asked.map(|fact| (fact.clone(), value(fact).cloned())));
+        (!writer.is_empty()).then(|| writer.into())
     }
 
     fn read(&mut self, changes: &[Arc<Change>]) -> Fallible<()> {

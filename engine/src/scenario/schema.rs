@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use watchword_tah::Tah;
 
 use crate::compile::{
-    Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, SourceZone, TableName, compile,
+    Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, SourceFacts, TableName, compile,
     find_zone,
 };
 use crate::diagnostic::{Diagnostic, Fallible, Fault, Span};
@@ -24,7 +24,7 @@ pub struct Schema {
     /// What rules are compiled against. Tables enter it when a rule asks for them.
     pub catalog: Catalog,
     /// What every source says of its zone.
-    pub zone: SourceZone,
+    pub zone: SourceFacts,
     tables: Vec<Arc<Declared>>,
     enums: BTreeMap<String, Vec<String>>,
 }
@@ -68,14 +68,16 @@ impl Schema {
 
     /// Compiles a rule. What it still needs is never a table or a zone.
     pub fn compile(&mut self, rule: &str) -> Result<Compiled, NotCompiled> {
-        self.catalog.source_zones = Some(BTreeMap::new());
+        self.catalog.source_facts = Some(BTreeMap::new());
         loop {
             let needs = match compile(rule, &self.catalog) {
                 Err(NotCompiled::Needs(needs)) => needs,
                 done => return done,
             };
-            if let [Need::Zone(question)] = &needs[..] {
-                let known = self.catalog.source_zones.get_or_insert_default();
+            if let Some(Need::Facts(question)) =
+                needs.iter().find(|it| matches!(it, Need::Facts(_)))
+            {
+                let known = self.catalog.source_facts.get_or_insert_default();
                 known.insert(question.clone(), self.zone.clone());
                 continue;
             }

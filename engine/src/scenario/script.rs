@@ -6,7 +6,7 @@ use super::schema::{Schema, end, skip_until};
 use super::tables::Write;
 use super::{Failure, File, Load};
 use crate::diagnostic::{Fallible, Fault, Span};
-use crate::syntax::{Kind, Parser};
+use crate::syntax::{Kind, Parser, is_writers_setting, join};
 use crate::zone::{Zone, ZoneData};
 
 /// The most rows that `n TIMES` writes, so that a typo does not fill the memory.
@@ -35,6 +35,8 @@ pub(super) enum Statement {
     At(Moment),
     Wait(i64),
     Write(u32, Write),
+    /// A fact about the writer of what follows, and its value.
+    Set(String, String),
     Stop,
     Start,
     /// With the length of the downtime.
@@ -185,6 +187,8 @@ impl Reader<'_, '_> {
             Statement::At(Moment::parse(parser)?)
         } else if parser.eat("WAIT") {
             Statement::Wait(parser.duration()?.0)
+        } else if parser.is("SET") && !parser.is("SET TIME ZONE") && !parser.is("SET SOURCE ZONE") {
+            set(parser)?
         } else if parser.eat("STOP") {
             Statement::Stop
         } else if parser.eat("START") {
@@ -214,4 +218,19 @@ impl Reader<'_, '_> {
             return Ok(Write::parse(parser, &self.schema)?.map(|write| Statement::Write(1, write)));
         }))
     }
+}
+
+fn set(parser: &mut Parser<'_>) -> Fallible<Statement> {
+    let span = parser.span();
+    parser.advance();
+    let names = parser.dotted("session_user, current_user or a setting")?;
+    let fact = join(names.iter().map(|name| name.text.to_ascii_lowercase()), ".");
+    if !matches!(&*fact, "session_user" | "current_user") && !is_writers_setting(&fact) {
+        return Err(Fault::new("syntax", parser.since(span), format!("no rule is told {fact}"))
+            .hint(
+                "set session_user, current_user, application_name, or a name such as app.user_id",
+            ));
+    }
+    parser.expect("=")?;
+    Ok(Statement::Set(fact, parser.text("its value in single quotes")?))
 }

@@ -55,6 +55,9 @@ impl Parser<'_> {
     }
 
     fn atom_kind(&mut self) -> Fallible<ExprKind> {
+        if let Some(writer) = self.writer()? {
+            return Ok(writer.kind);
+        }
         let literal = match self.peek(0).clone() {
             Kind::Number(digits) => ExprKind::Number(digits),
             Kind::Text(text) => ExprKind::Text(text),
@@ -104,7 +107,7 @@ impl Parser<'_> {
             let fragments = [vec![Fragment::Text(word.to_ascii_uppercase())], self.verbatim()?];
             return Ok(ExprKind::Sql(Level::Atom, fragments.concat()));
         }
-        if ["current_user", "session_user", "current_schema"].iter().any(|name| self.eat(name)) {
+        if self.eat("current_schema") {
             return Ok(ExprKind::Sql(Level::Atom, vec![Fragment::Text(word.into())]));
         }
         if is_reserved(word) && !(matches!(word, "left" | "right") && self.is_at(1, "(")) {
@@ -250,7 +253,9 @@ impl Parser<'_> {
         let (mut was_value, mut was_mark) = (false, true);
         loop {
             // Values are printed anew, and beside a word one could read as a part of it.
-            let is_value = matches!(self.peek(0), Kind::Text(_) | Kind::Param(_)) || self.is_now();
+            let is_value = matches!(self.peek(0), Kind::Text(_) | Kind::Param(_))
+                || self.is_now()
+                || self.writer_ahead().is_some();
             let is_mark = matches!(self.peek(0), Kind::Symbol(mark) if mark != "&" && mark != ".");
             let would_touch = (is_value && !was_mark) || (was_value && !is_mark);
             if !fragments.is_empty() && (self.is_spaced() || would_touch) {
@@ -287,6 +292,9 @@ impl Parser<'_> {
                 Some(inner) => vec![inner, Fragment::Text("::".into()), date(span)],
                 None => vec![Fragment::Expr(now)],
             });
+        }
+        if let Some(writer) = self.writer()? {
+            return Ok(vec![Fragment::Expr(writer)]);
         }
         if self.is_name(0) {
             let mut words = spelling.to_owned();

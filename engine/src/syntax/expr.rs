@@ -22,6 +22,11 @@ pub(crate) enum ExprKind {
     Term(String),
     Param(String),
     Column(Vec<Name>),
+    /// `session_user`, `current_user` or a setting, of the session that wrote a step's row.
+    Writer {
+        step: Vec<Name>,
+        fact: String,
+    },
     Cast(Box<Expr>, String),
     Prefix(String, Box<Expr>),
     Binary(Box<Expr>, String, Box<Expr>),
@@ -171,6 +176,7 @@ macro_rules! children {
             | ExprKind::Text(_)
             | ExprKind::Term(_)
             | ExprKind::Param(_)
+            | ExprKind::Writer { .. }
             | ExprKind::Column(_) => Vec::new(),
             ExprKind::Cast(inner, _)
             | ExprKind::Prefix(_, inner)

@@ -16,6 +16,7 @@ mod print;
 mod print_expr;
 mod rule;
 mod template;
+mod writer;
 
 pub(crate) use lexer::{Kind, OPERATOR_CHARS, tokens};
 pub use name::quote_name;
@@ -25,6 +26,7 @@ pub(crate) use parser::{Parser, too_deep, too_many_steps};
 pub use print_expr::quote_text;
 pub(crate) use print_expr::{argument, join};
 pub(crate) use rule::{parse_define, parse_expr, parse_rule, parse_table};
+pub(crate) use writer::{is_writers_setting, print_fact};
 
 use crate::diagnostic::{Diagnostic, locate_all};
 

@@ -6,6 +6,7 @@ use super::expr::{
     Cooperative, Expr, ExprKind, Fragment, Function, Level, Operator, Qualifier, Test,
 };
 use super::name::double_quoted;
+use super::writer::print_fact;
 
 /// A string literal that reads the same whatever `standard_conforming_strings` is.
 pub fn quote_text(text: &str) -> String {
@@ -62,6 +63,9 @@ impl Printer {
             ExprKind::Term(term) => double_quoted(term),
             ExprKind::Param(name) => format!("${name}$"),
             ExprKind::Column(names) => join(names, "."),
+            ExprKind::Writer { step, fact } => {
+                join(step.iter().map(ToString::to_string).chain([print_fact(fact)]), ".")
+            }
             ExprKind::Cast(inner, name) => self.cast(inner, name),
             ExprKind::Prefix(symbol, inner) => {
                 let operand = self.above(Level::Sign, inner);

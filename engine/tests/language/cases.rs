@@ -71,6 +71,19 @@ fn zones_in_a_berlin_database() {
     });
 }
 
+#[test]
+fn the_writers_session() {
+    check("writers", |rule| {
+        let mut schema = schema();
+        objections(&mut schema, rule).unwrap_or_else(|| {
+            let compiled = compile(&mut schema, rule).unwrap();
+            let facts =
+                compiled.plan.tables().iter().map(|it| format!("{}: {:?}", it.name, it.writer));
+            [compiled.exact.clone()].into_iter().chain(facts).collect()
+        })
+    });
+}
+
 fn objections(schema: &mut Schema, rule: &str) -> Option<Vec<String>> {
     let found = compile(schema, rule).unwrap_or_else(|why| panic!("{rule}\n{why:?}")).objections;
     (!found.is_empty()).then(|| show("error", &found, rule))

@@ -62,7 +62,7 @@ pub async fn generate_needed(
             let definition = definition.and_then(|definition| definition.instance(arguments));
             (name, definition, Some((template.name.clone(), arguments.clone())))
         }
-        Need::Table(_) | Need::Type(_) | Need::Zone(_) => {
+        Need::Table(_) | Need::Type(_) | Need::Facts(_) => {
             return Err(postgres::Error::Refused("this need is not for a TAH".into()));
         }
     };

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::install::{self, State};
-use super::{Database, Error, SourceHealth, copy, health};
+use super::{Database, Error, SourceHealth, TableName, copy, health};
 use crate::postgres::{Address, Security, max_connections};
 
 /// A trigger agent checks the triggers every few seconds.
@@ -29,6 +29,9 @@ pub struct Check {
     pub message: String,
     /// What to do about it.
     pub hint: Option<String>,
+    /// The watched table that it is about.
+    #[serde(skip)]
+    pub table: Option<TableName>,
 }
 
 /// `error`: changes are missed, or Watchword cannot start. `warning`: it works, but may surprise.
@@ -45,7 +48,7 @@ impl Check {
     /// An empty `hint` is none.
     pub fn new(level: Level, subject: &str, message: &str, hint: &str) -> Check {
         let hint = (!hint.is_empty()).then(|| hint.into());
-        Check { level, subject: subject.into(), message: message.into(), hint }
+        Check { level, subject: subject.into(), message: message.into(), hint, table: None }
     }
 
     /// A refusal's text gives the cause, a semicolon, and the remedy.
@@ -169,10 +172,13 @@ fn capture(health: &SourceHealth) -> Vec<Check> {
         let hint = format!("to stop it at once, run: {}", health::SWITCH_OFF);
         checks.push(Check::new(Level::Ok, "capture", &message, &hint));
     }
-    let problems = health.problems.iter();
-    checks.extend(problems.map(|p| Check::new(Level::Error, "capture", &p.message, &p.hint)));
-    let ended = health.gaps.iter().filter(|gap| gap.to.is_some());
-    checks
-        .extend(ended.take(10).map(|gap| Check::new(Level::Warning, "gap", &gap.to_string(), "")));
+    for problem in &health.problems {
+        let check = Check::new(Level::Error, "capture", &problem.message, &problem.hint);
+        checks.push(Check { table: problem.table.clone(), ..check });
+    }
+    for gap in health.gaps.iter().filter(|gap| gap.to.is_some()).take(10) {
+        let check = Check::new(Level::Warning, "gap", &gap.to_string(), "");
+        checks.push(Check { table: gap.table.clone(), ..check });
+    }
     checks
 }

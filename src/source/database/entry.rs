@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use chrono::{DateTime, Utc};
+use watchword_engine::Writer;
 use watchword_engine::row::{Layout, Row};
 
 use super::chunk::literals;
@@ -33,6 +34,8 @@ pub struct Entry {
     pub depth: u32,
     /// How deep in triggers the statement ran: 1 for the client's own.
     pub nesting: u32,
+    /// What rules ask of the session that wrote it.
+    pub writer: Option<Arc<Writer>>,
     /// What happened.
     pub change: Change,
     /// Set if it comes once for each of several orders of tables: the place of its own.
@@ -126,6 +129,9 @@ impl Database {
             })],
             kind => vec![Change::Lost(format!("a log row is of the unknown kind {kind:?}"))],
         };
+        // After the names of its two statements.
+        let writer =
+            reason().splitn(3, ' ').nth(2).and_then(|json| serde_json::from_str(json).ok());
         entries.extend(changes.into_iter().map(|change| Entry {
             seq,
             xid: row.get::<_, i64>(1).cast_unsigned(),
@@ -134,6 +140,7 @@ impl Database {
             written_at: row.get(5),
             depth: row.get::<_, i32>(6).cast_unsigned(),
             nesting: row.get::<_, i32>(7).cast_unsigned(),
+            writer: Option::clone(&writer),
             change,
             audience: row.get::<_, Option<i32>>(13).map(|place| place as usize),
         }));

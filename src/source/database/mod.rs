@@ -11,6 +11,7 @@ mod describe;
 mod doctor;
 mod doorbell;
 mod entry;
+mod facts;
 mod filters;
 mod function;
 mod gaps;
@@ -36,7 +37,6 @@ mod triggers;
 mod uninstall;
 mod watch;
 mod writers;
-mod zone;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};

@@ -8,8 +8,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::DateTime;
+use encoding_rs::{Encoding, UTF_8};
 use serde::{Deserialize, Serialize};
+use tokio_postgres::error::SqlState;
 use watchword_engine::qualified_name;
 use watchword_engine::row::{Row, Table, Type};
 
@@ -27,6 +30,7 @@ const TOP_ROWS: usize = 1000;
 const MOST_ROWS: usize = 50_000;
 
 const END_OF_TIME: &str = "'10000-01-01'";
+const ENCODING: &str = "pg_catalog.getdatabaseencoding()";
 const NOW: &str = "floor(extract(epoch FROM now()))";
 const OLDEST_WRITER: &str = "pg_snapshot_xmin(pg_current_snapshot())::text::bigint";
 const NEXT_WRITER: &str = "pg_snapshot_xmax(pg_current_snapshot())::text::bigint";
@@ -324,13 +328,31 @@ impl Database {
         value: &str,
         rest: &str,
     ) -> Result<(Vec<(i64, Row)>, Moment), Error> {
-        let (text, table) = (polling.row(), polling.from());
-        let reading = self.reading(TIME_LIMIT).await?;
-        let texts =
-            reading.rows(&format!("SELECT {value}::text, {text} FROM {table} {rest}")).await?;
-        let moment = format!("SELECT {NOW}::text, {OLDEST_WRITER}::text, {NEXT_WRITER}::text");
-        let moment = reading.rows(&moment).await?.concat();
-        reading.end().await?;
+        let read = async |text: &str| {
+            let reading = self.reading(TIME_LIMIT).await?;
+            let rows = format!("SELECT {value}::text, {text} FROM {} {rest}", polling.from());
+            let moment = format!(
+                "SELECT {NOW}::text, {OLDEST_WRITER}::text, {NEXT_WRITER}::text, {ENCODING}::text"
+            );
+            let found = (reading.rows(&rows).await?, reading.rows(&moment).await?.concat());
+            reading.end().await.map(|()| found)
+        };
+        let (texts, moment) = match read(&polling.row()).await {
+            // A character that has no place in UTF-8 fails the whole reply.
+            Err(error)
+                if error.is(&SqlState::UNTRANSLATABLE_CHARACTER)
+                    || error.is(&SqlState::CHARACTER_NOT_IN_REPERTOIRE) =>
+            {
+                let bytes = format!("pg_catalog.convert_to({}, {ENCODING})", polling.row());
+                let (mut texts, moment) =
+                    read(&format!("pg_catalog.encode({bytes}, 'base64')")).await?;
+                let encoding = moment.last().cloned().flatten().unwrap_or_default();
+                let rows = texts.iter_mut().filter_map(|texts| texts.last_mut());
+                rows.for_each(|row| *row = row.as_ref().and_then(|row| decode(row, &encoding)));
+                (texts, moment)
+            }
+            other => other?,
+        };
         let number = |at: usize| moment.get(at)?.as_ref()?.parse().ok();
         let [now, oldest_writer, next_writer] = [0, 1, 2].map(|at| number(at).unwrap_or_default());
         let layout = Arc::new(polling.table.layout.clone());
@@ -342,4 +364,12 @@ impl Database {
         let rows = rows.ok_or_else(|| Error::unreadable("a row", "it does not fit its table"))?;
         Ok((rows, Moment { now, oldest_writer, next_writer }))
     }
+}
+
+/// Text from its bytes in base 64, and PostgreSQL's name for their encoding.
+fn decode(bytes: &str, encoding: &str) -> Option<String> {
+    let label = encoding.replace("WIN", "windows-").replace("EUC_CN", "gbk").replace('_', "-");
+    let encoding = Encoding::for_label(label.as_bytes()).unwrap_or(UTF_8);
+    let bytes = BASE64_STANDARD.decode(bytes.replace('\n', "")).ok()?;
+    Some(encoding.decode_without_bom_handling(&bytes).0.into())
 }

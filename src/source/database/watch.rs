@@ -145,13 +145,13 @@ impl Database {
         Ok(findings)
     }
 
-    /// Repairs now the tables that have new children, and so logs their rows. What can't be done at
-    /// once is left to the next check.
+    /// Repairs now the tables that have new children, and so logs their rows. What can't be done
+    /// promptly is left to the next check.
     pub async fn adopt_children(&self) -> Result<(), Error> {
         for row in self.query(include_str!("sql/new_children.sql"), &[]).await? {
             let table = TableName { schema: row.get(0), name: row.get(1) };
             if let Err(error @ Error::Connection(_)) =
-                self.change(Work::Repair(&table), Duration::ZERO).await
+                self.change(Work::Repair(&table), RECONCILE_PATIENCE).await
             {
                 return Err(error);
             }

@@ -97,8 +97,8 @@ impl Assembler {
         let depth = entry.depth.try_into().unwrap_or(i16::MAX);
         let item = |content| Item { time: written + stamp.error, seq, is_boundary: false, content };
         let change = |rows| {
-            let (table, delay) = (table.clone(), written - logged);
-            let change = Arc::new(Change { table, op, written, delay, stamp, depth, rows });
+            let (table, delay, writer) = (table.clone(), written - logged, entry.writer.clone());
+            let change = Arc::new(Change { table, op, written, delay, stamp, depth, writer, rows });
             item(match audience {
                 Some(place) => Content::Copy(change, self.audiences[place].clone()),
                 None => Content::Change(change),

@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use watchword_engine::Time;
-use watchword_engine::compile::{Relaxed, Sends, TableName, ZoneQuestion};
+use watchword_engine::compile::{Relaxed, Sends, SourceQuestion, TableName};
 use watchword_engine::row::Table;
 
 use super::{FRAGMENT, Site, broken};
@@ -62,7 +62,7 @@ pub enum Ask {
     Sent {
         part: String,
     },
-    Zone(ZoneQuestion),
+    Facts(SourceQuestion),
 }
 
 /// A part for a site to run.

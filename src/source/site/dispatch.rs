@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use watchword_engine::row::{Layout, Row};
-use watchword_engine::{Change, Op, Rows, Stamp, Time};
+use watchword_engine::{Change, Op, Rows, Stamp, Time, Writer};
 
 use crate::source::Unlogged;
 use crate::source::database::Texts;
@@ -45,6 +45,8 @@ pub struct SentChange {
     written: Time,
     stamp: Stamp,
     depth: i16,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    writer: Option<Arc<Writer>>,
     /// For a statement, how many rows it touched.
     count: Option<u64>,
     old: Vec<(usize, Texts)>,
@@ -112,9 +114,9 @@ impl Dispatch {
             }
         };
         let [old, new] = [old, new].map(|rows| rows.iter().map(|row| self.row(row)).collect());
-        let Change { table, op, written, stamp, depth, .. } = change;
-        let (table, op, written, stamp, depth) = (table.clone(), *op, *written, *stamp, *depth);
-        SentChange { table, op, written, stamp, depth, count, old, new, matched }
+        let Change { op, written, stamp, depth, .. } = *change;
+        let (table, writer) = (change.table.clone(), change.writer.clone());
+        SentChange { table, op, written, stamp, depth, writer, count, old, new, matched }
     }
 
     fn row(&mut self, row: &Row) -> (usize, Texts) {
@@ -130,7 +132,8 @@ impl Dispatch {
 impl SentChange {
     /// `None` if a row does not fit its layout.
     pub fn into_change(self, layouts: &[Arc<Layout>]) -> Option<Change> {
-        let SentChange { table, op, written, stamp, depth, count, old, new, matched } = self;
+        let SentChange { table, op, written, stamp, depth, writer, count, old, new, matched } =
+            self;
         let row =
             |(at, fields): (usize, Texts)| Row::from_fields(layouts.get(at)?.clone(), fields).ok();
         let [old, new] =
@@ -143,7 +146,7 @@ impl SentChange {
             (Some(count), old, new) => Rows::Statement { count, old, new },
             (None, mut old, mut new) => Rows::One { old: old.pop(), new: new.pop() },
         };
-        Some(Change { table, op, written, delay: 0, stamp, depth, rows })
+        Some(Change { table, op, written, delay: 0, stamp, depth, writer, rows })
     }
 }
 

@@ -242,6 +242,13 @@ async fn sites_nest_and_only_rows_that_can_matter_travel() {
     parent.rule("rows", &rule("n = 9")).await;
     plant.home.execute("INSERT INTO a VALUES (1, 7), (1, 9)").await;
     assert_eq!(parent.fired("rows").await, json!([[7], [9]]));
+
+    parent.rule("rows", &rule("n > 0 AND upper(current_setting('app.who', true)) = 'ADA'")).await;
+    plant
+        .home
+        .execute("INSERT INTO a VALUES (1, 1); SET app.who = ada; INSERT INTO a VALUES (1, 2)")
+        .await;
+    assert_eq!(parent.fired("rows").await, json!([[7], [9], [2]]));
 }
 
 #[tokio::test]

@@ -256,7 +256,7 @@ impl<'a> Compiler<'a> {
     fn operands_of(&mut self, expr: &Expr, scope: Scope, found: &mut Vec<(String, plan::Typed)>) {
         let is_value = match &expr.kind {
             ExprKind::Function(function) => super::typing::is_stateful(function),
-            kind => matches!(kind, ExprKind::Column(_)),
+            kind => matches!(kind, ExprKind::Column(_) | ExprKind::Writer { .. }),
         };
         if !is_value {
             return expr

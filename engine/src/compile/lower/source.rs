@@ -155,6 +155,7 @@ impl<'a> Compiler<'a> {
                 ops: Vec::new(),
                 statements: Vec::new(),
                 statement_rows: false,
+                writer: [].into(),
             });
             self.tables.len() - 1
         });

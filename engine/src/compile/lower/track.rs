@@ -110,6 +110,7 @@ impl<'a> Compiler<'a> {
         }
         let row = draft.row;
         self.add(draft)?;
+        self.readings |= Steps::of(rows);
         let closing = self.part_of_interval("closing", row, body.span)?;
         Ok((Origin::While { rows, closing, holds: Vec::new() }, rows, closing))
     }

@@ -22,7 +22,9 @@ impl Plan {
     /// Whether a match is nothing but its rows, which are from one source and all have a key or none.
     fn is_of_plain_rows(&self, matcher: &Matcher) -> bool {
         let traits = matcher.inputs.iter().map(|id| match &self.steps[id].source {
-            Source::Rows { table, .. } if self.steps[id].notes.is_empty() => {
+            Source::Rows { table, .. }
+                if self.steps[id].notes.is_empty() && self.tables[*table].writer.is_empty() =>
+            {
                 Some((&self.tables[*table].table.source, self.steps[id].key.is_empty()))
             }
             _ => None,

@@ -8,7 +8,7 @@ mod derived;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Compiler, NotCompiled, expand, refused};
+use super::{Catalog, Compiler, NotCompiled, expand, refused, writer};
 use crate::change::Op;
 use crate::plan::{Plan, Source, StepId, Watched};
 use crate::sources::{self, qualified_name, table_at};
@@ -99,6 +99,9 @@ fn forwarding(plans: &[&Plan], site: &str, filters: bool) -> String {
                 }
                 None => steps.push(step(&watched.ops, "")),
             }
+            // A forwarded row has only the facts about its writer that the part asks for.
+            let asking = watched.writer.iter().map(|fact| format!(" IF {}", writer::asking(fact)));
+            steps.extend(asking.map(|test| step(&watched.ops, &test)));
             if !watched.statements.is_empty() {
                 steps.push(step(&watched.statements, " FOR EACH STATEMENT"));
             }

@@ -11,6 +11,7 @@ pub(super) use coerce::{Listed, Operand, Stop, common};
 
 use super::Compiler;
 use super::scope::Scope;
+use super::writer::Whose;
 use crate::diagnostic::{Fallible, Fault};
 use crate::plan::{self, Fold, Steps};
 use crate::row::Type;
@@ -84,6 +85,11 @@ impl Compiler<'_> {
         let mut reads = Reads::default();
         match &expr.kind {
             ExprKind::Column(names) => reads.steps = Steps::of(self.resolve(names, scope)?.step),
+            ExprKind::Writer { step, .. } => {
+                if let Whose::Writer(step) = self.whose(expr, step, scope)? {
+                    reads.steps = Steps::of(step);
+                }
+            }
             ExprKind::Function(function) if is_stateful(function) => {
                 reads.history = true;
                 reads.steps = Steps::of(self.step_of_history(function, expr.span, scope)?);

@@ -2,6 +2,7 @@
 
 use super::Context;
 use super::coerce::{Listed, Operand, Stop, common, is_ordered, listed_if, shared, typed};
+use crate::compile::writer::Whose;
 use crate::compile::{Compiler, zone};
 use crate::diagnostic::Fault;
 use crate::plan::{Comparison, Expr as Plan, Typed};
@@ -32,6 +33,10 @@ impl Compiler<'_> {
             ExprKind::Bool(value) => boolean(Plan::Const(Value::Bool(*value))),
             ExprKind::Number(digits) => self.number(digits)?,
             ExprKind::Column(names) => Operand::Typed(self.resolve(names, context.scope)?.typed()),
+            ExprKind::Writer { step, fact } => match self.whose(expr, step, context.scope)? {
+                Whose::Writer(step) => Operand::Typed(self.of_writer(step, fact)),
+                Whose::Ours(_) => return Err(Stop::Unlisted),
+            },
             ExprKind::Cast(inner, name) => {
                 let kind = Type::named(name).ok_or(Stop::Unlisted)?;
                 typed(self.part(inner, context)?.cast(&kind, self)?, kind)

@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::{is_stateful, subquery};
 use crate::compile::draft::RowOf;
 use crate::compile::scope::{Resolved, Scope};
+use crate::compile::writer::Whose;
 use crate::compile::{Compiler, Need};
 use crate::diagnostic::{Fallible, Fault};
 use crate::plan::{self, Note, NoteKind, Query, Side, Source, StepId, Typed};
@@ -101,6 +102,7 @@ impl<'a> Compiler<'a> {
         let zone = quote_text(self.options.zone.name());
         // The reference to `$n` has even a volatile expression evaluated once for each event.
         let source = self.source_for(expr, scope, subject)?;
+        self.check_session(expr, scope, source);
         let sql = |before: &str, after: &str| {
             let sql = format!(
                 "SELECT {before}(({tables}SELECT {body} WHERE \"$n\" > 0)){after} \
@@ -217,6 +219,11 @@ impl<'a> Compiler<'a> {
     fn rewrite(&mut self, expr: &mut Expr, scope: Scope, written: &mut Written) -> Fallible<()> {
         let text = match &mut expr.kind {
             ExprKind::Column(names) => written.column(self.resolve(names, scope)?),
+            ExprKind::Writer { step, fact } => {
+                let (step, fact) = (step.clone(), fact.clone());
+                let Whose::Writer(step) = self.whose(expr, &step, scope)? else { return Ok(()) };
+                written.input(self.of_writer(step, &fact), "text", None)
+            }
             ExprKind::Function(function)
                 if is_stateful(function) || function.plain_name() == Some("now") =>
             {

@@ -7,11 +7,11 @@ mod sql;
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
+pub(super) use sql::words;
 
+use super::Compiler;
 use super::draft::RowOf;
 use super::scope::Scope;
-use super::{Compiler, Need};
 use crate::diagnostic::{Fallible, Fault, Span, nearest};
 use crate::plan::{Expr as Plan, Steps, Typed};
 use crate::row::Type;
@@ -21,26 +21,6 @@ use crate::syntax::quote_text;
 use crate::value::temporal::Field;
 use crate::value::{Value, calendar};
 use crate::zone::{Zone, ZoneData};
-
-/// What the compiler asks about the zone of a source.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct ZoneQuestion {
-    /// The source, unless it is the home database.
-    pub source: Option<String>,
-    /// Words that may be names of its tables and columns.
-    pub words: Vec<String>,
-}
-
-/// The answer to a [`ZoneQuestion`].
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct SourceZone {
-    /// The source's `zone`.
-    pub given: Option<String>,
-    /// The zone that its database gives to those who write to it, unless that is UTC.
-    pub database: Option<String>,
-    /// The columns among the words that hold times, in the tables among them, each with its SQL type.
-    pub columns: Vec<(String, String)>,
-}
 
 /// A part of the rule that is worked out in its zone.
 pub(super) struct Zoned {
@@ -161,12 +141,12 @@ impl<'a> Compiler<'a> {
         let mut given = BTreeSet::new();
         for part in std::mem::take(&mut self.zoned) {
             for source in self.sources_of(part.steps) {
-                let zone = self.ask_zone(source, Vec::new())?;
+                let zone = self.ask_source(source, Vec::new())?;
                 given.extend(&zone.given);
                 let is_open = zone.given.is_none() && zone.database.is_some();
                 let matters = match part.stake {
                     Stake::Sql if is_open || self.clocks.len() > 1 => {
-                        let columns = &self.ask_zone(source, sql::words(&part.text))?.columns;
+                        let columns = &self.ask_source(source, words(&part.text))?.columns;
                         sql::depends_on_zone(&part.text, &self.time_columns(source, columns))
                     }
                     stake => stake == Stake::Result,
@@ -212,15 +192,6 @@ impl<'a> Compiler<'a> {
              column, or USING (zone = 'UTC'), which is what Rails and Prisma store; the zone of \
              /v1/sources/{source} says it once for all rules"
         ))
-    }
-
-    fn ask_zone(&mut self, source: Option<&str>, words: Vec<String>) -> Option<&'a SourceZone> {
-        let question = ZoneQuestion { source: source.map(Into::into), words };
-        let known = self.catalog.source_zones.as_ref()?.get(&question);
-        if known.is_none() {
-            self.need(Need::Zone(question));
-        }
-        known
     }
 
     /// The sources of these steps, or else of all, or else the home database.

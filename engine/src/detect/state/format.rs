@@ -1,12 +1,15 @@
-//! The stored form: a version byte, a `Role` and a `Blob` in postcard's encoding, and a CRC-32 of all
-//! that. The encoding goes by position, so any change here but a new variant at the end of an enum
-//! needs a new version.
+//! The stored form: a version byte, a `Role`, a `Blob` and its writers in postcard's encoding, and a
+//! CRC-32 of all that. The encoding goes by position, so any change here but a new variant at the end
+//! of an enum needs a new version.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::StateError;
 use super::range::{Bucketed, KeyRange};
-use crate::change::{Op, Stamp};
+use crate::change::{Op, Stamp, Writer};
 use crate::detect::event::Uncertain;
 use crate::detect::interval::{Group, GroupId, Slot};
 use crate::detect::matcher::thread::Cell;
@@ -48,13 +51,16 @@ pub(super) struct Blob {
     pub changes: Vec<Change>,
     pub events: Vec<Event>,
     pub records: Vec<Record>,
+    /// By the place of their change. They are stored after the rest, and version 1 has none.
+    #[serde(skip)]
+    pub writers: BTreeMap<usize, Arc<Writer>>,
 }
 
 impl Blob {
     pub fn encode(&self, role: Role) -> Vec<u8> {
         // Writing to memory cannot fail; if it did, the version byte alone would read as damaged.
-        let mut bytes =
-            postcard::to_extend(&(role, self), vec![VERSION]).unwrap_or_else(|_| vec![VERSION]);
+        let mut bytes = postcard::to_extend(&(role, self, &self.writers), vec![VERSION])
+            .unwrap_or_else(|_| vec![VERSION]);
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         bytes
     }
@@ -67,7 +73,8 @@ impl Blob {
             {
                 let decoded = match version {
                     1 => postcard::from_bytes(body).map(|blob| (Role::Changes, blob)),
-                    _ => postcard::from_bytes(body),
+                    _ => postcard::from_bytes(body)
+                        .map(|(role, blob, writers)| (role, Blob { writers, ..blob })),
                 };
                 decoded.map_err(|_| StateError::Damaged)
             }

@@ -140,11 +140,15 @@ impl Reader {
     }
 
     fn blob(&mut self, blob: Blob) -> Read<()> {
-        let Blob { header, layouts, changes, events, records } = blob;
+        let Blob { header, layouts, changes, events, records, mut writers } = blob;
         let layouts: Vec<_> = layouts.into_iter().map(Arc::new).collect();
         self.changes = changes
             .into_iter()
-            .map(|stored| change(&self.plan, stored, &layouts))
+            .enumerate()
+            .map(|(place, stored)| {
+                let writer = writers.remove(&place);
+                Ok(Arc::new(Change { writer, ..change(&self.plan, stored, &layouts)? }))
+            })
             .collect::<Read<_>>()?;
         self.events.clear();
         for stored in events {
@@ -383,7 +387,7 @@ impl Reader {
     }
 }
 
-fn change(plan: &Plan, stored: format::Change, layouts: &[Arc<Layout>]) -> Read<Arc<Change>> {
+fn change(plan: &Plan, stored: format::Change, layouts: &[Arc<Layout>]) -> Read<Change> {
     let format::Change { table, op, written, stamp, depth, statement, old, new } = stored;
     let row = |(layout, fields): format::Row| {
         Row::from_fields(layouts.get(layout).cloned().ok_or(Damaged)?, fields).map_err(|_| Damaged)
@@ -395,5 +399,5 @@ fn change(plan: &Plan, stored: format::Change, layouts: &[Arc<Layout>]) -> Read<
     };
     let shared = plan.tables.iter().find(|watched| *watched.name == table);
     let table = shared.map_or_else(|| table.into(), |watched| watched.name.clone());
-    Ok(Arc::new(Change { table, op, written, delay: 0, stamp, depth, rows }))
+    Ok(Change { table, op, written, delay: 0, stamp, depth, writer: None, rows })
 }

@@ -260,6 +260,8 @@ impl Writer<'_> {
         let [old, new] = [old, new].map(|rows| rows.iter().map(|row| self.row(row)).collect());
         let Change { op, written, stamp, depth, .. } = **change;
         let table = change.table.to_string();
+        let blob = &mut self.slice.blob;
+        blob.writers.extend(change.writer.clone().map(|writer| (blob.changes.len(), writer)));
         self.slice.blob.changes.push(format::Change {
             table,
             op,

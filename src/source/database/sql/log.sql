@@ -109,20 +109,24 @@ DECLARE
     mark text := nullif(current_setting('watchword.statement_' || watched_id || '_' || pg_trigger_depth() - 1, true), '');
     detail text := hashtextextended(concat(statement_timestamp(), current_setting('watchword.statement', true)), 0)
         || ' ' || coalesce(CASE WHEN is_marked THEN hashtextextended(mark, 0)::text END, '-');
+    fact text;
+    facts text[] := '{}';
 BEGIN
     IF writer = '{}' THEN
         RETURN detail;
     END IF;
-    BEGIN
-        RETURN detail || ' ' || json_object(writer, ARRAY(
-            SELECT CASE fact
+    FOREACH fact IN ARRAY writer LOOP
+        -- A setting that our role may not read is left out, and costs only the rules that ask for it.
+        BEGIN
+            facts := facts || ARRAY[fact, CASE fact
                 WHEN 'session_user' THEN session_user::text
-                WHEN 'current_user' THEN coalesce(substr(mark, strpos(mark, '|') + 1), watchword.log_writer()::text)
-                ELSE current_setting(fact, true) END
-            FROM unnest(writer) fact));
-    EXCEPTION WHEN OTHERS THEN
-        RETURN detail;
-    END;
+                WHEN 'current_user' THEN
+                    coalesce(CASE WHEN is_marked THEN substr(mark, strpos(mark, '|') + 1) END, watchword.log_writer()::text)
+                ELSE current_setting(fact, true) END];
+        EXCEPTION WHEN OTHERS THEN
+        END;
+    END LOOP;
+    RETURN detail || ' ' || json_object(facts);
 END $$;
 COMMENT ON FUNCTION watchword.log_detail IS
     'Watchword: names an entry''s outermost statement and its own, and gives what rules ask of its writer.';

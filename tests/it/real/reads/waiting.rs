@@ -80,7 +80,7 @@ async fn rules_actions_and_backtests_outwait_a_migration_s_lock() {
     drop(migration);
     let path = format!("/v1/backtests/{}", backtest["id"].as_str().unwrap());
     let ended = async || Some(server.get(&path).await.json).filter(|it| it["state"] != "running");
-    assert_eq!(eventually("the backtest", ended).await["summary"]["firings"], 4);
+    assert_eq!(eventually("the backtest", ended).await["count"], 4);
 }
 
 #[tokio::test]

@@ -143,10 +143,15 @@ async fn no_character_stalls_a_shard() {
     world.rule("each", "ON INSERT ON notes DO hook[body]").await;
     world.rule("failing", "ON INSERT ON notes IF body::int > 0").await;
     world.rule("due", "ON notes DUE at").await;
+    let poll = json!({"poll": {"shown": {"column": "id"}}});
+    legacy.execute("CREATE VIEW shown AS TABLE notes").await;
+    world.server.put("/v1/sources/default", poll).await.expect(200);
+    world.rule("polled", "ON INSERT ON shown").await;
     world.rule("far", "ON INSERT ON east:notes DO hook[body]").await;
     utf8.execute("INSERT INTO notes VALUES (1, '風🌀')").await;
     world.write("INSERT INTO notes VALUES (1, 'é' || E'\\x9d' || '€');\nINSERT INTO notes VALUES (2, '7')").await;
     assert_eq!(world.fired("each", "body").await, json!([["é\u{fffd}€"], ["7"]]));
+    assert_eq!(world.fired("polled", "body").await, json!([["é\u{9d}€"], ["7"]]));
     assert_eq!(world.fired("failing", "id").await, json!([[2]]));
     assert_eq!(world.fired("far", "body").await, json!([["風🌀"]]));
     assert_eq!(world.get("due").await["state"], "active");

@@ -8,6 +8,7 @@ mod filters;
 mod maintenance;
 mod operating;
 mod recovery;
+mod writers;
 mod writes;
 
 use std::path::PathBuf;

@@ -87,7 +87,10 @@ async fn doctor_names_each_fault_and_changes_nothing() {
 
     world.server.stop().await;
     for (fault, words) in [
-        ("ALTER TABLE a DISABLE TRIGGER USER", "on public.a had been disabled"),
+        (
+            "ALTER TABLE a DISABLE TRIGGER USER",
+            r#"a had been disabled (watched by the rule "pair")"#,
+        ),
         ("DROP TABLE b", "table public.b does not exist"),
         (
             "INSERT INTO watchword.migrations VALUES (9999, '', now(), true, '', 0)",

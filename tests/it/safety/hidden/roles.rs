@@ -58,6 +58,7 @@ async fn an_operator_writes_only_plain_sql_on_the_visible_columns_of_named_table
         ("users", "pay_of(id) > 0", "pay_of is not one of"),
         ("users", "random() < 2", "random is not one of"),
         ("users", "current_setting('port') > ''", "current_setting is not one of"),
+        ("users", "current_setting('app.key') > ''", "TRUE) is not one of"),
         ("users", "email::regclass IS NULL", "casts to regclass"),
         ("users", "settings::text LIKE '%M%'", "may hold hidden keys"),
         ("users", "settings ->> 'smtp' LIKE '%M%'", "is an object"),

@@ -1,23 +1,49 @@
-//! What `doctor` says of the tables that rules and actions read in one source.
+//! What `doctor` says of the rules and actions on one source.
 
 use std::collections::BTreeMap;
 
-use watchword_engine::compile;
+use watchword_engine::compile::{SourceFacts, SourceQuestion};
 use watchword_engine::row::Table;
 use watchword_engine::sources::{HOME, of_query};
+use watchword_engine::{Diagnostic, compile};
 
-use crate::catalog::table_reads;
+use crate::catalog::{Review, table_reads};
 use crate::definitions::action::{Action, Kind};
 use crate::postgres::{Error, PgPool, Purpose};
-use crate::source::database::{Check, Level};
+use crate::source::database::{Check, Level, TableName};
 use crate::source::{Sources, of_store};
+use crate::store::rules::{StoredRule, Watched};
 use crate::store::{self, actions, rules, shards};
 
-pub async fn examine(pool: &PgPool, sources: &Sources, source: &str) -> Result<Vec<Check>, Error> {
+/// Names the rules in the source's own `checks`, and adds what is wrong with them.
+pub async fn examine(
+    pool: &PgPool,
+    sources: &Sources,
+    source: &str,
+    checks: &mut Vec<Check>,
+) -> Result<(), Error> {
+    let rules = rules::list(pool, None, i64::MAX).await.map_err(of_store)?;
+    checks.iter_mut().for_each(|check| name_rules(check, &rules, source));
+    checks.extend(zone(sources, source).await);
+    let mut review = Review::new(sources);
     // Many rules may ask the same, so each question has the names of its rules.
     let (mut queries, mut polled) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
-    let (mut callers, mut checks) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for rule in rules::list(pool, None, i64::MAX).await.map_err(of_store)? {
+    let mut callers = BTreeMap::<_, Vec<_>>::new();
+    for rule in rules {
+        let tables = Vec::from_iter(rule.definition.watches.iter().map(Watched::full_name));
+        let on =
+            if tables.is_empty() { String::new() } else { format!(" on {}", tables.join(", ")) };
+        if rule.definition.is_on(source) {
+            for Diagnostic { message, hint, .. } in review.objections(&rule.definition).await {
+                let message = format!("the rule {:?}{on}: {message}", rule.name);
+                checks.push(Check::new(
+                    Level::Warning,
+                    "rules",
+                    &message,
+                    &hint.unwrap_or_default(),
+                ));
+            }
+        }
         let (name, catalog) = (format!("{:?}", rule.name), rule.definition.known.catalog());
         let Ok(compiled) = compile(&rule.definition.exact, &catalog) else { continue };
         let mut asked =
@@ -29,7 +55,6 @@ pub async fn examine(pool: &PgPool, sources: &Sources, source: &str) -> Result<V
         for (_, why) in waits.filter(|_| !asked.is_empty()) {
             let hint = "it fires late once its query is answered; end what holds the lock, or mend \
                 or index the query";
-            let tables = Vec::from_iter(rule.definition.watches.iter().map(|it| it.full_name()));
             let message = format!("on {}, {why}", tables.join(", "));
             checks.push(Check::new(Level::Warning, "waiting", &message, hint));
         }
@@ -75,11 +100,38 @@ pub async fn examine(pool: &PgPool, sources: &Sources, source: &str) -> Result<V
             checks.push(fault(&subject, &store::reason(&error)));
         }
     }
-    Ok(checks)
+    Ok(())
+}
+
+fn name_rules(check: &mut Check, rules: &[StoredRule], source: &str) {
+    let Some(TableName { schema, name }) = &check.table else { return };
+    let is_it = |it: &Watched| (&*it.source, &it.schema, &it.table) == (source, schema, name);
+    let watching = rules.iter().filter(|rule| rule.definition.watches.iter().any(is_it));
+    let names = Vec::from_iter(watching.map(|rule| format!("{:?}", rule.name)));
+    if !names.is_empty() {
+        check.message += &format!(" (watched by {})", of_rules(&names));
+    }
+}
+
+async fn zone(sources: &Sources, source: &str) -> Option<Check> {
+    let path = (source != HOME).then(|| source.to_owned());
+    let facts = sources.facts(&SourceQuestion { source: path, words: Vec::new() }).await;
+    let Ok(SourceFacts { given: None, database: Some(zone), .. }) = facts else { return None };
+    let message = format!(
+        "the database is in {zone} and the source gives no zone, so SQL actions run in UTC, \
+         and each rule that depends on a zone has to give one"
+    );
+    let hint = format!(r#"set "zone" to "{zone}" or "UTC" at /v1/sources/{source}"#);
+    Some(Check::new(Level::Warning, "zone", &message, &hint))
 }
 
 fn of_rules(names: &[String]) -> String {
-    format!("the rule{} {}", if names.len() == 1 { "" } else { "s" }, names.join(", "))
+    match names.split_at_checked(10) {
+        Some((first, rest @ [_, ..])) => {
+            format!("the rules {} and {} more", first.join(", "), rest.len())
+        }
+        _ => format!("the rule{} {}", if names.len() == 1 { "" } else { "s" }, names.join(", ")),
+    }
 }
 
 fn fault(subject: &str, why: &str) -> Check {
