@@ -1,5 +1,6 @@
 # A local try-out: `docker compose up --build`, then http://127.0.0.1:7878/docs.
 # Set WATCHWORD_TOKEN, or find the token made at the first start in `docker compose logs trigger`.
+# Stored secrets are encrypted under WATCHWORD_KEY, or WATCHWORD_TOKEN, or else a key in the volume `key`.
 # Set POSTGRES_PASSWORD before you publish any port beyond loopback.
 # `--profile sites` adds a broker and the sites east and west. Register each at the parent with
 # PUT /v1/sources/east {"url": {"env": "WATCHWORD_SECRET_BROKER"}}.
@@ -15,6 +16,10 @@ x-agent: &agent
     WATCHWORD_SECRET_BROKER: *broker
     PGPASSWORD: ${POSTGRES_PASSWORD:-watchword}
     WATCHWORD_TOKEN: ${WATCHWORD_TOKEN:-}
+    WATCHWORD_KEY: ${WATCHWORD_KEY:-}
+    WATCHWORD_OLD_KEY: ${WATCHWORD_OLD_KEY:-}
+  volumes:
+    - key:/var/lib/watchword
   healthcheck:
     test: [CMD, curl, --fail, --silent, "http://127.0.0.1:7878/readyz"]
     interval: 5s
@@ -109,5 +114,6 @@ services:
 volumes:
   data:
   east:
+  key:
   nats:
   west:

@@ -12,6 +12,7 @@ mod failpoint;
 mod firing;
 mod health;
 mod json;
+mod keyring;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod memory;
 mod notification;

@@ -14,9 +14,10 @@ use tokio_util::sync::CancellationToken;
 use crate::action;
 use crate::api::{self, AdminToken, AppState, Limits};
 use crate::backtest::Backtests;
-use crate::definitions::Registry;
+use crate::definitions::{Registry, keys};
 use crate::embedded::{self, Cluster};
 use crate::health::Health;
+use crate::keyring;
 use crate::postgres::Address;
 use crate::source::Sources;
 use crate::source::database::{Claimant, Database};
@@ -37,6 +38,7 @@ pub struct Config {
     pub agents: Vec<AgentKind>,
     /// The admin token. Without one, the database's is used, and made if need be.
     pub token: Option<String>,
+    pub keys: keyring::Given,
     pub actions: action::Options,
     pub limits: Limits,
     pub site: site::Options,
@@ -95,6 +97,12 @@ impl Service {
                 (cluster.url(), Some(cluster))
             }
         };
+        if let Some(path) = config.keys.provide()? {
+            let path = path.display();
+            tracing::info!(
+                "made a key for secrets in {path}; back it up, and give it to every process"
+            );
+        }
         let (parts, new_token) = Parts::start(&config, &url, &listener, None).await?;
         Ok(Self { address, new_token, cluster, config, url, listener, parts })
     }
@@ -182,7 +190,12 @@ impl Parts {
         }
         // Before anything that an earlier release stored is shown or sent.
         firing::sweep(&database.pool).await?;
-        let (sources, site) = (Sources::new(database.pool.clone(), source), site.join().await?);
+        let keyring = keys::find(&database.pool, &config.keys).await?;
+        keys::reseal(&database.pool, &keyring).await?;
+        let holdings = keyring.holdings();
+        keys::warn_of_others(&database.pool, &holdings).await?;
+        let sources = Sources::new(database.pool.clone(), source, keyring);
+        let site = site.join().await?;
 
         let (pool, health, stop) = (&database.pool, Health::default(), CancellationToken::new());
         let registry =
@@ -190,7 +203,7 @@ impl Parts {
         let kinds = [(AgentKind::Trigger, "trigger"), (AgentKind::Action, "action")].into_iter();
         let kinds = kinds.filter(|(kind, _)| agents.contains(kind)).map(|(_, name)| name.into());
         let presence =
-            Presence::announce(database.clone(), kinds.collect(), health.clone()).await?;
+            Presence::announce(database.clone(), kinds.collect(), holdings, health.clone()).await?;
 
         let mut tasks = JoinSet::new();
         let mut spawn =

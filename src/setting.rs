@@ -2,13 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 use url::Url;
-use utoipa::ToSchema;
+use utoipa::openapi::RefOr;
+use utoipa::openapi::schema::{ObjectBuilder, OneOfBuilder, Schema, Type};
+use utoipa::{PartialSchema, ToSchema};
 
 /// Whoever defines actions may read only the variables that were set aside for them.
-const PREFIX: &str = "WATCHWORD_SECRET_";
+pub const PREFIX: &str = "WATCHWORD_SECRET_";
+/// Stands for a secret in replies. Put back, it keeps that secret.
+pub const MASK: &str = "********";
 
 /// A text, or the name of the environment variable that holds it.
-#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(
     untagged,
     deny_unknown_fields,
@@ -17,12 +21,37 @@ const PREFIX: &str = "WATCHWORD_SECRET_";
 pub enum Setting {
     Text(String),
     Env {
-        /// Starts with `WATCHWORD_SECRET_`.
         env: String,
+    },
+    /// A text as it is stored, under the [key](crate::keyring) of this id. No request or reply has it.
+    Sealed {
+        key: String,
+        sealed: String,
     },
 }
 
+impl ToSchema for Setting {}
+
+impl PartialSchema for Setting {
+    fn schema() -> RefOr<Schema> {
+        let text = || ObjectBuilder::new().schema_type(Type::String);
+        let name = text().description(Some(format!("Starts with `{PREFIX}`.")));
+        let env = ObjectBuilder::new().property("env", name).required("env");
+        let about = "A text, or the name of the environment variable that holds it.";
+        Schema::OneOf(OneOfBuilder::new().item(text()).item(env).description(Some(about)).build())
+            .into()
+    }
+}
+
 impl Setting {
+    pub fn is_sealed(&self) -> bool {
+        matches!(self, Self::Sealed { .. })
+    }
+
+    pub fn is_given_outright(&self) -> bool {
+        !matches!(self, Self::Env { .. })
+    }
+
     /// Checks what can be checked here: the variable may be set only where the agent runs.
     pub fn validate<T>(
         &self,
@@ -32,6 +61,7 @@ impl Setting {
         match self {
             Self::Text(text) => parse(text).map(drop),
             Self::Env { env } => check_name(env),
+            Self::Sealed { .. } => Ok(()),
         }
         .map_err(|reason| format!("{field}: {reason}"))
     }
@@ -47,9 +77,19 @@ impl Setting {
                 Ok(text) => parse(text.trim()).map_err(|reason| format!("{env} {reason}")),
                 Err(_) => Err(format!("{env} is not set where the agent runs")),
             }),
+            Self::Sealed { .. } => {
+                Err("the stored one is encrypted under a key that this process lacks".into())
+            }
         }
         .map_err(|reason| format!("{field}: {reason}"))
     }
+}
+
+/// The names of the variables that settings can read. A blank one counts as unset, as that is how
+/// a shell or Compose passes on one that it lacks.
+pub fn variables() -> impl Iterator<Item = String> {
+    let set = std::env::vars_os().filter(|(_, value)| !value.to_string_lossy().trim().is_empty());
+    set.filter_map(|(name, _)| name.into_string().ok()).filter(|name| check_name(name).is_ok())
 }
 
 /// For a setting that may hold anything.

@@ -41,6 +41,8 @@ pub struct Agent {
     database: Store,
     /// It goes first, so that a busy API cannot make leases run out.
     claims: PgPool,
+    /// The keys and variables that this process has.
+    holdings: Vec<String>,
     bell: Listener,
     runner: Arc<Runner>,
     retention: Option<Period>,
@@ -58,11 +60,13 @@ pub struct Agent {
 impl Agent {
     pub fn new(database: Store, sources: Sources, options: &Options) -> anyhow::Result<Self> {
         let bell = sources.home().listen(deliveries::CHANNEL);
+        let holdings = sources.keyring().holdings();
         let runner = Runner::new(&database, sources, options);
         Ok(Self {
             runner: Arc::new(runner.context("cannot set up the HTTP client")?),
             retention: options.retention,
             claims: database.pool.for_purpose(Purpose::Claims),
+            holdings,
             bell,
             database,
             running: JoinSet::new(),
@@ -120,7 +124,7 @@ impl Agent {
         }
         let began = Instant::now();
         failpoint!("claim.before_commit");
-        let claims = queue::claim(&mut conn, LEASE).await?;
+        let claims = queue::claim(&mut conn, LEASE, &self.holdings).await?;
         failpoint!("claim.after_commit" if !claims.is_empty());
         for claim in claims {
             let (lease, runner) = (claim.lease.clone(), self.runner.clone());

@@ -36,7 +36,10 @@ impl Runner {
     pub async fn attempt(&self, claim: Claim) -> Outcome {
         let started = Instant::now();
         let (result, retry) = match Action::from_stored(&claim.definition) {
-            Some(action) => (self.run(&action, &claim).await, action.handling.retry),
+            Some(action) => {
+                let action = self.connections.sources.keyring().open(action);
+                (self.run(&action, &claim).await, action.handling.retry)
+            }
             None => {
                 let reason = "this agent cannot read the action; is it older than the others?";
                 (Err(reason.to_owned().into()), Retry::default())

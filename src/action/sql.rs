@@ -32,8 +32,7 @@ impl Sql {
         let Connections { pool, sources, .. } = connections;
         let (pool, zone) = match self.elsewhere() {
             Some(name) => {
-                let (pool, zone) =
-                    sources.writable(name).await.map_err(|error| error.to_string())?;
+                let (pool, zone) = sources.writable(name).await?;
                 // A source's zone has been checked, and holds no quote.
                 (pool, zone.map_or(String::new(), |zone| format!("SET LOCAL TimeZone = '{zone}'")))
             }

@@ -13,6 +13,7 @@ use subtle::ConstantTimeEq;
 use super::AppState;
 use super::problem::Problem;
 use crate::catalog::Reach;
+use crate::definitions::action::Reader;
 use crate::postgres::PgPool;
 use crate::store;
 use crate::store::tokens::Role::{self, Admin, Ingest, Operator, Viewer};
@@ -21,6 +22,7 @@ use crate::store::tokens::Role::{self, Admin, Ingest, Operator, Viewer};
 /// `admin`. `*` is one segment, and `**` any number.
 const ROUTES: &[(&[&str], &str, Role)] = &[
     (&["GET"], "/metrics", Viewer),
+    (&["GET"], "/v1/actions/*/secret", Admin),
     (&["GET"], "/v1/actions/**", Viewer),
     (&["GET"], "/v1/backtests/**", Viewer),
     (&["GET"], "/v1/concepts/**", Viewer),
@@ -114,6 +116,14 @@ fn fits(pattern: &str, route: &str) -> bool {
 fn unauthorized(detail: &str) -> Response {
     ([(header::WWW_AUTHENTICATE, "Bearer")], Problem::new(StatusCode::UNAUTHORIZED, detail))
         .into_response()
+}
+
+impl<S: Sync> FromRequestParts<S> for Reader {
+    type Rejection = std::convert::Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
+        Ok(if parts.extensions.get() == Some(&Admin) { Reader::Admin } else { Reader::Other })
+    }
 }
 
 /// The hash of a request's token, for a handler that lasts long enough to ask again.

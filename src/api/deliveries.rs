@@ -4,8 +4,8 @@ use sqlx::PgExecutor;
 
 use super::firings::Order;
 use super::prelude::*;
-use crate::store::actions;
 use crate::store::deliveries::{self, Delivery};
+use crate::store::{actions, agents, needs};
 
 pub fn routes() -> Routes {
     serve!(list_deliveries, get_delivery, retry_delivery, retry_deliveries, discard_deliveries)
@@ -44,7 +44,8 @@ async fn list_deliveries(
         firing: filter.firing.as_deref(),
         newest_first: filter.order == Some(Order::Desc),
     };
-    let rows = deliveries::list(&state.pool, &filter, paging.cursor()?, paging.fetch()).await?;
+    let mut rows = deliveries::list(&state.pool, &filter, paging.cursor()?, paging.fetch()).await?;
+    explain_waits(&state, &mut rows).await?;
     paging.page(rows, |delivery| delivery.seq.to_string(), Ok)
 }
 
@@ -52,7 +53,9 @@ async fn list_deliveries(
 #[utoipa::path(get, path = "/v1/deliveries/{id}", tag = "deliveries", params(("id" = String, Path)),
     responses((status = 200, description = "The delivery", body = Delivery)))]
 async fn get_delivery(state: AppState, Name(id): Name) -> Reply<Delivery> {
-    find(&state.pool, &id).await.map(Json)
+    let mut delivery = find(&state.pool, &id).await?;
+    explain_waits(&state, [&mut delivery]).await?;
+    Ok(Json(delivery))
 }
 
 /// Retry a dead or waiting delivery now
@@ -152,4 +155,25 @@ async fn discard_deliveries(
 
 pub async fn find(db: impl PgExecutor<'_>, id: &str) -> Result<Delivery, Problem> {
     deliveries::get(db, id).await?.ok_or_else(|| Problem::not_found("delivery", id))
+}
+
+/// Says why a delivery is not tried, if no action agent has the key or the variable for it.
+pub async fn explain_waits(
+    state: &AppState,
+    all: impl IntoIterator<Item = &mut Delivery>,
+) -> sqlx::Result<()> {
+    let mut pending =
+        Vec::from_iter(all.into_iter().filter(|it| it.state == deliveries::State::Pending));
+    if pending.is_empty() {
+        return Ok(());
+    }
+    let unmet = needs::unmet(needs::all(&state.pool).await?, &agents::live(&state.pool).await?);
+    for unmet in unmet.iter().filter(|unmet| !unmet.is_met_elsewhere) {
+        for delivery in &mut pending {
+            if unmet.users.contains(&(actions::KIND.into(), delivery.action.clone())) {
+                delivery.error = Some(format!("it waits, as {}; {}", unmet.cause(), unmet.hint()));
+            }
+        }
+    }
+    Ok(())
 }

@@ -9,6 +9,7 @@ use super::extract::parse;
 use super::hierarchies::TahBody;
 use super::prelude::*;
 use super::rules::SourceBody;
+use crate::definitions::action::Reader;
 use crate::definitions::files::{Applied, Definitions, FORMAT, Members};
 use crate::definitions::{self, Key};
 use crate::source::columns::Lists;
@@ -29,8 +30,9 @@ impl Input for Lists {}
 /// They are those of one moment, without secrets, counts or versions. `POST /v1/apply` takes them.
 #[utoipa::path(get, path = "/v1/export", tag = "files",
     responses((status = 200, description = "The definitions", body = Definitions)))]
-async fn export(state: AppState) -> Reply<Definitions> {
-    Ok(Json(state.registry.export().await?))
+async fn export(state: AppState, reader: Reader) -> Reply<Definitions> {
+    let reader = if reader == Reader::Admin { Reader::File } else { reader };
+    Ok(Json(state.registry.export(reader).await?))
 }
 
 #[derive(Clone, Copy, Deserialize, IntoParams)]

@@ -1,6 +1,7 @@
 //! `/v1/sources`.
 
 use super::prelude::*;
+use crate::definitions::action::Reader;
 use crate::source::database::{Check, Level};
 use crate::source::{Definition, PATIENCE, within};
 use crate::store::sources::{self, KIND, Standing, StoredSource};
@@ -34,9 +35,9 @@ struct DoctorReply {
 /// List sources by name
 #[utoipa::path(get, path = "/v1/sources", tag = "sources", params(Paging),
     responses((status = 200, description = "A page of sources", body = Page<SourceReply>)))]
-async fn list_sources(state: AppState, paging: Paging) -> Paged<SourceReply> {
+async fn list_sources(state: AppState, reader: Reader, paging: Paging) -> Paged<SourceReply> {
     let rows = sources::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
-    paging.by_name(rows, reply)
+    paging.by_name(rows, |row| reply(&state, reader, row))
 }
 
 /// Get a source, without its secrets
@@ -44,8 +45,10 @@ async fn list_sources(state: AppState, paging: Paging) -> Paged<SourceReply> {
 /// The home database is `default`.
 #[utoipa::path(get, path = "/v1/sources/{name}", tag = "sources", params(("name" = String, Path)),
     responses((status = 200, description = "The source", body = SourceReply)))]
-async fn get_source(state: AppState, Name(name): Name) -> Versioned<SourceReply> {
-    Tagged::new(found(sources::get(&state.pool, &name).await?, &name)?, false, reply)
+async fn get_source(state: AppState, reader: Reader, Name(name): Name) -> Versioned<SourceReply> {
+    Tagged::new(found(sources::get(&state.pool, &name).await?, &name)?, false, |row| {
+        reply(&state, reader, row)
+    })
 }
 
 /// Register a database or a site, or change a source's settings
@@ -55,9 +58,15 @@ async fn get_source(state: AppState, Name(name): Name) -> Versioned<SourceReply>
     params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
     responses((status = 201, description = "Created", body = SourceReply),
         (status = 200, description = "Replaced, or the same as before", body = SourceReply)))]
-async fn put_source(target: Target, Body(definition): Body<Definition>) -> Versioned<SourceReply> {
+async fn put_source(
+    state: AppState,
+    target: Target,
+    Body(definition): Body<Definition>,
+) -> Versioned<SourceReply> {
     let outcome = target.change(Change::Source(Box::new(definition))).await?;
-    Tagged::new(target.row(outcome.stored.sources)?, outcome.has_created, reply)
+    Tagged::new(target.row(outcome.stored.sources)?, outcome.has_created, |row| {
+        reply(&state, Reader::Admin, row)
+    })
 }
 
 /// Delete a source
@@ -86,8 +95,8 @@ async fn examine_source(state: AppState, Name(name): Name) -> Reply<DoctorReply>
     Ok(Json(DoctorReply { ok: checks.iter().all(|check| check.level != Level::Error), checks }))
 }
 
-fn reply(stored: StoredSource) -> Result<SourceReply, Problem> {
-    let definition = Definition::of(&stored)?.shown();
+fn reply(state: &AppState, reader: Reader, stored: StoredSource) -> Result<SourceReply, Problem> {
+    let definition = state.sources.definition(&stored)?.shown(reader == Reader::Admin);
     let StoredSource { name, version, standing, created_at, .. } = stored;
     Ok(SourceReply { name, version, definition, standing: standing.0, created_at })
 }

@@ -7,6 +7,8 @@ use serde_json::json;
 use watchword_engine::sources::HOME;
 
 use super::client::{self, Client};
+use crate::definitions::keys;
+use crate::keyring::Given;
 use crate::postgres::{self, Address, Purpose};
 use crate::source::Sources;
 use crate::source::database::{self, Check, Database, Level};
@@ -66,7 +68,13 @@ async fn examine(url: &str) -> Result<Vec<Check>> {
     // Before the first start there are no rules to read.
     if checks.first().is_some_and(|database| database.level == Level::Ok) {
         let pool = store::pool(&address, Purpose::Store);
-        let sources = Sources::new(pool.clone(), Database::open(&address, false));
+        let dir = super::serve::data_dir(std::env::var_os("WATCHWORD_DATA_DIR").map(Into::into));
+        let keyring = keys::find(&pool, &Given::read(client::token(), dir)).await;
+        let sources = Sources::new(
+            pool.clone(),
+            Database::open(&address, false),
+            keyring.unwrap_or_default(),
+        );
         let _ = status::doctor::examine(&pool, &sources, HOME, &mut checks).await;
     }
     Ok(checks)

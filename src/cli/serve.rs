@@ -8,11 +8,13 @@ use super::logging;
 use super::signals::Signals;
 use crate::api::Limits;
 use crate::service::{AgentKind, Config, Home, Service};
-use crate::{action, embedded, postgres, site};
+use crate::{action, embedded, keyring, postgres, site};
 
 #[derive(clap::Args)]
 #[command(after_help = "Environment:
   WATCHWORD_TOKEN     The admin token. Without it, one is made and shown once
+  WATCHWORD_KEY       Encrypts stored secrets. Without it WATCHWORD_TOKEN does, or else DIR/key
+  WATCHWORD_OLD_KEY   The earlier key or token, whose secrets then move to the present key
   WATCHWORD_SECRET_*  Values that actions may refer to as {\"env\": \"NAME\"}
   WATCHWORD_PG_BIN    The folder of postgres and initdb, for the private PostgreSQL
   WATCHWORD_LOG       What to log, such as watchword=debug")]
@@ -21,7 +23,7 @@ pub struct Args {
     #[arg(long, env = "DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
 
-    /// Where the private PostgreSQL keeps its data [default: ~/.local/share/watchword]
+    /// Where the private PostgreSQL and a key that is made are kept [default: ~/.local/share/watchword]
     #[arg(long, env = "WATCHWORD_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
 
@@ -84,11 +86,12 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 fn config(args: Args) -> Result<Config> {
+    let dir = data_dir(args.data_dir);
     let home = match args.database_url.filter(|url| !url.is_empty()) {
         Some(url) => Home::Url(url),
         None => {
-            let dir = args.data_dir.or_else(|| embedded::user_dir("XDG_DATA_HOME", ".local/share"));
-            let data_dir = Some(dir.context("there is no home directory; give --data-dir")?);
+            let data_dir =
+                Some(dir.clone().context("there is no home directory; give --data-dir")?);
             let port = args.postgres_port;
             Home::Private(embedded::Options { data_dir, port, ..Default::default() })
         }
@@ -98,7 +101,12 @@ fn config(args: Args) -> Result<Config> {
         bail!("WATCHWORD_TOKEN must hold only visible ASCII characters, as it is sent in a header");
     }
     let Args { listen, agents, actions, limits, site, .. } = args;
-    Ok(Config { home, listen, agents, token, actions, limits, site })
+    let keys = keyring::Given::read(token.clone(), dir);
+    Ok(Config { home, listen, agents, token, keys, actions, limits, site })
+}
+
+pub(super) fn data_dir(given: Option<PathBuf>) -> Option<PathBuf> {
+    given.or_else(|| embedded::user_dir("XDG_DATA_HOME", ".local/share"))
 }
 
 fn address(text: &str) -> Result<String, &'static str> {

@@ -8,6 +8,7 @@ mod edit;
 mod error;
 mod feeds;
 pub mod files;
+pub mod keys;
 mod kind;
 mod place;
 mod sources;
@@ -27,6 +28,7 @@ pub use error::Error;
 pub use kind::{Key, Kind};
 
 use self::action::Guard;
+use crate::keyring::Keyring;
 use crate::postgres::PgPool;
 use crate::source::Sources;
 
@@ -43,6 +45,10 @@ pub struct Registry {
 impl Registry {
     pub fn new(pool: PgPool, sources: Sources, max_rules: u32, guard: Guard) -> Self {
         Self { pool, sources, turn: Arc::default(), max_rules, guard }
+    }
+
+    pub fn keyring(&self) -> &Keyring {
+        self.sources.keyring()
     }
 
     pub fn sources(&self) -> &Sources {

@@ -5,6 +5,8 @@ use watchword_engine::sources::HOME;
 
 use super::columns::Relisted;
 use super::{Edit, Error, Registry};
+use crate::catalog::hierarchy::encode;
+use crate::keyring::Secrets;
 use crate::postgres::{self, Purpose};
 use crate::source::columns::Lists;
 use crate::source::database::{Claimant, Pin};
@@ -19,8 +21,9 @@ impl Registry {
         name: &str,
         mut definition: Definition,
     ) -> Result<Registered, Error> {
+        definition.refuse_sealed(None).map_err(Error::Invalid)?;
         if let Some(stored) = sources::get(&self.pool, name).await? {
-            definition.keep_secrets(&Definition::of(&stored)?);
+            definition.keep_secrets(&self.sources.definition(&stored)?);
         }
         definition.validate(name).map_err(Error::Invalid)?;
         let reach = async {
@@ -85,7 +88,7 @@ impl Registry {
     pub(super) async fn leave_source(&self, deleted: &StoredSource) {
         let name = deleted.name.as_str();
         let leave = async {
-            let target = self.sources.open(name, Definition::of(deleted)?).await?;
+            let target = self.sources.open(name, self.sources.definition(deleted)?).await?;
             target.clock().await?;
             let mut tx = self.pool.for_purpose(Purpose::Edits).begin().await?;
             locks::resource(&mut tx, KIND, name).await?;
@@ -112,8 +115,8 @@ impl Edit {
     ) -> Result<(StoredSource, Option<Relisted>), Error> {
         let (name, registry) = (target.name.clone(), self.registry.clone());
         let users = uses::lock_users(&mut self.tx, KIND, &name).await?;
-        let before =
-            sources::get(&mut *self.tx, &name).await?.as_ref().map(Definition::of).transpose()?;
+        let stored = sources::get(&mut *self.tx, &name).await?;
+        let before = stored.as_ref().map(|it| registry.sources.definition(it)).transpose()?;
         let is_logged = target.with_log().is_some();
         if let Some(before) = &before {
             let (old, new) = (before.polled_columns(), target.definition.polled_columns());
@@ -128,7 +131,9 @@ impl Edit {
                 }
             }
         }
-        if let (Some(user), Some(before)) = (users.first(), before.filter(|_| name != HOME)) {
+        if let (Some(user), Some(before)) =
+            (users.first(), before.as_ref().filter(|_| name != HOME))
+        {
             let claim = Claimant::Other(registry.sources.claim_of(&name).await?);
             let is_same = before.is_like(&target.definition)
                 && (!is_logged || target.database()?.claimant().await? == claim);
@@ -149,8 +154,15 @@ impl Edit {
             registry.sources.claim(&name, target.database()?).await?;
         }
         target.definition.set_lists(Lists::of_pins(pins.as_deref().unwrap_or_default()));
-        let text = crate::catalog::hierarchy::encode(&target.definition)?;
-        let stored = sources::put(&mut self.tx, &name, &text).await?;
+        // Sealing gives another text each time, which would be a new version.
+        let stored = match stored.filter(|_| before.as_ref() == Some(&target.definition)) {
+            Some(same) => same,
+            None => {
+                let sealed = registry.keyring().seal(target.definition.clone());
+                let sealed = sealed.map_err(sqlx::Error::Io)?;
+                sources::put(&mut self.tx, &name, (&encode(&sealed)?, &sealed.needs())).await?
+            }
+        };
         let Some(pins) = pins else { return Ok((stored, None)) };
         Ok((stored, self.list_columns(&target, pins, &|_| false).await?))
     }

@@ -10,6 +10,7 @@ use crate::postgres::{Error, PgPool};
 use crate::store::filters::Need;
 use crate::store::progress::{self, NewNotice};
 use crate::store::rules::{self, Watched};
+use crate::store::sources;
 
 /// What a plan needs captured.
 pub fn needs(plan: &Plan) -> Vec<Watched> {
@@ -96,7 +97,7 @@ impl Sources {
         // One that was deleted while it was down has kept our claim.
         if let Claimant::Other(owner) = database.claimant().await?
             && let Some((_, old)) = owner.split_once('/').filter(|(id, _)| claim.starts_with(id))
-            && self.find(old).await?.is_none()
+            && sources::get(&self.pool, old).await.map_err(of_store)?.is_none()
         {
             database.release(&owner).await?;
         }

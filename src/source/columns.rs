@@ -63,7 +63,7 @@ pub async fn store_pins(tx: &mut PgConnection, source: &str, pins: &[Pin]) -> sq
         let mut definition: Map<_, _> = serde_json::from_str(&stored.definition)
             .map_err(|error| sqlx::Error::Decode(error.into()))?;
         definition.extend(lists.members());
-        sources::put(tx, source, &Value::from(definition).to_string()).await?;
+        sources::put(tx, source, (&Value::from(definition).to_string(), &stored.needs)).await?;
     }
     sources::set_pins(tx, source, &json!(pins).to_string()).await
 }

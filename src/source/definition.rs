@@ -9,14 +9,13 @@ use watchword_engine::compile::{TableName, check_zone};
 use watchword_engine::row::Table;
 use watchword_engine::sources;
 
+use crate::keyring::Secrets;
 use crate::period::Period;
 use crate::postgres::{self, Error};
-use crate::setting::Setting;
+use crate::setting::{MASK, Setting};
 use crate::source::columns::Lists;
 use crate::source::database::Polling;
 use crate::store::sources::StoredSource;
-
-const MASK: &str = "********";
 
 /// Where a source is, and how it is watched.
 // It may hold secrets, so it has no `Debug`.
@@ -25,7 +24,8 @@ const MASK: &str = "********";
 #[schema(as = SourceDefinition)]
 pub struct Definition {
     /// `postgres://…` for a database, or `nats://…` or `tls://…` for the broker of a site. The home
-    /// database has none. A password comes back as `********`, which keeps it when put.
+    /// database has none. A password comes back as `********`, which keeps it when put. So do the path
+    /// and the query, below the role `admin`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<Setting>,
     /// Columns that never reach the log, each as `table.column` or `schema.table.column` in SQL.
@@ -110,7 +110,14 @@ fn parse_url(text: &str) -> Result<Address, String> {
     }
 }
 
+impl Secrets for Definition {
+    fn secrets(&mut self) -> Vec<&mut Setting> {
+        self.url.iter_mut().chain(&mut self.credentials).collect()
+    }
+}
+
 impl Definition {
+    /// With its secrets sealed.
     pub fn of(stored: &StoredSource) -> Result<Definition, Error> {
         let unreadable =
             |_| Error::Refused(format!("cannot read the stored source {:?}", stored.name));
@@ -120,7 +127,8 @@ impl Definition {
     /// Whether positions in one mean the same in the other, if both reach the same place.
     pub fn is_like(&self, other: &Definition) -> bool {
         let way = |it: &Definition| {
-            (matches!(it.address(), Ok(Some(Address::Site(_)))), it.read_only, it.site.clone())
+            let is_site = it.address().map(|address| matches!(address, Some(Address::Site(_))));
+            (is_site.unwrap_or(it.installation.is_some()), it.read_only, it.site.clone())
         };
         way(self) == way(other)
     }
@@ -140,18 +148,24 @@ impl Definition {
 
     /// Takes the secrets that it leaves out or masks from `before`.
     pub fn keep_secrets(&mut self, before: &Definition) {
-        if self.url.is_none() || self.url == before.shown().url {
+        if self.url.is_none() || [true, false].iter().any(|all| self.url == before.shown(*all).url)
+        {
             self.url = before.url.clone();
         }
         self.installation = before.installation.clone();
         self.credentials = self.credentials.take().or_else(|| before.credentials.clone());
     }
 
-    /// Without its secrets.
-    pub fn shown(&self) -> Definition {
+    /// Without its secrets, and unless `with_path` without what follows the host in its URL.
+    pub fn shown(&self, with_path: bool) -> Definition {
         let url = self.url.clone().map(|url| match url {
-            Setting::Text(text) => Setting::Text(masked(&text).unwrap_or_else(|| MASK.into())),
-            env => env,
+            Setting::Text(text) => {
+                let shown =
+                    masked(&text).and_then(|it| if with_path { Some(it) } else { host(&it) });
+                Setting::Text(shown.unwrap_or_else(|| MASK.into()))
+            }
+            Setting::Sealed { .. } => Setting::Text(MASK.into()),
+            env @ Setting::Env { .. } => env,
         });
         Definition { url, credentials: None, ..self.clone() }
     }
@@ -250,4 +264,13 @@ fn masked(text: &str) -> Option<String> {
         url.set_username(MASK).ok()?;
     }
     Some(url.into())
+}
+
+/// A URL with its path and query masked. libpq's other form has no such parts to tell apart.
+fn host(text: &str) -> Option<String> {
+    let (scheme, rest) = text.split_once("://").filter(|(scheme, _)| !scheme.contains('='))?;
+    Some(match rest.split_once(['/', '?']) {
+        Some((host, more)) if !more.is_empty() => format!("{scheme}://{host}/{MASK}"),
+        _ => text.into(),
+    })
 }

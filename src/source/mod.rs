@@ -38,10 +38,12 @@ pub use position::{LogPosition, PollPosition, Position, SitePosition};
 pub use replay::Replayed;
 pub use writers::{Logged, Writer, Writers};
 
+use crate::keyring::{self, Keyring, Secrets};
 use crate::postgres::{self, Error, PgPool, Purpose};
 use crate::setting;
 use crate::source::database::Database;
 use crate::source::site::Site;
+use crate::store::sources::StoredSource;
 use crate::store::{self, sources};
 use crate::task::lock;
 
@@ -57,6 +59,7 @@ pub const SILENCE: Duration = Duration::from_secs(60);
 pub struct Sources {
     pool: PgPool,
     home: Database,
+    keyring: Keyring,
     known: Arc<Mutex<HashMap<String, Registered>>>,
     lanes: Arc<lanes::BySource>,
 }
@@ -77,8 +80,17 @@ pub enum Link {
 }
 
 impl Sources {
-    pub fn new(pool: PgPool, home: Database) -> Self {
-        Self { pool, home, known: Arc::default(), lanes: Arc::default() }
+    pub fn new(pool: PgPool, home: Database, keyring: Keyring) -> Self {
+        Self { pool, home, keyring, known: Arc::default(), lanes: Arc::default() }
+    }
+
+    pub fn keyring(&self) -> &Keyring {
+        &self.keyring
+    }
+
+    /// With the secrets that this process can open as text.
+    pub fn definition(&self, stored: &StoredSource) -> Result<Definition, Error> {
+        Ok(self.keyring.open(Definition::of(stored)?))
     }
 
     pub fn home(&self) -> &Database {
@@ -91,7 +103,7 @@ impl Sources {
             lock(&self.known).remove(name);
             return Ok(None);
         };
-        let definition = Definition::of(&stored)?;
+        let definition = self.definition(&stored)?;
         let known = lock(&self.known).get(name).filter(|it| it.definition == definition).cloned();
         if known.is_some() {
             return Ok(known);
@@ -107,6 +119,13 @@ impl Sources {
 
     /// Makes the way to a source. A database is not connected to until it is asked something.
     pub async fn open(&self, name: &str, definition: Definition) -> Result<Registered, Error> {
+        // Like a lock, it says nothing of the work, which therefore waits.
+        if definition.needs().iter().any(|need| keyring::is_key(need)) {
+            return Err(Error::Busy(format!(
+                "the secrets of the source {name} are encrypted under a key that this process lacks; \
+                 `watchword status` says how to mend that"
+            )));
+        }
         let refused = |why: String| Error::Refused(format!("the source {name}: {why}"));
         let link = match definition.address().map_err(refused)? {
             None => Link::Database(self.home.clone(), self.pool.clone()),

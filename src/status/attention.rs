@@ -43,6 +43,8 @@ kinds! {
     NO_TRIGGER_AGENT = "no_trigger_agent" "error",
     NO_ACTION_AGENT = "no_action_agent" "error",
     FAILING_AGENT = "failing_agent" "error",
+    WRONG_KEY = "wrong_key" "error",
+    UNSET_VARIABLE = "unset_variable" "error",
     STALLED_SHARD = "stalled_shard" "error",
     CAPTURE_PROBLEM = "capture_problem" "error",
     UNREACHABLE_SOURCE = "unreachable_source" "error",
@@ -104,6 +106,10 @@ impl List {
                 let hint = format!("start `watchword serve --agents {agent}`");
                 self.add(kind, agent, message, &hint);
             }
+        }
+        for unmet in &facts.unmet {
+            let kind = if unmet.is_key() { WRONG_KEY } else { UNSET_VARIABLE };
+            self.add(kind, &unmet.users[0].1, unmet.message(), &unmet.hint());
         }
         for agent in &facts.agents {
             let (id, host) = (&agent.identity.id, &agent.identity.host);

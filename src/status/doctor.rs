@@ -9,6 +9,7 @@ use watchword_engine::{Diagnostic, compile};
 
 use crate::catalog::{Review, table_reads};
 use crate::definitions::action::{Action, Kind};
+use crate::definitions::keys;
 use crate::postgres::{Error, PgPool, Purpose};
 use crate::source::database::{Check, Level, TableName};
 use crate::source::{Sources, of_store};
@@ -25,6 +26,10 @@ pub async fn examine(
     let rules = rules::list(pool, None, i64::MAX).await.map_err(of_store)?;
     checks.iter_mut().for_each(|check| name_rules(check, &rules, source));
     checks.extend(zone(sources, source).await);
+    if source == HOME {
+        // Tables of an earlier release have yet to record any needs.
+        checks.extend(keys::examine(pool).await.unwrap_or_default());
+    }
     let mut review = Review::new(sources);
     // Many rules may ask the same, so each question has the names of its rules.
     let (mut queries, mut polled) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());

@@ -23,7 +23,7 @@ use crate::postgres::PgPool;
 use crate::source::Position;
 use crate::source::database::{self, CaptureProblem, Gap, SourceHealth};
 use crate::store::sources::Standing;
-use crate::store::{self, agents, shards};
+use crate::store::{self, agents, needs, shards};
 use attention::Attention;
 
 /// How long late events, errors and drops stay on the list of what needs attention.
@@ -113,6 +113,7 @@ struct DeliveryCounts {
 /// All that is read for one answer.
 struct Facts {
     agents: Vec<agents::Agent>,
+    unmet: Vec<needs::Unmet>,
     sources: Vec<Database>,
     shards: Vec<Shard>,
     rules: Vec<store::status::Rule>,
@@ -184,8 +185,10 @@ impl Facts {
                 problem,
             }
         });
+        let agents = agents::live(&mut *conn).await?;
         Ok(Facts {
-            agents: agents::live(&mut *conn).await?,
+            unmet: needs::unmet(needs::all(&mut *conn).await?, &agents),
+            agents,
             sources: [source].into_iter().chain(others).collect(),
             gapped_streams: store::streams::with_gaps(&mut *conn, RECENT).await?,
             shards: shards.collect(),
@@ -215,7 +218,7 @@ pub async fn status(pool: &PgPool, home: &database::Database) -> Result<Status, 
     let (rules, attention) = (facts.rule_counts(), attention::shortened(attention::list(&facts)));
     let Facts { agents, sources, shards, queues, .. } = facts;
     let agents = agents.into_iter().map(|agents::Agent { identity, seen_at, .. }| {
-        let agents::Identity { id, kinds, host, version, started_at } = identity;
+        let agents::Identity { id, kinds, host, version, started_at, .. } = identity;
         let held = shards.iter().filter(|shard| shard.agent.as_ref() == Some(&id));
         let shards = held.map(|shard| shard.id).collect();
         Agent { id, kinds, host, version, started_at, seen_at, shards }

@@ -26,11 +26,17 @@ pub struct Presence {
 
 impl Presence {
     /// Makes the first report.
-    pub async fn announce(database: Store, kinds: Vec<String>, health: Health) -> Result<Self> {
+    pub async fn announce(
+        database: Store,
+        kinds: Vec<String>,
+        holdings: Vec<String>,
+        health: Health,
+    ) -> Result<Self> {
         let failed = |error| anyhow!("cannot register this process: {}", store::reason(&error));
         let identity = Identity {
             id: ulid::Ulid::generate().to_string(),
             kinds,
+            holdings,
             host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
             version: env!("CARGO_PKG_VERSION").into(),
             started_at: clock::read(&database.pool).await.map_err(failed)?,

@@ -12,6 +12,7 @@ pub struct StoredAction {
     pub name: String,
     pub version: i64,
     pub definition: String,
+    pub needs: Vec<String>,
     pub created_at: DateTime<Utc>,
     pub updated_at: DateTime<Utc>,
 }
@@ -30,7 +31,7 @@ pub struct Limits {
 pub async fn put(
     tx: &mut PgConnection,
     name: &str,
-    definition: &str,
+    (definition, needs): (&str, &[String]),
     Limits { concurrency, ordered, spacing }: Limits,
 ) -> sqlx::Result<StoredAction> {
     locks::append(tx).await?;
@@ -44,14 +45,14 @@ pub async fn put(
                    UPDATE watchword.deliveries
                    SET lane = NULL, due_at = CASE WHEN due_at = 'infinity' THEN created_at ELSE due_at END
                    WHERE NOT $4 AND action = $1 AND state = 'pending' AND lane IS NOT NULL)
-               INSERT INTO watchword.actions AS a (name, definition, concurrency, ordered, spacing)
-               VALUES ($1, $2, $3, $4, make_interval(secs => $5))
+               INSERT INTO watchword.actions AS a (name, definition, concurrency, ordered, spacing, needs)
+               VALUES ($1, $2, $3, $4, make_interval(secs => $5), $7)
                ON CONFLICT (name) DO UPDATE
                SET definition = $2, concurrency = $3, ordered = $4, spacing = excluded.spacing,
-                   version = a.version + 1, updated_at = now()
+                   needs = $7, version = a.version + 1, updated_at = now()
                RETURNING *, pg_notify($6, '')";
     let spacing = spacing.map(|spacing| spacing.as_secs_f64());
-    query_as!(sql, name, definition, concurrency, ordered, spacing, deliveries::CHANNEL)
+    query_as!(sql, name, definition, concurrency, ordered, spacing, deliveries::CHANNEL, needs)
         .fetch_one(tx)
         .await
 }

@@ -20,6 +20,8 @@ pub struct Identity {
     pub host: String,
     pub version: String,
     pub started_at: DateTime<Utc>,
+    /// The [needs](super::needs) that it meets.
+    pub holdings: Vec<String>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -38,16 +40,16 @@ pub async fn beat(
     troubles: &[Trouble],
 ) -> sqlx::Result<i64> {
     let sql = "WITH seen AS (
-                   INSERT INTO watchword.agents (id, kinds, host, version, started_at, seen_at, backend_pid, troubles)
-                   VALUES ($1, $2, $3, $4, $5, now(), pg_backend_pid(), $6)
+                   INSERT INTO watchword.agents (id, kinds, host, version, started_at, seen_at, backend_pid, troubles, holdings)
+                   VALUES ($1, $2, $3, $4, $5, now(), pg_backend_pid(), $6, $7)
                    ON CONFLICT (id) DO UPDATE SET seen_at = now(), backend_pid = pg_backend_pid(), troubles = $6),
                gone AS (
                    DELETE FROM watchword.agents WHERE id = ANY (ARRAY(
                        SELECT id FROM watchword.agents WHERE id <> $1 AND seen_at < now() - interval '1 minute'
                        FOR UPDATE SKIP LOCKED)))
                SELECT clock_timestamp(), max(version) FROM watchword.migrations";
-    let Identity { id, kinds, host, version, started_at } = identity;
-    let query = query_as!(sql, id, kinds, host, version, started_at, Json(troubles));
+    let Identity { id, kinds, host, version, started_at, holdings } = identity;
+    let query = query_as!(sql, id, kinds, host, version, started_at, Json(troubles), holdings);
     clock::set_by(query.fetch_one(conn)).await
 }
 
@@ -57,7 +59,7 @@ pub async fn leave(conn: impl PgExecutor<'_>, id: &str) -> sqlx::Result<()> {
 
 /// The processes that are alive, oldest first.
 pub async fn live(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<Agent>> {
-    let sql = "SELECT id, kinds, host, version, started_at, seen_at, troubles FROM watchword.agents
+    let sql = "SELECT id, kinds, host, version, started_at, holdings, seen_at, troubles FROM watchword.agents
                WHERE seen_at > now() - make_interval(secs => $1)
                  AND backend_pid IN (SELECT pid FROM pg_stat_activity)
                ORDER BY started_at, id";

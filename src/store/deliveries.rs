@@ -57,7 +57,7 @@ pub struct Delivery {
     pub state: State,
     /// How many attempts have started.
     pub attempts: i32,
-    /// Why the last attempt failed, or why the delivery is dead.
+    /// Why the last attempt failed, why none can be made, or why the delivery is dead.
     pub error: Option<String>,
     /// Null during an attempt, after the last, and behind an earlier delivery of its key.
     pub next_attempt_at: Option<DateTime<Utc>>,

@@ -20,6 +20,7 @@ mod key;
 pub mod locks;
 mod migrate;
 pub mod named;
+pub mod needs;
 pub mod profiles;
 pub mod progress;
 pub mod queue;

@@ -69,10 +69,14 @@ impl Outcome {
 }
 
 /// Leases what is due, oldest first, as far as each action's limits allow across all agents.
-pub async fn claim(conn: &mut PgConnection, lease: Duration) -> sqlx::Result<Vec<Claim>> {
-    let sql =
-        "SELECT * FROM watchword.claim_deliveries($1, make_interval(secs => $2), $3) ORDER BY seq";
-    query_as!(sql, locks::CLAIM, lease.as_secs_f64(), CHANNEL).fetch_all(conn).await
+/// An action that needs more than `holdings` is passed over.
+pub async fn claim(
+    conn: &mut PgConnection,
+    lease: Duration,
+    holdings: &[String],
+) -> sqlx::Result<Vec<Claim>> {
+    let sql = "SELECT * FROM watchword.claim_deliveries($1, make_interval(secs => $2), $3, $4) ORDER BY seq";
+    query_as!(sql, locks::CLAIM, lease.as_secs_f64(), CHANNEL, holdings).fetch_all(conn).await
 }
 
 /// How long it is until an action that was waiting `since` ago may go on.

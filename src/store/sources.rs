@@ -11,6 +11,7 @@ pub struct StoredSource {
     pub name: String,
     pub version: i64,
     pub definition: String,
+    pub needs: Vec<String>,
     pub standing: Json<Standing>,
     pub created_at: DateTime<Utc>,
 }
@@ -48,12 +49,13 @@ named!(StoredSource, "source", "SELECT * FROM watchword.sources");
 pub async fn put(
     tx: &mut PgConnection,
     name: &str,
-    definition: &str,
+    (definition, needs): (&str, &[String]),
 ) -> sqlx::Result<StoredSource> {
-    let sql = "INSERT INTO watchword.sources AS s (name, definition) VALUES ($1, $2)
-               ON CONFLICT (name) DO UPDATE SET definition = $2, version = s.version + (s.definition <> $2)::int
+    let sql = "INSERT INTO watchword.sources AS s (name, definition, needs) VALUES ($1, $2, $3)
+               ON CONFLICT (name) DO UPDATE
+               SET definition = $2, needs = $3, version = s.version + (s.definition <> $2)::int
                RETURNING *";
-    query_as!(sql, name, definition).fetch_one(tx).await
+    query_as!(sql, name, definition, needs).fetch_one(tx).await
 }
 
 /// The JSON of a source's pins, if it has any.

@@ -13,7 +13,18 @@ const FLOORS: [&[&str]; 9] = [
     &["source"],
     &["store"],
     &["postgres", "embedded"],
-    &["failpoint", "health", "json", "memory", "period", "setting", "task", "text", "zones"],
+    &[
+        "failpoint",
+        "health",
+        "json",
+        "keyring",
+        "memory",
+        "period",
+        "setting",
+        "task",
+        "text",
+        "zones",
+    ],
 ];
 
 /// A module's path within its crate.

@@ -8,7 +8,6 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use axum::Json;
 use axum::routing::post;
-use base64::Engine;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -46,6 +45,7 @@ pub async fn run(args: Args) -> Result<()> {
         listen: args.listen,
         agents: vec![AgentKind::Trigger, AgentKind::Action],
         token: None,
+        keys: crate::keyring::Given::throw_away(),
         actions: Default::default(),
         limits: Default::default(),
         site: Default::default(),
@@ -73,9 +73,7 @@ async fn show(service: &Service, seconds: Option<u32>) -> Result<()> {
     )?;
 
     let (receiver_url, mut webhooks, _receiver) = receiver().await?;
-    let secret = base64::engine::general_purpose::STANDARD.encode(rand::random::<[u8; 32]>());
-    let action =
-        json!({"kind": "webhook", "url": receiver_url, "secret": format!("whsec_{secret}")});
+    let action = json!({"kind": "webhook", "url": receiver_url});
     client.json(client.request(Method::PUT, &["actions", "notify"]).json(&action)).await?;
     for (name, source) in RULES {
         let rule = client.json(client.request(Method::PUT, &["rules", name]).body(source)).await?;

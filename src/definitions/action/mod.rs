@@ -7,6 +7,7 @@ mod guard;
 mod handling;
 pub mod nats;
 mod query;
+mod secrets;
 mod sql;
 mod statement;
 pub mod template;
@@ -25,12 +26,13 @@ pub use guard::Guard;
 pub use handling::{Handling, Retry};
 pub use nats::Nats;
 pub use query::QueryAction;
+pub use secrets::Reader;
 pub use sql::{Sql, Suspects};
 pub use statement::Statement;
 pub use webhook::Webhook;
 
-use self::webhook::HIDDEN;
-use crate::setting::Setting;
+use crate::keyring::{Keyring, Secrets};
+use crate::setting::MASK;
 use crate::store::actions::{self, StoredAction};
 
 const KINDS: &str = "webhook, sql, email, query, nats";
@@ -90,7 +92,7 @@ impl Action {
 
     /// Whether a value only stands for a secret.
     pub fn is_masked(value: &Value) -> bool {
-        *value == HIDDEN
+        *value == MASK
     }
 
     /// Reads and checks what a user sent. Secrets that it leaves out come from `before`. An error
@@ -107,8 +109,13 @@ impl Action {
                 members.entry(name).or_insert_with(|| secret.clone());
             }
         }
+        if members.get("kind").is_some_and(|kind| kind == "webhook") {
+            members.entry("secret").or_insert_with(|| webhook::generate_secret().into());
+        }
         let has_headers = members.contains_key("headers");
         let mut action = Self::from_members(members)?;
+        action.refuse_sealed(before)?;
+        action.restore_url(before)?;
         action.handling.validate()?;
         match &mut action.kind {
             Kind::Webhook(webhook) => {
@@ -120,7 +127,7 @@ impl Action {
                     Some(before) if !has_headers => webhook.keep_headers(before),
                     _ => webhook.restore_headers(before)?,
                 }
-                webhook.validate()
+                webhook.validate(before)
             }
             Kind::Sql(sql) => sql.validate(),
             Kind::Email(email) => email.validate(),
@@ -130,6 +137,12 @@ impl Action {
         Ok(action)
     }
 
+    /// With the secrets that `keyring` opens as text.
+    pub fn opened(stored: &StoredAction, keyring: &Keyring) -> sqlx::Result<Self> {
+        Ok(keyring.open(Self::of(stored)?))
+    }
+
+    /// With its secrets sealed.
     pub fn of(stored: &StoredAction) -> sqlx::Result<Self> {
         let unreadable = || format!("cannot read the stored action {:?}", stored.name);
         Self::from_stored(&stored.definition)
@@ -141,27 +154,9 @@ impl Action {
         Self::from_members(serde_json::from_str(text).ok()?).ok()
     }
 
-    /// Takes out every secret that was given outright, and names the members that held one.
-    pub fn hide_secrets(&mut self) -> Vec<String> {
-        let mut headers = Vec::new();
-        let secrets = match &mut self.kind {
-            Kind::Webhook(webhook) => {
-                headers = webhook.hide_headers();
-                vec![
-                    ("secret", &mut webhook.secret),
-                    ("previous_secret", &mut webhook.previous_secret),
-                ]
-            }
-            Kind::Email(email) => vec![("password", &mut email.password)],
-            Kind::Nats(nats) => {
-                vec![("password", &mut nats.password), ("credentials", &mut nats.credentials)]
-            }
-            Kind::Sql(_) | Kind::Query(_) => Vec::new(),
-        };
-        let hide = |(name, secret): (_, &mut Option<Setting>)| {
-            secret.take_if(|secret| matches!(secret, Setting::Text(_))).map(|_| name)
-        };
-        secrets.into_iter().filter_map(hide).map(String::from).chain(headers).collect()
+    /// For a webhook, whether it has a secret to sign with.
+    pub fn is_signed(&self) -> Option<bool> {
+        if let Kind::Webhook(webhook) = &self.kind { Some(webhook.secret.is_some()) } else { None }
     }
 
     /// How many arguments a call must give, if the action cares.

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use base64::Engine;
-use base64::prelude::BASE64_STANDARD_NO_PAD;
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
 use hmac::{Hmac, KeyInit};
+use rand::Rng;
 use reqwest::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
@@ -13,7 +14,7 @@ use utoipa::ToSchema;
 
 use super::guard::Guard;
 use super::template::{self, Format};
-use crate::setting::Setting;
+use crate::setting::{MASK, Setting};
 
 const OUR_HEADERS: &[&str] = &[
     "webhook-id",
@@ -25,8 +26,8 @@ const OUR_HEADERS: &[&str] = &[
     "host",
 ];
 
-/// Stands for a header's value in replies. Put back, it keeps that value.
-pub(super) const HIDDEN: &str = "********";
+/// The least that the Standard Webhooks specification allows.
+const SHORTEST_SECRET: usize = 24;
 
 /// Any other header may carry a credential.
 const PLAIN_HEADERS: &[&str] = &["accept", "content-type", "user-agent"];
@@ -35,9 +36,10 @@ const PLAIN_HEADERS: &[&str] = &["accept", "content-type", "user-agent"];
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
+    /// Below the role `admin`, its path and query come back as `********`, which keeps them when put.
     pub url: Setting,
-    /// `whsec_` and base64. Left out, the stored one is kept; null removes it. Without one,
-    /// requests are not signed.
+    /// `whsec_` and the base64 of 24 bytes or more. Left out, the stored one is kept, or one is
+    /// made. With null, requests are not signed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<Setting>,
     /// A second secret to sign with while receivers move to `secret`. Null removes it.
@@ -52,7 +54,7 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    pub(super) fn validate(&self) -> Result<(), String> {
+    pub(super) fn validate(&self, before: Option<&Self>) -> Result<(), String> {
         self.url.validate("url", |text| {
             let url = parse_url(no_template(text)?)?;
             match url.username().is_empty() && url.password().is_none() {
@@ -64,7 +66,15 @@ impl Webhook {
             }
         })?;
         for (field, secret) in self.secrets() {
-            secret.validate(field, parse_secret)?;
+            // A short one that is stored goes on signing, also while receivers move away from it.
+            let is_stored = before.is_some_and(|it| it.secrets().any(|(_, old)| old == secret));
+            secret.validate(field, |text| match secret_bytes(text)?.len() {
+                length @ ..SHORTEST_SECRET if !is_stored => Err(format!(
+                    "must hold at least {SHORTEST_SECRET} bytes, and holds {length}; leave it out to \
+                     have one made, or use whsec_ and `openssl rand -base64 32`"
+                )),
+                _ => Ok(()),
+            })?;
         }
         if self.secret.is_none() && self.previous_secret.is_some() {
             return Err(
@@ -88,34 +98,16 @@ impl Webhook {
         self.url.validate("url", |text| guard.check(&parse_url(text)?))
     }
 
-    pub fn is_signed(&self) -> bool {
-        self.secret.is_some()
-    }
-
-    /// Masks the values that may be secrets, and gives back their fields.
-    pub(super) fn hide_headers(&mut self) -> Vec<String> {
-        let mut hidden = Vec::new();
-        for (name, value) in &mut self.headers {
-            if let Setting::Text(text) = value
-                && !is_plain(name)
-            {
-                *text = HIDDEN.to_owned();
-                hidden.push(format!("headers.{name}"));
-            }
-        }
-        hidden
-    }
-
     /// Takes over the headers that may hold a secret.
     pub(super) fn keep_headers(&mut self, before: &Self) {
         self.headers = before.headers.clone();
         self.headers.retain(|name, _| !is_plain(name));
     }
 
-    /// Undoes [`Self::hide_headers`].
+    /// Undoes the masking of their values.
     pub(super) fn restore_headers(&mut self, before: Option<&Self>) -> Result<(), String> {
         for (name, value) in &mut self.headers {
-            if matches!(value, Setting::Text(text) if text == HIDDEN) {
+            if matches!(value, Setting::Text(text) if text == MASK) {
                 let kept = before.and_then(|before| before.header(name)).cloned();
                 *value = kept.ok_or_else(|| {
                     format!("headers.{name}: there is no stored value to keep; give one")
@@ -136,7 +128,7 @@ impl Webhook {
         match self.header(CONTENT_TYPE.as_str()) {
             None => Ok(Format::Json),
             Some(Setting::Text(content_type)) => Format::of(content_type),
-            Some(Setting::Env { .. }) => Err("its Content-Type must be given outright".into()),
+            Some(_) => Err("its Content-Type must be given outright".into()),
         }
         .map_err(|reason| format!("body: {reason}"))
     }
@@ -147,11 +139,18 @@ impl Webhook {
     }
 }
 
+pub(super) fn generate_secret() -> String {
+    format!("whsec_{}", BASE64_STANDARD.encode(rand::rngs::OsRng.r#gen::<[u8; 32]>()))
+}
+
 pub fn parse_secret(text: &str) -> Result<Hmac<Sha256>, String> {
+    Hmac::new_from_slice(&secret_bytes(text)?).map_err(|error| error.to_string())
+}
+
+fn secret_bytes(text: &str) -> Result<Vec<u8>, String> {
     text.strip_prefix("whsec_")
         .and_then(|encoded| BASE64_STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).ok())
         .filter(|key| !key.is_empty())
-        .and_then(|key| Hmac::new_from_slice(&key).ok())
         .ok_or_else(|| {
             "must be whsec_ followed by base64, such as that of `openssl rand -base64 32`".into()
         })
@@ -177,7 +176,7 @@ fn no_template(text: &str) -> Result<&str, String> {
     }
 }
 
-fn is_plain(header: &str) -> bool {
+pub(super) fn is_plain(header: &str) -> bool {
     PLAIN_HEADERS.contains(&header.to_ascii_lowercase().as_str())
 }
 

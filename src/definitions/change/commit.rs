@@ -12,6 +12,7 @@ use crate::catalog::Resolver;
 use crate::catalog::hierarchy::encode;
 use crate::definitions::kind::Kind;
 use crate::definitions::{Error, Registry, uses};
+use crate::keyring::Secrets;
 use crate::source::database::Database;
 use crate::store::{actions, named, sources, streams};
 use crate::{firing, postgres};
@@ -108,8 +109,10 @@ impl Staging<'_> {
         // Actions come last. Writing one holds up every firing, and a shard that waits to store a
         // firing holds the row that an edit of its rules locks.
         for (name, action) in &outcome.changed_actions {
-            let row = actions::put(&mut edit.tx, name, &encode(action)?, action.handling.limits())
-                .await?;
+            let sealed = plan.registry.keyring().seal(action.clone()).map_err(sqlx::Error::Io)?;
+            let (text, needs, limits) =
+                (encode(&sealed)?, sealed.needs(), action.handling.limits());
+            let row = actions::put(&mut edit.tx, name, (&text, &needs), limits).await?;
             outcome.stored.actions.insert(name.clone(), row);
         }
         for key in plan.deleted.iter().filter(|key| key.kind == Kind::Action) {

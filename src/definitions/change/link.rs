@@ -14,11 +14,13 @@ use crate::catalog::{self, Resolver, Review, warning};
 use crate::definitions::action::{Action, cycle};
 use crate::definitions::kind::{Key, Kind};
 use crate::definitions::{Error, stream, uses};
+use crate::keyring::Secrets;
 use crate::source::capture;
 use crate::source::site::PART;
 use crate::store::dispatches::Part;
+use crate::store::needs::{self, Need};
 use crate::store::rules::{self, StoredRule};
-use crate::store::{locks, sources};
+use crate::store::{actions, agents, locks, sources};
 
 const TAKES_ROWS: &str = "must take one argument and be no query";
 
@@ -325,7 +327,26 @@ impl Staging<'_> {
                 cycle::find(tx, &self.outcome.changed_actions, &[&key.name], &watches).await?;
             self.outcome.warnings.extend(cycle.map(|cycle| Warning::new(key, cycle)));
         }
+        self.warn_of_needs(key, action).await?;
         Ok(uses::of_action(action))
+    }
+
+    /// Warns of each key and variable that the action needs and a running action agent lacks.
+    async fn warn_of_needs(&mut self, key: &Key, action: &Action) -> sqlx::Result<()> {
+        let need = |need| Need { need, kind: actions::KIND.into(), name: key.name.clone() };
+        let sealed = self.plan.registry.keyring().seal(action.clone())?;
+        let all = Vec::from_iter(sealed.needs().into_iter().map(need));
+        if all.is_empty() {
+            return Ok(());
+        }
+        for unmet in needs::unmet(all, &agents::live(&mut *self.edit.tx).await?) {
+            let message =
+                format!("{}, so it leaves this action's deliveries waiting", unmet.cause());
+            self.outcome
+                .warnings
+                .push(Warning::new(key, warning(unmet.code(), message, &unmet.hint())));
+        }
+        Ok(())
     }
 
     /// The action of a name, as the set leaves it.

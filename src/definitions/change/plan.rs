@@ -89,7 +89,8 @@ impl<'a> Plan<'a> {
             },
             Change::Action(members) => {
                 let before = actions::get(&registry.pool, name).await?;
-                let before = before.as_ref().map(Action::of).transpose()?;
+                let before =
+                    before.map(|row| Action::opened(&row, registry.keyring())).transpose()?;
                 let action = registry.check_action(members.clone(), before.as_ref()).await?;
                 self.unchanged.extend((before.as_ref() == Some(&action)).then(|| key.clone()));
                 Draft::Action(Box::new(action))

@@ -55,7 +55,8 @@ impl<'a> Staging<'a> {
             // Storing an action holds up every firing, so that is left for the commit.
             Draft::Action(action) => {
                 let row = actions::get(tx, name).await?;
-                let before = row.as_ref().map(Action::of).transpose()?;
+                let keyring = self.plan.registry.keyring();
+                let before = row.as_ref().map(|row| Action::opened(row, keyring)).transpose()?;
                 if before.as_ref() != Some(&**action) {
                     self.outcome.changed_actions.insert(name.into(), (**action).clone());
                 } else {

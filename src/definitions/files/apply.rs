@@ -9,6 +9,7 @@ use crate::definitions::change::{Change, ChangeSet, Options, Warning};
 use crate::definitions::kind::{Key, Kind, versions_in_files};
 use crate::definitions::stored::Stored;
 use crate::definitions::{Error, Registry};
+use crate::keyring::Keyring;
 use crate::store;
 
 /// How often an apply starts again because someone else changed a definition meanwhile.
@@ -30,7 +31,10 @@ impl Registry {
 
             let (mut changes, mut warnings) = (wanted.clone(), Vec::new());
             for (key, change) in &mut changes {
-                warnings.extend(import(&stored, key, change).map_err(|error| error.within(key))?);
+                warnings.extend(
+                    import(self.keyring(), &stored, key, change)
+                        .map_err(|error| error.within(key))?,
+                );
             }
             let mut unlisted: Vec<_> =
                 basis.keys().filter(|key| !wanted.contains_key(key)).cloned().collect();
@@ -46,19 +50,28 @@ impl Registry {
             };
             warnings.append(&mut outcome.warnings);
             outcome.warnings = warnings;
-            return Ok(Applied::new(&stored, outcome, unlisted, options.dry_run)?);
+            return Ok(Applied::new(self.keyring(), &stored, outcome, unlisted, options.dry_run)?);
         }
         Err(Error::Outdated)
     }
 }
 
 /// Makes up for what a file loses: secrets, and the ends of its lines.
-fn import(stored: &Stored, key: &Key, change: &mut Change) -> Result<Vec<Warning>, Error> {
+fn import(
+    keyring: &Keyring,
+    stored: &Stored,
+    key: &Key,
+    change: &mut Change,
+) -> Result<Vec<Warning>, Error> {
     let is_same = |old: &str, new: &str| old.trim_end().lines().eq(new.trim_end().lines());
     let mut lacking = Vec::new();
     match change {
         Change::Action(body) => {
-            let before = stored.actions.get(&key.name).map(Action::of).transpose()?;
+            let before = stored
+                .actions
+                .get(&key.name)
+                .map(|row| Action::opened(row, keyring))
+                .transpose()?;
             lacking = secrets::import(body, before.as_ref())?;
         }
         Change::Event(text) => {
@@ -76,9 +89,15 @@ fn import(stored: &Stored, key: &Key, change: &mut Change) -> Result<Vec<Warning
         }
         _ => {}
     }
-    let warn = |field| {
+    let warn = |field: String| {
+        let start = match field.as_str() {
+            "secret" => {
+                format!("it signs with a new secret, which is at /v1/actions/{}/secret", key.name)
+            }
+            _ => format!("it runs without its {field}"),
+        };
         let message = format!(
-            "it runs without its {field}, which no export holds; put that once, or write it as \
+            "{start}, as no export holds one; put yours once, or write it as \
              {{\"env\": \"WATCHWORD_SECRET_NAME\"}}"
         );
         Warning::plain(key, message)

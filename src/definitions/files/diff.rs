@@ -7,9 +7,11 @@ use utoipa::ToSchema;
 
 use super::export::text;
 use super::{Members, secrets};
+use crate::definitions::action::Reader;
 use crate::definitions::change::{Outcome, Warning};
 use crate::definitions::kind::{Key, Kind};
 use crate::definitions::stored::Stored;
+use crate::keyring::Keyring;
 use crate::source::columns::Lists;
 
 #[derive(Serialize, ToSchema)]
@@ -39,6 +41,7 @@ struct Change {
 
 impl Applied {
     pub(super) fn new(
+        keyring: &Keyring,
         stored: &Stored,
         outcome: Outcome,
         unlisted: Vec<Key>,
@@ -49,7 +52,8 @@ impl Applied {
             body.insert("exact".into(), exact.into());
             body
         };
-        let (mut before, mut put) = (stored.export()?, outcome.stored.export()?);
+        let (mut before, mut put) =
+            (stored.export(keyring, Reader::File)?, outcome.stored.export(keyring, Reader::File)?);
         for (name, row) in &stored.rules {
             before.rules.insert(name.clone(), rule(&row.definition.source, &row.definition.exact));
         }
@@ -57,7 +61,7 @@ impl Applied {
             put.rules.insert(name.clone(), rule(source, exact));
         }
         for (name, action) in &outcome.changed_actions {
-            put.actions.insert(name.clone(), secrets::export(action.clone())?);
+            put.actions.insert(name.clone(), secrets::export(action.clone(), Reader::File)?);
         }
         let before = BTreeMap::from_iter(before.into_bodies());
         let mut after = before.clone();

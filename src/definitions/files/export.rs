@@ -8,8 +8,9 @@ use sqlx::PgConnection;
 use super::{Bodies, Definitions, FORMAT, Members, given, secrets};
 use crate::catalog::hierarchy::decode;
 use crate::definitions::Registry;
-use crate::definitions::action::Action;
+use crate::definitions::action::{Action, Reader};
 use crate::definitions::stored::Stored;
+use crate::keyring::Keyring;
 use crate::source::columns::Lists;
 use crate::source::site::PART;
 use crate::store;
@@ -18,8 +19,8 @@ use crate::store::tahs::StoredTah;
 
 impl Registry {
     /// The definitions of one moment.
-    pub async fn export(&self) -> sqlx::Result<Definitions> {
-        Stored::load(&mut *store::snapshot(&self.pool).await?).await?.export()
+    pub async fn export(&self, reader: Reader) -> sqlx::Result<Definitions> {
+        Stored::load(&mut *store::snapshot(&self.pool).await?).await?.export(self.keyring(), reader)
     }
 }
 
@@ -45,7 +46,7 @@ impl Stored {
         })
     }
 
-    pub(super) fn export(&self) -> sqlx::Result<Definitions> {
+    pub(super) fn export(&self, keyring: &Keyring, reader: Reader) -> sqlx::Result<Definitions> {
         fn each<T>(
             rows: &BTreeMap<String, T>,
             body: impl Fn(&T) -> sqlx::Result<Members>,
@@ -55,7 +56,9 @@ impl Stored {
         Ok(Definitions {
             format: Some(FORMAT),
             sources: each(&self.sources, |row| Ok(Lists::of(row).members()))?,
-            actions: each(&self.actions, |row| secrets::export(Action::of(row)?))?,
+            actions: each(&self.actions, |row| {
+                secrets::export(Action::opened(row, keyring)?, reader)
+            })?,
             profiles: each(&self.profiles, |row| Ok(given(decode(&row.controls)?)))?,
             tahs: each(&self.tahs, tah)?,
             concepts: each(&self.concepts, |row| Ok(given(decode(&row.definition)?)))?,

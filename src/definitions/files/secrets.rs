@@ -5,11 +5,14 @@ use serde_json::Value;
 use super::{Members, given};
 use crate::catalog::hierarchy::{decode, encode};
 use crate::definitions::Error;
-use crate::definitions::action::Action;
+use crate::definitions::action::{Action, Reader};
 
-pub(super) fn export(mut action: Action) -> sqlx::Result<Members> {
-    let hidden = action.hide_secrets();
+pub(super) fn export(mut action: Action, reader: Reader) -> sqlx::Result<Members> {
+    let (is_signed, hidden) = (action.is_signed(), action.hide_secrets(reader));
     let mut body = members(&action)?;
+    if is_signed == Some(false) {
+        body.insert("secret".into(), Value::Null);
+    }
     body.retain(|name, _| !matches!(name.as_str(), "parameters" | "writes"));
     if !hidden.is_empty() {
         body.insert("hidden".into(), hidden.into());
@@ -37,8 +40,11 @@ pub(super) fn import(body: &mut Members, before: Option<&Action>) -> Result<Vec<
         };
         lacking.extend(is_lacking.then(|| field.to_owned()));
     }
+    // No action runs without its URL, so that is never among those that are only warned of.
+    let url = hidden.iter().filter_map(Value::as_str).filter(|field| *field == "url");
     if let Err(why) = Action::from_request(body.clone(), before)
-        && let Some(field) = lacking.iter().find(|field| why.contains(*field))
+        && let Some(field) =
+            lacking.iter().map(String::as_str).chain(url).find(|field| why.contains(field))
     {
         return Err(Error::Invalid(format!("{why}; no export holds the {field}")));
     }

@@ -9,7 +9,7 @@ use crate::harness::TOKEN;
 fn allowed(method: &str, route: &str) -> &'static [&'static str] {
     let segments = Vec::from_iter(route.trim_start_matches("/v1").split('/').skip(1));
     match (method, segments.as_slice()) {
-        (_, ["tokens", ..]) => &[],
+        (_, ["tokens", ..] | ["actions", _, "secret"]) => &[],
         ("get", _) | ("post", ["check" | "sync"] | ["rules", _, "explain"]) => {
             &["viewer", "operator"]
         }

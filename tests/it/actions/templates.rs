@@ -64,7 +64,7 @@ async fn a_bad_webhook_is_refused_with_the_reason() {
         (json!({"body": "{{ row }}"}), "no value called row"),
         (json!({"body": "Hello {{ rule }}"}), "not JSON"),
         (json!({"body": "", "headers": {"content-type": "text/csv"}}), "text/csv"),
-        (json!({"previous_secret": SECRET}), "needs a secret"),
+        (json!({"secret": null, "previous_secret": SECRET}), "needs a secret"),
         (json!({"rate_limit": "0 per second"}), "rate_limit: "),
         (json!({"rate_limit": "1 per week"}), "at least 1 per day"),
     ] {

@@ -99,7 +99,7 @@ async fn no_secret_is_exported_and_none_is_lost() {
     dir.write("actions/hook.json", &text);
     server.delete("/v1/actions/hook").await.expect(204);
     let warned = dir.run(&server, "apply").await.ok().err;
-    assert!(warned.contains("without its secret") && warned.contains("headers.Authorization"));
+    assert!(warned.contains("signs with a new secret") && warned.contains("headers.Authorization"));
     assert!(export(&server).await["actions"]["hook"]["headers"]["Authorization"].is_null());
 }
 

@@ -13,7 +13,8 @@ use tempfile::NamedTempFile;
 
 use super::{Database, eventually};
 
-pub const TOKEN: &str = "test-admin-token";
+/// Also the key for secrets. A shorter one would be stretched at every start.
+pub const TOKEN: &str = "test-admin-token-of-a-good-length";
 
 /// How to start a server. `command` is open to any change.
 pub struct Launch {
@@ -28,9 +29,12 @@ impl Launch {
             .arg("serve")
             .env_remove("DATABASE_URL")
             .env_remove("RUST_LOG")
+            .env_remove("WATCHWORD_KEY")
+            .env_remove("WATCHWORD_OLD_KEY")
             .env_remove("WATCHWORD_LOG");
         command
             .env("WATCHWORD_TOKEN", TOKEN)
+            .env("WATCHWORD_DATA_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/data"))
             .env("WATCHWORD_LISTEN", "127.0.0.1:0")
             .env("NO_PROXY", "127.0.0.1");
         // Reading the system's certificates is a third of a start. This one has signed nothing.

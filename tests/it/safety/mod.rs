@@ -1,3 +1,4 @@
 //! What the defaults keep from going wrong.
 
 mod hidden;
+mod secrets;

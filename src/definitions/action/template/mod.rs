@@ -69,6 +69,18 @@ pub fn is_template(text: &str) -> bool {
     text.contains("{{") || text.contains("{%")
 }
 
+/// The variables that it names outright, as in `env('WATCHWORD_SECRET_KEY')`.
+pub fn variables(template: &str) -> Vec<String> {
+    let named = |(at, _)| {
+        let (before, rest) = template.split_at(at);
+        let (name, after) = rest.split_once(['\'', '"'])?;
+        let call = before.strip_suffix(['\'', '"'])?.trim_end().strip_suffix('(')?;
+        let is_call = call.trim_end().ends_with("env") && after.trim_start().starts_with(')');
+        is_call.then(|| name.to_owned())
+    };
+    template.match_indices(setting::PREFIX).filter_map(named).collect()
+}
+
 fn fill(
     template: &str,
     format: Format,

@@ -130,3 +130,55 @@ async fn the_fixture_of_every_version_opens_whole() {
         assert_eq!(world.database.count("SELECT sum(n) FROM done").await, 13);
     }
 }
+
+#[tokio::test]
+async fn the_secrets_of_the_first_release_are_encrypted_and_sign_as_before() {
+    const SHORT: &str = "whsec_c2hvcnQ=";
+    let (database, receiver) = (Database::new().await, Receiver::start(&[]).await);
+    database.execute(&std::fs::read_to_string(format!("{FIXTURES}/0.1.0.sql")).unwrap()).await;
+    // What that release stores for a URL and a header that are given outright, and other secrets.
+    let (url, other) = (format!("{}/hunter2", receiver.url), Database::new().await.url);
+    let outright = format!(
+        r#"UPDATE watchword.actions SET definition = replace(replace(definition,
+               '{{"env":"WATCHWORD_SECRET_URL"}}', '"{url}"'), '"headers":{{}}', '"headers":{{"X-Key":"hunter2"}}');
+           INSERT INTO watchword.actions (name, definition, concurrency, ordered)
+           SELECT new, replace(definition, '"secret":"{SECRET}",', secret), concurrency, ordered
+           FROM watchword.actions, (VALUES ('unsigned', ''), ('short', '"secret":"{SHORT}",')) v (new, secret)
+           WHERE name = 'hook';
+           INSERT INTO watchword.sources (name, definition)
+           VALUES ('other', '{{"url":"{other}?password=hunter2","read_only":true}}');
+           ANALYZE watchword.actions, watchword.sources"#
+    );
+    database.execute(&outright).await;
+    let plain = "SELECT count(*) FROM (SELECT a::text FROM watchword.actions a
+        UNION ALL SELECT s::text FROM watchword.sources s
+        UNION ALL SELECT p::text FROM pg_stats p WHERE schemaname = 'watchword') t (row)
+        WHERE row ~ 'hunter2|whsec_|127.0.0.1'";
+    assert_eq!(database.count(plain).await, 6);
+
+    let server = launch(PROGRAM, &database).start().await;
+    assert_eq!(database.count(plain).await, 0);
+    let pending = receiver.wait_for(2).await;
+    assert!(pending.iter().all(|it| it.verified && it.headers["x-key"] == "hunter2"));
+    server.get("/v1/sources/other/doctor").await.expect(200);
+    for (name, version) in [("hook", 2), ("unsigned", 1), ("short", 1)] {
+        let path = format!("/v1/actions/{name}");
+        let action = server.get(&path).await.expect(200);
+        assert_eq!((&action["version"], &action["url"]), (&json!(version), &json!(url)));
+        assert_eq!(server.put(&path, action.clone()).await.expect(200), action);
+    }
+    let mut rotating = server.get("/v1/actions/short").await.expect(200);
+    (rotating["secret"], rotating["previous_secret"]) = (SECRET.into(), SHORT.into());
+    server.put("/v1/actions/short", rotating).await.expect(200);
+    for name in ["unsigned", "short"] {
+        let count = receiver.wait_for(0).await.len();
+        server.post(&format!("/v1/actions/{name}/invoke"), json!({})).await;
+        let sent = &receiver.wait_for(count + 1).await[count];
+        let short = standardwebhooks::Webhook::new(SHORT).unwrap();
+        let is_signed = short.verify(sent.text.as_bytes(), &sent.headers).is_ok();
+        assert_eq!(
+            [is_signed, sent.headers.contains_key("webhook-signature")],
+            [name == "short"; 2]
+        );
+    }
+}
