@@ -111,6 +111,13 @@ pub fn server_url(text: &str, schemes: &[&str]) -> Result<Url, String> {
     })
 }
 
+/// Whether a URL leads to this machine alone.
+pub fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost")
+        || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
 fn check_name(name: &str) -> Result<(), String> {
     if name.starts_with(PREFIX)
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')

@@ -7,6 +7,8 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 use url::Url;
 
+use crate::setting::is_loopback;
+
 #[derive(clap::Args)]
 #[group(id = "client")]
 pub struct Args {
@@ -46,7 +48,9 @@ pub struct Refused {
 
 impl Client {
     pub fn new(url: Url, token: Option<String>) -> Result<Self> {
-        let http = reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).build()?;
+        let builder = reqwest::Client::builder().connect_timeout(Duration::from_secs(5));
+        // A proxy from the environment would get the token, and could not reach this machine.
+        let http = if is_loopback(&url) { builder.no_proxy() } else { builder }.build()?;
         Ok(Self { http, url, token })
     }
 

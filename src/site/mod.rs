@@ -5,7 +5,7 @@ mod uplink;
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use url::Url;
 use watchword_engine::sources;
 
@@ -13,6 +13,7 @@ pub use answer::answer;
 pub use uplink::Uplink;
 
 use crate::postgres::Error;
+use crate::setting::is_loopback;
 use crate::source::site::{Site, options};
 
 /// What makes a process a site.
@@ -53,6 +54,11 @@ impl Options {
             std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
         };
         let credentials = self.parent_credentials.as_ref().map(read).transpose()?;
+        ensure!(
+            credentials.is_some() || !url.username().is_empty() || is_loopback(&url),
+            "--parent has no login, and whoever can reach an open broker could read this site's \
+             tables; give the broker a user and put that in the URL, or give --parent-credentials"
+        );
         let options = || options(&url, credentials.as_deref());
         match Site::with(options()?, &url, name).await {
             Err(Error::Connection(why)) => {

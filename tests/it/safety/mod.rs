@@ -1,4 +1,5 @@
 //! What the defaults keep from going wrong.
 
+mod defaults;
 mod hidden;
 mod secrets;

@@ -170,8 +170,8 @@ async fn with_the_wrong_key_all_waits_until_the_old_one_is_given() {
 async fn after_a_lost_key_what_is_put_again_sends_what_waited() {
     let (world, mut server) = World::new(&[("WATCHWORD_KEY", FIRST)]).await;
     let other = Database::new().await;
-    other.execute("CREATE TABLE t (n int)").await;
-    let source = json!({"url": other.url});
+    other.execute("CREATE TABLE t (n int, notes text)").await;
+    let source = json!({"url": other.url, "exclude_columns": ["t.notes"]});
     server.put("/v1/sources/other", source.clone()).await.expect(201);
     server
         .put("/v1/rules/far", json!({"source": "ON INSERT ON other:t DO hook"}))
