@@ -98,6 +98,8 @@ function attention({ attention: items, rules }) {
 
 /** The page on which a matter can be looked into. @param {string} kind @param {string | null} subject */
 function placeOf(kind, subject) {
+  if (kind === "withheld_firings")
+    return href("firings", "", { rule: subject ?? "", withheld: "gap" });
   if (kind.includes("dead"))
     return href("deliveries", "", { state: "dead", action: subject ?? "" });
   if (kind.includes("deliver"))

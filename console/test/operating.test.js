@@ -50,6 +50,33 @@ test("a dead delivery needs attention, and is retried", async (t) => {
   await sees(page, "2 attempts");
 });
 
+test("a firing that rests on a gap needs attention, and is replayed or dismissed", async (t) => {
+  await sql("CREATE TABLE asks (k int); CREATE TABLE answers (k int); CREATE TABLE done (k int)");
+  await api("PUT", "/v1/actions/note", { kind: "sql", sql: "INSERT INTO done VALUES ($1)" });
+  await api("PUT", "/v1/rules/unanswered", {
+    source: `ON INSERT ON asks FOLLOWED-BY NOT INSERT ON answers FOR 1 second PER k DO note[asks.k]`,
+  });
+  await sql(`BEGIN; INSERT INTO asks VALUES (1), (2), (3);
+    SET LOCAL watchword.capture = off; INSERT INTO answers VALUES (1); COMMIT`);
+  const page = await open(t, "rules/unanswered");
+  await page.getByRole("link", { name: /Withheld for a gap\s*3/ }).click();
+  await page.locator("a[data-key]").first().click();
+  await sees(page, "may have been missed");
+  await button(page, "Replay").click();
+  await button(page.getByRole("dialog"), "Replay").click();
+  await sees(page, "replayed");
+  await sees(region(page, "Deliveries"), "delivered");
+
+  await page.getByRole("link", { name: "Overview" }).click();
+  const notice = page.getByRole("status").filter({ hasText: "has withheld 2 firings" });
+  await notice.getByRole("link", { name: "Open" }).click();
+  await button(page, "Dismiss all").click();
+  await sees(page, "Dismiss 2 firings?");
+  await button(page.getByRole("dialog"), "Dismiss").click();
+  await page.getByRole("cell", { name: "dismissed" }).nth(1).waitFor();
+  await api("DELETE", "/v1/rules/unanswered");
+});
+
 test("a stream's slots are drawn as its messages arrive", async (t) => {
   await api("PUT", "/v1/streams/field", {});
   const page = await open(t, "streams");

@@ -10,6 +10,7 @@ mod doctor;
 mod files;
 mod logging;
 mod receive;
+mod replay;
 mod serve;
 mod signals;
 mod status;
@@ -53,6 +54,10 @@ enum Command {
     Status(status::Args),
     /// Follow firings as they happen
     Tail(tail::Args),
+    /// Run the actions of past firings now, such as those that were withheld
+    Replay(replay::Args),
+    /// Let withheld firings go without running their actions
+    Dismiss(replay::DismissArgs),
     /// Receive webhooks, and print them
     Receive(receive::Args),
     /// Generate, show and edit TAHs
@@ -96,6 +101,8 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Backtest(args) => backtest::run(args).await,
             Command::Status(args) => status::run(args).await,
             Command::Tail(args) => tail::run(args).await,
+            Command::Replay(args) => replay::replay(args).await,
+            Command::Dismiss(args) => replay::dismiss(args).await,
             Command::Receive(args) => receive::run(args).await,
             Command::Tah(args) => tah::run(args).await,
             Command::Doctor(args) => doctor::run(args).await,

@@ -25,6 +25,10 @@ pub struct Args {
     #[arg(long)]
     key: Option<String>,
 
+    /// Only those that were withheld for this reason, such as gap or paused
+    #[arg(long, value_name = "REASON")]
+    withheld: Option<String>,
+
     /// Start after the firing with this id, or with 0 at the oldest [default: now]
     #[arg(long, value_name = "ID")]
     after: Option<String>,
@@ -75,7 +79,8 @@ impl Tail {
     }
 
     async fn connect(&mut self) -> Result<Response> {
-        let query = [("rule", &self.args.rule), ("key", &self.args.key), ("after", &self.last)];
+        let Args { rule, key, withheld, .. } = &self.args;
+        let query = [("rule", rule), ("key", key), ("withheld", withheld), ("after", &self.last)];
         let request = self.client.request(Method::GET, &["firings", "stream"]).query(&query);
         let response = self.client.send(request).await?;
         let start = response.headers().get(LAST_EVENT_ID).and_then(|id| id.to_str().ok());
@@ -128,8 +133,7 @@ fn summary(text: &str) -> String {
         if !items(&firing["key"]).is_empty() {
             parts.push(firing["key"].to_string());
         }
-        let marks = ["paused", "throttled"].into_iter().filter(|mark| firing[mark] == true);
-        parts.extend(marks.map(|mark| format!("({mark})")));
+        parts.extend(firing["withheld"].as_str().map(|reason| format!("({reason})")));
         if let Some(event) = items(&firing["events"]).last() {
             let row = if event["new"].is_null() { &event["old"] } else { &event["new"] };
             parts.push(format!("{} {} {row}", plain(&event["op"]), plain(&event["table"])));

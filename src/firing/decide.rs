@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::budget::Budgets;
 use super::repeats::Repeats;
 use super::{Firing, MaxRate};
+use crate::store::firings::Withheld;
 
 /// A cascade that branches would take for ever to reach `max_depth`. So from this depth on, a rule
 /// may fire as often in `DEEP_PERIOD` as `DEEP_CHAINS` chains of the full depth do.
@@ -33,6 +34,7 @@ pub enum Decision {
 /// Why a firing's actions are not run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
+    Gap,
     Paused,
     Throttled,
     NoActions,
@@ -45,6 +47,8 @@ pub enum Reason {
 pub fn decide(firing: &Firing, facts: &mut Facts<'_>) -> Decision {
     use Decision::{Act, Delay, Withhold};
     match firing {
+        // First, so that replaying what a pause held back runs nothing that may be false.
+        _ if firing.is_in_gap => Withhold(Reason::Gap),
         _ if firing.body.paused => Withhold(Reason::Paused),
         _ if firing.body.throttled => Withhold(Reason::Throttled),
         _ if firing.calls.is_empty() => Withhold(Reason::NoActions),
@@ -96,11 +100,27 @@ pub struct Warning {
 }
 
 impl Decision {
-    /// What its rule warns of. A firing that is withheld with a warning gets dead deliveries, so
-    /// a stop that was wrong loses nothing. One that is withheld as the rule asks gets none.
+    /// What the firing shows. One with no actions has none to withhold.
+    pub fn withheld(self) -> Option<Withheld> {
+        match self {
+            Self::Act | Self::Delay(_) | Self::Withhold(Reason::NoActions) => None,
+            Self::Withhold(Reason::Gap) => Some(Withheld::Gap),
+            Self::Withhold(Reason::Paused) => Some(Withheld::Paused),
+            Self::Withhold(Reason::Throttled) => Some(Withheld::Throttled),
+            Self::Withhold(Reason::MaxDepth | Reason::CascadeSize | Reason::MaxRate) => {
+                Some(Withheld::Loop)
+            }
+        }
+    }
+
+    /// What its rule warns of. A firing that is withheld with a warning gets dead deliveries, as a
+    /// limit may have stopped it by mistake. Any other that is withheld gets none.
     pub fn warning(self) -> Option<Warning> {
         let (code, message, advice) = match self {
-            Self::Act | Self::Withhold(Reason::Paused | Reason::Throttled | Reason::NoActions) => {
+            Self::Act
+            | Self::Withhold(
+                Reason::Gap | Reason::Paused | Reason::Throttled | Reason::NoActions,
+            ) => {
                 return None;
             }
             Self::Withhold(Reason::MaxDepth) => (
@@ -130,13 +150,18 @@ impl Decision {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::{Arc, LazyLock};
+
     use serde_json::json;
+    use watchword_engine::{Plan, compile};
 
     use super::*;
     use crate::firing::repeats::RowId;
     use crate::store::deliveries::Call;
 
     const SECOND: i64 = 1_000_000;
+    static PLAN: LazyLock<Arc<Plan>> =
+        LazyLock::new(|| compile("ON EVERY 1 hour DO a", &Default::default()).ok().unwrap().plan);
 
     #[derive(Default)]
     struct Rule(BTreeMap<String, Budgets>, Repeats);
@@ -167,6 +192,8 @@ mod tests {
             row: Some(RowId { before: row, after: row }),
             lane: None,
             calls: vec![Call { action: "a".into(), args: Vec::new(), queries: Vec::new() }],
+            is_in_gap: false,
+            plan: PLAN.clone(),
             max_depth: 32,
             max_rate,
         }
@@ -176,6 +203,9 @@ mod tests {
     fn the_first_reason_decides_and_spends_nothing_of_the_later() {
         let (mut rule, mut firing) = (Rule::default(), firing(MaxRate::Fixed(1, SECOND), 1, 0));
         (firing.body.paused, firing.body.throttled, firing.depth) = (true, true, 32);
+        firing.is_in_gap = true;
+        assert_eq!(rule.decide(&firing), Decision::Withhold(Reason::Gap));
+        firing.is_in_gap = false;
         assert_eq!(rule.decide(&firing), Decision::Withhold(Reason::Paused));
         firing.body.paused = false;
         assert_eq!(rule.decide(&firing), Decision::Withhold(Reason::Throttled));

@@ -1,13 +1,17 @@
 //! What a firing is, and whether it acts.
 //!
 //! A [`Firing`] is built from a detector's, or adopted from a site. [`store`] gathers the facts,
-//! lets [`decide::decide`] settle its fate, and appends it with its deliveries.
+//! lets [`decide::decide`] settle its fate, and appends it with its deliveries. A [`Replayer`]
+//! gives it new ones later.
 
 mod budget;
 mod decide;
 mod repeats;
+mod replay;
 mod store;
 mod sweep;
+
+use std::sync::Arc;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::Value;
@@ -19,12 +23,13 @@ use watchword_engine::row::parse_json;
 use watchword_engine::{Plan, Time, rfc3339};
 
 use self::repeats::RowId;
+pub use self::replay::Replayer;
 pub use self::store::store;
 pub use self::sweep::sweep;
 use crate::source::site::dispatch::Fired;
 use crate::store::clock;
 use crate::store::deliveries::{ArgQuery, Call};
-use crate::store::firings::{Body, Certainty, Term};
+use crate::store::firings::{Body, Certainty, Term, Withheld};
 use crate::store::rules::Revision;
 
 /// A match of a rule, with all that decides whether its actions run.
@@ -39,7 +44,10 @@ pub struct Firing {
     row: Option<RowId>,
     /// See [`Report::lane`].
     lane: Option<u8>,
+    /// Whether it rests on an absence that a gap may explain.
+    is_in_gap: bool,
     calls: Vec<Call>,
+    plan: Arc<Plan>,
     max_depth: i16,
     max_rate: MaxRate,
 }
@@ -64,7 +72,11 @@ enum MaxRate {
 
 impl Firing {
     /// Also gives the errors of the arguments that could not be evaluated.
-    pub fn new(found: &detect::Firing, plan: &Plan, origin: Origin<'_>) -> (Firing, Vec<Notice>) {
+    pub fn new(
+        found: &detect::Firing,
+        plan: &Arc<Plan>,
+        origin: Origin<'_>,
+    ) -> (Firing, Vec<Notice>) {
         let Report { key, lane, span, events, intervals, relations, steps, depth, calls, errors } =
             found.report(plan);
         let (revision, terms) = match origin {
@@ -79,6 +91,7 @@ impl Firing {
             certainty: if found.is_maybe { Certainty::Maybe } else { Certainty::Yes },
             throttled: found.throttled,
             paused: false,
+            withheld: found.throttled.then_some(Withheld::Throttled),
             fired_at: rfc3339(found.at),
             span: [span.0, span.1].map(date_time),
             events: events.iter().filter_map(|event| to_raw_value(event).ok()).collect(),
@@ -94,7 +107,9 @@ impl Firing {
             depth,
             row: events.last().and_then(|event| RowId::of(event, plan)),
             lane,
+            is_in_gap: found.is_in_gap,
             calls: calls.into_iter().map(call).collect(),
+            plan: Arc::clone(plan),
             max_depth: plan.max_depth(),
             max_rate: MaxRate::of(plan),
         };
@@ -105,8 +120,12 @@ impl Firing {
     }
 
     /// Makes a site's firing, already in our names and times, one of our rule's.
-    pub fn adopt(fired: Fired, plan: &Plan, revision: &Revision) -> serde_json::Result<Firing> {
-        let Fired { at, body, depth, calls } = fired;
+    pub fn adopt(
+        fired: Fired,
+        plan: &Arc<Plan>,
+        revision: &Revision,
+    ) -> serde_json::Result<Firing> {
+        let Fired { at, body, depth, calls, withheld_calls, is_in_gap } = fired;
         let body = Body { id: Ulid::generate().to_string(), ..serde_json::from_str(&body)? };
         let last = body.events.last().and_then(|event| parse_json(event.get()).ok());
         let mut firing = Firing {
@@ -116,7 +135,9 @@ impl Firing {
             depth,
             row: last.and_then(|event: Value| RowId::of(&event, plan)),
             lane: None,
-            calls,
+            is_in_gap,
+            calls: if calls.is_empty() { withheld_calls } else { calls },
+            plan: Arc::clone(plan),
             max_depth: plan.max_depth(),
             max_rate: MaxRate::of(plan),
             body,
@@ -138,8 +159,12 @@ impl Firing {
     pub fn into_fired(self, at: Time) -> Fired {
         let body = self.to_json();
         // A parent of version 0.1.0 runs whatever calls it is sent.
-        let calls = if self.body.throttled || self.body.paused { Vec::new() } else { self.calls };
-        Fired { at, body, depth: self.depth, calls }
+        let (calls, withheld_calls) =
+            match self.body.throttled || self.body.paused || self.is_in_gap {
+                true => (Vec::new(), self.calls),
+                false => (self.calls, Vec::new()),
+            };
+        Fired { at, body, depth: self.depth, calls, withheld_calls, is_in_gap: self.is_in_gap }
     }
 
     /// The object that users see.

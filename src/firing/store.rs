@@ -9,6 +9,7 @@ use sqlx::PgConnection;
 use super::Firing;
 use super::decide::{Decision, Facts, decide, needs_budgets};
 use super::repeats::Repeats;
+use super::replay::to_keep;
 use crate::catalog;
 use crate::store::deliveries::Start;
 use crate::store::firings::{self, NewFiring};
@@ -22,7 +23,7 @@ static REPEATS: LazyLock<Mutex<Repeats>> = LazyLock::new(Mutex::default);
 /// shard gets here, so its budgets have one writer.
 ///
 /// Call it in a `READ COMMITTED` transaction, as late as possible: other appends wait for its end.
-pub async fn store(tx: &mut PgConnection, all: &[Firing]) -> sqlx::Result<()> {
+pub async fn store(tx: &mut PgConnection, all: &mut [Firing]) -> sqlx::Result<()> {
     let limited = BTreeSet::from_iter(all.iter().filter(|it| needs_budgets(it)).map(Firing::rule));
     let mut budgets = BTreeMap::new();
     if !limited.is_empty() {
@@ -33,6 +34,9 @@ pub async fn store(tx: &mut PgConnection, all: &[Firing]) -> sqlx::Result<()> {
         let mut facts = Facts { budgets: &mut budgets, repeats: &mut repeats };
         all.iter().map(|firing| decide(firing, &mut facts)).collect()
     };
+    for (firing, decision) in all.iter_mut().zip(&decisions) {
+        firing.body.withheld = decision.withheld();
+    }
     if !budgets.is_empty() {
         firings::save_budgets(tx, &budgets).await?;
     }
@@ -45,11 +49,24 @@ pub async fn store(tx: &mut PgConnection, all: &[Firing]) -> sqlx::Result<()> {
             Decision::Delay(delay) => Some(Start::After(delay)),
             Decision::Withhold(_) => decision.warning().map(|warning| Start::Dead(warning.message)),
         };
-        let Firing { body, fired_at, depth, lane, calls, .. } = firing;
+        let Firing { body, fired_at, depth, lane, calls, plan, .. } = firing;
+        let kept = to_keep(plan, calls, true);
+        let pending = body.withheld.and_then(|_| to_keep(plan, calls, false));
         let deliveries = start.map(|start| (calls.as_slice(), start));
-        new.push(NewFiring { body, fired_at: *fired_at, depth: *depth, lane: *lane, deliveries });
+        new.push(NewFiring {
+            body,
+            fired_at: *fired_at,
+            depth: *depth,
+            lane: *lane,
+            deliveries,
+            kept,
+            pending,
+        });
     }
     for ((rule, decision), count) in counts {
+        if let Some(reason) = decision.withheld() {
+            progress::count_withheld(tx, rule, reason, count as i64).await?;
+        }
         report(tx, rule, decision, count).await?;
     }
     firings::append(tx, &new).await

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio_util::task::AbortOnDropHandle;
 use watchword_engine::Time;
+use watchword_engine::detect::Gap;
 
 use crate::postgres::Error;
 use crate::source::site::dispatch::Standing;
@@ -180,6 +181,10 @@ impl Lane {
     pub fn reached(&self) -> Option<Time> {
         let next = self.batch.items.front().and_then(|item| item.content.change());
         next.map(|change| change.written).or_else(|| self.first())
+    }
+
+    pub fn take_gaps(&mut self) -> Vec<Gap> {
+        std::mem::take(&mut self.batch.gaps)
     }
 
     pub fn pop(&mut self) -> Option<Item> {

@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::timeout;
 use watchword_engine::Time;
+use watchword_engine::detect::Gap;
 
 use super::lane::{Lane, POLL};
 use crate::postgres::Error;
@@ -24,6 +25,10 @@ pub struct Merge {
 /// What can be judged now.
 pub struct Turn {
     pub items: Vec<Item>,
+    /// When changes may have been missed. They are to be known before any item is judged.
+    pub gaps: Vec<Gap>,
+    /// Whether every source answers.
+    pub is_whole: bool,
     /// All that is older has been taken.
     pub watermark: Option<Time>,
     /// What the logs lack after the items, by source. One that is left behind is not among them.
@@ -78,6 +83,7 @@ impl Merge {
 
     /// Takes the items that no source can still precede.
     pub(super) fn take(&mut self, max_wait: Duration) -> Turn {
+        let mut gaps = Vec::from_iter(self.lanes.iter_mut().flat_map(Lane::take_gaps));
         self.lanes.iter_mut().for_each(Lane::settle);
         let mut items = self.pass_the_silent(max_wait);
         loop {
@@ -97,7 +103,21 @@ impl Merge {
         let standings = self.lanes.iter().enumerate();
         let standings = standings.filter_map(|(at, lane)| Some((at, lane.standing.clone()?)));
         let is_caught_up = self.lanes.iter().all(Lane::is_caught_up);
-        Turn { items, watermark, writers, is_caught_up, standings: standings.collect() }
+        // The rows of a source that is left behind will be judged out of order. So it is in doubt
+        // both whether they answer a wait, and whether the others' rows answer one that they begin.
+        let to = self.watermark.max(items.last().map(|item| item.time)).unwrap_or_default();
+        let passed = self.lanes.iter().filter(|lane| lane.is_passed);
+        gaps.extend(passed.map(|lane| Gap::of_all(lane.reached().unwrap_or_default(), to)));
+        let is_whole = self.lanes.iter().all(|lane| !lane.is_passed && lane.trouble.is_none());
+        Turn {
+            items,
+            gaps,
+            is_whole,
+            watermark,
+            writers,
+            is_caught_up,
+            standings: standings.collect(),
+        }
     }
 
     /// Gives an error for each source that is left behind now.

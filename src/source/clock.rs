@@ -105,6 +105,12 @@ impl Clock {
         self.offsets.map_or((time, stamp), |(_, offset)| offset.convert(&self.source, time, stamp))
     }
 
+    /// The stretch of our time that surely holds one of its own.
+    pub fn widen(&self, from: Time, to: Time) -> (Time, Time) {
+        let [(from, early), (to, late)] = [from, to].map(|at| self.convert(at, Stamp::default()));
+        (from - early.error, to + late.error)
+    }
+
     /// Says that the source has been read up to a time of its own.
     pub fn watermark(&self, time: Time, as_of: Option<Instant>) -> Watermark {
         let (time, Stamp { error, .. }) = self.convert(time, Stamp::default());

@@ -8,12 +8,14 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
+use watchword_engine::detect::Gap;
 use watchword_engine::{Change, Op, Time};
 
 use super::database::{Audience, TableName};
 use super::site::dispatch::{Fired, Noted, Standing};
 use super::{Logged, Position, Writers};
 use crate::postgres::Error;
+use crate::store::clock;
 
 /// One ordered supply of changes. The runner has at most one call under way.
 pub trait Source: Send {
@@ -65,6 +67,8 @@ pub struct Interest {
     pub tables: BTreeMap<String, Vec<TableName>>,
     /// Those of them whose present rows matter, and not only their changes.
     pub followed: BTreeMap<String, Vec<TableName>>,
+    /// Those of them of which a missed change can make a firing false.
+    pub awaited: BTreeMap<String, Vec<TableName>>,
     /// For each source, those tables as each rule with several of them names them.
     pub named: BTreeMap<String, BTreeSet<Vec<TableName>>>,
     /// The statements that are events, each with whether its rows are read.
@@ -85,6 +89,9 @@ pub struct Deadline {
 #[derive(Default)]
 pub struct Batch {
     pub items: VecDeque<Item>,
+    /// When changes may have been missed. Each comes no later than the first item or watermark that
+    /// lies beyond its start, and may come again.
+    pub gaps: Vec<Gap>,
     /// The position before the items, which [`Position::stop_after`] can move among them.
     pub start: Option<Position>,
     /// The position after them, if it has moved and can be resumed from.
@@ -194,6 +201,7 @@ impl Batch {
         tracing::warn!("{message}");
         let time = demand.watermark;
         let items = [Item::error(time, None, message), Unlogged::ANYTHING.at(time, 0)].into();
-        Batch { items, end: Some(end), ..Batch::default() }
+        let gaps = vec![Gap::of_all(time, clock::now().timestamp_micros())];
+        Batch { items, gaps, end: Some(end), ..Batch::default() }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
+use watchword_engine::detect::Gap;
 use watchword_engine::{Change, Stamp, Time};
 
 use super::clock::clock_id;
@@ -77,6 +78,9 @@ impl Poll {
                 content: Content::Change(change.into()),
             }
         });
+        // Nothing says when such rows came, but every wait that is still open takes this in.
+        let is_lossy = !missed.is_empty() || polled.doubt.is_some();
+        let gap = is_lossy.then(|| Gap { table: Some(table.clone()), ..Gap::of_all(*at, ended) });
         let errors =
             missed.into_iter().chain(polled.doubt).map(|why| Item::error(ended, None, why));
         let is_due = polled.seen != *seen || began - self.stored_at > STORE_EVERY;
@@ -84,6 +88,7 @@ impl Poll {
         self.stored_at = if is_due { began } else { self.stored_at };
         Ok(Batch {
             items: items.chain(errors).collect(),
+            gaps: gap.into_iter().collect(),
             end: is_due.then(|| Position::Poll(self.position.clone())),
             watermark: polled.is_complete.then_some(Watermark { time: began, error: 0, as_of }),
             has_more: !polled.is_complete,

@@ -51,6 +51,7 @@ kinds! {
     MISSING_TRIGGER = "missing_trigger" "error",
     BROKEN_RULE = "broken_rule" "error",
     DEAD_DELIVERIES = "dead_deliveries" "error",
+    WITHHELD_FIRINGS = "withheld_firings" "warning",
     CAPTURE_GAP = "capture_gap" "warning",
     LAG = "lag" "warning",
     OPEN_TRANSACTION = "open_transaction" "warning",
@@ -193,6 +194,10 @@ impl List {
             let message = format!("a deadline of the rule {name:?} waits for {whom}");
             self.add(OPEN_TRANSACTION, name, message, super::ENDS_WAIT);
         }
+        if rule.in_gaps > 0 {
+            let (message, hint) = withheld_firings(name, rule.in_gaps);
+            self.add(WITHHELD_FIRINGS, name, message, &hint);
+        }
         if let Some(at) = rule.error_at {
             let message = format!(
                 "the rule {name:?} has had {}, the last at {}: {}",
@@ -238,6 +243,21 @@ impl List {
             self.add(FAILING_DELIVERIES, action, message, "/v1/deliveries?state=pending says why");
         }
     }
+}
+
+/// The message and the hint for a rule's firings that are withheld as `gap`.
+pub fn withheld_firings(rule: &str, n: i64) -> (String, String) {
+    let name = String::from_iter(url::form_urlencoded::byte_serialize(rule.as_bytes()));
+    let query = format!("?rule={name}&withheld=gap");
+    let message = format!(
+        "the rule {rule:?} has withheld {}, as it may have missed what it waited for",
+        count(n, "firing")
+    );
+    let hint = format!(
+        "check /v1/firings{query} against your tables; POST /v1/firings/replay{query} runs their \
+         actions, and /v1/firings/dismiss lets them go"
+    );
+    (message, hint)
 }
 
 fn count(n: i64, noun: &str) -> String {

@@ -40,6 +40,12 @@ pub async fn metrics(pool: &PgPool, home: &Database) -> Result<String, Error> {
         page.family(name, help);
         page.each("rule", facts.rules.iter().map(|rule| (&rule.name, value(rule))));
     }
+    page.family("firings_withheld_total", "Firings whose actions did not run, by the reason.");
+    for rule in &facts.rules {
+        for (reason, count) in rule.withheld.iter() {
+            page.sample(&[("rule", &rule.name), ("reason", reason)], count);
+        }
+    }
 
     page.family("deliveries", "Deliveries that are pending or dead.");
     for queue in &facts.queues {
@@ -59,10 +65,13 @@ pub async fn metrics(pool: &PgPool, home: &Database) -> Result<String, Error> {
 /// A metric's name, its help, and its value for a rule.
 type OfRule = (&'static str, &'static str, fn(&Rule) -> i64);
 
-const OF_RULES: [OfRule; 7] = [
+const OF_RULES: [OfRule; 8] = [
     ("rule_broken", "Whether the rule is broken.", |rule| is_broken(rule).into()),
     ("partial_matches", "Partial matches that the rule holds.", |rule| rule.partial_matches),
     ("waiting_events", "Events that wait out the rule's lateness.", |rule| rule.waiting_events),
+    ("gap_firings", "Firings withheld for a gap, and neither replayed nor dismissed.", |rule| {
+        rule.in_gaps
+    }),
     ("firings_total", "Firings.", |rule| rule.firings),
     ("late_events_total", "Events that came too late and were set aside.", |rule| rule.late),
     ("evaluation_errors_total", "Failed evaluations and other errors.", |rule| rule.errors),

@@ -13,6 +13,7 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+pub use attention::withheld_firings;
 pub use metrics::metrics;
 
 use watchword_engine::sources::HOME;

@@ -1,4 +1,4 @@
-//! Statements that only look around: the database's tables, and firings by id and over time.
+//! Statements that only look around: the database's tables, and firings over time.
 
 use std::collections::HashMap;
 
@@ -54,11 +54,6 @@ pub async fn tables(
                ORDER BY t.cursor";
     let (schemas, names) = only.unzip();
     query_as!(sql, after, limit, schemas, names).fetch_all(db).await
-}
-
-/// The body of the firing with this id.
-pub async fn firing(db: impl PgExecutor<'_>, id: &str) -> sqlx::Result<Option<String>> {
-    query_scalar!("SELECT body FROM watchword.firings WHERE id = $1", id).fetch_optional(db).await
 }
 
 /// How many firings each bucket of `step` seconds holds, numbered from `since`, and whether those

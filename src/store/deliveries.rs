@@ -109,7 +109,7 @@ pub enum Start<'a> {
     Dead(&'a str),
 }
 
-const AT_ONCE: Start<'static> = Start::After(Duration::ZERO);
+pub(super) const AT_ONCE: Start<'static> = Start::After(Duration::ZERO);
 
 pub(super) struct NewDelivery<'a> {
     pub id: Ulid,

@@ -7,10 +7,11 @@ use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
 use ulid::Ulid;
+use utoipa::ToSchema;
 use watchword_engine::Diagnostic;
 
 use super::deliveries::{self, Call, NewDelivery, Start};
@@ -28,6 +29,10 @@ pub struct NewFiring<'a> {
     /// What keeps the deliveries of different keys apart, where those are shown as hidden.
     pub lane: Option<u8>,
     pub deliveries: Option<(&'a [Call], Start<'a>)>,
+    /// JSON of the arguments that any replay is to use.
+    pub kept: Option<String>,
+    /// JSON of the others, which go once it is replayed or dismissed.
+    pub pending: Option<String>,
 }
 
 /// A firing as users see it. Its JSON is stored, served and sent as it is.
@@ -41,6 +46,8 @@ pub struct Body {
     pub certainty: Certainty,
     pub throttled: bool,
     pub paused: bool,
+    #[serde(default)]
+    pub withheld: Option<Withheld>,
     pub fired_at: String,
     pub span: [DateTime<Utc>; 2],
     /// Rows are most of a firing, and take far less room as text.
@@ -57,6 +64,34 @@ impl Body {
     pub fn to_json(&self) -> String {
         // Only a map whose keys are not text could fail.
         serde_json::to_string(self).unwrap_or_default()
+    }
+}
+
+/// Why a firing's actions did not run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, sqlx::Type)]
+#[serde(rename_all = "lowercase")]
+#[sqlx(type_name = "text", rename_all = "lowercase")]
+pub enum Withheld {
+    Paused,
+    Throttled,
+    Silenced,
+    Acknowledged,
+    /// It rests on an absence, in a time in which the event could have been missed.
+    Gap,
+    /// It was stopped at `max_depth` or `max_rate`.
+    Loop,
+}
+
+impl Withheld {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Paused => "paused",
+            Self::Throttled => "throttled",
+            Self::Silenced => "silenced",
+            Self::Acknowledged => "acknowledged",
+            Self::Gap => "gap",
+            Self::Loop => "loop",
+        }
     }
 }
 
@@ -88,11 +123,12 @@ pub async fn append(tx: &mut PgConnection, firings: &[NewFiring<'_>]) -> sqlx::R
     );
     // No row is numbered before the lock is had, as each is joined to it.
     let sql = "WITH new AS (
-                   INSERT INTO watchword.firings (id, rule, key_hash, fired_at, depth, body)
-                   SELECT id, rule, key_hash, fired_at, depth, body
+                   INSERT INTO watchword.firings (id, rule, key_hash, fired_at, depth, body, withheld, kept, pending)
+                   SELECT id, rule, key_hash, fired_at, depth, body, withheld, kept, pending
                    FROM pg_advisory_xact_lock($8),
-                        unnest($1::text[], $2::text[], $3::bytea[], $4::timestamptz[], $5::int2[], $6::text[])
-                        WITH ORDINALITY AS t (id, rule, key_hash, fired_at, depth, body, n)
+                        unnest($1::text[], $2::text[], $3::bytea[], $4::timestamptz[], $5::int2[], $6::text[],
+                               $9::text[], $10::text[], $11::text[])
+                        WITH ORDINALITY AS t (id, rule, key_hash, fired_at, depth, body, withheld, kept, pending, n)
                    ORDER BY n
                    RETURNING seq)
                SELECT array_agg(seq ORDER BY seq), pg_notify($7, '') FROM new";
@@ -105,7 +141,10 @@ pub async fn append(tx: &mut PgConnection, firings: &[NewFiring<'_>]) -> sqlx::R
         firings.iter().map(|firing| firing.depth).collect::<Vec<_>>(),
         bodies().map(Body::to_json).map(text::storable).collect::<Vec<_>>(),
         CHANNEL,
-        locks::APPEND
+        locks::APPEND,
+        bodies().map(|body| body.withheld.map(Withheld::name)).collect::<Vec<_>>(),
+        firings.iter().map(|firing| firing.kept.as_deref().map(text::storable)).collect::<Vec<_>>(),
+        firings.iter().map(|it| it.pending.as_deref().map(text::storable)).collect::<Vec<_>>()
     );
     let seqs: Vec<i64> = insert.fetch_one(&mut *tx).await?;
 
@@ -158,34 +197,156 @@ pub async fn warn_rule(
     query_scalar!(sql, rule, Json([warning])).fetch_optional(tx).await
 }
 
-/// Which firings to list.
+/// Which firings are meant.
+#[derive(Default)]
 pub struct Filter<'a> {
+    pub id: Option<&'a str>,
     pub rule: Option<&'a str>,
     /// A JSON array, or the bare value of a key with one part.
     pub key: Option<&'a str>,
+    pub withheld: Option<Withheld>,
     pub since: Option<DateTime<Utc>>,
+    pub until: Option<DateTime<Utc>>,
     pub newest_first: bool,
 }
 
-/// The numbers and bodies of the firings that follow `after` in the filter's order.
+/// A statement with a filter's conditions between its two parts, whose own arguments start at `$7`.
+/// Every run is planned with its values, so the unused conditions fall away.
+macro_rules! filtered {
+    ($filter:expr, $head:literal, $tail:literal $(, $argument:expr)*) => {{
+        let sql = concat!(
+            $head,
+            " WHERE ($1::text IS NULL OR id = $1)
+                AND ($2::text IS NULL OR rule = $2)
+                AND ($3::bytea[] IS NULL OR key_hash = ANY ($3))
+                AND ($4::text IS NULL OR withheld = $4)
+                AND ($5::timestamptz IS NULL OR fired_at >= $5)
+                AND ($6::timestamptz IS NULL OR fired_at < $6) ",
+            $tail
+        );
+        let Filter { id, rule, key, withheld, since, until, .. } = *$filter;
+        query_as!(sql, id, rule, key.map(key::readings), withheld, since, until $(, $argument)*)
+    }};
+}
+
+#[derive(sqlx::FromRow)]
+struct Listed {
+    seq: i64,
+    body: String,
+    withheld: Option<Withheld>,
+    lacks_withheld: bool,
+    replayed_at: Option<DateTime<Utc>>,
+    dismissed_at: Option<DateTime<Utc>>,
+}
+
+impl Listed {
+    /// A body is never written again, so that every attempt sends the same. What is newer is added here.
+    fn shown(mut self) -> (i64, String) {
+        let later = [
+            ("withheld", self.lacks_withheld.then(|| json!(self.withheld))),
+            ("replayed_at", self.replayed_at.map(|at| json!(at))),
+            ("dismissed_at", self.dismissed_at.map(|at| json!(at))),
+        ];
+        for (name, value) in later.iter().filter_map(|(name, it)| Some((name, it.as_ref()?))) {
+            self.body.pop();
+            self.body += &format!(",\"{name}\":{value}}}");
+        }
+        (self.seq, self.body)
+    }
+}
+
+/// The numbers and JSON of the firings that follow `after` in the filter's order.
 pub async fn list(
     db: impl PgExecutor<'_>,
     filter: &Filter<'_>,
     after: Option<i64>,
     limit: i64,
 ) -> sqlx::Result<Vec<(i64, String)>> {
-    // Every run is planned with its values, so the unused conditions and order fall away.
-    let sql = "SELECT seq, body FROM watchword.firings
-               WHERE ($1::text IS NULL OR rule = $1)
-                 AND ($2::bytea[] IS NULL OR key_hash = ANY ($2))
-                 AND ($3::timestamptz IS NULL OR fired_at >= $3)
-                 AND ($5::int8 IS NULL OR CASE WHEN $4 THEN seq < $5 ELSE seq > $5 END)
-               ORDER BY CASE WHEN $4 THEN seq END DESC, seq
-               LIMIT $6";
-    let Filter { rule, key, since, newest_first } = *filter;
-    query_as!(sql, rule, key.map(key::readings), since, newest_first, after, limit)
-        .fetch_all(db)
-        .await
+    let query = filtered!(
+        filter,
+        "SELECT seq, body, withheld, lacks_withheld, replayed_at, dismissed_at FROM watchword.firings",
+        "AND ($8::int8 IS NULL OR CASE WHEN $7 THEN seq < $8 ELSE seq > $8 END)
+         ORDER BY CASE WHEN $7 THEN seq END DESC, seq LIMIT $9",
+        filter.newest_first,
+        after,
+        limit
+    );
+    Ok(query.fetch_all(db).await?.into_iter().map(Listed::shown).collect())
+}
+
+#[derive(sqlx::FromRow)]
+pub struct Replayable {
+    pub seq: i64,
+    pub id: String,
+    pub body: String,
+    pub kept: Option<String>,
+    pub pending: Option<String>,
+    key_hash: Vec<u8>,
+}
+
+/// Locks the filter's next firings with numbers in (`after`, `last`]. Unless the filter names one,
+/// those that were replayed or dismissed are left out, also if that happens during the wait for them.
+pub async fn to_replay(
+    tx: &mut PgConnection,
+    filter: &Filter<'_>,
+    (after, last): (i64, i64),
+    limit: i64,
+) -> sqlx::Result<Vec<Replayable>> {
+    let query = filtered!(
+        filter,
+        "SELECT seq, id, body, kept, pending, key_hash FROM watchword.firings",
+        "AND ($1 IS NOT NULL OR replayed_at IS NULL AND dismissed_at IS NULL) AND seq > $7 AND seq <= $8
+         ORDER BY seq LIMIT $9 FOR NO KEY UPDATE",
+        after,
+        last,
+        limit
+    );
+    query.fetch_all(tx).await
+}
+
+/// Queues the calls and gives their ids. They take the place of the deliveries that a limit stopped.
+pub async fn replay(
+    tx: &mut PgConnection,
+    called: &[(&Replayable, Vec<Call>)],
+) -> sqlx::Result<Vec<String>> {
+    let sql = "WITH marked AS (
+                   UPDATE watchword.firings SET replayed_at = now(), pending = NULL WHERE seq = ANY ($1) RETURNING seq, withheld)
+               DELETE FROM watchword.deliveries
+               WHERE firing = ANY (ARRAY(SELECT seq FROM marked WHERE withheld = 'loop'))
+                 AND state = 'dead' AND attempts = 0 AND lane IS NULL";
+    let seqs = Vec::from_iter(called.iter().map(|(firing, _)| firing.seq));
+    query!(sql, seqs).execute(&mut *tx).await?;
+    let mut new = Vec::new();
+    for (Replayable { seq, key_hash, .. }, calls) in called {
+        let (firing, key, start) = (Some(*seq), Some(key_hash.as_slice()), deliveries::AT_ONCE);
+        let delivery = |call| NewDelivery { id: Ulid::generate(), firing, call, key, start };
+        new.extend(calls.iter().map(delivery));
+    }
+    locks::append(tx).await?;
+    deliveries::insert(tx, &new).await?;
+    Ok(new.iter().map(|delivery| delivery.id.to_string()).collect())
+}
+
+/// Dismisses those of the filter's withheld firings that are not yet replayed, and counts them.
+pub async fn dismiss(
+    db: impl PgExecutor<'_>,
+    filter: &Filter<'_>,
+    is_dry_run: bool,
+) -> sqlx::Result<i64> {
+    let query = filtered!(
+        filter,
+        "WITH meant AS (SELECT seq FROM watchword.firings",
+        "AND withheld IS NOT NULL AND replayed_at IS NULL AND dismissed_at IS NULL ORDER BY seq FOR NO KEY UPDATE),
+         dismissed AS (UPDATE watchword.firings SET dismissed_at = now(), pending = NULL WHERE NOT $7 AND seq IN (TABLE meant))
+         SELECT count(*) FROM meant",
+        is_dry_run
+    );
+    query.fetch_one(db).await.map(|(count,): (i64,)| count)
+}
+
+/// The name of the rule of the firing with this id.
+pub async fn rule_of(db: impl PgExecutor<'_>, id: &str) -> sqlx::Result<Option<String>> {
+    query_scalar!("SELECT rule FROM watchword.firings WHERE id = $1", id).fetch_optional(db).await
 }
 
 /// The number of the firing with this id.

@@ -3,8 +3,9 @@
 use chrono::{DateTime, Utc};
 use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
-use watchword_engine::detect::NoticeKind;
+use watchword_engine::detect::{Gaps, NoticeKind};
 
+use super::firings::Withheld;
 use super::text::storable;
 
 /// How many notices of each kind a rule keeps.
@@ -17,6 +18,7 @@ pub struct Progress {
     pub born_after: i64,
     pub revision: i64,
     pub steps: Json<Vec<(u64, u64)>>,
+    pub gaps: Json<Gaps>,
     pub problem: Option<String>,
     /// The open transaction that holds up a deadline.
     pub waits_for: Option<String>,
@@ -37,6 +39,8 @@ pub struct Update {
     pub partial_matches: Option<usize>,
     pub waiting_events: Option<usize>,
     pub steps: Vec<(u64, u64)>,
+    /// If they have changed.
+    pub gaps: Option<Gaps>,
     pub problem: Option<String>,
     /// The open transaction that holds up a deadline.
     pub waits_for: Option<String>,
@@ -75,7 +79,7 @@ fn kind_name(kind: NoticeKind) -> &'static str {
 }
 
 pub async fn load(db: impl PgExecutor<'_>, rules: &[i64]) -> sqlx::Result<Vec<Progress>> {
-    let sql = "SELECT rule, born_after, revision, steps, problem, waits_for
+    let sql = "SELECT rule, born_after, revision, steps, gaps, problem, waits_for
                FROM watchword.rule_progress WHERE rule = ANY ($1)";
     query_as!(sql, rules).fetch_all(db).await
 }
@@ -121,6 +125,7 @@ pub async fn update(tx: &mut PgConnection, updates: &[Update]) -> sqlx::Result<(
     let switched = updates.iter().filter(|update| update.has_switched);
     let (switched, revisions): (Vec<_>, Vec<_>) =
         switched.map(|update| (update.rule, update.revision)).unzip();
+    set_gaps(tx, updates).await?;
     let sql = match updates.len() {
         ..=FEW => update_progress!("AND p.rule = ANY ($1)"),
         _ => update_progress!(""),
@@ -144,6 +149,29 @@ pub async fn update(tx: &mut PgConnection, updates: &[Update]) -> sqlx::Result<(
     .execute(tx)
     .await
     .map(drop)
+}
+
+async fn set_gaps(tx: &mut PgConnection, updates: &[Update]) -> sqlx::Result<()> {
+    let changed = updates.iter().filter_map(|it| Some((it.rule, Json(it.gaps.as_ref()?))));
+    let (rules, gaps): (Vec<_>, Vec<_>) = changed.unzip();
+    if rules.is_empty() {
+        return Ok(());
+    }
+    let sql = "UPDATE watchword.rule_progress SET gaps = ($2::jsonb[])[array_position($1, rule)] WHERE rule = ANY ($1)";
+    query!(sql, rules, gaps).execute(tx).await.map(drop)
+}
+
+/// Adds to a rule's count of the firings that were withheld for a reason.
+pub async fn count_withheld(
+    tx: &mut PgConnection,
+    rule: &str,
+    reason: Withheld,
+    count: i64,
+) -> sqlx::Result<()> {
+    let sql = "UPDATE watchword.rule_progress
+               SET withheld = withheld || jsonb_build_object($2::text, coalesce((withheld ->> $2)::int8, 0) + $3)
+               WHERE rule = (SELECT id FROM watchword.rules WHERE name = $1)";
+    query!(sql, rule, reason, count).execute(tx).await.map(drop)
 }
 
 /// Adds notices, and drops each rule's oldest beyond [`NOTICES`].

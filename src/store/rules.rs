@@ -32,6 +32,8 @@ pub struct StoredRule {
     pub dropped: i64,
     pub partial_matches: i64,
     pub waiting_events: i64,
+    /// Its firings that are withheld as `gap`, and neither replayed nor dismissed.
+    pub in_gaps: i64,
     /// Seen and passed, for each step.
     pub counts: Json<Vec<(u64, u64)>>,
     pub problem: Option<String>,
@@ -167,6 +169,8 @@ named!(
     "SELECT r.*, p.firings, p.late, p.errors, p.dropped, p.partial_matches, p.waiting_events, p.waits_for,
             p.steps AS counts, coalesce(p.problem, p.capture_problem) AS problem,
             (SELECT coalesce(jsonb_agg(f.feed), '[]') FROM watchword.feeds f WHERE f.shard = r.shard) AS feeds,
+            (SELECT count(*) FROM watchword.firings f
+             WHERE f.rule = r.name AND f.withheld = 'gap' AND f.replayed_at IS NULL AND f.dismissed_at IS NULL) AS in_gaps,
             s.marks_by_time, s.unreachable
      FROM watchword.rules r JOIN watchword.rule_progress p ON p.rule = r.id
      JOIN watchword.shards s ON s.id = r.shard",

@@ -1,9 +1,11 @@
 //! The counts that status and metrics are made of.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use sqlx::PgExecutor;
+use sqlx::types::Json;
 
 #[derive(sqlx::FromRow)]
 pub struct Rule {
@@ -19,6 +21,10 @@ pub struct Rule {
     pub dropped: i64,
     pub partial_matches: i64,
     pub waiting_events: i64,
+    /// How many firings were withheld for each reason.
+    pub withheld: Json<BTreeMap<String, i64>>,
+    /// Those that are withheld as `gap`, and neither replayed nor dismissed.
+    pub in_gaps: i64,
     /// Each of these three is null unless it is recent.
     pub late_at: Option<DateTime<Utc>>,
     pub error_at: Option<DateTime<Utc>>,
@@ -28,7 +34,9 @@ pub struct Rule {
 
 pub async fn rules(db: impl PgExecutor<'_>, recent: Duration) -> sqlx::Result<Vec<Rule>> {
     let sql = "SELECT r.name, r.paused, p.problem, p.capture_problem, p.firings, p.late, p.errors, p.dropped,
-                      p.partial_matches, p.waiting_events, p.waits_for,
+                      p.partial_matches, p.waiting_events, p.waits_for, p.withheld,
+                      (SELECT count(*) FROM watchword.firings f
+                       WHERE f.rule = r.name AND f.withheld = 'gap' AND f.replayed_at IS NULL AND f.dismissed_at IS NULL) AS in_gaps,
                       CASE WHEN p.late_at > since THEN p.late_at END AS late_at,
                       CASE WHEN p.error_at > since THEN p.error_at END AS error_at,
                       CASE WHEN p.dropped_at > since THEN p.dropped_at END AS dropped_at,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use watchword_engine::compile::Sends;
-use watchword_engine::detect::Save;
+use watchword_engine::detect::{Gap, Save};
 use watchword_engine::{Change, Time};
 
 use super::LEASE;
@@ -45,6 +45,8 @@ pub(super) struct Forwarded {
     pub are_matches: bool,
     pub changes: Vec<Arc<Change>>,
     pub unlogged: Vec<Unlogged>,
+    /// All the part's gaps, if they have changed.
+    pub gaps: Vec<Gap>,
 }
 
 impl Commit {
@@ -100,8 +102,8 @@ impl Commit {
         if !self.notices.is_empty() {
             within(SILENCE, progress::add_notices(&mut tx, &self.notices)).await?;
         }
-        let firings: Vec<_> = self.firings.into_iter().map(|(_, _, firing)| firing).collect();
-        for firings in firings.chunks(FIRINGS) {
+        let mut firings: Vec<_> = self.firings.into_iter().map(|(_, _, firing)| firing).collect();
+        for firings in firings.chunks_mut(FIRINGS) {
             within(SILENCE, firing::store(&mut tx, firings)).await?;
         }
         failpoint!("shard.before_commit" if has_results);

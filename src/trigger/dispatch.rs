@@ -13,8 +13,8 @@ use crate::source::site::dispatch::{Dispatch, FORMAT, Noted, Sent};
 /// and `sent` is the number of the part's last fragment.
 pub(super) fn pack(commit: &mut Commit, at: Option<Time>, sent: &mut i64) -> sqlx::Result<()> {
     let mut dispatch = Dispatch { format: FORMAT, has_hidden: true, ..Dispatch::default() };
-    if let Some(Forwarded { changes, unlogged, .. }) = &mut commit.forwarded {
-        dispatch.unlogged = std::mem::take(unlogged);
+    if let Some(Forwarded { changes, unlogged, gaps, .. }) = &mut commit.forwarded {
+        (dispatch.unlogged, dispatch.gaps) = (std::mem::take(unlogged), std::mem::take(gaps));
         // A row that meets two steps fires twice.
         changes.dedup_by(|a, b| Arc::ptr_eq(a, b));
         changes.drain(..).for_each(|change| dispatch.add_change(&change));
@@ -30,7 +30,7 @@ pub(super) fn pack(commit: &mut Commit, at: Option<Time>, sent: &mut i64) -> sql
             (notice.step.clone(), notice.message.clone(), notice.event.clone());
         Sent::Notice(Noted { is_late: notice.kind == NoticeKind::Late, step, message, event })
     }));
-    if !dispatch.results.is_empty() || !dispatch.unlogged.is_empty() {
+    if !dispatch.results.is_empty() || !dispatch.unlogged.is_empty() || !dispatch.gaps.is_empty() {
         let bytes =
             serde_json::to_vec(&dispatch).map_err(|error| sqlx::Error::Encode(error.into()))?;
         let after = std::mem::replace(sent, *sent + bytes.len().div_ceil(FRAGMENT) as i64);

@@ -1,5 +1,6 @@
 //! One rule as its shard runs it: the revision in force, those to come, and its detector.
 
+mod gaps;
 mod omissions;
 mod output;
 mod seed;
@@ -10,8 +11,9 @@ mod waits;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Instant;
 
-use watchword_engine::detect::{Saved, Sieve, StateError};
+use watchword_engine::detect::{Gaps, Saved, Sieve, StateError};
 use watchword_engine::{Change, Detector, Time};
 
 use self::state::Stored;
@@ -31,6 +33,8 @@ const START_AFRESH: &str = "put the rule with ?reset=true to start afresh";
 pub(super) struct Work {
     /// The home clock when the shard was loaded. Nothing ran just before it.
     pub resumed_at: Time,
+    /// False while a source is down.
+    pub can_read_tables: bool,
     pub evaluator: Evaluator,
     pub commit: Commit,
     /// The writers that were known before this turn, and those that are after it.
@@ -62,7 +66,14 @@ pub(super) struct Rule {
     has_run: bool,
     /// Whether `DUE` and `WHILE` are to read all their tables again when it next runs.
     must_reread: bool,
+    gaps: Gaps,
+    /// The tables whose columns break it, each with when that last held.
+    unfit_at: Vec<(Arc<str>, Time)>,
+    /// No table is read for a gap before this.
+    rests_until: Option<Instant>,
     stored: Stored,
+    /// Whether it is a part that sends its parent rows or matches.
+    forwards: bool,
     /// Whether a site runs its detector.
     runs_at_site: bool,
     /// Its partial matches and waiting events, as that site last said.
@@ -85,8 +96,8 @@ struct Outlook {
 }
 
 impl Rule {
-    pub fn new(progress: Progress, state: Loaded, runs_at_site: bool) -> Rule {
-        let Progress { rule, born_after, revision, steps, problem, waits_for } = progress;
+    pub fn new(progress: Progress, state: Loaded, runs_at_site: bool, forwards: bool) -> Rule {
+        let Progress { rule, born_after, revision, steps, gaps, problem, waits_for } = progress;
         let (stored, blobs) = Stored::of(state);
         Rule {
             born_after,
@@ -106,6 +117,10 @@ impl Rule {
             is_dirty: false,
             has_run: false,
             must_reread: false,
+            gaps: gaps.0,
+            unfit_at: Vec::new(),
+            rests_until: None,
+            forwards,
             runs_at_site,
             held_at_site: None,
             held_for_events: 0,
@@ -182,6 +197,7 @@ impl Rule {
         if has_new_plan {
             self.rest();
         }
+        self.miss_unfit_tables();
         self.wake();
     }
 
@@ -211,6 +227,9 @@ impl Rule {
                 Err(error) => problem = Some(format!("{error}; {START_AFRESH}")),
             },
             _ => {}
+        }
+        if let Body::Running(detector) = &mut self.body {
+            detector.set_gaps(self.gaps.clone());
         }
         self.outlook.tables = plan.as_deref().map(waits::logged).unwrap_or_default();
         // A broken rule may have passed over changes.
@@ -296,16 +315,21 @@ impl Rule {
         (until, ends_page): (Option<Time>, bool),
         work: &mut Work,
     ) -> Result<(), Error> {
-        let Work { resumed_at, evaluator, commit, writers, is_in_order, ends_turn } = work;
         let text = self.current.as_ref().map(|version| &version.revision.exact);
         let is_superseded = text.is_some() && self.pending().any(|next| Some(&next.exact) != text);
-        evaluator.patience.iter_mut().for_each(|patience| patience.is_superseded = is_superseded);
-        self.seed(evaluator)?;
+        work.evaluator.patience.iter_mut().for_each(|it| it.is_superseded = is_superseded);
+        self.miss_unfit_tables();
+        self.seed(&mut work.evaluator)?;
+        let now = until.or(changes.last().map(|change| change.written));
+        let may_pass = now.map_or(Ok(true), |now| self.catch_up(now, work))?;
+        let until = until.filter(|_| may_pass);
+        let Work { resumed_at, evaluator, commit, writers, is_in_order, ends_turn, .. } = work;
         let Some(version) = &self.current else { return Ok(()) };
         let Body::Running(detector) = &mut self.body else {
-            let count =
-                changes.iter().filter(|change| version.sees(&change.table, change.op)).count();
-            if count > 0 {
+            let seen = changes.iter().filter(|change| version.sees(&change.table, change.op));
+            let seen = Vec::from_iter(seen);
+            seen.iter().for_each(|change| self.pass_over(change));
+            if let count @ 1.. = seen.len() {
                 let message = format!("{count} changes were not judged, as the rule cannot run");
                 self.list_error(message, commit);
             }

@@ -151,7 +151,7 @@ async fn recompile(rules: &mut Rules, resolver: &mut Resolver, is_now: bool) -> 
             (is_tried, is_any) = (true, is_any || compiled.is_ok());
             has_new_plan |= is_current && compiled.is_ok();
             if is_now {
-                version.problem = compiled.err();
+                version.set_problem(compiled.err(), &resolver.catalog);
             }
         }
         if is_tried {

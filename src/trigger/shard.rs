@@ -13,7 +13,7 @@ use tokio::task::block_in_place;
 use tokio::time::sleep;
 use watchword_engine::Time;
 use watchword_engine::compile::Sends;
-use watchword_engine::detect::Sieve;
+use watchword_engine::detect::{Gap, Sieve};
 
 use self::wait::Waiting;
 use super::barriers::Barriers;
@@ -26,7 +26,7 @@ use super::{Context, Pulse, RETRY_AFTER, dispatch};
 use crate::runner::{self, Job, Pace, Progress, Turn};
 use crate::site::Uplink;
 use crate::source::site::dispatch::{Beat, Standing};
-use crate::source::{Content, Demand, Interest, Item, Unlogged};
+use crate::source::{Cause, Content, Demand, Interest, Item, Unlogged};
 use crate::store::feeds::Feed;
 use crate::store::rules::Revision;
 use crate::store::shards::{Advance, Lease};
@@ -114,7 +114,9 @@ impl Job for Shard {
     }
 
     async fn judge(&mut self, turn: Turn, pace: Pace) -> Result<bool, Error> {
-        let Turn { items, watermark, writers, is_caught_up, standings } = turn;
+        let Turn { items, gaps, is_whole, watermark, writers, is_caught_up, standings } = turn;
+        gaps.iter().for_each(|gap| self.miss(gap));
+        self.work.can_read_tables = is_whole;
         self.work.writers.swap(0, 1);
         (self.work.writers[1], self.work.ends_turn) = (Known(writers), false);
         self.has_taken |= !items.is_empty();
@@ -134,6 +136,10 @@ impl Job for Shard {
                 Content::Copy(change, audience) => page.push(mark, change, Some(audience)),
                 // What counts is which filter it met, which may be long before it is read.
                 Content::Omission(omission) => {
+                    if let Cause::Lost(_) = omission.cause {
+                        let (table, op) = (Some(omission.table.clone()), Some(omission.op));
+                        self.miss(&Gap { table, op, from: omission.written, to: time });
+                    }
                     page.omit(if self.marks_by_time { omission.written } else { seq }, *omission);
                 }
                 Content::Unlogged(unlogged) => {
@@ -252,6 +258,10 @@ impl Shard {
                 None => rule.apply(page, &mut sieve, now, &mut self.work),
             }
         })
+    }
+
+    fn miss(&mut self, gap: &Gap) {
+        self.rules.values_mut().for_each(|rule| rule.miss(gap));
     }
 
     /// Has `DUE` and `WHILE` brought in line with a table, here or at the parent.

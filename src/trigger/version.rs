@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use watchword_engine::compile::Catalog;
+use watchword_engine::row::Table;
 use watchword_engine::{Op, Plan, compile};
 
 use crate::catalog::{Error, Resolver, table_reads};
@@ -19,6 +20,8 @@ pub(super) struct Version {
     basis: Option<Known>,
     /// Why it does not compile against the database as it is now.
     pub problem: Option<String>,
+    /// While it has a problem, its tables that lack columns which its plan knows.
+    pub unfit: Vec<Arc<str>>,
     /// The names that changes to its tables carry, in the order of its watches.
     pub tables: Vec<String>,
 }
@@ -29,7 +32,7 @@ impl Version {
         let tables = revision.watches.iter().map(Watched::full_name).collect();
         let compiled = compile(&revision.exact, &revision.known.catalog());
         let plan = compiled.ok().map(|compiled| compiled.plan);
-        Version { revision, plan, basis: None, problem: None, tables }
+        Version { revision, plan, basis: None, problem: None, unfit: Vec::new(), tables }
     }
 
     /// Whether it works, and compiling it against `catalog` would change nothing.
@@ -64,6 +67,20 @@ impl Version {
         })
     }
 
+    /// Takes note of why it does not compile against `catalog`, or that it does.
+    pub fn set_problem(&mut self, problem: Option<String>, catalog: &Catalog) {
+        let is_readable = |known: &Table| {
+            let mut tables = catalog.tables.values().flatten();
+            tables.any(|now| {
+                now.full_name() == known.full_name() && now.layout.has_all_of(&known.layout)
+            })
+        };
+        let tables = self.plan.iter().filter(|_| problem.is_some()).flat_map(|plan| plan.tables());
+        self.unfit =
+            tables.filter(|it| !is_readable(&it.table)).map(|it| it.name.clone()).collect();
+        self.problem = problem;
+    }
+
     fn is_captured(&self, plan: &Plan) -> bool {
         let (needs, watches) = (capture::needs(plan), &self.revision.watches);
         needs.len() == watches.len() && needs.iter().zip(watches.iter()).all(|(a, b)| a.is_like(b))
@@ -73,6 +90,12 @@ impl Version {
     pub fn follows(&self, watched: &Watched) -> bool {
         let mut followed = self.plan.iter().flat_map(|plan| plan.followed_tables());
         followed.any(|table| *table.name == watched.full_name())
+    }
+
+    /// Whether a firing can rest on a table's silence.
+    pub fn awaits(&self, watched: &Watched) -> bool {
+        let is_it = |table: &watchword_engine::Watched| *table.name == watched.full_name();
+        self.plan.as_ref().is_none_or(|plan| plan.awaited_tables().any(is_it))
     }
 
     pub fn sees(&self, table: &str, op: Op) -> bool {

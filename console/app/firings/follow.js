@@ -8,7 +8,7 @@ const [PAUSE, RETRY] = [400, 1500];
 
 /**
  * Calls `refresh` at first and after new firings, until the signal is aborted.
- * @param {{rule: string, key: string}} query @param {AbortSignal} signal
+ * @param {Record<string, string>} query @param {AbortSignal} signal
  * @param {() => Promise<void>} refresh @param {(isLive: boolean) => void} report
  */
 export async function follow(query, signal, refresh, report) {

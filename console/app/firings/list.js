@@ -4,9 +4,10 @@ import { call } from "../lib/api.js";
 import { fill, h, href, link } from "../lib/dom.js";
 import { key, moment } from "../lib/format.js";
 import { sleep } from "../lib/tasks.js";
-import { badge, button, empty, heading, stack, table, toolbar } from "../ui/parts.js";
+import { badge, button, empty, heading, select, stack, table, toolbar } from "../ui/parts.js";
 import { rowLine } from "../ui/row.js";
 import { follow } from "./follow.js";
+import { inBulk, REASONS } from "./withheld.js";
 
 /** @import { Firing, View } from "../lib/types.js" */
 
@@ -14,7 +15,12 @@ const PAGE = 50;
 
 /** @param {View} view */
 export async function firingsPage({ query, signal }) {
-  const filter = { rule: query.get("rule") ?? "", key: query.get("key") ?? "" };
+  const filter = Object.fromEntries(
+    ["rule", "key", "withheld"].map((name) => [name, query.get(name) ?? ""]),
+  );
+  const reason = select([["", "Withheld or not"], ...Object.keys(REASONS)], filter.withheld, {
+    "aria-label": "Withheld",
+  });
   const [rule, wanted] = [
     ["Rule", filter.rule],
     ["Key", filter.key],
@@ -24,13 +30,18 @@ export async function firingsPage({ query, signal }) {
   /** @param {Event} event */
   const submit = (event) => {
     event.preventDefault();
-    location.hash = href("firings", "", { rule: rule.value.trim(), key: wanted.value.trim() });
+    location.hash = href("firings", "", {
+      rule: rule.value.trim(),
+      key: wanted.value.trim(),
+      withheld: reason.value,
+    });
   };
   const form = h(
     "form",
     { class: "toolbar", on: { submit } },
     rule,
     wanted,
+    reason,
     h("button", {}, "Filter"),
   );
   return stack(
@@ -39,7 +50,7 @@ export async function firingsPage({ query, signal }) {
   );
 }
 
-/** @param {{rule: string, key: string}} filter @param {AbortSignal} signal */
+/** @param {Record<string, string>} filter @param {AbortSignal} signal */
 export async function liveFirings(filter, signal) {
   /** @param {string} [after] @returns {Promise<Firing[]>} */
   const fetchPage = async (after) =>
@@ -104,7 +115,12 @@ export async function liveFirings(filter, signal) {
     drawState();
   });
   resume();
-  return stack(toolbar(state, h("span", { class: "spacer" }), hold, older), list);
+  const reload = async () => {
+    newest = await fetchPage();
+    resume();
+  };
+  const bulk = filter.rule && filter.withheld ? inBulk(filter, reload) : [];
+  return stack(toolbar(state, h("span", { class: "spacer" }), bulk, hold, older), list);
 }
 
 /** @param {Firing[]} firings @param {boolean} withRule */
@@ -123,7 +139,10 @@ function firingTable(firings, withRule) {
 }
 
 /** What sets a firing apart from an ordinary one. @param {Firing} firing */
-export function marks({ throttled, paused, certainty }) {
-  const words = [throttled && "throttled", paused && "paused", certainty === "maybe" && "maybe"];
-  return words.map((word) => word && badge(word, "warn"));
+export function marks({ withheld, replayed_at: replayed, dismissed_at: dismissed, certainty }) {
+  return [
+    withheld && badge(`withheld: ${withheld}`, "warn"),
+    replayed ? badge("replayed", "good") : dismissed && badge("dismissed"),
+    certainty === "maybe" && badge("maybe", "warn"),
+  ];
 }

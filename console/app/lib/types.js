@@ -30,7 +30,7 @@
  * @property {string | null} problem
  * @property {Diagnostic[]} warnings
  * @property {string[]} hidden_columns
- * @property {Record<"firings" | "partial_matches" | "late" | "errors" | "dropped", number>
+ * @property {Record<"firings" | "withheld" | "partial_matches" | "late" | "errors" | "dropped", number>
  *   & {steps: {step: string, seen: number, passed: number}[]}} stats
  */
 
@@ -45,6 +45,9 @@
  * @property {string} certainty
  * @property {boolean} throttled
  * @property {boolean} paused
+ * @property {string | null} withheld
+ * @property {string} [replayed_at]
+ * @property {string} [dismissed_at]
  * @property {string} fired_at
  * @property {[string, string]} span
  * @property {RowEvent[]} events

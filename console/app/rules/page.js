@@ -106,6 +106,13 @@ export async function rulePage(view) {
         count(stats.partial_matches),
         stats.dropped > 0 && `${count(stats.dropped)} dropped`,
       ),
+      stats.withheld > 0 &&
+        figure(
+          "Withheld for a gap",
+          count(stats.withheld),
+          "review and replay",
+          href("firings", "", { rule: name, withheld: "gap" }),
+        ),
       figure("Late events", count(stats.late)),
       figure("Errors", count(stats.errors)),
     );
@@ -207,7 +214,7 @@ export async function rulePage(view) {
     hidden,
     tabs(
       {
-        Firings: (own) => later(() => liveFirings({ rule: name, key: "" }, own)),
+        Firings: (own) => later(() => liveFirings({ rule: name }, own)),
         Backtest: () => backtest.element,
         "Partial matches": (own) => partialPanel(view, own),
         "Why didn't it fire?": () => later(async () => explainPanel(rule, (await catalog).tables)),

@@ -102,7 +102,7 @@ impl<'a> Env<'a> {
                 None => Value::Null,
             },
             Expr::Changed { step, columns } => {
-                Value::Bool(self.change(*step).is_some_and(|change| changed(change, columns)))
+                Value::Bool(self.change(*step).map_or(Ok(false), |it| changed(it, columns))?)
             }
             Expr::Note { step, index } => match self.event(*step).and_then(|e| e.notes.get(*index))
             {
@@ -279,13 +279,18 @@ pub(super) fn column<'r>(row: &'r Row, name: &str, index: usize, kind: &Type) ->
     let layout = row.layout();
     let is_in_place = layout.columns.get(index).is_some_and(|column| column.name == name);
     let index = if is_in_place { Some(index) } else { layout.position(name) };
-    let index =
-        index.ok_or_else(|| format!("the row was written before there was a column {name}"))?;
+    let index = index.ok_or_else(|| no_column(name))?;
     row.field(index).map_or(Ok(Value::Null), |text| {
         Value::parse(kind, text, Zone::UTC).ok_or_else(|| {
             format!("the value of {name} is not one that Watchword can read as its type").into()
         })
     })
+}
+
+pub(super) const NO_COLUMN: &str = "the row was written before there was a column";
+
+fn no_column(name: &str) -> Error {
+    format!("{NO_COLUMN} {name}").into()
 }
 
 /// A bound of a range of times, such as `["2026-01-05 09:00:00+00",)`.
@@ -306,7 +311,7 @@ fn distinct(a: &Value<'_>, b: &Value<'_>) -> bool {
 }
 
 /// Listed types compare by value, and others by their text, as some have no equality.
-fn changed(change: &Change, columns: &[(String, Type)]) -> bool {
+fn changed(change: &Change, columns: &[(String, Type)]) -> Result<bool, Error> {
     let differs = |old: &Row, new: &Row| {
         columns.iter().any(|(name, kind)| {
             match (column(old, name, 0, kind), column(new, name, 0, kind)) {
@@ -318,12 +323,21 @@ fn changed(change: &Change, columns: &[(String, Type)]) -> bool {
             }
         })
     };
-    match &change.rows {
-        _ if change.op != Op::Update => true,
-        Rows::Match(_) => false,
-        Rows::One { old, new } => old.iter().zip(new).any(|(old, new)| differs(old, new)),
-        Rows::Statement { old, new, .. } => old.iter().zip(new).any(|(old, new)| differs(old, new)),
+    let (old, new) = match &change.rows {
+        _ if change.op != Op::Update => return Ok(true),
+        Rows::Match(_) => return Ok(false),
+        Rows::One { old, new } => (old.as_slice(), new.as_slice()),
+        Rows::Statement { old, new, .. } => (old.as_slice(), new.as_slice()),
+    };
+    if old.iter().zip(new).any(|(old, new)| differs(old, new)) {
+        return Ok(true);
     }
+    let is_lacking =
+        |name: &str| new.iter().take(1).any(|row| row.layout().position(name).is_none());
+    columns
+        .iter()
+        .find(|(name, _)| is_lacking(name))
+        .map_or(Ok(false), |(name, _)| Err(no_column(name)))
 }
 
 fn transition(change: Option<&Change>, side: Side, columns: &[String]) -> Value<'static> {

@@ -195,9 +195,10 @@ impl Detector {
         if self.output.firings.len() >= most {
             return self.output.overflow(plan, most);
         }
+        let is_in_gap = self.is_in_gap(plan, &found);
         let throttled = plan.options.throttle.is_some_and(|throttle| {
             self.throttled.expire(self.clock - throttle);
-            match self.is_paused {
+            match self.is_paused || is_in_gap {
                 true => self.throttled.since.contains_key(&found.key),
                 false => !self.throttled.start(found.key.clone(), self.clock),
             }
@@ -208,6 +209,7 @@ impl Detector {
             end: found.end,
             at: self.clock,
             throttled,
+            is_in_gap,
             is_maybe: found.is_maybe,
         });
     }

@@ -3,6 +3,7 @@
 //! It knows plans and never syntax. The same changes and times give the same firings, however they
 //! are batched and wherever it is saved and restored.
 
+mod absence;
 mod bounds;
 mod caution;
 mod compute;
@@ -12,12 +13,14 @@ mod due;
 mod eval;
 mod event;
 mod explain;
+mod gaps;
 mod interval;
 mod json;
 mod judge;
 mod matcher;
 mod nearby;
 mod output;
+mod recall;
 mod reorder;
 mod replay;
 mod report;
@@ -36,8 +39,10 @@ use std::sync::Arc;
 
 pub use caution::Caution;
 pub use compute::{Database, Interrupted, NoDatabase};
+pub use gaps::{Gap, Gaps};
 pub use json::Partial;
 pub use output::{Firing, Notice, NoticeKind, Output};
+pub use recall::{Evaluated, Record};
 pub use replay::Replay;
 pub use report::{Call, DeferredArgument, Report};
 pub use sieve::Sieve;
@@ -87,6 +92,8 @@ pub struct Detector {
     is_in_doubt: bool,
     /// The last deadline that was passed with a transaction still open.
     overrun: Option<Time>,
+    /// Its host stores them, as they also come while the rule cannot run.
+    gaps: Option<Gaps>,
     is_paused: bool,
     /// Whether gates or intervals have yet to learn where the calendar stood at the start.
     needs_calendar: bool,
@@ -119,6 +126,7 @@ impl Detector {
             deferred: Deferred::default(),
             is_in_doubt: false,
             overrun: None,
+            gaps: None,
             is_paused: false,
             needs_calendar: plan.asks_source() || !plan.intervals.is_empty(),
             output: Output::new(&plan),

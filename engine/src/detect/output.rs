@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
+use super::eval::Env;
 use super::event::{Event, Trail};
+use super::gaps::{Doubt, Gap, Gaps};
 use super::json::change_json;
 use crate::change::Change;
 use crate::plan::{Plan, Source, Steps};
@@ -25,6 +27,8 @@ pub struct Output {
     pub dropped: u64,
     /// For each step, how many events it saw and how many met its own condition.
     pub steps: Vec<(u64, u64)>,
+    /// The rows that could not be judged, and that an absence may have overlooked.
+    pub unread: Gaps,
     has_overflowed: bool,
 }
 
@@ -57,6 +61,8 @@ pub struct Firing {
     pub at: Time,
     /// Whether `throttle` holds its actions back.
     pub throttled: bool,
+    /// Whether it rests on an absence in a time in which the event could have been missed.
+    pub is_in_gap: bool,
     /// Whether its events' bounds leave its order or a window open, or an open transaction an absence.
     pub is_maybe: bool,
 }
@@ -74,6 +80,7 @@ impl Output {
             errors: 0,
             dropped: 0,
             steps,
+            unread: Gaps::default(),
             has_overflowed: false,
         }
     }
@@ -92,6 +99,9 @@ impl Output {
         message: String,
         event: Option<&Event>,
     ) {
+        if let (NoticeKind::Error, Some(event)) = (kind, event) {
+            self.note_unread(plan, event);
+        }
         let notice = Notice::new(plan, kind, message, event);
         // Several steps, or several partial matches, may stumble over one row in the same way.
         let is_repeat = self.notices.last().is_some_and(|last| {
@@ -110,6 +120,25 @@ impl Output {
             self.notices.drain(..Output::NOTICES);
         }
         self.notices.push(notice);
+    }
+
+    /// A row of other columns than the plan's puts its table in doubt, and any other only its key.
+    fn note_unread(&mut self, plan: &Plan, event: &Event) {
+        let (Some(change), Some(watched)) = (&event.change, plan.table_of(event.step)) else {
+            return;
+        };
+        let row = change.new_row().or(change.old_row());
+        let is_failure = row.is_none_or(|row| row.layout().has_all_of(&watched.table.layout));
+        if is_failure && !plan.awaited().has(event.step) {
+            return;
+        }
+        let key = Env::of(plan, event).key(plan.steps[event.step].key.iter().map(|(_, part)| part));
+        let key = key.ok().filter(|key| is_failure && !key.is_empty());
+        // In arrival order, a row that commits late counts from when it is judged.
+        let to = if plan.sorts_events() { change.written } else { change.written.max(event.time) };
+        let (table, op) = (Some(change.table.clone()), Some(change.op));
+        let gap = Gap { table, op, from: change.written, to };
+        self.unread.doubt(Doubt { gap, is_failure, key });
     }
 
     pub(super) fn error(&mut self, plan: &Plan, message: String, event: Option<&Event>) {

@@ -56,6 +56,11 @@ impl Reorder {
         self.ahead = moments.filter(is_to_come).collect();
     }
 
+    /// The latest time of writing at which the rule's clock can have come to `time`.
+    pub fn reached_at(&self, time: Time, lateness: i64) -> Option<Time> {
+        self.seen.map(|seen| seen.last_written + (time - seen.newest + lateness).max(0))
+    }
+
     /// Where the rule's clock stands at `now` if nothing more arrives.
     pub fn clock_at(&self, now: Time, lateness: i64) -> Option<Time> {
         self.seen.map(|seen| seen.newest - lateness + (now - seen.last_written).max(0))

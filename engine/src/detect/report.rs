@@ -9,8 +9,9 @@ use super::eval::Env;
 use super::event::Event;
 use super::json::{event_json, interval_json, key_json, relations_json};
 use super::output::{Firing, Notice, NoticeKind};
+use super::recall::Evaluated;
 use crate::change::Change;
-use crate::plan::{Argument, Plan, Source};
+use crate::plan::{Plan, Source};
 use crate::row::HIDDEN;
 use crate::time::Time;
 
@@ -73,18 +74,14 @@ impl Firing {
         let mut errors = Vec::new();
         let calls = plan.calls.iter().map(|call| {
             let mut deferred = Vec::new();
-            let args = call.args.iter().enumerate().map(|(position, arg)| {
-                let value = match arg {
-                    Argument::Value(value) => env.json(value),
-                    Argument::Query(query) => env.input(&query.inputs).map(|input| {
-                        deferred.push(DeferredArgument {
-                            position,
-                            sql: query.sql.clone(),
-                            input: format!("[{input}]"),
-                        });
+            let args = call.args.iter().enumerate().map(|(position, (_, arg))| {
+                let value = arg.evaluate(env).map(|evaluated| match evaluated {
+                    Evaluated::Value(value) => value,
+                    Evaluated::Query { sql, input } => {
+                        deferred.push(DeferredArgument { position, sql, input });
                         Json::Null
-                    }),
-                };
+                    }
+                });
                 value.unwrap_or_else(|error| {
                     let message = format!("argument {} of {}: {error}", position + 1, call.action);
                     errors.push(Notice::new(

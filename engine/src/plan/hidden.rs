@@ -1,7 +1,7 @@
 //! Which of the values that a plan works out come from hidden columns.
 
-use super::{Expr, Note, NoteKind, Plan, Source, StepId};
-use crate::row::{Table, may_read_hidden};
+use super::{Argument, Expr, Note, NoteKind, Plan, Source, StepId};
+use crate::row::{Table, Type, may_read_hidden};
 
 impl Plan {
     /// The table whose changes carry this name.
@@ -43,6 +43,16 @@ impl Plan {
             other => self.hides(other),
         };
         query.inputs.iter().any(|input| has_hidden(&input.expr)) || self.names_hidden(note)
+    }
+
+    /// Whether an argument of `DO` may carry a hidden value.
+    pub(crate) fn sends_hidden(&self, argument: &Argument) -> bool {
+        argument.inputs().iter().any(|input| match &input.expr {
+            Expr::Transition { step, columns, .. } => {
+                self.tables_of(*step).any(|it| columns.iter().any(|name| it.withholds(name)))
+            }
+            other => self.hides(other) || input.kind == Type::Json,
+        })
     }
 
     /// Whether its text names a credential, as a JSON key or in a subquery.

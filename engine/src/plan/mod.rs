@@ -70,7 +70,8 @@ pub struct Watched {
 #[derive(Debug)]
 pub(crate) struct Call {
     pub action: String,
-    pub args: Vec<Argument>,
+    /// Each with its text.
+    pub args: Vec<(String, Argument)>,
 }
 
 #[derive(Debug)]
@@ -79,6 +80,20 @@ pub(crate) enum Argument {
     Value(Typed),
     /// Evaluated by the source when the action runs.
     Query(Query),
+}
+
+impl Argument {
+    /// What the engine evaluates for it.
+    pub fn inputs(&self) -> &[Typed] {
+        match self {
+            Argument::Value(value) => std::slice::from_ref(value),
+            Argument::Query(query) => &query.inputs,
+        }
+    }
+
+    pub fn reads(&self) -> Steps {
+        self.inputs().iter().map(|input| input.expr.reads()).collect()
+    }
 }
 
 impl Plan {

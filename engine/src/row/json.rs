@@ -1,4 +1,4 @@
-//! Shapes a field's text as `to_jsonb` would.
+//! Shapes a field's text as `to_jsonb` would, and back.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -48,6 +48,40 @@ fn shaped(kind: &Type, text: &str) -> Option<Value> {
         }
         Type::Text | Type::Uuid | Type::Date | Type::Interval | Type::Enum(_) | Type::Other => None,
     }
+}
+
+/// A text of the field that [`field_to_json`] gave this shape, or `None` for NULL.
+pub(super) fn field_of(kind: &Type, shown: &Value) -> Option<String> {
+    let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+    let item = |kind: &Type, shown: &Value| field_of(kind, shown).map(|text| quoted(&text));
+    Some(match (kind, shown) {
+        (_, Value::Null) => return None,
+        (Type::Json, _) => shown.to_string(),
+        (_, Value::Bool(is_true)) => if *is_true { "t" } else { "f" }.into(),
+        (Type::Timestamp | Type::Timestamptz, Value::String(text)) => {
+            text.replacen('T', " ", 1).replacen("+00:00", "+00", 1)
+        }
+        (_, Value::String(text)) => text.clone(),
+        (Type::Array(of), Value::Array(items)) => {
+            let items = items.iter().map(|shown| match shown {
+                Value::Array(_) if **of != Type::Json => field_of(kind, shown),
+                _ => item(of, shown),
+            });
+            let items = items.map(|text| text.unwrap_or("NULL".into()));
+            format!("{{{}}}", Vec::from_iter(items).join(","))
+        }
+        (Type::Composite(columns), _) => {
+            let fields = columns.iter().map(|it| item(&it.json_kind(), &shown[&it.name]));
+            format!("({})", Vec::from_iter(fields.map(Option::unwrap_or_default)).join(","))
+        }
+        (Type::Hstore, Value::Object(pairs)) => {
+            let value = |shown| item(&Type::Text, shown).unwrap_or("NULL".into());
+            let pairs =
+                pairs.iter().map(|(key, shown)| format!("{}=>{}", quoted(key), value(shown)));
+            Vec::from_iter(pairs).join(", ")
+        }
+        _ => shown.to_string(),
+    })
 }
 
 /// Reads JSON of any depth. What lies deeper than [`JSON_DEPTH`] is kept as a string of its text.

@@ -79,6 +79,16 @@ impl Layout {
     pub fn position(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
     }
+
+    /// Whether it has each of another's columns, by name and type.
+    pub fn has_all_of(&self, other: &Layout) -> bool {
+        let has = |wanted: &Column| {
+            self.columns
+                .iter()
+                .any(|own| own.name == wanted.name && own.sql_type == wanted.sql_type)
+        };
+        other.columns.iter().all(has)
+    }
 }
 
 /// A column of a table or of a composite type.

@@ -83,6 +83,18 @@ impl Row {
         row.finish()
     }
 
+    /// The row that [`to_json`](Row::to_json) showed so, with those of `layout`'s columns that it
+    /// has, and of which nothing is hidden.
+    pub fn from_json(
+        layout: &Layout,
+        shown: &serde_json::Map<String, serde_json::Value>,
+    ) -> Option<Row> {
+        let is_whole = |value: &serde_json::Value| !value.to_string().contains(HIDDEN);
+        let columns = layout.columns.iter().filter(|it| shown.get(&it.name).is_some_and(is_whole));
+        let fields = columns.clone().map(|it| json::field_of(&it.json_kind(), &shown[&it.name]));
+        Row::from_fields(Arc::new(Layout { columns: columns.cloned().collect() }), fields).ok()
+    }
+
     /// The columns that the row was written under.
     pub fn layout(&self) -> &Arc<Layout> {
         &self.layout

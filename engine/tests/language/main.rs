@@ -3,6 +3,7 @@
 
 mod cases;
 mod docs;
+mod gaps;
 mod harness;
 mod limits;
 mod printing;

@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use serde_json::value::RawValue;
 
 use crate::api::prelude::*;
-use crate::store::browse;
+use crate::store::{browse, firings};
 
 const MOST_BUCKETS: u32 = 1000;
 const LONGEST_STEP: u32 = 31 * 24 * 3600;
@@ -69,7 +69,8 @@ fn within(name: &str, given: Option<u32>, most: u32) -> Result<i64, Problem> {
 #[utoipa::path(get, path = "/v1/firings/{id}", tag = "firings", params(("id" = String, Path)),
     responses((status = 200, description = "The firing", body = Object)))]
 pub async fn get_firing(state: AppState, Name(id): Name) -> Reply<Box<RawValue>> {
-    let body = browse::firing(&state.pool, &id).await?;
-    let body = body.ok_or_else(|| Problem::not_found("firing", &id))?;
+    let filter = firings::Filter { id: Some(&id), ..Default::default() };
+    let found = firings::list(&state.pool, &filter, None, 1).await?.pop();
+    let (_, body) = found.ok_or_else(|| Problem::not_found("firing", &id))?;
     RawValue::from_string(body).map(Json).map_err(Problem::internal)
 }

@@ -1,17 +1,25 @@
 //! `/v1/firings`.
 
+mod replay;
 mod stream;
 
 use serde_json::value::RawValue;
 
 use super::prelude::*;
-use crate::store::firings;
+use crate::store::firings::{self, Withheld};
 
 pub fn routes() -> Routes {
-    serve!(list_firings, stream::stream_firings)
+    serve!(
+        list_firings,
+        stream::stream_firings,
+        replay::replay_firing,
+        replay::replay_firings,
+        replay::dismiss_firings
+    )
 }
 
 /// A match of a rule, with `id`, `rule`, `key`, `fired_at`, and the rows that matched in `events`.
+/// `withheld` says why its actions did not run, and is null if they did.
 #[derive(Serialize, ToSchema)]
 #[schema(value_type = Object)]
 pub(super) struct Firing(pub Box<RawValue>);
@@ -23,8 +31,13 @@ struct Filter {
     rule: Option<String>,
     /// Only this key's: a JSON array, or the bare value of a key with one part.
     key: Option<String>,
+    /// Only those that were withheld for this reason.
+    #[param(inline)]
+    withheld: Option<Withheld>,
     /// Only those fired at or after this RFC 3339 time.
     since: Option<String>,
+    /// Only those fired before this RFC 3339 time.
+    until: Option<String>,
     /// Oldest first, unless `desc`.
     #[param(inline)]
     order: Option<Order>,
@@ -52,9 +65,12 @@ async fn list_firings(
         (cursor, _) => cursor?,
     };
     let filter = firings::Filter {
+        id: None,
         rule: filter.rule.as_deref(),
         key: filter.key.as_deref(),
-        since: filter.since.as_deref().map(time).transpose()?,
+        withheld: filter.withheld,
+        since: time("since", &filter.since)?,
+        until: time("until", &filter.until)?,
         newest_first: filter.order == Some(Order::Desc),
     };
     let rows = firings::list(&state.pool, &filter, after, paging.fetch()).await?;
@@ -67,13 +83,16 @@ pub(super) fn page(paging: &Paging, rows: Vec<(i64, String)>) -> Paged<Firing> {
     paging.page(rows, |(seq, _)| seq.to_string(), firing)
 }
 
-fn time(text: &str) -> Result<DateTime<Utc>, Problem> {
+fn time(name: &str, text: &Option<String>) -> Result<Option<DateTime<Utc>>, Problem> {
+    let Some(text) = text else { return Ok(None) };
     // An offset's `+` arrives as a space unless it was percent-encoded.
     let with_plus = text.rsplit_once(' ').map(|(time, offset)| format!("{time}+{offset}"));
     DateTime::parse_from_rfc3339(text)
         .or_else(|_| DateTime::parse_from_rfc3339(&with_plus.unwrap_or_default()))
-        .map(|time| time.to_utc())
+        .map(|time| Some(time.to_utc()))
         .map_err(|_| {
-            Problem::bad_request("since must be an RFC 3339 time, such as 2026-02-08T21:10:00Z")
+            Problem::bad_request(format!(
+                "{name} must be an RFC 3339 time, such as 2026-02-08T21:10:00Z"
+            ))
         })
 }

@@ -31,6 +31,9 @@ pub struct Wanted {
     rule: Option<String>,
     /// Only this key's: a JSON array, or the bare value of a key with one part.
     key: Option<String>,
+    /// Only those that were withheld for this reason.
+    #[param(inline)]
+    withheld: Option<firings::Withheld>,
     /// Like `Last-Event-ID`, which wins. `0` starts at the oldest firing that is kept.
     after: Option<String>,
 }
@@ -103,8 +106,8 @@ impl Follower {
         let filter = firings::Filter {
             rule: self.wanted.rule.as_deref(),
             key: self.wanted.key.as_deref(),
-            since: None,
-            newest_first: false,
+            withheld: self.wanted.withheld,
+            ..Default::default()
         };
         let page = firings::list(pool, &filter, Some(self.after), PAGE).await?;
         // Asked second, so that nothing stored after a token was deleted is sent to it.

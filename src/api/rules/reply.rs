@@ -101,6 +101,8 @@ struct SitePart {
 #[derive(Serialize, ToSchema)]
 struct Stats {
     firings: i64,
+    /// Firings that are withheld as `gap`, and were neither replayed nor dismissed.
+    withheld: i64,
     partial_matches: i64,
     /// Events that wait for the rule's clock.
     waiting_events: i64,
@@ -152,6 +154,11 @@ impl RuleReply {
             let message = format!("a deadline waits for {whom}");
             warnings.push(warning("open_transaction", message, crate::status::ENDS_WAIT));
         }
+        let withheld = rule.in_gaps;
+        if withheld > 0 {
+            let (message, hint) = crate::status::withheld_firings(&name, withheld);
+            warnings.push(warning("withheld_firings", message, &hint));
+        }
         if late > 0 {
             let hint = "see the rule's /late; raise lateness, or set late = accept";
             let message = format!("{late} events were set aside for their time");
@@ -178,7 +185,16 @@ impl RuleReply {
             terms: terms(definition.terms.0),
             generated_tahs: Vec::new(),
             split,
-            stats: Stats { firings, partial_matches, waiting_events, late, errors, dropped, steps },
+            stats: Stats {
+                firings,
+                withheld,
+                partial_matches,
+                waiting_events,
+                late,
+                errors,
+                dropped,
+                steps,
+            },
             created_at,
             updated_at,
         }

@@ -7,7 +7,8 @@ use serde::Serialize;
 use tokio_postgres::Row;
 use utoipa::ToSchema;
 
-use super::{Database, Error, TableName};
+use super::entry::{letter_op, op_letter};
+use super::{Database, Error, Op, TableName};
 use crate::postgres::Lease;
 
 pub(super) const SWITCHED_OFF: &str = "capture is switched off";
@@ -28,9 +29,22 @@ pub struct Gap {
     pub to: Option<DateTime<Utc>>,
     /// What happened.
     pub cause: String,
+    /// The one kind of change that was at risk, unless all were.
+    #[serde(skip)]
+    pub op: Option<Op>,
 }
 
 impl Gap {
+    /// One that goes on, and is not stored.
+    pub(super) fn open(
+        table: Option<TableName>,
+        from: DateTime<Utc>,
+        cause: String,
+        op: Option<Op>,
+    ) -> Gap {
+        Gap { id: 0, table, from, to: None, cause, op }
+    }
+
     fn read(row: &Row) -> Gap {
         let table = Option::zip(row.get("schema_name"), row.get("table_name"));
         Gap {
@@ -39,6 +53,7 @@ impl Gap {
             from: row.get("began_at"),
             to: row.get("ended_at"),
             cause: row.get("cause"),
+            op: row.get::<_, Option<&str>>("op").and_then(|op| letter_op(op.chars().next()?)),
         }
     }
 }
@@ -60,6 +75,12 @@ impl Database {
         Ok(self.query(sql, &[]).await?.iter().map(Gap::read).collect())
     }
 
+    /// The gaps of restores and failovers, which also took back what rules had made of other sources.
+    pub async fn losses(&self) -> Result<Vec<Gap>, Error> {
+        let sql = "SELECT * FROM watchword.capture_gaps WHERE is_loss";
+        Ok(self.query(sql, &[]).await?.iter().map(Gap::read).collect())
+    }
+
     /// Notes that rules have been told, and forgets all but the last thousand such gaps.
     pub async fn mark_reported(&self, gap: &Gap) -> Result<(), Error> {
         let sql = "WITH forgotten AS (
@@ -70,6 +91,11 @@ impl Database {
     }
 }
 
+pub(super) async fn all(lease: &Lease) -> Result<Vec<Gap>, Error> {
+    let sql = "SELECT * FROM watchword.capture_gaps ORDER BY id";
+    Ok(lease.query(sql, &[]).await?.iter().map(Gap::read).collect())
+}
+
 /// Those of the last week, newest first.
 pub(super) async fn recent(lease: &Lease) -> Result<Vec<Gap>, Error> {
     let sql = "SELECT * FROM watchword.capture_gaps
@@ -78,13 +104,19 @@ pub(super) async fn recent(lease: &Lease) -> Result<Vec<Gap>, Error> {
 }
 
 /// Stores the gap of a table that this transaction has repaired.
-pub(super) async fn record(lease: &Lease, table: &TableName, cause: &str) -> Result<(), Error> {
+pub(super) async fn record(
+    lease: &Lease,
+    table: &TableName,
+    cause: &str,
+    op: Option<Op>,
+) -> Result<(), Error> {
     let sql = "WITH mended AS (
             UPDATE watchword.watched SET broken_since = NULL WHERE (schema_name, table_name) = ($1, $2))
-        INSERT INTO watchword.capture_gaps (schema_name, table_name, began_at, ended_at, cause)
-        SELECT $1, $2, coalesce(w.broken_since, s.checked_at), clock_timestamp(), $3
+        INSERT INTO watchword.capture_gaps (schema_name, table_name, began_at, ended_at, cause, op)
+        SELECT $1, $2, coalesce(w.broken_since, s.checked_at), clock_timestamp(), $3, $4
         FROM watchword.watched w, watchword.capture_state s WHERE (w.schema_name, w.table_name) = ($1, $2)";
-    lease.query(sql, &[&table.schema, &table.name, &cause]).await.map(drop)
+    let op = op.map(|op| op_letter(op).to_string());
+    lease.query(sql, &[&table.schema, &table.name, &cause, &op]).await.map(drop)
 }
 
 /// One look at all triggers. A gap reaches back to the last that found its table whole.

@@ -129,7 +129,7 @@ async fn trigger_problems(
                 (Err(why), _) => {
                     (why, "bring the table back, or change the rules that watch it".into())
                 }
-                (_, Some(why)) => match survey.plan(survey.id?, watch) {
+                (_, Some((why, _))) => match survey.plan(survey.id?, watch) {
                     Ok(_) => (
                         format!("{}: {why}", watch.table),
                         "a trigger agent repairs this as soon as the table is free".into(),

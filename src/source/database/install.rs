@@ -14,6 +14,7 @@ const FORMAT: i32 = FORMATS.len() as i32;
 
 /// Serialises changes to our objects, for one transaction. The key is "watchcap" in ASCII.
 pub(super) const LOCK: &str = "SELECT pg_advisory_xact_lock(8602284742314385776)";
+pub(super) const LOCK_KEY: i64 = 8602284742314385776;
 
 const FUNCTIONS: &str = concat!(
     include_str!("sql/log.sql"),
@@ -43,6 +44,10 @@ const RENEW: &str = "UPDATE watchword.capture SET epoch = epoch + 1;
 const SIGN: &str = "UPDATE watchword.capture SET xid = pg_current_xact_id();
     DELETE FROM watchword.capture_origin;
     INSERT INTO watchword.capture_origin VALUES (watchword.capture_here());";
+/// In a catalog that was written anew, triggers have other ids though nobody has touched them.
+const UNSTAMP: &str = "UPDATE watchword.watched SET stamps = '{}'
+    WHERE EXISTS (SELECT FROM watchword.capture_signs() WHERE NOT is_same_catalog
+        AND (NOT is_same_row OR EXISTS (SELECT FROM watchword.capture_origin)));";
 const BEGIN_RUN: &str = "SELECT watchword.capture_begin_run(false)";
 
 pub(super) enum State {
@@ -86,13 +91,13 @@ async fn install(client: &mut Client) -> Result<(), Error> {
             State::Ready => return Ok(transaction.commit().await?),
             State::Restored => {
                 tracing::warn!("the source was restored from a dump; its log starts a new epoch");
-                format!("{RENEW}{SIGN}")
+                format!("{UNSTAMP}{RENEW}{SIGN}")
             }
             State::Recovered => {
                 tracing::warn!("the source has recovered from a crash, or is a promoted standby");
                 BEGIN_RUN.into()
             }
-            State::Rewritten => SIGN.into(),
+            State::Rewritten => format!("{UNSTAMP}{SIGN}"),
             State::Outdated { format, bell } => upgrade(format, bell),
             State::Absent { missing_grant: Some(why), .. } => return Err(Error::Refused(why)),
             State::Absent { schema_exists, .. } => {

@@ -10,6 +10,7 @@ mod cursor;
 mod describe;
 mod doctor;
 mod doorbell;
+mod doubts;
 mod entry;
 mod facts;
 mod filters;

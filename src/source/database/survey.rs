@@ -149,8 +149,9 @@ impl Survey {
         self.triggers.iter().map(|t| (t.oid.clone(), t.stamp.clone())).collect()
     }
 
-    /// Why changes that should have been captured until now may not have been.
-    pub fn gap(&self, watch: &Watch) -> Option<String> {
+    /// Why changes that should have been captured until now may not have been, and the one kind of
+    /// change that this is true of, if it spares the others.
+    pub fn gap(&self, watch: &Watch) -> Option<(String, Option<Op>)> {
         let id = self.id.filter(|_| !self.ops.is_empty())?;
         let before = Watch {
             table: watch.table.clone(),
@@ -159,10 +160,10 @@ impl Survey {
             details: Details::default(),
         };
         if self.recorded.first() != self.family.first().map(|root| &root.oid) {
-            return Some("the table was replaced by another of the same name".into());
+            return Some(("the table was replaced by another of the same name".into(), None));
         }
         if !self.logs {
-            return Some("its trigger function was dropped or emptied".into());
+            return Some(("its trigger function was dropped or emptied".into(), None));
         }
         // Changing to or from row triggers for the sake of order alone loses nothing.
         let either_level = !self.needs_row_triggers();
@@ -182,18 +183,30 @@ impl Survey {
                 || of_rows && events.all(|event| captures(event.1))
         };
         let needed = self.needed(id, &before);
-        let Some(missed) = needed.iter().find(|needed| !covered(needed)) else {
-            let altered = |t: &&Installed| self.stamps.get(&t.oid).is_some_and(|s| *s != t.stamp);
-            let name = quote(&self.triggers.iter().find(altered)?.name);
-            return Some(format!(
-                "trigger {name} was altered, and may have been disabled for a time"
-            ));
-        };
+        let (mut uncovered, meddled) = (needed.iter().filter(|it| !covered(it)), self.meddling());
+        let Some(missed) = uncovered.clone().next() else { return Some((meddled?, None)) };
+        // As with a new partition, whose rows PostgreSQL's copies of our triggers have logged.
+        let spares_rows = meddled.is_none()
+            && uncovered.all(|needed| needed.kind & triggers::bits([Op::Truncate]) != 0);
         let disabled = self.triggers.iter().any(|t| {
             t.name == missed.name && t.enabled != 'A' && (self.always || t.enabled != 'O')
         });
         let state = if disabled { "had been disabled" } else { "was missing" };
-        Some(format!("trigger {} on {} {state}", quote(&missed.name), missed.on.sql))
+        let why = format!("trigger {} on {} {state}", quote(&missed.name), missed.on.sql);
+        Some((why, spares_rows.then_some(Op::Truncate)))
+    }
+
+    /// Says so if a trigger is not the very one that we left.
+    fn meddling(&self) -> Option<String> {
+        self.triggers.iter().find_map(|trigger| {
+            let was_ours = !trigger.cloned && self.recorded.contains(&trigger.relation);
+            let what = match self.stamps.get(&trigger.oid) {
+                Some(stamp) if *stamp != trigger.stamp => "altered, and may have been disabled",
+                None if was_ours && !self.stamps.is_empty() => "made again, and was missing",
+                _ => return None,
+            };
+            Some(format!("trigger {} was {what} for a time", quote(&trigger.name)))
+        })
     }
 
     /// Why `watch` can't be captured whole whatever is installed, and what to do instead.

@@ -236,7 +236,7 @@ impl Work<'_> {
 async fn install(lease: &Lease, watch: &Watch, survey: &Survey) -> Result<Option<Finding>, Error> {
     let installed = install_triggers(lease, watch, survey).await;
     installed.map_err(|error| busy(error, "install triggers on", &watch.table))?;
-    let Some(mut why) = survey.gap(watch) else { return Ok(None) };
+    let Some((mut why, op)) = survey.gap(watch) else { return Ok(None) };
     for child in survey.new_children() {
         let sql = "SELECT watchword.capture_catch_up($1, $2::oid, $3::oid)";
         let params: Params = &[&survey.id, &survey.family[0].oid, &child.oid];
@@ -244,7 +244,7 @@ async fn install(lease: &Lease, watch: &Watch, survey: &Survey) -> Result<Option
             why += &format!(" (the rows that {} then held were taken as inserts)", child.sql);
         }
     }
-    gaps::record(lease, &watch.table, &why).await?;
+    gaps::record(lease, &watch.table, &why, op).await?;
     Ok(Some(Finding::Gap(watch.table.clone(), why)))
 }
 

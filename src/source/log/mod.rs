@@ -4,6 +4,7 @@
 //! seen. At home the shard's own commit sees to that. Another database is first given a copy.
 
 mod assemble;
+mod gaps;
 mod lineages;
 mod look;
 
@@ -16,6 +17,7 @@ use watchword_engine::Time;
 use watchword_engine::sources::HOME;
 
 use self::assemble::Assembler;
+use self::gaps::Gaps;
 pub use self::lineages::Digests;
 use self::lineages::Lineages;
 use super::clock::Clock;
@@ -44,6 +46,7 @@ pub(super) struct Log {
     /// The last that was demanded.
     barrier: Option<Instant>,
     assembler: Assembler,
+    gaps: Gaps,
     lineages: Lineages,
 }
 
@@ -65,7 +68,12 @@ impl Source for Log {
     }
 
     fn next<'a>(&'a mut self, demand: &'a Demand) -> BoxFuture<'a, Result<Batch, Error>> {
-        Box::pin(async { self.read(demand).await.inspect_err(|_| self.link = None) })
+        Box::pin(async {
+            self.read(demand).await.inspect_err(|_| {
+                self.link = None;
+                self.gaps.forget();
+            })
+        })
     }
 
     fn changed(&mut self) -> BoxFuture<'_, ()> {
@@ -81,6 +89,7 @@ impl Source for Log {
         if let Position::Log(to) = to {
             (self.position, self.open) = (to.clone(), None);
             self.assembler.end_statements();
+            self.gaps.forget();
         }
     }
 }
@@ -96,6 +105,7 @@ impl Log {
             copied_at: Instant::now(),
             barrier: None,
             assembler: Assembler::of(&name),
+            gaps: Gaps::of(&name),
             lineages: Lineages::default(),
             name,
         }
@@ -113,6 +123,12 @@ impl Log {
                 None => self.take_snapshot(&database, demand).await?,
             },
         };
+        let mut gaps = Vec::new();
+        if !is_continued {
+            let awaited = demand.interest.awaited.get(&self.name).map_or(&[][..], Vec::as_slice);
+            gaps = within(&self.name, SILENCE, self.gaps.look(&database, awaited, &self.clock))
+                .await?;
+        }
         let page = within(&self.name, snapshot.patience, snapshot.read.next_page()).await?;
         let Page { entries, mut cursor, last } =
             page.ok_or_else(|| Error::Connection("a read of the log ended early".into()))?;
@@ -124,7 +140,9 @@ impl Log {
             self.writers(&database, &mut snapshot, (reached, is_complete), demand).await?;
         let (read, is_home) = (&snapshot.read, self.name == HOME);
         let watermark = self.clock.watermark(read.clock().timestamp_micros(), Some(snapshot.as_of));
+        gaps.extend(self.gaps.of_entries(&entries, demand.watermark, &self.clock));
         let mut batch = Batch {
+            gaps,
             watermark: is_complete.then_some(watermark),
             writers,
             has_more: !is_complete,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use watchword_engine::detect::Gap;
 use watchword_engine::row::{Layout, Row};
 use watchword_engine::{Change, Op, Rows, Stamp, Time, Writer};
 
@@ -24,6 +25,9 @@ pub struct Dispatch {
     /// They come before the results.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unlogged: Vec<Unlogged>,
+    /// So do these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
     /// Whether the site has hidden the credentials in its firings and notices, as 0.1.0 does not.
     #[serde(default)]
     pub has_hidden: bool,
@@ -63,6 +67,11 @@ pub struct Fired {
     pub body: String,
     pub depth: i16,
     pub calls: Vec<Call>,
+    /// In place of `calls`, if the site knows that they are not to run. A replay needs them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withheld_calls: Vec<Call>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_gap: bool,
 }
 
 /// Something for the rule's list of errors or of late events.

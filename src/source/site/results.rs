@@ -144,11 +144,12 @@ impl Results {
         let (site, start) = (&self.name, self.position.clone());
         match mail {
             Mail::Dispatch(n, bytes) => {
-                let items = translate::items(site, &self.clock, &bytes, start.skip, demand)?;
+                let (items, gaps) =
+                    translate::items(site, &self.clock, &bytes, start.skip, demand)?;
                 (self.position.n, self.position.skip) = (n, 0);
                 let [start, end] =
                     [start, self.position.clone()].map(|at| Some(Position::Site(at)));
-                Ok(Batch { items, start, end, has_more: true, ..Batch::default() })
+                Ok(Batch { items, gaps, start, end, has_more: true, ..Batch::default() })
             }
             Mail::Gap(life, n) => {
                 let message = match life > start.life {

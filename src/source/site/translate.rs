@@ -6,6 +6,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use serde_json::Value;
 use serde_json::value::to_raw_value;
+use watchword_engine::detect::Gap;
 use watchword_engine::row::{Hider, Table, parse_json};
 use watchword_engine::sources::{of_query, of_table, query_at, table_at, through};
 use watchword_engine::{Change, Rows, Stamp};
@@ -16,21 +17,21 @@ use crate::source::clock::Clock;
 use crate::source::{Content, Demand, Item, Unlogged};
 use crate::store::firings::Body;
 
-/// The results of a dispatch after the first `skip`.
+/// The results of a dispatch after the first `skip`, and its gaps.
 pub(super) fn items(
     site: &str,
     clock: &Clock,
     bytes: &[u8],
     skip: i64,
     demand: &Demand,
-) -> Result<VecDeque<Item>, Error> {
+) -> Result<(VecDeque<Item>, Vec<Gap>), Error> {
     let unreadable = || {
         Error::Refused(format!(
             "the site {site} sends what this Watchword cannot read; upgrade this one"
         ))
     };
     let dispatch = serde_json::from_slice::<Dispatch>(bytes).ok();
-    let Dispatch { layouts, mut results, unlogged, has_hidden, .. } =
+    let Dispatch { layouts, mut results, unlogged, gaps, has_hidden, .. } =
         dispatch.filter(|dispatch| dispatch.format <= FORMAT).ok_or_else(unreadable)?;
     results.iter_mut().filter(|_| !has_hidden).for_each(hide);
     let (mut items, mut time) = (VecDeque::new(), demand.watermark);
@@ -57,7 +58,11 @@ pub(super) fn items(
         };
         items.push_back(Item { time, seq, is_boundary: true, content });
     }
-    Ok(items)
+    let gaps = gaps.into_iter().map(|Gap { table, op, from, to }| {
+        let (from, to) = clock.widen(from, to);
+        Gap { table: table.map(|table| table_from(site, &table)), op, from, to }
+    });
+    Ok((items, gaps.collect()))
 }
 
 /// Hides credentials by their names, for a site that does not.
@@ -119,7 +124,9 @@ fn firing_from(site: &str, clock: &Clock, is_stated: bool, mut fired: Fired) -> 
         }
         fired.body = body.to_json();
     }
-    for query in fired.calls.iter_mut().flat_map(|call| &mut call.queries) {
+    for query in
+        fired.calls.iter_mut().chain(&mut fired.withheld_calls).flat_map(|call| &mut call.queries)
+    {
         let (source, sql) = of_query(&query.sql);
         query.sql = query_at(Some(&through(site, source)), sql);
     }

@@ -13,7 +13,7 @@ impl Rule {
         let (Body::Running(detector), Some(version)) = (&mut self.body, &self.current) else {
             return;
         };
-        let Output { firings, mut notices, late, errors, dropped, steps, .. } =
+        let Output { firings, mut notices, late, errors, dropped, steps, unread, .. } =
             detector.take_output();
         let (rule, update) = (self.update.rule, &mut self.update);
         self.is_dirty |= !firings.is_empty()
@@ -57,6 +57,9 @@ impl Rule {
                 "max_partial was reached, and the {dropped} oldest partial matches were dropped"
             );
             commit.notices.push(NewNotice::error(rule, message));
+        }
+        if self.gaps.add_all(&unread) {
+            self.gaps_changed();
         }
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::runtime::Handle;
+use watchword_engine::detect::Gaps;
 use watchword_engine::{Detector, Time};
 
 use super::{Body, Rule};
@@ -36,7 +37,12 @@ impl Rule {
             self.reread(&Unlogged::ANYTHING, evaluator)?;
         }
         let Body::Running(detector) = &mut self.body else { return Ok(()) };
-        match read_tables(detector, evaluator) {
+        if detector.unseeded().is_none() {
+            return Ok(());
+        }
+        let read = read_tables(detector, &mut self.gaps, evaluator);
+        self.gaps_changed();
+        match read {
             Err(Error::Source(
                 why @ (postgres::Error::Refused(_) | postgres::Error::Statement { .. }),
             )) if !why.is_timeout() => {
@@ -48,7 +54,11 @@ impl Rule {
     }
 }
 
-fn read_tables(detector: &mut Detector, evaluator: &mut Evaluator) -> Result<(), Error> {
+fn read_tables(
+    detector: &mut Detector,
+    gaps: &mut Gaps,
+    evaluator: &mut Evaluator,
+) -> Result<(), Error> {
     while let Some(watched) = detector.unseeded() {
         let (table, sources) = (watched.table.clone(), evaluator.sources().clone());
         // On the database's clock, and never before a write that the scan sees.
@@ -58,6 +68,7 @@ fn read_tables(detector: &mut Detector, evaluator: &mut Evaluator) -> Result<(),
         Handle::current().block_on(sources.scan(&table, &mut seed))?;
         seed(Vec::new())?;
         detector.seeded();
+        gaps.note_read(&table.full_name().into(), clock);
     }
     Ok(())
 }

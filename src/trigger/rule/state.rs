@@ -78,6 +78,9 @@ impl Rule {
         if !std::mem::take(&mut self.has_run) && !self.is_dirty && !is_outdated {
             return;
         }
+        if let (Some(forwarded), Some(gaps)) = (&mut commit.forwarded, &self.update.gaps) {
+            forwarded.gaps = gaps.missed().cloned().collect();
+        }
         let mut counts = self.held_at_site.unzip();
         let save = match &mut self.body {
             Body::Running(detector) => {

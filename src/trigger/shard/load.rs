@@ -7,6 +7,7 @@ use std::time::Instant;
 use tokio::task::block_in_place;
 use watchword_engine::Op;
 use watchword_engine::compile::Sends;
+use watchword_engine::detect::Gap;
 
 use super::{Error, Shard};
 use crate::runner::Merge;
@@ -64,6 +65,7 @@ impl Shard {
             schema: Schema::new(sources.clone(), lease.is_shared),
             work: Work {
                 resumed_at: 0,
+                can_read_tables: true,
                 evaluator: Evaluator::for_rules(sources.clone(), patience),
                 commit,
                 writers: [Known::default(), Known(logs)],
@@ -78,6 +80,13 @@ impl Shard {
             context,
         };
         shard.load_changes().await?;
+        // Other sources have let go of changes that a home database which went back has yet to judge.
+        if shard.marks_by_time {
+            for loss in shard.context.sources.home().losses().await? {
+                let [from, to] = [loss.from, loss.to.unwrap_or(loss.from)];
+                shard.miss(&Gap::of_all(from.timestamp_micros(), to.timestamp_micros()));
+            }
+        }
         shard.work.resumed_at = shard.context.sources.home().clock().await?;
         Ok((shard, merge))
     }
@@ -94,9 +103,10 @@ impl Shard {
         let new = Vec::from_iter(ids.iter().copied().filter(|id| !self.rules.contains_key(id)));
         let mut states = within(SILENCE, state::load(pool, &new)).await?;
         let runs_at_site = matches!(self.feeds[..], [Feed::Site { sends: Sends::Firings, .. }]);
+        let forwards = self.work.commit.forwarded.is_some();
         for progress in within(SILENCE, progress::load(pool, &new)).await? {
             let state = states.remove(&progress.rule).unwrap_or_default();
-            self.rules.insert(progress.rule, Rule::new(progress, state, runs_at_site));
+            self.rules.insert(progress.rule, Rule::new(progress, state, runs_at_site, forwards));
         }
         let only_adds = revisions.len() == new.len();
         for revision in revisions {
@@ -146,6 +156,9 @@ impl Shard {
                     }
                 };
                 add(&mut interest.tables);
+                if keeps_all_rows || version.awaits(watched) {
+                    add(&mut interest.awaited);
+                }
                 // All that a part knows of its parent's `DUE` or `WHILE` is that these watch `TRUNCATE`.
                 if watched.ops.contains(&Op::Truncate)
                     && (keeps_all_rows || version.follows(watched))

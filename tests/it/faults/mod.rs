@@ -4,6 +4,7 @@
 //! `WATCHWORD_TEST_FAULTS` sets the number of faults, and `WATCHWORD_TEST_SEED` their order and the
 //! writes.
 
+mod absences;
 mod parts;
 mod proxy;
 mod soak;
@@ -11,12 +12,14 @@ mod workload;
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use rand::prelude::*;
 use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::harness::{Launch, TOKEN, eventually, http};
+use crate::harness::{Database, Launch, TOKEN, eventually, http};
+use absences::{Absences, CAPTURE_FAULTS};
 use parts::{Broker, BrokerFault, Postgres, PostgresFault, Process, ProcessFault};
 use proxy::Cut;
 use workload::{EAST, HOME, PLANT, Workload};
@@ -82,6 +85,20 @@ impl System {
         Self { agents, site, broker, home, east, plant }
     }
 
+    fn places(&self) -> [(&'static str, Database); 3] {
+        let places = [(HOME, &self.home), (EAST, &self.east), (PLANT, &self.plant)];
+        places.map(|(name, postgres)| (name, postgres.database.clone()))
+    }
+
+    async fn recover(&mut self) {
+        for process in self.agents.iter_mut().chain([&mut self.site]) {
+            let server = process.awake().await;
+            let is_ready = async || (server.get("/readyz").await.status == 200).then_some(());
+            eventually("every process to recover by itself", is_ready).await;
+            assert!(!server.log().contains("panicked"));
+        }
+    }
+
     async fn inflict(&mut self, fault: Fault, random: &mut StdRng) {
         match fault {
             Fault::Agent(fault) => {
@@ -114,9 +131,8 @@ async fn under_faults_firings_and_deliveries_are_what_the_committed_rows_imply()
     faults.shuffle(&mut random);
 
     let mut system = System::start().await;
-    let places = [(HOME, &system.home), (EAST, &system.east), (PLANT, &system.plant)];
-    let places = places.map(|(name, postgres)| (name, postgres.database.clone()));
-    let mut workload = Workload::new(places.into(), &system.agents[0].server, "1 day").await;
+    let mut workload =
+        Workload::new(system.places().into(), &system.agents[0].server, "1 day").await;
     workload.start(seed, Duration::from_millis(800));
     let (http, mut edits) = (http(), JoinSet::new());
     for (n, fault) in faults.into_iter().enumerate() {
@@ -137,11 +153,33 @@ async fn under_faults_firings_and_deliveries_are_what_the_committed_rows_imply()
     }
     workload.stop().await;
     edits.join_all().await;
-    for process in system.agents.iter_mut().chain([&mut system.site]) {
-        let server = process.awake().await;
-        let is_ready = async || (server.get("/readyz").await.status == 200).then_some(());
-        eventually("every process to recover by itself", is_ready).await;
-        assert!(!server.log().contains("panicked"));
-    }
+    system.recover().await;
     println!("{count} faults: {}", workload.verify(&system.agents[0].server).await);
+}
+
+/// In each round one of the other faults strikes, and then capture fails in each place in its own way.
+#[tokio::test(flavor = "multi_thread")]
+#[cfg_attr(not(nats_server), ignore = "needs nats-server")]
+async fn under_faults_of_capture_no_false_absence_acts_and_no_true_one_is_lost() {
+    let (rounds, seed) = (setting("WATCHWORD_TEST_ROUNDS", 3), setting("WATCHWORD_TEST_SEED", 1));
+    let mut random = StdRng::seed_from_u64(seed);
+    let mut kinds = CAPTURE_FAULTS;
+    kinds.shuffle(&mut random);
+    let mut kinds = kinds.into_iter().cycle();
+
+    let mut system = System::start().await;
+    let absences = Absences::start(system.places(), &system.agents[0].server, seed).await;
+    for round in 1..=rounds {
+        let other = *every_fault().choose(&mut random).unwrap();
+        let faults = [HOME, EAST, PLANT].map(|place| {
+            (place, kinds.next().unwrap(), Duration::from_millis(random.gen_range(500..2500)))
+        });
+        println!("{round}: {other:?}, {faults:?}");
+        system.inflict(other, &mut random).await;
+        join_all(faults.map(|(place, fault, lasts)| absences.inflict(place, fault, lasts))).await;
+    }
+    // Every rule is to have some waits that no gap touches.
+    sleep(Duration::from_secs(3)).await;
+    system.recover().await;
+    println!("{rounds} rounds: {}", absences.verify(&system.agents[0].server).await);
 }

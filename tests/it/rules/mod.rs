@@ -13,6 +13,7 @@ mod life;
 mod limits;
 mod place;
 mod registering;
+mod replay;
 mod spine;
 mod status;
 mod time;

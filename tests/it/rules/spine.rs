@@ -66,7 +66,7 @@ async fn a_firing_names_its_rows_key_terms_and_arguments() {
     let (first, last) = (&sent["span"][0], &sent["span"][1]);
     let expected = json!({
         "id": sent["id"], "rule": "storm", "rule_version": 1, "key": ["JFK"], "certainty": "yes",
-        "throttled": false, "paused": false, "fired_at": sent["fired_at"], "span": [first, last],
+        "throttled": false, "paused": false, "withheld": null, "fired_at": sent["fired_at"], "span": [first, last],
         "events": [
             {"step": "gale", "source": "default", "table": "public.weather", "op": "insert", "time": first,
              "new": {"origin": "JFK", "wind": 90.5}, "old": null},

@@ -277,6 +277,8 @@ async fn a_source_that_is_down_holds_back_only_its_own_rules_and_raises_no_false
     set_reachable(&east, &hub.home, true).await;
     eventually("the true absence", async || hub.firings("patient").await.pop()).await;
     assert_eq!(hub.fired("patient").await, json!([[2]]));
+    let withheld = hub.server.list("/v1/firings?withheld=gap").await;
+    assert_eq!(Vec::from_iter(withheld.iter().map(|firing| &firing["rule"])), ["hasty"; 2]);
 }
 
 #[tokio::test]

@@ -294,20 +294,21 @@ impl<'a> Compiler<'a> {
         calls.collect()
     }
 
-    fn argument(&mut self, arg: &Expr, scope: Scope) -> Fallible<Argument> {
+    fn argument(&mut self, arg: &Expr, scope: Scope) -> Fallible<(String, Argument)> {
         let mut exact = self.relaxed(arg, &Vocabulary::default(), scope)?;
         super::exact::settle_argument(&mut exact);
         self.reads(&exact, scope)?;
-        match self.listed(&exact, Context { scope, may_split: false }) {
+        let argument = match self.listed(&exact, Context { scope, may_split: false }) {
             Ok(operand) => {
                 let mut value = operand.settle();
                 if let ExprKind::Column(names) = &exact.kind {
                     value.kind = self.resolve(names, scope)?.column().json_kind().into_owned();
                 }
-                Ok(Argument::Value(value))
+                Argument::Value(value)
             }
-            Err(Stop::Unlisted) => self.deferred(&exact, scope).map(Argument::Query),
-            Err(Stop::Fault(fault)) => Err(fault),
-        }
+            Err(Stop::Unlisted) => Argument::Query(self.deferred(&exact, scope)?),
+            Err(Stop::Fault(fault)) => return Err(fault),
+        };
+        Ok((exact.to_string(), argument))
     }
 }

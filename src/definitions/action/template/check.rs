@@ -28,6 +28,7 @@ const NAMES: &[&str] = &[
     "throttled",
     "timestamp",
     "type",
+    "withheld",
 ];
 
 /// Finds what is wrong whatever the firing: syntax, unknown names, text that is not JSON.

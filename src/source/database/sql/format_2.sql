@@ -15,6 +15,13 @@ CREATE SEQUENCE watchword.log_lastval MINVALUE -9223372036854775808 CYCLE;
 COMMENT ON SEQUENCE watchword.log_lastval IS 'Watchword: gives lastval() back the value that it had before a change was logged.';
 GRANT USAGE ON SEQUENCE watchword.log_lastval TO PUBLIC;
 
+ALTER TABLE watchword.capture_gaps ADD op text, ADD is_loss boolean NOT NULL DEFAULT false;
+COMMENT ON COLUMN watchword.capture_gaps.op IS 'The one kind of change that was at risk, unless all were.';
+COMMENT ON COLUMN watchword.capture_gaps.is_loss IS 'Whether the database itself went back, by a restore or a failover.';
+
+CREATE SEQUENCE watchword.capture_resumed;
+COMMENT ON SEQUENCE watchword.capture_resumed IS 'Watchword: when capture was last switched on again, in microseconds since 1970.';
+
 COMMENT ON TABLE watchword.capture IS 'Watchword: the format of the log, its epoch and the doorbell''s lock.';
 
 -- No trigger of format 1 reads this table.

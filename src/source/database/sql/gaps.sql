@@ -1,10 +1,22 @@
 -- The off switch, and times in which changes were not logged.
 
+-- A transaction that switches capture off and on, and is still open or rolled back, has stored no gap.
+CREATE OR REPLACE FUNCTION watchword.capture_was_off() RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    resumed timestamptz := to_timestamp(pg_sequence_last_value('watchword.capture_resumed') / 1e6);
+BEGIN
+    RETURN EXISTS (SELECT FROM watchword.capture_state WHERE checked_at < resumed) AND NOT EXISTS (
+        SELECT FROM watchword.capture_gaps WHERE table_name IS NULL AND coalesce(ended_at, 'infinity') >= resumed);
+END $$;
+COMMENT ON FUNCTION watchword.capture_was_off IS 'Watchword: whether capture was off since the last check, with no gap to show it.';
+
 -- A sequence is not rolled back, so every check of the triggers calls this too.
 CREATE OR REPLACE FUNCTION watchword.capture_note_switch(since timestamptz) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     IF pg_sequence_last_value('watchword.capture_switch') = 1 THEN
         UPDATE watchword.capture_gaps SET ended_at = clock_timestamp() WHERE ended_at IS NULL;
+        INSERT INTO watchword.capture_gaps (began_at, ended_at, cause)
+        SELECT checked_at, clock_timestamp(), 'capture was switched off' FROM watchword.capture_state WHERE watchword.capture_was_off();
         RETURN true;
     END IF;
     INSERT INTO watchword.capture_gaps (began_at, cause) VALUES (since, 'capture was switched off') ON CONFLICT DO NOTHING;
@@ -20,6 +32,8 @@ $$;
 COMMENT ON FUNCTION watchword.switch_off IS 'Watchword: makes every trigger return at once. It locks no table of the application.';
 
 CREATE OR REPLACE FUNCTION watchword.switch_on() RETURNS text LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT setval('watchword.capture_resumed', (extract(epoch FROM clock_timestamp()) * 1e6)::bigint)
+    WHERE pg_sequence_last_value('watchword.capture_switch') = 0;
     SELECT setval('watchword.capture_switch', 1);
     SELECT watchword.capture_note_switch(statement_timestamp());
     SELECT 'capture is on'
@@ -38,8 +52,8 @@ COMMENT ON FUNCTION watchword.capture_timeline IS 'Watchword: the cluster''s tim
 -- A crash on one timeline loses a change only together with its row of the log, so it leaves no gap.
 CREATE OR REPLACE FUNCTION watchword.capture_begin_run(restored boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO watchword.capture_gaps (began_at, ended_at, cause)
-    SELECT s.checked_at, clock_timestamp(), CASE WHEN restored
+    INSERT INTO watchword.capture_gaps (began_at, ended_at, is_loss, cause)
+    SELECT s.checked_at, clock_timestamp(), true, CASE WHEN restored
         THEN 'the database was restored from a dump, which lacks what was written after it'
         ELSE 'the database failed over or was recovered from a backup, and lacks what had not reached this copy' END
     FROM watchword.capture_state s WHERE restored OR s.timeline <> watchword.capture_timeline();
@@ -85,5 +99,5 @@ END $$;
 COMMENT ON FUNCTION watchword.capture_catch_up IS 'Watchword: logs the rows of a new child as inserts, and gives whether it could.';
 
 REVOKE ALL ON FUNCTION watchword.capture_note_switch, watchword.switch_off, watchword.switch_on,
-    watchword.capture_timeline, watchword.capture_begin_run, watchword.capture_catch_up
+    watchword.capture_was_off, watchword.capture_timeline, watchword.capture_begin_run, watchword.capture_catch_up
 FROM PUBLIC;

@@ -3,7 +3,8 @@
 SELECT json_build_object(
     'id', w.id, 'ops', coalesce(w.ops, ''), 'statement_ends', coalesce(w.statement_ends, ''),
     'recorded', coalesce(w.relations::oid[]::bigint[], '{}'), 'always', coalesce(w.always, false),
-    'stamps', coalesce(w.stamps, '{}'),
+    -- A restore makes every trigger anew.
+    'stamps', coalesce(CASE WHEN (SELECT is_same_catalog FROM watchword.capture_signs()) THEN w.stamps END, '{}'),
     'details', json_build_object('is_ordered', coalesce(d.is_ordered, false), 'writer', coalesce(d.writer, '{}')),
     'has_hypertables', (SELECT EXISTS (SELECT FROM pg_extension WHERE extname = 'timescaledb')),
     'may_mark', (SELECT has_function_privilege('public', 'set_config(text, text, boolean)', 'EXECUTE')),

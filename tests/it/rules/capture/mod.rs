@@ -5,6 +5,7 @@ mod deadlines;
 mod differential;
 mod families;
 mod filters;
+mod gaps;
 mod maintenance;
 mod operating;
 mod recovery;

@@ -105,9 +105,14 @@ async fn a_dump_restored_into_a_new_cluster_goes_on_where_it_was(place: Place) {
     let only_trigger = |launch: Launch| launch.agents("trigger");
     let mut world = World::at_with(place, database.clone(), &database.url, only_trigger).await;
     world.rule("pair", &format!("{SEQUENCE} DO hook[a.k]")).await;
+    let absence = |length| format!("ON INSERT ON a FOLLOWED-BY NOT INSERT ON b FOR {length} PER k");
+    world.rule("absence", &absence("1 hour")).await;
     world.write("INSERT INTO a VALUES (1, 1), (2, 2), (3, 3);\nINSERT INTO b VALUES (1, 4)").await;
     world.server.stop().await;
-    world.database.execute("INSERT INTO b VALUES (2, 5); INSERT INTO a VALUES (4, 6)").await;
+    world
+        .database
+        .execute("INSERT INTO b VALUES (2, 5); INSERT INTO a VALUES (4, 6), (5, 0)")
+        .await;
 
     let ((_cluster, restored), file) =
         (cluster(Options::default()), tempfile::NamedTempFile::new().unwrap());
@@ -127,5 +132,7 @@ async fn a_dump_restored_into_a_new_cluster_goes_on_where_it_was(place: Place) {
     keys.sort();
     assert_eq!(keys, [1, 2, 3, 4]);
     world.error("pair", "restored from a dump").await;
+    world.rule("absence", &absence("1 second")).await;
+    assert_eq!(world.wait_for("absence", 1).await[0]["withheld"], "gap");
     world.until("NOT EXISTS (SELECT FROM watchword.log WHERE epoch = 1)").await;
 }

@@ -277,6 +277,12 @@ async fn rules_go_on(world: &World, setting: &Setting) {
     for (rule, field, expected) in [
         ("paused", "paused", json!([true, true, true, true, true, true])),
         ("throttled", "throttled", json!([false, true, true, true, true, true])),
+        ("paused", "withheld", Value::from(["paused"; 6])),
+        (
+            "throttled",
+            "withheld",
+            json!([null, "throttled", "throttled", "throttled", "throttled", "throttled"]),
+        ),
         ("revised", "rule_version", json!([1, 1, 2])),
     ] {
         let firings = world.firings(rule).await;
