@@ -1,6 +1,7 @@
 //! Credentials in rows, and the data that each role reaches.
 
 mod lists;
+mod marks;
 mod roles;
 mod rows;
 
