@@ -20,7 +20,7 @@ DROP FUNCTION watchword.claim_deliveries;
 -- A function, so that the count of leases is read after the lock is taken, and so that an agent
 -- that freezes between two statements holds no lock. A queue's statistics are always out of
 -- date, so the planner is held to the indexes.
-CREATE FUNCTION watchword.claim_deliveries(lock_key bigint, lease_for interval, channel text, holdings text[])
+CREATE FUNCTION watchword.claim_deliveries(lock_key bigint, lease_for interval, channel text, holdings text[], is_copy boolean)
 RETURNS TABLE (seq bigint, token text, id text, action text, definition text, args text,
                queries text, failures integer, firing text, "time" timestamptz, depth integer)
 LANGUAGE plpgsql
@@ -56,7 +56,10 @@ BEGIN
     cut_off := ARRAY(
         SELECT u.user_name FROM watchword.sources s JOIN watchword.uses u
             ON (u.kind, u.name, u.user_kind) = ('source', s.name COLLATE "default", 'action')
-        WHERE NOT s.needs <@ holdings);
+        WHERE NOT s.needs <@ holdings OR is_copy AND s.name <> 'default');
+    IF is_copy THEN
+        cut_off := cut_off || ARRAY(SELECT a.name FROM watchword.actions a WHERE a.definition !~ '^[{]"kind":"(sql|query)"');
+    END IF;
 
     -- A rate limit may catch up on the last 10 ms, as agents do not wake more exactly.
     SELECT array_agg(due.seq) FILTER (WHERE NOT due.behind), array_agg(due.seq) FILTER (WHERE due.behind)

@@ -22,6 +22,7 @@ use crate::postgres::Address;
 use crate::source::Sources;
 use crate::source::database::{Claimant, Database};
 use crate::status::presence::Presence;
+use crate::status::restore::Whereabouts;
 use crate::store::Store;
 use crate::{firing, notification, site, stream, trigger};
 
@@ -36,6 +37,8 @@ pub struct Config {
     /// `HOST:PORT`. Port 0 takes any free one.
     pub listen: String,
     pub agents: Vec<AgentKind>,
+    /// Whether the database that is found at the start is not to be held as a copy.
+    pub confirm_restore: bool,
     /// The admin token. Without one, the database's is used, and made if need be.
     pub token: Option<String>,
     pub keys: keyring::Given,
@@ -190,6 +193,15 @@ impl Parts {
         }
         // Before anything that an earlier release stored is shown or sent.
         firing::sweep(&database.pool).await?;
+        let addresses = match &config.home {
+            // Its socket may be somewhere else at each start.
+            Home::Private(embedded::Options { data_dir: Some(dir), .. }) => {
+                vec![dir.canonicalize()?.display().to_string()]
+            }
+            _ => home.spellings(),
+        };
+        let confirms = config.confirm_restore && earlier.is_none();
+        let whereabouts = Whereabouts::find(&database, addresses, confirms).await?;
         let keyring = keys::find(&database.pool, &config.keys).await?;
         keys::reseal(&database.pool, &keyring).await?;
         let holdings = keyring.holdings();
@@ -197,6 +209,7 @@ impl Parts {
         let sources = Sources::new(database.pool.clone(), source, keyring);
         let site = site.join().await?;
 
+        let sources = sources.under(whereabouts.hold.clone());
         let (pool, health, stop) = (&database.pool, Health::default(), CancellationToken::new());
         let registry =
             Registry::new(pool.clone(), sources.clone(), limits.max_rules, actions.guard.clone());
@@ -229,6 +242,7 @@ impl Parts {
             let answer = site::answer(site, pool.clone(), registry.clone());
             spawn("the link to the parent", until_stop(answer.boxed()));
         }
+        spawn("the watch for copies", until_stop(whereabouts.clone().follow().boxed()));
         let backtests = Backtests::new(pool.clone(), sources.clone(), stop.clone());
         spawn("the backtests", backtests.clone().run().boxed());
         tasks.spawn(presence.run(stop.clone()).map_ok(|()| "the heartbeat"));
@@ -245,6 +259,7 @@ impl Parts {
             registry,
             backtests,
             health,
+            whereabouts,
             admin: admin.clone(),
             stop: stop.clone(),
             limits: limits.clone(),

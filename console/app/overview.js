@@ -5,8 +5,10 @@ import { fill, h, href } from "./lib/dom.js";
 import { bytes, count, duration, plural, sentence } from "./lib/format.js";
 import { newRuleButton } from "./rules/list.js";
 import { bars } from "./ui/bars.js";
+import { ask } from "./ui/dialog.js";
 import {
   badge,
+  button,
   card,
   columns,
   empty,
@@ -38,7 +40,13 @@ const PERIODS = {
   "Last week": { step: 7200, buckets: 84 },
 };
 
-const OF_A_RULE = ["broken_rule", "evaluation_errors", "late_events", "dropped_partial_matches"];
+const OF_A_RULE = [
+  "broken_rule",
+  "open_transaction",
+  "evaluation_errors",
+  "late_events",
+  "dropped_partial_matches",
+];
 
 /** @param {View} view */
 export async function overviewPage({ signal, every }) {
@@ -79,6 +87,7 @@ function attention({ attention: items, rules }) {
     return items.map(({ level, kind, subject, message, hint }) => {
       const to = placeOf(kind, subject);
       const open = to ? [h("a", { class: "button", href: to }, "Open")] : [];
+      if (kind === "restored") open.push(confirmRestore());
       return notice(
         level === "error" ? "bad" : "warn",
         sentence(message),
@@ -94,6 +103,22 @@ function attention({ attention: items, rules }) {
     "A rule says what to watch for in your tables.",
     newRuleButton(),
   );
+}
+
+function confirmRestore() {
+  const effect =
+    "Everything that was held goes to the real receivers, and other sources are read and written again. " +
+    "Stop the original's Watchword first.";
+  const form = {
+    title: "Let this database take the original's place?",
+    body: h("p", {}, effect),
+    verb: "Confirm",
+    danger: true,
+  };
+  const work = () => call("POST", "/v1/restore/confirm");
+  return button("Confirm the restore", () => ask(form, work), {
+    needs: "POST /v1/restore/confirm",
+  });
 }
 
 /** The page on which a matter can be looked into. @param {string} kind @param {string | null} subject */

@@ -20,8 +20,8 @@ use crate::failpoint::failpoint;
 use crate::health::Reporter;
 use crate::period::Period;
 use crate::postgres::{PgPool, Purpose};
-use crate::source::Sources;
 use crate::source::database::Listener;
+use crate::source::{Hold, Sources};
 use crate::store::deliveries::{self, State};
 use crate::store::queue::{self, Lease, Outcome};
 use crate::store::{self, Store};
@@ -43,6 +43,7 @@ pub struct Agent {
     claims: PgPool,
     /// The keys and variables that this process has.
     holdings: Vec<String>,
+    hold: Hold,
     bell: Listener,
     runner: Arc<Runner>,
     retention: Option<Period>,
@@ -60,13 +61,14 @@ pub struct Agent {
 impl Agent {
     pub fn new(database: Store, sources: Sources, options: &Options) -> anyhow::Result<Self> {
         let bell = sources.home().listen(deliveries::CHANNEL);
-        let holdings = sources.keyring().holdings();
+        let (holdings, hold) = (sources.keyring().holdings(), sources.hold().clone());
         let runner = Runner::new(&database, sources, options);
         Ok(Self {
             runner: Arc::new(runner.context("cannot set up the HTTP client")?),
             retention: options.retention,
             claims: database.pool.for_purpose(Purpose::Claims),
             holdings,
+            hold,
             bell,
             database,
             running: JoinSet::new(),
@@ -124,7 +126,7 @@ impl Agent {
         }
         let began = Instant::now();
         failpoint!("claim.before_commit");
-        let claims = queue::claim(&mut conn, LEASE, &self.holdings).await?;
+        let claims = queue::claim(&mut conn, LEASE, &self.holdings, self.hold.is_on()).await?;
         failpoint!("claim.after_commit" if !claims.is_empty());
         for claim in claims {
             let (lease, runner) = (claim.lease.clone(), self.runner.clone());

@@ -6,7 +6,7 @@ use super::connections::Connections;
 use super::message::{Failure, Message};
 use super::{Options, args, email, nats, webhook};
 use crate::definitions::action::{Action, Kind, Retry};
-use crate::source::Sources;
+use crate::source::{HELD, Sources};
 use crate::store::Store;
 use crate::store::deliveries::State;
 use crate::store::queue::{Claim, Outcome};
@@ -45,7 +45,9 @@ impl Runner {
                 (Err(reason.to_owned().into()), Retry::default())
             }
         };
-        let is_failure = result.as_ref().is_err_and(|failure| !failure.is_passing);
+        // An argument or a query may turn out to need another source.
+        let is_passing = |failure: &Failure| failure.is_passing || failure.reason.contains(HELD);
+        let is_failure = result.as_ref().is_err_and(|failure| !is_passing(failure));
         let (state, delay, status, error) = match result {
             Ok(status) => (State::Delivered, None, status, None),
             Err(failure) => {
@@ -77,6 +79,11 @@ impl Runner {
 
     async fn run(&self, action: &Action, claim: &Claim) -> Result<Option<u16>, Failure> {
         let (connections, limit) = (&self.connections, action.handling.timeout);
+        let stays = matches!(action.kind, Kind::Sql(_) | Kind::Query(_));
+        // It was of another kind when it was chosen.
+        if !stays && connections.sources.hold().is_on() {
+            return Err(HELD.to_owned().into());
+        }
         let args = args::complete(connections, claim, limit).await?;
         let Claim { id, time, firing, .. } = claim;
         let message = Message { id, time: *time, firing: firing.as_deref(), args: &args };

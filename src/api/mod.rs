@@ -18,6 +18,7 @@ mod paging;
 mod parameters;
 mod prelude;
 mod problem;
+mod restore;
 mod rules;
 mod sources;
 mod status;
@@ -43,6 +44,7 @@ use crate::definitions::Registry;
 use crate::health::Health;
 use crate::postgres::PgPool;
 use crate::source::Sources;
+use crate::status::restore::Whereabouts;
 
 /// What every handler can reach.
 #[derive(Clone)]
@@ -52,6 +54,7 @@ pub struct AppState {
     pub registry: Registry,
     pub backtests: Backtests,
     pub health: Health,
+    pub whereabouts: Whereabouts,
     pub admin: AdminToken,
     /// Streams of firings end at this, or the server would wait for them.
     pub stop: CancellationToken,
@@ -75,6 +78,7 @@ pub fn router(state: AppState) -> Router {
         .merge(files::routes(state.limits.max_body))
         .merge(firings::routes())
         .merge(hierarchies::routes())
+        .merge(restore::routes())
         .merge(rules::routes())
         .merge(sources::routes())
         .merge(streams::routes())

@@ -91,6 +91,10 @@ async fn examine_source(state: AppState, Name(name): Name) -> Reply<DoctorReply>
     if !open.definition.read_only {
         checks = within(&name, 4 * PATIENCE, database.examine()).await?;
     }
+    if name == watchword_engine::sources::HOME {
+        let addresses = &state.whereabouts.addresses;
+        checks.extend(crate::status::restore::examine(&state.pool, addresses).await?);
+    }
     crate::status::doctor::examine(&state.pool, &state.sources, &name, &mut checks).await?;
     Ok(Json(DoctorReply { ok: checks.iter().all(|check| check.level != Level::Error), checks }))
 }

@@ -10,8 +10,8 @@ use super::client::{self, Client};
 use crate::definitions::keys;
 use crate::keyring::Given;
 use crate::postgres::{self, Address, Purpose};
-use crate::source::Sources;
 use crate::source::database::{self, Check, Database, Level};
+use crate::source::{Hold, Sources};
 use crate::{status, store};
 
 #[derive(clap::Args)]
@@ -75,6 +75,10 @@ async fn examine(url: &str) -> Result<Vec<Check>> {
             Database::open(&address, false),
             keyring.unwrap_or_default(),
         );
+        // An earlier version's tables cannot say.
+        let copy = status::restore::examine(&pool, &address.spellings()).await.unwrap_or_default();
+        let sources = sources.under(Hold::new(copy.is_some()));
+        checks.extend(copy);
         let _ = status::doctor::examine(&pool, &sources, HOME, &mut checks).await;
     }
     Ok(checks)

@@ -11,6 +11,7 @@ mod files;
 mod logging;
 mod receive;
 mod replay;
+mod restore;
 mod serve;
 mod signals;
 mod status;
@@ -64,6 +65,8 @@ enum Command {
     Tah(tah::Args),
     /// Say what is wrong with a database's set-up, and how to mend it
     Doctor(doctor::Args),
+    /// Let a database that was restored from a backup send what it holds
+    Restore(restore::Args),
     /// Remove the triggers and the schema watchword from a database
     Uninstall(uninstall::Args),
     /// Print the script that completes commands and flags in a shell
@@ -106,6 +109,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Receive(args) => receive::run(args).await,
             Command::Tah(args) => tah::run(args).await,
             Command::Doctor(args) => doctor::run(args).await,
+            Command::Restore(args) => restore::run(args).await,
             Command::Uninstall(args) => uninstall::run(args).await,
         }
     });

@@ -39,6 +39,10 @@ pub struct Args {
     #[arg(long, env = "WATCHWORD_AGENTS", value_delimiter = ',', default_value = "trigger,action")]
     agents: Vec<AgentKind>,
 
+    /// Say that this database, if it is a restored copy, takes the original's place. Give it only once
+    #[arg(long)]
+    confirm_restore: bool,
+
     /// The form of the log on stderr
     #[arg(long, env = "WATCHWORD_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
     log_format: logging::Format,
@@ -100,9 +104,9 @@ fn config(args: Args) -> Result<Config> {
     if token.as_ref().is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
         bail!("WATCHWORD_TOKEN must hold only visible ASCII characters, as it is sent in a header");
     }
-    let Args { listen, agents, actions, limits, site, .. } = args;
+    let Args { listen, agents, confirm_restore, actions, limits, site, .. } = args;
     let keys = keyring::Given::read(token.clone(), dir);
-    Ok(Config { home, listen, agents, token, keys, actions, limits, site })
+    Ok(Config { home, listen, agents, confirm_restore, token, keys, actions, limits, site })
 }
 
 pub(super) fn data_dir(given: Option<PathBuf>) -> Option<PathBuf> {

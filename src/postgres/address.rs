@@ -163,6 +163,21 @@ impl Address {
         Vec::from_iter(self.hosts.iter().map(Host::to_string)).join(", ")
     }
 
+    /// The database at each host, spelt alike for the usual ways to this machine.
+    pub fn spellings(&self) -> Vec<String> {
+        let spell = |host: &Host| {
+            let name = host.ip.map_or(host.name.clone(), |ip| ip.to_string());
+            let here = ["127.0.0.1", "::1", "/run/postgresql"].into_iter().chain(SOCKET_DIRS);
+            let name = match name.trim_end_matches('/') {
+                name if here.into_iter().any(|it| it == name) => "localhost".into(),
+                name if name.starts_with('/') => name.into(),
+                name => name.to_lowercase(),
+            };
+            format!("{name}:{}/{}", host.port, self.database)
+        };
+        self.hosts.iter().map(spell).collect()
+    }
+
     /// The error for a connection that could not be made.
     pub(super) fn unreachable(&self, why: impl Display) -> Error {
         Error::Connection(format!("cannot connect to PostgreSQL at {}: {why}", self.place()))

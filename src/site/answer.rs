@@ -13,6 +13,7 @@ const AT_ONCE: usize = 64;
 
 /// Answers for as long as it is polled. Of a site's processes, one gets each request.
 pub async fn answer(site: Site, pool: PgPool, registry: Registry) {
+    registry.sources().hold().lifted().await;
     let listen = async {
         let ours = format!("ask.{}", store::sources::installation(&pool).await?);
         let subscribe = |rest| site.client.queue_subscribe(site.subject(rest), "site".into());

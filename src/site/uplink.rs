@@ -13,9 +13,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::failpoint::failpoint;
 use crate::postgres::{Error, PgPool};
-use crate::source::of_store;
 use crate::source::site::dispatch::{Beat, PLACE};
 use crate::source::site::{Site, broken};
+use crate::source::{Hold, of_store};
 use crate::store::dispatches::{self, Part};
 use crate::task::repeat;
 
@@ -38,10 +38,17 @@ struct Sender {
 }
 
 impl Uplink {
-    pub fn start(pool: PgPool, site: Site, shard: i32, part: Part, sent: i64) -> Self {
+    pub fn start(
+        pool: PgPool,
+        (site, hold): (Site, Hold),
+        shard: i32,
+        part: Part,
+        sent: i64,
+    ) -> Self {
         let ((beats, receiver), hurry) = (watch::channel(None), Arc::new(Notify::new()));
         let (sender, wake) = (Sender { pool, site, shard, part: part.clone() }, hurry.clone());
         let task = tokio::spawn(async move {
+            hold.lifted().await;
             let listen = async {
                 let subject = sender.site.subject(&format!("hurry.{}", sender.part.id));
                 let Ok(mut requests) = sender.site.client.subscribe(subject).await else { return };

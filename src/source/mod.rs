@@ -11,6 +11,7 @@ mod contract;
 pub mod database;
 mod definition;
 mod evaluator;
+mod hold;
 mod lanes;
 mod log;
 mod poll;
@@ -34,6 +35,7 @@ pub use contract::{
 use definition::Address;
 pub use definition::Definition;
 pub use evaluator::{Evaluator, Patience};
+pub use hold::{HELD, Hold};
 pub use position::{LogPosition, PollPosition, Position, SitePosition};
 pub use replay::Replayed;
 pub use writers::{Logged, Writer, Writers};
@@ -60,6 +62,7 @@ pub struct Sources {
     pool: PgPool,
     home: Database,
     keyring: Keyring,
+    hold: Hold,
     known: Arc<Mutex<HashMap<String, Registered>>>,
     lanes: Arc<lanes::BySource>,
 }
@@ -81,7 +84,14 @@ pub enum Link {
 
 impl Sources {
     pub fn new(pool: PgPool, home: Database, keyring: Keyring) -> Self {
-        Self { pool, home, keyring, known: Arc::default(), lanes: Arc::default() }
+        Self {
+            pool,
+            home,
+            keyring,
+            hold: Hold::default(),
+            known: Arc::default(),
+            lanes: Arc::default(),
+        }
     }
 
     pub fn keyring(&self) -> &Keyring {
@@ -91,6 +101,15 @@ impl Sources {
     /// With the secrets that this process can open as text.
     pub fn definition(&self, stored: &StoredSource) -> Result<Definition, Error> {
         Ok(self.keyring.open(Definition::of(stored)?))
+    }
+
+    /// While `hold` is on, every source but the home database is as if it were down.
+    pub fn under(self, hold: Hold) -> Self {
+        Self { hold, ..self }
+    }
+
+    pub fn hold(&self) -> &Hold {
+        &self.hold
     }
 
     pub fn home(&self) -> &Database {
@@ -125,6 +144,9 @@ impl Sources {
                 "the secrets of the source {name} are encrypted under a key that this process lacks; \
                  `watchword status` says how to mend that"
             )));
+        }
+        if name != HOME && self.hold.is_on() {
+            return Err(Error::Connection(format!("the source {name} is not used, as {HELD}")));
         }
         let refused = |why: String| Error::Refused(format!("the source {name}: {why}"));
         let link = match definition.address().map_err(refused)? {

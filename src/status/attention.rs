@@ -3,8 +3,9 @@
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde::Serialize;
 use utoipa::ToSchema;
+use watchword_engine::sources::HOME;
 
-use super::{Facts, RECENT, Shard, presence};
+use super::{Facts, RECENT, Shard, presence, restore};
 use crate::store::clock;
 use crate::store::status::{Queue, Rule};
 
@@ -40,6 +41,7 @@ macro_rules! kinds {
 }
 
 kinds! {
+    RESTORED = "restored" "error",
     NO_TRIGGER_AGENT = "no_trigger_agent" "error",
     NO_ACTION_AGENT = "no_action_agent" "error",
     FAILING_AGENT = "failing_agent" "error",
@@ -68,6 +70,9 @@ struct List(Vec<Attention>);
 
 pub(super) fn list(facts: &Facts) -> Vec<Attention> {
     let mut list = List::default();
+    if let Some(why) = &facts.held_because {
+        list.add(RESTORED, HOME, restore::message(why), restore::HINT);
+    }
     list.agents(facts);
     list.sources(facts);
     facts.rules.iter().for_each(|rule| list.rule(rule));
@@ -155,7 +160,7 @@ impl List {
         }
         for source in &facts.sources {
             let name = &source.name;
-            if let Some(why) = &source.problem {
+            if let Some(why) = source.problem.as_ref().filter(|_| facts.held_because.is_none()) {
                 let hint = "its changes are kept, and its rules go on when it is back";
                 self.add(UNREACHABLE_SOURCE, name, why.clone(), hint);
             }

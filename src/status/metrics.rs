@@ -21,6 +21,8 @@ pub async fn metrics(pool: &PgPool, home: &Database) -> Result<String, Error> {
         let count = attention.iter().filter(|item| item.kind == *kind).count();
         page.sample(&[("kind", kind), ("level", level)], count);
     }
+    page.family("restored", "Whether the database is held as a copy until it is confirmed.");
+    page.sample(&[], u8::from(facts.held_because.is_some()));
     page.family("agents", "Running agents.");
     page.each("kind", ["trigger", "action"].map(|kind| (kind, facts.running(kind))));
     page.family("shards", "Shards, by whether an agent runs them.");

@@ -5,6 +5,7 @@ mod attention;
 pub mod doctor;
 mod metrics;
 pub mod presence;
+pub mod restore;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -113,6 +114,8 @@ struct DeliveryCounts {
 
 /// All that is read for one answer.
 struct Facts {
+    /// Why the database is held as a copy.
+    held_because: Option<String>,
     agents: Vec<agents::Agent>,
     unmet: Vec<needs::Unmet>,
     sources: Vec<Database>,
@@ -188,6 +191,7 @@ impl Facts {
         });
         let agents = agents::live(&mut *conn).await?;
         Ok(Facts {
+            held_because: store::home::held_because(&mut *conn).await?,
             unmet: needs::unmet(needs::all(&mut *conn).await?, &agents),
             agents,
             sources: [source].into_iter().chain(others).collect(),

@@ -16,6 +16,7 @@ pub mod events;
 pub mod feeds;
 pub mod filters;
 pub mod firings;
+pub mod home;
 mod key;
 pub mod locks;
 mod migrate;
@@ -63,8 +64,10 @@ pub const USERS_PATH: &str =
     "SELECT set_config('search_path', current_setting('watchword.path'), true)";
 
 /// Differs once the database or our schema has been made anew, even from a copy of itself.
-const IDENTITY: &str = "SELECT concat_ws(' ', d.oid, i.tableoid, i.id)
-    FROM watchword.installation i, pg_database d WHERE d.datname = current_database()";
+const IDENTITY: &str = "SELECT concat_ws(' ', d.oid, i.tableoid, i.id, made.xmin)
+    FROM watchword.installation i, pg_database d, pg_depend made
+    WHERE d.datname = current_database() AND made.classid = 'pg_class'::regclass AND made.objid = i.tableoid
+        AND made.refclassid = 'pg_namespace'::regclass";
 
 /// The home database, with its schema up to date.
 #[derive(Clone)]

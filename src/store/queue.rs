@@ -69,14 +69,17 @@ impl Outcome {
 }
 
 /// Leases what is due, oldest first, as far as each action's limits allow across all agents.
-/// An action that needs more than `holdings` is passed over.
+/// An action that needs more than `holdings` is passed over, and on a copy one that would leave it.
 pub async fn claim(
     conn: &mut PgConnection,
     lease: Duration,
     holdings: &[String],
+    is_copy: bool,
 ) -> sqlx::Result<Vec<Claim>> {
-    let sql = "SELECT * FROM watchword.claim_deliveries($1, make_interval(secs => $2), $3, $4) ORDER BY seq";
-    query_as!(sql, locks::CLAIM, lease.as_secs_f64(), CHANNEL, holdings).fetch_all(conn).await
+    let sql = "SELECT * FROM watchword.claim_deliveries($1, make_interval(secs => $2), $3, $4, $5) ORDER BY seq";
+    query_as!(sql, locks::CLAIM, lease.as_secs_f64(), CHANNEL, holdings, is_copy)
+        .fetch_all(conn)
+        .await
 }
 
 /// How long it is until an action that was waiting `since` ago may go on.

@@ -26,7 +26,7 @@ use super::{Context, Pulse, RETRY_AFTER, dispatch};
 use crate::runner::{self, Job, Pace, Progress, Turn};
 use crate::site::Uplink;
 use crate::source::site::dispatch::{Beat, Standing};
-use crate::source::{Cause, Content, Demand, Interest, Item, Unlogged};
+use crate::source::{Cause, Content, Demand, Interest, Item, PATIENCE, Unlogged};
 use crate::store::feeds::Feed;
 use crate::store::rules::Revision;
 use crate::store::shards::{Advance, Lease};
@@ -98,7 +98,10 @@ impl Job for Shard {
         // Only a rule with a shard of its own reads several sources.
         let versions = self.rules.values().take(1).flat_map(Rule::versions);
         let plan = versions.filter_map(|version| version.plan.as_ref()).last();
-        plan.map_or(Duration::MAX, |plan| Duration::from_micros(plan.max_wait().unsigned_abs()))
+        let max_wait = plan.map(|plan| Duration::from_micros(plan.max_wait().unsigned_abs()));
+        // A source that is held has not fallen silent, and gets its time once it is let go.
+        let is_held = |wait: &Duration| self.context.sources.hold().was_on_within(*wait + PATIENCE);
+        max_wait.filter(|wait| !is_held(wait)).unwrap_or(Duration::MAX)
     }
 
     async fn demand_changed(&mut self) {

@@ -44,6 +44,7 @@ pub async fn run(args: Args) -> Result<()> {
         home: Home::Private(embedded::Options::default()),
         listen: args.listen,
         agents: vec![AgentKind::Trigger, AgentKind::Action],
+        confirm_restore: false,
         token: None,
         keys: crate::keyring::Given::throw_away(),
         actions: Default::default(),

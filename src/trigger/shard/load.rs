@@ -46,7 +46,8 @@ impl Shard {
         }
         let uplink = stored.part.map(|part| {
             let site = site.clone().ok_or(Error::NoSite)?;
-            Ok::<_, Error>(Uplink::start(pool.clone(), site, lease.id, part.0, stored.sent))
+            let link = (site, sources.hold().clone());
+            Ok::<_, Error>(Uplink::start(pool.clone(), link, lease.id, part.0, stored.sent))
         });
         let uplink = uplink.transpose()?;
         let commit = Commit::new(uplink.as_ref().map(|uplink| uplink.part.sends));

@@ -163,7 +163,8 @@ async fn what_an_earlier_version_held_is_released() {
     database
         .execute("INSERT INTO watchword.holds VALUES ('pair', now() + interval '1 hour')")
         .await;
-    let launch = Launch::on(&database.url).agents("action");
+    let mut launch = Launch::on(&database.url).agents("action");
+    launch.command.arg("--confirm-restore");
     let server = launch.env("WATCHWORD_SECRET_URL", &receiver.url).start().await;
     let world = World { database, server };
     world.deliveries("state=delivered&rule=pair", 2).await;

@@ -1,5 +1,6 @@
 //! What the defaults keep from going wrong.
 
+mod copies;
 mod defaults;
 mod hidden;
 mod secrets;

@@ -58,6 +58,7 @@ async fn no_rewrite_of_a_table_loses_a_change() {
     world.sync().await;
     let stats = &world.get("each").await["stats"];
     assert_eq!((&stats["firings"], &stats["errors"]), (&json!(count + 1), &json!(0)));
+    assert!(world.server.get("/metrics").await.text.contains("\nwatchword_restored 0\n"));
     assert_eq!(world.database.count("SELECT epoch::int8 FROM watchword.capture").await, 1);
 }
 

@@ -124,6 +124,12 @@ async fn a_dump_restored_into_a_new_cluster_goes_on_where_it_was(place: Place) {
 
     world.database = restored;
     world.server = world.launch().start().await;
+    let confirmed = world.server.post("/v1/restore/confirm", json!({})).await.expect(200);
+    assert_eq!(
+        confirmed["confirmed"],
+        place == Place::Home,
+        "a source that is restored holds nothing"
+    );
     world.write("INSERT INTO b VALUES (4, 8), (1, 9)").await;
     assert_eq!(world.fired("pair", "n").await, json!([[1, 4], [2, 5], [3, 7], [6, 8]]));
     let hooks = world.receiver.wait_for(4).await;

@@ -102,7 +102,9 @@ fn fixtures(is_wanted: fn(&Path) -> bool) -> impl Iterator<Item = PathBuf> {
 
 /// However old a fixture grows, its firings stay.
 fn launch(program: &str, database: &Database) -> Launch {
-    let launch = Launch::program(program).env("DATABASE_URL", &database.url);
+    let mut launch = Launch::program(program).env("DATABASE_URL", &database.url);
+    // A fixture is a dump. The program that writes one may be too old to know this flag.
+    launch.command.args((program == PROGRAM).then_some("--confirm-restore"));
     launch.env("WATCHWORD_RETENTION", "36500 days")
 }
 
