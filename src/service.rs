@@ -193,6 +193,11 @@ impl Parts {
         }
         // Before anything that an earlier release stored is shown or sent.
         firing::sweep(&database.pool).await?;
+        source.set_max_log(limits.max_log).await?;
+        // Now, so that no write is missed once the start has been announced.
+        if agents.contains(&AgentKind::Trigger) {
+            source.resume_capture().await?;
+        }
         let addresses = match &config.home {
             // Its socket may be somewhere else at each start.
             Home::Private(embedded::Options { data_dir: Some(dir), .. }) => {
@@ -229,7 +234,12 @@ impl Parts {
                 trigger::Agent::new(presence.id(), &database, registry.clone(), site.clone());
             let reporter = health.register("trigger", PATIENCE);
             spawn("the trigger agent", agent.run(reporter, stop.clone()).boxed());
-            let agent = notification::Agent::new(pool.clone(), registry.clone(), sources.clone());
+            let agent = notification::Agent::new(
+                pool.clone(),
+                registry.clone(),
+                sources.clone(),
+                limits.max_log,
+            );
             spawn("the notification agent", until_stop(agent.run().boxed()));
             spawn("the care of streams", until_stop(stream::maintain(pool.clone()).boxed()));
         }

@@ -1,4 +1,4 @@
-//! The limits on a request's size, a token's rate and the number of rules.
+//! The limits on a request's size, a token's rate, the number of rules and the size of the log.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -13,6 +13,7 @@ use clap::value_parser;
 use futures_util::StreamExt;
 
 use super::problem::Problem;
+use crate::source::database::{MAX_LOG, parse_max_log};
 use crate::task::lock;
 
 const BODY: u32 = 2 * 1024 * 1024;
@@ -38,6 +39,10 @@ pub struct Limits {
     #[arg(long, env = "WATCHWORD_MAX_RULES", value_name = "COUNT", default_value_t = RULES)]
     pub max_rules: u32,
 
+    /// Past this size, a database's triggers stop logging once no trigger agent has run for an hour
+    #[arg(long, env = "WATCHWORD_MAX_LOG", value_name = "SIZE", default_value = "10GB", value_parser = parse_max_log)]
+    pub max_log: i64,
+
     /// For each valid token's hash, when all that it has spent will have been earned back.
     #[arg(skip)]
     spent: Arc<Mutex<HashMap<Vec<u8>, Instant>>>,
@@ -45,7 +50,13 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_body: BODY, max_requests: RATE, max_rules: RULES, spent: Arc::default() }
+        Self {
+            max_body: BODY,
+            max_requests: RATE,
+            max_rules: RULES,
+            max_log: MAX_LOG,
+            spent: Arc::default(),
+        }
     }
 }
 

@@ -32,11 +32,12 @@ pub struct Agent {
     pool: PgPool,
     registry: Registry,
     sources: Sources,
+    max_log: i64,
 }
 
 impl Agent {
-    pub fn new(pool: PgPool, registry: Registry, sources: Sources) -> Self {
-        Self { pool, registry, sources }
+    pub fn new(pool: PgPool, registry: Registry, sources: Sources, max_log: i64) -> Self {
+        Self { pool, registry, sources, max_log }
     }
 
     /// Runs for as long as it is polled. A source that hangs does not hold up the home database.
@@ -88,6 +89,8 @@ impl Agent {
         standing.clock_offset_seconds = Some(offset.ahead() as f64 / 1e6);
         standing.clock_error_seconds = Some(offset.error() as f64 / 1e6);
         if let Some(database) = registered.with_log() {
+            within(name, PATIENCE, database.set_max_log(self.max_log)).await?;
+            standing.max_log_bytes = Some(self.max_log);
             let health = within(name, PATIENCE, database.health()).await?;
             (standing.log_bytes, standing.is_switched_off) =
                 (Some(health.log_bytes), !health.capturing);
@@ -101,6 +104,9 @@ impl Agent {
     }
 
     async fn maintain(&self, tx: &mut PgConnection, registered: &Registered) -> Result<(), Error> {
+        if let Some(database) = registered.with_log() {
+            within(&registered.name, PATIENCE, database.resume_capture()).await?;
+        }
         let (name, findings) = (&registered.name, self.sources.reconcile(tx, registered).await?);
         if let Some(database) = registered.with_log() {
             within(name, INSTALLING, capture::report_gaps(&self.pool, name, database)).await?;

@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 use watchword_engine::sources::HOME;
 
 use super::{Facts, RECENT, Shard, presence, restore};
+use crate::source::database::{NEARS_CAP, nears_cap};
 use crate::store::clock;
 use crate::store::status::{Queue, Rule};
 
@@ -55,6 +56,7 @@ kinds! {
     DEAD_DELIVERIES = "dead_deliveries" "error",
     WITHHELD_FIRINGS = "withheld_firings" "warning",
     CAPTURE_GAP = "capture_gap" "warning",
+    LARGE_LOG = "large_log" "warning",
     LAG = "lag" "warning",
     OPEN_TRANSACTION = "open_transaction" "warning",
     CONNECTION_LIMIT = "connection_limit" "warning",
@@ -173,6 +175,16 @@ impl List {
                 let hint =
                     "capture is whole again; a backtest of that time shows what may not have fired";
                 self.add(CAPTURE_GAP, &subject, gap.to_string(), hint);
+            }
+            if let Some(size) =
+                source.max_log_bytes.and_then(|cap| nears_cap(source.log_bytes, cap))
+            {
+                self.add(
+                    LARGE_LOG,
+                    name,
+                    format!("the log of the source {name:?} {size}"),
+                    NEARS_CAP,
+                );
             }
             if source.lag_seconds > LAG_SECONDS {
                 let message = format!(

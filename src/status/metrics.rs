@@ -34,6 +34,8 @@ pub async fn metrics(pool: &PgPool, home: &Database) -> Result<String, Error> {
     page.each("source", sources().map(|source| (&source.name, source.lag_seconds)));
     page.family("log_bytes", "The size of the log of changes.");
     page.each("source", sources().map(|source| (&source.name, source.log_bytes)));
+    page.family("max_log_bytes", "The size at which a log that nobody reads stops growing.");
+    page.each("source", sources().filter_map(|it| Some((&it.name, it.max_log_bytes?))));
 
     page.family("rules", "Rules in each state.");
     let RuleCounts { active, paused, broken } = facts.rule_counts();

@@ -71,6 +71,8 @@ struct Database {
     /// The age of the oldest change that some shard has yet to read.
     lag_seconds: f64,
     log_bytes: i64,
+    /// The size at which its log stops growing if nobody reads it. Null if it has no log.
+    max_log_bytes: Option<i64>,
     /// `on`, `off` while it is switched off, `broken` while some table's changes are not captured, or
     /// `unreachable`.
     capture: &'static str,
@@ -138,7 +140,8 @@ impl Facts {
             })
             .unzip();
         let lags: HashMap<_, _> = ids.into_iter().zip(home.lags(&cursors).await?).collect();
-        let SourceHealth { capturing, log_bytes, gaps, problems, .. } = home.health().await?;
+        let SourceHealth { capturing, log_bytes, max_log, gaps, problems, .. } =
+            home.health().await?;
         let conn = &mut *pool.acquire().await?;
         let rules = store::status::rules(&mut *conn, RECENT).await?;
         let shards = shards::survey(&mut *conn).await?.into_iter().map(|shard| Shard {
@@ -160,6 +163,7 @@ impl Facts {
             name: HOME.into(),
             lag_seconds: lags.values().copied().fold(0.0, f64::max),
             log_bytes,
+            max_log_bytes: Some(max_log),
             capture: match (capturing, is_broken) {
                 (false, _) => "off",
                 (true, true) => "broken",
@@ -173,12 +177,14 @@ impl Facts {
         others.retain(|other| other.name != source.name);
         let others = others.into_iter().map(|other| {
             let lags = merging.iter().filter(|lag| lag.source == other.name).map(|lag| lag.seconds);
-            let Standing { problem, log_bytes, is_switched_off, .. } = other.standing.0;
+            let Standing { problem, log_bytes, max_log_bytes, is_switched_off, .. } =
+                other.standing.0;
             let problem = problem.or_else(|| unread(&other.name));
             Database {
                 lag_seconds: lags.fold(0.0, f64::max),
                 name: other.name,
                 log_bytes: log_bytes.unwrap_or(0),
+                max_log_bytes,
                 capture: match (&problem, is_switched_off) {
                     (Some(_), _) => "unreachable",
                     (None, true) => "off",

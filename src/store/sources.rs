@@ -29,6 +29,8 @@ pub struct Standing {
     pub clock_error_seconds: Option<f64>,
     /// The size of the log in it.
     pub log_bytes: Option<i64>,
+    /// The size at which that stops growing if nobody reads it.
+    pub max_log_bytes: Option<i64>,
     /// Whether capture is switched off in it.
     #[serde(rename = "switched_off")]
     pub is_switched_off: bool,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::install::{self, State};
-use super::{Database, Error, SourceHealth, TableName, copy, health};
+use super::{Database, Error, SourceHealth, TableName, cap, copy, health};
 use crate::postgres::{Address, Security, max_connections};
 
 /// A trigger agent checks the triggers every few seconds.
@@ -150,6 +150,9 @@ fn encryption(security: Security) -> Check {
 }
 
 fn log(health: &SourceHealth, is_maintained: bool) -> Check {
+    if let Some(size) = cap::nears_cap(health.log_bytes, health.max_log) {
+        return Check::new(Level::Warning, "log", &format!("the log {size}"), cap::NEARS_CAP);
+    }
     let size = format!("the log holds {:.1} MB", health.log_bytes as f64 / 1e6);
     if is_maintained || health.tables == 0 || !health.capturing {
         return Check::new(Level::Ok, "log", &size, "");

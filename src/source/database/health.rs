@@ -6,14 +6,13 @@ use tokio_postgres::Client;
 use super::describe::require;
 use super::gaps::{self, Gap};
 use super::watch::take_surveys;
-use super::{Database, Error, TableName};
+use super::{Database, Error, TableName, cap};
 use crate::postgres::Lease;
 
 pub(super) const SWITCH_OFF: &str = "SELECT watchword.switch_off()";
 
 const STATE: &str = "SELECT coalesce(pg_sequence_last_value('watchword.capture_switch') = 1, false),
-        (SELECT sum(pg_total_relation_size('watchword.log_' || slot))::bigint FROM generate_series(0, 2) slot),
-        checked_at
+        watchword.log_size(), checked_at, (SELECT bytes FROM watchword.capture_cap), watchword.capture_capped_at() IS NOT NULL
     FROM watchword.capture_state";
 
 const WATCHED: &str =
@@ -34,6 +33,8 @@ pub struct SourceHealth {
     pub capturing: bool,
     /// The size of the log on disk.
     pub log_bytes: i64,
+    /// The size at which it stops growing if nobody reads it.
+    pub max_log: i64,
     /// How many tables are watched.
     pub tables: usize,
     /// When a trigger agent last checked the triggers.
@@ -79,8 +80,15 @@ impl Database {
         let capturing: bool = state.get(0);
         let mut problems = Vec::new();
         if !capturing {
-            let (message, hint) = (gaps::SWITCHED_OFF.into(), gaps::SWITCH_ON.into());
-            problems.push(CaptureProblem { table: None, message, hint });
+            let (message, hint) = match state.get(4) {
+                true => (cap::CAPPED, cap::RESUME),
+                false => (gaps::SWITCHED_OFF, gaps::SWITCH_ON),
+            };
+            problems.push(CaptureProblem {
+                table: None,
+                message: message.into(),
+                hint: hint.into(),
+            });
         }
         let tables = watched(&lease).await?;
         problems.extend(trigger_problems(&lease, &Vec::from_iter(&tables)).await?);
@@ -97,6 +105,7 @@ impl Database {
         Ok(SourceHealth {
             capturing,
             log_bytes: state.get(1),
+            max_log: state.get::<_, Option<_>>(3).unwrap_or(cap::MAX_LOG),
             tables: tables.len(),
             checked_at: state.get(2),
             gaps: gaps::recent(&lease).await?,

@@ -3,6 +3,7 @@
 
 mod admit;
 mod arrange;
+mod cap;
 mod chunk;
 mod compute;
 mod copy;
@@ -43,6 +44,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
 
 pub use arrange::Audience;
+pub use cap::{MAX_LOG, NEARS_CAP, nears_cap, parse_max_log};
 pub use compute::{Reading, Texts};
 pub use cursor::Cursor;
 pub use describe::Described;

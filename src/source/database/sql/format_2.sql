@@ -22,6 +22,14 @@ COMMENT ON COLUMN watchword.capture_gaps.is_loss IS 'Whether the database itself
 CREATE SEQUENCE watchword.capture_resumed;
 COMMENT ON SEQUENCE watchword.capture_resumed IS 'Watchword: when capture was last switched on again, in microseconds since 1970.';
 
+CREATE TABLE watchword.capture_cap (single boolean PRIMARY KEY DEFAULT true CHECK (single), bytes bigint NOT NULL);
+COMMENT ON TABLE watchword.capture_cap IS 'Watchword: the size past which a log that nobody reads stops growing. --max-log sets it.';
+INSERT INTO watchword.capture_cap VALUES (true, 10000000000);
+
+-- A sequence, as the writer that sets it may roll back.
+CREATE SEQUENCE watchword.capture_capped MINVALUE 0;
+COMMENT ON SEQUENCE watchword.capture_capped IS 'Watchword: when the cap switched capture off, in microseconds since 1970, or 0.';
+
 COMMENT ON TABLE watchword.capture IS 'Watchword: the format of the log, its epoch and the doorbell''s lock.';
 
 -- No trigger of format 1 reads this table.

@@ -10,6 +10,11 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION watchword.capture_was_off IS 'Watchword: whether capture was off since the last check, with no gap to show it.';
 
+CREATE OR REPLACE FUNCTION watchword.capture_capped_at() RETURNS timestamptz LANGUAGE sql AS $$
+    SELECT to_timestamp(nullif(pg_sequence_last_value('watchword.capture_capped'), 0) / 1e6)
+$$;
+COMMENT ON FUNCTION watchword.capture_capped_at IS 'Watchword: when the cap on the log switched capture off, if it is still off for that.';
+
 -- A sequence is not rolled back, so every check of the triggers calls this too.
 CREATE OR REPLACE FUNCTION watchword.capture_note_switch(since timestamptz) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
@@ -19,7 +24,10 @@ BEGIN
         SELECT checked_at, clock_timestamp(), 'capture was switched off' FROM watchword.capture_state WHERE watchword.capture_was_off();
         RETURN true;
     END IF;
-    INSERT INTO watchword.capture_gaps (began_at, cause) VALUES (since, 'capture was switched off') ON CONFLICT DO NOTHING;
+    INSERT INTO watchword.capture_gaps (began_at, cause)
+    SELECT coalesce(capped, since),
+        CASE WHEN capped IS NULL THEN 'capture was switched off' ELSE 'the log passed --max-log while no trigger agent ran' END
+    FROM watchword.capture_capped_at() capped ON CONFLICT DO NOTHING;
     RETURN false;
 END $$;
 COMMENT ON FUNCTION watchword.capture_note_switch IS 'Watchword: opens or closes the gap of the switch, and gives whether capture is on.';
@@ -27,15 +35,18 @@ COMMENT ON FUNCTION watchword.capture_note_switch IS 'Watchword: opens or closes
 CREATE OR REPLACE FUNCTION watchword.switch_off() RETURNS text LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT setval('watchword.capture_switch', 0);
     SELECT watchword.capture_note_switch(statement_timestamp());
+    SELECT setval('watchword.capture_capped', 0);
     SELECT 'capture is off until SELECT watchword.switch_on()'
 $$;
 COMMENT ON FUNCTION watchword.switch_off IS 'Watchword: makes every trigger return at once. It locks no table of the application.';
 
 CREATE OR REPLACE FUNCTION watchword.switch_on() RETURNS text LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT watchword.capture_note_switch(capped) FROM watchword.capture_capped_at() capped WHERE capped IS NOT NULL;
     SELECT setval('watchword.capture_resumed', (extract(epoch FROM clock_timestamp()) * 1e6)::bigint)
     WHERE pg_sequence_last_value('watchword.capture_switch') = 0;
     SELECT setval('watchword.capture_switch', 1);
     SELECT watchword.capture_note_switch(statement_timestamp());
+    SELECT setval('watchword.capture_capped', 0);
     SELECT 'capture is on'
 $$;
 COMMENT ON FUNCTION watchword.switch_on IS 'Watchword: starts capture again. The time that it was off is reported as a gap.';
@@ -99,5 +110,5 @@ END $$;
 COMMENT ON FUNCTION watchword.capture_catch_up IS 'Watchword: logs the rows of a new child as inserts, and gives whether it could.';
 
 REVOKE ALL ON FUNCTION watchword.capture_note_switch, watchword.switch_off, watchword.switch_on,
-    watchword.capture_was_off, watchword.capture_timeline, watchword.capture_begin_run, watchword.capture_catch_up
+    watchword.capture_was_off, watchword.capture_timeline, watchword.capture_begin_run, watchword.capture_catch_up, watchword.capture_capped_at
 FROM PUBLIC;

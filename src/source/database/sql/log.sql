@@ -30,6 +30,24 @@ CREATE OR REPLACE FUNCTION watchword.log_depth() RETURNS integer LANGUAGE sql ST
 $$;
 COMMENT ON FUNCTION watchword.log_depth IS 'Watchword: how many actions in a row led to this write.';
 
+CREATE OR REPLACE FUNCTION watchword.log_size() RETURNS bigint LANGUAGE sql AS $$
+    SELECT sum(pg_total_relation_size('watchword.log_' || slot))::bigint FROM generate_series(0, 2) slot
+$$;
+COMMENT ON FUNCTION watchword.log_size IS 'Watchword: the bytes that the log takes on disk.';
+
+-- A trigger agent checks the triggers every few seconds. An old snapshot knows of that only up to its own time.
+CREATE OR REPLACE FUNCTION watchword.log_cap() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF greatest((SELECT checked_at FROM watchword.capture_state), to_timestamp(pg_sequence_last_value('watchword.capture_resumed') / 1e6))
+        < (CASE current_setting('transaction_isolation') WHEN 'read committed' THEN clock_timestamp() ELSE now() END) - interval '1 hour' THEN
+        IF watchword.log_size() > (SELECT bytes FROM watchword.capture_cap) AND pg_sequence_last_value('watchword.capture_switch') = 1 THEN
+            PERFORM setval('watchword.capture_capped', (extract(epoch FROM clock_timestamp()) * 1e6)::bigint);
+            PERFORM setval('watchword.capture_switch', 0);
+        END IF;
+    END IF;
+END $$;
+COMMENT ON FUNCTION watchword.log_cap IS 'Watchword: switches capture off if the log is past its cap and has had no reader for an hour.';
+
 CREATE OR REPLACE FUNCTION watchword.log_write(
     watched integer, kind "char", op "char", layout text, old_rows text, new_rows text, reason text
 ) RETURNS integer LANGUAGE plpgsql AS $$
@@ -62,6 +80,10 @@ BEGIN
     -- NOTIFY serialises commits, so ring only a sleeping reader. It also forbids PREPARE TRANSACTION.
     IF (CASE WHEN current_setting('max_prepared_transactions') = '0' THEN NOT pg_try_advisory_xact_lock_shared({bell}) END) THEN
         PERFORM pg_notify('watchword_log', '');
+    END IF;
+    -- Only now and then, so that a single row pays next to nothing for it.
+    IF currval('watchword.log_seq') & 63 = 0 OR greatest(octet_length(old_rows), octet_length(new_rows)) > 8192 THEN
+        PERFORM watchword.log_cap();
     END IF;
     RETURN watchword.capture_epoch();
 END $$;
@@ -208,5 +230,5 @@ COMMENT ON FUNCTION watchword.log_prune IS 'Watchword: empties a retired slot if
 
 REVOKE ALL ON FUNCTION watchword.capture_epoch, watchword.log_depth, watchword.log_write, watchword.log_unread,
     watchword.log_prune, watchword.capture_here, watchword.capture_signs, watchword.log_writer, watchword.log_skip,
-    watchword.log_detail, watchword.log_utf8, watchword.log_bytes, watchword.log_sorted
+    watchword.log_detail, watchword.log_utf8, watchword.log_bytes, watchword.log_sorted, watchword.log_size, watchword.log_cap
 FROM PUBLIC;

@@ -95,6 +95,7 @@ BEGIN
                     CASE WHEN op = 'D' THEN new_text END, CASE WHEN op = 'I' THEN new_text END, detail);
                 chunk := NULL;
                 bytes := 0;
+                EXIT WHEN pg_sequence_last_value('watchword.capture_switch') = 0;
             END IF;
         END LOOP;
         IF bytes > 0 THEN
