@@ -5,7 +5,9 @@ use super::{Database, Error, TableName};
 /// It reads only catalogs, so it waits for no table's lock.
 const LINEAGE: &str = "SELECT concat_ws(' ', root.oid, below.sum, (
             SELECT extract(epoch FROM max(g.ended_at)) FROM watchword.capture_gaps g
-            WHERE g.table_name IS NULL OR (g.schema_name, g.table_name) = (t.schema_name, t.table_name))),
+            WHERE g.table_name IS NULL OR (g.schema_name, g.table_name) = (t.schema_name, t.table_name)), (
+            SELECT sum(hashtextextended(a.attnum || ' ' || a.xmin, 0)) FROM pg_attribute a WHERE a.attrelid = root.oid AND a.attnum > 0),
+            (SELECT max(r.xmin::text) FROM watchword.capture_run r WHERE below.is_unlogged)),
         below.sum IS NOT NULL, coalesce(root.oid = w.relations[1], false)
     FROM unnest($1::text[], $2::text[]) WITH ORDINALITY t (schema_name, table_name, place)
     LEFT JOIN watchword.watched w USING (schema_name, table_name)
@@ -16,13 +18,14 @@ const LINEAGE: &str = "SELECT concat_ws(' ', root.oid, below.sum, (
         WITH RECURSIVE member (oid, joined) AS (
             SELECT root.oid, NULL::text
             UNION SELECT i.inhrelid, i.xmin::text FROM pg_inherits i JOIN member ON i.inhparent = member.oid)
-        SELECT sum(hashtextextended(oid || ' ' || joined, 0)) FROM member) below
+        SELECT sum(hashtextextended(oid || ' ' || joined, 0)), bool_or(c.relpersistence = 'u') AS is_unlogged
+        FROM member LEFT JOIN pg_class c USING (oid)) below
     ORDER BY place";
 
 #[derive(Clone, PartialEq)]
 pub struct Lineage {
     /// It changes when the name comes to mean another table, when a partition or a child comes or
-    /// goes, and when a gap in capture ends.
+    /// goes, when a column is altered, when a crash empties an unlogged table, and when a gap in capture ends.
     pub digest: String,
     pub has_children: bool,
     /// Whether the name means the table that our triggers were put on.

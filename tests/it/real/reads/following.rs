@@ -93,6 +93,23 @@ async fn timers_follow_a_table_that_is_swapped_or_made_again() {
 }
 
 #[tokio::test]
+async fn timers_follow_a_column_that_is_swapped_or_rewritten() {
+    let world =
+        World::new("CREATE TABLE trials (id int PRIMARY KEY, ends timestamptz, next timestamptz)")
+            .await;
+    world.rule("r", "ON trials DUE ends").await;
+    let later = "now() + interval '1 day'";
+    world.write(&format!("INSERT INTO trials VALUES (1, {later}, NULL), (2, NULL, {later})")).await;
+    world.comes_to_hold("r", &[1]).await;
+    world
+        .write("ALTER TABLE trials RENAME ends TO old; ALTER TABLE trials RENAME next TO ends")
+        .await;
+    world.comes_to_hold("r", &[2]).await;
+    world.write("ALTER TABLE trials ALTER ends TYPE timestamptz USING old").await;
+    world.comes_to_hold("r", &[1]).await;
+}
+
+#[tokio::test]
 async fn intervals_follow_partitions_and_those_that_agree_go_on() {
     let world = World::new(
         "CREATE TABLE readings (id int PRIMARY KEY, sensor text, value int, at timestamptz DEFAULT now())
