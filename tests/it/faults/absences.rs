@@ -119,7 +119,8 @@ impl Absences {
         };
         let drop = each("DROP TRIGGER %I ON answers").await;
         let remake = "DROP TRIGGER IF EXISTS %1$I ON answers; %2$s; ALTER TABLE answers ENABLE ALWAYS TRIGGER %1$I";
-        let remake = each(remake).await;
+        // Or else a repair could come between the two.
+        let remake = format!("LOCK answers; {}", each(remake).await);
         let (begin, end) = match fault {
             CaptureFault::SwitchOff => {
                 ("SELECT watchword.switch_off()", "SELECT watchword.switch_on()")
