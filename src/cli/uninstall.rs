@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
 
-    /// Do not ask first. Without a terminal to ask on, nothing is removed unless this is given
+    /// Do not ask first. Only a terminal is ever asked
     #[arg(long, short)]
     yes: bool,
 
@@ -39,7 +39,7 @@ pub async fn run(args: Args) -> Result<()> {
         None => "Watchword is not installed in this database.".into(),
         Some(found) if args.dry_run => format!("Would remove {}.", contents(found)),
         Some(found) => {
-            if !args.yes {
+            if !args.yes && std::io::stdin().is_terminal() {
                 confirm(found)?;
             }
             found.remove(Duration::from_secs(args.wait.into())).await?;
@@ -64,11 +64,6 @@ fn contents(Installation { database, tables, .. }: &Installation) -> String {
 }
 
 fn confirm(found: &Installation) -> Result<()> {
-    ensure!(
-        std::io::stdin().is_terminal(),
-        "there is no terminal to ask on; add --yes to remove {}",
-        contents(found)
-    );
     eprint!("Remove {}? [y/N] ", contents(found));
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer).context("cannot read the answer")?;

@@ -18,6 +18,7 @@ fn allowed(method: &str, route: &str) -> &'static [&'static str] {
             ["tahs" | "concepts" | "profiles" | "backtests", ..]
             | ["query"]
             | ["rules", _, "pause" | "resume"]
+            | ["firings", .., "replay" | "dismiss"]
             | ["deliveries", .., "retry"],
         ) => &["operator"],
         ("post", ["streams", _, "messages"]) => &["ingest"],

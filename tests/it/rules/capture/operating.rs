@@ -116,27 +116,25 @@ async fn uninstall_removes_all_of_ours_and_nothing_else(place: Place) {
     let (before, url) = (database.count(objects).await, database.url.clone());
     let mut world = World::at(place, database, &url).await;
     world.rule("pair", SEQUENCE).await;
-    says(&world.database, &["uninstall", "--yes"], 1, "Watchword is running").await;
+    says(&world.database, &["uninstall"], 1, "Watchword is running").await;
     world.server.stop().await;
 
     let database = &world.database;
     database
         .execute("CREATE VIEW mine AS TABLE watchword.watched; CREATE TABLE watchword.own ()")
         .await;
-    says(database, &["uninstall", "--yes"], 1, "also drop table watchword.own, view public.mine;")
-        .await;
+    says(database, &["uninstall"], 1, "also drop table watchword.own, view public.mine;").await;
     database.execute("DROP VIEW mine; DROP TABLE watchword.own").await;
-    says(database, &["uninstall"], 1, "no terminal to ask on; add --yes").await;
     says(database, &["uninstall", "--dry-run"], 0, "the triggers on public.a, public.b").await;
     assert_eq!(world.triggers().await, 4);
 
     let reader = database.connect().await;
     reader.batch_execute("BEGIN; TABLE b").await.unwrap();
-    says(database, &["uninstall", "--yes", "--wait", "0"], 1, "is using the table public.b").await;
+    says(database, &["uninstall", "--wait", "0"], 1, "is using the table public.b").await;
     database.execute("INSERT INTO b VALUES (1, 1)").await;
     assert_eq!(database.count("SELECT count(new_rows) FROM watchword.log").await, 0);
     reader.batch_execute("COMMIT").await.unwrap();
-    says(database, &["uninstall", "--yes"], 0, "Removed").await;
+    says(database, &["uninstall"], 0, "Removed").await;
     assert_eq!(database.count(objects).await, before);
     database.execute("INSERT INTO a VALUES (1, 1)").await;
     says(database, &["uninstall"], 0, "not installed").await;
@@ -183,8 +181,8 @@ async fn the_documented_grants_are_enough_and_a_missing_one_is_named(place: Plac
     assert_eq!(world.fired("b", "n").await, json!([[2]]));
 
     world.server.stop().await;
-    says(&world.database, &["uninstall", "--yes"], 1, "belongs to watchword").await;
-    says(&ours, &["uninstall", "--yes"], 0, "Removed").await;
+    says(&world.database, &["uninstall"], 1, "belongs to watchword").await;
+    says(&ours, &["uninstall"], 0, "Removed").await;
     assert_eq!(world.triggers().await, 0);
 }
 
@@ -214,7 +212,7 @@ async fn the_application_can_be_dumped_without_watchword_or_as_a_schema_alone(pl
     bare.execute("INSERT INTO a VALUES (1, 1)").await;
     assert_eq!(bare.count("SELECT count(*) FROM watchword.log").await, 0);
     says(&bare, &["doctor"], 0, "sets it up afresh").await;
-    says(&bare, &["uninstall", "--yes"], 0, "Removed").await;
+    says(&bare, &["uninstall"], 0, "Removed").await;
 }
 
 async fn a_publication_of_all_tables_is_refused_until_acknowledged(place: Place) {
