@@ -60,7 +60,8 @@ test("a firing that rests on a gap needs attention, and is replayed or dismissed
     SET LOCAL watchword.capture = off; INSERT INTO answers VALUES (1); COMMIT`);
   const page = await open(t, "rules/unanswered");
   await page.getByRole("link", { name: /Withheld for a gap\s*3/ }).click();
-  await page.locator("a[data-key]").first().click();
+  await button(page, "Replay all").waitFor();
+  await page.locator("td a[data-key]").first().click();
   await sees(page, "may have been missed");
   await button(page, "Replay").click();
   await button(page.getByRole("dialog"), "Replay").click();
