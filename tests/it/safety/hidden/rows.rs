@@ -72,7 +72,8 @@ async fn what_an_earlier_release_stored_is_hidden_before_it_is_shown_or_sent() {
         UPDATE watchword.deliveries SET error = 'no "MARK-old" here', attempts = 1 WHERE action = 'hook';
         INSERT INTO watchword.attempts SELECT seq, 1, now(), 1, NULL, error FROM watchword.deliveries WHERE attempts = 1"#;
     database.execute(plant).await;
-    let launch = Launch::on(&database.url).env("WATCHWORD_RETENTION", "36500 days");
+    let mut launch = Launch::on(&database.url).env("WATCHWORD_RETENTION", "36500 days");
+    launch.command.arg("--confirm-restore");
     let server = launch.env("WATCHWORD_SECRET_URL", &receiver.url).start().await;
     let world = World { database, server };
 
