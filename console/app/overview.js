@@ -86,6 +86,7 @@ function attention({ attention: items, rules }) {
   if (items.length) {
     return items.map(({ level, kind, subject, message, hint }) => {
       const to = placeOf(kind, subject);
+      /** @type {HTMLElement[]} */
       const open = to ? [h("a", { class: "button", href: to }, "Open")] : [];
       if (kind === "restored") open.push(confirmRestore());
       return notice(

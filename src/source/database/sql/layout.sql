@@ -51,7 +51,7 @@ BEGIN
     RETURN ARRAY(
         SELECT present.object_names[3]
         FROM watchword.capture_excluded e, pg_identify_object_as_address('pg_class'::regclass, e.relation, e.number) present
-        WHERE present.object_names[3] IS NOT NULL AND present.object_names <> ARRAY[e.schema_name, e.table_name, e.column_name]
+        WHERE present.object_names[3] NOT LIKE '........pg.dropped.%' AND present.object_names <> ARRAY[e.schema_name, e.table_name, e.column_name]
             AND (watchword.capture_descends(e.relation, capture_renamed.relation)
                 OR watchword.capture_descends(capture_renamed.relation, e.relation))
             AND EXISTS (
