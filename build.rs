@@ -34,7 +34,9 @@ fn find(name: &str, variable: &str) -> Option<PathBuf> {
         return Some(PathBuf::from(named)).filter(|program| program.is_file());
     }
     let path = env::var_os("PATH").unwrap_or_default();
-    // Debian's are not on an ordinary user's PATH.
-    let dirs = env::split_paths(&path).chain(["/usr/sbin".into()]);
+    // Debian has only a wrapper on the PATH for what belongs to one server, and its daemons are not there.
+    let servers = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let servers = servers.map(|server| server.path().join("bin"));
+    let dirs = servers.chain(env::split_paths(&path)).chain(["/usr/sbin".into()]);
     dirs.map(|dir| dir.join(name)).find(|program| program.is_file())
 }
