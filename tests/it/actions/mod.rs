@@ -13,7 +13,7 @@ mod termination;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Database, Launch, Server, eventually};
+use crate::harness::{Database, Launch, Server, eventually, steadily};
 
 /// Text that would change a body, a header or a statement if it were taken for anything else.
 const AWKWARD: &str =
@@ -89,10 +89,8 @@ impl World {
     /// Waits until `SELECT count(*) FROM` the rest gives `count`.
     async fn until(&self, count: i64, rest: &str) {
         let (client, sql) = (self.database.connect().await, format!("SELECT count(*) FROM {rest}"));
-        let holds = async || {
-            (client.query_one(&sql, &[]).await.unwrap().get::<_, i64>(0) == count).then_some(())
-        };
-        eventually(&format!("{count} rows in {rest}"), holds).await;
+        let found = async || client.query_one(&sql, &[]).await.unwrap().get::<_, i64>(0);
+        steadily(&format!("{count} rows in {rest}"), found, |found| *found == count).await;
     }
 }
 

@@ -6,7 +6,7 @@ mod storm;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Database, Server, eventually};
+use crate::harness::{Database, Server, steadily};
 
 async fn serve(sql: &str) -> (Database, Server) {
     let database = Database::migrated().await;
@@ -22,10 +22,8 @@ async fn start(server: &Server, body: Value) -> String {
 }
 
 async fn ended(server: &Server, path: &str) -> Value {
-    eventually("the backtest to end", async || {
-        Some(server.get(path).await.expect(200)).filter(|now| now["state"] != "running")
-    })
-    .await
+    let now = async || server.get(path).await.expect(200);
+    steadily("the backtest to end", now, |now| now["state"] != "running").await
 }
 
 /// A backtest that must succeed, and its firings.

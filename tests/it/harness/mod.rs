@@ -32,6 +32,21 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
     }
 }
 
+/// The same for long work, whose deadline starts again whenever the probe shows something new.
+pub async fn steadily<T: PartialEq>(
+    what: &str,
+    mut probe: impl AsyncFnMut() -> T,
+    is_done: impl Fn(&T) -> bool,
+) -> T {
+    let (began, mut last) = (Instant::now(), probe().await);
+    while !is_done(&last) {
+        assert!(began.elapsed() < 4 * DEADLINE, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(20).max(began.elapsed() / 50)).await;
+        last = eventually(what, async || Some(probe().await).filter(|now| *now != last)).await;
+    }
+    last
+}
+
 /// An HTTP client for loopback. It spends no time on the system's certificates.
 pub fn http() -> reqwest::Client {
     reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(DEADLINE).build().unwrap()

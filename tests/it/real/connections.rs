@@ -6,14 +6,14 @@ use serde_json::json;
 use tokio_postgres::Client;
 
 use crate::embedded::{Cluster, Options};
-use crate::harness::{Database, Launch, Server, eventually};
+use crate::harness::{Database, Launch, Server, eventually, steadily};
 
 const TABLES: &str = "CREATE TABLE a (n int); CREATE TABLE known AS SELECT 1 AS n; CREATE TABLE done (rule int, n int)";
 
 async fn until(database: &Database, count: i64, rows: &str) {
     let (sql, client) = (format!("SELECT count(*) FROM {rows}"), database.connect().await);
     let found = async || client.query_one(&sql, &[]).await.unwrap().get::<_, i64>(0);
-    eventually(rows, async || (found().await == count).then_some(())).await;
+    steadily(rows, found, |found| *found == count).await;
 }
 
 async fn put_rule(server: &Server, name: &str, source: &str) {
