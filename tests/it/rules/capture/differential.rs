@@ -98,6 +98,7 @@ fn statement(random: &mut StdRng, fresh: i32, can_merge: bool) -> String {
              WHEN MATCHED AND s.id % 3 = 0 THEN DELETE WHEN MATCHED THEN UPDATE SET region = {region}
              WHEN NOT MATCHED AND s.id >= {fresh} THEN INSERT VALUES (s.id, {region}, {n})"
         ),
+        9 => format!("DELETE FROM orders WHERE id >= {fresh} - 9 AND id % 3 = 0; {orders}"),
         _ => format!("SAVEPOINT s; {orders}; UPDATE orders SET region = {region}; ROLLBACK TO s"),
     }
 }
