@@ -172,7 +172,7 @@ async fn both_drivers_do_what_psql_does() {
         }
     }
 
-    let checks = [
+    let mut checks = vec![
         "sslmode=require",
         "sslmode=require&ssl_max_protocol_version=TLSv1.2",
         "sslmode=verify-ca&sslrootcert=~/root.crt",
@@ -180,6 +180,9 @@ async fn both_drivers_do_what_psql_does() {
         "sslmode=verify-full&sslrootcert=~/root.crt&host=127.0.0.1",
         "sslmode=verify-full&sslrootcert=~/self.crt",
     ];
+    // Before version 15, psql finds no IP address in a certificate.
+    let is_old = tls.run("SHOW server_version").await.starts_with("14");
+    checks.retain(|check| !(is_old && check.ends_with("127.0.0.1")));
     for (certificate, expected) in [
         ("self", "ee---e"),
         ("old", "eeee--"),
@@ -190,6 +193,8 @@ async fn both_drivers_do_what_psql_does() {
         ("good", "eeeee-"),
     ] {
         tls.show(files, certificate).await;
+        let expected =
+            if is_old { [&expected[..4], &expected[5..]].concat() } else { expected.into() };
         assert_eq!(tls.outcomes(files, &checks).await, expected, "{certificate}");
     }
     assert_eq!(tls.outcomes(files, &rooted).await, "ppeeee");
