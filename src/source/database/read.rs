@@ -122,7 +122,7 @@ pub struct Page {
 }
 
 impl Read {
-    /// The source's clock at the snapshot: a statement that starts later has a later write time.
+    /// The source's clock just before the snapshot: whatever that lacks was committed later.
     /// While the log of a restored dump is drained it is 1970, as newer rows are still unread.
     pub fn clock(&self) -> DateTime<Utc> {
         self.part.clock

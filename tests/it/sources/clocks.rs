@@ -67,7 +67,11 @@ async fn order_is_never_wrongly_yes(hub: &Hub, east: &Database, seconds: f64) {
             )
         };
         let sure = keys(&|firing| firing["certainty"] == "yes");
-        assert!(sure.contains(&first) && sure.iter().all(|k| k % 2 == first), "{rule}: {sure:?}");
+        assert!(sure.contains(&first), "{rule}: {sure:?}");
+        let wrong = firings.iter().find(|it| {
+            it["certainty"] == "yes" && it["key"][0].as_i64().is_some_and(|k| k % 2 != first)
+        });
+        assert!(wrong.is_none(), "{rule}: {}", json!(wrong));
         let all = keys(&|_| true);
         assert!(
             (first..40).step_by(2).all(|k| all.contains(&k)) && !all.contains(&(1 - first)),

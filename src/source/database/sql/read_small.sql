@@ -1,5 +1,6 @@
 -- A whole read in one round trip: a head, repeated beside each entry. A big batch gives the head alone.
 -- $1, $2: the cursor's epoch and snapshot. $3, $4: the tables. $5, $6: the most entries and bytes.
+-- The clock is now(), as PostgreSQL sets statement_timestamp() again after it has taken the snapshot.
 WITH found AS MATERIALIZED (
     SELECT * FROM watchword.log_unread($1, $2::text::pg_snapshot) LIMIT $5::bigint + 1
 ), tables AS MATERIALIZED (
@@ -17,7 +18,7 @@ WITH found AS MATERIALIZED (
         ) FILTER (WHERE watched = ANY (tables.ids)), 0) > $6::bigint AS big
     FROM found, tables
 )
-SELECT {entry}, NULL::text, NULL::integer, head.new, head.big, head.tangled, head.snapshot, head.epoch, head.run, statement_timestamp() AS clock
+SELECT {entry}, NULL::text, NULL::integer, head.new, head.big, head.tangled, head.snapshot, head.epoch, head.run, now() AS clock
 FROM head CROSS JOIN tables
 LEFT JOIN found l ON NOT head.big AND l.watched = ANY (tables.ids)
 ORDER BY l.seq
