@@ -43,7 +43,7 @@ pub(super) struct Lane {
     pub committing: Option<Position>,
     pub committed: Option<Position>,
     pub watermark: Option<Watermark>,
-    /// Only a log has them.
+    /// Only a log or a site has them.
     pub writers: Option<Arc<Writers>>,
     /// Why the source cannot be read, and when the try began that found so.
     pub trouble: Option<(String, Instant)>,
@@ -66,7 +66,8 @@ impl Lane {
             has_failed: false,
             has_more: true,
             batch: Batch::default(),
-            writers: matches!(position, Some(Position::Log(_))).then(Arc::default),
+            writers: matches!(position, Some(Position::Log(_) | Position::Site(_)))
+                .then(Arc::default),
             position,
             taken: None,
             is_resumable: true,

@@ -31,7 +31,7 @@ pub struct Turn {
     pub is_whole: bool,
     /// All that is older has been taken.
     pub watermark: Option<Time>,
-    /// What the logs lack after the items, by source. One that is left behind is not among them.
+    /// What the logs and sites lack after the items, by source. One that is left behind is not among them.
     pub writers: Vec<(String, Arc<Writers>)>,
     /// Whether every source has given all that it had when it was last read.
     pub is_caught_up: bool,

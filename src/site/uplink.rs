@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_nats::header::NATS_MESSAGE_ID;
@@ -10,24 +11,37 @@ use futures_util::StreamExt;
 use serde_json::json;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
+use watchword_engine::Time;
 
 use crate::failpoint::failpoint;
 use crate::postgres::{Error, PgPool};
-use crate::source::site::dispatch::{Beat, PLACE};
+use crate::source::site::dispatch::{Beat, LOOK, PLACE};
 use crate::source::site::{Site, broken};
 use crate::source::{Hold, of_store};
+use crate::store::clock;
 use crate::store::dispatches::{self, Part};
 use crate::task::repeat;
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
+/// While rows go to the parent, it is told of the open transactions so often. In a backlog it then
+/// holds few rows behind a deadline.
+const LOOK_EVERY: Time = 1_000_000;
 
 pub struct Uplink {
     pub part: Part,
     /// The number of the last fragment that was handed to a commit.
     pub sent: i64,
     pub beats: watch::Sender<Option<Beat>>,
-    hurry: Arc<Notify>,
+    /// The parent is to hear of the transactions that wrote before this time.
+    pub look_at: Option<Time>,
+    hurry: Arc<Hurry>,
     _task: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct Hurry {
+    asked: Notify,
+    wants_look: AtomicBool,
 }
 
 struct Sender {
@@ -45,26 +59,37 @@ impl Uplink {
         part: Part,
         sent: i64,
     ) -> Self {
-        let ((beats, receiver), hurry) = (watch::channel(None), Arc::new(Notify::new()));
+        let ((beats, receiver), hurry) = (watch::channel(None), Arc::<Hurry>::default());
         let (sender, wake) = (Sender { pool, site, shard, part: part.clone() }, hurry.clone());
         let task = tokio::spawn(async move {
             hold.lifted().await;
             let listen = async {
                 let subject = sender.site.subject(&format!("hurry.{}", sender.part.id));
                 let Ok(mut requests) = sender.site.client.subscribe(subject).await else { return };
-                while requests.next().await.is_some() {
-                    wake.notify_one();
+                while let Some(request) = requests.next().await {
+                    wake.wants_look.fetch_or(request.payload == LOOK, Ordering::Relaxed);
+                    wake.asked.notify_one();
                 }
             };
             let warning = "results for the parent wait at the site";
             tokio::join!(listen, repeat(RETRY_AFTER, warning, || sender.send(receiver.clone())));
         });
-        Self { part, sent, beats, hurry, _task: AbortOnDropHandle::new(task) }
+        Self { part, sent, beats, look_at: None, hurry, _task: AbortOnDropHandle::new(task) }
     }
 
     /// Returns when the parent asks for a beat. It is safe to cancel.
-    pub async fn hurried(&self) {
-        self.hurry.notified().await;
+    pub async fn hurried(&mut self) {
+        self.hurry.asked.notified().await;
+        if self.hurry.wants_look.swap(false, Ordering::Relaxed) {
+            let now = clock::now().timestamp_micros();
+            self.look_at = Some(self.look_at.map_or(now, |at| at.min(now)));
+        }
+    }
+
+    /// Notes up to when the open transactions are known, and whether rows go to the parent.
+    pub fn has_looked(&mut self, until: Time, sends_rows: bool) {
+        self.look_at.take_if(|at| *at <= until);
+        self.look_at = self.look_at.or(sends_rows.then_some(until + LOOK_EVERY));
     }
 }
 

@@ -97,7 +97,7 @@ pub struct Batch {
     /// The position after them, if it has moved and can be resumed from.
     pub end: Option<Position>,
     pub watermark: Option<Watermark>,
-    /// If a log has looked for them. Like the watermark, it holds once the items are taken.
+    /// If a log has looked for them, here or at a site. Like the watermark, it holds once the items are taken.
     pub writers: Option<Arc<Writers>>,
     /// Whether more can be read at once, with no regard to what becomes of this batch.
     pub has_more: bool,

@@ -1,19 +1,21 @@
 //! The transactions that have written to watched tables and are yet to be read, and which deadlines
 //! wait for them. Times are on the home database's clock.
 
-use watchword_engine::Time;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 use watchword_engine::detect::Caution;
+use watchword_engine::{Time, sources};
 
 use super::Deadline;
-use super::database::TableName;
 
 /// What a transaction gets on a table that no absence rests on, as when a window is about to close.
 const MOMENT: i64 = 1_000_000;
 /// Between two looks at the same transactions.
 const PAUSES: (i64, i64) = (1_000, 100_000);
 
-/// What one look at a database found.
-#[derive(Clone, Default)]
+/// What one look at a database found, or the looks at all of a site's.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Writers {
     /// All that was written before this has been given, except by those in `open`.
     pub until: Time,
@@ -22,9 +24,10 @@ pub struct Writers {
 }
 
 /// One transaction, on one table.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Writer {
-    pub table: TableName,
+    /// As the detector calls it, with its source.
+    pub table: Arc<str>,
     /// It wrote nothing there before this.
     pub since: Time,
     /// Its id and when it was first seen. `None` once it has committed, and the next read has it.
@@ -33,13 +36,31 @@ pub struct Writer {
 
 /// A table of a rule that has triggers.
 pub struct Logged {
-    pub source: String,
-    pub table: TableName,
+    pub table: Arc<str>,
     /// How long a deadline waits for its writers, if an absence rests on it.
     pub max_wait: Option<i64>,
 }
 
+impl Logged {
+    /// Whether we read it from this source, which may be a site on the way to its own.
+    pub fn comes_from(&self, source: &str) -> bool {
+        sources::first(sources::of_table(&self.table).0.unwrap_or(sources::HOME)).0 == source
+    }
+}
+
 impl Writers {
+    /// For when all that was written before `until` has been given.
+    pub fn none(until: Time) -> Writers {
+        Writers { until, looked_at: until, open: Vec::new() }
+    }
+
+    /// What holds of the sources of both.
+    pub fn and(mut self, other: &Writers) -> Writers {
+        self.open.extend_from_slice(&other.open);
+        let (until, looked_at) = (self.until.min(other.until), self.looked_at.min(other.looked_at));
+        Writers { until, looked_at, ..self }
+    }
+
     fn of<'w>(&'w self, logged: &'w Logged) -> impl Iterator<Item = &'w Writer> {
         self.open.iter().filter(|writer| writer.table == logged.table)
     }
@@ -70,11 +91,16 @@ impl Writers {
         running.find(|(_, seen)| self.looked_at >= seen + MOMENT).map(|(xid, _)| xid)
     }
 
+    /// Whether a look is to be made at `now`.
+    pub fn need_a_look(&self, source: &str, deadlines: &[Deadline], now: Time) -> bool {
+        self.next_look(source, deadlines, now).is_some_and(|at| at <= now)
+    }
+
     /// When a look could next let one of these deadlines pass. Looks take the server's locks, so they
     /// grow rarer as a wait goes on.
     pub fn next_look(&self, source: &str, deadlines: &[Deadline], now: Time) -> Option<Time> {
         let of_one = |deadline: &Deadline| {
-            let mut tables = deadline.tables.iter().filter(|it| it.source == source).peekable();
+            let mut tables = deadline.tables.iter().filter(|it| it.comes_from(source)).peekable();
             if tables.peek().is_some() && deadline.at > self.until {
                 return Some(deadline.at);
             }

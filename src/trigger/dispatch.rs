@@ -6,13 +6,20 @@ use watchword_engine::Time;
 use watchword_engine::detect::NoticeKind;
 
 use super::commit::{Commit, Forwarded};
+use crate::source::Writers;
 use crate::source::site::FRAGMENT;
 use crate::source::site::dispatch::{Dispatch, FORMAT, Noted, Sent};
 
 /// Turns a commit's firings into a dispatch, with a copy of its notices. `at` replaces their times,
 /// and `sent` is the number of the part's last fragment.
-pub(super) fn pack(commit: &mut Commit, at: Option<Time>, sent: &mut i64) -> sqlx::Result<()> {
-    let mut dispatch = Dispatch { format: FORMAT, has_hidden: true, ..Dispatch::default() };
+pub(super) fn pack(
+    commit: &mut Commit,
+    at: Option<Time>,
+    writers: Option<Writers>,
+    sent: &mut i64,
+) -> sqlx::Result<()> {
+    let mut dispatch =
+        Dispatch { format: FORMAT, writers, has_hidden: true, ..Dispatch::default() };
     if let Some(Forwarded { changes, unlogged, gaps, .. }) = &mut commit.forwarded {
         (dispatch.unlogged, dispatch.gaps) = (std::mem::take(unlogged), std::mem::take(gaps));
         // A row that meets two steps fires twice.

@@ -156,9 +156,10 @@ impl Rule {
         self.outlook.sorts_events
     }
 
-    pub fn deadline(&self) -> Option<Deadline> {
-        let at = self.next_deadline()?;
-        Some(Deadline { at, tables: self.outlook.tables.clone() })
+    /// Its next, and that of a site's parent.
+    pub fn deadlines(&self, of_parent: Option<Time>) -> impl Iterator<Item = Deadline> {
+        let times = self.next_deadline().into_iter().chain(of_parent);
+        times.map(|at| Deadline { at, tables: self.outlook.tables.clone() })
     }
 
     pub fn watches(&self, page: &Page) -> bool {
@@ -231,7 +232,8 @@ impl Rule {
         if let Body::Running(detector) = &mut self.body {
             detector.set_gaps(self.gaps.clone());
         }
-        self.outlook.tables = plan.as_deref().map(waits::logged).unwrap_or_default();
+        let waiting = plan.as_deref().filter(|plan| self.forwards || !plan.is_stateless());
+        self.outlook.tables = waiting.map(waits::logged).unwrap_or_default();
         // A broken rule may have passed over changes.
         self.must_reread |= self.update.problem.is_some() && problem.is_none();
         self.look_out();

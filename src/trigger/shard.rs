@@ -26,7 +26,7 @@ use super::{Context, Pulse, RETRY_AFTER, dispatch};
 use crate::runner::{self, Job, Pace, Progress, Turn};
 use crate::site::Uplink;
 use crate::source::site::dispatch::{Beat, Standing};
-use crate::source::{Cause, Content, Demand, Interest, Item, PATIENCE, Unlogged};
+use crate::source::{Cause, Content, Demand, Interest, Item, PATIENCE, Unlogged, Writers};
 use crate::store::feeds::Feed;
 use crate::store::rules::Revision;
 use crate::store::shards::{Advance, Lease};
@@ -85,9 +85,10 @@ impl Job for Shard {
     type Error = Error;
 
     fn demand(&self) -> Demand {
+        let look_at = self.uplink.as_ref().and_then(|uplink| uplink.look_at);
         Demand {
             interest: self.interest.clone(),
-            deadlines: self.rules.values().filter_map(Rule::deadline).collect(),
+            deadlines: self.rules.values().flat_map(|rule| rule.deadlines(look_at)).collect(),
             revision: self.pending().map(|revision| revision.starts_at.timestamp_micros()).max(),
             barrier: Some(self.barriers.latest),
             ..Demand::default()
@@ -107,7 +108,7 @@ impl Job for Shard {
     async fn demand_changed(&mut self) {
         let number = tokio::select! {
             number = self.barriers.raised() => Some(number),
-            Some(()) = OptionFuture::from(self.uplink.as_ref().map(Uplink::hurried)) => None,
+            Some(()) = OptionFuture::from(self.uplink.as_mut().map(Uplink::hurried)) => None,
         };
         self.barriers.add(number);
     }
@@ -197,6 +198,7 @@ impl Job for Shard {
             (*watermark, progress.answered) =
                 (at - 1, progress.answered.and_then(|it| it.checked_sub(lag)));
         }
+        let writers = self.writers_for_parent(&progress);
         let is_rereading = |rule: &Rule| rule.is_rereading() && !rule.lingers();
         let is_rereading = !self.lease.is_shared && self.rules.values().any(is_rereading);
         let answered = progress.answered.filter(|_| !is_rereading);
@@ -210,7 +212,7 @@ impl Job for Shard {
             };
         if !is_due {
             // A parent is answered by the beat alone.
-            self.beat(&progress).filter(|_| has_answered).inspect(|send| send());
+            self.beat(&progress, writers).filter(|_| has_answered).inspect(|send| send());
             return Ok(None);
         }
         self.committed_at = Instant::now();
@@ -219,10 +221,10 @@ impl Job for Shard {
         if let (Some(uplink), Some(rule)) = (&mut self.uplink, self.rules.values().next()) {
             // A rule that sorts its events has a clock of its own, which means nothing to a parent.
             let at = progress.watermark.filter(|_| rule.sorts_events());
-            dispatch::pack(&mut commit, at, &mut uplink.sent)?;
+            dispatch::pack(&mut commit, at, writers.clone(), &mut uplink.sent)?;
         }
         let (beat, Progress { moved, watermark, error, is_partial, unreachable, .. }) =
-            (self.beat(&progress), progress);
+            (self.beat(&progress, writers), progress);
         let advance = Advance {
             run: moved.iter().find_map(|(_, position)| position.run()),
             moved: moved.into_iter().map(|(at, to)| (self.feeds[at].clone(), to)).collect(),
@@ -302,8 +304,20 @@ impl Shard {
         rule.count_derived_events(&of_events);
     }
 
+    /// At a site that sends rows or matches, the transactions that the parent's deadlines wait for.
+    fn writers_for_parent(&mut self, progress: &Progress) -> Option<Writers> {
+        let (uplink, forwarded) = (self.uplink.as_mut()?, self.work.commit.forwarded.as_ref()?);
+        let writers = self.work.writers[1].all(progress.watermark.unwrap_or_default());
+        uplink.has_looked(writers.until, !forwarded.changes.is_empty());
+        Some(writers)
+    }
+
     /// At a site, what tells the parent how far the part has got. It is called once that is committed.
-    fn beat(&self, progress: &Progress) -> Option<impl Fn() + Send + use<>> {
+    fn beat(
+        &self,
+        progress: &Progress,
+        writers: Option<Writers>,
+    ) -> Option<impl Fn() + Send + use<>> {
         let (Uplink { part, sent, beats, .. }, rule) =
             (self.uplink.as_ref()?, self.rules.values().next()?);
         let beat = Beat {
@@ -311,6 +325,7 @@ impl Shard {
             sent: *sent,
             until: progress.watermark,
             error: progress.error,
+            writers,
             trouble: progress.unreachable.values().next().cloned(),
             standing: rule.standing(),
         };

@@ -135,7 +135,8 @@ impl Detector {
             let event = arrival.steps.iter().next().map(|step| arrival.event(step, 0, written));
             self.output.error(plan, message, event.as_ref());
         }
-        if self.has_deferred() || self.is_due_by(arrived) {
+        // Deferred rows are sorted, so the first of them is dated as those that follow it.
+        if self.has_deferred() || self.is_due_by(arrived) || self.may_end_too_soon(plan, arrived) {
             arrival.change = Arc::new(Change { written, delay: 0, ..(*arrival.change).clone() });
         }
     }
@@ -146,10 +147,12 @@ impl Detector {
         time: Time,
         database: &mut dyn Database,
     ) -> Result<bool, Interrupted> {
-        // Where `NOT` stands between steps, any row may be the one that ends an absence.
-        let may_conclude = |it: &Detector| plan.has_absent_gaps() && it.partial_matches() > 0;
-        Ok(self.approach(plan, time, database)?
-            && (time <= self.caution.waits_from || !may_conclude(self)))
+        Ok(self.approach(plan, time, database)? && !self.may_end_too_soon(plan, time))
+    }
+
+    /// Where `NOT` stands between steps, any row may be the one that ends an absence.
+    fn may_end_too_soon(&self, plan: &Plan, time: Time) -> bool {
+        time > self.caution.waits_from && plan.has_absent_gaps() && self.partial_matches() > 0
     }
 
     /// Gives whether the clock may go to `time`. Deadlines on the way that are judged otherwise than

@@ -16,18 +16,8 @@ impl Firing {
         let events = self.trail.flattened().into_iter();
         let rows =
             Vec::from_iter(events.filter_map(|event| Some((event.step, event.change.clone()?))));
-        let Change { table, op, written, stamp, depth, .. } = &**rows.last().map(|(_, row)| row)?;
-        let (table, op, written, stamp, depth) = (table.clone(), *op, *written, *stamp, *depth);
-        Some(Change {
-            table,
-            op,
-            written,
-            delay: 0,
-            stamp,
-            depth,
-            writer: None,
-            rows: Rows::Match(rows),
-        })
+        let last = Arc::clone(&rows.last()?.1);
+        Some(Change { writer: None, rows: Rows::Match(rows), ..(*last).clone() })
     }
 }
 
@@ -68,7 +58,9 @@ impl Detector {
             let step = matcher.inputs.iter().nth(*place).filter(|step| is_on(*step, row))?;
             self.position += 1;
             let time = if at + 1 == rows.len() { self.clock } else { row.written.min(self.clock) };
-            let mut event = Event::new(step, self.position, time, Some(row.clone()), Vec::new());
+            // The match may have been dated back to when a transaction that committed late wrote it.
+            let row = Change { written: row.written.min(last.written), ..(**row).clone() };
+            let mut event = Event::new(step, self.position, time, Some(row.into()), Vec::new());
             if plan.uncertainty.is_some() {
                 self.bound(plan, &mut event, self.position);
             }

@@ -225,9 +225,7 @@ impl Log {
         let is_wanted = match snapshot.next_look {
             // A backlog brings deadlines that nobody knows of yet. No row should wait across an edit for those.
             None if !is_complete || demand.revision.is_some() => demand.interest.has_deadlines,
-            None => {
-                last.next_look(&self.name, &demand.deadlines, until).is_some_and(|at| at <= until)
-            }
+            None => last.need_a_look(&self.name, &demand.deadlines, until),
             Some(next) => {
                 next <= Instant::now()
                     && last.open.iter().any(|it| it.running.is_some() && it.since < until)
@@ -237,9 +235,8 @@ impl Log {
             return Ok(snapshot.next_look.map(|_| Arc::new(Writers { until, ..(**last).clone() })));
         }
         let (began, end) = (Instant::now(), snapshot.read.end());
-        let found =
-            within(&self.name, SILENCE, look::look(database, &end, last, self.clock.ahead()));
-        let found = found.await?;
+        let found = look::look((&self.name, database), &end, last, self.clock.ahead());
+        let found = within(&self.name, SILENCE, found).await?;
         snapshot.next_look = Some(Instant::now() + REST * began.elapsed());
         Ok(Some(Arc::new(Writers { until, ..found })))
     }

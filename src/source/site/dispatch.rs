@@ -8,13 +8,15 @@ use watchword_engine::detect::Gap;
 use watchword_engine::row::{Layout, Row};
 use watchword_engine::{Change, Op, Rows, Stamp, Time, Writer};
 
-use crate::source::Unlogged;
 use crate::source::database::Texts;
+use crate::source::{Unlogged, Writers};
 use crate::store::deliveries::Call;
 
 pub const FORMAT: u32 = 1;
 /// A header with the part's life, the numbers of the dispatch's first fragment and of this, and whether more follow.
 pub const PLACE: &str = "Watchword-Place";
+/// What a request for a beat holds if a deadline waits to hear of the open transactions.
+pub const LOOK: &str = "look";
 
 /// The results of one commit, in order.
 #[derive(Default, Serialize, Deserialize)]
@@ -28,6 +30,9 @@ pub struct Dispatch {
     /// So do these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Gap>,
+    /// What the results lack.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub writers: Option<Writers>,
     /// Whether the site has hidden the credentials in its firings and notices, as 0.1.0 does not.
     #[serde(default)]
     pub has_hidden: bool,
@@ -47,6 +52,8 @@ pub struct SentChange {
     table: Arc<str>,
     op: Op,
     written: Time,
+    #[serde(default)]
+    delay: i64,
     stamp: Stamp,
     depth: i16,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -92,6 +99,9 @@ pub struct Beat {
     pub until: Option<Time>,
     /// The largest error of the clocks behind that.
     pub error: i64,
+    /// What the dispatches lack, if the parent's deadlines may hang on it.
+    #[serde(default)]
+    pub writers: Option<Writers>,
     /// Why a source of the site cannot be read.
     pub trouble: Option<String>,
     pub standing: Standing,
@@ -123,9 +133,9 @@ impl Dispatch {
             }
         };
         let [old, new] = [old, new].map(|rows| rows.iter().map(|row| self.row(row)).collect());
-        let Change { op, written, stamp, depth, .. } = *change;
+        let Change { op, written, delay, stamp, depth, .. } = *change;
         let (table, writer) = (change.table.clone(), change.writer.clone());
-        SentChange { table, op, written, stamp, depth, writer, count, old, new, matched }
+        SentChange { table, op, written, delay, stamp, depth, writer, count, old, new, matched }
     }
 
     fn row(&mut self, row: &Row) -> (usize, Texts) {
@@ -141,8 +151,19 @@ impl Dispatch {
 impl SentChange {
     /// `None` if a row does not fit its layout.
     pub fn into_change(self, layouts: &[Arc<Layout>]) -> Option<Change> {
-        let SentChange { table, op, written, stamp, depth, writer, count, old, new, matched } =
-            self;
+        let SentChange {
+            table,
+            op,
+            written,
+            delay,
+            stamp,
+            depth,
+            writer,
+            count,
+            old,
+            new,
+            matched,
+        } = self;
         let row =
             |(at, fields): (usize, Texts)| Row::from_fields(layouts.get(at)?.clone(), fields).ok();
         let [old, new] =
@@ -155,7 +176,7 @@ impl SentChange {
             (Some(count), old, new) => Rows::Statement { count, old, new },
             (None, mut old, mut new) => Rows::One { old: old.pop(), new: new.pop() },
         };
-        Some(Change { table, op, written, delay: 0, stamp, depth, writer, rows })
+        Some(Change { table, op, written, delay, stamp, depth, writer, rows })
     }
 }
 

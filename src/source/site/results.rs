@@ -8,12 +8,15 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::timeout;
 use watchword_engine::Time;
 
-use super::dispatch::Beat;
+use super::dispatch::{Beat, LOOK};
 use super::mailbox::{Mail, Mailbox};
 use super::{Ask, Site, broken, translate};
 use crate::postgres::Error;
 use crate::source::clock::Clock;
-use crate::source::{Batch, Demand, PATIENCE, Position, SitePosition, Source, Sources, within};
+use crate::source::{
+    Batch, Demand, PATIENCE, Position, SitePosition, Source, Sources, Writers, within,
+};
+use crate::store::clock;
 
 /// How often the site is asked whether it still has its part, and how long a beat is waited for.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -109,6 +112,10 @@ impl Results {
                 within(&name, PATIENCE, link.mailbox.purge(&link.site, &self.committed)).await?;
                 link.checked_at = Some(Instant::now());
             }
+            let now = clock::now().timestamp_micros().max(demand.watermark);
+            if demand.writers.need_a_look(&name, &demand.deadlines, now) {
+                link.hurry(&self.position, LOOK).await;
+            }
             while link.await_beat().now_or_never().is_some() {}
             let is_ahead =
                 |beat: &Beat| (&beat.life, beat.sent) > (&self.position.life, self.position.n);
@@ -134,8 +141,7 @@ impl Results {
                 }
                 (None, _) => {}
             }
-            let hurry = link.site.subject(&format!("hurry.{}", self.position.part));
-            let _ = link.site.client.publish(hurry, "".into()).await;
+            link.hurry(&self.position, "").await;
             let _ = timeout(CHECK_EVERY, link.await_beat()).await;
         }
     }
@@ -144,12 +150,11 @@ impl Results {
         let (site, start) = (&self.name, self.position.clone());
         match mail {
             Mail::Dispatch(n, bytes) => {
-                let (items, gaps) =
-                    translate::items(site, &self.clock, &bytes, start.skip, demand)?;
+                let batch = translate::batch(site, &self.clock, &bytes, start.skip, demand)?;
                 (self.position.n, self.position.skip) = (n, 0);
                 let [start, end] =
                     [start, self.position.clone()].map(|at| Some(Position::Site(at)));
-                Ok(Batch { items, gaps, start, end, has_more: true, ..Batch::default() })
+                Ok(Batch { start, end, has_more: true, ..batch })
             }
             Mail::Gap(life, n) => {
                 let message = match life > start.life {
@@ -164,7 +169,7 @@ impl Results {
         }
     }
 
-    fn of_beat(&mut self, Beat { until, error, trouble, standing, .. }: Beat) -> Batch {
+    fn of_beat(&mut self, Beat { until, error, writers, trouble, standing, .. }: Beat) -> Batch {
         let watermark = until.map(|until| {
             let mut watermark = self.clock.watermark(until, None);
             watermark.error += error;
@@ -175,11 +180,30 @@ impl Results {
             watermark
         });
         let trouble = trouble.map(|why| format!("at the site {}, {why}", self.name));
-        Batch { watermark, trouble, standing: Some(standing), ..Batch::default() }
+        let writers = match writers {
+            Some(writers) => Some(translate::writers_from(&self.name, &self.clock, writers)),
+            None => watermark.map(|watermark| Writers::none(watermark.time)),
+        };
+        Batch {
+            watermark,
+            writers: writers.map(Into::into),
+            trouble,
+            standing: Some(standing),
+            ..Batch::default()
+        }
     }
 }
 
 impl Link {
+    /// Asks for a beat. If the request is lost, another follows.
+    async fn hurry(&self, SitePosition { part, .. }: &SitePosition, wish: &'static str) {
+        let _ = self
+            .site
+            .client
+            .publish(self.site.subject(&format!("hurry.{part}")), wish.into())
+            .await;
+    }
+
     async fn await_beat(&mut self) {
         match self.beats.next().await {
             Some(message) => self.beat = serde_json::from_slice(&message.payload).ok(),

@@ -9,29 +9,29 @@ use serde_json::value::to_raw_value;
 use watchword_engine::detect::Gap;
 use watchword_engine::row::{Hider, Table, parse_json};
 use watchword_engine::sources::{of_query, of_table, query_at, table_at, through};
-use watchword_engine::{Change, Rows, Stamp};
+use watchword_engine::{Change, Rows, Stamp, Time};
 
 use super::dispatch::{Dispatch, FORMAT, Fired, Noted, Sent, rename_source};
 use crate::postgres::Error;
 use crate::source::clock::Clock;
-use crate::source::{Content, Demand, Item, Unlogged};
+use crate::source::{Batch, Content, Demand, Item, Unlogged, Writer, Writers};
 use crate::store::firings::Body;
 
-/// The results of a dispatch after the first `skip`, and its gaps.
-pub(super) fn items(
+/// A dispatch without its first `skip` results.
+pub(super) fn batch(
     site: &str,
     clock: &Clock,
     bytes: &[u8],
     skip: i64,
     demand: &Demand,
-) -> Result<(VecDeque<Item>, Vec<Gap>), Error> {
+) -> Result<Batch, Error> {
     let unreadable = || {
         Error::Refused(format!(
             "the site {site} sends what this Watchword cannot read; upgrade this one"
         ))
     };
     let dispatch = serde_json::from_slice::<Dispatch>(bytes).ok();
-    let Dispatch { layouts, mut results, unlogged, gaps, has_hidden, .. } =
+    let Dispatch { layouts, mut results, unlogged, gaps, writers, has_hidden, .. } =
         dispatch.filter(|dispatch| dispatch.format <= FORMAT).ok_or_else(unreadable)?;
     results.iter_mut().filter(|_| !has_hidden).for_each(hide);
     let (mut items, mut time) = (VecDeque::new(), demand.watermark);
@@ -62,7 +62,21 @@ pub(super) fn items(
         let (from, to) = clock.widen(from, to);
         Gap { table: table.map(|table| table_from(site, &table)), op, from, to }
     });
-    Ok((items, gaps.collect()))
+    let writers = writers.map(|writers| writers_from(site, clock, writers).into());
+    Ok(Batch { items, gaps: gaps.collect(), writers, ..Batch::default() })
+}
+
+/// Each time becomes the earliest that it can be.
+pub(super) fn writers_from(site: &str, clock: &Clock, mut writers: Writers) -> Writers {
+    let convert = |time: &mut Time| *time = clock.widen(*time, *time).0;
+    convert(&mut writers.until);
+    convert(&mut writers.looked_at);
+    for Writer { table, since, running } in &mut writers.open {
+        *table = table_from(site, table);
+        convert(since);
+        running.iter_mut().for_each(|(_, seen)| convert(seen));
+    }
+    writers
 }
 
 /// Hides credentials by their names, for a site that does not.

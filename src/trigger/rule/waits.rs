@@ -3,23 +3,27 @@
 use std::sync::Arc;
 
 use watchword_engine::detect::Caution;
-use watchword_engine::sources::HOME;
+use watchword_engine::sources::of_table;
 use watchword_engine::{Plan, Time};
 
 use super::Rule;
-use crate::source::database::TableName;
 use crate::source::{Logged, Writers};
 
-/// What is known of the writers of each log that is waited for.
+/// What is known of the writers of each log or site that is waited for.
 #[derive(Default)]
 pub(in crate::trigger) struct Known(pub Vec<(String, Arc<Writers>)>);
 
 impl Known {
     fn of<'k>(&'k self, tables: &'k [Logged]) -> impl Iterator<Item = (&'k Logged, &'k Writers)> {
         tables.iter().filter_map(|logged| {
-            let (_, writers) = self.0.iter().find(|(source, _)| *source == logged.source)?;
+            let (_, writers) = self.0.iter().find(|(source, _)| logged.comes_from(source))?;
             Some((logged, &**writers))
         })
+    }
+
+    /// Those of all sources, which have been read up to `watermark`.
+    pub fn all(&self, watermark: Time) -> Writers {
+        self.0.iter().fold(Writers::none(watermark), |all, (_, writers)| all.and(writers))
     }
 
     pub(super) fn caution(&self, tables: &[Logged]) -> Caution {
@@ -31,11 +35,9 @@ impl Known {
 
 /// The tables whose writers a plan's deadlines wait for.
 pub(super) fn logged(plan: &Plan) -> Arc<[Logged]> {
-    let tables = plan.tables().iter().map(|watched| &watched.table).enumerate();
-    let tables = tables.filter(|(_, table)| table.polled.is_none() && !plan.is_stateless());
-    let logged = tables.map(|(place, table)| Logged {
-        source: table.source.clone().unwrap_or(HOME.into()),
-        table: TableName { schema: table.schema.clone(), name: table.name.clone() },
+    let tables = plan.tables().iter().enumerate().filter(|(_, it)| it.table.polled.is_none());
+    let logged = tables.map(|(place, watched)| Logged {
+        table: watched.name.clone(),
         max_wait: plan.awaits(place).then(|| plan.max_wait()),
     });
     logged.collect()
@@ -59,8 +61,8 @@ impl Rule {
         let waits_for = known.of(tables).find_map(|(logged, writers)| {
             let xid =
                 writers.lingering(logged, stands_at.filter(|at| *at <= writers.looked_at)?)?;
-            let Logged { source, table, .. } = logged;
-            let place = if source == HOME { String::new() } else { format!(" in {source}") };
+            let (source, table) = of_table(&logged.table);
+            let place = source.map_or(String::new(), |source| format!(" in {source}"));
             Some(format!(
                 "transaction {xid}, which has written to {table}{place} and is still open"
             ))

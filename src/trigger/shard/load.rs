@@ -51,7 +51,7 @@ impl Shard {
         });
         let uplink = uplink.transpose()?;
         let commit = Commit::new(uplink.as_ref().map(|uplink| uplink.part.sends));
-        let logs = feeds.iter().filter(|feed| matches!(feed, Feed::Log { .. }));
+        let logs = feeds.iter().filter(|feed| matches!(feed, Feed::Log { .. } | Feed::Site { .. }));
         let logs = logs.map(|feed| (feed.source().into(), Arc::default())).collect();
         let is_in_order = feeds.len() == 1;
         let mut shard = Shard {
@@ -173,7 +173,7 @@ impl Shard {
             }
             let Some(plan) = &version.plan else { continue };
             interest.has_stated_times |= plan.reads_times();
-            interest.has_deadlines |= !plan.is_stateless();
+            interest.has_deadlines |= keeps_all_rows || !plan.is_stateless();
             for watched in plan.tables() {
                 for op in &watched.statements {
                     *interest.statements.entry((watched.name.clone(), *op)).or_default() |=

@@ -262,10 +262,7 @@ async fn write(
                 let fault = *answered.fault.lock().unwrap();
                 let (before, after) = match fault {
                     Some(CaptureFault::Backfill) => ("SET LOCAL watchword.capture = off", ""),
-                    // A deadline at home cannot know of the transactions that are open at a site.
-                    Some(CaptureFault::HoldOpen) if FLOWS[flow] != (HOME, PLANT) => {
-                        ("", "SELECT pg_sleep(2.5)")
-                    }
+                    Some(CaptureFault::HoldOpen) => ("", "SELECT pg_sleep(2.5)"),
                     _ => ("", ""),
                 };
                 let end = if random.gen_bool(0.7) { "COMMIT" } else { "ROLLBACK" };

@@ -353,3 +353,40 @@ async fn a_broker_that_crashes_with_an_empty_stream_loses_nothing() {
     assert_eq!(parent.fired("r").await, json!([[0], [1], [2], [3]]));
     assert_eq!(parent.errors("r").await, [""; 0]);
 }
+
+#[tokio::test]
+#[cfg_attr(not(nats_server), ignore = "needs nats-server")]
+async fn a_deadline_at_home_waits_for_a_transaction_that_is_open_at_a_site() {
+    let (hub, nats) = (Hub::new().await, Nats::start().await);
+    let east = hub.add_site("east", &nats).await;
+    let plant = east.add_database("plant").await;
+    let rules = [
+        ("rows", "INSERT ON east:b"),
+        ("deeper", r#"INSERT ON "east/plant":b"#),
+        ("matches", "(INSERT ON east:a FOLLOWED-BY INSERT ON east:b WITHIN 1 hour)"),
+    ];
+    for (name, answer) in rules {
+        let source = format!("ON INSERT ON a FOLLOWED-BY NOT {answer} FOR 2 seconds PER k");
+        let sends = if name == "matches" { name } else { "rows" };
+        assert_eq!(hub.rule(name, &source).await["split"][0]["sends"], sends);
+    }
+    let (home, slow) =
+        (hub.home.connect().await, [east.home.connect().await, plant.connect().await]);
+    home.batch_execute("INSERT INTO a VALUES (1, 1), (2, 2); SELECT pg_sleep(0.2)").await.unwrap();
+    for client in &slow {
+        let answer = "BEGIN; INSERT INTO a VALUES (1, 3); INSERT INTO b VALUES (1, 4)";
+        client.batch_execute(answer).await.unwrap();
+    }
+    for (name, place) in [("rows", "east"), ("deeper", "east/plant"), ("matches", "east")] {
+        let words = format!("in {place} and is still open");
+        let rule = async || hub.server.get(&format!("/v1/rules/{name}")).await.text;
+        eventually(&words, async || rule().await.contains(&words).then_some(())).await;
+    }
+    for client in &slow {
+        client.batch_execute("COMMIT").await.unwrap();
+    }
+    for (name, _) in rules {
+        let firing = eventually("a firing", async || hub.firings(name).await.pop()).await;
+        assert_eq!((hub.fired(name).await, &firing["certainty"]), (json!([[2]]), &json!("yes")));
+    }
+}
