@@ -1,4 +1,5 @@
-//! What a stored rule would be refused for if it were new. It goes on running, and says so.
+//! What is wrong with a stored rule now, such as what a new one would be refused for. It goes on
+//! running, and says so.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -7,7 +8,7 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 use watchword_engine::Diagnostic;
 use watchword_engine::compile::{
-    Catalog, Need, NotCompiled, SourceFacts, SourceQuestion, TableName, compile,
+    Catalog, Need, NotCompiled, SourceFacts, SourceQuestion, TableName, TableWarning, compile,
 };
 use watchword_engine::row::Table;
 
@@ -24,11 +25,31 @@ const GLANCE: Duration = Duration::from_millis(500);
 pub struct Review<'a> {
     sources: &'a Sources,
     facts: BTreeMap<SourceQuestion, SourceFacts>,
+    of_tables: BTreeMap<Option<String>, Vec<TableWarning>>,
 }
 
 impl<'a> Review<'a> {
     pub fn new(sources: &'a Sources) -> Self {
-        Self { sources, facts: BTreeMap::new() }
+        Self { sources, facts: BTreeMap::new(), of_tables: BTreeMap::new() }
+    }
+
+    /// Its objections, and what its sources say of its tables.
+    pub async fn warnings(&mut self, rule: &Definition) -> Vec<Diagnostic> {
+        let mut all = self.objections(rule).await;
+        for table in rule.known.tables().filter(|table| table.polled.is_none()) {
+            if !self.of_tables.contains_key(&table.source) {
+                let question = SourceQuestion { source: table.source.clone(), words: Vec::new() };
+                let facts = timeout(GLANCE, self.sources.facts(&question)).await;
+                let facts = facts.ok().and_then(Result::ok).unwrap_or_default();
+                self.of_tables.insert(question.source, facts.warnings);
+            }
+            for it in &self.of_tables[&table.source] {
+                let warning = super::warning(&it.code, it.message.clone(), &it.hint);
+                let is_its = (&it.schema, &it.table) == (&table.schema, &table.name);
+                all.extend(Some(warning).filter(|warning| is_its && !all.contains(warning)));
+            }
+        }
+        all
     }
 
     pub async fn objections(&mut self, rule: &Definition) -> Vec<Diagnostic> {

@@ -39,7 +39,7 @@ pub async fn examine(
         let on =
             if tables.is_empty() { String::new() } else { format!(" on {}", tables.join(", ")) };
         if rule.definition.is_on(source) {
-            for Diagnostic { message, hint, .. } in review.objections(&rule.definition).await {
+            for Diagnostic { message, hint, .. } in review.warnings(&rule.definition).await {
                 let message = format!("the rule {:?}{on}: {message}", rule.name);
                 checks.push(Check::new(
                     Level::Warning,

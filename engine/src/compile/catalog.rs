@@ -8,8 +8,8 @@ use watchword_tah::Tah;
 
 use crate::diagnostic::{Fault, Span};
 use crate::row::{Table, Type};
-use crate::sources::HOME;
-use crate::syntax::ast;
+use crate::sources::{HOME, qualified_name};
+use crate::syntax::{Kind, ast, tokens};
 use crate::time::Time;
 use crate::zone::ZoneData;
 
@@ -58,8 +58,70 @@ pub struct SourceFacts {
     pub database: Option<String>,
     /// The columns among the words that hold times, in the tables among them, each with its SQL type.
     pub columns: Vec<(String, String)>,
-    /// The functions among the words that read the session, each named with and without its schema.
-    pub session_functions: Vec<String>,
+    /// The views and functions among the words.
+    pub definitions: Vec<Definition>,
+    /// If there are no words, what the rules on its tables should know.
+    pub warnings: Vec<TableWarning>,
+}
+
+/// A view or a function of the user's, with all that it uses.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Definition {
+    /// Its schema.
+    pub schema: String,
+    /// Its name.
+    pub name: String,
+    /// Whether it is a view.
+    pub is_view: bool,
+    /// Its text, and that of each view and function that it uses.
+    pub bodies: Vec<String>,
+    /// Whether a function among them takes or gives a time.
+    pub passes_times: bool,
+    /// Whether one of them builds SQL as it runs, or is in a language that we cannot read.
+    pub is_opaque: bool,
+    /// Whether one of them reads the session.
+    pub reads_session: bool,
+}
+
+/// A warning for every rule on a table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableWarning {
+    /// The table's schema.
+    pub schema: String,
+    /// Its name.
+    pub table: String,
+    /// A stable name for the warning's kind.
+    pub code: String,
+    /// What may go wrong.
+    pub message: String,
+    /// What to do about it.
+    pub hint: String,
+}
+
+impl SourceFacts {
+    /// The views that `sql` reads and the functions that it calls.
+    pub(super) fn used_by(&self, sql: &str) -> impl Iterator<Item = &Definition> {
+        let tokens = tokens(sql).unwrap_or_default();
+        self.definitions.iter().filter(move |it| {
+            let text = |at: Option<usize>| match &tokens.get(at?)?.kind {
+                Kind::Word(text) | Kind::Quoted(text) | Kind::Symbol(text) => Some(text.as_str()),
+                _ => None,
+            };
+            (0..tokens.len()).any(|at| {
+                let is_qualified = text(at.checked_sub(1)) == Some(".");
+                text(Some(at)) == Some(&it.name)
+                    && (text(Some(at + 1)) == Some("(")) != it.is_view
+                    && (!is_qualified || text(at.checked_sub(2)) == Some(&it.schema))
+            })
+        })
+    }
+}
+
+impl std::fmt::Display for Definition {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let name = qualified_name(&self.schema, &self.name);
+        if self.is_view { write!(f, "the view {name}") } else { write!(f, "{name}()") }
+    }
 }
 
 /// A table's name as a rule has it.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::is_in;
 use super::written::{Piece, Place, Written};
 use crate::row::{Column, Table, Type, is_credential};
 use crate::syntax::ast::Name;
@@ -57,10 +58,6 @@ struct Judge<'a> {
     open: &'a mut Open,
 }
 
-fn is_among(word: &str, words: &str) -> bool {
-    words.split_whitespace().any(|other| other.eq_ignore_ascii_case(word))
-}
-
 impl Judge<'_> {
     fn expr(&mut self, expr: &Expr) -> Verdict {
         if let Some((name, path)) = self.member(expr)? {
@@ -111,7 +108,7 @@ impl Judge<'_> {
                 return Ok(has_keys.then(|| (name, quote_name(name))));
             }
             ExprKind::Cast(inner, name) if name == "json" || name == "jsonb" => (inner, None),
-            ExprKind::Binary(inner, symbol, to) if is_among(symbol, "-> ->> #> #>>") => {
+            ExprKind::Binary(inner, symbol, to) if is_in("-> ->> #> #>>", symbol) => {
                 (inner, Some((symbol, to)))
             }
             _ => return Ok(None),
@@ -161,7 +158,7 @@ impl Judge<'_> {
 
     fn function(&mut self, names: &[Name]) -> Verdict {
         match names {
-            [name] if !name.quoted && is_among(&name.text, FORMS) => {}
+            [name] if !name.quoted && is_in(FORMS, &name.text) => {}
             [name] => self.open.functions.extend([name.text.clone()]),
             [schema, name] if schema.text == "pg_catalog" => {
                 self.open.functions.insert(name.text.clone());
@@ -174,7 +171,7 @@ impl Judge<'_> {
     /// A form that our parser has left as words and marks.
     fn verbatim(&mut self, fragments: &[Fragment]) -> Verdict {
         let all = Vec::from_iter(fragments.iter().filter(|it| **it != Fragment::Text(" ".into())));
-        let is = |at: usize, words: &str| matches!(all.get(at), Some(Fragment::Text(text) | Fragment::Words(_, text)) if is_among(text, words));
+        let is = |at: usize, words: &str| matches!(all.get(at), Some(Fragment::Text(text) | Fragment::Words(_, text)) if is_in(words, text));
         let is_string = |at: usize| {
             matches!(all.get(at), Some(Fragment::Expr(Expr { kind: ExprKind::Text(_), .. })))
         };
@@ -190,7 +187,7 @@ impl Judge<'_> {
                 Fragment::Expr(_) => {}
                 Fragment::Text(text) => self.mark(text)?,
                 Fragment::Words(_, text) if is(at.wrapping_sub(1), ":: as") => cast(text)?,
-                Fragment::Words(names, text) if is_among(text, KEYWORDS) => {
+                Fragment::Words(names, text) if is_in(KEYWORDS, text) => {
                     let is_table = self.tables.iter().any(|it| it.name.eq_ignore_ascii_case(text));
                     self.column(names, is_table)?;
                     // Most of them may also name a function.
@@ -214,7 +211,7 @@ impl Judge<'_> {
         {
             return Err(format!("it selects the field {text} of a value"));
         }
-        if is_among(text, UNSTABLE) {
+        if is_in(UNSTABLE, text) {
             return Err(not_built_in(&text.to_lowercase()));
         }
         let operators =
@@ -256,7 +253,7 @@ fn key(expr: &Expr) -> Verdict {
 
 fn cast(name: &str) -> Verdict {
     let first = name.split([' ', '(', '[']).next().unwrap_or_default();
-    match is_among(first.strip_prefix("pg_catalog.").unwrap_or(first), TYPES) {
+    match is_in(TYPES, first.strip_prefix("pg_catalog.").unwrap_or(first)) {
         true => Ok(()),
         false => Err(format!("it casts to {name}, which is not one of PostgreSQL's plain types")),
     }

@@ -38,7 +38,7 @@ use serde::{Deserialize, Serialize};
 
 pub use catalog::{
     Catalog, Concept, NamedTah, Need, NoTable, Refusal, SourceFacts, SourceQuestion, TableName,
-    Template, no_such_column, no_such_table,
+    TableWarning, Template, no_such_column, no_such_table,
 };
 pub use confine::{Open, not_built_in, withheld};
 pub use expand::{fill_query, query_parameters};
@@ -225,6 +225,11 @@ struct Compiler<'a> {
 
 /// The code of a fault that only stops work: its cause is reported, or asked for, elsewhere.
 const FOLLOW_ON: &str = "follow_on";
+
+/// Whether `word` is one of a list that has spaces between its words.
+fn is_in(list: &str, word: &str) -> bool {
+    list.split_whitespace().any(|known| known.eq_ignore_ascii_case(word))
+}
 
 fn follow_on() -> Fault {
     Fault::new(FOLLOW_ON, Span::default(), "")

@@ -2,7 +2,7 @@
 
 use super::draft::RowOf;
 use super::scope::Scope;
-use super::{Compiler, zone};
+use super::{Compiler, is_in, zone};
 use crate::diagnostic::{Fallible, Fault};
 use crate::plan::{self, Source, StepId, Steps, Typed};
 use crate::row::Type;
@@ -91,27 +91,36 @@ impl Compiler<'_> {
         }
         let text = expr.to_string();
         let facts = self.ask_source(source, zone::words(&text));
-        let of_source = facts.map_or(&[][..], |facts| &facts.session_functions);
         let mut found = Vec::new();
-        self.find_session(expr, scope, of_source, &mut found);
+        self.find_session(expr, scope, &mut found);
+        for used in facts.into_iter().flat_map(|facts| facts.used_by(&text)) {
+            if used.reads_session {
+                found.push(not_the_writers(used, expr));
+            } else if used.is_opaque && self.warnings.iter().all(|known| known.span != expr.span) {
+                let message = format!(
+                    "Watchword cannot see all that {used} runs, and any session that this reads is \
+                     Watchword's and not the writer's"
+                );
+                self.warnings.push(Fault::new("opaque_function", expr.span, message).hint(INSTEAD));
+            }
+        }
         found.retain(|fault| self.objections.iter().all(|known| known.span != fault.span));
         self.objections.extend(found);
     }
 
-    fn find_session(&self, expr: &Expr, scope: Scope, others: &[String], found: &mut Vec<Fault>) {
-        let is_in = |list: &str, word: &str| list.split_whitespace().any(|known| known == word);
+    fn find_session(&self, expr: &Expr, scope: Scope, found: &mut Vec<Fault>) {
         let call = |names: &[Name], first: Option<&Expr>| {
             let (last, name) = (names.last()?, crate::syntax::join(names, "."));
             match first.map(|first| &first.kind) {
                 Some(ExprKind::Text(setting)) if last.text == "current_setting" => {
-                    let is_own = is_in(SETTINGS, &setting.to_ascii_lowercase());
+                    let is_own = is_in(SETTINGS, setting);
                     (is_own || is_writers_setting(setting))
                         .then(|| format!("current_setting('{setting}')"))
                 }
                 _ if last.text == "current_setting" || is_in(FUNCTIONS, &last.text) => {
                     Some(format!("{name}()"))
                 }
-                _ => others.contains(&name).then(|| format!("{name}()")),
+                _ => None,
             }
         };
         let what = match &expr.kind {
@@ -132,22 +141,21 @@ impl Compiler<'_> {
                         if let Fragment::Expr(first) = next { Some(first) } else { None },
                     ),
                     [Fragment::Words(_, word) | Fragment::Text(word), ..] => {
-                        is_in(KEYWORDS, &word.to_ascii_lowercase()).then(|| word.clone())
+                        is_in(KEYWORDS, word).then(|| word.clone())
                     }
                     _ => None,
                 })
             }
             _ => None,
         };
-        found.extend(what.map(|what| {
-            let message =
-                format!("{what} would describe Watchword's session, and not the writer's");
-            Fault::new("not_the_writers", expr.span, message).hint(INSTEAD)
-        }));
-        expr.children()
-            .into_iter()
-            .for_each(|child| self.find_session(child, scope, others, found));
+        found.extend(what.map(|what| not_the_writers(what, expr)));
+        expr.children().into_iter().for_each(|child| self.find_session(child, scope, found));
     }
+}
+
+fn not_the_writers(what: impl std::fmt::Display, expr: &Expr) -> Fault {
+    let message = format!("{what} would describe Watchword's session, and not the writer's");
+    Fault::new("not_the_writers", expr.span, message).hint(INSTEAD)
 }
 
 /// A condition that no row meets, and that has a fact captured.

@@ -34,12 +34,12 @@ async fn show(state: &AppState, name: &str) -> Versioned<RuleReply> {
     Tagged::new(rule, false, |rule| Ok(RuleReply::new(rule, &tables)))
 }
 
-/// Adds what a new rule would be refused for to their warnings.
+/// Adds the warnings that hold now to those that they were stored with.
 async fn review<'s>(state: &'s AppState, rules: &mut [StoredRule]) -> Review<'s> {
     let mut review = Review::new(&state.sources);
     for rule in rules {
-        let objections = review.objections(&rule.definition).await;
-        rule.definition.warnings.extend(objections);
+        let warnings = review.warnings(&rule.definition).await;
+        rule.definition.warnings.extend(warnings);
     }
     review
 }

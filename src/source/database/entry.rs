@@ -122,6 +122,11 @@ impl Database {
             'f' => vec![Change::Filtered(reason().parse().unwrap_or_default())],
             't' => vec![Change::Truncate],
             'e' => vec![Change::StatementEnd],
+            'a' => vec![Change::Lost(
+                "a transaction that attached a partition also wrote such changes, so its rows were \
+                 taken to have moved, and fired nothing"
+                    .into(),
+            )],
             's' => vec![Change::Skipped],
             'u' => vec![Change::Lost(match &*reason() {
                 "54000" => format!("a row's text is longer than {} MB", ROW_BYTES >> 20),

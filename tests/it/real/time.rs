@@ -275,3 +275,22 @@ async fn hstore_and_deep_json_have_the_shape_of_to_jsonb_and_are_delivered() {
     let copied = "SELECT count(*) FROM copies WHERE (tags, more) IN (SELECT tags, more FROM items)";
     eventually("the copies", async || (database.count(copied).await == 3).then_some(())).await;
 }
+
+#[tokio::test]
+async fn a_zone_is_needed_for_what_views_and_functions_do() {
+    let schema = "CREATE TABLE t (id int, at timestamptz, made timestamp);
+        CREATE VIEW today AS SELECT id FROM t WHERE at::date = current_date;
+        CREATE VIEW recent AS SELECT id FROM t WHERE at > now() - interval '1 hour';
+        CREATE FUNCTION is_stale(n int) RETURNS boolean LANGUAGE plpgsql
+            AS 'BEGIN RETURN EXISTS (SELECT FROM t WHERE id = n AND made < at); END';
+        CREATE FUNCTION is_new(n int) RETURNS boolean RETURN n IN (TABLE today);
+        CREATE FUNCTION hour_of(timestamptz) RETURNS int LANGUAGE sql AS 'SELECT extract(hour FROM $1)';
+        CREATE FUNCTION twice(n int) RETURNS int LANGUAGE plpgsql AS 'DECLARE m int := n; BEGIN RETURN 2 * m; END'";
+    let server = Server::start(&database_in("Europe/Berlin", schema).await).await;
+    for test in
+        ["id IN (SELECT v.id FROM today v)", "is_stale(id)", "is_new(id)", "hour_of(at) = 9"]
+    {
+        refused(&server, "needs_zone", &format!("ON INSERT ON t IF {test}")).await;
+    }
+    put(&server, "r", "ON INSERT ON t IF twice(id) IN (SELECT v.id FROM recent v)").await;
+}

@@ -2,17 +2,13 @@
 
 use std::ops::Range;
 
+use crate::compile::is_in;
 use crate::syntax::expr::Fragment;
 use crate::syntax::is_reserved;
 
 /// Whether a piece is one of these keywords or marks.
 pub(super) fn is_word(fragment: Option<&Fragment>, list: &str) -> bool {
-    let (Some(Fragment::Text(text) | Fragment::Words(_, text)), mut words) =
-        (fragment, list.split(' '))
-    else {
-        return false;
-    };
-    words.any(|word| word.eq_ignore_ascii_case(text))
+    matches!(fragment, Some(Fragment::Text(text) | Fragment::Words(_, text)) if is_in(list, text))
 }
 
 fn is_alias(fragment: Option<&Fragment>) -> bool {

@@ -146,8 +146,7 @@ impl<'a> Compiler<'a> {
                 let is_open = zone.given.is_none() && zone.database.is_some();
                 let matters = match part.stake {
                     Stake::Sql if is_open || self.clocks.len() > 1 => {
-                        let columns = &self.ask_source(source, words(&part.text))?.columns;
-                        sql::depends_on_zone(&part.text, &self.time_columns(source, columns))
+                        self.sql_depends_on_zone(&part.text, source)?
                     }
                     stake => stake == Stake::Result,
                 };
@@ -177,6 +176,18 @@ impl<'a> Compiler<'a> {
         );
         self.objections.push(Fault::new("needs_zone", *span, message).hint(hint));
         None
+    }
+
+    /// By its text, and by that of the views and functions that it uses.
+    fn sql_depends_on_zone(&mut self, sql: &str, source: Option<&str>) -> Option<bool> {
+        let used = Vec::from_iter(self.ask_source(source, words(sql))?.used_by(sql));
+        let bodies = used.iter().flat_map(|it| &it.bodies).map(String::as_str);
+        let texts = Vec::from_iter(bodies.chain([sql]));
+        let named = BTreeSet::from_iter(texts.iter().flat_map(|text| words(text)));
+        let named = &self.ask_source(source, named.into_iter().collect())?.columns;
+        let columns = self.time_columns(source, named);
+        let is_unclear = used.iter().any(|it| it.is_opaque || it.passes_times);
+        Some(is_unclear || texts.iter().any(|text| sql::depends_on_zone(text, &columns)))
     }
 
     fn needs_zone(&self, part: &Zoned, source: Option<&str>, database: &str) -> Fault {

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::lacks_offset;
+use crate::compile::is_in;
 use crate::syntax::{Kind, tokens};
 
 /// Which kinds of time a value may be.
@@ -14,7 +15,7 @@ const BOTH: Times = MOMENT | LOCAL;
 
 /// What ends a clause whose values are compared or combined with each other.
 const BREAKS: &str = "select from where and or on join group order having limit union intersect \
-    except when then else end";
+    except when then else end ;";
 /// What begins a clause that gives its bracket's value.
 const RESULTS: &str = "select then else end";
 const GIVE_MOMENTS: &str = "now current_timestamp clock_timestamp statement_timestamp \
@@ -24,10 +25,6 @@ const READ_THE_CALENDAR: &str = "extract date_part date_trunc to_char date age";
 /// These bring their arguments to one type, which is that of their result.
 const COMBINE: &str = "coalesce greatest least nullif date_bin generate_series";
 const PASS_ON: &str = "min max first last prev lower upper any all some in between not";
-
-fn is_in(list: &str, word: &str) -> bool {
-    list.split_whitespace().any(|known| known == word)
-}
 
 fn of_type(name: &str) -> Times {
     match name.trim_start_matches("pg_catalog.").trim_end_matches("[]") {
@@ -57,9 +54,10 @@ pub(in crate::compile) fn words(sql: &str) -> Vec<String> {
     BTreeSet::from_iter(kinds(sql).into_iter().filter_map(name)).into_iter().collect()
 }
 
-/// `columns` has names with their types in SQL.
+/// `columns` has names with their types in SQL. Text that cannot be read may depend on it.
 pub(super) fn depends_on_zone(sql: &str, columns: &[(String, String)]) -> bool {
-    let mut scan = Scan { rest: &kinds(sql), columns, depth: 0, depends: false };
+    let kinds = kinds(sql);
+    let mut scan = Scan { rest: &kinds, columns, depth: 0, depends: kinds.is_empty() };
     scan.bracket();
     scan.depends
 }

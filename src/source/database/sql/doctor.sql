@@ -9,6 +9,11 @@ SELECT 'grants', format('role %s may not read %s, which DUE, subqueries, backtes
     format('run: GRANT SELECT ON %s TO %s', t.oid::regclass, log.relowner::regrole)
 FROM tables t, log WHERE NOT has_any_column_privilege(log.relowner, t.oid, 'SELECT')
 UNION ALL
+SELECT 'grants', format('writes to %s under session_replication_role = replica are not captured', g.tgrelid::regclass),
+    'if anything writes so, as the table''s owner run: '
+        || string_agg(format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', g.tgrelid::regclass, g.tgname), '; ' ORDER BY g.tgname)
+FROM tables t JOIN pg_trigger g ON g.tgrelid = t.oid AND starts_with(g.tgname, '!watchword_') AND g.tgenabled = 'O' GROUP BY g.tgrelid
+UNION ALL
 SELECT 'role', format('the triggers and the conditions of rules run as %s, a superuser', r.oid::regrole),
     'give Watchword a role of its own; docs/operations.md has the grants'
 FROM log JOIN pg_roles r ON r.oid = log.relowner WHERE r.rolsuper

@@ -195,6 +195,38 @@ RETURNS SETOF watchword.log LANGUAGE sql STABLE AS $$
 $$;
 COMMENT ON FUNCTION watchword.log_unread IS 'Watchword: the log rows that a snapshot could not see.';
 
+-- A partition is split off a default one by filling it before it is attached, which shows only deletes.
+-- Or the default one is detached while its rows are copied, which shows only inserts.
+CREATE OR REPLACE FUNCTION watchword.log_attaching(done pg_snapshot, ids integer[], OUT xid xid8, OUT watched integer, OUT op "char")
+RETURNS SETOF record LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    recent oid[] := ARRAY(
+        SELECT i.inhrelid FROM pg_inherits i
+        WHERE age(i.xmin) BETWEEN 0 AND age(pg_snapshot_xmin(done)::xid)
+            AND EXISTS (SELECT FROM watchword.capture_details d WHERE d.watched = ANY (ids)));
+BEGIN
+    IF recent = '{}' THEN
+        RETURN;
+    END IF;
+    RETURN QUERY SELECT DISTINCT e.xid, e.watched, e.op::"char"
+    FROM (
+        -- A subtransaction's id is only in the rows that it wrote.
+        SELECT l.xid, l.watched, min(l.op::text) AS op, array_agg(DISTINCT l.xmin::text) || l.xid::xid::text AS writers
+        FROM watchword.log l
+        WHERE (l.xid >= pg_snapshot_xmax(done) OR l.xid = ANY (ARRAY(SELECT pg_snapshot_xip(done))))
+            AND l.watched = ANY (ids) AND (l.kind = 'd' OR l.kind = 'r' AND l.op = 'I')
+        GROUP BY l.xid, l.watched HAVING min(l.op::text) = max(l.op::text)
+    ) e
+    JOIN watchword.watched w ON w.id = e.watched
+    JOIN pg_inherits i ON i.inhrelid = ANY (recent) AND i.xmin::text = ANY (e.writers)
+    WHERE w.relations[1] IN (SELECT relid FROM pg_partition_ancestors(i.inhrelid))
+        AND CASE e.op WHEN 'D' THEN pg_relation_size(i.inhrelid) > 0 ELSE EXISTS (
+            SELECT FROM pg_partitioned_table p JOIN pg_type t ON t.typrelid = p.partdefid
+            WHERE p.partdefid = i.inhrelid AND t.xmin <> i.xmin) END;
+END $$;
+COMMENT ON FUNCTION watchword.log_attaching IS
+    'Watchword: the transactions whose deletes or inserts may have moved rows by way of a table that they attached.';
+
 -- One call, so that a frozen client can never sit on the lock.
 CREATE OR REPLACE FUNCTION watchword.log_prune(old_slot integer, epochs integer[], snapshots pg_snapshot[])
 RETURNS void LANGUAGE plpgsql AS $$
@@ -230,5 +262,6 @@ COMMENT ON FUNCTION watchword.log_prune IS 'Watchword: empties a retired slot if
 
 REVOKE ALL ON FUNCTION watchword.capture_epoch, watchword.log_depth, watchword.log_write, watchword.log_unread,
     watchword.log_prune, watchword.capture_here, watchword.capture_signs, watchword.log_writer, watchword.log_skip,
-    watchword.log_detail, watchword.log_utf8, watchword.log_bytes, watchword.log_sorted, watchword.log_size, watchword.log_cap
+    watchword.log_detail, watchword.log_utf8, watchword.log_bytes, watchword.log_sorted, watchword.log_size, watchword.log_cap,
+    watchword.log_attaching
 FROM PUBLIC;

@@ -4,3 +4,5 @@ GROUP BY xid, split_part(reason, ' ', 1) HAVING min(watched) <> max(watched) OR 
 UNION ALL
 SELECT watched FROM entries WHERE kind IN ('m', 'd') OR op = 'I'
 GROUP BY xid, watched HAVING bool_or(op = 'D') AND bool_or(op = 'I')
+UNION ALL
+SELECT watched FROM watchword.log_attaching($2::text::pg_snapshot, (SELECT ids FROM tables)) WHERE (SELECT ids FROM tables) IS NOT NULL

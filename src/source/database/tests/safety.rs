@@ -133,6 +133,13 @@ async fn rows_that_logical_replication_writes_are_captured() {
     origin.run("INSERT INTO t VALUES (1), (2); UPDATE t SET a = 3 WHERE a = 2; DELETE FROM t WHERE a = 1").await;
     db.until("EXISTS (SELECT FROM t)").await;
     assert_eq!(db.changes().await, ["t I a=1", "t I a=2", "t U a=2 > a=3", "t D a=1"]);
+    assert_eq!(db.source.facts(&[]).await.unwrap().warnings, []);
+
+    db.run("CREATE TABLE whole (a int PRIMARY KEY) PARTITION BY LIST (a)").await;
+    db.source.watch(&[all("whole")], Duration::from_secs(60)).await.unwrap();
+    db.run("ALTER TABLE whole ATTACH PARTITION t DEFAULT").await;
+    let [warning] = &db.source.facts(&[]).await.unwrap().warnings[..] else { panic!() };
+    assert_eq!((&*warning.table, &*warning.code), ("whole", "replicated_moves"));
 }
 
 #[tokio::test]

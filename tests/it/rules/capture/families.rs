@@ -5,6 +5,7 @@ use super::*;
 in_both_places! {
     one_statements_rows_are_taken_in_the_order_that_each_rule_names_their_tables,
     a_row_that_moves_between_partitions_is_an_update_or_nothing,
+    rows_that_move_by_way_of_an_attached_table_fire_nothing,
     a_new_childs_rows_are_seen,
 }
 
@@ -17,17 +18,20 @@ async fn one_statements_rows_are_taken_in_the_order_that_each_rule_names_their_t
 ) {
     let world = World::placed(
         place,
-        "CREATE TABLE orders (id int); CREATE TABLE payments (id int) PARTITION BY RANGE (id);
+        "CREATE TABLE orders (id int); CREATE TABLE ends (id int);
+         CREATE TABLE payments (id int) PARTITION BY RANGE (id);
          CREATE TABLE early PARTITION OF payments FOR VALUES FROM (0) TO (100000);
          CREATE FUNCTION pay() RETURNS trigger LANGUAGE plpgsql
              AS 'BEGIN INSERT INTO payments VALUES (NEW.id); RETURN NEW; END';
          CREATE TRIGGER pay BEFORE INSERT ON orders FOR EACH ROW WHEN (NEW.id IN (2, 3)) EXECUTE FUNCTION pay()",
     )
     .await;
-    let unpaid = "ON INSERT ON orders FOLLOWED-BY NOT INSERT ON payments FOR 2 seconds PER id";
-    let orphan = "ON INSERT ON payments FOLLOWED-BY NOT INSERT ON orders FOR 2 seconds PER id";
-    world.rule("unpaid", unpaid).await;
-    world.rule("orphan", orphan).await;
+    for (name, first, second) in
+        [("unpaid", "orders", "payments"), ("orphan", "payments", "orders")]
+    {
+        let absence = format!("INSERT ON {first} FOLLOWED-BY NOT INSERT ON {second}");
+        world.rule(name, &format!("ON {absence} FOLLOWED-BY (INSERT ON ends PER ()) PER id")).await;
+    }
     world.rule("each", "ON INSERT ON payments IF id IN (1, 12000)").await;
     let both = |first, last| PLACED_AND_PAID.replace("FIRST", first).replace("LAST", last);
     let statements = [
@@ -40,12 +44,11 @@ async fn one_statements_rows_are_taken_in_the_order_that_each_rule_names_their_t
         // Two statements keep their order, however they are sent.
         "INSERT INTO payments VALUES (4); INSERT INTO orders VALUES (4)".into(),
         "DO 'BEGIN INSERT INTO orders VALUES (5); INSERT INTO payments VALUES (5); END'".into(),
+        "INSERT INTO ends VALUES (0)".into(),
     ];
     world.write(&statements.join(";\n")).await;
-    world.wait_for("orphan", 1).await;
-    world.wait_for("unpaid", 1).await;
-    assert_eq!(world.fired("unpaid", "id").await, json!([[4]]));
-    assert_eq!(world.fired("orphan", "id").await, json!([[5]]));
+    assert_eq!(world.fired("unpaid", "id").await, json!([[4, 0]]));
+    assert_eq!(world.fired("orphan", "id").await, json!([[5, 0]]));
     assert_eq!(world.fired("each", "id").await, json!([[1], [12000]]));
 }
 
@@ -91,6 +94,41 @@ async fn a_row_that_moves_between_partitions_is_an_update_or_nothing(place: Plac
     assert_eq!(world.fired("made", "id").await, made);
     assert_eq!(world.fired("gone", "id").await, json!([[3], [3], [4], [6], [7], [8], [1]]));
     assert_eq!(world.firings("batches").await.len(), 9);
+}
+
+async fn rows_that_move_by_way_of_an_attached_table_fire_nothing(place: Place) {
+    let world = World::placed(place, JOBS).await;
+    world.write("INSERT INTO jobs VALUES (1, 'a'), (2, 'b'), (3, 'b'), (4, 'c'), (5, 'd')").await;
+    world.rule("r", "ON INSERT OR DELETE ON jobs").await;
+    let fill_and_attach = |state| {
+        format!(
+            "CREATE TABLE {state} (LIKE jobs); \
+             WITH m AS (DELETE FROM rest WHERE state = '{state}' RETURNING *) INSERT INTO {state} TABLE m; \
+             ALTER TABLE jobs ATTACH PARTITION {state} FOR VALUES IN ('{state}')"
+        )
+    };
+    world.write(&fill_and_attach("a")).await;
+    world.write(&format!("BEGIN; SAVEPOINT s; {}; COMMIT", fill_and_attach("c"))).await;
+    world
+        .write(
+            "ALTER TABLE jobs DETACH PARTITION rest; CREATE TABLE b PARTITION OF jobs FOR VALUES IN ('b'); \
+             INSERT INTO jobs SELECT * FROM rest WHERE state = 'b'; DELETE FROM rest WHERE state = 'b'; \
+             ALTER TABLE jobs ATTACH PARTITION rest DEFAULT",
+        )
+        .await;
+    assert_eq!(world.fired("r", "id").await, json!([]));
+    let errors = world.list("r", "errors").await;
+    let told = errors.iter().filter(|it| it["message"].to_string().contains("taken to have moved"));
+    assert_eq!(told.count(), 3, "{errors:?}");
+
+    // A partition that is made for a new row, or beside a purge, carries nothing.
+    world
+        .write(
+            "CREATE TABLE e PARTITION OF jobs FOR VALUES IN ('e'); INSERT INTO jobs VALUES (6, 'e');
+             CREATE TABLE f PARTITION OF jobs FOR VALUES IN ('f'); DELETE FROM jobs WHERE id = 5",
+        )
+        .await;
+    assert_eq!(world.fired("r", "id").await, json!([[6], [5]]));
 }
 
 async fn a_new_childs_rows_are_seen(place: Place) {

@@ -78,6 +78,10 @@ async fn a_function_that_would_read_our_session_is_refused() {
         "CREATE TABLE t (k text); CREATE SCHEMA auth;
          CREATE FUNCTION auth.jwt() RETURNS jsonb LANGUAGE sql AS $$SELECT current_setting('request.jwt.claims', true)::jsonb$$;
          CREATE FUNCTION auth.uid() RETURNS text RETURN auth.jwt() ->> 'sub';
+         CREATE VIEW mine AS SELECT k FROM t WHERE k = auth.uid();
+         CREATE FUNCTION has_any() RETURNS boolean LANGUAGE plpgsql AS 'BEGIN RETURN EXISTS (TABLE mine); END';
+         CREATE FUNCTION setting(name text) RETURNS text RETURN current_setting(name, true);
+         CREATE FUNCTION run(sql text, OUT found text) LANGUAGE plpgsql AS 'BEGIN EXECUTE sql INTO found; END';
          CREATE FUNCTION region() RETURNS text RETURN current_setting('shop.region', true);
          DO $$BEGIN EXECUTE format('ALTER DATABASE %I SET shop.region = north', current_database()); END$$",
     )
@@ -85,10 +89,15 @@ async fn a_function_that_would_read_our_session_is_refused() {
     for source in [
         "ON INSERT ON t DO hook[auth.uid()]",
         "ON INSERT ON t IF EXISTS (SELECT WHERE k = auth.uid())",
+        "ON INSERT ON t IF k IN (SELECT m.k FROM mine m)",
+        "ON INSERT ON t IF has_any()",
+        "ON INSERT ON t IF k = setting('app.user')",
     ] {
         let problem = world.server.put("/v1/rules/r", world.body(source)).await.expect(422);
         assert_eq!(problem["diagnostics"][0]["code"], "not_the_writers", "{problem}");
     }
+    let rule = world.rule("opaque", "ON INSERT ON t IF k = run('SELECT 1')").await;
+    assert_eq!(rule["warnings"][0]["code"], "opaque_function", "{rule}");
     let claims = "current_setting('request.jwt.claims', true)::jsonb ->> 'sub'";
     world.rule("r", &format!("ON INSERT ON t IF k = {claims} AND region() = 'north'")).await;
     world
