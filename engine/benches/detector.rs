@@ -86,9 +86,10 @@ fn measure(name: &str, rule: &str, events: &[Event], expected: usize) -> Outcome
         ..Table::default()
     };
     let mut catalog = Catalog::default();
-    catalog
-        .tables
-        .insert(TableName { source: None, schema: None, name: "events".into() }, Ok(table));
+    catalog.tables.insert(
+        TableName { source: None, schema: None, name: "events".into(), query: None },
+        Ok(table),
+    );
     let plan = compile(rule, &catalog).map_err(|why| format!("{rule}: {why:?}"))?.plan;
 
     let mut costs = Vec::new();

@@ -30,3 +30,5 @@ pub const CLOCK_ERROR: i64 = 5_000_000;
 pub const CLOCK_DRIFT: u32 = 1000;
 /// The levels of JSON in a row that keep their shape. More could overflow a thread's stack.
 pub const JSON_DEPTH: usize = 500;
+/// The rows in one result of a query.
+pub const QUERY_ROWS: usize = 100_000;

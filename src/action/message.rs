@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat, Utc};
+use serde::Deserialize;
 
 use crate::definitions::action::template::{self, Format};
 use crate::period::Period;
 use crate::postgres;
+use crate::store::firings::OfAlert;
 
 pub const TAKEN: &str = "another agent has taken the delivery";
 
@@ -69,7 +71,15 @@ impl Message<'_> {
 
     /// The default body. The firing's JSON is spliced in, as parsing it could fail or change it.
     pub fn json(&self) -> String {
-        let kind = if self.firing.is_some() { "firing" } else { "invocation" };
+        #[derive(Deserialize)]
+        struct Firing {
+            alert: OfAlert,
+        }
+        let kind = match self.firing.map(serde_json::from_str) {
+            Some(Ok(Firing { alert })) => &format!("alert.{}", alert.event.name()),
+            Some(Err(_)) => "firing",
+            None => "invocation",
+        };
         let time = self.time.to_rfc3339_opts(SecondsFormat::Millis, true);
         let object = self.firing.unwrap_or("{}").trim();
         let members =

@@ -24,6 +24,7 @@ const ROUTES: &[(&[&str], &str, Role)] = &[
     (&["GET"], "/metrics", Viewer),
     (&["GET"], "/v1/actions/*/secret", Admin),
     (&["GET"], "/v1/actions/**", Viewer),
+    (&["GET"], "/v1/alerts/**", Viewer),
     (&["GET"], "/v1/backtests/**", Viewer),
     (&["GET"], "/v1/concepts/**", Viewer),
     (&["GET"], "/v1/deliveries/**", Viewer),
@@ -44,6 +45,8 @@ const ROUTES: &[(&[&str], &str, Role)] = &[
     (&["PUT", "POST", "DELETE"], "/v1/concepts/**", Operator),
     (&["PUT", "POST", "DELETE"], "/v1/profiles/**", Operator),
     (&["PUT", "POST", "DELETE"], "/v1/tahs/**", Operator),
+    (&["POST"], "/v1/alerts/*/ack", Operator),
+    (&["POST"], "/v1/alerts/*/unack", Operator),
     (&["POST"], "/v1/deliveries/retry", Operator),
     (&["POST"], "/v1/deliveries/*/retry", Operator),
     (&["POST"], "/v1/firings/dismiss", Operator),
@@ -134,6 +137,11 @@ impl<S: Sync> FromRequestParts<S> for Reader {
 pub struct Caller(Vec<u8>);
 
 impl Caller {
+    /// The name of its token. The one that the server is started with is `admin`.
+    pub async fn name(&self, state: &AppState) -> sqlx::Result<String> {
+        Ok(store::tokens::name_of(&state.pool, &self.0).await?.unwrap_or_else(|| Admin.to_string()))
+    }
+
     /// Nothing is cached, so a deleted token stops working at once in every process.
     pub async fn role(&self, state: &AppState) -> sqlx::Result<Option<Role>> {
         if state.admin.0.ct_eq(&self.0).into() {

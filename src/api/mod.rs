@@ -2,6 +2,7 @@
 //! [`extract`], [`paging`], [`etag`] and [`target`], which [`prelude`] gathers.
 
 mod actions;
+mod alerts;
 mod auth;
 mod backtests;
 mod browse;
@@ -72,6 +73,7 @@ impl FromRequestParts<AppState> for AppState {
 pub fn router(state: AppState) -> Router {
     let guarded = OpenApiRouter::new()
         .merge(actions::routes())
+        .merge(alerts::routes())
         .merge(backtests::routes())
         .merge(browse::routes())
         .merge(deliveries::routes())

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
-use watchword_engine::detect::{Firing, NoticeKind, Output};
-use watchword_engine::{Time, rfc3339};
+use watchword_engine::detect::{self, Firing, NoticeKind, Output};
+use watchword_engine::{AlertEvent, Time, rfc3339};
 
 const SECOND: Time = 1_000_000;
 /// What the width of the timeline's bars is multiplied by in turn, from one second: to 5 and 30
@@ -19,6 +19,7 @@ const BUSIEST: usize = 20;
 const KEY_BYTES: usize = 32 << 20;
 const BYTES_PER_KEY: usize = 64;
 const NOTICES: usize = 10;
+const ALERTS: usize = 5000;
 
 /// What a backtest has found so far.
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -41,6 +42,10 @@ pub struct Summary {
     pub keys: Vec<KeyCount>,
     /// Whether there were too many keys to keep, so that the counts in `keys` may be too low.
     pub keys_are_estimated: bool,
+    /// How many alerts fired.
+    pub alert_count: u64,
+    /// The first 5,000 of them, in the order in which they fired.
+    pub alerts: Vec<Alert>,
     /// Rows that were set aside because they have no time.
     pub late: u64,
     /// Evaluations that failed, and counted as false.
@@ -69,6 +74,20 @@ pub struct KeyCount {
     pub count: u64,
 }
 
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[schema(as = BacktestAlert)]
+pub struct Alert {
+    pub id: String,
+    pub key: Vec<Value>,
+    #[schema(format = DateTime)]
+    pub since: String,
+    #[schema(format = DateTime)]
+    pub fired_at: String,
+    /// Null if it was still firing at the end.
+    #[schema(format = DateTime)]
+    pub resolved_at: Option<String>,
+}
+
 pub(super) struct Tally {
     /// Less what [`Tally::summarize`] works out.
     pub summary: Summary,
@@ -77,6 +96,8 @@ pub(super) struct Tally {
     timeline: Option<Timeline>,
     keys: HashMap<String, u64>,
     key_bytes: usize,
+    /// The place of each listed alert that is open, by its id.
+    open: HashMap<String, usize>,
 }
 
 struct Timeline {
@@ -89,8 +110,15 @@ struct Timeline {
 impl Tally {
     pub fn new(has_times: bool) -> Self {
         let timeline = Timeline { width: SECOND, widenings: 0, bars: BTreeMap::new() };
-        let (summary, keys) = Default::default();
-        Self { summary, total: 0, timeline: has_times.then_some(timeline), keys, key_bytes: 0 }
+        let (summary, keys, open) = Default::default();
+        Self {
+            summary,
+            total: 0,
+            timeline: has_times.then_some(timeline),
+            keys,
+            key_bytes: 0,
+            open,
+        }
     }
 
     /// Makes the timeline reach to a time.
@@ -102,8 +130,28 @@ impl Tally {
         self.summary.count += 1;
         self.summary.throttled += u64::from(firing.throttled);
         self.timeline.iter_mut().for_each(|timeline| timeline.add(firing.at, 1));
+        if let Some(((event, _), alert)) = firing.alert.as_deref() {
+            self.add_alert(*event, alert, firing.at, &key);
+        }
         if !key.is_empty() {
             self.add_key(Value::Array(key).to_string());
+        }
+    }
+
+    fn add_alert(&mut self, event: AlertEvent, alert: &detect::Alert, at: Time, key: &[Value]) {
+        let (id, Summary { alerts, alert_count, .. }) = (alert.id(), &mut self.summary);
+        // One that a throttle held back says `fired` again when that ends.
+        if event == AlertEvent::Fired && alert.fired_at() == Some(at) {
+            *alert_count += 1;
+            if alerts.len() < ALERTS {
+                self.open.insert(id.clone(), alerts.len());
+                let (since, fired_at) = (rfc3339(alert.since()), rfc3339(at));
+                alerts.push(Alert { id, key: key.into(), since, fired_at, resolved_at: None });
+            }
+        } else if let Some((end, _)) = alert.end()
+            && let Some(place) = self.open.remove(&id)
+        {
+            alerts[place].resolved_at = Some(rfc3339(end));
         }
     }
 

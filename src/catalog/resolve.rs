@@ -24,7 +24,7 @@ use crate::{store, zones};
 /// A query for each table whose rows a plan reads itself. It is checked as those of conditions are.
 pub fn table_reads(plan: &Plan) -> impl Iterator<Item = String> {
     let polled = plan.tables().iter().filter(|watched| watched.table.polled.is_some());
-    plan.followed_tables().chain(polled).map(|watched| {
+    plan.followed_tables().filter(|it| it.table.query.is_none()).chain(polled).map(|watched| {
         let Table { source, schema, name, .. } = &watched.table;
         let sql = format!("SELECT 1 FROM {} LIMIT 0", qualified_name(schema, name));
         query_at(source.as_deref(), &sql)

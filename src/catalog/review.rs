@@ -36,7 +36,7 @@ impl<'a> Review<'a> {
     /// Its objections, and what its sources say of its tables.
     pub async fn warnings(&mut self, rule: &Definition) -> Vec<Diagnostic> {
         let mut all = self.objections(rule).await;
-        for table in rule.known.tables().filter(|table| table.polled.is_none()) {
+        for table in rule.known.tables().filter(|table| table.is_logged()) {
             if !self.of_tables.contains_key(&table.source) {
                 let question = SourceQuestion { source: table.source.clone(), words: Vec::new() };
                 let facts = timeout(GLANCE, self.sources.facts(&question)).await;
@@ -82,9 +82,10 @@ impl<'a> Review<'a> {
 
     /// The tables of these rules as they are now, by their full names, as far as their sources say so at once.
     pub async fn tables(&self, rules: &[StoredRule]) -> BTreeMap<String, Table> {
-        let names = rules.iter().flat_map(|rule| rule.definition.known.tables()).map(|table| {
+        let tables = rules.iter().flat_map(|rule| rule.definition.known.tables());
+        let names = tables.filter(|table| table.query.is_none()).map(|table| {
             let (source, name) = (table.source.clone(), table.name.clone());
-            TableName { source, schema: Some(table.schema.clone()), name }
+            TableName { source, schema: Some(table.schema.clone()), name, query: None }
         });
         let names = Vec::from_iter(BTreeSet::from_iter(names));
         let groups = names.chunk_by(|a, b| a.source == b.source);

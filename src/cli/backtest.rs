@@ -18,6 +18,7 @@ use crate::backtest::Summary;
 const POLL: Duration = Duration::from_millis(200);
 const BAR_WIDTH: u64 = 40;
 const KEYS_SHOWN: usize = 10;
+const ALERTS_SHOWN: usize = 50;
 
 #[derive(clap::Args)]
 #[command(after_help = "No action runs, and nothing is installed. Ctrl-C cancels it.")]
@@ -133,7 +134,25 @@ fn describe(summary: &Summary) -> String {
         let parts: Vec<_> = key.key.iter().map(Value::to_string).collect();
         text += &format!("{:>digits$}  {}\n", key.count, parts.join(", "));
     }
-    text
+    text + &describe_alerts(summary)
+}
+
+fn describe_alerts(Summary { alerts, alert_count, .. }: &Summary) -> String {
+    if alerts.is_empty() {
+        return String::new();
+    }
+    let mut text = format!("\nAlerts (UTC)\n{:21}{:21}{:21}Key\n", "Since", "Fired", "Resolved");
+    let shown = |time: &str| String::from_iter(time.replace('T', " ").chars().take(19));
+    for alert in alerts.iter().take(ALERTS_SHOWN) {
+        let (since, fired_at) = (shown(&alert.since), shown(&alert.fired_at));
+        let end = alert.resolved_at.as_deref().map_or("still firing".into(), shown);
+        let key = Vec::from_iter(alert.key.iter().map(Value::to_string)).join(", ");
+        text += &format!("{since:21}{fired_at:21}{end:21}{key}\n");
+    }
+    match alert_count.saturating_sub(ALERTS_SHOWN as u64) {
+        0 => text,
+        more => format!("{text}and {more} more; --json lists up to 5,000\n"),
+    }
 }
 
 fn is_midnight(time: &str) -> bool {

@@ -1,6 +1,7 @@
 //! The command line. Data goes to stdout and the rest to stderr. Exit codes: 0 fine, 1 failed,
 //! 2 wrong call.
 
+mod alerts;
 mod backtest;
 mod check;
 mod client;
@@ -53,6 +54,8 @@ enum Command {
     Backtest(backtest::Args),
     /// Show agents, lag, and all that needs attention
     Status(status::Args),
+    /// List the alerts that are open
+    Alerts(alerts::Args),
     /// Follow firings as they happen
     Tail(tail::Args),
     /// Run the actions of past firings now, such as those that were withheld
@@ -103,6 +106,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Test(args) => test::run(args).await,
             Command::Backtest(args) => backtest::run(args).await,
             Command::Status(args) => status::run(args).await,
+            Command::Alerts(args) => alerts::run(args).await,
             Command::Tail(args) => tail::run(args).await,
             Command::Replay(args) => replay::replay(args).await,
             Command::Dismiss(args) => replay::dismiss(args).await,

@@ -10,6 +10,7 @@ use sqlx::types::Json;
 use tokio::sync::OwnedMutexGuard;
 use watchword_engine::Plan;
 use watchword_engine::compile::Compiled;
+use watchword_engine::detect::Reason;
 use watchword_engine::sources::HOME;
 
 use super::feeds::Reading;
@@ -17,6 +18,7 @@ use super::place::Placing;
 use super::{Error, Registry};
 use crate::catalog::Resolver;
 use crate::failpoint::failpoint;
+use crate::firing::{self, Firing};
 use crate::postgres::{PgTransaction, Purpose};
 use crate::source::capture;
 use crate::source::database::Database;
@@ -39,6 +41,8 @@ pub struct Edit {
     pub(super) registry: Registry,
     /// Written at the commit, so that a dry run installs nothing and holds up no shard.
     changed: Vec<Changed>,
+    /// The ends of alerts whose rules go. They are stored last, as shards wait for that to commit.
+    resolved: Vec<Firing>,
     /// Whether a rule that was written may begin by reading a table.
     may_scan: bool,
     turn: OwnedMutexGuard<()>,
@@ -68,6 +72,7 @@ impl Registry {
             resets_clock: false,
             registry,
             changed: Vec::new(),
+            resolved: Vec::new(),
             may_scan: false,
             turn,
         })
@@ -100,6 +105,7 @@ impl Edit {
             steps: plan.step_names().map(String::from).collect(),
             watches: Json(capture::needs(&plan)),
             known: Json(Known::of(&plan, &resolver.catalog)),
+            is_alert: plan.is_alert(),
         };
         // Whether a part may start afresh is for its parent to say.
         let resets =
@@ -146,6 +152,7 @@ impl Edit {
     pub async fn delete_rule(&mut self, name: &str) -> Result<(), Error> {
         let Some(rule) = rules::get(&mut *self.tx, name).await? else { return Ok(()) };
         shards::touch(&mut self.tx, rule.shard).await?;
+        self.resolved.extend(firing::abandon(&mut self.tx, &rule, Reason::RuleDeleted).await?);
         rules::delete(&mut self.tx, rule.id).await?;
         filters::delete(&mut self.tx, rule.id).await?;
         Ok(shards::delete_if_empty(&mut self.tx, rule.shard).await?)
@@ -176,7 +183,8 @@ impl Edit {
     }
 
     /// Commits, and gives the shards a moment to take their rules up.
-    pub(super) async fn commit(self) -> Result<(), Error> {
+    pub(super) async fn commit(mut self) -> Result<(), Error> {
+        firing::store(&mut self.tx, &mut self.resolved).await?;
         let Edit { tx, registry, turn, may_scan, .. } = self;
         failpoint!("edit.before_commit");
         tx.commit().await?;
@@ -187,7 +195,8 @@ impl Edit {
     }
 
     /// Commits without waiting for shards, for an edit that has put no rule.
-    pub async fn end(self) -> Result<(), Error> {
+    pub async fn end(mut self) -> Result<(), Error> {
+        firing::store(&mut self.tx, &mut self.resolved).await?;
         Ok(self.tx.commit().await?)
     }
 
@@ -211,6 +220,7 @@ impl Edit {
             let restarts = before.as_ref().filter(|_| kept.is_none());
             if let Some(rule) = restarts {
                 shards::revoke(&mut self.tx, rule.shard).await?;
+                self.resolved.extend(firing::abandon(&mut self.tx, rule, Reason::RuleReset).await?);
             }
             let shard = match (&reading, kept) {
                 (Reading::New(feeds), _) => {

@@ -72,7 +72,7 @@ impl Edit {
         edited: Vec<&Watched>,
     ) -> Result<(), Error> {
         let mut by_source = BTreeMap::<_, BTreeSet<_>>::new();
-        for watched in &watches {
+        for watched in watches.iter().filter(|watched| !watched.is_query) {
             by_source
                 .entry(watched.source.as_str())
                 .or_default()
@@ -165,10 +165,11 @@ async fn feeds_of(
     most: impl Fn(&str) -> Sends,
 ) -> Result<BTreeSet<Feed>, Error> {
     let mut feeds = BTreeSet::new();
-    for Watched { source, schema, table, is_polled, .. } in watches.iter() {
+    for watched @ Watched { source, schema, table, is_polled, .. } in watches.iter() {
         let source = sources::first(source).0.to_owned();
         let is_site = source != HOME && matches!(sources.get(&source).await?.link, Link::Site(_));
         feeds.insert(match (is_site, is_polled) {
+            _ if watched.is_query => Feed::Query { source, name: watched.full_name() },
             (true, _) => {
                 let sends = part_for(&[(exact, known)], &source, most(&source))?.sends;
                 Feed::Site { source, sends }
@@ -204,6 +205,7 @@ async fn start(
             let seen = within(name, INSTALLING, target.database()?.poll_start(&polling)).await?;
             Position::Poll(PollPosition { seen, at })
         }
+        Feed::Query { .. } => Position::Query,
         Feed::Site { sends, .. } => {
             let id = format!("{}-{id}", store::sources::installation(tx).await?);
             let part = part_for(&[(&definition.exact, &definition.known)], name, *sends)?;

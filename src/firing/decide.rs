@@ -3,9 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use watchword_engine::AlertEvent;
+
 use super::budget::Budgets;
 use super::repeats::Repeats;
 use super::{Firing, MaxRate};
+use crate::store::alerts::Audience;
+use crate::store::deliveries::Call;
 use crate::store::firings::Withheld;
 
 /// A cascade that branches would take for ever to reach `max_depth`. So from this depth on, a rule
@@ -21,6 +25,8 @@ pub struct Facts<'a> {
     /// By rule, for the firings that [`needs_budgets`].
     pub budgets: &'a mut BTreeMap<String, Budgets>,
     pub repeats: &'a mut Repeats,
+    /// By the id of each firing's alert.
+    pub audiences: &'a mut BTreeMap<String, Audience>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +43,9 @@ pub enum Reason {
     Gap,
     Paused,
     Throttled,
+    Acknowledged,
+    /// It is the end of an alert whose start was withheld, for this reason.
+    Untold(Withheld),
     NoActions,
     MaxDepth,
     CascadeSize,
@@ -46,15 +55,23 @@ pub enum Reason {
 /// The first reason that applies decides. It does no I/O and reads no clock.
 pub fn decide(firing: &Firing, facts: &mut Facts<'_>) -> Decision {
     use Decision::{Act, Delay, Withhold};
+    let audience = firing.body.alert.as_ref().and_then(|alert| facts.audiences.get(&alert.id));
+    let (is_acknowledged, untold) =
+        audience.map_or((false, None), |it| (it.is_acknowledged, it.untold));
+    let is_nagging = matches!(firing.event(), Some(AlertEvent::Reminded | AlertEvent::Escalated));
+    let is_end = firing.event() == Some(AlertEvent::Resolved);
     match firing {
         // First, so that replaying what a pause held back runs nothing that may be false.
         _ if firing.is_in_gap => Withhold(Reason::Gap),
         _ if firing.body.paused => Withhold(Reason::Paused),
         _ if firing.body.throttled => Withhold(Reason::Throttled),
+        _ if is_nagging && is_acknowledged => Withhold(Reason::Acknowledged),
+        _ if let Some(why) = untold.filter(|_| is_end) => Withhold(Reason::Untold(why)),
         _ if firing.calls.is_empty() => Withhold(Reason::NoActions),
         _ if firing.depth >= firing.max_depth => Withhold(Reason::MaxDepth),
         _ if facts.exceeds_cascade_size(firing) => Withhold(Reason::CascadeSize),
-        _ if facts.exceeds_max_rate(firing) => Withhold(Reason::MaxRate),
+        // Whoever was told of an alert must hear of its end.
+        _ if !is_end && facts.exceeds_max_rate(firing) => Withhold(Reason::MaxRate),
         _ if facts.may_be_a_loop(firing) => Delay(LOOP_DELAY),
         _ => Act,
     }
@@ -70,6 +87,29 @@ fn is_deep(firing: &Firing) -> bool {
 }
 
 impl Facts<'_> {
+    /// Takes note of who hears of a firing's alert. Gives its calls, if not all of them are to be made.
+    pub fn tell(&mut self, firing: &Firing, decision: Decision) -> Option<Vec<Call>> {
+        let alert = firing.body.alert.as_ref()?;
+        let audience = self.audiences.get_mut(&alert.id)?;
+        match (alert.event, decision) {
+            (AlertEvent::Resolved, _) => {
+                let knows = |it: &&Call| {
+                    audience.told.contains(&it.action) || !firing.plan.only_escalates_to(&it.action)
+                };
+                return Some(firing.calls.iter().filter(knows).cloned().collect());
+            }
+            (AlertEvent::Fired, Decision::Withhold(_)) => audience.untold = decision.withheld(),
+            (_, Decision::Withhold(_)) => {}
+            _ => {
+                audience.untold = None;
+                audience.told.extend(firing.calls.iter().map(|call| call.action.clone()));
+                audience.told.sort();
+                audience.told.dedup();
+            }
+        }
+        None
+    }
+
     fn exceeds_cascade_size(&mut self, firing: &Firing) -> bool {
         let most = DEEP_CHAINS * u32::from(firing.max_depth.unsigned_abs());
         let time = firing.fired_at.timestamp_micros();
@@ -107,6 +147,8 @@ impl Decision {
             Self::Withhold(Reason::Gap) => Some(Withheld::Gap),
             Self::Withhold(Reason::Paused) => Some(Withheld::Paused),
             Self::Withhold(Reason::Throttled) => Some(Withheld::Throttled),
+            Self::Withhold(Reason::Acknowledged) => Some(Withheld::Acknowledged),
+            Self::Withhold(Reason::Untold(why)) => Some(why),
             Self::Withhold(Reason::MaxDepth | Reason::CascadeSize | Reason::MaxRate) => {
                 Some(Withheld::Loop)
             }
@@ -119,7 +161,12 @@ impl Decision {
         let (code, message, advice) = match self {
             Self::Act
             | Self::Withhold(
-                Reason::Gap | Reason::Paused | Reason::Throttled | Reason::NoActions,
+                Reason::Gap
+                | Reason::Paused
+                | Reason::Throttled
+                | Reason::Acknowledged
+                | Reason::Untold(_)
+                | Reason::NoActions,
             ) => {
                 return None;
             }
@@ -157,7 +204,6 @@ mod tests {
 
     use super::*;
     use crate::firing::repeats::RowId;
-    use crate::store::deliveries::Call;
 
     const SECOND: i64 = 1_000_000;
     static PLAN: LazyLock<Arc<Plan>> =
@@ -168,7 +214,8 @@ mod tests {
 
     impl Rule {
         fn decide(&mut self, firing: &Firing) -> Decision {
-            decide(firing, &mut Facts { budgets: &mut self.0, repeats: &mut self.1 })
+            let audiences = &mut BTreeMap::new();
+            decide(firing, &mut Facts { budgets: &mut self.0, repeats: &mut self.1, audiences })
         }
 
         /// How many of these act at once.

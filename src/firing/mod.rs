@@ -4,6 +4,7 @@
 //! lets [`decide::decide`] settle its fate, and appends it with its deliveries. A [`Replayer`]
 //! gives it new ones later.
 
+mod alerts;
 mod budget;
 mod decide;
 mod repeats;
@@ -20,8 +21,9 @@ use ulid::Ulid;
 use watchword_engine::compile::Relaxed;
 use watchword_engine::detect::{self, Notice, Report};
 use watchword_engine::row::parse_json;
-use watchword_engine::{Plan, Time, rfc3339};
+use watchword_engine::{AlertEvent, Plan, Time, rfc3339};
 
+pub use self::alerts::{Alerts, abandon};
 use self::repeats::RowId;
 pub use self::replay::Replayer;
 pub use self::store::store;
@@ -98,6 +100,7 @@ impl Firing {
             intervals,
             relations,
             terms: terms_of(terms, &steps),
+            alert: found.alert.as_deref().map(alerts::shown),
             unknown: Default::default(),
         };
         let mut firing = Firing {
@@ -175,6 +178,10 @@ impl Firing {
     /// Its rule's name, which is empty in a backtest.
     pub fn rule(&self) -> &str {
         self.body.rule.as_deref().unwrap_or_default()
+    }
+
+    fn event(&self) -> Option<AlertEvent> {
+        self.body.alert.as_ref().map(|alert| alert.event)
     }
 
     /// About how many bytes its JSON has.

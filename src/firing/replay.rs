@@ -8,9 +8,10 @@ use watchword_engine::detect::{Evaluated, Record};
 use watchword_engine::row::parse_json;
 use watchword_engine::{Plan, compile};
 
+use super::Firing;
 use crate::postgres::PgPool;
 use crate::store::deliveries::{ArgQuery, Call};
-use crate::store::firings::{self, Body, Filter, Replayable};
+use crate::store::firings::{self, Body, Filter, OfAlert, Replayable};
 use crate::store::rules::StoredRule;
 
 /// So many firings are replayed in one transaction.
@@ -88,6 +89,7 @@ impl Replayer {
             intervals: &body.intervals,
             end: body.span[1].timestamp_micros(),
             kept: &kept,
+            alert: body.alert.as_ref().map(|alert| (alert.id.as_str(), alert.occasion())),
         };
         Ok(self.0.recall(&record)?.into_iter().map(call).collect())
     }
@@ -106,10 +108,11 @@ fn call((action, args): (&str, Vec<Evaluated>)) -> Call {
 }
 
 /// JSON of a firing's arguments for a replay: those that are kept `for_good`, or else the others.
-pub(super) fn to_keep(plan: &Plan, calls: &[Call], for_good: bool) -> Option<String> {
+pub(super) fn to_keep(Firing { plan, calls, body, .. }: &Firing, for_good: bool) -> Option<String> {
+    let occasion = body.alert.as_ref().map(OfAlert::occasion);
     let places = calls.iter().flat_map(|call| (0..call.args.len()).map(move |at| (call, at)));
     let wanted =
-        plan.arguments().zip(places).filter(|((_, is_lasting), _)| *is_lasting == for_good);
+        plan.arguments(occasion).zip(places).filter(|((_, is_lasting), _)| *is_lasting == for_good);
     let kept = BTreeMap::from_iter(wanted.map(|((text, _), (call, at))| {
         let evaluated = match call.queries.iter().find(|query| query.position == at).cloned() {
             Some(ArgQuery { sql, input, .. }) => Evaluated::Query { sql, input },

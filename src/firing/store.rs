@@ -5,12 +5,14 @@ use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use sqlx::PgConnection;
+use watchword_engine::AlertEvent;
 
 use super::Firing;
 use super::decide::{Decision, Facts, decide, needs_budgets};
 use super::repeats::Repeats;
 use super::replay::to_keep;
 use crate::catalog;
+use crate::store::alerts;
 use crate::store::deliveries::Start;
 use crate::store::firings::{self, NewFiring};
 use crate::store::progress::{self, NewNotice};
@@ -29,11 +31,24 @@ pub async fn store(tx: &mut PgConnection, all: &mut [Firing]) -> sqlx::Result<()
     if !limited.is_empty() {
         budgets = firings::budgets(tx, &Vec::from_iter(limited)).await?;
     }
-    let decisions: Vec<Decision> = {
+    let of_alerts = Vec::from_iter(all.iter().filter_map(|it| Some(&*it.body.alert.as_ref()?.id)));
+    let mut audiences = BTreeMap::new();
+    if !of_alerts.is_empty() {
+        audiences = alerts::audiences(tx, &of_alerts).await?;
+    }
+    let (decisions, narrowed): (Vec<Decision>, Vec<_>) = {
         let mut repeats = lock(&REPEATS);
-        let mut facts = Facts { budgets: &mut budgets, repeats: &mut repeats };
-        all.iter().map(|firing| decide(firing, &mut facts)).collect()
+        let mut facts =
+            Facts { budgets: &mut budgets, repeats: &mut repeats, audiences: &mut audiences };
+        let each = all.iter().map(|firing| {
+            let decision = decide(firing, &mut facts);
+            (decision, facts.tell(firing, decision))
+        });
+        each.unzip()
     };
+    if !audiences.is_empty() {
+        alerts::save_audiences(tx, &audiences).await?;
+    }
     for (firing, decision) in all.iter_mut().zip(&decisions) {
         firing.body.withheld = decision.withheld();
     }
@@ -42,17 +57,17 @@ pub async fn store(tx: &mut PgConnection, all: &mut [Firing]) -> sqlx::Result<()
     }
 
     let (mut new, mut counts) = (Vec::with_capacity(all.len()), BTreeMap::<_, usize>::new());
-    for (firing, decision) in all.iter().zip(decisions) {
+    for ((firing, decision), narrowed) in all.iter().zip(decisions).zip(&narrowed) {
         *counts.entry((firing.rule(), decision)).or_default() += 1;
         let start = match decision {
             Decision::Act => Some(Start::After(Duration::ZERO)),
             Decision::Delay(delay) => Some(Start::After(delay)),
             Decision::Withhold(_) => decision.warning().map(|warning| Start::Dead(warning.message)),
         };
-        let Firing { body, fired_at, depth, lane, calls, plan, .. } = firing;
-        let kept = to_keep(plan, calls, true);
-        let pending = body.withheld.and_then(|_| to_keep(plan, calls, false));
-        let deliveries = start.map(|start| (calls.as_slice(), start));
+        let Firing { body, fired_at, depth, lane, calls, .. } = firing;
+        let kept = to_keep(firing, true);
+        let pending = body.withheld.and_then(|_| to_keep(firing, false));
+        let deliveries = start.map(|start| (narrowed.as_deref().unwrap_or(calls), start));
         new.push(NewFiring {
             body,
             fired_at: *fired_at,
@@ -69,7 +84,17 @@ pub async fn store(tx: &mut PgConnection, all: &mut [Firing]) -> sqlx::Result<()
         }
         report(tx, rule, decision, count).await?;
     }
-    firings::append(tx, &new).await
+    firings::append(tx, &new).await?;
+    // A replay of all that was withheld must not tell of an alert twice, or of one that is over.
+    let settled = all.iter().filter_map(|firing| {
+        let alert = firing.body.alert.as_ref()?;
+        let is_told = alert.event == AlertEvent::Fired && firing.body.withheld.is_none();
+        (is_told || alert.event == AlertEvent::Resolved).then_some(alert.id.as_str())
+    });
+    match &Vec::from_iter(settled)[..] {
+        [] => Ok(()),
+        ids => firings::dismiss_of_alerts(tx, ids).await,
+    }
 }
 
 /// Adds a warning that stays until the rule is put again, and lists what was stopped as an error.

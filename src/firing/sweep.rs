@@ -28,6 +28,7 @@ pub async fn sweep(pool: &PgPool) -> Result<(), Error> {
             let next = sweep::next_firings(&mut tx, &sweep).await?;
             if next.is_empty() {
                 tables.hide_in_notices(&mut tx).await?;
+                tables.hide_in_alerts(&mut *pool.acquire().await?).await?;
                 tables.hide_in_backtests(&mut tx).await?;
                 sweep::end(&mut tx).await?;
             } else {
@@ -119,6 +120,19 @@ impl Tables {
             let Some(next) = notices.pop() else { return Ok(()) };
             last = next;
         }
+    }
+
+    /// Outside the sweep's transaction, which must hold no lock that a shard's commit waits for.
+    async fn hide_in_alerts(&self, db: &mut PgConnection) -> sqlx::Result<()> {
+        let mut after = String::new();
+        while let page @ [.., (last, _)] = &sweep::alerts(db, &after).await?[..] {
+            for (id, body) in page {
+                let Some((new, _)) = self.hidden(body) else { continue };
+                sweep::set_alert(db, id, (body, &new.to_string()), &new["key"].to_string()).await?;
+            }
+            after.clone_from(last);
+        }
+        Ok(())
     }
 
     async fn hide_in_backtests(&self, tx: &mut PgConnection) -> sqlx::Result<()> {

@@ -48,9 +48,9 @@ async fn consider(ask: Ask, pool: &PgPool, registry: &Registry) -> Result<Value,
             json!(sources.compute_now(&sql, &input, &zone, limit.unwrap_or(PATIENCE)).await?)
         }
         Ask::Facts(question) => json!(sources.facts(&question).await?),
-        Ask::Scan { table } => {
+        Ask::Scan { table, recent } => {
             let mut all = Vec::new();
-            let scan = sources.scan(&table, |rows| {
+            let scan = sources.scan(&table, recent, |rows| {
                 all.extend(rows.iter().map(|row| Value::from_iter(row.fields())));
                 Ok::<_, Error>(())
             });

@@ -8,10 +8,10 @@ use watchword_engine::row::{Row, Table, Type};
 use watchword_engine::sources::{self, HOME, query_at};
 use watchword_engine::syntax::quote_name;
 
-use super::lanes::Question;
+use super::lanes::{FULL, Question};
 use super::{Link, PATIENCE, Registered, Sources, of_store, within};
 use crate::postgres::Error;
-use crate::source::database::{self, Database, Described, Polling, Texts};
+use crate::source::database::{self, Database, Described, Polling, Recent, Texts};
 use crate::source::site::{Ask, Site};
 use crate::store;
 
@@ -44,7 +44,9 @@ impl Sources {
         only_rows: bool,
     ) -> Result<Vec<Result<Table, NoTable>>, Error> {
         let mut all = Vec::new();
-        for group in names.chunk_by(|a, b| a.source == b.source) {
+        for group in
+            names.chunk_by(|a, b| a.source == b.source && a.query.is_none() && b.query.is_none())
+        {
             let (name, rest) = sources::first(group[0].source.as_deref().unwrap_or(HOME));
             let registered = self.find(name).await?;
             let mut found = match &registered {
@@ -93,7 +95,8 @@ impl Sources {
     pub async fn polling(&self, source: &str, schema: &str, name: &str) -> Result<Polling, Error> {
         let definition = self.get(source).await?.definition;
         let source = (source != HOME).then(|| source.to_owned());
-        let wanted = TableName { source, schema: Some(schema.into()), name: name.into() };
+        let wanted =
+            TableName { source, schema: Some(schema.into()), name: name.into(), query: None };
         let table = self.describe(&[wanted], true).await?.pop().and_then(Result::ok);
         let polling = table.and_then(|table| definition.polling(&table));
         let polling =
@@ -103,7 +106,9 @@ impl Sources {
 
     /// See [`Database::describe_type`]. The query says where it is to run, and waits its turn there.
     pub async fn describe_type(&self, sql: &str) -> Result<(Type, String), Error> {
-        self.lanes.run(Question::Type, sql, |limit| self.describe_type_now(sql, limit)).await
+        self.lanes
+            .run(Question::Type, (sql, FULL), |limit| self.describe_type_now(sql, limit))
+            .await
     }
 
     /// The same for a caller whose turn has come.
@@ -126,9 +131,19 @@ impl Sources {
 
     /// See [`Database::compute`]. The query says where it is to run, and waits its turn there.
     pub async fn compute(&self, sql: &str, input: &str, zone: &str) -> Result<Texts, Error> {
-        self.lanes
-            .run(Question::Values, sql, |limit| self.compute_now(sql, input, zone, limit))
-            .await
+        self.compute_within(sql, input, zone, FULL).await
+    }
+
+    /// The same with a time limit of its own.
+    pub(super) async fn compute_within(
+        &self,
+        sql: &str,
+        input: &str,
+        zone: &str,
+        limit: Duration,
+    ) -> Result<Texts, Error> {
+        let ask = |limit| self.compute_now(sql, input, zone, limit);
+        self.lanes.run(Question::Values, (sql, limit), ask).await
     }
 
     /// The same for a caller whose turn has come.
@@ -142,13 +157,18 @@ impl Sources {
         let (path, sql) = sources::of_query(sql);
         match self.route(path).await? {
             Route::Here(name, source) => {
-                within(name, COMPUTING, source.compute(sql, input, zone, limit)).await
+                within(
+                    name,
+                    COMPUTING + limit.saturating_sub(FULL),
+                    source.compute(sql, input, zone, limit),
+                )
+                .await
             }
             Route::There(name, site, rest) => {
                 let (sql, input, zone) =
                     (query_at(rest.as_deref(), sql), input.into(), zone.into());
                 let ask = Ask::Compute { sql, input, zone, limit: Some(limit) };
-                within(name, COMPUTING, site.ask(&ask)).await
+                within(name, COMPUTING + limit.saturating_sub(FULL), site.ask(&ask)).await
             }
         }
     }
@@ -157,20 +177,21 @@ impl Sources {
     pub async fn scan<E: From<Error>>(
         &self,
         table: &Table,
+        recent: Option<Recent>,
         mut take: impl FnMut(Vec<Row>) -> Result<(), E>,
     ) -> Result<(), E> {
         match self.route(table.source.as_deref()).await? {
             Route::Here(name, source) => {
                 let table =
                     database::TableName { schema: table.schema.clone(), name: table.name.clone() };
-                let mut scan = within(name, COMPUTING, source.scan(&table)).await?;
+                let mut scan = within(name, COMPUTING, source.scan(&table, recent)).await?;
                 while let Some(rows) = within(name, SCANNING, scan.next_page()).await? {
                     take(rows)?;
                 }
                 Ok(())
             }
             Route::There(name, site, source) => {
-                let ask = Ask::Scan { table: Table { source, ..table.clone() } };
+                let ask = Ask::Scan { table: Table { source, ..table.clone() }, recent };
                 let rows: Vec<Texts> = within(name, SCANNING, site.ask(&ask)).await?;
                 let layout = Arc::new(table.layout.clone());
                 let rows = rows.into_iter().map(|fields| Row::from_fields(layout.clone(), fields));
@@ -201,6 +222,11 @@ impl Registered {
         names: &[TableName],
         only_rows: bool,
     ) -> Result<Vec<Result<Table, NoTable>>, Error> {
+        if let [TableName { name, query: Some(query), .. }] = names {
+            return Ok(vec![
+                source.describe_query(name, query).await?.map_err(NoTable::Unwatchable),
+            ]);
+        }
         let asked: Vec<_> =
             names.iter().map(|name| (name.schema.as_deref(), name.name.as_str())).collect();
         let quote =
@@ -212,6 +238,9 @@ impl Registered {
                 Described::Missing { existing } => {
                     return Err(NoTable::Missing(existing.iter().map(quote).collect()));
                 }
+                Described::System(table, why) => {
+                    return Err(NoTable::OnlyRows(why, likely_key(&table)));
+                }
                 Described::Unwatchable(why) => return Err(NoTable::Unwatchable(why)),
             };
             match (self.definition.polling(&table), obstacle) {
@@ -220,15 +249,28 @@ impl Registered {
                 (Some(Err(why)), _) => {
                     Err(NoTable::Unwatchable(format!("it cannot be polled: {why}")))
                 }
-                (None, Some(why)) => Err(NoTable::Unwatchable(format!(
-                    "{why}; to poll it for new rows, name it under `poll` at /v1/sources/{}",
-                    self.name
-                ))),
+                (None, Some(why)) => Err(NoTable::OnlyRows(
+                    format!(
+                        "{why}; to poll it for new rows, name it under `poll` at /v1/sources/{}",
+                        self.name
+                    ),
+                    likely_key(&table),
+                )),
                 (None, None) => Ok(table),
             }
         });
         Ok(found.collect())
     }
+}
+
+/// The column that most likely tells the rows of a view apart.
+fn likely_key(table: &Table) -> String {
+    let names = || table.layout.columns.iter().map(|column| &column.name);
+    let usual = ["id", "pid", "oid", "relid", "slot_name", "name"];
+    let usual = usual.into_iter().find_map(|usual| names().find(|name| *name == usual));
+    let foreign = || names().find(|name| name.ends_with("_id") || name.ends_with("Id"));
+    let key = table.primary_key.first().or(usual).or_else(foreign).or(names().next());
+    key.cloned().unwrap_or_default()
 }
 
 /// Read-only queries in one source.

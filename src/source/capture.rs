@@ -16,11 +16,12 @@ use crate::store::sources;
 pub fn needs(plan: &Plan) -> Vec<Watched> {
     let logged = |source| {
         let tables = plan.tables().iter().map(|watched| &watched.table);
-        tables.filter(|table| table.source == source && table.polled.is_none()).count()
+        tables.filter(|table| table.source == source && table.is_logged()).count()
     };
     let tables = plan.tables().iter().map(|watched| Watched {
         source: watched.table.source.clone().unwrap_or(HOME.into()),
-        is_polled: watched.table.polled.is_some(),
+        is_polled: !watched.table.is_logged(),
+        is_query: watched.table.query.is_some(),
         schema: watched.table.schema.clone(),
         table: watched.table.name.clone(),
         ops: watched.ops.clone(),

@@ -13,7 +13,7 @@ use watchword_engine::{Change, Op, Time};
 
 use super::database::{Audience, TableName};
 use super::site::dispatch::{Fired, Noted, Standing};
-use super::{Logged, Position, Writers};
+use super::{Logged, Outcome, Position, Query, Writers};
 use crate::postgres::Error;
 use crate::store::clock;
 
@@ -71,6 +71,8 @@ pub struct Interest {
     pub awaited: BTreeMap<String, Vec<TableName>>,
     /// For each source, those tables as each rule with several of them names them.
     pub named: BTreeMap<String, BTreeSet<Vec<TableName>>>,
+    /// The queries, by the names that their rows carry.
+    pub queries: BTreeMap<Arc<str>, Query>,
     /// The statements that are events, each with whether its rows are read.
     pub statements: HashMap<(Arc<str>, Op), bool>,
     /// Whether events take their times from their rows.
@@ -136,6 +138,8 @@ pub enum Content {
     Copy(Arc<Change>, Arc<Audience<String>>),
     Omission(Box<Omission>),
     Unlogged(Unlogged),
+    /// A run of the query of this name.
+    Result(Arc<str>, Outcome),
     /// A firing of a rule that a site runs.
     Fired(Box<Fired>),
     /// Something to list on one rule, or on all that read the source.

@@ -15,8 +15,8 @@ use crate::postgres::{Error, Purpose};
 use crate::task::lock;
 
 const BRIEF: Duration = Duration::from_millis(500);
-/// The time that a query has.
-const FULL: Duration = Duration::from_secs(5);
+/// The time that a condition's query has.
+pub const FULL: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct BySource(Mutex<HashMap<String, Arc<Lanes>>>);
@@ -43,7 +43,7 @@ impl BySource {
     pub async fn run<T, F: Future<Output = Result<T, Error>>>(
         &self,
         question: Question,
-        sql: &str,
+        (sql, full): (&str, Duration),
         ask: impl Fn(Duration) -> F,
     ) -> Result<T, Error> {
         let source = sources::first(sources::of_query(sql).0.unwrap_or(HOME)).0;
@@ -54,14 +54,14 @@ impl BySource {
             Some(lanes.slow_again.acquire().await)
         } else {
             let _connection = lanes.any.acquire().await;
-            match ask(BRIEF).await {
+            match ask(BRIEF.min(full)).await {
                 Err(error) if error.is_timeout() || matches!(error, Error::Busy(_)) => None,
                 answer => return answer,
             }
         };
         let _lane = (lanes.full_time.acquire().await, lanes.any.acquire().await);
         let began = Instant::now();
-        let answer = ask(FULL).await;
+        let answer = ask(full).await;
         if began.elapsed() > BRIEF {
             lock(&lanes.slow).insert(query);
         } else {

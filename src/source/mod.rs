@@ -16,6 +16,7 @@ mod lanes;
 mod log;
 mod poll;
 mod position;
+mod query;
 mod replay;
 pub mod site;
 mod writers;
@@ -37,6 +38,7 @@ pub use definition::Definition;
 pub use evaluator::{Evaluator, Patience};
 pub use hold::{HELD, Hold};
 pub use position::{LogPosition, PollPosition, Position, SitePosition};
+pub use query::{Outcome, Query};
 pub use replay::Replayed;
 pub use writers::{Logged, Writer, Writers};
 
@@ -65,6 +67,7 @@ pub struct Sources {
     hold: Hold,
     known: Arc<Mutex<HashMap<String, Registered>>>,
     lanes: Arc<lanes::BySource>,
+    queries: Arc<query::Shared>,
 }
 
 /// A source as it is defined, and the way to it.
@@ -91,6 +94,7 @@ impl Sources {
             hold: Hold::default(),
             known: Arc::default(),
             lanes: Arc::default(),
+            queries: Arc::default(),
         }
     }
 

@@ -7,7 +7,7 @@ use super::database::{Cursor, Seen};
 use super::log::{Digests, Log};
 use super::poll::Poll;
 use super::site::Results;
-use super::{Source, Sources};
+use super::{Source, Sources, query};
 use crate::postgres::Error;
 use crate::store::feeds::Feed;
 
@@ -18,6 +18,8 @@ pub enum Position {
     Log(LogPosition),
     Poll(PollPosition),
     Site(SitePosition),
+    /// A query's last result is in its rule's state.
+    Query,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,7 +65,7 @@ impl Position {
         match self {
             Position::Log(log) => log.cursor.stop_after(seq),
             Position::Site(site) => site.skip = seq,
-            Position::Poll(_) => {}
+            Position::Poll(_) | Position::Query => {}
         }
     }
 
@@ -83,6 +85,9 @@ impl Sources {
             }
             (Feed::Site { source, .. }, Position::Site(at)) => {
                 Box::new(Results::new(self, source, at))
+            }
+            (Feed::Query { name, .. }, Position::Query) => {
+                Box::new(query::Results::new(self, &name))
             }
             _ => return Err(Error::Refused("a stored position does not fit its feed".into())),
         })

@@ -7,6 +7,7 @@ use super::{Facts, RuleCounts, is_broken};
 use crate::definitions::Error;
 use crate::postgres::PgPool;
 use crate::source::database::Database;
+use crate::store::alerts;
 use crate::store::status::{self, Rule};
 
 pub async fn metrics(pool: &PgPool, home: &Database) -> Result<String, Error> {
@@ -49,6 +50,12 @@ pub async fn metrics(pool: &PgPool, home: &Database) -> Result<String, Error> {
         for (reason, count) in rule.withheld.iter() {
             page.sample(&[("rule", &rule.name), ("reason", reason)], count);
         }
+    }
+
+    page.family("alerts", "Open alerts.");
+    for (rule, pending, firing) in alerts::counts(pool).await? {
+        page.sample(&[("rule", &rule), ("state", "pending")], pending);
+        page.sample(&[("rule", &rule), ("state", "firing")], firing);
     }
 
     page.family("deliveries", "Deliveries that are pending or dead.");

@@ -42,9 +42,10 @@ pub async fn put(
                    DELETE FROM watchword.pauses
                    WHERE action = $1 AND (SELECT spacing FROM old) IS DISTINCT FROM make_interval(secs => $5)),
                unparked AS (
-                   UPDATE watchword.deliveries
+                   UPDATE watchword.deliveries d
                    SET lane = NULL, due_at = CASE WHEN due_at = 'infinity' THEN created_at ELSE due_at END
-                   WHERE NOT $4 AND action = $1 AND state = 'pending' AND lane IS NOT NULL)
+                   WHERE NOT $4 AND action = $1 AND state = 'pending' AND lane IS NOT NULL
+                     AND (SELECT alert FROM watchword.firings WHERE seq = d.firing) IS NULL)
                INSERT INTO watchword.actions AS a (name, definition, concurrency, ordered, spacing, needs)
                VALUES ($1, $2, $3, $4, make_interval(secs => $5), $7)
                ON CONFLICT (name) DO UPDATE

@@ -14,8 +14,8 @@
 //!
 //! A delivery stays `pending` during an attempt, under a lease; see [`super::queue`].
 //!
-//! The deliveries of an `ordered` action for one key form a lane. Those behind the lane's first
-//! are parked, due at infinity, so that claims never read them.
+//! The deliveries of an `ordered` action for one key form a lane, and so do those of any action for
+//! one key of an alert. Those behind the lane's first are parked, due at infinity, so that claims never read them.
 
 use std::time::Duration;
 
@@ -117,6 +117,8 @@ pub(super) struct NewDelivery<'a> {
     pub call: &'a Call,
     /// The hash of its firing's key.
     pub key: Option<&'a [u8]>,
+    /// Its rule, if that is an alert.
+    pub alert_of: Option<&'a str>,
     pub start: Start<'a>,
 }
 
@@ -141,16 +143,17 @@ pub(super) async fn insert(tx: &mut PgConnection, new: &[NewDelivery<'_>]) -> sq
     let sql =
         "WITH new AS (
              INSERT INTO watchword.deliveries (id, firing, action, args, queries, lane, state, due_at, finished_at, error)
-             SELECT id, firing, action, args, queries, CASE WHEN a.ordered THEN key END,
+             SELECT id, firing, action, args, queries, lane,
                     CASE WHEN a.name IS NULL THEN 'dead' ELSE 'pending' END,
-                    CASE WHEN a.ordered AND key IS NOT NULL AND n > min(n) OVER (PARTITION BY a.name, key, delay)
+                    CASE WHEN lane IS NOT NULL AND n > min(n) OVER (PARTITION BY a.name, lane, delay)
                          THEN 'infinity'
                          WHEN a.name IS NOT NULL THEN statement_timestamp() + make_interval(secs => delay) END,
                     CASE WHEN a.name IS NULL THEN now() END,
                     CASE WHEN a.name IS NULL THEN coalesce(stopped, 'the action was deleted') END
-             FROM unnest($1::text[], $2::int8[], $3::text[], $4::text[], $5::text[], $7::bytea[], $8::text[], $9::float8[])
-                  WITH ORDINALITY AS t (id, firing, action, args, queries, key, stopped, delay, n)
-             LEFT JOIN watchword.actions a ON a.name = t.action AND stopped IS NULL
+             FROM unnest($1::text[], $2::int8[], $3::text[], $4::text[], $5::text[], $7::bytea[], $8::text[], $9::float8[], $10::text[])
+                  WITH ORDINALITY AS t (id, firing, action, args, queries, key, stopped, delay, alert_of, n)
+             LEFT JOIN watchword.actions a ON a.name = t.action AND stopped IS NULL,
+             LATERAL watchword.lane(a.ordered, key, alert_of) lane
              ORDER BY n)
          SELECT pg_notify($6, '')";
     query!(
@@ -163,7 +166,8 @@ pub(super) async fn insert(tx: &mut PgConnection, new: &[NewDelivery<'_>]) -> sq
         CHANNEL,
         new.iter().map(|delivery| delivery.key).collect::<Vec<_>>(),
         reasons,
-        delays
+        delays,
+        new.iter().map(|delivery| delivery.alert_of).collect::<Vec<_>>()
     )
     .execute(tx)
     .await
@@ -179,19 +183,20 @@ pub async fn invoke(
 ) -> sqlx::Result<String> {
     let id = Ulid::generate();
     locks::append(tx).await?;
-    insert(tx, &[NewDelivery { id, firing: None, call, key, start: AT_ONCE }]).await?;
+    insert(tx, &[NewDelivery { id, firing: None, call, key, alert_of: None, start: AT_ONCE }])
+        .await?;
     Ok(id.to_string())
 }
 
 /// Queues a call for the same firing as the delivery with this id.
 pub async fn follow(tx: &mut PgConnection, id: &str, call: &Call) -> sqlx::Result<()> {
-    let sql = "SELECT f.seq, f.key_hash FROM watchword.deliveries d LEFT JOIN watchword.firings f ON f.seq = d.firing
-               WHERE d.id = $1";
-    let (firing, key): (Option<i64>, Option<Vec<u8>>) =
+    let sql = "SELECT f.seq, f.key_hash, CASE WHEN f.alert IS NOT NULL THEN f.rule END
+               FROM watchword.deliveries d LEFT JOIN watchword.firings f ON f.seq = d.firing WHERE d.id = $1";
+    let (firing, key, rule): (Option<i64>, Option<Vec<u8>>, Option<String>) =
         query_as!(sql, id).fetch_one(&mut *tx).await?;
     locks::append(tx).await?;
-    let (id, key) = (Ulid::generate(), key.as_deref());
-    insert(tx, &[NewDelivery { id, firing, call, key, start: AT_ONCE }]).await
+    let (id, key, alert_of) = (Ulid::generate(), key.as_deref(), rule.as_deref());
+    insert(tx, &[NewDelivery { id, firing, call, key, alert_of, start: AT_ONCE }]).await
 }
 
 /// Which deliveries to list.
@@ -242,7 +247,8 @@ pub async fn retry(db: impl PgExecutor<'_>, filter: &Filter<'_>) -> sqlx::Result
                revived AS (
                    UPDATE watchword.deliveries d
                    SET state = 'pending', due_at = now(), failures = 0, finished_at = NULL,
-                       lane = CASE WHEN a.ordered THEN (SELECT key_hash FROM watchword.firings WHERE seq = d.firing) END
+                       lane = (SELECT watchword.lane(a.ordered, key_hash, CASE WHEN alert IS NOT NULL THEN rule END)
+                               FROM watchword.firings WHERE seq = d.firing)
                    FROM a
                    WHERE a.name = d.action AND d.state <> 'delivered' AND d.lease IS NULL
                      AND d.due_at IS DISTINCT FROM 'infinity'

@@ -16,6 +16,7 @@ pub enum Feed {
     Log { source: String },
     Poll { source: String, schema: String, table: String },
     Site { source: String, sends: Sends },
+    Query { source: String, name: String },
 }
 
 impl Feed {
@@ -24,7 +25,10 @@ impl Feed {
     }
 
     pub fn source(&self) -> &str {
-        let (Feed::Log { source } | Feed::Poll { source, .. } | Feed::Site { source, .. }) = self;
+        let (Feed::Log { source }
+        | Feed::Poll { source, .. }
+        | Feed::Site { source, .. }
+        | Feed::Query { source, .. }) = self;
         source
     }
 }

@@ -12,7 +12,8 @@ use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
 use ulid::Ulid;
 use utoipa::ToSchema;
-use watchword_engine::Diagnostic;
+use watchword_engine::detect::Reason;
+use watchword_engine::{AlertEvent, Diagnostic, Occasion};
 
 use super::deliveries::{self, Call, NewDelivery, Start};
 use super::{key, locks, text};
@@ -55,9 +56,31 @@ pub struct Body {
     pub intervals: Vec<Value>,
     pub relations: Vec<Value>,
     pub terms: Vec<Term>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alert: Option<OfAlert>,
     /// What a newer site has added.
     #[serde(flatten)]
     pub unknown: Map<String, Value>,
+}
+
+/// What a firing says of its alert.
+#[derive(Serialize, Deserialize)]
+pub struct OfAlert {
+    pub id: String,
+    pub event: AlertEvent,
+    pub since: String,
+    pub fired_at: Option<String>,
+    pub resolved_at: Option<String>,
+    pub reason: Option<Reason>,
+    /// An escalation's delay, which tells it from the others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after_ms: Option<i64>,
+}
+
+impl OfAlert {
+    pub fn occasion(&self) -> Occasion {
+        (self.event, self.after_ms.map_or(0, |after| after * 1000 + 999))
+    }
 }
 
 impl Body {
@@ -68,7 +91,9 @@ impl Body {
 }
 
 /// Why a firing's actions did not run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, sqlx::Type)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema, sqlx::Type,
+)]
 #[serde(rename_all = "lowercase")]
 #[sqlx(type_name = "text", rename_all = "lowercase")]
 pub enum Withheld {
@@ -123,12 +148,12 @@ pub async fn append(tx: &mut PgConnection, firings: &[NewFiring<'_>]) -> sqlx::R
     );
     // No row is numbered before the lock is had, as each is joined to it.
     let sql = "WITH new AS (
-                   INSERT INTO watchword.firings (id, rule, key_hash, fired_at, depth, body, withheld, kept, pending)
-                   SELECT id, rule, key_hash, fired_at, depth, body, withheld, kept, pending
+                   INSERT INTO watchword.firings (id, rule, key_hash, fired_at, depth, body, withheld, kept, pending, alert)
+                   SELECT id, rule, key_hash, fired_at, depth, body, withheld, kept, pending, alert
                    FROM pg_advisory_xact_lock($8),
                         unnest($1::text[], $2::text[], $3::bytea[], $4::timestamptz[], $5::int2[], $6::text[],
-                               $9::text[], $10::text[], $11::text[])
-                        WITH ORDINALITY AS t (id, rule, key_hash, fired_at, depth, body, withheld, kept, pending, n)
+                               $9::text[], $10::text[], $11::text[], $12::text[])
+                        WITH ORDINALITY AS t (id, rule, key_hash, fired_at, depth, body, withheld, kept, pending, alert, n)
                    ORDER BY n
                    RETURNING seq)
                SELECT array_agg(seq ORDER BY seq), pg_notify($7, '') FROM new";
@@ -144,7 +169,8 @@ pub async fn append(tx: &mut PgConnection, firings: &[NewFiring<'_>]) -> sqlx::R
         locks::APPEND,
         bodies().map(|body| body.withheld.map(Withheld::name)).collect::<Vec<_>>(),
         firings.iter().map(|firing| firing.kept.as_deref().map(text::storable)).collect::<Vec<_>>(),
-        firings.iter().map(|it| it.pending.as_deref().map(text::storable)).collect::<Vec<_>>()
+        firings.iter().map(|it| it.pending.as_deref().map(text::storable)).collect::<Vec<_>>(),
+        bodies().map(|body| body.alert.as_ref().map(|it| it.id.as_str())).collect::<Vec<_>>()
     );
     let seqs: Vec<i64> = insert.fetch_one(&mut *tx).await?;
 
@@ -152,8 +178,10 @@ pub async fn append(tx: &mut PgConnection, firings: &[NewFiring<'_>]) -> sqlx::R
     keys.iter_mut().zip(firings).for_each(|(key, firing)| key.extend(firing.lane));
     for ((firing, seq), key) in firings.iter().zip(seqs).zip(&keys) {
         let Some((calls, start)) = firing.deliveries else { continue };
+        let alert_of = firing.body.alert.as_ref().and(firing.body.rule.as_deref());
         let (firing, key) = (Some(seq), Some(key.as_slice()));
-        let delivery = |call| NewDelivery { id: Ulid::generate(), firing, call, key, start };
+        let delivery =
+            |call| NewDelivery { id: Ulid::generate(), firing, call, key, alert_of, start };
         new.extend(calls.iter().map(delivery));
     }
     deliveries::insert(tx, &new).await
@@ -202,6 +230,8 @@ pub async fn warn_rule(
 pub struct Filter<'a> {
     pub id: Option<&'a str>,
     pub rule: Option<&'a str>,
+    /// The id of their alert.
+    pub alert: Option<&'a str>,
     /// A JSON array, or the bare value of a key with one part.
     pub key: Option<&'a str>,
     pub withheld: Option<Withheld>,
@@ -210,7 +240,7 @@ pub struct Filter<'a> {
     pub newest_first: bool,
 }
 
-/// A statement with a filter's conditions between its two parts, whose own arguments start at `$7`.
+/// A statement with a filter's conditions between its two parts, whose own arguments start at `$8`.
 /// Every run is planned with its values, so the unused conditions fall away.
 macro_rules! filtered {
     ($filter:expr, $head:literal, $tail:literal $(, $argument:expr)*) => {{
@@ -221,11 +251,12 @@ macro_rules! filtered {
                 AND ($3::bytea[] IS NULL OR key_hash = ANY ($3))
                 AND ($4::text IS NULL OR withheld = $4)
                 AND ($5::timestamptz IS NULL OR fired_at >= $5)
-                AND ($6::timestamptz IS NULL OR fired_at < $6) ",
+                AND ($6::timestamptz IS NULL OR fired_at < $6)
+                AND ($7::text IS NULL OR alert = $7) ",
             $tail
         );
-        let Filter { id, rule, key, withheld, since, until, .. } = *$filter;
-        query_as!(sql, id, rule, key.map(key::readings), withheld, since, until $(, $argument)*)
+        let Filter { id, rule, key, withheld, since, until, alert, .. } = *$filter;
+        query_as!(sql, id, rule, key.map(key::readings), withheld, since, until, alert $(, $argument)*)
     }};
 }
 
@@ -265,8 +296,8 @@ pub async fn list(
     let query = filtered!(
         filter,
         "SELECT seq, body, withheld, lacks_withheld, replayed_at, dismissed_at FROM watchword.firings",
-        "AND ($8::int8 IS NULL OR CASE WHEN $7 THEN seq < $8 ELSE seq > $8 END)
-         ORDER BY CASE WHEN $7 THEN seq END DESC, seq LIMIT $9",
+        "AND ($9::int8 IS NULL OR CASE WHEN $8 THEN seq < $9 ELSE seq > $9 END)
+         ORDER BY CASE WHEN $8 THEN seq END DESC, seq LIMIT $10",
         filter.newest_first,
         after,
         limit
@@ -282,6 +313,8 @@ pub struct Replayable {
     pub kept: Option<String>,
     pub pending: Option<String>,
     key_hash: Vec<u8>,
+    /// Its rule, if that is an alert.
+    alert_of: Option<String>,
 }
 
 /// Locks the filter's next firings with numbers in (`after`, `last`]. Unless the filter names one,
@@ -294,9 +327,10 @@ pub async fn to_replay(
 ) -> sqlx::Result<Vec<Replayable>> {
     let query = filtered!(
         filter,
-        "SELECT seq, id, body, kept, pending, key_hash FROM watchword.firings",
-        "AND ($1 IS NOT NULL OR replayed_at IS NULL AND dismissed_at IS NULL) AND seq > $7 AND seq <= $8
-         ORDER BY seq LIMIT $9 FOR NO KEY UPDATE",
+        "SELECT seq, id, body, kept, pending, key_hash, CASE WHEN alert IS NOT NULL THEN rule END AS alert_of
+         FROM watchword.firings",
+        "AND ($1 IS NOT NULL OR replayed_at IS NULL AND dismissed_at IS NULL) AND seq > $8 AND seq <= $9
+         ORDER BY seq LIMIT $10 FOR NO KEY UPDATE",
         after,
         last,
         limit
@@ -310,16 +344,20 @@ pub async fn replay(
     called: &[(&Replayable, Vec<Call>)],
 ) -> sqlx::Result<Vec<String>> {
     let sql = "WITH marked AS (
-                   UPDATE watchword.firings SET replayed_at = now(), pending = NULL WHERE seq = ANY ($1) RETURNING seq, withheld)
+                   UPDATE watchword.firings SET replayed_at = now(), pending = NULL WHERE seq = ANY ($1) RETURNING seq, withheld, alert),
+               told AS (
+                   UPDATE watchword.alerts SET untold = NULL WHERE id = ANY (ARRAY(SELECT alert FROM marked)))
                DELETE FROM watchword.deliveries
                WHERE firing = ANY (ARRAY(SELECT seq FROM marked WHERE withheld = 'loop'))
                  AND state = 'dead' AND attempts = 0 AND lane IS NULL";
     let seqs = Vec::from_iter(called.iter().map(|(firing, _)| firing.seq));
     query!(sql, seqs).execute(&mut *tx).await?;
     let mut new = Vec::new();
-    for (Replayable { seq, key_hash, .. }, calls) in called {
+    for (Replayable { seq, key_hash, alert_of, .. }, calls) in called {
+        let alert_of = alert_of.as_deref();
         let (firing, key, start) = (Some(*seq), Some(key_hash.as_slice()), deliveries::AT_ONCE);
-        let delivery = |call| NewDelivery { id: Ulid::generate(), firing, call, key, start };
+        let delivery =
+            |call| NewDelivery { id: Ulid::generate(), firing, call, key, alert_of, start };
         new.extend(calls.iter().map(delivery));
     }
     locks::append(tx).await?;
@@ -337,11 +375,20 @@ pub async fn dismiss(
         filter,
         "WITH meant AS (SELECT seq FROM watchword.firings",
         "AND withheld IS NOT NULL AND replayed_at IS NULL AND dismissed_at IS NULL ORDER BY seq FOR NO KEY UPDATE),
-         dismissed AS (UPDATE watchword.firings SET dismissed_at = now(), pending = NULL WHERE NOT $7 AND seq IN (TABLE meant))
+         dismissed AS (UPDATE watchword.firings SET dismissed_at = now(), pending = NULL WHERE NOT $8 AND seq IN (TABLE meant))
          SELECT count(*) FROM meant",
         is_dry_run
     );
     query.fetch_one(db).await.map(|(count,): (i64,)| count)
+}
+
+/// Dismisses what is withheld of these alerts, as later firings have taken its place.
+pub async fn dismiss_of_alerts(tx: &mut PgConnection, alerts: &[&str]) -> sqlx::Result<()> {
+    let sql = "UPDATE watchword.firings SET dismissed_at = now(), pending = NULL WHERE seq = ANY (ARRAY(
+                   SELECT seq FROM watchword.firings
+                   WHERE alert = ANY ($1) AND withheld IS NOT NULL AND replayed_at IS NULL AND dismissed_at IS NULL
+                   FOR NO KEY UPDATE SKIP LOCKED))";
+    query!(sql, alerts).execute(tx).await.map(drop)
 }
 
 /// The name of the rule of the firing with this id.

@@ -5,6 +5,7 @@ mod macros;
 
 pub mod actions;
 pub mod agents;
+pub mod alerts;
 pub mod backtests;
 pub mod barriers;
 pub mod browse;
@@ -17,7 +18,7 @@ pub mod feeds;
 pub mod filters;
 pub mod firings;
 pub mod home;
-mod key;
+pub mod key;
 pub mod locks;
 mod migrate;
 pub mod named;

@@ -57,6 +57,7 @@ pub struct Definition {
     pub steps: Vec<String>,
     pub watches: Json<Vec<Watched>>,
     pub known: Json<Known>,
+    pub is_alert: bool,
 }
 
 impl Definition {
@@ -77,6 +78,9 @@ pub struct Watched {
     pub statements: Vec<Op>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_polled: bool,
+    /// Whether it is a `DEFINE QUERY`, which also counts as polled.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_query: bool,
     /// Whether the rule has triggers on another table of the same source.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_one_of_several: bool,
@@ -143,7 +147,13 @@ impl Known {
 }
 
 fn name_of(schema: &Option<String>, table: &Table) -> TableName {
-    TableName { source: table.source.clone(), schema: schema.clone(), name: table.name.clone() }
+    let Table { source, name, query, .. } = table;
+    TableName {
+        source: source.clone(),
+        schema: schema.clone(),
+        name: name.clone(),
+        query: query.clone(),
+    }
 }
 
 /// A rule as it runs from one point of the log on.
@@ -186,20 +196,21 @@ pub async fn put(
 ) -> sqlx::Result<i64> {
     let sql =
         "WITH put AS (
-             INSERT INTO watchword.rules (name, shard, version, source, exact, shape, terms, warnings, steps, watches, known)
-             VALUES ($1, $2, $3, $5, $6, $7, $8, $9, $10, $11, $12)
+             INSERT INTO watchword.rules (name, shard, version, source, exact, shape, terms, warnings, steps, watches, known, is_alert)
+             VALUES ($1, $2, $3, $5, $6, $7, $8, $9, $10, $11, $12, $13)
              ON CONFLICT (name) DO UPDATE
-             SET (shard, version, source, exact, shape, terms, warnings, steps, watches, known, updated_at)
-               = ($2, $3, $5, $6, $7, $8, $9, $10, $11, $12, now())
+             SET (shard, version, source, exact, shape, terms, warnings, steps, watches, known, is_alert, updated_at)
+               = ($2, $3, $5, $6, $7, $8, $9, $10, $11, $12, $13, now())
              RETURNING id),
          progress AS (
              INSERT INTO watchword.rule_progress (rule, born_after) SELECT id, $4 FROM put
              ON CONFLICT DO NOTHING)
          SELECT id FROM put";
-    let Definition { source, exact, shape, terms, warnings, steps, watches, known } = definition;
+    let Definition { source, exact, shape, terms, warnings, steps, watches, known, is_alert } =
+        definition;
     query_scalar!(
         sql, name, shard, version, mark, source, exact, shape, terms, warnings, steps, watches,
-        known
+        known, is_alert
     )
     .fetch_one(tx)
     .await
@@ -266,7 +277,8 @@ pub async fn watches(db: impl PgExecutor<'_>, source: &str) -> sqlx::Result<Vec<
 
 /// The source, schema and name of every table that a rule watches or polls.
 pub async fn tables(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<(String, String, String)>> {
-    let sql = "SELECT DISTINCT w->>'source', w->>'schema', w->>'table' FROM watchword.rules, jsonb_array_elements(watches) w";
+    let sql = "SELECT DISTINCT w->>'source', w->>'schema', w->>'table' FROM watchword.rules, jsonb_array_elements(watches) w
+               WHERE NOT w ? 'is_query'";
     sqlx::query_as(sql).fetch_all(db).await
 }
 

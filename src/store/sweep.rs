@@ -95,6 +95,23 @@ pub async fn set_notice(tx: &mut PgConnection, notice: &Notice) -> sqlx::Result<
     query!(sql, rule, kind, n, storable(message), storable(event)).execute(tx).await.map(drop)
 }
 
+/// The ids and bodies of the next few alerts.
+pub async fn alerts(tx: &mut PgConnection, after: &str) -> sqlx::Result<Vec<(String, String)>> {
+    let sql = "SELECT id, body FROM watchword.alerts WHERE id > $1 ORDER BY id LIMIT 500";
+    query_as!(sql, after).fetch_all(tx).await
+}
+
+/// Gives an alert a new body, with its key as JSON, unless it has got another meanwhile.
+pub async fn set_alert(
+    db: &mut PgConnection,
+    id: &str,
+    (old, new): (&str, &str),
+    key: &str,
+) -> sqlx::Result<()> {
+    let sql = "UPDATE watchword.alerts SET body = $3, key_hash = $4 WHERE id = $1 AND body = $2";
+    query!(sql, id, old, storable(new), key::hash(key)).execute(db).await.map(drop)
+}
+
 /// The ids of all backtests.
 pub async fn backtests(tx: &mut PgConnection) -> sqlx::Result<Vec<String>> {
     sqlx::query_scalar("SELECT id FROM watchword.backtests").fetch_all(tx).await
@@ -113,7 +130,7 @@ pub async fn set_backtest_firings(
     query!(sql, backtest, numbers, bodies).execute(tx).await.map(drop)
 }
 
-/// Empties the busiest keys and the notices of a backtest, which may quote its rows.
+/// Empties the busiest keys, the alerts and the notices of a backtest, which may quote its rows.
 pub async fn forget_summary(tx: &mut PgConnection, backtest: &str) -> sqlx::Result<()> {
     let summary: Option<String> =
         query_scalar!("SELECT summary FROM watchword.backtests WHERE id = $1", backtest)
@@ -122,7 +139,7 @@ pub async fn forget_summary(tx: &mut PgConnection, backtest: &str) -> sqlx::Resu
     let summary =
         summary.and_then(|text| serde_json::from_str::<serde_json::Map<_, _>>(&text).ok());
     let Some(mut summary) = summary else { return Ok(()) };
-    summary.retain(|name, _| name != "keys" && name != "notices");
+    summary.retain(|name, _| !["keys", "alerts", "notices"].contains(&name.as_str()));
     let sql = "UPDATE watchword.backtests SET summary = $2 WHERE id = $1";
     query!(sql, backtest, serde_json::Value::from(summary).to_string()).execute(tx).await.map(drop)
 }

@@ -47,6 +47,12 @@ pub async fn role_of(db: impl PgExecutor<'_>, hash: &[u8]) -> sqlx::Result<Optio
     query_scalar!(sql, hash).fetch_optional(db).await
 }
 
+pub async fn name_of(db: impl PgExecutor<'_>, hash: &[u8]) -> sqlx::Result<Option<String>> {
+    query_scalar!("SELECT name FROM watchword.tokens WHERE hash = $1", hash)
+        .fetch_optional(db)
+        .await
+}
+
 named!(Token, "token", "SELECT * FROM watchword.tokens");
 
 /// Creates a token with `hash`, or sets the role of one that exists and keeps its hash.

@@ -1,6 +1,6 @@
 //! A shard's one commit: its position, its rules' state and counts, firings and deliveries.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use watchword_engine::compile::Sends;
@@ -10,7 +10,7 @@ use watchword_engine::{Change, Time};
 use super::LEASE;
 use super::error::Error;
 use crate::failpoint::failpoint;
-use crate::firing::{self, Firing};
+use crate::firing::{self, Alerts, Firing};
 use crate::postgres::PgPool;
 use crate::source::site::FRAGMENT;
 use crate::source::{Position, SILENCE, Unlogged};
@@ -33,6 +33,8 @@ pub(super) struct Commit {
     pub notices: Vec<NewNotice>,
     /// Each with its rule's clock and id.
     pub firings: Vec<(Time, i64, Firing)>,
+    /// By their rule's id.
+    pub alerts: BTreeMap<i64, Alerts>,
     /// For a part that is not a whole rule: the changes behind its firings, which take their place.
     pub forwarded: Option<Forwarded>,
     /// Results for the parent, with the number of the fragment before them.
@@ -68,7 +70,8 @@ impl Commit {
     /// Whether it should be written before it holds much more memory.
     pub fn is_large(&self) -> bool {
         let bodies = self.firings.iter().map(|(_, _, firing)| firing.size());
-        self.notices.len() >= FIRINGS || bodies.sum::<usize>() >= FIRING_BYTES
+        let alerts = self.alerts.values().map(Alerts::len).sum::<usize>();
+        self.notices.len() + alerts >= FIRINGS || bodies.sum::<usize>() >= FIRING_BYTES
     }
 
     /// `changes` is the shard's count of changes as the caller knows it.
@@ -102,6 +105,9 @@ impl Commit {
         if !self.notices.is_empty() {
             within(SILENCE, progress::add_notices(&mut tx, &self.notices)).await?;
         }
+        for alerts in self.alerts.into_values() {
+            within(SILENCE, alerts.store(&mut tx)).await?;
+        }
         let mut firings: Vec<_> = self.firings.into_iter().map(|(_, _, firing)| firing).collect();
         for firings in firings.chunks_mut(FIRINGS) {
             within(SILENCE, firing::store(&mut tx, firings)).await?;
@@ -116,6 +122,7 @@ impl Commit {
     pub fn keep_only(&mut self, rules: &BTreeSet<i64>) {
         self.state.retain(|(rule, _)| rules.contains(rule));
         self.notices.retain(|notice| rules.contains(&notice.rule));
+        self.alerts.retain(|rule, _| rules.contains(rule));
         self.firings.retain(|(_, rule, _)| rules.contains(rule));
     }
 }

@@ -3,12 +3,13 @@
 mod gaps;
 mod omissions;
 mod output;
+mod results;
 mod seed;
 mod sites;
 mod state;
 mod waits;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
@@ -69,6 +70,8 @@ pub(super) struct Rule {
     gaps: Gaps,
     /// The tables whose columns break it, each with when that last held.
     unfit_at: Vec<(Arc<str>, Time)>,
+    /// The queries whose last run failed, each with why.
+    failing: BTreeMap<Arc<str>, String>,
     /// No table is read for a gap before this.
     rests_until: Option<Instant>,
     stored: Stored,
@@ -119,6 +122,7 @@ impl Rule {
             must_reread: false,
             gaps: gaps.0,
             unfit_at: Vec::new(),
+            failing: BTreeMap::new(),
             rests_until: None,
             forwards,
             runs_at_site,
@@ -231,6 +235,7 @@ impl Rule {
         }
         if let Body::Running(detector) = &mut self.body {
             detector.set_gaps(self.gaps.clone());
+            detector.set_salt(revision.id.cast_unsigned());
         }
         let waiting = plan.as_deref().filter(|plan| self.forwards || !plan.is_stateless());
         self.outlook.tables = waiting.map(waits::logged).unwrap_or_default();
@@ -241,6 +246,7 @@ impl Rule {
     }
 
     fn set_problem(&mut self, problem: Option<String>) {
+        let problem = problem.or_else(|| self.failing.values().next().cloned());
         if self.update.problem != problem {
             let rule = self.current.as_ref().map(|version| version.revision.name.as_str());
             match &problem {
@@ -260,13 +266,16 @@ impl Rule {
         work: &mut Work,
     ) -> Result<(), Error> {
         if self.runs_at_site {
-            now.inspect(|now| self.pass_to(*now + 1));
+            now.inspect(|now| self.pass_to(*now + 1, &mut work.commit));
             return Ok(());
         }
+        self.guarded(|rule| rule.judge(page, sieve, now, work))
+    }
+
+    /// A fault of ours in one rule must not stop the shard's others.
+    fn guarded(&mut self, work: impl FnOnce(&mut Rule) -> Result<(), Error>) -> Result<(), Error> {
         self.has_run = true;
-        // A fault of ours in one rule must not stop the shard's others.
-        let judge = AssertUnwindSafe(|| self.judge(page, sieve, now, work));
-        catch_unwind(judge).unwrap_or_else(|_| {
+        catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or_else(|_| {
             self.body = Body::Halted;
             self.set_problem(Some(format!("Watchword failed while running it; {START_AFRESH}")));
             Ok(())
@@ -300,7 +309,7 @@ impl Rule {
             let sieve = Some(&mut *sieve).filter(|_| from == 0 && to == page.changes.len());
             self.run((&page.changes[from..to], sieve), (until, to == end), work)?;
             match self.pending.pop_front_if(|_| has_next) {
-                Some(version) => self.switch(version),
+                Some(version) => self.switch(version, &mut work.commit),
                 None => break,
             }
             from = to;
@@ -321,10 +330,10 @@ impl Rule {
         let is_superseded = text.is_some() && self.pending().any(|next| Some(&next.exact) != text);
         work.evaluator.patience.iter_mut().for_each(|it| it.is_superseded = is_superseded);
         self.miss_unfit_tables();
-        self.seed(&mut work.evaluator)?;
+        self.seed(work)?;
         let now = until.or(changes.last().map(|change| change.written));
         let may_pass = now.map_or(Ok(true), |now| self.catch_up(now, work))?;
-        let until = until.filter(|_| may_pass);
+        let until = until.filter(|_| may_pass && self.failing.is_empty());
         let Work { resumed_at, evaluator, commit, writers, is_in_order, ends_turn, .. } = work;
         let Some(version) = &self.current else { return Ok(()) };
         let Body::Running(detector) = &mut self.body else {
@@ -364,10 +373,12 @@ impl Rule {
         self.set_problem(Some(why));
     }
 
-    fn switch(&mut self, version: Version) {
+    fn switch(&mut self, version: Version, commit: &mut Commit) {
         let is_same =
             self.current.as_ref().is_some_and(|old| old.revision.exact == version.revision.exact);
+        self.failing.retain(|query, _| version.tables.iter().any(|name| **name == **query));
         if version.revision.resets {
+            self.abandon(version.revision.starts_at.timestamp_micros(), commit);
             (self.body, self.stored.is_outdated) = (Body::Resting(Saved::new()), true);
             self.update.steps.clear();
         } else if !is_same {

@@ -150,9 +150,16 @@ impl Job for Shard {
                     block_in_place(|| self.apply(&std::mem::take(&mut page), None))?;
                     self.reread(unlogged).await?;
                 }
+                Content::Result(query, outcome) => block_in_place(|| {
+                    self.apply(&std::mem::take(&mut page), None)?;
+                    let mut rules = self.rules.values_mut();
+                    rules.try_for_each(|rule| {
+                        rule.take_result((&query, &outcome), mark, &mut self.work)
+                    })
+                })?,
                 Content::Fired(fired) => {
                     if let Some(rule) = self.rules.values_mut().next() {
-                        rule.pass_to(mark);
+                        rule.pass_to(mark, &mut self.work.commit);
                         rule.adopt(*fired, &mut self.work.commit);
                     }
                 }

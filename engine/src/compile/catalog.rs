@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use watchword_tah::Tah;
 
 use crate::diagnostic::{Fault, Span};
-use crate::row::{Table, Type};
+use crate::row::{Query, Table, Type};
 use crate::sources::{HOME, qualified_name};
 use crate::syntax::{Kind, ast, tokens};
 use crate::time::Time;
@@ -133,6 +133,9 @@ pub struct TableName {
     pub schema: Option<String>,
     /// The table.
     pub name: String,
+    /// If the name is that of a `DEFINE QUERY`, that query.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query: Option<Query>,
 }
 
 impl TableName {
@@ -144,7 +147,12 @@ impl TableName {
     pub(crate) fn of(written: &ast::TableName) -> TableName {
         let text = |name: &Option<ast::Name>| name.as_ref().map(|name| name.text.clone());
         let source = text(&written.source).filter(|source| source != HOME);
-        TableName { source, schema: text(&written.schema), name: written.name.text.clone() }
+        TableName {
+            source,
+            schema: text(&written.schema),
+            name: written.name.text.clone(),
+            query: None,
+        }
     }
 }
 
@@ -153,8 +161,10 @@ impl TableName {
 pub enum NoTable {
     /// Nothing has the name. These tables exist, named as a rule would write them.
     Missing(Vec<String>),
-    /// It is something else, such as a view.
+    /// It is something else, such as a sequence, or a query that PostgreSQL refuses.
     Unwatchable(String),
+    /// It has rows but no triggers, as a view does. With why, and the column that is likely its key.
+    OnlyRows(String, String),
     /// No source has the name. These exist.
     NoSource(Vec<String>),
 }

@@ -10,6 +10,7 @@
 //! `split` and `replay` use the passes to compile a site's part and a backtest. `written` and
 //! `confine` judge a text before any of them, for a caller who may not read everything.
 
+mod alert;
 mod assemble;
 mod bind;
 mod catalog;
@@ -21,10 +22,12 @@ mod lint;
 mod lower;
 mod never;
 mod options;
+mod query;
 mod relax;
 mod replay;
 mod scope;
 mod split;
+mod start;
 mod typing;
 mod writer;
 mod written;
@@ -127,7 +130,7 @@ pub fn check_event(
         syntax::parse_define(source, None).map_err(|fault| refused(vec![fault], source))?;
     if define.name.text != name {
         let message = format!("this defines {}, but is being saved as {name}", define.name);
-        let kind = if define.event.interval().is_some() { "INTERVAL" } else { "EVENT" };
+        let kind = define.event.kind();
         let fault = Fault::new("name_mismatch", define.name.span, message)
             .hint(format!("write DEFINE {kind} {}", syntax::quote_name(name)));
         return Err(refused(vec![fault], source));
@@ -137,7 +140,7 @@ pub fn check_event(
     let counts = |fault: &Fault| match fault.code {
         "unknown_step" | "needs_key" | "empty_pattern" | "key_mismatch" => false,
         "unknown_table" | "unwatchable_table" | "unknown_column" | "unknown_event" | "cycle"
-        | "limit" | "unknown_parameter" | "duplicate" | "arguments" => true,
+        | "limit" | "query_writes" | "unknown_parameter" | "duplicate" | "arguments" => true,
         _ => !has_params,
     };
     let rule = expand::trial_rule(define);
@@ -271,6 +274,7 @@ impl<'a> Compiler<'a> {
         if !self.faults.is_empty() || !self.needs.is_empty() {
             return Err(follow_on());
         }
+        self.check_start(&root)?;
         self.source_zone = self.zone_of_sources();
         self.objections.extend(self.shortest(&root).err());
         Ok(self.assemble(root, calls))

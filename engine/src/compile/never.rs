@@ -6,7 +6,7 @@ use super::Compiler;
 use super::draft::{Branch, Tree};
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::plan::{
-    Comparison, Condition, Expr, Form, Gate, Order, Origin, Schedule, Source, StepId, Track,
+    Comparison, Condition, Expr, Form, Gate, Holds, Order, Origin, Schedule, Source, StepId, Track,
 };
 use crate::time::{DAY, Duration, Time, rfc3339};
 use crate::value::Value;
@@ -92,7 +92,7 @@ impl<'a> Compiler<'a> {
         let tracks = || operands.tracks.iter().map(|draft| &draft.track);
         for track in tracks().filter(|track| !track.is_negated) {
             if let Origin::While { holds, .. } = &track.origin {
-                contradiction(holds, span)?;
+                contradiction(&holds.condition, span)?;
             }
             let is_opposite =
                 |other: &Track| other.is_negated && other.definition == track.definition;
@@ -173,6 +173,25 @@ impl<'a> Compiler<'a> {
             it.conditions.is_empty() && it.checks.is_empty() && it.occurrences.is_empty()
         })
     }
+}
+
+/// Refuses an `UNTIL` that no row can meet, or none that fails the `WHILE`.
+pub(super) fn ends(holds: &Holds, span: Span) -> Fallible<()> {
+    let fault = |why: &str| Fault::new("never_ends", span, format!("this can never end: {why}"));
+    contradiction(&holds.until, span).map_err(|never| Fault {
+        hint: never.hint,
+        ..fault(never.message.split_once(": ").map_or("", |(_, why)| why))
+    })?;
+    let is_implied = |part: &Condition| {
+        let Expr::Compare(op, pair) = &part.expr else { return false };
+        let fails = Condition { expr: Expr::Compare(op.negated(), pair.clone()), ..part.clone() };
+        contradiction(&[&holds.until[..], &[fails]].concat(), span).is_err()
+    };
+    if !holds.condition.is_empty() && holds.condition.iter().all(is_implied) {
+        return Err(fault("whatever meets UNTIL also meets WHILE")
+            .hint("UNTIL says when all is well again, as in WHILE value > 8 UNTIL value < 7"));
+    }
+    Ok(())
 }
 
 fn occurs_once(span: Span) -> Fallible<i64> {

@@ -5,8 +5,9 @@ use crate::diagnostic::{Fallible, Fault, nearest};
 use crate::plan::{DerivedTime, Late, Missed, Order, Report};
 use crate::syntax::Parser;
 use crate::syntax::ast::Setting;
+use crate::time::{Duration, SECOND};
 
-const NAMES: [&str; 17] = [
+const NAMES: [&str; 20] = [
     "report",
     "throttle",
     "max_partial",
@@ -22,6 +23,9 @@ const NAMES: [&str; 17] = [
     "maybe",
     "zone",
     "missed",
+    "start",
+    "recheck",
+    "timeout",
     "profile",
     "context",
 ];
@@ -115,6 +119,9 @@ impl Compiler<'_> {
                     })?);
                 }
             }
+            "start" => options.lead_in = choice(setting, ["now", "existing"], [None, Some(0)])?,
+            "recheck" => options.recheck = within(setting, SECOND / 10, Duration::LONGEST.0)?,
+            "timeout" => options.timeout = Some(within(setting, SECOND / 10, 600 * SECOND)?),
             "throttle" => options.throttle = Some(duration(setting)?),
             "lateness" => options.lateness = duration(setting)?,
             "max_wait" => options.max_wait = duration(setting)?,
@@ -165,5 +172,11 @@ fn microseconds(text: &str) -> Option<i64> {
 fn duration(setting: &Setting) -> Fallible<i64> {
     microseconds(&setting.value).ok_or_else(|| {
         bad(setting, "a duration").hint(format!("write {} = '10 minutes'", setting.name))
+    })
+}
+
+fn within(setting: &Setting, least: i64, most: i64) -> Fallible<i64> {
+    Some(duration(setting)?).filter(|it| (least..=most).contains(it)).ok_or_else(|| {
+        bad(setting, &format!("a duration from {} to {}", Duration(least), Duration(most)))
     })
 }

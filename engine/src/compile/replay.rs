@@ -99,6 +99,16 @@ impl Compiler<'_> {
             warn(message, "to leave later rows out, bound it by now(), the event's time");
         }
         let (table, time) = match &draft.step.source {
+            Source::Rows { table, .. } | Source::Due { table, .. }
+                if self.tables[*table].table.query.is_some() =>
+            {
+                let why =
+                    "a query gives only its present result, and nothing keeps its earlier ones";
+                return refuse(
+                    why,
+                    "try the rule in a scenario, or backtest one on a table with a time in each row",
+                );
+            }
             Source::Rows { ops, .. } if !ops.contains(&Op::Insert) => {
                 let why = "a table keeps no record of its updates and deletes";
                 return refuse(why, "backtest a rule on a history table, with INSERT ON");

@@ -15,15 +15,26 @@ use crate::syntax::quote_name;
 static OF_INTERVAL: LazyLock<Table> = LazyLock::new(|| {
     let all =
         [("start", Type::Timestamptz), ("end", Type::Timestamptz), ("duration", Type::Interval)];
-    let columns = all.map(|(name, kind)| {
+    table_of("interval", all)
+});
+const EDGES: [Edge; 3] = [Edge::Start, Edge::End, Edge::Duration];
+
+/// Likewise for an alert.
+static OF_ALERT: LazyLock<Table> = LazyLock::new(|| {
+    table_of(
+        "alert",
+        [("since", Type::Timestamptz), ("id", Type::Text), ("duration", Type::Interval)],
+    )
+});
+const ALERT_EDGES: [Edge; 3] = [Edge::Start, Edge::Id, Edge::Duration];
+
+fn table_of(name: &str, columns: [(&str, Type); 3]) -> Table {
+    let columns = columns.map(|(name, kind)| {
         let sql_type = kind.name().unwrap_or_default().into();
         Column { name: name.into(), kind, sql_type, collation: None }
     });
-    let layout = Layout { columns: columns.into() };
-    Table { schema: String::new(), name: "interval".into(), layout, ..Table::default() }
-});
-
-const EDGES: [Edge; 3] = [Edge::Start, Edge::End, Edge::Duration];
+    Table { name: name.into(), layout: Layout { columns: columns.into() }, ..Table::default() }
+}
 
 /// Where an expression stands.
 #[derive(Clone, Copy)]
@@ -53,8 +64,10 @@ impl<'a> Resolved<'a> {
     pub fn typed(&self) -> Typed {
         let Column { name, kind, .. } = self.column().clone();
         let Resolved { step, side, index, .. } = *self;
-        if std::ptr::eq(self.table, &*OF_INTERVAL) {
-            return Typed { expr: plan::Expr::Edge(step, EDGES[index]), kind };
+        for (table, edges) in [(&*OF_INTERVAL, EDGES), (&*OF_ALERT, ALERT_EDGES)] {
+            if std::ptr::eq(self.table, table) {
+                return Typed { expr: plan::Expr::Edge(step, edges[index]), kind };
+            }
         }
         Typed { expr: plan::Expr::Column { step, side, name, index, kind: kind.clone() }, kind }
     }
@@ -104,6 +117,18 @@ impl<'a> Compiler<'a> {
         let (step, side) = self.owner(names, scope)?;
         let name = names.last().ok_or_else(follow_on)?;
         let column = self.column_of(step, side, name, span_of(names));
+        if self.rule.alert.is_some() {
+            return match (self.steps[step].role, names, OF_ALERT.layout.position(&name.text)) {
+                (_, [first, _], _) if first.text != "alert" => column,
+                (Role::Opens { interval, .. }, [_, _], Some(index)) => {
+                    Ok(Resolved { step: interval, side, table: &OF_ALERT, index })
+                }
+                (Role::Opens { .. }, [_, _], None) if column.is_err() => {
+                    Err(unknown_column(&OF_ALERT, name))
+                }
+                _ => column,
+            };
+        }
         // `x.start` is the interval's, and `x.NEW.start` or a bare `start` its row's if that has one.
         if let Role::Opens { interval, .. } = self.steps[step].role
             && let Some(index) = OF_INTERVAL.layout.position(&name.text)

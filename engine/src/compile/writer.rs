@@ -78,6 +78,9 @@ impl Compiler<'_> {
             (_, RowOf::Table { table, .. }) if table.polled.is_some() => {
                 Some("polling finds a row after its session has gone")
             }
+            (_, RowOf::Table { table, .. }) if table.query.is_some() => {
+                Some("nobody writes the rows of a query")
+            }
             _ if self.readings.has(step) => Some("WHILE also reads the rows that a table holds"),
             (Source::Rows { .. }, _) => None,
             _ => Some("this event is no change to a table"),

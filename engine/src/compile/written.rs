@@ -13,6 +13,8 @@ use crate::syntax::{Parser, parse_define, parse_expr, parse_rule};
 pub struct Written {
     /// The tables that it names outside subqueries.
     pub tables: Vec<TableName>,
+    /// The queries that it defines, which are judged as the subqueries that they are.
+    queries: Vec<String>,
     /// What a `SELECT` calls its results.
     pub(super) aliases: Vec<String>,
     pub(super) pieces: Vec<Piece>,
@@ -41,7 +43,9 @@ impl Written {
     /// A rule with its events filled in. `None` if it would not get as far as being compiled.
     pub fn rule(text: &str, catalog: &Catalog) -> Option<Written> {
         let mut rule = expand::expand(parse_rule(text).ok()?, catalog).ok()?.rule;
-        let mut written = Written::default();
+        let queries = rule.defines.iter().filter(|define| define.event.query().is_some());
+        let queries = queries.map(|define| define.name.text.clone()).collect();
+        let mut written = Written { queries, ..Written::default() };
         let defined = rule.defines.iter_mut().map(|define| &mut define.event);
         for event in defined.chain([&mut rule.event]) {
             let Ok(()) = event.visit(&mut |part| written.take(part));
@@ -125,6 +129,8 @@ impl Written {
     fn take(&mut self, part: Part<'_>) -> Result<(), Infallible> {
         match part {
             Part::Expr(expr) => self.add(expr, Place::Clause),
+            Part::Table(name)
+                if self.queries.contains(&name.name.text) && name.schema.is_none() => {}
             Part::Table(name) => self.tables.push(TableName::of(name)),
             Part::Use(_) | Part::Operand(_) | Part::Clauses(_) => {}
         }

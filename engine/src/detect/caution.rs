@@ -77,7 +77,7 @@ impl Detector {
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         self.caution = caution;
-        if !self.has_deferred() {
+        if !self.has_deferred() || self.awaits_history() {
             return Ok(());
         }
         let plan = Arc::clone(&self.plan);
@@ -95,6 +95,14 @@ impl Detector {
         !self.deferred.rows.is_empty()
     }
 
+    /// Lets deferred rows go on, as the last [`heed`](Self::heed) allows.
+    pub(super) fn release_deferred(
+        &mut self,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        self.heed(self.caution, database)
+    }
+
     /// Takes a row, or defers it.
     pub(super) fn receive(
         &mut self,
@@ -105,10 +113,17 @@ impl Detector {
         if arrival.change.delay > 0 {
             self.backdate(plan, &mut arrival);
         }
-        if !self.has_deferred() && self.may_take(plan, arrival.change.written, database)? {
+        self.begin_with_history(plan, arrival.change.written - 1, database)?;
+        if !self.has_deferred()
+            && !self.awaits_history()
+            && self.may_take(plan, arrival.change.written, database)?
+        {
             return self.take(plan, arrival, database);
         }
         self.deferred.add(arrival);
+        if self.deferred.bytes > limits::DEFERRED_BYTES {
+            self.begin_with_history(plan, Time::MAX, database)?;
+        }
         while self.deferred.bytes > limits::DEFERRED_BYTES
             && let Some(arrival) = self.deferred.pop()
         {

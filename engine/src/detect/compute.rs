@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::eval::Env;
 use super::event::{Event, Notes};
+use super::results::is_only_a_sample;
 use crate::change::{Change, Rows};
 use crate::plan::{Note, NoteKind, Plan, Query, Source, StepId, Steps};
 use crate::row::{Hider, field_to_json, without_quoted};
@@ -71,7 +72,13 @@ fn sees(plan: &Plan, step: StepId, change: &Change) -> bool {
         Source::Rows { table, ops, statement } => {
             // `TRUNCATE` comes once, and is an event of both kinds.
             let is_kind = *statement == change.is_statement() || change.op == crate::Op::Truncate;
-            Some(table).filter(|_| is_kind && ops.contains(&change.op))
+            let is_seen = match plan.tables[*table].table.query {
+                Some(_) if is_only_a_sample(plan, step, change) => {
+                    change.new_row().is_some() && plan.steps[step].windows().next().is_some()
+                }
+                _ => is_kind && ops.contains(&change.op),
+            };
+            Some(table).filter(|_| is_seen)
         }
         Source::Due { table, .. } => Some(table).filter(|_| !change.is_statement()),
         Source::Ticks(_) | Source::Derived { .. } | Source::Intervals => None,

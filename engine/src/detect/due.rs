@@ -8,9 +8,10 @@ use super::bounds::Bounds;
 use super::compute::{self, Database, Interrupted};
 use super::eval::Env;
 use super::event::{Event, Uncertain};
+use super::interval::Unseeded;
 use super::tracked::Tracked;
 use crate::change::{Change, Op};
-use crate::plan::{Plan, Source, StepId, Watched};
+use crate::plan::{Plan, Source, StepId};
 use crate::row::Row;
 use crate::time::Time;
 use crate::value::Value;
@@ -92,12 +93,9 @@ impl Timers {
 
 impl Detector {
     /// A table whose existing rows the detector needs. Hand them to `seed`, then call `seeded`.
-    pub fn unseeded(&self) -> Option<&Watched> {
-        let table = self
-            .unseeded_step()
-            .map(|(_, table, _)| table)
-            .or_else(|| self.unseeded_readings_table());
-        table.map(|table| &self.plan.tables[table])
+    pub fn unseeded(&self) -> Option<Unseeded<'_>> {
+        let whole = |table: usize| Unseeded { table: &self.plan.tables[table], recent: None };
+        self.unseeded_step().map(|(_, table, _)| whole(table)).or_else(|| self.unseeded_readings())
     }
 
     fn unseeded_step(&self) -> Option<(StepId, usize, &String)> {

@@ -117,6 +117,10 @@ impl<'a> Env<'a> {
                 let [start, end] =
                     edges.map(|at| at.map_or(Value::Null, |at| Value::Time(at.into())));
                 match edge {
+                    Edge::Id => match self.event(*step).and_then(|it| it.notes.first()) {
+                        Some(Ok(id)) => id.borrow(),
+                        _ => Value::Null,
+                    },
                     Edge::Start => start,
                     Edge::End => end,
                     Edge::Duration if start.is_null() => Value::Null,

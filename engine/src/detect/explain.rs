@@ -11,7 +11,7 @@ use super::json::{key_of, shown};
 use super::output::Output;
 use super::{Detector, describe};
 use crate::change::Change;
-use crate::plan::{Condition, Origin, Plan, Source};
+use crate::plan::{Condition, Holds, Plan, Source};
 use crate::time::rfc3339;
 
 /// The most partial matches that are shown for a step.
@@ -108,7 +108,7 @@ impl Detector {
             "passed": env.holds(&step.conditions) == Ok(true),
             "conditions": parts(plan, env, &step.conditions),
         });
-        if let Some(Origin::While { holds, .. }) = plan.origin(id) {
+        if let Some(Holds { condition: holds, .. }) = plan.holds(id) {
             shown["passed"] = (shown["passed"] == true && env.holds(holds) == Ok(true)).into();
             shown["conditions"] = parts(plan, env, &[&step.conditions[..], &holds[..]].concat());
         }

@@ -11,7 +11,7 @@ use super::nearby::Among;
 use super::output::Firing;
 use super::shortcut::compares;
 use super::verdict::{Judged, Match, Verdicts};
-use super::{Detector, reorder};
+use super::{Detector, reorder, results};
 use crate::change::Change;
 use crate::plan::{Plan, Source, StepId, Steps, Window};
 use crate::time::Time;
@@ -58,6 +58,8 @@ impl Detector {
             }
             if plan.is_of_readings(step) {
                 verdicts.extend(self.take_reading(plan, event));
+            } else if results::is_only_a_sample(plan, step, &arrival.change) {
+                self.sample(plan, event);
             } else if let Some(judged) = self.judge(plan, event, None) {
                 verdicts.push(judged);
             }
@@ -67,6 +69,14 @@ impl Detector {
         }
         self.settle(plan);
         if has_timers { self.fall_due(plan, self.clock, database) } else { Ok(()) }
+    }
+
+    /// Adds a row to its step's windows, though it is no event.
+    pub(super) fn sample(&mut self, plan: &Plan, mut event: Event) {
+        let parts = plan.steps[event.step].key.iter().map(|(_, part)| part);
+        if let Ok(key) = Env::of(plan, &event).key(parts) {
+            self.windows.annotate(plan, &key, &mut event, false, &mut self.output);
+        }
     }
 
     /// Gives a row's event its bounds. One that was accepted late is moved up to the clock.
@@ -120,7 +130,9 @@ impl Detector {
             }
         };
         if has_windows {
-            self.windows.annotate(plan, &key, &mut event, passes, &mut self.output);
+            if !plan.is_of_readings(id) {
+                self.windows.annotate(plan, &key, &mut event, passes, &mut self.output);
+            }
             passes =
                 passes && self.output.check(plan, Env::of(plan, &event).holds(windowed), &event);
         }
@@ -174,6 +186,10 @@ impl Detector {
             }
         }
         while self.partial_matches() > plan.options.max_partial {
+            if plan.is_alert() {
+                self.drop_oldest_alert(plan);
+                continue;
+            }
             let oldest =
                 self.matchers.iter_mut().filter_map(|matcher| Some((matcher.oldest()?, matcher)));
             let interval = self.intervals.oldest();
@@ -188,7 +204,8 @@ impl Detector {
     }
 
     fn fire(&mut self, plan: &Plan, found: Match) {
-        if found.is_maybe && plan.options.skips_maybe {
+        let is_past = self.intervals.quiet_until.is_some_and(|start| found.end < start);
+        if is_past || found.is_maybe && plan.options.skips_maybe {
             return;
         }
         let most = plan.options.max_partial.max(crate::limits::FIRINGS);
@@ -211,6 +228,7 @@ impl Detector {
             throttled,
             is_in_gap,
             is_maybe: found.is_maybe,
+            alert: None,
         });
     }
 }

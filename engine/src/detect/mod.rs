@@ -25,6 +25,7 @@ mod reorder;
 mod replay;
 mod report;
 mod reread;
+mod results;
 mod shortcut;
 mod sieve;
 mod site;
@@ -40,6 +41,7 @@ use std::sync::Arc;
 pub use caution::Caution;
 pub use compute::{Database, Interrupted, NoDatabase};
 pub use gaps::{Gap, Gaps};
+pub use interval::{Alert, Reason, Unseeded};
 pub use json::Partial;
 pub use output::{Firing, Notice, NoticeKind, Output};
 pub use recall::{Evaluated, Record};
@@ -55,6 +57,7 @@ use self::interval::Intervals;
 use self::matcher::RunningMatcher;
 use self::nearby::Nearby;
 use self::reorder::Reorder;
+use self::results::Results;
 use self::ticks::Ticks;
 use self::tracked::{Expiring, Tracked};
 use self::verdict::Match;
@@ -78,6 +81,7 @@ pub struct Detector {
     nearby: Nearby,
     matchers: Vec<RunningMatcher>,
     intervals: Intervals,
+    results: Results,
     /// Matches that are yet to fire, or to enter the stream as events of a step.
     matches: VecDeque<(Option<StepId>, Match)>,
     /// Derived events whose turn is still to come, by time and then in order.
@@ -118,6 +122,7 @@ impl Detector {
                 .map(|at| RunningMatcher::new(&plan, at, start))
                 .collect(),
             intervals: Intervals::default(),
+            results: Results::default(),
             matches: VecDeque::new(),
             held: Tracked::default(),
             throttled: Expiring::default(),
@@ -186,7 +191,12 @@ impl Detector {
     pub fn advance(&mut self, now: Time, database: &mut dyn Database) -> Result<(), Interrupted> {
         let plan = Arc::clone(&self.plan);
         self.apply_seeds(&plan, Time::MIN, database)?;
-        match !self.has_deferred() && self.approach(&plan, now, database)? {
+        self.begin_with_history(&plan, now, database)?;
+        if self.has_deferred() || self.awaits_history() {
+            return Ok(());
+        }
+        self.recheck(&plan, now, database)?;
+        match self.approach(&plan, now, database)? {
             true => self.run_to(&plan, now, database),
             false => Ok(()),
         }
@@ -219,10 +229,16 @@ impl Detector {
         self.is_paused = is_paused;
     }
 
+    /// Goes into the ids of new alerts, so that no other rule, and no other start of this one, has the same.
+    pub fn set_salt(&mut self, salt: u64) {
+        self.intervals.alerts.salt = salt;
+    }
+
     /// The earliest time at which `advance` may have something to do.
     pub fn next_deadline(&self) -> Option<Time> {
         let seeds = self.seeds_due().filter(|due| *due > Time::MIN);
-        earliest([seeds.or_else(|| self.next_moment()), self.deferred.first()])
+        let recheck = self.next_recheck();
+        earliest([seeds.or_else(|| self.next_moment()), self.deferred.first(), recheck])
     }
 
     /// The earliest time of arrival that takes the clock past a deadline or to a time event.
@@ -265,12 +281,16 @@ impl Detector {
 
     /// The next thing that comes before the rows of its moment.
     fn time_event(&self) -> Option<Time> {
-        earliest([self.ticks.next(), self.timers.next(), self.next_held(false)])
+        let readings = self.intervals.readings.next();
+        earliest([self.ticks.next(), self.timers.next(), readings, self.next_held(false)])
     }
 
     /// Whether a tick can do no more than begin a match.
     fn is_idle(&self) -> bool {
-        self.partial_matches() == 0 && self.held.is_empty() && self.intervals.next_wake().is_none()
+        self.partial_matches() == 0
+            && self.held.is_empty()
+            && self.intervals.next_wake().is_none()
+            && self.intervals.readings.next().is_none()
     }
 
     /// Moves the clock to `time`. At one moment time events come first, then rows, then deadlines.
@@ -282,12 +302,18 @@ impl Detector {
     ) -> Result<(), Interrupted> {
         let time = time.max(self.clock);
         self.read_calendar(plan, database)?;
+        if plan.is_alert() {
+            self.tell_what_is_owed(plan);
+        }
         loop {
             if self.ticks.next().is_some_and(|next| next <= time) && self.is_idle() {
                 self.ticks.skip_idle(self.timers.next().map_or(time, |due| time.min(due - 1)));
             }
             let event = self.time_event().filter(|at| *at <= time);
-            let deadline = self.deadline().filter(|at| *at < event.unwrap_or(time));
+            // An edit may make an alert overdue, which is first judged by its new condition.
+            let earliest = if plan.is_alert() { self.clock } else { Time::MIN };
+            let deadline =
+                self.deadline().map(|at| at.max(earliest)).filter(|at| *at < event.unwrap_or(time));
             let Some(moment) = deadline.or(event) else { break };
             self.clock = self.clock.max(moment);
             if self.caution.has_given_up && self.reorder.is_none() {
@@ -298,6 +324,7 @@ impl Detector {
             } else {
                 self.tick(plan, moment, database)?;
                 self.fall_due(plan, moment, database)?;
+                self.judge_due_readings(plan, database)?;
                 if !plan.options.rows_go_first {
                     self.release_held(plan);
                 }

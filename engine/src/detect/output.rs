@@ -1,15 +1,18 @@
 //! What the detector gives back: firings, notices and counts.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::Value as Json;
+use ulid::Ulid;
 
 use super::eval::Env;
 use super::event::{Event, Trail};
 use super::gaps::{Doubt, Gap, Gaps};
+use super::interval::Alert;
 use super::json::change_json;
 use crate::change::Change;
-use crate::plan::{Plan, Source, Steps};
+use crate::plan::{Occasion, Plan, Source, Steps};
 use crate::time::Time;
 use crate::value::key::Key;
 
@@ -29,6 +32,8 @@ pub struct Output {
     pub steps: Vec<(u64, u64)>,
     /// The rows that could not be judged, and that an absence may have overlooked.
     pub unread: Gaps,
+    /// The alerts that have changed, by their ids.
+    pub alerts: BTreeMap<Ulid, Alert>,
     has_overflowed: bool,
 }
 
@@ -65,6 +70,8 @@ pub struct Firing {
     pub is_in_gap: bool,
     /// Whether its events' bounds leave its order or a window open, or an open transaction an absence.
     pub is_maybe: bool,
+    /// If it is an event of an alert, which, and the alert after it.
+    pub alert: Option<Box<(Occasion, Alert)>>,
 }
 
 impl Output {
@@ -81,6 +88,7 @@ impl Output {
             dropped: 0,
             steps,
             unread: Gaps::default(),
+            alerts: BTreeMap::new(),
             has_overflowed: false,
         }
     }

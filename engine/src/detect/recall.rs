@@ -9,10 +9,11 @@ use serde_json::Value as Json;
 use super::eval::{Env, NO_COLUMN};
 use super::event::{Event, Trail};
 use crate::change::{Change, Op};
-use crate::plan::{Argument, Expr, Operator, Plan, Source, StepId};
+use crate::plan::{Argument, Expr, Occasion, Operator, Plan, Source, StepId};
 use crate::row::Row;
 use crate::sources;
 use crate::time::Time;
+use crate::value::Value;
 
 /// An argument of `DO` as it was for one firing. It is stored.
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,6 +38,8 @@ pub struct Record<'r> {
     pub intervals: &'r [Json],
     /// When it was complete.
     pub end: Time,
+    /// Its alert's id, and what happened to that.
+    pub alert: Option<(&'r str, Occasion)>,
     /// The arguments that were kept, by their text.
     pub kept: &'r BTreeMap<String, Evaluated>,
 }
@@ -56,8 +59,8 @@ impl Argument {
 impl Plan {
     /// The text of each argument of all calls in order, and whether it is to be kept with a firing
     /// for good: the events may not be enough to evaluate it again, and it holds nothing hidden.
-    pub fn arguments(&self) -> impl Iterator<Item = (&str, bool)> {
-        self.calls.iter().flat_map(|call| &call.args).map(|(text, argument)| {
+    pub fn arguments(&self, occasion: Option<Occasion>) -> impl Iterator<Item = (&str, bool)> {
+        self.calls_on(occasion).iter().flat_map(|call| &call.args).map(|(text, argument)| {
             let is_partly_shown =
                 |step: StepId| !self.steps[step].notes.is_empty() || self.is_beyond_recall(step);
             let is_needed = argument.reads().iter().any(is_partly_shown)
@@ -69,7 +72,10 @@ impl Plan {
     /// Each action of `DO` with its arguments for a record, or why one cannot be had.
     pub fn recall(&self, record: &Record<'_>) -> Result<Vec<(&str, Vec<Evaluated>)>, String> {
         let rows = record.events.iter().zip(1..).filter_map(|(row, at)| self.row_event(row, at));
-        let events = rows.chain(record.intervals.iter().filter_map(|it| self.interval_of(it)));
+        let id =
+            || Vec::from_iter(record.alert.map(|(id, _)| Ok(Value::Text(id.to_owned().into()))));
+        let intervals = record.intervals.iter().filter_map(|it| self.interval_of(it));
+        let events = rows.chain(intervals.map(|interval| Event { notes: id(), ..interval }));
         let trail = events.fold(Trail::default(), |trail, event| trail.with(event.into()));
         let env = Env { current: None, trail: &trail, now: record.end, zone: self.options.zone };
         let mut nodes = self.matchers.iter().flat_map(|matcher| &matcher.nodes);
@@ -93,7 +99,7 @@ impl Plan {
             };
             Err(format!("{text} cannot be worked out from what the firing holds: {why}"))
         };
-        let calls = self.calls.iter().map(|call| {
+        let calls = self.calls_on(record.alert.map(|(_, occasion)| occasion)).iter().map(|call| {
             Ok((call.action.as_str(), call.args.iter().map(evaluate).collect::<Result<_, _>>()?))
         });
         calls.collect()
@@ -140,7 +146,7 @@ impl Plan {
 }
 
 fn reads_writer(expr: &Expr) -> bool {
-    matches!(expr, Expr::Writer { .. }) || expr.parts().into_iter().any(reads_writer)
+    expr.has(&|part| matches!(part, Expr::Writer { .. }))
 }
 
 fn time_of(shown: &Json) -> Option<Time> {

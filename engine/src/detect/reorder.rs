@@ -11,13 +11,14 @@ use super::bounds::Bounds;
 use super::compute::{self, Arrival, Database, Interrupted};
 use super::eval::may_pass;
 use super::event::Event;
+use super::interval::identity;
 use super::matcher::RunningMatcher;
 use super::output::{NoticeKind, Output};
 use super::ticks::Ticks;
 use super::tracked::Tracked;
 use super::{Detector, interval};
 use crate::change::Op;
-use crate::plan::{Late, Origin, Plan, Source, Steps};
+use crate::plan::{Late, Origin, Plan, Source, StepId, Steps};
 use crate::time::{Duration, Time, earliest, rfc3339};
 
 #[derive(Default)]
@@ -28,6 +29,8 @@ pub(super) struct Reorder {
     pub seen: Option<Seen>,
     /// The moments of the waiting rows that are dated ahead, while those are still to come.
     ahead: BTreeSet<Time>,
+    /// For each step of a `WHILE` and each row that waits for it, the places of its versions.
+    versions: BTreeSet<(StepId, u64, (Time, u64))>,
 }
 
 /// What the clock is worked out from. It is stored, so its form is fixed.
@@ -54,6 +57,31 @@ impl Reorder {
             self.seen.is_none_or(|seen| seen.newest < *moment || seen.last_written < *moment)
         };
         self.ahead = moments.filter(is_to_come).collect();
+        self.versions =
+            self.waiting.iter().flat_map(|(at, row)| versions(plan, *at, row)).collect();
+    }
+
+    fn add(&mut self, plan: &Plan, place: (Time, u64), row: Arrival) {
+        self.versions.extend(versions(plan, place, &row));
+        self.waiting.insert(place, row);
+    }
+
+    fn remove(&mut self, plan: &Plan, place: (Time, u64)) -> Option<Arrival> {
+        let row = self.waiting.remove(&place)?;
+        for version in versions(plan, place, &row) {
+            self.versions.remove(&version);
+        }
+        Some(row)
+    }
+
+    /// Moves the waiting versions of a row up to `time`, so that none comes after a newer one.
+    fn supersede(&mut self, plan: &Plan, step: StepId, row: u64, time: Time) {
+        let later = self.versions.range((step, row, (time + 1, 0))..=(step, row, (Time::MAX, 0)));
+        for (.., place) in Vec::from_iter(later.copied()) {
+            if let Some(version) = self.remove(plan, place) {
+                self.add(plan, (time, place.1), version);
+            }
+        }
     }
 
     /// The latest time of writing at which the rule's clock can have come to `time`.
@@ -65,6 +93,21 @@ impl Reorder {
     pub fn clock_at(&self, now: Time, lateness: i64) -> Option<Time> {
         self.seen.map(|seen| seen.newest - lateness + (now - seen.last_written).max(0))
     }
+}
+
+fn versions(
+    plan: &Plan,
+    place: (Time, u64),
+    row: &Arrival,
+) -> impl Iterator<Item = (StepId, u64, (Time, u64))> {
+    let steps = row.steps.iter().filter(|step| plan.is_of_readings(*step));
+    steps.filter_map(move |step| Some((step, identity(plan, step, row.change.new_row()?), place)))
+}
+
+/// Whether a row of a `WHILE` counts however late it is, as it may be the newest of its key.
+fn always_counts(plan: &Plan, event: &Event) -> bool {
+    let is_update = event.change.as_ref().is_some_and(|change| change.op != Op::Insert);
+    plan.holds(event.step).is_some_and(|holds| is_update || holds.is_per_row || plan.is_alert())
 }
 
 /// The moment of a row that is sorted at `time`, if that is after it was written.
@@ -123,6 +166,11 @@ impl Detector {
                 && arrival.change.new_row().is_none();
             let time = match is_removal {
                 true => self.present(written).max(dated_ahead(plan, &event)),
+                false if always_counts(plan, &event) => {
+                    let own = compute::occurs_at(plan, &event).ok().flatten();
+                    let own = own.filter(|own| *own <= written + plan.options.max_ahead);
+                    own.or(self.present(written)).or(Some(written))
+                }
                 false => time_of(plan, &event, &mut self.output),
             };
             let Some(time) = time else { continue };
@@ -138,6 +186,11 @@ impl Detector {
                 let number = self.reorder.as_ref().map_or(0, Reorder::arrivals) + earlier + 1;
                 self.nearby.add(plan, &event, bounds.later_by(time - bounds.hi), number);
             }
+            if let (Some(old), Some(reorder), true) =
+                (arrival.change.old_row(), &mut self.reorder, plan.is_of_readings(step))
+            {
+                reorder.supersede(plan, step, identity(plan, step, old), time);
+            }
             match times.iter_mut().find(|(known, _)| *known == time) {
                 Some((_, steps)) => *steps |= Steps::of(step),
                 None => times.push((time, Steps::of(step))),
@@ -150,7 +203,7 @@ impl Detector {
             let (number, row) = (reorder.arrivals() + 1, Arrival { steps, ..arrival.clone() });
             reorder.seen.iter_mut().for_each(|seen| seen.arrivals = number);
             reorder.ahead.extend(ahead(plan, time, &row));
-            reorder.waiting.insert((time, number), row);
+            reorder.add(plan, (time, number), row);
         }
         let Some(newest) = newest else { return Ok(()) };
         self.begin(plan, first.unwrap_or(newest).min(newest - plan.options.lateness), newest);
@@ -209,16 +262,15 @@ impl Detector {
         let is_timer = matches!(plan.steps[event.step].source, Source::Due { .. });
         let is_watched =
             self.windows.has(event.step) || plan.matchers.iter().any(|m| m.view.has(event.step));
-        let may_end_interval = plan.is_of_readings(event.step)
-            && event.change.as_ref().is_some_and(|change| change.op != Op::Insert);
-        if !is_timer && !is_watched && !may_end_interval && !may_pass(plan, event) {
+        let always_counts = always_counts(plan, event);
+        if !is_timer && !is_watched && !always_counts && !may_pass(plan, event) {
             return None;
         }
         let has_begun = self.reorder.as_ref().is_some_and(|reorder| reorder.seen.is_some());
         if !has_begun || event.time >= self.clock {
             return Some(event.time);
         }
-        if is_timer || plan.options.late == Late::Accept {
+        if is_timer || always_counts || plan.options.late == Late::Accept {
             return Some(self.clock);
         }
         let why = format!(
@@ -243,6 +295,17 @@ impl Detector {
                 .map(|at| RunningMatcher::new(plan, at, earliest))
                 .collect();
         }
+    }
+
+    /// Brings the clock from the rows that existed to the rule's own start.
+    pub(super) fn come_to(
+        &mut self,
+        plan: &Plan,
+        start: Time,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        self.begin(plan, start - plan.options.lateness, start);
+        self.see(plan, start, start, database)
     }
 
     /// Lets the clock run on while nothing arrives.
@@ -278,7 +341,7 @@ impl Detector {
         while let Some(reorder) = &mut self.reorder
             && let Some(first) =
                 reorder.waiting.keys().next().copied().filter(|(time, _)| *time <= clock)
-            && let Some(arrival) = reorder.waiting.remove(&first)
+            && let Some(arrival) = reorder.remove(plan, first)
         {
             self.pass(plan, first.0, database)?;
             self.occur(plan, &arrival, first.1, database)?;

@@ -11,7 +11,7 @@ use super::json::{event_json, interval_json, key_json, relations_json};
 use super::output::{Firing, Notice, NoticeKind};
 use super::recall::Evaluated;
 use crate::change::Change;
-use crate::plan::{Plan, Source};
+use crate::plan::{Occasion, Plan, Source};
 use crate::row::HIDDEN;
 use crate::time::Time;
 
@@ -72,7 +72,7 @@ impl Firing {
         let span = self.span();
         let env = Env { current: None, trail: &self.trail, now: span.1, zone: plan.options.zone };
         let mut errors = Vec::new();
-        let calls = plan.calls.iter().map(|call| {
+        let calls = plan.calls_on(self.occasion()).iter().map(|call| {
             let mut deferred = Vec::new();
             let args = call.args.iter().enumerate().map(|(position, (_, arg))| {
                 let value = arg.evaluate(env).map(|evaluated| match evaluated {
@@ -115,6 +115,11 @@ impl Firing {
         }
     }
 
+    /// What has happened to its alert, if it has one.
+    pub fn occasion(&self) -> Option<Occasion> {
+        self.alert.as_ref().map(|alert| alert.0)
+    }
+
     /// The values of its key, at less cost than a whole report.
     pub fn key(&self, plan: &Plan) -> Vec<Json> {
         let outer = plan.matchers.last();
@@ -135,7 +140,8 @@ impl Firing {
         let last = events.iter().rfind(|event| event.change.is_some());
         let immediate = last.filter(|event| event.time == self.end).and_then(|event| {
             let change = event.change.as_ref()?;
-            let is_timer = matches!(plan.steps[event.step].source, Source::Due { .. });
+            let is_timer = plan.is_live(event.step)
+                || matches!(plan.steps[event.step].source, Source::Due { .. });
             (!is_timer || event.time <= change.written).then_some(change.depth)
         });
         immediate.unwrap_or(0)

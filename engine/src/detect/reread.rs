@@ -28,6 +28,7 @@ impl Detector {
         if last == until && until > Time::MIN {
             return Ok(());
         }
+        self.begin_with_history(&plan, Time::MAX, database)?;
         // Or else a table that is read again at every snapshot would hold the clock for good.
         if self.seeds_due().is_some_and(|due| due <= until) {
             self.take_seeds(&plan, last, database)?;

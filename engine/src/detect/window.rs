@@ -1,6 +1,6 @@
 //! The history behind `PREV` and `OVER`, for each key.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::{BinaryHeap, VecDeque};
 
 use foldhash::{HashMap, HashSet};
@@ -9,7 +9,7 @@ use super::eval::{Env, fold};
 use super::event::Event;
 use super::output::Output;
 use crate::plan::{Aggregate, Fold, NoteKind, Plan, StepId, Steps, Window};
-use crate::time::Time;
+use crate::time::{Time, earliest};
 use crate::value::key::Key;
 use crate::value::{Computed, Value};
 
@@ -33,9 +33,34 @@ pub(super) struct Histories {
 #[derive(Clone, Default)]
 pub(super) struct History {
     /// Oldest first. Under `OVER`, NULLs are left out.
-    pub entries: VecDeque<(Time, Value<'static>)>,
-    /// How many of the newest entries are not stored yet.
+    pub entries: VecDeque<Entry>,
+    /// How many of the newest entries are not stored yet. After a change among them, it is all.
     pub unsaved: usize,
+}
+
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub time: Time,
+    pub value: Value<'static>,
+    /// Under `WHILE`, the identity of its row.
+    pub row: u64,
+}
+
+/// How a key's `OVER` windows stand.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Extent {
+    pub has_empty: bool,
+    /// When a row next leaves one.
+    pub changes_at: Option<Time>,
+}
+
+/// A version of a row of a `WHILE`, as the windows of its key hold it.
+pub(super) struct Version<'v> {
+    pub key: &'v Key,
+    pub event: &'v Event,
+    pub row: u64,
+    /// By `OCCURS AT`.
+    pub time: Option<Time>,
 }
 
 impl Windows {
@@ -80,17 +105,109 @@ impl Windows {
     ) {
         let id = event.step;
         event.notes.resize(plan.steps[id].notes.len(), Ok(Value::Null));
-        for histories in self.all.iter_mut().filter(|histories| histories.step == id) {
-            let note = &plan.steps[id].notes[histories.note];
-            let NoteKind::Window(window) = &note.how else { continue };
-            let input = Env::of(plan, event).eval(&window.input().expr).map(Value::into_owned);
-            let input = input.unwrap_or_else(|error| {
-                output.error(plan, format!("{}: {error}", note.id), Some(event));
-                Value::Null
-            });
-            event.notes[histories.note] =
-                histories.add(window, key, (event.time, input), is_wanted);
+        for (histories, window) in self.of_step(plan, id) {
+            let value = histories.input(plan, window, event, output);
+            let entry = Entry { time: event.time, value, row: 0 };
+            event.notes[histories.note] = histories.add(plan, window, key, entry, is_wanted);
         }
+    }
+
+    fn of_step<'w>(
+        &'w mut self,
+        plan: &'w Plan,
+        step: StepId,
+    ) -> impl Iterator<Item = (&'w mut Histories, &'w Window)> {
+        self.all.iter_mut().filter(move |it| it.step == step).filter_map(move |histories| {
+            let NoteKind::Window(window) = &plan.steps[step].notes[histories.note].how else {
+                return None;
+            };
+            Some((histories, window))
+        })
+    }
+
+    /// Notes the values of `PREV` on the latest row of a `WHILE`, which then joins their history.
+    pub fn note_previous(
+        &mut self,
+        plan: &Plan,
+        key: &Key,
+        event: &mut Event,
+        output: &mut Output,
+    ) {
+        event.notes.resize(plan.steps[event.step].notes.len(), Ok(Value::Null));
+        for (histories, window) in self.of_step(plan, event.step).filter(|it| it.0.length.is_none())
+        {
+            let value = histories.input(plan, window, event, output);
+            let entry = Entry { time: event.time, value, row: 0 };
+            event.notes[histories.note] = histories.add(plan, window, key, entry, true);
+        }
+    }
+
+    /// Has the `OVER` windows of a `WHILE` hold `new` in place of `old`. A row with no time of its
+    /// own keeps its place, and comes back from outside a window only with another value.
+    pub fn replace(
+        &mut self,
+        plan: &Plan,
+        step: StepId,
+        [old, new]: [Option<&Version<'_>>; 2],
+        output: &mut Output,
+    ) {
+        for (histories, window) in self.of_step(plan, step) {
+            let Some(length) = histories.length else { continue };
+            let had = old.and_then(|old| histories.remove(old));
+            let Some(new) = new else { continue };
+            // A restored history may still hold what has left the window.
+            let had = had.filter(|time| *time > new.event.time - length);
+            let (value, now) = (histories.input(plan, window, new.event, output), new.event.time);
+            let was = old.filter(|old| old.key == new.key);
+            let time = match (new.time, was.and(had)) {
+                (Some(time), _) | (None, Some(time)) => time.min(now),
+                (None, None)
+                    if was.is_some_and(|old| has_input(plan, window, old.event, &value)) =>
+                {
+                    continue;
+                }
+                (None, None) => now,
+            };
+            if !value.is_null() && time > now - length {
+                histories.insert(new.key, Entry { time, value, row: new.row });
+            }
+        }
+    }
+
+    /// Forgets the history of one key of a step, or of all.
+    pub fn clear(&mut self, step: StepId, key: Option<&Key>) {
+        for Histories { by_key, dirty, .. } in self.all.iter_mut().filter(|it| it.step == step) {
+            match key {
+                Some(key) => dirty.extend(by_key.remove(key).map(|_| key.clone())),
+                None => dirty.extend(by_key.drain().map(|(key, _)| key)),
+            }
+        }
+    }
+
+    /// Notes on an event what its key's `OVER` windows come to at its time.
+    pub fn read(&mut self, plan: &Plan, key: &Key, event: &mut Event) -> Extent {
+        event.notes.resize(plan.steps[event.step].notes.len(), Ok(Value::Null));
+        for (histories, window) in self.of_step(plan, event.step) {
+            if let Window::Over(aggregate, length) = window {
+                let mut none = History::default();
+                let history = histories.by_key.get_mut(key).unwrap_or(&mut none);
+                history.drop_until(event.time - length);
+                event.notes[histories.note] = history.fold(aggregate);
+            }
+        }
+        self.extent(event.step, key)
+    }
+
+    /// As of the last [`read`](Self::read).
+    pub fn extent(&self, step: StepId, key: &Key) -> Extent {
+        let mut extent = Extent::default();
+        for histories in self.all.iter().filter(|it| it.step == step) {
+            let Some(length) = histories.length else { continue };
+            let first = histories.by_key.get(key).and_then(|history| history.entries.front());
+            extent.has_empty |= first.is_none();
+            extent.changes_at = earliest([extent.changes_at, first.map(|it| it.time + length)]);
+        }
+        extent
     }
 
     /// Drops restored histories that are empty, and enters the rest for expiry.
@@ -99,7 +216,7 @@ impl Windows {
             by_key.retain(|_, history| !history.entries.is_empty());
             by_key.shrink_to_fit();
             let end = |(key, history): (&Key, &History)| {
-                Some(Reverse((history.entries.back()?.0 + (*length)?, key.clone())))
+                Some(Reverse((history.entries.back()?.time + (*length)?, key.clone())))
             };
             *expiry = by_key.iter().filter_map(end).collect();
         }
@@ -112,8 +229,8 @@ impl Windows {
             while histories.expiry.peek().is_some_and(|Reverse((time, _))| *time <= now) {
                 let Some(Reverse((_, key))) = histories.expiry.pop() else { break };
                 match histories.by_key.get(&key).and_then(|history| history.entries.back()) {
-                    Some((last, _)) if last + length > now => {
-                        histories.expiry.push(Reverse((last + length, key)))
+                    Some(last) if last.time + length > now => {
+                        histories.expiry.push(Reverse((last.time + length, key)))
                     }
                     _ => {
                         histories.by_key.remove(&key);
@@ -138,35 +255,94 @@ impl Histories {
         })
     }
 
+    fn input(
+        &self,
+        plan: &Plan,
+        window: &Window,
+        event: &Event,
+        output: &mut Output,
+    ) -> Value<'static> {
+        let input = Env::of(plan, event).eval(&window.input().expr).map(Value::into_owned);
+        input.unwrap_or_else(|error| {
+            let id = &plan.steps[self.step].notes[self.note].id;
+            output.error(plan, format!("{id}: {error}"), Some(event));
+            Value::Null
+        })
+    }
+
     fn add(
         &mut self,
+        plan: &Plan,
         window: &Window,
         key: &Key,
-        entry: (Time, Value<'static>),
+        mut entry: Entry,
         is_wanted: bool,
     ) -> Computed<'static> {
         self.dirty.insert(key.clone());
-        let now = entry.0;
-        let History { entries, unsaved } = self.history(key, now);
-        if matches!(window, Window::Previous(..)) || !entry.1.is_null() {
-            entries.push_back(entry);
-            *unsaved += 1;
+        let now = entry.time;
+        let history = self.history(key, now);
+        // Only the rows that a rule started with can lie ahead, as when older ones are then loaded.
+        if plan.sorts_events() {
+            let latest = now.saturating_add(plan.options.lateness);
+            while history.entries.pop_back_if(|last| last.time > latest).is_some() {
+                history.unsaved = usize::MAX;
+            }
+            entry.time = history.entries.back().map_or(now, |last| last.time.max(now));
+        }
+        if matches!(window, Window::Previous(..)) || !entry.value.is_null() {
+            history.entries.push_back(entry);
+            history.unsaved = history.unsaved.saturating_add(1);
         }
         match window {
             Window::Previous(_, back) => {
+                let entries = &mut history.entries;
                 let gone = entries.drain(..entries.len().saturating_sub(*back)).next_back();
-                Ok(gone.map_or(Value::Null, |(_, value)| value))
+                Ok(gone.map_or(Value::Null, |entry| entry.value))
             }
             Window::Over(aggregate, length) => {
-                entries.drain(..entries.partition_point(|(time, _)| *time <= now - length));
-                match aggregate {
-                    _ if !is_wanted => Ok(Value::Null),
-                    Aggregate { fold: Fold::Count, distinct: false, .. } => {
-                        Ok(Value::Int(entries.len() as i64))
-                    }
-                    _ => fold(aggregate, entries.iter().map(|(_, value)| value.borrow()).collect()),
-                }
+                history.drop_until(now - length);
+                if is_wanted { history.fold(aggregate) } else { Ok(Value::Null) }
             }
         }
     }
+
+    fn insert(&mut self, key: &Key, entry: Entry) {
+        self.dirty.insert(key.clone());
+        let History { entries, unsaved } = self.history(key, entry.time);
+        let at = entries.partition_point(|other| other.time <= entry.time);
+        *unsaved = if at == entries.len() { unsaved.saturating_add(1) } else { usize::MAX };
+        entries.insert(at, entry);
+    }
+
+    /// Gives the time that the row had here, if it was here.
+    fn remove(&mut self, old: &Version<'_>) -> Option<Time> {
+        let History { entries, unsaved } = self.by_key.get_mut(old.key)?;
+        let first = old.time.map_or(0, |time| entries.partition_point(|it| it.time < time));
+        let mut near =
+            entries.range(first..).take_while(|it| old.time.is_none_or(|at| it.time == at));
+        let at = first + near.position(|entry| entry.row == old.row)?;
+        *unsaved = usize::MAX;
+        self.dirty.insert(old.key.clone());
+        entries.remove(at).map(|entry| entry.time)
+    }
+}
+
+impl History {
+    fn drop_until(&mut self, time: Time) {
+        self.entries.drain(..self.entries.partition_point(|entry| entry.time <= time));
+    }
+
+    fn fold(&self, aggregate: &Aggregate) -> Computed<'static> {
+        match aggregate {
+            Aggregate { fold: Fold::Count, distinct: false, .. } => {
+                Ok(Value::Int(self.entries.len() as i64))
+            }
+            _ => fold(aggregate, self.entries.iter().map(|entry| entry.value.borrow()).collect()),
+        }
+    }
+}
+
+fn has_input(plan: &Plan, window: &Window, event: &Event, value: &Value<'_>) -> bool {
+    let input = Env::of(plan, event).eval(&window.input().expr);
+    input.is_ok_and(|input| input.compare(value).is_some_and(Ordering::is_eq))
 }

@@ -7,11 +7,12 @@ use super::{
 
 impl Plan {
     /// For one of [`Plan::tables`], by its place: whether a write to it can keep an absence, a
-    /// `LASTS` or a `DUE` from firing.
+    /// `LASTS`, a `FOR`, a `DUE` or a `WHILE` that reads the clock from firing.
     pub fn awaits(&self, table: usize) -> bool {
         let absent = self.matchers.iter().flat_map(|matcher| &matcher.nodes).map(|it| it.absent());
-        let lasting = self.intervals.iter().filter(|event| matches!(event.form, Form::Lasts(_)));
-        let awaited: Steps = absent.chain(lasting.map(|event| event.inputs())).collect();
+        let is_timed = |step| self.holds(step).is_some_and(|holds| !holds.clocks.is_empty());
+        let lasting = (0..self.steps.len()).filter(|step| self.lasts(*step) > 0 || is_timed(*step));
+        let awaited: Steps = absent.chain(lasting.map(Steps::of)).collect();
         let is_due =
             |source: &Source| matches!(source, Source::Due { table: at, .. } if *at == table);
         let is_on_it = |step: StepId| matches!(self.steps[step].source, Source::Rows { table: at, .. } if at == table);

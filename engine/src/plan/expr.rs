@@ -96,6 +96,11 @@ impl Expr {
         }
     }
 
+    /// Whether it, or any expression inside it, passes a test.
+    pub fn has(&self, test: &impl Fn(&Expr) -> bool) -> bool {
+        test(self) || self.parts().into_iter().any(|part| part.has(test))
+    }
+
     /// The expressions directly inside it.
     pub fn parts(&self) -> Vec<&Expr> {
         match self {
@@ -146,6 +151,8 @@ pub(crate) enum Edge {
     Start,
     End,
     Duration,
+    /// Of an alert.
+    Id,
 }
 
 /// Which row of a change a column is read from.
@@ -168,6 +175,17 @@ pub(crate) enum Comparison {
 }
 
 impl Comparison {
+    pub fn negated(self) -> Comparison {
+        match self {
+            Comparison::Equal => Comparison::NotEqual,
+            Comparison::NotEqual => Comparison::Equal,
+            Comparison::Less => Comparison::AtLeast,
+            Comparison::AtMost => Comparison::Greater,
+            Comparison::Greater => Comparison::AtMost,
+            Comparison::AtLeast => Comparison::Less,
+        }
+    }
+
     pub fn holds(self, order: Ordering) -> bool {
         match self {
             Comparison::Equal => order.is_eq(),

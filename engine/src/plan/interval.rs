@@ -1,6 +1,6 @@
 //! Intervals, and the events that they give rise to.
 
-use super::{Condition, Expr, StepId, Steps, Typed};
+use super::{Alert, Comparison, Condition, Expr, StepId, Steps, Typed};
 use crate::relation::Relations;
 
 /// `START OF`, `END OF`, `LASTS`, `SIMULTANEOUS` or `INTERVALS`.
@@ -22,6 +22,8 @@ pub(crate) enum Form {
     Lasts(i64),
     Simultaneous,
     Related(Network),
+    /// The whole of a rule, with one `WHILE` track.
+    Alert(Alert),
 }
 
 #[derive(Debug)]
@@ -57,7 +59,7 @@ pub(crate) enum Origin {
     While {
         rows: StepId,
         closing: StepId,
-        holds: Vec<Condition>,
+        holds: Holds,
     },
     Between {
         opens: StepId,
@@ -68,6 +70,23 @@ pub(crate) enum Origin {
         start: Expr,
         end: Expr,
     },
+}
+
+/// What a `WHILE` asks of a key's latest row.
+#[derive(Debug, Default)]
+pub(crate) struct Holds {
+    pub condition: Vec<Condition>,
+    /// Empty without `UNTIL`.
+    pub until: Vec<Condition>,
+    /// The comparisons in both that read the clock. As time passes, the sides of each cross once at most.
+    pub clocks: Vec<(Comparison, [Expr; 2])>,
+    pub has_subquery: bool,
+    /// Whether the key is that of the table, so that it has one row.
+    pub is_per_row: bool,
+    /// Whether it reads only windows and the key, and so means the same when the latest row has gone.
+    pub outlives_row: bool,
+    /// Whether it holds for no key whose windows are empty.
+    pub needs_window: bool,
 }
 
 impl Track {
@@ -100,7 +119,7 @@ impl IntervalEvent {
         match self.form {
             Form::Related(_) => true,
             Form::Simultaneous => self.tracks.iter().any(Track::is_of_spans),
-            Form::Start | Form::End | Form::Lasts(_) => false,
+            Form::Start | Form::End | Form::Lasts(_) | Form::Alert(_) => false,
         }
     }
 
@@ -111,6 +130,7 @@ impl IntervalEvent {
             Form::Lasts(_) => "lasts",
             Form::Simultaneous => "simultaneous",
             Form::Related(_) => "intervals",
+            Form::Alert(_) => "alert",
         };
         let tracks = self.tracks.iter().map(|track| {
             let origin = match track.origin {

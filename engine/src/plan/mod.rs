@@ -1,5 +1,6 @@
 //! A compiled rule: steps that turn changes into events, and matchers that look for patterns in them.
 
+mod alert;
 mod awaited;
 mod expr;
 mod filter;
@@ -7,6 +8,7 @@ mod hidden;
 mod interval;
 mod options;
 mod pattern;
+mod readings;
 mod schedule;
 mod step;
 mod step_set;
@@ -14,9 +16,11 @@ mod step_set;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub(crate) use alert::Alert;
+pub use alert::{AlertEvent, Occasion};
 pub(crate) use expr::{Aggregate, Comparison, Condition, Edge, Expr, Fold, Query, Side, Typed};
 pub use filter::Filter;
-pub(crate) use interval::{Form, IntervalEvent, Network, Origin, Track};
+pub(crate) use interval::{Form, Holds, IntervalEvent, Network, Origin, Track};
 pub(crate) use options::{DerivedTime, Late, Missed, Options, Order, Report};
 pub(crate) use pattern::{Gap, Gate, Matcher, Node, NodeId, Operator};
 pub(crate) use schedule::Schedule;
@@ -142,7 +146,8 @@ impl Plan {
             Source::Rows { .. } | Source::Derived { .. } | Source::Intervals => false,
         };
         let searches = |event: &IntervalEvent| matches!(&event.form, Form::Related(network) if network.needs_search);
-        let scans = (0..self.steps.len()).any(|step| self.is_of_readings(step));
+        let scans = (0..self.steps.len())
+            .any(|step| self.is_of_readings(step) || self.reach(step).is_some());
         scans
             || self.intervals.iter().any(searches)
             || self.asks_source()
@@ -210,6 +215,7 @@ impl Plan {
     /// Whether each event is judged alone, so that the order of events cannot matter.
     pub fn is_stateless(&self) -> bool {
         matches!(self.steps.as_slice(), [step] if step.is_stateless())
+            && self.tables.iter().all(|watched| watched.table.query.is_none())
             && self.matchers.iter().all(|matcher| matcher.nodes.len() == 1)
     }
 }

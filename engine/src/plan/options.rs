@@ -2,6 +2,7 @@
 
 use super::Plan;
 use crate::limits;
+use crate::row::Query;
 use crate::time::{DAY, SECOND};
 use crate::zone::Zone;
 
@@ -26,6 +27,11 @@ pub(crate) struct Options {
     pub skips_maybe: bool,
     pub zone: Zone,
     pub missed: Missed,
+    /// With `start = existing`, how long before the start a partial match can have begun.
+    pub lead_in: Option<i64>,
+    pub recheck: i64,
+    /// Of a query's run.
+    pub timeout: Option<i64>,
     pub profile: Option<String>,
     pub context: Option<String>,
 }
@@ -50,6 +56,9 @@ impl Default for Options {
             skips_maybe: false,
             zone: Zone::UTC,
             missed: Missed::All,
+            lead_in: None,
+            recheck: 60 * SECOND,
+            timeout: None,
             profile: None,
             context: None,
         }
@@ -60,6 +69,16 @@ impl Plan {
     /// How many microseconds a rule over several sources waits for a silent one.
     pub fn max_wait(&self) -> i64 {
         self.options.max_wait
+    }
+
+    /// How many microseconds a run of one of its queries may take.
+    pub fn timeout(&self, query: &Query) -> i64 {
+        self.options.timeout.unwrap_or(query.period.min(60 * SECOND))
+    }
+
+    /// The name of its time zone.
+    pub fn zone(&self) -> &'static str {
+        self.options.zone.name()
     }
 
     /// The depth of a cascade at which the rule's firings no longer run its actions.

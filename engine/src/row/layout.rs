@@ -24,9 +24,23 @@ pub struct Table {
     /// If it has no triggers and is polled for new rows, what that can miss.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub polled: Option<String>,
+    /// If it is the result of a `DEFINE QUERY`, that query.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query: Option<Query>,
     /// What its source lists of its columns.
     #[serde(default, skip_serializing_if = "Listed::is_empty")]
     pub listed: Listed,
+}
+
+/// A `SELECT` that is run again and again, and whose result stands for a table.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Query {
+    /// In brackets.
+    pub select: String,
+    /// In microseconds.
+    pub period: i64,
+    /// The columns that tell its rows apart.
+    pub key: Vec<String>,
 }
 
 /// The names of the columns that are not left to the guess of which are credentials.
@@ -47,7 +61,17 @@ impl Listed {
     }
 }
 
+impl Query {
+    /// The schema in the name that a query's rows carry.
+    pub const SCHEMA: &str = "query";
+}
+
 impl Table {
+    /// Whether its changes are captured by triggers.
+    pub fn is_logged(&self) -> bool {
+        self.polled.is_none() && self.query.is_none()
+    }
+
     /// The column of this name.
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.layout.columns.iter().find(|column| column.name == name)

@@ -15,7 +15,7 @@ pub use credential::is_credential;
 pub use hidden::{HIDDEN, Hider, may_read_hidden, without_quoted};
 pub(crate) use json::field_to_json;
 pub use json::parse_json;
-pub use layout::{Column, Layout, Listed, Table, Type};
+pub use layout::{Column, Layout, Listed, Query, Table, Type};
 
 /// One row of a table.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use super::clock::{Clock, Moment};
 use crate::change::Change;
 use crate::detect::{Call, Firing, Notice, NoticeKind, Output, Report};
 use crate::diagnostic::{Fallible, Fault, Span};
-use crate::plan::Plan;
+use crate::plan::{AlertEvent, Plan};
 use crate::syntax::ast::Name;
 use crate::syntax::expr::{Expr, ExprKind};
 use crate::syntax::{Kind, Parser, join, quote_name, quote_text};
@@ -18,6 +18,9 @@ use crate::time::Time;
 
 /// How many of the things that did happen a message lists.
 const LISTED: usize = 10;
+
+const EVENTS: [AlertEvent; 4] =
+    [AlertEvent::Fired, AlertEvent::Reminded, AlertEvent::Escalated, AlertEvent::Resolved];
 
 pub(super) enum Expectation {
     Nothing,
@@ -31,6 +34,7 @@ pub(super) enum Expectation {
 /// What is said of a firing. What is left out may be anything.
 #[derive(Default)]
 pub(super) struct Wanted {
+    event: Option<AlertEvent>,
     rows: Option<Vec<Name>>,
     key: Option<Vec<Expr>>,
     at: Option<Moment>,
@@ -54,13 +58,15 @@ impl Expectation {
         let count = if is_counted { parser.count("a whole number")? } else { 1 };
         if parser.eat("FIRING") || parser.eat("FIRINGS") {
             Ok(Expectation::Firings(count, Wanted::parse(parser)?))
+        } else if EVENTS.iter().any(|event| parser.is(event.name())) {
+            Ok(Expectation::Firings(count, Wanted::parse(parser)?))
         } else if parser.eat("PARTIAL MATCH") || parser.eat("PARTIAL MATCHES") {
             Ok(Expectation::Partial(count))
         } else if parser.eat("DROPPED") {
             Ok(Expectation::Dropped(count))
         } else {
             Err(parser.expected("an outcome").hint(
-                "write FIRING, 3 FIRINGS, NOTHING, LATE, ERROR, 2 PARTIAL MATCHES or 1 DROPPED",
+                "write FIRING, 3 FIRINGS, FIRED, RESOLVED, NOTHING, LATE, ERROR, 2 PARTIAL MATCHES or 1 DROPPED",
             ))
         }
     }
@@ -88,6 +94,8 @@ impl Wanted {
                         parser.eat("[").then(|| parser.list_until("]", literal)).transpose()?,
                     ))
                 })?);
+            } else if let Some(event) = EVENTS.into_iter().find(|it| parser.eat(it.name())) {
+                wanted.event = Some(event);
             } else if parser.eat("THROTTLED") {
                 wanted.throttled = true;
             } else if parser.eat("MAYBE") {
@@ -115,6 +123,7 @@ fn is_any(expr: &Expr) -> bool {
 
 enum Happened {
     Firing {
+        event: Option<AlertEvent>,
         changes: Vec<Arc<Change>>,
         key: Vec<Json>,
         at: Time,
@@ -144,11 +153,14 @@ impl Ledger {
         for firing in output.firings {
             let mut report = firing.report(plan);
             notices.append(&mut report.errors);
+            let event = firing.occasion().map(|(event, _)| event);
             let changes = firing.changes().into_iter().cloned().collect();
             let (Report { key, calls, .. }, Firing { at, throttled, is_maybe, .. }) =
                 (report, firing);
-            self.pending
-                .push((Happened::Firing { changes, key, at, calls, throttled, is_maybe }, cause));
+            self.pending.push((
+                Happened::Firing { event, changes, key, at, calls, throttled, is_maybe },
+                cause,
+            ));
         }
         let dropped = (0..output.dropped).map(|_| Happened::Dropped);
         let rest = notices.into_iter().map(Happened::Notice).chain(dropped);
@@ -222,11 +234,12 @@ impl Ledger {
         match (expectation, happened) {
             (
                 Expectation::Firings(_, wanted),
-                Happened::Firing { changes, key, at, calls, throttled, is_maybe },
+                Happened::Firing { event, changes, key, at, calls, throttled, is_maybe },
             ) => {
                 // A time of day is one of the firing's own day.
                 let clock = Clock { now: *at, ..clock };
                 (wanted.throttled, wanted.is_maybe) == (*throttled, *is_maybe)
+                    && wanted.event.is_none_or(|wanted| Some(wanted) == *event)
                     && agree(&wanted.rows, changes, |label, _, change| {
                         labelled(label).any(|written| written == change)
                     })
@@ -281,11 +294,11 @@ impl Ledger {
                     " ",
                 )
             }
-            Happened::Firing { changes, key, at, calls, throttled, is_maybe } => {
+            Happened::Firing { event, changes, key, at, calls, throttled, is_maybe } => {
                 let labels = changes.iter().map(|change| label(&|written| written == change));
                 let rows = labels.collect::<Option<Vec<_>>>().filter(|labels| !labels.is_empty());
                 let parts = [
-                    Some("FIRING".into()),
+                    Some(event.map_or("FIRING".into(), |event| event.name().to_uppercase())),
                     rows.map(|labels| format!("({})", join(labels, ", "))),
                     (!key.is_empty())
                         .then(|| format!("KEY ({})", join(key.iter().map(show), ", "))),

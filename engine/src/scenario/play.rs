@@ -233,8 +233,8 @@ impl Player {
     }
 
     fn seed(&mut self) -> Fallible<()> {
-        while let Some(watched) = self.detector.unseeded() {
-            let rows = self.tables.rows(&watched.name);
+        while let Some(unseeded) = self.detector.unseeded() {
+            let rows = self.tables.rows(&unseeded.table.name);
             self.detector.seed(rows, self.clock.now, &mut NoDatabase).map_err(|e| self.fault(e))?;
             self.detector.seeded();
         }

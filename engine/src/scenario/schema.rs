@@ -84,7 +84,14 @@ impl Schema {
             let known = self.catalog.tables.len();
             for need in &needs {
                 if let Need::Table(name) = need {
-                    let found = self.find(name).map(|declared| declared.table.clone());
+                    let found = self.find(name).map(|declared| match name.query.clone() {
+                        Some(query) => Table {
+                            primary_key: query.key.clone(),
+                            query: Some(query),
+                            ..declared.table.clone()
+                        },
+                        None => declared.table.clone(),
+                    });
                     let found = found.ok_or_else(|| self.lack(name));
                     self.catalog.tables.insert(name.clone(), found);
                 }
@@ -99,6 +106,10 @@ impl Schema {
         let known = self.tables.iter().filter_map(|declared| declared.table.source.clone());
         let known: Vec<_> = known.collect();
         match &name.source {
+            _ if name.query.is_some() => NoTable::Unwatchable(format!(
+                "a scenario writes a query's rows itself; declare their columns with CREATE TABLE {} (…)",
+                name.name
+            )),
             Some(source) if !known.contains(source) => NoTable::NoSource(known),
             _ => NoTable::Missing(self.table_names()),
         }
@@ -190,13 +201,13 @@ impl Schema {
             skip_until(parser, &[",", ")"]);
             Ok(())
         })?;
-        let TableName { source, schema, name } = TableName::of(&name);
+        let TableName { source, schema, name, .. } = TableName::of(&name);
         let schema = schema.unwrap_or("public".into());
         let primary_key = key.iter().map(|column| column.text.clone()).collect();
         // A scenario's rows are made up, and what it expects may name any of their values.
         let revealed = layout.columns.iter().map(|column| column.name.clone()).collect();
         let listed = Listed { revealed, ..Listed::default() };
-        let table = Table { source, schema, name, layout, primary_key, polled: None, listed };
+        let table = Table { source, schema, name, layout, primary_key, listed, ..Table::default() };
         let declared = Declared {
             name: table.full_name().into(),
             layout: Arc::new(table.layout.clone()),

@@ -45,10 +45,11 @@ pub(super) enum Statement {
     Expect(Expectation),
 }
 
-const STARTS: [&str; 20] = [
+const STARTS: [&str; 21] = [
     "CREATE",
     "DEFINE EVENT",
     "DEFINE INTERVAL",
+    "DEFINE QUERY",
     "INCLUDE",
     "SET TIME ZONE",
     "SET SOURCE ZONE",
@@ -119,7 +120,11 @@ impl Reader<'_, '_> {
                 ));
             }
             let fault = self.parser.expected_keyword("a statement", &STARTS);
-            return Err(if self.parser.is("ON") { fault.hint("write RULE ON …") } else { fault });
+            return Err(if self.parser.is("ON") || self.parser.is("ALERT") {
+                fault.hint("write RULE ON … or RULE ALERT …")
+            } else {
+                fault
+            });
         }
         end(&mut self.parser)
     }
@@ -143,7 +148,9 @@ impl Reader<'_, '_> {
         loop {
             let is_definition = self.parser.is("DEFINE");
             skip_until(&mut self.parser, &[]);
-            if !is_definition || !(self.parser.is("; DEFINE") || self.parser.is("; ON")) {
+            if !is_definition
+                || !["; DEFINE", "; ON", "; ALERT"].iter().any(|it| self.parser.is(it))
+            {
                 return Ok(RuleText { file: self.file.clone(), span: self.parser.since(start) });
             }
             self.parser.advance();

@@ -1,5 +1,7 @@
 //! The syntax tree of rules and patterns. Expressions are in `expr`.
 
+use std::ops::Range;
+
 use super::expr::Expr;
 pub(crate) use super::name::Name;
 use crate::align::Listing;
@@ -12,7 +14,32 @@ pub(crate) struct Rule {
     pub defines: Vec<Define>,
     pub event: Event,
     pub options: Vec<Setting>,
+    /// In an alert, those of all its handlers.
     pub calls: Vec<Call>,
+    /// If it is set, `event` is a `WHILE` interval.
+    pub alert: Option<Alert>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Alert {
+    /// Its `FOR`.
+    pub lasts: Option<Duration>,
+    pub handlers: Vec<Handler>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Handler {
+    pub occasion: Occasion,
+    /// Its part of the rule's calls.
+    pub calls: Range<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Occasion {
+    Fire,
+    Resolve,
+    Remind(Duration),
+    Escalate(Duration),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -122,11 +149,14 @@ pub(crate) enum Primary {
     /// Only ever the whole of a `DEFINE INTERVAL`, whose clauses are those of the event around it.
     Interval(Interval),
     OfIntervals(OfIntervals),
+    /// Only ever the whole of a `DEFINE QUERY`: a subquery and its period.
+    Query(Expr, Duration),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Interval {
-    While(TableName, Expr),
+    /// With its `UNTIL`.
+    While(TableName, Expr, Option<Expr>),
     Between(Box<Step>, Box<Step>),
     /// A start and an end, or a range.
     Spans(TableName, Expr, Option<Expr>),
@@ -174,6 +204,8 @@ pub(crate) struct TableName {
     pub source: Option<Name>,
     pub schema: Option<Name>,
     pub name: Name,
+    /// Of a query.
+    pub args: Vec<Expr>,
     pub span: Span,
 }
 
@@ -193,7 +225,8 @@ pub(crate) enum Part<'a> {
     /// Likewise, the interval of an operand.
     Operand(&'a mut Call),
     Clauses(&'a mut Vec<(Clause, Span)>),
-    Table(&'a TableName),
+    /// Likewise, after a query's arguments.
+    Table(&'a mut TableName),
 }
 
 type Visitor<'v, E> = dyn FnMut(Part<'_>) -> Result<(), E> + 'v;
@@ -213,6 +246,25 @@ impl Event {
 
     pub fn interval(&self) -> Option<&Interval> {
         if let Primary::Interval(interval) = &self.step()?.primary { Some(interval) } else { None }
+    }
+
+    /// The subquery, period and key of a `DEFINE QUERY`.
+    pub fn query(&self) -> Option<(&Expr, Duration, &[Expr])> {
+        match (&self.step()?.primary, &self.clauses[..]) {
+            (Primary::Query(select, period), [(Clause::Per(key), _)]) => {
+                Some((select, *period, key))
+            }
+            _ => None,
+        }
+    }
+
+    /// What stands after `DEFINE` for it.
+    pub fn kind(&self) -> &'static str {
+        match (self.interval(), self.query()) {
+            (Some(_), _) => "INTERVAL",
+            (_, Some(_)) => "QUERY",
+            _ => "EVENT",
+        }
     }
 
     /// Visits the event's parts in the order of the text, without entering named events.
@@ -295,9 +347,10 @@ impl Step {
     fn visit<E>(&mut self, visit: &mut Visitor<'_, E>) -> Result<(), E> {
         if let Primary::Change(_, table)
         | Primary::Due(table, _)
-        | Primary::Interval(Interval::While(table, _) | Interval::Spans(table, ..)) =
-            &self.primary
+        | Primary::Interval(Interval::While(table, ..) | Interval::Spans(table, ..)) =
+            &mut self.primary
         {
+            table.args.iter_mut().try_for_each(|arg| visit(Part::Expr(arg)))?;
             visit(Part::Table(table))?;
         }
         match &mut self.primary {
@@ -306,14 +359,15 @@ impl Step {
                 visit(Part::Use(self))
             }
             Primary::Group(event) => event.visit(visit),
-            Primary::Due(_, expr) | Primary::At(expr) => visit(Part::Expr(expr)),
+            Primary::Due(_, expr) | Primary::At(expr) | Primary::Query(expr, _) => {
+                visit(Part::Expr(expr))
+            }
             Primary::Change(..) | Primary::Every(_) => Ok(()),
             Primary::Daily(expr, more)
             | Primary::Cron(expr, more)
-            | Primary::Interval(Interval::Spans(_, expr, more)) => {
+            | Primary::Interval(Interval::Spans(_, expr, more) | Interval::While(_, expr, more)) => {
                 std::iter::once(expr).chain(more).try_for_each(|expr| visit(Part::Expr(expr)))
             }
-            Primary::Interval(Interval::While(_, condition)) => visit(Part::Expr(condition)),
             Primary::Interval(Interval::Between(from, to)) => {
                 from.visit(visit)?;
                 to.visit(visit)

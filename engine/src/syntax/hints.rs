@@ -69,7 +69,7 @@ impl Parser<'_> {
         }
     }
 
-    fn likely_mistake(&self) -> Option<&'static str> {
+    pub(super) fn likely_mistake(&self) -> Option<&'static str> {
         let is_number = |kind: &Kind| matches!(kind, Kind::Number(_));
         let is_unit = matches!(self.peek(0), Kind::Word(word) if Duration::unit(word).is_some());
         let was = |word: &&str| matches!(self.last(), Kind::Word(found) if found.eq_ignore_ascii_case(word));

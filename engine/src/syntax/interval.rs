@@ -16,9 +16,7 @@ impl Parser<'_> {
     pub(super) fn interval(&mut self) -> Fallible<Interval> {
         let form = |fault: Fault| fault.hint(FORMS);
         if self.is_table_before("WHILE") {
-            let table = self.table()?;
-            self.advance();
-            Ok(Interval::While(table, self.expr()?))
+            self.while_interval()
         } else if self.eat("FROM") {
             let from = self.step()?;
             self.expect("TO").map_err(|fault| {
@@ -33,6 +31,14 @@ impl Parser<'_> {
         } else {
             Err(form(self.expected("an interval")))
         }
+    }
+
+    pub(super) fn while_interval(&mut self) -> Fallible<Interval> {
+        let table = self.table()?;
+        self.expect("WHILE")
+            .map_err(|fault| fault.hint(format!("write {table} WHILE condition")))?;
+        let condition = self.expr()?;
+        Ok(Interval::While(table, condition, self.eat("UNTIL").then(|| self.expr()).transpose()?))
     }
 
     /// The forms that begin with a keyword. `LASTS` comes after a name.
@@ -137,7 +143,10 @@ impl From<Call> for Operand {
 impl Display for Interval {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Interval::While(table, condition) => write!(f, "{table} WHILE {condition}"),
+            Interval::While(table, condition, until) => {
+                write!(f, "{table} WHILE {condition}")?;
+                until.iter().try_for_each(|until| write!(f, " UNTIL {until}"))
+            }
             Interval::Between(from, to) => write!(f, "FROM {from} TO {to}"),
             Interval::Spans(table, start, end) => {
                 write!(f, "INSERT ON {table} SPANS {start}")?;

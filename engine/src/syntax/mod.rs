@@ -1,5 +1,6 @@
 //! Text to syntax trees and back. Knows nothing of tables, types or TAHs.
 
+mod alert;
 pub(crate) mod ast;
 mod atom;
 mod cooperative;
@@ -14,6 +15,7 @@ mod parser;
 mod pattern;
 mod print;
 mod print_expr;
+mod query;
 mod rule;
 mod template;
 mod writer;
@@ -25,6 +27,7 @@ pub use outline::{Outline, outline};
 pub(crate) use parser::{Parser, too_deep, too_many_steps};
 pub use print_expr::quote_text;
 pub(crate) use print_expr::{argument, join};
+pub(crate) use query::writes;
 pub(crate) use rule::{parse_define, parse_expr, parse_rule, parse_table};
 pub(crate) use writer::{is_writers_setting, print_fact};
 

@@ -24,7 +24,11 @@ pub struct Outline {
 /// The pattern of a rule, with its own definitions filled in. `None` if it does not parse.
 pub fn outline(source: &str) -> Option<Outline> {
     let rule = parse_rule(source).ok()?;
-    Some(Outliner { defines: &rule.defines, entered: 0 }.event(&rule.event))
+    let mut outline = Outliner { defines: &rule.defines, entered: 0 }.event(&rule.event);
+    outline
+        .clauses
+        .extend(rule.alert.and_then(|it| it.lasts).map(|length| format!("FOR {length}")));
+    Some(outline)
 }
 
 fn node(kind: &'static str, text: impl Into<String>, parts: Vec<Outline>) -> Outline {

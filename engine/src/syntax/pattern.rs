@@ -273,6 +273,7 @@ impl Parser<'_> {
             source: None,
             schema: Some(schema),
             name: Name::new(&name, span),
+            args: Vec::new(),
             span,
         }))
     }
@@ -280,6 +281,11 @@ impl Parser<'_> {
     pub(super) fn is_table_before(&self, keyword: &str) -> bool {
         let mut ahead = if self.is_at(1, ":") { 2 } else { 0 };
         ahead += if self.is_at(ahead + 1, ".") { 2 } else { 0 };
+        let mut depth = 0;
+        while (depth > 0 || self.is_at(ahead + 1, "[")) && *self.peek(ahead + 1) != Kind::End {
+            ahead += 1;
+            depth += i32::from(self.is_at(ahead, "[")) - i32::from(self.is_at(ahead, "]"));
+        }
         self.is_name(0) && self.is_at(ahead + 1, keyword)
     }
 
@@ -294,8 +300,8 @@ impl Parser<'_> {
             Ok(Some(name))
         };
         let (source, schema) = (qualifier(":")?, qualifier(".")?);
-        let name = self.name("a table")?;
-        Ok(TableName { source, schema, name, span: self.since(start) })
+        let Call { name, args } = self.call("a table")?;
+        Ok(TableName { source, schema, name, args, span: self.since(start) })
     }
 }
 

@@ -15,14 +15,23 @@ impl Display for Rule {
         for define in &self.defines {
             writeln!(f, "{define};")?;
         }
-        write!(f, "ON {}", self.event)?;
+        write!(f, "{} {}", if self.alert.is_some() { "ALERT" } else { "ON" }, self.event)?;
+        let mut lasts = self.alert.iter().flat_map(|alert| alert.lasts);
+        lasts.try_for_each(|length| write!(f, " FOR {length}"))?;
         if !self.options.is_empty() {
             write!(f, " USING ({})", join(&self.options, ", "))?;
         }
-        let calls =
-            self.calls.iter().map(|call| with_args(&call.name, call.args.iter().map(argument)));
-        if self.calls.is_empty() { Ok(()) } else { write!(f, " DO {}", join(calls, ", ")) }
+        match &self.alert {
+            Some(alert) => super::alert::print_handlers(f, alert, &self.calls),
+            None => f.write_str(&calls(&self.calls)),
+        }
     }
+}
+
+/// With the `DO` before them, unless there are none.
+pub(super) fn calls(all: &[Call]) -> String {
+    let each = all.iter().map(|call| with_args(&call.name, call.args.iter().map(argument)));
+    if all.is_empty() { String::new() } else { format!(" DO {}", join(each, ", ")) }
 }
 
 fn with_args<T: Display>(name: &Name, args: impl ExactSizeIterator<Item = T>) -> String {
@@ -46,7 +55,7 @@ pub(super) fn named(call: &Call) -> String {
 impl Display for Define {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let params = self.params.iter().map(|param| format!("${}$", param.text));
-        let kind = if self.event.interval().is_some() { "INTERVAL" } else { "EVENT" };
+        let kind = self.event.kind();
         write!(f, "DEFINE {kind} {} AS {}", with_args(&self.name, params), self.event)
     }
 }
@@ -187,6 +196,7 @@ impl Display for Primary {
             }
             Primary::Due(table, moment) => return write!(f, "{table} DUE {moment}"),
             Primary::Every(period) => return write!(f, "EVERY {period}"),
+            Primary::Query(select, period) => return write!(f, "{select} EVERY {period}"),
             Primary::At(moment) => ("AT", moment, &None),
             Primary::Daily(time, zone) => ("EVERY DAY AT", time, zone),
             Primary::Cron(schedule, zone) => ("CRON", schedule, zone),
@@ -212,6 +222,6 @@ impl Display for TableName {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.source.iter().try_for_each(|source| write!(f, "{source}:"))?;
         self.schema.iter().try_for_each(|schema| write!(f, "{schema}."))?;
-        write!(f, "{}", self.name)
+        f.write_str(&with_args(&self.name, self.args.iter().map(value)))
     }
 }

@@ -18,7 +18,7 @@ pub(crate) fn parse_rule(source: &str) -> Result<Rule, Vec<Fault>> {
             Ok(define) => defines.push(define),
             Err(fault) => {
                 faults.push(fault);
-                let starts = ["DEFINE EVENT", "DEFINE INTERVAL"];
+                let starts = ["DEFINE EVENT", "DEFINE INTERVAL", "DEFINE QUERY"];
                 while !starts.iter().any(|start| parser.is(start))
                     && !parser.eat(";")
                     && !parser.is_done()
@@ -58,7 +58,7 @@ pub(crate) fn parse_expr(source: &str, used_at: Option<Span>) -> Fallible<Expr> 
 /// Parses a table's name that stands alone.
 pub(crate) fn parse_table(source: &str) -> Option<TableName> {
     let mut parser = bounded(source, Place::From(0)).ok()?;
-    parser.table().ok().filter(|_| parser.is_done())
+    parser.table().ok().filter(|table| parser.is_done() && table.args.is_empty())
 }
 
 fn bounded(source: &str, place: Place) -> Fallible<Parser<'_>> {
@@ -72,8 +72,11 @@ fn bounded(source: &str, place: Place) -> Fallible<Parser<'_>> {
 
 impl Parser<'_> {
     fn rule(&mut self, defines: Vec<Define>) -> Fallible<Rule> {
+        if self.eat("ALERT") {
+            return self.alert(defines);
+        }
         if !self.eat("ON") {
-            let fault = self.expected_keyword("ON", &["ON", "DEFINE EVENT"]);
+            let fault = self.expected_keyword("ON or ALERT", &["ON", "ALERT", "DEFINE EVENT"]);
             let example = match self.is("#") || self.is("//") {
                 true => "a comment starts with --",
                 false => "a rule reads like ON INSERT ON orders IF total > 100 DO notify",
@@ -82,15 +85,14 @@ impl Parser<'_> {
         }
         self.steps = 0;
         let event = self.event()?;
-        let mut options = Vec::new();
-        if self.eat("USING") {
-            self.expect("(").map_err(|fault| fault.hint("write USING (name = value, …)"))?;
-            options = self.list_until(")", Self::setting)?;
-        }
+        let options = self.options()?;
         let calls = if self.eat("DO") { self.list(Self::action)? } else { Vec::new() };
         let ended = self.eat(";");
         if self.is_done() {
-            Ok(Rule { defines, event, options, calls })
+            Ok(Rule { defines, event, options, calls, alert: None })
+        } else if ["REMIND", "ESCALATE", "ON RESOLVE", "WHILE"].iter().any(|it| self.is(it)) {
+            let hint = "that is for an alert: ALERT table WHILE condition DO action";
+            Err(self.expected("the end of the rule").hint(hint))
         } else if ended
             || !calls.is_empty()
             || !options.is_empty()
@@ -103,26 +105,35 @@ impl Parser<'_> {
         }
     }
 
+    pub(super) fn options(&mut self) -> Fallible<Vec<Setting>> {
+        if !self.eat("USING") {
+            return Ok(Vec::new());
+        }
+        self.expect("(").map_err(|fault| fault.hint("write USING (name = value, …)"))?;
+        self.list_until(")", Self::setting)
+    }
+
     fn define(&mut self) -> Fallible<Define> {
         let form = |fault: Fault| fault.hint("write DEFINE EVENT name AS …, or name[$param$] AS …");
         self.expect("DEFINE").map_err(form)?;
-        let is_interval = self.eat("INTERVAL");
-        if !is_interval && !self.eat("EVENT") {
-            return Err(form(self.expected("EVENT or INTERVAL")));
-        }
-        let name =
-            self.name(if is_interval { "the interval's name" } else { "the event's name" })?;
+        let kinds = ["event", "interval", "query"];
+        let kind = kinds.into_iter().find(|kind| self.eat(kind));
+        let kind = kind.ok_or_else(|| form(self.expected("EVENT, INTERVAL or QUERY")))?;
+        let name = self.name(&format!("the {kind}'s name"))?;
         let params = if self.eat("[") { self.list_until("]", Self::param)? } else { Vec::new() };
         self.expect("AS").map_err(form)?;
         self.steps = 0;
         let start = self.span();
-        let event = if is_interval {
-            let event = Event::of(Primary::Interval(self.interval()?), self.since(start));
-            Event { clauses: self.clauses()?, ..event }
-        } else {
-            self.event()?
+        let event = match kind {
+            "interval" => {
+                let event = Event::of(Primary::Interval(self.interval()?), self.since(start));
+                Event { clauses: self.clauses()?, ..event }
+            }
+            "query" => self.query()?,
+            _ => self.event()?,
         };
-        if !self.eat(";") && !self.is("DEFINE") && !self.is("ON") && !self.is_done() {
+        let goes_on = ["DEFINE", "ON", "ALERT"].iter().any(|next| self.is(next));
+        if !self.eat(";") && !goes_on && !self.is_done() {
             return Err(self.stray("an operator, a clause or ;"));
         }
         Ok(Define { name, params, event })
@@ -157,7 +168,7 @@ impl Parser<'_> {
         Ok(Setting { name, value, quoted, span })
     }
 
-    fn action(&mut self) -> Fallible<Call> {
+    pub(super) fn action(&mut self) -> Fallible<Call> {
         let name = self.name("an action's name")?;
         let mut args = if self.eat("[") { self.list_until("]", Self::expr)? } else { Vec::new() };
         args.iter_mut().try_for_each(template::find_in)?;
@@ -189,7 +200,7 @@ impl Parser<'_> {
         }
     }
 
-    fn clause(&mut self) -> Fallible<Option<Clause>> {
+    pub(super) fn clause(&mut self) -> Fallible<Option<Clause>> {
         Ok(Some(if self.eat("IF") {
             Clause::If(self.expr()?)
         } else if self.eat("WITHIN") {

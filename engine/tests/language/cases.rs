@@ -45,6 +45,15 @@ fn intervals() {
 }
 
 #[test]
+fn alerts() {
+    check("alerts", |rule| {
+        let objections =
+            compile(&mut schema(), rule).ok().and_then(|_| objections(&mut schema(), rule));
+        objections.unwrap_or_else(|| outcome(rule))
+    });
+}
+
+#[test]
 fn rules_that_can_never_fire() {
     check("never", |rule| {
         let mut schema = schema();

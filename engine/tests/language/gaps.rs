@@ -116,7 +116,8 @@ fn recall(then: &str, rows: &str, today: &str) -> Result<Value, String> {
     let report = run(&then, rows, Gaps::default())[0].report(&then);
     let (events, intervals, kept) = (&report.events, &report.intervals, &BTreeMap::new());
     let today = plan(today);
-    let mut calls = today.recall(&Record { events, intervals, end: report.span.1, kept })?;
+    let mut calls =
+        today.recall(&Record { alert: None, events, intervals, end: report.span.1, kept })?;
     let value = |argument| match argument {
         Evaluated::Value(value) => value,
         Evaluated::Query { input, .. } => input.into(),

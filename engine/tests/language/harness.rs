@@ -41,9 +41,10 @@ pub fn schema() -> Schema {
         schema.declare(include_str!("schema.sql")).expect("the cases' schema");
         let catalog = &mut schema.catalog;
         let view = NoTable::Unwatchable("totals is a view, and only tables can be watched".into());
-        catalog
-            .tables
-            .insert(TableName { source: None, schema: None, name: "totals".into() }, Err(view));
+        catalog.tables.insert(
+            TableName { source: None, schema: None, name: "totals".into(), query: None },
+            Err(view),
+        );
         catalog.failed_tahs.insert("weather.precip".into(), "the column has no rows".into());
         let actions = ["act", "page_ops", "remind", "nudge", "report_to_nearby_commanders"];
         catalog.actions = Some(actions.map(String::from).into());

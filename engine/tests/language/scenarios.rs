@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use watchword_engine::Diagnostic;
 use watchword_engine::scenario::{self, Failure, Mode};
 
 use crate::{cases, harness};
@@ -17,9 +18,12 @@ fn the_examples() {
     for rule in harness::files("examples", "ww") {
         assert!(rule.with_extension("scenario").exists(), "{} has no scenario", rule.display());
         let compiled = harness::compile(&mut harness::examples(), &harness::read(&rule));
+        let codes = |all: Vec<Diagnostic>| Vec::from_iter(all.into_iter().map(|it| it.code));
+        // It blocks at once, so it does not wait for late rows as OCCURS AT would.
+        let starts_empty = rule.ends_with("card-testing.ww").then(|| "empty_history".to_owned());
         assert_eq!(
-            compiled.map(|compiled| compiled.warnings),
-            Ok(Vec::new()),
+            compiled.map(|compiled| codes(compiled.warnings)),
+            Ok(Vec::from_iter(starts_empty)),
             "{}",
             rule.display()
         );

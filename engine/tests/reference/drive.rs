@@ -36,9 +36,10 @@ pub fn try_plan(text: &str) -> Result<Arc<Plan>, NotCompiled> {
             primary_key,
             ..Table::default()
         };
-        catalog
-            .tables
-            .insert(TableName { source: None, schema: None, name: name.into() }, Ok(table));
+        catalog.tables.insert(
+            TableName { source: None, schema: None, name: name.into(), query: None },
+            Ok(table),
+        );
     }
     compile(text, &catalog).map(|compiled| compiled.plan)
 }

@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod agreement;
+mod alerts;
 mod batching;
 mod bounds;
 mod drive;

@@ -38,6 +38,7 @@ pub async fn list_tables(state: AppState, Limited(reach): Limited, paging: Pagin
             source: None,
             schema: Some(row.schema.clone()),
             name: row.name.clone(),
+            query: None,
         };
         let described =
             state.sources.describe(&Vec::from_iter(rows.iter().map(name)), true).await?;

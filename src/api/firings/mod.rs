@@ -66,6 +66,7 @@ async fn list_firings(
     };
     let filter = firings::Filter {
         id: None,
+        alert: None,
         rule: filter.rule.as_deref(),
         key: filter.key.as_deref(),
         withheld: filter.withheld,

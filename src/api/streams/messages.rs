@@ -66,7 +66,10 @@ async fn list_messages(
     let mut rows = listings::messages(&mut *tx, &name, slot, after, paging.fetch()).await?;
     tx.commit().await?;
     let (schema, name) = (Some("watchword".into()), Listing::Messages.table(&name));
-    let table = state.sources.describe(&[TableName { source: None, schema, name }], true).await?;
+    let table = state
+        .sources
+        .describe(&[TableName { source: None, schema, name, query: None }], true)
+        .await?;
     let table = table.into_iter().flatten().next().unwrap_or_default();
     for row in &mut rows {
         Hider::default().column(&table, "data", &mut row.data);

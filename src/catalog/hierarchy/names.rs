@@ -13,10 +13,12 @@ pub async fn table(sources: &Sources, text: &str) -> Result<Table, Error> {
     let exactly = TableName { name: text.into(), ..TableName::default() };
     let names: Vec<_> = TableName::parse(text).into_iter().chain([exactly]).collect();
     let mut found = sources.describe(&names, true).await?;
-    let best = found.iter().position(|it| matches!(it, Ok(_) | Err(NoTable::Unwatchable(_))));
+    let best = found
+        .iter()
+        .position(|it| matches!(it, Ok(_) | Err(NoTable::Unwatchable(_) | NoTable::OnlyRows(..))));
     let why = match found.swap_remove(best.unwrap_or(0)) {
         Ok(table) => return Ok(table),
-        Err(NoTable::Unwatchable(why)) => why,
+        Err(NoTable::Unwatchable(why) | NoTable::OnlyRows(why, _)) => why,
         Err(NoTable::Missing(existing)) => no_such_table(text, &existing),
         Err(NoTable::NoSource(_)) => format!("{text} names no source that is registered"),
     };

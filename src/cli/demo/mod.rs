@@ -19,10 +19,11 @@ use super::signals::Signals;
 use crate::embedded::{self, Cluster};
 use crate::service::{AgentKind, Config, Home, Service};
 
-const RULES: [(&str, &str); 3] = [
+const RULES: [(&str, &str); 4] = [
     ("gale_in_fog", include_str!("gale_in_fog.ww")),
     ("storm_delay", include_str!("storm_delay.ww")),
     ("bad_run", include_str!("bad_run.ww")),
+    ("rough", include_str!("rough.ww")),
 ];
 
 #[derive(clap::Args)]
@@ -98,7 +99,13 @@ async fn show(service: &Service, seconds: Option<u32>) -> Result<()> {
             let firing = &webhook["data"];
             let [time, rule, says] =
                 [&firing["fired_at"], &firing["rule"], &firing["args"][0]].map(text);
-            writeln!(out, "{}  fired {rule:<12} {says}", time.get(11..19).unwrap_or_default())?;
+            let event = firing["alert"]["event"].as_str().unwrap_or("fired");
+            writeln!(
+                out,
+                "{}  {:<18} {says}",
+                time.get(11..19).unwrap_or_default(),
+                format!("{event} {rule}")
+            )?;
         }
         Ok(())
     };

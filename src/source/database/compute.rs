@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::future::try_join_all;
 use tokio_postgres::Statement;
 use tokio_postgres::types::Type as PgType;
-use watchword_engine::row::{Column, Type};
+use watchword_engine::row::{Column, Layout, Query, Table, Type};
 
 use super::row_security::{self, DENIED, HIDDEN_ROWS, NO_WRITES, STRICTLY};
 use super::{Database, Error};
@@ -19,6 +20,11 @@ const BEGIN: &str =
 const BEGIN_UNINSTALLED: &str =
     "BEGIN READ ONLY; SET LOCAL statement_timeout = '5s'; SET LOCAL lock_timeout = '4s';
     SELECT set_config('search_path', current_setting('watchword.path'), true)";
+
+/// Why a query would see nothing of what other roles do, and so would never find their trouble.
+const BLIND: &str = r"SELECT format('%s shows the role %I little of other sessions; run GRANT pg_monitor TO %2$I', view[1], current_user)
+    FROM regexp_match($1, '\m(pg_stat_(?:activity|replication|wal_receiver|statements|progress_\w+))\M', 'i') view
+    WHERE view IS NOT NULL AND NOT pg_has_role('pg_read_all_stats', 'USAGE')";
 
 pub(super) const ZONE: &str = "SELECT pg_catalog.set_config('TimeZone', $1, true)";
 
@@ -58,6 +64,48 @@ impl Database {
         let column: Column =
             serde_json::from_str(row.get(0)).map_err(|error| Error::unreadable("a type", error))?;
         Ok((column.kind, column.sql_type))
+    }
+
+    /// A query as the table that it stands for, or what PostgreSQL has against it.
+    pub async fn describe_query(
+        &self,
+        name: &str,
+        query: &Query,
+    ) -> Result<Result<Table, String>, Error> {
+        // Run for no row, it still needs every right.
+        let sql = format!("SELECT * FROM {} q LIMIT 0", subquery(&query.select)?);
+        let mut lease = self.0.computing.get().await?;
+        lease.begin(self.begin_reading()).await?;
+        let tried = async {
+            let prepared = prepare(&lease, &sql).await?;
+            lease.client().query(&prepared, &[&""]).await?;
+            let blind = lease.query(BLIND, &[&sql]).await?.pop();
+            blind.map_or(Ok(prepared), |why| Err(Error::Refused(why.get(0))))
+        };
+        let tried = tried.await;
+        lease.end("ROLLBACK").await?;
+        let prepared = match tried {
+            Err(error) if error.is_timeout() => return Err(Error::Busy(error.to_string())),
+            Err(Error::Statement { message, hint: Some(hint), .. }) => {
+                return Ok(Err(format!("{message}. {hint}")));
+            }
+            Err(Error::Statement { message, .. } | Error::Refused(message)) => {
+                return Ok(Err(message));
+            }
+            other => other?,
+        };
+        let columns = prepared.columns().iter().map(async |column| {
+            let (kind, sql_type) = super::read_only::of_type(&lease, column.type_()).await?;
+            Ok::<_, Error>(Column { name: column.name().into(), kind, sql_type, collation: None })
+        });
+        Ok(Ok(Table {
+            schema: Query::SCHEMA.into(),
+            name: name.into(),
+            layout: Layout { columns: try_join_all(Vec::from_iter(columns)).await? },
+            primary_key: query.key.clone(),
+            query: Some(query.clone()),
+            ..Table::default()
+        }))
     }
 
     /// The first column of `sql` with `input` as `$1`, printed as in a row, but in the time zone

@@ -21,6 +21,8 @@ pub enum Described {
     },
     /// Something that has rows but can't have our triggers, and why.
     Pollable(Table, String),
+    /// A table or view of PostgreSQL's own, and why that can't be watched.
+    System(Table, String),
     /// Something that can't be watched, and why.
     Unwatchable(String),
 }
@@ -52,7 +54,10 @@ pub(super) async fn describe(
         let why = obstacle(&schema, row.get("kind"), row.get("temporary"));
         let why = why.filter(|_| Listing::of(&schema, &name).is_none());
         let why = why.map(|why| format!("{schema}.{name} {why}"));
-        if let Some(why) = why.as_ref().filter(|_| !has_rows(&schema, row.get("kind"))) {
+        let is_system = is_system(&schema) && !row.get::<_, bool>("temporary");
+        if let Some(why) =
+            why.as_ref().filter(|_| !is_system && !has_rows(&schema, row.get("kind")))
+        {
             return Ok(Described::Unwatchable(why.clone()));
         }
         let layout = parse_layout(row.get("columns"))?;
@@ -63,6 +68,7 @@ pub(super) async fn describe(
         }
         let table = Table { schema, name, layout, primary_key, ..Table::default() };
         Ok(match why {
+            Some(why) if is_system => Described::System(table, why),
             Some(why) => Described::Pollable(table, why),
             None => Described::Table(table),
         })
@@ -80,9 +86,15 @@ pub(super) async fn require(
     let required = described.map(|(described, name)| match described {
         Described::Table(table) => Ok(table),
         Described::Missing { .. } => Err(format!("table {name} does not exist")),
-        Described::Pollable(_, why) | Described::Unwatchable(why) => Err(why),
+        Described::Pollable(_, why) | Described::System(_, why) | Described::Unwatchable(why) => {
+            Err(why)
+        }
     });
     Ok(required.collect())
+}
+
+fn is_system(schema: &str) -> bool {
+    schema == "information_schema" || schema.starts_with("pg_")
 }
 
 fn has_rows(schema: &str, kind: &str) -> bool {
@@ -93,7 +105,7 @@ fn obstacle(schema: &str, kind: &str, temporary: bool) -> Option<&'static str> {
     Some(match kind {
         _ if temporary => "is a temporary table, which only its own session can see",
         _ if schema == "watchword" => "is in Watchword's own schema",
-        _ if schema == "information_schema" || schema.starts_with("pg_") => "is in a system schema",
+        _ if is_system(schema) => "is in a system schema",
         "r" | "p" => return None,
         "v" => "is a view, which has no rows of its own; watch the tables that it reads",
         "m" => "is a materialized view, which can't have triggers; watch the tables that it reads",

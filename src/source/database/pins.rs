@@ -121,6 +121,11 @@ impl Database {
                 for (at, table) in (1..).zip(tables.iter_mut()) {
                     if related.contains(&at) || pin.names().any(|name| name.is_of(table)) {
                         pin.list_in(&mut table.listed);
+                    } else if table.query.is_some() && pin.list != List::Reveal {
+                        // A query's columns come from anywhere, so their names alone decide.
+                        if pin.names().any(|name| table.column(&name.name).is_some()) {
+                            Pin { list: List::Hide, ..pin.clone() }.list_in(&mut table.listed);
+                        }
                     }
                 }
                 followed.push(pin);
@@ -219,7 +224,11 @@ impl Database {
         let schema = match self.describe(&[(schema, table)]).await?.pop() {
             Some(Described::Table(table)) => table.schema,
             Some(Described::Pollable(table, _)) if list != List::Exclude => table.schema,
-            Some(Described::Pollable(_, why) | Described::Unwatchable(why)) => {
+            Some(
+                Described::Pollable(_, why)
+                | Described::System(_, why)
+                | Described::Unwatchable(why),
+            ) => {
                 return Err(refused(why));
             }
             _ => {

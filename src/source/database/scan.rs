@@ -4,8 +4,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
+use serde::{Deserialize, Serialize};
 use tokio_postgres::RowStream;
-use watchword_engine::row::{Layout, Row};
+use watchword_engine::row::{Layout, Row, Type};
 
 use super::describe::require;
 use super::entry::parse_row;
@@ -19,9 +20,16 @@ pub struct Scan {
     open: Option<(Pin<Box<RowStream>>, Lease)>,
 }
 
+/// Only the rows whose time lies within `reach` microseconds of the latest that is past.
+#[derive(Serialize, Deserialize)]
+pub struct Recent {
+    pub column: String,
+    pub reach: i64,
+}
+
 impl Database {
     /// Starts reading `table`, with its partitions and children, under its own layout.
-    pub async fn scan(&self, table: &TableName) -> Result<Scan, Error> {
+    pub async fn scan(&self, table: &TableName, recent: Option<Recent>) -> Result<Scan, Error> {
         let mut lease = self.0.scanning.get().await?;
         let describe = async |lease: &Lease| {
             let described = require(lease, &[table]).await?.pop();
@@ -46,9 +54,23 @@ impl Database {
         let layout = Arc::new(describe(&lease).await?.layout);
         let columns =
             Vec::from_iter(layout.columns.iter().map(|c| format!("t.{}", quote(&c.name))));
+        let bound = recent.and_then(|Recent { column, reach }| {
+            // Where the zone decides, a time may be read as two days earlier or later.
+            let slack = match layout.columns[layout.position(&column)?].kind {
+                Type::Timestamptz => 0,
+                Type::Timestamp | Type::Date => 2,
+                _ => return None,
+            };
+            let (column, slack) = (quote(&column), format!("interval '{slack} days'"));
+            Some(format!(
+                "WHERE t.{column} >= coalesce((SELECT max({column}) FROM {schema}.{name} WHERE {column} <= now() - {slack}), now())
+                     - {reach} * interval '1 microsecond' - 2 * {slack}"
+            ))
+        });
+        let bound = bound.unwrap_or_default();
         let sql = format!(
             "SELECT watchword.log_bytes(format('%s', ROW({})))
-             FROM {schema}.{name} t",
+             FROM {schema}.{name} t {bound}",
             columns.join(", ")
         );
         let stream = lease.client().query_raw(&sql, None::<i32>).await?;

@@ -13,6 +13,7 @@ use watchword_engine::row::Table;
 
 use super::{FRAGMENT, Site, broken};
 use crate::postgres::Error;
+use crate::source::database::Recent;
 
 const MORE: &str = "Watchword-More";
 
@@ -39,6 +40,7 @@ pub enum Ask {
     },
     Scan {
         table: Table,
+        recent: Option<Recent>,
     },
     Columns {
         source: Option<String>,

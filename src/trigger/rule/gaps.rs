@@ -58,7 +58,7 @@ impl Rule {
             return Ok(false);
         }
         outdated.iter().try_for_each(|table| detector.reread(table, now, &mut work.evaluator))?;
-        self.seed(&mut work.evaluator)?;
+        self.seed(work)?;
         self.rests_until = Some(Instant::now() + REST * began.elapsed());
         Ok(true)
     }

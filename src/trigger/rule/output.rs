@@ -1,11 +1,13 @@
 //! Turns a detector's output into firings, notices and counts.
 
-use watchword_engine::detect::{Notice, Output};
+use watchword_engine::Time;
+use watchword_engine::detect::{Notice, Output, Reason};
 
 use super::{Body, Rule};
-use crate::firing::{Firing, Origin};
+use crate::firing::{Alerts, Firing, Origin};
 use crate::store::progress::NewNotice;
 use crate::trigger::commit::{Commit, Forwarded};
+use crate::trigger::version::Version;
 
 impl Rule {
     /// Adds what the detector has found to the commit, and to the rule's counts.
@@ -13,11 +15,12 @@ impl Rule {
         let (Body::Running(detector), Some(version)) = (&mut self.body, &self.current) else {
             return;
         };
-        let Output { firings, mut notices, late, errors, dropped, steps, unread, .. } =
+        let Output { firings, mut notices, late, errors, dropped, steps, unread, alerts, .. } =
             detector.take_output();
         let (rule, update) = (self.update.rule, &mut self.update);
         self.is_dirty |= !firings.is_empty()
             || !notices.is_empty()
+            || !alerts.is_empty()
             || dropped > 0
             || steps.iter().any(|step| *step != (0, 0));
         update.steps.resize(steps.len(), (0, 0));
@@ -28,6 +31,11 @@ impl Rule {
         update.late += late;
         update.errors += errors;
         update.dropped += dropped;
+        if !alerts.is_empty() {
+            let of_rule =
+                commit.alerts.entry(rule).or_insert_with(|| Alerts::of(&version.revision.name));
+            of_rule.add(alerts.values(), detector.plan());
+        }
         for found in &firings {
             match &mut commit.forwarded {
                 Some(Forwarded { are_matches: true, changes, .. }) => {
@@ -61,6 +69,22 @@ impl Rule {
         if self.gaps.add_all(&unread) {
             self.gaps_changed();
         }
+    }
+
+    /// Resolves its alerts, as it is about to start afresh.
+    pub(super) fn abandon(&mut self, at: Time, commit: &mut Commit) {
+        let Some(Version { revision, plan, .. }) = &mut self.current else { return };
+        if plan.as_ref().is_some_and(|plan| !plan.is_alert()) {
+            return;
+        }
+        let alerts =
+            commit.alerts.entry(revision.rule).or_insert_with(|| Alerts::of(&revision.name));
+        alerts.close(Reason::RuleReset);
+        revision.paused = false;
+        if let Body::Running(detector) = &mut self.body {
+            detector.abandon(at, Reason::RuleReset);
+        }
+        self.take_output(commit);
     }
 
     pub(super) fn list_error(&mut self, message: String, commit: &mut Commit) {

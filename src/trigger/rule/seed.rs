@@ -1,14 +1,15 @@
-//! Gives `DUE` and `WHILE` the rows that their tables hold: at the start, and when those have changed unseen.
+//! Gives `DUE`, `WHILE` and windows the rows that their tables hold: at the start, and when those have changed unseen.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::runtime::Handle;
-use watchword_engine::detect::Gaps;
+use watchword_engine::detect::{Gaps, Unseeded};
 use watchword_engine::{Detector, Time};
 
-use super::{Body, Rule};
+use super::{Body, Rule, Work};
 use crate::postgres;
+use crate::source::database::Recent;
 use crate::source::{Evaluator, Unlogged};
 use crate::trigger::error::Error;
 
@@ -17,7 +18,9 @@ impl Rule {
     pub fn reread(&mut self, what: &Unlogged, evaluator: &mut Evaluator) -> Result<bool, Error> {
         let Body::Running(detector) = &mut self.body else { return Ok(false) };
         let (plan, needed_rows) = (Arc::clone(detector.plan()), detector.unseeded().is_some());
-        for table in plan.followed_tables().map(|table| &table.name) {
+        for table in
+            plan.followed_tables().filter(|it| it.table.query.is_none()).map(|table| &table.name)
+        {
             if what.table.as_ref().is_none_or(|meant| meant == table) {
                 detector.reread(table, what.until, evaluator)?;
             }
@@ -32,43 +35,56 @@ impl Rule {
         matches!(&self.body, Body::Running(detector) if detector.is_rereading_rows())
     }
 
-    pub(super) fn seed(&mut self, evaluator: &mut Evaluator) -> Result<(), Error> {
+    pub(super) fn seed(&mut self, Work { evaluator, commit, .. }: &mut Work) -> Result<(), Error> {
         if std::mem::take(&mut self.must_reread) {
             self.reread(&Unlogged::ANYTHING, evaluator)?;
         }
-        let Body::Running(detector) = &mut self.body else { return Ok(()) };
-        if detector.unseeded().is_none() {
-            return Ok(());
-        }
-        let read = read_tables(detector, &mut self.gaps, evaluator);
-        self.gaps_changed();
-        match read {
-            Err(Error::Source(
-                why @ (postgres::Error::Refused(_) | postgres::Error::Statement { .. }),
-            )) if !why.is_timeout() => {
-                self.break_down(format!("DUE and WHILE need the table's existing rows: {why}"))
+        while let Body::Running(detector) = &mut self.body
+            && let Some(name) = detector.unseeded().map(|it| it.table.name.clone())
+        {
+            match read_table(detector, &mut self.gaps, evaluator) {
+                Err(Error::Source(
+                    why @ (postgres::Error::Refused(_) | postgres::Error::Statement { .. }),
+                )) if !why.is_timeout() => {
+                    if detector.plan().followed_tables().any(|table| table.name == name) {
+                        self.break_down(format!(
+                            "DUE and WHILE need the table's existing rows: {why}"
+                        ));
+                    } else {
+                        detector.seed(Vec::new(), 0, evaluator)?;
+                        detector.seeded();
+                        let message =
+                            format!("it starts without the rows that {name} holds: {why}");
+                        self.list_error(message, commit);
+                    }
+                }
+                other => other?,
             }
-            other => other?,
+            self.gaps_changed();
         }
         Ok(())
     }
 }
 
-fn read_tables(
+fn read_table(
     detector: &mut Detector,
     gaps: &mut Gaps,
     evaluator: &mut Evaluator,
 ) -> Result<(), Error> {
-    while let Some(watched) = detector.unseeded() {
-        let (table, sources) = (watched.table.clone(), evaluator.sources().clone());
-        // On the database's clock, and never before a write that the scan sees.
-        let (began, clock) = (Instant::now(), Handle::current().block_on(sources.home().clock())?);
-        let now = || clock + began.elapsed().as_micros() as Time;
-        let mut seed = |rows| Ok::<_, Error>(detector.seed(rows, now(), evaluator)?);
-        Handle::current().block_on(sources.scan(&table, &mut seed))?;
-        seed(Vec::new())?;
-        detector.seeded();
-        gaps.note_read(&table.full_name().into(), clock);
+    let Some(Unseeded { table: watched, recent }) = detector.unseeded() else { return Ok(()) };
+    let (table, sources) = (watched.table.clone(), evaluator.sources().clone());
+    let recent = recent.map(|(column, reach)| Recent { column: column.into(), reach });
+    let result = detector.result_of(watched);
+    // On the database's clock, and never before a write that the scan sees.
+    let (began, clock) = (Instant::now(), Handle::current().block_on(sources.home().clock())?);
+    let now = || clock + began.elapsed().as_micros() as Time;
+    let mut seed = |rows| Ok::<_, Error>(detector.seed(rows, now(), evaluator)?);
+    match result {
+        Some(rows) => seed(rows)?,
+        None => Handle::current().block_on(sources.scan(&table, recent, &mut seed))?,
     }
+    seed(Vec::new())?;
+    detector.seeded();
+    gaps.note_read(&table.full_name().into(), clock);
     Ok(())
 }

@@ -11,9 +11,9 @@ use crate::trigger::commit::Commit;
 
 impl Rule {
     /// Takes up the revisions that started before `time`.
-    pub fn pass_to(&mut self, time: Time) {
+    pub fn pass_to(&mut self, time: Time, commit: &mut Commit) {
         while let Some(next) = self.pending.pop_front_if(|next| next.revision.starts_after < time) {
-            self.switch(next);
+            self.switch(next, commit);
         }
     }
 

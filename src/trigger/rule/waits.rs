@@ -35,7 +35,7 @@ impl Known {
 
 /// The tables whose writers a plan's deadlines wait for.
 pub(super) fn logged(plan: &Plan) -> Arc<[Logged]> {
-    let tables = plan.tables().iter().enumerate().filter(|(_, it)| it.table.polled.is_none());
+    let tables = plan.tables().iter().enumerate().filter(|(_, it)| it.table.is_logged());
     let logged = tables.map(|(place, watched)| Logged {
         table: watched.name.clone(),
         max_wait: plan.awaits(place).then(|| plan.max_wait()),

@@ -12,7 +12,7 @@ use watchword_engine::detect::Gap;
 use super::{Error, Shard};
 use crate::runner::Merge;
 use crate::site::Uplink;
-use crate::source::{Evaluator, Patience, Position, SILENCE, capture};
+use crate::source::{Evaluator, Patience, Position, Query, SILENCE, capture};
 use crate::store::feeds::{self, Feed};
 use crate::store::shards::{self, Lease};
 use crate::store::{self, progress, rules, state, within};
@@ -175,6 +175,9 @@ impl Shard {
             interest.has_stated_times |= plan.reads_times();
             interest.has_deadlines |= keeps_all_rows || !plan.is_stateless();
             for watched in plan.tables() {
+                // That of the last revision, which no run that begins from now on can precede.
+                let query = Query::of(&watched.table, plan);
+                interest.queries.extend(query.map(|query| (watched.name.clone(), query)));
                 for op in &watched.statements {
                     *interest.statements.entry((watched.name.clone(), *op)).or_default() |=
                         watched.statement_rows || keeps_all_rows;

@@ -1,5 +1,6 @@
 //! Backtests, through the API and the command.
 
+mod alerts;
 mod life;
 mod replaying;
 mod storm;

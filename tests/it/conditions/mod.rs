@@ -232,9 +232,10 @@ impl Sample {
             ..Table::default()
         };
         let mut catalog = Catalog::default();
-        catalog
-            .tables
-            .insert(TableName { source: None, schema: None, name: "t".into() }, Ok(table));
+        catalog.tables.insert(
+            TableName { source: None, schema: None, name: "t".into(), query: None },
+            Ok(table),
+        );
         Sample { client, catalog, rows }
     }
 }

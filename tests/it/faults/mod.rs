@@ -5,6 +5,7 @@
 //! writes.
 
 mod absences;
+mod alerts;
 mod parts;
 mod proxy;
 mod soak;
@@ -20,6 +21,7 @@ use tokio::time::sleep;
 
 use crate::harness::{Database, Launch, TOKEN, eventually, http};
 use absences::{Absences, CAPTURE_FAULTS};
+use alerts::Alerts;
 use parts::{Broker, BrokerFault, Postgres, PostgresFault, Process, ProcessFault};
 use proxy::Cut;
 use workload::{EAST, HOME, PLANT, Workload};
@@ -133,6 +135,7 @@ async fn under_faults_firings_and_deliveries_are_what_the_committed_rows_imply()
     let mut system = System::start().await;
     let mut workload =
         Workload::new(system.places().into(), &system.agents[0].server, "1 day").await;
+    let alerts = Alerts::new(system.places(), &system.agents[0].server).await;
     workload.start(seed, Duration::from_millis(800));
     let (http, mut edits) = (http(), JoinSet::new());
     for (n, fault) in faults.into_iter().enumerate() {
@@ -140,8 +143,8 @@ async fn under_faults_firings_and_deliveries_are_what_the_committed_rows_imply()
         while let Some(edit) = edits.try_join_next() {
             edit.unwrap();
         }
-        let (server, (path, body)) =
-            (&system.agents[n % system.agents.len()].server, workload.rule(n, n + 1));
+        let server = &system.agents[n % system.agents.len()].server;
+        let (path, body) = if n % 4 == 3 { alerts.rule(n / 4, n) } else { workload.rule(n, n + 1) };
         if edits.is_empty() {
             edits.spawn(edit(
                 http.put(format!("{}{path}", server.url)).bearer_auth(TOKEN).json(&body),
@@ -154,7 +157,8 @@ async fn under_faults_firings_and_deliveries_are_what_the_committed_rows_imply()
     workload.stop().await;
     edits.join_all().await;
     system.recover().await;
-    println!("{count} faults: {}", workload.verify(&system.agents[0].server).await);
+    let server = &system.agents[0].server;
+    println!("{count} faults: {}, {}", workload.verify(server).await, alerts.verify(server).await);
 }
 
 /// In each round one of the other faults strikes, and then capture fails in each place in its own way.

@@ -248,7 +248,10 @@ impl Workload {
             let stats = &server.get(&format!("/v1/rules/{name}")).await.expect(200)["stats"];
             assert!(wanted > 0 && stats["firings"] == wanted, "{name}: {wanted} and {stats}");
         }
-        let deliveries = self.home().count("SELECT count(*) FROM watchword.deliveries").await;
+        let deliveries = self
+            .home()
+            .count("SELECT count(*) FROM watchword.deliveries WHERE action IN ('hook', 'apply')")
+            .await;
         assert_eq!(deliveries, 2 * implied.len() as i64);
         format!("{} firings, {} repeated webhooks", implied.len(), webhooks.len() - by_id.len())
     }

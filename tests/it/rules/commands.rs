@@ -30,6 +30,8 @@ async fn the_demo_shows_its_rules_and_fires_each_and_ones_own_insert() {
         "fired gale_in_fog",
         "fired storm_delay",
         "fired bad_run",
+        "fired rough",
+        "resolved rough",
         "YOU: wind 60",
     ];
     while !wanted.is_empty() {

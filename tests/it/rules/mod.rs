@@ -1,6 +1,7 @@
 //! Rules from end to end: registered over HTTP, fed by real writes, seen as firings and webhooks.
 
 mod agents;
+mod alerts;
 mod capture;
 mod commands;
 mod conditions;

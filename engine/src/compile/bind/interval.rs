@@ -1,8 +1,6 @@
 //! Compiles what intervals say: their keys, their conditions and the ends of their spans.
 
-use crate::compile::draft::{
-    Branch, Inherited, IntervalDraft, Role, TrackDraft, Tree, WrittenCondition,
-};
+use crate::compile::draft::{Branch, Inherited, IntervalDraft, Role, TrackDraft, Tree};
 use crate::compile::typing::Operand as Value;
 use crate::compile::{Compiler, follow_on};
 use crate::diagnostic::{Fallible, Fault};
@@ -55,11 +53,10 @@ impl<'a> Compiler<'a> {
                         .hint("give both steps a PER, or neither"));
                 }
             }
-            (Origin::While { rows, holds, .. }, Interval::While(_, expr)) => {
+            (Origin::While { rows, holds, .. }, Interval::While(table, condition, until)) => {
                 self.bind_step(*rows, Steps::NONE);
-                let written = WrittenCondition { expr, vocabulary: inherited.vocabulary.clone() };
-                let parts = self.conditions(&written, self.scope_of(*rows, Steps::NONE));
-                *holds = parts.into_iter().map(|(condition, ..)| condition).collect();
+                let written = (table, condition, until.as_ref());
+                *holds = self.bind_holds(*rows, written, &inherited.vocabulary);
             }
             (Origin::Spans { rows, start, end }, Interval::Spans(_, first, last)) => {
                 let ends = match last {

@@ -25,10 +25,14 @@ impl<'a> Compiler<'a> {
         self.steps[step].step.key = key.map_err(|fault| {
             let is_slip = fault.hint.as_ref().is_some_and(|hint| hint.starts_with("did you mean"));
             match fault.code {
-                "unknown_column" | "unreadable_step" if is_shared && !is_slip => fault.hint(
-                    "PER on a pattern is read from every step's row; where the columns differ, \
+                "unknown_column" | "unreadable_step"
+                    if is_shared && !is_slip && self.rule.alert.is_none() =>
+                {
+                    fault.hint(
+                        "PER on a pattern is read from every step's row; where the columns differ, \
                      give each step its own: (a PER id) FOLLOWED-BY (b PER a_id)",
-                ),
+                    )
+                }
                 _ => fault,
             }
         })?;

@@ -1,5 +1,6 @@
 //! Compiles what a rule says about its steps: times, conditions and the arguments of actions.
 
+mod holds;
 mod interval;
 mod keys;
 

@@ -11,7 +11,9 @@ pub use parameters::{fill_query, query_parameters};
 use super::Catalog;
 use crate::diagnostic::{Fallible, Fault, Span, nearest};
 use crate::limits;
-use crate::syntax::ast::{Call, Define, Event, Name, OfIntervals, Part, Primary, Rule, Step};
+use crate::syntax::ast::{
+    Call, Change, Define, Event, Name, OfIntervals, Part, Primary, Rule, Step, TableName,
+};
 use crate::syntax::expr::{Expr, ExprKind, Fragment, Level, Operator, Qualifier};
 use crate::syntax::{parse_define, quote_name, too_deep};
 
@@ -46,9 +48,11 @@ pub(super) fn expand(mut rule: Rule, catalog: &Catalog) -> Fallible<Expanded> {
         Fault::new("unused_event", name.span, format!("{name} is defined but never used"))
             .hint("use it after ON, or remove it")
     });
-    let warnings = warnings.collect();
-    rule.defines = expander.made.into_iter().map(|made| made.define).collect();
-    Ok(Expanded { rule, shared: expander.shared, warnings })
+    let mut warnings = Vec::from_iter(warnings);
+    let Expander { made, shared, .. } = expander;
+    rule.defines = made.into_iter().map(|made| made.define).collect();
+    warnings.extend(super::alert::give_key(&mut rule, catalog));
+    Ok(Expanded { rule, shared, warnings })
 }
 
 /// Puts values for the parameters of an expression that stands alone.
@@ -61,12 +65,17 @@ pub(super) fn trial_rule(define: Define) -> Rule {
     let span = define.name.span;
     let args = define.params.iter().map(|param| Expr::new(ExprKind::Null, param.span)).collect();
     let call = Call { name: define.name.clone(), args };
-    let primary = match define.event.interval() {
-        Some(_) => Primary::OfIntervals(OfIntervals::End(call.into())),
-        None => Primary::Named(call),
+    let primary = match (define.event.interval(), define.event.query()) {
+        (Some(_), _) => Primary::OfIntervals(OfIntervals::End(call.into())),
+        (_, Some(_)) => {
+            let Call { name, args } = call;
+            let table = TableName { source: None, schema: None, name, args, span };
+            Primary::Change(vec![Change::Insert], table)
+        }
+        _ => Primary::Named(call),
     };
     let event = Event::of(primary, span);
-    Rule { defines: vec![define], event, options: Vec::new(), calls: Vec::new() }
+    Rule { defines: vec![define], event, options: Vec::new(), calls: Vec::new(), alert: None }
 }
 
 fn refuse_twins<'a>(names: impl Iterator<Item = &'a Name>, what: &str) -> Fallible<()> {
@@ -107,8 +116,30 @@ impl Expander<'_> {
             Part::Expr(expr) => Filler { bindings, unclear: &[], size: &mut self.size }.fill(expr),
             Part::Use(step) => self.step(step),
             Part::Operand(call) => self.operand(call),
-            Part::Clauses(_) | Part::Table(_) => Ok(()),
+            Part::Table(table) => self.table(table),
+            Part::Clauses(_) => Ok(()),
         })
+    }
+
+    /// A query hides a table of its name, unless that is written with its schema.
+    fn table(&mut self, table: &mut TableName) -> Fallible<()> {
+        let name = &table.name;
+        let is_query = |define: &Define| define.event.query().is_some();
+        let is_query = match self.locals.iter().find(|local| local.name.text == name.text) {
+            Some(local) => is_query(local),
+            None => self.catalog.events.get(&name.text).is_some_and(|shared| {
+                parse_define(shared, None).is_ok_and(|define| is_query(&define))
+            }),
+        };
+        if is_query && table.schema.is_none() {
+            let mut call = Call { name: name.clone(), args: std::mem::take(&mut table.args) };
+            self.call(&mut call)?;
+            table.name = call.name;
+        } else if !table.args.is_empty() {
+            return Err(Fault::new("arguments", table.span, format!("no query is called {name}"))
+                .hint("only a DEFINE QUERY takes arguments; pick a table's rows with IF"));
+        }
+        Ok(())
     }
 
     fn step(&mut self, step: &mut Step) -> Fallible<()> {

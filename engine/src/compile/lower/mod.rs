@@ -17,6 +17,9 @@ use crate::time::Duration;
 
 impl<'a> Compiler<'a> {
     pub(super) fn lower(&mut self) -> Fallible<Tree<'a>> {
+        if let Some(alert) = &self.rule.alert {
+            return self.lower_alert(alert);
+        }
         let root = self.event(&self.rule.event, &Inherited::default())?;
         refuse_optional(&root, "this pattern")?;
         Ok(root)
@@ -249,6 +252,11 @@ impl<'a> Compiler<'a> {
         match &step.primary {
             Primary::Group(event) => self.event(event, inherited),
             Primary::Named(ast::Call { name, .. }) => match self.defined(name)? {
+                event if event.query().is_some() => {
+                    let message = format!("{name} is a query, and an event is needed here");
+                    Err(Fault::new("not_an_event", name.span, message)
+                        .hint(format!("write INSERT ON {name}, or ALERT {name} WHILE condition")))
+                }
                 event if event.interval().is_none() => self.event(event, inherited),
                 _ => {
                     let message = format!("{name} is an interval, and an event is needed here");
@@ -300,7 +308,7 @@ impl<'a> Compiler<'a> {
         tree.steps().iter().fold(Steps::NONE, |all, step| all | self.steps[step].covers)
     }
 
-    fn draft(&self, source: Source, row: RowOf<'a>, span: Span) -> Draft<'a> {
+    pub(super) fn draft(&self, source: Source, row: RowOf<'a>, span: Span) -> Draft<'a> {
         let id = self.steps.len();
         let step = Step {
             name: String::new(),

@@ -8,7 +8,7 @@ use crate::align::{Listing, OCCURRED_AT};
 use crate::change::Op;
 use crate::compile::draft::{Draft, Inherited, RowOf};
 use crate::compile::zone::{self, Stake};
-use crate::compile::{Compiler, Need, NoTable, TableName, follow_on};
+use crate::compile::{Compiler, Need, NoTable, follow_on, query};
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::plan::{self, Schedule, Source, Steps, Watched};
 use crate::row::{Table, Type};
@@ -33,7 +33,7 @@ impl<'a> Compiler<'a> {
                 let name = table.stream().map_or(table.name.text.as_str(), |(_, stream)| stream);
                 (name, self.changes(changes, table, span, inherited))
             }
-            Primary::Interval(Interval::While(table, _)) => {
+            Primary::Interval(Interval::While(table, ..)) => {
                 (table.name.text.as_str(), self.changes(&EVERY_CHANGE, table, span, inherited))
             }
             Primary::Interval(Interval::Spans(table, ..)) => {
@@ -97,6 +97,12 @@ impl<'a> Compiler<'a> {
         if statement && table.polled.is_some() {
             return Err(only_inserts(name));
         }
+        if statement && table.query.is_some() {
+            let message = format!("{name} is a query, and no statement writes to it");
+            return Err(
+                Fault::new("bad_clause", span, message).hint("leave FOR EACH STATEMENT out")
+            );
+        }
         if statement {
             merge(&mut self.tables[index].statements, &ops);
         }
@@ -134,10 +140,12 @@ impl<'a> Compiler<'a> {
 
     fn watch(&mut self, name: &ast::TableName, ops: &[Op]) -> Fallible<(usize, &'a Table)> {
         let table = self.table(name)?;
+        self.check_query(name, table)?;
         let qualified = table.full_name();
         // When a polled row was written is known only to within a poll.
         self.clocks.insert(match &table.polled {
             Some(_) => qualified.clone(),
+            None if table.query.is_some() => String::new(),
             None => table.source.clone().unwrap_or_default(),
         });
         let known = self.tables.iter().position(|watched| *watched.name == qualified);
@@ -164,7 +172,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn table(&mut self, name: &ast::TableName) -> Fallible<&'a Table> {
-        let wanted = TableName::of(name);
+        let wanted = query::wanted(self.rule, name)?;
         if let Some(source) = &name.source {
             let end = name.schema.as_ref().unwrap_or(&name.name).span.start;
             self.qualifiers.push((source.span.start, end, source.text.clone()));
@@ -179,6 +187,15 @@ impl<'a> Compiler<'a> {
                     Fault::new("unknown_source", span, format!("no source is called {source}"));
                 let fault = fault.hint("leave the source out to mean the home database");
                 Err(fault.suggest(&source, "sources", known))
+            }
+            Some(Err(NoTable::OnlyRows(reason, key))) => {
+                Err(Fault::new("unwatchable_table", name.span, reason.clone())
+                    .hint(query::to_paste(name, key)))
+            }
+            Some(Err(NoTable::Unwatchable(reason)))
+                if let Some(span) = query::span_of(self.rule, name) =>
+            {
+                Err(Fault::new("sql", span, reason.clone()))
             }
             Some(Err(NoTable::Unwatchable(reason))) => {
                 Err(Fault::new("unwatchable_table", name.span, reason.clone())

@@ -3,7 +3,7 @@
 use crate::compile::Compiler;
 use crate::compile::draft::{Branch, Inherited, Role, RowOf, TrackDraft, Tree, WrittenCondition};
 use crate::diagnostic::{Fallible, Fault, Span};
-use crate::plan::{self, Origin, Source, StepId, Steps, Track};
+use crate::plan::{self, Holds, Origin, Source, StepId, Steps, Track};
 use crate::syntax::ast::{self, Clause, Interval, Operand};
 
 impl<'a> Compiler<'a> {
@@ -15,22 +15,30 @@ impl<'a> Compiler<'a> {
         outer: &Inherited<'a>,
     ) -> Fallible<TrackDraft<'a>> {
         let Operand { is_negated, call: ast::Call { name, .. }, alias } = operand;
-        let event = self.defined(name)?;
+        self.track_of(self.defined(name)?, (name, alias.as_ref()), (*is_negated, has_ended), outer)
+    }
+
+    pub(in crate::compile) fn track_of(
+        &mut self,
+        event: &'a ast::Event,
+        (name, alias): (&'a ast::Name, Option<&'a ast::Name>),
+        (is_negated, has_ended): (bool, bool),
+        outer: &Inherited<'a>,
+    ) -> Fallible<TrackDraft<'a>> {
         let (Some(interval), Some(body)) = (event.interval(), event.step()) else {
             let message = format!("{name} is an event, and an interval is needed here");
             return Err(Fault::new("not_an_interval", name.span, message).hint(
                 "define one: DEFINE INTERVAL x AS table WHILE condition PER key, or AS FROM a TO b",
             ));
         };
-        event
-            .clauses
-            .iter()
-            .try_for_each(|(clause, span)| check_clause(interval, clause, *span))?;
+        event.clauses.iter().try_for_each(|(clause, span)| {
+            check_clause(interval, clause, *span, self.rule.alert.is_some())
+        })?;
         let mut inherited = self.inherit(event, outer)?;
         (inherited.statement, inherited.within) = (false, None);
         let first = self.steps.len();
         let (origin, mut opening, mut closing) = self.origin(interval, body, &inherited)?;
-        if let (true, Origin::Between { .. }) = (*is_negated, &origin) {
+        if let (true, Origin::Between { .. }) = (is_negated, &origin) {
             (opening, closing) = (closing, opening);
         }
         for (clause, _) in &event.clauses {
@@ -50,7 +58,7 @@ impl<'a> Compiler<'a> {
             Role::Opens { interval: step, closing: last.filter(|_| has_ended) };
         let shown = match alias {
             Some(alias) => alias.text.clone(),
-            None => format!("{}{}", if *is_negated { "NOT " } else { "" }, name.text),
+            None => format!("{}{}", if is_negated { "NOT " } else { "" }, name.text),
         };
         for text in [name].into_iter().chain(alias).map(|name| name.text.as_str()) {
             self.steps[first..].iter_mut().for_each(|draft| draft.parents.push(text));
@@ -67,7 +75,7 @@ impl<'a> Compiler<'a> {
         }
         let ends = if has_ended { self.steps[closing].covers } else { Steps::NONE };
         let readable = self.steps[opening].covers | Steps::of(step) | ends;
-        let (definition, is_negated) = (name.text.clone(), *is_negated);
+        let definition = name.text.clone();
         let track = Track {
             name: shown,
             definition,
@@ -104,7 +112,8 @@ impl<'a> Compiler<'a> {
                 rows,
             ));
         }
-        if inherited.per.is_none() {
+        let is_unknown = matches!(draft.row, RowOf::Unknown) && self.rule.alert.is_some();
+        if inherited.per.is_none() && !is_unknown {
             let hint = "add PER column for an interval of each value, or PER () for one of the whole table";
             self.faults.push(Fault::new("needs_key", body.span, "WHILE needs a key").hint(hint));
         }
@@ -112,7 +121,7 @@ impl<'a> Compiler<'a> {
         self.add(draft)?;
         self.readings |= Steps::of(rows);
         let closing = self.part_of_interval("closing", row, body.span)?;
-        Ok((Origin::While { rows, closing, holds: Vec::new() }, rows, closing))
+        Ok((Origin::While { rows, closing, holds: Holds::default() }, rows, closing))
     }
 
     /// Only a matcher counts occurrences, so a step with `{…}` gets one.
@@ -133,8 +142,14 @@ impl<'a> Compiler<'a> {
     }
 }
 
-fn check_clause(interval: &Interval, clause: &Clause, span: Span) -> Fallible<()> {
+fn check_clause(interval: &Interval, clause: &Clause, span: Span, is_alert: bool) -> Fallible<()> {
     let (keyword, hint) = match (clause, interval) {
+        (Clause::Within(_), _) if is_alert => {
+            ("WITHIN", "write FOR for how long it must hold, or OVER for a window")
+        }
+        (Clause::Valid { .. }, _) if is_alert => {
+            ("VALID", "write DEFINE INTERVAL x AS t WHILE …; ON START OF x VALID …")
+        }
         (Clause::Within(_), _) => ("WITHIN", "put it on the event that uses the interval"),
         (Clause::Valid { .. }, _) => ("VALID", "put it on the event that uses the interval"),
         (Clause::ForEach { statement: true }, _) => {
@@ -148,5 +163,6 @@ fn check_clause(interval: &Interval, clause: &Clause, span: Span) -> Fallible<()
         }
         _ => return Ok(()),
     };
-    Err(Fault::new("bad_clause", span, format!("this interval cannot have {keyword}")).hint(hint))
+    let what = if is_alert { "an alert" } else { "this interval" };
+    Err(Fault::new("bad_clause", span, format!("{what} cannot have {keyword}")).hint(hint))
 }

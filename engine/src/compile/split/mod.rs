@@ -44,7 +44,11 @@ pub fn part(exact: &str, catalog: &Catalog, site: &str, most: Sends) -> Result<P
     let expanded = expand::expand(rule, catalog).map_err(|fault| refused(vec![fault], exact))?;
     let mut compiler = Compiler::new(catalog, &expanded.rule);
     let plan = compiler.plan().map_err(|_| refused(compiler.faults.clone(), exact))?;
-    if most == Sends::Firings && plan.tables.iter().all(|table| is_at(table, site)) {
+    // The parent lists alerts, and resolves them when their rule goes.
+    if most == Sends::Firings
+        && !plan.is_alert()
+        && plan.tables.iter().all(|table| is_at(table, site))
+    {
         let text = relocate(exact, compiler.qualifiers);
         return Ok(Part { site: site.into(), sends: Sends::Firings, text });
     }
@@ -66,7 +70,9 @@ pub fn unfiltered(plans: &[&Plan], site: &str) -> Part {
 }
 
 fn is_at(watched: &Watched, site: &str) -> bool {
-    watched.table.source.as_deref().is_some_and(|source| sources::first(source).0 == site)
+    // A query is run by asking the site, which needs no part for that.
+    let source = watched.table.source.as_deref().filter(|_| watched.table.query.is_none());
+    source.is_some_and(|source| sources::first(source).0 == site)
 }
 
 /// Takes the site's name out of each `source:`.

@@ -65,7 +65,10 @@ impl Detector {
         while let Some((_, id)) =
             self.intervals.wakes.first().filter(|(at, _)| *at <= self.clock).cloned()
         {
-            self.with_group(plan, &id, |context, group| context.decide(group));
+            match plan.alert() {
+                Some(alert) => self.decide_alert(plan, alert, &id),
+                None => self.with_group(plan, &id, |context, group| context.decide(group)),
+            }
             self.settle(plan);
             self.release_held(plan);
         }
@@ -111,7 +114,7 @@ impl GroupContext<'_> {
                 }
             }
             Form::Related(network) => self.relate(network, group, ended),
-            Form::Start | Form::Lasts(_) | Form::Simultaneous => {}
+            Form::Start | Form::Lasts(_) | Form::Simultaneous | Form::Alert(_) => {}
         }
     }
 
@@ -190,7 +193,7 @@ impl GroupContext<'_> {
         };
         match &event.form {
             Form::Lasts(length) if end - start < *length => {}
-            Form::Start | Form::End | Form::Lasts(_) => self.emit(vec![interval]),
+            Form::Start | Form::End | Form::Lasts(_) | Form::Alert(_) => self.emit(vec![interval]),
             Form::Simultaneous => self.meet(group, at, interval),
             Form::Related(_) if self.has_just_used(at, &interval) => {}
             Form::Related(network) => self.relate(network, group, vec![(at, interval)]),
@@ -282,7 +285,7 @@ impl GroupContext<'_> {
                     .filter(|at| *at > Time::MIN)
                     .unwrap_or(end),
             ),
-            Form::Lasts(_) | Form::Related(_) => (
+            Form::Lasts(_) | Form::Related(_) | Form::Alert(_) => (
                 all().map(|interval| interval.began.0).min().unwrap_or(Match::HERE),
                 all().map(|interval| first_edge(interval)).min().unwrap_or(end),
             ),

@@ -1,77 +1,22 @@
-//! Brings readings, the events of `FROM … TO`, and spans to their lines.
+//! Brings the events of `FROM … TO`, and spans, to their lines.
 
 use std::sync::Arc;
 
-use super::decide::{GroupContext, same_value};
+use super::decide::GroupContext;
 use super::{Line, Live};
-use crate::change::Op;
 use crate::detect::Detector;
 use crate::detect::compute::moment;
 use crate::detect::eval::{Env, may_pass};
 use crate::detect::event::{Event, Trail};
 use crate::detect::output::Output;
 use crate::detect::verdict::Judged;
-use crate::plan::{Condition, Expr, Form, Origin, Plan, Source, StepId};
+use crate::plan::{Expr, Form, Origin, Plan, StepId};
 use crate::relation::Ends;
-use crate::row::Row;
 use crate::time::rfc3339;
 use crate::value::Value;
 use crate::value::key::Key;
 
 impl Detector {
-    /// Judges a row of a `WHILE`, which may also take away the row that held an interval open.
-    pub(in crate::detect) fn take_reading(&mut self, plan: &Plan, event: Event) -> Option<Judged> {
-        let (step, change, now) = (event.step, event.change.clone()?, self.clock);
-        let Origin::While { holds, .. } = plan.origin(step)? else { return None };
-        // It may have emptied only some partitions, and the rows that are left have been read.
-        if change.op == Op::Truncate && self.is_overtaken(&change) {
-            return None;
-        }
-        let identity = |row: &Row| identity(plan, step, row);
-        let held =
-            change.old_row().and_then(|old| self.intervals.holders.get(&(step, identity(old))));
-        let held = held.cloned().or_else(|| (change.op == Op::Truncate).then(Key::default));
-        let gone = held.map(|key| {
-            let copy = Event::new(
-                step,
-                event.position,
-                event.time,
-                Some(change.clone()),
-                event.notes.clone(),
-            );
-            (key, Arc::new(Event { uncertain: event.uncertain.clone(), ..copy }))
-        });
-        let judged = change.new_row().and_then(|_| self.judge(plan, event, None));
-        let read = judged.as_ref().and_then(|judged| Some((&judged.key, judged.event.as_ref()?)));
-        if let Some((key, row)) =
-            gone.filter(|(key, _)| read.is_none_or(|(new_key, _)| new_key != key))
-        {
-            self.change_line(plan, step, &key, |line, _| line.lower((now, row.clone())));
-        }
-        if let (Some((key, row)), Some(new)) = (read, change.new_row()) {
-            let truth = truth(Env::of(plan, row), holds).unwrap_or_else(|message| {
-                self.output.error(plan, message, Some(&**row));
-                Some(false)
-            });
-            self.output.steps[step].1 -= u64::from(truth != Some(true));
-            let (event, track) = plan.steps[step].track?;
-            let value = |row: &Event| same_value(plan, &plan.intervals[event].tracks[track], row);
-            if truth == Some(true) || self.intervals.groups.contains_key(&(event, key.clone())) {
-                self.change_line(plan, step, key, |line, _| {
-                    line.latest = identity(new);
-                    let differs = || line.current().is_some_and(|open| value(open) != value(row));
-                    if truth == Some(false) || (truth == Some(true) && differs()) {
-                        line.lower((now, row.clone()));
-                    }
-                    if truth == Some(true) {
-                        line.raise((now, row.clone()));
-                    }
-                });
-            }
-        }
-        judged
-    }
-
     /// Takes the events that open, close or are intervals. One row ends an interval before it
     /// opens the next.
     pub(in crate::detect) fn take_edges(&mut self, plan: &Plan, verdicts: &[Judged]) {
@@ -181,31 +126,6 @@ impl Detector {
             });
         }
     }
-}
-
-/// A chain of `AND`s with SQL's three values.
-pub(super) fn truth(env: Env<'_>, parts: &[Condition]) -> Result<Option<bool>, String> {
-    let mut result = Some(true);
-    for Condition { expr, text, .. } in parts {
-        match env.eval(expr).map_err(|error| format!("{text}: {error}"))? {
-            Value::Bool(true) => {}
-            Value::Bool(false) => return Ok(Some(false)),
-            _ => result = None,
-        }
-    }
-    Ok(result)
-}
-
-/// FNV-1a of a row's primary key, or of all of it if it has none. It is stored, so it is fixed.
-pub(super) fn identity(plan: &Plan, step: StepId, row: &Row) -> u64 {
-    let Source::Rows { table, .. } = plan.steps[step].source else { return 0 };
-    let key = &plan.tables[table].table.primary_key;
-    let fields = row.layout().columns.iter().zip(row.fields());
-    let fields = fields.filter(|(column, _)| key.is_empty() || key.contains(&column.name));
-    let bytes = fields.flat_map(|(_, field)| field.unwrap_or("\0").bytes().chain([0]));
-    bytes.fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    })
 }
 
 /// The span that a row holds. One that is none is listed, if the row could have mattered.

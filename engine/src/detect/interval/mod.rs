@@ -1,13 +1,18 @@
 //! Intervals. `line` follows one track's edges, `feed` brings events to the lines, `decide` says what
-//! they give rise to, and `solve` finds the solutions of `INTERVALS`. This file keeps the books.
+//! they give rise to, and `solve` finds the solutions of `INTERVALS`. `reading` keeps a `WHILE` true
+//! to its table, and `alert` gives an interval a life cycle. This file keeps the books.
 //!
 //! A *group* is the lines of one interval event for one key. Where only some tracks have a key, the
 //! group with no key follows the others, and a key starts with a copy of it.
 
+mod alert;
+mod crossing;
 mod decide;
 mod feed;
+mod history;
 mod line;
 mod queue;
+mod reading;
 mod seed;
 mod show;
 mod solve;
@@ -15,11 +20,17 @@ mod solve;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub(super) use alert::Life;
+pub use alert::{Alert, Reason};
 pub(super) use feed::span_of;
 pub(super) use line::{Group, Line};
 pub(super) use queue::Slot;
+pub(super) use reading::{Reading, identity};
+pub use seed::Unseeded;
 
+use self::alert::Alerts;
 use self::queue::Queues;
+use self::reading::Readings;
 use self::seed::Seeds;
 use super::event::Event;
 use super::tracked::Tracked;
@@ -36,6 +47,10 @@ pub(super) struct Intervals {
     pub groups: Tracked<GroupId, Live>,
     pub queues: Queues,
     pub seeds: Seeds,
+    pub readings: Readings,
+    pub alerts: Alerts,
+    /// The rule's start, if rows from before it were replayed. Nothing fires before that.
+    pub quiet_until: Option<Time>,
     wakes: BTreeSet<(Time, GroupId)>,
     /// Open intervals by the position of what opened them, with their tracks.
     open: BTreeSet<(u64, GroupId, usize)>,
@@ -106,6 +121,7 @@ impl Intervals {
             (Form::Lasts(length), Line { open: Some((start, _)), has_lasted: false, .. }) => {
                 Some(start + length)
             }
+            (Form::Alert(alert), _) => self.next_event(alert, &id.1),
             _ => None,
         };
         let expiry =
@@ -167,6 +183,7 @@ impl Intervals {
 
     /// Indexes what was restored. An edit may have moved the deadlines.
     pub fn reindex(&mut self, plan: &Plan) {
+        self.readings.reindex();
         let all: Vec<_> =
             self.groups.iter().map(|(id, group)| (id.clone(), group.clone())).collect();
         for (id, mut group) in all {

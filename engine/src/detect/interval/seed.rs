@@ -7,21 +7,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::Intervals;
 use super::decide::same_value;
-use super::feed::{identity, truth};
+use super::history::History;
+use super::reading::{decides, identity, keep_previous, key_of};
 use crate::change::{Change, Op};
 use crate::detect::Detector;
 use crate::detect::compute::{self, Arrival, Database, Interrupted};
-use crate::detect::eval::{Env, may_pass};
+use crate::detect::eval::Env;
 use crate::detect::event::Event;
-use crate::plan::{Origin, Plan, Source, StepId, Steps};
-use crate::row::Row;
+use crate::plan::{Expr, Plan, Source, StepId, Steps, Watched};
+use crate::row::{Column, Row};
 use crate::time::Time;
+use crate::value::Value;
 use crate::value::key::Key;
 
 /// Which row is the later: by its time, then by a primary key that is one integer, then the one that
 /// holds an interval open, then as read.
-type Rank = (Time, Option<i64>, bool, u64);
+pub(super) type Rank = (Time, Option<i64>, bool, u64);
 
 #[derive(Default)]
 pub(in crate::detect) struct Seeds {
@@ -29,9 +32,10 @@ pub(in crate::detect) struct Seeds {
     pub are_applied: bool,
     /// The tables that have been read.
     tables_read: Vec<usize>,
-    latest: BTreeMap<(StepId, Key), (Rank, Arrival)>,
+    pub(super) latest: BTreeMap<(StepId, Key), (Rank, Arrival)>,
+    pub(super) history: History,
     /// At the start, the rows that are dated after it. Each waits for its moment.
-    ahead: Vec<Arrival>,
+    pub(super) ahead: Vec<Arrival>,
     count: u64,
     /// When the last table was read, and whether that one is still being read.
     read_at: (Time, bool),
@@ -42,44 +46,70 @@ pub(in crate::detect) struct Seeds {
     rows_replaced: BTreeSet<(StepId, u64)>,
 }
 
-/// Each `WHILE` step, with its table.
-fn readers(plan: &Plan) -> impl Iterator<Item = (StepId, usize)> {
-    plan.steps.iter().enumerate().filter_map(|(id, step)| match step.source {
-        Source::Rows { table, .. } if plan.is_of_readings(id) => Some((id, table)),
-        _ => None,
-    })
+/// A table whose existing rows a detector needs.
+pub struct Unseeded<'d> {
+    /// The table.
+    pub table: &'d Watched,
+    /// If only recent rows matter: a column of times, and how far before its latest those lie.
+    pub recent: Option<(&'d str, i64)>,
 }
 
-fn key_of(plan: &Plan, event: &Event) -> Option<Key> {
-    let key = Env::of(plan, event).key(plan.steps[event.step].key.iter().map(|(_, part)| part));
-    key.ok().filter(|_| may_pass(plan, event))
-}
-
-/// Whether a row meets its `WHILE`, unless that is NULL or fails.
-fn holds(plan: &Plan, event: &Event) -> Option<bool> {
-    let Origin::While { holds, .. } = plan.origin(event.step)? else { return None };
-    truth(Env::of(plan, event), holds).ok()?
+/// What best says which of a key's rows is the latest, where neither `OCCURS AT` nor a serial key does.
+fn dated_by<'p>(plan: &Plan, step: StepId, watched: &'p Watched) -> Option<&'p Column> {
+    let sides =
+        || plan.holds(step).into_iter().flat_map(|it| &it.clocks).flat_map(|(_, sides)| sides);
+    let is_compared = |column: &&Column| {
+        sides().any(|side| {
+            side.has(&|it| matches!(it, Expr::Column { name, .. } if *name == column.name))
+        })
+    };
+    let times = || watched.table.layout.columns.iter().filter(|column| column.kind.is_time());
+    times().find(is_compared).or(times().next())
 }
 
 impl Detector {
-    pub(in crate::detect) fn unseeded_readings_table(&self) -> Option<usize> {
-        let seeds = &self.intervals.seeds;
-        let mut tables = readers(&self.plan).map(|(_, table)| table);
-        if seeds.are_applied {
-            None
-        } else {
-            tables.find(|table| !seeds.tables_read.contains(table))
-        }
+    /// Each step that needs its table's rows, with that table.
+    fn readers<'p>(&self, plan: &'p Plan) -> impl Iterator<Item = (StepId, usize)> + use<'p> {
+        let is_first = !self.is_rereading();
+        plan.steps.iter().enumerate().filter_map(move |(id, step)| match step.source {
+            Source::Rows { table, .. } if plan.is_of_readings(id) => Some((id, table)),
+            Source::Rows { table, .. } if is_first && plan.reach(id).is_some() => Some((id, table)),
+            _ => None,
+        })
+    }
+
+    fn unseeded_readings_table(&self) -> Option<usize> {
+        let seeds = Some(&self.intervals.seeds).filter(|seeds| !seeds.are_applied)?;
+        self.readers(&self.plan).map(|(_, table)| table).find(|it| !seeds.tables_read.contains(it))
+    }
+
+    pub(in crate::detect) fn unseeded_readings(&self) -> Option<Unseeded<'_>> {
+        let (plan, table) = (&*self.plan, self.unseeded_readings_table()?);
+        let mut each = self.readers(plan).filter(|(_, read)| *read == table).map(|(step, _)| {
+            let is_bounded = plan.deepest_previous(step) == 0
+                && plan.holds(step).is_none_or(|it| it.needs_window && it.until.is_empty());
+            let time = plan.steps[step].occurs_at.as_ref().filter(|_| is_bounded)?;
+            let time = if let Expr::Cast(inner, _) = time { &inner.expr } else { time };
+            let Expr::Column { name, .. } = time else { return None };
+            Some((name.as_str(), plan.reach(step)?))
+        });
+        let recent = each.next().flatten().and_then(|first| {
+            each.try_fold(first, |(column, most), next| {
+                next.filter(|(other, _)| *other == column)
+                    .map(|(_, reach)| (column, most.max(reach)))
+            })
+        });
+        Some(Unseeded { table: &plan.tables[table], recent })
     }
 
     /// Whether rows that are read now are not the rule's first.
-    fn is_rereading(&self) -> bool {
+    pub(super) fn is_rereading(&self) -> bool {
         self.position > 0 || !self.reread.is_empty()
     }
 
     /// Has every table of a `WHILE` read again, if this is one.
     pub(in crate::detect) fn unseed_readings(&mut self, plan: &Plan, table: usize) {
-        if readers(plan).any(|(_, read)| read == table) {
+        if self.readers(plan).any(|(step, read)| read == table && plan.is_of_readings(step)) {
             self.intervals.seeds = Seeds::default();
         }
     }
@@ -105,33 +135,51 @@ impl Detector {
             let [name] = &watched.table.primary_key[..] else { return None };
             row.field(row.layout().position(name)?)?.parse().ok()
         };
-        let seeds = &mut self.intervals.seeds;
-        for (step, _) in readers(plan).filter(|(_, read)| *read == table) {
+        let first = self.intervals.seeds.count + 1;
+        self.intervals.seeds.count += changes.len() as u64;
+        for (step, _) in self.readers(plan).filter(|(_, read)| *read == table) {
             let event =
                 |change: &Arc<Change>| Event::new(step, 0, start, Some(change.clone()), Vec::new());
             let mut events: Vec<_> = changes.iter().map(event).collect();
             compute::fill(plan, step, &mut events, plan.steps[step].notes.len(), database)?;
-            for (event, change) in events.into_iter().zip(&changes) {
+            let (is_reading, dated_by) = (plan.is_of_readings(step), dated_by(plan, step, watched));
+            let dated = |row: &Row| {
+                let at = row.layout().position(&dated_by?.name)?;
+                match Value::parse(&dated_by?.kind, row.field(at)?, plan.options.zone)? {
+                    Value::Time(time) => time.try_into().ok(),
+                    _ => None,
+                }
+            };
+            for ((event, change), number) in events.into_iter().zip(&changes).zip(first..) {
                 let time =
                     compute::occurs_at(plan, &event).ok().flatten().filter(|at| *at <= newest);
-                let (Some(time), Some(key), Some(row)) =
-                    (time, key_of(plan, &event), change.new_row())
-                else {
+                let time = time.or(plan.holds(step).filter(|it| it.is_per_row).map(|_| start));
+                let key = match is_reading {
+                    true => key_of(plan, &event),
+                    false => {
+                        Env::of(plan, &event).key(plan.steps[step].key.iter().map(|it| &it.1)).ok()
+                    }
+                };
+                let (Some(time), Some(key), Some(row)) = (time, key, change.new_row()) else {
                     continue;
                 };
                 let holder = (step, identity(plan, step, row));
-                let is_holder = self.intervals.holders.contains_key(&holder);
+                let is_holder = self.key_held_by(holder.0, holder.1).is_some();
+                let seeds = &mut self.intervals.seeds;
                 seeds.holders.extend(is_holder.then_some(holder));
-                seeds.count += 1;
-                let (id, rank) = ((step, key), (time, serial(row), is_holder, seeds.count));
-                let arrival = || {
-                    let (steps, notes) = (Steps::of(step), vec![(step, event.notes)]);
-                    Arrival { change: change.clone(), steps, notes }
-                };
+                let rank = (time, serial(row).or_else(|| dated(row)), is_holder, number);
+                let (steps, notes) = (Steps::of(step), vec![(step, event.notes)]);
+                let arrival = Arrival { change: change.clone(), steps, notes };
                 if time > start && !is_again {
-                    seeds.ahead.push(arrival());
-                } else if seeds.latest.get(&id).is_none_or(|(known, _)| *known < rank) {
-                    seeds.latest.insert(id, (rank, arrival()));
+                    seeds.ahead.extend(is_reading.then_some(arrival));
+                    continue;
+                }
+                if plan.reach(step).is_some() {
+                    seeds.history.add(plan, (step, &key), (rank, arrival.clone()), start);
+                }
+                let id = (step, key);
+                if is_reading && seeds.latest.get(&id).is_none_or(|(known, _)| *known < rank) {
+                    seeds.latest.insert(id, (rank, arrival));
                 }
             }
         }
@@ -153,7 +201,15 @@ impl Detector {
     pub(in crate::detect) fn seeds_due(&self) -> Option<Time> {
         let seeds = &self.intervals.seeds;
         let is_read = !seeds.tables_read.is_empty() && self.unseeded_readings_table().is_none();
-        is_read.then(|| if self.is_rereading() { seeds.read_at.0 } else { Time::MIN })
+        let waits = || self.is_rereading() || !seeds.history.is_empty();
+        is_read.then(|| if waits() { seeds.read_at.0 } else { Time::MIN })
+    }
+
+    /// Whether the first rows wait for the changes up to their reading, as some may be among both.
+    pub(in crate::detect) fn awaits_history(&self) -> bool {
+        !self.intervals.seeds.history.is_empty()
+            && !self.is_rereading()
+            && self.seeds_due().is_some()
     }
 
     /// Takes note of a change that comes while a second reading waits.
@@ -201,13 +257,18 @@ impl Detector {
         });
         self.end_unfounded(plan, |_| true);
         let applied = Seeds { are_applied: true, ..Seeds::default() };
-        let Seeds { latest, ahead, .. } = std::mem::replace(&mut self.intervals.seeds, applied);
+        let seeds = std::mem::replace(&mut self.intervals.seeds, applied);
+        self.clock_is_dirty = true;
+        if !is_again && !seeds.history.is_empty() {
+            return self.take_history(plan, seeds, database);
+        }
+        let Seeds { latest, history, ahead, rows_replaced, .. } = seeds;
         let mut rows = Vec::from_iter(latest);
         rows.sort_by_key(|(_, (rank, _))| *rank);
-        self.clock_is_dirty = true;
         if is_again && self.reorder.is_none() {
             self.pass(plan, at, database)?;
         }
+        self.mend_windows(plan, history, &rows_replaced);
         for ((step, key), ((time, ..), arrival)) in rows {
             let is_ahead = self.reorder.is_some() && (self.position == 0 || time > self.clock);
             if is_again && !is_ahead {
@@ -217,58 +278,71 @@ impl Detector {
             self.output.count_seen(plan, arrival.steps);
             match self.reorder {
                 Some(_) => self.admit(plan, arrival, database)?,
+                // Without `OCCURS AT`, nothing says which of the existing rows lie in a window.
+                None if plan.longest_window(step).is_some() => {
+                    self.agree_with(plan, &key, arrival.event(step, self.position + 1, self.clock));
+                }
                 None => self.occur(plan, &arrival, self.position + 1, database)?,
             }
         }
         ahead.into_iter().try_for_each(|arrival| self.admit(plan, arrival, database))
     }
 
-    /// Ends the intervals of these holders, where the key now has no row or one that says so.
+    /// Ends the intervals and readings of these rows, where the key now has no row or one that says so.
     fn end_unfounded(&mut self, plan: &Plan, is_meant: impl Fn(&(StepId, u64)) -> bool) {
-        let holders = self.intervals.holders.iter().filter(|(holder, _)| is_meant(holder));
-        for id in Vec::from_iter(holders.map(|((step, _), key)| (*step, key.clone()))) {
+        let Intervals { holders, readings, .. } = &self.intervals;
+        let rows = holders.iter().chain(readings.rows()).filter(|(row, _)| is_meant(row));
+        for id in BTreeSet::from_iter(rows.map(|((step, _), key)| (*step, key.clone()))) {
             let (seeds, (step, key), now) = (&self.intervals.seeds, &id, self.clock);
-            let event = |arrival: &Arrival| arrival.event(*step, self.position + 1, now);
-            let closer = match seeds.latest.get(&id) {
-                _ if seeds.keys_written.contains(&id) => None,
+            let position = self.position + 1;
+            match seeds.latest.get(&id) {
+                _ if seeds.keys_written.contains(&id) => {}
                 // It is yet to occur, and ends the interval then.
-                Some(((time, ..), _)) if self.reorder.is_some() && *time > now => None,
-                Some((_, row)) => Some(event(row)).filter(|it| holds(plan, it) == Some(false)),
-                None => self.opener(plan, *step, key).and_then(|opener| {
-                    let last = opener.change.as_ref()?;
+                Some(((time, ..), _)) if self.reorder.is_some() && *time > now => {}
+                Some((_, row)) => {
+                    let event = row.event(*step, position, now);
+                    let is_plain = !self.windows.has(*step);
+                    let is_pending = plan.is_alert() && !self.has_fired(key);
+                    let ends = decides(plan, &event).map_or(is_pending, |holds| !holds);
+                    if is_plain && ends && self.opener(plan, *step, key).is_some() {
+                        self.agree_with(plan, key, event);
+                    }
+                }
+                None => {
+                    let reading = self.intervals.readings.get(*step, key).map(|it| &it.event);
+                    let Some(last) = reading.or(self.opener(plan, *step, key)) else { continue };
+                    let Some(change) = &last.change else { continue };
                     let gone =
-                        Change::of_row(last.table.clone(), now, last.new_row().cloned(), None);
-                    let (steps, notes) = (Steps::of(*step), vec![(*step, opener.notes.clone())]);
-                    Some(event(&Arrival { change: gone.into(), steps, notes }))
-                }),
-            };
-            let Some(closer) = closer.map(Arc::new) else { continue };
-            self.position += 1;
-            self.change_line(plan, *step, key, |line, _| line.lower((now, closer.clone())));
+                        Change::of_row(change.table.clone(), now, change.new_row().cloned(), None);
+                    let cause =
+                        Event::new(*step, position, now, Some(gone.into()), last.notes.clone());
+                    self.position = position;
+                    self.lose_row(plan, key, &cause);
+                }
+            }
         }
     }
 
-    /// Has a key's latest row open its interval. One that is open goes on, held by this row.
-    fn agree_with(&mut self, plan: &Plan, key: &Key, event: Event) {
+    /// Takes a row for its key's latest, though it is no new one. An interval that it agrees with goes on.
+    pub(super) fn agree_with(&mut self, plan: &Plan, key: &Key, mut event: Event) {
         let step = event.step;
         let row = event.change.as_ref().and_then(|change| change.new_row());
         let (Some(row), Some((at, track))) = (row, plan.steps[step].track) else { return };
-        let (holder, is_true) = (identity(plan, step, row), holds(plan, &event) == Some(true));
-        let value = |row: &Event| same_value(plan, &plan.intervals[at].tracks[track], row);
-        let open = self.opener(plan, step, key);
-        if is_true && open.is_none_or(|open| value(open) != value(&event)) {
-            self.position += 1;
-            self.output.steps[step].0 += 1;
-            self.take_reading(plan, event);
-            self.settle(plan);
-        } else if open.is_some() && !self.intervals.holders.contains_key(&(step, holder)) {
-            self.change_line(plan, step, key, |line, _| line.latest = holder);
+        let row = identity(plan, step, row);
+        if let Some(last) = self.intervals.readings.get(step, key).filter(|it| it.row == Some(row))
+        {
+            keep_previous(plan, &last.event, &mut event);
         }
-    }
-
-    /// The row that opened a key's interval, if that is open.
-    fn opener(&self, plan: &Plan, step: StepId, key: &Key) -> Option<&Arc<Event>> {
-        let (event, track) = plan.steps[step].track?;
-        self.intervals.groups.get(&(event, key.clone()))?.lines[track].current()
+        let event = Arc::new(self.renewed(plan, key, &event));
+        let value = |it: &Detector| {
+            it.opener(plan, step, key)
+                .map(|open| same_value(plan, &plan.intervals[at].tracks[track], open))
+        };
+        let before = value(self);
+        if self.follow(plan, key, &event, Some(row)) && value(self) != before {
+            let (seen, passed) = &mut self.output.steps[step];
+            (*seen, *passed) = (*seen + 1, *passed + 1);
+        }
+        self.settle(plan);
     }
 }

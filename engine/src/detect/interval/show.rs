@@ -23,6 +23,10 @@ impl Intervals {
                 Form::Lasts(length) if !line.has_lasted => {
                     (partial.deadline, partial.unless) = (Some(rfc3339(start.0 + length)), end);
                 }
+                Form::Alert(ref alert) => {
+                    partial.deadline = self.next_event(alert, &id.1).map(rfc3339);
+                    partial.unless = end;
+                }
                 Form::Simultaneous if !track.is_negated && !partial.waiting_for.is_empty() => {
                     partial.unless = end
                 }

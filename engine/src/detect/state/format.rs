@@ -1,4 +1,4 @@
-//! The stored form: a version byte, a `Role`, a `Blob` and its writers in postcard's encoding, and a
+//! The stored form: a version byte, a `Role`, a `Blob` and its `Extra` in postcard's encoding, and a
 //! CRC-32 of all that. The encoding goes by position, so any change here but a new variant at the end
 //! of an enum needs a new version.
 
@@ -11,7 +11,7 @@ use super::StateError;
 use super::range::{Bucketed, KeyRange};
 use crate::change::{Op, Stamp, Writer};
 use crate::detect::event::Uncertain;
-use crate::detect::interval::{Group, GroupId, Slot};
+use crate::detect::interval::{Group, GroupId, Life, Slot};
 use crate::detect::matcher::thread::Cell;
 use crate::detect::nearby::{Neighbour, Place};
 use crate::detect::reorder::Seen;
@@ -51,15 +51,26 @@ pub(super) struct Blob {
     pub changes: Vec<Change>,
     pub events: Vec<Event>,
     pub records: Vec<Record>,
-    /// By the place of their change. They are stored after the rest, and version 1 has none.
     #[serde(skip)]
+    pub extra: Extra,
+}
+
+/// It is stored after the rest, and version 1 has none.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Extra {
+    /// By the place of their change.
     pub writers: BTreeMap<usize, Arc<Writer>>,
+    /// See [`Plan::basis`](crate::Plan::basis).
+    pub basis: u32,
+    pub quiet_until: Option<Time>,
+    /// The places of the queries that have had a result.
+    pub results: Vec<usize>,
 }
 
 impl Blob {
     pub fn encode(&self, role: Role) -> Vec<u8> {
         // Writing to memory cannot fail; if it did, the version byte alone would read as damaged.
-        let mut bytes = postcard::to_extend(&(role, self, &self.writers), vec![VERSION])
+        let mut bytes = postcard::to_extend(&(role, self, &self.extra), vec![VERSION])
             .unwrap_or_else(|_| vec![VERSION]);
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         bytes
@@ -74,7 +85,7 @@ impl Blob {
                 let decoded = match version {
                     1 => postcard::from_bytes(body).map(|blob| (Role::Changes, blob)),
                     _ => postcard::from_bytes(body)
-                        .map(|(role, blob, writers)| (role, Blob { writers, ..blob })),
+                        .map(|(role, blob, extra)| (role, Blob { extra, ..blob })),
                 };
                 decoded.map_err(|_| StateError::Damaged)
             }
@@ -197,6 +208,28 @@ pub(super) enum Record {
         place: (Time, u64),
         row: Option<(Arrival, Vec<(usize, usize)>)>,
     },
+    /// Under `WHILE`, the identities of the rows that the `History` before it added.
+    HistoryRows {
+        step: usize,
+        note: String,
+        key: Key,
+        rows: Vec<u64>,
+    },
+    /// The event, its row's identity, and when it is judged again.
+    Reading {
+        step: usize,
+        key: Key,
+        reading: Option<(usize, Option<u64>, Option<Time>)>,
+    },
+    Alert {
+        id: (Key, bool),
+        life: Option<Life<usize>>,
+    },
+    Result {
+        table: usize,
+        key: Key,
+        row: Option<Row>,
+    },
 }
 
 impl Bucketed for Record {
@@ -205,6 +238,10 @@ impl Bucketed for Record {
             Record::Partition { key, .. }
             | Record::Attempt { key, .. }
             | Record::History { key, .. }
+            | Record::HistoryRows { key, .. }
+            | Record::Reading { key, .. }
+            | Record::Alert { id: (key, _), .. }
+            | Record::Result { key, .. }
             | Record::Throttle { key, .. }
             | Record::Timer { key, .. }
             | Record::Group { id: (_, key), .. }

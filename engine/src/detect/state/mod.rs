@@ -70,5 +70,8 @@ impl Detector {
             + self.throttled.since.len()
             + self.nearby.rows.len()
             + self.intervals.groups.len()
+            + self.intervals.readings.by_key.len()
+            + self.intervals.alerts.lives.len()
+            + self.results.rows.len()
     }
 }

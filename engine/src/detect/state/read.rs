@@ -14,13 +14,15 @@ use crate::detect::Detector;
 use crate::detect::compute::{self, Arrival};
 use crate::detect::due::Timer;
 use crate::detect::event::{Event, Notes, Trail};
+use crate::detect::interval::Reading;
 use crate::detect::matcher::RunningMatcher;
 use crate::detect::matcher::partition::{Attempt, Partition};
 use crate::detect::matcher::thread::Thread;
 use crate::detect::ticks::Ticks;
 use crate::detect::verdict::Match;
+use crate::detect::window::{Entry, History};
 use crate::plan::{NoteKind, Plan, StepId};
-use crate::row::{Layout, Row};
+use crate::row::{Layout, Row, Type};
 use crate::value::Value;
 use crate::value::key::Key;
 use crate::zone::Zone;
@@ -119,10 +121,12 @@ impl Partitions {
 
 struct Reader {
     plan: Arc<Plan>,
+    basis: u32,
     detector: Detector,
     partitions: Vec<Partitions>,
     /// Events that several blobs hold are shared again, by step and position.
     known: HashMap<(StepId, u64), std::sync::Weak<Event>>,
+    layouts: Vec<Arc<Layout>>,
     changes: Vec<Arc<Change>>,
     events: Vec<Arc<Event>>,
 }
@@ -131,23 +135,25 @@ impl Reader {
     fn new(plan: &Arc<Plan>, clock: i64) -> Reader {
         Reader {
             plan: Arc::clone(plan),
+            basis: plan.basis(),
             detector: Detector::new(Arc::clone(plan), clock),
             partitions: plan.matchers.iter().map(|_| Partitions::new()).collect(),
             known: HashMap::default(),
+            layouts: Vec::new(),
             changes: Vec::new(),
             events: Vec::new(),
         }
     }
 
     fn blob(&mut self, blob: Blob) -> Read<()> {
-        let Blob { header, layouts, changes, events, records, mut writers } = blob;
-        let layouts: Vec<_> = layouts.into_iter().map(Arc::new).collect();
+        let Blob { header, layouts, changes, events, records, mut extra } = blob;
+        self.layouts = layouts.into_iter().map(Arc::new).collect();
         self.changes = changes
             .into_iter()
             .enumerate()
             .map(|(place, stored)| {
-                let writer = writers.remove(&place);
-                Ok(Arc::new(Change { writer, ..change(&self.plan, stored, &layouts)? }))
+                let writer = extra.writers.remove(&place);
+                Ok(Arc::new(Change { writer, ..change(&self.plan, stored, &self.layouts)? }))
             })
             .collect::<Read<_>>()?;
         self.events.clear();
@@ -162,7 +168,10 @@ impl Reader {
         let detector = &mut self.detector;
         (detector.clock, detector.position, detector.timers.seeded) =
             (header.clock, header.position, header.seeded);
-        detector.intervals.seeds.are_applied = header.has_seeded_readings;
+        detector.intervals.seeds.are_applied =
+            header.has_seeded_readings && extra.basis == self.basis;
+        (detector.intervals.quiet_until, detector.results.known) =
+            (extra.quiet_until, extra.results);
         detector.reorder.iter_mut().for_each(|reorder| reorder.seen = header.seen);
         Ok(())
     }
@@ -183,11 +192,14 @@ impl Reader {
         timers.rows.forget(|(_, key)| range.has(key));
         intervals.groups.forget(|(_, key)| range.has(key));
         intervals.queues.forget(|(_, key)| range.has(key));
+        intervals.readings.by_key.forget(|(_, key)| range.has(key));
+        intervals.alerts.lives.forget(|(key, _)| range.has(key));
         if let Some(reorder) = reorder {
             reorder.waiting.forget(|(_, number)| range.has(number));
         }
         nearby.rows.forget(|(_, number, _)| range.has(number));
         held.forget(|(_, number)| range.has(number));
+        self.detector.results.rows.forget(|(_, key)| range.has(key));
         self.detector.deferred.rows.forget(|(_, number)| range.has(number));
     }
 
@@ -273,7 +285,43 @@ impl Reader {
                 }
             }
             Record::History { step, note, key, added, keep } => {
-                self.history(step, &note, &key, added, keep)
+                if let Some((History { entries, .. }, kind)) = self.history_of(step, &note, &key) {
+                    entries.extend(added.iter().map(|(time, text)| {
+                        let value =
+                            text.as_deref().and_then(|it| Value::parse(kind, it, Zone::UTC));
+                        Entry {
+                            time: *time,
+                            value: value.map_or(Value::Null, Value::into_owned),
+                            row: 0,
+                        }
+                    }));
+                    entries.drain(..entries.len().saturating_sub(keep));
+                }
+            }
+            Record::HistoryRows { step, note, key, rows } => {
+                if let Some((history, _)) = self.history_of(step, &note, &key) {
+                    let pairs = history.entries.iter_mut().rev().zip(rows.into_iter().rev());
+                    pairs.for_each(|(entry, row)| entry.row = row);
+                }
+            }
+            Record::Reading { step, key, reading } => {
+                let reading = reading.map(|(place, row, wake)| {
+                    Ok(Reading {
+                        event: self.events.get(place).cloned().ok_or(Damaged)?,
+                        row,
+                        wake,
+                    })
+                });
+                self.detector.intervals.readings.by_key.restore((step, key), reading.transpose()?);
+            }
+            Record::Alert { id, life } => {
+                let life =
+                    life.map(|life| life.map(|at| self.events.get(*at).cloned()).ok_or(Damaged));
+                self.detector.intervals.alerts.lives.restore(id, life.transpose()?);
+            }
+            Record::Result { table, key, row: stored } => {
+                let row = stored.map(|stored| row(stored, &self.layouts));
+                self.detector.results.rows.restore((table, key), row.transpose()?);
             }
             Record::Group { id, group } => {
                 let tracks = self.plan.intervals.get(id.0).ok_or(Damaged)?.tracks.len();
@@ -337,29 +385,13 @@ impl Reader {
         Ok(())
     }
 
-    /// The history of a window that an edit took out is left behind.
-    fn history(
-        &mut self,
-        step: StepId,
-        id: &str,
-        key: &Key,
-        added: Vec<(i64, Option<String>)>,
-        keep: usize,
-    ) {
-        for histories in
-            self.detector.windows.all.iter_mut().filter(|histories| histories.step == step)
-        {
-            let note = &self.plan.steps[step].notes[histories.note];
-            let (NoteKind::Window(window), true) = (&note.how, note.id == id) else { continue };
-            let entries = &mut histories.by_key.entry(key.clone()).or_default().entries;
-            entries.extend(added.iter().map(|(time, text)| {
-                let value = text
-                    .as_deref()
-                    .and_then(|text| Value::parse(&window.input().kind, text, Zone::UTC));
-                (*time, value.map_or(Value::Null, Value::into_owned))
-            }));
-            entries.drain(..entries.len().saturating_sub(keep));
-        }
+    /// With the type of its values. The history of a window that an edit took out is left behind.
+    fn history_of(&mut self, step: StepId, id: &str, key: &Key) -> Option<(&mut History, &Type)> {
+        let notes = &self.plan.steps.get(step)?.notes;
+        let mut all = self.detector.windows.all.iter_mut();
+        let histories = all.find(|it| it.step == step && notes[it.note].id == id)?;
+        let NoteKind::Window(window) = &notes[histories.note].how else { return None };
+        Some((histories.by_key.entry(key.clone()).or_default(), &window.input().kind))
     }
 
     fn finish(self) -> Read<Detector> {
@@ -389,10 +421,8 @@ impl Reader {
 
 fn change(plan: &Plan, stored: format::Change, layouts: &[Arc<Layout>]) -> Read<Change> {
     let format::Change { table, op, written, stamp, depth, statement, old, new } = stored;
-    let row = |(layout, fields): format::Row| {
-        Row::from_fields(layouts.get(layout).cloned().ok_or(Damaged)?, fields).map_err(|_| Damaged)
-    };
-    let [old, new] = [old, new].map(|rows| rows.into_iter().map(row).collect::<Read<Vec<_>>>());
+    let read = |rows: Vec<_>| rows.into_iter().map(|it| row(it, layouts)).collect::<Read<Vec<_>>>();
+    let [old, new] = [old, new].map(read);
     let rows = match statement {
         Some(count) => Rows::Statement { count, old: old?, new: new? },
         None => Rows::One { old: old?.pop(), new: new?.pop() },
@@ -400,4 +430,8 @@ fn change(plan: &Plan, stored: format::Change, layouts: &[Arc<Layout>]) -> Read<
     let shared = plan.tables.iter().find(|watched| *watched.name == table);
     let table = shared.map_or_else(|| table.into(), |watched| watched.name.clone());
     Ok(Change { table, op, written, delay: 0, stamp, depth, writer: None, rows })
+}
+
+fn row((layout, fields): format::Row, layouts: &[Arc<Layout>]) -> Read<Row> {
+    Row::from_fields(layouts.get(layout).cloned().ok_or(Damaged)?, fields).map_err(|_| Damaged)
 }

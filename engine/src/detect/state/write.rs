@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Saved;
-use super::format::{self, Blob, Header, Record, Role};
+use super::format::{self, Blob, Extra, Header, Record, Role};
 use super::range::{Bucketed, KeyRange};
 use crate::change::{Change, Rows};
 use crate::detect::Detector;
@@ -14,7 +14,7 @@ use crate::detect::event::{Event, Notes, Trail};
 use crate::detect::interval::{GroupId, Intervals};
 use crate::detect::matcher::RunningMatcher;
 use crate::detect::verdict::Match;
-use crate::detect::window::Histories;
+use crate::detect::window::{Histories, History};
 use crate::plan::{NoteKind, Plan, StepId};
 use crate::row::{Row, Type};
 use crate::time::Time;
@@ -37,8 +37,19 @@ pub(super) fn save(detector: &mut Detector, checkpoint: Option<KeyRange>) -> Sav
         seeded: detector.timers.seeded.clone(),
         has_seeded_readings: detector.intervals.seeds.are_applied,
     };
-    let mut writer =
-        Writer { plan: &plan, header, checkpoint, slice: Slice::default(), saved: Vec::new() };
+    let extra = Extra {
+        quiet_until: detector.intervals.quiet_until,
+        results: detector.results.known.clone(),
+        ..Extra::default()
+    };
+    let mut writer = Writer {
+        plan: &plan,
+        header,
+        extra,
+        checkpoint,
+        slice: Slice::default(),
+        saved: Vec::new(),
+    };
     for (index, running) in detector.matchers.iter_mut().enumerate() {
         writer.matcher(index, running);
     }
@@ -74,6 +85,12 @@ pub(super) fn save(detector: &mut Detector, checkpoint: Option<KeyRange>) -> Sav
         writer.add(Record::Nearby { place, row: row.cloned() });
     }
     writer.intervals(&mut detector.intervals);
+    for ((table, key), row) in
+        detector.results.rows.take_changes(within(checkpoint, |(_, key)| key))
+    {
+        let row = row.map(|row| writer.row(row));
+        writer.add(Record::Result { table, key, row });
+    }
     for (turn, held) in detector.held.take_changes(by_number) {
         let event = held.map(|(step, found)| {
             let Match { began, end, is_maybe, .. } = *found;
@@ -102,6 +119,7 @@ fn within<K, B: Bucketed>(
 struct Writer<'p> {
     plan: &'p Plan,
     header: Header,
+    extra: Extra,
     checkpoint: Option<KeyRange>,
     slice: Slice,
     saved: Saved,
@@ -127,6 +145,8 @@ impl Writer<'_> {
     fn close(&mut self) {
         let Slice { mut blob, .. } = std::mem::take(&mut self.slice);
         blob.header = Header { shape: self.plan.shape(), ..self.header.clone() };
+        let (writers, basis) = (blob.extra.writers, self.plan.basis());
+        blob.extra = Extra { writers, basis, ..self.extra.clone() };
         self.saved.push(blob.encode(Role::of_slice(self.checkpoint, self.saved.len())));
     }
 
@@ -180,6 +200,16 @@ impl Writer<'_> {
             let interval = interval.as_ref().map(|interval| self.event(interval));
             self.add(Record::Queued { slot, interval });
         }
+        for ((step, key), reading) in intervals.readings.by_key.take_changes(by_key) {
+            let reading = reading.map(|it| (self.event(&it.event), it.row, it.wake));
+            self.add(Record::Reading { step, key, reading });
+        }
+        for (id, life) in
+            intervals.alerts.lives.take_changes(within(self.checkpoint, |(key, _)| key))
+        {
+            let life = life.and_then(|life| life.map(|row| Some(self.event(row))));
+            self.add(Record::Alert { id, life });
+        }
     }
 
     fn histories(&mut self, histories: &mut Histories) {
@@ -191,23 +221,19 @@ impl Writer<'_> {
             histories.by_key.keys().filter(|key| range.has(*key)).cloned().collect()
         });
         for key in keys {
-            let (added, keep) = histories.by_key.get_mut(&key).map_or((Vec::new(), 0), |history| {
-                let (keep, unsaved) = (history.entries.len(), std::mem::take(&mut history.unsaved));
-                let added =
-                    history.entries.iter().skip(if all { 0 } else { keep.saturating_sub(unsaved) });
-                (
-                    added.map(|(time, value)| (*time, text(value, &window.input().kind))).collect(),
-                    keep,
-                )
-            });
+            let mut none = History::default();
+            let History { entries, unsaved } = histories.by_key.get_mut(&key).unwrap_or(&mut none);
+            let (keep, unsaved) = (entries.len(), std::mem::take(unsaved));
+            let new = || entries.iter().skip(if all { 0 } else { keep.saturating_sub(unsaved) });
+            let added =
+                Vec::from_iter(new().map(|it| (it.time, text(&it.value, &window.input().kind))));
+            let (step, id) = (histories.step, || note.id.clone());
             self.slice.bytes += 24 * added.len();
-            self.add(Record::History {
-                step: histories.step,
-                note: note.id.clone(),
-                key,
-                added,
-                keep,
-            });
+            self.add(Record::History { step, note: id(), key: key.clone(), added, keep });
+            if new().any(|entry| entry.row != 0) {
+                let rows = new().map(|entry| entry.row).collect();
+                self.add(Record::HistoryRows { step, note: id(), key, rows });
+            }
         }
     }
 
@@ -261,7 +287,7 @@ impl Writer<'_> {
         let Change { op, written, stamp, depth, .. } = **change;
         let table = change.table.to_string();
         let blob = &mut self.slice.blob;
-        blob.writers.extend(change.writer.clone().map(|writer| (blob.changes.len(), writer)));
+        blob.extra.writers.extend(change.writer.clone().map(|writer| (blob.changes.len(), writer)));
         self.slice.blob.changes.push(format::Change {
             table,
             op,

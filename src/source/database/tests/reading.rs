@@ -40,7 +40,7 @@ async fn a_big_batch_resumes_from_any_page() {
     assert_eq!(page.entries.iter().chain(&rest).map(rows).sum::<usize>(), 9001);
     assert!(page.entries.iter().chain(&rest).is_sorted_by(|a, b| a.seq < b.seq));
 
-    let (mut scan, mut pages) = (db.source.scan(&table("t")).await.unwrap(), Vec::new());
+    let (mut scan, mut pages) = (db.source.scan(&table("t"), None).await.unwrap(), Vec::new());
     while let Some(rows) = scan.next_page().await.unwrap() {
         pages.push(rows.len());
     }
@@ -167,7 +167,7 @@ async fn every_call_can_run_in_a_spawned_task() {
         source.reconcile(&watches).await?;
         source.describe(&[(None, "t")]).await?;
         source.describe_type("SELECT 1", Duration::from_secs(5)).await?;
-        source.scan(&table("t")).await?.next_page().await?;
+        source.scan(&table("t"), None).await?.next_page().await?;
         source.read(&cursor, &[]).await?.next_page().await?;
         source.prune(&[cursor]).await?;
         source.doorbell().wait(Duration::ZERO).await;

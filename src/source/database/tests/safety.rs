@@ -47,7 +47,7 @@ async fn excluded_columns_stay_out_through_migrations_and_partitions() {
     ];
     assert_eq!(db.changes().await, expected);
     assert_eq!(db.reconcile().await, []);
-    let rows = db.source.scan(&table("p")).await.unwrap().next_page().await.unwrap().unwrap();
+    let rows = db.source.scan(&table("p"), None).await.unwrap().next_page().await.unwrap().unwrap();
     assert_eq!(rows[0].to_json(), serde_json::json!({"k": 1}));
 
     db.run("ALTER TABLE lone RENAME x TO y; ALTER TABLE p RENAME x TO z").await;

@@ -1,0 +1,87 @@
+//! Alerts on a year of buoys and on an office's occupancy, against gaps-and-islands SQL and a live run.
+
+use serde_json::{Value, json};
+
+use super::{run, serve};
+use crate::harness::{eventually, real_data};
+
+/// The table and its file, the key, when an alert begins and ends, and for how long it must hold.
+async fn compare((table, file): (&str, &str), key: &str, [holds, until]: [&str; 2], lasts: &str) {
+    let (database, server) =
+        serve(&std::fs::read_to_string(real_data("schema.sql")).unwrap()).await;
+    let rows = database.copy_real_data(table, file).await;
+    let per = if key == "0" { "()" } else { key };
+    let source = format!(
+        "ALERT {table} WHILE {holds} UNTIL {until} PER {per} OCCURS AT observed_at FOR {lasts} USING (lateness = '1 hour')"
+    );
+    let (done, _) = run(&server, json!({"source": source})).await;
+
+    // An island is a run of rows that meet the condition. Those that last make one alert until one row ends it.
+    let sql = format!(
+        "WITH known AS (
+             SELECT {key}::text AS k, observed_at::timestamptz AS at, {holds} AS holds, {until} AS ends,
+                    ({holds}) IS DISTINCT FROM lag({holds}) OVER (PARTITION BY {key}::text ORDER BY observed_at) AS turns
+             FROM {table} WHERE ({holds}) IS NOT NULL),
+         islands AS (SELECT k, at AS since, holds, lead(at) OVER (PARTITION BY k ORDER BY at) AS gone FROM known WHERE turns),
+         lasting AS (
+             SELECT k, since, (SELECT min(at) FROM known WHERE k = i.k AND ends AND at > since) AS resolved
+             FROM islands i WHERE holds AND coalesce(gone, 'infinity') >= since + interval '{lasts}')
+         SELECT k, min(since), min(since) + interval '{lasts}', resolved FROM lasting GROUP BY k, resolved"
+    );
+    let client = database.connect().await;
+    client.batch_execute("SET TimeZone = 'UTC'").await.unwrap();
+    let times = "SELECT jsonb_build_array(k, to_jsonb(a), to_jsonb(b), to_jsonb(c))";
+    let expected =
+        client.query(&format!("{times} FROM ({sql}) q (k, a, b, c)"), &[]).await.unwrap();
+    let sorted = |all: Vec<Value>| {
+        let mut all = Vec::from_iter(all.iter().map(|it| it.to_string().replace("+00:00", "Z")));
+        all.sort();
+        all
+    };
+    let expected = sorted(expected.iter().map(|row| row.get(0)).collect());
+    let essence = |alert: &Value| {
+        json!([
+            alert["key"][0].as_str().unwrap_or("0"),
+            alert["since"],
+            alert["fired_at"],
+            alert["resolved_at"]
+        ])
+    };
+    assert!(expected.len() > 10 && done["alert_count"] == expected.len(), "{}", expected.len());
+    assert_eq!(sorted(done["alerts"].as_array().unwrap().iter().map(essence).collect()), expected);
+
+    database.execute(&format!("CREATE TABLE past AS TABLE {table}; TRUNCATE {table}")).await;
+    server.put("/v1/rules/live", json!({"source": source})).await.expect(201);
+    database.execute(&format!("INSERT INTO {table} SELECT * FROM past ORDER BY observed_at")).await;
+    // Only a later row takes the rule's clock past the last ones at once.
+    let later = format!(
+        "INSERT INTO {table} (observed_at) SELECT max(observed_at) + interval '1 week' FROM past"
+    );
+    database.execute(&later).await;
+    eventually("the live rule to see every row", async || {
+        let stats = &server.get("/v1/rules/live").await.expect(200)["stats"];
+        (stats["steps"][0]["seen"] == rows + 1 && stats["waiting_events"] == 1).then_some(())
+    })
+    .await;
+    let live = [server.list("/v1/alerts?state=resolved").await, server.list("/v1/alerts").await];
+    assert_eq!(sorted(live.concat().iter().map(essence).collect()), expected);
+}
+
+#[tokio::test]
+#[cfg_attr(not(real_data), ignore = "needs WATCHWORD_TEST_DATA")]
+async fn high_seas() {
+    compare(
+        ("buoys", "buoys_2012.csv"),
+        "station",
+        ["wave_height > 3", "wave_height < 2"],
+        "3 hours",
+    )
+    .await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(real_data), ignore = "needs WATCHWORD_TEST_DATA")]
+async fn an_office_in_use() {
+    compare(("office", "occupancy_2015.csv"), "0", ["occupied = 1", "occupied = 0"], "10 minutes")
+        .await;
+}
