@@ -2,6 +2,7 @@
 //!
 //! `docs/performance.md` describes each row. A wrong count fails the run, and a missed goal does not.
 
+mod alerts;
 mod backlog;
 mod chart;
 #[path = "../common/mod.rs"]
@@ -41,6 +42,8 @@ enum Row {
     Cosent,
     Rules,
     Partial,
+    Alerts,
+    Query,
     Idle,
 }
 
@@ -58,6 +61,8 @@ impl Row {
             Row::Cosent => scale::cosent().await,
             Row::Rules => scale::rules().await,
             Row::Partial => scale::partial().await,
+            Row::Alerts => alerts::keys().await,
+            Row::Query => alerts::query().await,
             Row::Idle => scale::idle().await,
         }
     }

@@ -1,5 +1,7 @@
 // The console's entry: signs in, then shows the page that the address names.
 
+import { alertsPage } from "./alerts/list.js";
+import { alertPage } from "./alerts/page.js";
 import { deliveriesPage } from "./deliveries.js";
 import { firingPage } from "./firings/page.js";
 import { firingsPage } from "./firings/list.js";
@@ -23,6 +25,7 @@ import { empty, failure, later } from "./ui/parts.js";
 /** Each section's list, and the page for one of its things. @type {Map<string, Page[]>} */
 const PAGES = new Map([
   ["", [overviewPage]],
+  ["alerts", [alertsPage, alertPage]],
   ["rules", [rulesPage, rulePage]],
   ["new-rule", [newRulePage]],
   ["tahs", [tahsPage, tahPage]],

@@ -1,5 +1,6 @@
-// The first page: what needs attention, what runs, and how often rules fire.
+// The first page: what is firing, what needs attention, what runs, and how often rules fire.
 
+import { alertTable } from "./alerts/list.js";
 import { call } from "./lib/api.js";
 import { fill, h, href } from "./lib/dom.js";
 import { bytes, count, duration, plural, sentence } from "./lib/format.js";
@@ -22,7 +23,7 @@ import {
   when,
 } from "./ui/parts.js";
 
-/** @import { Bucket, Num, View } from "./lib/types.js" */
+/** @import { Alert, Bucket, Num, View } from "./lib/types.js" */
 /**
  * @typedef {object} Status
  * @property {{id: string, kinds: string[], host: string, started_at: string, seen_at: string, shards: number[]}[]} agents
@@ -53,10 +54,11 @@ export async function overviewPage({ signal, every }) {
   const [top, chart, bottom] = [stack(), h("div"), h("div")];
   const period = select(Object.keys(PERIODS), "Last hour", { "aria-label": "Period" });
   const refresh = async () => {
-    /** @type {[Status, {timeline: Bucket[], complete: boolean}]} */
-    const [status, { timeline, complete }] = await Promise.all([
+    /** @type {[Status, {timeline: Bucket[], complete: boolean}, {items: Alert[], next: string | null}]} */
+    const [status, { timeline, complete }, firing] = await Promise.all([
       call("GET", "/v1/status", { signal }),
       call("GET", "/v1/firings/counts", { query: PERIODS[period.value], signal }),
+      call("GET", "/v1/alerts", { query: { state: "firing", limit: 10 }, signal }),
     ]);
     const total = timeline.reduce((sum, bucket) => sum + bucket.count, 0);
     const fired = figure(
@@ -65,7 +67,14 @@ export async function overviewPage({ signal, every }) {
       period.value.toLowerCase(),
       href("firings"),
     );
-    fill(top, attention(status), figures(status, fired));
+    const more = firing.next && h("a", { href: href("alerts", "", { state: "firing" }) }, "Show all");
+    const isFiring = firing.items.length > 0;
+    fill(
+      top,
+      isFiring && card("Firing now", alertTable(firing.items, refresh), more),
+      (!isFiring || status.attention.length > 0) && attention(status),
+      figures(status, fired),
+    );
     fill(chart, bars(timeline), !complete && muted("Only the newest 250,000 firings are counted."));
     fill(bottom, columns(card("Agents", agents(status)), card("Sources", sources(status))));
   };

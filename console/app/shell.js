@@ -7,6 +7,7 @@ import { badge, button, select } from "./ui/parts.js";
 const THEME = "watchword.theme";
 const MENU = [
   ["", "Overview", "M3 3h6v8H3zM13 3h6v5h-6zM13 12h6v7h-6zM3 15h6v4H3z"],
+  ["alerts", "Alerts", "M3 16h16l-2-3V9a6 6 0 0 0-12 0v4zM9 19h4"],
   ["rules", "Rules", "M8 6l-5 5 5 5M14 6l5 5-5 5"],
   ["tahs", "TAHs", "M8 3h6v5H8zM2 14h6v5H2zM14 14h6v5h-6zM11 8v3M5 14v-3h12v3"],
   ["firings", "Firings", "M12 2L4 13h6l-1 7 9-11h-7z"],

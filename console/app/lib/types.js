@@ -36,6 +36,15 @@
 
 /** @typedef {{step: string, table: string, op: string, time: string, new: Row | null, old: Row | null}} RowEvent */
 
+/** @typedef {{id: string, key: unknown[], since: string, fired_at: string | null, resolved_at: string | null}} AlertSpan */
+
+/**
+ * @typedef {AlertSpan & {
+ *   rule: string, state: string, reason: string | null, row: Row, withheld: string | null,
+ *   acknowledged: {by: string, at: string, comment: string | null} | null,
+ * }} Alert
+ */
+
 /**
  * @typedef {object} Firing
  * @property {string} id
@@ -46,6 +55,7 @@
  * @property {boolean} throttled
  * @property {boolean} paused
  * @property {string | null} withheld
+ * @property {{id: string, event: string}} [alert]
  * @property {string} [replayed_at]
  * @property {string} [dismissed_at]
  * @property {string} fired_at
@@ -80,6 +90,8 @@
  * @property {number} dropped
  * @property {string[]} notices
  * @property {Diagnostic[]} warnings
+ * @property {AlertSpan[]} alerts
+ * @property {number} alert_count
  * @property {boolean} keys_are_estimated
  * @property {Bucket[]} timeline
  * @property {{key: unknown[], count: number}[]} keys

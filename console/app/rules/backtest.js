@@ -1,5 +1,6 @@
 // When a rule would have fired.
 
+import { alertTimeline } from "../alerts/timeline.js";
 import { eventRows } from "../firings/page.js";
 import { timeline } from "../firings/timeline.js";
 import { call, path } from "../lib/api.js";
@@ -139,6 +140,10 @@ function findings(test, signal) {
     summary,
     notes,
     bars(test.timeline),
+    test.alerts.length > 0 && [
+      h("h3", {}, plural(test.alert_count, "alert")),
+      alertTimeline(test.alerts, Date.parse(test.timeline.at(-1)?.end ?? ""), false),
+    ],
     h(
       "div",
       { class: keys.length ? "columns aside" : null },
@@ -153,6 +158,7 @@ function unfolding(firing, isTimed) {
   const line = [
     isTimed && h("time", {}, moment(firing.fired_at)),
     firing.key.length > 0 && h("strong", {}, key(firing.key)),
+    firing.alert != null && muted(firing.alert.event),
   ];
   const details = h(
     "details",

@@ -55,6 +55,8 @@ const TONES = {
   on: "good",
   paused: "warn",
   pending: "warn",
+  resolved: "good",
+  firing: "bad",
   broken: "bad",
   dead: "bad",
 };

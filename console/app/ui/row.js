@@ -15,7 +15,7 @@ export function rowValues(row, old) {
   return h("dl", { class: "row" }, pairs);
 }
 
-/** An event's row on one line, less its NULLs. @param {RowEvent | null | undefined} event */
+/** An event's row on one line, less its NULLs. @param {Partial<RowEvent> | null | undefined} event */
 export function rowLine(event) {
   // Only the start of the line may fit, and timestamps say the least.
   const isTime = (/** @type {unknown} */ value) => Number(/^\d{4}-\d\d-\d\dT/.test(cell(value)));

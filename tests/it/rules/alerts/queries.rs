@@ -55,7 +55,11 @@ async fn a_result_stands_for_a_table_across_a_restart(place: Place) {
     world.firing("long", json!([])).await;
     world.firing("steady", json!(["mail", "push"])).await;
     let firings = world.firings("changes").await;
-    let ops = Vec::from_iter(firings.iter().map(|it| json!([it["events"][0]["op"], crate::rules::values(it, "queue")[0]])));
+    let ops = Vec::from_iter(
+        firings
+            .iter()
+            .map(|it| json!([it["events"][0]["op"], crate::rules::values(it, "queue")[0]])),
+    );
     assert_eq!(json!(ops), json!([["delete", "sms"], ["update", "mail"], ["insert", "push"]]));
     assert_eq!(world.events("long").await, ["fired", "resolved"]);
     if place == Place::Elsewhere {
