@@ -67,7 +67,8 @@ export async function overviewPage({ signal, every }) {
       period.value.toLowerCase(),
       href("firings"),
     );
-    const more = firing.next && h("a", { href: href("alerts", "", { state: "firing" }) }, "Show all");
+    const more =
+      firing.next && h("a", { href: href("alerts", "", { state: "firing" }) }, "Show all");
     const isFiring = firing.items.length > 0;
     fill(
       top,

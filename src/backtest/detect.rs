@@ -158,6 +158,9 @@ impl Detecting {
     /// Lets time run on after the last row.
     fn finish(&mut self) -> Result<()> {
         if let Some(mut replay) = self.replay.take() {
+            if self.task.to.is_none() {
+                replay.run_out();
+            }
             let end = self.task.to.map_or_else(|| replay.horizon(), |to| to - 1);
             self.run_to(&mut replay, end)?;
         }

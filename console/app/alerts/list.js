@@ -23,11 +23,11 @@ export async function alertsPage({ query, signal, every }) {
     items.length ? alertTable(items, list.refresh) : none,
   );
   every(2000, list.refresh);
-  const filters = Object.entries(STATES).map(([title, value]) =>
+  const filters = Object.entries(STATES).map(([label, value]) =>
     h(
       "a",
       { href: href("alerts", "", { state: value, rule }), "aria-current": value === state },
-      title,
+      label,
     ),
   );
   const about = rule

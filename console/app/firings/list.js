@@ -139,7 +139,13 @@ function firingTable(firings, withRule) {
 }
 
 /** What sets a firing apart from an ordinary one. @param {Firing} firing */
-export function marks({ alert, withheld, replayed_at: replayed, dismissed_at: dismissed, certainty }) {
+export function marks({
+  alert,
+  withheld,
+  replayed_at: replayed,
+  dismissed_at: dismissed,
+  certainty,
+}) {
   return [
     alert != null && link("alerts", alert.id, badge(alert.event, "info")),
     withheld && badge(`withheld: ${withheld}`, "warn"),

@@ -51,9 +51,10 @@ export function complete(source, caret, catalog, isAsked) {
   const offer = () => {
     const term = /(\S+) IS(?: NOT)?(?: AT (?:LEAST|MOST))?$/i.exec(lead);
     if (term && (!begun || begun.kind === "term")) return terms(term[1], tables, catalog);
-    const table = /\b(?:(?:INSERT|DELETE|TRUNCATE|UPDATE(?: OF \S+(?: , \S+)*)?) ON|ALERT)( \S+ \.)?$/i.exec(
-      lead,
-    );
+    const table =
+      /\b(?:(?:INSERT|DELETE|TRUNCATE|UPDATE(?: OF \S+(?: , \S+)*)?) ON|ALERT)( \S+ \.)?$/i.exec(
+        lead,
+      );
     if (table?.[1]) from = earlier[earlier.length - 2].at;
     if (table) return named(catalog.tables, "table");
     if (/\b(?:MESSAGE|SLOT) ON$/i.test(lead)) return named(catalog.streams, "stream");

@@ -32,6 +32,12 @@ pub(super) fn give_key(rule: &mut Rule, catalog: &Catalog) -> Option<Fault> {
         );
         Fault::new("alert_per_row", span, message).hint(format!("add PER {}", quote_name(key)))
     });
+    let has_window = table.query.is_none() && condition.to_string().contains(" OVER ");
+    let warning = warning.or(has_window.then(|| {
+        let message = format!("with no PER, each row of {name} is an alert of its own, and OVER holds only that row's versions");
+        let hint = "add PER () for all the rows together, or PER and the columns that group them";
+        Fault::new("alert_per_row", span, message).hint(hint)
+    }));
     let column = |name: &String| Expr::new(ExprKind::Column(vec![Name::new(name, span)]), span);
     rule.event.clauses.push((Clause::Per(table.primary_key.iter().map(column).collect()), span));
     warning

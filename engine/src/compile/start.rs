@@ -42,7 +42,7 @@ impl<'a> Compiler<'a> {
 
     fn occurs_at(&self, step: StepId) -> String {
         let column = match self.steps[step].row {
-            RowOf::Table { table, .. } => table.layout.columns.iter().find(|it| it.kind.is_time()),
+            RowOf::Table { table, .. } => table.time_column(),
             _ => None,
         };
         let name = column.map(|column| crate::syntax::quote_name(&column.name));

@@ -75,6 +75,13 @@ impl Replay {
         Ok(false)
     }
 
+    /// Says that no row follows. An alert that nothing ends would be reminded of for ever, so that stops.
+    pub fn run_out(&mut self) {
+        if self.detector.plan.is_alert() {
+            self.detector.ticks.missed_until = 2 * time::RANGE.end;
+        }
+    }
+
     /// A time by which all that the rows so far have begun is complete or never will be.
     pub fn horizon(&self) -> Time {
         let Detector { plan, reorder, clock, .. } = &self.detector;

@@ -67,6 +67,14 @@ impl Query {
 }
 
 impl Table {
+    /// The column that most likely says when a row came about.
+    pub(crate) fn time_column(&self) -> Option<&Column> {
+        let is_creation =
+            |name: String| name.starts_with("created") || name.starts_with("inserted");
+        let times = self.layout.columns.iter().filter(|column| column.kind.is_time());
+        times.min_by_key(|it| (!is_creation(it.name.to_lowercase()), it.kind == Type::Date))
+    }
+
     /// Whether its changes are captured by triggers.
     pub fn is_logged(&self) -> bool {
         self.polled.is_none() && self.query.is_none()

@@ -44,12 +44,14 @@ pub async fn generate_needed(
 ) -> Result<(String, Result<Generated, String>), postgres::Error> {
     let (name, definition, instance_of) = match need {
         Need::DefaultTah { name, table, column } => {
+            let query = table.query.as_ref().map(|query| query.select.clone());
             let (table, column) = (Some(names::written(table)), Some(column.clone()));
             let generate = Some(Generate::default());
-            (name, Ok(Definition { table, column, generate, ..Definition::default() }), None)
+            (name, Ok(Definition { table, column, query, generate, ..Definition::default() }), None)
         }
         Need::ScaleTah { name, table, column } => {
             let from = names::written(&Table { source: None, ..table.clone() });
+            let from = table.query.as_ref().map_or(from, |query| format!("{} q", query.select));
             let query = Some(format!("SELECT {} FROM {from}", quote_name(column)));
             // A query runs in the source of the table that stands beside it.
             let table = table.source.is_some().then(|| names::written(table));

@@ -1,7 +1,7 @@
 //! Finds the tables and columns that a request names, and words a mistake as it would be for a rule.
 
 use watchword_engine::compile::{NoTable, TableName, no_such_table};
-use watchword_engine::row::Table;
+use watchword_engine::row::{Query, Table};
 use watchword_engine::sources::table_at;
 use watchword_engine::syntax::quote_name;
 
@@ -23,6 +23,13 @@ pub async fn table(sources: &Sources, text: &str) -> Result<Table, Error> {
         Err(NoTable::NoSource(_)) => format!("{text} names no source that is registered"),
     };
     Err(Error::Invalid(format!("table: {why}")))
+}
+
+/// What stands for a `DEFINE QUERY`, if `text` is the name that the rows of one carry.
+pub fn of_query(text: &str) -> Option<Table> {
+    let TableName { source, schema, name, .. } = TableName::parse(text)?;
+    let schema = schema.filter(|schema| schema == Query::SCHEMA)?;
+    Some(Table { source, schema, name, ..Table::default() })
 }
 
 /// The table's name as a person would write it.

@@ -53,7 +53,12 @@ impl Subject {
         definition: &Definition,
     ) -> Result<(Reading, Subject), Error> {
         let table = match &definition.table {
-            Some(name) => Some(names::table(sources, name).await?),
+            Some(name) => {
+                Some(match names::of_query(name).filter(|_| definition.query.is_some()) {
+                    Some(table) => table,
+                    None => names::table(sources, name).await?,
+                })
+            }
             None => None,
         };
         // What a query calls its results says nothing of the table's own columns.

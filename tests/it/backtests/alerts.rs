@@ -85,3 +85,19 @@ async fn an_office_in_use() {
     compare(("office", "occupancy_2015.csv"), "0", ["occupied = 1", "occupied = 0"], "10 minutes")
         .await;
 }
+
+#[tokio::test]
+async fn time_runs_on_after_the_last_row_and_reminders_do_not() {
+    let rows = "CREATE TABLE beats (device int, at timestamptz);
+        INSERT INTO beats VALUES (1, '2020-01-01 00:00Z'), (2, '2020-01-01 02:30Z')";
+    let (_database, server) = serve(rows).await;
+    let source = "ALERT beats WHILE at <= now() - interval '5 minutes' PER device OCCURS AT at REMIND EVERY 1 hour";
+    let (done, firings) = run(&server, json!({"source": source})).await;
+    let events = Vec::from_iter(firings.iter().map(|it| it["alert"]["event"].as_str().unwrap()));
+    assert_eq!(events, ["fired", "reminded", "reminded", "fired"]);
+    let last = &done["alerts"][1];
+    assert_eq!(
+        (&last["fired_at"], &last["resolved_at"]),
+        (&json!("2020-01-01T02:35:00Z"), &Value::Null)
+    );
+}

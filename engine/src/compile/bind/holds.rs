@@ -131,6 +131,9 @@ impl<'a> Compiler<'a> {
             && !notes.is_empty()
             && notes.iter().all(is_window)
             && !all().any(|part| part.expr.has(&is_of_row));
+        let is_of_table = |note: &&Note| matches!(&note.how, NoteKind::Computed(query) if query.inputs.is_empty());
+        let is_alike_for_all = notes.iter().all(is_of_table)
+            && !all().any(|part| part.expr.has(&|it| matches!(it, Expr::Column { .. })));
         let needs_window = holds.condition.iter().any(|part| needs_window(&part.expr, &step.notes));
 
         let key = join(step.key.iter().map(|(text, _)| text), ", ");
@@ -149,6 +152,20 @@ impl<'a> Compiler<'a> {
             self.warnings.push(Fault::new("other_table", span, message).hint(hint));
         }
         let has_subquery = !read.is_empty();
+        if has_subquery
+            && is_alike_for_all
+            && is_per_row
+            && !key.is_empty()
+            && self.rule.alert.is_some()
+        {
+            let message = format!(
+                "this is the same for all rows of {table}, and each would be an alert of its own"
+            );
+            self.objections.push(Fault::new("alert_per_row", span, message).hint(format!(
+                "watch it as a query: DEFINE QUERY whole AS (SELECT {condition} AS holds) EVERY 1 minute PER (); \
+                 ALERT whole WHILE holds"
+            )));
+        }
         let holds = Holds { clocks, has_subquery, is_per_row, outlives_row, needs_window, ..holds };
         self.faults.extend(until.and_then(|until| never::ends(&holds, until.span).err()));
         holds

@@ -119,8 +119,16 @@ impl Compiler<'_> {
         let (window, kind) = match (fold_of(function), function.over) {
             (Some(fold), None) if scope.step == Some(step) => {
                 let name = format!("{fold:?}").to_lowercase();
-                return Err(misuse(span, format!("{name} has no events to range over here"))
-                    .hint("add OVER 10 minutes, or name a repeated step: count(step.id)"));
+                let hint = match self.rule.alert {
+                    Some(_) => {
+                        "add OVER 10 minutes for recent rows; for all of a table, write DEFINE QUERY total AS \
+                                (SELECT count(*) AS n FROM …) EVERY 1 minute PER (); ALERT total WHILE n > 1000"
+                    }
+                    None => "add OVER 10 minutes, or name a repeated step: count(step.id)",
+                };
+                return Err(
+                    misuse(span, format!("{name} has no events to range over here")).hint(hint)
+                );
             }
             (Some(fold), None) => {
                 let (aggregate, kind) = self.aggregate(fold, function, span, inner)?;

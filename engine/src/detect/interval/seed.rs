@@ -63,8 +63,8 @@ fn dated_by<'p>(plan: &Plan, step: StepId, watched: &'p Watched) -> Option<&'p C
             side.has(&|it| matches!(it, Expr::Column { name, .. } if *name == column.name))
         })
     };
-    let times = || watched.table.layout.columns.iter().filter(|column| column.kind.is_time());
-    times().find(is_compared).or(times().next())
+    let mut times = watched.table.layout.columns.iter().filter(|column| column.kind.is_time());
+    times.find(is_compared).or(watched.table.time_column())
 }
 
 impl Detector {
@@ -279,7 +279,12 @@ impl Detector {
             match self.reorder {
                 Some(_) => self.admit(plan, arrival, database)?,
                 // Without `OCCURS AT`, nothing says which of the existing rows lie in a window.
-                None if plan.longest_window(step).is_some() => {
+                None if let Some(length) = plan.longest_window(step) => {
+                    // So a lack of rows raises no alarm until a whole window has been watched.
+                    let may_be_a_lack = plan.holds(step).is_some_and(|it| !it.needs_window);
+                    if plan.is_alert() && may_be_a_lack {
+                        self.intervals.quiet_until = Some(self.clock + length);
+                    }
                     self.agree_with(plan, &key, arrival.event(step, self.position + 1, self.clock));
                 }
                 None => self.occur(plan, &arrival, self.position + 1, database)?,

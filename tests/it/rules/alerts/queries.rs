@@ -104,6 +104,22 @@ async fn a_run_that_fails_changes_nothing_until_one_succeeds() {
 }
 
 #[tokio::test]
+async fn terms_are_clustered_from_a_result_and_all_survives_export_and_apply() {
+    let world = World::new("CREATE TABLE t AS SELECT generate_series(1, 10) AS k").await;
+    let rule = r#"DEFINE QUERY q AS (SELECT k, 10 * k AS n FROM t) EVERY 1 second PER k;
+        ALERT q WHILE n IS "very high" DO hook ON RESOLVE DO hook"#;
+    world.put("r", rule).await.expect(201);
+    world.firing("r", json!([10, 9])).await;
+    let (open, files) = (world.alerts("").await, world.server.get("/v1/export").await.expect(200));
+    world.server.post("/v1/apply", files.clone()).await.expect(200);
+    assert_eq!(world.alerts("").await, open);
+    world.server.delete("/v1/rules/r").await.expect(204);
+    world.server.delete("/v1/tahs/query.q.n").await.expect(204);
+    world.server.post("/v1/apply", files).await.expect(200);
+    world.firing("r", json!([10, 9])).await;
+}
+
+#[tokio::test]
 async fn a_shared_query_runs_once_for_all_its_rules() {
     let world = World::new("").await;
     let define =

@@ -46,6 +46,16 @@ async fn a_subquery_is_asked_again() {
     world.firing("unpaid", json!([1, 2])).await;
     world.write("INSERT INTO payments (order_id) VALUES (1)").await;
     world.firing("unpaid", json!([2])).await;
+
+    let of_all = world.body("ALERT orders WHILE (SELECT count(*) FROM orders) > 1");
+    let refusal = world.server.put("/v1/rules/many", of_all).await.expect(422);
+    world
+        .rule(
+            "many",
+            refusal["diagnostics"][0]["hint"].as_str().unwrap().split_once(": ").unwrap().1,
+        )
+        .await;
+    world.firing("many", json!([null])).await;
 }
 
 #[tokio::test]
