@@ -64,7 +64,11 @@ impl Query {
         let query = table.query.as_ref()?;
         let columns = table.layout.columns.iter().map(|it| format!("q.{}", quote_name(&it.name)));
         let (columns, most) = (Vec::from_iter(columns).join(", "), QUERY_ROWS + 1);
-        let sql = format!("SELECT ROW({columns}) FROM {} q LIMIT {most}", query.select);
+        // As one value, since a message for each row would cost both sides more than the query does.
+        let sql = format!(
+            "SELECT pg_catalog.string_agg(ROW({columns})::text, '') FROM (SELECT * FROM {} q LIMIT {most}) q",
+            query.select
+        );
         let duration = |micros: i64| Duration::from_micros(micros.unsigned_abs());
         Some(Query {
             sql: query_at(table.source.as_deref(), &sql),
@@ -84,15 +88,31 @@ impl Query {
             ),
             false => format!("failed: {error}"),
         })?;
-        if texts.len() > QUERY_ROWS {
+        let text = texts.into_iter().next().flatten().unwrap_or_default();
+        let literals = Vec::from_iter(literals(&text));
+        if literals.len() > QUERY_ROWS {
             return Err(format!(
                 "gave more than {QUERY_ROWS} rows; have its WHERE keep only those that the rule is about"
             ));
         }
-        let rows = texts.iter().flatten().map(|text| Row::parse(self.layout.clone(), text));
+        let rows = literals.into_iter().map(|text| Row::parse(self.layout.clone(), text));
         rows.collect::<Result<_, _>>()
             .map_err(|error| format!("gave a row that cannot be read: {error}"))
     }
+}
+
+/// Rows that were printed one after another. A bracket within a field is always in quotes.
+fn literals(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let mut is_quoted = false;
+        let end = text.bytes().position(|byte| {
+            is_quoted ^= byte == b'"';
+            byte == b')' && !is_quoted
+        })?;
+        let literal;
+        (literal, text) = text.split_at(end + 1);
+        Some(literal)
+    })
 }
 
 impl Shared {

@@ -120,6 +120,21 @@ async fn terms_are_clustered_from_a_result_and_all_survives_export_and_apply() {
 }
 
 #[tokio::test]
+async fn any_text_comes_through_a_query_whole() {
+    let world = World::new("").await;
+    let select = r#"SELECT n, t, ROW(t, 1) AS nested FROM unnest(ARRAY[')', '")(', '\", ', '', NULL, 'é']) WITH ORDINALITY u (t, n)"#;
+    world
+        .put("r", &format!("DEFINE QUERY q AS ({select}) EVERY 1 hour PER n; ALERT q WHILE true"))
+        .await
+        .expect(201);
+    world.firing("r", json!([1, 2, 3, 4, 5, 6])).await;
+    let mut alerts = world.alerts("").await;
+    alerts.sort_by_key(|alert| alert["key"].to_string());
+    let texts = Vec::from_iter(alerts.iter().map(|alert| &alert["row"]["t"]));
+    assert_eq!(json!(texts), json!([")", "\")(", "\\\", ", "", null, "é"]));
+}
+
+#[tokio::test]
 async fn a_shared_query_runs_once_for_all_its_rules() {
     let world = World::new("").await;
     let define =
