@@ -133,6 +133,7 @@ fn summary(text: &str) -> String {
         if !items(&firing["key"]).is_empty() {
             parts.push(firing["key"].to_string());
         }
+        parts.extend(firing["alert"]["event"].as_str().map(String::from));
         parts.extend(firing["withheld"].as_str().map(|reason| format!("({reason})")));
         if let Some(event) = items(&firing["events"]).last() {
             let row = if event["new"].is_null() { &event["old"] } else { &event["new"] };

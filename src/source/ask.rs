@@ -191,7 +191,7 @@ impl Sources {
                 Ok(())
             }
             Route::There(name, site, source) => {
-                let ask = Ask::Scan { table: Table { source, ..table.clone() }, recent };
+                let ask = Ask::Scan { table: Table { source, ..table.clone() }.into(), recent };
                 let rows: Vec<Texts> = within(name, SCANNING, site.ask(&ask)).await?;
                 let layout = Arc::new(table.layout.clone());
                 let rows = rows.into_iter().map(|fields| Row::from_fields(layout.clone(), fields));

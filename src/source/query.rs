@@ -1,6 +1,5 @@
 //! A `DEFINE QUERY` as a source. Each run is one item, which holds the whole result.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
@@ -45,7 +44,7 @@ type Latest = tokio::sync::Mutex<Option<Run>>;
 
 /// The last run of each query that this process has, for all the rules that share it.
 #[derive(Default)]
-pub(super) struct Shared(Mutex<HashMap<String, Vec<(Query, Weak<Latest>)>>>);
+pub(super) struct Shared(Mutex<Vec<(Query, Weak<Latest>)>>);
 
 pub(super) struct Results {
     sources: Sources,
@@ -118,16 +117,11 @@ fn literals(mut text: &str) -> impl Iterator<Item = &str> {
 impl Shared {
     fn latest(&self, query: &Query) -> Arc<Latest> {
         let mut all = lock(&self.0);
-        all.retain(|_, alike| {
-            alike.retain(|(_, latest)| latest.strong_count() > 0);
-            !alike.is_empty()
-        });
-        let alike = all.entry(query.sql.clone()).or_default();
-        let known =
-            alike.iter().filter(|(other, _)| other == query).find_map(|(_, it)| it.upgrade());
+        all.retain(|(_, latest)| latest.strong_count() > 0);
+        let known = all.iter().filter(|(other, _)| other == query).find_map(|(_, it)| it.upgrade());
         known.unwrap_or_else(|| {
             let new = Arc::default();
-            alike.push((query.clone(), Arc::downgrade(&new)));
+            all.push((query.clone(), Arc::downgrade(&new)));
             new
         })
     }
@@ -182,7 +176,7 @@ impl Results {
         if let Some(Run { began, time, outcome }) = self.ended.take().transpose()? {
             let period = self.query.as_ref().map(|(query, _)| query.period).unwrap_or_default();
             (self.seen, self.due) = (began, began + period);
-            // What follows a result may be another that is due already, which must come before time passes.
+            // Another run may be due already, and must come before time passes.
             now = time.max(demand.watermark);
             let content = Content::Result(self.name.clone(), outcome);
             batch.end = Some(Position::Query);

@@ -56,9 +56,8 @@ impl Expectation {
         }
         let is_counted = matches!(parser.peek(0), Kind::Number(_));
         let count = if is_counted { parser.count("a whole number")? } else { 1 };
-        if parser.eat("FIRING") || parser.eat("FIRINGS") {
-            Ok(Expectation::Firings(count, Wanted::parse(parser)?))
-        } else if EVENTS.iter().any(|event| parser.is(event.name())) {
+        let is_event = EVENTS.iter().any(|event| parser.is(event.name()));
+        if is_event || parser.eat("FIRING") || parser.eat("FIRINGS") {
             Ok(Expectation::Firings(count, Wanted::parse(parser)?))
         } else if parser.eat("PARTIAL MATCH") || parser.eat("PARTIAL MATCHES") {
             Ok(Expectation::Partial(count))

@@ -39,7 +39,7 @@ pub enum Ask {
         limit: Option<Duration>,
     },
     Scan {
-        table: Table,
+        table: Box<Table>,
         recent: Option<Recent>,
     },
     Columns {

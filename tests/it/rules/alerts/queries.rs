@@ -194,6 +194,14 @@ async fn what_cannot_work_is_refused_with_what_to_write() {
     })
     .await;
 
+    let viewer = world.server.put("/v1/tokens/viewer", json!({"role": "viewer"})).await.expect(201);
+    let check = crate::harness::http().post(format!("{}/v1/check", world.server.url));
+    let check = check.bearer_auth(viewer["token"].as_str().unwrap());
+    let check = check.json(&json!({"source": over("SELECT ssn::int AS id FROM jobs")}));
+    assert_eq!(check.send().await.unwrap().status(), 403);
+    let status = world.server.get("/v1/status").await.expect(200);
+    assert_eq!(status["attention"], json!([]));
+
     let role = world.database.url.rsplit('/').next().unwrap();
     let other = crate::harness::Database::new().await;
     other.execute(&format!("CREATE ROLE {role} LOGIN")).await;

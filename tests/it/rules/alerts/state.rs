@@ -82,3 +82,25 @@ async fn windows_and_partial_matches_start_from_the_table() {
     assert_eq!(world.fired("chase", "id").await, json!([[2]]));
     assert_eq!(world.events("busy").await, ["fired"]);
 }
+
+#[tokio::test]
+async fn what_was_written_in_a_gap_decides_and_raises_no_false_alarm() {
+    let world = World::new(SCHEMA).await;
+    world.rule("stuck", "ALERT orders WHILE status = 'pending' FOR 4 seconds DO hook[id]").await;
+    world
+        .write(
+            "INSERT INTO orders SELECT FROM generate_series(1, 2);
+         SELECT watchword.switch_off();
+         UPDATE orders SET status = 'shipped' WHERE id = 1",
+        )
+        .await;
+    world.firing("stuck", json!([1, 2])).await;
+    assert_eq!(world.events("stuck").await, ["fired gap"; 2]);
+    world.write("SELECT watchword.switch_on()").await;
+    world.firing("stuck", json!([2])).await;
+    assert_eq!(world.receiver.wait_for(1).await[0].json["data"]["args"], json!([2]));
+    assert_eq!(world.server.list("/v1/deliveries").await.len(), 1);
+    assert_eq!(world.list("stuck", "partial").await.len(), 1);
+    let trial = json!({"table": "orders", "row": {"id": 3, "status": "pending"}});
+    world.server.post("/v1/rules/stuck/explain", trial).await.expect(200);
+}
