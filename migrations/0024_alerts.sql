@@ -37,4 +37,5 @@ ALTER TABLE watchword.rules ADD is_alert boolean NOT NULL DEFAULT false;
 CREATE FUNCTION watchword.lane(is_ordered boolean, key bytea, alert_of text) RETURNS bytea LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN is_ordered THEN key WHEN NOT is_ordered THEN key || pg_catalog.convert_to(alert_of, 'UTF8') END
 $$;
+REVOKE ALL ON FUNCTION watchword.lane FROM PUBLIC;
 COMMENT ON FUNCTION watchword.lane IS 'What the deliveries to one action share that must go in order. An alert''s always must.';

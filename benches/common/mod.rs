@@ -10,7 +10,8 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio_postgres::{Client, NoTls};
 
-const TOKEN: &str = "benchmark";
+/// As long as the README's, since a short one is stretched into a key at each start.
+const TOKEN: &str = "benchmark-benchmark-benchmark-benchmark";
 
 pub struct Server {
     /// Killed when dropped, and its PostgreSQL stops with it.

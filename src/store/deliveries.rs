@@ -153,7 +153,7 @@ pub(super) async fn insert(tx: &mut PgConnection, new: &[NewDelivery<'_>]) -> sq
              FROM unnest($1::text[], $2::int8[], $3::text[], $4::text[], $5::text[], $7::bytea[], $8::text[], $9::float8[], $10::text[])
                   WITH ORDINALITY AS t (id, firing, action, args, queries, key, stopped, delay, alert_of, n)
              LEFT JOIN watchword.actions a ON a.name = t.action AND stopped IS NULL,
-             LATERAL watchword.lane(a.ordered, key, alert_of) lane
+             LATERAL (SELECT watchword.lane(a.ordered, key, alert_of)) l (lane)
              ORDER BY n)
          SELECT pg_notify($6, '')";
     query!(
