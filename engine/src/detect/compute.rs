@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::eval::Env;
 use super::event::{Event, Notes};
-use super::results::is_only_a_sample;
 use crate::change::{Change, Rows};
 use crate::plan::{Note, NoteKind, Plan, Query, Source, StepId, Steps};
 use crate::row::{Hider, field_to_json, without_quoted};
@@ -211,4 +210,12 @@ pub(super) fn occurs_at(plan: &Plan, event: &Event) -> Result<Option<Time>, Erro
 
 pub(super) fn moment(time: i128) -> Option<Time> {
     time.try_into().ok().filter(|time| time::RANGE.contains(time))
+}
+
+/// Whether a change of a query's row is no event of a step.
+pub(super) fn is_only_a_sample(plan: &Plan, step: StepId, change: &Change) -> bool {
+    let Source::Rows { table, ops, .. } = &plan.steps[step].source else { return false };
+    plan.tables[*table].table.query.is_some()
+        && !plan.is_of_readings(step)
+        && (!ops.contains(&change.op) || change.old_row() == change.new_row())
 }

@@ -11,7 +11,7 @@ use super::nearby::Among;
 use super::output::Firing;
 use super::shortcut::compares;
 use super::verdict::{Judged, Match, Verdicts};
-use super::{Detector, reorder, results};
+use super::{Detector, reorder};
 use crate::change::Change;
 use crate::plan::{Plan, Source, StepId, Steps, Window};
 use crate::time::Time;
@@ -58,7 +58,7 @@ impl Detector {
             }
             if plan.is_of_readings(step) {
                 verdicts.extend(self.take_reading(plan, event));
-            } else if results::is_only_a_sample(plan, step, &arrival.change) {
+            } else if compute::is_only_a_sample(plan, step, &arrival.change) {
                 self.sample(plan, event);
             } else if let Some(judged) = self.judge(plan, event, None) {
                 verdicts.push(judged);

@@ -9,7 +9,7 @@ use super::Detector;
 use super::compute::{self, Arrival, Database, Interrupted};
 use super::tracked::Tracked;
 use crate::change::Change;
-use crate::plan::{Plan, Source, StepId, Watched};
+use crate::plan::{Plan, Source, Watched};
 use crate::row::{Row, Type};
 use crate::syntax::join;
 use crate::time::Time;
@@ -29,14 +29,6 @@ impl Results {
         let all = self.rows.range((table, Key::default())..(table + 1, Key::default()));
         all.map(|((_, key), row)| (key, row))
     }
-}
-
-/// Whether a change of a query's row is no event of a step.
-pub(super) fn is_only_a_sample(plan: &Plan, step: StepId, change: &Change) -> bool {
-    let Source::Rows { table, ops, .. } = &plan.steps[step].source else { return false };
-    plan.tables[*table].table.query.is_some()
-        && !plan.is_of_readings(step)
-        && (!ops.contains(&change.op) || change.old_row() == change.new_row())
 }
 
 /// The rows in the order of their keys, or what is wrong with them.

@@ -1,11 +1,9 @@
 //! The grammar of alerts.
 
-use std::fmt::{self, Formatter};
 use std::mem::discriminant;
 
 use super::ast::{Alert, Call, Define, Event, Handler, Occasion, Primary, Rule};
 use super::parser::Parser;
-use super::print::calls;
 use crate::diagnostic::{Fallible, Fault};
 
 const ORDER: &str = "the order is ALERT t WHILE … UNTIL …, clauses and FOR, USING, and then DO, \
@@ -85,17 +83,4 @@ impl Parser<'_> {
         }
         Ok(Some(Handler { occasion, calls: first..all.len() }))
     }
-}
-
-pub(super) fn print_handlers(f: &mut Formatter<'_>, alert: &Alert, all: &[Call]) -> fmt::Result {
-    for handler in &alert.handlers {
-        match handler.occasion {
-            Occasion::Fire => {}
-            Occasion::Resolve => f.write_str(" ON RESOLVE")?,
-            Occasion::Remind(period) => write!(f, " REMIND EVERY {period}")?,
-            Occasion::Escalate(delay) => write!(f, " ESCALATE AFTER {delay}")?,
-        }
-        f.write_str(&calls(&all[handler.calls.clone()]))?;
-    }
-    Ok(())
 }

@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::ast::{
-    Call, Change, Clause, Define, Event, Link, Name, OfIntervals, Pattern, PatternKind, Primary,
-    Repeat, Rule, Setting, Step, TableName,
+    Alert, Call, Change, Clause, Define, Event, Link, Name, Occasion, OfIntervals, Pattern,
+    PatternKind, Primary, Repeat, Rule, Setting, Step, TableName,
 };
 use super::expr::{Expr, ExprKind};
 use super::pattern::CHANGES;
@@ -22,14 +22,14 @@ impl Display for Rule {
             write!(f, " USING ({})", join(&self.options, ", "))?;
         }
         match &self.alert {
-            Some(alert) => super::alert::print_handlers(f, alert, &self.calls),
+            Some(alert) => print_handlers(f, alert, &self.calls),
             None => f.write_str(&calls(&self.calls)),
         }
     }
 }
 
 /// With the `DO` before them, unless there are none.
-pub(super) fn calls(all: &[Call]) -> String {
+fn calls(all: &[Call]) -> String {
     let each = all.iter().map(|call| with_args(&call.name, call.args.iter().map(argument)));
     if all.is_empty() { String::new() } else { format!(" DO {}", join(each, ", ")) }
 }
@@ -224,4 +224,17 @@ impl Display for TableName {
         self.schema.iter().try_for_each(|schema| write!(f, "{schema}."))?;
         f.write_str(&with_args(&self.name, self.args.iter().map(value)))
     }
+}
+
+fn print_handlers(f: &mut Formatter<'_>, alert: &Alert, all: &[Call]) -> fmt::Result {
+    for handler in &alert.handlers {
+        match handler.occasion {
+            Occasion::Fire => {}
+            Occasion::Resolve => f.write_str(" ON RESOLVE")?,
+            Occasion::Remind(period) => write!(f, " REMIND EVERY {period}")?,
+            Occasion::Escalate(delay) => write!(f, " ESCALATE AFTER {delay}")?,
+        }
+        f.write_str(&calls(&all[handler.calls.clone()]))?;
+    }
+    Ok(())
 }

@@ -15,11 +15,13 @@ use crate::postgres::{Lease, Params, Pool};
 const BEGIN: &str =
     "BEGIN READ ONLY; SET LOCAL statement_timeout = '5s'; SET LOCAL lock_timeout = '4s';
     SELECT set_config('search_path', array_to_string(
-        ARRAY(SELECT quote_ident(s) FROM unnest(watchword.capture_path()) s), ','), true)";
+        ARRAY(SELECT quote_ident(s) FROM unnest(watchword.capture_path()) s), ','), true),
+        set_config('watchword.was_bound', (NOT (rolsuper OR rolbypassrls))::text, true) FROM pg_roles WHERE rolname = current_user";
 
 const BEGIN_UNINSTALLED: &str =
     "BEGIN READ ONLY; SET LOCAL statement_timeout = '5s'; SET LOCAL lock_timeout = '4s';
-    SELECT set_config('search_path', current_setting('watchword.path'), true)";
+    SELECT set_config('search_path', current_setting('watchword.path'), true),
+        set_config('watchword.was_bound', (NOT (rolsuper OR rolbypassrls))::text, true) FROM pg_roles WHERE rolname = current_user";
 
 /// Why a query would see nothing of what other roles do, and so would never find their trouble.
 const BLIND: &str = r"SELECT format('%s shows the role %I little of other sessions; run GRANT pg_monitor TO %2$I', view[1], current_user)

@@ -17,6 +17,7 @@ fn allowed(method: &str, route: &str) -> &'static [&'static str] {
             _,
             ["tahs" | "concepts" | "profiles" | "backtests", ..]
             | ["query"]
+            | ["alerts", _, "ack" | "unack"]
             | ["rules", _, "pause" | "resume"]
             | ["firings", .., "replay" | "dismiss"]
             | ["deliveries", .., "retry"],

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::reading::{decides, identity, key_of};
-use super::seed::{Rank, Seeds};
 use crate::change::Op;
 use crate::detect::Detector;
 use crate::detect::compute::{Arrival, Database, Interrupted};
@@ -14,6 +13,9 @@ use crate::plan::{Plan, StepId};
 use crate::time::Time;
 use crate::value::key::Key;
 
+/// Which row is the later: by its time, then by a primary key that is one integer or a column of times,
+/// then the one that holds an interval open, then as read.
+pub(super) type Rank = (Time, Option<i64>, bool, u64);
 type Ranked = (Rank, Arrival);
 
 /// Rows come in any order, and it holds only those that may matter.
@@ -94,7 +96,7 @@ impl Detector {
     pub(super) fn take_history(
         &mut self,
         plan: &Plan,
-        Seeds { latest, history, ahead, .. }: Seeds,
+        (latest, history, ahead): (BTreeMap<(StepId, Key), Ranked>, History, Vec<Arrival>),
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         let (start, last) =

@@ -20,8 +20,6 @@ mod solve;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub(super) use alert::Life;
-pub use alert::{Alert, Reason};
 pub(super) use feed::span_of;
 pub(super) use line::{Group, Line};
 pub(super) use queue::Slot;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::Intervals;
 use super::decide::same_value;
-use super::history::History;
+use super::history::{History, Rank};
 use super::reading::{decides, identity, keep_previous, key_of};
 use crate::change::{Change, Op};
 use crate::detect::Detector;
@@ -21,10 +21,6 @@ use crate::row::{Column, Row};
 use crate::time::Time;
 use crate::value::Value;
 use crate::value::key::Key;
-
-/// Which row is the later: by its time, then by a primary key that is one integer, then the one that
-/// holds an interval open, then as read.
-pub(super) type Rank = (Time, Option<i64>, bool, u64);
 
 #[derive(Default)]
 pub(in crate::detect) struct Seeds {
@@ -260,7 +256,7 @@ impl Detector {
         let seeds = std::mem::replace(&mut self.intervals.seeds, applied);
         self.clock_is_dirty = true;
         if !is_again && !seeds.history.is_empty() {
-            return self.take_history(plan, seeds, database);
+            return self.take_history(plan, (seeds.latest, seeds.history, seeds.ahead), database);
         }
         let Seeds { latest, history, ahead, rows_replaced, .. } = seeds;
         let mut rows = Vec::from_iter(latest);

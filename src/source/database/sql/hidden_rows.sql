@@ -49,7 +49,9 @@ WITH locked AS MATERIALIZED (
         WHERE p.polrelid = u.oid AND p.polcmd::text IN (u.command, '*')
             AND EXISTS (SELECT FROM unnest(p.polroles) of_role WHERE of_role = 0 OR pg_has_role(r.oid, of_role, 'USAGE'))
     ) p
-    WHERE NOT (r.rolsuper OR r.rolbypassrls) AND (u.relforcerowsecurity OR NOT pg_has_role(r.oid, u.relowner, 'USAGE'))
+    -- No lock keeps a role from being freed of policies just after the statement has run under them.
+    WHERE (NOT (r.rolsuper OR r.rolbypassrls) OR u.role IS NULL AND current_setting('watchword.was_bound', true) = 'true')
+        AND (u.relforcerowsecurity OR NOT pg_has_role(r.oid, u.relowner, 'USAGE'))
         AND (NOT p.is_open OR p.restrictive IS NOT NULL)
 )
 SELECT format('row-level security hides rows of %s from the role %s; %s, or else run: ALTER ROLE %2$s BYPASSRLS',

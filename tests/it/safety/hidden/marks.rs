@@ -14,7 +14,7 @@ use crate::harness::{Database, Nats, Receiver, SECRET, Security, Smtp, TOKEN, ht
 
 const PREVIOUS: &str = "whsec_cHJldmlvdXMtcHJldmlvdXMtcHJldmlvdXMtcHJl";
 
-const RULES: [(&str, &str); 7] = [
+const RULES: [(&str, &str); 8] = [
     (
         "sends",
         "ON INSERT OR UPDATE OR DELETE ON users DO hook[email], mail[email], bus[email], whole, find[id]",
@@ -25,6 +25,7 @@ const RULES: [(&str, &str); 7] = [
         "lasts",
         "DEFINE INTERVAL busy AS users WHILE tokens_used > 0 PER \"apiKey\"; ON busy LASTS 1 day",
     ),
+    ("alert", "ALERT users WHILE id = 1 PER \"apiKey\""),
     ("late", "ON 9 TIMES (INSERT ON users OCCURS AT at) PER (settings -> 'smtp' ->> 'password')"),
     ("fails", "ON INSERT ON users IF encrypted_password::int > 0"),
     ("fails_in_json", "ON INSERT ON users IF (settings -> 'smtp' ->> 'password')::int > 0"),
@@ -290,6 +291,8 @@ async fn the_same_search_finds_the_marks_without_hiding() {
     let expected = [
         "dump",
         "get /v1/actions/{name}/secret",
+        "get /v1/alerts",
+        "get /v1/alerts/{id}",
         "get /v1/backtests/{id}",
         "get /v1/backtests/{id}/firings",
         "get /v1/firings",
@@ -303,6 +306,8 @@ async fn the_same_search_finds_the_marks_without_hiding() {
         "get /v1/tahs/{name}/values",
         "mail",
         "nats",
+        "post /v1/alerts/{id}/ack",
+        "post /v1/alerts/{id}/unack",
         "post /v1/query",
         "post /v1/rules/{name}/explain",
         "query action",
