@@ -132,9 +132,11 @@ async fn each_example_fires_on_its_trouble_and_resolves_with_the_cure() {
     holder.batch_execute("COMMIT").await.unwrap();
     futures_util::future::try_join_all(waiters).await.unwrap();
     kill(receiver_pid, Signal::SIGCONT).unwrap();
+    // PostgreSQL 14 may not report a session's statistics until it ends.
+    database.execute("TRUNCATE churned").await;
     run(&format!(
         "UPDATE pg_database SET datfrozenxid = '{frozen}' WHERE datname = 'template1'; DROP INDEX once; \
-         SELECT pg_drop_replication_slot('forgotten'); ALTER TABLE small ALTER id TYPE bigint; TRUNCATE churned; \
+         SELECT pg_drop_replication_slot('forgotten'); ALTER TABLE small ALTER id TYPE bigint; \
          ALTER SYSTEM SET archive_command = 'true'; SELECT pg_reload_conf(); SELECT pg_switch_wal()"
     )).await;
     for rule in troubles.map(|(rule, _)| rule).into_iter().chain(["long-transaction"]) {
