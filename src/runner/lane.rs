@@ -137,8 +137,8 @@ impl Lane {
         self.committed.take().inspect(|position| source.ack(position));
         let watermark = self.watermark.map_or(0, |watermark| watermark.time);
         let writers = self.writers.clone().unwrap_or_default();
-        let demand = Demand { watermark, writers, ..demand.clone() };
         self.began_at = Instant::now();
+        let demand = Demand { watermark, writers, made_at: Some(self.began_at), ..demand.clone() };
         self.reading = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             let read = source.next(&demand).await;
             (source, read)

@@ -54,6 +54,8 @@ pub struct Demand {
     pub revision: Option<Time>,
     /// Someone waits for all that was committed before this instant. [`Watermark::as_of`] answers.
     pub barrier: Option<Instant>,
+    /// When it was made. A barrier that it does not know of is later.
+    pub made_at: Option<Instant>,
     /// The source's last watermark, before which nothing more may be dated.
     pub watermark: Time,
     /// What the source last said of its writers.

@@ -53,7 +53,7 @@ pub(super) struct Log {
 struct Snapshot {
     read: Read,
     /// It has all that was committed before this.
-    as_of: Instant,
+    as_of: Option<Instant>,
     is_copied: bool,
     /// How long a page may take.
     patience: Duration,
@@ -139,7 +139,7 @@ impl Log {
         let writers =
             self.writers(&database, &mut snapshot, (reached, is_complete), demand).await?;
         let (read, is_home) = (&snapshot.read, self.name == HOME);
-        let watermark = self.clock.watermark(read.clock().timestamp_micros(), Some(snapshot.as_of));
+        let watermark = self.clock.watermark(read.clock().timestamp_micros(), snapshot.as_of);
         gaps.extend(self.gaps.of_entries(&entries, demand.watermark, &self.clock));
         let mut batch = Batch {
             gaps,
@@ -249,12 +249,14 @@ impl Log {
         let name = &self.name;
         let tables = demand.interest.tables.get(name).map_or(&[][..], Vec::as_slice);
         let followed = demand.interest.followed.get(name).map_or(&[][..], Vec::as_slice);
+        // An answer to a barrier may not overlook the rows of a new child. So the snapshot answers
+        // none that is raised while it is being taken.
+        if self.barrier != demand.barrier {
+            within(name, SILENCE, database.adopt_children()).await?;
+            self.barrier = demand.barrier;
+        }
+        let as_of = demand.made_at;
         loop {
-            // An answer to a barrier may not overlook the rows of a new child.
-            if std::mem::replace(&mut self.barrier, demand.barrier) != demand.barrier {
-                within(name, SILENCE, database.adopt_children()).await?;
-            }
-            let as_of = Instant::now();
             let mut read =
                 within(name, SILENCE, database.read(&self.position.cursor, tables)).await?;
             let steady = self.lineages.are_steady(database, followed, &self.position.lineages);
