@@ -1,12 +1,9 @@
 //! Any bytes are split and decoded with no panic, and any fields come back as PostgreSQL printed them.
 #![no_main]
 
-#[path = "../../src/source/database/chunk.rs"]
-mod chunk;
-
 use std::sync::Arc;
 
-use watchword_engine::row::{Column, Layout, Row, Type};
+use watchword_engine::row::{Column, Layout, Row, Type, literals};
 
 fn column(kind: Type) -> Column {
     Column { name: "c".into(), kind, sql_type: String::new(), collation: None }
@@ -43,17 +40,17 @@ fn print(fields: &[Option<&str>]) -> String {
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [first, second, bytes @ ..] = input else { return };
     let layout = Arc::new(Layout { columns: vec![column(kind(*first)), column(kind(*second))] });
-    let decode = |literal| Row::parse(layout.clone(), str::from_utf8(literal).ok()?).ok();
+    let decode = |literal| Row::parse(layout.clone(), literal).ok();
+    let text = &*String::from_utf8_lossy(bytes);
 
-    assert_eq!(Vec::from_iter(chunk::literals(Some(bytes))).concat(), bytes);
-    chunk::literals(Some(bytes)).filter_map(decode).for_each(|row| drop(row.to_json()));
+    assert_eq!(String::from_iter(literals(text)), text);
+    literals(text).filter_map(decode).for_each(|row| drop(row.to_json()));
 
     // PostgreSQL's text holds no NUL, so here that ends a field.
-    let Ok(text) = str::from_utf8(bytes) else { return };
     let fields = Vec::from_iter(text.split('\0').map(|field| (field != "N").then_some(field)));
     let rows = fields.as_chunks::<2>().0;
     let printed = String::from_iter(rows.iter().map(|row| print(row)));
-    let decoded = Vec::from_iter(chunk::literals(Some(printed.as_bytes())).map(decode));
+    let decoded = Vec::from_iter(literals(&printed).map(decode));
     assert_eq!(decoded.len(), rows.len());
     for (row, fields) in decoded.into_iter().zip(rows) {
         let row = row.unwrap();

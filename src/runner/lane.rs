@@ -168,6 +168,11 @@ impl Lane {
         !self.has_more && self.batch.items.is_empty()
     }
 
+    /// How many items are yet to be taken.
+    pub fn len(&self) -> usize {
+        self.batch.items.len()
+    }
+
     /// The time of the next item.
     pub fn head(&self) -> Option<Time> {
         self.batch.items.front().map(|item| item.time)

@@ -86,6 +86,7 @@ impl Merge {
         let mut gaps = Vec::from_iter(self.lanes.iter_mut().flat_map(Lane::take_gaps));
         self.lanes.iter_mut().for_each(Lane::settle);
         let mut items = self.pass_the_silent(max_wait);
+        items.reserve(self.lanes.iter().map(Lane::len).max().unwrap_or(0));
         loop {
             let counted = self.lanes.iter().filter(|lane| !lane.is_passed);
             let first = counted.map(Lane::first).min().flatten();

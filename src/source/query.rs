@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use tokio::time::{sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use watchword_engine::limits::QUERY_ROWS;
-use watchword_engine::row::{Layout, Row, Table};
+use watchword_engine::row::{Layout, Row, Table, literals};
 use watchword_engine::sources::query_at;
 use watchword_engine::syntax::quote_name;
 use watchword_engine::{Plan, Time};
@@ -98,20 +98,6 @@ impl Query {
         rows.collect::<Result<_, _>>()
             .map_err(|error| format!("gave a row that cannot be read: {error}"))
     }
-}
-
-/// Rows that were printed one after another. A bracket within a field is always in quotes.
-fn literals(mut text: &str) -> impl Iterator<Item = &str> {
-    std::iter::from_fn(move || {
-        let mut is_quoted = false;
-        let end = text.bytes().position(|byte| {
-            is_quoted ^= byte == b'"';
-            byte == b')' && !is_quoted
-        })?;
-        let literal;
-        (literal, text) = text.split_at(end + 1);
-        Some(literal)
-    })
 }
 
 impl Shared {

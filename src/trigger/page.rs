@@ -23,6 +23,11 @@ pub(super) struct Page {
 }
 
 impl Page {
+    pub fn with_room(changes: usize) -> Page {
+        let (changes, marks) = (Vec::with_capacity(changes), Vec::with_capacity(changes));
+        Page { changes, marks, ..Page::default() }
+    }
+
     pub fn push(&mut self, mark: i64, change: Arc<Change>, only: Option<Arc<Audience<String>>>) {
         self.copies.extend(only.map(|audience| (self.changes.len(), audience)));
         if self.changes.last().is_none_or(|last| !Arc::ptr_eq(&last.table, &change.table)) {

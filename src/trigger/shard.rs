@@ -127,7 +127,7 @@ impl Job for Shard {
         if is_caught_up && self.schema.follow(&mut self.rules).await {
             self.find_interest();
         }
-        let (mut page, mut mark) = (Page::default(), 1);
+        let (mut page, mut mark) = (Page::with_room(items.len()), 1);
         for Item { time, seq, content, .. } in items {
             // By time, a revision sees all that may have come after it.
             mark = if self.marks_by_time { mark.max(time) } else { seq };

@@ -95,7 +95,8 @@ impl Detector {
     /// A table whose existing rows the detector needs. Hand them to `seed`, then call `seeded`.
     pub fn unseeded(&self) -> Option<Unseeded<'_>> {
         let whole = |table: usize| Unseeded { table: &self.plan.tables[table], recent: None };
-        self.unseeded_step().map(|(_, table, _)| whole(table)).or_else(|| self.unseeded_readings())
+        let step = Some(self).filter(|it| it.reads_tables)?.unseeded_step();
+        step.map(|(_, table, _)| whole(table)).or_else(|| self.unseeded_readings())
     }
 
     fn unseeded_step(&self) -> Option<(StepId, usize, &String)> {

@@ -101,6 +101,8 @@ pub struct Detector {
     /// Its host stores them, as they also come while the rule cannot run.
     gaps: Option<Gaps>,
     is_paused: bool,
+    /// Whether the plan can need a table's rows. Every turn asks, of thousands of rules.
+    reads_tables: bool,
     /// Whether gates or intervals have yet to learn where the calendar stood at the start.
     needs_calendar: bool,
     output: Output,
@@ -112,7 +114,8 @@ impl Detector {
     /// A detector for a rule that starts at `start`.
     pub fn new(plan: Arc<Plan>, start: Time) -> Detector {
         let ticks = Ticks::new(&plan, start);
-        Detector {
+        let mut detector = Detector {
+            reads_tables: true,
             clock: start,
             position: 0,
             reorder: plan.sorts_events().then(Reorder::default),
@@ -139,7 +142,9 @@ impl Detector {
             output: Output::new(&plan),
             ticks,
             plan,
-        }
+        };
+        detector.reads_tables = detector.unseeded().is_some();
+        detector
     }
 
     /// The plan that it runs.

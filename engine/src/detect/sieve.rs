@@ -43,6 +43,7 @@ struct Index {
 struct Guard<'p> {
     side: Side,
     name: &'p str,
+    index: usize,
     kind: &'p Type,
     value: &'p Value<'static>,
 }
@@ -56,9 +57,13 @@ impl<'c> Sieve<'c> {
     fn lane(&mut self, table: &Arc<str>, op: Op) -> usize {
         let known = self.lanes.iter().position(|lane| lane.op == op && lane.table == *table);
         known.unwrap_or_else(|| {
-            let (mut rows, mut latest) = (Vec::new(), Time::MIN);
+            // A batch's rows share their table's name, which saves comparing it.
+            let (mut rows, mut latest, mut name) = (Vec::new(), Time::MIN, None);
             for (place, change) in self.changes.iter().enumerate() {
-                if change.op == op && change.table == *table && !change.is_statement() {
+                let is_of_table = name.is_some_and(|name| Arc::ptr_eq(name, &change.table))
+                    || change.table == *table;
+                if change.op == op && is_of_table && !change.is_statement() {
+                    name = Some(&change.table);
                     latest = latest.max(change.written - change.delay);
                     rows.push((place, latest));
                 }
@@ -66,6 +71,15 @@ impl<'c> Sieve<'c> {
             self.lanes.push(Lane { table: table.clone(), op, rows, indexes: Vec::new() });
             self.lanes.len() - 1
         })
+    }
+
+    /// How many of a lane's rows come before a place.
+    fn count_before(&self, lane: usize, place: usize) -> usize {
+        let rows = &self.lanes[lane].rows;
+        // Only the changes of other lanes can make it fewer than the place.
+        let most = place.min(rows.len());
+        let least = place.saturating_sub(self.changes.len() - rows.len()).min(most);
+        least + rows[least..most].partition_point(|(at, _)| *at < place)
     }
 
     /// The places of a lane's rows that may pass the guard.
@@ -86,10 +100,10 @@ impl<'c> Sieve<'c> {
 
 impl Index {
     fn new<'c>(rows: impl Iterator<Item = (usize, &'c Change)>, guard: &Guard<'_>) -> Index {
-        let Guard { side, name, kind, .. } = *guard;
+        let Guard { side, name, index, kind, .. } = *guard;
         let (mut places, mut unreadable) = (HashMap::<_, SmallVec<_>>::default(), Vec::new());
         for (place, change) in rows {
-            match side.of(change).map_or(Ok(Value::Null), |row| column(row, name, 0, kind)) {
+            match side.of(change).map_or(Ok(Value::Null), |row| column(row, name, index, kind)) {
                 Ok(value) => places.entry(key(&value, kind)).or_default().push(place),
                 Err(_) => unreadable.push(place),
             }
@@ -114,13 +128,13 @@ impl<'p> Guard<'p> {
         let Expr::Compare(Comparison::Equal, pair) = &conditions[..*plain].first()?.expr else {
             return None;
         };
-        let ([Expr::Column { side, name, kind, .. }, Expr::Const(value)]
-        | [Expr::Const(value), Expr::Column { side, name, kind, .. }]) = &**pair
+        let ([Expr::Column { side, name, index, kind, .. }, Expr::Const(value)]
+        | [Expr::Const(value), Expr::Column { side, name, index, kind, .. }]) = &**pair
         else {
             return None;
         };
         let is_exact = matches!(value, Value::Bool(_) | Value::Int(_) | Value::Text(_));
-        is_exact.then_some(Guard { side: *side, name, kind, value })
+        is_exact.then_some(Guard { side: *side, name, index: *index, kind, value })
     }
 }
 
@@ -143,13 +157,11 @@ impl Detector {
         let Some((mut readings, places)) = self.sift(&plan, sieve) else {
             return self.push(sieve.changes, database);
         };
-        for place in places {
-            self.pass_before(place, &mut readings, sieve, database)?;
-            self.push(&sieve.changes[place..=place], database)?;
-            for Reading { lane, done, .. } in &mut readings {
-                let next = sieve.lanes[*lane].rows.get(*done);
-                *done += usize::from(next.is_some_and(|(at, _)| *at == place));
-            }
+        for run in places.chunk_by(|place, next| place + 1 == *next) {
+            let (start, end) = (run[0], run[0] + run.len());
+            self.pass_before(start, &mut readings, sieve, database)?;
+            self.push(&sieve.changes[start..end], database)?;
+            readings.iter_mut().for_each(|it| it.done = sieve.count_before(it.lane, end));
         }
         self.pass_before(usize::MAX, &mut readings, sieve, database)
     }
@@ -190,8 +202,7 @@ impl Detector {
     ) -> Result<(), Interrupted> {
         let mut latest = None;
         for Reading { lane, steps, done } in readings {
-            let rest = &sieve.lanes[*lane].rows[*done..];
-            let passed = &rest[..rest.partition_point(|(at, _)| *at < place)];
+            let passed = &sieve.lanes[*lane].rows[*done..sieve.count_before(*lane, place)];
             latest = latest.max(passed.last().map(|(_, written)| *written));
             *done += passed.len();
             self.position += passed.len() as u64;

@@ -2,6 +2,18 @@
 
 use std::borrow::Cow;
 
+/// Splits rows that were printed end to end, as `(1,a)(2,"b)")`. A field with a bracket is quoted,
+/// and a quote inside it is doubled.
+pub fn literals(text: &str) -> impl Iterator<Item = &str> {
+    let (bytes, mut is_quoted, mut start) = (text.as_bytes(), false, 0);
+    let ends = memchr::memchr2_iter(b'"', b')', bytes).filter(move |at| {
+        is_quoted ^= bytes[*at] == b'"';
+        bytes[*at] == b')' && !is_quoted
+    });
+    let ends = ends.map(|at| at + 1).chain([text.len()]);
+    ends.map(move |end| &text[std::mem::replace(&mut start, end)..end]).filter(|it| !it.is_empty())
+}
+
 /// The fields of `(a,"b c",)`; an empty unquoted field is NULL.
 pub(super) fn record(literal: &str) -> Option<Vec<Option<Cow<'_, str>>>> {
     let mut fields = Vec::new();

@@ -16,6 +16,7 @@ pub use hidden::{HIDDEN, Hider, may_read_hidden, without_quoted};
 pub(crate) use json::field_to_json;
 pub use json::parse_json;
 pub use layout::{Column, Layout, Listed, Query, Table, Type};
+pub use literal::literals;
 
 /// One row of a table.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -144,6 +145,7 @@ impl Builder {
     }
 
     /// A field too many, or an end that does not fit, is caught by `finish`.
+    #[inline]
     fn push(&mut self, field: Option<&str>) {
         self.text.extend_from_slice(field.unwrap_or("").as_bytes());
         if self.count < self.layout.columns.len() {

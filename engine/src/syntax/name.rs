@@ -1,5 +1,8 @@
 //! Names, and when they need quotes.
 
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
 use crate::diagnostic::Span;
 
 /// The most bytes that PostgreSQL gives a name or an operator.
@@ -32,7 +35,8 @@ const RESERVED: &str = "all analyse analyze and any array as asc asymmetric auth
     using variadic verbose when where window with";
 
 pub(crate) fn is_reserved(word: &str) -> bool {
-    RESERVED.split(' ').any(|reserved| reserved == word)
+    static WORDS: LazyLock<BTreeSet<&str>> = LazyLock::new(|| RESERVED.split(' ').collect());
+    WORDS.contains(word)
 }
 
 /// A name as SQL or a rule needs it: in double quotes, unless it is plain.

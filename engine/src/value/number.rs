@@ -38,12 +38,23 @@ pub(super) fn parse_numeric(text: &str) -> Option<Value<'static>> {
     if !text.bytes().all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(&byte)) {
         return special(text).map(Value::Float);
     }
-    let value = BigDecimal::from_str(text).ok()?;
+    let value = short_decimal(text).or_else(|| BigDecimal::from_str(text).ok())?;
     match value.fractional_digit_count() {
         0..=NUMERIC_SCALE => Some(Value::Numeric(value)),
         -1000..0 => Some(Value::Numeric(value.with_scale(0))),
         _ => None,
     }
+}
+
+/// The usual `numeric`, whose digits fit a machine word, without the allocations of the general case.
+fn short_decimal(text: &str) -> Option<BigDecimal> {
+    let unsigned = text.strip_prefix('-').unwrap_or(text);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let digits = whole.bytes().chain(fraction.bytes()).try_fold(0_i64, |all, byte| {
+        all.checked_mul(10)?.checked_add(char::from(byte).to_digit(10)?.into())
+    })?;
+    let digits = if unsigned.len() < text.len() { -digits } else { digits };
+    (!whole.is_empty()).then(|| BigDecimal::new(digits.into(), fraction.len() as i64))
 }
 
 /// `None` for a number too large or too small for `kind`, too.

@@ -6,9 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use chrono::{DateTime, Utc};
 use watchword_engine::Writer;
-use watchword_engine::row::{Layout, Row};
+use watchword_engine::row::{Layout, Row, literals};
 
-use super::chunk::literals;
 use super::{Database, Error, Op, TableName};
 use crate::task::lock;
 
@@ -180,14 +179,16 @@ fn rows(
     new: Option<&[u8]>,
 ) -> Vec<Change> {
     let mut changes = Vec::new();
-    let (mut old, mut new) = (literals(old), literals(new));
+    let [old, new] = [old, new].map(|chunk| text_of(chunk.unwrap_or_default()));
+    let (mut old, mut new) = (literals(&old), literals(&new));
     loop {
         let pair = (old.next(), new.next());
         if pair == (None, None) {
             return changes;
         }
-        let parse =
-            |layout, bytes: Option<_>| bytes.map(|bytes| parse_row(layout, bytes)).transpose();
+        let parse = |layout: &Arc<Layout>, text: Option<&str>| {
+            text.map(|text| Row::parse(layout.clone(), text)).transpose()
+        };
         match (parse(old_layout, pair.0), parse(layout, pair.1), changes.last_mut()) {
             (Ok(before), Ok(after), Some(Change::Rows { old, new })) => {
                 old.extend(before);
@@ -197,13 +198,12 @@ fn rows(
                 changes
                     .push(Change::Rows { old: Vec::from_iter(before), new: Vec::from_iter(after) });
             }
-            (Err(why), ..) | (_, Err(why), _) => changes.push(Change::Lost(why)),
+            (Err(why), ..) | (_, Err(why), _) => changes.push(Change::Lost(why.to_string())),
         }
     }
 }
 
-pub(super) fn parse_row(layout: &Arc<Layout>, bytes: &[u8]) -> Result<Row, String> {
-    // An SQL_ASCII database holds any bytes.
-    let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from);
-    Row::parse(layout.clone(), &text).map_err(|error| error.to_string())
+/// An SQL_ASCII database holds any bytes. The strict reading is much the quicker.
+pub(super) fn text_of(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from)
 }

@@ -4,7 +4,6 @@
 mod admit;
 mod arrange;
 mod cap;
-mod chunk;
 mod compute;
 mod copy;
 mod cursor;

@@ -9,7 +9,7 @@ use tokio_postgres::RowStream;
 use watchword_engine::row::{Layout, Row, Type};
 
 use super::describe::require;
-use super::entry::parse_row;
+use super::entry::text_of;
 use super::read::PAGE_BYTES;
 use super::{Database, Error, TableName, quote, row_security};
 use crate::postgres::Lease;
@@ -85,7 +85,8 @@ impl Scan {
         while let Some((stream, lease)) = self.open.as_mut().filter(|_| bytes < PAGE_BYTES) {
             if let Some(row) = stream.try_next().await? {
                 bytes += row.raw_size_bytes() + size_of::<Row>();
-                rows.push(parse_row(&self.layout, row.get(0)).map_err(Error::Refused)?);
+                let parsed = Row::parse(self.layout.clone(), &text_of(row.get(0)));
+                rows.push(parsed.map_err(|error| Error::Refused(error.to_string()))?);
             } else {
                 lease.end("ROLLBACK").await?;
                 self.open = None;

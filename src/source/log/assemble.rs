@@ -75,6 +75,11 @@ impl Assembler {
         demand: &Demand,
         items: &mut VecDeque<Item>,
     ) {
+        let count = |entry: &Entry| match &entry.change {
+            database::Change::Rows { old, new } => old.len().max(new.len()),
+            _ => 1,
+        };
+        items.reserve(entries.iter().map(count).sum());
         let mut entries = entries.into_iter().peekable();
         while let Some(entry) = entries.next() {
             let seq = entry.seq;
