@@ -10,12 +10,7 @@ FROM tables t
 WHERE relkind = 'p' AND EXISTS (SELECT FROM pg_subscription_rel s WHERE t.oid IN (SELECT relid FROM pg_partition_ancestors(s.srrelid)))
 UNION ALL
 SELECT schema_name, table_name, 'unseen_writes',
-    format('this database is written to under session_replication_role = replica, and such writes to %s are not captured', oid::regclass),
+    format('writes to %s under session_replication_role = replica, as data imports and replication make them, are not captured', oid::regclass),
     '`watchword doctor` gives the statements for the table''s owner to run'
 FROM tables t
-WHERE (EXISTS (SELECT FROM pg_extension WHERE extname IN ('pglogical', 'spock'))
-        OR EXISTS (
-            SELECT FROM pg_db_role_setting s, unnest(s.setconfig) setting
-            WHERE s.setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
-                AND lower(setting) = 'session_replication_role=replica'))
-    AND EXISTS (SELECT FROM pg_trigger g WHERE g.tgrelid = t.oid AND starts_with(g.tgname, '!watchword_') AND g.tgenabled = 'O')
+WHERE EXISTS (SELECT FROM pg_trigger g WHERE g.tgrelid = t.oid AND starts_with(g.tgname, '!watchword_') AND g.tgenabled = 'O')

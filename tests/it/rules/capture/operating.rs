@@ -174,8 +174,6 @@ async fn the_documented_grants_are_enough_and_a_missing_one_is_named(place: Plac
     assert!(advice.contains("pg_dump as app fails") && !advice.contains("superuser"), "{advice}");
 
     // Only a table's owner can have its triggers fire for a replica's writes.
-    assert_eq!(world.get("b").await["warnings"], json!([]));
-    admin.execute("ALTER ROLE poor SET session_replication_role = replica").await;
     world.wait_until("b", |rule| rule["warnings"][0]["code"] == "unseen_writes").await;
     let cure = advice.lines().find(|line| line.contains("public.b ENABLE ALWAYS")).unwrap();
     world.write(remedy(cure)).await;
