@@ -98,7 +98,11 @@ async fn turns<J: Job + 'static>(
         // Within a backlog three things go on at once: the next read, this turn, the last commit.
         let is_backlog = merge.read_ahead(&demand);
         let (progress, is_due) = (merge.progress(), writer.is_due(is_backlog).await?);
-        if job.judge(turn, Pace { can_commit: progress.is_some(), is_due }).await?
+        let commits = job.judge(turn, Pace { can_commit: progress.is_some(), is_due }).await?;
+        if !is_backlog {
+            writer.end_backlog().await?;
+        }
+        if commits
             && let Some(progress) = progress
             && let Some(write) = job.commit(progress)?
         {

@@ -39,13 +39,16 @@ impl<E: From<JoinError> + Send + 'static> Writer<E> {
         Ok(())
     }
 
-    /// Whether it is time for another commit. Outside a backlog it waits for the one under way.
+    /// Whether it is time for another commit, as it always is outside a backlog.
     pub async fn is_due(&mut self, is_backlog: bool) -> Result<bool, E> {
-        if is_backlog && self.writing.as_ref().is_some_and(|writing| !writing.is_finished()) {
-            return Ok(false);
+        if self.writing.as_ref().is_some_and(|writing| !writing.is_finished()) {
+            return Ok(!is_backlog);
         }
         self.finish().await?;
-        self.due = is_backlog.then(|| self.due.unwrap_or(Instant::now() + LEAST_REST));
-        Ok(self.due.is_none_or(|due| Instant::now() >= due))
+        Ok(!is_backlog || Instant::now() >= *self.due.get_or_insert(Instant::now() + LEAST_REST))
+    }
+
+    pub async fn end_backlog(&mut self) -> Result<(), E> {
+        self.finish().await.map(|()| self.due = None)
     }
 }

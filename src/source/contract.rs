@@ -77,6 +77,8 @@ pub struct Interest {
     pub queries: BTreeMap<Arc<str>, Query>,
     /// The statements that are events, each with whether its rows are read.
     pub statements: HashMap<(Arc<str>, Op), bool>,
+    /// How many there are.
+    pub rules: usize,
     /// Whether events take their times from their rows.
     pub has_stated_times: bool,
     /// Whether a rule can have deadlines.

@@ -23,7 +23,9 @@ impl Detector {
     /// The tables that `DUE` or `WHILE` should read again before time passes to `now`. While a gap
     /// goes on, only a timer that falls due is worth that.
     pub fn outdated_tables(&self, now: Time) -> Vec<Arc<str>> {
-        let Some(gaps) = self.gaps.as_ref().filter(|_| self.reads_tables) else { return Vec::new() };
+        let Some(gaps) = self.gaps.as_ref().filter(|_| self.reads_tables) else {
+            return Vec::new();
+        };
         let is_due = self.timers.next().is_some() && self.next_moment().is_some_and(|at| at <= now);
         let tables = self.plan.followed_tables().map(|table| &table.name);
         let is_outdated = |table: &&Arc<str>| {

@@ -101,6 +101,9 @@ impl Table {
 
 /// A table's columns at one time, in the order of a row's fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+// Every row counts a reference to it. That count gets a cache line of its own, or the thread that
+// makes rows would keep evicting the columns from under the one that reads them.
+#[repr(align(64))]
 pub struct Layout {
     /// The columns, less dropped ones.
     pub columns: Vec<Column>,

@@ -165,8 +165,8 @@ impl Read {
     }
 
     /// The next page; there is always at least one. If this fails or is cancelled, the next call
-    /// starts after the last page that was given.
-    pub async fn next_page(&mut self) -> Result<Option<Page>, Error> {
+    /// starts after the last page that was given. It is up to `scale` times the usual size.
+    pub async fn next_page(&mut self, scale: usize) -> Result<Option<Page>, Error> {
         let (mut entries, began) = (Vec::new(), Instant::now());
         let (mut stream, mut lease) = match std::mem::replace(&mut self.rest, Rest::Unopened) {
             Rest::Finished => {
@@ -195,7 +195,7 @@ impl Read {
             // The copies of an entry share its number, and so its page.
             let audience = entries.last().and_then(|entry| entry.audience);
             let is_whole = audience.is_none_or(|place| place + 1 == self.part.orders.len());
-            if is_whole && (bytes >= PAGE_BYTES || entries.len() >= PAGE_ENTRIES) {
+            if is_whole && (bytes >= scale * PAGE_BYTES || entries.len() >= scale * PAGE_ENTRIES) {
                 self.part.after = row.get(0);
                 let paused = Paused::new(self.source.clone(), (stream, lease), self.opening);
                 self.rest = Rest::Streaming(paused);

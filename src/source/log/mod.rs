@@ -33,6 +33,10 @@ const COPY_EVERY: Duration = Duration::from_secs(1);
 /// Within a backlog, a look at its writers waits this many times as long as the last one took.
 const REST: u32 = 20;
 
+/// Each page costs each rule a little, so for every so many rules it is larger, up to a limit.
+const RULES_A_PAGE: usize = 2000;
+const MOST_PAGES: usize = 6;
+
 pub(super) struct Log {
     sources: Sources,
     name: String,
@@ -129,7 +133,8 @@ impl Log {
             gaps = within(&self.name, SILENCE, self.gaps.look(&database, awaited, &self.clock))
                 .await?;
         }
-        let page = within(&self.name, snapshot.patience, snapshot.read.next_page()).await?;
+        let scale = (1 + demand.interest.rules / RULES_A_PAGE).min(MOST_PAGES);
+        let page = within(&self.name, snapshot.patience, snapshot.read.next_page(scale)).await?;
         let Page { entries, mut cursor, last } =
             page.ok_or_else(|| Error::Connection("a read of the log ended early".into()))?;
         let is_complete = last && snapshot.read.is_caught_up();

@@ -95,7 +95,7 @@ impl Db {
         loop {
             let mut batch = self.source.read(&self.cursor, &tables).await.unwrap();
             batch.arrange(&[].into()).await.unwrap();
-            while let Some(page) = batch.next_page().await.unwrap() {
+            while let Some(page) = batch.next_page(1).await.unwrap() {
                 entries.extend(page.entries);
                 self.cursor = page.cursor;
             }

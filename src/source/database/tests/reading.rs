@@ -30,7 +30,7 @@ async fn a_big_batch_resumes_from_any_page() {
     let mut db = Db::new(T, &["t"]).await;
     db.run("INSERT INTO t SELECT repeat('x', 1000) || i FROM generate_series(1, 9000) i").await;
     let mut batch = db.source.read(&db.cursor, &[table("t")]).await.unwrap();
-    let page = batch.next_page().await.unwrap().unwrap();
+    let page = batch.next_page(1).await.unwrap().unwrap();
     assert!(!page.last);
     drop(batch);
     db.cursor = serde_json::from_value(serde_json::to_value(page.cursor).unwrap()).unwrap();
@@ -41,7 +41,7 @@ async fn a_big_batch_resumes_from_any_page() {
     assert!(page.entries.iter().chain(&rest).is_sorted_by(|a, b| a.seq < b.seq));
 
     let (mut scan, mut pages) = (db.source.scan(&table("t"), None).await.unwrap(), Vec::new());
-    while let Some(rows) = scan.next_page().await.unwrap() {
+    while let Some(rows) = scan.next_page(1).await.unwrap() {
         pages.push(rows.len());
     }
     assert_eq!((pages.len(), pages.iter().sum::<usize>()), (5, 9001));
@@ -89,7 +89,7 @@ async fn the_doorbell_wakes_two_processes_and_survives_cut_connections() {
         let (mut bell, mut cursor, mut seen) = (source.doorbell(), db.cursor.clone(), 0);
         while seen < 60 {
             bell.wait(Duration::from_secs(3600)).await;
-            let read = async { source.read(&cursor, &[table("t")]).await?.next_page().await };
+            let read = async { source.read(&cursor, &[table("t")]).await?.next_page(1).await };
             if let Ok(Some(page)) = read.await {
                 seen += page.entries.len();
                 cursor = page.cursor;
@@ -167,8 +167,8 @@ async fn every_call_can_run_in_a_spawned_task() {
         source.reconcile(&watches).await?;
         source.describe(&[(None, "t")]).await?;
         source.describe_type("SELECT 1", Duration::from_secs(5)).await?;
-        source.scan(&table("t"), None).await?.next_page().await?;
-        source.read(&cursor, &[]).await?.next_page().await?;
+        source.scan(&table("t"), None).await?.next_page(1).await?;
+        source.read(&cursor, &[]).await?.next_page(1).await?;
         source.prune(&[cursor]).await?;
         source.doorbell().wait(Duration::ZERO).await;
         source.compute("SELECT $1", "x", "UTC", Duration::from_secs(5)).await
