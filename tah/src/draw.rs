@@ -14,13 +14,13 @@ impl Tah {
         let classes = self.class_paths();
         let below_class =
             |path: &Path| classes.iter().any(|c| c.len() < path.len() && path.starts_with(c));
-        let paths: Vec<Path> =
-            self.paths().into_iter().filter(|path| finer || !below_class(path)).collect();
+        let is_drawn = |path: &Path| finer || !below_class(path) || self.at(path).term.is_some();
+        let paths: Vec<Path> = self.paths().into_iter().filter(is_drawn).collect();
         let cells = |path: &Path| {
             let node = self.at(path);
             let rows = node.rows.map_or(String::new(), |rows| rows.to_string());
             let re = node.re.map_or(String::new(), |re| format!("RE {}", brief(re)));
-            [self.branch(path), self.covers(path), re, rows]
+            [self.branch(path, &paths), self.covers(path), re, rows]
         };
         let lines: Vec<[String; 4]> = paths.iter().map(cells).collect();
         let [a, b, c, d] = [0, 1, 2, 3]
@@ -62,10 +62,11 @@ impl Tah {
         })
     }
 
-    fn branch(&self, path: &[usize]) -> String {
+    fn branch(&self, path: &[usize], drawn: &[Path]) -> String {
         let mut text = String::new();
         for (depth, &i) in path.iter().enumerate() {
-            let is_last = i + 1 == self.at(&path[..depth]).children.len();
+            let next = [&path[..depth], &[i + 1]].concat();
+            let is_last = drawn.binary_search(&next).is_err();
             text += match (depth + 1 == path.len(), is_last) {
                 (true, true) => "└─ ",
                 (true, false) => "├─ ",

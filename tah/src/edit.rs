@@ -141,7 +141,7 @@ impl Editor<'_> {
     ) -> Result<()> {
         let path = self.old.address(name)?;
         let old = self.old.at(&path);
-        if old.children.iter().any(Node::has_terms) {
+        if old.is_divided() {
             return refuse(name, "it is split already; split one of the terms below it");
         }
         let part =
@@ -157,6 +157,9 @@ impl Editor<'_> {
                 }
                 (first.min, first.max) = (old.min.clone(), Some(at.clone()));
                 (second.min, second.max) = (Some(at), old.max.clone());
+                // An "extremely" term stays with the outer part.
+                let inner = if old.min.is_none() { &mut second } else { &mut first };
+                inner.children.iter_mut().for_each(|child| child.term = None);
             }
             (Shape::Boxes, Some(at), column @ Some(_), None) => {
                 (first.column, first.max) = (column.clone(), Some(at.clone()));
@@ -291,7 +294,11 @@ fn carve(parent: &mut Node, name: &str, is_root: bool, mut new: Node) -> Result<
         let (below, above) =
             (starts_before(&child.range(), &range), ends_after(&child.range(), &range));
         if below == above
-            && let Some(term) = child.walk().find_map(|node| node.term.as_ref())
+            && let Some(term) = child
+                .term
+                .as_ref()
+                .filter(|_| below || !child.is_extreme())
+                .or_else(|| child.walk().skip(1).find_map(|node| node.term.as_ref()))
         {
             let advice = if below {
                 "cut it in two; add the node under it"

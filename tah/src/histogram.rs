@@ -133,11 +133,11 @@ pub(crate) fn rows(bins: &[Bin]) -> u64 {
     bins.iter().map(|bin| bin.rows).sum()
 }
 
-/// The bin that holds the row of this rank, counted from 0.
-pub(crate) fn holding(bins: &[Bin], rank: u64) -> usize {
+/// Of values with so many `rows` each, the one that holds the row of this rank, counted from 0.
+pub(crate) fn holding(rows: impl Iterator<Item = u64>, rank: u64) -> usize {
     let mut passed = 0;
-    let before = bins.iter().take_while(|bin| {
-        passed += bin.rows;
+    let before = rows.take_while(|rows| {
+        passed += rows;
         passed <= rank
     });
     before.count()

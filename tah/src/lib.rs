@@ -11,7 +11,7 @@
 //! let counts =
 //!     [("0", 90), ("4.6", 310), ("9.2", 400), ("13.8", 150), ("20.7", 49), ("1048.4", 1)];
 //! let winds = Histogram::from_text(counts.map(|(value, rows)| (Some(value), rows)))?;
-//! let tah = generate::optimal(&winds, &Options::default())?;
+//! let tah = generate::centred(&winds, &Options::default())?;
 //! println!("{tah}");
 //!
 //! let Region::Range(range) = tah.relax("very high", Qualifier::Exactly, 0)? else { unreachable!() };
@@ -25,7 +25,8 @@
 //!
 //! | Data | Methods in [`generate`] | Nodes |
 //! |---|---|---|
-//! | [`Histogram`]: one numeric or time column | `optimal`, `disc` | ranges |
+//! | [`Histogram`]: one numeric or time column | `centred`, `optimal`, `disc` | ranges |
+//! | [`generate::Grouper`]: a numeric column in groups | `finish` | ranges for each, as [`Groups`] |
 //! | [`Points`]: several columns, or places | `kmeans`, `dbscan` | clusters |
 //! | | `disc_boxes` | boxes |
 //! | [`Tally`]: a categorical column | `pattern` | sets of categories |
@@ -41,6 +42,7 @@
 //! | change a tree | [`Tah::edit`] |
 //! | compare it with today's rows | [`Tah::recount`], [`Tah::drift`] |
 //! | show it | [`Tah::draw`] |
+//! | judge a series against its own past | [`Baseline::take`] |
 //!
 //! A large table is given as counts, bins or a sample, and the tree's [`Basis`] says which.
 
@@ -54,6 +56,7 @@ mod draw;
 mod edit;
 mod error;
 pub mod generate;
+mod groups;
 mod histogram;
 mod line;
 mod node;
@@ -63,6 +66,7 @@ mod relax;
 mod space;
 mod tally;
 mod tree;
+mod unusual;
 
 pub use bigdecimal::BigDecimal;
 pub use bound::{Bound, BoundKind};
@@ -72,6 +76,7 @@ pub use count::{ClassDrift, Data, Drift};
 pub use edit::Edit;
 pub use error::{Error, Result};
 pub use generate::{DEFAULT_TERMS, Density, Method, Options, is_default_term};
+pub use groups::{Group, Groups, Relaxation};
 pub use histogram::Histogram;
 pub use node::{Axis, Basis, Node, Place, Shape, fold};
 pub use points::Points;
@@ -80,3 +85,4 @@ pub use relax::Qualifier;
 pub use space::{EARTH_RADIUS_KM, Space, great_circle_km};
 pub use tally::Tally;
 pub use tree::Tah;
+pub use unusual::{Baseline, Days, Expected, Margins, Moment, Today};

@@ -24,7 +24,8 @@ pub(crate) struct Line {
 impl Line {
     /// `bins` must not be empty.
     pub fn new(bins: &[Bin]) -> Line {
-        let median = histogram::holding(bins, (histogram::rows(bins) - 1) / 2);
+        let median =
+            histogram::holding(bins.iter().map(|bin| bin.rows), (histogram::rows(bins) - 1) / 2);
         let origin = bins[median].middle();
         let span = &*bins[bins.len() - 1].middle() - &*bins[0].middle();
         let decimals = bins.iter().map(|bin| bin.min.value().fractional_digit_count()).max();
@@ -35,6 +36,15 @@ impl Line {
         };
         let weight = bins.iter().map(|bin| bin.rows as f64).collect();
         Line { x: bins.iter().map(scaled).collect(), weight, median, exponent }
+    }
+
+    /// The same for floats, which are scaled by a power of two. It has no relaxation error.
+    pub fn of_floats(values: &[f64], rows: &[u64]) -> Line {
+        let median = histogram::holding(rows.iter().copied(), (rows.iter().sum::<u64>() - 1) / 2);
+        let largest = values[0].abs().max(values[values.len() - 1].abs());
+        let scale = (-largest.log2().ceil().clamp(-1000.0, 1000.0)).exp2();
+        let x = values.iter().map(|value| value * scale - values[median] * scale).collect();
+        Line { x, weight: rows.iter().map(|rows| *rows as f64).collect(), median, exponent: 0 }
     }
 
     /// `Σᵢ Σⱼ pᵢ pⱼ |xᵢ - xⱼ|` in the column's units, if a float can hold it.

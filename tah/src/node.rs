@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::{Bound, Category};
+use crate::{Bound, Category, Method};
 
 /// A node and everything below it. Any field may be left out; [`Tah::new`](crate::Tah::new)
 /// checks the tree and fills in what follows from the rest.
@@ -49,6 +49,9 @@ pub struct Node {
     /// On the root, what the rows were counted from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub basis: Option<Basis>,
+    /// On the root, says that [`centred`](crate::generate::centred) made the tree, and is to make the next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<Method>,
     /// The finer nodes, lowest first. They tile this one.
     #[serde(deserialize_with = "list")]
     pub children: Vec<Node>,
@@ -118,6 +121,16 @@ impl Node {
     /// Whether this node or one below it has a term.
     pub(crate) fn has_terms(&self) -> bool {
         self.walk().any(|node| node.term.is_some())
+    }
+
+    /// Whether it is one of the two outermost default terms, which give way when their class is edited.
+    pub(crate) fn is_extreme(&self) -> bool {
+        matches!(self.term.as_deref(), Some("extremely low" | "extremely high"))
+    }
+
+    /// Whether a node below it has any other term.
+    pub(crate) fn is_divided(&self) -> bool {
+        self.walk().skip(1).any(|node| node.term.is_some() && !node.is_extreme())
     }
 
     /// For a node that no longer covers the rows that were counted.

@@ -126,7 +126,8 @@ impl fmt::Display for Range {
 }
 
 impl Node {
-    pub(crate) fn range(&self) -> Range {
+    /// Its own bounds.
+    pub fn range(&self) -> Range {
         Range { min: self.min.clone(), max: self.max.clone() }
     }
 }

@@ -20,13 +20,24 @@ pub enum Qualifier {
 impl Tah {
     /// The region of a term, or of the node `level` steps above it, which must not be the root.
     pub fn relax(&self, term: &str, qualifier: Qualifier, level: usize) -> Result<Region> {
+        Ok(self.qualified_region(self.raised(term, level)?, qualifier))
+    }
+
+    /// The part of the counted rows, from 0 to 1, that [`Tah::relax`] covers, if any were counted.
+    pub fn share(&self, term: &str, qualifier: Qualifier, level: usize) -> Option<f64> {
+        let paths = self.qualified_paths(self.raised(term, level).ok()?, qualifier);
+        let rows = paths.iter().map(|path| self.at(path).rows).sum::<Option<u64>>()?;
+        self.root().rows.filter(|all| *all > 0).map(|all| rows as f64 / all as f64)
+    }
+
+    fn raised(&self, term: &str, level: usize) -> Result<Path> {
         let mut path = self.path(term)?;
         if level > 0 && level >= path.len() {
             let highest = path.len().saturating_sub(1);
             return Err(Error::LevelTooHigh { term: term.into(), level, highest });
         }
         path.truncate(path.len() - level);
-        Ok(self.qualified_region(path, qualifier))
+        Ok(path)
     }
 
     pub(crate) fn qualified_region(&self, path: Path, qualifier: Qualifier) -> Region {

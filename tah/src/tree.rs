@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Basis, Bound, Error, Node, Result, Shape, Space, check, node::fold};
+use crate::{Basis, Bound, Error, Method, Node, Result, Shape, Space, check, node::fold};
 
 /// A Type Abstraction Hierarchy in which children tile their parent and terms are unique.
 /// In JSON it is its root [`Node`].
@@ -65,7 +65,8 @@ impl Tah {
         Ok(self.at(&self.path(term)?))
     }
 
-    /// The classes: the coarsest nodes that tile the root and have no term below them.
+    /// The classes: the coarsest nodes that tile the root and have no term below them, but for the
+    /// "extremely" ones of a generated tree.
     pub fn classes(&self) -> Vec<&Node> {
         self.class_paths().iter().map(|path| self.at(path)).collect()
     }
@@ -83,7 +84,10 @@ impl Tah {
     }
 
     pub(crate) fn class_paths(&self) -> Vec<Path> {
-        let is_class = |node: &Node| !node.children.iter().any(Node::has_terms);
+        let is_class = |node: &Node| match self.root.method {
+            Some(Method::Centred) => !node.is_divided(),
+            _ => !node.children.iter().any(Node::has_terms),
+        };
         let mut paths = self.paths();
         paths.retain(|path| match path.split_last() {
             Some((_, up)) => is_class(self.at(path)) && (up.is_empty() || !is_class(self.at(up))),

@@ -98,6 +98,7 @@ fn stray_field(node: &Node, is_root: bool, shape: Shape) -> Option<&'static str>
         ("sphere", node.sphere, is_root),
         ("places", !node.places.is_empty(), is_root),
         ("basis", node.basis.is_some(), is_root),
+        ("method", node.method.is_some(), is_root),
     ];
     fields.into_iter().find(|(_, given, allowed)| *given && !allowed).map(|(name, ..)| name)
 }

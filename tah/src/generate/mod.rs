@@ -1,29 +1,44 @@
 //! Making a tree from data. Every method is deterministic.
 
 mod boxes;
+mod centred;
 mod cut;
 mod dbscan;
 mod disc;
 mod embedding;
+mod groups;
 mod kmeans;
 mod optimal;
 mod pattern;
 mod ranges;
+mod squares;
 
 use serde::{Deserialize, Serialize};
 
 pub use boxes::disc_boxes;
+pub use centred::centred;
+pub use centred::tree as centred_tree;
 pub use dbscan::{Density, dbscan};
 pub use disc::disc;
+pub use groups::Grouper;
 pub use kmeans::kmeans;
 pub use optimal::optimal;
 pub use pattern::pattern;
 
 use crate::{Basis, Error, Node, Result, Tah, node::fold};
 
-/// The terms of the default tree: "low" and "high" each cover the two that follow them.
-pub const DEFAULT_TERMS: [&str; 7] =
-    ["low", "very low", "fairly low", "medium", "high", "fairly high", "very high"];
+/// The terms of the default tree, parents first. Only [`centred`] makes the two "extremely" ones.
+pub const DEFAULT_TERMS: [&str; 9] = [
+    "low",
+    "very low",
+    "extremely low",
+    "fairly low",
+    "medium",
+    "high",
+    "fairly high",
+    "very high",
+    "extremely high",
+];
 
 const DEFAULT_CLASSES: [&str; 5] = ["very low", "fairly low", "medium", "fairly high", "very high"];
 
@@ -41,6 +56,8 @@ pub fn is_default_term(word: &str) -> bool {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Method {
+    /// Least squared error within limits on each default term's share, for one numeric or time column.
+    Centred,
     /// Least squared error, for one numeric or time column.
     Optimal,
     /// Least relaxation error, cut by cut, for one column or several.
@@ -58,7 +75,7 @@ pub enum Method {
 pub struct Options {
     /// One term for each class, lowest first. `None` gives the default tree.
     pub terms: Option<Vec<String>>,
-    /// Whether [`optimal`] keeps the outer half percent on each side from pulling the cuts.
+    /// Whether [`centred`] and [`optimal`] keep the outer half percent on each side from pulling the cuts.
     pub clamp: bool,
     /// The seed of k-means, and of any sample that a method takes.
     pub seed: u64,
@@ -107,7 +124,7 @@ impl Options {
     }
 
     /// Names the classes, and under the default terms groups them into "low" and "high".
-    fn name(&self, mut classes: Vec<Node>) -> Vec<Node> {
+    pub(crate) fn name(&self, mut classes: Vec<Node>) -> Vec<Node> {
         for (class, term) in classes.iter_mut().zip(self.class_terms()) {
             class.term = Some(term);
         }
@@ -120,6 +137,11 @@ impl Options {
         let medium = classes.split_off(2);
         [group("low", classes)].into_iter().chain(medium).chain([high]).collect()
     }
+}
+
+/// How many rows on each side the clamp moves in.
+fn clamped_rows(rows: u64) -> u64 {
+    if rows < 20 { 0 } else { rows.div_ceil(200) }
 }
 
 /// Tells the maker of a tree what its data lacked.

@@ -7,7 +7,15 @@ use crate::{Histogram, Node, Result, Tah, histogram::Bin, line::Line};
 pub(super) fn tree(data: &Histogram, cuts: &[usize], options: &Options) -> Result<Tah> {
     let edges = [&[0], cuts, &[data.bins.len()]].concat();
     let classes = edges.windows(2).map(|ends| node(&data.bins, ends[0], ends[1], FINER_LEVELS));
-    let root = Node { children: options.name(classes.collect()), ..Node::default() };
+    counted(Node { children: options.name(classes.collect()), ..Node::default() }, data)
+}
+
+/// The unnamed nodes below a class that has these bins. The check fits their outer bounds to it.
+pub(super) fn finer(bins: &[Bin]) -> Vec<Node> {
+    if bins.is_empty() { Vec::new() } else { node(bins, 0, bins.len(), FINER_LEVELS).children }
+}
+
+pub(super) fn counted(root: Node, data: &Histogram) -> Result<Tah> {
     let mut tah = Tah::new(root)?.recount(data)?;
     warn_of_basis(&mut tah);
     Ok(tah)

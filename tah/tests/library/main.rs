@@ -2,12 +2,15 @@
 #![cfg(test)]
 
 mod categories;
+mod centred;
 mod check;
 mod cooperate;
 mod edits;
+mod groups;
 mod one_column;
 mod real_data;
 mod several_columns;
+mod unusual;
 
 use serde_json::Value;
 use watchword_tah::{Bound, Histogram, Node, Qualifier, Region, Tah};

@@ -142,7 +142,8 @@ fn terms_relax_along_the_default_tree() {
     assert_refused(relax("very low", Qualifier::Exactly, 2), "highest level for this term is 1");
     assert_refused(relax("medium", Qualifier::Exactly, usize::MAX), "root");
     assert_refused(relax("hihg", Qualifier::Exactly, 0), "known terms are \"low\", \"very low\"");
-    assert!(tah.terms().eq(watchword_tah::DEFAULT_TERMS));
+    let terms = watchword_tah::DEFAULT_TERMS.into_iter();
+    assert!(tah.terms().eq(terms.filter(|term| !term.starts_with("extremely"))));
     assert!(is_default_term("Fairly High") && !is_default_term("strong"));
 }
 

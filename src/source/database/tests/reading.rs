@@ -41,7 +41,7 @@ async fn a_big_batch_resumes_from_any_page() {
     assert!(page.entries.iter().chain(&rest).is_sorted_by(|a, b| a.seq < b.seq));
 
     let (mut scan, mut pages) = (db.source.scan(&table("t"), None).await.unwrap(), Vec::new());
-    while let Some(rows) = scan.next_page(1).await.unwrap() {
+    while let Some(rows) = scan.next_page().await.unwrap() {
         pages.push(rows.len());
     }
     assert_eq!((pages.len(), pages.iter().sum::<usize>()), (5, 9001));
@@ -167,7 +167,7 @@ async fn every_call_can_run_in_a_spawned_task() {
         source.reconcile(&watches).await?;
         source.describe(&[(None, "t")]).await?;
         source.describe_type("SELECT 1", Duration::from_secs(5)).await?;
-        source.scan(&table("t"), None).await?.next_page(1).await?;
+        source.scan(&table("t"), None).await?.next_page().await?;
         source.read(&cursor, &[]).await?.next_page(1).await?;
         source.prune(&[cursor]).await?;
         source.doorbell().wait(Duration::ZERO).await;
