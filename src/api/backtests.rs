@@ -7,11 +7,17 @@ use chrono::{Datelike, NaiveDate, NaiveTime};
 use super::firings::{self, Firing};
 use super::prelude::*;
 use super::rules::{Diagnostic, shown};
-use crate::backtest::Summary;
+use crate::backtest::{Band, Summary};
 use crate::store::backtests::{self, Asked, KIND, StoredBacktest};
 
 pub fn routes() -> Routes {
-    serve!(start_backtest, get_backtest, delete_backtest, list_backtest_firings)
+    serve!(
+        start_backtest,
+        get_backtest,
+        delete_backtest,
+        list_backtest_firings,
+        list_backtest_bands
+    )
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -135,6 +141,41 @@ async fn list_backtest_firings(
     let rows = backtests::firings(&state.pool, &id, after, paging.fetch()).await?;
     find(&state, limited, &id).await?;
     firings::page(&paging, rows)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct OfKey {
+    /// Only those of this key, as a firing's JSON has it: `["db-1"]`.
+    key: Option<String>,
+}
+
+/// List what `UNUSUAL` saw and expected of each key over time
+///
+/// They are there once the backtest is done, for its first 200 keys and up to 200 more that were unusual.
+#[utoipa::path(get, path = "/v1/backtests/{id}/bands", tag = "backtests",
+    params(("id" = String, Path), OfKey, Paging),
+    responses((status = 200, description = "A page of bands", body = Page<Band>)))]
+async fn list_backtest_bands(
+    state: AppState,
+    limited: Limited,
+    Name(id): Name,
+    Params(OfKey { key }): Params<OfKey>,
+    paging: Paging,
+) -> Paged<Band> {
+    find(&state, limited, &id).await?;
+    let key = key.map(|key| serde_json::from_str::<Vec<serde_json::Value>>(&key)).transpose();
+    let key =
+        key.map_err(|_| Problem::bad_request("key must be a JSON array, such as [\"db-1\"]"))?;
+    let (key, after) = (key.map(|key| serde_json::Value::from(key).to_string()), paging.cursor()?);
+    let rows =
+        backtests::bands(&state.pool, &id, key.as_deref(), after.unwrap_or(0), paging.fetch())
+            .await?;
+    paging.page(
+        rows,
+        |(number, _)| number.to_string(),
+        |(_, body)| serde_json::from_str(&body).map_err(Problem::internal),
+    )
 }
 
 /// Cancel a backtest if it is running, and remove it

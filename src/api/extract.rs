@@ -12,17 +12,17 @@ use super::problem::Problem;
 /// The longest name of a resource, in bytes. `schema.table.column` always fits.
 const MAX_NAME: usize = 200;
 
-/// A route's one path parameter, as the name of a resource.
+/// A route's first path parameter, as the name of a resource.
 pub struct Name(pub String);
 
 impl<S: Send + Sync> FromRequestParts<S> for Name {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
-        let Path(name) = Path::<String>::from_request_parts(parts, state)
+        let Path(all) = Path::<Vec<String>>::from_request_parts(parts, state)
             .await
             .map_err(|rejection| Problem::new(rejection.status(), rejection.body_text()))?;
-        Name::new(name)
+        Name::new(all.into_iter().next().unwrap_or_default())
     }
 }
 

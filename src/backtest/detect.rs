@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
+use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 use watchword_engine::Time;
 use watchword_engine::detect::{self, Replay};
 
+use super::bands::Bands;
 use super::tally::Tally;
 use super::{Backtests, Summary, Task};
 use crate::firing::{Firing, Origin};
@@ -41,6 +43,7 @@ pub(super) struct Detecting {
     untimed: Option<Replay>,
     now: Time,
     tally: Tally,
+    bands: Bands,
     /// Firings on their way to the store, with their size, and the size of all so far.
     unsent: (Vec<String>, usize),
     stored_bytes: usize,
@@ -74,7 +77,13 @@ impl Job for Detecting {
         let ((bodies, _), pool, task) =
             (std::mem::take(&mut self.unsent), self.pool.clone(), self.task.clone());
         let before = self.tally.summary.stored as i64 - bodies.len() as i64;
-        Ok((!bodies.is_empty()).then_some(async move {
+        let bands = self.is_done.then(|| self.bands.take()).into_iter().flatten();
+        let bands = Vec::from_iter(
+            bands.map(|band| (json!(band.key).to_string(), json!(band).to_string())),
+        );
+        Ok((!bodies.is_empty() || !bands.is_empty()).then_some(async move {
+            let added = backtests::add_bands(&pool, &task.id, &bands).await;
+            added.map_err(|error| anyhow!("its bands cannot be stored: {}", reason(&error)))?;
             for (bodies, after) in
                 bodies.chunks(STORED_AT_ONCE).zip((before..).step_by(STORED_AT_ONCE))
             {
@@ -111,6 +120,7 @@ impl Detecting {
             untimed: None,
             now: clock::now().timestamp_micros(),
             tally,
+            bands: Bands::default(),
             unsent: (Vec::new(), 0),
             stored_bytes: 0,
             progress,
@@ -177,6 +187,7 @@ impl Detecting {
             // With `from`, a row's other times may lie before the period, which is no fault.
             self.tally.note(&output, self.task.from.is_none());
             output.firings.iter().try_for_each(|firing| self.record(firing))?;
+            output.samples.into_iter().for_each(|sample| self.bands.add(sample));
             if self.published.elapsed() >= PUBLISH_EVERY {
                 self.progress.send_replace(self.tally.summarize());
                 self.published = Instant::now();

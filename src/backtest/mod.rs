@@ -1,6 +1,7 @@
 //! Backtests: a rule's detector over the rows that its tables hold. One runs in the process that
 //! was asked, and keeps its results in our tables, where every process finds them.
 
+mod bands;
 mod detect;
 mod job;
 mod tally;
@@ -18,6 +19,7 @@ use watchword_engine::Time;
 use watchword_engine::compile::{Replayable, replayable};
 use watchword_engine::row::{may_read_hidden, without_quoted};
 
+pub use bands::Band;
 pub use tally::Summary;
 
 use crate::catalog::Resolver;

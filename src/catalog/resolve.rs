@@ -15,7 +15,7 @@ use watchword_engine::sources::{self, query_at};
 use watchword_engine::{Plan, qualified_name};
 
 use super::{Error, warning};
-use crate::catalog::hierarchy::{self, Generated};
+use crate::catalog::hierarchy::{self, Generated, groups};
 use crate::postgres::{self, PgPool};
 use crate::source::Sources;
 use crate::source::database::Pin;
@@ -29,6 +29,22 @@ pub fn table_reads(plan: &Plan) -> impl Iterator<Item = String> {
         let sql = format!("SELECT 1 FROM {} LIMIT 0", qualified_name(schema, name));
         query_at(source.as_deref(), &sql)
     })
+}
+
+/// Compiles a stored rule so that it can run, against the tables that it knew. It asks no source.
+pub async fn compile_stored(
+    pool: &PgPool,
+    exact: &str,
+    known: &store::rules::Known,
+) -> sqlx::Result<Result<Compiled, NotCompiled>> {
+    let mut catalog = Catalog { groups: Some(BTreeMap::new()), ..known.catalog() };
+    loop {
+        let compiled = compile::compile(exact, &catalog);
+        let Err(NotCompiled::Needs(needs)) = &compiled else { return Ok(compiled) };
+        let Some(Need::Groups { name, version }) = needs.first() else { return Ok(compiled) };
+        let found = groups::load(&mut *pool.acquire().await?, name, *version).await?;
+        catalog.groups.get_or_insert_default().insert((name.clone(), *version), found);
+    }
 }
 
 /// A catalog that fills itself in as rules are compiled against it.
@@ -49,7 +65,8 @@ pub struct Resolver {
 impl Resolver {
     /// Enough for exact rules, which need only the source.
     pub fn new(sources: Sources) -> Self {
-        let catalog = Catalog { zone_data: zones::MACHINE, ..Catalog::default() };
+        let groups = Some(BTreeMap::new());
+        let catalog = Catalog { zone_data: zones::MACHINE, groups, ..Catalog::default() };
         let (generated, spares, coming_zones, coming_columns) = Default::default();
         Self { sources, catalog, generated, spares, coming_zones, coming_columns }
     }
@@ -77,6 +94,7 @@ impl Resolver {
         self.generated
             .retain(|tah| catalog.tahs.iter().all(|stored| stored.name != tah.named.name));
         catalog.tahs.extend(self.generated.iter().map(|tah| tah.named.clone()));
+        catalog.groups = Some(self.generated.iter().filter_map(Generated::groups).collect());
         self.catalog = catalog;
         Ok(())
     }
@@ -145,6 +163,13 @@ impl Resolver {
                 }
                 self.catalog.source_facts.get_or_insert_default().insert(question, found);
             }
+            Need::Groups { name, version } => {
+                let load = async {
+                    groups::load(&mut *self.sources.pool().acquire().await?, &name, version).await
+                };
+                let found = load.await.map_err(crate::source::of_store)?;
+                self.catalog.groups.get_or_insert_default().insert((name, version), found);
+            }
             Need::DefaultTah { name, .. }
             | Need::ScaleTah { name, .. }
             | Need::InstanceTah { name, .. }
@@ -155,6 +180,7 @@ impl Resolver {
             tah => match hierarchy::generate_needed(&self.sources, &tah).await? {
                 (_, Ok(generated)) => {
                     self.catalog.tahs.push(generated.named.clone());
+                    self.catalog.groups.get_or_insert_default().extend(generated.groups());
                     self.generated.push(generated);
                 }
                 (name, Err(why)) => drop(self.catalog.failed_tahs.insert(name, why)),

@@ -64,6 +64,14 @@ async fn check(source: &str, client: Option<&Client>) -> Result<Value> {
     checked.or_else(|error| client::diagnostics(&error).cloned().map(refused).ok_or(error))
 }
 
+/// A line for each term whose share of the rows is known.
+pub(super) fn shares(terms: &Value) -> impl Iterator<Item = String> {
+    terms.as_array().into_iter().flatten().filter_map(|term| {
+        let percent: f64 = format!("{:.1e}", term["share"].as_f64()? * 100.0).parse().ok()?;
+        Some(format!("{} covers {percent}% of the rows of {}", term["term"], term["tah"]))
+    })
+}
+
 fn show(result: &Value, source: &str, path: &Path, is_one_of_many: bool) -> Result<()> {
     let name = path.to_string_lossy();
     for (member, is_warning) in [("diagnostics", false), ("warnings", true)] {
@@ -74,6 +82,7 @@ fn show(result: &Value, source: &str, path: &Path, is_one_of_many: bool) -> Resu
     if let Some(exact) = result["exact"].as_str() {
         let title = if is_one_of_many { format!("-- {name}\n") } else { String::new() };
         writeln!(std::io::stdout(), "{title}{exact}")?;
+        shares(&result["terms"]).for_each(|line| eprintln!("note: {line}"));
     }
     Ok(())
 }

@@ -51,6 +51,9 @@ struct Generate {
     /// A column or an expression; repeat it for several
     #[arg(long = "column")]
     columns: Vec<String>,
+    /// A column or an expression whose every value gets a tree of its own; repeat it for several
+    #[arg(long)]
+    per: Vec<String>,
     /// A SELECT to read in place of a table
     #[arg(long)]
     query: Option<String>,
@@ -58,7 +61,7 @@ struct Generate {
     #[arg(long, value_delimiter = ',')]
     terms: Option<Vec<String>>,
     /// By default, what suits the columns
-    #[arg(long, value_parser = ["optimal", "disc", "kmeans", "dbscan", "pattern"])]
+    #[arg(long, value_parser = ["centred", "optimal", "disc", "kmeans", "dbscan", "pattern"])]
     method: Option<String>,
     /// Leave out the rows that fail this condition
     #[arg(long = "where", value_name = "CONDITION")]
@@ -164,7 +167,8 @@ async fn generate(client: &Client, what: &Generate) -> Result<Value> {
         json!({"terms": terms, "method": method, "where": filter, "clamp": clamp, "label": label});
     let is_stored = body == stored;
     let has_new_way = overlay(&mut body["generate"], how);
-    let audience = json!({"profile": what.profile, "context": what.context});
+    let per = Some(&what.per).filter(|per| !per.is_empty());
+    let audience = json!({"per": per, "profile": what.profile, "context": what.context});
     let has_new_audience = overlay(&mut body, audience);
     if !is_stored || has_new_way || has_new_audience {
         body["root"] = Value::Null;
@@ -292,6 +296,10 @@ fn title(tah: &Value) -> String {
             format!(", of {} ({})", plain(&tah["table"]), columns.join(", "))
         }
     };
+    if let [_, ..] = items(&tah["per"]) {
+        title +=
+            &format!(", per {}", Vec::from_iter(items(&tah["per"]).iter().map(plain)).join(", "));
+    }
     for audience in ["profile", "context"] {
         title.extend(tah[audience].as_str().map(|value| format!(", {audience} {value}")));
     }

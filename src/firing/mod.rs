@@ -11,6 +11,7 @@ mod repeats;
 mod replay;
 mod store;
 mod sweep;
+mod terms;
 
 use std::sync::Arc;
 
@@ -31,7 +32,7 @@ pub use self::sweep::sweep;
 use crate::source::site::dispatch::Fired;
 use crate::store::clock;
 use crate::store::deliveries::{ArgQuery, Call};
-use crate::store::firings::{Body, Certainty, Term, Withheld};
+use crate::store::firings::{Body, Certainty, Withheld};
 use crate::store::rules::Revision;
 
 /// A match of a rule, with all that decides whether its actions run.
@@ -79,8 +80,19 @@ impl Firing {
         plan: &Arc<Plan>,
         origin: Origin<'_>,
     ) -> (Firing, Vec<Notice>) {
-        let Report { key, lane, span, events, intervals, relations, steps, depth, calls, errors } =
-            found.report(plan);
+        let Report {
+            key,
+            lane,
+            span,
+            events,
+            intervals,
+            relations,
+            steps,
+            applied,
+            depth,
+            calls,
+            errors,
+        } = found.report(plan);
         let (revision, terms) = match origin {
             Origin::Rule(revision) => (Some(revision), revision.terms.as_slice()),
             Origin::Backtest(terms) => (None, terms),
@@ -99,7 +111,7 @@ impl Firing {
             events: events.iter().filter_map(|event| to_raw_value(event).ok()).collect(),
             intervals,
             relations,
-            terms: terms_of(terms, &steps),
+            terms: terms::of(terms, &steps, applied),
             alert: found.alert.as_deref().map(alerts::shown),
             unknown: Default::default(),
         };
@@ -199,19 +211,6 @@ impl MaxRate {
             None => MaxRate::None,
         }
     }
-}
-
-/// The terms of the steps that took part, each once.
-fn terms_of(terms: &[Relaxed], steps: &[usize]) -> Vec<Term> {
-    let mut shown = Vec::new();
-    for relaxed in terms.iter().filter(|term| term.step.is_none_or(|step| steps.contains(&step))) {
-        let Relaxed { term, tah, tah_version, exact, .. } = relaxed.clone();
-        let term = Term { term, tah, tah_version, exact };
-        if !shown.contains(&term) {
-            shown.push(term);
-        }
-    }
-    shown
 }
 
 fn call(detect::Call { action, args, deferred }: detect::Call) -> Call {

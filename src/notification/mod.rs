@@ -23,7 +23,7 @@ use crate::source::clock::Offset;
 use crate::source::database::TableName;
 use crate::source::{INSTALLING, PATIENCE, Registered, Sources, capture, within};
 use crate::store::sources::{self, KIND, Standing, StoredSource};
-use crate::store::{filters, locks, rules};
+use crate::store::{filters, groups, locks, rules, tahs};
 use crate::task::repeat;
 
 const EVERY: Duration = Duration::from_secs(3);
@@ -46,7 +46,21 @@ impl Agent {
             repeat(EVERY, "cannot maintain the triggers or the log", || self.maintain_home());
         let sweep =
             repeat(EVERY, "cannot hide values in stored firings", || firing::sweep(&self.pool));
-        tokio::join!(home, sweep, self.maintain_others());
+        let prune = repeat(EVERY, "cannot remove old versions of TAHs", || self.prune_tahs());
+        tokio::join!(home, sweep, prune, self.maintain_others());
+    }
+
+    async fn prune_tahs(&self) -> Result<(), Error> {
+        let spare = tahs::spare_versions(&self.pool).await?;
+        for (name, version) in &spare {
+            tahs::find_last_firing(&self.pool, name, *version).await?;
+        }
+        if !spare.is_empty() {
+            let mut edit = self.registry.begin().await?;
+            tahs::prune(&mut edit.tx).await?;
+            edit.end().await?;
+        }
+        Ok(groups::prune(&self.pool).await?)
     }
 
     async fn maintain_home(&self) -> Result<(), Error> {

@@ -62,8 +62,11 @@ async fn consider(ask: Ask, pool: &PgPool, registry: &Registry) -> Result<Value,
             let columns = reading.columns(&sql).await?;
             reading.end().await.map(|()| json!(columns))?
         }
-        Ask::Rows { source, sql, limit } => {
-            let reading = sources.reading(source.as_deref(), limit).await?;
+        Ask::Rows { source, sql, limit, zone } => {
+            let mut reading = sources.reading(source.as_deref(), limit).await?;
+            if let Some(zone) = zone {
+                reading.set_zone(&zone).await?;
+            }
             let rows = reading.rows(&sql).await?;
             reading.end().await.map(|()| json!(rows))?
         }

@@ -11,9 +11,10 @@ use watchword_engine::syntax::quote_name;
 use super::lanes::{FULL, Question};
 use super::{Link, PATIENCE, Registered, Sources, of_store, within};
 use crate::postgres::Error;
-use crate::source::database::{self, Database, Described, Polling, Recent, Texts};
+use crate::source::database::{self, Database, Described, Polling, Texts};
 use crate::source::site::{Ask, Site};
 use crate::store;
+use watchword_engine::detect::Recent;
 
 /// Covers the five seconds that a source gives a condition.
 const COMPUTING: Duration = Duration::from_secs(15);
@@ -208,7 +209,7 @@ impl Sources {
                 Reading::Here(within(name, limit, source.reading(limit)).await?)
             }
             Route::There(name, site, source) => {
-                Reading::There { name: name.into(), site, source, limit }
+                Reading::There { name: name.into(), site, source, limit, zone: None }
             }
         })
     }
@@ -276,8 +277,16 @@ fn likely_key(table: &Table) -> String {
 /// Read-only queries in one source.
 pub enum Reading {
     Here(database::Reading),
-    There { name: String, site: Box<Site>, source: Option<String>, limit: Duration },
+    There {
+        name: String,
+        site: Box<Site>,
+        source: Option<String>,
+        limit: Duration,
+        zone: Option<String>,
+    },
 }
+
+const ROWS_OF_A_SITE: usize = 500_000;
 
 impl Reading {
     /// The name and the type's oid of each column of a `SELECT`, which is not run.
@@ -295,10 +304,38 @@ impl Reading {
     pub async fn rows(&self, sql: &str) -> Result<Vec<Texts>, Error> {
         match self {
             Reading::Here(reading) => reading.rows(sql).await,
-            Reading::There { name, site, source, limit } => {
-                let ask = Ask::Rows { source: source.clone(), sql: sql.into(), limit: *limit };
+            Reading::There { name, site, source, limit, zone } => {
+                let (source, zone) = (source.clone(), zone.clone());
+                let ask = Ask::Rows { source, sql: sql.into(), limit: *limit, zone };
                 within(name, *limit + PATIENCE, site.ask(&ask)).await
             }
+        }
+    }
+
+    /// Hands `take` each of any number of rows. A site sends them all in one answer.
+    pub async fn each_row<E: From<Error>>(
+        &self,
+        sql: &str,
+        mut take: impl FnMut(&[Option<&str>]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        if let Reading::Here(reading) = self {
+            return reading.each_row(sql, take).await;
+        }
+        let rows = self.rows(&format!("{sql} LIMIT {ROWS_OF_A_SITE} + 1")).await?;
+        if rows.len() > ROWS_OF_A_SITE {
+            let why = format!(
+                "a site sends at most {ROWS_OF_A_SITE} rows to group; put the rule at that site"
+            );
+            return Err(Error::Refused(why).into());
+        }
+        rows.iter().try_for_each(|row| take(&Vec::from_iter(row.iter().map(Option::as_deref))))
+    }
+
+    /// Has the queries that follow work times out in this zone.
+    pub async fn set_zone(&mut self, name: &str) -> Result<(), Error> {
+        match self {
+            Reading::Here(reading) => reading.set_zone(name).await,
+            Reading::There { zone, .. } => Ok(drop(zone.replace(name.into()))),
         }
     }
 

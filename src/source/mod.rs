@@ -112,6 +112,11 @@ impl Sources {
         Self { hold, ..self }
     }
 
+    /// To our own tables.
+    pub fn pool(&self) -> &PgPool {
+        &self.pool
+    }
+
     pub fn hold(&self) -> &Hold {
         &self.hold
     }

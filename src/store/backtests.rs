@@ -110,6 +110,35 @@ pub async fn add_firings(
     query!(sql, id, after, bodies, bytes as i64).execute(pool).await.map(drop)
 }
 
+/// Stores each band's key and body, unless the backtest is gone.
+pub async fn add_bands(pool: &PgPool, id: &str, bands: &[(String, String)]) -> sqlx::Result<()> {
+    if bands.is_empty() {
+        return Ok(());
+    }
+    let storable = |text: &String| super::text::storable(text.as_str());
+    let (keys, bodies): (Vec<_>, Vec<_>) =
+        bands.iter().map(|(key, body)| (storable(key), storable(body))).unzip();
+    let bytes: usize = bodies.iter().map(String::len).sum();
+    let sql = "WITH counted AS (
+                   UPDATE watchword.backtests SET stored_bytes = stored_bytes + $4 WHERE id = $1 RETURNING id)
+               INSERT INTO watchword.backtest_bands (backtest, number, key, body)
+               SELECT id, place, key, body FROM counted, unnest($2::text[], $3::text[]) WITH ORDINALITY AS b (key, body, place)";
+    query!(sql, id, keys, bodies, bytes as i64).execute(pool).await.map(drop)
+}
+
+/// The bands after a number: those of one key, or of all.
+pub async fn bands(
+    pool: &PgPool,
+    id: &str,
+    key: Option<&str>,
+    after: i32,
+    limit: i64,
+) -> sqlx::Result<Vec<(i32, String)>> {
+    let sql = "SELECT number, body FROM watchword.backtest_bands
+               WHERE backtest = $1 AND number > $2 AND key = coalesce($3, key) ORDER BY number LIMIT $4";
+    query_as!(sql, id, after, key.map(super::text::storable), limit).fetch_all(pool).await
+}
+
 pub async fn firings(
     db: impl sqlx::PgExecutor<'_>,
     id: &str,

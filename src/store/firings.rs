@@ -129,12 +129,29 @@ pub enum Certainty {
 }
 
 /// A term that took part, and the exact condition that it stood for.
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Term {
     pub term: String,
-    pub tah: String,
-    pub tah_version: i32,
+    /// Null for `UNUSUAL`.
+    pub tah: Option<String>,
+    pub tah_version: Option<i32>,
     pub exact: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share: Option<f64>,
+    /// For `FOR ITS`, the row's group, unless the tree of all rows applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<Vec<Value>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected: Option<Expected>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+/// What would have been usual. An end that could not be judged is null.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Expected {
+    pub min: Value,
+    pub max: Value,
 }
 
 /// Stores firings and their deliveries, and wakes the action agents at commit.

@@ -17,6 +17,7 @@ pub mod events;
 pub mod feeds;
 pub mod filters;
 pub mod firings;
+pub mod groups;
 pub mod home;
 pub mod key;
 pub mod locks;
@@ -34,7 +35,7 @@ pub mod status;
 pub mod streams;
 pub mod sweep;
 pub mod tahs;
-mod text;
+pub mod text;
 pub mod tokens;
 pub mod uses;
 

@@ -38,6 +38,7 @@ pub struct Update {
     /// Unknown while the rule is broken.
     pub partial_matches: Option<usize>,
     pub waiting_events: Option<usize>,
+    pub learning_keys: Option<usize>,
     pub steps: Vec<(u64, u64)>,
     /// If they have changed.
     pub gaps: Option<Gaps>,
@@ -102,10 +103,12 @@ macro_rules! update_progress {
                  error_at = CASE WHEN u.errors > 0 THEN now() ELSE p.error_at END,
                  dropped_at = CASE WHEN u.dropped > 0 THEN now() ELSE p.dropped_at END,
                  partial_matches = coalesce(u.partial_matches, p.partial_matches),
-                 waiting_events = coalesce(u.waiting_events, p.waiting_events)
+                 waiting_events = coalesce(u.waiting_events, p.waiting_events),
+                 learning_keys = coalesce(u.learning_keys, p.learning_keys)
              FROM unnest($1::int8[], $2::int8[], $3::int8[], $4::int8[], $5::int8[], $6::int8[], $7::int8[], $8::int8[],
-                         $9::text[], $10::text[], $13::text[])
-                  AS u (rule, firings, late, errors, dropped, revision, partial_matches, waiting_events, steps, problem, waits_for)
+                         $9::text[], $10::text[], $13::text[], $14::int8[])
+                  AS u (rule, firings, late, errors, dropped, revision, partial_matches, waiting_events, steps, problem, waits_for,
+                        learning_keys)
              WHERE p.rule = u.rule ",
             $also
         )
@@ -144,7 +147,8 @@ pub async fn update(tx: &mut PgConnection, updates: &[Update]) -> sqlx::Result<(
         Vec::from_iter(updates.iter().map(|update| update.problem.as_deref().map(storable))),
         switched,
         revisions,
-        Vec::from_iter(updates.iter().map(|update| update.waits_for.as_deref()))
+        Vec::from_iter(updates.iter().map(|update| update.waits_for.as_deref())),
+        sizes(|update| update.learning_keys)
     )
     .execute(tx)
     .await

@@ -14,7 +14,7 @@ pub(super) async fn learn_encoding(conn: &mut PgConnection) -> sqlx::Result<()> 
 }
 
 /// Writes as `\uXXXX` the characters that the database may refuse. JSON means the same afterwards.
-pub(super) fn storable(text: impl Into<String>) -> String {
+pub fn storable(text: impl Into<String>) -> String {
     let (text, holds_unicode) = (text.into(), HOLDS_UNICODE.load(Ordering::Relaxed));
     if !text.contains('\0') && (holds_unicode || text.is_ascii()) {
         return text;

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use watchword_engine::compile::Sends;
 use watchword_engine::row::Row;
 use watchword_engine::syntax::quote_name;
-use watchword_engine::{Change, Detector, Op, Watched, compile};
+use watchword_engine::{Change, Detector, Op, Watched};
 
 use watchword_engine::sources::{of_table, query_at};
 
@@ -56,7 +56,7 @@ pub async fn detector(
     let plan = match Resolver::new(sources.clone()).compile(exact).await.map_err(Error::from) {
         // A broken rule goes on with the plan that it had.
         Err(refused @ (Error::Refused(_) | Error::Source(_))) => {
-            compile(exact, &known.catalog()).map_err(|_| refused)?.plan
+            crate::catalog::compile_stored(pool, exact, known).await?.map_err(|_| refused)?.plan
         }
         other => other?.plan,
     };

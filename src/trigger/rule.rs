@@ -79,8 +79,8 @@ pub(super) struct Rule {
     forwards: bool,
     /// Whether a site runs its detector.
     runs_at_site: bool,
-    /// Its partial matches and waiting events, as that site last said.
-    held_at_site: Option<(usize, usize)>,
+    /// Its partial matches, waiting events and learning keys, as that site last said.
+    held_at_site: Option<[usize; 3]>,
     /// The partial matches of the derived events that sites run for it.
     held_for_events: usize,
     /// Set if a newer Watchword stored the state. Reading on would lose what that one should judge.

@@ -9,7 +9,8 @@ use watchword_engine::compile::Catalog;
 use watchword_engine::row::Table;
 use watchword_engine::{Op, Plan, compile};
 
-use crate::catalog::{Error, Resolver, table_reads};
+use crate::catalog::{Error, Resolver, compile_stored, table_reads};
+use crate::postgres::PgPool;
 use crate::source::capture;
 use crate::store::rules::{Known, Revision, Watched};
 
@@ -35,6 +36,16 @@ impl Version {
         Version { revision, plan, basis: None, problem: None, unfit: Vec::new(), tables }
     }
 
+    /// Gives its plan the cuts of the groups that it names, which no revision holds.
+    pub async fn load_groups(&mut self, pool: &PgPool) -> sqlx::Result<()> {
+        if self.plan.as_ref().is_some_and(|plan| plan.has_groups()) {
+            let Revision { exact, known, .. } = &self.revision;
+            let compiled = compile_stored(pool, exact, known).await?;
+            self.plan = compiled.ok().map(|compiled| compiled.plan);
+        }
+        Ok(())
+    }
+
     /// Whether it works, and compiling it against `catalog` would change nothing.
     pub fn fits(&self, catalog: &Catalog) -> bool {
         let basis = self.basis.as_ref().unwrap_or(&self.revision.known);
@@ -48,7 +59,10 @@ impl Version {
 
     /// Gives it a new plan, or gives why it cannot have one.
     pub async fn compile(&mut self, resolver: &mut Resolver) -> Result<Result<(), String>, Error> {
-        Ok(match resolver.compile(&self.revision.exact).await {
+        let compiled = resolver.compile(&self.revision.exact).await;
+        // The plan has what it needs of them, and a shard outlasts many versions.
+        resolver.catalog.groups = Some(Default::default());
+        Ok(match compiled {
             Ok(compiled) if self.is_captured(&compiled.plan) => {
                 self.basis = Some(Known::of(&compiled.plan, &resolver.catalog));
                 self.plan = Some(compiled.plan);

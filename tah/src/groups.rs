@@ -101,6 +101,12 @@ impl Groups {
 }
 
 impl Tah {
+    /// Whether it is a tree that a group can have.
+    pub fn is_of_numbers(&self) -> bool {
+        self.shape() == crate::Shape::Ranges
+            && self.any_bound().is_none_or(|bound| bound.kind() == crate::BoundKind::Number)
+    }
+
     /// The same as [`Tah::relax`], in a tree of ranges.
     pub fn range_of(&self, term: &str, qualifier: Qualifier, level: usize) -> Result<Range> {
         match self.relax(term, qualifier, level)? {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use watchword_tah::Tah;
+use watchword_tah::{Groups, Tah};
 
 use crate::diagnostic::{Fault, Span};
 use crate::row::{Query, Table, Type};
@@ -22,6 +22,9 @@ pub struct Catalog {
     pub types: BTreeMap<String, Result<(Type, String), Refusal>>,
     /// Every TAH that a term may mean.
     pub tahs: Vec<NamedTah>,
+    /// The groups of TAHs, by name and version. With `None` they are not asked for, and a plan that
+    /// needs some cannot run.
+    pub groups: Option<BTreeMap<(String, i32), Result<Arc<Grouped>, String>>>,
     /// Every TAH that has parameters.
     pub templates: Vec<Template>,
     /// Every concept.
@@ -189,12 +192,25 @@ pub struct NamedTah {
     pub table: Option<String>,
     /// Its columns, unquoted, or the text of expressions.
     pub columns: Vec<String>,
+    /// What it has a tree for each of, written as its columns are.
+    pub per: Vec<String>,
+    /// The zone in which those were worked out, unless that is UTC.
+    pub zone: Option<String>,
     /// The kind of user that it is for.
     pub profile: Option<String>,
     /// The situation that it is for.
     pub context: Option<String>,
     /// The tree.
     pub tree: Arc<Tah>,
+}
+
+/// A version of a TAH that has a tree for each group. A group's key is a JSON array of texts and nulls.
+#[derive(Debug)]
+pub struct Grouped {
+    /// The tree of all rows.
+    pub all: Tah,
+    /// The others.
+    pub groups: Groups,
 }
 
 /// A TAH that is generated from a query with parameters, once for each set of arguments.
@@ -246,8 +262,19 @@ pub enum Need {
         table: Table,
         /// The column to generate it from.
         column: String,
+        /// See [`NamedTah::per`].
+        per: Vec<String>,
+        /// See [`NamedTah::zone`].
+        zone: Option<String>,
     },
-    /// The same with two classes and for no table, of a column with too few values for the
+    /// An entry in `groups`.
+    Groups {
+        /// The TAH.
+        name: String,
+        /// Its version.
+        version: i32,
+    },
+    /// A TAH with two classes and for no table, of a column with too few values for the
     /// default terms. It serves to measure nearness.
     ScaleTah {
         /// The name that it should have.

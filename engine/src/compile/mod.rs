@@ -40,8 +40,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use catalog::{
-    Catalog, Concept, NamedTah, Need, NoTable, Refusal, SourceFacts, SourceQuestion, TableName,
-    TableWarning, Template, no_such_column, no_such_table,
+    Catalog, Concept, Grouped, NamedTah, Need, NoTable, Refusal, SourceFacts, SourceQuestion,
+    TableName, TableWarning, Template, no_such_column, no_such_table,
 };
 pub use confine::{Open, not_built_in, withheld};
 pub use expand::{fill_query, query_parameters};
@@ -74,6 +74,19 @@ pub struct Compiled {
     pub warnings: Vec<Diagnostic>,
     /// What a new rule is refused for. One that is stored goes on running, with these as warnings.
     pub objections: Vec<Diagnostic>,
+    /// The terms that are one cut for several keys, each with the warning for if it falls on them unevenly.
+    pub spreads: Vec<(Spread, Diagnostic)>,
+}
+
+/// A term on a step with a key, in SQL over the table's columns.
+#[derive(Debug, PartialEq)]
+pub struct Spread {
+    /// The step's table.
+    pub table: crate::row::Table,
+    /// The parts of its key.
+    pub key: Vec<String>,
+    /// What the term stands for.
+    pub condition: String,
 }
 
 impl Compiled {
@@ -100,8 +113,18 @@ pub struct Relaxed {
     pub is_concept: bool,
     /// The exact condition.
     pub exact: String,
+    /// The part of the TAH's counted rows that it covers, from 0 to 1, if that is known.
+    #[serde(default)]
+    pub share: Option<f64>,
     /// The step whose condition it is in, if it is in one.
     pub step: Option<usize>,
+}
+
+impl Relaxed {
+    /// To four digits, so that a share neither shows noise nor comes to nothing.
+    fn rounded(share: f64) -> f64 {
+        format!("{share:.3e}").parse().unwrap_or(share)
+    }
 }
 
 /// Why there is no plan.
@@ -167,8 +190,9 @@ fn compile_rule(
     let mut compiler = Compiler::new(catalog, &expanded.rule);
     let plan = compiler.plan();
     let plan = compiler.record(plan);
-    let Compiler { faults, mut warnings, objections, needs, terms, tahs, source_zone, .. } =
-        compiler;
+    let Compiler {
+        faults, mut warnings, objections, needs, terms, tahs, source_zone, spreads, ..
+    } = compiler;
     if let (Some(value), Some(mut rule)) = (source_zone, written) {
         let (name, span) = (ast::Name::new("zone", Span::default()), rule.event.pattern.span);
         rule.options.push(ast::Setting { name, value, quoted: true, span });
@@ -191,6 +215,10 @@ fn compile_rule(
         events: expanded.shared,
         warnings: locate_all(warnings, source),
         objections: locate_all(objections, source),
+        spreads: spreads
+            .into_iter()
+            .map(|(spread, fault)| (spread, fault.locate(source)))
+            .collect(),
     })
 }
 
@@ -213,6 +241,7 @@ struct Compiler<'a> {
     /// The steps whose rows are those of a `WHILE`.
     readings: Steps,
     terms: Vec<Relaxed>,
+    spreads: Vec<(Spread, Fault)>,
     tahs: Vec<String>,
     concepts: relax::Expansion<'a>,
     faults: Vec<Fault>,
@@ -253,6 +282,7 @@ impl<'a> Compiler<'a> {
             folded: Steps::NONE,
             readings: Steps::NONE,
             terms: Vec::new(),
+            spreads: Vec::new(),
             tahs: Vec::new(),
             concepts: relax::Expansion::default(),
             faults: Vec::new(),

@@ -7,7 +7,7 @@ use crate::syntax::Parser;
 use crate::syntax::ast::Setting;
 use crate::time::{Duration, SECOND};
 
-const NAMES: [&str; 20] = [
+const NAMES: [&str; 21] = [
     "report",
     "throttle",
     "max_partial",
@@ -26,6 +26,7 @@ const NAMES: [&str; 20] = [
     "start",
     "recheck",
     "timeout",
+    "sensitivity",
     "profile",
     "context",
 ];
@@ -122,6 +123,10 @@ impl Compiler<'_> {
             "start" => options.lead_in = choice(setting, ["now", "existing"], [None, Some(0)])?,
             "recheck" => options.recheck = within(setting, SECOND / 10, Duration::LONGEST.0)?,
             "timeout" => options.timeout = Some(within(setting, SECOND / 10, 600 * SECOND)?),
+            "sensitivity" => {
+                let factor = choice(setting, ["low", "normal", "high"], [2.0, 1.0, 0.5])?;
+                options.margins = watchword_tah::Margins::NORMAL.times(factor);
+            }
             "throttle" => options.throttle = Some(duration(setting)?),
             "lateness" => options.lateness = duration(setting)?,
             "max_wait" => options.max_wait = duration(setting)?,

@@ -16,9 +16,12 @@ impl<'a> Compiler<'a> {
                 && !is_query
         }));
         if let Some(step) = untimed.iter().find(|id| self.steps[**id].step.windows().count() > 0) {
-            let message =
-                "PREV and OVER start empty, and know only the rows that are written from now on";
-            let hint = format!("to fill them from the table, add {}", self.occurs_at(*step));
+            let (what, hint) = match self.steps[*step].step.learns() {
+                true => ("UNUSUAL starts empty, and knows", "to have it learn from the table"),
+                false => ("PREV and OVER start empty, and know", "to fill them from the table"),
+            };
+            let message = format!("{what} only the rows that are written from now on");
+            let hint = format!("{hint}, add {}", self.occurs_at(*step));
             self.warnings
                 .push(Fault::new("empty_history", self.steps[*step].span, message).hint(hint));
         }

@@ -78,7 +78,7 @@ impl<'a> Env<'a> {
         self.current.and_then(|event| event.find(step)).or_else(|| self.trail.find(step))
     }
 
-    fn change(self, step: StepId) -> Option<&'a Change> {
+    pub fn change(self, step: StepId) -> Option<&'a Change> {
         self.event(step)?.change.as_deref()
     }
 
@@ -139,6 +139,7 @@ impl<'a> Env<'a> {
             Expr::Bound { range, is_upper, kind } => {
                 self.strict(range, |range| bound(&range, *is_upper, kind))?
             }
+            Expr::InGroup(test) => self.in_group(test)?,
             Expr::Now => Value::Time(self.now.into()),
             Expr::Not(inner) => match self.eval(inner)? {
                 Value::Bool(value) => Value::Bool(!value),

@@ -4,6 +4,7 @@
 //! are batched and wherever it is saved and restored.
 
 mod absence;
+mod baseline;
 mod bounds;
 mod caution;
 mod compute;
@@ -35,14 +36,16 @@ mod ticks;
 mod tracked;
 mod verdict;
 mod window;
+mod words;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+pub use baseline::Sample;
 pub use caution::Caution;
 pub use compute::{Database, Interrupted, NoDatabase};
 pub use gaps::{Gap, Gaps};
-pub use interval::Unseeded;
+pub use interval::{Recent, Unseeded};
 pub use json::Partial;
 pub use life::{Alert, Reason};
 pub use output::{Firing, Notice, NoticeKind, Output};
@@ -51,6 +54,7 @@ pub use replay::Replay;
 pub use report::{Call, DeferredArgument, Report};
 pub use sieve::Sieve;
 pub use state::{KeyRange, Ledger, Obsolete, Restorer, Save, Saved, Sizes, StateError};
+pub use words::{Applied, Detail};
 
 use self::caution::Deferred;
 use self::compute::Arrival;
@@ -271,6 +275,11 @@ impl Detector {
     /// How many partial matches it holds. An interval that is open or queued is one.
     pub fn partial_matches(&self) -> usize {
         self.matchers.iter().map(RunningMatcher::threads).sum::<usize>() + self.intervals.len()
+    }
+
+    /// How many keys `UNUSUAL` has seen and cannot judge yet.
+    pub fn learning_keys(&self) -> usize {
+        self.windows.baselines.iter().map(|baselines| baselines.learning).max().unwrap_or(0)
     }
 
     /// How many events wait for the rule's clock.

@@ -34,6 +34,8 @@ pub struct Output {
     pub unread: Gaps,
     /// The alerts that have changed, by their ids.
     pub alerts: BTreeMap<Ulid, Alert>,
+    /// In a [replay](super::Replay), what `UNUSUAL` has seen.
+    pub samples: Vec<super::Sample>,
     has_overflowed: bool,
 }
 
@@ -89,6 +91,7 @@ impl Output {
             steps,
             unread: Gaps::default(),
             alerts: BTreeMap::new(),
+            samples: Vec::new(),
             has_overflowed: false,
         }
     }

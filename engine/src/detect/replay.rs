@@ -29,6 +29,7 @@ impl Replay {
     pub fn new(plan: Arc<Plan>, start: Time) -> Replay {
         let mut detector = Detector::new(plan, start - 1);
         detector.reorder.iter_mut().for_each(|reorder| reorder.seen = Some(Seen::default()));
+        detector.windows.baselines.iter_mut().for_each(|baselines| baselines.is_sampled = true);
         Replay { detector, unsaved: 0 }
     }
 

@@ -31,6 +31,8 @@ pub struct Report {
     pub relations: Vec<Json>,
     /// The steps that took part.
     pub steps: Vec<usize>,
+    /// What `FOR ITS` and `UNUSUAL` came to for its rows.
+    pub applied: Vec<super::Applied>,
     /// How many actions in a row led to it.
     pub depth: i16,
     /// The actions of `DO`.
@@ -111,6 +113,7 @@ impl Firing {
             intervals: events.iter().filter_map(|event| interval_json(plan, event)).collect(),
             relations: events.iter().flat_map(|event| relations_json(plan, event)).collect(),
             steps: events.iter().map(|event| event.step).collect(),
+            applied: super::words::applied(plan, &events),
             depth: self.depth(plan, &events),
         }
     }

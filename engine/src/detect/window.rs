@@ -5,6 +5,7 @@ use std::collections::{BinaryHeap, VecDeque};
 
 use foldhash::{HashMap, HashSet};
 
+use super::baseline::Baselines;
 use super::eval::{Env, fold};
 use super::event::Event;
 use super::output::Output;
@@ -15,6 +16,7 @@ use crate::value::{Computed, Value};
 
 pub(super) struct Windows {
     pub all: Vec<Histories>,
+    pub baselines: Vec<Baselines>,
     steps: Steps,
 }
 
@@ -66,7 +68,8 @@ pub(super) struct Version<'v> {
 impl Windows {
     pub fn new(plan: &Plan) -> Windows {
         let all = plan.steps.iter().enumerate().flat_map(|(step, spec)| {
-            spec.windows().map(move |(note, window)| Histories {
+            let kept = spec.windows().filter(|(_, it)| !matches!(it, Window::Expected { .. }));
+            kept.map(move |(note, window)| Histories {
                 step,
                 note,
                 length: if let Window::Over(_, length) = window { Some(*length) } else { None },
@@ -75,8 +78,9 @@ impl Windows {
                 expiry: BinaryHeap::new(),
             })
         });
-        let all: Vec<_> = all.collect();
-        Windows { steps: all.iter().map(|histories| histories.step).collect(), all }
+        let steps =
+            (0..plan.steps.len()).filter(|step| plan.steps[*step].windows().next().is_some());
+        Windows { steps: steps.collect(), all: all.collect(), baselines: Baselines::of(plan) }
     }
 
     /// The histories of one key alone, to try an event on.
@@ -86,6 +90,12 @@ impl Windows {
             copied
                 .by_key
                 .extend(histories.by_key.get(key).map(|history| (key.clone(), history.clone())));
+        }
+        for (copied, baselines) in copy.baselines.iter_mut().zip(&self.baselines) {
+            copied
+                .by_key
+                .extend(baselines.by_key.get(key).map(|series| (key.clone(), series.clone())));
+            copied.reindex();
         }
         copy
     }
@@ -104,11 +114,33 @@ impl Windows {
         output: &mut Output,
     ) {
         let id = event.step;
+        let is_wanted =
+            is_wanted || self.baselines.iter().any(|it| it.step == id && it.follows_window);
         event.notes.resize(plan.steps[id].notes.len(), Ok(Value::Null));
         for (histories, window) in self.of_step(plan, id) {
             let value = histories.input(plan, window, event, output);
             let entry = Entry { time: event.time, value, row: 0 };
             event.notes[histories.note] = histories.add(plan, window, key, entry, is_wanted);
+        }
+        self.learn(plan, key, event, output);
+    }
+
+    /// Has `UNUSUAL` judge a new row, whose other windows have been noted on it.
+    pub fn learn(&mut self, plan: &Plan, key: &Key, event: &mut Event, output: &mut Output) {
+        let step = event.step;
+        for baselines in self.baselines.iter_mut().filter(|it| it.step == step) {
+            baselines.take(plan, key, event, output);
+        }
+    }
+
+    /// The same for a row that is judged again. Only a window's value is then a new one.
+    pub fn learn_again(&mut self, plan: &Plan, key: &Key, event: &mut Event, output: &mut Output) {
+        let step = event.step;
+        for baselines in self.baselines.iter_mut().filter(|it| it.step == step) {
+            match baselines.follows_window {
+                true => baselines.take(plan, key, event, output),
+                false => baselines.recall(key, event),
+            }
         }
     }
 
@@ -184,6 +216,12 @@ impl Windows {
         }
     }
 
+    /// Forgets all of a step, also what is usual, which otherwise outlasts its rows.
+    pub fn start_afresh(&mut self, step: StepId) {
+        self.clear(step, None);
+        self.baselines.iter_mut().filter(|it| it.step == step).for_each(Baselines::clear);
+    }
+
     /// Notes on an event what its key's `OVER` windows come to at its time.
     pub fn read(&mut self, plan: &Plan, key: &Key, event: &mut Event) -> Extent {
         event.notes.resize(plan.steps[event.step].notes.len(), Ok(Value::Null));
@@ -212,6 +250,7 @@ impl Windows {
 
     /// Drops restored histories that are empty, and enters the rest for expiry.
     pub fn reindex(&mut self) {
+        self.baselines.iter_mut().for_each(Baselines::reindex);
         for Histories { by_key, expiry, length, .. } in &mut self.all {
             by_key.retain(|_, history| !history.entries.is_empty());
             by_key.shrink_to_fit();
@@ -224,6 +263,7 @@ impl Windows {
 
     /// Forgets the keys whose whole history lies too far before `now`.
     pub fn expire(&mut self, now: Time) {
+        self.baselines.iter_mut().for_each(|baselines| baselines.expire(now));
         for histories in &mut self.all {
             let Some(length) = histories.length else { continue };
             while histories.expiry.peek().is_some_and(|Reverse((time, _))| *time <= now) {
@@ -303,6 +343,7 @@ impl Histories {
                 history.drop_until(now - length);
                 if is_wanted { history.fold(aggregate) } else { Ok(Value::Null) }
             }
+            Window::Expected { .. } => Ok(Value::Null),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::{StepId, Steps};
+use super::{GroupTest, StepId, Steps};
 use crate::row::Type;
 use crate::value::like::Like;
 use crate::value::number::Unary;
@@ -74,6 +74,7 @@ pub(crate) enum Expr {
     Coalesce(Vec<Expr>),
     /// `greatest` or `least`.
     Extreme(Ordering, Vec<Expr>),
+    InGroup(Box<GroupTest>),
     /// An aggregate over the events of a repeated step.
     Aggregate(StepId, Box<Aggregate>),
     /// The value that goes with whichever of these steps occurred last.
@@ -122,6 +123,9 @@ impl Expr {
                 vec![&inner.expr]
             }
             Expr::Aggregate(_, aggregate) => vec![&aggregate.input.expr],
+            Expr::InGroup(test) => {
+                test.key.iter().chain([&test.value]).map(|it| &it.expr).collect()
+            }
             Expr::Compare(_, pair)
             | Expr::Distinct(pair)
             | Expr::NullIf(pair)

@@ -12,6 +12,7 @@ mod readings;
 mod schedule;
 mod step;
 mod step_set;
+mod words;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub(crate) use pattern::{Gap, Gate, Matcher, Node, NodeId, Operator};
 pub(crate) use schedule::Schedule;
 pub(crate) use step::{Note, NoteKind, Source, Step, Window};
 pub(crate) use step_set::{StepId, Steps};
+pub(crate) use words::{GroupTest, Ranges, Said, Words};
 
 use crate::change::Op;
 use crate::row::Table;

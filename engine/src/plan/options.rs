@@ -1,5 +1,7 @@
 //! The options of `USING`, with their defaults.
 
+use watchword_tah::Margins;
+
 use super::Plan;
 use crate::limits;
 use crate::row::Query;
@@ -30,6 +32,8 @@ pub(crate) struct Options {
     /// With `start = existing`, how long before the start a partial match can have begun.
     pub lead_in: Option<i64>,
     pub recheck: i64,
+    /// By `sensitivity`.
+    pub margins: Margins,
     /// Of a query's run.
     pub timeout: Option<i64>,
     pub profile: Option<String>,
@@ -58,6 +62,7 @@ impl Default for Options {
             missed: Missed::All,
             lead_in: None,
             recheck: 60 * SECOND,
+            margins: Margins::NORMAL,
             timeout: None,
             profile: None,
             context: None,

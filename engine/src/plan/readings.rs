@@ -1,8 +1,11 @@
 //! What a rule needs of the rows that its tables hold, beside their changes.
 
+use watchword_tah::Baseline;
+
 use super::{Form, Holds, Origin, Plan, Source, StepId, Window};
 use crate::change::Op;
 use crate::syntax::join;
+use crate::time::SECOND;
 
 impl Plan {
     /// What the `WHILE` asks whose rows are a step's.
@@ -30,7 +33,7 @@ impl Plan {
     pub(crate) fn longest_window(&self, step: StepId) -> Option<i64> {
         let length = |(_, window): (_, &Window)| match window {
             Window::Over(_, length) => Some(*length),
-            Window::Previous(..) => None,
+            Window::Previous(..) | Window::Expected { .. } => None,
         };
         self.steps[step].windows().filter_map(length).max()
     }
@@ -51,6 +54,11 @@ impl Plan {
         let has_past = it.occurs_at.is_some() && self.tables[*table].table.query.is_none();
         (is_needed && has_past && ops.contains(&Op::Insert) && self.sorts_events())
             .then(|| replayed.unwrap_or(0).saturating_add(self.longest_window(step).unwrap_or(0)))
+    }
+
+    /// How much further back than that `UNUSUAL` learns from them.
+    pub(crate) fn memory(&self, step: StepId) -> i64 {
+        if self.steps[step].learns() { Baseline::MEMORY * SECOND } else { 0 }
     }
 
     /// Changes with any edit after which every key has to be judged again.

@@ -1,6 +1,8 @@
 //! A step: where its events come from, and what it works out and asks of each.
 
-use super::{Aggregate, Condition, Expr, Plan, Query, Schedule, Typed};
+use std::collections::BTreeSet;
+
+use super::{Aggregate, Condition, Expr, Plan, Query, Said, Schedule, Typed, Words};
 use crate::change::Op;
 use crate::row::Type;
 
@@ -27,6 +29,7 @@ pub(crate) struct Step {
     pub notes: Vec<Note>,
     /// How many notes the key, the time or a window needs, even for a row that fails.
     pub needed_notes: usize,
+    pub said: Vec<Said>,
     /// The interval event, and the track of it, that its events go to.
     pub track: Option<(usize, usize)>,
 }
@@ -76,12 +79,19 @@ pub(crate) enum NoteKind {
 pub(crate) enum Window {
     Previous(Typed, usize),
     Over(Aggregate, i64),
+    /// One end of what is usual for the input. The lower comes first, and the upper right after it.
+    Expected {
+        input: Typed,
+        is_upper: bool,
+    },
 }
 
 impl Window {
     pub fn input(&self) -> &Typed {
         match self {
-            Window::Previous(input, _) | Window::Over(Aggregate { input, .. }, _) => input,
+            Window::Previous(input, _)
+            | Window::Over(Aggregate { input, .. }, _)
+            | Window::Expected { input, .. } => input,
         }
     }
 }
@@ -92,6 +102,18 @@ impl Step {
             NoteKind::Window(window) => Some((index, window)),
             NoteKind::Computed(_) => None,
         })
+    }
+
+    /// Whether it has an `UNUSUAL`.
+    pub fn learns(&self) -> bool {
+        self.windows().any(|(_, window)| matches!(window, Window::Expected { .. }))
+    }
+
+    /// What the `UNUSUAL` with this first note is said of.
+    pub fn subject_of(&self, first: usize) -> &str {
+        let is_it =
+            |said: &&Said| matches!(said.words, Words::Unusual { note, .. } if note == first);
+        self.said.iter().find(is_it).map_or("", |said| &said.subject)
     }
 
     pub fn asks_source(&self) -> bool {
@@ -122,6 +144,12 @@ impl Step {
         };
         let key: Vec<_> = self.key.iter().map(|(text, _)| text.as_str()).collect();
         let counted = if self.occurrences.is_empty() { "" } else { " counted" };
-        format!("{source} per ({}){counted}", key.join(", "))
+        // A step that can learn from its table starts afresh for a new series, and so does.
+        let is_learned =
+            |(_, it): &(_, &Window)| matches!(it, Window::Expected { is_upper: false, .. });
+        let learned = self.windows().filter(is_learned).filter(|_| self.occurs_at.is_some());
+        let learned = BTreeSet::from_iter(learned.map(|(note, _)| self.subject_of(note)));
+        let learned = String::from_iter(learned.iter().map(|of| format!(" learns {of:?}")));
+        format!("{source} per ({}){counted}{learned}", key.join(", "))
     }
 }

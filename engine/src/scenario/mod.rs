@@ -7,6 +7,7 @@ mod play;
 mod schema;
 mod script;
 mod tables;
+mod tahs;
 
 use std::sync::Arc;
 

@@ -11,7 +11,7 @@ use super::tables::{Tables, Write};
 use super::{Failure, File, Mode};
 use crate::change::{Change, Writer};
 use crate::compile::{Compiled, Need, NotCompiled, Refusal};
-use crate::detect::{Detector, NoDatabase, Saved};
+use crate::detect::{Detector, NoDatabase, Recent, Saved};
 use crate::diagnostic::{Diagnostic, Fallible, Fault, Span};
 use crate::plan::Plan;
 use crate::row::Type;
@@ -105,6 +105,10 @@ fn compile(
                     let why = "a scenario has no data to generate a TAH from".into();
                     schema.catalog.failed_tahs.insert(name, why);
                 }
+                Need::Groups { name, version } => {
+                    let why = Err("the scenario declares no such TAH with PER".into());
+                    schema.catalog.groups.get_or_insert_default().insert((name, version), why);
+                }
                 Need::Table(_) | Need::Facts(_) => {}
             }
         }
@@ -114,7 +118,11 @@ fn compile(
 /// A scenario has no API to send people to.
 fn in_a_scenario(fault: &mut Diagnostic) {
     if fault.hint.as_ref().is_some_and(|hint| hint.contains("PUT /v1/tahs")) {
-        fault.hint = Some("declare one: CREATE TAH ON table (column) CUTS (1, 2, 3, 4);".into());
+        let example = match fault.hint.as_ref().is_some_and(|hint| hint.contains(" by ")) {
+            true => "PER (key) CUTS (1, 2, 3, 4) GROUP ('a') CUTS (5, 6, 7, 8)",
+            false => "CUTS (1, 2, 3, 4)",
+        };
+        fault.hint = Some(format!("declare one: CREATE TAH ON table (column) {example};"));
     }
 }
 
@@ -234,7 +242,13 @@ impl Player {
 
     fn seed(&mut self) -> Fallible<()> {
         while let Some(unseeded) = self.detector.unseeded() {
-            let rows = self.tables.rows(&unseeded.table.name);
+            let mut rows = self.tables.rows(&unseeded.table.name);
+            if let Some(Recent { column, is_in_order: true, .. }) = &unseeded.recent {
+                // Times are printed in UTC, so their texts sort as they do.
+                rows.sort_by_cached_key(|row| {
+                    row.field(row.layout().position(column)?).map(String::from)
+                });
+            }
             self.detector.seed(rows, self.clock.now, &mut NoDatabase).map_err(|e| self.fault(e))?;
             self.detector.seeded();
         }

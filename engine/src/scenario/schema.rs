@@ -3,19 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::{Value as Json, json};
-use watchword_tah::Tah;
-
 use crate::compile::{
-    Catalog, Compiled, NamedTah, Need, NoTable, NotCompiled, SourceFacts, TableName, compile,
-    find_zone,
+    Catalog, Compiled, Need, NoTable, NotCompiled, SourceFacts, TableName, compile, find_zone,
 };
 use crate::diagnostic::{Diagnostic, Fallible, Fault, Span};
 use crate::row::{Column, Layout, Listed, Table, Type};
 use crate::sources::qualified_name;
 use crate::sources::table_at;
 use crate::syntax::expr::{Expr, ExprKind};
-use crate::syntax::{Kind, Parser, parse_define, quote_name};
+use crate::syntax::{Parser, parse_define, quote_name};
 use crate::zone::Zone;
 
 /// What `CREATE TABLE`, `CREATE TYPE`, `CREATE TAH` and `DEFINE EVENT` have declared.
@@ -69,6 +65,7 @@ impl Schema {
     /// Compiles a rule. What it still needs is never a table or a zone.
     pub fn compile(&mut self, rule: &str) -> Result<Compiled, NotCompiled> {
         self.catalog.source_facts = Some(BTreeMap::new());
+        self.catalog.groups.get_or_insert_default();
         loop {
             let needs = match compile(rule, &self.catalog) {
                 Err(NotCompiled::Needs(needs)) => needs,
@@ -262,43 +259,6 @@ impl Schema {
             (name, _) => Type::named(name).unwrap_or(Type::Other),
         }
     }
-
-    /// `CREATE TAH [name] ON t (column) [PROFILE 'p'] [CONTEXT 'c'] {CUTS (…) [TERMS (…)] | AS 'json'}`.
-    fn create_tah(&mut self, parser: &mut Parser<'_>) -> Fallible<()> {
-        let names = if parser.is("ON") { Vec::new() } else { parser.dotted("a TAH's name")? };
-        parser.expect("ON")?;
-        let declared = self.table(parser)?;
-        parser.expect("(")?;
-        let columns = parser.list_until(")", |parser| match parser.expr()? {
-            Expr { kind: ExprKind::Column(names), .. } if names.len() == 1 => {
-                declared.position(&names[0]).map(|_| names[0].text.clone())
-            }
-            expression => Ok(expression.to_string()),
-        })?;
-        let mut label = |keyword| parser.eat(keyword).then(|| parser.text("a string")).transpose();
-        let (profile, context) = (label("PROFILE")?, label("CONTEXT")?);
-        let start = parser.span();
-        let tree = if parser.eat("AS") {
-            serde_json::from_str::<Tah>(&parser.text("the tree as JSON, in quotes")?)
-        } else if parser.eat("CUTS (") {
-            serde_json::from_str(&tree_of_cuts(parser, start)?.to_string())
-        } else {
-            return Err(parser.expected_keyword("CUTS (…) or AS", &["CUTS", "AS"]));
-        };
-        let tree = tree.map_err(|error| {
-            Fault::new("bad_tah", parser.since(start), format!("this is no TAH: {error}"))
-        })?;
-        let name = match names.is_empty() {
-            true => format!("{}.{}", declared.table.short_name(), columns.join(".")),
-            false => names.into_iter().map(|name| name.text).collect::<Vec<_>>().join("."),
-        };
-        let tahs = &mut self.catalog.tahs;
-        let earlier = tahs.iter().position(|tah| tah.name == name).map(|at| tahs.remove(at));
-        let version = earlier.map_or(1, |tah| tah.version + 1);
-        let (table, tree) = (Some(declared.name.to_string()), Arc::new(tree));
-        tahs.push(NamedTah { name, version, table, columns, profile, context, tree });
-        Ok(())
-    }
 }
 
 impl Declared {
@@ -309,42 +269,6 @@ impl Declared {
             Fault::new("unknown_column", name.span, message).suggest(&name.text, "columns", known)
         })
     }
-}
-
-/// One class more than there are cuts: those of `TERMS`, or else the five default ones.
-fn tree_of_cuts(parser: &mut Parser<'_>, start: Span) -> Fallible<Json> {
-    let cuts = parser.list_until(")", |parser| {
-        let cut = parser.expr()?;
-        match cut.kind {
-            ExprKind::Text(text) => Ok(Json::String(text)),
-            _ => cut.to_string().parse().map(Json::Number).map_err(|_| {
-                Fault::new("bad_tah", cut.span, "a cut is a number, or a time in single quotes")
-            }),
-        }
-    })?;
-    let node = |term: &str, from: usize, to: usize, children: &[Json]| {
-        let min = from.checked_sub(1).and_then(|at| cuts.get(at));
-        json!({"term": term, "min": min, "max": cuts.get(to), "children": children})
-    };
-    let class = |term: &str, at: usize| node(term, at, at, &[]);
-    let (wanted, classes) = if parser.eat("TERMS (") {
-        let terms = parser.list_until(")", |parser| match parser.peek(0).clone() {
-            Kind::Quoted(term) | Kind::Text(term) => Ok((parser.advance(), term).1),
-            _ => Err(parser.expected("a term in quotes")),
-        })?;
-        (terms.len(), terms.iter().enumerate().map(|(at, term)| class(term, at)).collect())
-    } else {
-        let low = node("low", 0, 1, &[class("very low", 0), class("fairly low", 1)]);
-        let high = node("high", 3, 4, &[class("fairly high", 3), class("very high", 4)]);
-        (5, vec![low, class("medium", 2), high])
-    };
-    if wanted != cuts.len() + 1 {
-        let message = format!("these cuts make {} classes for {wanted} terms", cuts.len() + 1);
-        return Err(Fault::new("bad_tah", parser.since(start), message).hint(
-            "give four cuts for the default terms, or TERMS (…) with one more than the cuts",
-        ));
-    }
-    Ok(json!({"children": classes}))
 }
 
 fn twice(span: Span, what: String) -> Fault {

@@ -1,9 +1,11 @@
-//! The cooperative operators: `APPROXIMATELY`, `NEAR-TO` and `SIMILAR-TO`.
+//! The cooperative operators: `APPROXIMATELY`, `NEAR-TO` and `SIMILAR-TO`; and a term's `FOR ITS`.
 
+use std::str::FromStr;
 use std::sync::OnceLock;
 
-use super::expr::{Cooperative, Expr, ExprKind, Level, Operator, Unit};
+use super::expr::{Cooperative, Expr, ExprKind, GroupTerm, Level, Operator, Qualifier, Test, Unit};
 use super::lexer::Kind;
+use super::operator::test;
 use super::parser::Parser;
 use crate::diagnostic::Fallible;
 use crate::time::Duration;
@@ -28,6 +30,37 @@ impl Parser<'_> {
             self.similar_to(Vec::new())?
         };
         Ok(in_words(subject, operator))
+    }
+
+    /// What follows `subject IS "term" FOR ITS`.
+    pub(super) fn for_its(
+        &mut self,
+        subject: Expr,
+        (negated, qualifier): (bool, Qualifier),
+        term: Expr,
+    ) -> Fallible<ExprKind> {
+        let per = self.tighter_than(Level::Range)?.parts().to_vec();
+        let (ExprKind::Term(word), true) = (&term.kind, self.is("IN TAH")) else {
+            return Ok(in_words(subject, Operator::Is { negated, qualifier, term, per }));
+        };
+        self.eat("IN TAH");
+        let Kind::Text(tah) = self.peek(0).clone() else {
+            return Err(self.expected("a TAH's name in single quotes"));
+        };
+        self.advance();
+        self.expect("VERSION")?;
+        let version = self.whole_number()?;
+        let level = self.after("LEVEL", Self::whole_number)?.unwrap_or(0);
+        let term = GroupTerm { qualifier, term: word.clone(), per, tah, version, level };
+        Ok(test(subject, negated, Test::InGroup(term)))
+    }
+
+    fn whole_number<N: FromStr>(&mut self) -> Fallible<N> {
+        let number =
+            if let Kind::Number(digits) = self.peek(0) { digits.parse().ok() } else { None };
+        let number = number.ok_or_else(|| self.expected("a whole number"))?;
+        self.advance();
+        Ok(number)
     }
 
     /// `(a)` or `(a, b)`. With a weight in it, it can only be the subject of `SIMILAR-TO`.

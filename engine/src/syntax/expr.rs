@@ -67,6 +67,36 @@ pub(crate) enum Test {
     },
     In(Vec<Expr>),
     Like(Expr),
+    Unusual(Unusual),
+    InGroup(GroupTerm),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Unusual {
+    Either,
+    High,
+    Low,
+}
+
+impl Unusual {
+    pub fn words(self) -> &'static str {
+        match self {
+            Unusual::Either => "UNUSUAL",
+            Unusual::High => "UNUSUALLY HIGH",
+            Unusual::Low => "UNUSUALLY LOW",
+        }
+    }
+}
+
+/// `"term" FOR ITS key IN TAH "name" VERSION n [LEVEL n]`, which is what such a term is relaxed to.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct GroupTerm {
+    pub qualifier: Qualifier,
+    pub term: String,
+    pub per: Vec<Expr>,
+    pub tah: String,
+    pub version: i32,
+    pub level: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -101,8 +131,8 @@ pub(crate) struct Cooperative {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Operator {
-    /// `IS [NOT] [AT LEAST | AT MOST] "term"`; the term may still be a parameter.
-    Is { negated: bool, qualifier: Qualifier, term: Expr },
+    /// `IS [NOT] [AT LEAST | AT MOST] "term" [FOR ITS key]`; the term may still be a parameter.
+    Is { negated: bool, qualifier: Qualifier, term: Expr, per: Vec<Expr> },
     /// `APPROXIMATELY target [+- tolerance]`.
     Approximately { target: Expr, tolerance: Option<Expr> },
     /// `NEAR-TO target [+- distance unit]`.
@@ -123,6 +153,16 @@ pub(crate) enum Qualifier {
     Exactly,
     AtLeast,
     AtMost,
+}
+
+impl From<Qualifier> for watchword_tah::Qualifier {
+    fn from(qualifier: Qualifier) -> Self {
+        match qualifier {
+            Qualifier::Exactly => Self::Exactly,
+            Qualifier::AtLeast => Self::AtLeast,
+            Qualifier::AtMost => Self::AtMost,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -189,10 +229,10 @@ macro_rules! children {
             ExprKind::Test { subject, test, .. } => {
                 let mut all = vec![$($borrow)+ **subject];
                 match $($borrow)+ **test {
-                    Test::Null | Test::Truth(_) => {}
+                    Test::Null | Test::Truth(_) | Test::Unusual(_) => {}
                     Test::DistinctFrom(other) | Test::Like(other) => all.push(other),
                     Test::Between { low, high, .. } => all.extend([low, high]),
-                    Test::In(list) => all.extend(list),
+                    Test::In(list) | Test::InGroup(GroupTerm { per: list, .. }) => all.extend(list),
                 }
                 all
             }
@@ -208,7 +248,7 @@ macro_rules! children {
             ExprKind::Cooperative(cooperative) => {
                 let Cooperative { subject, operator, .. } = $($borrow)+ **cooperative;
                 match operator {
-                    Operator::Is { term, .. } => vec![subject, term],
+                    Operator::Is { term, per, .. } => [subject, term].into_iter().chain(per).collect(),
                     Operator::Approximately { target, tolerance } => {
                         [subject, target].into_iter().chain(tolerance).collect()
                     }
@@ -248,7 +288,7 @@ impl Expr {
     /// `subject IS [NOT] [AT LEAST | AT MOST] term`.
     pub fn is_term(subject: Expr, negated: bool, qualifier: Qualifier, term: Expr) -> Expr {
         let span = subject.span.to(term.span);
-        let operator = Operator::Is { negated, qualifier, term };
+        let operator = Operator::Is { negated, qualifier, term, per: Vec::new() };
         let cooperative = Cooperative { subject, operator, exact: OnceLock::new() };
         Expr::new(ExprKind::Cooperative(Box::new(cooperative)), span)
     }
@@ -278,7 +318,7 @@ impl Expr {
         let (subject, others) = match &self.kind {
             ExprKind::Test { test, .. } => match &**test {
                 Test::Between { symmetric: true, .. } => (4, 2),
-                Test::Between { .. } => (2, 1),
+                Test::Between { .. } | Test::Unusual(_) => (2, 1),
                 Test::In(list) => (list.len(), 1),
                 _ => (1, 1),
             },
@@ -305,6 +345,7 @@ impl Expr {
             ExprKind::Cooperative(_) => Level::Is,
             ExprKind::Test { test, .. } => match **test {
                 Test::Null | Test::Truth(_) | Test::DistinctFrom(_) => Level::Is,
+                Test::Unusual(_) | Test::InGroup(_) => Level::Is,
                 Test::Between { .. } | Test::In(_) | Test::Like(_) => Level::Range,
             },
             ExprKind::Binary(_, symbol, _) => Level::of_operator(symbol),

@@ -1,6 +1,6 @@
 //! The operators of expressions, with PostgreSQL's precedence.
 
-use super::expr::{Expr, ExprKind, Fragment, Level, Qualifier, Test};
+use super::expr::{Expr, ExprKind, Fragment, Level, Qualifier, Test, Unusual};
 use super::lexer::{Kind, OPERATOR_CHARS};
 use super::parser::{Nest, Parser, too_deep};
 use crate::diagnostic::{Fallible, Fault, Span};
@@ -174,9 +174,19 @@ impl Parser<'_> {
             ("TRUE", Test::Truth(Some(true))),
             ("FALSE", Test::Truth(Some(false))),
             ("UNKNOWN", Test::Truth(None)),
+            ("UNUSUAL", Test::Unusual(Unusual::Either)),
+            ("UNUSUALLY HIGH", Test::Unusual(Unusual::High)),
+            ("UNUSUALLY LOW", Test::Unusual(Unusual::Low)),
         ];
         if let Some((_, found)) = fixed.into_iter().find(|(keyword, _)| self.eat(keyword)) {
+            if matches!(found, Test::Unusual(_)) && self.is("FOR ITS") {
+                return Err(Fault::new("syntax", self.span(), "UNUSUAL goes by the step's own key")
+                    .hint("write PER in place of FOR ITS, as in INSERT ON metrics PER host IF cpu IS UNUSUAL"));
+            }
             return Ok(test(subject, negated, found));
+        }
+        if self.eat("UNUSUALLY") {
+            return Err(self.expected("HIGH or LOW").hint("or write IS UNUSUAL, for either side"));
         }
         if self.eat("DISTINCT FROM") {
             return Ok(test(subject, negated, Test::DistinctFrom(self.tighter_than(Level::Is)?)));
@@ -188,7 +198,11 @@ impl Parser<'_> {
         let qualifiers = [("AT LEAST", Qualifier::AtLeast), ("AT MOST", Qualifier::AtMost)];
         let qualifier = qualifiers.into_iter().find(|(keyword, _)| self.eat(keyword));
         let qualifier = qualifier.map_or(Qualifier::Exactly, |(_, qualifier)| qualifier);
-        Ok(Expr::is_term(subject, negated, qualifier, self.term()?).kind)
+        let term = self.term()?;
+        if self.eat("FOR ITS") {
+            return self.for_its(subject, (negated, qualifier), term);
+        }
+        Ok(Expr::is_term(subject, negated, qualifier, term).kind)
     }
 
     fn term(&mut self) -> Fallible<Expr> {
@@ -250,7 +264,7 @@ fn not(negated: bool) -> &'static str {
     if negated { "NOT " } else { "" }
 }
 
-fn test(subject: Expr, negated: bool, test: Test) -> ExprKind {
+pub(super) fn test(subject: Expr, negated: bool, test: Test) -> ExprKind {
     ExprKind::Test { subject: Box::new(subject), negated, test: Box::new(test) }
 }
 

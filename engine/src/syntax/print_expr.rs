@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::expr::{
-    Cooperative, Expr, ExprKind, Fragment, Function, Level, Operator, Qualifier, Test,
+    Cooperative, Expr, ExprKind, Fragment, Function, GroupTerm, Level, Operator, Qualifier, Test,
 };
 use super::name::double_quoted;
 use super::writer::print_fact;
@@ -124,7 +124,27 @@ impl Printer {
             }
             Test::In(list) => format!("{not}IN ({})", self.list(list)),
             Test::Like(pattern) => format!("{not}LIKE {}", operand(pattern)),
+            Test::Unusual(side) => format!("IS {not}{}", side.words()),
+            Test::InGroup(GroupTerm { qualifier, term, per, tah, version, level }) => {
+                let term = self.term(negated, *qualifier, double_quoted(term), per);
+                let level = if *level > 0 { format!(" LEVEL {level}") } else { String::new() };
+                format!("{term} IN TAH {} VERSION {version}{level}", quote_text(tah))
+            }
         }
+    }
+
+    fn term(self, negated: bool, qualifier: Qualifier, term: impl Display, per: &[Expr]) -> String {
+        let qualifier = match qualifier {
+            Qualifier::Exactly => "",
+            Qualifier::AtLeast => "AT LEAST ",
+            Qualifier::AtMost => "AT MOST ",
+        };
+        let per = match per {
+            [] => String::new(),
+            [only] => format!(" FOR ITS {}", self.above(Level::Range, only)),
+            _ => format!(" FOR ITS ({})", self.list(per)),
+        };
+        format!("IS {}{qualifier}{term}{per}", if negated { "NOT " } else { "" })
     }
 
     fn function(self, function: &Function) -> String {
@@ -164,13 +184,8 @@ impl Printer {
                     if weights.is_empty() { subject } else { format!("({})", join(parts, ", ")) };
                 format!("{subject} SIMILAR-TO {}{}", operand(target), after("THRESHOLD", threshold))
             }
-            Operator::Is { negated, qualifier, term } => {
-                let qualifier = match qualifier {
-                    Qualifier::Exactly => "",
-                    Qualifier::AtLeast => "AT LEAST ",
-                    Qualifier::AtMost => "AT MOST ",
-                };
-                format!("{subject} IS {}{qualifier}{term}", if *negated { "NOT " } else { "" })
+            Operator::Is { negated, qualifier, term, per } => {
+                format!("{subject} {}", self.term(*negated, *qualifier, term, per))
             }
         }
     }

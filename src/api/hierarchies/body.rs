@@ -5,7 +5,7 @@ use watchword_tah::Node;
 
 use crate::api::prelude::*;
 use crate::catalog::hierarchy::decode;
-use crate::catalog::hierarchy::definition::{Definition, Generate};
+use crate::catalog::hierarchy::definition::{Definition, EditedGroup, Generate};
 use crate::definitions::Refreshed;
 use crate::definitions::tah::{self, Put};
 use crate::store::tahs::StoredTah;
@@ -21,6 +21,12 @@ pub struct TahBody {
     column: Option<String>,
     /// Several of them.
     columns: Option<Vec<String>>,
+    /// The columns or expressions whose every value has a tree of its own, for `FOR ITS`.
+    per: Option<Vec<String>>,
+    /// The time zone that those are worked out in. By default, UTC.
+    zone: Option<String>,
+    /// The groups with trees that were edited. By default, the stored ones stay.
+    edited_groups: Option<Vec<EditedGroup>>,
     /// A `SELECT` to read in place of the table. It may hold `$parameters$`.
     query: Option<String>,
     /// The order in which `USE-TAH` gives those. By default, that of their first use.
@@ -54,15 +60,38 @@ impl TahBody {
         self,
         instance_of: Option<(String, String)>,
     ) -> Result<tah::Change, Problem> {
-        let TahBody { table, column, columns, query, parameters, profile, context, generate, root } =
-            self;
+        let TahBody {
+            table,
+            column,
+            columns,
+            query,
+            parameters,
+            profile,
+            context,
+            generate,
+            root,
+            ..
+        } = self;
+        let TahBody { per, zone, edited_groups, .. } = self;
+        let zone = zone.filter(|zone| !zone.eq_ignore_ascii_case("UTC"));
         if generate.is_none() && root.is_none() {
             return Err(Problem::invalid(
                 "give `root`, or `generate` to make the tree from the rows; `{}` takes the defaults",
             ));
         }
-        let definition =
-            Definition { table, column, columns, query, parameters, profile, context, generate };
+        let definition = Definition {
+            table,
+            column,
+            columns,
+            per,
+            zone,
+            query,
+            parameters,
+            profile,
+            context,
+            generate,
+            edited_groups,
+        };
         let definition = definition.with_parameters()?;
         Ok(tah::Change::Put(Box::new(Put { definition, root, instance_of })))
     }

@@ -13,6 +13,8 @@ pub fn routes() -> Routes {
 }
 
 /// List a TAH's versions, oldest first
+///
+/// Generated ones are pruned once they are old, and no rule or firing names them.
 #[utoipa::path(get, path = "/v1/tahs/{name}/versions", tag = "hierarchies",
     params(("name" = String, Path), Paging),
     responses((status = 200, description = "A page of versions", body = Page<TahReply>)))]

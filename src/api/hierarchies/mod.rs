@@ -2,6 +2,7 @@
 
 mod body;
 mod concepts;
+mod groups;
 mod history;
 mod query;
 mod tahs;
@@ -10,5 +11,6 @@ pub(super) use self::body::TahBody;
 use super::prelude::*;
 
 pub fn routes() -> Routes {
-    tahs::routes().merge(history::routes()).merge(concepts::routes()).merge(query::routes())
+    let tahs = tahs::routes().merge(history::routes()).merge(groups::routes());
+    tahs.merge(concepts::routes()).merge(query::routes())
 }

@@ -50,7 +50,7 @@ async fn put_tah(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(examples(json!({"edits": [{"move_cut": {"node": "very high", "to": 25}}]})))]
-struct Edits {
+pub(super) struct Edits {
     /// Each is one of `rename {node, to}`, `move_cut {node, to}`, `merge {nodes, into}`,
     /// `split {node, into, at | values, column}`, `add {under, node}` and `delete {node}`.
     #[schema(value_type = Vec<Object>)]
@@ -59,6 +59,14 @@ struct Edits {
 
 impl Input for Edits {}
 
+impl Edits {
+    pub fn into_edits(self) -> Result<Vec<Edit>, Problem> {
+        Some(self.edits)
+            .filter(|all| !all.is_empty())
+            .ok_or_else(|| Problem::invalid("edits: give at least one"))
+    }
+}
+
 /// Edit a TAH's nodes
 ///
 /// The edits are made in order, and saved as one version.
@@ -66,10 +74,7 @@ impl Input for Edits {}
     params(("name" = String, Path), ("If-Match" = Option<String>, Header), DryRun),
     responses((status = 200, description = "The new version", body = TahReply)))]
 async fn edit_tah(target: Target, Body(body): Body<Edits>) -> Versioned<TahReply> {
-    if body.edits.is_empty() {
-        return Err(Problem::invalid("edits: give at least one"));
-    }
-    save(target, Change::Edit(body.edits)).await
+    save(target, Change::Edit(body.into_edits()?)).await
 }
 
 /// Delete a TAH

@@ -126,7 +126,8 @@ async fn check(state: AppState, Limited(reach): Limited, Text(text): Text) -> Re
         reach.rule(&text).await?;
     }
     let mut resolver = state.registry.resolver().await?;
-    let compiled = resolver.resolve(|catalog| compile(&text, catalog)?.admitted()).await?;
+    let mut compiled = resolver.resolve(|catalog| compile(&text, catalog)?.admitted()).await?;
+    crate::catalog::warn_of_uneven_keys(&state.sources, &mut compiled).await;
     Ok(Json(Checked::new(compiled, &resolver.generated)))
 }
 

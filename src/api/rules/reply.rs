@@ -45,13 +45,19 @@ struct Term {
     tah: String,
     tah_version: i32,
     exact: String,
+    /// The part of the TAH's counted rows that it covers, from 0 to 1, if that is known.
+    share: Option<f64>,
 }
 
 fn terms(terms: Vec<Relaxed>) -> Vec<Term> {
-    terms
-        .into_iter()
-        .map(|Relaxed { term, tah, tah_version, exact, .. }| Term { term, tah, tah_version, exact })
-        .collect()
+    let show = |Relaxed { term, tah, tah_version, exact, share, .. }| Term {
+        term,
+        tah,
+        tah_version,
+        exact,
+        share,
+    };
+    terms.into_iter().map(show).collect()
 }
 
 #[derive(Serialize, ToSchema)]
@@ -106,6 +112,8 @@ struct Stats {
     partial_matches: i64,
     /// Events that wait for the rule's clock.
     waiting_events: i64,
+    /// Keys that `UNUSUAL` has seen and cannot judge yet.
+    learning_keys: i64,
     /// Events that were set aside.
     late: i64,
     /// Evaluations that failed, and changes that may have been missed.
@@ -190,6 +198,7 @@ impl RuleReply {
                 withheld,
                 partial_matches,
                 waiting_events,
+                learning_keys: rule.learning_keys,
                 late,
                 errors,
                 dropped,

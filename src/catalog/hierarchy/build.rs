@@ -1,26 +1,58 @@
 //! Generates a tree, or counts the rows of one. Nothing here stores anything or takes a lock.
 
-use watchword_tah::{Density, Drift, Method, Node, Tah, generate as methods};
+use ulid::Ulid;
+use watchword_tah::{Density, Drift, Histogram, Method, Node, Options, Tah, generate as methods};
 
 use super::data::{self, MOST_PLACES, Raw, Rows};
 use super::definition::{Definition, Generate};
 use super::progress::Progress;
 use super::subject::Subject;
-use super::{Error, decode, encode, tree_of};
+use super::{Error, decode, encode, groups, tree_of};
 use crate::source::Sources;
 use crate::store::tahs::{Content, StoredTah};
 
 impl Definition {
-    /// Makes the tree that `generate` describes.
-    pub async fn generate_tree(&self, sources: &Sources, name: &str) -> Result<Content, Error> {
+    /// Makes the tree that `generate` describes, and those of its groups. `before` is the version
+    /// that this replaces.
+    pub async fn generate_tree(
+        &self,
+        sources: &Sources,
+        name: &str,
+        before: Option<&Content>,
+    ) -> Result<Content, Error> {
         let generate = self.generate.clone().unwrap_or_default();
         let progress = Progress::begin(name);
         let (reading, mut subject) = Subject::open(sources, self).await?;
-        let (method, shape) = subject.plan(&reading, &generate).await?;
+        let (method, shape) = subject.plan(&reading, &generate, self.method_after(before)?).await?;
+        if self.per.is_some() {
+            progress.stage("reading the rows");
+            let mut grouper = groups::read(reading, &subject, &generate).await?;
+            progress.stage("clustering");
+            let cut = blocking(move || {
+                let tree = of_one_column(&grouper.histogram()?, method, &generate.options())?;
+                Ok((tree, grouper.finish(method, &generate.options())))
+            });
+            let (tree, all) = cut.await?;
+            let (cuts, new_groups) = (Some(Ulid::generate().to_string()), Some(all.into()));
+            let (warnings, content) = (tree.warnings().into(), self.content(subject, &tree)?);
+            return Ok(Content { generated: true, warnings, cuts, new_groups, ..content });
+        }
         let raw = data::read(reading, &subject, shape, &progress).await?;
         progress.stage("clustering");
         let (tree, warnings) = blocking(move || cluster(raw, method, &generate)).await?;
         Ok(Content { generated: true, warnings, ..self.content(subject, &tree)? })
+    }
+
+    /// A stored `generate` keeps its method, and a tree that names none was made by `optimal`.
+    fn method_after(&self, before: Option<&Content>) -> Result<Method, Error> {
+        let Some(Content { definition, tree: Some(tree), .. }) = before else {
+            return Ok(Method::Centred);
+        };
+        let stored: Definition = decode(definition)?;
+        let is_same =
+            stored.has_subject_of(self) && stored.generate == self.generate && self.per.is_none();
+        let method = decode::<Tah>(tree)?.root().method;
+        Ok(if is_same { method.unwrap_or(Method::Optimal) } else { Method::Centred })
     }
 
     /// Checks that a tree fits its columns, and gives it today's counts.
@@ -45,8 +77,9 @@ impl Definition {
 
     fn content(&self, subject: Subject, tree: &Tah) -> Result<Content, Error> {
         let (definition, tree) = (encode(self)?, Some(encode(tree)?));
+        let of_groups = subject.per.iter().map(|field| field.name.clone()).collect();
         let (of_columns, of_table) = (subject.names(), subject.of_table);
-        Ok(Content { definition, of_table, of_columns, tree, ..Content::default() })
+        Ok(Content { definition, of_table, of_columns, of_groups, tree, ..Content::default() })
     }
 }
 
@@ -64,11 +97,22 @@ pub async fn drift(sources: &Sources, stored: &StoredTah) -> Result<Drift, Error
     blocking(move || Ok(tree.drift(&raw.parse()?)?)).await
 }
 
+fn of_one_column(
+    data: &Histogram,
+    method: Method,
+    options: &Options,
+) -> watchword_tah::Result<Tah> {
+    match method {
+        Method::Centred => methods::centred(data, options),
+        Method::Disc => methods::disc(data, options),
+        _ => methods::optimal(data, options),
+    }
+}
+
 fn cluster(raw: Raw, method: Method, generate: &Generate) -> Result<(Tah, Vec<String>), Error> {
     let (options, places) = (generate.options(), raw.places());
     let tree = match (raw.parse()?, method) {
-        (Rows::Histogram(data), Method::Disc) => methods::disc(&data, &options),
-        (Rows::Histogram(data), _) => methods::optimal(&data, &options),
+        (Rows::Histogram(data), _) => of_one_column(&data, method, &options),
         (Rows::Tally(data), _) => methods::pattern(&data, &options),
         (Rows::Points(mut data), _) => {
             if let Some(weights) = &generate.weights {

@@ -59,12 +59,14 @@ pub async fn fill_catalog(tx: &mut PgConnection, catalog: &mut Catalog) -> sqlx:
 
 /// A stored tree as the compiler wants it.
 pub(super) fn named(name: &str, version: i32, content: &Content) -> sqlx::Result<NamedTah> {
-    let Definition { profile, context, .. } = decode(&content.definition)?;
+    let Definition { zone, profile, context, .. } = decode(&content.definition)?;
     Ok(NamedTah {
         name: name.into(),
         version,
         table: content.of_table.clone(),
         columns: content.of_columns.clone(),
+        per: content.of_groups.clone(),
+        zone,
         profile,
         context,
         tree: Arc::new(decode(content.tree.as_deref().unwrap_or_default())?),

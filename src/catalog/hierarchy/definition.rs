@@ -1,8 +1,9 @@
 //! What a TAH is a hierarchy of, and how it is generated, as its maker wrote it.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
-use watchword_tah::{Method, Options};
+use watchword_tah::{Method, Options, Tah};
 
 /// All of a TAH but its tree.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -17,6 +18,12 @@ pub struct Definition {
     /// Several of them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub columns: Option<Vec<String>>,
+    /// The columns or expressions whose every value has a tree of its own, for `FOR ITS`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub per: Option<Vec<String>>,
+    /// The time zone that those are worked out in. By default, UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
     /// A `SELECT` to read in place of the table.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
@@ -30,6 +37,41 @@ pub struct Definition {
     /// How the tree is made from the rows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub generate: Option<Generate>,
+    /// The groups whose trees were edited. Regenerating leaves them alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edited_groups: Option<Vec<EditedGroup>>,
+}
+
+/// A group with a tree that stands in place of the generated one.
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EditedGroup {
+    /// A value for each of `per`.
+    #[serde(deserialize_with = "key")]
+    pub key: Vec<Option<String>>,
+    #[schema(value_type = Object)]
+    pub root: Tah,
+}
+
+impl EditedGroup {
+    /// A number or a truth value may come without quotes.
+    pub(super) fn key_of(values: Vec<Value>) -> Vec<Option<String>> {
+        let text = |value| match value {
+            Value::Null => None,
+            Value::String(text) => Some(text),
+            Value::Bool(truth) => Some(if truth { "t" } else { "f" }.into()),
+            other => Some(other.to_string()),
+        };
+        values.into_iter().map(text).collect()
+    }
+
+    pub fn key_text(&self) -> String {
+        Value::from(self.key.as_slice()).to_string()
+    }
+}
+
+fn key<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Option<String>>, D::Error> {
+    Vec::deserialize(from).map(EditedGroup::key_of)
 }
 
 /// How to make a tree from rows.
@@ -39,14 +81,14 @@ pub struct Generate {
     /// One term for each class, lowest first. By default, "very low" to "very high".
     #[serde(skip_serializing_if = "Option::is_none")]
     pub terms: Option<Vec<String>>,
-    /// `optimal`, `disc`, `kmeans`, `dbscan` or `pattern`. By default, what suits the columns.
+    /// `centred`, `optimal`, `disc`, `kmeans`, `dbscan` or `pattern`. By default, what suits the columns.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub method: Option<Method>,
     /// A condition in SQL. Rows that fail it are left out.
     #[serde(rename = "where", skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,
-    /// Whether `optimal` keeps the outer half percent on each side from pulling the cuts.
+    /// Whether `centred` and `optimal` keep the outer half percent on each side from pulling the cuts.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(default = true)]
     pub clamp: Option<bool>,
@@ -65,9 +107,9 @@ pub struct Generate {
     /// For `dbscan`, how near a neighbour is: in kilometres for places, else in scaled columns.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub radius: Option<f64>,
-    /// For `dbscan`, how many rows within `radius` make a cluster.
+    /// With `per`, how many rows get a group a tree: 50 by default. For `dbscan`, how many rows
+    /// within `radius` make a cluster: 5 by default.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(default = 5)]
     pub min_rows: Option<usize>,
     /// The seed of `kmeans`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -80,6 +122,7 @@ impl Definition {
     pub fn sql(&self) -> Vec<(&'static str, &str)> {
         let columns = self.column.iter().chain(self.columns.iter().flatten());
         let mut all = Vec::from_iter(columns.map(|text| ("column", text.as_str())));
+        all.extend(self.per.iter().flatten().map(|text| ("per", text.as_str())));
         if let Some(Generate { filter, label, by, .. }) = &self.generate {
             all.extend(filter.iter().map(|text| ("where", text.as_str())));
             all.extend(label.iter().map(|text| ("label", text.as_str())));
@@ -92,6 +135,14 @@ impl Definition {
     pub fn has_subject_of(&self, other: &Definition) -> bool {
         (&self.table, &self.column, &self.columns, &self.query)
             == (&other.table, &other.column, &other.columns, &other.query)
+    }
+}
+
+impl Definition {
+    /// Whether the two would generate the same groups from the same rows.
+    pub fn has_groups_of(&self, other: &Definition) -> bool {
+        self.has_subject_of(other)
+            && (&self.per, &self.zone, &self.generate) == (&other.per, &other.zone, &other.generate)
     }
 }
 

@@ -6,6 +6,7 @@ mod catalog;
 pub mod concept;
 mod data;
 pub mod definition;
+pub mod groups;
 mod names;
 pub mod progress;
 pub mod query;
@@ -13,8 +14,10 @@ mod subject;
 pub mod template;
 mod values;
 
+use std::sync::Arc;
+
 use sqlx::PgConnection;
-use watchword_engine::compile::{NamedTah, Need};
+use watchword_engine::compile::{Grouped, NamedTah, Need};
 use watchword_engine::syntax::quote_name;
 
 pub use catalog::fill_catalog;
@@ -34,6 +37,7 @@ pub struct Generated {
     /// As the compiler wants it, at version 1.
     pub named: NamedTah,
     content: Content,
+    grouped: Option<Arc<Grouped>>,
     instance_of: Option<(String, String)>,
 }
 
@@ -43,11 +47,24 @@ pub async fn generate_needed(
     need: &Need,
 ) -> Result<(String, Result<Generated, String>), postgres::Error> {
     let (name, definition, instance_of) = match need {
-        Need::DefaultTah { name, table, column } => {
+        Need::DefaultTah { name, table, column, per, zone } => {
+            let (per, zone) = (Some(per.clone()).filter(|per| !per.is_empty()), zone.clone());
             let query = table.query.as_ref().map(|query| query.select.clone());
             let (table, column) = (Some(names::written(table)), Some(column.clone()));
             let generate = Some(Generate::default());
-            (name, Ok(Definition { table, column, query, generate, ..Definition::default() }), None)
+            (
+                name,
+                Ok(Definition {
+                    table,
+                    column,
+                    per,
+                    zone,
+                    query,
+                    generate,
+                    ..Definition::default()
+                }),
+                None,
+            )
         }
         Need::ScaleTah { name, table, column } => {
             let from = names::written(&Table { source: None, ..table.clone() });
@@ -64,14 +81,16 @@ pub async fn generate_needed(
             let definition = definition.and_then(|definition| definition.instance(arguments));
             (name, definition, Some((template.name.clone(), arguments.clone())))
         }
-        Need::Table(_) | Need::Type(_) | Need::Facts(_) => {
+        Need::Table(_) | Need::Type(_) | Need::Facts(_) | Need::Groups { .. } => {
             return Err(postgres::Error::Refused("this need is not for a TAH".into()));
         }
     };
     let made = async {
-        let content = definition?.generate_tree(sources, name).await?;
+        let content = definition?.generate_tree(sources, name, None).await?;
         let named = catalog::named(name, 1, &content)?;
-        Ok(Generated { named, content, instance_of })
+        let grouped =
+            content.new_groups.as_ref().map(|all| groups::grouped(&content, all.to_vec()));
+        Ok(Generated { named, grouped: grouped.transpose()?.map(Arc::new), content, instance_of })
     };
     match made.await {
         Err(Error::Source(error)) => Err(error),
@@ -80,6 +99,11 @@ pub async fn generate_needed(
 }
 
 impl Generated {
+    /// Its entry in a catalog's `groups`.
+    pub(super) fn groups<E>(&self) -> Option<((String, i32), Result<Arc<Grouped>, E>)> {
+        Some(((self.named.name.clone(), self.named.version), Ok(self.grouped.clone()?)))
+    }
+
     pub async fn store(&self, tx: &mut PgConnection) -> sqlx::Result<StoredTah> {
         tahs::put(tx, &self.named.name, &self.content, self.instance_of.as_ref()).await
     }

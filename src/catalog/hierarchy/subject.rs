@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio_postgres::types::Type;
-use watchword_engine::compile::no_such_column;
+use watchword_engine::compile::{check_zone, no_such_column};
 use watchword_engine::qualified_name;
 use watchword_engine::row::{Table, may_read_hidden};
 use watchword_engine::syntax::{format_expr, quote_name};
@@ -37,6 +37,8 @@ pub(super) struct Subject {
     /// The condition of the rows that count.
     pub filter: String,
     pub fields: Vec<Field>,
+    /// What its rows are grouped by.
+    pub per: Vec<Field>,
     /// What names each place, or describes each category.
     pub beside: Vec<Field>,
     /// The table whose terms the TAH explains without `USE-TAH`.
@@ -65,7 +67,7 @@ impl Subject {
         let names_columns = definition.column.is_some() || definition.columns.is_some();
         let of_table = table.as_ref().filter(|_| names_columns).map(Table::full_name);
         let source = table.as_ref().and_then(|table| table.source.as_deref());
-        let reading = sources.reading(source, TIME_LIMIT).await?;
+        let mut reading = sources.reading(source, TIME_LIMIT).await?;
         let from = match (&definition.query, &table) {
             (Some(query), _) => format!("({}\n) AS q", query.trim_end().trim_end_matches(';')),
             (None, Some(table)) => qualified_name(&table.schema, &table.name),
@@ -84,6 +86,7 @@ impl Subject {
             filter,
             fields: vec![],
             beside: vec![],
+            per: vec![],
             of_table,
             all,
             table,
@@ -99,18 +102,60 @@ impl Subject {
         if !(1..=Points::MAX_COLUMNS).contains(&subject.fields.len()) {
             return invalid(format!("give from 1 to {} columns", Points::MAX_COLUMNS));
         }
+        subject.per = subject.find(&reading, definition.per.as_deref().unwrap_or_default()).await?;
+        subject.check_groups(definition)?;
+        if let Some(zone) = &definition.zone {
+            check_zone(crate::zones::MACHINE, zone)
+                .or_else(|why| invalid(format!("zone: {why}")))?;
+            reading.set_zone(zone).await?;
+        }
         Ok((reading, subject))
+    }
+
+    fn check_groups(
+        &self,
+        Definition { per, zone, edited_groups, .. }: &Definition,
+    ) -> Result<(), Error> {
+        let edited = edited_groups.as_deref().unwrap_or_default();
+        if per.is_none() {
+            let has_stray = zone.is_some() || !edited.is_empty();
+            return if has_stray {
+                invalid("`zone` and `edited_groups` go with `per`")
+            } else {
+                Ok(())
+            };
+        }
+        if self.per.is_empty()
+            || !matches!(self.fields[..], [Field { kind: Some(BoundKind::Number), .. }])
+        {
+            return invalid("per: it lists what to group by, for a TAH of one numeric column");
+        }
+        if let Some(Field { name, .. }) = self.per.iter().find(|field| field.is_hidden) {
+            return invalid(format!(
+                "per: {name} is hidden, and the groups would show its values; group by another \
+                 column, or list this one in its source's reveal_columns"
+            ));
+        }
+        match edited.iter().find(|it| it.key.len() != self.per.len() || !it.root.is_of_numbers()) {
+            Some(group) => invalid(format!(
+                "the group {} needs a value for each of `per`, and a tree with ranges of numbers",
+                group.key_text()
+            )),
+            None => Ok(()),
+        }
     }
 
     pub fn names(&self) -> Vec<String> {
         self.fields.iter().map(|field| field.name.clone()).collect()
     }
 
-    /// Chooses the method, and the shape that it makes of these columns.
+    /// Chooses the method, and the shape that it makes of these columns. The default terms of one
+    /// column get `of_default_terms`.
     pub async fn plan(
         &mut self,
         reading: &Reading,
         generate: &Generate,
+        of_default_terms: Method,
     ) -> Result<(Method, Shape), Error> {
         let measures: Vec<_> = self.fields.iter().filter(|field| field.kind.is_some()).collect();
         let named_so = |names| measures.iter().any(|field| field.is_called(names));
@@ -122,14 +167,21 @@ impl Subject {
         let method = generate.method.unwrap_or(match self.fields.as_slice() {
             _ if are_places => Method::Kmeans,
             [first, ..] if first.kind.is_none() || generate.by.is_some() => Method::Pattern,
+            [_] if generate.terms.is_none() => of_default_terms,
             [_] => Method::Optimal,
             _ => Method::Kmeans,
         });
         let shape = match (method, self.fields.len()) {
+            (Method::Centred | Method::Optimal, 1) => Shape::Ranges,
+            _ if !self.per.is_empty() => {
+                return invalid("per: it goes with the methods centred and optimal");
+            }
             (Method::Pattern, _) => Shape::Categories,
-            (Method::Optimal | Method::Disc, 1) => Shape::Ranges,
-            (Method::Optimal, _) => {
-                return invalid("optimal takes one column; for several, use kmeans or disc");
+            (Method::Disc, 1) => Shape::Ranges,
+            (Method::Centred | Method::Optimal, _) => {
+                return invalid(
+                    "centred and optimal take one column; for several, use kmeans or disc",
+                );
             }
             (Method::Disc, _) => Shape::Boxes,
             _ if are_places => Shape::Places,
@@ -141,7 +193,11 @@ impl Subject {
             ("label", generate.label.is_some(), shape == Shape::Places),
             ("by", generate.by.is_some(), method == Method::Pattern),
             ("radius", generate.radius.is_some(), method == Method::Dbscan),
-            ("min_rows", generate.min_rows.is_some(), method == Method::Dbscan),
+            (
+                "min_rows",
+                generate.min_rows.is_some(),
+                method == Method::Dbscan || !self.per.is_empty(),
+            ),
         ];
         if let Some((name, ..)) = options.iter().find(|(_, given, fits)| *given && !fits) {
             return invalid(format!("`{name}` has no meaning for this method on {shape}"));

@@ -18,6 +18,9 @@ impl Definition {
     /// Fills in `parameters` from the query, or checks them against it.
     pub fn with_parameters(mut self) -> Result<Definition, Error> {
         let found = self.query.as_deref().map(query_parameters).unwrap_or_default();
+        if self.per.is_some() && !found.is_empty() {
+            return Err(Error::Invalid("per: a query with parameters can have no groups".into()));
+        }
         let Some(given) = &mut self.parameters else {
             self.parameters = Some(found).filter(|found| !found.is_empty());
             return Ok(self);
@@ -88,7 +91,7 @@ pub async fn instances(
         let Ok(instance) = definition.instance(&old.arguments.unwrap_or_default()) else {
             continue;
         };
-        match instance.generate_tree(sources, name).await {
+        match instance.generate_tree(sources, name, Some(&old.content)).await {
             Ok(content) => drop(made.insert(old.name, content)),
             Err(Error::Invalid(_)) => {}
             Err(other) => return Err(other),

@@ -192,5 +192,6 @@ fn describe(change: &Value, in_full: bool) -> Result<String> {
     } else if before == after {
         text += "    a secret changes\n";
     }
+    text.extend(crate::cli::check::shares(&change["terms"]).map(|line| format!("  {line}\n")));
     Ok(text)
 }

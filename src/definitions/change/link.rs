@@ -291,9 +291,10 @@ impl Staging<'_> {
                 self.outcome.generated.push(tah.clone());
             }
         }
-        let (exact, warnings) = (compiled.exact.clone(), compiled.warnings.clone());
+        let (exact, terms) = (compiled.exact.clone(), compiled.terms.clone());
+        let warnings = compiled.warnings.clone();
         if self.edit.put_rule(&key.name, text, before, None, compiled, resolver).await? {
-            self.outcome.changed_rules.insert(key.name.clone(), (text.into(), exact));
+            self.outcome.changed_rules.insert(key.name.clone(), (text.into(), exact, terms));
             self.outcome.warnings.extend(warnings.into_iter().map(|each| Warning::new(key, each)));
         }
         Ok(used)

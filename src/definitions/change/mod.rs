@@ -127,7 +127,8 @@ pub struct Outcome {
     pub warnings: Vec<Warning>,
     pub(super) changed_actions: Staged,
     /// The text and the exact form of each.
-    pub(super) changed_rules: BTreeMap<String, (String, String)>,
+    pub(super) changed_rules:
+        BTreeMap<String, (String, String, Vec<watchword_engine::compile::Relaxed>)>,
     pub(super) deleted: Vec<Key>,
 }
 

@@ -6,6 +6,7 @@ use sqlx::PgConnection;
 use super::Outcome;
 use super::plan::{Draft, Plan};
 use crate::catalog::Resolver;
+use crate::catalog::hierarchy::groups;
 use crate::definitions::action::Action;
 use crate::definitions::columns::Relisted;
 use crate::definitions::kind::{Key, Kind, versions_in_files, versions_of};
@@ -151,6 +152,16 @@ impl Plan<'_> {
             }
         }
         let catalog = &mut resolver.catalog;
+        // No other connection sees these versions yet.
+        for tah in catalog.tahs.iter().filter(|tah| !tah.per.is_empty()) {
+            if self.drafts.contains_key(&Kind::Tah.named(&tah.name)) {
+                let found = groups::load(conn, &tah.name, tah.version).await?;
+                catalog
+                    .groups
+                    .get_or_insert_default()
+                    .insert((tah.name.clone(), tah.version), found);
+            }
+        }
         let spares = catalog.tahs.extract_if(.., |tah| !stays(Kind::Tah, &tah.name));
         resolver.spares = spares.map(|tah| (tah.name.clone(), tah)).collect();
         catalog.templates.retain(|template| stays(Kind::Tah, &template.name));

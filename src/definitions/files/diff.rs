@@ -37,6 +37,10 @@ struct Change {
     before: Option<Members>,
     #[schema(value_type = Option<Object>)]
     after: Option<Members>,
+    /// For a rule, each `{"term", "tah", "exact", "share"}` as it is afterwards.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<Object>)]
+    terms: Vec<serde_json::Value>,
 }
 
 impl Applied {
@@ -57,7 +61,7 @@ impl Applied {
         for (name, row) in &stored.rules {
             before.rules.insert(name.clone(), rule(&row.definition.source, &row.definition.exact));
         }
-        for (name, (source, exact)) in &outcome.changed_rules {
+        for (name, (source, exact, _)) in &outcome.changed_rules {
             put.rules.insert(name.clone(), rule(source, exact));
         }
         for (name, action) in &outcome.changed_actions {
@@ -92,7 +96,11 @@ impl Applied {
                     continue;
                 }
             };
-            changes.push(Change { of: key.clone(), change, before, after });
+            let of_rule = outcome.changed_rules.get(&key.name).filter(|_| key.kind == Kind::Rule);
+            let terms = of_rule.into_iter().flat_map(|(.., terms)| terms).map(|it| {
+                serde_json::json!({"term": it.term, "tah": it.tah, "exact": it.exact, "share": it.share})
+            });
+            changes.push(Change { of: key.clone(), change, before, after, terms: terms.collect() });
         }
         Ok(Applied { dry_run, changes, unchanged, unlisted, warnings: outcome.warnings })
     }

@@ -1,7 +1,9 @@
 //! Runs users' SQL in the source: read-only, for a limited time, on connections of its own.
 
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use tokio_postgres::Statement;
 use tokio_postgres::types::Type as PgType;
@@ -259,15 +261,40 @@ impl Reading {
 
     /// The rows of a `SELECT` whose columns are all text. It must limit their number itself.
     pub async fn rows(&self, sql: &str) -> Result<Vec<Texts>, Error> {
+        let mut rows = Vec::new();
+        let keep = |row: &[Option<&str>]| {
+            rows.push(row.iter().map(|text| text.map(String::from)).collect());
+            Ok::<_, Error>(())
+        };
+        self.each_row(sql, keep).await?;
+        Ok(rows)
+    }
+
+    /// Hands `take` each row of such a `SELECT` as it comes, so that there may be any number.
+    pub async fn each_row<E: From<Error>>(
+        &self,
+        sql: &str,
+        mut take: impl FnMut(&[Option<&str>]) -> Result<(), E>,
+    ) -> Result<(), E> {
         let left = self.deadline.saturating_duration_since(Instant::now()).as_millis().max(1);
         let client = self.lease.client();
-        client.batch_execute(&format!("SET LOCAL statement_timeout = {left}")).await?;
+        let limit = format!("SET LOCAL statement_timeout = {left}");
+        client.batch_execute(&limit).await.map_err(Error::from)?;
         let sql = subquery(sql)?;
-        let rows = client.query_typed(&sql, &[]).await?;
-        self.check(&sql, client.query_typed(&sql, &[])).await?;
-        let texts = |row: tokio_postgres::Row| (0..row.len()).map(|i| row.try_get(i)).collect();
-        let rows: Result<_, tokio_postgres::Error> = rows.into_iter().map(texts).collect();
-        rows.map_err(|error| Error::unreadable("a row", error))
+        let run = || client.query_typed_raw(&sql, None::<(i32, PgType)>);
+        let mut rows = pin!(run().await.map_err(Error::from)?);
+        while let Some(row) = rows.try_next().await.map_err(Error::from)? {
+            let texts = (0..row.len()).map(|at| row.try_get(at)).collect::<Result<Vec<_>, _>>();
+            take(&texts.map_err(|error| Error::unreadable("a row", error))?)?;
+        }
+        let again = async { run().await?.try_for_each(|_| std::future::ready(Ok(()))).await };
+        Ok(self.check(&sql, again).await?)
+    }
+
+    /// Has the queries that follow work times out in this zone.
+    pub async fn set_zone(&self, zone: &str) -> Result<(), Error> {
+        self.lease.client().query_typed(ZONE, &[(&zone, PgType::TEXT)]).await?;
+        Ok(())
     }
 
     /// Hands the connection back. Dropping a reading closes it instead.

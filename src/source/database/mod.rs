@@ -60,7 +60,6 @@ pub use pins::{List, Pin};
 pub use poll::{Polled, Polling, Seen};
 pub use read::{Page, Read};
 pub use readers::Claimant;
-pub use scan::Recent;
 pub use uninstall::Installation;
 pub use watch::{Finding, Watch};
 

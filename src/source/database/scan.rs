@@ -4,8 +4,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use serde::{Deserialize, Serialize};
 use tokio_postgres::RowStream;
+use watchword_engine::detect::Recent;
 use watchword_engine::row::{Layout, Row, Type};
 
 use super::describe::require;
@@ -18,13 +18,6 @@ use crate::postgres::Lease;
 pub struct Scan {
     layout: Arc<Layout>,
     open: Option<(Pin<Box<RowStream>>, Lease)>,
-}
-
-/// Only the rows whose time lies within `reach` microseconds of the latest that is past.
-#[derive(Serialize, Deserialize)]
-pub struct Recent {
-    pub column: String,
-    pub reach: i64,
 }
 
 impl Database {
@@ -54,7 +47,11 @@ impl Database {
         let layout = Arc::new(describe(&lease).await?.layout);
         let columns =
             Vec::from_iter(layout.columns.iter().map(|c| format!("t.{}", quote(&c.name))));
-        let bound = recent.and_then(|Recent { column, reach }| {
+        let order =
+            recent.as_ref().filter(|it| it.is_in_order && layout.position(&it.column).is_some());
+        let order = order.map_or(String::new(), |it| format!("ORDER BY t.{}", quote(&it.column)));
+        let bound = recent.and_then(|Recent { column, reach, .. }| {
+            let reach = reach?;
             // Where the zone decides, a time may be read as two days earlier or later.
             let slack = match layout.columns[layout.position(&column)?].kind {
                 Type::Timestamptz => 0,
@@ -70,7 +67,7 @@ impl Database {
         let bound = bound.unwrap_or_default();
         let sql = format!(
             "SELECT watchword.log_bytes(format('%s', ROW({})))
-             FROM {schema}.{name} t {bound}",
+             FROM {schema}.{name} t {bound} {order}",
             columns.join(", ")
         );
         let stream = lease.client().query_raw(&sql, None::<i32>).await?;

@@ -13,7 +13,7 @@ use watchword_engine::row::Table;
 
 use super::{FRAGMENT, Site, broken};
 use crate::postgres::Error;
-use crate::source::database::Recent;
+use watchword_engine::detect::Recent;
 
 const MORE: &str = "Watchword-More";
 
@@ -50,6 +50,8 @@ pub enum Ask {
         source: Option<String>,
         sql: String,
         limit: Duration,
+        #[serde(default)]
+        zone: Option<String>,
     },
     /// Gives the part's life.
     Install(Install),

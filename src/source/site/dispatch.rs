@@ -113,6 +113,8 @@ pub struct Standing {
     pub problem: Option<String>,
     pub partial_matches: usize,
     pub waiting_events: usize,
+    #[serde(default)]
+    pub learning_keys: usize,
     pub steps: Vec<(u64, u64)>,
 }
 

@@ -9,7 +9,6 @@ use watchword_engine::{Detector, Time};
 
 use super::{Body, Rule, Work};
 use crate::postgres;
-use crate::source::database::Recent;
 use crate::source::{Evaluator, Unlogged};
 use crate::trigger::error::Error;
 
@@ -73,7 +72,6 @@ fn read_table(
 ) -> Result<(), Error> {
     let Some(Unseeded { table: watched, recent }) = detector.unseeded() else { return Ok(()) };
     let (table, sources) = (watched.table.clone(), evaluator.sources().clone());
-    let recent = recent.map(|(column, reach)| Recent { column: column.into(), reach });
     let result = detector.result_of(watched);
     // On the database's clock, and never before a write that the scan sees.
     let (began, clock) = (Instant::now(), Handle::current().block_on(sources.home().clock())?);

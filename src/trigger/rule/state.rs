@@ -81,16 +81,12 @@ impl Rule {
         if let (Some(forwarded), Some(gaps)) = (&mut commit.forwarded, &self.update.gaps) {
             forwarded.gaps = gaps.missed().cloned().collect();
         }
-        let mut counts = self.held_at_site.unzip();
+        let held = self.held();
         let save = match &mut self.body {
-            Body::Running(detector) => {
-                let partial_matches = detector.partial_matches() + self.held_for_events;
-                counts = (Some(partial_matches), Some(detector.waiting_events()));
-                match is_outdated {
-                    true => self.stored.ledger.checkpoint(detector, KeyRange::ALL),
-                    false => self.stored.ledger.save(detector),
-                }
+            Body::Running(detector) if is_outdated => {
+                self.stored.ledger.checkpoint(detector, KeyRange::ALL)
             }
+            Body::Running(detector) => self.stored.ledger.save(detector),
             Body::Resting(blobs) if is_outdated => {
                 Save { obsolete: Obsolete::All, checkpoint: blobs.clone(), ..Save::default() }
             }
@@ -107,9 +103,12 @@ impl Rule {
                 ..Update::default()
             };
             let counted = std::mem::replace(&mut self.update, standing);
+            let [partial_matches, waiting_events, learning_keys] =
+                [0, 1, 2].map(|at| Some(held?[at]));
             commit.updates.push(Update {
-                partial_matches: counts.0,
-                waiting_events: counts.1,
+                partial_matches,
+                waiting_events,
+                learning_keys,
                 ..counted
             });
         }

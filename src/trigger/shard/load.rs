@@ -113,7 +113,9 @@ impl Shard {
         for revision in revisions {
             self.last_revision = revision.id;
             if let Some(rule) = self.rules.get_mut(&revision.rule) {
-                rule.take_up(block_in_place(|| Version::new(revision)), pool).await?;
+                let mut version = block_in_place(|| Version::new(revision));
+                within(SILENCE, version.load_groups(pool)).await?;
+                rule.take_up(version, pool).await?;
                 rule.refusal.take().map_or(Ok(()), |why| Err(Error::NewerState(why)))?;
             }
         }

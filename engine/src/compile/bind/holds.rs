@@ -176,6 +176,7 @@ impl<'a> Compiler<'a> {
         let (scope, faults) = (self.scope_of(rows, Steps::NONE), self.faults.len());
         if asks_for_time(&written.expr.to_string()) {
             let (terms, notes) = (self.terms.len(), self.steps[rows].step.notes.len());
+            let said = self.steps[rows].step.said.len();
             let parts = self.conditions(written, Scope { step: None, ..scope });
             let folds = |it: &Expr| matches!(it, Expr::Aggregate(..));
             if self.faults.len() == faults && !parts.iter().any(|(it, ..)| it.expr.has(&folds)) {
@@ -186,6 +187,7 @@ impl<'a> Compiler<'a> {
             self.faults.truncate(faults);
             self.terms.truncate(terms);
             self.steps[rows].step.notes.truncate(notes);
+            self.steps[rows].step.said.truncate(said);
         }
         self.conditions(written, scope).into_iter().map(|(condition, ..)| condition).collect()
     }

@@ -9,7 +9,9 @@ use super::scope::Scope;
 use super::typing::{Context, Reads, Stop};
 use super::{Compiler, follow_on};
 use crate::diagnostic::{Fallible, Fault};
-use crate::plan::{self, Argument, Call, Condition, Order, Side, Source, StepId, Steps};
+use crate::plan::{
+    self, Argument, Call, Condition, NoteKind, Order, Side, Source, StepId, Steps, Window,
+};
 use crate::row::Type;
 use crate::syntax::ast::Name;
 use crate::syntax::expr::{Expr, ExprKind};
@@ -243,13 +245,27 @@ impl<'a> Compiler<'a> {
         let expr = self.condition(part, scope)?;
         let reads = self.reads(part, scope)?;
         let is_listed = self.listed(part, Context { scope, may_split: false }).is_ok();
+        let has_note = expr.has(&|part| matches!(part, plan::Expr::Note { .. }));
         let cost = match reads {
             Reads { history: true, .. } => Cost::Window,
-            Reads { now: false, .. } if is_listed => Cost::Plain,
+            Reads { now: false, .. } if is_listed && !has_note => Cost::Plain,
             _ => Cost::Source,
         };
         let mut operands = Vec::new();
         self.operands_of(part, scope, &mut operands);
+        for (step, draft) in self.steps.iter().enumerate() {
+            for (index, note) in draft.step.notes.iter().enumerate() {
+                let is_it = |it: &plan::Expr| matches!(it, plan::Expr::Note { step: s, index: i } if (*s, *i) == (step, index));
+                if matches!(note.how, NoteKind::Window(Window::Expected { .. })) && expr.has(&is_it)
+                {
+                    let value = plan::Typed {
+                        expr: plan::Expr::Note { step, index },
+                        kind: note.kind.clone(),
+                    };
+                    operands.push((note.id.clone(), value));
+                }
+            }
+        }
         Ok((Condition { expr, text: part.to_string(), is_timed: reads.now, operands }, reads, cost))
     }
 

@@ -323,6 +323,7 @@ impl<'a> Compiler<'a> {
             checks: Vec::new(),
             notes: Vec::new(),
             needed_notes: 0,
+            said: Vec::new(),
             track: None,
         };
         Draft {

@@ -21,6 +21,27 @@ pub(super) struct Subject<'a> {
     column: Option<Resolved<'a>>,
 }
 
+/// The groups that a term is cut for. By default, there are none.
+#[derive(Default)]
+pub(super) struct Per {
+    pub names: Vec<String>,
+    /// Set if they depend on a zone other than UTC.
+    pub zone: Option<&'static str>,
+}
+
+impl Per {
+    pub fn is_of(&self, tah: &NamedTah) -> bool {
+        tah.per == self.names && tah.zone.as_deref() == self.zone
+    }
+}
+
+impl std::fmt::Display for Per {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.names.join(", "))?;
+        self.zone.map_or(Ok(()), |zone| write!(f, " in {zone}"))
+    }
+}
+
 impl<'a> Subject<'a> {
     pub fn column(&self) -> Option<&'a Column> {
         self.column.map(|column| column.column())
@@ -106,21 +127,25 @@ impl<'a> Compiler<'a> {
     pub(super) fn tah_of(
         &mut self,
         subjects: &[Subject<'a>],
+        per: &Per,
         vocabulary: &Vocabulary<'a>,
         span: Span,
     ) -> Fallible<Option<&'a NamedTah>> {
         let is_of_subjects = |tah: &NamedTah| subjects.iter().all(|subject| subject.is_of(tah));
         let tahs = self.named_tahs(vocabulary)?;
         let of_columns = || tahs.iter().filter(|tah| is_over(tah, subjects));
-        let by_column = of_columns().find(|tah| is_of_subjects(tah)).or(of_columns().next());
+        let by_column = of_columns().min_by_key(|tah| (!per.is_of(tah), !is_of_subjects(tah)));
         let is_lone = tahs.len() == 1
             && vocabulary.is_for_one_event
             && (vocabulary.is_alone || matches!(subjects, [Subject { column: None, .. }]));
         if let Some(chosen) = by_column.or(tahs.first().filter(|_| is_lone)) {
             return Ok(Some(chosen));
         }
-        let implied =
-            self.catalog.tahs.iter().filter(|tah| is_of_subjects(tah) && is_over(tah, subjects));
+        let implied = self
+            .catalog
+            .tahs
+            .iter()
+            .filter(|tah| is_of_subjects(tah) && is_over(tah, subjects) && per.is_of(tah));
         self.best_tah(implied, |_| (), &names(subjects), span)
     }
 
@@ -158,6 +183,7 @@ impl<'a> Compiler<'a> {
     pub(super) fn default_tah(
         &mut self,
         subjects: &[Subject<'a>],
+        per: &Per,
         word: &str,
         span: Span,
     ) -> Fault {
@@ -168,7 +194,8 @@ impl<'a> Compiler<'a> {
         let [subject @ Subject { column: Some(column), .. }] = subjects else {
             return no_tah("it has no TAH").hint("name one with USE-TAH");
         };
-        let name = subject.tah_name(column.table);
+        let by = if per.names.is_empty() { String::new() } else { format!(" by {per}") };
+        let name = subject.tah_name(column.table) + &by;
         let create = format!("write a TAH with PUT /v1/tahs/{name}");
         if !column.column().kind.is_number() {
             return no_tah("it has no TAH, and only numbers get one by themselves").hint(format!(
@@ -189,6 +216,8 @@ impl<'a> Compiler<'a> {
                 name,
                 table: column.table.clone(),
                 column: subject.name.clone(),
+                per: per.names.clone(),
+                zone: per.zone.map(Into::into),
             }),
         }
     }
@@ -201,7 +230,9 @@ impl<'a> Compiler<'a> {
         vocabulary: &Vocabulary<'a>,
         span: Span,
     ) -> Fallible<Result<&'a NamedTah, &'a str>> {
-        if let Some(named) = self.tah_of(std::slice::from_ref(subject), vocabulary, span)? {
+        if let Some(named) =
+            self.tah_of(std::slice::from_ref(subject), &Per::default(), vocabulary, span)?
+        {
             return Ok(Ok(named));
         }
         let Some(resolved) = subject.column.filter(|_| !subject.is_categorical()) else {
@@ -216,7 +247,13 @@ impl<'a> Compiler<'a> {
             (Some(named), _) => Ok(Ok(named)),
             (None, Some(why)) => Ok(Err(why)),
             _ if is_tried => Err(self.need(Need::ScaleTah { name: scale, table, column })),
-            _ => Err(self.need(Need::DefaultTah { name, table, column })),
+            _ => Err(self.need(Need::DefaultTah {
+                name,
+                table,
+                column,
+                per: Vec::new(),
+                zone: None,
+            })),
         }
     }
 }
@@ -250,6 +287,11 @@ pub(super) fn names(subjects: &[Subject<'_>]) -> String {
 pub(super) fn unknown_term(word: &str, of: &str, known: &[String], span: Span) -> Fault {
     let list = known.iter().map(|term| format!("\"{term}\"")).collect::<Vec<_>>().join(", ");
     let hint = match nearest(word, known) {
+        _ if tah::fold(word).starts_with("extremely") && tah::is_default_term(word) => {
+            format!(
+                "the method centred makes that term: watchword tah generate '{of}' --method centred"
+            )
+        }
         Some(term) => format!("did you mean \"{term}\"? The terms are {list}"),
         None if known.is_empty() => "it has no terms yet; name one of its nodes".into(),
         None => format!("the terms are {list}"),

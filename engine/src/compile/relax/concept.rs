@@ -49,7 +49,7 @@ impl<'a> Compiler<'a> {
         cooperative: &Cooperative,
         site: Site<'_, 'a>,
     ) -> Fallible<Option<&'a Concept>> {
-        let (ExprKind::Column(names), Operator::Is { qualifier, term, .. }) =
+        let (ExprKind::Column(names), Operator::Is { qualifier, term, per, .. }) =
             (&cooperative.subject.kind, &cooperative.operator)
         else {
             return Ok(None);
@@ -80,6 +80,11 @@ impl<'a> Compiler<'a> {
                 format!("\"{word}\" is a concept, and has no order"),
             )
             .hint("leave out AT LEAST and AT MOST, or put them in what the concept means")),
+            (Some(_), _) if !per.is_empty() => {
+                let message = format!("\"{word}\" is a concept, and has no cut for each group");
+                Err(Fault::new("type", site.span, message)
+                    .hint("put FOR ITS in what the concept means"))
+            }
             (Some(concept), _) => Ok(Some(concept)),
             _ if known.is_empty() || table.layout.position(&subject.text).is_some() => Ok(None),
             (None, Some(other)) => {
@@ -122,6 +127,7 @@ impl<'a> Compiler<'a> {
             tah_version: concept.version,
             is_concept: true,
             exact,
+            share: None,
             step: site.scope.step,
         });
     }

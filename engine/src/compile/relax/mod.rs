@@ -3,6 +3,7 @@
 
 mod choose;
 mod concept;
+mod group;
 mod nearness;
 mod place;
 mod query;
@@ -15,7 +16,7 @@ pub(super) use concept::Expansion;
 pub use concept::{check_concept, same_term};
 pub use query::{Ladder, Question, Rungs, condition_parameters, ladder};
 
-use self::choose::{Subject, unknown_term};
+use self::choose::{Per, Subject, unknown_term};
 use super::draft::Vocabulary;
 use super::scope::Scope;
 use super::{Compiler, NamedTah, Relaxed, exact};
@@ -37,6 +38,8 @@ struct Meaning<'a> {
     pub exact: Expr,
     /// The TAHs that say so.
     pub tahs: Vec<&'a NamedTah>,
+    /// The part of the counted rows that it covers.
+    pub share: Option<f64>,
     /// Ever wider conditions, in SQL.
     pub wider: Vec<String>,
     /// How far a row is from what was asked for, in SQL.
@@ -45,7 +48,13 @@ struct Meaning<'a> {
 
 impl<'a> Meaning<'a> {
     pub fn new(exact: Expr, tahs: impl IntoIterator<Item = &'a NamedTah>) -> Meaning<'a> {
-        Meaning { exact, tahs: tahs.into_iter().collect(), wider: Vec::new(), distance: None }
+        Meaning {
+            exact,
+            tahs: tahs.into_iter().collect(),
+            share: None,
+            wider: Vec::new(),
+            distance: None,
+        }
     }
 }
 
@@ -77,7 +86,7 @@ impl<'a> Compiler<'a> {
         let ExprKind::Cooperative(settled) = &written.kind else { return Err(super::follow_on()) };
         let Cooperative { subject, operator, .. } = &**settled;
         let (term, meaning) = match operator {
-            Operator::Is { negated, qualifier, term } => {
+            Operator::Is { negated, qualifier, term, per } => {
                 let ExprKind::Term(word) = &term.kind else {
                     return Err(Fault::new("type", term.span, format!("{term} is no term"))
                         .hint("pass a term in double quotes, such as \"very high\""));
@@ -86,11 +95,20 @@ impl<'a> Compiler<'a> {
                     Some(concept) => {
                         Meaning::new(self.concept_relaxed(concept, subject, site)?, [])
                     }
-                    None => self.term(subject, *qualifier, (word, term.span), site)?,
+                    None if per.is_empty() => {
+                        self.term(&written, subject, *qualifier, (word, term.span), site)?
+                    }
+                    None => self.term_for_its(
+                        (subject, per),
+                        (*negated, *qualifier),
+                        (word, term.span),
+                        site,
+                    )?,
                 };
-                if *negated {
+                if *negated && per.is_empty() {
                     let exact = Expr::new(ExprKind::Not(Box::new(meaning.exact)), site.span);
-                    meaning = Meaning::new(exact, meaning.tahs);
+                    let share = meaning.share.map(|share| 1.0 - share);
+                    meaning = Meaning { share, ..Meaning::new(exact, meaning.tahs) };
                 }
                 (Some(word.clone()), meaning)
             }
@@ -111,53 +129,85 @@ impl<'a> Compiler<'a> {
                 .hint("put USE-TAH and RELAXATION-LEVEL in the event's own definition"));
         }
         let term = term.unwrap_or_else(|| written.to_string());
-        self.note_terms(&term, &meaning, site.scope);
+        self.note_terms(&term, &meaning, site);
         Ok(meaning)
     }
 
-    fn note_terms(&mut self, term: &str, meaning: &Meaning<'a>, scope: Scope) {
-        self.terms.extend(meaning.tahs.iter().map(|named| Relaxed {
-            term: term.into(),
-            tah: named.name.clone(),
-            tah_version: named.version,
-            is_concept: false,
-            exact: meaning.exact.to_string(),
-            step: scope.step,
-        }));
+    fn note_terms(&mut self, term: &str, meaning: &Meaning<'a>, site: Site<'_, 'a>) {
+        for named in &meaning.tahs {
+            let relaxed = Relaxed {
+                term: term.into(),
+                tah: named.name.clone(),
+                tah_version: named.version,
+                is_concept: false,
+                exact: meaning.exact.to_string(),
+                share: meaning.share.map(Relaxed::rounded),
+                step: site.scope.step,
+            };
+            self.warn_if_empty(&relaxed, site.span);
+            self.terms.push(relaxed);
+        }
+    }
+
+    pub(super) fn warn_if_empty(
+        &mut self,
+        Relaxed { term, tah, exact, share, .. }: &Relaxed,
+        span: Span,
+    ) {
+        if *share == Some(0.0)
+            && self.warnings.iter().all(|it| (it.code, it.span) != ("empty_term", span))
+        {
+            let message = format!("no row has ever been \"{term}\", which is {exact}");
+            let hint = format!("if that is not what you mean, move its cut in /v1/tahs/{tah}");
+            self.warnings.push(Fault::new("empty_term", span, message).hint(hint));
+        }
     }
 
     fn term(
         &mut self,
+        written: &Expr,
         subject: &Expr,
         qualifier: Qualifier,
         (word, word_span): (&str, Span),
         site: Site<'_, 'a>,
     ) -> Fallible<Meaning<'a>> {
         let mut subjects = self.subjects(subject, site.scope)?;
-        let Some(named) = self.tah_of(&subjects, site.vocabulary, site.span)? else {
-            return Err(self.default_tah(&subjects, word, word_span));
+        let Some(named) = self.tah_of(&subjects, &Per::default(), site.vocabulary, site.span)?
+        else {
+            return Err(self.default_tah(&subjects, &Per::default(), word, word_span));
         };
         arrange(&mut subjects, named, subject.span)?;
-        let qualifier = match qualifier {
-            Qualifier::Exactly => tah::Qualifier::Exactly,
-            Qualifier::AtLeast => tah::Qualifier::AtLeast,
-            Qualifier::AtMost => tah::Qualifier::AtMost,
-        };
-        let (level, level_span) = site.vocabulary.level.unwrap_or((0, site.span));
-        let found =
-            named.tree.relax(word, qualifier, level as usize).map_err(|error| match error {
-                tah::Error::UnknownTerm { known, .. } => {
-                    unknown_term(word, &named.name, &known, word_span)
-                }
-                other => Fault::new("relaxation_level", level_span, other.to_string())
-                    .hint("lower RELAXATION-LEVEL"),
-            })?;
-        let mut meaning = Meaning::new(region::condition(&found, &subjects, site.span)?, [named]);
+        let (found, share) = self.region(named, qualifier, (word, word_span), site)?;
+        let exact = region::condition(&found, &subjects, site.span)?;
+        if let [only] = &subjects[..] {
+            self.note_spread(only, written, &exact, site);
+        }
+        let mut meaning = Meaning { share, ..Meaning::new(exact, [named]) };
         if site.widen {
-            let wider = named.tree.widen_term(word, qualifier).unwrap_or_default();
+            let wider = named.tree.widen_term(word, qualifier.into()).unwrap_or_default();
             meaning.wider = region::conditions(&wider, &subjects, site.span)?;
         }
         Ok(meaning)
+    }
+
+    /// What a term covers, and what part of the counted rows that is.
+    fn region(
+        &self,
+        named: &NamedTah,
+        qualifier: Qualifier,
+        (word, word_span): (&str, Span),
+        site: Site<'_, 'a>,
+    ) -> Fallible<(tah::Region, Option<f64>)> {
+        let (level, level_span) = site.vocabulary.level.unwrap_or((0, site.span));
+        let (qualifier, level) = (qualifier.into(), level as usize);
+        let found = named.tree.relax(word, qualifier, level).map_err(|error| match error {
+            tah::Error::UnknownTerm { known, .. } => {
+                unknown_term(word, &named.name, &known, word_span)
+            }
+            other => Fault::new("relaxation_level", level_span, other.to_string())
+                .hint("lower RELAXATION-LEVEL"),
+        })?;
+        Ok((found, named.tree.share(word, qualifier, level)))
     }
 }
 

@@ -3,7 +3,7 @@
 use bigdecimal::{BigDecimal, Signed, ToPrimitive};
 use watchword_tah::{Bound, BoundKind, Region, Shape};
 
-use super::choose::{self, Subject};
+use super::choose::{self, Per, Subject};
 use super::region::{self, amount, divisor, less, operand};
 use super::{Meaning, Site};
 use crate::compile::draft::Vocabulary;
@@ -215,7 +215,7 @@ impl<'a> Compiler<'a> {
         let threshold = threshold.map_or(Ok(THRESHOLD), |t| size(t, "a threshold"))?;
         let together = match subjects.len() {
             1 => None,
-            _ => self.tah_of(&subjects, site.vocabulary, site.span)?,
+            _ => self.tah_of(&subjects, &Per::default(), site.vocabulary, site.span)?,
         };
         let is_for_one_event = site.vocabulary.is_for_one_event && subjects.len() == 1;
         let site = Site {

@@ -60,6 +60,7 @@ pub fn condition_parameters(condition: &str) -> Result<Vec<String>, Diagnostic> 
 pub fn ladder(question: &Question<'_>, catalog: &Catalog) -> Result<Ladder, NotCompiled> {
     let Question { table, condition: text, values, tahs, audience, widens } = *question;
     let rule = parse_expr(text, None).and_then(|condition| {
+        refuse_words_of_rules(&condition)?;
         let bindings =
             values.iter().map(|(name, value)| (name.to_ascii_lowercase(), literal(value)));
         let bindings: Bindings = bindings.collect();
@@ -88,6 +89,26 @@ pub fn ladder(question: &Question<'_>, catalog: &Catalog) -> Result<Ladder, NotC
         Compiler { needs, .. } if !needs.is_empty() => Err(NotCompiled::Needs(needs)),
         Compiler { terms, .. } => Ok(Ladder { parts, terms }),
     }
+}
+
+/// The source evaluates a query, and has neither a key's past nor the cuts of groups.
+fn refuse_words_of_rules(expr: &Expr) -> Fallible<()> {
+    let is_of_rules = match &expr.kind {
+        ExprKind::Cooperative(words) => {
+            matches!(&words.operator, Operator::Is { per, .. } if !per.is_empty())
+        }
+        ExprKind::Test { test, .. } => matches!(**test, Test::Unusual(_) | Test::InGroup(_)),
+        _ => false,
+    };
+    if is_of_rules {
+        let fault = crate::diagnostic::Fault::new(
+            "type",
+            expr.span,
+            "FOR ITS and UNUSUAL stand only in rules",
+        );
+        return Err(fault.hint("to find such rows, backtest a rule with this condition"));
+    }
+    expr.children().into_iter().try_for_each(refuse_words_of_rules)
 }
 
 /// `ON INSERT ON table IF condition USE-TAH … USING (profile = …, context = …)`.
@@ -239,7 +260,7 @@ impl<'a> Compiler<'a> {
             meaning.distance = Some(format!("abs{}", difference(&subjects[0], low, is_time)));
         }
         meaning.tahs.push(named);
-        self.note_terms(&exact.to_string(), &meaning, site.scope);
+        self.note_terms(&exact.to_string(), &meaning, site);
         Ok(meaning)
     }
 }

@@ -44,6 +44,8 @@ pub fn part(exact: &str, catalog: &Catalog, site: &str, most: Sends) -> Result<P
     let expanded = expand::expand(rule, catalog).map_err(|fault| refused(vec![fault], exact))?;
     let mut compiler = Compiler::new(catalog, &expanded.rule);
     let plan = compiler.plan().map_err(|_| refused(compiler.faults.clone(), exact))?;
+    // Only the parent has the cuts of groups.
+    let most = if plan.has_groups() { Sends::Rows } else { most };
     // The parent lists alerts, and resolves them when their rule goes.
     if most == Sends::Firings
         && !plan.is_alert()
@@ -157,7 +159,9 @@ impl Plan {
 
     fn row_condition(&self, id: StepId) -> Option<String> {
         let step = &self.steps[id];
-        let parts = step.conditions[..step.plain].iter().filter_map(|condition| {
+        let needs_groups = |part: &crate::plan::Expr| matches!(part, crate::plan::Expr::InGroup(_));
+        let parts = step.conditions[..step.plain].iter().filter(|it| !it.expr.has(&needs_groups));
+        let parts = parts.filter_map(|condition| {
             let mut expr = syntax::parse_expr(&condition.text, None).ok()?;
             super::scope::drop_step_names(&mut expr);
             Some(format!("({expr})"))

@@ -148,22 +148,26 @@ impl Compiler<'_> {
                 .hint("write avg(price) OVER 10 minutes"));
             }
         };
-        let draft = &mut self.steps[step];
-        if !matches!(draft.step.source, Source::Rows { .. }) {
-            return Err(misuse(span, "PREV and OVER range over inserts, updates and deletes")
-                .hint("use them on a step such as INSERT ON readings"));
-        }
-        if draft.per.is_none() {
-            return Err(Fault::new("needs_key", span, "PREV and OVER need a key").hint(
-                "add PER column to keep a history for each value, or PER () for one history",
-            ));
-        }
+        self.may_have_history(step, span, "PREV and OVER need")?;
         // The id leaves the duration out, so that an edit to it keeps the history.
         let id = text(None).to_string();
         let how = NoteKind::Window(window);
         let index = self.note(step, Note { id, kind: kind.clone(), how });
         self.steps[step].step.needed_notes = self.steps[step].step.notes.len();
         Ok(Typed { expr: Plan::Note { step, index }, kind })
+    }
+
+    /// `needs` names what asks, with its verb.
+    pub(super) fn may_have_history(&self, step: StepId, span: Span, needs: &str) -> Fallible<()> {
+        let draft = &self.steps[step];
+        if !matches!(draft.step.source, Source::Rows { .. }) {
+            return Err(misuse(span, format!("{needs} inserts, updates or deletes"))
+                .hint("use a step such as INSERT ON readings"));
+        }
+        draft.per.map(drop).ok_or_else(|| {
+            Fault::new("needs_key", span, format!("{needs} a key"))
+                .hint("add PER column to keep a history for each value, or PER () for one history")
+        })
     }
 
     /// Adds a note to a step, unless it has the same one.

@@ -6,6 +6,7 @@ mod function;
 mod operator;
 mod sql;
 mod subquery;
+mod words;
 
 pub(super) use coerce::{Listed, Operand, Stop, common};
 
@@ -15,14 +16,14 @@ use super::writer::Whose;
 use crate::diagnostic::{Fallible, Fault};
 use crate::plan::{self, Fold, Steps};
 use crate::row::Type;
-use crate::syntax::expr::{Expr, ExprKind, Function};
+use crate::syntax::expr::{Expr, ExprKind, Function, Test};
 
 /// What an expression depends on.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Reads {
     pub steps: Steps,
     pub now: bool,
-    /// `PREV`, `OVER` or an aggregate of a step, which only the engine can evaluate.
+    /// `PREV`, `OVER`, `UNUSUAL` or an aggregate of a step, which only the engine can evaluate.
     pub history: bool,
 }
 
@@ -95,6 +96,9 @@ impl Compiler<'_> {
                 reads.steps = Steps::of(self.step_of_history(function, expr.span, scope)?);
                 return Ok(reads);
             }
+            ExprKind::Test { test, .. } if matches!(**test, Test::Unusual(_)) => {
+                reads.history = true
+            }
             ExprKind::Function(function) => reads.now = function.plain_name() == Some("now"),
             ExprKind::Sql(_, fragments) => {
                 let found = self.references(fragments, scope)?;
@@ -109,6 +113,10 @@ impl Compiler<'_> {
                 now: reads.now || now,
                 history: reads.history || history,
             };
+        }
+        // Such as a subquery that counts a table, which is then judged with each row.
+        if reads.history && reads.steps.is_empty() {
+            reads.steps = scope.subject.map_or(Steps::NONE, Steps::of);
         }
         Ok(reads)
     }

@@ -50,8 +50,12 @@ impl Compiler<'_> {
             ExprKind::And(parts) => boolean(Plan::And(self.truths(parts, context)?)),
             ExprKind::Or(parts) => boolean(Plan::Or(self.truths(parts, context)?)),
             ExprKind::Test { subject, negated, test } => {
-                let subject = self.part(subject, context)?;
-                let tested = self.test(subject, test, context)?;
+                let tested = if super::words::is_in_words(test) {
+                    self.in_words(expr, context.scope)?
+                } else {
+                    let subject = self.part(subject, context)?;
+                    self.test(subject, test, context)?
+                };
                 boolean(if *negated { not(tested) } else { tested })
             }
             ExprKind::Case { subject, arms, otherwise } => {
@@ -229,6 +233,7 @@ impl Compiler<'_> {
                 let pattern = Like::new(pattern).ok_or(Stop::Unlisted)?;
                 Plan::Like(Box::new(subject.exactly(&Type::Text, self)?), pattern)
             }
+            Test::Unusual(_) | Test::InGroup(_) => return Err(Stop::Unlisted),
         })
     }
 

@@ -217,6 +217,13 @@ impl<'a> Compiler<'a> {
 
     /// Replaces all that only the engine knows with fields of the input.
     fn rewrite(&mut self, expr: &mut Expr, scope: Scope, written: &mut Written) -> Fallible<()> {
+        let is_ours = match &expr.kind {
+            ExprKind::Function(function) => {
+                is_stateful(function) || function.plain_name() == Some("now")
+            }
+            ExprKind::Test { test, .. } => super::words::is_in_words(test),
+            _ => false,
+        };
         let text = match &mut expr.kind {
             ExprKind::Column(names) => written.column(self.resolve(names, scope)?),
             ExprKind::Writer { step, fact } => {
@@ -224,9 +231,7 @@ impl<'a> Compiler<'a> {
                 let Whose::Writer(step) = self.whose(expr, &step, scope)? else { return Ok(()) };
                 written.input(self.of_writer(step, &fact), "text", None)
             }
-            ExprKind::Function(function)
-                if is_stateful(function) || function.plain_name() == Some("now") =>
-            {
+            _ if is_ours => {
                 let input = self.operand(expr, scope)?.settle();
                 let sql_type = input.kind.name().unwrap_or(if input.kind == Type::Json {
                     "jsonb"

@@ -8,6 +8,7 @@ use super::reading::{decides, identity, key_of};
 use crate::change::Op;
 use crate::detect::Detector;
 use crate::detect::compute::{Arrival, Database, Interrupted};
+use crate::detect::event::Event;
 use crate::detect::window::Version;
 use crate::plan::{Plan, StepId};
 use crate::time::Time;
@@ -37,25 +38,29 @@ impl History {
         self.recent.is_empty()
     }
 
+    /// Gives the rows that it no longer needs.
     pub fn add(
         &mut self,
         plan: &Plan,
         (step, key): (StepId, &Key),
         (rank, row): Ranked,
-        now: Time,
-    ) {
+        (now, is_in_order): (Time, bool),
+    ) -> Vec<Ranked> {
+        let mut dropped = Vec::new();
+        // Rows that come in order are learned from as they are dropped, so weeks of them need no room.
+        let reach = plan.reach(step).unwrap_or(0) + if is_in_order { 0 } else { plan.memory(step) };
         let recent = self.recent.entry(step).or_default();
         recent.insert(rank, (key.clone(), row));
         let newest = recent.keys().next_back().filter(|_| !is_about_now(plan));
-        let horizon = newest
-            .map_or(now - plan.options.lateness, |rank| rank.0)
-            .saturating_sub(plan.reach(step).unwrap_or(0));
+        let horizon =
+            newest.map_or(now - plan.options.lateness, |rank| rank.0).saturating_sub(reach);
         // A `WHILE` has its latest row beside these.
         let has_memory = plan.holds(step).is_some_and(|holds| !holds.is_per_row);
         let count = plan.deepest_previous(step) + usize::from(has_memory);
         while let Some(first) = recent.first_entry().filter(|first| first.key().0 < horizon) {
             let (rank, (key, row)) = first.remove_entry();
             if count == 0 {
+                dropped.push((rank, row));
                 continue;
             }
             let kept = self.older.entry((step, key)).or_default();
@@ -65,8 +70,11 @@ impl History {
                 |(rank, row): &Ranked| decides(plan, &row.event(step, 0, rank.0)).is_some();
             let decisive = kept.iter().rposition(is_decisive);
             let (surplus, mut places) = (kept.len().saturating_sub(count), 0..);
-            kept.retain(|_| places.next().is_some_and(|at| at >= surplus || Some(at) == decisive));
+            let goes =
+                |_: &mut _| places.next().is_some_and(|at| at < surplus && Some(at) != decisive);
+            dropped.extend(kept.extract_if(.., goes));
         }
+        dropped
     }
 
     fn into_rows(self) -> impl Iterator<Item = ((Rank, StepId), Arrival)> {
@@ -135,13 +143,8 @@ impl Detector {
                     }
                     None => admitted.push((rank, row)),
                 }
-            } else if !plan.is_of_readings(step) {
-                self.sample(plan, event);
-            } else if let Some(key) = key_of(plan, &event) {
-                let mut event = event;
-                self.windows.note_previous(plan, &key, &mut event, &mut self.output);
-                self.fill_windows(plan, &key, &event);
-                standing.extend(is_last.then_some((key, event)));
+            } else {
+                standing.extend(self.take_past(plan, event).filter(|_| is_last));
             }
         }
         let mut admitted = admitted.into_iter().peekable();
@@ -161,8 +164,24 @@ impl Detector {
         Ok(())
     }
 
+    /// Adds an existing row to its step's windows. Gives that of a `WHILE` back, with its key.
+    pub(super) fn take_past(&mut self, plan: &Plan, mut event: Event) -> Option<(Key, Event)> {
+        if !plan.is_of_readings(event.step) {
+            self.sample(plan, event);
+            return None;
+        }
+        let key = key_of(plan, &event)?;
+        self.windows.note_previous(plan, &key, &mut event, &mut self.output);
+        self.fill_windows(plan, &key, &event);
+        if plan.steps[event.step].learns() {
+            self.windows.read(plan, &key, &mut event);
+            self.windows.learn(plan, &key, &mut event, &mut self.output);
+        }
+        Some((key, event))
+    }
+
     /// Has the windows of a `WHILE` hold a row as of its event's time, once.
-    fn fill_windows(&mut self, plan: &Plan, key: &Key, event: &crate::detect::event::Event) {
+    fn fill_windows(&mut self, plan: &Plan, key: &Key, event: &Event) {
         let (step, time) = (event.step, Some(event.time));
         let Some(row) = event.change.as_ref().and_then(|change| change.new_row()) else { return };
         let version = Version { key, event, row: identity(plan, step, row), time };

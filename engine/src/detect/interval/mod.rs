@@ -24,7 +24,7 @@ pub(super) use feed::span_of;
 pub(super) use line::{Group, Line};
 pub(super) use queue::Slot;
 pub(super) use reading::{Reading, identity};
-pub use seed::Unseeded;
+pub use seed::{Recent, Unseeded};
 
 use self::alert::Alerts;
 use self::queue::Queues;

@@ -221,6 +221,7 @@ impl Detector {
         if let Some(key) = key.as_ref().filter(|_| !is_superseded) {
             self.windows.note_previous(plan, key, event, &mut self.output);
             self.windows.read(plan, key, event);
+            self.windows.learn(plan, key, event, &mut self.output);
         }
         (left, is_superseded)
     }
@@ -362,6 +363,7 @@ impl Detector {
             last.notes.clone(),
         );
         self.windows.read(plan, key, &mut event);
+        self.windows.learn_again(plan, key, &mut event, &mut self.output);
         event
     }
 

@@ -33,6 +33,7 @@ pub(in crate::detect) struct Seeds {
     /// At the start, the rows that are dated after it. Each waits for its moment.
     pub(super) ahead: Vec<Arrival>,
     count: u64,
+    has_begun: bool,
     /// When the last table was read, and whether that one is still being read.
     read_at: (Time, bool),
     /// The rows that hold an interval open, and are still there.
@@ -46,8 +47,19 @@ pub(in crate::detect) struct Seeds {
 pub struct Unseeded<'d> {
     /// The table.
     pub table: &'d Watched,
-    /// If only recent rows matter: a column of times, and how far before its latest those lie.
-    pub recent: Option<(&'d str, i64)>,
+    /// Set if its rows' times are a column's.
+    pub recent: Option<Recent>,
+}
+
+/// Which of a table's rows are wanted, and how, by a column of times.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct Recent {
+    /// The column.
+    pub column: String,
+    /// If only recent rows matter, how many microseconds before the latest that is past those lie.
+    pub reach: Option<i64>,
+    /// Whether they must come oldest first.
+    pub is_in_order: bool,
 }
 
 /// What best says which of a key's rows is the latest, where neither `OCCURS AT` nor a serial key does.
@@ -84,15 +96,17 @@ impl Detector {
         let mut each = self.readers(plan).filter(|(_, read)| *read == table).map(|(step, _)| {
             let is_bounded = plan.deepest_previous(step) == 0
                 && plan.holds(step).is_none_or(|it| it.needs_window && it.until.is_empty());
-            let time = plan.steps[step].occurs_at.as_ref().filter(|_| is_bounded)?;
+            let time = plan.steps[step].occurs_at.as_ref()?;
             let time = if let Expr::Cast(inner, _) = time { &inner.expr } else { time };
             let Expr::Column { name, .. } = time else { return None };
-            Some((name.as_str(), plan.reach(step)?))
+            let reach = plan.reach(step).filter(|_| is_bounded).map(|it| it + plan.memory(step));
+            Some(Recent { column: name.clone(), reach, is_in_order: plan.steps[step].learns() })
         });
         let recent = each.next().flatten().and_then(|first| {
-            each.try_fold(first, |(column, most), next| {
-                next.filter(|(other, _)| *other == column)
-                    .map(|(_, reach)| (column, most.max(reach)))
+            each.try_fold(first, |all, next| {
+                let next = next.filter(|next| next.column == all.column)?;
+                let reach = all.reach.zip(next.reach).map(|(a, b)| a.max(b));
+                Some(Recent { reach, is_in_order: all.is_in_order || next.is_in_order, ..all })
             })
         });
         Some(Unseeded { table: &plan.tables[table], recent })
@@ -131,6 +145,13 @@ impl Detector {
             let [name] = &watched.table.primary_key[..] else { return None };
             row.field(row.layout().position(name)?)?.parse().ok()
         };
+        let recent = self.unseeded_readings().and_then(|unseeded| unseeded.recent);
+        let is_in_order = recent.is_some_and(|recent| recent.is_in_order);
+        // A reading that a restart cut short may have taught it some of these rows.
+        if !is_again && !std::mem::replace(&mut self.intervals.seeds.has_begun, true) {
+            let learning = self.readers(plan).filter(|(step, _)| plan.steps[*step].learns());
+            learning.for_each(|(step, _)| self.windows.start_afresh(step));
+        }
         let first = self.intervals.seeds.count + 1;
         self.intervals.seeds.count += changes.len() as u64;
         for (step, _) in self.readers(plan).filter(|(_, read)| *read == table) {
@@ -170,12 +191,19 @@ impl Detector {
                     seeds.ahead.extend(is_reading.then_some(arrival));
                     continue;
                 }
+                let mut dropped = Vec::new();
                 if plan.reach(step).is_some() {
-                    seeds.history.add(plan, (step, &key), (rank, arrival.clone()), start);
+                    let row = (rank, arrival.clone());
+                    dropped = seeds.history.add(plan, (step, &key), row, (start, is_in_order));
                 }
                 let id = (step, key);
                 if is_reading && seeds.latest.get(&id).is_none_or(|(known, _)| *known < rank) {
                     seeds.latest.insert(id, (rank, arrival));
+                }
+                if is_in_order && !is_again && plan.steps[step].learns() {
+                    for (rank, row) in dropped {
+                        self.take_past(plan, row.event(step, 0, rank.0));
+                    }
                 }
             }
         }

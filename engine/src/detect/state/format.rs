@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use watchword_tah::{Days, Expected, Today};
 
 use super::StateError;
 use super::range::{Bucketed, KeyRange};
@@ -231,6 +232,13 @@ pub(super) enum Record {
         key: Key,
         row: Option<Row>,
     },
+    /// With its earlier days unless those stay, and what was expected of its last value.
+    Baseline {
+        step: usize,
+        note: String,
+        key: Key,
+        series: Option<Box<(Today, Option<Days>, Option<Expected>)>>,
+    },
 }
 
 impl Bucketed for Record {
@@ -240,6 +248,7 @@ impl Bucketed for Record {
             | Record::Attempt { key, .. }
             | Record::History { key, .. }
             | Record::HistoryRows { key, .. }
+            | Record::Baseline { key, .. }
             | Record::Reading { key, .. }
             | Record::Alert { id: (key, _), .. }
             | Record::Result { key, .. }

@@ -63,7 +63,8 @@ impl Detector {
     fn entries(&self) -> usize {
         let partitions = self.matchers.iter().map(|matcher| matcher.keys());
         let histories = self.windows.all.iter().map(|histories| histories.by_key.len());
-        partitions.chain(histories).sum::<usize>()
+        let baselines = self.windows.baselines.iter().map(|baselines| baselines.by_key.len());
+        partitions.chain(histories).chain(baselines).sum::<usize>()
             + self.partial_matches()
             + self.waiting_events()
             + self.timers.rows.len()

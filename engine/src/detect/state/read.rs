@@ -188,6 +188,9 @@ impl Reader {
         for histories in &mut windows.all {
             histories.by_key.retain(|key, _| !range.has(key));
         }
+        for baselines in &mut windows.baselines {
+            baselines.by_key.retain(|key, _| !range.has(key));
+        }
         throttled.since.forget(|key| range.has(key));
         timers.rows.forget(|(_, key)| range.has(key));
         intervals.groups.forget(|(_, key)| range.has(key));
@@ -302,6 +305,22 @@ impl Reader {
                 if let Some((history, _)) = self.history_of(step, &note, &key) {
                     let pairs = history.entries.iter_mut().rev().zip(rows.into_iter().rev());
                     pairs.for_each(|(entry, row)| entry.row = row);
+                }
+            }
+            Record::Baseline { step, note, key, series } => {
+                let notes = &self.plan.steps.get(step).ok_or(Damaged)?.notes;
+                let mut all = self.detector.windows.baselines.iter_mut();
+                // One that an edit took out is left behind.
+                match (all.find(|it| it.step == step && notes[it.note].id == note), series) {
+                    (Some(baselines), Some(stored)) => {
+                        let (kept, (today, days, expected)) =
+                            (baselines.by_key.entry(key).or_default(), *stored);
+                        days.into_iter().for_each(|days| kept.baseline.earlier = days);
+                        (kept.baseline.today, kept.expected, kept.has_saved_days) =
+                            (today, expected, true);
+                    }
+                    (Some(baselines), None) => drop(baselines.by_key.remove(&key)),
+                    (None, _) => {}
                 }
             }
             Record::Reading { step, key, reading } => {

@@ -54,6 +54,7 @@ pub(super) fn save(detector: &mut Detector, checkpoint: Option<KeyRange>) -> Sav
         writer.matcher(index, running);
     }
     detector.windows.all.iter_mut().for_each(|histories| writer.histories(histories));
+    detector.windows.baselines.iter_mut().for_each(|baselines| writer.baselines(baselines));
     for (key, since) in detector.throttled.since.take_changes(within(checkpoint, |key: &Key| key)) {
         writer.add(Record::Throttle { key, since: since.copied() });
     }
@@ -234,6 +235,24 @@ impl Writer<'_> {
                 let rows = new().map(|entry| entry.row).collect();
                 self.add(Record::HistoryRows { step, note: id(), key, rows });
             }
+        }
+    }
+
+    fn baselines(&mut self, baselines: &mut crate::detect::baseline::Baselines) {
+        let (step, all) = (baselines.step, self.checkpoint.is_some());
+        let dirty = std::mem::take(&mut baselines.dirty);
+        let keys = self.checkpoint.map_or(dirty, |range| {
+            baselines.by_key.keys().filter(|key| range.has(*key)).cloned().collect()
+        });
+        for key in keys {
+            let series = baselines.by_key.get_mut(&key).map(|series| {
+                let needs_days = !std::mem::replace(&mut series.has_saved_days, true) || all;
+                self.slice.bytes += if needs_days { 7000 } else { 400 };
+                let days = needs_days.then(|| series.baseline.earlier.clone());
+                Box::new((series.baseline.today.clone(), days, series.expected))
+            });
+            let note = self.plan.steps[step].notes[baselines.note].id.clone();
+            self.add(Record::Baseline { step, note, key, series });
         }
     }
 
