@@ -19,6 +19,7 @@ mod report;
 mod scale;
 mod stage;
 mod webhooks;
+mod words;
 mod writes;
 
 use std::time::Instant;
@@ -44,6 +45,7 @@ enum Row {
     Partial,
     Alerts,
     Query,
+    Words,
     Idle,
 }
 
@@ -63,6 +65,7 @@ impl Row {
             Row::Partial => scale::partial().await,
             Row::Alerts => alerts::keys().await,
             Row::Query => alerts::query().await,
+            Row::Words => words::measure(),
             Row::Idle => scale::idle().await,
         }
     }

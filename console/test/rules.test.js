@@ -50,6 +50,21 @@ test("a rule is written, backtested, saved and seen to fire", async (t) => {
   await showsMarkupAsText(page);
 });
 
+test("a backtest draws a key's expected band with its firings", async (t) => {
+  await sql(`CREATE TABLE metrics AS
+    SELECT host, '2026-01-05'::timestamptz + n * interval '10 minutes' AS at,
+      50 + 20 * sin(n * pi() / 72) + n % 3 + (n = 500 AND host = 'b')::int * 90 AS cpu
+    FROM generate_series(1, 600) n, unnest(ARRAY['a', 'b']) host`);
+  const source = "ON INSERT ON metrics OCCURS AT at PER host IF cpu IS UNUSUALLY HIGH";
+  await api("PUT", "/v1/rules/odd", { source });
+  const page = await open(t, "rules/odd");
+  await page.getByRole("tab", { name: "Backtest" }).click();
+  await button(page, "Run backtest").click();
+  await page.getByRole("img", { name: "cpu with its expected band, and 1 firing" }).waitFor();
+  await page.getByLabel("Key").selectOption("a");
+  await page.getByRole("img", { name: "cpu with its expected band, and 0 firings" }).waitFor();
+});
+
 test("a firing's intervals are drawn to scale, with their relation", async (t) => {
   await sql("CREATE TABLE spans (kind text, began timestamptz, ended timestamptz)");
   const source = `DEFINE INTERVAL flash AS INSERT ON spans SPANS began TO ended IF kind = 'flash';

@@ -50,6 +50,27 @@ async function save(page, version) {
   await sees(page, `Saved as version ${version}.`);
 }
 
+test("a group is picked and edited, and its edits are taken back", async (t) => {
+  await api("PUT", "/v1/rules/its", {
+    source: 'ON INSERT ON weather IF wind IS "very high" FOR ITS sky',
+  });
+  const route = `/v1/tahs/${encodeURIComponent("weather.wind by sky")}`;
+  const page = await open(t, route.slice(4), await token("operator"));
+  await page.getByLabel("Group of sky").fill("fog");
+  await button(page, "Show").click();
+  await sees(page, "Its tree is as it was generated.");
+  await sees(page, "250 rows");
+  await cut(page, "fairly high").press("ArrowLeft");
+  await sees(region(page, "Unsaved changes"), "VERSION 2");
+  await save(page, 2);
+  await sees(page, "regenerating leaves it alone");
+  assert.equal((await api("GET", `${route}/groups/fog`)).origin, "edited");
+  await button(page, "Take the edits back").click();
+  await sees(page, "Its tree is as it was generated.");
+  await api("DELETE", "/v1/rules/its");
+  await api("DELETE", route);
+});
+
 test("a dragged cut shows what it does to a rule, and is saved and rolled back", async (t) => {
   await wind("dragged");
   const page = await open(t, "tahs/dragged", await token("operator"));

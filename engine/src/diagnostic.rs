@@ -94,8 +94,8 @@ impl Fault {
         }
         let mut seen = std::collections::BTreeSet::new();
         known.retain(|name| seen.insert(name.clone()));
-        if known.len() > 20 {
-            known.truncate(20);
+        if known.len() > 24 {
+            known.truncate(24);
             known.push("…".into());
         }
         match known.is_empty() {

@@ -71,7 +71,9 @@ impl Change {
                     ..definition.count(sources, name, tree).await?
                 }
             }
-            Change::Group(key, change) => return change.prepare(pool, before, key).await,
+            Change::Group(key, change) => {
+                return change.prepare((pool, sources), before, key).await;
+            }
             _ if definition.is_template() => before.content.clone(),
             _ if definition.generate.is_some() || definition.per.is_some() => {
                 definition.generate_tree(sources, name, Some(&before.content)).await?
@@ -88,7 +90,7 @@ impl Change {
 impl GroupChange {
     async fn prepare(
         &self,
-        pool: &PgPool,
+        (pool, sources): (&PgPool, &Sources),
         before: &StoredTah,
         key: &str,
     ) -> Result<Option<Content>, Error> {
@@ -106,7 +108,13 @@ impl GroupChange {
         let stored: Definition = decode(&before.content.definition)?;
         let mut edited = stored.edited_groups.clone().unwrap_or_default();
         edited.retain(|other| other.key != group.key);
-        edited.extend(root.map(|root| EditedGroup { key: group.key, root }));
+        if let Some(root) = root {
+            edited.push(
+                stored
+                    .count_group(sources, &before.name, EditedGroup { key: group.key, root })
+                    .await?,
+            );
+        }
         edited.sort_by(|a, b| a.key.cmp(&b.key));
         let edited_groups = Some(edited).filter(|all| !all.is_empty());
         if edited_groups == stored.edited_groups {

@@ -14,7 +14,12 @@
  */
 
 /** @typedef {{message: string, hint: string | null, line: number, column: number, length: number}} Diagnostic */
-/** @typedef {{term: string, tah: string, tah_version: number, exact: string}} Term */
+/**
+ * @typedef {{
+ *   term: string, tah: string | null, tah_version: number | null, exact: string,
+ *   share?: Num | null, group?: unknown[], reason?: string,
+ * }} Term
+ */
 /** @typedef {{kind: string, text: string, name: string | null, clauses: string[], parts: Outline[]}} Outline */
 /** @typedef {{exact: string, pattern: Outline | null, warnings: Diagnostic[], terms: Term[], generated_tahs: string[]}} Checked */
 /** @typedef {{name: string, columns: {name: string, written: string, type: string}[]}} Table */
@@ -30,7 +35,7 @@
  * @property {string | null} problem
  * @property {Diagnostic[]} warnings
  * @property {string[]} hidden_columns
- * @property {Record<"firings" | "withheld" | "partial_matches" | "late" | "errors" | "dropped", number>
+ * @property {Record<"firings" | "withheld" | "partial_matches" | "late" | "errors" | "dropped" | "learning_keys", number>
  *   & {steps: {step: string, seen: number, passed: number}[]}} stats
  */
 
@@ -137,6 +142,8 @@
  * @property {string} [table]
  * @property {string} [column]
  * @property {string[]} [columns]
+ * @property {string[]} [per]
+ * @property {"generated" | "edited" | "all_rows"} [origin] Of a group, which has only this, `version`, `root` and `rules`.
  * @property {string} [query]
  * @property {string | null} profile
  * @property {string | null} context

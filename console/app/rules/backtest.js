@@ -21,6 +21,7 @@ import {
   toolbar,
 } from "../ui/parts.js";
 import { rowLine } from "../ui/row.js";
+import { bands } from "./band.js";
 
 /** @import { Backtest, Firing } from "../lib/types.js" */
 
@@ -126,7 +127,12 @@ function findings(test, signal) {
       notice("warn", `${losses.join(", ")}.`, test.notices.map(sentence).join(" ")),
   ];
   if (!test.count)
-    return stack(summary, notes, muted("Try a wider term, a longer WITHIN or another period."));
+    return stack(
+      summary,
+      notes,
+      muted("Try a wider term, a longer WITHIN or another period."),
+      bands(test, signal),
+    );
   const busiest = table(
     ["Busiest keys", "", test.keys_are_estimated ? "#At least" : "#Firings"],
     keys.map((own) => [key(own.key), meter(own.count / keys[0].count), count(own.count)]),
@@ -140,6 +146,7 @@ function findings(test, signal) {
     summary,
     notes,
     bars(test.timeline),
+    bands(test, signal),
     test.alerts.length > 0 && [
       h("h3", {}, plural(test.alert_count, "alert")),
       alertTimeline(test.alerts, Date.parse(test.timeline.at(-1)?.end ?? ""), false),

@@ -1,6 +1,7 @@
 // A rule's text, in colour.
 
 import { h, link } from "../lib/dom.js";
+import { key, percent } from "../lib/format.js";
 import { muted, table } from "../ui/parts.js";
 import { tokenize } from "./tokens.js";
 
@@ -49,12 +50,17 @@ export function difference(before, after) {
 
 /** @param {import("../lib/types.js").Term[]} terms @param {string[]} [unsaved] TAHs that are not stored yet. */
 export function termTable(terms, unsaved = []) {
-  const rows = terms.map(({ term, tah, tah_version: version, exact }) => [
-    h("code", { class: "t-term" }, `"${term}"`),
-    inline(exact),
-    unsaved.includes(tah)
-      ? [tah, muted(" made on saving")]
-      : [link("tahs", tah), muted(` v${version}`)],
+  /** @param {import("../lib/types.js").Term} term */
+  const origin = ({ tah, tah_version: version, group }) => {
+    if (tah == null) return muted("its key's past");
+    if (unsaved.includes(tah)) return [tah, muted(" made on saving")];
+    return [link("tahs", tah), muted(` v${version}${group ? `, group ${key(group)}` : ""}`)];
+  };
+  const rows = terms.map((own) => [
+    h("code", { class: "t-term" }, own.tah == null ? own.term : `"${own.term}"`),
+    own.reason ?? inline(own.exact),
+    origin(own),
+    own.share == null ? "–" : percent(own.share),
   ]);
-  return table(["Term", "Means", "From"], rows);
+  return table(["Term", "Means", "From", "#Of the rows"], rows);
 }

@@ -11,6 +11,7 @@ import { meaningful, PHRASES, tablesIn, tokenize } from "./tokens.js";
 /** @typedef {{text: string, about: string}} Choice */
 
 const DEFAULT_TERMS = [
+  "extremely low",
   "very low",
   "fairly low",
   "low",
@@ -18,6 +19,7 @@ const DEFAULT_TERMS = [
   "high",
   "fairly high",
   "very high",
+  "extremely high",
 ];
 const MOST = 50;
 

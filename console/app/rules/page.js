@@ -113,6 +113,7 @@ export async function rulePage(view) {
           "review and replay",
           href("firings", "", { rule: name, withheld: "gap" }),
         ),
+      stats.learning_keys > 0 && figure("Keys still learning", count(stats.learning_keys)),
       figure("Late events", count(stats.late)),
       figure("Errors", count(stats.errors)),
     );

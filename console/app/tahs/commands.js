@@ -3,7 +3,7 @@
 import { h } from "../lib/dom.js";
 import { cell } from "../lib/format.js";
 import { field, select } from "../ui/parts.js";
-import { address, children, hasTermsBelow, title } from "./nodes.js";
+import { address, children, title } from "./nodes.js";
 import { toNumber, typed } from "./scale.js";
 
 /** @import { Values } from "../lib/types.js" */
@@ -38,7 +38,9 @@ export const COMMANDS = {
   Split: {
     key: "s",
     shapes: ["ranges", "boxes", "categories"],
-    unfit: ({ node }) => hasTermsBelow(node) && "It is split already; choose a term below it",
+    unfit: ({ node }) =>
+      node.children.some((child) => child.term != null && !child.term.startsWith("extremely ")) &&
+      "It is split already; choose a term below it",
     form(place, values) {
       const [first, second, at] = [needed(), needed(), needed(middle(place, values))];
       const [column, picked] = [select(values.columns), picker(place.node.values?.map(cell) ?? [])];

@@ -1,7 +1,7 @@
 // The unsaved changes to a TAH. The server makes each one in a dry run, so what is drawn is what a
 // save would store.
 
-import { call, isStatus, path, tagged } from "../lib/api.js";
+import { call, isStatus, tagged } from "../lib/api.js";
 
 /** @import { Bound, Tah } from "../lib/types.js" */
 /** @typedef {{says: string, edit: Record<string, {node?: unknown, [field: string]: unknown}>}} Step */
@@ -18,13 +18,13 @@ export class Draft {
   /** @type {Promise<unknown>} */
   #queue = Promise.resolve();
 
-  /** @param {{value: Tah, etag: string}} saved @param {() => void} onChange */
-  constructor(saved, onChange) {
+  /** @param {{value: Tah, etag: string}} saved @param {() => void} onChange @param {string} route That of the TAH, or of one group. */
+  constructor(saved, onChange, route) {
     this.saved = saved;
     /** The TAH as it would be. */
     this.tah = saved.value;
     this.onChange = onChange;
-    this.route = path`/v1/tahs/${saved.value.name}`;
+    this.route = route;
   }
 
   /** The changes, in words. */

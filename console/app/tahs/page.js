@@ -10,6 +10,7 @@ import { button, card, empty, failure, heading, later, notice, stack, table } fr
 import { tabs } from "../ui/tabs.js";
 import { Draft } from "./draft.js";
 import { tahEditor } from "./editor.js";
+import { groupPage, groupPicker } from "./groups.js";
 import { drift, versions } from "./history.js";
 import { subject } from "./list.js";
 import { review } from "./review.js";
@@ -19,8 +20,10 @@ import { review } from "./review.js";
 /** @param {View} view */
 export async function tahPage(view) {
   const { name, signal } = view;
-  const draft = new Draft(await tagged("GET", path`/v1/tahs/${name}`, { signal }), () => draw());
-  const { root, generate } = draft.tah;
+  const [route, group] = [path`/v1/tahs/${name}`, view.query.get("group")];
+  const draft = new Draft(await tagged("GET", route, { signal }), () => draw(), route);
+  const { root, generate, per } = draft.tah;
+  if (group) return groupPage(draft.tah, group, view);
   const remove = async () => {
     await call("DELETE", draft.route, { etag: draft.saved.etag });
     view.isUnsaved = () => false;
@@ -95,7 +98,8 @@ export async function tahPage(view) {
     propose({ says: "Generate the tree again from today's rows", verb: "regenerate" });
   const again =
     generate && button("Regenerate", regenerate, { needs: "POST /v1/tahs/{name}/regenerate" });
-  return stack(heading(name, about, deleter, again), figure, pending, below);
+  const picker = per && later(() => groupPicker(draft.tah, view));
+  return stack(heading(name, about, deleter, again), picker, figure, pending, below);
 }
 
 /** @param {Tah} template @param {AbortSignal} signal */

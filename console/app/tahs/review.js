@@ -42,7 +42,7 @@ export function review(draft, signal) {
       ? `${plural(changed.length, "rule changes", "rules change")}. Partial matches are kept.`
       : "No rule changes.",
   );
-  const warnings = tah.warnings.map((warning) => notice("warn", sentence(warning)));
+  const warnings = (tah.warnings ?? []).map((warning) => notice("warn", sentence(warning)));
   const rules = changed.map((rule) => comparison(rule, signal));
   return card(
     "Unsaved changes",
@@ -85,7 +85,8 @@ function comparison({ rule, before, after }, signal) {
   const top = toolbar(
     h("strong", {}, link("rules", rule)),
     h("span", { class: "spacer" }),
-    button("Compare backtests", compare, { needs: BACKTEST }),
+    // The cuts of groups are not in the text, but in a version that is not saved yet.
+    !after.includes(" IN TAH ") && button("Compare backtests", compare, { needs: BACKTEST }),
   );
   return h(
     "div",

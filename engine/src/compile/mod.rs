@@ -301,6 +301,7 @@ impl<'a> Compiler<'a> {
         self.options.order = order.unwrap_or_else(|| self.default_order());
         let calls = self.bind(&mut root);
         self.lint(&root);
+        self.warn_of_idle_sensitivity();
         if !self.faults.is_empty() || !self.needs.is_empty() {
             return Err(follow_on());
         }

@@ -55,6 +55,19 @@ impl Compiler<'_> {
         order
     }
 
+    /// Once the steps are bound.
+    pub(super) fn warn_of_idle_sensitivity(&mut self) {
+        let mut said = self.steps.iter().flat_map(|draft| &draft.step.said);
+        let given = self.rule.options.iter().find(|setting| setting.name.text == "sensitivity");
+        if let Some(given) = given
+            && !said.any(|said| matches!(said.words, crate::plan::Words::Unusual { .. }))
+        {
+            let fault =
+                Fault::new("unused_option", given.name.span, "sensitivity counts only for UNUSUAL");
+            self.warnings.push(fault.hint("to widen a term, use RELAXATION-LEVEL or edit its TAH"));
+        }
+    }
+
     /// Missed ticks that read tables would all read those of today.
     pub(super) fn reads_tables_at_ticks(&mut self) {
         if self.rule.options.iter().all(|setting| setting.name.text != "missed") {

@@ -202,6 +202,11 @@ impl Parser<'_> {
         if self.eat("FOR ITS") {
             return self.for_its(subject, (negated, qualifier), term);
         }
+        let is_clause = self.is("FOR EACH ROW") || self.is("FOR EACH STATEMENT");
+        if self.is("FOR EACH") && !is_clause && self.is_name(2) {
+            return Err(Fault::new("syntax", self.span(), "FOR EACH takes ROW or STATEMENT")
+                .hint("for a term with a cut for each group, write FOR ITS"));
+        }
         Ok(Expr::is_term(subject, negated, qualifier, term).kind)
     }
 
@@ -212,7 +217,7 @@ impl Parser<'_> {
             Kind::Param(name) => ExprKind::Param(name),
             _ => {
                 return Err(self
-                    .expected("a term, NULL, TRUE, FALSE or DISTINCT FROM")
+                    .expected("a term, UNUSUAL, NULL, TRUE, FALSE or DISTINCT FROM")
                     .hint("a term is quoted, as in IS \"very high\"; compare a value with ="));
             }
         };

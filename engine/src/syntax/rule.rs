@@ -224,6 +224,9 @@ impl Parser<'_> {
             Clause::UseTah { name, args }
         } else if self.eat("RELAXATION-LEVEL") {
             Clause::RelaxationLevel(self.count("a number of levels")?)
+        } else if self.is("FOR ITS") {
+            return Err(Fault::new("syntax", self.span(), "FOR ITS follows only a term")
+                .hint("write it as in amount IS \"very high\" FOR ITS merchant_id"));
         } else if self.eat("FOR EACH") {
             let statement = self.eat("STATEMENT");
             if !statement && !self.eat("ROW") {

@@ -40,6 +40,11 @@ fn cooperative_operators() {
 }
 
 #[test]
+fn groups_and_unusual() {
+    check("words", outcome);
+}
+
+#[test]
 fn intervals() {
     check("intervals", outcome);
 }

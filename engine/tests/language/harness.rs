@@ -62,11 +62,16 @@ pub fn compile(schema: &mut Schema, rule: &str) -> Result<Compiled, Vec<Diagnost
         Err(NotCompiled::Needs(mut needs)) => needs.remove(0),
     };
     let Need::Type(sql) = need else {
-        if let Need::DefaultTah { table, column, .. } = need {
-            let (space, name) = (table.schema, table.name);
-            let tah =
-                format!(r#"CREATE TAH ON "{space}"."{name}" ("{column}") CUTS (10, 20, 30, 40)"#);
+        if let Need::DefaultTah { table, column, per, zone, .. } = need {
+            let on = format!(r#""{}"."{}" ("{column}")"#, table.schema, table.name);
+            let per =
+                if per.is_empty() { String::new() } else { format!("PER ({})", per.join(", ")) };
+            let zone = zone.map(|zone| format!("ZONE '{zone}'")).unwrap_or_default();
+            let tah = format!("CREATE TAH ON {on} {per} {zone} CUTS (10, 20, 30, 40)");
             schema.declare(&tah).expect("a default TAH");
+        } else if let Need::Groups { name, version } = need {
+            let missing = Err(format!("it has no version {version} with groups"));
+            schema.catalog.groups.get_or_insert_default().insert((name, version), missing);
         }
         return compile(schema, rule);
     };

@@ -63,10 +63,11 @@ async fn get_group(
     state: AppState,
     Name(name): Name,
     Path(Named { key }): Path<Named>,
-) -> Reply<Group> {
+) -> Versioned<Group> {
     let mut db = crate::store::snapshot(&state.pool).await?;
     let stored = found(tahs::get(&mut *db, &name).await?, &name)?;
-    Ok(Json(reply(groups::get(&mut db, &stored, &key).await?, stored.version)))
+    let group = groups::get(&mut db, &stored, &key).await?;
+    Tagged::new(stored, false, |stored| Ok(reply(group, stored.version)))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -81,11 +82,17 @@ impl Input for GroupBody {
     const READ_ONLY: &[&str] = &["key", "origin", "version", "rules"];
 }
 
-async fn save(state: &AppState, target: Target, key: String, change: GroupChange) -> Reply<Group> {
+async fn save(
+    state: &AppState,
+    target: Target,
+    key: String,
+    change: GroupChange,
+) -> Versioned<Group> {
     let outcome = target.change(Change::Tah(tah::Change::Group(key.clone(), change))).await?;
     let stored = target.row(outcome.stored.tahs)?;
     let group = groups::get(&mut *state.pool.acquire().await?, &stored, &key).await?;
-    Ok(Json(Group { rules: Some(outcome.refreshed), ..reply(group, stored.version) }))
+    let rules = Some(outcome.refreshed);
+    Tagged::new(stored, false, |stored| Ok(Group { rules, ..reply(group, stored.version) }))
 }
 
 /// Give a group a tree of its own
@@ -99,7 +106,7 @@ async fn put_group(
     target: Target,
     Path(Named { key }): Path<Named>,
     Body(GroupBody { root }): Body<GroupBody>,
-) -> Reply<Group> {
+) -> Versioned<Group> {
     save(&state, target, key, GroupChange::Put(Box::new(root))).await
 }
 
@@ -112,7 +119,7 @@ async fn edit_group(
     target: Target,
     Path(Named { key }): Path<Named>,
     Body(body): Body<Edits>,
-) -> Reply<Group> {
+) -> Versioned<Group> {
     save(&state, target, key, GroupChange::Edit(body.into_edits()?)).await
 }
 
@@ -124,6 +131,6 @@ async fn reset_group(
     state: AppState,
     target: Target,
     Path(Named { key }): Path<Named>,
-) -> Reply<Group> {
+) -> Versioned<Group> {
     save(&state, target, key, GroupChange::Reset).await
 }

@@ -4,7 +4,7 @@ use ulid::Ulid;
 use watchword_tah::{Density, Drift, Histogram, Method, Node, Options, Tah, generate as methods};
 
 use super::data::{self, MOST_PLACES, Raw, Rows};
-use super::definition::{Definition, Generate};
+use super::definition::{Definition, EditedGroup, Generate};
 use super::progress::Progress;
 use super::subject::Subject;
 use super::{Error, decode, encode, groups, tree_of};
@@ -57,21 +57,38 @@ impl Definition {
 
     /// Checks that a tree fits its columns, and gives it today's counts.
     pub async fn count(&self, sources: &Sources, name: &str, tree: Tah) -> Result<Content, Error> {
-        let (raw, subject) = self.rows_for(sources, name, &tree).await?;
+        let (raw, subject) = self.rows_for(sources, name, &tree, &[]).await?;
         let warnings = tree.warnings().to_vec();
         let tree = blocking(move || Ok(tree.recount(&raw.parse()?)?)).await?;
         Ok(Content { warnings, ..self.content(subject, &tree)? })
     }
 
+    /// Gives a group's tree today's counts.
+    pub async fn count_group(
+        &self,
+        sources: &Sources,
+        name: &str,
+        EditedGroup { key, root }: EditedGroup,
+    ) -> Result<EditedGroup, Error> {
+        let (raw, _) = self.rows_for(sources, name, &root, &key).await?;
+        let root = blocking(move || {
+            Ok(Tah::new(Node { basis: None, ..root.recount(&raw.parse()?)?.into_root() })?)
+        });
+        Ok(EditedGroup { key, root: root.await? })
+    }
+
+    /// With no key for a `group`, they are those of all.
     async fn rows_for(
         &self,
         sources: &Sources,
         name: &str,
         tree: &Tah,
+        group: &[Option<String>],
     ) -> Result<(Raw, Subject), Error> {
         let progress = Progress::begin(name);
         let (reading, mut subject) = Subject::open(sources, self).await?;
         subject.fit(tree)?;
+        groups::narrow(&mut subject, group);
         Ok((data::read(reading, &subject, tree.shape(), &progress).await?, subject))
     }
 
@@ -84,16 +101,20 @@ impl Definition {
 }
 
 /// A stored tree, and the rows that a recount of it would read.
-pub(super) async fn today(sources: &Sources, stored: &StoredTah) -> Result<(Tah, Raw), Error> {
+pub(super) async fn today(
+    sources: &Sources,
+    stored: &StoredTah,
+    group: &[Option<String>],
+) -> Result<(Tah, Raw), Error> {
     let (definition, tree): (Definition, _) =
         (decode(&stored.content.definition)?, tree_of(stored)?);
-    let (raw, _) = definition.rows_for(sources, &stored.name, &tree).await?;
+    let (raw, _) = definition.rows_for(sources, &stored.name, &tree, group).await?;
     Ok((tree, raw))
 }
 
 /// Compares today's rows with the counts that a tree holds.
 pub async fn drift(sources: &Sources, stored: &StoredTah) -> Result<Drift, Error> {
-    let (tree, raw) = today(sources, stored).await?;
+    let (tree, raw) = today(sources, stored, &[]).await?;
     blocking(move || Ok(tree.drift(&raw.parse()?)?)).await
 }
 

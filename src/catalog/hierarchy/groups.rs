@@ -7,11 +7,12 @@ use std::sync::Arc;
 use serde_json::Value;
 use sqlx::PgConnection;
 use watchword_engine::compile::Grouped;
+use watchword_engine::syntax::quote_text;
 use watchword_tah::generate::Grouper;
 use watchword_tah::{Group, Groups, Tah};
 
 use super::definition::{Definition, EditedGroup, Generate};
-use super::subject::Subject;
+use super::subject::{Field, Subject};
 use super::{Error, decode, tree_of};
 use crate::source::Reading;
 use crate::store::tahs::{self, Content, StoredTah};
@@ -20,6 +21,19 @@ use crate::store::{groups, text};
 /// PostgreSQL's index of the keys holds little more.
 const KEY_BYTES: usize = 1000;
 
+/// A cast to text is not always the form that a logged row has.
+fn as_text(Field { sql, .. }: &Field) -> String {
+    format!("CASE WHEN {sql} IS NOT NULL THEN pg_catalog.concat({sql}) END")
+}
+
+/// Leaves only one group's rows to count.
+pub(super) fn narrow(subject: &mut Subject, key: &[Option<String>]) {
+    for (field, value) in subject.per.iter().zip(key) {
+        let value = value.as_deref().map_or("NULL".into(), quote_text);
+        subject.filter += &format!(" AND {} IS NOT DISTINCT FROM {value}", as_text(field));
+    }
+}
+
 /// Reads every row's group and value, and ends the reading.
 pub(super) async fn read(
     reading: Reading,
@@ -27,9 +41,7 @@ pub(super) async fn read(
     generate: &Generate,
 ) -> Result<Grouper, Error> {
     let Subject { from, filter, fields, per, table, .. } = subject;
-    // A cast to text is not always the form that a logged row has.
-    let text = |sql: &str| format!("CASE WHEN {sql} IS NOT NULL THEN pg_catalog.concat({sql}) END");
-    let key = Vec::from_iter(per.iter().map(|field| text(&field.sql))).join(", ");
+    let key = Vec::from_iter(per.iter().map(as_text)).join(", ");
     let sql =
         format!("SELECT CASE WHEN {filter} THEN {}::text END, {key} FROM {from}", fields[0].sql);
     let mut grouper = Grouper::new(generate.min_rows.unwrap_or(Grouper::MIN_ROWS));
@@ -108,11 +120,7 @@ pub async fn list(
     first: &str,
     limit: i64,
 ) -> Result<Vec<Shown>, Error> {
-    let Some(cuts) = &stored.content.cuts else {
-        let why =
-            format!("{} has no groups; put it with `per`, or use FOR ITS in a rule", stored.name);
-        return Err(Error::Invalid(why));
-    };
+    let cuts = stored.content.cuts.as_ref().ok_or_else(|| no_groups(stored))?;
     let Definition { generate, edited_groups, .. } = decode(&stored.content.definition)?;
     let terms = generate.and_then(|generate| generate.terms);
     let edited = edited_groups.into_iter().flatten();
@@ -129,15 +137,28 @@ pub async fn list(
     Ok(all)
 }
 
-/// The tree that applies to a group. `written` is its one value, or a JSON array of them.
-pub async fn get(db: &mut PgConnection, stored: &StoredTah, written: &str) -> Result<Shown, Error> {
+/// The key that a request means by one value, or by a JSON array of them.
+pub fn key(stored: &StoredTah, written: &str) -> Result<Vec<Option<String>>, Error> {
     let per = &stored.content.of_groups;
     let listed = serde_json::from_str(written).ok().map(EditedGroup::key_of);
-    let key = listed.filter(|key| key.len() == per.len()).unwrap_or(vec![Some(written.into())]);
-    let own = list(db, stored, &stored_key(&key), 1).await?.pop().filter(|group| group.key == key);
-    if key.len() != per.len() {
-        let why = format!("a group is a JSON array with a value for each of {}", per.join(", "));
-        return Err(Error::Invalid(why));
+    match (listed, &per[..]) {
+        (_, []) => Err(no_groups(stored)),
+        (Some(key), _) if key.len() == per.len() => Ok(key),
+        (_, [_]) => Ok(vec![Some(written.into())]),
+        _ => Err(Error::Invalid(format!(
+            "a group is a JSON array with a value for each of {}",
+            per.join(", ")
+        ))),
     }
+}
+
+fn no_groups(StoredTah { name, .. }: &StoredTah) -> Error {
+    Error::Invalid(format!("{name} has no groups; put it with `per`, or use FOR ITS in a rule"))
+}
+
+/// The tree that applies to the group with this [`key`].
+pub async fn get(db: &mut PgConnection, stored: &StoredTah, written: &str) -> Result<Shown, Error> {
+    let key = key(stored, written)?;
+    let own = list(db, stored, &stored_key(&key), 1).await?.pop().filter(|group| group.key == key);
     own.map_or_else(|| Ok(Shown { key, origin: Origin::AllRows, tree: tree_of(stored)? }), Ok)
 }

@@ -58,9 +58,13 @@ struct CategoryCount {
 }
 
 impl Values {
-    /// Reads the rows that a recount of the TAH would.
-    pub async fn read(sources: &Sources, stored: &StoredTah) -> Result<Values, Error> {
-        let (tree, raw) = build::today(sources, stored).await?;
+    /// Reads the rows that a recount of the TAH would, or those of one group if that has a key.
+    pub async fn read(
+        sources: &Sources,
+        stored: &StoredTah,
+        group: &[Option<String>],
+    ) -> Result<Values, Error> {
+        let (tree, raw) = build::today(sources, stored, group).await?;
         let (Sample { mut rows, whole: sampled_from, .. }, shape, columns) =
             (raw.main, tree.shape(), raw.names);
         if raw.is_hidden && shape == Shape::Categories {

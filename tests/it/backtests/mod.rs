@@ -4,6 +4,7 @@ mod alerts;
 mod life;
 mod replaying;
 mod storm;
+mod unusual;
 
 use serde_json::{Value, json};
 

@@ -24,7 +24,7 @@ async fn real_data_gives_the_known_cuts_and_counts() {
         ("flights", "dep_delay", "8 35 76 139", [17309, 3470, 1670, 826, 415]),
         ("buoys", "wave_height", "0.85 1.41 2.1 3.08", [9093, 9866, 6932, 3788, 1203]),
     ] {
-        let body = json!({"table": table, "column": column, "generate": {}});
+        let body = json!({"table": table, "column": column, "generate": {"method": "optimal"}});
         let tah = server.put(&format!("/v1/tahs/{column}"), body).await.expect(201);
         assert_eq!((cuts(&tah).as_str(), counts(&tah)), (expected, rows.to_vec()));
     }
@@ -118,7 +118,10 @@ async fn bad_input_names_its_cause_and_leaves_the_stored_tah() {
         (of("empty", "x"), "the table is empty"),
         (of("odd", "nothing"), "all 9 are NULL"),
         (of("odd", "same"), "constant"),
-        (of("odd", "few"), "only 3 distinct values for 5 terms"),
+        (
+            with(generate(json!({"method": "optimal"})), json!({"table": "odd", "column": "few"})),
+            "only 3 distinct values for 5 terms",
+        ),
         (tree(json!([{"term": "a", "max": 9}, {"term": "b", "min": 5}])), "overlap"),
         (tree(json!([{"term": "a", "max": 5}, {"term": "b", "min": 9}])), "gap"),
         (tree(json!([{"term": "a", "max": 5}, {"term": "A", "min": 5}])), "duplicate term"),

@@ -4,6 +4,7 @@ mod command;
 mod cosent;
 mod editing;
 mod generating;
+mod groups;
 mod operators;
 mod queries;
 mod versions;
@@ -20,12 +21,12 @@ async fn serve(sql: &str) -> (Database, Server) {
     (database, server)
 }
 
-/// Readings from 1 to 100, which the default terms cut at 21, 41, 61 and 81.
+/// Readings from 1 to 100, which [`levels`] cuts at 21, 41, 61 and 81.
 const READINGS: &str = "CREATE TABLE readings (id serial, level int, note text);
     INSERT INTO readings (level) SELECT generate_series(1, 100)";
 
 fn levels() -> Value {
-    json!({"table": "readings", "column": "level", "generate": {}})
+    json!({"table": "readings", "column": "level", "generate": {"method": "optimal"}})
 }
 
 /// The body with more members.

@@ -9,9 +9,7 @@ use super::scope::Scope;
 use super::typing::{Context, Reads, Stop};
 use super::{Compiler, follow_on};
 use crate::diagnostic::{Fallible, Fault};
-use crate::plan::{
-    self, Argument, Call, Condition, NoteKind, Order, Side, Source, StepId, Steps, Window,
-};
+use crate::plan::{self, Argument, Call, Condition, Order, Side, Source, StepId, Steps};
 use crate::row::Type;
 use crate::syntax::ast::Name;
 use crate::syntax::expr::{Expr, ExprKind};
@@ -253,19 +251,7 @@ impl<'a> Compiler<'a> {
         };
         let mut operands = Vec::new();
         self.operands_of(part, scope, &mut operands);
-        for (step, draft) in self.steps.iter().enumerate() {
-            for (index, note) in draft.step.notes.iter().enumerate() {
-                let is_it = |it: &plan::Expr| matches!(it, plan::Expr::Note { step: s, index: i } if (*s, *i) == (step, index));
-                if matches!(note.how, NoteKind::Window(Window::Expected { .. })) && expr.has(&is_it)
-                {
-                    let value = plan::Typed {
-                        expr: plan::Expr::Note { step, index },
-                        kind: note.kind.clone(),
-                    };
-                    operands.push((note.id.clone(), value));
-                }
-            }
-        }
+        operands.extend(self.expectations_in(&expr));
         Ok((Condition { expr, text: part.to_string(), is_timed: reads.now, operands }, reads, cost))
     }
 

@@ -292,6 +292,9 @@ pub(super) fn unknown_term(word: &str, of: &str, known: &[String], span: Span) -
                 "the method centred makes that term: watchword tah generate '{of}' --method centred"
             )
         }
+        _ if tah::fold(word).starts_with("unusual") => {
+            format!("write IS {} with no quotes", word.to_uppercase())
+        }
         Some(term) => format!("did you mean \"{term}\"? The terms are {list}"),
         None if known.is_empty() => "it has no terms yet; name one of its nodes".into(),
         None => format!("the terms are {list}"),

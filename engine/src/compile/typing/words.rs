@@ -103,6 +103,24 @@ impl Compiler<'_> {
         Ok((tested, Words::Unusual { term: side.words(), value, note: min }))
     }
 
+    /// The ends of what is usual that a condition compares with, each with its name.
+    pub(crate) fn expectations_in(&self, condition: &Plan) -> Vec<(String, Typed)> {
+        let mut found = Vec::new();
+        for (step, draft) in self.steps.iter().enumerate() {
+            for (index, Note { id, kind, how }) in draft.step.notes.iter().enumerate() {
+                let is_it = |part: &Plan| matches!(part, Plan::Note { step: of, index: at } if (*of, *at) == (step, index));
+                if matches!(how, NoteKind::Window(Window::Expected { .. })) && condition.has(&is_it)
+                {
+                    found.push((
+                        id.clone(),
+                        Typed { expr: Plan::Note { step, index }, kind: kind.clone() },
+                    ));
+                }
+            }
+        }
+        found
+    }
+
     fn has_one_row_a_key(&self, step: StepId) -> bool {
         let draft = &self.steps[step];
         let (RowOf::Table { table, .. }, Source::Rows { ops, .. }) =

@@ -55,6 +55,7 @@ async fn a_deadline_waits_for_an_open_answer_and_no_other_rule_does(place: Place
     world.wait_for("unpaid", 3).await;
     assert_eq!(world.fired("unpaid", "n").await, json!([[2], [0], [0]]));
     assert_eq!(world.certainties("unpaid").await, json!(["yes", "yes", "yes"]));
+    world.wait_for("between", 1).await;
     assert_eq!(world.fired("between", "k").await, json!([[2, 2]]));
     let rule = world.get("unpaid").await;
     assert_eq!((&rule["stats"]["errors"], &rule["warnings"]), (&json!(0), &json!([])));

@@ -317,6 +317,11 @@ async fn definitions_are_kept(world: &mut World) {
     assert_eq!(server.get("/v1/tahs/c.n").await.expect(200)["version"], 2);
     server.post("/v1/tahs/c.n/rollback", json!({})).await.expect(200);
     assert_eq!(world.get("edited_tah").await["exact"], "ON INSERT ON c IF n >= 41");
+    // Only the default method of later versions has "extremely" terms.
+    let is_centred = |tah: Value| tah["root"].to_string().contains("extremely");
+    let stored = is_centred(server.get("/v1/tahs/c.k").await.expect(200));
+    let again = server.post("/v1/tahs/c.k/regenerate", json!({})).await.expect(200);
+    assert_eq!(is_centred(again), stored);
     for used in
         ["tahs/c.k", "concepts/tiny", "events/small", "streams/s", "actions/note", "sources/plant"]
     {

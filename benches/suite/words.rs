@@ -1,0 +1,97 @@
+//! What a row costs the detector when its term has a cut for each group, and under `UNUSUAL`.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow, ensure};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use watchword_engine::compile::Grouped;
+use watchword_engine::detect::NoDatabase;
+use watchword_engine::row::Row;
+use watchword_engine::scenario::Schema;
+use watchword_engine::{Change, Detector};
+use watchword_tah::{Group, Groups};
+
+use crate::figure::{Figure, Goal, RUNS, Series};
+
+const EVENTS: i64 = 2_000_000;
+const GROUPS: i64 = 100_000;
+const HOSTS: i64 = 1000;
+const FIVE_MINUTES: i64 = 300_000_000;
+const CUTS: [f64; 6] = [1.0, 2.0, 5.0, 90.0, 99.0, 99.9];
+
+pub fn measure() -> Result<Vec<Figure>> {
+    let (schema, mut rng) = (schema()?, StdRng::seed_from_u64(1));
+    let row = |n: i64| (n, rng.gen_range(0..GROUPS), f64::from(rng.gen_range(0..10_000)) / 100.0);
+    let payments = Vec::from_iter((0..EVENTS).map(row));
+    let large = payments.iter().filter(|(.., value)| *value >= CUTS[4]).count();
+    let rule = r#"ON INSERT ON events IF value IS "very high""#;
+    let plain = seconds(&schema, rule, &payments, large)?;
+    let grouped = seconds(&schema, &format!("{rule} FOR ITS key"), &payments, large)?;
+
+    // Each host's last value is far off.
+    let value = |n: i64| if n < EVENTS - HOSTS { (n / HOSTS % 7) as f64 } else { 1000.0 };
+    let row = |n: i64| (n / HOSTS * FIVE_MINUTES, n % HOSTS, value(n));
+    let metrics = Vec::from_iter((0..EVENTS).map(row));
+    let rule = "ON INSERT ON events PER key IF value IS UNUSUAL";
+    let unusual = seconds(&schema, rule, &metrics, HOSTS as usize)?;
+
+    let series = |name: &str, unit, runs: Vec<f64>, figure: fn(f64) -> f64| {
+        let mut series = Series::new(name, unit);
+        runs.into_iter().for_each(|seconds| series.add(figure(seconds / EVENTS as f64)));
+        series
+    };
+    let plain = series("a plain term", "µs a row", plain, |each| each * 1e6);
+    let grouped = series("`FOR ITS` with 100,000 groups", "µs a row", grouped, |each| each * 1e6);
+    let unusual = series("`UNUSUAL` on 1,000 keys", "events/s", unusual, f64::recip);
+    Ok(vec![
+        Figure::beside(&grouped, &plain, Goal::AtMost(1.5)),
+        Figure::alone(unusual, Goal::AtLeast(300_000.0)),
+    ])
+}
+
+/// All groups have the same cuts, so that both rules fire for the same rows.
+fn schema() -> Result<Schema> {
+    let cuts = CUTS.map(|cut| cut.to_string()).join(", ");
+    let declarations = format!(
+        "CREATE TABLE events (key bigint, value numeric); CREATE TAH ON events (value) CUTS ({cuts});
+         CREATE TAH ON events (value) PER (key) CUTS ({cuts})"
+    );
+    let mut schema = Schema::default();
+    schema.declare(&declarations).map_err(|why| anyhow!("{why:?}"))?;
+    let group = |key| Group {
+        key: format!("[\"{key}\"]"),
+        cuts: CUTS.into(),
+        rows: vec![1; 7],
+        observed: [0.0, 100.0],
+    };
+    let groups = Groups { generated: (0..GROUPS).map(group).collect(), ..Groups::default() };
+    let grouped = Arc::new(Grouped { all: (*schema.catalog.tahs[0].tree).clone(), groups });
+    let versions = schema.catalog.groups.iter_mut().flat_map(|all| all.values_mut());
+    versions.for_each(|version| *version = Ok(grouped.clone()));
+    Ok(schema)
+}
+
+/// Of each run. A row is its time, its key and its value.
+fn seconds(schema: &Schema, rule: &str, rows: &[(i64, i64, f64)], due: usize) -> Result<Vec<f64>> {
+    let plan = schema.clone().compile(rule).map_err(|why| anyhow!("{why:?}"))?.plan;
+    let watched = &plan.tables()[0];
+    let layout = Arc::new(watched.table.layout.clone());
+    let change = |(time, key, value): &(i64, i64, f64)| {
+        let row = Row::from_fields(layout.clone(), [key.to_string(), value.to_string()].map(Some))?;
+        Ok(Arc::new(Change::of_row(watched.name.clone(), *time, None, Some(row))))
+    };
+    let changes = rows.iter().map(change).collect::<Result<Vec<_>>>()?;
+    let run = |_| {
+        let (mut detector, mut firings) = (Detector::new(plan.clone(), 0), 0);
+        let began = Instant::now();
+        for batch in changes.chunks(1000) {
+            detector.push(batch, &mut NoDatabase)?;
+            firings += detector.take_output().firings.len();
+        }
+        ensure!(firings == due, "{rule} fired {firings} times, not {due}");
+        Ok(began.elapsed().as_secs_f64())
+    };
+    (0..RUNS).map(run).collect()
+}
