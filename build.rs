@@ -9,6 +9,7 @@ fn main() {
     println!("cargo::rerun-if-changed=console/app");
     println!("cargo::rerun-if-env-changed=WATCHWORD_TEST_DATA");
     println!("cargo::rustc-check-cfg=cfg(real_data, nats_server, pgbouncer, faketime, pg_repack)");
+    println!("cargo::rustc-check-cfg=cfg(prometheus_alertmanager, tinyproxy)");
     if env::var_os("WATCHWORD_TEST_DATA").is_some_and(|dir| !dir.is_empty()) {
         println!("cargo::rustc-cfg=real_data");
     }
@@ -16,6 +17,8 @@ fn main() {
         ("nats-server", "WATCHWORD_TEST_NATS"),
         ("pgbouncer", "WATCHWORD_TEST_PGBOUNCER"),
         ("faketime", "WATCHWORD_TEST_FAKETIME"),
+        ("prometheus-alertmanager", "WATCHWORD_TEST_ALERTMANAGER"),
+        ("tinyproxy", "WATCHWORD_TEST_TINYPROXY"),
         ("pg_repack", "WATCHWORD_TEST_PG_REPACK"),
     ];
     for (name, variable) in programs {

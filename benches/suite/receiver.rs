@@ -1,12 +1,15 @@
 //! Receives webhooks, and times rows on their way there. A webhook names its row in `data.args`.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use axum::Json;
 use axum::routing::post;
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -32,12 +35,19 @@ struct Data {
     args: [u64; 1],
 }
 
-/// It answers `/hook` at once, and `/hang` never.
+/// It answers `/hook` at once, `/hang` never, and `/other` with 503 while that is down.
 pub struct Receiver {
+    pub other: Arc<Other>,
     address: SocketAddr,
     arrivals: mpsc::UnboundedReceiver<(u64, Instant)>,
     /// The next row's number. No two rows share one, so a repeated webhook shows.
     pub next: u64,
+}
+
+#[derive(Default)]
+pub struct Other {
+    pub is_down: AtomicBool,
+    pub requests: AtomicU64,
 }
 
 /// In milliseconds.
@@ -52,13 +62,24 @@ impl Receiver {
         let hook = async move |Json(body): Json<Body>| {
             let _ = sender.send((body.data.args[0], Instant::now()));
         };
+        let other = Arc::<Other>::default();
+        let state = other.clone();
+        let count = async move || {
+            state.requests.fetch_add(1, Relaxed);
+            if state.is_down.load(Relaxed) {
+                StatusCode::SERVICE_UNAVAILABLE
+            } else {
+                StatusCode::OK
+            }
+        };
         let routes = axum::Router::new()
+            .route("/other", post(count))
             .route("/hook", post(hook))
             .route("/hang", post(std::future::pending::<()>));
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let address = listener.local_addr()?;
         tokio::spawn(axum::serve(listener, routes).into_future());
-        Ok(Receiver { address, arrivals, next: 0 })
+        Ok(Receiver { other, address, arrivals, next: 0 })
     }
 
     pub fn url(&self, path: &str) -> String {

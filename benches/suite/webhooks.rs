@@ -1,20 +1,26 @@
 //! From a row to its webhook, beside graphile-worker and beside a receiver that hangs.
 
-use std::time::Instant;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::process::Command;
+use tokio::time::sleep;
 
 use crate::common::Server;
 use crate::figure::{Figure, Goal, RUNS, Series};
 use crate::peer::{self, Peer};
 use crate::receiver::Receiver;
-use crate::stage::{COLUMNS, Stage, rows};
+use crate::stage::{COLUMNS, PATIENCE, Stage, rows};
 
 const ROWS: u64 = 10_000;
 const STATEMENT: u64 = 100;
 const WAITING: u64 = 100_000;
+const FLOOD: u64 = 500_000;
+/// Each has to fill the queue anew.
+const FLOODS: usize = 3;
 /// As many as tuned graphile-worker takes from its queue at once.
 const TUNED_CONCURRENCY: u32 = 500;
 
@@ -142,4 +148,96 @@ pub async fn isolation() -> Result<Vec<Figure>> {
     let waiting = "watchword.deliveries WHERE action = 'hang' AND state = 'pending'";
     sender.stage.check(waiting, WAITING).await?;
     Ok(vec![Figure::beside(&beside[1], &alone[1], Goal::AtMost(2.0))])
+}
+
+/// Half a million deliveries are going out. Their rule is paused, and then they are discarded.
+pub async fn flood() -> Result<Vec<Figure>> {
+    let mut sender = Sender::watchword(json!({})).await?;
+    let (mut alone, mut beside) =
+        (percentiles("none pending"), percentiles("Another action meanwhile"));
+    let mut pausing = Series::new("Pausing a rule with 500,000 deliveries", "s");
+    let mut discarding = Series::new("Discarding them", "s");
+    sender.watch("flood", "other", json!({})).await?;
+    for _ in 0..FLOODS {
+        sender.latency(&mut alone).await?;
+    }
+    let Sender { process, receiver, stage } = &mut sender;
+    let other = receiver.other.clone();
+    let post = async |path: &str| process.call(Method::POST, path, json!({})).await;
+    for _ in 0..FLOODS {
+        post("actions/other/pause").await?;
+        stage.run(&format!("INSERT INTO flood {}", rows(0, FLOOD))).await?;
+        process.sync().await?;
+        let before = other.requests.load(Relaxed);
+        post("actions/other/resume").await?;
+        while other.requests.load(Relaxed) < before + 1000 {
+            sleep(Duration::from_millis(10)).await;
+        }
+
+        let (began, mut seen) = (Instant::now(), (0, Instant::now()));
+        let watch = async {
+            while seen.1.elapsed() < Duration::from_millis(500) {
+                sleep(Duration::from_millis(5)).await;
+                let now = other.requests.load(Relaxed);
+                seen = if now == seen.0 { seen } else { (now, Instant::now()) };
+            }
+        };
+        tokio::join!(post("rules/flood/pause"), watch).0?;
+        pausing.add((seen.1 - began).as_secs_f64());
+
+        let discard = async {
+            let began = Instant::now();
+            let reply = post("deliveries/discard?state=pending&rule=flood").await?;
+            discarding.add(began.elapsed().as_secs_f64());
+            anyhow::Ok(reply["discarded"].as_u64().unwrap_or(0))
+        };
+        let write = |n| format!("INSERT INTO events {}", rows(n, 1));
+        let (discarded, latency) =
+            tokio::try_join!(discard, receiver.latency(&stage.database, write))?;
+        beside[0].add(latency.p50);
+        beside[1].add(latency.p99);
+        ensure!(
+            discarded + other.requests.load(Relaxed) - before == FLOOD,
+            "deliveries are unaccounted for"
+        );
+        post("rules/flood/resume").await?;
+        stage.run("VACUUM ANALYZE").await?;
+    }
+    let latencies = beside
+        .iter()
+        .zip(&alone)
+        .map(|(beside, alone)| Figure::beside(beside, alone, Goal::AtMost(2.0)));
+    let times =
+        [Figure::alone(pausing, Goal::AtMost(1.0)), Figure::alone(discarding, Goal::AtMost(10.0))];
+    Ok(times.into_iter().chain(latencies).collect())
+}
+
+/// A receiver with 10,000 deliveries waiting is down for `WATCHWORD_BENCH_OUTAGE` minutes, or for three.
+pub async fn outage() -> Result<Vec<Figure>> {
+    let minutes: u32 =
+        std::env::var("WATCHWORD_BENCH_OUTAGE").map_or(Ok(3), |text| text.parse())?;
+    let sender = Sender::watchword(json!({})).await?;
+    let (other, mut requests) =
+        (&sender.receiver.other, Series::new("A receiver that is down", "requests a minute"));
+    sender.watch("down", "other", json!({})).await?;
+    other.is_down.store(true, Relaxed);
+    sender.stage.run(&format!("INSERT INTO down {}", rows(0, ROWS))).await?;
+    for minute in 0..minutes {
+        let before = other.requests.load(Relaxed);
+        sleep(Duration::from_secs(60)).await;
+        // The first has the attempts that show it to be down.
+        if minute > 0 {
+            requests.add((other.requests.load(Relaxed) - before) as f64);
+        }
+    }
+    other.is_down.store(false, Relaxed);
+    let (began, before) = (Instant::now(), other.requests.load(Relaxed));
+    while other.requests.load(Relaxed) < before + ROWS && began.elapsed() < PATIENCE {
+        sleep(Duration::from_millis(50)).await;
+    }
+    let mut back = Series::new("Its 10,000 deliveries, once it is back", "s");
+    back.add(began.elapsed().as_secs_f64());
+    sleep(Duration::from_secs(1)).await;
+    sender.stage.check("watchword.deliveries WHERE state = 'delivered'", ROWS).await?;
+    Ok(vec![Figure::alone(requests, Goal::AtMost(6.0)), Figure::alone(back, Goal::AtMost(30.0))])
 }

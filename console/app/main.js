@@ -1,5 +1,6 @@
 // The console's entry: signs in, then shows the page that the address names.
 
+import { actionPage, actionsPage } from "./actions/page.js";
 import { alertsPage } from "./alerts/list.js";
 import { alertPage } from "./alerts/page.js";
 import { deliveriesPage } from "./deliveries.js";
@@ -14,6 +15,7 @@ import { rulesPage } from "./rules/list.js";
 import { newRulePage, rulePage } from "./rules/page.js";
 import { applyTheme, shell } from "./shell.js";
 import { signInPage } from "./signin.js";
+import { silencesPage } from "./silences.js";
 import { streamPage, streamsPage } from "./streams/page.js";
 import { tahsPage } from "./tahs/list.js";
 import { tahPage } from "./tahs/page.js";
@@ -30,6 +32,8 @@ const PAGES = new Map([
   ["new-rule", [newRulePage]],
   ["tahs", [tahsPage, tahPage]],
   ["firings", [firingsPage, firingPage]],
+  ["actions", [actionsPage, actionPage]],
+  ["silences", [silencesPage]],
   ["deliveries", [deliveriesPage]],
   ["streams", [streamsPage, streamPage]],
 ]);

@@ -136,6 +136,7 @@ function confirmRestore() {
 function placeOf(kind, subject) {
   if (kind === "withheld_firings")
     return href("firings", "", { rule: subject ?? "", withheld: "gap" });
+  if (kind === "paused_action") return href("actions", subject ?? "");
   if (kind.includes("dead"))
     return href("deliveries", "", { state: "dead", action: subject ?? "" });
   if (kind.includes("deliver"))

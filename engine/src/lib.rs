@@ -24,7 +24,7 @@ pub use change::{Change, Op, Rows, Stamp, Writer};
 pub use compile::compile;
 pub use detect::Detector;
 pub use diagnostic::Diagnostic;
-pub use plan::{AlertEvent, Filter, Occasion, Plan, Watched};
+pub use plan::{AlertEvent, Filter, Occasion, Plan, Signature, Watched};
 pub use sources::qualified_name;
 pub use time::{Time, rfc3339};
 pub use zone::ZoneData;

@@ -3,7 +3,7 @@
 //! Attempts run as tasks of their own and the loop never waits for one, so a receiver that hangs
 //! uses up only its own action's concurrency.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::attempt::Runner;
-use super::{Options, retention};
+use super::{Options, retention, upkeep};
 use crate::failpoint::failpoint;
 use crate::health::Reporter;
 use crate::period::Period;
@@ -23,7 +23,8 @@ use crate::postgres::{PgPool, Purpose};
 use crate::source::database::Listener;
 use crate::source::{Hold, Sources};
 use crate::store::deliveries::{self, State};
-use crate::store::queue::{self, Lease, Outcome};
+use crate::store::holds::{self, PausedBy, Trouble};
+use crate::store::queue::{self, Lease, Outcome, Sign};
 use crate::store::{self, Store};
 
 /// How long a dead agent's deliveries wait for another.
@@ -56,6 +57,8 @@ pub struct Agent {
     retries: BTreeSet<Instant>,
     /// When the first action that waits out a pause may go on.
     paused: Option<Instant>,
+    /// The actions whose receivers have failed last, so that only their successes cost a statement.
+    troubled: Vec<String>,
 }
 
 impl Agent {
@@ -77,6 +80,7 @@ impl Agent {
             ended: Vec::new(),
             retries: BTreeSet::new(),
             paused: None,
+            troubled: Vec::new(),
         })
     }
 
@@ -84,6 +88,8 @@ impl Agent {
     pub async fn run(mut self, health: Reporter, stop: CancellationToken) {
         let sweep = retention::run(self.database.pool.clone(), self.retention);
         let _sweeper = AbortOnDropHandle::new(tokio::spawn(sweep));
+        let upkeep = upkeep::run(self.database.pool.clone(), self.runner.clone());
+        let _upkeep = AbortOnDropHandle::new(tokio::spawn(upkeep));
         while !stop.is_cancelled() {
             let began = Instant::now();
             let wake = match store::within(SILENCE, self.turn()).await {
@@ -133,8 +139,8 @@ impl Agent {
             let task = self.running.spawn(async move { runner.attempt(claim).await });
             self.leases.insert(task.id(), lease);
         }
-        let pause = queue::shortest_pause(&mut conn, began.elapsed()).await?;
-        self.paused = pause.map(|pause| Instant::now() + pause);
+        let (pause, troubled) = queue::outlook(&mut conn, began.elapsed()).await?;
+        (self.paused, self.troubled) = (pause.map(|pause| Instant::now() + pause), troubled);
         conn.release();
         Ok(())
     }
@@ -158,12 +164,44 @@ impl Agent {
         }
         if !self.ended.is_empty() {
             failpoint!("record.before_commit");
+            self.note_receivers(conn).await?;
             queue::record(conn, &self.ended).await?;
             failpoint!("record.after_commit");
             let now = Instant::now();
             let soon =
                 self.ended.drain(..).filter(|o| o.state == State::Pending && o.delay < 10 * POLL);
             self.retries.extend(soon.map(|outcome| now + outcome.delay));
+        }
+        Ok(())
+    }
+
+    /// Comes before the attempts are recorded, so that no agent claims more meanwhile.
+    async fn note_receivers(&self, conn: &mut PgConnection) -> sqlx::Result<()> {
+        let signs = || self.ended.iter().filter_map(|it| Some((&it.lease, it.sign?)));
+        let up =
+            signs().filter(|(_, sign)| matches!(sign, Sign::Up)).map(|(lease, _)| &lease.action);
+        let up = BTreeSet::from_iter(up);
+        let recovered = Vec::from_iter(self.troubled.iter().filter(|it| up.contains(it)).cloned());
+        if !recovered.is_empty() {
+            holds::end_trouble(&mut *conn, &recovered, false).await?;
+        }
+        let mut failing = BTreeMap::<_, (Vec<i64>, Trouble)>::new();
+        for (lease, sign) in signs() {
+            match sign {
+                Sign::Gone => holds::pause(&mut *conn, &lease.action, PausedBy::Receiver).await?,
+                Sign::Failing(trouble)
+                    if trouble.asked.is_some() || !up.contains(&lease.action) =>
+                {
+                    let (failed, known) =
+                        failing.entry(&lease.action).or_insert((Vec::new(), trouble));
+                    failed.push(lease.seq);
+                    known.asked = known.asked.max(trouble.asked);
+                }
+                Sign::Up | Sign::Failing(_) => {}
+            }
+        }
+        for (action, (failed, trouble)) in failing {
+            holds::note_trouble(&mut *conn, action, &failed, trouble).await?;
         }
         Ok(())
     }
@@ -180,6 +218,7 @@ impl Agent {
         let mut conn = self.claims.acquire().await?;
         self.record(&mut conn).await?;
         self.running.abort_all();
-        queue::renew(&mut conn, &self.leases.values().collect::<Vec<_>>(), Duration::ZERO).await
+        let handed_on = Vec::from_iter(self.leases.values().map(Outcome::handed_on));
+        queue::record(&mut conn, &handed_on).await.map(drop)
     }
 }

@@ -1,36 +1,58 @@
-//! A delivery's arguments: computing those that need a query, and keeping them out of its errors.
+//! A delivery's message, with the arguments computed that need a query.
 
-use std::borrow::Cow;
-
-use serde_json::Value;
 use serde_json::value::RawValue;
 use sqlx::AssertSqlSafe;
-
-use watchword_engine::row::{HIDDEN, Hider, may_read_hidden, parse_json, without_quoted};
+use watchword_engine::row::{may_read_hidden, without_quoted};
 use watchword_engine::sources::of_query;
 
 use super::connections::{self, Connections};
-use super::message::{Failure, TAKEN, unreadable};
+use super::failure::{Cause, Failure, TAKEN, unreadable};
+use super::message::Message;
 use crate::definitions::action::Suspects;
 use crate::period::Period;
 use crate::postgres::PgPool;
 use crate::source::database::row_security::STRICTLY;
-use crate::store::deliveries::ArgQuery;
+use crate::store::deliveries::{self, ArgQuery, Item};
 use crate::store::queue::{self, Claim};
 use crate::store::reason;
 
-/// The delivery's arguments as a JSON array. Results are stored before anything is sent, so that
+/// Gives a claim's message all that it lacks. Results are stored before anything is sent, so that
 /// every attempt sends the same.
-pub async fn complete<'a>(
+pub async fn complete(
     connections: &Connections,
-    claim: &'a Claim,
+    claim: &Claim,
+    message: &mut Message,
     limit: Period,
-) -> Result<Cow<'a, str>, Failure> {
-    let Some(queries) = &claim.queries else { return Ok(Cow::Borrowed(&claim.args)) };
-    let queries: Vec<ArgQuery> = serde_json::from_str(queries).map_err(unreadable)?;
-    let mut args: Vec<Box<RawValue>> = serde_json::from_str(&claim.args).map_err(unreadable)?;
+) -> Result<(), Failure> {
+    let (pool, lease, mut numbers) = (&connections.pool, &claim.lease, Vec::new());
+    if lease.digest_size.is_some() {
+        let _turn = connections.turn(&lease.action).await;
+        let listed = deliveries::digested(pool, lease.seq).await?;
+        (numbers, message.items) = listed.into_iter().map(|it| (it.number, it.item)).unzip();
+    }
+    for (at, item) in message.items.iter_mut().enumerate().filter(|(_, it)| it.queries.is_some()) {
+        let _turn = connections.turn(&lease.action).await;
+        item.args = compute(connections, item, limit).await?;
+        let is_kept = match numbers.get(at) {
+            Some(number) => {
+                deliveries::keep_digested_args(pool, (lease.seq, *number), &item.args).await
+            }
+            None => queue::keep_args(pool, lease, &item.args).await,
+        };
+        if !is_kept
+            .map_err(|error| format!("cannot store the computed arguments: {}", reason(&error)))?
+        {
+            return Err(TAKEN.to_owned().into());
+        }
+    }
+    Ok(())
+}
 
-    let _turn = connections.turn(&claim.action).await;
+/// All of its arguments, as a JSON array.
+async fn compute(connections: &Connections, item: &Item, limit: Period) -> Result<String, Failure> {
+    let queries = item.queries.as_deref().unwrap_or("[]");
+    let queries: Vec<ArgQuery> = serde_json::from_str(queries).map_err(unreadable)?;
+    let mut args: Vec<Box<RawValue>> = serde_json::from_str(&item.args).map_err(unreadable)?;
     for query in &queries {
         let failed = |why: &str| format!("cannot compute argument {}: {why}", query.position + 1);
         let json = match of_query(&query.sql) {
@@ -41,7 +63,7 @@ pub async fn complete<'a>(
             },
         };
         let json = json.map_err(|why| {
-            let is_quiet = !why.is_passing && may_read_hidden(&query.sql, &[]);
+            let is_quiet = why.cause != Cause::Passing && may_read_hidden(&query.sql, &[]);
             let reason = if is_quiet { without_quoted(&why.reason) } else { why.reason.clone() };
             Failure { reason: failed(&reason), ..why }
         })?;
@@ -49,29 +71,7 @@ pub async fn complete<'a>(
             RawValue::from_string(json.unwrap_or_else(|| "null".into()))
                 .map_err(|_| failed("the result is not JSON"))?;
     }
-    let args = serde_json::to_string(&args).map_err(unreadable)?;
-    match queue::keep_args(&connections.pool, &claim.lease, &args).await {
-        Ok(true) => Ok(Cow::Owned(args)),
-        Ok(false) => Err(TAKEN.to_owned().into()),
-        Err(error) => {
-            Err(format!("cannot store the computed arguments: {}", reason(&error)).into())
-        }
-    }
-}
-
-/// Why an attempt failed, without the arguments that its firing does not show.
-pub fn discreet(claim: &Claim, reason: &str) -> String {
-    let Some(firing) = claim.firing.as_ref().filter(|firing| firing.contains(HIDDEN)) else {
-        return reason.into();
-    };
-    let queries = claim.queries.as_deref().and_then(|it| serde_json::from_str(it).ok());
-    let queries: Vec<ArgQuery> = queries.unwrap_or_default();
-    let is_hidden = |text: &str| !firing.contains(Value::from(text).to_string().trim_matches('"'));
-    let mut hider = Hider::default();
-    for json in queries.iter().map(|query| &query.input).chain([&claim.args]) {
-        hider.remember(&parse_json(json).unwrap_or_default(), &is_hidden);
-    }
-    hider.message(reason)
+    Ok(serde_json::to_string(&args).map_err(unreadable)?)
 }
 
 async fn run(pool: &PgPool, query: &ArgQuery, limit: Period) -> Result<Option<String>, Failure> {

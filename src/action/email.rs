@@ -2,49 +2,70 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use lettre::Address;
 use lettre::message::header::{HeaderName, HeaderValue};
-use lettre::transport::smtp::authentication::Credentials;
-use lettre::transport::smtp::client::{Tls, TlsParameters};
-use lettre::{Address, AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
+use lettre::transport::smtp;
+use lettre::transport::smtp::authentication::{Credentials, DEFAULT_MECHANISMS};
+use lettre::transport::smtp::client::{AsyncSmtpConnection, TlsParameters};
+use lettre::transport::smtp::commands::{Data, Mail, Rcpt};
+use lettre::transport::smtp::extension::{ClientId, MailBodyParameter, MailParameter};
+use lettre::transport::smtp::response::Response;
+use sha2::{Digest, Sha256};
 
-use super::message::{Failure, Message, within};
-use crate::definitions::action::email::{BODY, Email, SUBJECT, mailbox};
+use super::failure::{Cause, Failure, within};
+use super::message::Message;
+use crate::definitions::action::email::{
+    BODY, DIGEST_BODY, DIGEST_SUBJECT, Email, SUBJECT, mailbox,
+};
 use crate::definitions::action::template::{Format, is_template};
 use crate::period::Period;
 use crate::setting::text;
+use crate::store::queue::Exchange;
 use crate::task::lock;
 
 const MAX_SUBJECT: usize = 500;
+const GOODBYE: Duration = Duration::from_secs(1);
 
 /// TLS settings by host, as reading the system's certificates is slow.
 #[derive(Default)]
 pub struct Trust(Mutex<HashMap<String, TlsParameters>>);
 
 impl Email {
-    /// Makes one attempt, and gives back the reply code of a server that took the mail.
+    /// Its subject and its body.
+    pub(super) fn texts(&self, message: &Message) -> Result<[String; 2], Failure> {
+        let [subject, body] =
+            if message.count.is_some() { [DIGEST_SUBJECT, DIGEST_BODY] } else { [SUBJECT, BODY] };
+        Ok([
+            message.render("subject", self.subject.as_deref().unwrap_or(subject), Format::Text)?,
+            message.render("body", self.body.as_deref().unwrap_or(body), self.format().0)?,
+        ])
+    }
+
+    /// Makes one attempt for the recipients that `exchange` has not reached. It succeeds once every
+    /// recipient has the mail or is refused for good, unless all are refused.
     pub(super) async fn send(
         &self,
         trust: &Trust,
-        message: &Message<'_>,
+        message: &Message,
         timeout: Period,
-    ) -> Result<u16, Failure> {
-        let (mail, transport) = (self.compose(message)?, self.transport(trust)?);
-        let reply = within(timeout, transport.send(mail)).await?.map_err(|error| {
-            let status = error.status().map(u16::from);
-            // This mail or mailbox is refused. A wrong password is worth trying again.
-            let is_final = matches!(status, Some(550..=559));
-            Failure { status, is_final, ..format!("the mail was not sent: {error}").into() }
-        })?;
-        Ok(reply.code().into())
+        exchange: &mut Exchange,
+    ) -> Result<(), Failure> {
+        let mail = self.compose(message)?;
+        let converse = async {
+            let mut server = self.connect(trust).await?;
+            let sent = hand_over(&mut server, &mail, exchange).await;
+            // Its answer changes nothing, and one that hangs must not have the mail sent again.
+            tokio::spawn(tokio::time::timeout(GOODBYE, async move { server.abort().await }));
+            sent
+        };
+        within(timeout, converse).await?
     }
 
-    fn compose(&self, message: &Message) -> Result<lettre::Message, String> {
-        let from = mailbox("from", &self.from)?;
-        let subject =
-            message.render("subject", self.subject.as_deref().unwrap_or(SUBJECT), Format::Text)?;
-        let (format, content_type) = self.format();
+    fn compose(&self, message: &Message) -> Result<lettre::Message, Failure> {
+        let (from, [subject, body]) = (mailbox("from", &self.from)?, self.texts(message)?);
         let mut mail = lettre::Message::builder()
             .message_id(Some(format!("<{}@{}>", message.id, from.email.domain())))
             .date(message.time.into())
@@ -55,7 +76,7 @@ impl Email {
                 HeaderName::new_from_ascii_str("Auto-Submitted"),
                 "auto-generated".into(),
             ))
-            .header(content_type);
+            .header(self.format().1);
         for to in &self.to {
             mail = mail.to(match is_template(to) {
                 true => {
@@ -64,33 +85,111 @@ impl Email {
                         .parse::<Address>()
                         .ok()
                         .filter(|_| !address.contains(char::is_control));
-                    parsed.ok_or_else(|| format!("to: {address:?} is not one mail address"))?.into()
+                    let why = format!("to: {address:?} is not one mail address");
+                    parsed.ok_or_else(|| Cause::Final.because()(why))?.into()
                 }
                 false => mailbox("to", to)?,
             });
         }
-        let body = message.render("body", self.body.as_deref().unwrap_or(BODY), format)?;
-        mail.body(body).map_err(|error| format!("cannot compose the mail: {error}"))
+        mail.body(body)
+            .map_err(|error| Cause::Final.because()(format!("cannot compose the mail: {error}")))
     }
 
-    fn transport(&self, trust: &Trust) -> Result<AsyncSmtpTransport<Tokio1Executor>, String> {
+    async fn connect(&self, trust: &Trust) -> Result<AsyncSmtpConnection, Failure> {
         let url = self.url.resolve("url", |url| self.parse_url(url))?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let (tls, port) = match url.scheme() {
-            "smtps" => (Tls::Wrapper(trust.of(host)?), 465),
-            _ if self.plaintext => (Tls::None, 25),
-            _ => (Tls::Required(trust.of(host)?), 587),
+        let (at_once, later, port) = match url.scheme() {
+            "smtps" => (Some(trust.of(host)?), None, 465),
+            _ if self.plaintext => (None, None, 25),
+            _ => (None, Some(trust.of(host)?), 587),
         };
-        let mut builder = AsyncSmtpTransport::<Tokio1Executor>::builder_dangerous(host)
-            .port(url.port().unwrap_or(port))
-            .tls(tls)
-            .timeout(None);
-        if let (Some(username), Some(password)) = (&self.username, &self.password) {
-            let password = password.resolve("password", text)?;
-            builder = builder.credentials(Credentials::new(username.clone(), password));
-        }
-        Ok(builder.build())
+        let password = self.password.as_ref().map(|it| it.resolve("password", text)).transpose()?;
+        let own = nix::unistd::gethostname().unwrap_or_default();
+        let own = ClientId::Domain(own.to_string_lossy().into_owned());
+        let address = (host, url.port().unwrap_or(port));
+        let server = AsyncSmtpConnection::connect_tokio1(address, None, &own, at_once, None).await;
+        let mut server = server.map_err(|error| not_sent(Cause::Unreachable, &error))?;
+        let greet = async {
+            if let Some(tls) = later {
+                server.starttls(tls, &own).await?;
+            }
+            if let Some((username, password)) = self.username.clone().zip(password) {
+                server.auth(DEFAULT_MECHANISMS, &Credentials::new(username, password)).await?;
+            }
+            Ok(())
+        };
+        greet.await.map_err(|error| not_sent(Cause::Receiver, &error))?;
+        Ok(server)
     }
+}
+
+fn not_sent(cause: Cause, error: &smtp::Error) -> Failure {
+    cause.because()(format!("the mail was not sent: {error}"))
+}
+
+/// The library's own `send` gives up at the first recipient that is refused.
+async fn hand_over(
+    server: &mut AsyncSmtpConnection,
+    mail: &lettre::Message,
+    exchange: &mut Exchange,
+) -> Result<(), Failure> {
+    let (envelope, bytes) = (mail.envelope(), mail.formatted());
+    let mut reached = exchange.reached.clone().unwrap_or_default();
+    let is_ascii = envelope.to().iter().chain(envelope.from()).all(|it| it.to_string().is_ascii());
+    let options = [
+        (!is_ascii).then_some(MailParameter::SmtpUtfEight),
+        (!bytes.is_ascii()).then_some(MailParameter::Body(MailBodyParameter::EightBitMime)),
+    ];
+    let from = Mail::new(envelope.from().cloned(), options.into_iter().flatten().collect());
+    answered(server.command(from).await, exchange)?;
+
+    let (mut taken, mut refused, mut may_change) = (String::new(), Vec::new(), false);
+    for to in envelope.to() {
+        // An address may come from a hidden column.
+        let mark = BASE64_STANDARD.encode(&Sha256::digest(to.to_string())[..9]) + " ";
+        if reached.contains(&mark) {
+            continue;
+        }
+        match answered(server.command(Rcpt::new(to.clone(), Vec::new())).await, exchange) {
+            Ok(()) => taken += &mark,
+            Err(failure) if exchange.status.is_none_or(|status| status == 421) => {
+                return Err(failure);
+            }
+            Err(failure) => {
+                // RFC 5321 asks that 552 count as "too many recipients" here.
+                may_change |= failure.cause != Cause::Final || exchange.status == Some(552);
+                refused.push(failure.reason.replacen(
+                    "the mail was not sent",
+                    &format!("{to} was refused"),
+                    1,
+                ));
+            }
+        }
+    }
+    if !taken.is_empty() {
+        answered(server.command(Data).await, exchange)?;
+        answered(server.message(&bytes).await, exchange)?;
+        reached += &taken;
+        exchange.reached = Some(reached.clone());
+    }
+    let refused = Some(refused.join("; ")).filter(|names| !names.is_empty());
+    match refused {
+        Some(why) if may_change => Err(Cause::Delivery.because()(why)),
+        Some(why) if reached.is_empty() => Err(Cause::Final.because()(why)),
+        _ => {
+            exchange.error = refused;
+            Ok(())
+        }
+    }
+}
+
+fn answered(answer: Result<Response, smtp::Error>, exchange: &mut Exchange) -> Result<(), Failure> {
+    let code = answer.as_ref().map_or_else(smtp::Error::status, |reply| Some(reply.code()));
+    exchange.status = code.map(u16::from);
+    exchange.reply = answer.as_ref().ok().map(|it| Vec::from_iter(it.message()).join("\n"));
+    let cause =
+        if matches!(exchange.status, Some(550..=559)) { Cause::Final } else { Cause::Receiver };
+    answer.map(drop).map_err(|error| not_sent(cause, &error))
 }
 
 impl Trust {

@@ -4,20 +4,27 @@
 //! [`webhook`] that runs one attempt. Claims, leases, retries and history are the same for all.
 
 mod agent;
+mod alertmanager;
 mod args;
 mod attempt;
 mod connections;
 mod email;
+mod failure;
 mod message;
 mod nats;
+mod pagerduty;
 mod query;
 mod retention;
+mod slack;
 mod sql;
+mod summary;
+mod upkeep;
 mod webhook;
 
 use url::Url;
 
 pub use agent::Agent;
+pub use message::shown;
 
 use crate::definitions::action::Guard;
 use crate::period::Period;
@@ -32,6 +39,10 @@ pub struct Options {
     /// Send webhooks through this HTTP proxy, which then resolves and judges their host names
     #[arg(long, env = "WATCHWORD_WEBHOOK_PROXY", hide_env_values = true, value_name = "URL")]
     webhook_proxy: Option<Url>,
+
+    /// The address at which people reach the console, for links in Slack, PagerDuty and Alertmanager
+    #[arg(long, env = "WATCHWORD_PUBLIC_URL", value_name = "URL", value_parser = summary::parse_console)]
+    public_url: Option<summary::Console>,
 
     /// How long firings and finished deliveries are kept [default: 30 days]
     #[arg(long, env = "WATCHWORD_RETENTION", value_name = "DURATION", value_parser = retention::parse)]

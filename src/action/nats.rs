@@ -1,18 +1,19 @@
 //! Messages to a NATS JetStream stream, which drops repeats by the delivery's id.
 
 use std::collections::HashMap;
+use std::error::Error;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use async_nats::header::NATS_MESSAGE_ID;
+use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::{Client, ConnectOptions, HeaderMap, jetstream};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::message::{Failure, Message, within};
+use super::failure::{Cause, Failure, within};
 use crate::definitions::action::nats::{Nats, parse_url, with_credentials};
-use crate::definitions::action::template::Format;
 use crate::period::Period;
 use crate::setting::{Setting, text};
 use crate::task::lock;
@@ -42,33 +43,38 @@ impl Nats {
     pub(super) async fn send(
         &self,
         clients: &Clients,
-        message: &Message<'_>,
+        (id, body): (&str, String),
         timeout: Period,
     ) -> Result<(), Failure> {
-        let body = match &self.body {
-            Some(body) => message.render("body", body, Format::Json)?,
-            None => message.json(),
-        };
         let login = self.login()?;
         let publish = async {
-            let mut stream = jetstream::new(clients.get(&login).await?);
+            let mut stream =
+                jetstream::new(clients.get(&login).await.map_err(Cause::Unreachable.because())?);
             // Ours is the limit that counts.
             stream.set_timeout(2 * timeout.duration());
             let mut headers = HeaderMap::new();
-            headers.insert(NATS_MESSAGE_ID, message.id);
+            headers.insert(NATS_MESSAGE_ID, id);
             let stored = async {
                 stream.publish_with_headers(self.subject.clone(), headers, body.into()).await?.await
             };
-            stored.await.map(drop).map_err(|error| match error.kind() {
-                PublishErrorKind::StreamNotFound => {
-                    format!("no JetStream stream takes the subject {}", self.subject)
-                }
-                _ => format!("the message was not stored: {error}"),
+            stored.await.map(drop).map_err(|error| {
+                let of_stream = error.source().and_then(|it| it.downcast_ref::<jetstream::Error>());
+                let is_too_large = error.kind() == PublishErrorKind::MaxPayloadExceeded
+                    || of_stream.is_some_and(|it| {
+                        it.error_code() == ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM
+                    });
+                let cause = if is_too_large { Cause::Final } else { Cause::Receiver };
+                cause.because()(match error.kind() {
+                    PublishErrorKind::StreamNotFound => {
+                        format!("no JetStream stream takes the subject {}", self.subject)
+                    }
+                    _ => format!("the message was not stored: {error}"),
+                })
             })
         };
         let stored = within(timeout, publish).await;
         // The client would go on reconnecting in silence. A new one says what is wrong.
-        Ok(stored.inspect_err(|_| drop(lock(&clients.0).remove(&login)))??)
+        stored.inspect_err(|_| drop(lock(&clients.0).remove(&login)))?
     }
 
     fn login(&self) -> Result<Login, String> {

@@ -6,7 +6,8 @@ use serde_json::Value;
 use watchword_engine::row::parse_json;
 
 use super::connections::{self, Connections};
-use super::message::{Failure, TAKEN, unreadable, within};
+use super::failure::{Failure, TAKEN, unreadable, within};
+use super::message::Message;
 use crate::catalog;
 use crate::catalog::hierarchy::query::{self, Query};
 use crate::definitions::action::QueryAction;
@@ -21,11 +22,11 @@ impl QueryAction {
         &self,
         connections: &Connections,
         claim: &Claim,
-        args: &str,
+        message: &Message,
         limit: Period,
     ) -> Result<(), Failure> {
-        let query = self.with_arguments(args)?;
-        let _turn = connections.turn(&claim.action).await;
+        let query = self.with_arguments(message.only_args()?)?;
+        let _turn = connections.turn(&claim.lease.action).await;
         let started = Instant::now();
         let answer = query::run(&connections.pool, &connections.sources, &query);
         let answer = within(limit, answer).await?.map_err(|error| match error {
@@ -34,13 +35,15 @@ impl QueryAction {
         })?;
         let rows = serde_json::to_value(answer.rows)
             .map_err(|error| format!("cannot pass the rows on: {error}"))?;
-        let call = Call { action: self.then.clone(), args: vec![rows], queries: Vec::new() };
+        let call = Call::new(self.then.clone(), vec![rows]);
 
         // One commit ends this delivery and makes the next, so the rows are handed on once.
         let hand_on = async {
             let mut tx = connections::begin(&connections.pool, limit, "").await?;
-            deliveries::follow(&mut tx, &claim.id, &call).await?;
-            if queue::record(&mut tx, &[Outcome::delivered(claim, started.elapsed())]).await? == 0 {
+            deliveries::follow(&mut tx, &claim.id, call).await?;
+            let outcome =
+                Outcome::delivered(&claim.lease, started.elapsed(), message.lasting_args());
+            if queue::record(&mut tx, &[outcome]).await? == 0 {
                 return Ok(false);
             }
             failpoint!("query.before_commit");

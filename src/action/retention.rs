@@ -1,10 +1,10 @@
-//! Removes old firings, deliveries and alerts. What is pending or dead stays, with its firing.
+//! Removes old firings, deliveries, alerts and silences. What is pending or dead stays, with its firing.
 
 use std::time::Duration;
 
 use crate::period::Period;
 use crate::postgres::PgPool;
-use crate::store::{self, alerts, deliveries, firings};
+use crate::store::{self, alerts, deliveries, firings, silences};
 
 const DAY: u64 = 24 * 60 * 60;
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
@@ -33,6 +33,7 @@ async fn sweep(pool: &PgPool, keep: Duration) -> sqlx::Result<()> {
         after = last;
     }
     while alerts::prune(pool, keep).await? {}
+    silences::prune(pool, keep).await?;
     firings::prune_budgets(pool).await
 }
 

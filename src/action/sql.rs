@@ -7,7 +7,8 @@ use sqlx::{Connection, PgConnection};
 use tokio::time::timeout;
 
 use super::connections::{self, Connections};
-use super::message::{Failure, TAKEN, unreadable};
+use super::failure::{Failure, TAKEN, unreadable};
+use super::message::Message;
 use crate::definitions::action::{Sql, Statement, Suspects};
 use crate::failpoint::failpoint;
 use crate::period::Period;
@@ -24,10 +25,10 @@ impl Sql {
         &self,
         connections: &Connections,
         claim: &Claim,
-        args: &str,
+        message: &Message,
         limit: Period,
     ) -> Result<(), Failure> {
-        let _turn = connections.turn(&claim.action).await;
+        let (args, _turn) = (message.only_args()?, connections.turn(&claim.lease.action).await);
         let (started, patience) = (Instant::now(), limit.duration() + SILENCE);
         let Connections { pool, sources, .. } = connections;
         let (pool, zone) = match self.elsewhere() {
@@ -54,10 +55,9 @@ impl Sql {
             }
             // Deferred triggers run now, so the delivery's row is locked only for the commit.
             sqlx::raw_sql("SET CONSTRAINTS ALL IMMEDIATE").execute(&mut *tx).await?;
-            if self.elsewhere().is_none()
-                && queue::record(&mut tx, &[Outcome::delivered(claim, started.elapsed())]).await?
-                    == 0
-            {
+            let outcome =
+                Outcome::delivered(&claim.lease, started.elapsed(), message.lasting_args());
+            if self.elsewhere().is_none() && queue::record(&mut tx, &[outcome]).await? == 0 {
                 return Err(TAKEN.to_owned().into());
             }
             failpoint!("sql.before_commit");

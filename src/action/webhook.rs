@@ -8,16 +8,19 @@ use base64::prelude::BASE64_STANDARD;
 use chrono::{DateTime, Utc};
 use hmac::{Hmac, Mac};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
-use reqwest::{RequestBuilder, Response, StatusCode};
+use reqwest::{Response, StatusCode};
 use sha2::Sha256;
+use url::Url;
 
 use super::Options;
-use super::message::{Failure, Message, within};
-use crate::definitions::action::webhook::{header_name, header_value, parse_secret, parse_url};
+use super::failure::{Cause, Failure, within};
+use crate::definitions::action::webhook::{parse_secret, parse_url};
 use crate::definitions::action::{Guard, Webhook};
 use crate::period::Period;
+use crate::setting::Setting;
+use crate::store::queue::Exchange;
 
-/// The status decides. The body is read only so that the connection can be used again.
+/// The status decides. The reply is read so that its start can be shown, and the connection used again.
 const REPLY_BYTES: usize = 64 * 1024;
 const REPLY_TIME: Duration = Duration::from_secs(1);
 
@@ -42,66 +45,88 @@ impl Client {
     }
 }
 
-impl Webhook {
-    /// Makes one attempt, and gives back the status of a receiver that accepted it.
-    pub(super) async fn send(
+/// A request, but for the headers that every one has.
+pub struct Post<'a> {
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub id: &'a str,
+    pub body: String,
+    /// The status with which the receiver says that this body will never do, if it has one.
+    pub final_status: Option<StatusCode>,
+}
+
+impl Post<'_> {
+    /// Slack, PagerDuty and Alertmanager all ask that a 400 is not sent again.
+    pub fn for_a_service(self) -> Self {
+        Post { final_status: Some(StatusCode::BAD_REQUEST), ..self }
+    }
+}
+
+impl Client {
+    /// One with a JSON body, to an address that the guard allows.
+    pub fn post_to<'a>(
         &self,
-        client: &Client,
-        message: &Message<'_>,
-        timeout: Period,
-    ) -> Result<u16, Failure> {
-        let request = self.request(client, message)?;
-        let response = within(timeout, request.send()).await?.map_err(describe)?;
-        let status = response.status();
-        let retry_after = response
-            .headers()
-            .get(RETRY_AFTER)
-            .and_then(|value| retry_after(value.to_str().ok()?, Utc::now()));
-        let _ = tokio::time::timeout(REPLY_TIME, drain(response)).await;
-        if status.is_success() {
-            return Ok(status.as_u16());
-        }
-        let note = if status.is_redirection() { "; redirects are not followed" } else { "" };
-        Err(Failure {
-            reason: format!("the receiver answered {status}{note}"),
-            status: Some(status.as_u16()),
-            retry_after,
-            is_final: status == StatusCode::GONE,
-            is_passing: false,
-        })
+        url: &Setting,
+        id: &'a str,
+        body: String,
+    ) -> Result<Post<'a>, String> {
+        let url = url.resolve("url", |text| {
+            parse_url(text).and_then(|url| self.guard.check(&url).map(|()| url))
+        })?;
+        let headers =
+            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        Ok(Post { url, headers, id, body, final_status: None })
     }
 
-    fn request(&self, client: &Client, message: &Message<'_>) -> Result<RequestBuilder, String> {
-        let mut headers = HeaderMap::new();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        for (name, value) in &self.headers {
-            let field = format!("headers.{name}");
-            headers.insert(header_name(name)?, value.resolve(&field, header_value)?);
-        }
-        let body = match &self.body {
-            Some(body) => message.render("body", body, self.format()?)?,
-            None => message.json(),
+    /// Makes one attempt, and notes the answer in `exchange`.
+    pub async fn send(
+        &self,
+        Post { url, headers, id, body, final_status }: Post<'_>,
+        timeout: Period,
+        exchange: &mut Exchange,
+    ) -> Result<(), Failure> {
+        let request = self.http.post(url).headers(headers).header("webhook-id", id).body(body);
+        let mut response = within(timeout, request.send()).await?.map_err(describe)?;
+        let (status, mut reply) = (response.status(), Vec::new());
+        let asked = response.headers().get(RETRY_AFTER);
+        let retry_after = asked.and_then(|value| retry_after(value.to_str().ok()?, Utc::now()));
+        let _ = tokio::time::timeout(REPLY_TIME, read(&mut response, &mut reply)).await;
+        exchange.status = Some(status.as_u16());
+        exchange.reply = (!reply.is_empty()).then(|| String::from_utf8_lossy(&reply).into_owned());
+        let cause = match status.as_u16() {
+            200..300 => return Ok(()),
+            _ if Some(status) == final_status => Cause::Final,
+            410 => Cause::Gone,
+            400 | 409 | 413 | 422 => Cause::Delivery,
+            502 | 503 => Cause::Unreachable,
+            _ => Cause::Receiver,
         };
-        let url = self.url.resolve("url", |text| {
-            parse_url(text).and_then(|url| client.guard.check(&url).map(|()| url))
-        })?;
+        let note = if status.is_redirection() { "; redirects are not followed" } else { "" };
+        Err(Failure { reason: format!("the receiver answered {status}{note}"), cause, retry_after })
+    }
+}
+
+impl Webhook {
+    pub(super) fn post<'a>(
+        &self,
+        client: &Client,
+        id: &'a str,
+        body: String,
+    ) -> Result<Post<'a>, String> {
+        let mut post = client.post_to(&self.url, id, body)?;
+        self.headers.resolve(&mut post.headers)?;
         // The receiver checks it against the time of day, whatever our database's clock says.
         let timestamp = Utc::now().timestamp();
-        let mut request = client
-            .http
-            .post(url)
-            .headers(headers)
-            .header("webhook-id", message.id)
-            .header("webhook-timestamp", timestamp);
+        post.headers.insert("webhook-timestamp", timestamp.into());
         let mut signatures = Vec::new();
         for (field, secret) in self.secrets() {
-            let key = secret.resolve(field, parse_secret)?;
-            signatures.push(sign(key, message.id, timestamp, &body));
+            signatures.push(sign(secret.resolve(field, parse_secret)?, id, timestamp, &post.body));
         }
         if !signatures.is_empty() {
-            request = request.header("webhook-signature", signatures.join(" "));
+            let all = signatures.join(" ").try_into().map_err(|_| "cannot sign the request")?;
+            post.headers.insert("webhook-signature", all);
         }
-        Ok(request.body(body))
+        Ok(post)
     }
 }
 
@@ -119,25 +144,26 @@ fn retry_after(value: &str, now: DateTime<Utc>) -> Option<Duration> {
     }
 }
 
-async fn drain(mut response: Response) {
-    let mut read = 0;
-    while read < REPLY_BYTES
+async fn read(response: &mut Response, into: &mut Vec<u8>) {
+    while into.len() < REPLY_BYTES
         && let Ok(Some(chunk)) = response.chunk().await
     {
-        read += chunk.len();
+        into.extend(chunk);
     }
 }
 
 /// The root cause, without the URL, which may be a secret.
-fn describe(error: reqwest::Error) -> String {
-    let what =
-        if error.is_connect() { "cannot connect to the receiver" } else { "the request failed" };
+fn describe(error: reqwest::Error) -> Failure {
+    let (what, whose) = match error.is_connect() {
+        true => ("cannot connect to the receiver", Cause::Unreachable),
+        false => ("the request failed", Cause::Receiver),
+    };
     let error = error.without_url();
     let mut cause: &dyn Error = &error;
     while let Some(source) = cause.source() {
         cause = source;
     }
-    format!("{what}: {cause}")
+    whose.because()(format!("{what}: {cause}"))
 }
 
 #[cfg(test)]

@@ -8,20 +8,31 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 use watchword_engine::Diagnostic;
 
+use super::deliveries::Delivery;
 use super::prelude::*;
 use crate::definitions::action::{self, Action, Reader};
 use crate::definitions::files::Members;
 use crate::keyring;
 use crate::setting::Setting;
 use crate::store::actions::{self, StoredAction};
-use crate::store::deliveries::{self, Call, Delivery};
+use crate::store::deliveries::{self, Call};
+use crate::store::holds::{self, Held, PausedBy};
 
 /// How long `invoke` waits for the first attempt, and how often it looks.
 const INVOKE_WAIT: Duration = Duration::from_secs(3);
 const INVOKE_POLL: Duration = Duration::from_millis(20);
 
 pub fn routes() -> Routes {
-    serve!(list_actions, get_action, get_secret, put_action, delete_action, invoke_action)
+    serve!(
+        list_actions,
+        get_action,
+        get_secret,
+        put_action,
+        delete_action,
+        invoke_action,
+        pause_action,
+        resume_action
+    )
 }
 
 /// An action, without its secrets.
@@ -31,6 +42,10 @@ struct ActionReply {
     version: i64,
     #[serde(flatten)]
     action: Action,
+    /// Whether an operator has paused it, or its receiver by answering 410.
+    paused: bool,
+    /// Why its deliveries wait, if they do.
+    held: Option<String>,
     /// For a webhook, whether it has a secret to sign with.
     #[serde(skip_serializing_if = "Option::is_none")]
     signed: Option<bool>,
@@ -52,16 +67,41 @@ struct ActionReply {
     responses((status = 200, description = "A page of actions", body = Page<ActionReply>)))]
 async fn list_actions(state: AppState, reader: Reader, paging: Paging) -> Paged<ActionReply> {
     let rows = actions::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
-    paging.by_name(rows, |row| reply(&state, reader, row))
+    let held = holds::all(&state.pool).await?;
+    paging.by_name(rows, |row| reply(&state, reader, row, &held))
 }
 
 /// Get an action, without its secrets
 #[utoipa::path(get, path = "/v1/actions/{name}", tag = "actions", params(("name" = String, Path)),
     responses((status = 200, description = "The action", body = ActionReply)))]
 async fn get_action(state: AppState, reader: Reader, Name(name): Name) -> Versioned<ActionReply> {
-    Tagged::new(found(actions::get(&state.pool, &name).await?, &name)?, false, |row| {
-        reply(&state, reader, row)
-    })
+    let stored = found(actions::get(&state.pool, &name).await?, &name)?;
+    let held = holds::all(&state.pool).await?;
+    Tagged::new(stored, false, |row| reply(&state, reader, row, &held))
+}
+
+/// Pause an action
+///
+/// Its deliveries wait, and use up no attempts. Those that are under way go on to their end.
+#[utoipa::path(post, path = "/v1/actions/{name}/pause", tag = "actions", params(("name" = String, Path)),
+    responses((status = 200, description = "The action", body = ActionReply)))]
+async fn pause_action(state: AppState, reader: Reader, Name(name): Name) -> Versioned<ActionReply> {
+    holds::pause(&state.pool, &name, PausedBy::Operator).await?;
+    get_action(state, reader, Name(name)).await
+}
+
+/// Resume an action
+///
+/// This also ends its wait for a receiver that was down, or has asked for a rest.
+#[utoipa::path(post, path = "/v1/actions/{name}/resume", tag = "actions", params(("name" = String, Path)),
+    responses((status = 200, description = "The action", body = ActionReply)))]
+async fn resume_action(
+    state: AppState,
+    reader: Reader,
+    Name(name): Name,
+) -> Versioned<ActionReply> {
+    holds::lift(&mut *state.pool.acquire().await?, std::slice::from_ref(&name), true).await?;
+    get_action(state, reader, Name(name)).await
 }
 
 #[derive(Serialize, ToSchema)]
@@ -108,7 +148,9 @@ async fn put_action(
 ) -> Versioned<ActionReply> {
     let outcome = target.change(Change::Action(members)).await?;
     let row = target.row(outcome.stored.actions)?;
-    let mut reply = Tagged::new(row, outcome.has_created, |row| reply(&state, Reader::Admin, row))?;
+    let held = holds::all(&state.pool).await?;
+    let mut reply =
+        Tagged::new(row, outcome.has_created, |row| reply(&state, Reader::Admin, row, &held))?;
     let warnings = outcome.warnings.into_iter().filter(|warning| warning.of.kind == Kind::Action);
     reply.body.warnings.extend(warnings.filter_map(|warning| warning.diagnostic));
     Ok(reply)
@@ -130,6 +172,10 @@ struct Invocation {
     /// The arguments, as a rule would give them.
     #[serde(default)]
     args: Vec<Value>,
+    /// Named arguments, which come after those.
+    #[serde(default)]
+    #[schema(value_type = Object)]
+    params: Members,
 }
 
 impl Input for Invocation {}
@@ -144,33 +190,41 @@ impl Input for Invocation {}
 async fn invoke_action(
     state: AppState,
     Name(name): Name,
-    Body(Invocation { args }): Body<Invocation>,
+    Body(Invocation { args, params }): Body<Invocation>,
 ) -> Result<(StatusCode, Json<Delivery>), Problem> {
     let mut tx = state.pool.begin().await?;
     let stored = found(actions::get(&mut *tx, &name).await?, &name)?;
-    if let Some(wanted) = Action::of(&stored)?.arguments().filter(|wanted| *wanted != args.len()) {
-        let given = args.len();
+    let given = args.len() + params.len();
+    if let Some(wanted) = Action::of(&stored)?.arguments().filter(|wanted| *wanted != given) {
         return Err(Problem::invalid(format!("args: the action takes {wanted}, not {given}")));
     }
-    let call = Call { action: name, args, queries: Vec::new() };
+    let mut call = Call::new(name, args);
+    for (name, value) in params {
+        call.about.signature.names.push((call.args.len(), name));
+        call.args.push(value);
+    }
     let id = deliveries::invoke(&mut tx, &call, None).await?;
     tx.commit().await?;
 
     let deadline = Instant::now() + INVOKE_WAIT;
     loop {
         sleep(INVOKE_POLL).await;
-        let mut delivery = super::deliveries::find(&state.pool, &id).await?;
-        if !delivery.history.is_empty() {
-            return Ok((StatusCode::OK, Json(delivery)));
-        }
-        if Instant::now() >= deadline {
-            super::deliveries::explain_waits(&state, [&mut delivery]).await?;
-            return Ok((StatusCode::ACCEPTED, Json(delivery)));
+        let delivery = super::deliveries::find(&state.pool, &id).await?;
+        let status =
+            if delivery.history.is_empty() { StatusCode::ACCEPTED } else { StatusCode::OK };
+        if status == StatusCode::OK || Instant::now() >= deadline {
+            return Ok((status, super::deliveries::show(&state, delivery).await?));
         }
     }
 }
 
-fn reply(state: &AppState, reader: Reader, stored: StoredAction) -> Result<ActionReply, Problem> {
+fn reply(
+    state: &AppState,
+    reader: Reader,
+    stored: StoredAction,
+    held: &[Held],
+) -> Result<ActionReply, Problem> {
+    let held = held.iter().find(|held| held.action == stored.name);
     let mut action = Action::opened(&stored, state.sources.keyring())?;
     let (signed, hidden) = (action.is_signed(), action.hide_secrets(reader));
     let (no_secret, warnings) = ((signed == Some(false)).then_some(Value::Null), Vec::new());
@@ -179,6 +233,8 @@ fn reply(state: &AppState, reader: Reader, stored: StoredAction) -> Result<Actio
         name,
         version,
         action,
+        paused: held.is_some_and(|held| held.paused_by.is_some()),
+        held: held.map(Held::why),
         signed,
         no_secret,
         hidden,

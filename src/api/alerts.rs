@@ -10,6 +10,8 @@ use super::firings::Firing;
 use super::prelude::*;
 use crate::store::alerts::{self, State, StoredAlert};
 use crate::store::firings::{self, Withheld};
+use crate::store::silences::{self, Silence};
+use crate::store::{clock, deliveries};
 
 const MOST_FIRINGS: i64 = 1000;
 const LONGEST_COMMENT: usize = 2000;
@@ -38,7 +40,7 @@ struct Alert {
     row: Value,
     /// Null unless someone has acknowledged it.
     acknowledged: Option<Acknowledgement>,
-    /// Whether a silence keeps anyone from being told of it.
+    /// Whether a silence covers it now, or has kept everyone from being told of it.
     silenced: bool,
     /// Why nobody has been told of it, although it has fired.
     withheld: Option<Withheld>,
@@ -78,7 +80,7 @@ struct Comment {
 impl Input for Comment {}
 
 impl Alert {
-    fn new(stored: StoredAlert) -> Result<Alert, Problem> {
+    fn new(stored: StoredAlert, silences: &[Silence]) -> Result<Alert, Problem> {
         let StoredAlert { alert, state, untold, acknowledged_at, acknowledged_by, comment } =
             stored;
         let alerts::Alert { id, rule, body, since, fired_at, resolved_at, reason, .. } = alert;
@@ -86,10 +88,15 @@ impl Alert {
         let side = if body["events"][0]["new"].is_null() { "old" } else { "new" };
         let mut take = |path: &str| body.pointer_mut(path).map(Value::take).unwrap_or_default();
         let acknowledged = acknowledged_at.zip(acknowledged_by);
+        let (key, now) = (take("/key"), clock::now().timestamp_micros());
+        let covers = |it: &Silence| {
+            it.names(&rule) && key.as_array().is_some_and(|key| it.of_keys().covers(key, now))
+        };
+        let is_covered = state != State::Resolved && silences.iter().any(covers);
         Ok(Alert {
             id,
             rule,
-            key: take("/key"),
+            key,
             state,
             since,
             fired_at,
@@ -97,7 +104,7 @@ impl Alert {
             reason,
             row: take(&format!("/events/0/{side}")),
             acknowledged: acknowledged.map(|(at, by)| Acknowledgement { by, at, comment }),
-            silenced: untold == Some(Withheld::Silenced),
+            silenced: is_covered || untold == Some(Withheld::Silenced),
             withheld: untold,
             firings: None,
         })
@@ -121,7 +128,8 @@ async fn list_alerts(
         states: &states,
     };
     let rows = alerts::list(&state.pool, &filter, paging.after.as_deref(), paging.fetch()).await?;
-    paging.page(rows, |row| row.alert.id.clone(), Alert::new)
+    let silences = silences::in_force(&state.pool).await?;
+    paging.page(rows, |row| row.alert.id.clone(), |row| Alert::new(row, &silences))
 }
 
 /// Get an alert
@@ -129,7 +137,8 @@ async fn list_alerts(
     responses((status = 200, description = "The alert, with its firings", body = Alert)))]
 async fn get_alert(state: AppState, Name(id): Name) -> Reply<Alert> {
     let stored = alerts::get(&state.pool, &id).await?;
-    let alert = Alert::new(stored.ok_or_else(|| Problem::not_found("alert", &id))?)?;
+    let stored = stored.ok_or_else(|| Problem::not_found("alert", &id))?;
+    let alert = Alert::new(stored, &silences::in_force(&state.pool).await?)?;
     let filter = firings::Filter { alert: Some(&id), newest_first: true, ..Default::default() };
     let firings = firings::list(&state.pool, &filter, None, MOST_FIRINGS).await?.into_iter().rev();
     let firings = firings.map(|(_, body)| RawValue::from_string(body).map(Firing));
@@ -139,7 +148,7 @@ async fn get_alert(state: AppState, Name(id): Name) -> Reply<Alert> {
 
 /// Acknowledge an alert
 ///
-/// Its reminders and escalations are then withheld. `ON RESOLVE` still runs.
+/// Its reminders and escalations are then withheld, and PagerDuty is told. `ON RESOLVE` still runs.
 #[utoipa::path(post, path = "/v1/alerts/{id}/ack", tag = "alerts", params(("id" = String, Path)),
     request_body = Option<Comment>, responses((status = 200, description = "The alert", body = Alert)))]
 async fn ack_alert(
@@ -171,7 +180,12 @@ async fn acknowledge(
     id: String,
     by: Option<(&str, Option<&str>)>,
 ) -> Reply<Alert> {
-    let was_open = alerts::acknowledge(&state.pool, &id, by).await?;
+    let mut tx = state.pool.begin().await?;
+    let was_open = alerts::acknowledge(&mut *tx, &id, by).await?;
+    if was_open && by.is_some() {
+        deliveries::acknowledge(&mut tx, &id).await?;
+    }
+    tx.commit().await?;
     let alert = get_alert(state, Name(id)).await?;
     was_open.then_some(alert).ok_or_else(|| Problem::conflict("the alert has resolved already"))
 }

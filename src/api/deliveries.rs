@@ -1,14 +1,78 @@
 //! `/v1/deliveries`.
 
+use std::collections::BTreeMap;
+
+use serde_json::value::RawValue;
 use sqlx::PgExecutor;
 
-use super::firings::Order;
+use super::firings::{Order, time};
 use super::prelude::*;
-use crate::store::deliveries::{self, Delivery};
-use crate::store::{actions, agents, needs};
+use crate::store::{actions, agents, deliveries, holds, needs};
 
 pub fn routes() -> Routes {
     serve!(list_deliveries, get_delivery, retry_delivery, retry_deliveries, discard_deliveries)
+}
+
+/// One run of one action.
+#[derive(Serialize, ToSchema)]
+pub struct Delivery {
+    #[serde(flatten)]
+    #[schema(inline)]
+    stored: deliveries::Delivery,
+    /// Its arguments, less credentials. One that the database computes is null until the first attempt.
+    #[schema(value_type = Vec<serde_json::Value>)]
+    args: Box<RawValue>,
+    /// What its last attempt sent, less secrets. Of a template or a digest, the first 65,536 characters.
+    body: Option<String>,
+}
+
+impl Delivery {
+    fn new(mut stored: deliveries::Delivery, waits: &Waits) -> Result<Delivery, Problem> {
+        let (args, body) = crate::action::shown(&stored);
+        if let Some(why) = waits.of(&stored).filter(|_| stored.state == deliveries::State::Pending)
+        {
+            let last = stored.error.map(|error| format!("; the last attempt failed: {error}"));
+            stored.error = Some(format!("it waits, as {why}{}", last.unwrap_or_default()));
+        }
+        Ok(Delivery { stored, args: RawValue::from_string(args).map_err(Problem::internal)?, body })
+    }
+}
+
+/// Why pending deliveries are not tried.
+#[derive(Default)]
+struct Waits {
+    by_action: BTreeMap<String, String>,
+}
+
+impl Waits {
+    async fn read(state: &AppState, all: &[deliveries::Delivery]) -> sqlx::Result<Waits> {
+        if all.iter().all(|it| it.state != deliveries::State::Pending) {
+            return Ok(Waits::default());
+        }
+        let held = holds::all(&state.pool).await?;
+        let mut by_action =
+            BTreeMap::from_iter(held.iter().map(|it| (it.action.clone(), it.why())));
+        let unmet = needs::unmet(needs::all(&state.pool).await?, &agents::live(&state.pool).await?);
+        for unmet in unmet.iter().filter(|unmet| !unmet.is_met_elsewhere) {
+            let users = unmet.users.iter().filter(|(kind, _)| kind == actions::KIND);
+            by_action.extend(
+                users.map(|(_, name)| {
+                    (name.clone(), format!("{}; {}", unmet.cause(), unmet.hint()))
+                }),
+            );
+        }
+        Ok(Waits { by_action })
+    }
+
+    fn of(&self, delivery: &deliveries::Delivery) -> Option<&str> {
+        let of_action = self.by_action.get(&delivery.action).map(String::as_str);
+        of_action.or(delivery.is_held.then_some("its rule is paused"))
+    }
+}
+
+pub async fn show(state: &AppState, stored: deliveries::Delivery) -> Reply<Delivery> {
+    let waits = Waits::read(state, std::slice::from_ref(&stored)).await?;
+    Delivery::new(stored, &waits).map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -23,6 +87,10 @@ struct Filter {
     rule: Option<String>,
     /// Only those for the firing with this id.
     firing: Option<String>,
+    /// Only those made at or after this RFC 3339 time.
+    since: Option<String>,
+    /// Only those made before this RFC 3339 time.
+    until: Option<String>,
     /// Oldest first, unless `desc`.
     #[param(inline)]
     order: Option<Order>,
@@ -42,20 +110,20 @@ async fn list_deliveries(
         action: filter.action.as_deref(),
         rule: filter.rule.as_deref(),
         firing: filter.firing.as_deref(),
+        since: time("since", &filter.since)?,
+        until: time("until", &filter.until)?,
         newest_first: filter.order == Some(Order::Desc),
     };
-    let mut rows = deliveries::list(&state.pool, &filter, paging.cursor()?, paging.fetch()).await?;
-    explain_waits(&state, &mut rows).await?;
-    paging.page(rows, |delivery| delivery.seq.to_string(), Ok)
+    let rows = deliveries::list(&state.pool, &filter, paging.cursor()?, paging.fetch()).await?;
+    let waits = Waits::read(&state, &rows).await?;
+    paging.page(rows, |delivery| delivery.seq.to_string(), |row| Delivery::new(row, &waits))
 }
 
 /// Get a delivery
 #[utoipa::path(get, path = "/v1/deliveries/{id}", tag = "deliveries", params(("id" = String, Path)),
     responses((status = 200, description = "The delivery", body = Delivery)))]
 async fn get_delivery(state: AppState, Name(id): Name) -> Reply<Delivery> {
-    let mut delivery = find(&state.pool, &id).await?;
-    explain_waits(&state, [&mut delivery]).await?;
-    Ok(Json(delivery))
+    show(&state, find(&state.pool, &id).await?).await
 }
 
 /// Retry a dead or waiting delivery now
@@ -67,7 +135,7 @@ async fn retry_delivery(state: AppState, Name(id): Name) -> Reply<Delivery> {
     let mut tx = state.pool.begin().await?;
     let action = find(&mut *tx, &id).await?.action;
     let filter = deliveries::Filter { id: Some(&id), action: Some(&action), ..Default::default() };
-    deliveries::retry(&mut *tx, &filter).await?;
+    let (_, retried) = deliveries::retry(&mut *tx, &filter).await?;
     let delivery = find(&mut *tx, &id).await?;
     if delivery.state == deliveries::State::Delivered {
         return Err(Problem::conflict("it has already been delivered"));
@@ -78,7 +146,8 @@ async fn retry_delivery(state: AppState, Name(id): Name) -> Reply<Delivery> {
         )));
     }
     tx.commit().await?;
-    Ok(Json(delivery))
+    holds::lift(&mut *state.pool.acquire().await?, &retried, false).await?;
+    show(&state, delivery).await
 }
 
 /// The deliveries that a call changes. A misspelt member is refused, or it would mean them all.
@@ -129,7 +198,9 @@ async fn retry_deliveries(
     if filter.state == Some(deliveries::State::Delivered) {
         return Err(Problem::invalid("state: what was delivered cannot be retried"));
     }
-    Ok(Json(Retried { retried: deliveries::retry(&state.pool, &filter).await? }))
+    let (retried, actions) = deliveries::retry(&state.pool, &filter).await?;
+    holds::lift(&mut *state.pool.acquire().await?, &actions, false).await?;
+    Ok(Json(Retried { retried }))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -137,7 +208,9 @@ struct Discarded {
     discarded: u64,
 }
 
-/// Delete dead deliveries for good
+/// Delete deliveries for good
+///
+/// The dead ones, or with `state=pending` and an `action` or a `rule`, those that have yet to be sent.
 #[utoipa::path(post, path = "/v1/deliveries/discard", tag = "deliveries", params(Selection), request_body = Selection,
     responses((status = 200, description = "How many were deleted", body = Discarded)))]
 async fn discard_deliveries(
@@ -146,34 +219,19 @@ async fn discard_deliveries(
     Body(body): Body<Selection>,
 ) -> Reply<Discarded> {
     let filter = body.or(&query);
-    if filter.state != Some(deliveries::State::Dead) {
-        return Err(Problem::invalid("state: only dead deliveries can be discarded"));
+    match (filter.state, filter.action.or(filter.rule)) {
+        (Some(deliveries::State::Delivered), _) => Err(Problem::invalid(
+            "state: what was delivered cannot be discarded, and goes with the retention",
+        )),
+        (Some(deliveries::State::Pending), None) => Err(Problem::invalid(
+            "state: to discard pending deliveries, name their `action` or their `rule`",
+        )),
+        _ => Ok(Json(Discarded {
+            discarded: deliveries::discard(&state.pool, &filter, false).await?,
+        })),
     }
-    let discarded = deliveries::discard(&state.pool, filter.action, filter.rule).await?;
-    Ok(Json(Discarded { discarded }))
 }
 
-pub async fn find(db: impl PgExecutor<'_>, id: &str) -> Result<Delivery, Problem> {
+pub async fn find(db: impl PgExecutor<'_>, id: &str) -> Result<deliveries::Delivery, Problem> {
     deliveries::get(db, id).await?.ok_or_else(|| Problem::not_found("delivery", id))
-}
-
-/// Says why a delivery is not tried, if no action agent has the key or the variable for it.
-pub async fn explain_waits(
-    state: &AppState,
-    all: impl IntoIterator<Item = &mut Delivery>,
-) -> sqlx::Result<()> {
-    let mut pending =
-        Vec::from_iter(all.into_iter().filter(|it| it.state == deliveries::State::Pending));
-    if pending.is_empty() {
-        return Ok(());
-    }
-    let unmet = needs::unmet(needs::all(&state.pool).await?, &agents::live(&state.pool).await?);
-    for unmet in unmet.iter().filter(|unmet| !unmet.is_met_elsewhere) {
-        for delivery in &mut pending {
-            if unmet.users.contains(&(actions::KIND.into(), delivery.action.clone())) {
-                delivery.error = Some(format!("it waits, as {}; {}", unmet.cause(), unmet.hint()));
-            }
-        }
-    }
-    Ok(())
 }

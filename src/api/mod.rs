@@ -21,6 +21,7 @@ mod prelude;
 mod problem;
 mod restore;
 mod rules;
+mod silences;
 mod sources;
 mod status;
 mod streams;
@@ -82,6 +83,7 @@ pub fn router(state: AppState) -> Router {
         .merge(hierarchies::routes())
         .merge(restore::routes())
         .merge(rules::routes())
+        .merge(silences::routes())
         .merge(sources::routes())
         .merge(streams::routes())
         .merge(status::routes())

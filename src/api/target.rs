@@ -66,6 +66,13 @@ impl Target {
         Ok(self.registry.change(&self.name, change, self.options, self.if_match.clone()).await?)
     }
 
+    /// Fails as the change would, and changes nothing.
+    pub async fn rehearse(&self, change: Change) -> Result<(), Problem> {
+        let options = Options { dry_run: true, ..self.options };
+        self.registry.change(&self.name, change, options, self.if_match.clone()).await?;
+        Ok(())
+    }
+
     pub async fn delete(&self, kind: Kind) -> Result<StatusCode, Problem> {
         self.change(Change::Delete(kind)).await?;
         Ok(StatusCode::NO_CONTENT)

@@ -27,6 +27,8 @@ pub struct Facts<'a> {
     pub repeats: &'a mut Repeats,
     /// By the id of each firing's alert.
     pub audiences: &'a mut BTreeMap<String, Audience>,
+    /// The actions that hear of an alert's end whether or not `ON RESOLVE` names them.
+    pub followers: &'a [String],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,6 +44,7 @@ pub enum Decision {
 pub enum Reason {
     Gap,
     Paused,
+    Silenced,
     Throttled,
     Acknowledged,
     /// It is the end of an alert whose start was withheld, for this reason.
@@ -64,13 +67,14 @@ pub fn decide(firing: &Firing, facts: &mut Facts<'_>) -> Decision {
         // First, so that replaying what a pause held back runs nothing that may be false.
         _ if firing.is_in_gap => Withhold(Reason::Gap),
         _ if firing.body.paused => Withhold(Reason::Paused),
+        // Whoever was told of an alert must hear of its end.
+        _ if firing.is_silenced && !is_end => Withhold(Reason::Silenced),
         _ if firing.body.throttled => Withhold(Reason::Throttled),
         _ if is_nagging && is_acknowledged => Withhold(Reason::Acknowledged),
         _ if let Some(why) = untold.filter(|_| is_end) => Withhold(Reason::Untold(why)),
         _ if firing.calls.is_empty() => Withhold(Reason::NoActions),
         _ if firing.depth >= firing.max_depth => Withhold(Reason::MaxDepth),
         _ if facts.exceeds_cascade_size(firing) => Withhold(Reason::CascadeSize),
-        // Whoever was told of an alert must hear of its end.
         _ if !is_end && facts.exceeds_max_rate(firing) => Withhold(Reason::MaxRate),
         _ if facts.may_be_a_loop(firing) => Delay(LOOP_DELAY),
         _ => Act,
@@ -87,6 +91,20 @@ fn is_deep(firing: &Firing) -> bool {
 }
 
 impl Facts<'_> {
+    /// Adds to the end of an alert the calls of the followers that were told of it.
+    pub fn add_followers(&self, firing: &mut Firing) {
+        let end = firing.body.alert.as_ref().filter(|alert| alert.event == AlertEvent::Resolved);
+        let told =
+            end.and_then(|alert| self.audiences.get(&alert.id)).map_or(&[][..], |it| &it.told);
+        for action in told.iter().filter(|action| self.followers.contains(action)) {
+            if firing.calls.iter().all(|call| call.action != *action) {
+                let mut call = Call::new(action.clone(), Vec::new());
+                call.about.signature.key = firing.plan.key_names();
+                firing.calls.push(call);
+            }
+        }
+    }
+
     /// Takes note of who hears of a firing's alert. Gives its calls, if not all of them are to be made.
     pub fn tell(&mut self, firing: &Firing, decision: Decision) -> Option<Vec<Call>> {
         let alert = firing.body.alert.as_ref()?;
@@ -146,6 +164,7 @@ impl Decision {
             Self::Act | Self::Delay(_) | Self::Withhold(Reason::NoActions) => None,
             Self::Withhold(Reason::Gap) => Some(Withheld::Gap),
             Self::Withhold(Reason::Paused) => Some(Withheld::Paused),
+            Self::Withhold(Reason::Silenced) => Some(Withheld::Silenced),
             Self::Withhold(Reason::Throttled) => Some(Withheld::Throttled),
             Self::Withhold(Reason::Acknowledged) => Some(Withheld::Acknowledged),
             Self::Withhold(Reason::Untold(why)) => Some(why),
@@ -163,6 +182,7 @@ impl Decision {
             | Self::Withhold(
                 Reason::Gap
                 | Reason::Paused
+                | Reason::Silenced
                 | Reason::Throttled
                 | Reason::Acknowledged
                 | Reason::Untold(_)
@@ -215,7 +235,15 @@ mod tests {
     impl Rule {
         fn decide(&mut self, firing: &Firing) -> Decision {
             let audiences = &mut BTreeMap::new();
-            decide(firing, &mut Facts { budgets: &mut self.0, repeats: &mut self.1, audiences })
+            decide(
+                firing,
+                &mut Facts {
+                    budgets: &mut self.0,
+                    repeats: &mut self.1,
+                    audiences,
+                    followers: &[],
+                },
+            )
         }
 
         /// How many of these act at once.
@@ -238,7 +266,8 @@ mod tests {
             depth: 0,
             row: Some(RowId { before: row, after: row }),
             lane: None,
-            calls: vec![Call { action: "a".into(), args: Vec::new(), queries: Vec::new() }],
+            calls: vec![Call::new("a".into(), Vec::new())],
+            is_silenced: false,
             is_in_gap: false,
             plan: PLAN.clone(),
             max_depth: 32,
@@ -254,7 +283,9 @@ mod tests {
         assert_eq!(rule.decide(&firing), Decision::Withhold(Reason::Gap));
         firing.is_in_gap = false;
         assert_eq!(rule.decide(&firing), Decision::Withhold(Reason::Paused));
-        firing.body.paused = false;
+        (firing.body.paused, firing.is_silenced) = (false, true);
+        assert_eq!(rule.decide(&firing), Decision::Withhold(Reason::Silenced));
+        firing.is_silenced = false;
         assert_eq!(rule.decide(&firing), Decision::Withhold(Reason::Throttled));
         firing.body.throttled = false;
         assert_eq!(rule.decide(&firing), Decision::Withhold(Reason::MaxDepth));

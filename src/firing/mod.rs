@@ -20,9 +20,9 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use ulid::Ulid;
 use watchword_engine::compile::Relaxed;
-use watchword_engine::detect::{self, Notice, Report};
+use watchword_engine::detect::{self, Notice, Report, Silence};
 use watchword_engine::row::parse_json;
-use watchword_engine::{AlertEvent, Plan, Time, rfc3339};
+use watchword_engine::{AlertEvent, Occasion, Plan, Time, rfc3339};
 
 pub use self::alerts::{Alerts, abandon};
 use self::repeats::RowId;
@@ -49,6 +49,7 @@ pub struct Firing {
     lane: Option<u8>,
     /// Whether it rests on an absence that a gap may explain.
     is_in_gap: bool,
+    is_silenced: bool,
     calls: Vec<Call>,
     plan: Arc<Plan>,
     max_depth: i16,
@@ -123,7 +124,8 @@ impl Firing {
             row: events.last().and_then(|event| RowId::of(event, plan)),
             lane,
             is_in_gap: found.is_in_gap,
-            calls: calls.into_iter().map(call).collect(),
+            is_silenced: found.is_silenced,
+            calls: signed(calls.into_iter().map(call), plan, found.occasion()),
             plan: Arc::clone(plan),
             max_depth: plan.max_depth(),
             max_rate: MaxRate::of(plan),
@@ -139,6 +141,7 @@ impl Firing {
         fired: Fired,
         plan: &Arc<Plan>,
         revision: &Revision,
+        silences: &[Silence],
     ) -> serde_json::Result<Firing> {
         let Fired { at, body, depth, calls, withheld_calls, is_in_gap } = fired;
         let body = Body { id: Ulid::generate().to_string(), ..serde_json::from_str(&body)? };
@@ -151,7 +154,8 @@ impl Firing {
             row: last.and_then(|event: Value| RowId::of(&event, plan)),
             lane: None,
             is_in_gap,
-            calls: if calls.is_empty() { withheld_calls } else { calls },
+            is_silenced: silences.iter().any(|silence| silence.covers(&body.key, at)),
+            calls: signed(if calls.is_empty() { withheld_calls } else { calls }, plan, None),
             plan: Arc::clone(plan),
             max_depth: plan.max_depth(),
             max_rate: MaxRate::of(plan),
@@ -216,7 +220,24 @@ impl MaxRate {
 fn call(detect::Call { action, args, deferred }: detect::Call) -> Call {
     let query =
         |detect::DeferredArgument { position, sql, input }| ArgQuery { position, sql, input };
-    Call { action, args, queries: deferred.into_iter().map(query).collect() }
+    Call { queries: deferred.into_iter().map(query).collect(), ..Call::new(action, args) }
+}
+
+/// Adds what the plan knows of each call. An edit on its way to a site may leave it knowing nothing.
+fn signed(
+    calls: impl IntoIterator<Item = Call>,
+    plan: &Plan,
+    occasion: Option<Occasion>,
+) -> Vec<Call> {
+    let mut signatures = plan.signatures(occasion);
+    let sign = |mut call: Call| {
+        match signatures.next() {
+            Some(signature) => call.about.signature = signature,
+            None => call.about.hides_all = true,
+        }
+        call
+    };
+    calls.into_iter().map(sign).collect()
 }
 
 fn date_time(time: Time) -> DateTime<Utc> {

@@ -91,7 +91,8 @@ impl Replayer {
             kept: &kept,
             alert: body.alert.as_ref().map(|alert| (alert.id.as_str(), alert.occasion())),
         };
-        Ok(self.0.recall(&record)?.into_iter().map(call).collect())
+        let occasion = body.alert.as_ref().map(OfAlert::occasion);
+        Ok(super::signed(self.0.recall(&record)?.into_iter().map(call), &self.0, occasion))
     }
 }
 
@@ -104,7 +105,8 @@ fn call((action, args): (&str, Vec<Evaluated>)) -> Call {
             Value::Null
         }
     });
-    Call { action: action.into(), args: args.collect(), queries }
+    let call = Call::new(action.into(), args.collect());
+    Call { queries, ..call }
 }
 
 /// JSON of a firing's arguments for a replay: those that are kept `for_good`, or else the others.

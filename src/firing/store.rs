@@ -12,10 +12,10 @@ use super::decide::{Decision, Facts, decide, needs_budgets};
 use super::repeats::Repeats;
 use super::replay::to_keep;
 use crate::catalog;
-use crate::store::alerts;
 use crate::store::deliveries::Start;
 use crate::store::firings::{self, NewFiring};
 use crate::store::progress::{self, NewNotice};
+use crate::store::{actions, alerts};
 use crate::task::lock;
 
 /// Not stored, as that would cost every firing a write. Forgetting it gives a loop 100 quick laps.
@@ -32,15 +32,23 @@ pub async fn store(tx: &mut PgConnection, all: &mut [Firing]) -> sqlx::Result<()
         budgets = firings::budgets(tx, &Vec::from_iter(limited)).await?;
     }
     let of_alerts = Vec::from_iter(all.iter().filter_map(|it| Some(&*it.body.alert.as_ref()?.id)));
-    let mut audiences = BTreeMap::new();
+    let (mut audiences, mut followers) = (BTreeMap::new(), Vec::new());
     if !of_alerts.is_empty() {
         audiences = alerts::audiences(tx, &of_alerts).await?;
     }
+    if all.iter().any(|firing| firing.event() == Some(AlertEvent::Resolved)) {
+        followers = actions::following_alerts(&mut *tx).await?;
+    }
     let (decisions, narrowed): (Vec<Decision>, Vec<_>) = {
         let mut repeats = lock(&REPEATS);
-        let mut facts =
-            Facts { budgets: &mut budgets, repeats: &mut repeats, audiences: &mut audiences };
-        let each = all.iter().map(|firing| {
+        let mut facts = Facts {
+            budgets: &mut budgets,
+            repeats: &mut repeats,
+            audiences: &mut audiences,
+            followers: &followers,
+        };
+        let each = all.iter_mut().map(|firing| {
+            facts.add_followers(firing);
             let decision = decide(firing, &mut facts);
             (decision, facts.tell(firing, decision))
         });

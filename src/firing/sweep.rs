@@ -92,6 +92,7 @@ impl Tables {
             hiders.insert(seq, hider);
         }
         sweep::set_firings(tx, &changed).await?;
+        sweep::forget_exchanges(tx, &Vec::from_iter(hiders.keys().copied())).await?;
         for (firing, error) in sweep::errors(tx, &Vec::from_iter(hiders.keys().copied())).await? {
             let shown = hiders[&firing].message(&error);
             if shown != error {

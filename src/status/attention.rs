@@ -8,10 +8,13 @@ use watchword_engine::sources::HOME;
 use super::{Facts, RECENT, Shard, presence, restore};
 use crate::source::database::{NEARS_CAP, nears_cap};
 use crate::store::clock;
+use crate::store::holds::Held;
 use crate::store::status::{Queue, Rule};
 
 /// A source that is further behind than this is worth a warning.
 const LAG_SECONDS: f64 = 60.0;
+/// So many pending deliveries are a backlog, once one has waited so many seconds.
+const BACKLOG: (i64, f64) = (1000, 3.0);
 /// How many of one kind are listed one by one.
 const LISTED: usize = 100;
 
@@ -54,6 +57,8 @@ kinds! {
     MISSING_TRIGGER = "missing_trigger" "error",
     BROKEN_RULE = "broken_rule" "error",
     DEAD_DELIVERIES = "dead_deliveries" "error",
+    PAUSED_ACTION = "paused_action" "warning",
+    DELIVERY_BACKLOG = "delivery_backlog" "warning",
     WITHHELD_FIRINGS = "withheld_firings" "warning",
     CAPTURE_GAP = "capture_gap" "warning",
     LARGE_LOG = "large_log" "warning",
@@ -78,7 +83,9 @@ pub(super) fn list(facts: &Facts) -> Vec<Attention> {
     list.agents(facts);
     list.sources(facts);
     facts.rules.iter().for_each(|rule| list.rule(rule));
-    facts.queues.iter().for_each(|queue| list.queue(queue));
+    for queue in &facts.queues {
+        list.queue(queue, facts.held.iter().find(|held| held.action == queue.action));
+    }
     list.0.sort_by_key(|item| KINDS.iter().position(|kind| kind.0 == item.kind));
     list.0
 }
@@ -244,7 +251,11 @@ impl List {
         }
     }
 
-    fn queue(&mut self, Queue { action, failing, dead, .. }: &Queue) {
+    fn queue(
+        &mut self,
+        Queue { action, pending, failing, dead, oldest_seconds }: &Queue,
+        held: Option<&Held>,
+    ) {
         let deliveries = |n: i64| if n == 1 { "delivery" } else { "deliveries" };
         if *dead > 0 {
             let message = format!("the action {action:?} has {dead} dead {}", deliveries(*dead));
@@ -252,7 +263,35 @@ impl List {
                 "/v1/deliveries?state=dead says why; mend that and retry them, or delete them";
             self.add(DEAD_DELIVERIES, action, message, hint);
         }
-        if *failing > 0 {
+        if let Some(held) = held {
+            let message = format!(
+                "{pending} {} of the action {action:?} wait, as {}",
+                deliveries(*pending),
+                held.why()
+            );
+            match held.paused_by {
+                Some(_) => self.add(
+                    PAUSED_ACTION,
+                    action,
+                    message,
+                    &format!("POST /v1/actions/{action}/resume lets them go"),
+                ),
+                None => self.add(
+                    FAILING_DELIVERIES,
+                    action,
+                    message,
+                    "they go by themselves once the receiver is back",
+                ),
+            }
+        }
+        if *pending >= BACKLOG.0 && *oldest_seconds >= BACKLOG.1 {
+            let message = format!(
+                "the action {action:?} has a backlog of {pending} deliveries, the oldest from {oldest_seconds:.0} seconds ago"
+            );
+            let hint = "if they are not wanted, POST /v1/deliveries/discard with state=pending and their action or rule";
+            self.add(DELIVERY_BACKLOG, action, message, hint);
+        }
+        if *failing > 0 && held.is_none_or(|held| held.paused_by.is_some()) {
             let message = format!(
                 "the action {action:?} is retrying {failing} failed {}",
                 deliveries(*failing)

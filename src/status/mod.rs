@@ -124,6 +124,7 @@ struct Facts {
     shards: Vec<Shard>,
     rules: Vec<store::status::Rule>,
     queues: Vec<store::status::Queue>,
+    held: Vec<store::holds::Held>,
     /// The streams that have lately gone on without messages.
     gapped_streams: Vec<String>,
 }
@@ -204,6 +205,7 @@ impl Facts {
             gapped_streams: store::streams::with_gaps(&mut *conn, RECENT).await?,
             shards: shards.collect(),
             rules,
+            held: store::holds::all(&mut *conn).await?,
             queues: store::status::queues(conn).await?,
         })
     }

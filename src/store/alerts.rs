@@ -168,6 +168,17 @@ pub async fn acknowledge(
     Ok(query!(sql, id, name, comment.flatten()).execute(db).await?.rows_affected() > 0)
 }
 
+/// The ids and the bodies of the next few that are open, of the rules with these names.
+pub async fn open_of(
+    db: impl PgExecutor<'_>,
+    rules: &[String],
+    after: &str,
+) -> sqlx::Result<Vec<(String, String)>> {
+    let sql = "SELECT id, body FROM watchword.alerts
+               WHERE rule = ANY ($1) AND state IN ('pending', 'firing') AND id > $2 ORDER BY id LIMIT 5000";
+    query_as!(sql, rules, after).fetch_all(db).await
+}
+
 /// How many are pending and how many fire, of each rule that is an alert.
 pub async fn counts(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<(String, i64, i64)>> {
     let sql = "SELECT r.name, count(*) FILTER (WHERE a.state = 'pending'), count(*) FILTER (WHERE a.state = 'firing')

@@ -10,7 +10,6 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
-use ulid::Ulid;
 use utoipa::ToSchema;
 use watchword_engine::detect::Reason;
 use watchword_engine::{AlertEvent, Diagnostic, Occasion};
@@ -195,13 +194,18 @@ pub async fn append(tx: &mut PgConnection, firings: &[NewFiring<'_>]) -> sqlx::R
     keys.iter_mut().zip(firings).for_each(|(key, firing)| key.extend(firing.lane));
     for ((firing, seq), key) in firings.iter().zip(seqs).zip(&keys) {
         let Some((calls, start)) = firing.deliveries else { continue };
-        let alert_of = firing.body.alert.as_ref().and(firing.body.rule.as_deref());
+        let (rule, is_of_alert) = (firing.body.rule.as_deref(), firing.body.alert.is_some());
         let (firing, key) = (Some(seq), Some(key.as_slice()));
-        let delivery =
-            |call| NewDelivery { id: Ulid::generate(), firing, call, key, alert_of, start };
-        new.extend(calls.iter().map(delivery));
+        new.extend(calls.iter().map(|call| NewDelivery {
+            firing,
+            call,
+            key,
+            rule,
+            is_of_alert,
+            start,
+        }));
     }
-    deliveries::insert(tx, &new).await
+    deliveries::insert(tx, &new).await.map(drop)
 }
 
 /// The budgets of those of the rules that have any.
@@ -330,8 +334,8 @@ pub struct Replayable {
     pub kept: Option<String>,
     pub pending: Option<String>,
     key_hash: Vec<u8>,
-    /// Its rule, if that is an alert.
-    alert_of: Option<String>,
+    rule: String,
+    alert: Option<String>,
 }
 
 /// Locks the filter's next firings with numbers in (`after`, `last`]. Unless the filter names one,
@@ -344,7 +348,7 @@ pub async fn to_replay(
 ) -> sqlx::Result<Vec<Replayable>> {
     let query = filtered!(
         filter,
-        "SELECT seq, id, body, kept, pending, key_hash, CASE WHEN alert IS NOT NULL THEN rule END AS alert_of
+        "SELECT seq, id, body, kept, pending, key_hash, rule, alert
          FROM watchword.firings",
         "AND ($1 IS NOT NULL OR replayed_at IS NULL AND dismissed_at IS NULL) AND seq > $8 AND seq <= $9
          ORDER BY seq LIMIT $10 FOR NO KEY UPDATE",
@@ -363,23 +367,33 @@ pub async fn replay(
     let sql = "WITH marked AS (
                    UPDATE watchword.firings SET replayed_at = now(), pending = NULL WHERE seq = ANY ($1) RETURNING seq, withheld, alert),
                told AS (
-                   UPDATE watchword.alerts SET untold = NULL WHERE id = ANY (ARRAY(SELECT alert FROM marked)))
+                   UPDATE watchword.alerts a
+                   SET untold = NULL, told = ARRAY(
+                       SELECT unnest(a.told) UNION SELECT action FROM unnest($2::text[], $3::text[]) t (alert, action) WHERE alert = a.id)
+                   WHERE id = ANY (ARRAY(SELECT alert FROM marked)))
                DELETE FROM watchword.deliveries
                WHERE firing = ANY (ARRAY(SELECT seq FROM marked WHERE withheld = 'loop'))
                  AND state = 'dead' AND attempts = 0 AND lane IS NULL";
     let seqs = Vec::from_iter(called.iter().map(|(firing, _)| firing.seq));
-    query!(sql, seqs).execute(&mut *tx).await?;
+    let told = called.iter().flat_map(|(firing, calls)| {
+        calls.iter().filter_map(|call| Some((firing.alert.as_deref()?, call.action.as_str())))
+    });
+    let (alerts, actions): (Vec<_>, Vec<_>) = told.unzip();
+    query!(sql, seqs, alerts, actions).execute(&mut *tx).await?;
     let mut new = Vec::new();
-    for (Replayable { seq, key_hash, alert_of, .. }, calls) in called {
-        let alert_of = alert_of.as_deref();
+    for (Replayable { seq, key_hash, rule, alert, .. }, calls) in called {
+        let (rule, is_of_alert) = (Some(rule.as_str()), alert.is_some());
         let (firing, key, start) = (Some(*seq), Some(key_hash.as_slice()), deliveries::AT_ONCE);
-        let delivery =
-            |call| NewDelivery { id: Ulid::generate(), firing, call, key, alert_of, start };
-        new.extend(calls.iter().map(delivery));
+        new.extend(calls.iter().map(|call| NewDelivery {
+            firing,
+            call,
+            key,
+            rule,
+            is_of_alert,
+            start,
+        }));
     }
-    locks::append(tx).await?;
-    deliveries::insert(tx, &new).await?;
-    Ok(new.iter().map(|delivery| delivery.id.to_string()).collect())
+    deliveries::insert_as_asked(tx, &new).await
 }
 
 /// Dismisses those of the filter's withheld firings that are not yet replayed, and counts them.
@@ -437,6 +451,7 @@ pub async fn prune(
                        WHERE seq = ANY (ARRAY(SELECT seq FROM batch))
                          AND stored_at < now() - make_interval(secs => $1)
                          AND NOT EXISTS (SELECT FROM watchword.deliveries WHERE firing = f.seq)
+                         AND NOT EXISTS (SELECT FROM watchword.digested WHERE firing = f.seq)
                        FOR UPDATE SKIP LOCKED)))
                SELECT CASE WHEN max(stored_at) < now() - make_interval(secs => $1) THEN max(seq) END FROM batch";
     query_scalar!(sql, keep.as_secs_f64(), after).fetch_one(db).await

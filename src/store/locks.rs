@@ -44,6 +44,11 @@ pub(super) async fn append(tx: &mut PgConnection) -> sqlx::Result<()> {
     query!("SELECT pg_advisory_xact_lock($1)", APPEND).execute(tx).await.map(drop)
 }
 
+/// Keeps action agents from claiming, and from parking or waking lanes.
+pub(super) async fn claim(tx: &mut PgConnection) -> sqlx::Result<()> {
+    query!("SELECT pg_advisory_xact_lock($1)", CLAIM).execute(tx).await.map(drop)
+}
+
 /// Held for every change to a definition, and for every change to capture. A
 /// frozen holder is timed out.
 pub async fn definitions(tx: &mut PgConnection) -> sqlx::Result<()> {

@@ -6,17 +6,21 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use sqlx::{PgConnection, PgExecutor};
+use sqlx::{Connection, PgConnection, PgExecutor};
 
-use super::deliveries::{CHANNEL, State};
+use super::deliveries::{CHANNEL, Item, State};
+use super::holds::Trouble;
 use super::locks;
 use super::text::storable;
 
 /// The right to make one attempt at one delivery.
 #[derive(Debug, Clone, sqlx::FromRow)]
 pub struct Lease {
-    seq: i64,
+    pub seq: i64,
     token: String,
+    pub action: String,
+    /// If the delivery is a digest, how many firings it has.
+    pub digest_size: Option<i64>,
 }
 
 /// A delivery with all that an attempt needs.
@@ -25,19 +29,40 @@ pub struct Claim {
     #[sqlx(flatten)]
     pub lease: Lease,
     pub id: String,
-    pub action: String,
     pub definition: String,
-    /// A JSON array.
-    pub args: String,
-    /// A JSON array of [`super::deliveries::ArgQuery`], until their results are in `args`.
-    pub queries: Option<String>,
+    #[sqlx(flatten)]
+    pub item: Item,
     pub failures: i32,
-    /// The firing's JSON, unless the action was invoked by hand.
-    pub firing: Option<String>,
     /// When it fired or was invoked.
     pub time: DateTime<Utc>,
     /// How many SQL actions led to its firing, one causing the next.
     pub depth: i32,
+    /// See [`Exchange::reached`].
+    pub reached: Option<String>,
+    /// The seconds since it was made, or retried by hand.
+    pub age: f64,
+    /// Whether its receiver has been failing every attempt.
+    pub is_down: bool,
+}
+
+/// What an attempt sent and got back, with no secret in it.
+#[derive(Default)]
+pub struct Exchange {
+    /// Empty for the default body.
+    pub sent: Option<String>,
+    pub status: Option<u16>,
+    pub reply: Option<String>,
+    pub error: Option<String>,
+    /// What a mail's next attempt needs in order to leave out those who have it.
+    pub reached: Option<String>,
+}
+
+/// What an attempt shows of its receiver.
+#[derive(Clone, Copy)]
+pub enum Sign {
+    Up,
+    Failing(Trouble),
+    Gone,
 }
 
 /// How an attempt ended and what follows.
@@ -46,25 +71,36 @@ pub struct Outcome {
     pub state: State,
     /// How long a delivery that stays pending waits.
     pub delay: Duration,
-    pub duration: Duration,
-    pub status: Option<u16>,
-    pub error: Option<String>,
+    /// `None` if it was interrupted.
+    pub duration: Option<Duration>,
+    pub exchange: Exchange,
     /// Whether it uses up an attempt.
     pub is_failure: bool,
+    /// The arguments that stay, if some may be credentials that are no longer needed.
+    pub args: Option<String>,
+    pub sign: Option<Sign>,
 }
 
 impl Outcome {
-    pub fn delivered(claim: &Claim, duration: Duration) -> Self {
-        let (lease, state) = (claim.lease.clone(), State::Delivered);
+    pub fn delivered(lease: &Lease, duration: Duration, args: Option<String>) -> Self {
         Self {
-            lease,
-            state,
+            lease: lease.clone(),
+            state: State::Delivered,
             delay: Duration::ZERO,
-            duration,
-            status: None,
-            error: None,
+            duration: Some(duration),
+            exchange: Exchange::default(),
             is_failure: false,
+            args,
+            sign: None,
         }
+    }
+
+    /// Of an attempt that its agent hands on as it stops.
+    pub fn handed_on(lease: &Lease) -> Self {
+        let error = Some("interrupted: its agent was stopped".into());
+        let exchange = Exchange { error, ..Exchange::default() };
+        let base = Self::delivered(lease, Duration::ZERO, None);
+        Self { state: State::Pending, duration: None, exchange, ..base }
     }
 }
 
@@ -82,20 +118,24 @@ pub async fn claim(
         .await
 }
 
-/// How long it is until an action that was waiting `since` ago may go on.
-pub async fn shortest_pause(
+/// How long it is until an action that was waiting `since` ago may go on, and the actions whose
+/// receivers have failed last.
+pub async fn outlook(
     conn: &mut PgConnection,
     since: Duration,
-) -> sqlx::Result<Option<Duration>> {
+) -> sqlx::Result<(Option<Duration>, Vec<String>)> {
     // With no parameter it is planned only once. No turn of an agent takes a minute.
-    let sql = "SELECT extract(epoch FROM until - now())::float8 FROM watchword.pauses
-               WHERE until > now() - interval '1 minute'";
-    let waits: Vec<f64> = sqlx::query_scalar(sql).fetch_all(conn).await?;
-    let waits = waits.into_iter().filter(|seconds| *seconds > -since.as_secs_f64());
-    Ok(waits.map(|seconds| Duration::from_secs_f64(seconds.max(0.0))).min())
+    let sql = "SELECT extract(epoch FROM until - now())::float8, NULL::text FROM watchword.pauses
+               WHERE until > now() - interval '1 minute'
+               UNION ALL
+               SELECT extract(epoch FROM greatest(asked_until, probe_at) - now())::float8, action FROM watchword.troubles";
+    let all: Vec<(f64, Option<String>)> = sqlx::query_as(sql).fetch_all(conn).await?;
+    let waits = all.iter().map(|(seconds, _)| *seconds).filter(|it| *it > -since.as_secs_f64());
+    let shortest = waits.map(|seconds| Duration::from_secs_f64(seconds.max(0.0))).min();
+    Ok((shortest, all.into_iter().filter_map(|(_, action)| action).collect()))
 }
 
-/// Makes leases end `lease` from now. Zero gives them up. One whose SQL action is committing is
+/// Makes leases end `lease` from now. One whose SQL action is committing is
 /// passed over, as nobody can claim it meanwhile.
 pub async fn renew(
     conn: &mut PgConnection,
@@ -127,35 +167,58 @@ pub async fn keep_args(db: impl PgExecutor<'_>, lease: &Lease, args: &str) -> sq
 }
 
 /// Ends attempts, adds them to the history, and counts those whose lease still stood. Recording
-/// one again changes nothing. What is delivered loses its arguments, which may be credentials.
+/// one again changes nothing. A digest that is delivered loses its firings' arguments.
 pub async fn record(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Result<u64> {
+    let digests = outcomes.iter().filter(|it| it.lease.digest_size.is_some());
+    let digests = Vec::from_iter(digests.map(|it| it.lease.seq));
+    if digests.is_empty() {
+        return end_attempts(conn, outcomes).await;
+    }
+    let mut tx = conn.begin().await?;
+    let count = end_attempts(&mut tx, outcomes).await?;
+    let sql = "UPDATE watchword.digested SET args = NULL, queries = NULL, signature = NULL
+               WHERE args IS NOT NULL AND delivery = ANY (ARRAY(
+                   SELECT seq FROM watchword.deliveries WHERE seq = ANY ($1) AND state = 'delivered'))";
+    query!(sql, digests).execute(&mut *tx).await?;
+    tx.commit().await.map(|()| count)
+}
+
+async fn end_attempts(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Result<u64> {
     let sql = "WITH ended AS (
                    SELECT o.*, d.attempts, d.leased_at
-                   FROM unnest($1::int8[], $2::text[], $3::text[], $4::float8[], $5::float8[], $6::int4[], $7::text[], $8::bool[])
-                        AS o (seq, token, state, delay, duration, status, error, is_failure)
+                   FROM unnest($1::int8[], $2::text[], $3::text[], $4::float8[], $5::float8[], $6::int4[], $7::bool[],
+                               $8::text[], $9::text[], $10::text[], $11::text[], $12::text[])
+                        AS o (seq, token, state, delay, duration, status, is_failure, error, reply, sent, reached, args)
                    JOIN watchword.deliveries d ON d.seq = o.seq AND d.lease = o.token::uuid
                    WHERE d.seq = ANY ($1)
                    FOR NO KEY UPDATE OF d),
                history AS (
-                   INSERT INTO watchword.attempts (delivery, number, started_at, duration_ms, status, error)
-                   SELECT seq, attempts, leased_at, duration * 1000, status, error FROM ended)
+                   INSERT INTO watchword.attempts (delivery, number, started_at, duration_ms, status, error, reply)
+                   SELECT seq, attempts, leased_at, duration * 1000, status, error, reply FROM ended)
                UPDATE watchword.deliveries d
-               SET state = e.state, error = e.error, lease = NULL, leased_at = NULL,
-                   args = CASE WHEN e.state = 'delivered' THEN '[]' ELSE d.args END,
+               SET state = e.state, error = e.error, lease = NULL, leased_at = NULL, interruptions = 0, held_by = NULL,
+                   args = coalesce(e.args, d.args), sent = coalesce(e.sent, d.sent), reached = coalesce(e.reached, d.reached),
                    failures = d.failures + e.is_failure::int,
                    due_at = CASE WHEN e.state = 'pending' THEN now() + make_interval(secs => e.delay) END,
                    finished_at = CASE WHEN e.state <> 'pending' THEN now() END
                FROM ended e WHERE d.seq = e.seq AND d.seq = ANY ($1)";
+    let texts = |text: fn(&Outcome) -> &Option<String>| {
+        Vec::from_iter(outcomes.iter().map(|it| text(it).as_deref().map(storable)))
+    };
     query!(
         sql,
-        outcomes.iter().map(|o| o.lease.seq).collect::<Vec<_>>(),
-        outcomes.iter().map(|o| o.lease.token.as_str()).collect::<Vec<_>>(),
-        outcomes.iter().map(|o| o.state).collect::<Vec<_>>(),
-        outcomes.iter().map(|o| o.delay.as_secs_f64()).collect::<Vec<_>>(),
-        outcomes.iter().map(|o| o.duration.as_secs_f64()).collect::<Vec<_>>(),
-        outcomes.iter().map(|o| o.status.map(i32::from)).collect::<Vec<_>>(),
-        outcomes.iter().map(|o| o.error.as_deref().map(storable)).collect::<Vec<_>>(),
-        outcomes.iter().map(|o| o.is_failure).collect::<Vec<_>>()
+        Vec::from_iter(outcomes.iter().map(|o| o.lease.seq)),
+        Vec::from_iter(outcomes.iter().map(|o| o.lease.token.as_str())),
+        Vec::from_iter(outcomes.iter().map(|o| o.state)),
+        Vec::from_iter(outcomes.iter().map(|o| o.delay.as_secs_f64())),
+        Vec::from_iter(outcomes.iter().map(|o| o.duration.map(|it| it.as_secs_f64()))),
+        Vec::from_iter(outcomes.iter().map(|o| o.exchange.status.map(i32::from))),
+        Vec::from_iter(outcomes.iter().map(|o| o.is_failure)),
+        texts(|o| &o.exchange.error),
+        texts(|o| &o.exchange.reply),
+        texts(|o| &o.exchange.sent),
+        texts(|o| &o.exchange.reached),
+        texts(|o| &o.args)
     )
     .execute(conn)
     .await

@@ -218,7 +218,7 @@ pub async fn put(
 }
 
 pub async fn set_paused(tx: &mut PgConnection, id: i64, paused: bool) -> sqlx::Result<()> {
-    let sql = "UPDATE watchword.rules SET paused = $2, updated_at = now() WHERE id = $1";
+    let sql = "UPDATE watchword.rules SET paused = $2, paused_at = now(), updated_at = now() WHERE id = $1";
     query!(sql, id, paused).execute(tx).await.map(drop)
 }
 

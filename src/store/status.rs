@@ -49,6 +49,10 @@ pub async fn rules(db: impl PgExecutor<'_>, recent: Duration) -> sqlx::Result<Ve
     query_as!(sql, recent.as_secs_f64()).fetch_all(db).await
 }
 
+pub async fn rule_names(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<String>> {
+    sqlx::query_scalar("SELECT name FROM watchword.rules").fetch_all(db).await
+}
+
 pub async fn rule_count(db: impl PgExecutor<'_>) -> sqlx::Result<i64> {
     sqlx::query_scalar("SELECT count(*) FROM watchword.rules").fetch_one(db).await
 }

@@ -38,6 +38,21 @@ pub async fn next_firings(
     query_as!(sql, sweep.after, sweep.through).fetch_all(tx).await
 }
 
+/// Hides what the deliveries of these firings sent and got back, as it may quote their rows.
+pub async fn forget_exchanges(tx: &mut PgConnection, firings: &[i64]) -> sqlx::Result<()> {
+    let sql = "WITH hidden AS (
+                   UPDATE watchword.deliveries
+                   SET sent = CASE WHEN sent = '' THEN sent END, args = CASE WHEN state = 'delivered' THEN '[]' ELSE args END,
+                       signature = left(signature, -1) || CASE WHEN signature = '{}' THEN '' ELSE ',' END || '\"hides_all\":true}'
+                   WHERE seq = ANY (ARRAY(
+                       SELECT seq FROM watchword.deliveries WHERE firing = ANY ($1)
+                       UNION ALL SELECT delivery FROM watchword.digested WHERE firing = ANY ($1)))
+                     AND coalesce(strpos(signature, '\"hides_all\":true}'), 0) = 0
+                   RETURNING seq)
+               UPDATE watchword.attempts SET reply = NULL WHERE delivery = ANY (ARRAY(TABLE hidden))";
+    query!(sql, firings).execute(tx).await.map(drop)
+}
+
 /// Gives firings new bodies. Each comes with its number, and its key as JSON.
 pub async fn set_firings(tx: &mut PgConnection, all: &[(i64, String, String)]) -> sqlx::Result<()> {
     let sql = "UPDATE watchword.firings f SET body = new.body, key_hash = new.key_hash

@@ -104,7 +104,8 @@ impl Turn {
         streams::advance(&mut tx, name, &order, due_at, posted.delivered).await?;
         if let Some(action) = settings.relay {
             for list in lists(relayed) {
-                let call = Call { action: action.clone(), args: vec![list], queries: Vec::new() };
+                let mut call = Call::new(action.clone(), vec![list]);
+                call.about.hides_all = true;
                 deliveries::invoke(&mut tx, &call, Some(name.as_bytes())).await?;
             }
         }

@@ -10,6 +10,7 @@ mod page;
 mod rule;
 mod schema;
 mod shard;
+mod silences;
 mod version;
 
 use std::collections::HashMap;

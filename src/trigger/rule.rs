@@ -22,6 +22,7 @@ pub(super) use self::waits::Known;
 use super::commit::Commit;
 use super::error::Error;
 use super::page::Page;
+use super::silences::Silences;
 use super::version::Version;
 use crate::source::{Deadline, Evaluator, Logged};
 use crate::store::progress::{Progress, Update};
@@ -44,6 +45,7 @@ pub(super) struct Work {
     pub is_in_order: bool,
     /// Whether the page that is judged is the turn's last.
     pub ends_turn: bool,
+    pub silences: Silences,
 }
 
 enum Body {
@@ -330,6 +332,9 @@ impl Rule {
         let is_superseded = text.is_some() && self.pending().any(|next| Some(&next.exact) != text);
         work.evaluator.patience.iter_mut().for_each(|it| it.is_superseded = is_superseded);
         self.miss_unfit_tables();
+        if let (Some(version), Body::Running(detector)) = (&self.current, &mut self.body) {
+            detector.set_silences(work.silences.of(&version.revision.name, detector.plan()));
+        }
         self.seed(work)?;
         let now = until.or(changes.last().map(|change| change.written));
         let may_pass = now.map_or(Ok(true), |now| self.catch_up(now, work))?;

@@ -160,7 +160,7 @@ impl Job for Shard {
                 Content::Fired(fired) => {
                     if let Some(rule) = self.rules.values_mut().next() {
                         rule.pass_to(mark, &mut self.work.commit);
-                        rule.adopt(*fired, &mut self.work.commit);
+                        rule.adopt(*fired, &mut self.work);
                     }
                 }
                 Content::Notice(only, noted) => {
@@ -183,6 +183,9 @@ impl Job for Shard {
         // Each such block moves the runtime to another thread, so a usual turn has only one.
         block_in_place(|| {
             self.apply(&page, now)?;
+            if now.is_some_and(|now| self.work.silences.forget_ended(now)) {
+                self.swept_at = None;
+            }
             self.take_standings(&standings);
             let commits = pace.commits(self.work.commit.is_large());
             if commits {

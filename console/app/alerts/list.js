@@ -59,8 +59,9 @@ export function title(alert) {
 }
 
 /** @param {Alert} alert */
-export function marks({ state, withheld }) {
-  return [badge(state), withheld != null && badge(`withheld: ${withheld}`, "warn")];
+export function marks({ state, withheld, silenced }) {
+  const why = withheld == null ? silenced && "silenced" : `withheld: ${withheld}`;
+  return [badge(state), why && badge(why, "warn")];
 }
 
 /** @param {Alert} alert @param {() => Promise<unknown>} refresh */

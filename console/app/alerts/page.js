@@ -5,6 +5,7 @@ import { call, path } from "../lib/api.js";
 import { fill, h, link } from "../lib/dom.js";
 import { moment } from "../lib/format.js";
 import { stringify } from "../lib/json.js";
+import { silencing } from "../silences.js";
 import { card, heading, notice, stack, table } from "../ui/parts.js";
 import { rowValues } from "../ui/row.js";
 import { acknowledging, marks, title } from "./list.js";
@@ -48,6 +49,7 @@ export async function alertPage({ name, signal, every }) {
         title(alert),
         ["The rule ", link("rules", alert.rule), ` has held from ${moment(alert.since)}${end}.`],
         marks(alert),
+        alert.state !== "resolved" && silencing("Silence", alert, refresh),
         acknowledging(alert, refresh),
       ),
       alert.acknowledged?.comment && notice("info", alert.acknowledged.comment),

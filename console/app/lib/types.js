@@ -45,7 +45,7 @@
 
 /**
  * @typedef {AlertSpan & {
- *   rule: string, state: string, reason: string | null, row: Row, withheld: string | null,
+ *   rule: string, state: string, reason: string | null, row: Row, withheld: string | null, silenced: boolean,
  *   acknowledged: {by: string, at: string, comment: string | null} | null,
  * }} Alert
  */
@@ -115,7 +115,24 @@
  * @property {string | null} next_attempt_at
  * @property {string} created_at
  * @property {{number: number, started_at: string, duration_ms: number | null,
- *   status: number | null, error: string | null}[]} history
+ *   status: number | null, reply: string | null, error: string | null}[]} history
+ * @property {unknown[]} args
+ * @property {string | null} body
+ * @property {number | null} digest_count
+ */
+
+/**
+ * @typedef {Record<string, unknown> & {
+ *   name: string, kind: string, paused: boolean, held: string | null, hidden: string[], updated_at: string,
+ *   signed?: boolean, to?: string[], digest?: {window: string, by: string},
+ * }} Action
+ */
+
+/**
+ * @typedef {{
+ *   name: string, state: string, rule: string | null, key: unknown[] | null,
+ *   from: string, until: string, by: string, comment: string | null,
+ * }} Silence
  */
 
 /**

@@ -1,5 +1,6 @@
 // One rule, saved or new.
 
+import { discarding } from "../deliveries.js";
 import { liveFirings } from "../firings/list.js";
 import { call, create, isStatus, path, tagged } from "../lib/api.js";
 import { fill, h, href } from "../lib/dom.js";
@@ -175,14 +176,22 @@ export async function rulePage(view) {
     rule = await call("POST", `${route}/${rule.state === "paused" ? "resume" : "pause"}`);
     draw();
   };
+  const discard = h("input", { type: "checkbox" });
   const remove = async () => {
-    await call("DELETE", route);
+    const left = await call("DELETE", route, { query: { discard: discard.checked } });
+    if (left?.pending)
+      toast(
+        notice("warn", `${plural(left.pending, "delivery", "deliveries")} will still be sent.`),
+      );
     view.isUnsaved = () => false;
     location.hash = href("rules");
   };
   const warning = {
     title: `Delete ${name}?`,
-    body: h("p", {}, "Its partial matches go with it. Its firings and deliveries stay."),
+    body: stack(
+      h("p", {}, "Its partial matches go with it. Its firings stay."),
+      h("label", { class: "check" }, discard, "Also discard its pending deliveries"),
+    ),
     verb: "Delete",
     danger: true,
   };
@@ -205,6 +214,7 @@ export async function rulePage(view) {
       [name, " ", state],
       about,
       button("Delete", () => ask(warning, remove), { needs: "DELETE /v1/rules/{name}" }),
+      discarding({ rule: name }, () => {}),
       pause,
       save,
     ),

@@ -213,22 +213,25 @@ impl Detector {
             return self.output.overflow(plan, most);
         }
         let is_in_gap = self.is_in_gap(plan, &found);
-        let throttled = plan.options.throttle.is_some_and(|throttle| {
-            self.throttled.expire(self.clock - throttle);
-            match self.is_paused || is_in_gap {
-                true => self.throttled.since.contains_key(&found.key),
-                false => !self.throttled.start(found.key.clone(), self.clock),
-            }
-        });
-        self.output.firings.push(Firing {
+        let mut firing = Firing {
             key: found.key,
             trail: found.trail,
             end: found.end,
             at: self.clock,
-            throttled,
+            throttled: false,
             is_in_gap,
+            is_silenced: false,
             is_maybe: found.is_maybe,
             alert: None,
+        };
+        firing.is_silenced = self.is_silenced(|| firing.key(plan));
+        firing.throttled = plan.options.throttle.is_some_and(|throttle| {
+            self.throttled.expire(self.clock - throttle);
+            match self.is_paused || is_in_gap || firing.is_silenced {
+                true => self.throttled.since.contains_key(&firing.key),
+                false => !self.throttled.start(firing.key.clone(), self.clock),
+            }
         });
+        self.output.firings.push(firing);
     }
 }

@@ -30,6 +30,7 @@ mod reread;
 mod results;
 mod shortcut;
 mod sieve;
+mod silence;
 mod site;
 mod state;
 mod ticks;
@@ -53,6 +54,7 @@ pub use recall::{Evaluated, Record};
 pub use replay::Replay;
 pub use report::{Call, DeferredArgument, Report};
 pub use sieve::Sieve;
+pub use silence::Silence;
 pub use state::{KeyRange, Ledger, Obsolete, Restorer, Save, Saved, Sizes, StateError};
 pub use words::{Applied, Detail};
 
@@ -105,6 +107,7 @@ pub struct Detector {
     /// Its host stores them, as they also come while the rule cannot run.
     gaps: Option<Gaps>,
     is_paused: bool,
+    silences: Vec<Silence>,
     /// Whether the plan can need a table's rows. Every turn asks, of thousands of rules.
     reads_tables: bool,
     /// Whether gates or intervals have yet to learn where the calendar stood at the start.
@@ -142,6 +145,7 @@ impl Detector {
             overrun: None,
             gaps: None,
             is_paused: false,
+            silences: Vec::new(),
             needs_calendar: plan.asks_source() || !plan.intervals.is_empty(),
             output: Output::new(&plan),
             ticks,

@@ -70,6 +70,8 @@ pub struct Firing {
     pub throttled: bool,
     /// Whether it rests on an absence in a time in which the event could have been missed.
     pub is_in_gap: bool,
+    /// Whether a silence covers it.
+    pub is_silenced: bool,
     /// Whether its events' bounds leave its order or a window open, or an open transaction an absence.
     pub is_maybe: bool,
     /// If it is an event of an alert, which, and the alert after it.

@@ -10,6 +10,7 @@ mod options;
 mod pattern;
 mod readings;
 mod schedule;
+mod signature;
 mod step;
 mod step_set;
 mod words;
@@ -25,6 +26,7 @@ pub(crate) use interval::{Form, Holds, IntervalEvent, Network, Origin, Track};
 pub(crate) use options::{DerivedTime, Late, Missed, Options, Order, Report};
 pub(crate) use pattern::{Gap, Gate, Matcher, Node, NodeId, Operator};
 pub(crate) use schedule::Schedule;
+pub use signature::Signature;
 pub(crate) use step::{Note, NoteKind, Source, Step, Window};
 pub(crate) use step_set::{StepId, Steps};
 pub(crate) use words::{GroupTest, Ranges, Said, Words};
@@ -78,6 +80,8 @@ pub(crate) struct Call {
     pub action: String,
     /// Each with its text.
     pub args: Vec<(String, Argument)>,
+    /// See [`Signature::names`].
+    pub names: Vec<(usize, String)>,
 }
 
 #[derive(Debug)]

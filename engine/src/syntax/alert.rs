@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use super::ast::{Alert, Call, Define, Event, Handler, Occasion, Primary, Rule};
+use super::ast::{Action, Alert, Define, Event, Handler, Occasion, Primary, Rule};
 use super::parser::Parser;
 use crate::diagnostic::{Fallible, Fault};
 
@@ -48,7 +48,7 @@ impl Parser<'_> {
         })
     }
 
-    fn handler(&mut self, earlier: &[Handler], all: &mut Vec<Call>) -> Fallible<Option<Handler>> {
+    fn handler(&mut self, earlier: &[Handler], all: &mut Vec<Action>) -> Fallible<Option<Handler>> {
         let start = self.span();
         let occasion = if self.is("DO") {
             Occasion::Fire

@@ -15,7 +15,7 @@ pub(crate) struct Rule {
     pub event: Event,
     pub options: Vec<Setting>,
     /// In an alert, those of all its handlers.
-    pub calls: Vec<Call>,
+    pub calls: Vec<Action>,
     /// If it is set, `event` is a `WHILE` interval.
     pub alert: Option<Alert>,
 }
@@ -58,7 +58,16 @@ pub(crate) struct Setting {
     pub span: Span,
 }
 
-/// An action or a named event, with its arguments.
+/// One call of `DO`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Action {
+    pub name: Name,
+    pub args: Vec<Expr>,
+    /// The name of each argument that has one, with its place.
+    pub names: Vec<(usize, Name)>,
+}
+
+/// A named event with its arguments.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Call {
     pub name: Name,

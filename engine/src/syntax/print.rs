@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::ast::{
-    Alert, Call, Change, Clause, Define, Event, Link, Name, Occasion, OfIntervals, Pattern,
+    Action, Alert, Call, Change, Clause, Define, Event, Link, Name, Occasion, OfIntervals, Pattern,
     PatternKind, Primary, Repeat, Rule, Setting, Step, TableName,
 };
 use super::expr::{Expr, ExprKind};
@@ -29,8 +29,12 @@ impl Display for Rule {
 }
 
 /// With the `DO` before them, unless there are none.
-fn calls(all: &[Call]) -> String {
-    let each = all.iter().map(|call| with_args(&call.name, call.args.iter().map(argument)));
+fn calls(all: &[Action]) -> String {
+    let each = all.iter().map(|Action { name, args, names }| {
+        let mut args = Vec::from_iter(args.iter().map(|arg| argument(arg).to_string()));
+        names.iter().for_each(|(place, name)| args[*place].insert_str(0, &format!("{name} => ")));
+        with_args(name, args.iter())
+    });
     if all.is_empty() { String::new() } else { format!(" DO {}", join(each, ", ")) }
 }
 
@@ -226,7 +230,7 @@ impl Display for TableName {
     }
 }
 
-fn print_handlers(f: &mut Formatter<'_>, alert: &Alert, all: &[Call]) -> fmt::Result {
+fn print_handlers(f: &mut Formatter<'_>, alert: &Alert, all: &[Action]) -> fmt::Result {
     for handler in &alert.handlers {
         match handler.occasion {
             Occasion::Fire => {}

@@ -1,6 +1,6 @@
 //! The grammar of rules, definitions and clauses.
 
-use super::ast::{Call, Clause, Define, Event, Name, Primary, Rule, Setting, TableName};
+use super::ast::{Action, Clause, Define, Event, Name, Primary, Rule, Setting, TableName};
 use super::expr::{Expr, ExprKind};
 use super::lexer::Kind;
 use super::parser::{Parser, Place};
@@ -168,11 +168,41 @@ impl Parser<'_> {
         Ok(Setting { name, value, quoted, span })
     }
 
-    pub(super) fn action(&mut self) -> Fallible<Call> {
+    pub(super) fn action(&mut self) -> Fallible<Action> {
         let name = self.name("an action's name")?;
-        let mut args = if self.eat("[") { self.list_until("]", Self::expr)? } else { Vec::new() };
-        args.iter_mut().try_for_each(template::find_in)?;
-        Ok(Call { name, args })
+        let all = if self.eat("[") { self.list_until("]", Self::argument)? } else { Vec::new() };
+        let mut action = Action { name, args: Vec::new(), names: Vec::new() };
+        let mut seen = std::collections::BTreeSet::new();
+        for (place, (name, mut value)) in all.into_iter().enumerate() {
+            if let Some(name) = name.as_ref().filter(|name| !seen.insert(name.text.clone())) {
+                let message = format!("two arguments are called {name}");
+                return Err(Fault::new("duplicate", name.span, message).hint("rename one"));
+            }
+            template::find_in(&mut value)?;
+            action.names.extend(name.map(|name| (place, name)));
+            action.args.push(value);
+        }
+        Ok(action)
+    }
+
+    /// The name of an argument is a key of JSON, so it keeps its case.
+    fn argument(&mut self) -> Fallible<(Option<Name>, Expr)> {
+        if self.is_name(0) && self.is_at(1, ":") && !self.is_at(2, "(") {
+            let fault = Fault::new("syntax", self.span(), "an argument is named with =>");
+            return Err(fault.hint(format!("write {} => value", self.spelling())));
+        }
+        if !self.is_at(1, "=>") {
+            return Ok((None, self.expr()?));
+        }
+        let (span, spelling) = (self.span(), self.spelling());
+        let text = match self.peek(0).clone() {
+            Kind::Word(_) => spelling.into(),
+            Kind::Quoted(text) | Kind::Text(text) => text,
+            _ => return Err(self.expected("an argument's name")),
+        };
+        self.advance();
+        self.advance();
+        Ok((Some(Name::new(&text, span)), self.expr()?))
     }
 
     /// An argument of an event or a TAH, where double quotes mean a term.

@@ -84,16 +84,20 @@ pub(super) fn page(paging: &Paging, rows: Vec<(i64, String)>) -> Paged<Firing> {
     paging.page(rows, |(seq, _)| seq.to_string(), firing)
 }
 
-fn time(name: &str, text: &Option<String>) -> Result<Option<DateTime<Utc>>, Problem> {
+/// Of a query parameter.
+pub(super) fn time(name: &str, text: &Option<String>) -> Result<Option<DateTime<Utc>>, Problem> {
+    parse_time(name, text).map_err(Problem::bad_request)
+}
+
+pub(super) fn parse_time(
+    name: &str,
+    text: &Option<String>,
+) -> Result<Option<DateTime<Utc>>, String> {
     let Some(text) = text else { return Ok(None) };
     // An offset's `+` arrives as a space unless it was percent-encoded.
     let with_plus = text.rsplit_once(' ').map(|(time, offset)| format!("{time}+{offset}"));
     DateTime::parse_from_rfc3339(text)
         .or_else(|_| DateTime::parse_from_rfc3339(&with_plus.unwrap_or_default()))
         .map(|time| Some(time.to_utc()))
-        .map_err(|_| {
-            Problem::bad_request(format!(
-                "{name} must be an RFC 3339 time, such as 2026-02-08T21:10:00Z"
-            ))
-        })
+        .map_err(|_| format!("{name} must be an RFC 3339 time, such as 2026-02-08T21:10:00Z"))
 }

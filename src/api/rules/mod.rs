@@ -7,10 +7,12 @@ mod text;
 
 use std::collections::BTreeMap;
 
+use axum::response::{IntoResponse, Response};
 use watchword_engine::compile;
 
 use super::prelude::*;
 use crate::catalog::Review;
+use crate::store::deliveries;
 use crate::store::rules::{self, StoredRule};
 use reply::{Checked, RuleReply};
 pub(super) use reply::{Diagnostic, shown};
@@ -80,20 +82,60 @@ async fn put_rule(state: AppState, target: Target, Text(text): Text) -> Versione
     Ok(reply)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Discard {
+    /// Also delete its pending deliveries.
+    #[serde(default)]
+    #[param(required = false)]
+    discard: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = DeletedRule)]
+struct Deleted {
+    /// How many of its deliveries are left, and will still be sent.
+    pending: i64,
+    discarded: u64,
+}
+
 /// Delete a rule
 ///
-/// Its partial matches go with it, and so do triggers that no other rule needs. Its firings and
-/// their deliveries stay.
+/// Its partial matches go with it, and so do triggers that no other rule needs. Its firings stay.
+/// Its pending deliveries are still sent, unless `discard` is true.
 #[utoipa::path(delete, path = "/v1/rules/{name}", tag = "rules",
-    params(("name" = String, Path), ("If-Match" = Option<String>, Header)),
-    responses((status = 204, description = "Deleted")))]
-async fn delete_rule(target: Target) -> Result<StatusCode, Problem> {
-    target.delete(Kind::Rule).await
+    params(("name" = String, Path), Discard, ("If-Match" = Option<String>, Header)),
+    responses((status = 204, description = "Deleted, with no delivery pending"),
+        (status = 200, description = "Deleted", body = Deleted)))]
+async fn delete_rule(
+    state: AppState,
+    target: Target,
+    Params(Discard { discard }): Params<Discard>,
+) -> Result<Response, Problem> {
+    let (pool, rule) = (&state.pool, Some(target.name.as_str()));
+    let filter =
+        deliveries::Filter { state: Some(deliveries::State::Pending), rule, ..Default::default() };
+    let mut left = Deleted { pending: 0, discarded: 0 };
+    // First, as the deletion lets go what a pause has held, and tells of the end of its alerts.
+    if discard {
+        target.rehearse(Change::Delete(Kind::Rule)).await?;
+        left.discarded = deliveries::discard(pool, &filter, false).await?;
+    }
+    let deleted = target.delete(Kind::Rule).await?;
+    if discard {
+        left.discarded += deliveries::discard(pool, &filter, true).await?;
+    }
+    left.pending = deliveries::count_pending(pool, &target.name).await?;
+    Ok(if discard || left.pending > 0 {
+        Json(left).into_response()
+    } else {
+        deleted.into_response()
+    })
 }
 
 /// Pause a rule
 ///
-/// It goes on matching and recording. The actions of those firings are never run.
+/// It goes on matching and recording, and those firings are withheld. Its pending deliveries wait.
 #[utoipa::path(post, path = "/v1/rules/{name}/pause", tag = "rules", params(("name" = String, Path)),
     responses((status = 200, description = "The rule", body = RuleReply)))]
 async fn pause_rule(state: AppState, Name(name): Name) -> Versioned<RuleReply> {

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 
+use super::webhook::parse_url;
 use super::{Action, Kind, Sql};
 use crate::definitions::{Error, Registry};
 use crate::postgres::{self, Purpose};
@@ -16,10 +17,12 @@ impl Registry {
         before: Option<&Action>,
     ) -> Result<Action, Error> {
         let mut action = Action::from_request(members, before).map_err(Error::Invalid)?;
-        match &mut action.kind {
-            Kind::Webhook(webhook) => webhook.check_address(&self.guard).map_err(Error::Invalid)?,
-            Kind::Sql(sql) => self.check_statement(sql).await?,
-            Kind::Query(_) | Kind::Email(_) | Kind::Nats(_) => {}
+        if let Some(url) = action.kind.http_url() {
+            url.validate("url", |text| self.guard.check(&parse_url(text)?))
+                .map_err(Error::Invalid)?;
+        }
+        if let Kind::Sql(sql) = &mut action.kind {
+            self.check_statement(sql).await?;
         }
         Ok(action)
     }

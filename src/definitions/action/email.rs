@@ -13,6 +13,14 @@ pub const SUBJECT: &str = "Watchword: {{ rule or 'invoked by hand' }}";
 pub const BODY: &str = "{% for arg in args %}{{ arg }}\n{% endfor %}\n\
     {% for event in events %}{{ event.time }} {{ event.op }} {{ event.table }} {{ event.new or event.old }}\n{% endfor %}";
 
+/// The same two for a digest.
+pub const DIGEST_SUBJECT: &str = "Watchword: {{ count }} firing{{ 's' if count != 1 }} of \
+    {{ firings | map(attribute='rule') | unique | join(', ') }}";
+pub const DIGEST_BODY: &str = "{% for firing in firings %}{{ firing.fired_at }} {{ firing.rule }}\n\
+    {% for arg in firing.args %}{{ arg }}\n{% endfor %}\
+    {% for event in firing.events %}{{ event.op }} {{ event.table }} {{ event.new or event.old }}\n{% endfor %}\n{% endfor %}\
+    {% if count > firings | length %}And {{ count - firings | length }} more.\n{% endif %}";
+
 /// A mail, sent over TLS unless `plaintext` is set.
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

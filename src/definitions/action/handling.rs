@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use crate::period::Period;
 use crate::store::actions::Limits;
+use crate::store::holds::Trouble;
 
 const MAX_ATTEMPTS: i32 = 1000;
 const MAX_CONCURRENCY: i32 = 500;
@@ -15,6 +16,12 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const LONG_DELAY: Duration = Duration::from_secs(60 * 60);
 /// The most that `first_delay`, a rate limit or a receiver can ask for.
 const MAX_DELAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// While a receiver is down, no delivery waits longer than this to find that it is back.
+const WHILE_DOWN: Duration = Duration::from_secs(60);
+/// How many firings a digest lists by default, and at most.
+pub(super) const LISTED: i32 = 100;
+const MOST_LISTED: i32 = 10_000;
 
 /// What every kind of action takes.
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -32,6 +39,37 @@ pub struct Handling {
     /// The most attempts that start in a period, across all agents. They are spaced evenly.
     #[schema(value_type = Option<String>, example = "10 per second")]
     rate_limit: Option<Rate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Digest>,
+}
+
+/// Has one delivery carry all the firings of a group that come within a window.
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = r#"an object such as {"window": "5 minutes"}"#)]
+pub struct Digest {
+    /// It opens with the group's first firing.
+    #[schema(value_type = String, example = "5 minutes")]
+    window: Period,
+    #[serde(default)]
+    by: By,
+    /// How many of the firings the body lists. Its `count` is of all.
+    #[serde(default = "listed")]
+    #[schema(default = 100, minimum = 1, maximum = 10_000)]
+    max: i32,
+}
+
+fn listed() -> i32 {
+    LISTED
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = DigestBy)]
+enum By {
+    #[default]
+    Rule,
+    Key,
+    All,
 }
 
 impl Default for Handling {
@@ -42,20 +80,35 @@ impl Default for Handling {
             concurrency: 16,
             ordered: false,
             rate_limit: None,
+            digest: None,
         }
     }
 }
 
 impl Handling {
     pub(super) const FIELDS: &[&str] =
-        &["retry", "timeout", "concurrency", "ordered", "rate_limit"];
+        &["retry", "timeout", "concurrency", "ordered", "rate_limit", "digest"];
+
+    /// Allows one attempt in this period, unless it has a limit of its own.
+    pub(super) fn limit_by_default(&mut self, per: Period) {
+        self.rate_limit.get_or_insert(Rate { count: 1, per });
+    }
 
     /// The part that the queue enforces.
-    pub fn limits(&self) -> Limits {
+    pub(super) fn limits(&self) -> Limits {
+        let digest = |Digest { window, by, max }: &Digest| {
+            let by = match by {
+                By::Rule => "rule",
+                By::Key => "key",
+                By::All => "all",
+            };
+            (window.duration(), by, *max)
+        };
         Limits {
             concurrency: self.concurrency,
             ordered: self.ordered,
             spacing: self.rate_limit.map(Rate::spacing),
+            digest: self.digest.as_ref().map(digest),
         }
     }
 
@@ -77,7 +130,17 @@ impl Handling {
         if self.rate_limit.is_some_and(|rate| rate.spacing() > MAX_DELAY) {
             return Err("rate_limit: must allow at least 1 per day".into());
         }
-        Ok(())
+        match &self.digest {
+            Some(Digest { window, .. })
+                if window.duration().is_zero() || window.duration() > 7 * MAX_DELAY =>
+            {
+                Err("digest.window: must be from 1 ms to 1 week".into())
+            }
+            Some(Digest { max, .. }) if !(1..=MOST_LISTED).contains(max) => {
+                Err(format!("digest.max: must be from 1 to {MOST_LISTED}"))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -121,7 +184,7 @@ impl From<Rate> for String {
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an object with attempts and first_delay")]
 pub struct Retry {
-    /// Counts the first attempt.
+    /// Counts the first attempt. The default lasts three days.
     attempts: i32,
     /// The wait after the first failure. It doubles after each, up to an hour.
     #[schema(value_type = String)]
@@ -130,7 +193,7 @@ pub struct Retry {
 
 impl Default for Retry {
     fn default() -> Self {
-        Self { attempts: 20, first_delay: Period::seconds(1) }
+        Self { attempts: 84, first_delay: Period::seconds(1) }
     }
 }
 
@@ -140,17 +203,43 @@ impl Retry {
         if failures >= self.attempts {
             return None;
         }
+        let backoff = self.backoff(failures);
+        Some(backoff.max(asked.unwrap_or_default().min(MAX_DELAY)) + backoff.mul_f64(jitter / 4.0))
+    }
+
+    fn backoff(&self, failures: i32) -> Duration {
         let first = self.first_delay.duration();
-        let doubled = first.saturating_mul(1 << (failures - 1).clamp(0, 30));
-        let backoff = doubled.min(LONG_DELAY.max(first));
-        let asked = asked.unwrap_or_default().min(MAX_DELAY);
-        Some(backoff.max(asked) + backoff.mul_f64(jitter / 4.0))
+        first.saturating_mul(1 << (failures - 1).clamp(0, 30)).min(LONG_DELAY.max(first))
+    }
+
+    /// How long it is from the first attempt to the last, at the least.
+    pub fn patience(&self) -> Duration {
+        (1..self.attempts).map(|failures| self.backoff(failures)).sum()
+    }
+
+    /// The wait in place of a long [`Retry::delay`] while the receiver is down. Such a failure uses
+    /// up no attempt, so it is the delivery's age that ends them.
+    pub fn delay_while_down(&self, failures: i32) -> Option<Duration> {
+        let delay = WHILE_DOWN.max(self.first_delay.duration());
+        (failures < self.attempts && self.backoff(failures) > delay).then_some(delay)
+    }
+
+    pub fn trouble(&self, asked: Option<Duration>) -> Trouble {
+        let asked = asked.map(|asked| asked.min(MAX_DELAY));
+        Trouble { asked, probe_every: self.first_delay.duration(), patience: self.patience() }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_default_retries_outlast_a_weekend() {
+        let retry = Retry::default();
+        assert_eq!(retry.patience().as_secs() / 3600, 72);
+        assert_eq!([6, 7, 84].map(|n| retry.delay_while_down(n)), [None, Some(WHILE_DOWN), None]);
+    }
 
     #[test]
     fn delays_double_up_to_an_hour_and_yield_to_the_receiver() {

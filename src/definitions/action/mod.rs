@@ -5,15 +5,19 @@ pub mod cycle;
 pub mod email;
 mod guard;
 mod handling;
+mod headers;
 pub mod nats;
 mod query;
 mod secrets;
+pub mod services;
 mod sql;
 mod statement;
 pub mod template;
 pub mod webhook;
 
 use std::collections::BTreeMap;
+use std::mem::discriminant;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -24,26 +28,31 @@ use utoipa::ToSchema;
 pub use email::Email;
 pub use guard::Guard;
 pub use handling::{Handling, Retry};
+pub use headers::Headers;
 pub use nats::Nats;
 pub use query::QueryAction;
 pub use secrets::Reader;
+pub use services::{Alertmanager, PagerDuty, Slack};
 pub use sql::{Sql, Suspects};
 pub use statement::Statement;
 pub use webhook::Webhook;
 
 use crate::keyring::{Keyring, Secrets};
-use crate::setting::MASK;
-use crate::store::actions::{self, StoredAction};
+use crate::period::Period;
+use crate::setting::{MASK, Setting};
+use crate::store::actions::{self, Limits, StoredAction};
 
-const KINDS: &str = "webhook, sql, email, query, nats";
+const KINDS: &str = "webhook, slack, pagerduty, alertmanager, sql, email, query, nats";
 /// Members that keep their stored value when they are left out.
-const SECRETS: &[&str] = &["secret", "previous_secret", "password", "credentials"];
+const SECRETS: &[&str] = &["secret", "previous_secret", "password", "credentials", "routing_key"];
 /// Members of a reply that are dropped unread.
 const READ_ONLY: &[&str] = &[
     "name",
     "version",
     "created_at",
     "updated_at",
+    "paused",
+    "held",
     "signed",
     "hidden",
     "warnings",
@@ -72,6 +81,9 @@ pub enum Kind {
     Email(Email),
     Query(Box<QueryAction>),
     Nats(Nats),
+    Slack(Slack),
+    PagerDuty(PagerDuty),
+    Alertmanager(Alertmanager),
 }
 
 /// Actions that a transaction stores only at its end, by name.
@@ -117,24 +129,49 @@ impl Action {
         action.refuse_sealed(before)?;
         action.restore_url(before)?;
         action.handling.validate()?;
+        let mut before =
+            before.cloned().filter(|it| discriminant(&it.kind) == discriminant(&action.kind));
+        match (action.kind.headers(), before.as_mut().and_then(|it| it.kind.headers())) {
+            (Some(headers), Some(before)) if !has_headers => headers.keep(before),
+            (Some(headers), before) => headers.restore(before.as_deref())?,
+            (None, _) => {}
+        }
         match &mut action.kind {
-            Kind::Webhook(webhook) => {
-                let before = match before.map(|before| &before.kind) {
-                    Some(Kind::Webhook(before)) => Some(before),
-                    _ => None,
-                };
-                match before {
-                    Some(before) if !has_headers => webhook.keep_headers(before),
-                    _ => webhook.restore_headers(before)?,
-                }
-                webhook.validate(before)
+            Kind::Webhook(webhook) => webhook.validate(match &before {
+                Some(Action { kind: Kind::Webhook(before), .. }) => Some(before),
+                _ => None,
+            }),
+            Kind::Slack(slack) => {
+                action.handling.limit_by_default(Period::seconds(1));
+                webhook::check_url(&slack.url)
             }
+            Kind::PagerDuty(pagerduty) => pagerduty.validate(),
+            Kind::Alertmanager(alertmanager) => alertmanager.validate(),
             Kind::Sql(sql) => sql.validate(),
             Kind::Email(email) => email.validate(),
             Kind::Query(query) => query.open_parameters().map(drop),
             Kind::Nats(nats) => nats.validate(),
         }?;
+        let has_digest = action.handling.digest.is_some();
+        if has_digest && matches!(action.kind, Kind::Sql(_) | Kind::Query(_)) {
+            return Err(
+                "digest: an action of this kind takes the arguments of one firing, and so has none"
+                    .into(),
+            );
+        }
+        for (field, text) in action.kind.templates() {
+            template::check_fit(field, text, has_digest)?;
+        }
         Ok(action)
+    }
+
+    /// What the queue enforces. What piles up for Slack is folded, as people read it.
+    pub fn limits(&self) -> Limits {
+        let mut limits = self.handling.limits();
+        if matches!(self.kind, Kind::Slack(_)) {
+            limits.digest.get_or_insert((Duration::ZERO, "rule", handling::LISTED));
+        }
+        limits
     }
 
     /// With the secrets that `keyring` opens as text.
@@ -164,7 +201,7 @@ impl Action {
         match &self.kind {
             Kind::Sql(sql) => Some(sql.parameters.len()),
             Kind::Query(query) => query.open_parameters().ok().map(|names| names.len()),
-            Kind::Webhook(_) | Kind::Email(_) | Kind::Nats(_) => None,
+            _ => None,
         }
     }
 
@@ -200,6 +237,9 @@ impl Action {
                 _ => return Err("then: must name the action that gets the rows".into()),
             },
             Some(kind) if kind == "nats" => Kind::Nats(parse(settings)?),
+            Some(kind) if kind == "slack" => Kind::Slack(parse(settings)?),
+            Some(kind) if kind == "pagerduty" => Kind::PagerDuty(parse(settings)?),
+            Some(kind) if kind == "alertmanager" => Kind::Alertmanager(parse(settings)?),
             Some(kind) => {
                 return Err(format!("kind: {kind} is not supported; the kinds are: {KINDS}"));
             }
@@ -209,13 +249,50 @@ impl Action {
     }
 }
 
+impl Kind {
+    /// Where it posts to, if it is a webhook underneath.
+    pub fn http_url(&self) -> Option<&Setting> {
+        match self {
+            Kind::Webhook(Webhook { url, .. })
+            | Kind::Slack(Slack { url })
+            | Kind::PagerDuty(PagerDuty { url, .. })
+            | Kind::Alertmanager(Alertmanager { url, .. }) => Some(url),
+            Kind::Sql(_) | Kind::Query(_) | Kind::Email(_) | Kind::Nats(_) => None,
+        }
+    }
+
+    fn headers(&mut self) -> Option<&mut Headers> {
+        match self {
+            Kind::Webhook(Webhook { headers, .. })
+            | Kind::Alertmanager(Alertmanager { headers, .. }) => Some(headers),
+            _ => None,
+        }
+    }
+
+    /// Each with its field.
+    fn templates(&self) -> Vec<(&'static str, &String)> {
+        let (to, subject, body) = match self {
+            Kind::Webhook(Webhook { body, .. }) | Kind::Nats(Nats { body, .. }) => {
+                (&[][..], &None, body)
+            }
+            Kind::Email(Email { to, subject, body, .. }) => (&to[..], subject, body),
+            _ => return Vec::new(),
+        };
+        let fields = [("to", to), ("subject", subject.as_slice()), ("body", body.as_slice())];
+        fields
+            .into_iter()
+            .flat_map(|(field, all)| all.iter().map(move |text| (field, text)))
+            .collect()
+    }
+}
+
 fn parse<T: DeserializeOwned>(members: Map<String, Value>) -> Result<T, String> {
     crate::json::parse(members).map_err(|message| match message.split_once(": invalid type") {
         Some(("to", _)) => r#"to: must be a list; write ["ops@example.com"]"#.into(),
         Some(("body", _)) => {
             r#"body: must be a template in a string; write "{\"text\": {{ args[0] }} }""#.into()
         }
-        Some((field @ ("timeout" | "retry.first_delay"), _)) => {
+        Some((field @ ("timeout" | "retry.first_delay" | "digest.window"), _)) => {
             format!(r#"{field}: must be a duration in a string; write "5 seconds""#)
         }
         _ => message,

@@ -8,6 +8,8 @@ use crate::setting::{MASK, Setting};
 
 /// A part of a path that is shorter than this is too easily guessed to be a credential.
 const SHORTEST_CREDENTIAL: usize = 12;
+/// Of any other secret, a piece this long is masked in a reply. That leaves `Bearer` alone.
+const SHORTEST_SECRET: usize = 7;
 const LONGEST_WORD: usize = 15;
 
 /// Who is shown a definition. They differ in what they get of a URL's path and query.
@@ -27,23 +29,13 @@ impl Secrets for Action {
     }
 
     fn other_variables(&self) -> Vec<String> {
-        let mut variables = Vec::new();
-        let templates: Vec<&String> = match &self.kind {
-            Kind::Webhook(webhook) => {
-                variables.extend(webhook.headers.values().filter_map(|value| match value {
-                    Setting::Env { env } => Some(env.clone()),
-                    _ => None,
-                }));
-                webhook.body.iter().collect()
-            }
-            Kind::Email(email) => {
-                email.to.iter().chain(&email.subject).chain(&email.body).collect()
-            }
-            Kind::Nats(nats) => nats.body.iter().collect(),
-            Kind::Sql(_) | Kind::Query(_) => Vec::new(),
-        };
-        variables.extend(templates.into_iter().flat_map(|text| template::variables(text)));
-        variables
+        let headers = self.kind.clone().headers().map(std::mem::take).unwrap_or_default();
+        let of_headers = headers.0.into_values().filter_map(|value| match value {
+            Setting::Env { env } => Some(env),
+            _ => None,
+        });
+        let templates = self.kind.templates().into_iter();
+        of_headers.chain(templates.flat_map(|(_, text)| template::variables(text))).collect()
     }
 }
 
@@ -65,6 +57,25 @@ impl Action {
             hidden.push(format!("headers.{name}"));
         }
         hidden
+    }
+
+    /// A receiver's words, without any of this opened action's secrets that it has repeated.
+    pub fn mask_secrets(&self, text: String) -> String {
+        let of_templates = self.other_variables().into_iter().map(|env| Setting::Env { env });
+        let settings = Vec::from_iter(
+            self.clone().secrets().into_iter().map(|it| it.clone()).chain(of_templates),
+        );
+        let secrets =
+            settings.iter().filter_map(|setting| setting.resolve("", crate::setting::text).ok());
+        secrets.fold(text, |text, secret| {
+            let (secret, shortest) = match Url::parse(&secret).ok().filter(Url::has_host) {
+                Some(url) => (url[Position::BeforePath..].to_owned(), SHORTEST_CREDENTIAL),
+                None => (secret, SHORTEST_SECRET),
+            };
+            let pieces =
+                [secret.as_str()].into_iter().chain(secret.split([' ', '/', '?', '&', '=']));
+            pieces.filter(|it| it.len() >= shortest).fold(text, |text, it| text.replace(it, MASK))
+        })
     }
 
     /// Undoes the masking of its URL.
@@ -99,9 +110,13 @@ impl Kind {
             Kind::Webhook(it) => {
                 let secrets =
                     vec![("secret", &mut it.secret), ("previous_secret", &mut it.previous_secret)];
-                let headers = it.headers.iter_mut().filter(|it| !super::webhook::is_plain(it.0));
-                (Some(&mut it.url), secrets, headers.collect())
+                (Some(&mut it.url), secrets, it.headers.secrets())
             }
+            Kind::Slack(it) => (Some(&mut it.url), vec![], vec![]),
+            Kind::PagerDuty(it) => {
+                (Some(&mut it.url), vec![("routing_key", &mut it.routing_key)], vec![])
+            }
+            Kind::Alertmanager(it) => (Some(&mut it.url), vec![], it.headers.secrets()),
             Kind::Email(it) => (Some(&mut it.url), vec![("password", &mut it.password)], vec![]),
             Kind::Nats(it) => {
                 let secrets =

@@ -1,36 +1,21 @@
 //! A webhook's settings.
 
-use std::collections::BTreeMap;
-
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
 use hmac::{Hmac, KeyInit};
 use rand::Rng;
-use reqwest::header::{CONTENT_TYPE, HeaderName, HeaderValue};
+use reqwest::header::CONTENT_TYPE;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use url::Url;
 use utoipa::ToSchema;
 
-use super::guard::Guard;
+use super::Headers;
 use super::template::{self, Format};
-use crate::setting::{MASK, Setting};
-
-const OUR_HEADERS: &[&str] = &[
-    "webhook-id",
-    "webhook-timestamp",
-    "webhook-signature",
-    "content-length",
-    "transfer-encoding",
-    "connection",
-    "host",
-];
+use crate::setting::Setting;
 
 /// The least that the Standard Webhooks specification allows.
 const SHORTEST_SECRET: usize = 24;
-
-/// Any other header may carry a credential.
-const PLAIN_HEADERS: &[&str] = &["accept", "content-type", "user-agent"];
 
 /// An HTTP POST, signed as the Standard Webhooks specification says.
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -45,26 +30,15 @@ pub struct Webhook {
     /// A second secret to sign with while receivers move to `secret`. Null removes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_secret: Option<Setting>,
-    /// Values come back as `********`, which keeps the stored value when it is put. Left out,
-    /// the stored headers that may hold a secret are kept.
     #[serde(default)]
-    pub headers: BTreeMap<String, Setting>,
+    pub headers: Headers,
     /// A template, whose values are escaped for the `Content-Type` in `headers`, or else for JSON.
     pub body: Option<String>,
 }
 
 impl Webhook {
     pub(super) fn validate(&self, before: Option<&Self>) -> Result<(), String> {
-        self.url.validate("url", |text| {
-            let url = parse_url(no_template(text)?)?;
-            match url.username().is_empty() && url.password().is_none() {
-                true => Ok(()),
-                false => Err(
-                    r#"must hold no password or user; use an Authorization header, or {"env": …}"#
-                        .into(),
-                ),
-            }
-        })?;
+        check_url(&self.url)?;
         for (field, secret) in self.secrets() {
             // A short one that is stored goes on signing, also while receivers move away from it.
             let is_stored = before.is_some_and(|it| it.secrets().any(|(_, old)| old == secret));
@@ -81,51 +55,12 @@ impl Webhook {
                 "previous_secret: needs a secret beside it; set it to null to remove it".into()
             );
         }
-        let mut seen = Vec::new();
-        for (name, value) in &self.headers {
-            let parsed = header_name(name)?;
-            if seen.contains(&parsed) {
-                return Err(format!("headers: {name} is given twice"));
-            }
-            seen.push(parsed);
-            value.validate(&format!("headers.{name}"), |text| header_value(no_template(text)?))?;
-        }
+        self.headers.validate()?;
         self.body.as_ref().map_or(Ok(()), |body| template::check("body", body, self.format()?))
     }
 
-    /// Refuses early an address that no attempt would be allowed to reach.
-    pub fn check_address(&self, guard: &Guard) -> Result<(), String> {
-        self.url.validate("url", |text| guard.check(&parse_url(text)?))
-    }
-
-    /// Takes over the headers that may hold a secret.
-    pub(super) fn keep_headers(&mut self, before: &Self) {
-        self.headers = before.headers.clone();
-        self.headers.retain(|name, _| !is_plain(name));
-    }
-
-    /// Undoes the masking of their values.
-    pub(super) fn restore_headers(&mut self, before: Option<&Self>) -> Result<(), String> {
-        for (name, value) in &mut self.headers {
-            if matches!(value, Setting::Text(text) if text == MASK) {
-                let kept = before.and_then(|before| before.header(name)).cloned();
-                *value = kept.ok_or_else(|| {
-                    format!("headers.{name}: there is no stored value to keep; give one")
-                })?;
-            }
-        }
-        Ok(())
-    }
-
-    fn header(&self, name: &str) -> Option<&Setting> {
-        self.headers
-            .iter()
-            .find(|(other, _)| other.eq_ignore_ascii_case(name))
-            .map(|(_, value)| value)
-    }
-
     pub fn format(&self) -> Result<Format, String> {
-        match self.header(CONTENT_TYPE.as_str()) {
+        match self.headers.get(CONTENT_TYPE.as_str()) {
             None => Ok(Format::Json),
             Some(Setting::Text(content_type)) => Format::of(content_type),
             Some(_) => Err("its Content-Type must be given outright".into()),
@@ -156,6 +91,19 @@ fn secret_bytes(text: &str) -> Result<Vec<u8>, String> {
         })
 }
 
+pub(super) fn check_url(url: &Setting) -> Result<(), String> {
+    url.validate("url", |text| {
+        let url = parse_url(no_template(text)?)?;
+        match url.username().is_empty() && url.password().is_none() {
+            true => Ok(()),
+            false => {
+                Err(r#"must hold no password or user; use an Authorization header, or {"env": …}"#
+                    .into())
+            }
+        }
+    })
+}
+
 pub fn parse_url(text: &str) -> Result<Url, String> {
     match Url::parse(text) {
         // The parser would drop line breaks and tabs without a word.
@@ -166,7 +114,7 @@ pub fn parse_url(text: &str) -> Result<Url, String> {
     }
 }
 
-fn no_template(text: &str) -> Result<&str, String> {
+pub(super) fn no_template(text: &str) -> Result<&str, String> {
     match template::is_template(text) {
         true => {
             Err("is not a template, so {{ … }} would be sent as it is; put values in the body"
@@ -174,25 +122,4 @@ fn no_template(text: &str) -> Result<&str, String> {
         }
         false => Ok(text),
     }
-}
-
-pub(super) fn is_plain(header: &str) -> bool {
-    PLAIN_HEADERS.contains(&header.to_ascii_lowercase().as_str())
-}
-
-pub fn header_name(name: &str) -> Result<HeaderName, String> {
-    match HeaderName::try_from(name) {
-        Ok(parsed) if OUR_HEADERS.contains(&parsed.as_str()) => {
-            Err(format!("headers: {name} is set by Watchword"))
-        }
-        Ok(parsed) => Ok(parsed),
-        Err(_) => Err(format!("headers: {name:?} is not a header name")),
-    }
-}
-
-pub fn header_value(text: &str) -> Result<HeaderValue, String> {
-    let mut value = HeaderValue::try_from(text)
-        .map_err(|_| "must hold no line breaks or control characters")?;
-    value.set_sensitive(true);
-    Ok(value)
 }

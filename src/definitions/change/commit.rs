@@ -110,8 +110,7 @@ impl Staging<'_> {
         // firing holds the row that an edit of its rules locks.
         for (name, action) in &outcome.changed_actions {
             let sealed = plan.registry.keyring().seal(action.clone()).map_err(sqlx::Error::Io)?;
-            let (text, needs, limits) =
-                (encode(&sealed)?, sealed.needs(), action.handling.limits());
+            let (text, needs, limits) = (encode(&sealed)?, sealed.needs(), action.limits());
             let row = actions::put(&mut edit.tx, name, (&text, &needs), limits).await?;
             outcome.stored.actions.insert(name.clone(), row);
         }

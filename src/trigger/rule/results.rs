@@ -18,10 +18,7 @@ impl Rule {
         work: &mut Work,
     ) -> Result<(), Error> {
         self.guarded(|rule| {
-            while let Some(next) = rule.pending.pop_front_if(|it| it.revision.starts_after <= time)
-            {
-                rule.switch(next, &mut work.commit);
-            }
+            rule.pass_to(time + 1, &mut work.commit);
             rule.run((&[], None), (None, false), work)?;
             let Body::Running(detector) = &mut rule.body else { return Ok(()) };
             let taken = match &**outcome {

@@ -17,9 +17,13 @@ impl Rule {
         }
     }
 
-    pub fn adopt(&mut self, fired: Fired, commit: &mut Commit) {
-        let (at, current) = (fired.at, self.current.as_ref());
-        match current.and_then(|it| Firing::adopt(fired, it.plan.as_ref()?, &it.revision).ok()) {
+    pub fn adopt(&mut self, fired: Fired, super::Work { commit, silences, .. }: &mut super::Work) {
+        let at = fired.at;
+        let adopted = self.current.as_ref().and_then(|version| {
+            let (plan, revision) = (version.plan.as_ref()?, &version.revision);
+            Firing::adopt(fired, plan, revision, &silences.of(&revision.name, plan)).ok()
+        });
+        match adopted {
             Some(firing) => {
                 commit.firings.push((at, self.update.rule, firing));
                 (self.update.firings, self.is_dirty) = (self.update.firings + 1, true);

@@ -20,6 +20,7 @@ use crate::trigger::barriers::Barriers;
 use crate::trigger::commit::Commit;
 use crate::trigger::rule::{Known, Rule, Work};
 use crate::trigger::schema::Schema;
+use crate::trigger::silences::Silences;
 use crate::trigger::version::Version;
 use crate::trigger::{Context, Pulse};
 
@@ -72,6 +73,7 @@ impl Shard {
                 writers: [Known::default(), Known(logs)],
                 is_in_order,
                 ends_turn: false,
+                silences: Silences::default(),
             },
             swept_at: None,
             barriers: Barriers::new(raised, barrier),
@@ -98,6 +100,13 @@ impl Shard {
         let changes = within(SILENCE, shards::changes(pool, self.lease)).await?;
         if self.changes.replace(changes.ok_or(Error::LeaseLost)?) == changes {
             return Ok(false);
+        }
+        // A part's firings are decided on by its parent.
+        if self.uplink.is_none() {
+            let silences = within(SILENCE, Silences::load(pool)).await?;
+            if !(silences.is_empty() && self.work.silences.is_empty()) {
+                (self.work.silences, self.swept_at) = (silences, None);
+            }
         }
         let revisions = within(SILENCE, rules::revisions(pool, id, self.last_revision)).await?;
         let ids: BTreeSet<_> = revisions.iter().map(|revision| revision.rule).collect();

@@ -15,10 +15,10 @@ fn allowed(method: &str, route: &str) -> &'static [&'static str] {
         }
         (
             _,
-            ["tahs" | "concepts" | "profiles" | "backtests", ..]
+            ["tahs" | "concepts" | "profiles" | "backtests" | "silences", ..]
             | ["query"]
             | ["alerts", _, "ack" | "unack"]
-            | ["rules", _, "pause" | "resume"]
+            | ["rules" | "actions", _, "pause" | "resume"]
             | ["firings", .., "replay" | "dismiss"]
             | ["deliveries", .., "retry"],
         ) => &["operator"],

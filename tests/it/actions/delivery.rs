@@ -9,7 +9,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{World, with};
 use crate::harness::Answer::{Header, Status};
-use crate::harness::{Launch, Receiver};
+use crate::harness::{Answer, Launch, Receiver};
+
+/// It puts off one delivery for an hour, and no other.
+const LATER: Answer = Header(409, "retry-after", "3600");
 
 /// The first argument of each request, once there are `count`.
 async fn arrivals(receiver: &Receiver, count: usize) -> Value {
@@ -25,7 +28,7 @@ async fn arrivals(receiver: &Receiver, count: usize) -> Value {
 async fn an_ordered_key_waits_for_its_failures_and_another_key_does_not() {
     let world = World::new().await;
     let _second = Launch::on(&world.database.url).agents("action").start().await;
-    let receiver = Receiver::start(&[Status(500), Header(503, "retry-after", "3600")]).await;
+    let receiver = Receiver::start(&[Status(500), LATER]).await;
     world.action("hook", with(receiver.action(), json!({"ordered": true}))).await;
     world.rule("r", "ON INSERT ON t PER k DO hook[n]").await;
     world.write("INSERT INTO t VALUES (1, 1), (1, 2), (1, 3)").await;
@@ -48,7 +51,7 @@ async fn many_keys_keep_their_order_across_agents_and_failures() {
     let world = World::new().await;
     let _second = Launch::on(&world.database.url).agents("action").start().await;
     let script =
-        Vec::from_iter((0..200).map(|n| Status([200, 500, 200, 200, 410, 200, 200][n % 7])));
+        Vec::from_iter((0..200).map(|n| Status([200, 500, 200, 200, 400, 200, 200][n % 7])));
     let receiver = Receiver::start(&script).await;
     let ordered = json!({"ordered": true, "retry": {"first_delay": "1 ms"}});
     world.action("hook", with(receiver.action(), ordered)).await;
@@ -68,7 +71,7 @@ async fn many_keys_keep_their_order_across_agents_and_failures() {
 #[tokio::test]
 async fn a_change_of_limits_frees_what_waited_for_them() {
     let world = World::new().await;
-    let receiver = Receiver::start(&[Header(503, "retry-after", "3600")]).await;
+    let receiver = Receiver::start(&[LATER]).await;
     let stored = world
         .action(
             "hook",
@@ -138,9 +141,9 @@ async fn ten_thousand_firings_of_one_statement_reach_a_slow_receiver() {
 
 #[tokio::test]
 async fn dead_deliveries_are_retried_or_discarded_in_bulk() {
-    let (world, receiver) = (World::new().await, Receiver::start(&[Status(410); 6]).await);
+    let (world, receiver) = (World::new().await, Receiver::start(&[Status(400); 6]).await);
     for name in ["a", "b", "c"] {
-        world.action(name, receiver.action()).await;
+        world.action(name, with(receiver.action(), json!({"retry": {"attempts": 1}}))).await;
         world.rule(name, &format!("ON INSERT ON t DO {name}")).await;
     }
     world.write("INSERT INTO t VALUES (1), (2)").await;
@@ -164,7 +167,7 @@ async fn dead_deliveries_are_retried_or_discarded_in_bulk() {
 #[tokio::test]
 async fn retention_spares_what_is_young_pending_or_dead() {
     let world = World::with(|launch| launch.env("WATCHWORD_RETENTION", "1 second")).await;
-    let receiver = Receiver::start(&[Status(410), Header(503, "retry-after", "3600")]).await;
+    let receiver = Receiver::start(&[Status(200), Status(410)]).await;
     world.action("hook", with(receiver.action(), json!({"concurrency": 1}))).await;
     world.rule("acts", "ON INSERT ON t IF k <= 3 DO hook").await;
     world.rule("records", "ON INSERT ON t").await;
@@ -180,13 +183,14 @@ async fn retention_spares_what_is_young_pending_or_dead() {
         [r#""dead" "acts""#, r#""pending" "acts""#]
     );
     world.until(1, "watchword.firings WHERE id = 'young'").await;
+    world.until(1, "watchword.attempts").await;
 }
 
 #[tokio::test]
 #[ignore = "takes some minutes"]
 async fn a_million_events_leave_only_what_is_pending_or_dead() {
     let world = World::with(|launch| launch.env("WATCHWORD_RETENTION", "1 second")).await;
-    let receiver = Receiver::start(&[Status(410), Header(503, "retry-after", "3600")]).await;
+    let receiver = Receiver::start(&[Status(410)]).await;
     world.action("hook", with(receiver.action(), json!({"concurrency": 1}))).await;
     world.rule("acts", "ON INSERT ON t IF k <= 2 DO hook").await;
     world.rule("records", "ON INSERT ON t IF k % 5 = 0").await;

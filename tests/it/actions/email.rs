@@ -54,6 +54,41 @@ async fn a_mail_goes_over_tls_and_row_text_changes_no_header() {
 }
 
 #[tokio::test]
+async fn a_refused_recipient_is_named_and_stops_no_other() {
+    let smtp = Smtp::start(Security::StartTls).await;
+    let world = trusting(&smtp).await;
+    let to = ["nobody", "ops", "crowded"].map(|name| format!("{name}@example.com"));
+    world.action("mail", email(&smtp, json!({"to": to}))).await;
+    let delivery = world.invoke("mail", json!(["hello"])).await;
+    assert_eq!((&delivery["state"], &delivery["attempts"]), (&json!("delivered"), &json!(2)));
+    let said = |at: usize| delivery["history"][at]["error"].as_str().unwrap();
+    assert!(
+        said(0).contains("crowded@example.com was refused") && said(0).contains("552"),
+        "{delivery}"
+    );
+    assert!(
+        said(1).starts_with("nobody@example.com was refused") && !said(1).contains("crowded"),
+        "{delivery}"
+    );
+    let mails = smtp.received();
+    assert_eq!(Vec::from_iter(mails.iter().map(|mail| mail.recipients.join(" "))), to[1..]);
+    assert_eq!(*mails[0].sender, nix::unistd::gethostname().unwrap());
+
+    world.action("mail", email(&smtp, json!({"digest": {"window": "1 ms", "max": 2}}))).await;
+    world.rule("r", "ON INSERT ON t DO mail[note]").await;
+    world.write("INSERT INTO t (note) VALUES ('one'), ('two'), ('three')").await;
+    world.deliveries("state=delivered", 2).await;
+    let sent = smtp.received().remove(2).data;
+    let mail = MessageParser::default().parse(&sent).unwrap();
+    let text = mail.body_text(0).unwrap();
+    assert_eq!(mail.subject(), Some("Watchword: 3 firings of r"));
+    assert!(
+        text.contains("two") && !text.contains("three") && text.contains("And 1 more."),
+        "{text}"
+    );
+}
+
+#[tokio::test]
 async fn nothing_is_sent_without_trusted_tls_unless_asked() {
     let (trusted, stranger, plain) = tokio::join!(
         Smtp::start(Security::StartTls),
@@ -75,8 +110,8 @@ async fn nothing_is_sent_without_trusted_tls_unless_asked() {
         json!({"plaintext": true, "username": null, "password": null, "to": ["{{ args[0] }}"]});
     world.action("mail", email(&plain, open)).await;
     for (to, reason, attempts) in [
-        ("a@example.com, b@example.com", "not one mail address", 2),
-        ("a@example.com>\r\nRCPT TO:<b@example.com", "not one mail address", 2),
+        ("a@example.com, b@example.com", "not one mail address", 1),
+        ("a@example.com>\r\nRCPT TO:<b@example.com", "not one mail address", 1),
         ("busy@example.com", "452", 2),
         ("nobody@example.com", "550", 1),
     ] {

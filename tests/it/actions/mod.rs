@@ -2,9 +2,14 @@
 
 mod access;
 mod delivery;
+mod digests;
 mod email;
+mod holds;
 mod nats;
+mod proxy;
 mod query;
+mod services;
+mod silences;
 mod sql;
 mod store;
 mod stream;
@@ -84,6 +89,10 @@ impl World {
             Some(self.server.list(&path).await).filter(|all| all.len() >= count)
         })
         .await
+    }
+
+    async fn post(&self, path: &str) -> Value {
+        self.server.post(&format!("/v1/{path}"), json!({})).await.expect(200)
     }
 
     /// Waits until `SELECT count(*) FROM` the rest gives `count`.

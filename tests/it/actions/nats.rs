@@ -4,7 +4,7 @@ use async_nats::jetstream::stream::Config;
 use serde_json::{Value, json};
 
 use super::{AWKWARD, World, assert_dead, with};
-use crate::harness::Nats;
+use crate::harness::{Identity, Nats};
 
 #[tokio::test]
 #[cfg_attr(not(nats_server), ignore = "needs nats-server")]
@@ -45,6 +45,40 @@ async fn a_stream_stores_each_delivery_once_through_repeats_and_an_outage() {
         serde_json::from_slice::<Value>(&message.payload).unwrap()["data"]["args"],
         json!([AWKWARD])
     );
+}
+
+#[tokio::test]
+#[cfg_attr(not(nats_server), ignore = "needs nats-server")]
+async fn a_credentials_file_logs_in_over_tls_and_a_body_over_the_limit_is_dead_at_once() {
+    let identity = Identity::new();
+    let (nats, credentials) = Nats::with_operator(&identity).await;
+    let options = async_nats::ConnectOptions::with_credentials(&credentials).unwrap();
+    let client =
+        options.add_root_certificates(identity.certificate.path().into()).connect(&nats.url).await;
+    let config = Config { name: "out".into(), max_message_size: 5000, ..Config::default() };
+    let mut stream =
+        async_nats::jetstream::new(client.unwrap()).create_stream(config).await.unwrap();
+
+    let action =
+        json!({"kind": "nats", "url": nats.url, "subject": "out", "credentials": credentials});
+    let once = with(action.clone(), json!({"retry": {"attempts": 1}}));
+    let stranger = World::new().await;
+    stranger.action("out", once.clone()).await;
+    assert_dead(&stranger.invoke("out", json!([])).await, "certificate");
+    let world =
+        World::with(|launch| launch.env("SSL_CERT_FILE", identity.certificate.path())).await;
+    world.action("out", with(once, json!({"credentials": null}))).await;
+    assert_dead(&world.invoke("out", json!([])).await, "authorization");
+
+    // The second is the file as an editor on Windows saves it.
+    for text in [credentials.clone(), format!("\u{feff}{}", credentials.replace('\n', "\r\n"))] {
+        world.action("out", with(action.clone(), json!({"credentials": text}))).await;
+        assert_eq!(world.invoke("out", json!([1])).await["state"], "delivered");
+    }
+    assert_eq!(stream.info().await.unwrap().state.messages, 2);
+    for size in [10_000, 100_000] {
+        assert_dead(&world.invoke("out", json!(["x".repeat(size)])).await, "size");
+    }
 }
 
 #[tokio::test]

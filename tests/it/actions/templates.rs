@@ -3,13 +3,58 @@
 use serde_json::{Value, json};
 
 use super::{AWKWARD, World, assert_dead, with};
-use crate::harness::{Receiver, SECRET, TOKEN};
+use crate::harness::{Answer, Receiver, SECRET, TOKEN};
 
-/// The action under a heading of `docs/actions.md`, sent to `receiver` instead.
-fn recipe(heading: &str, receiver: &Receiver) -> Value {
-    let section = include_str!("../../../docs/actions.md").split(heading).nth(1).unwrap();
-    let block = section.split("```json").nth(1).unwrap().split("```").next().unwrap();
-    with(serde_json::from_str(block).unwrap(), json!({"url": receiver.url}))
+/// Those that version 0.1.0 gave for the two services.
+const SLACK: &str = r#"{"text": "{{ rule | slack }}: {{ args[0] | slack }}", "mrkdwn": false}"#;
+const PAGERDUTY: &str = r#"{"routing_key": {{ env('WATCHWORD_SECRET_PAGERDUTY') }}, "event_action": "trigger",
+    "dedup_key": {{ delivery_id }}, "payload": {"summary": "{{ (args[0] | string)[:1024] }}", "source": "watchword",
+    "severity": "critical", "timestamp": {{ fired_at or timestamp }}, "custom_details": {"events": {{ events }} } } }"#;
+
+fn recipe(body: &str, receiver: &Receiver) -> Value {
+    with(receiver.action(), json!({"body": body}))
+}
+
+#[tokio::test]
+async fn named_arguments_reach_bodies_templates_and_sql() {
+    let (world, receiver) =
+        (World::new().await, Receiver::start(&[Answer::Text(500, "not now")]).await);
+    world.action("plain", with(receiver.action(), json!({"concurrency": 1}))).await;
+    world.action("own", recipe("[{{ params.noteText }}]", &receiver)).await;
+    world
+        .action("store", json!({"kind": "sql", "sql": "INSERT INTO t (k, n) VALUES ($1, $2)"}))
+        .await;
+    let args = "[k => k, 7, noteText => (SELECT upper(NEW.note))]";
+    world
+        .rule("r", &format!("ON INSERT ON t IF k = 1 DO plain{args}, store[b => 2, a => 3]"))
+        .await;
+    world.write("INSERT INTO t VALUES (1, 1, 'x')").await;
+    let sent = receiver.wait_for(2).await.remove(1);
+    assert_eq!(sent.json["data"]["params"], json!({"k": 1, "noteText": "X"}));
+    world.until(1, "t WHERE k = 2 AND n = 3").await;
+
+    let shown = world.deliveries("action=plain&state=delivered", 1).await.remove(0);
+    assert_eq!((&shown["args"], &shown["body"]), (&json!([1, 7, "X"]), &json!(sent.text)));
+    assert_eq!(
+        (&shown["history"][0]["reply"], &shown["history"][1]["reply"]),
+        (&json!("not now"), &Value::Null)
+    );
+    let invoked =
+        world.server.post("/v1/actions/own/invoke", json!({"params": {"noteText": "y"}})).await;
+    assert_eq!(receiver.wait_for(3).await[2].json, json!(["y"]), "{}", invoked.text);
+    let made = shown["created_at"].as_str().unwrap();
+    for (query, count) in [(format!("since={made}"), 1), (format!("until={made}"), 0)] {
+        assert_eq!(world.deliveries(&format!("action=plain&{query}"), 0).await.len(), count);
+    }
+}
+
+#[tokio::test]
+async fn a_template_that_does_not_render_is_dead_at_once() {
+    let (world, receiver) = (World::new().await, Receiver::start(&[]).await);
+    world.action("a", recipe("{{ args[0] + 1 }}", &receiver)).await;
+    let delivery = world.invoke("a", json!(["one"])).await;
+    assert_dead(&delivery, "the template fails");
+    assert_eq!(delivery["attempts"], 1);
 }
 
 #[tokio::test]
@@ -23,8 +68,8 @@ async fn row_text_stays_text_in_every_body_and_in_the_recipes() {
     world.action("plain", receivers[0].action()).await;
     let form = json!({"headers": {"Content-Type": "application/x-www-form-urlencoded"}, "body": "a={{ args[0] }}&rule={{ rule }}"});
     world.action("form", with(receivers[1].action(), form)).await;
-    world.action("slack", recipe("### Slack", &receivers[2])).await;
-    world.action("page", recipe("### PagerDuty", &receivers[3])).await;
+    world.action("slack", recipe(SLACK, &receivers[2])).await;
+    world.action("page", recipe(PAGERDUTY, &receivers[3])).await;
     world
         .rule(
             "r",

@@ -166,13 +166,13 @@ async fn a_dry_run_of_a_tah_gives_the_rules_to_compare() {
     .await;
     let source = r#"ON INSERT ON t OCCURS AT at IF n IS "very high""#;
     server.put("/v1/rules/high", json!({"source": source})).await.expect(201);
-    let edits = json!({"edits": [{"move_cut": {"node": "very high", "to": 96}}]});
+    let edits = json!({"edits": [{"move_cut": {"node": "very high", "to": 81}}]});
     let trial = server.post("/v1/tahs/t.n/edit?dry_run=true", edits).await.expect(200);
-    for (side, count) in [("before", 20), ("after", 5)] {
+    for (side, count) in [("before", 5), ("after", 20)] {
         assert_eq!(
             run(&server, json!({"source": trial["rules"][0][side]})).await.0["count"],
             count
         );
     }
-    assert_eq!(run(&server, json!({"source": source})).await.0["count"], 20);
+    assert_eq!(run(&server, json!({"source": source})).await.0["count"], 5);
 }

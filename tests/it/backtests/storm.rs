@@ -30,13 +30,15 @@ async fn the_backtest_equals_plain_sql_and_a_live_replay() {
     assert!(server.list("/v1/tahs").await.is_empty());
 
     let client = database.connect().await;
+    let [gale, late] = [0, 1].map(|at| backtested[0]["terms"][at]["exact"].as_str().unwrap());
+    assert_eq!([gale, late], ["wind_speed >= 21.86482", "dep_delay >= 102"]);
     let sql = format!(
         "SELECT jsonb_agg(jsonb_build_array(to_jsonb(w), to_jsonb(f)) ORDER BY {LEFT}, f.ctid)
          FROM flights f, LATERAL (
-             SELECT * FROM weather w WHERE w.origin = f.origin AND wind_speed >= 20.71404
+             SELECT * FROM weather w WHERE w.origin = f.origin AND {gale}
                  AND w.time_hour BETWEEN {LEFT} - interval '2 hours' AND {LEFT}
              ORDER BY w.time_hour DESC LIMIT 1) w
-         WHERE dep_delay >= 139"
+         WHERE {late}"
     );
     client
         .batch_execute("SET TimeZone = 'UTC'; CREATE INDEX ON weather (time_hour)")

@@ -34,6 +34,11 @@ impl Alerts {
         let mut action = receiver.action();
         action["retry"] = json!({"attempts": 50, "first_delay": "20 ms"});
         server.put("/v1/actions/tell", action).await.expect(201);
+        // It ends amid the faults, when most of its alerts still fire.
+        server
+            .put("/v1/silences/works", json!({"rule": "*_unpaid", "for": "15 seconds"}))
+            .await
+            .expect(201);
         let alerts = Self { places, receiver };
         for n in 0..KINDS.len() * 3 {
             let (path, body) = alerts.rule(n, 0);
@@ -65,7 +70,8 @@ impl Alerts {
         let name = |alert: &Value| format!("{} {}", alert["rule"], alert["key"]);
         let open = eventually("the open alerts to be those of plain SQL", async || {
             let open = server.list("/v1/alerts").await;
-            let is_sent = server.list("/v1/deliveries?state=pending").await.is_empty();
+            let is_told = open.iter().all(|alert| alert["withheld"].is_null());
+            let is_sent = is_told && server.list("/v1/deliveries?state=pending").await.is_empty();
             (is_sent && open.len() == implied.len() && implied == open.iter().map(name).collect())
                 .then_some(open)
         })
@@ -90,6 +96,14 @@ impl Alerts {
                 "{id}"
             );
         }
-        format!("{} alerts, of which {} are open", heard.len(), open.len())
+        let silenced = server.list("/v1/firings?withheld=silenced&limit=1000").await;
+        let outlasted =
+            silenced.iter().filter(|it| heard.contains_key(&it["alert"]["id"].to_string())).count();
+        assert!(outlasted > 0);
+        format!(
+            "{} alerts, of which {} are open and {outlasted} outlasted a silence",
+            heard.len(),
+            open.len()
+        )
     }
 }

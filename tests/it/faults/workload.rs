@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tokio_postgres::{Client, NoTls};
 use tokio_util::sync::CancellationToken;
 
-use crate::harness::{Database, Receiver, Server, eventually};
+use crate::harness::{Answer, Database, Receiver, Server, eventually};
 
 const SCHEMA: &str = "
     CREATE TABLE orders (id serial PRIMARY KEY, writer int, total int, paid bool DEFAULT false);
@@ -154,6 +154,7 @@ pub struct Workload {
     places: BTreeMap<&'static str, Database>,
     rules: Vec<Rule>,
     receiver: Receiver,
+    digests: Receiver,
     /// How long an order waits for its payment.
     window: &'static str,
     stop: CancellationToken,
@@ -178,10 +179,15 @@ impl Workload {
             json!({"kind": "sql", "sql": "INSERT INTO effects VALUES ($1, $2)", "retry": retry});
         server.put("/v1/actions/hook", hook).await.expect(201);
         server.put("/v1/actions/apply", apply).await.expect(201);
+        let (digests, mut sum) =
+            (Receiver::start(&[Answer::Status(500); 3]).await, json!({"retry": retry}));
+        (sum["kind"], sum["url"]) = (json!("webhook"), json!(digests.url));
+        sum["digest"] = json!({"window": "700 ms", "max": 10_000});
+        server.put("/v1/actions/sum", sum).await.expect(201);
         let (stop, writers) = (CancellationToken::new(), JoinSet::new());
         let fits = |rule: &Rule| rule.queries.iter().all(|(place, _)| places.contains_key(place));
         let rules = every_rule().filter(fits).collect();
-        let workload = Self { places, rules, receiver, window, stop, writers };
+        let workload = Self { places, rules, receiver, digests, window, stop, writers };
         for (n, rule) in workload.rules.iter().enumerate() {
             let (path, body) = workload.rule(n, 0);
             let reply = server.put(&path, body).await.expect(201);
@@ -203,8 +209,9 @@ impl Workload {
     pub fn rule(&self, n: usize, edition: usize) -> (String, Value) {
         let Rule { name, event, id, .. } = &self.rules[n % self.rules.len()];
         let event = event.replace("{window}", self.window);
-        let source =
-            format!("ON {event} DO hook['{name}', {id}, {edition}], apply['{name}', {id}]");
+        let source = format!(
+            "ON {event} DO hook['{name}', {id}, {edition}], apply['{name}', {id}], sum['{name}', {id}]"
+        );
         (format!("/v1/rules/{name}"), json!({"source": source}))
     }
 
@@ -231,15 +238,17 @@ impl Workload {
         self.settle(server).await;
         assert_same("SQL actions", pairs(&client, "SELECT * FROM effects").await, &implied);
 
-        let mut by_id = HashMap::new();
-        let webhooks = self.receiver.wait_for(0).await;
-        for webhook in &webhooks {
-            let first = by_id.entry(&webhook.id).or_insert(webhook);
-            assert_eq!(first.text, webhook.text, "a repeat is the same");
-        }
-        let sent = by_id.values().map(|webhook| &webhook.json["data"]["args"]);
-        let sent = sent.map(|args| (args[0].as_str().unwrap().into(), args[1].as_i64().unwrap()));
-        assert_same("webhooks", sent.collect(), &implied);
+        let pair =
+            |it: &Value| (it["args"][0].as_str().unwrap().into(), it["args"][1].as_i64().unwrap());
+        let (sent, repeats) = each_once(&self.receiver).await;
+        assert_same("webhooks", sent.iter().map(pair).collect(), &implied);
+        let (digests, _) = each_once(&self.digests).await;
+        let listed = digests.iter().flat_map(|it| it["firings"].as_array().unwrap());
+        assert_same("digests", listed.map(pair).collect(), &implied);
+        assert_eq!(
+            digests.iter().map(|it| it["count"].as_u64().unwrap()).sum::<u64>(),
+            implied.len() as u64
+        );
 
         for Rule { name, .. } in &self.rules {
             let wanted = implied.iter().filter(|(rule, _)| rule == name).count();
@@ -253,7 +262,11 @@ impl Workload {
             .count("SELECT count(*) FROM watchword.deliveries WHERE action IN ('hook', 'apply')")
             .await;
         assert_eq!(deliveries, 2 * implied.len() as i64);
-        format!("{} firings, {} repeated webhooks", implied.len(), webhooks.len() - by_id.len())
+        format!(
+            "{} firings in {} digests, {repeats} repeated webhooks",
+            implied.len(),
+            digests.len()
+        )
     }
 
     /// Each rule's name with each id that it must have fired for.
@@ -285,6 +298,16 @@ impl Workload {
             last = eventually("timers and deliveries", fewer).await;
         }
     }
+}
+
+/// The `data` of each delivery that has arrived, and how many came again.
+async fn each_once(receiver: &Receiver) -> (Vec<Value>, usize) {
+    let (webhooks, mut by_id) = (receiver.wait_for(0).await, HashMap::new());
+    for webhook in &webhooks {
+        let first = by_id.entry(&webhook.id).or_insert(webhook);
+        assert_eq!(first.text, webhook.text, "a repeat is the same");
+    }
+    (by_id.values().map(|it| it.json["data"].clone()).collect(), webhooks.len() - by_id.len())
 }
 
 async fn pairs(client: &Client, sql: &str) -> Vec<(String, i64)> {

@@ -37,7 +37,7 @@ async fn a_fault_anywhere_leaves_all_as_it_was() {
     holder.batch_execute("ROLLBACK").await.unwrap();
 
     let shown = dir.run(&server, "apply --dry-run").await.ok().out;
-    assert!(shown.contains("    +ON INSERT ON readings IF level >= 81"), "{shown}");
+    assert!(shown.contains("    +ON INSERT ON readings IF level >= 96"), "{shown}");
     assert_eq!(export(&server).await, nothing);
     assert_eq!(database.count("SELECT count(*) FROM pg_trigger WHERE NOT tgisinternal").await, 0);
 
@@ -128,7 +128,7 @@ async fn pruning_spares_the_default_tahs_that_rules_rest_on() {
     assert_eq!(dir.run(&server, "apply").await.ok().out, "");
     assert_eq!(dir.run(&server, "apply --prune --dry-run").await.ok().out, gone);
     assert_eq!(dir.run(&server, "apply --prune").await.ok().out, gone);
-    assert!(rule(&server, "high").await["exact"].as_str().unwrap().contains(">= 81"));
+    assert!(rule(&server, "high").await["exact"].as_str().unwrap().contains(">= 96"));
     let triggers = "SELECT count(*) FROM pg_trigger WHERE tgrelid = 'alerts'::regclass";
     eventually("no triggers", async || (database.count(triggers).await == 0).then_some(())).await;
 

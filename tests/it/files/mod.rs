@@ -15,7 +15,7 @@ use tokio::process::Command;
 
 use crate::harness::{Database, Server};
 
-/// The default terms cut `level` at 21, 41, 61 and 81.
+/// The default terms cut `level` at 6, 26, 76 and 96.
 const TABLES: &str =
     "CREATE TABLE readings (id serial, level int, note text, lat float8, lon float8);
     INSERT INTO readings (level, note, lat, lon)

@@ -1,6 +1,7 @@
 //! What tests are made of: a database each, the program as a child, and a webhook receiver.
 
 mod database;
+mod identity;
 mod nats;
 mod receiver;
 mod server;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use database::Database;
+pub use identity::Identity;
 pub use nats::Nats;
 pub use receiver::{Answer, Receiver, SECRET};
 pub use server::{Launch, Reply, Server, TOKEN};
@@ -50,6 +52,11 @@ pub async fn steadily<T: PartialEq>(
 /// An HTTP client for loopback. It spends no time on the system's certificates.
 pub fn http() -> reqwest::Client {
     reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(DEADLINE).build().unwrap()
+}
+
+/// For a server that cannot choose one by itself.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 /// A file of real data. Mark the test `#[cfg_attr(not(real_data), ignore = "needs WATCHWORD_TEST_DATA")]`.

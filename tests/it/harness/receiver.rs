@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use axum::body::Body;
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
@@ -19,6 +19,10 @@ pub enum Answer {
     Status(u16),
     /// A status with one header.
     Header(u16, &'static str, &'static str),
+    /// A status with a body.
+    Text(u16, &'static str),
+    /// 200, with the request's path, headers and body.
+    Echo,
     Hang,
     /// 200, with a body that never ends.
     Endless,
@@ -38,6 +42,7 @@ pub struct Webhook {
 pub struct Receiver {
     pub url: String,
     received: Arc<Mutex<Vec<Webhook>>>,
+    usual: Arc<Mutex<Answer>>,
     _task: AbortOnDropHandle<std::io::Result<()>>,
 }
 
@@ -46,23 +51,35 @@ impl Receiver {
     pub async fn start(script: &[Answer]) -> Self {
         let script = Arc::new(Mutex::new(VecDeque::from(script.to_vec())));
         let received = Arc::new(Mutex::new(Vec::new()));
-        let record = received.clone();
-        let app = axum::Router::new().fallback(move |headers: HeaderMap, text: String| {
-            let verifier = standardwebhooks::Webhook::new(SECRET).unwrap();
-            record.lock().unwrap().push(Webhook {
-                id: headers["webhook-id"].to_str().unwrap().to_owned(),
-                verified: verifier.verify(text.as_bytes(), &headers).is_ok(),
-                json: serde_json::from_str(&text).unwrap_or_default(),
-                at: Instant::now(),
-                headers,
-                text,
+        let usual = Arc::new(Mutex::new(Answer::Status(200)));
+        let (record, otherwise) = (received.clone(), usual.clone());
+        let app =
+            axum::Router::new().fallback(move |uri: Uri, headers: HeaderMap, text: String| {
+                let verifier = standardwebhooks::Webhook::new(SECRET).unwrap();
+                let (mut record, echo) =
+                    (record.lock().unwrap(), format!("{uri} {text} {headers:?}"));
+                record.push(Webhook {
+                    id: headers["webhook-id"].to_str().unwrap().to_owned(),
+                    verified: verifier.verify(text.as_bytes(), &headers).is_ok(),
+                    json: serde_json::from_str(&text).unwrap_or_default(),
+                    at: Instant::now(),
+                    headers,
+                    text,
+                });
+                respond(
+                    script.lock().unwrap().pop_front().unwrap_or(*otherwise.lock().unwrap()),
+                    echo,
+                )
             });
-            respond(script.lock().unwrap().pop_front().unwrap_or(Answer::Status(200)))
-        });
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/hook", listener.local_addr().unwrap());
         let task = tokio::spawn(axum::serve(listener, app).into_future());
-        Self { url, received, _task: AbortOnDropHandle::new(task) }
+        Self { url, received, usual, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// What it says from now on, once its script is over.
+    pub fn answers(&self, answer: Answer) {
+        *self.usual.lock().unwrap() = answer;
     }
 
     /// The body of an action that sends here, signed and with quick retries.
@@ -80,13 +97,15 @@ impl Receiver {
     }
 }
 
-async fn respond(answer: Answer) -> Response {
+async fn respond(answer: Answer, echo: String) -> Response {
     let response = Response::builder();
     match answer {
         Answer::Status(status) => response.status(status).body(Body::empty()),
         Answer::Header(status, name, value) => {
             response.status(status).header(name, value).body(Body::empty())
         }
+        Answer::Text(status, text) => response.status(status).body(text.into()),
+        Answer::Echo => response.body(echo.into()),
         Answer::Hang => std::future::pending().await,
         Answer::Endless => {
             let chunks = std::iter::repeat_with(|| std::io::Result::Ok(vec![b'x'; 4096]));

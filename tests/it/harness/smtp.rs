@@ -1,16 +1,16 @@
 //! An SMTP server on loopback, with a certificate of its own.
 
-use std::io::Write;
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 
 use mailin::{Action, AuthMechanism, Handler, Response, Session, SessionBuilder, response};
-use rustls::pki_types::PrivateKeyDer;
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
+
+use super::Identity;
 
 /// With TLS it wants the user `ops` with the password `hunter2`.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,11 +22,13 @@ pub enum Security {
 
 #[derive(Clone, Default)]
 pub struct Mail {
+    /// The name that the client greeted with.
+    pub sender: String,
     pub recipients: Vec<String>,
     pub data: Vec<u8>,
 }
 
-/// It refuses `nobody@` for good, and `busy@` for now.
+/// It refuses `nobody@` for good, `busy@` for now, and `crowded@` with 552 until it has got a mail.
 pub struct Smtp {
     pub url: String,
     /// A PEM file, for `SSL_CERT_FILE`.
@@ -37,18 +39,7 @@ pub struct Smtp {
 
 impl Smtp {
     pub async fn start(security: Security) -> Self {
-        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-        let mut certificate = NamedTempFile::new().unwrap();
-        certificate.write_all(identity.cert.pem().as_bytes()).unwrap();
-        let key = PrivateKeyDer::try_from(identity.signing_key.serialize_der()).unwrap();
-        let config = rustls::ServerConfig::builder_with_provider(
-            rustls::crypto::aws_lc_rs::default_provider().into(),
-        );
-        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-        let tls = TlsAcceptor::from(Arc::new(
-            config.with_single_cert(vec![identity.cert.into()], key).unwrap(),
-        ));
-
+        let Identity { certificate, acceptor: tls, .. } = Identity::new();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let scheme = if security == Security::Tls { "smtps" } else { "smtp" };
         let url = format!("{scheme}://{}", listener.local_addr().unwrap());
@@ -125,12 +116,22 @@ impl Handler for Inbox {
         }
     }
 
+    fn mail(&mut self, _: std::net::IpAddr, domain: &str, _: &str) -> Response {
+        self.mail.sender = domain.into();
+        response::OK
+    }
+
     fn rcpt(&mut self, to: &str) -> Response {
-        self.mail.recipients.push(to.into());
         match to.split('@').next() {
             Some("nobody") => response::NO_MAILBOX,
             Some("busy") => response::OUT_OF_SPACE,
-            _ => response::OK,
+            Some("crowded") if self.received.lock().unwrap().is_empty() => {
+                Response::custom(552, "Too many".into())
+            }
+            _ => {
+                self.mail.recipients.push(to.into());
+                response::OK
+            }
         }
     }
 

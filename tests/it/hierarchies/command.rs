@@ -13,7 +13,7 @@ async fn tah(server: &Server, args: &[&str]) -> (i32, String, String) {
         .args(args)
         .env("WATCHWORD_URL", &server.url)
         .env("WATCHWORD_TOKEN", &server.token);
-    command.env("VISUAL", "sed -i -e 's/: 81,/: 77,/'").env("NO_PROXY", "127.0.0.1");
+    command.env("VISUAL", "sed -i -e 's/: 96,/: 77,/'").env("NO_PROXY", "127.0.0.1");
     let output = command.output().await.unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
@@ -24,9 +24,9 @@ async fn a_tah_is_generated_shown_and_edited() {
     let (database, server) = serve(READINGS).await;
     let stored = async || cuts(&server.get("/v1/tahs/readings.level").await.expect(200));
     let (code, drawn, _) = tah(&server, &["generate", "readings.level"]).await;
-    assert_eq!((code, stored().await.as_str()), (0, "21 41 61 81"));
+    assert_eq!((code, stored().await.as_str()), (0, "6 26 76 96"));
     let top = drawn.lines().find(|line| line.contains("very high")).unwrap();
-    assert!(top.contains(">= 81") && top.contains('█'), "{drawn}");
+    assert!(top.contains(">= 96") && top.contains('█'), "{drawn}");
     assert_eq!(tah(&server, &["show", "readings.level"]).await.1, drawn);
     assert_eq!(tah(&server, &["show"]).await.1, "readings.level, version 1, of readings (level)\n");
 
@@ -38,14 +38,14 @@ async fn a_tah_is_generated_shown_and_edited() {
         "{shown}"
     );
     assert_eq!(tah(&server, &["edit", "readings.level"]).await.0, 0);
-    assert_eq!(stored().await, "21 41 61 77");
+    assert_eq!(stored().await, "6 26 76 77");
     let (code, _, error) =
         tah(&server, &["edit", "readings.level", "--rename", "very high", "wild"]).await;
     assert!(code == 1 && error.contains("would break the rule \"high\""), "{error}");
 
     database.execute("UPDATE readings SET level = level * 2").await;
     let json = tah(&server, &["generate", "readings.level", "--json"]).await.1;
-    assert_eq!(cuts(&serde_json::from_str(&json).unwrap()), "42 82 122 162");
+    assert_eq!(cuts(&serde_json::from_str(&json).unwrap()), "12 52 152 192");
     assert_says(&tah(&server, &["generate", "nothing"]).await.2.into(), "--table");
 
     let make = ["generate", "own", "--table", "readings", "--column", "level", "--profile", "p"];

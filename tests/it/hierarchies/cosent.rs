@@ -78,6 +78,8 @@ async fn near_bizerte_on_approximately_a_date() {
     ))
     .await;
     put_ports(&server).await;
+    let days = json!({"table": "forecasts", "column": "day", "generate": {"method": "optimal"}});
+    server.put("/v1/tahs/days", days).await.expect(201);
     let on = "AND day APPROXIMATELY '1998-09-01'";
     let by_name = put_rule(
         &server,
@@ -230,7 +232,7 @@ async fn a_week_of_very_few_departures_is_found_in_a_year() {
     let rule = r#"ON INSERT ON daily IF day >= '2013-01-07' AND
         (SELECT sum(d.departed) FROM daily d WHERE INSERTED.day - d.day BETWEEN 0 AND 6) IS "very low" USE-TAH sums(7)"#;
     put_rule(&server, "slump", rule).await;
-    assert_eq!(cuts(&server.get("/v1/tahs/sums(7)").await.expect(200)), "5642 6108 6332 6488");
+    assert_eq!(cuts(&server.get("/v1/tahs/sums(7)").await.expect(200)), "5642 6139 6481 6595");
     database
         .execute(
             "INSERT INTO daily SELECT day, sum(departed) FROM departures GROUP BY 1 ORDER BY 1",

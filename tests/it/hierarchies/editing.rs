@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 
-use super::{READINGS, assert_says, fired, firings, levels, put_rule, serve, with};
+use super::{assert_says, fired, firings, levels, put_rule, serve_levels, with};
 use crate::harness::{Server, eventually};
 
 const HIGH: &str = r#"ON INSERT ON readings IF level IS "very high""#;
@@ -19,7 +19,7 @@ async fn exact(server: &Server, rule: &str) -> Value {
 
 #[tokio::test]
 async fn a_save_relaxes_rules_again_and_keeps_their_partial_matches() {
-    let (database, server) = serve(READINGS).await;
+    let (database, server) = serve_levels().await;
     put_rule(&server, "twice", &format!("ON 2 TIMES ({HIGH}) WITHIN 1 hour")).await;
     let path = "/v1/tahs/readings.level";
     database.execute("INSERT INTO readings (level) VALUES (85)").await;
@@ -47,7 +47,7 @@ async fn a_save_relaxes_rules_again_and_keeps_their_partial_matches() {
 
 #[tokio::test]
 async fn a_more_specific_tah_takes_over_and_a_tie_is_refused() {
-    let (_database, server) = serve(READINGS).await;
+    let (_database, server) = serve_levels().await;
     put_rule(&server, "anyone", HIGH).await;
     put_rule(&server, "pilot", &format!("{HIGH} USING (profile = 'pilot', context = 'landing')"))
         .await;
@@ -73,7 +73,7 @@ async fn a_more_specific_tah_takes_over_and_a_tie_is_refused() {
 
 #[tokio::test]
 async fn concepts_use_concepts_and_rules_follow_them() {
-    let (database, server) = serve(READINGS).await;
+    let (database, server) = serve_levels().await;
     let concept = |term: &str, means: &str| json!({"table": "readings", "subject": "state", "term": term, "means": means});
     server.put("/v1/concepts/hot", concept("hot", r#"level IS "very high""#)).await.expect(201);
     let dire = concept("dire", r#"state IS "hot" AND note IS NOT NULL"#);
@@ -121,7 +121,7 @@ async fn concepts_use_concepts_and_rules_follow_them() {
 
 #[tokio::test]
 async fn an_edit_during_a_stream_of_inserts_applies_at_one_point() {
-    let (database, server) = serve(READINGS).await;
+    let (database, server) = serve_levels().await;
     put_rule(&server, "high", HIGH).await;
     put_rule(&server, "rest", r#"ON INSERT ON readings IF level IS NOT "very high""#).await;
     let is_done = AtomicBool::new(false);

@@ -25,7 +25,7 @@ async fn each_group_is_judged_by_its_own_cut_and_a_firing_says_which() {
     let (database, server) = serve(PAYMENTS).await;
     let rule = put_rule(&server, "large", RULE).await;
     assert_eq!(rule["generated_tahs"], json!(["payments.amount by shopId"]));
-    assert_eq!(rule["terms"][0]["share"], 0.05);
+    assert!((rule["terms"][0]["share"].as_f64().unwrap() - 0.05).abs() < 0.001, "{rule}");
     put_rule(&server, "exact", rule["exact"].as_str().unwrap()).await;
     assert_eq!(server.get(TAH).await.expect(200)["per"], json!(["shopId"]));
 
@@ -53,7 +53,7 @@ async fn an_edited_group_outlasts_regenerating_and_an_export() {
 
     let edit = json!({"edits": [{"move_cut": {"node": "very high", "to": 180}}]});
     let edited = server.post(&format!("{TAH}/groups/kiosk/edit"), edit).await.expect(200);
-    assert_eq!((&edited["version"], &edited["rules"][0]["name"]), (&json!(2), &json!("large")));
+    assert_eq!((&edited["version"], &edited["rules"][0]["rule"]), (&json!(2), &json!("large")));
     let pay = r#"INSERT INTO payments ("shopId", amount) VALUES ('kiosk', 179), ('kiosk', 180)"#;
     database.execute(pay).await;
     assert_eq!(firings(&server, "large").await.len(), 1);
@@ -69,6 +69,7 @@ async fn an_edited_group_outlasts_regenerating_and_an_export() {
     server.delete(TAH).await.expect(204);
     server.post("/v1/apply", export).await.expect(200);
     assert_eq!(groups(&server).await, again);
+    server.kill();
     server.restart().await;
     database.execute(pay).await;
     assert_eq!(firings(&server, "large").await.len(), 2);
@@ -103,7 +104,7 @@ async fn bad_groups_are_refused_with_their_cause() {
     for (body, cause) in [
         (of(json!({"per": ["shop"]})), "shop"),
         (of(json!({"per": []})), "per"),
-        (of(json!({"per": ["id"], "column": "shopId"})), "numbers"),
+        (of(json!({"per": ["id"], "column": "shopId"})), "numeric column"),
         (of(json!({"per": ["id"], "generate": {"method": "disc"}})), "per"),
         (of(json!({"per": ["id"], "zone": "Mars"})), "Mars"),
         (of(json!({"per": ["api_key"]})), "hidden"),

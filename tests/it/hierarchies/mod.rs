@@ -29,16 +29,24 @@ fn levels() -> Value {
     json!({"table": "readings", "column": "level", "generate": {"method": "optimal"}})
 }
 
+/// A server on [`READINGS`], with [`levels`] under the name that a default TAH has.
+async fn serve_levels() -> (Database, Server) {
+    let (database, server) = serve(READINGS).await;
+    server.put("/v1/tahs/readings.level", levels()).await.expect(201);
+    (database, server)
+}
+
 /// The body with more members.
 fn with(mut body: Value, more: Value) -> Value {
     body.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     body
 }
 
-/// The nodes with a term and none below them.
+/// The nodes with a term, and none below them but an "extremely" one.
 fn classes(node: &Value) -> Vec<&Value> {
     let below: Vec<_> = node["children"].as_array().unwrap().iter().flat_map(classes).collect();
-    if below.is_empty() && node["term"].is_string() { vec![node] } else { below }
+    let is_class = node["term"].as_str().is_some_and(|term| !term.starts_with("extremely"));
+    if below.is_empty() && is_class { vec![node] } else { below }
 }
 
 fn cuts(tah: &Value) -> String {

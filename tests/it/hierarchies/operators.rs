@@ -53,6 +53,8 @@ async fn a_target_may_be_another_events_value() {
          INSERT INTO ships (speed) SELECT generate_series(1, 100)",
     )
     .await;
+    let speeds = json!({"table": "ships", "column": "speed", "generate": {"method": "optimal"}});
+    server.put("/v1/tahs/speeds", speeds).await.expect(201);
     for (name, condition) in [
         ("near", "(b.lat, b.lon) NEAR-TO (a.lat, a.lon) +- 20 km"),
         ("about", "b.speed APPROXIMATELY a.speed"),
@@ -101,7 +103,7 @@ async fn similar_to_scales_by_range_and_by_tree_distance_and_ranks_by_it() {
     put_rule(&server, "like", &format!("ON DELETE ON planes IF {like}")).await;
     database.execute("DELETE FROM planes").await;
     assert_eq!(firings(&server, "like").await.len(), 4);
-    server.delete("/v1/tahs/planes.engines.scale").await.expect(409);
+    server.delete("/v1/tahs/planes.engines").await.expect(409);
 }
 
 #[tokio::test]

@@ -16,6 +16,8 @@ fn steps(answer: &Value) -> Vec<&str> {
 async fn each_control_steers_the_steps() {
     let (_database, server) = serve(SUITS).await;
     put_sizes(&server).await;
+    let prices = json!({"table": "suits", "column": "price", "generate": {"method": "optimal"}});
+    server.put("/v1/tahs/prices", prices).await.expect(201);
     let ask = async |more: Value| {
         let query = json!({"table": "suits", "where": "size = 'L' AND price = 50", "at_least": 4});
         server.post("/v1/query", with(query, more)).await.expect(200)
@@ -57,7 +59,7 @@ async fn each_control_steers_the_steps() {
 
 #[tokio::test]
 async fn every_form_widens_and_never_loses_a_row() {
-    let (_database, server) = serve(READINGS).await;
+    let (_database, server) = super::serve_levels().await;
     let concept = json!({"table": "readings", "subject": "state", "term": "hot", "means": "level IS \"very high\" AND note IS NULL"});
     server.put("/v1/concepts/hot", concept).await.expect(201);
     for (condition, expected) in [

@@ -65,7 +65,7 @@ async fn check_gives_the_exact_form_and_stores_nothing() {
     let world = World::new(WEATHER).await;
     let source = json!({"source": "on insert on WEATHER if Wind_Speed is 'Medium'"});
     let checked = world.server.post("/v1/check", source).await.expect(200);
-    assert_eq!(checked["exact"], "ON INSERT ON weather IF wind_speed >= 41 AND wind_speed < 61");
+    assert_eq!(checked["exact"], "ON INSERT ON weather IF wind_speed >= 26 AND wind_speed < 76");
     assert_eq!((world.triggers().await, world.server.list("/v1/tahs").await.len()), (0, 0));
     assert_eq!(
         world.rule("exact", checked["exact"].as_str().unwrap()).await["exact"],

@@ -9,7 +9,7 @@ use crate::harness::{Launch, real_data};
 
 #[tokio::test]
 #[cfg_attr(not(real_data), ignore = "needs WATCHWORD_TEST_DATA")]
-async fn a_year_of_weather_has_68_gales_in_fog() {
+async fn a_year_of_weather_has_87_gales_in_fog() {
     let world = World::new(&std::fs::read_to_string(real_data("schema.sql")).unwrap()).await;
     world.database.copy_real_data("weather", "weather_nyc_2013.csv").await;
     let source =
@@ -17,23 +17,23 @@ async fn a_year_of_weather_has_68_gales_in_fog() {
     let rule = world.rule("bad", source).await;
     assert_eq!(
         rule["exact"],
-        "ON INSERT ON weather IF wind_speed >= 20.71404 AND visib < 2 DO hook"
+        "ON INSERT ON weather IF wind_speed >= 21.86482 AND visib < 3 DO hook"
     );
     assert_eq!(rule["generated_tahs"], json!(["weather.wind_speed", "weather.visib"]));
 
     world.database.copy_real_data("weather", "weather_nyc_2013.csv").await;
     world.sync().await;
-    assert_eq!(world.firings("bad").await.len(), 68);
+    assert_eq!(world.firings("bad").await.len(), 87);
     assert_eq!(
         world.get("bad").await["stats"]["steps"],
-        json!([{"step": "weather", "seen": 26115, "passed": 68}])
+        json!([{"step": "weather", "seen": 26115, "passed": 87}])
     );
-    let webhooks = world.receiver.wait_for(68).await;
+    let webhooks = world.receiver.wait_for(87).await;
     assert_eq!(
         webhooks.iter().filter(|w| w.verified).map(|w| &w.id).collect::<HashSet<_>>().len(),
-        68
+        87
     );
-    assert_eq!(world.server.list("/v1/deliveries").await.len(), 68);
+    assert_eq!(world.server.list("/v1/deliveries").await.len(), 87);
 }
 
 #[tokio::test]
@@ -50,7 +50,7 @@ async fn a_firing_names_its_rows_key_terms_and_arguments() {
     world.rule("storm", source).await;
     world
         .write(
-            "INSERT INTO weather VALUES ('JFK', 90.5), ('LGA', 3);
+            "INSERT INTO weather VALUES ('JFK', 96.5), ('LGA', 3);
              INSERT INTO flights VALUES ('LGA', 1), ('JFK', 27)",
         )
         .await;
@@ -60,7 +60,7 @@ async fn a_firing_names_its_rows_key_terms_and_arguments() {
     let mut sent = webhook.json["data"].clone();
     assert_eq!(
         sent.as_object_mut().unwrap().remove("args").unwrap(),
-        json!(["Flight 27 left JFK", 181])
+        json!(["Flight 27 left JFK", 193])
     );
     assert_eq!(world.firings("storm").await, [sent.clone()]);
     let (first, last) = (&sent["span"][0], &sent["span"][1]);
@@ -69,11 +69,11 @@ async fn a_firing_names_its_rows_key_terms_and_arguments() {
         "throttled": false, "paused": false, "withheld": null, "fired_at": sent["fired_at"], "span": [first, last],
         "events": [
             {"step": "gale", "source": "default", "table": "public.weather", "op": "insert", "time": first,
-             "new": {"origin": "JFK", "wind": 90.5}, "old": null},
+             "new": {"origin": "JFK", "wind": 96.5}, "old": null},
             {"step": "left_late", "source": "default", "table": "public.flights", "op": "insert", "time": last,
              "new": {"origin": "JFK", "flight": 27}, "old": null}],
         "intervals": [], "relations": [],
-        "terms": [{"term": "very high", "tah": "weather.wind", "tah_version": 1, "exact": "wind >= 81"}],
+        "terms": [{"term": "very high", "tah": "weather.wind", "tah_version": 1, "exact": "wind >= 96", "share": 0.05}],
     });
     assert_eq!(sent, expected);
 }

@@ -292,7 +292,8 @@ impl<'a> Compiler<'a> {
                 let compiled = self.argument(arg, scope);
                 self.record(compiled)
             });
-            Call { action: name.text.clone(), args: args.collect() }
+            let names = call.names.iter().map(|(place, name)| (*place, name.text.clone()));
+            Call { action: name.text.clone(), args: args.collect(), names: names.collect() }
         });
         calls.collect()
     }

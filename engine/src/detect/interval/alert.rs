@@ -9,6 +9,7 @@ use ulid::Ulid;
 use super::{GroupId, Intervals, Line, decide};
 use crate::detect::Detector;
 use crate::detect::event::{Event, Trail};
+use crate::detect::json::key_of;
 use crate::detect::life::{Alert, Life, Reason};
 use crate::detect::output::Firing;
 use crate::detect::tracked::Tracked;
@@ -23,7 +24,7 @@ pub(in crate::detect) struct Alerts {
     pub lives: Tracked<(Key, bool), Life<Arc<Event>>>,
     pub salt: u64,
     /// Whether actions could run when that was last looked at.
-    was_free: bool,
+    pub was_free: bool,
 }
 
 impl Intervals {
@@ -101,7 +102,8 @@ impl Detector {
 
     /// Has `fired` go out if nothing holds it back. The first time, it is recorded in any case.
     fn tell(&mut self, plan: &Plan, key: &Key, life: &mut Life<Arc<Event>>, is_first: bool) {
-        let (now, is_free) = (self.clock, self.is_free(plan));
+        let is_free = self.is_free(plan) && !self.is_silenced(|| key_of(plan, &life.row));
+        let now = self.clock;
         life.throttled_until = plan.options.throttle.and_then(|throttle| {
             self.throttled.expire(now - throttle);
             self.throttled.since.get(key).map(|since| since + throttle)
@@ -171,6 +173,7 @@ impl Detector {
             at: self.clock,
             throttled: has_fired && life.throttled_until.is_some(),
             is_in_gap: has_fired && self.has_unread_gap(plan),
+            is_silenced: self.is_silenced(|| key_of(plan, &life.row)),
             is_maybe: has_fired && self.is_in_doubt,
             alert: Some(Box::new((occasion, Alert(life.clone())))),
         });
@@ -187,7 +190,7 @@ impl Detector {
         !self.is_paused && !self.has_unread_gap(plan)
     }
 
-    /// When a pause or a gap has ended, says what it held back and still holds.
+    /// When a pause, a gap or a silence has ended, says what it held back and still holds.
     pub(in crate::detect) fn tell_what_is_owed(&mut self, plan: &Plan) {
         let is_free = self.is_free(plan);
         if std::mem::replace(&mut self.intervals.alerts.was_free, is_free) || !is_free {

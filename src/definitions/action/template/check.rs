@@ -10,15 +10,19 @@ use crate::setting::{self, Setting};
 
 /// The members of the default body, those of its `data`, and the delivery's id.
 const NAMES: &[&str] = &[
+    "alert",
     "args",
     "certainty",
+    "count",
     "data",
     "delivery_id",
     "events",
     "fired_at",
+    "firings",
     "id",
     "intervals",
     "key",
+    "params",
     "paused",
     "relations",
     "rule",
@@ -30,6 +34,29 @@ const NAMES: &[&str] = &[
     "type",
     "withheld",
 ];
+
+/// What only a digest has, and what it has in common with a firing.
+const OF_DIGESTS: [&str; 2] = ["count", "firings"];
+const OF_BOTH: [&str; 4] = ["data", "delivery_id", "timestamp", "type"];
+
+/// Refuses a template that reads a firing where it would get a digest, or the other way round.
+pub fn check_fit(field: &str, template: &str, has_digest: bool) -> Result<(), String> {
+    let env = Environment::new();
+    let read = env.template_from_str(template).map(|it| it.undeclared_variables(false));
+    let read = read.unwrap_or_default();
+    let is_unfit =
+        |name: &&&str| !OF_BOTH.contains(name) && OF_DIGESTS.contains(name) != has_digest;
+    match NAMES.iter().filter(is_unfit).find(|name| read.contains(**name)) {
+        None => Ok(()),
+        Some(name) if has_digest => Err(format!(
+            "{field}: a digest has count and firings, and no {name}; write firings[0].{name}, or \
+             {{% for firing in firings %}} with firing.{name}"
+        )),
+        Some(name) => {
+            Err(format!("{field}: only a digest has {name}, and this action has no `digest`"))
+        }
+    }
+}
 
 /// Finds what is wrong whatever the firing: syntax, unknown names, text that is not JSON.
 pub fn check(field: &str, template: &str, format: Format) -> Result<(), String> {
@@ -64,7 +91,10 @@ pub fn check(field: &str, template: &str, format: Format) -> Result<(), String> 
 
 /// One item each, so that the insides of loops are tried too.
 fn sample(row: Value) -> Value {
-    json!({"data": {"args": [1], "key": [1], "events": [{"new": row, "old": row}], "terms": [{}]}})
+    let mut data =
+        json!({"args": [1], "key": [1], "events": [{"new": row, "old": row}], "terms": [{}]});
+    (data["firings"], data["count"]) = (json!([data]), json!(1));
+    json!({"data": data})
 }
 
 /// Checks the text around the values: each `{{ … }}` gives `stand_in`, and every column is a number.

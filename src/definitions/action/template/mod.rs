@@ -18,7 +18,7 @@ use serde::de::IgnoredAny;
 use watchword_engine::row::parse_json;
 
 use crate::setting::{self, Setting};
-pub use check::check;
+pub use check::{check, check_fit};
 use values::{Json, Numbers};
 
 const FUEL: u64 = 1_000_000;
@@ -50,17 +50,18 @@ impl Format {
     }
 }
 
-/// Fills a template in. An error starts with `field`.
+/// Fills a template in, with its secrets masked if it `is_to_be_shown`. An error starts with `field`.
 pub fn render(
     field: &str,
     template: &str,
     format: Format,
-    default_body: &str,
-    delivery_id: &str,
+    (default_body, delivery_id): (&str, &str),
+    is_to_be_shown: bool,
 ) -> Result<String, String> {
     let body = parse_json(default_body)
         .map_err(|error| format!("{field}: the firing cannot be read into a template: {error}"))?;
-    let text = fill(template, format, body, delivery_id, read_secret)
+    let secret = if is_to_be_shown { |_| Ok(setting::MASK.into()) } else { read_secret };
+    let text = fill(template, format, body, delivery_id, secret)
         .map_err(|error| describe(field, &error))?;
     well_formed(field, text, format)
 }

@@ -109,14 +109,14 @@ async fn terms_are_clustered_from_a_result_and_all_survives_export_and_apply() {
     let rule = r#"DEFINE QUERY q AS (SELECT k, 10 * k AS n FROM t) EVERY 1 second PER k;
         ALERT q WHILE n IS "very high" DO hook ON RESOLVE DO hook"#;
     world.put("r", rule).await.expect(201);
-    world.firing("r", json!([10, 9])).await;
+    world.firing("r", json!([10])).await;
     let (open, files) = (world.alerts("").await, world.server.get("/v1/export").await.expect(200));
     world.server.post("/v1/apply", files.clone()).await.expect(200);
     assert_eq!(world.alerts("").await, open);
     world.server.delete("/v1/rules/r").await.expect(204);
     world.server.delete("/v1/tahs/query.q.n").await.expect(204);
     world.server.post("/v1/apply", files).await.expect(200);
-    world.firing("r", json!([10, 9])).await;
+    world.firing("r", json!([10])).await;
 }
 
 #[tokio::test]

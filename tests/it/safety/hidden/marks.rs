@@ -10,11 +10,15 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{USERS, World};
-use crate::harness::{Database, Nats, Receiver, SECRET, Security, Smtp, TOKEN, http};
+use crate::harness::{Answer, Database, Nats, Receiver, SECRET, Security, Smtp, TOKEN, http};
 
 const PREVIOUS: &str = "whsec_cHJldmlvdXMtcHJldmlvdXMtcHJldmlvdXMtcHJl";
 
-const RULES: [(&str, &str); 8] = [
+const RULES: [(&str, &str); 9] = [
+    (
+        "names",
+        "ON INSERT ON users DO chat[\"apiKey\"], page[\"apiKey\"], told[key => \"apiKey\", settings], summed[\"apiKey\"]",
+    ),
     (
         "sends",
         "ON INSERT OR UPDATE OR DELETE ON users DO hook[email], mail[email], bus[email], whole, find[id]",
@@ -44,9 +48,15 @@ fn body(route: &str) -> Value {
             "settings": {"smtp": {"password": "MARK-json"}}}})
         }
         "/v1/tahs/{name}" => {
-            json!({"table": "users", "column": "id", "context": "spare", "generate": {}})
+            json!({"table": "users", "column": "id", "per": ["email"], "context": "spare", "generate": {}})
         }
-        "/v1/tahs/{name}/edit" => json!({"edits": [{"move_cut": {"node": "very high", "to": 29}}]}),
+        "/v1/tahs/{name}/edit" | "/v1/tahs/{name}/groups/{key}/edit" => {
+            json!({"edits": [{"move_cut": {"node": "very high", "to": 29}}]})
+        }
+        "/v1/tahs/{name}/groups/{key}" => {
+            json!({"root": {"children": [{"term": "a", "max": 5}, {"term": "very high", "min": 5}]}})
+        }
+        "/v1/silences/{name}" => json!({"key": ["nobody"], "for": "1 hour"}),
         "/v1/concepts/{name}" => {
             json!({"table": "users", "subject": "user_", "term": "new", "means": "id > 9"})
         }
@@ -93,6 +103,10 @@ impl Search {
                         has_worked |= status < 300;
                         self.look(&format!("{method} {route}"), &text);
                     }
+                    if method == "post" && route == "/v1/actions/{name}/pause" {
+                        self.call(method, &path.replace("pause", "resume"), &json!({}), TOKEN)
+                            .await;
+                    }
                 }
                 if !has_worked {
                     self.found.insert((
@@ -107,6 +121,7 @@ impl Search {
     async fn paths(&self, route: &str, backtest: &str) -> Vec<String> {
         let Some((list, rest)) = route.split_once("/{") else { return vec![route.into()] };
         let (field, rest) = rest.split_once('}').unwrap();
+        let rest = rest.replace("{key}", "a");
         let items = match list {
             "/v1/backtests" => vec![json!({"id": backtest})],
             _ => self.world.server.list(list).await,
@@ -158,6 +173,9 @@ async fn search(is_hiding: bool) -> BTreeSet<(String, String)> {
         Receiver::start(&[]),
         Database::new()
     );
+    // It is meant to get credentials, and repeats all that it gets.
+    let echo = Receiver::start(&[]).await;
+    echo.answers(Answer::Echo);
     let world = World::with("INSERT INTO users SELECT generate_series(1, 30)", |launch| {
         let launch = launch.env("SSL_CERT_FILE", smtp.certificate.path());
         launch.env("WATCHWORD_LOG", "watchword=trace").env("WATCHWORD_SECRET_WORD", "MARK-variable")
@@ -211,6 +229,25 @@ async fn search(is_hiding: bool) -> BTreeSet<(String, String)> {
             json!({"table": "users", "column": "apiKey", "root": {"children": [
             {"term": "a", "values": ["a"]}, {"term": "b", "values": ["b"]}]}}),
         ),
+        (
+            "tahs/each",
+            json!({"table": "users", "column": "id", "per": ["email"], "generate": {"min_rows": 2}}),
+        ),
+        ("silences/quiet", body("/v1/silences/{name}")),
+        ("actions/chat", json!({"kind": "slack", "url": format!("{}/MARK-slack-path", echo.url)})),
+        (
+            "actions/page",
+            json!({"kind": "pagerduty", "url": echo.url, "routing_key": "MARK-routing"}),
+        ),
+        (
+            "actions/told",
+            json!({"kind": "webhook", "url": echo.url, "headers": {"X-Key": "Bearer MARK-echoed"},
+            "body": "[{{ args }}, {{ env('WATCHWORD_SECRET_WORD') }}]"}),
+        ),
+        (
+            "actions/summed",
+            json!({"kind": "webhook", "url": echo.url, "digest": {"window": "1 ms"}}),
+        ),
         ("concepts/new", body("/v1/concepts/{name}")),
         ("profiles/ops", json!({})),
         ("events/joined", json!({"source": "DEFINE EVENT joined AS INSERT ON users"})),
@@ -225,6 +262,7 @@ async fn search(is_hiding: bool) -> BTreeSet<(String, String)> {
 
     other.execute("INSERT INTO users VALUES (1)").await;
     world.write("INSERT INTO users VALUES (31); UPDATE users SET email = 'b' WHERE id = 1").await;
+    world.settle().await;
     world.server.post("/v1/rules/sends/pause", json!({})).await.expect(200);
     world.write("INSERT INTO users (id, at) VALUES (32, '2001-01-01Z'); DELETE FROM users WHERE id = 31").await;
     let message =
@@ -295,6 +333,8 @@ async fn the_same_search_finds_the_marks_without_hiding() {
         "get /v1/alerts/{id}",
         "get /v1/backtests/{id}",
         "get /v1/backtests/{id}/firings",
+        "get /v1/deliveries",
+        "get /v1/deliveries/{id}",
         "get /v1/firings",
         "get /v1/firings/stream",
         "get /v1/firings/{id}",

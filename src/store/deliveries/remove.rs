@@ -1,0 +1,96 @@
+//! How deliveries go: called off, or past their retention.
+
+use std::time::Duration;
+
+use sqlx::PgConnection;
+
+use super::{CHANNEL, Filter};
+use crate::postgres::PgPool;
+use crate::store::locks;
+
+/// So many go in one transaction. Claims wait for those that are in lanes.
+const AT_ONCE: usize = 10_000;
+const IN_LANES: usize = 500;
+
+/// Deletes those in the filter's state, of its action and its rule, and counts them. One that died a
+/// moment ago stays until a claim has let its lane go on.
+pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) -> sqlx::Result<u64> {
+    let sql = "SELECT array_agg(d.seq) FILTER (WHERE d.lane IS NULL), array_agg(d.seq) FILTER (WHERE d.lane IS NOT NULL)
+               FROM watchword.deliveries d
+               LEFT JOIN watchword.firings f ON f.seq = d.firing AND $3::text IS NOT NULL
+               WHERE d.state = $1 AND (d.state = 'pending' OR d.lane IS NULL) AND ($2::text IS NULL OR d.action = $2)
+                 AND ($3::text IS NULL OR f.rule = $3 AND (NOT $4 OR f.alert IS NULL))";
+    let (free, in_lanes): (Option<Vec<i64>>, Option<Vec<i64>>) =
+        query_as!(sql, filter.state, filter.action, filter.rule, spares_alerts)
+            .fetch_one(pool)
+            .await?;
+    let [mut free, mut in_lanes] = [free, in_lanes].map(Option::unwrap_or_default);
+    free.sort_unstable();
+    // From the back, so that no lane's next is woken only to be sent.
+    in_lanes.sort_unstable_by(|a, b| b.cmp(a));
+    let free = free.chunks(AT_ONCE).map(|some| (some, false));
+    let mut count = 0;
+    for (some, are_in_lanes) in free.chain(in_lanes.chunks(IN_LANES).map(|some| (some, true))) {
+        let mut tx = pool.begin().await?;
+        if are_in_lanes {
+            locks::claim(&mut tx).await?;
+        }
+        let sql = "WITH gone AS (DELETE FROM watchword.deliveries WHERE seq = ANY ($1) AND state = $2 RETURNING *)
+                   SELECT count(*), array_agg(seq) FILTER (WHERE attempts > 0 OR digest_size IS NOT NULL),
+                          array_agg(action) FILTER (WHERE lane IS NOT NULL), array_agg(lane) FILTER (WHERE lane IS NOT NULL)
+                   FROM gone";
+        let (gone, with_parts, actions, lanes): Gone =
+            query_as!(sql, some, filter.state).fetch_one(&mut *tx).await?;
+        remove_parts(&mut tx, with_parts).await?;
+        if let Some(lanes) = actions.zip(lanes) {
+            wake(&mut tx, lanes).await?;
+        }
+        tx.commit().await?;
+        count += gone.cast_unsigned();
+    }
+    Ok(count)
+}
+
+/// How many went, those that have attempts or members, and the lanes that they were in.
+type Gone = (i64, Option<Vec<i64>>, Option<Vec<String>>, Option<Vec<Vec<u8>>>);
+
+/// A statement of its own, so that it sees what was added while the deliveries' rows were waited for.
+async fn remove_parts(tx: &mut PgConnection, deliveries: Option<Vec<i64>>) -> sqlx::Result<()> {
+    let Some(deliveries) = deliveries else { return Ok(()) };
+    let sql = "WITH attempts AS (DELETE FROM watchword.attempts WHERE delivery = ANY ($1))
+               DELETE FROM watchword.digested WHERE delivery = ANY ($1)";
+    query!(sql, deliveries).execute(tx).await.map(drop)
+}
+
+async fn wake(
+    tx: &mut PgConnection,
+    (actions, lanes): (Vec<String>, Vec<Vec<u8>>),
+) -> sqlx::Result<()> {
+    let sql = "UPDATE watchword.deliveries SET due_at = created_at
+               WHERE due_at = 'infinity' AND seq = ANY (ARRAY(
+                   SELECT (SELECT n.seq FROM watchword.deliveries n
+                           WHERE n.action = l.action AND n.lane = l.lane AND n.state = 'pending' ORDER BY n.seq LIMIT 1)
+                   FROM (SELECT DISTINCT * FROM unnest($1::text[], $2::bytea[])) l (action, lane)))
+               RETURNING pg_notify($3, '')";
+    query!(sql, actions, lanes, CHANNEL).execute(tx).await.map(drop)
+}
+
+/// Of the next few deliveries after `after`, deletes those delivered more than `keep` ago. Gives
+/// back where to go on, until it meets one that is younger.
+pub async fn prune(pool: &PgPool, keep: Duration, after: i64) -> sqlx::Result<Option<i64>> {
+    let sql = "WITH batch AS (SELECT seq, created_at FROM watchword.deliveries WHERE seq > $2 ORDER BY seq LIMIT 2000),
+               gone AS (
+                   DELETE FROM watchword.deliveries WHERE seq = ANY (ARRAY(
+                       SELECT seq FROM watchword.deliveries
+                       WHERE seq = ANY (ARRAY(SELECT seq FROM batch)) AND state = 'delivered' AND lane IS NULL
+                         AND finished_at < now() - make_interval(secs => $1)
+                       FOR UPDATE SKIP LOCKED))
+                   RETURNING seq)
+               SELECT CASE WHEN max(created_at) < now() - make_interval(secs => $1) THEN max(seq) END,
+                      (SELECT array_agg(seq) FROM gone)
+               FROM batch";
+    let mut tx = pool.begin().await?;
+    let (next, gone) = query_as!(sql, keep.as_secs_f64(), after).fetch_one(&mut *tx).await?;
+    remove_parts(&mut tx, gone).await?;
+    tx.commit().await.map(|()| next)
+}
