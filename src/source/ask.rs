@@ -335,7 +335,10 @@ impl Reading {
     pub async fn set_zone(&mut self, name: &str) -> Result<(), Error> {
         match self {
             Reading::Here(reading) => reading.set_zone(name).await,
-            Reading::There { zone, .. } => Ok(drop(zone.replace(name.into()))),
+            Reading::There { zone, .. } => {
+                *zone = Some(name.into());
+                Ok(())
+            }
         }
     }
 

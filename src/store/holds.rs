@@ -9,6 +9,7 @@ use sqlx::{PgConnection, PgExecutor};
 use utoipa::ToSchema;
 
 use super::deliveries::CHANNEL;
+use crate::postgres::PgPool;
 
 /// Who has paused an action. A receiver does so by answering 410.
 #[derive(Clone, Copy, PartialEq, Serialize, ToSchema, sqlx::Type)]
@@ -126,9 +127,18 @@ pub async fn note_trouble(
     query!(sql, action, failed, asked, probe_every, patience).execute(db).await.map(drop)
 }
 
+/// Has claims pass over these actions for a moment, as the front of their queues is being cleared.
+/// Each claim would otherwise step over all of those rows, and so hold up the other actions.
+pub async fn rest(db: impl PgExecutor<'_>, actions: &[String]) -> sqlx::Result<()> {
+    let sql = "INSERT INTO watchword.pauses AS p (action, until)
+               SELECT name, now() + interval '500 ms' FROM watchword.actions WHERE name = ANY ($1) ORDER BY name FOR KEY SHARE
+               ON CONFLICT (action) DO UPDATE SET until = greatest(p.until, excluded.until)";
+    query!(sql, actions).execute(db).await.map(drop)
+}
+
 /// Takes some deliveries of paused rules out of the way of claims, and puts some back whose rules no
 /// longer are. Gives whether there were any. Only the front of each queue is looked at.
-pub async fn follow_rules(db: impl PgExecutor<'_>) -> sqlx::Result<bool> {
+pub async fn follow_rules(pool: &PgPool) -> sqlx::Result<bool> {
     let sql =
         "WITH RECURSIVE holders (rule) AS (
              SELECT min(held_by) FROM watchword.deliveries WHERE held_by IS NOT NULL
@@ -153,9 +163,15 @@ pub async fn follow_rules(db: impl PgExecutor<'_>) -> sqlx::Result<bool> {
                      WHERE EXISTS (SELECT FROM watchword.rules WHERE paused) AND a.paused_by IS NULL
                        AND watchword.holder(front.firing, front.asked_at) IS NOT NULL))
                  FOR NO KEY UPDATE SKIP LOCKED))
-             RETURNING 1)
-         SELECT pg_notify($2, '') FROM (TABLE released UNION ALL TABLE held LIMIT 1) changed";
-    Ok(query!(sql, 2000_i64, CHANNEL).fetch_optional(db).await?.is_some())
+             RETURNING action)
+         SELECT ARRAY(SELECT action FROM held GROUP BY action HAVING count(*) = $1), pg_notify($2, '')
+         WHERE EXISTS (TABLE released) OR EXISTS (TABLE held)";
+    let blocked: Option<Vec<String>> =
+        query_scalar!(sql, 2000_i64, CHANNEL).fetch_optional(pool).await?;
+    if let Some(actions @ [_, ..]) = blocked.as_deref() {
+        rest(pool, actions).await?;
+    }
+    Ok(blocked.is_some())
 }
 
 /// Whether [`follow_rules`] may have anything to do. It costs next to nothing.

@@ -24,7 +24,7 @@ pub struct Catalog {
     pub tahs: Vec<NamedTah>,
     /// The groups of TAHs, by name and version. With `None` they are not asked for, and a plan that
     /// needs some cannot run.
-    pub groups: Option<BTreeMap<(String, i32), Result<Arc<Grouped>, String>>>,
+    pub groups: Option<BTreeMap<TahVersion, Result<Arc<Grouped>, String>>>,
     /// Every TAH that has parameters.
     pub templates: Vec<Template>,
     /// Every concept.
@@ -203,6 +203,9 @@ pub struct NamedTah {
     /// The tree.
     pub tree: Arc<Tah>,
 }
+
+/// A TAH's name, and one of its versions.
+pub type TahVersion = (String, i32);
 
 /// A version of a TAH that has a tree for each group. A group's key is a JSON array of texts and nulls.
 #[derive(Debug)]

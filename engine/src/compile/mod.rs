@@ -41,7 +41,7 @@ use serde::{Deserialize, Serialize};
 
 pub use catalog::{
     Catalog, Concept, Grouped, NamedTah, Need, NoTable, Refusal, SourceFacts, SourceQuestion,
-    TableName, TableWarning, Template, no_such_column, no_such_table,
+    TableName, TableWarning, TahVersion, Template, no_such_column, no_such_table,
 };
 pub use confine::{Open, not_built_in, withheld};
 pub use expand::{fill_query, query_parameters};

@@ -50,10 +50,7 @@ impl GroupTest {
 impl Env<'_> {
     pub(super) fn in_group(self, test: &GroupTest) -> Computed<'static> {
         let Some(value) = self.float(&test.value)? else { return Ok(Value::Null) };
-        let Ranges { own, others, .. } = test.ranges()?;
-        let [min, max] = *own.get(&self.key(&test.key)?).unwrap_or(others);
-        // NaN is above every number, as in PostgreSQL.
-        Ok(Value::Bool((value >= min || value.is_nan()) && (value < max || max == f64::INFINITY)))
+        Ok(Value::Bool(test.ranges()?.contains(&self.key(&test.key)?, value)))
     }
 
     /// By way of its text, as the cuts were made from that.

@@ -17,7 +17,7 @@ mod values;
 use std::sync::Arc;
 
 use sqlx::PgConnection;
-use watchword_engine::compile::{Grouped, NamedTah, Need};
+use watchword_engine::compile::{Grouped, NamedTah, Need, TahVersion};
 use watchword_engine::syntax::quote_name;
 
 pub use catalog::fill_catalog;
@@ -100,7 +100,7 @@ pub async fn generate_needed(
 
 impl Generated {
     /// Its entry in a catalog's `groups`.
-    pub(super) fn groups<E>(&self) -> Option<((String, i32), Result<Arc<Grouped>, E>)> {
+    pub(super) fn groups<E>(&self) -> Option<(TahVersion, Result<Arc<Grouped>, E>)> {
         Some(((self.named.name.clone(), self.named.version), Ok(self.grouped.clone()?)))
     }
 

@@ -6,21 +6,22 @@ use sqlx::PgConnection;
 
 use super::{CHANNEL, Filter};
 use crate::postgres::PgPool;
-use crate::store::locks;
+use crate::store::{holds, locks};
 
 /// So many go in one transaction. Claims wait for those that are in lanes.
-const AT_ONCE: usize = 10_000;
+const AT_ONCE: usize = 2000;
 const IN_LANES: usize = 500;
 
 /// Deletes those in the filter's state, of its action and its rule, and counts them. One that died a
 /// moment ago stays until a claim has let its lane go on.
 pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) -> sqlx::Result<u64> {
-    let sql = "SELECT array_agg(d.seq) FILTER (WHERE d.lane IS NULL), array_agg(d.seq) FILTER (WHERE d.lane IS NOT NULL)
+    let sql = "SELECT array_agg(d.seq) FILTER (WHERE d.lane IS NULL), array_agg(d.seq) FILTER (WHERE d.lane IS NOT NULL),
+                      array_agg(DISTINCT d.action) FILTER (WHERE d.state = 'pending')
                FROM watchword.deliveries d
                LEFT JOIN watchword.firings f ON f.seq = d.firing AND $3::text IS NOT NULL
                WHERE d.state = $1 AND (d.state = 'pending' OR d.lane IS NULL) AND ($2::text IS NULL OR d.action = $2)
                  AND ($3::text IS NULL OR f.rule = $3 AND (NOT $4 OR f.alert IS NULL))";
-    let (free, in_lanes): (Option<Vec<i64>>, Option<Vec<i64>>) =
+    let (free, in_lanes, actions): Chosen =
         query_as!(sql, filter.state, filter.action, filter.rule, spares_alerts)
             .fetch_one(pool)
             .await?;
@@ -28,9 +29,13 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
     free.sort_unstable();
     // From the back, so that no lane's next is woken only to be sent.
     in_lanes.sort_unstable_by(|a, b| b.cmp(a));
+    let flooded = actions.filter(|_| free.len() + in_lanes.len() > AT_ONCE);
     let free = free.chunks(AT_ONCE).map(|some| (some, false));
     let mut count = 0;
     for (some, are_in_lanes) in free.chain(in_lanes.chunks(IN_LANES).map(|some| (some, true))) {
+        if let Some(actions) = &flooded {
+            holds::rest(pool, actions).await?;
+        }
         let mut tx = pool.begin().await?;
         if are_in_lanes {
             locks::claim(&mut tx).await?;
@@ -50,6 +55,9 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
     }
     Ok(count)
 }
+
+/// Those outside lanes, those in lanes, and the actions that could still send any.
+type Chosen = (Option<Vec<i64>>, Option<Vec<i64>>, Option<Vec<String>>);
 
 /// How many went, those that have attempts or members, and the lanes that they were in.
 type Gone = (i64, Option<Vec<i64>>, Option<Vec<String>>, Option<Vec<Vec<u8>>>);

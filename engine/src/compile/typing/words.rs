@@ -219,5 +219,5 @@ fn ranges(
         let rest = counted.saturating_sub(in_groups) as f64;
         (within as f64 + rest * of_others) / (in_groups as f64 + rest)
     });
-    Ok(Ranges { own, others, share })
+    Ok(Ranges::new(own, others, share))
 }

@@ -237,9 +237,11 @@ pub(super) enum Record {
         step: usize,
         note: String,
         key: Key,
-        series: Option<Box<(Today, Option<Days>, Option<Expected>)>>,
+        series: Option<Box<Series>>,
     },
 }
+
+type Series = (Today, Option<Days>, Option<Expected>);
 
 impl Bucketed for Record {
     fn bucket(&self) -> u8 {

@@ -89,8 +89,11 @@ impl Search {
         backtest: &str,
     ) {
         let document = self.world.server.get("/openapi.json").await.expect(200);
+        let mut routes = Vec::from_iter(document["paths"].as_object().unwrap());
+        // A part of a resource is called before the resource is deleted.
+        routes.sort_by_key(|(route, _)| route.matches('{').count() < 2);
         for &method in methods {
-            for (route, item) in document["paths"].as_object().unwrap() {
+            for &(route, item) in &routes {
                 if !roles.iter().any(|role| item[method]["x-role"] == *role) {
                     continue;
                 }
