@@ -72,6 +72,12 @@ $$;
 REVOKE ALL ON FUNCTION watchword.holder FROM PUBLIC;
 COMMENT ON FUNCTION watchword.holder IS 'The rule of a delivery, if a pause of that holds it.';
 
+CREATE FUNCTION watchword.is_resolved(firing text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT firing OPERATOR(pg_catalog.~) '"alert":[{]"id":"[0-9A-Z]+","event":"resolved"'
+$$;
+REVOKE ALL ON FUNCTION watchword.is_resolved FROM PUBLIC;
+COMMENT ON FUNCTION watchword.is_resolved IS 'Whether the body of an alert''s firing is that of its end.';
+
 -- A cascade costs a statement for each row, which is most of the time of calling off a flood.
 ALTER TABLE watchword.attempts ADD reply text, DROP CONSTRAINT attempts_delivery_fkey;
 

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use watchword_engine::AlertEvent;
+
 use super::connections::Connections;
 use super::failure::{Cause, Failure};
 use super::message::Message;
@@ -11,7 +13,7 @@ use crate::definitions::action::template::Format;
 use crate::definitions::action::{Action, Kind, Retry};
 use crate::source::{HELD, Sources};
 use crate::store::Store;
-use crate::store::deliveries::State;
+use crate::store::deliveries::{self, Item, State};
 use crate::store::queue::{Claim, Exchange, Outcome, Sign};
 
 /// How soon an attempt that met a lock is made again.
@@ -63,11 +65,11 @@ impl Runner {
         let mut outcome = Outcome::delivered(&claim.lease, started.elapsed(), None);
         match result {
             Ok(()) => {
-                outcome.args = message
-                    .items
-                    .first()
-                    .filter(|_| claim.lease.digest_size.is_none())
-                    .and_then(|it| it.hidden_args());
+                outcome.args = match claim.lease.digest_size {
+                    None => message.items.first().and_then(|it| it.hidden_args()),
+                    Some(1) => message.shown().items.pop().map(|it| it.args),
+                    Some(_) => None,
+                };
                 outcome.sign = Some(Sign::Up);
             }
             Err(failure) => {
@@ -99,6 +101,7 @@ impl Runner {
             return Err(HELD.to_owned().into());
         }
         args::complete(connections, claim, message, limit).await?;
+        self.check_sense(action, claim, message).await?;
         // Its templates are for digests, so what is invoked by hand is made to look like one.
         message.count = message.count.or(action.handling.digest.as_ref().map(|_| 1));
         let (message, id) = (&*message, claim.id.as_str());
@@ -146,6 +149,34 @@ impl Runner {
             }
         };
         self.http.send(post, limit, exchange).await
+    }
+
+    /// Refuses what has been overtaken since the delivery was made.
+    async fn check_sense(
+        &self,
+        action: &Action,
+        claim: &Claim,
+        message: &Message,
+    ) -> Result<(), Failure> {
+        if message.count.is_some() {
+            return action.fits_digests().map_err(|why| {
+                Cause::Final.because()(format!(
+                    "it is a digest, which the action no longer takes: {why}"
+                ))
+            });
+        }
+        let follows = matches!(action.kind, Kind::PagerDuty(_) | Kind::Alertmanager(_));
+        let item = message.items.first().filter(|it| follows && !it.about().acknowledges);
+        if let Some(alert) =
+            item.and_then(Item::alert).filter(|it| it.event != AlertEvent::Resolved)
+        {
+            let _turn = self.connections.turn(&claim.lease.action).await;
+            if deliveries::would_reopen(&self.connections.pool, claim.lease.seq, &alert.id).await? {
+                let why = "its alert has resolved, and nothing would end it again; discard it";
+                return Err(Cause::Final.because()(why.into()));
+            }
+        }
+        Ok(())
     }
 
     /// `None` is the default body.

@@ -2,6 +2,7 @@
 
 use axum::Extension;
 use serde_json::Value;
+use watchword_engine::compile::compile;
 use watchword_engine::row::parse_json;
 
 use super::auth::Caller;
@@ -10,10 +11,11 @@ use crate::definitions::Precondition;
 use crate::period::Period;
 use crate::store::named::Named;
 use crate::store::silences::{self, Silence};
-use crate::store::{alerts, clock, status};
+use crate::store::{alerts, clock, rules, status};
 
 const LONGEST: chrono::TimeDelta = chrono::TimeDelta::days(366);
 const LONGEST_TEXT: usize = 2000;
+const FEW_RULES: usize = 50;
 
 pub fn routes() -> Routes {
     serve!(list_silences, get_silence, put_silence, delete_silence)
@@ -195,13 +197,39 @@ async fn put_silence(
 
     let mut rules = status::rule_names(&state.pool).await?;
     rules.retain(|rule| stored.names(rule));
-    let warning = rules
-        .is_empty()
-        .then(|| format!("no rule is called {}", stored.rule.as_deref().unwrap_or("*")));
+    let warning = match rules.is_empty() {
+        true => Some(format!("no rule is called {}", stored.rule.as_deref().unwrap_or("*"))),
+        false => unfit_key(&state, &stored, &rules).await?,
+    };
     let alerts = Some(count_alerts(&state, &stored, &rules).await?);
     Tagged::new(stored, before.is_none(), |stored| {
         Ok(SilenceReply { alerts, warnings: Vec::from_iter(warning), ..reply(stored)? })
     })
+}
+
+/// A warning if none of a few rules has a key of as many parts as the silence's.
+async fn unfit_key(
+    state: &AppState,
+    silence: &Silence,
+    names: &[String],
+) -> sqlx::Result<Option<String>> {
+    let Some(parts) = silence.parts().filter(|_| names.len() <= FEW_RULES) else { return Ok(None) };
+    let mut warning = None;
+    for name in names {
+        let Some(rule) = rules::get(&state.pool, name).await? else { continue };
+        match compile(&rule.definition.exact, &rule.definition.known.catalog())
+            .map(|it| it.plan.key_names())
+        {
+            Ok(key) if key.len() != parts.len() => {
+                let key = key.join(", ");
+                warning = Some(format!(
+                    "it covers nothing, as its key does not fit a rule's: that of {name} is ({key})"
+                ));
+            }
+            _ => return Ok(None),
+        }
+    }
+    Ok(warning)
 }
 
 async fn count_alerts(

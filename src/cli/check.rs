@@ -68,7 +68,10 @@ async fn check(source: &str, client: Option<&Client>) -> Result<Value> {
 pub(super) fn shares(terms: &Value) -> impl Iterator<Item = String> {
     terms.as_array().into_iter().flatten().filter_map(|term| {
         let percent: f64 = format!("{:.1e}", term["share"].as_f64()? * 100.0).parse().ok()?;
-        Some(format!("{} covers {percent}% of the rows of {}", term["term"], term["tah"]))
+        Some(format!(
+            "the condition on {} holds for {percent}% of the rows of {}",
+            term["term"], term["tah"]
+        ))
     })
 }
 

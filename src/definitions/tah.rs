@@ -94,7 +94,7 @@ impl GroupChange {
         before: &StoredTah,
         key: &str,
     ) -> Result<Option<Content>, Error> {
-        let group = groups::get(&mut *pool.acquire().await?, before, key).await?;
+        let group = groups::get((pool, sources), before, key).await?;
         let root = match self {
             GroupChange::Put(root) => Some(group.tree.revise((**root).clone())?),
             GroupChange::Edit(edits) => {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use sqlx::{PgConnection, PgExecutor};
 use utoipa::ToSchema;
 
-use super::deliveries::CHANNEL;
+use super::deliveries::{CHANNEL, rest};
 use crate::postgres::PgPool;
 
 /// Who has paused an action. A receiver does so by answering 410.
@@ -87,7 +87,7 @@ pub async fn end_trouble(
                    DELETE FROM watchword.troubles WHERE action = ANY ($1) AND ($2 OR asked_until IS NULL OR asked_until <= now())
                    RETURNING action, is_down OR asked_until > now() AS has_held),
                woken AS (
-                   UPDATE watchword.deliveries SET due_at = now() WHERE seq = ANY (ARRAY(
+                   UPDATE watchword.deliveries SET due_at = created_at WHERE seq = ANY (ARRAY(
                        SELECT seq FROM watchword.deliveries
                        WHERE action = ANY (ARRAY(SELECT action FROM ended WHERE has_held)) AND state = 'pending'
                          AND held_by IS NULL AND due_at > now() AND due_at < 'infinity' AND lease IS NULL AND attempts > 0
@@ -125,15 +125,6 @@ pub async fn note_trouble(
     let [probe_every, patience] = [probe_every, patience].map(|it| it.as_secs_f64());
     let (failed, asked) = (&failed[..failed.len().min(5)], asked.map(|it| it.as_secs_f64()));
     query!(sql, action, failed, asked, probe_every, patience).execute(db).await.map(drop)
-}
-
-/// Has claims pass over these actions for a moment, as the front of their queues is being cleared.
-/// Each claim would otherwise step over all of those rows, and so hold up the other actions.
-pub async fn rest(db: impl PgExecutor<'_>, actions: &[String]) -> sqlx::Result<()> {
-    let sql = "INSERT INTO watchword.pauses AS p (action, until)
-               SELECT name, now() + interval '500 ms' FROM watchword.actions WHERE name = ANY ($1) ORDER BY name FOR KEY SHARE
-               ON CONFLICT (action) DO UPDATE SET until = greatest(p.until, excluded.until)";
-    query!(sql, actions).execute(db).await.map(drop)
 }
 
 /// Takes some deliveries of paused rules out of the way of claims, and puts some back whose rules no

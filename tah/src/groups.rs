@@ -1,5 +1,7 @@
 //! The trees of a column's groups. There may be so many that each is kept as its cuts alone.
 
+use std::collections::HashMap;
+
 use crate::generate::{self, Options};
 use crate::{Bound, Error, Node, Qualifier, Range, Region, Result, Tah};
 
@@ -77,7 +79,13 @@ impl Groups {
 
     /// See [`Tah::relax`].
     pub fn relax(&self, term: &str, qualifier: Qualifier, level: usize) -> Result<Relaxation<'_>> {
-        let (mut ranges, mut rows) = (Vec::new(), (0, 0));
+        let counts = |tree: &Tah| {
+            let all = tree.root().rows?;
+            Some(((tree.share(term, qualifier, level)? * all as f64).round() as u64, all))
+        };
+        let mut counted: HashMap<_, _> =
+            self.edited.iter().filter_map(|(key, tree)| Some((key, counts(tree)?))).collect();
+        let mut ranges = Vec::new();
         if let Some(first) = self.generated.first() {
             // In a tree whose cuts are 0, 1, 2 and so on, a term's bounds are the places of its cuts.
             let places = Vec::from_iter((0..first.cuts.len() as i64).map(Bound::from));
@@ -86,7 +94,9 @@ impl Groups {
             for group in &self.generated {
                 let ends =
                     places.map(|at| if at.is_finite() { group.cuts[at as usize] } else { at });
-                rows = (rows.0 + group.rows_within(ends), rows.1 + group.rows.iter().sum::<u64>());
+                counted
+                    .entry(&group.key)
+                    .or_insert((group.rows_within(ends), group.rows.iter().sum()));
                 ranges.push((group.key.as_str(), ends));
             }
         }
@@ -96,6 +106,7 @@ impl Groups {
                 range.map_err(|why| Error::Invalid(format!("in the group {key}: {why}")))?;
             ranges.push((key, range.to_floats()));
         }
+        let rows = counted.values().fold((0, 0), |sum, own| (sum.0 + own.0, sum.1 + own.1));
         Ok(Relaxation { ranges, rows })
     }
 }

@@ -2,6 +2,7 @@
 
 use super::Compiler;
 use super::draft::{Branch, RowOf, Tree};
+use crate::Op;
 use crate::diagnostic::{Fallible, Fault};
 use crate::plan::{Form, Origin, Source, StepId};
 
@@ -24,6 +25,20 @@ impl<'a> Compiler<'a> {
             let hint = format!("{hint}, add {}", self.occurs_at(*step));
             self.warnings
                 .push(Fault::new("empty_history", self.steps[*step].span, message).hint(hint));
+        }
+        for (id, draft) in self.steps.iter().enumerate() {
+            let is_past_unknown = matches!(&draft.step.source, Source::Rows { ops, .. } if !ops.contains(&Op::Insert));
+            if is_past_unknown
+                && draft.step.learns()
+                && !untimed.contains(&id)
+                && !self.readings.has(id)
+            {
+                let message =
+                    "UNUSUAL starts empty, as a table does not record its past updates and deletes";
+                let warning = Fault::new("empty_history", draft.span, message);
+                self.warnings
+                    .push(warning.hint("to have it learn from today's rows, watch INSERT too"));
+            }
         }
         if self.options.lead_in.is_none() || self.rule.alert.is_some() {
             return Ok(());

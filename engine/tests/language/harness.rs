@@ -64,10 +64,15 @@ pub fn compile(schema: &mut Schema, rule: &str) -> Result<Compiled, Vec<Diagnost
     let Need::Type(sql) = need else {
         if let Need::DefaultTah { table, column, per, zone, .. } = need {
             let on = format!(r#""{}"."{}" ("{column}")"#, table.schema, table.name);
-            let per =
-                if per.is_empty() { String::new() } else { format!("PER ({})", per.join(", ")) };
+            let (per, group) = match vec!["NULL"; per.len()].join(", ") {
+                key if key.is_empty() => Default::default(),
+                key => (
+                    format!("PER ({})", per.join(", ")),
+                    format!("GROUP ({key}) CUTS (1, 2, 3, 4)"),
+                ),
+            };
             let zone = zone.map(|zone| format!("ZONE '{zone}'")).unwrap_or_default();
-            let tah = format!("CREATE TAH ON {on} {per} {zone} CUTS (10, 20, 30, 40)");
+            let tah = format!("CREATE TAH ON {on} {per} {zone} CUTS (10, 20, 30, 40) {group}");
             schema.declare(&tah).expect("a default TAH");
         } else if let Need::Groups { name, version } = need {
             let missing = Err(format!("it has no version {version} with groups"));

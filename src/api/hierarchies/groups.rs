@@ -64,9 +64,8 @@ async fn get_group(
     Name(name): Name,
     Path(Named { key }): Path<Named>,
 ) -> Versioned<Group> {
-    let mut db = crate::store::snapshot(&state.pool).await?;
-    let stored = found(tahs::get(&mut *db, &name).await?, &name)?;
-    let group = groups::get(&mut db, &stored, &key).await?;
+    let stored = found(tahs::get(&state.pool, &name).await?, &name)?;
+    let group = groups::get((&state.pool, &state.sources), &stored, &key).await?;
     Tagged::new(stored, false, |stored| Ok(reply(group, stored.version)))
 }
 
@@ -90,7 +89,7 @@ async fn save(
 ) -> Versioned<Group> {
     let outcome = target.change(Change::Tah(tah::Change::Group(key.clone(), change))).await?;
     let stored = target.row(outcome.stored.tahs)?;
-    let group = groups::get(&mut *state.pool.acquire().await?, &stored, &key).await?;
+    let group = groups::get((&state.pool, &state.sources), &stored, &key).await?;
     let rules = Some(outcome.refreshed);
     Tagged::new(stored, false, |stored| Ok(Group { rules, ..reply(group, stored.version) }))
 }

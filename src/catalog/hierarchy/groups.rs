@@ -12,9 +12,10 @@ use watchword_tah::generate::Grouper;
 use watchword_tah::{Group, Groups, Tah};
 
 use super::definition::{Definition, EditedGroup, Generate};
-use super::subject::{Field, Subject};
+use super::subject::{Field, Subject, at};
 use super::{Error, decode, tree_of};
-use crate::source::Reading;
+use crate::postgres::PgPool;
+use crate::source::{Reading, Sources};
 use crate::store::tahs::{self, Content, StoredTah};
 use crate::store::{groups, text};
 
@@ -22,8 +23,9 @@ use crate::store::{groups, text};
 const KEY_BYTES: usize = 1000;
 
 /// A cast to text is not always the form that a logged row has.
-fn as_text(Field { sql, .. }: &Field) -> String {
-    format!("CASE WHEN {sql} IS NOT NULL THEN pg_catalog.concat({sql}) END")
+fn as_text(Field { sql, is_decimal, .. }: &Field) -> String {
+    let value = if *is_decimal { format!("pg_catalog.trim_scale({sql})") } else { sql.clone() };
+    format!("CASE WHEN {sql} IS NOT NULL THEN pg_catalog.concat({value}) END")
 }
 
 /// Leaves only one group's rows to count.
@@ -157,8 +159,44 @@ fn no_groups(StoredTah { name, .. }: &StoredTah) -> Error {
 }
 
 /// The tree that applies to the group with this [`key`].
-pub async fn get(db: &mut PgConnection, stored: &StoredTah, written: &str) -> Result<Shown, Error> {
-    let key = key(stored, written)?;
-    let own = list(db, stored, &stored_key(&key), 1).await?.pop().filter(|group| group.key == key);
-    own.map_or_else(|| Ok(Shown { key, origin: Origin::AllRows, tree: tree_of(stored)? }), Ok)
+pub async fn get(
+    (pool, sources): (&PgPool, &Sources),
+    stored: &StoredTah,
+    written: &str,
+) -> Result<Shown, Error> {
+    let mut key = key(stored, written)?;
+    let mut found = own(pool, stored, &key).await?;
+    if found.is_none() {
+        key = as_read(sources, stored, &key).await?;
+        found = own(pool, stored, &key).await?;
+    }
+    found.map_or_else(|| Ok(Shown { key, origin: Origin::AllRows, tree: tree_of(stored)? }), Ok)
+}
+
+async fn own(
+    pool: &PgPool,
+    stored: &StoredTah,
+    key: &[Option<String>],
+) -> Result<Option<Shown>, Error> {
+    let first = list(&mut *pool.acquire().await?, stored, &stored_key(key), 1).await?.pop();
+    Ok(first.filter(|group| group.key == key))
+}
+
+/// A key in the text that its rows would give, such as `t` for `true`.
+async fn as_read(
+    sources: &Sources,
+    stored: &StoredTah,
+    key: &[Option<String>],
+) -> Result<Vec<Option<String>>, Error> {
+    let (reading, Subject { from, per, .. }) =
+        Subject::open(sources, &decode(&stored.content.definition)?).await?;
+    let typed = |(field, value): (&Field, &Option<String>)| {
+        let value = value.as_deref().map_or("NULL".into(), quote_text);
+        let sql = format!("coalesce((SELECT {} FROM {from} WHERE false), {value})", field.sql);
+        as_text(&Field { sql, ..field.clone() })
+    };
+    let sql = format!("SELECT {}", Vec::from_iter(per.iter().zip(key).map(typed)).join(", "));
+    let row = reading.rows(&sql).await.map_err(at("key"))?.pop();
+    reading.end().await?;
+    Ok(row.unwrap_or_default())
 }

@@ -23,7 +23,9 @@ pub(super) struct Field {
     pub sql: String,
     /// `None` for what can only be told apart, and not measured.
     pub kind: Option<BoundKind>,
-    is_text: bool,
+    pub is_text: bool,
+    /// Whether it is `numeric`, whose equal values may differ in their zeros.
+    pub is_decimal: bool,
     /// Whether it is a hidden column, or made of one.
     pub is_hidden: bool,
     /// Whether it is listed as a column to show whole.
@@ -335,7 +337,15 @@ impl Field {
             }
             None => may_read_hidden(&sql, &[table]),
         };
-        Field { name: name.into(), sql, kind, is_text, is_hidden, is_revealed }
+        Field {
+            name: name.into(),
+            sql,
+            kind,
+            is_text,
+            is_decimal: of == Type::NUMERIC,
+            is_hidden,
+            is_revealed,
+        }
     }
 
     fn is_called(&self, words: &[&str]) -> bool {
@@ -357,7 +367,7 @@ fn invalid<T>(why: impl Into<String>) -> Result<T, Error> {
 }
 
 /// Names the field of the request whose SQL was refused.
-fn at(field: &str) -> impl Fn(crate::postgres::Error) -> Error {
+pub(super) fn at(field: &str) -> impl Fn(crate::postgres::Error) -> Error {
     move |error| match error.into() {
         Error::Invalid(why) => Error::Invalid(format!("{field}: {why}")),
         other => other,

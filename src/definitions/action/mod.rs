@@ -165,6 +165,15 @@ impl Action {
         Ok(action)
     }
 
+    /// Whether its templates can be filled in for a digest that was made before they were.
+    pub fn fits_digests(&self) -> Result<(), String> {
+        let templates = self.handling.digest.is_none().then(|| self.kind.templates());
+        templates
+            .into_iter()
+            .flatten()
+            .try_for_each(|(field, text)| template::check_fit(field, text, true))
+    }
+
     /// What the queue enforces. What piles up for Slack is folded, as people read it.
     pub fn limits(&self) -> Limits {
         let mut limits = self.handling.limits();

@@ -77,14 +77,15 @@ struct Digest {
 }
 
 /// Makes room for each batch. A digest that is locked is being claimed, so it is not waited for.
+/// Nor does one that a pause holds take more, as that would let it go.
 async fn open(tx: &mut PgConnection, batches: &[Batch<'_>]) -> sqlx::Result<Vec<Digest>> {
     let sql =
         "WITH batch AS MATERIALIZED (
              SELECT b.*, a.digest_window, a.digest_max::int8 AS most,
-                    CASE WHEN a.ordered OR b.has_alerts OR a.digest_window = '0' THEN '\\x00'::bytea || b.open_for END AS lane,
+                    CASE WHEN a.ordered OR b.has_alerts THEN '\\x00'::bytea || b.open_for END AS lane,
                     (SELECT d.seq FROM watchword.deliveries d
                      WHERE d.seq = (SELECT max(seq) FROM watchword.deliveries WHERE action = b.action AND open_for = b.open_for)
-                       AND d.open_for IS NOT NULL AND d.state = 'pending'
+                       AND d.open_for IS NOT NULL AND d.state = 'pending' AND watchword.holder(d.firing, d.asked_at) IS NULL
                        AND (a.digest_window = '0' OR d.created_at + a.digest_window > statement_timestamp())
                      FOR NO KEY UPDATE SKIP LOCKED) AS digest
              FROM unnest($1::text[], $2::text[], $3::bytea[], $4::int8[], $5::int8[], $6::text[], $7::bool[])
@@ -94,7 +95,7 @@ async fn open(tx: &mut PgConnection, batches: &[Batch<'_>]) -> sqlx::Result<Vec<
              UPDATE watchword.deliveries d
              SET digest_size = d.digest_size + b.size, lane = coalesce(d.lane, b.lane),
                  firing = (SELECT seq FROM watchword.firings WHERE seq = d.firing AND rule = b.rule),
-                 held_by = CASE WHEN d.held_by = b.rule THEN d.held_by END
+                 held_by = NULL
              FROM batch b WHERE d.seq = b.digest
              RETURNING b.n, d.seq, d.id, d.digest_size - b.size AS size_before, b.most),
          opened AS (

@@ -193,9 +193,34 @@ pub async fn retry(
     query_as!(sql, filter.id, filter.state, filter.action, filter.rule, CHANNEL).fetch_one(db).await
 }
 
-/// How many of a rule's are pending, apart from those that tell of an alert's end.
+/// Has claims pass over these actions for a moment, as the front of their queues is being cleared.
+/// Each claim would otherwise step over all of those rows, and so hold up the other actions.
+pub async fn rest(db: impl PgExecutor<'_>, actions: &[String]) -> sqlx::Result<()> {
+    let sql = "INSERT INTO watchword.pauses AS p (action, until)
+               SELECT name, now() + interval '500 ms' FROM watchword.actions WHERE name = ANY ($1) ORDER BY name FOR KEY SHARE
+               ON CONFLICT (action) DO UPDATE SET until = greatest(p.until, excluded.until)";
+    query!(sql, actions).execute(db).await.map(drop)
+}
+
+/// How many that carry a rule's firings are pending, apart from those that tell of an alert's end.
 pub async fn count_pending(db: impl PgExecutor<'_>, rule: &str) -> sqlx::Result<i64> {
-    let sql = "SELECT count(*) FROM watchword.deliveries d JOIN watchword.firings f ON f.seq = d.firing
-               WHERE d.state = 'pending' AND f.rule = $1 AND (f.alert IS NULL OR strpos(f.body, '\"event\":\"resolved\"') = 0)";
+    let sql = "SELECT (SELECT count(*) FROM watchword.deliveries d JOIN watchword.firings f ON f.seq = d.firing
+                       WHERE d.state = 'pending' AND f.rule = $1 AND (f.alert IS NULL OR NOT watchword.is_resolved(f.body)))
+                    + (SELECT count(DISTINCT d.seq) FROM watchword.deliveries d
+                       JOIN watchword.digested m ON m.delivery = d.seq JOIN watchword.firings f ON f.seq = m.firing
+                       WHERE d.state = 'pending' AND d.firing IS NULL AND f.rule = $1)";
     query_scalar!(sql, rule).fetch_one(db).await
+}
+
+/// Whether it was retried or replayed after its alert resolved, with no word of that end behind it.
+pub async fn would_reopen(db: impl PgExecutor<'_>, seq: i64, alert: &str) -> sqlx::Result<bool> {
+    let sql = "SELECT EXISTS (
+                   SELECT FROM watchword.deliveries d
+                   WHERE d.seq = $1 AND d.asked_at IS NOT NULL
+                     AND NOT EXISTS (SELECT FROM watchword.alerts WHERE id = $2 AND state = 'firing')
+                     AND NOT EXISTS (
+                         SELECT FROM watchword.firings f JOIN watchword.deliveries e ON e.firing = f.seq
+                         WHERE f.alert = $2 AND watchword.is_resolved(f.body)
+                           AND e.action = d.action AND e.state = 'pending' AND e.seq > d.seq))";
+    query_scalar!(sql, seq, alert).fetch_one(db).await
 }

@@ -4,23 +4,29 @@ use std::time::Duration;
 
 use sqlx::PgConnection;
 
-use super::{CHANNEL, Filter};
+use super::{CHANNEL, Filter, rest};
 use crate::postgres::PgPool;
-use crate::store::{holds, locks};
+use crate::store::locks;
 
 /// So many go in one transaction. Claims wait for those that are in lanes.
 const AT_ONCE: usize = 2000;
 const IN_LANES: usize = 500;
 
 /// Deletes those in the filter's state, of its action and its rule, and counts them. One that died a
-/// moment ago stays until a claim has let its lane go on.
+/// moment ago stays until a claim has let its lane go on. So does the end of an alert whose start its
+/// receiver may have heard.
 pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) -> sqlx::Result<u64> {
     let sql = "SELECT array_agg(d.seq) FILTER (WHERE d.lane IS NULL), array_agg(d.seq) FILTER (WHERE d.lane IS NOT NULL),
                       array_agg(DISTINCT d.action) FILTER (WHERE d.state = 'pending')
                FROM watchword.deliveries d
                LEFT JOIN watchword.firings f ON f.seq = d.firing AND $3::text IS NOT NULL
                WHERE d.state = $1 AND (d.state = 'pending' OR d.lane IS NULL) AND ($2::text IS NULL OR d.action = $2)
-                 AND ($3::text IS NULL OR f.rule = $3 AND (NOT $4 OR f.alert IS NULL))";
+                 AND ($3::text IS NULL OR f.rule = $3 AND (NOT $4 OR f.alert IS NULL))
+                 AND (d.lane IS NULL OR NOT EXISTS (
+                     SELECT FROM watchword.firings own
+                     JOIN watchword.firings earlier ON earlier.alert = own.alert AND earlier.seq < own.seq
+                     JOIN watchword.deliveries told ON told.firing = earlier.seq
+                     WHERE own.seq = d.firing AND watchword.is_resolved(own.body) AND told.action = d.action AND told.attempts > 0))";
     let (free, in_lanes, actions): Chosen =
         query_as!(sql, filter.state, filter.action, filter.rule, spares_alerts)
             .fetch_one(pool)
@@ -34,7 +40,7 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
     let mut count = 0;
     for (some, are_in_lanes) in free.chain(in_lanes.chunks(IN_LANES).map(|some| (some, true))) {
         if let Some(actions) = &flooded {
-            holds::rest(pool, actions).await?;
+            rest(pool, actions).await?;
         }
         let mut tx = pool.begin().await?;
         if are_in_lanes {

@@ -69,8 +69,9 @@ impl Day {
 }
 
 impl Days {
-    pub(super) fn len(&self) -> usize {
-        self.0.len()
+    /// Of their values.
+    pub(super) fn count(&self) -> u32 {
+        self.0.iter().fold(0, |sum, day| day.count.saturating_add(sum))
     }
 
     pub(super) fn push(&mut self, day: Day, today: i64) {

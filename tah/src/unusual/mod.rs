@@ -12,8 +12,10 @@ use self::days::{DAYS, Day, Seen};
 
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
-/// A series is judged after this many values, or after so many on different days.
-const LEARNING: (u32, usize) = (100, 14);
+/// A series is judged after this many values, or after so many over about as many days.
+const LEARNING: (u32, u32) = (100, 14);
+/// With n values known, no margin is less than this over n, as so few have not seen all.
+const SCARCITY: f64 = 14.0;
 /// The mean is still near the first value until so many have been seen.
 const SETTLING: u32 = 12;
 /// The value itself, and its mean over about twenty minutes. Each has its time constant in
@@ -87,6 +89,7 @@ pub struct Today {
     day: Day,
     /// These follow from the earlier days, and are worked out once a day and once an hour.
     past: [Seen; 2],
+    past_count: u32,
     at_this_hour: Seen,
     /// While values stay outside: since when, and what they are outside of.
     episode: Option<(i64, Expected)>,
@@ -107,7 +110,9 @@ impl Baseline {
 
     /// Whether it has seen too little to judge.
     pub fn is_learning(&self) -> bool {
-        self.today.count < LEARNING.0 && self.earlier.len() < LEARNING.1
+        let Today { count, first, last, .. } = self.today;
+        let days = (last - first + DAY / 2) / DAY + 1;
+        count < LEARNING.0 && days.min(count.into()) < LEARNING.1.into()
     }
 
     /// When its last value occurred, in UTC.
@@ -149,6 +154,7 @@ impl Baseline {
         if is_new_day {
             earlier.push(std::mem::replace(&mut today.day, Day::new(number)), number);
             today.past = std::array::from_fn(|view| earlier.faded(view));
+            today.past_count = earlier.count();
         }
         if is_new_day || hour != today.hour {
             today.hour = hour;
@@ -180,19 +186,20 @@ impl Baseline {
         } else {
             0.0
         };
+        let scarcity = SCARCITY / f64::from(self.today.past_count.saturating_add(day.count));
         let range = |view: usize| past[view].and(day.views[view]).ends();
         let width = |[min, max]: [f64; 2]| max - min;
         for view in 0..VIEWS.len() {
             let ends = range(view)?;
-            narrow(view, ends, (margins.anytime + youth) * width(ends));
+            narrow(view, ends, (scarcity.max(margins.anytime + youth)) * width(ends));
         }
         if let Some(ends) = at_this_hour.ends() {
             let [of_values, of_means] = [range(0)?, range(BY_HOUR)?].map(width);
-            let margin = margins.own_hour * width(ends);
-            narrow(BY_HOUR, ends, margin + margins.hour * of_means);
+            let (margin, of_all) = (margins.own_hour * width(ends), margins.hour.max(scarcity));
+            narrow(BY_HOUR, ends, margin + of_all * of_means);
             // A value by itself strays from the means, by up to as much as it ever has.
             let stray = (of_values - of_means).max(0.0);
-            narrow(0, ends, margin + stray + margins.hour * of_values);
+            narrow(0, ends, margin + stray + of_all * of_values);
         }
         // The first weekend may be quieter than any day before it, and the first weekday busier.
         match self.earlier.is_first_of_its_kind(day) {

@@ -80,6 +80,21 @@ fn one_value_a_day_is_judged_after_two_weeks() {
 }
 
 #[test]
+fn noise_is_usual_however_sparse_it_is() {
+    let mut random = StdRng::seed_from_u64(5);
+    for step in [7 * DAY, DAY, 6 * HOUR] {
+        let (mut baseline, mut unusual) = (Baseline::default(), 0);
+        for n in 0..2000 {
+            let value = (0..12).map(|_| random.gen_range(0.0..10.0)).sum();
+            let expected = take(&mut baseline, n * step, value);
+            assert!(n < 60 || expected.is_some_and(|it| !it.contains(1000.0)), "{step}, {n}");
+            unusual += usize::from(expected.is_some_and(|it| !it.contains(value)));
+        }
+        assert!(unusual < 40, "{step}: {unusual}");
+    }
+}
+
+#[test]
 fn an_old_spike_is_forgotten() {
     let (first, second) = (8 * DAY + 12 * HOUR, 50 * DAY + 12 * HOUR);
     let found = alarms(3, |time| {

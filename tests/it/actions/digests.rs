@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{World, with};
+use super::{World, assert_dead, with};
 use crate::harness::{Answer, Receiver};
 
 /// A window that only a retry by hand ends.
@@ -77,6 +77,25 @@ async fn a_window_ends_by_itself_and_a_retry_sends_the_same_though_more_has_fire
         (&json!("watchword.digest"), true)
     );
     assert_eq!(world.deliveries("state=delivered", 2).await[0]["body"], got[0].text);
+}
+
+#[tokio::test]
+async fn an_open_digest_heeds_what_becomes_of_its_rules_and_its_action() {
+    let (world, receiver) = (World::new().await, Receiver::start(&[]).await);
+    world.action("all", digest(&receiver, json!({"by": "all"}))).await;
+    for n in 1..=3 {
+        world.rule(&format!("r{n}"), &format!("ON INSERT ON t IF k = {n} DO all[k]")).await;
+    }
+    world.write("INSERT INTO t VALUES (1)").await;
+    world.post("rules/r1/pause").await;
+    world.write("INSERT INTO t VALUES (2), (3)").await;
+    let open = world.deliveries("state=pending", 2).await;
+    assert_eq!(Value::from_iter(open.iter().map(|it| it["digest_count"].clone())), json!([1, 2]));
+    assert_eq!(world.server.delete("/v1/rules/r3").await.expect(200)["pending"], 1);
+
+    world.action("all", with(receiver.action(), json!({"body": "{{ args }}"}))).await;
+    world.post("deliveries/retry?state=pending").await;
+    assert_dead(&world.deliveries("state=dead", 2).await[1], "it is a digest");
 }
 
 #[tokio::test]

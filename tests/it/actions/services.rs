@@ -127,6 +127,41 @@ async fn pagerduty_hears_of_an_alerts_start_its_acknowledgement_and_its_end() {
 }
 
 #[tokio::test]
+async fn a_message_that_slack_fails_on_holds_up_no_other() {
+    let (world, slack) = (world().await, Receiver::start(&[Status(500)]).await);
+    let retry = json!({"first_delay": "1 hour"});
+    world.action("slack", json!({"kind": "slack", "url": slack.url, "retry": retry})).await;
+    world.rule("r", "ON INSERT ON t DO slack[k]").await;
+    world.write("INSERT INTO t VALUES (1)").await;
+    world.until(1, "watchword.attempts").await;
+    world.write("INSERT INTO t VALUES (2)").await;
+    assert_eq!(world.deliveries("state=delivered", 1).await[0]["args"], json!([2]));
+}
+
+#[tokio::test]
+async fn neither_a_discard_nor_a_retry_leaves_an_incident_open() {
+    let (world, service) = (world().await, Receiver::start(&[Status(400)]).await);
+    world
+        .action("pager", json!({"kind": "pagerduty", "routing_key": "k", "url": service.url}))
+        .await;
+    world.rule("warm", "ALERT t WHILE n > 0 PER k DO pager").await;
+    world.write("INSERT INTO t VALUES (1, 1)").await;
+    world.deliveries("state=dead", 1).await;
+    world.post("actions/pager/pause").await;
+    for row in ["1, 0", "2, 1", "2, 0"] {
+        world.write(&format!("INSERT INTO t VALUES ({row})")).await;
+    }
+    world.deliveries("state=pending", 3).await;
+    assert_eq!(world.post("deliveries/discard?state=pending&action=pager").await["discarded"], 2);
+    world.post("actions/pager/resume").await;
+    world.deliveries("state=delivered", 1).await;
+    world.post("deliveries/retry").await;
+    assert_dead(&world.deliveries("state=dead", 1).await[0], "its alert has resolved");
+    let heard = service.wait_for(2).await.into_iter().map(|it| it.json["event_action"].clone());
+    assert_eq!(Value::from_iter(heard), json!(["trigger", "resolve"]));
+}
+
+#[tokio::test]
 async fn the_services_are_exported_without_secrets_and_their_slips_are_named() {
     let world = World::new().await;
     let url = "http://127.0.0.1:1/services/T024BE7LD/q8Zr3kT0vYw1mN5xLp7sD2fG";

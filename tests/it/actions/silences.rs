@@ -113,4 +113,10 @@ async fn a_bad_silence_is_refused_and_an_ended_one_goes_with_the_retention() {
     }
     assert_eq!(world.put("/v1/silences/s", good).await["warnings"], json!(["no rule is called r"]));
     world.until(0, "watchword.silences").await;
+    world.rule("r", "ON INSERT ON t PER (k, n)").await;
+    let warnings = async |key: Value| {
+        world.put("/v1/silences/s", json!({"key": key, "for": "1 hour"})).await["warnings"].clone()
+    };
+    assert!(warnings(json!([1])).await[0].as_str().unwrap().ends_with("that of r is (k, n)"));
+    assert_eq!(warnings(json!([1, "*"])).await, Value::Null);
 }

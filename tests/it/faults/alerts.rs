@@ -22,6 +22,8 @@ const KINDS: [[&str; 3]; 2] = [
     ],
 ];
 
+const SILENCE: &str = "/v1/silences/works";
+
 pub struct Alerts {
     places: [(&'static str, Database); 3],
     receiver: Receiver,
@@ -34,17 +36,23 @@ impl Alerts {
         let mut action = receiver.action();
         action["retry"] = json!({"attempts": 50, "first_delay": "20 ms"});
         server.put("/v1/actions/tell", action).await.expect(201);
-        // It ends amid the faults, when most of its alerts still fire.
-        server
-            .put("/v1/silences/works", json!({"rule": "*_unpaid", "for": "15 seconds"}))
-            .await
-            .expect(201);
+        server.put(SILENCE, json!({"rule": "*_unpaid", "for": "1 hour"})).await.expect(201);
         let alerts = Self { places, receiver };
         for n in 0..KINDS.len() * 3 {
             let (path, body) = alerts.rule(n, 0);
             server.put(&path, body).await.expect(201);
         }
         alerts
+    }
+
+    /// Has the silence end amid the faults, once it covers some alerts.
+    pub async fn shorten_silence(&self, server: &Server) {
+        eventually("alerts under the silence", async || {
+            let open = server.list("/v1/alerts").await;
+            (open.iter().filter(|alert| alert["silenced"] == true).count() >= 10).then_some(())
+        })
+        .await;
+        server.put(SILENCE, json!({"rule": "*_unpaid", "for": "15 seconds"})).await.expect(200);
     }
 
     /// A rule's path and body. Its editions differ, and fire alike.

@@ -137,6 +137,7 @@ async fn under_faults_firings_and_deliveries_are_what_the_committed_rows_imply()
         Workload::new(system.places().into(), &system.agents[0].server, "1 day").await;
     let alerts = Alerts::new(system.places(), &system.agents[0].server).await;
     workload.start(seed, Duration::from_millis(800));
+    alerts.shorten_silence(&system.agents[0].server).await;
     let (http, mut edits) = (http(), JoinSet::new());
     for (n, fault) in faults.into_iter().enumerate() {
         sleep(Duration::from_millis(random.gen_range(100..1500))).await;

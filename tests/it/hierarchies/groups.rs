@@ -97,6 +97,26 @@ async fn a_group_may_be_an_expression_in_the_rules_zone() {
 }
 
 #[tokio::test]
+async fn a_group_is_its_value_however_that_is_written_and_its_edit_counts_in_the_share() {
+    let (_database, server) = serve(
+        "CREATE TABLE t AS SELECT round(1, n % 3) AS rate, true AS paid, timestamptz '2026-01-01Z' AS day, n
+         FROM generate_series(1, 200) n",
+    )
+    .await;
+    let rule =
+        put_rule(&server, "r", r#"ON INSERT ON t IF n IS "high" FOR ITS (rate, paid, day)"#).await;
+    let groups = format!("/v1/tahs/{}/groups", rule["terms"][0]["tah"].as_str().unwrap());
+    let group = format!(r#"{groups}/[1.0,"true","2026-01-01T01:00:00+01:00"]"#);
+    assert_eq!(server.get(&group).await.expect(200)["root"]["rows"], 200);
+    let tree = json!({"children": [{"term": "low", "max": 101}, {"term": "high", "min": 101}]});
+    server.put(&group, json!({"root": tree})).await.expect(200);
+    assert_eq!(server.list(&groups).await.len(), 1);
+    assert_eq!(server.get("/v1/rules/r").await.json["terms"][0]["share"], 0.5);
+    let unfit = server.get(&format!(r#"{groups}/["abc",true,null]"#)).await.expect(422);
+    assert_says(&unfit["detail"], "invalid input syntax for type numeric");
+}
+
+#[tokio::test]
 async fn bad_groups_are_refused_with_their_cause() {
     let (_database, server) = serve(&format!("{PAYMENTS}; {READINGS}")).await;
     let of =
@@ -136,6 +156,8 @@ async fn a_check_gives_shares_and_says_what_is_probably_not_meant() {
     assert_eq!(check(r#"ON INSERT ON orders IF refunds IS NOT "high""#).await, (0.9, json!([])));
     let (share, empty) = check(r#"ON INSERT ON orders IF refunds IS "low""#).await;
     assert_eq!((share, &empty[0]["code"]), (0.0, &json!("empty_term")));
+    let (_, alone) = check(r#"ON INSERT ON orders IF total IS "high" FOR ITS (total % 100)"#).await;
+    assert_eq!(alone[0]["code"], "no_groups");
 }
 
 #[tokio::test]

@@ -45,6 +45,11 @@ impl Compiler<'_> {
                 format!("{subject} is {}, and this needs a number", describe(&value.kind));
             let hint = match value.kind {
                 Type::Interval => format!("write extract(epoch FROM {subject}) for its seconds"),
+                Type::Date | Type::Timestamp | Type::Timestamptz => {
+                    format!(
+                        "to judge how often rows come, write count(*) OVER 15 minutes in place of {subject}"
+                    )
+                }
                 _ => format!("if it holds one, write ({subject})::numeric"),
             };
             return Err(Fault::new("type", subject.span, message).hint(hint));
@@ -161,7 +166,7 @@ impl Compiler<'_> {
                     found.as_ref().map_err(String::clone).and_then(|it| ranges(it, term, &key));
                 Some(Arc::new(ranges.map_err(|why| {
                     Fault::new("no_tah", expr.span, format!("the TAH {name} does not fit: {why}"))
-                        .hint("give its groups that term, or leave IN TAH … VERSION out")
+                        .hint("each of its groups needs the term; if the rule says IN TAH … VERSION, leave that out")
                 })?))
             }
         };
@@ -181,6 +186,15 @@ impl Compiler<'_> {
         };
         if !self.terms.contains(&relaxed) {
             self.warn_if_empty(&relaxed, expr.span);
+            if ranges.as_ref().is_some_and(|it| it.own.is_empty()) {
+                let message =
+                    "no group has enough rows for a cut of its own, so all have that of all rows";
+                let hint = format!(
+                    "name what many rows share, or regenerate the TAH {} once it has more",
+                    term.tah
+                );
+                self.warnings.push(Fault::new("no_groups", expr.span, message).hint(hint));
+            }
             self.terms.push(relaxed);
         }
         let test = GroupTest { value, key, ranges };
