@@ -3,11 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::{Instant, sleep};
+
 use super::alertmanager::{self, REPEAT_EVERY};
 use super::attempt::Runner;
 use crate::postgres::PgPool;
 use crate::store::{self, holds};
 use crate::task::repeat;
+
+/// It is less than the rest that a turn gives its actions.
+const LONGEST_BREAK: Duration = Duration::from_millis(300);
 
 /// Runs for as long as it is polled. Any number of agents may do so at once.
 pub async fn run(pool: PgPool, runner: Arc<Runner>) {
@@ -23,7 +28,12 @@ pub async fn run(pool: PgPool, runner: Arc<Runner>) {
 
 async fn follow_rules(pool: &PgPool) -> Result<(), String> {
     let follow = async {
-        while holds::has_paused_rules(pool).await? && holds::follow_rules(pool).await? {}
+        let mut began = Instant::now();
+        while holds::has_paused_rules(pool).await? && holds::follow_rules(pool).await? {
+            // A flood takes many turns, which must leave the database to the other actions.
+            sleep((3 * began.elapsed()).min(LONGEST_BREAK)).await;
+            began = Instant::now();
+        }
         Ok(())
     };
     follow.await.map_err(|error| store::reason(&error))

@@ -27,10 +27,16 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
                      JOIN watchword.firings earlier ON earlier.alert = own.alert AND earlier.seq < own.seq
                      JOIN watchword.deliveries told ON told.firing = earlier.seq
                      WHERE own.seq = d.firing AND watchword.is_resolved(own.body) AND told.action = d.action AND told.attempts > 0))";
+    let mut tx = pool.begin().await?;
+    // Other actions go on meanwhile, and need a core.
+    sqlx::raw_sql("SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off")
+        .execute(&mut *tx)
+        .await?;
     let (free, in_lanes, actions): Chosen =
         query_as!(sql, filter.state, filter.action, filter.rule, spares_alerts)
-            .fetch_one(pool)
+            .fetch_one(&mut *tx)
             .await?;
+    tx.commit().await?;
     let [mut free, mut in_lanes] = [free, in_lanes].map(Option::unwrap_or_default);
     free.sort_unstable();
     // From the back, so that no lane's next is woken only to be sent.
