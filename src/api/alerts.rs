@@ -62,7 +62,7 @@ struct Acknowledgement {
 struct Filter {
     /// Only this rule's.
     rule: Option<String>,
-    /// Only this key's: a JSON array, or the bare value of a key with one part.
+    /// Only this key's: its parts with commas between them, or a JSON array.
     key: Option<String>,
     /// Only those in this state. Without it, those that are pending or firing.
     #[param(inline)]
@@ -113,12 +113,13 @@ impl Alert {
 
 /// List alerts
 ///
-/// Newest first.
-#[utoipa::path(get, path = "/v1/alerts", tag = "alerts", params(Filter, Paging),
+/// Newest first. `since` and `until` go by when their conditions came to hold.
+#[utoipa::path(get, path = "/v1/alerts", tag = "alerts", params(Filter, During, Paging),
     responses((status = 200, description = "A page of alerts", body = Page<Alert>)))]
 async fn list_alerts(
     state: AppState,
     Params(filter): Params<Filter>,
+    Params(during): Params<During>,
     paging: Paging,
 ) -> Paged<Alert> {
     let states = filter.state.map_or(vec![State::Pending, State::Firing], |state| vec![state]);
@@ -126,6 +127,7 @@ async fn list_alerts(
         rule: filter.rule.as_deref(),
         key: filter.key.as_deref(),
         states: &states,
+        span: during.span()?,
     };
     let rows = alerts::list(&state.pool, &filter, paging.after.as_deref(), paging.fetch()).await?;
     let silences = silences::in_force(&state.pool).await?;

@@ -2,15 +2,24 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::Value;
 use serde_json::value::RawValue;
 use sqlx::PgExecutor;
+use watchword_engine::row::parse_json;
 
-use super::firings::{Order, time};
+use super::filters::{Key, one, span};
 use super::prelude::*;
 use crate::store::{actions, agents, deliveries, holds, needs};
 
 pub fn routes() -> Routes {
-    serve!(list_deliveries, get_delivery, retry_delivery, retry_deliveries, discard_deliveries)
+    serve!(
+        list_deliveries,
+        get_delivery,
+        retry_delivery,
+        retry_deliveries,
+        discard_delivery,
+        discard_deliveries
+    )
 }
 
 /// One run of one action.
@@ -19,6 +28,9 @@ pub struct Delivery {
     #[serde(flatten)]
     #[schema(inline)]
     stored: deliveries::Delivery,
+    /// Its firing's. Null for a digest, and when it was invoked by hand.
+    #[schema(value_type = Option<Vec<Value>>)]
+    key: Option<Value>,
     /// Its arguments, less credentials. One that the database computes is null until the first attempt.
     #[schema(value_type = Vec<serde_json::Value>)]
     args: Box<RawValue>,
@@ -34,7 +46,10 @@ impl Delivery {
             let last = stored.error.map(|error| format!("; the last attempt failed: {error}"));
             stored.error = Some(format!("it waits, as {why}{}", last.unwrap_or_default()));
         }
-        Ok(Delivery { stored, args: RawValue::from_string(args).map_err(Problem::internal)?, body })
+        let head = stored.firing_head.as_deref().and_then(|head| parse_json(head).ok());
+        let key = head.and_then(|head| head.get("key").cloned());
+        let args = RawValue::from_string(args).map_err(Problem::internal)?;
+        Ok(Delivery { stored, key, args, body })
     }
 }
 
@@ -87,21 +102,22 @@ struct Filter {
     rule: Option<String>,
     /// Only those for the firing with this id.
     firing: Option<String>,
-    /// Only those made at or after this RFC 3339 time.
-    since: Option<String>,
-    /// Only those made before this RFC 3339 time.
-    until: Option<String>,
+    /// Only those for this key's firings: its parts with commas between them, or a JSON array.
+    key: Option<String>,
     /// Oldest first, unless `desc`.
     #[param(inline)]
     order: Option<Order>,
 }
 
 /// List deliveries
-#[utoipa::path(get, path = "/v1/deliveries", tag = "deliveries", params(Filter, Paging),
+///
+/// `since` and `until` go by `created_at`.
+#[utoipa::path(get, path = "/v1/deliveries", tag = "deliveries", params(Filter, During, Paging),
     responses((status = 200, description = "A page of deliveries", body = Page<Delivery>)))]
 async fn list_deliveries(
     state: AppState,
     Params(filter): Params<Filter>,
+    Params(during): Params<During>,
     paging: Paging,
 ) -> Paged<Delivery> {
     let filter = deliveries::Filter {
@@ -110,8 +126,8 @@ async fn list_deliveries(
         action: filter.action.as_deref(),
         rule: filter.rule.as_deref(),
         firing: filter.firing.as_deref(),
-        since: time("since", &filter.since)?,
-        until: time("until", &filter.until)?,
+        key: filter.key.as_deref(),
+        span: during.span()?,
         newest_first: filter.order == Some(Order::Desc),
     };
     let rows = deliveries::list(&state.pool, &filter, paging.cursor()?, paging.fetch()).await?;
@@ -163,18 +179,44 @@ struct Selection {
     action: Option<String>,
     /// Only those for this rule's firings.
     rule: Option<String>,
+    /// Only those for this key's firings: its parts with commas between them, or an array.
+    #[param(value_type = Option<String>)]
+    #[schema(value_type = Option<Value>)]
+    key: Option<Key>,
+    /// Only those for the firing with this id.
+    firing: Option<String>,
+    /// Only those made at or after this time. It is in RFC 3339, or says how long ago, as `2h` does.
+    since: Option<String>,
+    /// Only those made before this time.
+    until: Option<String>,
 }
 
 impl Input for Selection {}
 
 impl Selection {
-    fn or<'a>(&'a self, other: &'a Self) -> deliveries::Filter<'a> {
-        deliveries::Filter {
-            state: self.state.or(other.state).or(Some(deliveries::State::Dead)),
-            action: self.action.as_deref().or(other.action.as_deref()),
-            rule: self.rule.as_deref().or(other.rule.as_deref()),
+    /// What the query and the body say together.
+    fn and(self, other: Selection) -> Result<Selection, Problem> {
+        Ok(Selection {
+            state: one("state", [self.state, other.state])?,
+            action: one("action", [self.action, other.action])?,
+            rule: one("rule", [self.rule, other.rule])?,
+            key: one("key", [self.key, other.key])?,
+            firing: one("firing", [self.firing, other.firing])?,
+            since: one("since", [self.since, other.since])?,
+            until: one("until", [self.until, other.until])?,
+        })
+    }
+
+    fn filter(&self) -> Result<deliveries::Filter<'_>, Problem> {
+        Ok(deliveries::Filter {
+            state: self.state.or(Some(deliveries::State::Dead)),
+            action: self.action.as_deref(),
+            rule: self.rule.as_deref(),
+            key: self.key.as_ref().map(|key| key.0.as_str()),
+            firing: self.firing.as_deref(),
+            span: span(&self.since, &self.until)?,
             ..Default::default()
-        }
+        })
     }
 }
 
@@ -194,7 +236,8 @@ async fn retry_deliveries(
     Params(query): Params<Selection>,
     Body(body): Body<Selection>,
 ) -> Reply<Retried> {
-    let filter = body.or(&query);
+    let selection = query.and(body)?;
+    let filter = selection.filter()?;
     if filter.state == Some(deliveries::State::Delivered) {
         return Err(Problem::invalid("state: what was delivered cannot be retried"));
     }
@@ -208,6 +251,27 @@ struct Discarded {
     discarded: u64,
 }
 
+const DELIVERED: &str = "what was delivered cannot be discarded, and goes with the retention";
+
+/// Delete a dead or pending delivery for good
+///
+/// The `resolved` of an alert whose start the receiver may have heard is refused with 409.
+#[utoipa::path(post, path = "/v1/deliveries/{id}/discard", tag = "deliveries", params(("id" = String, Path)),
+    responses((status = 200, description = "It was deleted", body = Discarded)))]
+async fn discard_delivery(state: AppState, Name(id): Name) -> Reply<Discarded> {
+    let now = find(&state.pool, &id).await?.state;
+    if now == deliveries::State::Delivered {
+        return Err(Problem::conflict(DELIVERED));
+    }
+    let filter = deliveries::Filter { id: Some(&id), state: Some(now), ..Default::default() };
+    match deliveries::discard(&state.pool, &filter, false).await? {
+        0 => Err(Problem::conflict(
+            "it has only just ended, or it ends an alert whose start its receiver may have heard",
+        )),
+        discarded => Ok(Json(Discarded { discarded })),
+    }
+}
+
 /// Delete deliveries for good
 ///
 /// The dead ones, or with `state=pending` and an `action` or a `rule`, those that have yet to be sent.
@@ -218,11 +282,12 @@ async fn discard_deliveries(
     Params(query): Params<Selection>,
     Body(body): Body<Selection>,
 ) -> Reply<Discarded> {
-    let filter = body.or(&query);
-    match (filter.state, filter.action.or(filter.rule)) {
-        (Some(deliveries::State::Delivered), _) => Err(Problem::invalid(
-            "state: what was delivered cannot be discarded, and goes with the retention",
-        )),
+    let selection = query.and(body)?;
+    let filter = selection.filter()?;
+    match (filter.state, filter.action.or(filter.rule).or(filter.firing)) {
+        (Some(deliveries::State::Delivered), _) => {
+            Err(Problem::invalid(format!("state: {DELIVERED}")))
+        }
         (Some(deliveries::State::Pending), None) => Err(Problem::invalid(
             "state: to discard pending deliveries, name their `action` or their `rule`",
         )),

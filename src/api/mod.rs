@@ -10,6 +10,7 @@ mod deliveries;
 mod etag;
 mod extract;
 mod files;
+mod filters;
 mod firings;
 mod health;
 mod hierarchies;

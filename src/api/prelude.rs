@@ -10,6 +10,7 @@ pub use super::AppState;
 pub use super::auth::Limited;
 pub use super::etag::Tagged;
 pub use super::extract::{Body, Input, Name, Params};
+pub use super::filters::{During, Order};
 pub use super::paging::{Page, Paging};
 pub use super::problem::{Problem, found};
 pub use super::target::{DryRun, Force, Reset, Target};

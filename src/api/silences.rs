@@ -6,6 +6,7 @@ use watchword_engine::compile::compile;
 use watchword_engine::row::parse_json;
 
 use super::auth::Caller;
+use super::filters::time;
 use super::prelude::*;
 use crate::definitions::Precondition;
 use crate::period::Period;
@@ -110,7 +111,6 @@ impl SilenceBody {
     fn into_silence(self, name: String, author: String) -> Result<Silence, Problem> {
         let (SilenceBody { rule, key, from, until, length, comment }, now) = (self, clock::now());
         let invalid = |why: &str| Err(Problem::invalid(why));
-        let time = |name, text| super::firings::parse_time(name, text).map_err(Problem::invalid);
         let starts_at = time("from", &from)?.unwrap_or(now);
         let ends_at = match (time("until", &until)?, length) {
             (Some(until), None) => until,

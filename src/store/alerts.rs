@@ -7,11 +7,12 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
+use ulid::Ulid;
 use utoipa::ToSchema;
 
 use super::firings::Withheld;
-use super::key;
 use super::text::storable;
+use super::{Span, key};
 
 const AT_ONCE: usize = 5000;
 
@@ -128,9 +129,11 @@ pub async fn save_audiences(
 /// Which alerts are meant.
 pub struct Filter<'a> {
     pub rule: Option<&'a str>,
-    /// A JSON array, or the bare value of a key with one part.
+    /// As a person writes it.
     pub key: Option<&'a str>,
     pub states: &'a [State],
+    /// By when they began.
+    pub span: Span,
 }
 
 /// Newest first, from before the one with the id `after`.
@@ -144,10 +147,31 @@ pub async fn list(
                    SELECT * FROM watchword.alerts
                    WHERE state = wanted.state AND ($1::text IS NULL OR rule = $1)
                      AND ($2::bytea[] IS NULL OR key_hash = ANY ($2)) AND ($4::text IS NULL OR id < $4)
+                     AND ($6::timestamptz IS NULL OR since >= $6 AND id >= $8)
+                     AND ($7::timestamptz IS NULL OR since < $7 AND id <= $9)
                    ORDER BY id DESC LIMIT $5) a
                ORDER BY id DESC LIMIT $5";
-    let Filter { rule, key, states } = *filter;
-    query_as!(sql, rule, key.map(key::readings), Json(states), after, limit).fetch_all(db).await
+    let Filter { rule, key, states, span: Span { since, until } } = *filter;
+    // An id starts with the millisecond of `since`, so the indexes that order a list also bound it.
+    let [first, last] = [(since, 0), (until, u128::MAX)].map(|(time, rest)| {
+        time.map(|at| {
+            Ulid::from_parts(at.timestamp_millis().max(0).cast_unsigned(), rest).to_string()
+        })
+    });
+    query_as!(
+        sql,
+        rule,
+        key.map(key::readings),
+        Json(states),
+        after,
+        limit,
+        since,
+        until,
+        first,
+        last
+    )
+    .fetch_all(db)
+    .await
 }
 
 pub async fn get(db: impl PgExecutor<'_>, id: &str) -> sqlx::Result<Option<StoredAlert>> {

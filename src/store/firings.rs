@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use sqlx::types::Json;
-use sqlx::{PgConnection, PgExecutor};
+use sqlx::{AssertSqlSafe, PgConnection, PgExecutor};
 use utoipa::ToSchema;
 use watchword_engine::detect::Reason;
 use watchword_engine::{AlertEvent, Diagnostic, Occasion};
 
 use super::deliveries::{self, Call, NewDelivery, Start};
-use super::{key, locks, text};
+use super::{Span, key, locks, text};
 
 /// Notified when firings are stored. Only a hint: readers also poll.
 pub const CHANNEL: &str = "watchword_firings";
@@ -253,31 +253,37 @@ pub struct Filter<'a> {
     pub rule: Option<&'a str>,
     /// The id of their alert.
     pub alert: Option<&'a str>,
-    /// A JSON array, or the bare value of a key with one part.
+    /// As a person writes it.
     pub key: Option<&'a str>,
     pub withheld: Option<Withheld>,
-    pub since: Option<DateTime<Utc>>,
-    pub until: Option<DateTime<Utc>>,
+    /// By `fired_at`.
+    pub span: Span,
     pub newest_first: bool,
 }
 
-/// A statement with a filter's conditions between its two parts, whose own arguments start at `$8`.
-/// Every run is planned with its values, so the unused conditions fall away.
-macro_rules! filtered {
-    ($filter:expr, $head:literal, $tail:literal $(, $argument:expr)*) => {{
-        let sql = concat!(
-            $head,
+/// A filter's conditions, with its keys' hashes in `$keys`. Every run is planned with its values, so
+/// the unused conditions fall away. Unlike `=`, `= ANY` lets a column still count in `ORDER BY`.
+macro_rules! conditions {
+    ($keys:literal) => {
+        concat!(
             " WHERE ($1::text IS NULL OR id = $1)
-                AND ($2::text IS NULL OR rule = $2)
-                AND ($3::bytea[] IS NULL OR key_hash = ANY ($3))
-                AND ($4::text IS NULL OR withheld = $4)
+                AND ($2::text IS NULL OR rule = ANY (ARRAY[$2]))
+                AND ($3::bytea[] IS NULL OR key_hash = ANY (",
+            $keys,
+            "))
+                AND ($4::text IS NULL OR withheld = ANY (ARRAY[$4]))
                 AND ($5::timestamptz IS NULL OR fired_at >= $5)
                 AND ($6::timestamptz IS NULL OR fired_at < $6)
-                AND ($7::text IS NULL OR alert = $7) ",
-            $tail
-        );
-        let Filter { id, rule, key, withheld, since, until, alert, .. } = *$filter;
-        query_as!(sql, id, rule, key.map(key::readings), withheld, since, until, alert $(, $argument)*)
+                AND ($7::text IS NULL OR alert = $7) "
+        )
+    };
+}
+
+/// A statement with those conditions, whose own arguments start at `$8`.
+macro_rules! filtered {
+    ($filter:expr, $sql:expr $(, $argument:expr)*) => {{
+        let Filter { id, rule, key, withheld, span: Span { since, until }, alert, .. } = *$filter;
+        query_as!($sql, id, rule, key.map(key::readings), withheld, since, until, alert $(, $argument)*)
     }};
 }
 
@@ -314,15 +320,36 @@ pub async fn list(
     after: Option<i64>,
     limit: i64,
 ) -> sqlx::Result<Vec<(i64, String)>> {
-    let query = filtered!(
-        filter,
-        "SELECT seq, body, withheld, lacks_withheld, replayed_at, dismissed_at FROM watchword.firings",
-        "AND ($9::int8 IS NULL OR CASE WHEN $8 THEN seq < $9 ELSE seq > $9 END)
-         ORDER BY CASE WHEN $8 THEN seq END DESC, seq LIMIT $10",
-        filter.newest_first,
-        after,
-        limit
+    // The order is that of the index that fits best. By `seq` alone, the planner would read the
+    // whole table for a rule or a key that was once common and is now quiet.
+    let (first, is_by_each_rule) = match filter {
+        Filter { id: Some(_), .. } => ("id", false),
+        Filter { alert: Some(_), .. } => ("alert", false),
+        Filter { key: Some(_), .. } => ("key_hash", false),
+        Filter { withheld: Some(_), .. } => ("withheld", false),
+        Filter { rule: Some(_), .. } => ("rule", false),
+        Filter { span: Span { since: None, until: None }, .. } => ("seq", false),
+        // Only the index by rule holds the times.
+        _ => ("rule", true),
+    };
+    let (beyond, order) = if filter.newest_first { ("<", "DESC") } else { (">", "ASC") };
+    let sql = format!(
+        "WITH RECURSIVE rules (name) AS (
+             SELECT CASE WHEN {is_by_each_rule} THEN (SELECT min(rule) FROM watchword.firings) END
+             UNION ALL
+             SELECT next FROM rules, LATERAL (SELECT min(rule) AS next FROM watchword.firings WHERE rule > name) n
+             WHERE name IS NOT NULL AND next IS NOT NULL)
+         SELECT seq, body, withheld, lacks_withheld, replayed_at, dismissed_at FROM watchword.firings
+         WHERE seq = ANY (ARRAY(
+             SELECT seq FROM rules, unnest(coalesce($3::bytea[], '{{NULL}}')) wanted, LATERAL (
+                 SELECT seq FROM watchword.firings
+                 {} AND (NOT {is_by_each_rule} OR rule = ANY (ARRAY[name])) AND ($8::int8 IS NULL OR seq {beyond} $8)
+                 ORDER BY {first} {order}, seq {order} LIMIT $9) page
+             ORDER BY seq {order} LIMIT $9))
+         ORDER BY seq {order}",
+        conditions!("ARRAY[wanted]")
     );
+    let query = filtered!(filter, AssertSqlSafe(sql), after, limit);
     Ok(query.fetch_all(db).await?.into_iter().map(Listed::shown).collect())
 }
 
@@ -338,7 +365,7 @@ pub struct Replayable {
     alert: Option<String>,
 }
 
-/// Locks the filter's next firings with numbers in (`after`, `last`]. Unless the filter names one,
+/// Locks the next firings of the filter's one rule with numbers in (`after`, `last`]. Unless the filter names one,
 /// those that were replayed or dismissed are left out, also if that happens during the wait for them.
 pub async fn to_replay(
     tx: &mut PgConnection,
@@ -346,17 +373,13 @@ pub async fn to_replay(
     (after, last): (i64, i64),
     limit: i64,
 ) -> sqlx::Result<Vec<Replayable>> {
-    let query = filtered!(
-        filter,
-        "SELECT seq, id, body, kept, pending, key_hash, rule, alert
-         FROM watchword.firings",
+    let sql = concat!(
+        "SELECT seq, id, body, kept, pending, key_hash, rule, alert FROM watchword.firings",
+        conditions!("$3"),
         "AND ($1 IS NOT NULL OR replayed_at IS NULL AND dismissed_at IS NULL) AND seq > $8 AND seq <= $9
-         ORDER BY seq LIMIT $10 FOR NO KEY UPDATE",
-        after,
-        last,
-        limit
+         ORDER BY rule, seq LIMIT $10 FOR NO KEY UPDATE"
     );
-    query.fetch_all(tx).await
+    filtered!(filter, sql, after, last, limit).fetch_all(tx).await
 }
 
 /// Queues the calls and gives their ids. They take the place of the deliveries that a limit stopped.
@@ -402,15 +425,14 @@ pub async fn dismiss(
     filter: &Filter<'_>,
     is_dry_run: bool,
 ) -> sqlx::Result<i64> {
-    let query = filtered!(
-        filter,
+    let sql = concat!(
         "WITH meant AS (SELECT seq FROM watchword.firings",
+        conditions!("$3"),
         "AND withheld IS NOT NULL AND replayed_at IS NULL AND dismissed_at IS NULL ORDER BY seq FOR NO KEY UPDATE),
          dismissed AS (UPDATE watchword.firings SET dismissed_at = now(), pending = NULL WHERE NOT $8 AND seq IN (TABLE meant))
-         SELECT count(*) FROM meant",
-        is_dry_run
+         SELECT count(*) FROM meant"
     );
-    query.fetch_one(db).await.map(|(count,): (i64,)| count)
+    filtered!(filter, sql, is_dry_run).fetch_one(db).await.map(|(count,): (i64,)| count)
 }
 
 /// Dismisses what is withheld of these alerts, as later firings have taken its place.

@@ -46,6 +46,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use chrono::{DateTime, Utc};
 use tokio::sync::{Mutex, MutexGuard};
 
 pub use migrate::scripts;
@@ -73,6 +74,13 @@ const IDENTITY: &str = "SELECT concat_ws(' ', d.oid, i.tableoid, i.id, made.xmin
     FROM watchword.installation i, pg_database d, pg_depend made
     WHERE d.datname = current_database() AND made.classid = 'pg_class'::regclass AND made.objid = i.tableoid
         AND made.refclassid = 'pg_namespace'::regclass";
+
+/// The times that a list is narrowed to: from `since`, and before `until`.
+#[derive(Clone, Copy, Default)]
+pub struct Span {
+    pub since: Option<DateTime<Utc>>,
+    pub until: Option<DateTime<Utc>>,
+}
 
 /// The home database, with its schema up to date.
 #[derive(Clone)]

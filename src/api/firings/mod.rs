@@ -29,35 +29,26 @@ pub(super) struct Firing(pub Box<RawValue>);
 struct Filter {
     /// Only this rule's.
     rule: Option<String>,
-    /// Only this key's: a JSON array, or the bare value of a key with one part.
+    /// Only this key's: its parts with commas between them, or a JSON array.
     key: Option<String>,
     /// Only those that were withheld for this reason.
     #[param(inline)]
     withheld: Option<Withheld>,
-    /// Only those fired at or after this RFC 3339 time.
-    since: Option<String>,
-    /// Only those fired before this RFC 3339 time.
-    until: Option<String>,
     /// Oldest first, unless `desc`.
     #[param(inline)]
     order: Option<Order>,
 }
 
-#[derive(PartialEq, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Order {
-    Asc,
-    Desc,
-}
-
 /// List firings
 ///
-/// Paging never skips one. To follow new firings, pass the `id` of the last one seen as `after`.
-#[utoipa::path(get, path = "/v1/firings", tag = "firings", params(Filter, Paging),
+/// `since` and `until` go by `fired_at`. Paging never skips one. To follow new firings, pass
+/// the `id` of the last one seen as `after`.
+#[utoipa::path(get, path = "/v1/firings", tag = "firings", params(Filter, During, Paging),
     responses((status = 200, description = "A page of firings", body = Page<Firing>)))]
 async fn list_firings(
     state: AppState,
     Params(filter): Params<Filter>,
+    Params(during): Params<During>,
     paging: Paging,
 ) -> Paged<Firing> {
     let after = match (paging.cursor(), &paging.after) {
@@ -70,8 +61,7 @@ async fn list_firings(
         rule: filter.rule.as_deref(),
         key: filter.key.as_deref(),
         withheld: filter.withheld,
-        since: time("since", &filter.since)?,
-        until: time("until", &filter.until)?,
+        span: during.span()?,
         newest_first: filter.order == Some(Order::Desc),
     };
     let rows = firings::list(&state.pool, &filter, after, paging.fetch()).await?;
@@ -82,22 +72,4 @@ async fn list_firings(
 pub(super) fn page(paging: &Paging, rows: Vec<(i64, String)>) -> Paged<Firing> {
     let firing = |(_, body)| RawValue::from_string(body).map(Firing).map_err(Problem::internal);
     paging.page(rows, |(seq, _)| seq.to_string(), firing)
-}
-
-/// Of a query parameter.
-pub(super) fn time(name: &str, text: &Option<String>) -> Result<Option<DateTime<Utc>>, Problem> {
-    parse_time(name, text).map_err(Problem::bad_request)
-}
-
-pub(super) fn parse_time(
-    name: &str,
-    text: &Option<String>,
-) -> Result<Option<DateTime<Utc>>, String> {
-    let Some(text) = text else { return Ok(None) };
-    // An offset's `+` arrives as a space unless it was percent-encoded.
-    let with_plus = text.rsplit_once(' ').map(|(time, offset)| format!("{time}+{offset}"));
-    DateTime::parse_from_rfc3339(text)
-        .or_else(|_| DateTime::parse_from_rfc3339(&with_plus.unwrap_or_default()))
-        .map(|time| Some(time.to_utc()))
-        .map_err(|_| format!("{name} must be an RFC 3339 time, such as 2026-02-08T21:10:00Z"))
 }

@@ -1,7 +1,6 @@
 //! Replaying firings, and dismissing those that are not to be replayed.
 
-use serde_json::Value;
-
+use crate::api::filters::{Key, one, span};
 use crate::api::prelude::*;
 use crate::firing::Replayer;
 use crate::store::firings::{self, Filter, Withheld};
@@ -45,12 +44,13 @@ pub struct Selection {
     /// Only those that were withheld for this reason.
     #[param(inline)]
     withheld: Option<Withheld>,
-    /// Only this key's: an array, or the bare value of a key with one part.
+    /// Only this key's: its parts with commas between them, or an array.
     #[param(value_type = Option<String>)]
-    key: Option<Value>,
-    /// Only those fired at or after this RFC 3339 time.
+    #[schema(value_type = Option<serde_json::Value>)]
+    key: Option<Key>,
+    /// Only those fired at or after this time. It is in RFC 3339, or says how long ago, as `2h` does.
     since: Option<String>,
-    /// Only those fired before this RFC 3339 time.
+    /// Only those fired before this time.
     until: Option<String>,
     /// Only count them.
     dry_run: Option<bool>,
@@ -61,19 +61,10 @@ impl Input for Selection {}
 impl Selection {
     /// What the query and the body say together.
     fn and(self, other: Selection) -> Result<Selection, Problem> {
-        fn one<T: PartialEq>(name: &str, both: [Option<T>; 2]) -> Result<Option<T>, Problem> {
-            match both {
-                [Some(a), Some(b)] if a != b => {
-                    Err(Problem::invalid(format!("{name}: the query and the body differ")))
-                }
-                [a, b] => Ok(a.or(b)),
-            }
-        }
-        let text = |key: Value| if key.is_string() { key } else { key.to_string().into() };
         Ok(Selection {
             rule: one("rule", [self.rule, other.rule])?,
             withheld: one("withheld", [self.withheld, other.withheld])?,
-            key: one("key", [self.key.map(text), other.key.map(text)])?,
+            key: one("key", [self.key, other.key])?,
             since: one("since", [self.since, other.since])?,
             until: one("until", [self.until, other.until])?,
             dry_run: one("dry_run", [self.dry_run, other.dry_run])?,
@@ -86,10 +77,9 @@ impl Selection {
         let rule = self.rule.as_deref().ok_or_else(missing)?;
         let filter = Filter {
             rule: Some(rule),
-            key: self.key.as_ref().and_then(Value::as_str),
+            key: self.key.as_ref().map(|key| key.0.as_str()),
             withheld: self.withheld,
-            since: super::time("since", &self.since)?,
-            until: super::time("until", &self.until)?,
+            span: span(&self.since, &self.until)?,
             ..Filter::default()
         };
         Ok((rule, filter))

@@ -29,7 +29,7 @@ const POLL: Duration = Duration::from_secs(1);
 pub struct Wanted {
     /// Only this rule's.
     rule: Option<String>,
-    /// Only this key's: a JSON array, or the bare value of a key with one part.
+    /// Only this key's: its parts with commas between them, or a JSON array.
     key: Option<String>,
     /// Only those that were withheld for this reason.
     #[param(inline)]

@@ -7,7 +7,6 @@ use watchword_engine::compile::TableName;
 use watchword_engine::row::Hider;
 
 use crate::api::extract;
-use crate::api::firings::Order;
 use crate::api::prelude::*;
 use crate::postgres::PgTransaction;
 use crate::store::streams::listings::{self, Placed, ShownSlot};

@@ -19,15 +19,18 @@
 //! Nor do they read those that are held for a paused rule; see [`super::holds`].
 
 mod digest;
+#[macro_use]
+mod filter;
 mod insert;
 mod remove;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use sqlx::PgExecutor;
+use sqlx::{AssertSqlSafe, PgExecutor};
 use utoipa::ToSchema;
 
 pub use digest::{keep_args as keep_digested_args, listed as digested};
+pub use filter::Filter;
 pub(super) use insert::{AT_ONCE, NewDelivery, insert, insert_as_asked};
 pub use insert::{About, ArgQuery, Call, Start, acknowledge, follow, invoke};
 pub use remove::{discard, prune};
@@ -76,6 +79,9 @@ pub struct Delivery {
     #[serde(skip)]
     #[sqlx(flatten)]
     pub item: Item,
+    /// JSON of the first members of its firing, up to the `key`. A digest has none.
+    #[serde(skip)]
+    pub firing_head: Option<String>,
     /// When it fired or was invoked.
     #[serde(skip)]
     pub time: DateTime<Utc>,
@@ -115,20 +121,9 @@ pub struct Attempt {
     error: Option<String>,
 }
 
-/// Which deliveries to list.
-#[derive(Default)]
-pub struct Filter<'a> {
-    pub id: Option<&'a str>,
-    pub state: Option<State>,
-    pub action: Option<&'a str>,
-    pub rule: Option<&'a str>,
-    /// A firing's id.
-    pub firing: Option<&'a str>,
-    /// By when they were made.
-    pub since: Option<DateTime<Utc>>,
-    pub until: Option<DateTime<Utc>>,
-    pub newest_first: bool,
-}
+/// How many deliveries a list looks through for those of a rule or a key, before it goes by their
+/// firings. The one way is quick for those that are common, and the other for those that are rare.
+const NEARBY: i64 = 5000;
 
 /// The deliveries that follow `after` in the filter's order.
 pub async fn list(
@@ -137,31 +132,36 @@ pub async fn list(
     after: Option<i64>,
     limit: i64,
 ) -> sqlx::Result<Vec<Delivery>> {
-    let sql =
-        "SELECT d.seq, d.id, d.action, f.rule, f.id AS firing_id, d.state, d.attempts, d.error,
+    let (beyond, order, last) =
+        if filter.newest_first { ("<", "DESC", "min") } else { (">", "ASC", "max") };
+    let nearby = if filter.rule.or(filter.key).is_some() { NEARBY } else { limit };
+    let (own, of_firing) = (own_conditions!(), firings_conditions!());
+    let sql = format!(
+        "WITH nearby AS (
+             SELECT seq, $7::text IS NULL AND $8::bytea[] IS NULL
+                         OR (SELECT {of_firing} FROM watchword.firings f WHERE f.seq = d.firing) AS is_meant
+             FROM (SELECT seq, firing FROM watchword.deliveries d
+                   WHERE {own} AND ($9::int8 IS NULL OR seq {beyond} $9) ORDER BY seq {order} LIMIT $11) d),
+         further AS (
+             SELECT seq FROM watchword.deliveries d
+             WHERE (SELECT count(*) = $11 AND count(*) FILTER (WHERE is_meant) < $10 FROM nearby)
+               AND firing = ANY (ARRAY(SELECT seq FROM watchword.firings f WHERE {of_firing}))
+               AND {own} AND seq + 0 {beyond} (SELECT {last}(seq) FROM nearby)
+             ORDER BY seq + 0 {order} LIMIT $10)
+         SELECT d.seq, d.id, d.action, f.rule, f.id AS firing_id, d.state, d.attempts, d.error,
                 CASE WHEN d.lease IS NULL THEN nullif(d.due_at, 'infinity') END AS next_attempt_at, d.created_at, d.finished_at,
                 (SELECT coalesce(jsonb_agg(a ORDER BY a.number), '[]') FROM watchword.attempts a
                  WHERE a.delivery = d.seq AND a.number > d.attempts - 1000) AS history,
                 d.digest_size AS digest_count, d.args, d.queries, d.signature, d.sent,
                 d.state = 'pending' AND watchword.holder(d.firing, d.asked_at) IS NOT NULL AS is_held,
+                CASE WHEN d.digest_size IS NULL THEN split_part(f.body, '],\"certainty\":', 1) || ']}}' END AS firing_head,
                 CASE WHEN d.sent = '' THEN f.body END AS firing, coalesce(f.fired_at, d.created_at) AS time
          FROM watchword.deliveries d LEFT JOIN watchword.firings f ON f.seq = d.firing
-         WHERE ($1::text IS NULL OR d.id = $1)
-           AND ($2::text IS NULL OR d.state = $2)
-           AND ($3::text IS NULL OR d.action = $3)
-           AND ($4::text IS NULL OR f.rule = $4)
-           AND ($7::text IS NULL OR d.seq = ANY (ARRAY(
-                   SELECT seq FROM watchword.deliveries WHERE firing = (SELECT seq FROM watchword.firings WHERE id = $7)
-                   UNION ALL
-                   SELECT delivery FROM watchword.digested WHERE firing = (SELECT seq FROM watchword.firings WHERE id = $7))))
-           AND ($9::timestamptz IS NULL OR d.created_at >= $9)
-           AND ($10::timestamptz IS NULL OR d.created_at < $10)
-           AND ($5::int8 IS NULL OR CASE WHEN $8 THEN d.seq < $5 ELSE d.seq > $5 END)
-         ORDER BY CASE WHEN $8 THEN d.seq END DESC, d.seq LIMIT $6";
-    let Filter { id, state, action, rule, firing, since, until, newest_first } = *filter;
-    query_as!(sql, id, state, action, rule, after, limit, firing, newest_first, since, until)
-        .fetch_all(db)
-        .await
+         WHERE d.seq = ANY (ARRAY(
+             SELECT seq FROM nearby WHERE is_meant UNION ALL TABLE further ORDER BY seq {order} LIMIT $10))
+         ORDER BY d.seq {order}"
+    );
+    filtered!(filter, AssertSqlSafe(sql), after, limit, nearby).fetch_all(db).await
 }
 
 pub async fn get(db: impl PgExecutor<'_>, id: &str) -> sqlx::Result<Option<Delivery>> {
@@ -174,7 +174,7 @@ pub async fn retry(
     db: impl PgExecutor<'_>,
     filter: &Filter<'_>,
 ) -> sqlx::Result<(i64, Vec<String>)> {
-    let sql = "WITH a AS (
+    let sql = concat!("WITH a AS (
                    SELECT name, ordered FROM watchword.actions WHERE $3::text IS NULL OR name = $3 FOR KEY SHARE),
                revived AS (
                    UPDATE watchword.deliveries d
@@ -185,12 +185,12 @@ pub async fn retry(
                    FROM a
                    WHERE a.name = d.action AND d.state <> 'delivered' AND d.lease IS NULL
                      AND d.due_at IS DISTINCT FROM 'infinity'
-                     AND ($1::text IS NULL OR d.id = $1)
-                     AND ($2::text IS NULL OR d.state = $2)
-                     AND ($4::text IS NULL OR (SELECT rule FROM watchword.firings WHERE seq = d.firing) = $4)
+                     AND ", own_conditions!(), "
+                     AND ($7::text IS NULL AND $8::bytea[] IS NULL
+                          OR (SELECT ", firings_conditions!(), " FROM watchword.firings f WHERE f.seq = d.firing))
                    RETURNING d.action)
-               SELECT count(*), coalesce(array_agg(DISTINCT action), '{}'), pg_notify($5, '') FROM revived";
-    query_as!(sql, filter.id, filter.state, filter.action, filter.rule, CHANNEL).fetch_one(db).await
+               SELECT count(*), coalesce(array_agg(DISTINCT action), '{}'), pg_notify($9, '') FROM revived");
+    filtered!(filter, sql, CHANNEL).fetch_one(db).await
 }
 
 /// Has claims pass over these actions for a moment, as the front of their queues is being cleared.

@@ -12,30 +12,28 @@ use crate::store::locks;
 const AT_ONCE: usize = 2000;
 const IN_LANES: usize = 500;
 
-/// Deletes those in the filter's state, of its action and its rule, and counts them. One that died a
+/// Deletes those of the filter, which must name a state, and counts them. One that died a
 /// moment ago stays until a claim has let its lane go on. So does the end of an alert whose start its
 /// receiver may have heard.
 pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) -> sqlx::Result<u64> {
-    let sql = "SELECT array_agg(d.seq) FILTER (WHERE d.lane IS NULL), array_agg(d.seq) FILTER (WHERE d.lane IS NOT NULL),
+    let sql = concat!("SELECT array_agg(d.seq) FILTER (WHERE d.lane IS NULL), array_agg(d.seq) FILTER (WHERE d.lane IS NOT NULL),
                       array_agg(DISTINCT d.action) FILTER (WHERE d.state = 'pending')
                FROM watchword.deliveries d
-               LEFT JOIN watchword.firings f ON f.seq = d.firing AND $3::text IS NOT NULL
-               WHERE d.state = $1 AND (d.state = 'pending' OR d.lane IS NULL) AND ($2::text IS NULL OR d.action = $2)
-                 AND ($3::text IS NULL OR f.rule = $3 AND (NOT $4 OR f.alert IS NULL))
+               LEFT JOIN watchword.firings f ON f.seq = d.firing
+               WHERE ", own_conditions!(), " AND ", firings_conditions!(), "
+                 AND (d.state = 'pending' OR d.lane IS NULL) AND (NOT $9 OR f.alert IS NULL)
                  AND (d.lane IS NULL OR NOT EXISTS (
                      SELECT FROM watchword.firings own
                      JOIN watchword.firings earlier ON earlier.alert = own.alert AND earlier.seq < own.seq
                      JOIN watchword.deliveries told ON told.firing = earlier.seq
-                     WHERE own.seq = d.firing AND watchword.is_resolved(own.body) AND told.action = d.action AND told.attempts > 0))";
+                     WHERE own.seq = d.firing AND watchword.is_resolved(own.body) AND told.action = d.action AND told.attempts > 0))");
     let mut tx = pool.begin().await?;
     // Other actions go on meanwhile, and need a core.
     sqlx::raw_sql("SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off")
         .execute(&mut *tx)
         .await?;
     let (free, in_lanes, actions): Chosen =
-        query_as!(sql, filter.state, filter.action, filter.rule, spares_alerts)
-            .fetch_one(&mut *tx)
-            .await?;
+        filtered!(filter, sql, spares_alerts).fetch_one(&mut *tx).await?;
     tx.commit().await?;
     let [mut free, mut in_lanes] = [free, in_lanes].map(Option::unwrap_or_default);
     free.sort_unstable();

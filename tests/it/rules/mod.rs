@@ -12,6 +12,7 @@ mod formats;
 mod intervals;
 mod life;
 mod limits;
+mod lists;
 mod place;
 mod registering;
 mod replay;
