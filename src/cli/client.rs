@@ -74,11 +74,13 @@ impl Client {
     /// Sends a request. An answer that is no success is a [`Refused`].
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let response = request.send().await.map_err(|error| {
-            let error = anyhow::Error::from(error);
+            let origin = self.url.origin().ascii_serialization();
+            if error.is_timeout() && !error.is_connect() {
+                return anyhow!("Watchword at {origin} gives no answer");
+            }
+            let cause = anyhow::Error::from(error).root_cause().to_string();
             anyhow!(
-                "cannot reach Watchword at {}: {}; start `watchword serve`, or give --url",
-                self.url.origin().ascii_serialization(),
-                error.root_cause()
+                "cannot reach Watchword at {origin}: {cause}; start `watchword serve`, or give --url"
             )
         })?;
         match response.status() {
@@ -112,9 +114,38 @@ pub fn plain(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// The same without control characters. It may quote a row, which must not drive the terminal.
+/// The same, made [`safe`].
 pub fn text(value: &Value) -> String {
-    plain(value).replace(char::is_control, " ")
+    safe(plain(value))
+}
+
+/// Whether it could drive a terminal, or turn the rest of a line round.
+pub fn steers(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// A text on one line, with nothing that [`steers`]. It may quote a row.
+pub fn safe(text: &str) -> String {
+    text.replace(steers, " ")
+}
+
+/// JSON on one line, in which all that [`steers`] is escaped.
+pub fn json(value: &Value) -> String {
+    let mut text = String::new();
+    for letter in value.to_string().chars() {
+        match steers(letter) {
+            true => text += &format!("\\u{:04x}", u32::from(letter)),
+            false => text.push(letter),
+        }
+    }
+    text
+}
+
+/// One of a firing's events, with its row.
+pub fn event(event: &Value) -> String {
+    let row = if event["new"].is_null() { &event["old"] } else { &event["new"] };
+    let row = if row.is_null() { String::new() } else { row.to_string() };
+    format!("{} {} {row}", plain(&event["op"]), plain(&event["table"])).trim_end().into()
 }
 
 pub fn items(value: &Value) -> &[Value] {

@@ -1,17 +1,16 @@
 //! The command line. Data goes to stdout and the rest to stderr. Exit codes: 0 fine, 1 failed,
 //! 2 wrong call.
 
-mod alerts;
 mod backtest;
 mod check;
 mod client;
 mod completions;
+mod daily;
 mod demo;
 mod doctor;
 mod files;
 mod logging;
 mod receive;
-mod replay;
 mod restore;
 mod serve;
 mod signals;
@@ -27,6 +26,8 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
+
+use daily::{Noun, actions, alerts, deliveries, firings, replay, rules, silences, tokens};
 
 /// An active sentinel for PostgreSQL: rules in words, event patterns, signed webhooks.
 #[derive(Parser)]
@@ -54,14 +55,26 @@ enum Command {
     Backtest(backtest::Args),
     /// Show agents, lag, and all that needs attention
     Status(status::Args),
-    /// List the alerts that are open
-    Alerts(alerts::Args),
+    /// List, show, pause and delete rules, and ask why one did not fire
+    Rules(Noun<rules::Verb, rules::List>),
+    /// List, show and replay firings
+    Firings(Noun<firings::Verb, firings::List>),
+    /// List, show, retry and discard deliveries
+    Deliveries(Noun<deliveries::Verb, deliveries::List>),
+    /// List, test and pause actions
+    Actions(Noun<actions::Verb, actions::List>),
+    /// List, show and acknowledge alerts
+    Alerts(Noun<alerts::Verb, alerts::List>),
+    /// List, make and end silences
+    Silences(Noun<silences::Verb, silences::List>),
+    /// List, make and delete tokens
+    Tokens(Noun<tokens::Verb, tokens::List>),
     /// Follow firings as they happen
     Tail(tail::Args),
     /// Run the actions of past firings now, such as those that were withheld
-    Replay(replay::Args),
+    Replay(replay::Alone<replay::Replay>),
     /// Let withheld firings go without running their actions
-    Dismiss(replay::DismissArgs),
+    Dismiss(replay::Alone<replay::Many>),
     /// Receive webhooks, and print them
     Receive(receive::Args),
     /// Generate, show and edit TAHs
@@ -84,7 +97,7 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            logging::always(tracing::Level::ERROR, &format!("{error:#}").replace('\n', " "));
+            logging::always(tracing::Level::ERROR, &client::safe(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }
@@ -108,7 +121,13 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Test(args) => test::run(args).await,
             Command::Backtest(args) => backtest::run(args).await,
             Command::Status(args) => status::run(args).await,
+            Command::Rules(args) => rules::run(args).await,
+            Command::Firings(args) => firings::run(args).await,
+            Command::Deliveries(args) => deliveries::run(args).await,
+            Command::Actions(args) => actions::run(args).await,
             Command::Alerts(args) => alerts::run(args).await,
+            Command::Silences(args) => silences::run(args).await,
+            Command::Tokens(args) => tokens::run(args).await,
             Command::Tail(args) => tail::run(args).await,
             Command::Replay(args) => replay::replay(args).await,
             Command::Dismiss(args) => replay::dismiss(args).await,

@@ -120,9 +120,13 @@ pub async fn run(args: Args) -> Result<()> {
         Command::Edit(what) => (edit(&client, &what).await?, false, what.dry_run),
     };
     let text = if args.client.json { format!("{tah:#}") } else { draw(&tah, all)? };
-    writeln!(std::io::stdout(), "{}", text.trim_end())?;
+    for line in text.trim_end().lines() {
+        // A category is a row's value.
+        let line = if args.client.json { line.into() } else { client::safe(line) };
+        writeln!(std::io::stdout(), "{line}")?;
+    }
     for warning in items(&tah["warnings"]) {
-        eprintln!("warning: {}", plain(warning));
+        eprintln!("warning: {}", client::text(warning));
     }
     if dry_run {
         eprintln!("This was a dry run, and nothing was saved.");

@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(long)]
     rule: Option<String>,
 
-    /// Only this key's: a JSON array, or the bare value of a key with one part
+    /// Only this key's: its parts with commas between them, or a JSON array
     #[arg(long)]
     key: Option<String>,
 
@@ -135,11 +135,8 @@ fn summary(text: &str) -> String {
         }
         parts.extend(firing["alert"]["event"].as_str().map(String::from));
         parts.extend(firing["withheld"].as_str().map(|reason| format!("({reason})")));
-        if let Some(event) = items(&firing["events"]).last() {
-            let row = if event["new"].is_null() { &event["old"] } else { &event["new"] };
-            parts.push(format!("{} {} {row}", plain(&event["op"]), plain(&event["table"])));
-        }
+        parts.extend(items(&firing["events"]).last().map(client::event));
         parts.join("  ")
     });
-    line.replace(char::is_control, "\u{fffd}")
+    line.replace(client::steers, "\u{fffd}")
 }

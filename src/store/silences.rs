@@ -39,12 +39,17 @@ impl Silence {
     }
 
     pub fn names(&self, rule: &str) -> bool {
-        let mut parts = self.rule.as_deref().unwrap_or("*").split('*');
-        let Some(rest) = rule.strip_prefix(parts.next().unwrap_or_default()) else { return false };
-        let Some(last) = parts.next_back() else { return rest.is_empty() };
-        let rest = parts.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1));
-        rest.is_some_and(|rest| rest.ends_with(last))
+        is_named(self.rule.as_deref(), rule)
     }
+}
+
+/// Whether a silence with this `rule` is for the rule of that name.
+pub fn is_named(pattern: Option<&str>, rule: &str) -> bool {
+    let mut parts = pattern.unwrap_or("*").split('*');
+    let Some(rest) = rule.strip_prefix(parts.next().unwrap_or_default()) else { return false };
+    let Some(last) = parts.next_back() else { return rest.is_empty() };
+    let rest = parts.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1));
+    rest.is_some_and(|rest| rest.ends_with(last))
 }
 
 pub async fn in_force(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<Silence>> {

@@ -7,6 +7,7 @@ mod commands;
 mod conditions;
 mod cosent;
 mod crashes;
+mod daily;
 mod failpoints;
 mod formats;
 mod intervals;

@@ -1,7 +1,5 @@
 //! Withheld firings say why, are counted, and can be replayed or dismissed.
 
-use tokio::process::Command;
-
 use super::*;
 use crate::harness::TOKEN;
 
@@ -26,11 +24,7 @@ impl World {
     }
 
     async fn command(&self, args: &str) -> String {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_watchword"));
-        command.args(args.split(' ')).env("WATCHWORD_URL", &self.server.url);
-        let output = command.env("WATCHWORD_TOKEN", TOKEN).env("NO_PROXY", "127.0.0.1").output();
-        let output = output.await.unwrap();
-        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+        self.run(args).await.1
     }
 }
 
