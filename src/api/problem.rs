@@ -97,8 +97,10 @@ impl From<Error> for Problem {
         let detail = error.to_string();
         match error {
             Error::Refused(diagnostics) => Self::invalid(detail).with("diagnostics", diagnostics),
-            Error::WouldBreak { rule, diagnostics } => {
-                Self::conflict(detail).with("rule", rule).with("diagnostics", diagnostics)
+            Error::WouldBreak { all, diagnostics } => {
+                let rule = all.first().filter(|key| key.kind == Kind::Rule).map(|key| &key.name);
+                let problem = Self::conflict(detail).with("rule", rule).with("users", &all);
+                problem.with("diagnostics", diagnostics)
             }
             Error::WouldDiscard { rule, count } => {
                 Self::conflict(detail).with("rule", rule).with("partial_matches", count)

@@ -60,6 +60,8 @@ pub struct Resolver {
     pub coming_zones: BTreeMap<String, Option<String>>,
     /// The same for their listed columns.
     pub coming_columns: BTreeMap<String, Vec<Pin>>,
+    /// Without this, a TAH that would be generated counts as one that cannot be.
+    pub generates: bool,
 }
 
 impl Resolver {
@@ -68,7 +70,7 @@ impl Resolver {
         let groups = Some(BTreeMap::new());
         let catalog = Catalog { zone_data: zones::MACHINE, groups, ..Catalog::default() };
         let (generated, spares, coming_zones, coming_columns) = Default::default();
-        Self { sources, catalog, generated, spares, coming_zones, coming_columns }
+        Self { sources, catalog, generated, spares, coming_zones, coming_columns, generates: true }
     }
 
     /// One that has [loaded](Self::load) what is stored.
@@ -176,6 +178,13 @@ impl Resolver {
                 if self.spares.contains_key(&name) =>
             {
                 self.catalog.tahs.extend(self.spares.remove(&name));
+            }
+            Need::DefaultTah { name, .. }
+            | Need::ScaleTah { name, .. }
+            | Need::InstanceTah { name, .. }
+                if !self.generates =>
+            {
+                self.catalog.failed_tahs.insert(name, "it is not stored".into());
             }
             tah => match hierarchy::generate_needed(&self.sources, &tah).await? {
                 (_, Ok(generated)) => {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use watchword_engine::row::Table;
 use watchword_engine::sources::HOME;
 
+use super::kind::Kind;
 use super::{Edit, Error};
 use crate::catalog::{self, Resolver};
 use crate::source::columns::{Lists, store_pins, stored_pins};
@@ -57,6 +58,7 @@ impl Edit {
         let [mut before, mut after] =
             [(); 2].map(|()| Resolver::new(self.registry.sources.clone()));
         after.coming_columns.insert(source.into(), pins.to_vec());
+        let mut broken = Vec::new();
         for rule in rules::list(&mut *self.tx, None, i64::MAX).await? {
             let exact = &rule.definition.exact;
             if is_put(&rule.name) || !rule.definition.is_on(source) {
@@ -67,13 +69,13 @@ impl Edit {
                 Err(catalog::Error::Refused(diagnostics))
                     if before.compile(exact).await.is_ok() =>
                 {
-                    return Err(Error::WouldBreak { rule: rule.name, diagnostics });
+                    broken.push((Kind::Rule.named(&rule.name), diagnostics));
                 }
                 Ok(_) | Err(catalog::Error::Refused(_)) => {}
                 Err(other) => return Err(other.into()),
             }
         }
-        Ok(())
+        Error::refuse_breaking(broken)
     }
 
     /// Has the triggers and the rules go by the new lists. A rule's plan may outlive its table, and

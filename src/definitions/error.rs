@@ -2,7 +2,7 @@
 
 use watchword_engine::Diagnostic;
 
-use super::kind::Key;
+use super::kind::{Key, Kind};
 use crate::catalog::{self, summary};
 use crate::postgres;
 use crate::store::uses::User;
@@ -11,8 +11,9 @@ use crate::store::uses::User;
 pub enum Error {
     #[error("{}", summary(.0))]
     Refused(Vec<Diagnostic>),
-    #[error("this would break the rule {rule:?}: {}", summary(diagnostics))]
-    WouldBreak { rule: String, diagnostics: Vec<Diagnostic> },
+    /// Rules come first, and the diagnostics are those of the first.
+    #[error("this would break {}: {}", listed(all), summary(diagnostics))]
+    WouldBreak { all: Vec<Key>, diagnostics: Vec<Diagnostic> },
     #[error(
         "this changes the pattern of the rule {rule:?}, and would discard {count} partial matches; \
          repeat the request with ?reset=true to do that"
@@ -51,7 +52,26 @@ pub enum Error {
     Store(#[from] sqlx::Error),
 }
 
+/// The first hundred by name, and then what the fault that follows is of.
+fn listed(all: &[Key]) -> String {
+    const NAMED: usize = 100;
+    let mut names = Vec::from_iter(all.iter().take(NAMED).map(|key| format!("the {key}")));
+    names.extend((all.len() > NAMED).then(|| format!("{} more", all.len() - NAMED)));
+    match names.split_last() {
+        Some((last, rest @ [_, ..])) => format!("{} and {last}; in the first", rest.join(", ")),
+        _ => names.concat(),
+    }
+}
+
 impl Error {
+    /// Refuses if there are any, each with its faults.
+    pub(super) fn refuse_breaking(mut broken: Vec<(Key, Vec<Diagnostic>)>) -> Result<(), Error> {
+        broken.sort_by_key(|(key, _)| (key.kind != Kind::Rule, key.clone()));
+        let (all, diagnostics): (Vec<_>, Vec<_>) = broken.into_iter().unzip();
+        let first = diagnostics.into_iter().next();
+        first.map_or(Ok(()), |diagnostics| Err(Error::WouldBreak { all, diagnostics }))
+    }
+
     /// Says which definition it is about.
     pub(super) fn within(self, key: &Key) -> Error {
         Error::In { key: key.clone(), error: Box::new(self), others: Vec::new() }

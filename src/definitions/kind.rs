@@ -76,6 +76,10 @@ pub struct Key {
 }
 
 impl Key {
+    pub(super) fn gives_terms(&self) -> bool {
+        matches!(self.kind, Kind::Tah | Kind::Concept)
+    }
+
     pub(super) fn of(user: &User) -> Option<Key> {
         Some(serde_json::from_value::<Kind>(user.kind.as_str().into()).ok()?.named(&user.name))
     }

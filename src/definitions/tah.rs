@@ -65,10 +65,11 @@ impl Change {
         Ok(Some(match self {
             Change::Rollback(version) => earlier(pool, before, *version).await?,
             Change::Edit(edits) => {
-                let tree = edits.iter().try_fold(tree_of(before)?, |tree, edit| tree.edit(edit))?;
+                let old = tree_of(before)?;
+                let tree = edits.iter().try_fold(old.clone(), |tree, edit| tree.edit(edit))?;
                 Content {
                     cuts: before.content.cuts.clone(),
-                    ..definition.count(sources, name, tree).await?
+                    ..definition.count(sources, name, tree, Some(&old)).await?
                 }
             }
             Change::Group(key, change) => {
@@ -157,19 +158,21 @@ async fn put(
              here, and edit {name}(…) once a rule has used it"
         )));
     }
+    let has_same_rows = stored.as_ref().is_some_and(|stored| stored.has_rows_of(definition));
     let old = before.filter(|_| stored.is_some_and(|stored| stored.has_subject_of(definition)));
     let old: Option<Tah> = old.and_then(|old| old.tree.as_deref()).map(decode).transpose()?;
     let mut tree = Tah::new(root.clone())?;
-    if let Some(old) = old.filter(|old| old.shape() == tree.shape()) {
+    if let Some(old) = old.as_ref().filter(|old| old.shape() == tree.shape()) {
         // What counting filled in is no difference from a tree that leaves it out.
         root.observed = root.observed.or(old.root().observed.clone());
         (root.basis, root.method) = (old.basis(), root.method.or(old.root().method));
         tree = old.revise(root).unwrap_or(tree);
-        if is_same && tree == old {
+        if is_same && tree == *old {
             return Ok(None);
         }
     }
-    let content = Content { cuts, ..definition.count(sources, name, tree).await? };
+    let old = old.as_ref().filter(|_| has_same_rows);
+    let content = Content { cuts, ..definition.count(sources, name, tree, old).await? };
     if definition.per.is_none() || content.cuts.is_some() {
         return Ok(Some(content));
     }

@@ -107,6 +107,15 @@ impl Tah {
         Ok(tah)
     }
 
+    /// Whether the two have the same nodes with the same counts, whatever those are called.
+    pub fn is_renaming_of(&self, other: &Tah) -> bool {
+        fn unnamed(mut node: Node) -> Node {
+            let children = std::mem::take(&mut node.children).into_iter().map(unnamed).collect();
+            Node { term: None, children, ..node }
+        }
+        unnamed(self.root().clone()) == unnamed(other.root().clone())
+    }
+
     fn address(&self, node: &str) -> Result<Path> {
         self.path(node).or_else(|unknown| match node.starts_with('/') {
             true => (self.paths().into_iter().find(|path| position(path) == node))

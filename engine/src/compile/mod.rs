@@ -174,6 +174,14 @@ pub fn check_event(
     }
 }
 
+/// Refuses a shared definition for every fault, also those that a rule around it would mend. What
+/// differs between two catalogs is what one of them does to it.
+pub fn try_event(source: &str, catalog: &Catalog) -> Result<(), NotCompiled> {
+    let define =
+        syntax::parse_define(source, None).map_err(|fault| refused(vec![fault], source))?;
+    compile_rule(expand::trial_rule(define), source, catalog, |_| true).map(drop)
+}
+
 fn refused(faults: Vec<Fault>, source: &str) -> NotCompiled {
     NotCompiled::Refused(locate_all(faults, source))
 }

@@ -80,7 +80,9 @@ struct TahDrift {
     distance: Option<f64>,
 }
 
-/// Compare today's share of rows in each class with the share when the TAH was saved
+/// Compare today's share of rows in each class with the share when its rows were last counted
+///
+/// Every save counts them, unless it only renames nodes or goes back to an earlier version.
 #[utoipa::path(get, path = "/v1/tahs/{name}/drift", tag = "hierarchies",
     params(("name" = String, Path)),
     responses((status = 200, description = "The shares, then and now", body = TahDrift)))]

@@ -30,7 +30,7 @@ async fn get_tah(state: AppState, Name(name): Name) -> Versioned<TahReply> {
 /// Create or replace a TAH
 ///
 /// The rules that use it are relaxed again at once, and keep their partial matches. A change that
-/// would break one is refused. The same body again changes nothing, even if the rows have changed.
+/// would break one, or a concept or a shared event, is refused. The same body again changes nothing, even if the rows have changed.
 #[utoipa::path(put, path = "/v1/tahs/{name}", tag = "hierarchies", request_body = TahBody,
     params(("name" = String, Path), ("If-Match" = Option<String>, Header), DryRun),
     responses((status = 201, description = "Created", body = TahReply),

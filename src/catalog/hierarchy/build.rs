@@ -55,10 +55,24 @@ impl Definition {
         Ok(if is_same { method.unwrap_or(Method::Optimal) } else { Method::Centred })
     }
 
-    /// Checks that a tree fits its columns, and gives it today's counts.
-    pub async fn count(&self, sources: &Sources, name: &str, tree: Tah) -> Result<Content, Error> {
-        let (raw, subject) = self.rows_for(sources, name, &tree, &[]).await?;
+    /// Checks that a tree fits its columns, and gives it today's counts. One that only renames the
+    /// nodes of a tree `before` it keeps that one's counts, and with them its drift.
+    pub async fn count(
+        &self,
+        sources: &Sources,
+        name: &str,
+        tree: Tah,
+        before: Option<&Tah>,
+    ) -> Result<Content, Error> {
         let warnings = tree.warnings().to_vec();
+        if before.is_some_and(|before| before.root().rows.is_some() && tree.is_renaming_of(before))
+        {
+            let (reading, mut subject) = Subject::open(sources, self).await?;
+            reading.end().await?;
+            subject.fit(&tree)?;
+            return Ok(Content { warnings, ..self.content(subject, &tree)? });
+        }
+        let (raw, subject) = self.rows_for(sources, name, &tree, &[]).await?;
         let tree = blocking(move || Ok(tree.recount(&raw.parse()?)?)).await?;
         Ok(Content { warnings, ..self.content(subject, &tree)? })
     }

@@ -139,6 +139,12 @@ impl Definition {
 }
 
 impl Definition {
+    /// Whether the two count the same rows.
+    pub fn has_rows_of(&self, other: &Definition) -> bool {
+        let filter = |of: &Definition| of.generate.as_ref().and_then(|it| it.filter.clone());
+        self.has_subject_of(other) && filter(self) == filter(other)
+    }
+
     /// Whether the two would generate the same groups from the same rows.
     pub fn has_groups_of(&self, other: &Definition) -> bool {
         self.has_subject_of(other)

@@ -61,6 +61,7 @@ async fn commit(plan: &Plan<'_>, resolver: &mut Resolver) -> Result<Option<Outco
         let Some(mut staging) = Staging::begin(plan).await? else { return Ok(None) };
         staging.link(resolver).await?;
         uses::release(&mut staging.edit.tx, &plan.deleted).await?;
+        Box::pin(staging.refuse_broken(resolver)).await?;
         staging.outcome.deleted.extend(plan.deleted.iter().cloned());
         if plan.set.options.dry_run {
             return Ok(Some(staging.outcome));

@@ -27,7 +27,8 @@ const TAKES_ROWS: &str = "must take one argument and be no query";
 impl Staging<'_> {
     pub async fn link(&mut self, resolver: &mut Resolver) -> Result<(), Error> {
         let plan = self.plan;
-        if !self.changed.is_empty() || plan.drafts.values().any(Draft::is_compiled) {
+        let loses_terms = plan.deleted.iter().any(Key::gives_terms);
+        if !self.changed.is_empty() || loses_terms || plan.drafts.values().any(Draft::is_compiled) {
             plan.load(&mut self.edit.tx, resolver).await?;
         }
         let touched = self.touched(resolver).await?;
@@ -161,8 +162,7 @@ impl Staging<'_> {
         })
     }
 
-    /// Only a rule that would break stands in the way, as a concept or an event means nothing
-    /// until a rule uses it.
+    /// One that does not compile is noted as `faulty`, so that all of those can be named at once.
     async fn link_touched(
         &mut self,
         key: &Key,
@@ -183,7 +183,10 @@ impl Staging<'_> {
             _ => return Ok(None),
         };
         match used {
-            Err(catalog::Error::Refused(_)) => Ok(None),
+            Err(catalog::Error::Refused(diagnostics)) => {
+                self.faulty.push((key.clone(), diagnostics));
+                Ok(None)
+            }
             used => Ok(Some(used?)),
         }
     }
@@ -201,7 +204,8 @@ impl Staging<'_> {
                 return Ok(self.leave_broken(key, rule.problem));
             }
             Err(Error::Refused(diagnostics)) => {
-                return Err(Error::WouldBreak { rule: rule.name, diagnostics });
+                self.faulty.push((key.clone(), diagnostics));
+                return Ok(None);
             }
             other => other.map_err(|error| error.within(key))?,
         };

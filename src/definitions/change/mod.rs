@@ -7,11 +7,13 @@
 //!    held meanwhile.
 //! 2. Under the definitions lock, [`write`] stores what the compiler reads. [`link`] then checks
 //!    each definition against the result, with those that it touches, and records who uses what.
-//! 3. [`commit`] refuses to delete what is in use, hands the rules to their shards, and commits.
+//! 3. [`commit`] refuses to delete what is in use and to leave anything [`broken`], hands the rules
+//!    to their shards, and commits.
 //!
 //! A new kind of definition is a variant of [`Kind`] and of [`Change`]. The compiler then asks for
 //! its part in each step.
 
+mod broken;
 mod check;
 mod commit;
 mod link;

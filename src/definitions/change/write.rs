@@ -2,6 +2,7 @@
 //! compiled, so definitions may come in any order.
 
 use sqlx::PgConnection;
+use watchword_engine::Diagnostic;
 
 use super::Outcome;
 use super::plan::{Draft, Plan};
@@ -24,6 +25,8 @@ pub(super) struct Staging<'a> {
     /// The TAHs that are new, or are now of other columns or for other people.
     pub moved: Vec<String>,
     pub relisted: Vec<Relisted>,
+    /// What it touches and does not compile, but for rules that are broken already.
+    pub faulty: Vec<(Key, Vec<Diagnostic>)>,
 }
 
 impl<'a> Staging<'a> {
@@ -42,8 +45,8 @@ impl<'a> Staging<'a> {
             return Ok(None);
         }
         let outcome = Outcome { warnings: plan.warnings.clone(), ..Outcome::default() };
-        let (changed, moved, relisted) = Default::default();
-        let mut staging = Staging { plan, edit, outcome, changed, moved, relisted };
+        let (changed, moved, relisted, faulty) = Default::default();
+        let mut staging = Staging { plan, edit, outcome, changed, moved, relisted, faulty };
         for (key, draft) in &plan.drafts {
             staging.write(key, draft).await.map_err(|error| error.within(key))?;
         }

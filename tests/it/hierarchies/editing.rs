@@ -46,6 +46,55 @@ async fn a_save_relaxes_rules_again_and_keeps_their_partial_matches() {
 }
 
 #[tokio::test]
+async fn a_change_is_refused_for_all_that_it_would_break_and_not_for_what_was_broken() {
+    let (database, server) = serve_levels().await;
+    database.execute("ALTER TABLE readings ADD spare int").await;
+    let edit = async |node: &str, to: &str| {
+        let edits = json!({"edits": [{"rename": {"node": node, "to": to}}]});
+        server.post("/v1/tahs/readings.level/edit", edits).await
+    };
+    edit("very high", "wild").await.expect(200);
+    let concept = |term: &str, means: &str| json!({"table": "readings", "subject": "state", "term": term, "means": means});
+    for (name, means) in [
+        ("hot", r#"level IS "wild""#),
+        ("dire", r#"state IS "hot""#),
+        ("old", r#"level IS "medium" AND spare > 0"#),
+    ] {
+        server.put(&format!("/v1/concepts/{name}"), concept(name, means)).await.expect(201);
+    }
+    for (name, rest) in [
+        ("plain", r#" AS INSERT ON readings IF level IS "Wild""#),
+        ("twice", " AS 2 TIMES plain WITHIN 1 hour"),
+        ("open", r#"[$n$] AS INSERT ON readings IF level IS "wild" AND id > $n$"#),
+        ("bad", r#" AS INSERT ON readings IF state IS "dire""#),
+        ("calm", r#" AS INSERT ON readings IF level IS "very low" AND id IS "very high""#),
+    ] {
+        let source = json!({"source": format!("DEFINE EVENT {name}{rest}")});
+        server.put(&format!("/v1/events/{name}"), source).await.expect(201);
+    }
+    let named = |refusal: Value| {
+        let all =
+            refusal["users"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap());
+        let all = Vec::from_iter(all);
+        all.iter().for_each(|name| assert_says(&refusal["detail"], &format!("{name:?}")));
+        all.join(" ")
+    };
+    assert_eq!(named(edit("wild", "x").await.expect(409)), "dire hot bad open plain twice");
+    assert_eq!(named(edit("very low", "x").await.expect(409)), "calm");
+    assert_eq!(named(server.delete("/v1/concepts/dire").await.expect(409)), "bad");
+    let other = json!({"source": "DEFINE EVENT plain[$n$] AS INSERT ON readings IF id > $n$"});
+    assert_eq!(named(server.put("/v1/events/plain", other).await.expect(409)), "twice");
+    for rule in ["a", "b"] {
+        put_rule(&server, rule, "ON plain").await;
+    }
+    assert_eq!(named(edit("wild", "x").await.expect(409)), "a b dire hot bad open plain twice");
+
+    database.execute("ALTER TABLE readings DROP spare").await;
+    assert_eq!(edit("fairly low", "lowish").await.expect(200)["version"], 3);
+    assert_eq!(server.list("/v1/tahs").await.len(), 1);
+}
+
+#[tokio::test]
 async fn a_more_specific_tah_takes_over_and_a_tie_is_refused() {
     let (_database, server) = serve_levels().await;
     put_rule(&server, "anyone", HIGH).await;

@@ -23,6 +23,25 @@ async fn nothing_regenerates_by_itself_and_every_save_can_be_undone() {
     let top = &drift["classes"][4];
     assert_eq!((&top["share_then"], &top["share_now"]), (&json!(0.2), &json!(0.6)));
 
+    // A new name or a new audience moves no row, so the drift stays.
+    let distance = async || {
+        let drift = server.get("/v1/tahs/u/drift").await.expect(200);
+        format!("{:.3}", drift["distance"].as_f64().unwrap())
+    };
+    server.put("/v1/tahs/u", with(levels(), json!({"profile": "p"}))).await.expect(201);
+    database
+        .execute("INSERT INTO readings (level, note) SELECT 1, 'x' FROM generate_series(1, 200)")
+        .await;
+    let rename = json!({"edits": [{"rename": {"node": "medium", "to": "usual"}}]});
+    let mut renamed = server.post("/v1/tahs/u/edit", rename).await.expect(200);
+    assert_eq!(distance().await, "0.400");
+    (renamed["profile"], renamed["root"]["term"]) = (json!("q"), json!("any"));
+    server.put("/v1/tahs/u", renamed.clone()).await.expect(200);
+    assert_eq!(distance().await, "0.400");
+    renamed["generate"]["where"] = json!("level > 0");
+    assert_eq!(counts(&server.put("/v1/tahs/u", renamed).await.expect(200))[0], 240);
+    database.execute("DELETE FROM readings WHERE note = 'x'").await;
+
     let fresh = server.post("/v1/tahs/t/regenerate", json!({})).await.expect(200);
     assert_eq!((cuts(&fresh).as_str(), &fresh["version"]), ("41 81 121 161", &json!(2)));
     let edits = json!({"edits": [{"move_cut": {"node": "very high", "to": 191}}]});
