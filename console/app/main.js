@@ -1,121 +1,110 @@
 // The console's entry: signs in, then shows the page that the address names.
 
-import { actionPage, actionsPage } from "./actions/page.js";
-import { alertsPage } from "./alerts/list.js";
-import { alertPage } from "./alerts/page.js";
-import { deliveriesPage } from "./deliveries.js";
-import { firingPage } from "./firings/page.js";
-import { firingsPage } from "./firings/list.js";
-import { credentials, isStatus } from "./lib/api.js";
-import { fill } from "./lib/dom.js";
-import { session, signIn, signOut, storedToken, takeLinkedToken } from "./lib/session.js";
-import { repeat, turns } from "./lib/tasks.js";
-import { overviewPage } from "./overview.js";
-import { rulesPage } from "./rules/list.js";
-import { newRulePage, rulePage } from "./rules/page.js";
+import { address, arrive } from "./lib/address.js";
+import { call, credentials, isStatus } from "./lib/api.js";
+import { fill, land } from "./lib/dom.js";
+import { follow } from "./lib/follow.js";
+import { leavePlace, returnToPlace } from "./lib/place.js";
+import { guardPointer } from "./lib/pointer.js";
+import {
+  forgetToken,
+  hasVisitEnded,
+  session,
+  signIn,
+  signOut,
+  storedToken,
+  takeLinkedToken,
+} from "./lib/session.js";
+import { turns } from "./lib/tasks.js";
+import { pageAt } from "./routes.js";
 import { applyTheme, shell } from "./shell.js";
 import { signInPage } from "./signin.js";
-import { silencesPage } from "./silences.js";
-import { streamPage, streamsPage } from "./streams/page.js";
-import { tahsPage } from "./tahs/list.js";
-import { tahPage } from "./tahs/page.js";
-import { empty, failure, later } from "./ui/parts.js";
+import { heading, later } from "./ui/parts.js";
+import { keepTimes } from "./ui/time.js";
 
 /** @import { View } from "./lib/types.js" */
-/** @typedef {(view: View) => Promise<import("./lib/dom.js").Child>} Page */
 
-/** Each section's list, and the page for one of its things. @type {Map<string, Page[]>} */
-const PAGES = new Map([
-  ["", [overviewPage]],
-  ["alerts", [alertsPage, alertPage]],
-  ["rules", [rulesPage, rulePage]],
-  ["new-rule", [newRulePage]],
-  ["tahs", [tahsPage, tahPage]],
-  ["firings", [firingsPage, firingPage]],
-  ["actions", [actionsPage, actionPage]],
-  ["silences", [silencesPage]],
-  ["deliveries", [deliveriesPage]],
-  ["streams", [streamsPage, streamPage]],
-]);
-
-const turn = turns(new AbortController().signal);
+const forever = new AbortController().signal;
+const [pageTurn, sessionTurn] = [turns(forever), turns(forever)];
 /** @type {View | null} */
 let view = null;
-let shownAddress = "";
 
 function show() {
-  const [, section, name, search] = /^#?\/?([^/?]*)\/?([^?]*)\??(.*)/.exec(location.hash) ?? [];
-  const signal = turn();
+  const { section, name, query } = address();
+  const [signal, isFirst] = [pageTurn(), view == null];
   document.querySelector("dialog")?.close();
-  const { element, main, trouble } = shell(
-    section === "new-rule" ? "rules" : section,
-    () => mayLeave() && leave(),
-  );
+  if (view) leavePlace();
+  arrive();
+  const { element, main } = shell(section, () => mayLeave() && leave(signOut));
   /** @type {View} */
-  const own = {
-    name: decoded(name),
-    query: new URLSearchParams(search),
-    signal,
-    isUnsaved: () => false,
-    every: (milliseconds, work, until = signal) =>
-      repeat(milliseconds, until, work, (error) => fill(trouble, error != null && failure(error))),
+  const own = { name, query, signal, isUnsaved: () => false };
+  view = own;
+  main.append(
+    later(
+      () => pageAt(section, name)(own),
+      () => heading(name || "This page cannot be shown", null),
+    ),
+  );
+  document.title = [name, section, "Watchword"].filter(Boolean).join(" · ");
+  document.querySelector(".shell, .sign-in")?.remove();
+  document.body.prepend(element);
+  if (!isFirst) land(main);
+  returnToPlace(main, signal);
+}
+
+function begin() {
+  show();
+  /** @param {{role: string}} me */
+  const showRole = ({ role }) => {
+    if (role === session.role) return;
+    session.role = role;
+    if (!view?.isUnsaved()) show();
   };
-  [view, shownAddress] = [own, location.hash];
-  const page = PAGES.get(section)?.[name ? 1 : 0] ?? noPage;
-  main.append(later(() => page(own)));
-  document.title = [own.name, section, "Watchword"].filter(Boolean).join(" · ");
-  fill(document.body, element);
-  scrollTo(0, 0);
-}
-
-/** @type {Page} */
-async function noPage() {
-  return empty("There is no such page", "Choose one from the menu.");
-}
-
-/** @param {string} name */
-function decoded(name) {
-  try {
-    return decodeURIComponent(name);
-  } catch {
-    return name;
-  }
+  // So that even a page that follows nothing learns of a silent server, and of its token's end.
+  follow(sessionTurn(), (signal) => call("GET", "/v1/me", { signal }), showRole, {
+    known: { role: session.role },
+  });
 }
 
 function mayLeave() {
   return !view?.isUnsaved() || confirm("Leave without saving your changes?");
 }
 
-/** @param {unknown} [why] */
-function leave(why) {
-  // A server that is down has not refused the token, so a reload may try it again.
-  if (!why || isStatus(why, 401)) signOut();
-  turn();
+/** @param {(() => void) | null} drop What becomes of the token. @param {unknown} [why] */
+function leave(drop, why) {
+  // First, as a page may need the token to end what it began.
+  pageTurn();
+  sessionTurn();
+  drop?.();
   view = null;
-  fill(document.body, signInPage(why, show));
+  document.querySelector("dialog")?.close();
+  fill(document.body, signInPage(why, begin));
   document.querySelector("input")?.focus();
 }
 
 /** @param {string | null} token */
 async function enter(token) {
-  if (token) await signIn(token).then(show, leave);
-  else leave();
+  if (!token) leave(null);
+  // A server that is down has not refused the token, so a reload may try it again.
+  else
+    await signIn(token).then(begin, (why) => leave(isStatus(why, 401) ? forgetToken : null, why));
 }
 
-credentials.onRefused = () => {
-  if (!view) return;
-  signOut();
-  leave("the token is no longer valid");
-};
-addEventListener("hashchange", () => {
+credentials.onRefused = () => view && leave(forgetToken, "the token is no longer valid");
+for (const event of ["storage", "pageshow"]) {
+  addEventListener(event, () => view && hasVisitEnded() && leave(forgetToken));
+}
+addEventListener("hashchange", ({ oldURL }) => {
   const token = takeLinkedToken();
   if (token) enter(token);
-  else if (!session.role) return;
+  else if (!view) return;
   else if (mayLeave()) show();
-  else history.pushState(null, "", shownAddress);
+  else history.pushState(null, "", oldURL);
 });
 addEventListener("beforeunload", (event) => {
   if (view?.isUnsaved()) event.preventDefault();
 });
 applyTheme();
+guardPointer();
+keepTimes();
 enter(takeLinkedToken() ?? storedToken());

@@ -1,10 +1,11 @@
 // The first page: what is firing, what needs attention, what runs, and how often rules fire.
 
 import { alertTable } from "./alerts/list.js";
+import { address, setQuery } from "./lib/address.js";
 import { call } from "./lib/api.js";
-import { fill, h, href } from "./lib/dom.js";
+import { fill, h, href, link } from "./lib/dom.js";
+import { change, follow, refresh } from "./lib/follow.js";
 import { bytes, count, duration, plural, sentence } from "./lib/format.js";
-import { newRuleButton } from "./rules/list.js";
 import { bars } from "./ui/bars.js";
 import { ask } from "./ui/dialog.js";
 import {
@@ -15,6 +16,8 @@ import {
   empty,
   figure,
   heading,
+  later,
+  linkButton,
   muted,
   notice,
   select,
@@ -33,60 +36,80 @@ import {
  * @property {{level: string, kind: string, subject: string | null, message: string, hint: string | null}[]} attention
  */
 
-/** @type {Record<string, {step: number, buckets: number}>} */
+/** @type {Record<string, {title: string, step: number, buckets: number}>} */
 const PERIODS = {
-  "Last 10 minutes": { step: 10, buckets: 60 },
-  "Last hour": { step: 60, buckets: 60 },
-  "Last day": { step: 1200, buckets: 72 },
-  "Last week": { step: 7200, buckets: 84 },
+  "10m": { title: "Last 10 minutes", step: 10, buckets: 60 },
+  "1h": { title: "Last hour", step: 60, buckets: 60 },
+  "1d": { title: "Last day", step: 1200, buckets: 72 },
+  "1w": { title: "Last week", step: 7200, buckets: 84 },
 };
 
-const OF_A_RULE = [
-  "broken_rule",
-  "open_transaction",
-  "evaluation_errors",
-  "late_events",
-  "dropped_partial_matches",
-];
+/** The section whose page is about a matter's subject. @type {Record<string, string>} */
+const SECTIONS = {
+  broken_rule: "rules",
+  missing_trigger: "rules",
+  open_transaction: "rules",
+  dropped_partial_matches: "rules",
+  paused_action: "actions",
+  unreachable_source: "sources",
+  large_log: "sources",
+  stream_gap: "streams",
+};
 
 /** @param {View} view */
-export async function overviewPage({ signal, every }) {
+export async function overviewPage({ signal }) {
   const [top, chart, bottom] = [stack(), h("div"), h("div")];
-  const period = select(Object.keys(PERIODS), "Last hour", { "aria-label": "Period" });
-  const refresh = async () => {
-    /** @type {[Status, {timeline: Bucket[], complete: boolean}, {items: Alert[], next: string | null}]} */
-    const [status, { timeline, complete }, firing] = await Promise.all([
-      call("GET", "/v1/status", { signal }),
-      call("GET", "/v1/firings/counts", { query: PERIODS[period.value], signal }),
-      call("GET", "/v1/alerts", { query: { state: "firing", limit: 10 }, signal }),
+  const fired = h("div", { class: "contents" });
+  const titles = Object.entries(PERIODS).map(
+    ([name, { title }]) => /** @type {[string, string]} */ ([name, title]),
+  );
+  const given = address().query.get("period") ?? "";
+  const period = select(titles, Object.hasOwn(PERIODS, given) ? given : "1h", {
+    "aria-label": "Period",
+  });
+  period.addEventListener("change", () => {
+    setQuery({ period: period.value }, "replaceState");
+    refresh();
+  });
+
+  /** @param {AbortSignal} each */
+  const readCounts = async (each) => {
+    const { title, ...query } = PERIODS[period.value];
+    return { title, ...(await call("GET", "/v1/firings/counts", { query, signal: each })) };
+  };
+  /** @param {{title: string, timeline: Bucket[], complete: boolean}} counts */
+  const showCounts = ({ title, timeline, complete }) => {
+    const total = `${count(timeline.reduce((sum, bucket) => sum + bucket.count, 0))}${complete ? "" : "+"}`;
+    fill(fired, figure("Firings", total, title.toLowerCase(), href("firings")));
+    fill(chart, bars(timeline), !complete && muted("Only the newest 250,000 firings are counted."));
+  };
+  /** @param {AbortSignal} each */
+  const readStatus = (each) =>
+    Promise.all([
+      call("GET", "/v1/status", { signal: each }),
+      call("GET", "/v1/alerts", { query: { state: "firing", limit: 10 }, signal: each }),
     ]);
-    const total = timeline.reduce((sum, bucket) => sum + bucket.count, 0);
-    const fired = figure(
-      "Firings",
-      `${count(total)}${complete ? "" : "+"}`,
-      period.value.toLowerCase(),
-      href("firings"),
-    );
+  /** @param {[Status, {items: Alert[], next: string | null}]} both */
+  const showStatus = ([status, firing]) => {
     const more =
       firing.next && h("a", { href: href("alerts", "", { state: "firing" }) }, "Show all");
     const isFiring = firing.items.length > 0;
     fill(
       top,
-      isFiring && card("Firing now", alertTable(firing.items, refresh), more),
+      isFiring && card("Firing now", alertTable(firing.items), more),
       (!isFiring || status.attention.length > 0) && attention(status),
       figures(status, fired),
     );
-    fill(chart, bars(timeline), !complete && muted("Only the newest 250,000 firings are counted."));
     fill(bottom, columns(card("Agents", agents(status)), card("Sources", sources(status))));
   };
-  await refresh();
-  every(5000, refresh);
-  // A failure shows at the next regular refresh.
-  period.addEventListener("change", () => refresh().catch(() => {}));
+  const counted = later(() =>
+    follow(signal, readCounts, showCounts, { pause: 5000 }).then(() => chart),
+  );
+  await follow(signal, readStatus, showStatus);
   return stack(
-    heading("Overview", "Times are in UTC."),
+    heading("Overview", "What is firing, and what needs attention."),
     top,
-    card("Firings over time", chart, period),
+    card("Firings over time", counted, period),
     bottom,
   );
 }
@@ -97,7 +120,7 @@ function attention({ attention: items, rules }) {
     return items.map(({ level, kind, subject, message, hint }) => {
       const to = placeOf(kind, subject);
       /** @type {HTMLElement[]} */
-      const open = to ? [h("a", { class: "button", href: to }, "Open")] : [];
+      const open = to ? [linkButton("Open", to)] : [];
       if (kind === "restored") open.push(confirmRestore());
       return notice(
         level === "error" ? "bad" : "warn",
@@ -111,8 +134,9 @@ function attention({ attention: items, rules }) {
   return notice(
     "info",
     "There are no rules yet.",
-    "A rule says what to watch for in your tables.",
-    newRuleButton(),
+    "A rule says what to watch for in your tables, and an action what to do then.",
+    linkButton("New action", href("new-action"), { needs: "PUT /v1/actions/{name}" }),
+    linkButton("New rule", href("new-rule"), { class: "primary" }),
   );
 }
 
@@ -126,7 +150,7 @@ function confirmRestore() {
     verb: "Confirm",
     danger: true,
   };
-  const work = () => call("POST", "/v1/restore/confirm");
+  const work = () => change("POST", "/v1/restore/confirm");
   return button("Confirm the restore", () => ask(form, work), {
     needs: "POST /v1/restore/confirm",
   });
@@ -136,12 +160,13 @@ function confirmRestore() {
 function placeOf(kind, subject) {
   if (kind === "withheld_firings")
     return href("firings", "", { rule: subject ?? "", withheld: "gap" });
-  if (kind === "paused_action") return href("actions", subject ?? "");
+  if (subject && ["evaluation_errors", "late_events"].includes(kind))
+    return href("rules", subject, { tab: kind === "late_events" ? "late" : "errors" });
   if (kind.includes("dead"))
     return href("deliveries", "", { state: "dead", action: subject ?? "" });
   if (kind.includes("deliver"))
     return href("deliveries", "", { state: "pending", action: subject ?? "" });
-  return OF_A_RULE.includes(kind) ? href("rules", subject ?? "") : null;
+  return SECTIONS[kind] ? href(SECTIONS[kind], subject ?? "") : null;
 }
 
 /** @param {Status} status @param {HTMLElement} fired */
@@ -189,7 +214,7 @@ function sources(status) {
   return table(
     ["Source", "Capture", "#Lag", "#Log", "#Gaps"],
     status.sources.map((source) => [
-      source.name,
+      link("sources", source.name),
       badge(source.capture),
       source.lag_seconds == null ? "–" : duration(Number(source.lag_seconds)),
       source.log_bytes == null ? "–" : bytes(source.log_bytes),

@@ -1,34 +1,42 @@
 import assert from "node:assert/strict";
-import { once } from "node:events";
-import { createServer } from "node:http";
 import { after, test } from "node:test";
-import { answer, button, MARKUP, region, sees, showsMarkupAsText, start } from "./harness.js";
+import {
+  answer,
+  button,
+  link,
+  MARKUP,
+  receiver,
+  region,
+  sees,
+  showsMarkupAsText,
+  start,
+  submit,
+} from "./harness.js";
 
 const { api, sql, open, token, stop } = await start();
 after(stop);
 await sql("CREATE TABLE disks (host text PRIMARY KEY, used int)");
 
 test("a Slack action is made, tested, edited and paused, and its backlog is called off", async (t) => {
-  const receiver = createServer((_, response) => response.end(MARKUP));
-  await once(receiver.listen(0, "127.0.0.1"), "listening");
-  t.after(() => receiver.close().closeAllConnections());
-  const { port } = /** @type {import("node:net").AddressInfo} */ (receiver.address());
+  const chat = await receiver(t);
+  chat.reply = MARKUP;
   const page = await open(t, "actions");
-  await button(page, "New action").click();
+  await link(page, "New action").click();
   await page.getByLabel("Kind").selectOption("slack");
-  await answer(page, { Name: "chat", URL: "#alerts" });
-  await sees(page.getByRole("dialog"), "must be an http");
-  await answer(page, { URL: `http://127.0.0.1:${port}/` });
+  await submit(page, { Name: "chat", URL: "#alerts" });
+  await sees(page.getByRole("alert"), "must be an http");
+  await submit(page, { URL: chat.url });
   await button(page, "Test").click();
   await answer(page);
   await sees(page, "The test was delivered.");
   await showsMarkupAsText(page);
-  await page.getByText("1 attempt").click();
-  await sees(region(page, "Deliveries"), '{"text":"A test from Watchword"');
+  await link(page, "See what was sent").click();
+  await sees(region(page, "Sent"), '{"text":"A test from Watchword"');
+  await page.goBack();
 
-  await button(page, "Edit").click();
-  await answer(page, { "Digest window": "1 hour" });
-  await page.getByRole("dialog").waitFor({ state: "detached" });
+  await page.getByText("More settings").click();
+  await submit(page, { "Digest window": "1 hour" });
+  await sees(page, "Saved as version 2.");
   const { digest, rate_limit: rate } = await api("GET", "/v1/actions/chat");
   assert.deepEqual([digest.window, rate], ["1 hour", "1 per second"]);
   await button(page, "Pause").click();
@@ -48,12 +56,14 @@ test("an operator silences an alert, and ends the silence", async (t) => {
   await sql("INSERT INTO disks VALUES ('db-1', 95)");
   const page = await open(t, "alerts", await token("operator"));
   await page.getByRole("link", { name: "full · db-1" }).click();
-  await button(page, "Silence").click();
-  await answer(page, { Comment: MARKUP });
+  await link(page, "Silence").click();
+  await submit(page, { Comment: MARKUP });
   await sees(page, "It covers 1 open alert.");
+  await link(page, "Alerts").click();
   await page.getByText("silenced", { exact: true }).waitFor();
   await page.getByRole("link", { name: "Silences" }).click();
   await showsMarkupAsText(page);
   await button(page, "End").click();
+  await answer(page);
   await sees(page, "No silences");
 });

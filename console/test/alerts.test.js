@@ -29,6 +29,7 @@ test("what is firing comes first, is acknowledged with a click, and has its key'
   await sees(region(page, "Firings"), "resolved");
 
   await page.getByRole("link", { name: "Alerts", exact: true }).click();
-  await page.getByRole("link", { name: "Pending" }).click();
-  await sees(page, "No pending alerts");
+  await sees(page, "warm · ");
+  await page.getByLabel("State").selectOption("pending");
+  await sees(page, "Nothing matches");
 });

@@ -4,14 +4,18 @@ import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { chmodSync, existsSync, mkdtempSync, rmSync } from "node:fs";
+import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
 import { createInterface } from "node:readline";
+import { text as bodyOf } from "node:stream/consumers";
+import { setTimeout } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
-import { promisify } from "node:util";
+import { isDeepStrictEqual, promisify } from "node:util";
 import { chromium } from "playwright-core";
 
-/** @import { Page } from "playwright-core" */
+/** @import { Locator, Page } from "playwright-core" */
+/** @typedef {{after: (work: () => unknown) => void}} Test */
 
 const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 const ADMIN = "the-token-of-the-browser-tests";
@@ -66,7 +70,7 @@ export async function run(command, ready) {
     await ended;
     rmSync(folder, { recursive: true, force: true });
   };
-  return { found, log, stop };
+  return { found, log, stop, child };
 }
 
 export async function start() {
@@ -75,6 +79,7 @@ export async function start() {
     found: url,
     log,
     stop,
+    child,
   } = await run("serve", /listening on (http\S+)/).catch(async (error) => {
     await browser.close();
     throw error;
@@ -93,6 +98,8 @@ export async function start() {
   return {
     url,
     api,
+    /** The program's process. */
+    child,
     /** Gives the rows as text. @param {string} statement */
     async sql(statement) {
       const command = `${psql} -XAtq -v ON_ERROR_STOP=1 -c "$1"`;
@@ -103,25 +110,28 @@ export async function start() {
     /**
      * Opens a page as a new visitor. The test fails if a script does, if the content security
      * policy is broken, or if anything is asked of another server.
-     * @param {import("node:test").TestContext} test @param {string} address @param {string | null} [token]
+     * @param {Test} test @param {string} address @param {string | null} [token]
+     * @param {import("playwright-core").BrowserContextOptions} [options]
      */
-    async open(test, address, token = ADMIN) {
-      const page = await browser.newPage({ viewport: { width: 1280, height: 1000 } });
+    async open(test, address, token = ADMIN, options = {}) {
+      const viewport = { width: 1280, height: 1000 };
+      const context = await browser.newContext({ viewport, timezoneId: "UTC", ...options });
       /** @type {string[]} */
       const faults = [];
-      page.on("pageerror", (error) => faults.push(String(error.stack)));
-      page.on(
+      context.on("weberror", (failed) => faults.push(String(failed.error().stack)));
+      context.on(
         "console",
         (said) => /Content Security|Trusted/.test(said.text()) && faults.push(said.text()),
       );
-      page.on("request", (request) => request.url().startsWith(url) || faults.push(request.url()));
+      context.on("request", (sent) => sent.url().startsWith(url) || faults.push(sent.url()));
       test.after(async () => {
-        await page.close();
+        await context.close();
         assert.deepEqual(faults, []);
       });
-      if (process.env.CONSOLE_FROM_DISK) await fromDisk(page);
+      if (process.env.CONSOLE_FROM_DISK) await fromDisk(context);
+      const page = await context.newPage();
       await page.goto(token ? `${url}/#token=${token}` : url);
-      if (token) await page.getByRole("navigation").waitFor();
+      if (token) await page.locator(".shell").waitFor();
       if (address) await page.goto(`${url}/#/${address}`);
       return page;
     },
@@ -129,9 +139,9 @@ export async function start() {
   };
 }
 
-/** Serves the scripts and styles as they are in the checkout, so a change needs no build. @param {Page} page */
-export function fromDisk(page) {
-  return page.route(
+/** Serves the scripts and styles as they are in the checkout, so a change needs no build. @param {import("playwright-core").BrowserContext} context */
+function fromDisk(context) {
+  return context.route(
     ({ pathname }) => pathname.startsWith("/console/"),
     (route) =>
       route.fulfill({
@@ -144,12 +154,12 @@ export function fromDisk(page) {
   );
 }
 
-/** Waits until a text is shown. @param {Page | import("playwright-core").Locator} within @param {string | RegExp} text */
+/** Waits until a text is shown. @param {Page | Locator} within @param {string | RegExp} text */
 export function sees(within, text) {
   return within.getByText(text).filter({ visible: true }).first().waitFor();
 }
 
-/** @param {Page | import("playwright-core").Locator} within @param {string} name */
+/** @param {Page | Locator} within @param {string} name */
 export function button(within, name) {
   return within.getByRole("button", { name, exact: true });
 }
@@ -159,12 +169,53 @@ export function region(page, name) {
   return page.getByRole("region", { name, exact: true });
 }
 
+/** @param {Page | Locator} within @param {string} name */
+export function link(within, name) {
+  return within.getByRole("link", { name, exact: true });
+}
+
+/** @param {Page | Locator} within @param {string} label */
+export function field(within, label) {
+  return within.getByLabel(label, { exact: true }).filter({ visible: true });
+}
+
+/** Fills in a form and presses its button. @param {Page | Locator} within @param {Record<string, string>} fields @param {string} [verb] */
+export async function submit(within, fields, verb = "Save") {
+  for (const [label, text] of Object.entries(fields)) await field(within, label).fill(text);
+  await button(within, verb).click();
+}
+
 /** Fills in the open dialog and confirms it. @param {Page} page @param {Record<string, string>} [fields] */
 export async function answer(page, fields = {}) {
   const dialog = page.getByRole("dialog");
-  for (const [label, text] of Object.entries(fields))
-    await dialog.getByLabel(label, { exact: true }).fill(text);
+  for (const [label, text] of Object.entries(fields)) await field(dialog, label).fill(text);
   await dialog.locator("button.primary").click();
+}
+
+/** Asks until the answer is the expected one. @param {() => unknown} read @param {unknown} expected */
+export async function eventually(read, expected) {
+  const end = Date.now() + 30000;
+  while (Date.now() < end) {
+    if (isDeepStrictEqual(await read(), expected)) return;
+    await setTimeout(50);
+  }
+  assert.deepEqual(await read(), expected);
+}
+
+/** A receiver of webhooks, whose `status` and `reply` may be changed. @param {Test} test */
+export async function receiver(test) {
+  /** @type {{headers: import("node:http").IncomingHttpHeaders, body: string}[]} */
+  const requests = [];
+  const own = { url: "", status: 200, reply: "", requests };
+  const server = createServer(async (request, response) => {
+    requests.push({ headers: request.headers, body: await bodyOf(request) });
+    response.writeHead(own.status).end(own.reply);
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  test.after(() => server.close().closeAllConnections());
+  const { port } = /** @type {import("node:net").AddressInfo} */ (server.address());
+  own.url = `http://127.0.0.1:${port}/`;
+  return own;
 }
 
 /** `MARKUP` is on the page as text, and nothing was made of it. @param {Page} page */

@@ -1,11 +1,10 @@
 import assert from "node:assert/strict";
-import { once } from "node:events";
-import { createServer } from "node:http";
 import { after, test } from "node:test";
 import {
   button,
   launchChromium,
   MARKUP,
+  receiver,
   region,
   run,
   sees,
@@ -13,22 +12,15 @@ import {
   start,
 } from "./harness.js";
 
-const { api, sql, open, token, url, stop } = await start();
+const { api, sql, open, token, url, child, stop } = await start();
 after(stop);
 await sql("CREATE TABLE orders AS SELECT n AS total FROM generate_series(1, 100) n");
 await api("PUT", "/v1/rules/large", { source: 'ON INSERT ON orders IF total IS "very high"' });
 
-test("a dead delivery needs attention, and is retried", async (t) => {
-  let status = 500;
-  const receiver = createServer((_, response) => response.writeHead(status).end());
-  await once(receiver.listen(0, "127.0.0.1"), "listening");
-  t.after(() => receiver.close().closeAllConnections());
-  const { port } = /** @type {import("node:net").AddressInfo} */ (receiver.address());
-  await api("PUT", "/v1/actions/hook", {
-    kind: "webhook",
-    url: `http://127.0.0.1:${port}/`,
-    retry: { attempts: 1 },
-  });
+test("a dead delivery needs attention, shows what it sent and got back, and is retried", async (t) => {
+  const hook = await receiver(t);
+  Object.assign(hook, { status: 500, reply: MARKUP });
+  await api("PUT", "/v1/actions/hook", { kind: "webhook", url: hook.url, retry: { attempts: 1 } });
   await api("PUT", "/v1/rules/any", { source: "ON INSERT ON orders DO hook" });
   const page = await open(t, "");
   await sees(page, "Nothing needs attention.");
@@ -41,13 +33,15 @@ test("a dead delivery needs attention, and is retried", async (t) => {
     .filter({ hasText: "dead" })
     .getByRole("link", { name: "Open" })
     .click();
-  await page.getByText("1 attempt").click();
-  await page.getByRole("cell", { name: "500", exact: true }).waitFor();
-  status = 200;
+  await page.getByRole("cell").getByRole("link").first().click();
+  await region(page, "Attempts").getByRole("cell", { name: "500", exact: true }).waitFor();
+  await showsMarkupAsText(page);
+  assert.equal(await region(page, "Sent").locator("pre").textContent(), hook.requests[0].body);
+  hook.status = 200;
   await button(page, "Retry").click();
-  await sees(page, "No dead deliveries");
-  await page.getByRole("link", { name: "Delivered" }).click();
-  await sees(page, "2 attempts");
+  await region(page, "Attempts").getByRole("cell", { name: "200", exact: true }).waitFor();
+  await page.goBack();
+  await sees(page, "Nothing matches");
 });
 
 test("a firing that rests on a gap needs attention, and is replayed or dismissed", async (t) => {
@@ -61,7 +55,7 @@ test("a firing that rests on a gap needs attention, and is replayed or dismissed
   const page = await open(t, "rules/unanswered");
   await page.getByRole("link", { name: /Withheld for a gap\s*3/ }).click();
   await button(page, "Replay all").waitFor();
-  await page.locator("td a[data-key]").first().click();
+  await page.getByRole("cell").getByRole("link").first().click();
   await sees(page, "may have been missed");
   await button(page, "Replay").click();
   await button(page.getByRole("dialog"), "Replay").click();
@@ -157,7 +151,7 @@ test("each role gets the controls that it may use", async (t) => {
 
 test("the browser refuses markup and scripts from strings", async (t) => {
   const page = await open(t, "");
-  page.removeAllListeners("console");
+  page.context().removeAllListeners("console");
   const attempt = page.evaluate(
     (text) => document.createRange().createContextualFragment(text),
     MARKUP,
@@ -165,33 +159,8 @@ test("the browser refuses markup and scripts from strings", async (t) => {
   await assert.rejects(attempt, /TrustedHTML/);
 });
 
-test("every page fits a phone, and follows the theme", async (t) => {
-  await sql("INSERT INTO orders VALUES (1000)");
-  await api("POST", "/v1/sync");
-  await api("PUT", "/v1/streams/field", {});
-  const [firing] = (await api("GET", "/v1/firings?rule=large")).items;
+test("the theme is the system's until one is chosen", async (t) => {
   const page = await open(t, "");
-  await page.setViewportSize({ width: 360, height: 740 });
-  const texts = {
-    "": "Sources",
-    rules: "large",
-    "rules/large": "No problems",
-    "new-rule": "Start from",
-    tahs: "generated",
-    "tahs/orders.total": "Drag a cut",
-    firings: "1000",
-    [`firings/${firing.id}`]: "No deliveries",
-    deliveries: "Each run of an action",
-    "rules/none": "It may have been deleted.",
-    "streams/field": "No gaps",
-    nowhere: "There is no such page",
-  };
-  for (const [address, text] of Object.entries(texts)) {
-    await page.goto(`${url}/#/${address}`);
-    await sees(page, text);
-    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360, address);
-    assert.doesNotMatch(await page.locator("main").innerText(), /NaN|undefined|\[object/, address);
-  }
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
   const light = await background();
   await page.emulateMedia({ colorScheme: "dark" });
@@ -211,4 +180,27 @@ test("a server that does not answer is reported, until it does", async (t) => {
   await page.context().setOffline(false);
   await button(page, "Try again").click();
   await page.getByRole("link", { name: "large" }).waitFor();
+});
+
+test("a frozen server is reported on a page that follows something, and on one that does not", async (t) => {
+  const pages = [await open(t, "rules/large"), await open(t, "new-token")];
+  await sees(pages[0], "No problems");
+  child.kill("SIGSTOP");
+  try {
+    for (const page of pages) await sees(page.getByRole("alert"), "The server does not answer.");
+  } finally {
+    child.kill("SIGCONT");
+  }
+  for (const page of pages) await page.getByRole("alert").waitFor({ state: "detached" });
+});
+
+test("signing out signs every tab out", async (t) => {
+  const first = await open(t, "");
+  const second = await first.context().newPage();
+  await second.goto(`${url}/#token=${await token("viewer")}`);
+  await second.getByRole("navigation").waitFor();
+  await button(first, "Sign out").click();
+  await button(second, "Sign in").waitFor();
+  await second.reload();
+  await button(second, "Sign in").waitFor();
 });

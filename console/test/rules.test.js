@@ -1,6 +1,16 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
-import { answer, button, MARKUP, region, sees, showsMarkupAsText, start } from "./harness.js";
+import {
+  answer,
+  button,
+  MARKUP,
+  region,
+  sees,
+  showsMarkupAsText,
+  start,
+  submit,
+  link,
+} from "./harness.js";
 
 const { api, sql, open, stop } = await start();
 after(stop);
@@ -12,7 +22,7 @@ await sql(`
 test("a rule is written, backtested, saved and seen to fire", async (t) => {
   const page = await open(t, "rules");
   await sees(page, "No rules yet");
-  await button(page, "New rule").click();
+  await link(page, "New rule").click();
   await sees(page, "Start from");
   const text = page.getByLabel("Rule text");
   await text.pressSequentially("ON INSERT ON wea");
@@ -23,7 +33,7 @@ test("a rule is written, backtested, saved and seen to fire", async (t) => {
 
   await text.fill("ON INSERT ON weather OCCURS AT at PER origin IF");
   await text.pressSequentially(" wi");
-  await text.press("Enter");
+  await text.press("Tab");
   await text.pressSequentially(' IS "very');
   await page.getByRole("option", { name: "very high" }).click();
   const source = 'ON INSERT ON weather OCCURS AT at PER origin IF wind_speed IS "very high"';
@@ -38,12 +48,11 @@ test("a rule is written, backtested, saved and seen to fire", async (t) => {
   await page.getByRole("img", { name: /^Firings from 2013/ }).waitFor();
   await page.getByRole("cell", { name: "LGA" }).waitFor();
 
-  await button(page, "Save").click();
-  await answer(page, { Name: "gale" });
+  await submit(page, { Name: "gale" });
   await sees(page, "No firings yet");
   await sql(`INSERT INTO weather VALUES ('${MARKUP}', now(), 80, 9007199254740993)`);
   await showsMarkupAsText(page);
-  await page.getByRole("tabpanel").getByRole("link").click();
+  await page.getByRole("tabpanel").getByRole("link").first().click();
   await sees(region(page, "Rows"), "9007199254740993");
   await sees(region(page, "Terms"), terms[0].exact);
   assert.equal(await region(page, "Timeline").locator(".dot").count(), 1);
@@ -140,8 +149,7 @@ test("a save overwrites neither another's edit nor a rule of the same name", asy
 
   const other = await open(t, "new-rule");
   await other.getByLabel("Rule text").fill(over(4));
-  await button(other, "Save").click();
-  await answer(other, { Name: "shared" });
-  await sees(other, "That name is taken");
+  await submit(other, { Name: "shared" });
+  await sees(other, "that name is taken");
   assert.equal((await api("GET", "/v1/rules/shared")).source, over(5));
 });

@@ -1,4 +1,4 @@
-//! `ETag` and `If-Match`, so that two editors do not overwrite each other.
+//! `ETag`, `If-Match` and `If-None-Match`, so that two editors do not overwrite each other.
 
 use std::convert::Infallible;
 
@@ -13,14 +13,17 @@ use super::problem::Problem;
 use crate::definitions::Precondition;
 use crate::store::named::{Named, Version};
 
-/// The request's `If-Match`, if it has one.
+/// The request's `If-Match` and `If-None-Match`, if it has them.
 impl<S: Send + Sync> FromRequestParts<S> for Precondition {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
-        let values = parts.headers.get_all(header::IF_MATCH).iter();
-        let tags = values.flat_map(|value| value.to_str().unwrap_or_default().split(','));
-        Ok(Self(tags.map(|tag| tag.trim().to_owned()).collect()))
+        let [one_of, none_of] = [header::IF_MATCH, header::IF_NONE_MATCH].map(|name| {
+            let values = parts.headers.get_all(name).iter();
+            let tags = values.flat_map(|value| value.to_str().unwrap_or_default().split(','));
+            tags.map(|tag| tag.trim().to_owned()).collect()
+        });
+        Ok(Self { one_of, none_of })
     }
 }
 

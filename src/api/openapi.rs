@@ -1,9 +1,10 @@
 //! `/openapi.json`, and the page at `/docs` that shows it.
 
 use serde_json::Value;
-use utoipa::OpenApi;
+use utoipa::openapi::path::{ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
+use utoipa::{OpenApi, PartialSchema};
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use super::auth;
@@ -25,7 +26,16 @@ pub fn pages(routes: utoipa::openapi::OpenApi) -> SwaggerUi {
         .description("An error, as an RFC 9457 problem document")
         .content(problem::MEDIA_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
         .build();
+    let only_new = ParameterBuilder::new()
+        .name("If-None-Match")
+        .parameter_in(ParameterIn::Header)
+        .description(Some("With `*`, one that exists is not replaced, and the answer is 412."))
+        .schema(Some(String::schema()))
+        .build();
     for (route, item) in &mut document.paths.paths {
+        if let Some(put) = &mut item.put {
+            put.parameters.get_or_insert_default().push(only_new.clone().into());
+        }
         let operations = [
             ("GET", &mut item.get),
             ("PUT", &mut item.put),

@@ -69,6 +69,26 @@ async fn every_error_is_a_problem_that_names_its_cause() {
 }
 
 #[tokio::test]
+async fn of_those_who_take_one_name_at_once_only_one_gets_it() {
+    let database = Database::migrated().await;
+    database.execute("CREATE TABLE t (n int)").await;
+    let server = Server::start(&database).await;
+    for (path, body) in [
+        ("/v1/rules/a", json!({"source": "ON INSERT ON t"})),
+        ("/v1/actions/a", json!({"kind": "sql", "sql": "SELECT 1"})),
+        ("/v1/streams/a", json!({})),
+        ("/v1/silences/a", json!({"rule": "*", "for": "1 hour"})),
+        ("/v1/tokens/a", json!({"role": "viewer"})),
+    ] {
+        let put = || server.send(Method::PUT, path, |r| r.header("if-none-match", "*").json(&body));
+        let replies = futures_util::future::join_all([put(), put(), put()]).await;
+        let mut statuses = Vec::from_iter(replies.iter().map(|reply| reply.status));
+        statuses.sort();
+        assert_eq!(statuses, [201, 412, 412], "{path}");
+    }
+}
+
+#[tokio::test]
 async fn a_reply_holds_no_secret_and_can_be_put_back() {
     let database = Database::migrated().await;
     let (server, receiver) = (Server::start(&database).await, Receiver::start(&[]).await);

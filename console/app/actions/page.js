@@ -1,166 +1,124 @@
 // Actions: making, testing, pausing and resuming them.
 
-import { deliveryList, discarding } from "../deliveries.js";
-import { call, path, tagged } from "../lib/api.js";
-import { fill, h, href, link } from "../lib/dom.js";
+import { deliveryList, discarding } from "../deliveries/list.js";
+import { call, path } from "../lib/api.js";
+import { fill, h, link } from "../lib/dom.js";
+import { change } from "../lib/follow.js";
 import { sentence } from "../lib/format.js";
-import { parse } from "../lib/json.js";
 import { ask } from "../ui/dialog.js";
-import { pages } from "../ui/pages.js";
-import {
-  badge,
-  button,
-  card,
-  empty,
-  field,
-  heading,
-  muted,
-  notice,
-  stack,
-  table,
-} from "../ui/parts.js";
-import { askForAction, KINDS } from "./form.js";
+import { badge, button, card, empty, muted, notice, toast } from "../ui/parts.js";
+import { reveal } from "../ui/secret.js";
+import { FIELDS, KINDS } from "./fields.js";
 
-/** @import { Action, Delivery, View } from "../lib/types.js" */
+/** @import { Action, Delivery, Diagnostic } from "../lib/types.js" */
 
-const PUT = "PUT /v1/actions/{name}";
+/** Stands in the form for a secret that a reply leaves out. Left as it is, it keeps that secret. */
+const MASK = "********";
+const SECRETS = ["secret", "previous_secret", "password", "routing_key", "credentials"];
 
-/** @param {View} view */
-export async function actionsPage({ signal, every }) {
-  const make = async () => {
-    const name = await askForAction();
-    if (name) location.hash = href("actions", name);
-  };
+/** @type {import("../definitions/kind.js").Kind} */
+export const actions = {
+  word: "action",
+  title: "Actions",
+  about: "What rules can do.",
+  first: "Make one, and name it in a rule's DO.",
+  columns: ["Kind", "Digest", "#"],
+  state: ({ paused, held }) => (paused ? badge("paused") : held && badge("held", "warn")),
   /** @param {Action} action */
-  const row = (action) => [
-    link("actions", action.name),
-    KINDS[action.kind]?.[0] ?? action.kind,
-    state(action),
+  row: (action) => [
+    KINDS[action.kind] ?? action.kind,
     action.digest ? `${action.digest.window}, by ${action.digest.by}` : muted("–"),
-    pausing(action, list.refresh),
-  ];
-  /** @type {ReturnType<typeof pages>} */
-  const list = pages("/v1/actions", { signal }, (items) =>
-    items.length
-      ? table(["Name", "Kind", "State", "Digest", "#"], items.map(row))
-      : empty("No actions yet", "Make one, and name it in a rule's DO."),
-  );
-  every(3000, list.refresh);
-  return stack(
-    heading(
-      "Actions",
-      "What rules can do.",
-      button("New action", make, { needs: PUT, class: "primary" }),
+    pausing(action),
+  ],
+  naming: "A rule calls it with DO name.",
+  editor: () => ({ fields: FIELDS }),
+  /** @param {Action} action */
+  toForm(action) {
+    const masked = SECRETS.filter((name) => action.hidden.includes(name));
+    return { ...action, ...Object.fromEntries(masked.map((name) => [name, MASK])) };
+  },
+  toBody: (value) =>
+    Object.fromEntries(
+      Object.entries(value).filter(([name, own]) => own !== MASK || !SECRETS.includes(name)),
     ),
-    h("section", { class: "card" }, list.element),
-  );
-}
-
-/** @param {View} view */
-export async function actionPage(view) {
-  const { name, signal, every } = view;
-  const route = path`/v1/actions/${name}`;
-  const [top, tested] = [stack(), h("div")];
-  const deliveries = deliveryList(
-    view,
-    { action: name },
-    empty("No deliveries yet", "Test it, or name it in a rule's DO."),
-  );
-  const edit = async () => (await askForAction(await tagged("GET", route))) && refresh();
-  const remove = () => {
-    const body = h("p", {}, "Its pending deliveries become dead.");
-    return ask({ title: `Delete ${name}?`, body, verb: "Delete", danger: true }, async () => {
-      await call("DELETE", route);
-      location.hash = href("actions");
-    });
-  };
-  const showSecret = async () => {
-    const { secret } = await call("GET", `${route}/secret`);
-    fill(
-      tested,
-      notice(
-        "info",
-        h("code", {}, secret.env ?? secret),
-        "The receiver checks signatures with this.",
-      ),
-    );
-  };
-  let drawn = "";
-  const refresh = async () => {
-    /** @type {Action} */
-    const action = await call("GET", route, { signal });
-    const now = `${action.updated_at} ${action.held}`;
-    if (now === drawn) return;
-    drawn = now;
-    const test = () => testing(action, tested).then(deliveries.refresh);
-    fill(
-      top,
-      heading(
-        [name, " ", state(action)],
-        KINDS[action.kind]?.[0] ?? action.kind,
-        button("Delete", remove, { needs: "DELETE /v1/actions/{name}" }),
+  /** @param {{warnings: Diagnostic[]}} reply */
+  saved: ({ warnings: [first] }) =>
+    first &&
+    toast(notice("bad", `Saved, but ${first.message}.`, first.hint && sentence(first.hint))),
+  parts({ name, signal }) {
+    const tested = h("div");
+    const showSecret = async () => {
+      const { secret } = await call("GET", path`/v1/actions/${name}/secret`);
+      const hint = "The receiver checks signatures with this.";
+      return reveal("Signing secret", secret.env ? `$${secret.env}` : secret, hint);
+    };
+    const none = empty("No deliveries yet", "Test it, or name it in a rule's DO.");
+    return {
+      controls: (action) => [
         action.signed && button("Secret", showSecret, { needs: "GET /v1/actions/{name}/secret" }),
-        button("Edit", edit, { needs: PUT }),
-        pausing(action, refresh),
-        button("Test", test, { needs: "POST /v1/actions/{name}/invoke", class: "primary" }),
+        pausing(action),
+        button("Test", () => testing(action, tested), { needs: "POST /v1/actions/{name}/invoke" }),
+      ],
+      status: ({ held }) => held != null && notice("warn", `Its deliveries wait, as ${held}.`),
+      above: tested,
+      below: card(
+        "Deliveries",
+        deliveryList({ signal, query: { action: name }, none }),
+        discarding({ action: name }),
       ),
-      action.held != null && notice("warn", `Its deliveries wait, as ${action.held}.`),
-    );
-  };
-  await refresh();
-  every(3000, refresh);
-  return stack(
-    top,
-    tested,
-    card("Deliveries", deliveries.element, discarding({ action: name }, deliveries.refresh)),
-  );
-}
+    };
+  },
+  removal: { effect: "Its pending deliveries become dead. One that a rule uses is refused." },
+};
 
 /** @param {Action} action */
-function state({ paused, held }) {
-  return paused ? badge("paused") : held ? badge("held", "warn") : badge("active");
-}
-
-/** @param {Action} action @param {() => Promise<unknown>} refresh */
-function pausing({ name, held }, refresh) {
+function pausing({ name, held }) {
   const verb = held ? "resume" : "pause";
-  const work = () => call("POST", path`/v1/actions/${name}/${verb}`).finally(refresh);
-  return button(held ? "Resume" : "Pause", work, {
-    needs: `POST /v1/actions/{name}/${verb}`,
-    "data-key": name,
-  });
+  return button(
+    held ? "Resume" : "Pause",
+    () => change("POST", path`/v1/actions/${name}/${verb}`),
+    {
+      needs: `POST /v1/actions/{name}/${verb}`,
+      "data-key": `pause ${name}`,
+    },
+  );
 }
 
 /** Runs it by hand, and says in `place` what came of that. @param {Action} action @param {HTMLElement} place */
 function testing({ name, kind }, place) {
-  const args = h("input", {
-    value: ["sql", "query"].includes(kind) ? "[]" : '["A test from Watchword"]',
-  });
   const effect =
     kind === "pagerduty"
       ? "This opens a real incident, and pages whoever is on call."
-      : "This really runs the action.";
-  const body = stack(
-    h("p", {}, effect),
-    field("Arguments", args, "A JSON list, as a rule would give them."),
-  );
-  return ask({ title: `Test ${name}`, body, verb: "Send" }, async () => {
+      : "This really runs the action, as it is saved.";
+  /** @type {import("../ui/fields.js").Field[]} */
+  const fields = [
+    {
+      name: "args",
+      label: "Arguments",
+      type: "json",
+      hint: "A JSON list, as a rule would give them.",
+    },
+    {
+      name: "params",
+      label: "Named arguments",
+      type: "json",
+      more: true,
+      hint: 'Such as {"total": 5}.',
+    },
+  ];
+  const values = { args: ["sql", "query"].includes(kind) ? [] : ["A test from Watchword"] };
+  const spec = { title: `Test ${name}`, body: h("p", {}, effect), fields, values, verb: "Send" };
+  return ask(spec, async (body) => {
     /** @type {Delivery} */
-    const {
-      state: end,
-      error,
-      history,
-    } = await call("POST", path`/v1/actions/${name}/invoke`, { body: { args: parse(args.value) } });
+    const { id, state, error, history } = await change("POST", path`/v1/actions/${name}/invoke`, {
+      body,
+    });
     const reply = history.at(-1)?.reply;
-    fill(
-      place,
-      end === "delivered"
-        ? notice("good", "The test was delivered.", reply)
-        : notice(
-            history.length ? "bad" : "info",
-            sentence(error ?? "the test is under way"),
-            reply,
-          ),
-    );
+    const [tone, text] =
+      state === "delivered"
+        ? ["good", "the test was delivered"]
+        : [history.length ? "bad" : "info", error ?? "the test is under way"];
+    const said = reply && h("code", {}, reply);
+    fill(place, notice(tone, sentence(text), said, link("deliveries", id, "See what was sent")));
   });
 }

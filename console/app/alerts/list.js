@@ -1,46 +1,40 @@
 // Lists of alerts, each with one click to acknowledge it.
 
-import { call, path } from "../lib/api.js";
-import { h, href, link } from "../lib/dom.js";
+import { path } from "../lib/api.js";
+import { h, link } from "../lib/dom.js";
+import { change } from "../lib/follow.js";
 import { key } from "../lib/format.js";
-import { pages } from "../ui/pages.js";
+import { list, PERIOD } from "../ui/list.js";
 import { badge, button, empty, heading, muted, stack, table, when } from "../ui/parts.js";
 import { rowLine } from "../ui/row.js";
 
 /** @import { Alert, View } from "../lib/types.js" */
 
-const STATES = { Open: "", Firing: "firing", Pending: "pending", Resolved: "resolved" };
-
 /** @param {View} view */
-export async function alertsPage({ query, signal, every }) {
-  const [state, rule] = [query.get("state") ?? "", query.get("rule") ?? ""];
-  const none = empty(
-    `No ${state || "open"} alerts`,
-    "A rule that begins with ALERT has one for each key for which its condition holds.",
-  );
-  /** @type {ReturnType<typeof pages>} */
-  const list = pages("/v1/alerts", { query: { state, rule }, signal }, (items) =>
-    items.length ? alertTable(items, list.refresh) : none,
-  );
-  every(2000, list.refresh);
-  const filters = Object.entries(STATES).map(([label, value]) =>
-    h(
-      "a",
-      { href: href("alerts", "", { state: value, rule }), "aria-current": value === state },
-      label,
+export async function alertsPage({ signal }) {
+  /** @type {import("../ui/list.js").Options} */
+  const options = {
+    signal,
+    isFeed: true,
+    filters: [
+      { name: "state", label: "State", choices: [["", "open"], "firing", "pending", "resolved"] },
+      { name: "rule", label: "Rule" },
+      { name: "key", label: "Key" },
+      ...PERIOD,
+    ],
+    none: empty(
+      "No open alerts",
+      "A rule that begins with ALERT has one for each key for which its condition holds.",
     ),
-  );
-  const about = rule
-    ? [`Of the rule ${rule}. `, h("a", { href: href("alerts", "", { state }) }, "Show all")]
-    : "Newest first.";
+  };
   return stack(
-    heading("Alerts", about, h("div", { class: "segments" }, filters)),
-    h("section", { class: "card" }, list.element),
+    heading("Alerts", "Newest first."),
+    h("section", { class: "card" }, list("/v1/alerts", options, alertTable)),
   );
 }
 
-/** @param {Alert[]} alerts @param {() => Promise<unknown>} refresh */
-export function alertTable(alerts, refresh) {
+/** @param {Alert[]} alerts */
+export function alertTable(alerts) {
   return table(
     ["State", "Alert", "Since", "Latest row", "#"],
     alerts.map((alert) => [
@@ -48,7 +42,7 @@ export function alertTable(alerts, refresh) {
       link("alerts", alert.id, title(alert)),
       when(alert.since),
       rowLine({ new: alert.row }),
-      acknowledging(alert, refresh),
+      acknowledging(alert),
     ]),
   );
 }
@@ -64,10 +58,10 @@ export function marks({ state, withheld, silenced }) {
   return [badge(state), why && badge(why, "warn")];
 }
 
-/** @param {Alert} alert @param {() => Promise<unknown>} refresh */
-export function acknowledging({ id, state, acknowledged }, refresh) {
+/** @param {Alert} alert */
+export function acknowledging({ id, state, acknowledged }) {
   const verb = acknowledged ? "unack" : "ack";
-  const work = () => call("POST", path`/v1/alerts/${id}/${verb}`).finally(refresh);
+  const work = () => change("POST", path`/v1/alerts/${id}/${verb}`);
   const props = { needs: `POST /v1/alerts/{id}/${verb}`, "data-key": id };
   return [
     acknowledged != null && muted(`Acknowledged by ${acknowledged.by} `),

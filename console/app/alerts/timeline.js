@@ -31,6 +31,7 @@ export function alertTimeline(alerts, end, areStored) {
     return h(areStored ? "a" : "span", {
       class: `interval ${fired ? "fired" : "waiting"}`,
       href: areStored && href("alerts", id),
+      role: !areStored && "img",
       title,
       "aria-label": title,
       style: { left: `${at(since)}%`, right: `${over ? 100 - at(over) : 0}%` },

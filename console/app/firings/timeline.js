@@ -49,7 +49,7 @@ export function timeline({ span, events, intervals, relations }) {
         !isFar(Date.parse(event.time)) &&
         h(
           "span",
-          { class: "dot", title: event.time, style: { left: `${at(event.time)}%` } },
+          { class: "dot", title: moment(event.time), style: { left: `${at(event.time)}%` } },
           index + 1,
         ),
     );

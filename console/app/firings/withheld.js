@@ -2,6 +2,7 @@
 
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { change } from "../lib/follow.js";
 import { plural, sentence } from "../lib/format.js";
 import { ask } from "../ui/dialog.js";
 import { button, notice, toast } from "../ui/parts.js";
@@ -18,9 +19,9 @@ export const REASONS = {
 
 /**
  * Buttons for all of a filter's firings that were neither replayed nor dismissed.
- * @param {Record<string, string>} filter @param {() => Promise<void>} refresh
+ * @param {Record<string, string>} filter
  */
-export function inBulk(filter, refresh) {
+export function inBulk(filter) {
   const choices = [
     ["Dismiss", "They stay on record, and their actions do not run."],
     ["Replay", "Their actions run now, as the rule calls them today."],
@@ -28,12 +29,11 @@ export function inBulk(filter, refresh) {
   return choices.map(([verb, effect]) => {
     const route = `/v1/firings/${verb.toLowerCase()}`;
     const work = async () => {
-      const { count, failed, error } = await call("POST", route, { query: filter });
+      const { count, failed, error } = await change("POST", route, { query: filter });
       const done = `${plural(count, "firing")} ${verb.toLowerCase()}ed.`;
       toast(
         failed ? notice("bad", `${done} ${failed} failed.`, sentence(error)) : notice("good", done),
       );
-      await refresh();
     };
     const confirm = async () => {
       const { count } = await call("POST", route, { query: { ...filter, dry_run: true } });

@@ -7,7 +7,8 @@ import { parse, stringify } from "./json.js";
  * @typedef {object} Options
  * @property {Record<string, string | number | boolean | null | undefined>} [query]
  * @property {unknown} [body]
- * @property {string} [etag] Sent as `If-Match`.
+ * @property {string | null} [etag] Of the only version that may be replaced. Null allows none.
+ * @property {boolean} [keepalive] Send it even if the tab closes.
  * @property {AbortSignal} [signal]
  */
 
@@ -15,7 +16,8 @@ import { parse, stringify } from "./json.js";
 export class Problem extends Error {
   /**
    * @param {number} status
-   * @param {{detail: string, diagnostics?: Diagnostic[], partial_matches?: number}} body
+   * @param {{detail: string, diagnostics?: Diagnostic[], partial_matches?: number,
+   *   users?: {kind: string, name: string}[]}} body
    */
   constructor(status, body) {
     super(body.detail);
@@ -23,6 +25,9 @@ export class Problem extends Error {
     this.body = body;
   }
 }
+
+export const TAKEN = "that name is taken; choose another";
+export const NO_ANSWER = new Problem(0, { detail: "the server does not answer" });
 
 /** @param {unknown} error @param {number} status @returns {error is Problem & {is: true}} */
 export function isStatus(error, status) {
@@ -36,31 +41,6 @@ export function path(parts, ...names) {
   return String.raw(parts, ...names.map(encodeURIComponent));
 }
 
-/** @param {string} method @param {string} route @param {Options} [options] */
-export async function request(method, route, { query = {}, body, etag, signal } = {}) {
-  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
-  const search = String(new URLSearchParams(given.map(([name, value]) => [name, String(value)])));
-  const headers = new Headers({ authorization: `Bearer ${credentials.token}` });
-  if (etag) headers.set("if-match", etag);
-  if (body !== undefined) headers.set("content-type", "application/json");
-  const response = await fetch(`.${route}${search && `?${search}`}`, {
-    method,
-    headers,
-    signal,
-    cache: "no-store",
-    body: body === undefined ? null : stringify(body),
-  }).catch((error) => {
-    throw signal?.aborted ? error : new Problem(0, { detail: "the server does not answer" });
-  });
-  if (response.ok) return response;
-  if (response.status === 401) credentials.onRefused();
-  const problem = await response.json().catch(() => null);
-  throw new Problem(response.status, {
-    detail: `the server answered ${response.status} ${response.statusText}`,
-    ...problem,
-  });
-}
-
 /** @param {string} method @param {string} route @param {Options} [options] @returns {Promise<any>} */
 export async function call(method, route, options) {
   return (await tagged(method, route, options)).value;
@@ -71,12 +51,37 @@ export async function call(method, route, options) {
  * @param {string} method @param {string} route @param {Options} [options]
  * @returns {Promise<{value: any, etag: string}>}
  */
-export async function tagged(method, route, options) {
-  const response = await request(method, route, options);
-  const text = await response.text();
+export async function tagged(method, route, { query = {}, body, etag, signal, keepalive } = {}) {
+  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
+  const search = String(new URLSearchParams(given.map(([name, value]) => [name, String(value)])));
+  const { token } = credentials;
+  const headers = new Headers({ authorization: `Bearer ${token}` });
+  if (etag) headers.set("if-match", etag);
+  if (etag === null) headers.set("if-none-match", "*");
+  if (body !== undefined) headers.set("content-type", "application/json");
+  /** @param {unknown} error @returns {never} */
+  const unanswered = (error) => {
+    throw signal?.aborted && signal.reason.name !== "TimeoutError" ? error : NO_ANSWER;
+  };
+  const response = await fetch(`.${route}${search && `?${search}`}`, {
+    method,
+    headers,
+    signal,
+    keepalive,
+    cache: "no-store",
+    body: body === undefined ? null : stringify(body),
+  }).catch(unanswered);
+  if (!response.ok) {
+    if (response.status === 401 && token === credentials.token) credentials.onRefused();
+    throw new Problem(response.status, {
+      detail: `the server answered ${response.status} ${response.statusText}`,
+      ...(await response.json().catch(() => null)),
+    });
+  }
+  const text = await response.text().catch(unanswered);
   // A proxy that compresses replies marks their tags as weak.
-  const etag = response.headers.get("etag")?.replace(/^W\//, "") ?? "";
-  return { value: text ? parse(text) : null, etag };
+  const tag = response.headers.get("etag")?.replace(/^W\//, "") ?? "";
+  return { value: text ? parse(text) : null, etag: tag };
 }
 
 /** Every page of a list. @param {string} route @param {AbortSignal} [signal] @returns {Promise<any[]>} */
@@ -93,11 +98,7 @@ export async function all(route, signal) {
 
 /** A `PUT` that does not replace what already has the name. @param {string} route @param {unknown} body */
 export async function create(route, body) {
-  try {
-    await request("GET", route);
-  } catch (error) {
-    if (isStatus(error, 404)) return call("PUT", route, { body });
-    throw error;
-  }
-  throw new Error("that name is taken; choose another");
+  return call("PUT", route, { body, etag: null }).catch((error) => {
+    throw isStatus(error, 412) ? new Error(TAKEN) : error;
+  });
 }

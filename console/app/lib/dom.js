@@ -41,16 +41,54 @@ function dress(element, { on = {}, style = {}, ...attributes }) {
 }
 
 /**
- * Replaces what an element holds. The focus passes to the new element with the same `data-key`.
+ * Replaces what an element holds. The focus passes to the new element with the same `data-key` or
+ * `href`, or else to the element itself, so that the keyboard keeps its place.
  * @template {Element} E
  * @param {E} element @param {Child[]} children
  */
 export function fill(element, ...children) {
   const focused = document.activeElement;
-  const key = focused && element.contains(focused) && focused.getAttribute("data-key");
-  const shown = children.flat(2).filter((child) => child != null && child !== false);
+  const isWithin =
+    focused instanceof HTMLElement && !element.isSameNode(focused) && element.contains(focused);
+  const find = isWithin && finder(element, focused);
+  const shown = children
+    .flat(2)
+    .filter((child) => child != null && child !== false && child !== "");
   element.replaceChildren(...shown.map((child) => (child instanceof Node ? child : String(child))));
-  if (key) focus(element, key);
+  if (find && element instanceof HTMLElement) {
+    (element.contains(focused) ? focused : find())?.focus({ preventScroll: true });
+    if (!element.contains(document.activeElement)) land(element);
+  }
+  return element;
+}
+
+/** Gives what finds an element's like after a page is drawn anew. @param {Element} within @param {Element} element */
+export function finder(within, element) {
+  const name = ["data-key", "href"].find((own) => element.hasAttribute(own));
+  const selector = name && `[${name}="${CSS.escape(element.getAttribute(name) ?? "")}"]`;
+  const likes = () => (selector ? [...within.querySelectorAll(selector)] : []);
+  const index = likes().indexOf(element);
+  return () => /** @type {HTMLElement | undefined} */ (likes()[index]);
+}
+
+/** Puts the focus on what is no control, for Tab to go on from there. @param {HTMLElement} element */
+export function land(element) {
+  if (!element.hasAttribute("tabindex")) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+}
+
+/**
+ * Lets the keyboard reach an element for as long as it has more than it shows.
+ * @template {HTMLElement} E
+ * @param {E} element
+ */
+export function scrolling(element) {
+  const observer = new ResizeObserver(() => {
+    const { scrollWidth, clientWidth, scrollHeight, clientHeight } = element;
+    if (scrollWidth > clientWidth || scrollHeight > clientHeight) element.tabIndex = 0;
+    else element.removeAttribute("tabindex");
+  });
+  observer.observe(element);
   return element;
 }
 

@@ -1,4 +1,4 @@
-// Values as people read them. Times are in UTC, as in rules and rows.
+// Values as people read them. Times are in the reader's zone.
 
 import { stringify } from "./json.js";
 
@@ -40,12 +40,14 @@ export function duration(seconds) {
   return `${Number((seconds / unit[0]).toFixed(seconds < 10 * unit[0] ? 1 : 0))} ${unit[1]}`;
 }
 
+export const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
+
 /** `2013-02-08 21:10:00`. @param {string | number} time RFC 3339, or milliseconds since 1970. */
 export function moment(time) {
   const date = new Date(time);
-  return Number.isNaN(date.getTime())
-    ? String(time)
-    : date.toISOString().slice(0, -5).replace("T", " ");
+  if (Number.isNaN(date.getTime())) return String(time);
+  const onTheWall = new Date(date.getTime() - date.getTimezoneOffset() * 60000);
+  return onTheWall.toISOString().slice(0, -5).replace("T", " ");
 }
 
 /** @param {string} time */
@@ -64,6 +66,11 @@ export function cell(value) {
 /** @param {unknown[]} parts */
 export function key(parts) {
   return parts.map(cell).join(", ") || "–";
+}
+
+/** The end of an id, which is the part that differs between neighbours. @param {string} id */
+export function shortId(id) {
+  return id.slice(-6);
 }
 
 /** The server's messages start in lower case and have no stop. @param {unknown} error */

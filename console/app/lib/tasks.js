@@ -1,4 +1,4 @@
-// Work that waits or repeats, and ends with its page.
+// Work that waits, and ends with its page.
 
 /** @param {number} milliseconds @param {AbortSignal} signal @returns {Promise<void>} */
 export function sleep(milliseconds, signal) {
@@ -11,24 +11,6 @@ export function sleep(milliseconds, signal) {
     const timer = setTimeout(done, signal.aborted ? 0 : milliseconds);
     signal.addEventListener("abort", done);
   });
-}
-
-/**
- * Repeats `work` while the tab is in view. `report` hears of each failure, and null for a success.
- * @param {number} milliseconds @param {AbortSignal} signal
- * @param {() => Promise<unknown>} work @param {(error: unknown) => void} report
- */
-export async function repeat(milliseconds, signal, work, report) {
-  for (;;) {
-    await sleep(milliseconds, signal);
-    if (signal.aborted) return;
-    if (document.hidden) continue;
-    const error = await work().then(
-      () => null,
-      (failure) => failure,
-    );
-    if (!signal.aborted) report(error);
-  }
 }
 
 /** Gives a function whose every call gives a new signal and aborts the one before. @param {AbortSignal} parent */

@@ -9,11 +9,11 @@
  * @property {string} name The part of the address after the page.
  * @property {URLSearchParams} query
  * @property {AbortSignal} signal Aborted when the page is left.
- * @property {() => boolean} isUnsaved A page with edits replaces this.
- * @property {(milliseconds: number, work: () => Promise<unknown>, until?: AbortSignal) => void} every
+ * @property {() => boolean} isUnsaved A page with edits that leaving it would lose replaces this.
  */
 
-/** @typedef {{message: string, hint: string | null, line: number, column: number, length: number}} Diagnostic */
+/** @typedef {{value: any, etag: string}} Tagged A reply with its `ETag`. */
+/** @typedef {{code: string, message: string, hint: string | null, line: number, column: number, length: number}} Diagnostic */
 /**
  * @typedef {{
  *   term: string, tah: string | null, tah_version: number | null, exact: string,
@@ -35,6 +35,7 @@
  * @property {string | null} problem
  * @property {Diagnostic[]} warnings
  * @property {string[]} hidden_columns
+ * @property {string} created_at
  * @property {Record<"firings" | "withheld" | "partial_matches" | "late" | "errors" | "dropped" | "learning_keys", number>
  *   & {steps: {step: string, seen: number, passed: number}[]}} stats
  */
@@ -114,6 +115,7 @@
  * @property {string | null} error
  * @property {string | null} next_attempt_at
  * @property {string} created_at
+ * @property {unknown[] | null} [key]
  * @property {{number: number, started_at: string, duration_ms: number | null,
  *   status: number | null, reply: string | null, error: string | null}[]} history
  * @property {unknown[]} args
@@ -130,7 +132,7 @@
 
 /**
  * @typedef {{
- *   name: string, state: string, rule: string | null, key: unknown[] | null,
+ *   name: string, version: number, state: string, rule: string | null, key: unknown[] | null,
  *   from: string, until: string, by: string, comment: string | null,
  * }} Silence
  */

@@ -5,25 +5,17 @@ import { eventRows } from "../firings/page.js";
 import { timeline } from "../firings/timeline.js";
 import { call, path } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { count, key, moment, percent, plural, sentence } from "../lib/format.js";
+import { count, key, percent, plural, sentence } from "../lib/format.js";
 import { sleep, turns } from "../lib/tasks.js";
 import { bars, meter } from "../ui/bars.js";
-import { pages } from "../ui/pages.js";
-import {
-  button,
-  empty,
-  failure,
-  field,
-  muted,
-  notice,
-  stack,
-  table,
-  toolbar,
-} from "../ui/parts.js";
+import { form } from "../ui/form.js";
+import { list } from "../ui/list.js";
+import { button, empty, failure, muted, notice, stack, table, time, toolbar } from "../ui/parts.js";
 import { rowLine } from "../ui/row.js";
 import { bands } from "./band.js";
 
 /** @import { Backtest, Firing } from "../lib/types.js" */
+/** @typedef {{source: string, exact: string | null}} Subject A rule's text, and what it meant. */
 
 export const BACKTEST = "POST /v1/backtests";
 
@@ -37,9 +29,10 @@ export async function runBacktest(body, signal, report) {
   let test = await call("POST", "/v1/backtests", { body });
   const route = path`/v1/backtests/${test.id}`;
   // One that stays behind expires by itself.
-  const remove = () => call("DELETE", route).catch(() => {});
+  const remove = () => call("DELETE", route, { keepalive: true }).catch(() => {});
   if (signal.aborted) remove();
   signal.addEventListener("abort", remove);
+  addEventListener("pagehide", remove, { signal });
   for (let pause = 100; test.state === "running"; pause = Math.min(1000, pause * 1.5)) {
     report(Number(test.progress));
     await sleep(pause, signal);
@@ -52,7 +45,10 @@ export async function runBacktest(body, signal, report) {
 
 /** A bar with a way to cancel. @param {() => unknown} cancel */
 export function progressBar(cancel) {
-  const [bar, text] = [h("progress", { max: 1, "aria-label": "Backtest" }), muted()];
+  const [bar, text] = [
+    h("progress", { max: 1, "aria-label": "Backtest" }),
+    h("span", { class: "muted share-done" }),
+  ];
   /** @param {number} share */
   const report = (share) => {
     bar.value = share;
@@ -61,48 +57,51 @@ export function progressBar(cancel) {
   return { element: toolbar(bar, text, button("Cancel", cancel)), report };
 }
 
-/** @param {() => string} source The text as it is in the editor. @param {AbortSignal} signal */
-export function backtestPanel(source, signal) {
-  const [from, to] = [h("input", { type: "date" }), h("input", { type: "date" })];
+/** @param {{value: string, exact: string | null}} bench The editor. @param {AbortSignal} signal */
+export function backtestPanel(bench, signal) {
   const idle = empty(
     "When would this have fired?",
     "A backtest replays the rows that the tables hold now through the text above. It runs no action and installs nothing.",
   );
-  const [result, stale] = [h("div", {}, idle), h("div")];
+  const [result, warning] = [h("div", {}, idle), h("div")];
   const turn = turns(signal);
-  /** @type {string | null} */
+  /** What is shown or under way is of this. @type {Subject | null} */
   let tested = null;
-  const sync = () =>
-    fill(
-      stale,
-      tested != null &&
-        tested !== source() &&
-        notice("info", "The text has changed since this backtest."),
-    );
-  const run = async () => {
-    const own = turn();
-    const progress = progressBar(() => turn() && fill(result, idle));
-    const body = { source: source(), from: from.value || undefined, to: to.value || undefined };
-    fill(result, progress.element);
-    fill(stale);
-    tested = null;
+  const sync = () => {
+    const isOfText = tested?.source === bench.value;
+    if (tested && isOfText) tested.exact ??= bench.exact;
+    const what = !isOfText
+      ? "The text"
+      : bench.exact && bench.exact !== tested?.exact && "What its words mean";
+    const text = tested && what ? `${what} has changed since this backtest.` : "";
+    result.classList.toggle("stale", text !== "");
+    if (warning.textContent !== text) fill(warning, text && notice("warn", text));
+  };
+  /** @param {Subject | null} subject @param {HTMLElement} content */
+  const show = (subject, content) => {
+    tested = subject;
+    fill(result, content);
+    sync();
+  };
+  /** @param {{from?: string, to?: string}} period */
+  const run = async (period) => {
+    const [own, subject] = [turn(), { source: bench.value, exact: bench.exact }];
+    const progress = progressBar(() => turn() && show(null, idle));
+    show(subject, progress.element);
     try {
-      fill(result, findings(await runBacktest(body, own, progress.report), own));
-      tested = body.source;
-      sync();
+      const test = await runBacktest({ source: subject.source, ...period }, own, progress.report);
+      show(subject, findings(test, own));
     } catch (error) {
-      if (!own.aborted) fill(result, failure(error));
+      if (!own.aborted) show(subject, failure(error));
     }
   };
-  const start = button("Run backtest", run, { class: "primary", needs: BACKTEST });
-  const controls = h(
-    "div",
-    { class: "toolbar form" },
-    field("From", from),
-    field("Before", to),
-    start,
-  );
-  return { element: stack(controls, stale, result), sync };
+  /** @type {import("../ui/fields.js").Field[]} */
+  const fields = [
+    { name: "from", label: "From", type: "time" },
+    { name: "to", label: "Before", type: "time" },
+  ];
+  const { element } = form({ fields, verb: "Run backtest", needs: BACKTEST, inline: true }, run);
+  return { element: stack(element, warning, result), sync };
 }
 
 /** @param {Backtest} test @param {AbortSignal} signal */
@@ -137,9 +136,9 @@ function findings(test, signal) {
     ["Busiest keys", "", test.keys_are_estimated ? "#At least" : "#Firings"],
     keys.map((own) => [key(own.key), meter(own.count / keys[0].count), count(own.count)]),
   );
-  const list = pages(
+  const listed = list(
     path`/v1/backtests/${test.id}/firings`,
-    { query: { limit: 10 }, signal },
+    { query: { limit: 10 }, signal, place: null },
     (firings) => firings.map((firing) => unfolding(firing, test.timeline.length > 0)),
   );
   return stack(
@@ -148,22 +147,17 @@ function findings(test, signal) {
     bars(test.timeline),
     bands(test, signal),
     test.alerts.length > 0 && [
-      h("h3", {}, plural(test.alert_count, "alert")),
+      h("h2", {}, plural(test.alert_count, "alert")),
       alertTimeline(test.alerts, Date.parse(test.timeline.at(-1)?.end ?? ""), false),
     ],
-    h(
-      "div",
-      { class: keys.length ? "columns aside" : null },
-      list.element,
-      keys.length > 0 && busiest,
-    ),
+    h("div", { class: keys.length ? "columns aside" : null }, listed, keys.length > 0 && busiest),
   );
 }
 
 /** @param {Firing} firing @param {boolean} isTimed If not, its times are only those of the replay. */
 function unfolding(firing, isTimed) {
   const line = [
-    isTimed && h("time", {}, moment(firing.fired_at)),
+    isTimed && time(firing.fired_at),
     firing.key.length > 0 && h("strong", {}, key(firing.key)),
     firing.alert != null && muted(firing.alert.event),
   ];

@@ -31,7 +31,7 @@ export function bands(test, signal) {
       const times = fired.map((firing) => Date.parse(firing.fired_at));
       if (!own.items.length)
         return muted("This backtest has too many keys to keep this one's values.");
-      return stack(own.items.flatMap((band) => [h("h3", {}, band.of), chart(band, times)]));
+      return stack(own.items.flatMap((band) => [h("h2", {}, band.of), chart(band, times)]));
     };
     /** @type {() => unknown} */
     const show = () =>

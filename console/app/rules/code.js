@@ -2,7 +2,7 @@
 
 import { h, link } from "../lib/dom.js";
 import { key, percent } from "../lib/format.js";
-import { muted, table } from "../ui/parts.js";
+import { muted, table, verbatim } from "../ui/parts.js";
 import { tokenize } from "./tokens.js";
 
 /** @typedef {{from: number, to: number, tone: string}} Mark A stretch of the text to set off. */
@@ -23,7 +23,12 @@ export function coloured(source, marks = []) {
 
 /** @param {string} source @param {Mark[]} [marks] */
 export function code(source, marks) {
-  return h("pre", { class: "code" }, coloured(source, marks));
+  return verbatim(coloured(source, marks));
+}
+
+/** The start of a text, for a list. @param {string} source */
+export function excerpt(source) {
+  return h("code", { class: "excerpt" }, coloured(source.slice(0, 400)));
 }
 
 /** @param {string} source */

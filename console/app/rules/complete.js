@@ -76,7 +76,6 @@ export function complete(source, caret, catalog, isAsked) {
   const fitting = offered.filter(({ text }) =>
     text.toLowerCase().replace(/^"/, "").startsWith(bare),
   );
-  // After a whole word, Enter must start a new line.
   const isWhole = fitting.some(({ text }) =>
     [text, text.replace(/^(\w+) .*/, "$1")].some((own) => own.toLowerCase() === typed),
   );

@@ -1,6 +1,6 @@
 // A pattern as boxes and arrows.
 
-import { h } from "../lib/dom.js";
+import { h, scrolling } from "../lib/dom.js";
 import { inline } from "./code.js";
 
 /** @import { Outline } from "../lib/types.js" */
@@ -12,7 +12,7 @@ const REPEATS = { "+": "one or more", "*": "any number", "?": "at most one" };
 
 /** @param {Outline} pattern */
 export function diagram(pattern) {
-  return h("div", { class: "diagram scroll" }, part(pattern));
+  return scrolling(h("div", { class: "diagram scroll" }, part(pattern)));
 }
 
 /** @param {Outline} outline @returns {HTMLElement} */

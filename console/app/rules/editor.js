@@ -7,11 +7,10 @@ import { complete } from "./complete.js";
 /** @import { Diagnostic } from "../lib/types.js" */
 
 /**
- * @param {string} source
+ * @param {string} label @param {string} placeholder
  * @param {() => import("./complete.js").Catalog | null} catalog
- * @param {() => void} onChange
  */
-export function editor(source, catalog, onChange) {
+export function editor(label, placeholder, catalog) {
   const copy = h("pre", { "aria-hidden": true });
   const list = h("ul", {
     id: "choices",
@@ -21,25 +20,27 @@ export function editor(source, catalog, onChange) {
     hidden: true,
   });
   const area = h("textarea", {
-    "aria-label": "Rule text",
+    "aria-label": label,
     "aria-autocomplete": "list",
     "aria-controls": "choices",
-    placeholder: 'ON INSERT ON orders IF total IS "very high" DO notify[id]',
+    placeholder,
     spellcheck: "false",
     autocapitalize: "off",
     autocorrect: "off",
   });
-  area.value = source;
   const element = h("div", { class: "editor" }, copy, area, list);
   /** @type {ReturnType<typeof complete> | null} */
   let offer = null;
   let chosen = 0;
+  /** Whether the user asked for the list or has moved in it. Until then, Enter is a new line. */
+  let isEntered = false;
 
   /** The added space gives an error at the very end something to underline. @param {import("./code.js").Mark[]} [marks] */
   const paint = (marks) => fill(copy, coloured(`${area.value} `, marks));
 
   const close = () => {
     offer = null;
+    isEntered = false;
     list.hidden = true;
     area.removeAttribute("aria-activedescendant");
   };
@@ -55,6 +56,8 @@ export function editor(source, catalog, onChange) {
     const known = catalog();
     offer = known && complete(area.value, area.selectionStart, known, isAsked);
     if (!offer?.choices.length) return void close();
+    offer.to = Math.max(offer.to, area.selectionEnd);
+    isEntered = isAsked;
     const items = offer.choices.map(({ text, about }, index) =>
       h(
         "li",
@@ -82,7 +85,6 @@ export function editor(source, catalog, onChange) {
 
   area.addEventListener("input", (event) => {
     paint();
-    onChange();
     const isTyped =
       event instanceof InputEvent && event.inputType === "insertText" && event.data != null;
     if (isTyped || offer) suggest(false);
@@ -91,10 +93,13 @@ export function editor(source, catalog, onChange) {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (event.key === " " && event.ctrlKey) suggest(true);
     else if (!offer || event.isComposing || event.ctrlKey || event.metaKey) return;
-    else if (step) choose((chosen + step + offer.choices.length) % offer.choices.length);
-    else if (event.key === "Enter" || event.key === "Tab") accept(chosen);
+    else if (event.shiftKey && (step || event.key === "Tab")) return void close();
+    else if (step) {
+      isEntered = true;
+      choose((chosen + step + offer.choices.length) % offer.choices.length);
+    } else if (event.key === "Tab" || (event.key === "Enter" && isEntered)) accept(chosen);
     else if (event.key === "Escape") close();
-    else return void (/^(Arrow|Home|End|Page)/.test(event.key) && close());
+    else return void (/^(Arrow|Home|End|Page|Enter)/.test(event.key) && close());
     event.preventDefault();
   });
   area.addEventListener("blur", close);

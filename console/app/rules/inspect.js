@@ -2,26 +2,23 @@
 
 import { path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, key, moment } from "../lib/format.js";
+import { count, key } from "../lib/format.js";
 import { meter } from "../ui/bars.js";
-import { pages } from "../ui/pages.js";
-import { badge, empty, muted, table } from "../ui/parts.js";
+import { linked } from "../ui/hints.js";
+import { list } from "../ui/list.js";
+import { badge, empty, muted, table, time } from "../ui/parts.js";
 import { rowLine } from "../ui/row.js";
 
 /** @import { Partial, RowEvent, Rule, View } from "../lib/types.js" */
 /** @typedef {{at: string, step: string | null, message: string, event: RowEvent | null}} Notice */
 
 /** @param {View} view @param {AbortSignal} signal */
-export function partialPanel({ name, every }, signal) {
+export function partialPanel({ name }, signal) {
   const none = empty(
     "No partial matches",
     "One appears when a key has matched the start of the pattern and waits for the rest.",
   );
-  const list = pages(path`/v1/rules/${name}/partial`, { signal }, (items) =>
-    items.length ? partialTable(items) : none,
-  );
-  every(5000, list.refresh, signal);
-  return list.element;
+  return list(path`/v1/rules/${name}/partial`, { signal, none }, partialTable);
 }
 
 /** @param {Partial[]} partials */
@@ -41,14 +38,14 @@ export function partialTable(partials) {
         ? partial.waiting_for.map((step) => badge(step, "info"))
         : muted("its deadline"),
       partial.unless.map((step) => badge(step, "bad")),
-      until ? h("time", {}, moment(until)) : muted("no end"),
+      until ? time(until) : muted("no end"),
     ];
   });
   return table(["Key", "Has matched", "Waits for", "Unless", "Until"], rows);
 }
 
 /** @param {View} view @param {"errors" | "late"} kind @param {AbortSignal} signal */
-export function noticePanel({ name, every }, kind, signal) {
+export function noticePanel({ name }, kind, signal) {
   const none =
     kind === "late"
       ? empty("No late events", "A row whose time is behind the rule's clock would be listed here.")
@@ -57,17 +54,10 @@ export function noticePanel({ name, every }, kind, signal) {
           "A condition that fails counts as false, and would be listed here with its row.",
         );
   /** @param {Notice} notice */
-  const row = ({ at, step, message, event }) => [
-    h("time", {}, moment(at)),
-    step,
-    message,
-    rowLine(event),
-  ];
-  const list = pages(path`/v1/rules/${name}/${kind}`, { signal }, (items) =>
-    items.length ? table(["When", "Step", "What", "Row"], items.map(row)) : none,
+  const row = ({ at, step, message, event }) => [time(at), step, linked(message), rowLine(event)];
+  return list(path`/v1/rules/${name}/${kind}`, { signal, none }, (items) =>
+    table(["When", "Step", "What", "Row"], items.map(row)),
   );
-  every(5000, list.refresh, signal);
-  return list.element;
 }
 
 /** @param {Rule} rule */

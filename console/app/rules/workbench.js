@@ -1,39 +1,39 @@
 // The editor, with what the server makes of its text: errors, the exact form and the pattern.
 
 import { call, isStatus } from "../lib/api.js";
-import { fill, h } from "../lib/dom.js";
+import { fill, h, link } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
-import { sleep } from "../lib/tasks.js";
-import { button, card, columns, failure, muted, notice, stack, toolbar } from "../ui/parts.js";
+import { sleep, turns } from "../lib/tasks.js";
+import { badge, button, card, columns, failure, muted, notice, stack } from "../ui/parts.js";
 import { code, termTable } from "./code.js";
 import { diagram } from "./diagram.js";
 import { editor } from "./editor.js";
+import { starters } from "./starters.js";
+import { tokenize } from "./tokens.js";
 
 /** @import { Checked, Diagnostic } from "../lib/types.js" */
 /** @import { Catalog } from "./complete.js" */
 
 const PAUSE = 350;
+const EXAMPLE = "ON INSERT ON table IF condition DO action[argument]";
 
-/** @param {string} source @param {Promise<Catalog>} fetched @param {AbortSignal} signal @param {() => void} onChange */
-export function workbench(source, fetched, signal, onChange) {
+/** A control for a form. @param {Promise<Catalog>} fetched @param {AbortSignal} signal @param {() => void} onChange Also called when the exact form changes. */
+export function workbench(fetched, signal, onChange) {
   /** @type {Catalog | null} */
   let catalog = null;
-  const [said, exact, pattern] = [
-    stack(),
-    h("div", { class: "result" }),
-    h("div", { class: "result" }),
-  ];
-  let [isChecking, typedAt] = [false, 0];
-  const text = editor(
-    source,
-    () => catalog,
-    () => {
-      typedAt = Date.now();
-      onChange();
-      keepChecking();
-    },
-  );
+  /** The text that was last found good, and its exact form. @type {{source: string, exact: string} | null} */
+  let good = null;
+  const [said, exact, pattern] = [stack(), h("div"), h("div")];
+  const warnings = [exact, pattern].map(() => badge("of an earlier text", "warn"));
+  const blankTurn = turns(signal);
+  let [isChecking, isDue, typedAt] = [false, false, 0];
+  const text = editor("Rule text", EXAMPLE, () => catalog);
 
+  /** @param {boolean} isStale */
+  const setStale = (isStale) => {
+    for (const warning of warnings) warning.hidden = !isStale || !good;
+    for (const result of [exact, pattern]) result.classList.toggle("stale", isStale);
+  };
   /** @param {Diagnostic[]} diagnostics @param {string} tone */
   const diagnose = (diagnostics, tone) => {
     text.mark(diagnostics, tone);
@@ -44,93 +44,103 @@ export function workbench(source, fetched, signal, onChange) {
       });
       return notice(tone, sentence(own.message), own.hint && sentence(own.hint), place);
     });
-    fill(said, notices.length ? notices : h("p", { class: "fine" }, "No problems"));
+    fill(said, notices.length ? notices : h("p", { class: "fine", role: "status" }, "No problems"));
   };
   const showBlank = () => {
+    good = null;
     fill(
       said,
-      muted("Tables, columns and terms are offered as you type. Ctrl+Space offers all."),
-      catalog && starters(catalog, text.write),
+      muted(
+        "Tables, columns and terms are offered as you type. Tab takes one, and Ctrl+Space offers all.",
+      ),
+      catalog && starters(catalog, text.write, blankTurn()),
     );
     fill(exact, muted("The rule appears here with each term replaced by its condition."));
     fill(pattern, muted("The pattern is drawn here."));
+    setStale(false);
   };
-  /** @param {string} own */
-  const check = async (own) => {
-    if (!own.trim()) return void showBlank();
+  /** @param {string} source */
+  const checkText = async (source) => {
+    if (!source.trim()) return void showBlank();
     try {
       /** @type {Checked} */
-      const checked = await call("POST", "/v1/check", { body: { source: own }, signal });
-      if (own !== text.text) return;
+      const checked = await call("POST", "/v1/check", { body: { source }, signal });
+      if (source !== text.text) return;
+      good = { source, exact: checked.exact };
       diagnose(checked.warnings, "warn");
-      fill(
-        exact,
-        stack(
-          code(checked.exact),
-          checked.terms.length > 0 && termTable(checked.terms, checked.generated_tahs),
-        ),
-      );
+      if (!tokenize(source).some((token) => token.text.toUpperCase() === "DO")) {
+        const next = link("actions", "", "an action");
+        said.append(
+          h(
+            "p",
+            { class: "muted" },
+            "It only records firings. Add DO and ",
+            next,
+            " to act on them.",
+          ),
+        );
+      }
+      const terms = checked.terms.length > 0 && termTable(checked.terms, checked.generated_tahs);
+      fill(exact, stack(code(checked.exact), terms));
       fill(pattern, checked.pattern && diagram(checked.pattern));
-      for (const result of [exact, pattern]) result.classList.remove("stale");
+      setStale(false);
+      onChange();
     } catch (error) {
-      if (own !== text.text) return;
+      if (source !== text.text) return;
       if (isStatus(error, 422) && error.body.diagnostics) diagnose(error.body.diagnostics, "bad");
-      else fill(said, failure(error, button("Check again", keepChecking)));
-      for (const result of [exact, pattern]) result.classList.add("stale");
+      else fill(said, failure(error, button("Check again", check)));
+      setStale(true);
     }
   };
   /** A check may have to read a table, so only one runs at a time. */
-  const keepChecking = async () => {
+  const check = async () => {
+    isDue = true;
     if (isChecking) return;
     isChecking = true;
-    for (let own = null; own !== text.text && !signal.aborted;) {
-      while (Date.now() - typedAt < PAUSE && !signal.aborted) await sleep(PAUSE / 4, signal);
-      own = text.text;
-      await check(own);
+    while (isDue && !signal.aborted) {
+      do await sleep(PAUSE / 8, signal);
+      while (Date.now() - typedAt < PAUSE && !signal.aborted);
+      isDue = false;
+      await checkText(text.text);
     }
     isChecking = false;
   };
+  const changed = () => {
+    blankTurn();
+    fill(said, muted("Checking…"));
+    setStale(true);
+    onChange();
+    check();
+  };
+  text.element.addEventListener("input", () => {
+    typedAt = Date.now();
+    changed();
+  });
+  // What the text names may have been made or changed in another tab.
+  document.addEventListener("visibilitychange", () => document.hidden || !text.text || check(), {
+    signal,
+  });
   fetched.then((known) => {
     catalog = known;
     if (!text.text.trim()) showBlank();
   });
-  keepChecking();
-  const element = stack(
-    columns(card("In words", stack(text.element, said)), card("Exact form", exact)),
-    card("Pattern", pattern),
-  );
-  /** Shows a newer version, whose exact form may differ even where its words do not. @param {string} newer */
-  const load = (newer) => {
-    text.set(newer);
-    onChange();
-    keepChecking();
-  };
-  return { element, editor: text, load };
-}
-
-/** First rules to try, on a table of the user's own. @param {Catalog} catalog @param {(text: string) => void} write */
-function starters({ tables }, write) {
-  const options = tables.map(({ name, columns: own }) => ({
-    name,
-    number: own.find(
-      ({ name: column, type }) =>
-        /^(numeric|double|real|integer|bigint|smallint)[^[]*$/.test(type) &&
-        !/(^|_)id$/.test(column),
+  showBlank();
+  return {
+    element: stack(
+      columns(card("In words", stack(text.element, said)), card("Exact form", exact, warnings[0])),
+      card("Pattern", pattern, warnings[1]),
     ),
-    time: own.find(({ type }) => /^(timestamp|date)[^[]*$/.test(type)),
-  }));
-  const best =
-    options.find(({ number, time }) => number && time) ?? options.find(({ number }) => number);
-  if (!best) return null;
-  const row = `INSERT ON ${best.name}${best.time ? ` OCCURS AT ${best.time.written}` : ""}`;
-  const high = `DEFINE EVENT high AS ${row}\n  IF ${best.number?.written} IS "very high";\n`;
-  const examples = {
-    "An unusual value": `ON ${row}\nIF ${best.number?.written} IS "very high"`,
-    "A run of them": `${high}ON 3 TIMES high WITHIN 6 hours`,
-    "A silence": `DEFINE EVENT seen AS ${row};\nON seen FOLLOWED-BY NOT seen FOR 1 day`,
+    get value() {
+      return text.text;
+    },
+    set value(source) {
+      text.set(source);
+      changed();
+    },
+    /** That of the present text, if it is known. */
+    get exact() {
+      return good?.source === text.text ? good.exact : null;
+    },
+    check,
   };
-  return toolbar(
-    muted("Start from"),
-    Object.entries(examples).map(([title, text]) => button(title, () => write(text))),
-  );
 }

@@ -1,10 +1,25 @@
 // Streams, and one stream's slots, messages and gaps.
 
-import { all, call, path } from "../lib/api.js";
-import { fill, h, link } from "../lib/dom.js";
-import { cell, count, moment } from "../lib/format.js";
-import { pages } from "../ui/pages.js";
-import { badge, card, empty, figure, heading, stack, table } from "../ui/parts.js";
+import { address, setQuery } from "../lib/address.js";
+import { path } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { change } from "../lib/follow.js";
+import { cell, count } from "../lib/format.js";
+import { turns } from "../lib/tasks.js";
+import { ask } from "../ui/dialog.js";
+import { list } from "../ui/list.js";
+import {
+  badge,
+  button,
+  card,
+  empty,
+  figure,
+  notice,
+  stack,
+  table,
+  time,
+  toast,
+} from "../ui/parts.js";
 import { slotChart } from "./slots.js";
 
 /** @import { Num, View } from "../lib/types.js" */
@@ -19,60 +34,127 @@ const COUNTS = /** @type {const} */ ([
   ["gaps", "Gaps"],
 ]);
 
-/** @param {View} view */
-export async function streamsPage({ signal }) {
-  /** @type {Stream[]} */
-  const streams = await all("/v1/streams", signal);
-  const rows = streams.map(({ name, stats }) => [
-    h("strong", {}, link("streams", name)),
-    ...COUNTS.map(([own]) => count(stats[own])),
-  ]);
-  const none = empty(
-    "No streams yet",
-    "Put one at /v1/streams/{name}, and let devices post to its /messages.",
-  );
-  return stack(
-    heading("Streams", "Messages from devices with no common clock, in causal order."),
-    h(
-      "section",
-      { class: "card" },
-      rows.length ? table(["Stream", ...COUNTS.map(([, title]) => `#${title}`)], rows) : none,
-    ),
-  );
-}
+/** @type {import("../ui/fields.js").Field[]} */
+const FIELDS = [
+  {
+    name: "max_wait",
+    label: "Longest wait",
+    placeholder: "10 seconds",
+    hint: "How long a message waits for earlier ones.",
+  },
+  {
+    name: "keep",
+    label: "Keep for",
+    placeholder: "1 week",
+    hint: "How long messages and slots are listed.",
+  },
+  {
+    name: "relay",
+    label: "Relay",
+    suggests: "/v1/actions",
+    hint: "An action that is given each list of delivered messages.",
+  },
+  {
+    name: "max_waiting",
+    label: "Most messages waiting",
+    type: "number",
+    placeholder: "10000",
+    more: true,
+  },
+  { name: "max_sources", label: "Most sources", type: "number", placeholder: "1000", more: true },
+  {
+    name: "closeness",
+    label: "Closeness",
+    type: "json",
+    more: true,
+    hint: 'Its scales, as in {"distance": [0, 100], "hops": [0, 8], "scale": [0, 1000], "location": [0, 0]}.',
+  },
+];
+
+/** @type {import("../definitions/kind.js").Kind} */
+export const streams = {
+  word: "stream",
+  title: "Streams",
+  about: "Messages from devices with no common clock, in causal order.",
+  first: "Make one, and give its devices a token with the role ingest.",
+  columns: COUNTS.map(([, title]) => `#${title}`),
+  /** @param {Stream} stream */
+  row: ({ stats }) => COUNTS.map(([own]) => count(stats[own])),
+  naming: "A rule watches it with MESSAGE ON name or SLOT ON name.",
+  editor: () => ({ fields: FIELDS }),
+  parts: (view) => ({
+    controls: () => posting(view.name),
+    /** @param {Stream} stream */
+    status: ({ stats }) =>
+      h(
+        "div",
+        { class: "figures" },
+        COUNTS.map(([own, title]) => figure(title, count(stats[own]))),
+      ),
+    above: listings(view),
+  }),
+  removal: { effect: "Its messages go with it. One that a rule uses is refused." },
+};
 
 /** @param {View} view */
-export async function streamPage({ name, signal, every }) {
-  const route = path`/v1/streams/${name}`;
-  const [figures, opened] = [h("div", { class: "figures" }), h("div")];
-  const recount = async () => {
-    /** @type {Stream} */
-    const { stats } = await call("GET", route, { signal });
-    fill(
-      figures,
-      COUNTS.map(([own, title]) => figure(title, count(stats[own]))),
-    );
+function listings({ name, signal }) {
+  const [route, opened, turn] = [path`/v1/streams/${name}`, h("div"), turns(signal)];
+  const showSlot = () => {
+    const slot = address().query.get("slot");
+    if (!slot) return;
+    const none = empty("No messages", "This slot is no longer kept.");
+    const options = { query: { slot }, signal: turn(), place: "messages", none };
+    fill(opened, card(`Slot ${slot}`, list(`${route}/messages`, options, messageTable)));
   };
-  await recount();
   /** @param {number} slot */
   const open = (slot) => {
-    const list = pages(`${route}/messages`, { query: { slot }, signal }, messageTable);
-    fill(opened, card(`Slot ${slot}`, list.element));
+    setQuery({ slot: String(slot), messages: null }, "replaceState");
+    showSlot();
   };
-  const slots = pages(`${route}/slots`, { query: { order: "desc", limit: 12 }, signal }, (items) =>
-    items.length
-      ? slotChart(items.toReversed(), open)
-      : empty("No messages yet", `Post some to ${route}/messages.`),
+  showSlot();
+  const target = h("code", {}, new URL(`.${route}/messages`, location.href).href);
+  const slots = list(
+    `${route}/slots`,
+    {
+      query: { order: "desc", limit: 12 },
+      signal,
+      place: "slots",
+      none: empty("No messages yet", ["Devices post theirs to ", target]),
+    },
+    (items) => slotChart(items.toReversed(), open),
   );
-  const gaps = pages(`${route}/gaps`, { signal }, gapTable);
-  every(2000, () => Promise.all([recount(), slots.refresh(), gaps.refresh()]));
-  return stack(
-    heading(name, "The messages of one slot are taken to be simultaneous."),
-    figures,
-    card("Slots", slots.element),
-    opened,
-    card("Gaps", gaps.element),
-  );
+  const none = empty("No gaps", "A message that was waited for in vain would be listed here.");
+  const gaps = list(`${route}/gaps`, { signal, place: "gaps", none }, gapTable);
+  return stack(card("Slots", slots), opened, card("Gaps", gaps));
+}
+
+/** @param {string} name */
+function posting(name) {
+  /** @type {import("../ui/form.js").Form & {title: string}} */
+  const spec = {
+    title: `Post to ${name}`,
+    fields: [
+      {
+        name: "messages",
+        label: "Messages",
+        type: "json",
+        required: true,
+        hint: "Rules see them like any device's.",
+      },
+    ],
+    values: { messages: [{ source: "console", seq: 1, kind: "discrete", data: {} }] },
+    verb: "Post",
+  };
+  /** @param {{messages: unknown}} value */
+  const post = async ({ messages: body }) => {
+    const { accepted, repeated } = await change("POST", path`/v1/streams/${name}/messages`, {
+      body,
+    });
+    toast(notice("good", `${count(accepted)} accepted, ${count(repeated)} repeated.`));
+  };
+  return button("Post messages", () => ask(spec, post), {
+    needs: "POST /v1/streams/{name}/messages",
+  });
 }
 
 /** @param {Message[]} messages */
@@ -83,7 +165,7 @@ function messageTable(messages) {
     badge(kind),
     closeness == null ? "–" : Number(closeness).toFixed(2),
     hops,
-    h("time", {}, moment(arrived)),
+    time(arrived),
     h("span", { class: "row-line" }, data == null ? "" : cell(data)),
   ]);
   return table(["Source", "#Seq", "Kind", "#Closeness", "#Hops", "Arrived", "Data"], rows);
@@ -91,10 +173,8 @@ function messageTable(messages) {
 
 /** @param {Gap[]} gaps */
 function gapTable(gaps) {
-  if (!gaps.length)
-    return empty("No gaps", "A message that was waited for in vain would be listed here.");
   const rows = gaps.map(({ at, kind, source, message }) => [
-    h("time", {}, moment(at)),
+    time(at),
     badge(kind, "warn"),
     source,
     message,

@@ -1,6 +1,6 @@
 // Slots side by side, with a lane for each source and its messages in the order of delivery.
 
-import { h } from "../lib/dom.js";
+import { h, scrolling } from "../lib/dom.js";
 import { count, plural } from "../lib/format.js";
 import { muted, toolbar } from "../ui/parts.js";
 
@@ -17,7 +17,12 @@ export function slotChart(slots, open) {
   const head = slots.map(({ slot, closed, size }) => {
     const name = h(
       "button",
-      { class: "quiet", "data-key": `slot ${slot}`, on: { click: () => open(slot) } },
+      {
+        class: "quiet",
+        type: "button",
+        "data-key": `slot ${slot}`,
+        on: { click: () => open(slot) },
+      },
       `Slot ${slot}`,
     );
     return h(
@@ -45,7 +50,7 @@ export function slotChart(slots, open) {
   );
   const more = every.length - sources.length;
   const note = `Choose a slot to list its messages.${more ? ` Left out: ${plural(more, "source")}.` : ""}`;
-  return [chart, toolbar(legend, h("span", { class: "spacer" }), muted(note))];
+  return [scrolling(chart), toolbar(legend, h("span", { class: "spacer" }), muted(note))];
 }
 
 /** A large slot shows only each source's share of it. @param {Slot} slot @param {string} source */

@@ -1,13 +1,12 @@
-// Every TAH and concept, and making a new TAH.
+// Every TAH, and making a new one.
 
 import { all, create, path } from "../lib/api.js";
 import { fill, h, href, link } from "../lib/dom.js";
-import { inline } from "../rules/code.js";
 import { ask } from "../ui/dialog.js";
+import { list } from "../ui/list.js";
 import {
   badge,
   button,
-  card,
   empty,
   field,
   heading,
@@ -17,45 +16,24 @@ import {
   table,
   when,
 } from "../ui/parts.js";
-import { searchable } from "../ui/search.js";
 import { classes, hues, title } from "./nodes.js";
 
 /** @import { Table, Tah, View } from "../lib/types.js" */
 
 /** @param {View} view */
 export async function tahsPage({ signal }) {
-  /** @type {[Tah[], {name: string, subject: string, term: string, means: string}[]]} */
-  const [tahs, concepts] = await Promise.all([
-    all("/v1/tahs", signal),
-    all("/v1/concepts", signal),
-  ]);
-  const { input, list } = searchable(tahs, (tah) => `${tah.name} ${subject(tah)}`, tahTable);
-  if (!tahs.length)
-    fill(
-      list,
-      empty(
-        "No TAHs yet",
-        'Make one from a column, or save a rule with a term such as IS "very high" and it gets one.',
-      ),
-    );
+  const none = empty(
+    "No TAHs yet",
+    'Make one from a column, or save a rule with a term such as IS "very high" and it gets one.',
+  );
+  const words = (/** @type {Tah} */ tah) => `${tah.name} ${subject(tah)}`;
   const make = button("New TAH", () => newTah(signal), {
     class: "primary",
     needs: "PUT /v1/tahs/{name}",
   });
-  const rows = concepts.map((own) => [
-    own.name,
-    inline(`${own.subject} IS "${own.term}"`),
-    inline(own.means),
-  ]);
   return stack(
-    heading(
-      "TAHs",
-      "Type abstraction hierarchies say what each term means for a column.",
-      tahs.length > 0 && input,
-      make,
-    ),
-    list,
-    concepts.length > 0 && card("Concepts", table(["Name", "Written", "Means"], rows)),
+    heading("TAHs", "Type abstraction hierarchies say what each term means for a column.", make),
+    h("section", { class: "card" }, list("/v1/tahs", { signal, words, none }, tahTable)),
   );
 }
 

@@ -1,9 +1,12 @@
 // The small pieces that every page is made of.
 
 import { Problem } from "../lib/api.js";
-import { fill, h } from "../lib/dom.js";
-import { ago, moment, sentence } from "../lib/format.js";
+import { fill, h, link, scrolling } from "../lib/dom.js";
+import { sentence } from "../lib/format.js";
 import { forbidden } from "../lib/session.js";
+import { linked } from "./hints.js";
+
+export { time, when } from "./time.js";
 
 /** @import { Child, Props } from "../lib/dom.js" */
 
@@ -72,22 +75,18 @@ export function figure(label, value, detail, to) {
   return h(to ? "a" : "div", { class: "figure", href: to }, parts);
 }
 
-/** @param {string} time */
-export function when(time) {
-  return h("time", { datetime: time, title: `${moment(time)} UTC` }, ago(time));
-}
-
 /** @param {string} title @param {Child} next What to do about it. @param {Child} [control] */
 export function empty(title, next, control) {
   return h("div", { class: "empty" }, h("strong", {}, title), h("p", {}, next), control);
 }
 
-/** @param {string} tone @param {Child} text @param {Child} [hint] @param {Child[]} controls */
+/** A text or a hint that is a string is taken for the server's own words. @param {string} tone @param {Child} text @param {Child} [hint] @param {Child[]} controls */
 export function notice(tone, text, hint, ...controls) {
+  const said = (/** @type {Child} */ it) => (typeof it === "string" ? linked(it) : it);
   return h(
     "div",
     { class: `notice ${tone}`, role: tone === "bad" ? "alert" : "status" },
-    h("div", {}, h("p", {}, text), hint ? h("p", { class: "muted" }, hint) : null),
+    h("div", {}, h("p", {}, said(text)), hint ? h("p", { class: "muted" }, said(hint)) : null),
     controls.length > 0 && toolbar(...controls),
   );
 }
@@ -102,8 +101,11 @@ const NEXT = {
 
 /** An error, with what to do next. @param {unknown} error @param {Child[]} controls */
 export function failure(error, ...controls) {
-  const hint =
-    error instanceof Problem && (error.body.diagnostics?.[0]?.hint ?? NEXT[error.status]);
+  if (!(error instanceof Problem)) return notice("bad", sentence(error), null, ...controls);
+  const { diagnostics, users } = error.body;
+  const next = diagnostics?.[0]?.hint ?? NEXT[error.status];
+  const links = users?.slice(0, 20).flatMap(({ kind, name }) => [link(`${kind}s`, name), " "]);
+  const hint = links ? ["See ", ...links] : next && sentence(next);
   return notice("bad", sentence(error), hint, ...controls);
 }
 
@@ -121,8 +123,7 @@ export function toast(message) {
  * `needs` names the operation that it calls; a role that lacks it finds the button off.
  * @param {Child} text @param {() => unknown} work @param {Props & {needs?: string}} [props]
  */
-export function button(text, work, { needs, ...props } = {}) {
-  const why = needs && forbidden(needs);
+export function button(text, work, props = {}) {
   const click = async () => {
     if (element.ariaBusy) return;
     element.ariaBusy = "true";
@@ -134,13 +135,34 @@ export function button(text, work, { needs, ...props } = {}) {
       element.ariaBusy = null;
     }
   };
-  const off = why ? { disabled: true, title: why } : {};
-  const element = h("button", { type: "button", ...props, ...off, on: { click } }, text);
+  const element = submitButton(text, { type: "button", ...props, on: { click } });
   return element;
 }
 
-/** A title that starts with `#` is that of a column of numbers. @param {string[]} titles @param {Child[][]} rows */
-export function table(titles, rows) {
+/** The button of a form. @param {Child} text @param {Props & {needs?: string}} props */
+export function submitButton(text, { needs, ...props }) {
+  const why = needs && forbidden(needs);
+  const key = typeof text === "string" ? text : null;
+  return h(
+    "button",
+    { "data-key": key, ...props, ...(why && { disabled: true, title: why }) },
+    text,
+  );
+}
+
+/** A link that looks like a button, and is off as one is. @param {string} text @param {string} to @param {Props & {needs?: string}} [props] */
+export function linkButton(text, to, { needs, ...props } = {}) {
+  return needs && forbidden(needs)
+    ? submitButton(text, { needs, type: "button", ...props })
+    : h("a", { href: to, class: `button ${props.class ?? ""}` }, text);
+}
+
+/**
+ * A title that starts with `#` is that of a column of numbers or of buttons.
+ * On a phone, each row of a `wide` table is a block.
+ * @param {string[]} titles @param {Child[][]} rows
+ */
+export function table(titles, rows, layout = titles.length > 3 ? "wide" : "") {
   const props = titles.map((title) => ({
     class: title.startsWith("#") ? "number" : null,
     "data-title": title.replace(/^#/, ""),
@@ -148,7 +170,7 @@ export function table(titles, rows) {
   const head = h(
     "tr",
     {},
-    props.map((own) => h("th", own, own["data-title"])),
+    props.map((own) => h(own["data-title"] ? "th" : "td", own, own["data-title"])),
   );
   const body = rows.map((cells) =>
     h(
@@ -157,16 +179,16 @@ export function table(titles, rows) {
       cells.map((content, i) => h("td", props[i], content)),
     ),
   );
-  const whole = h(
-    "table",
-    { class: titles.length > 3 ? "wide" : null },
-    h("thead", {}, head),
-    h("tbody", {}, body),
-  );
-  return h("div", { class: "scroll" }, whole);
+  const whole = h("table", { class: layout || null }, h("thead", {}, head), h("tbody", {}, body));
+  return scrolling(h("div", { class: "scroll" }, whole));
 }
 
-/** @param {string} label @param {HTMLElement} control @param {string} [hint] */
+/** Text as it is, such as a request's body. @param {Child} text */
+export function verbatim(text) {
+  return scrolling(h("pre", { class: "code" }, text));
+}
+
+/** @param {string} label @param {HTMLElement} control @param {Child} [hint] */
 export function field(label, control, hint) {
   control.ariaLabel = label;
   return h(
@@ -187,14 +209,14 @@ export function select(choices, chosen, props) {
   return h("select", props, options);
 }
 
-/** A place for what is still being fetched. @param {() => Promise<Child>} load */
-export function later(load) {
+/** A place for what is still being fetched. @param {() => Promise<Child>} load @param {() => Child} [instead] What stands before a failure. */
+export function later(load, instead) {
   const place = h("div");
   const attempt = () => {
     fill(place, h("p", { class: "loading muted" }, "Loading…"));
     load().then(
       (content) => fill(place, content),
-      (error) => fill(place, failure(error, button("Try again", attempt))),
+      (error) => fill(place, instead?.(), failure(error, button("Try again", attempt))),
     );
   };
   attempt();

@@ -15,16 +15,30 @@ export function rowValues(row, old) {
   return h("dl", { class: "row" }, pairs);
 }
 
-/** An event's row on one line, less its NULLs. @param {Partial<RowEvent> | null | undefined} event */
-export function rowLine(event) {
-  // Only the start of the line may fit, and timestamps say the least.
-  const isTime = (/** @type {unknown} */ value) => Number(/^\d{4}-\d\d-\d\dT/.test(cell(value)));
-  const pairs = Object.entries(event?.new ?? event?.old ?? {})
+/** @param {Partial<RowEvent> | null | undefined} event */
+function rowOf(event) {
+  return event?.new ?? event?.old ?? {};
+}
+
+/**
+ * An event's row on one line, less its NULLs.
+ * @param {Partial<RowEvent> | null | undefined} event
+ * @param {(Partial<RowEvent> | undefined)[]} [listed] The events that it must be told from.
+ */
+export function rowLine(event, listed = []) {
+  const others = listed.filter((other) => other !== event && other?.table === event?.table);
+  // Only the start of the line may fit. What every row has says the least, and then timestamps.
+  /** @param {string} name @param {string} text */
+  const rank = (name, text) =>
+    2 * Number(others.every((other) => cell(rowOf(other)[name]) === text)) +
+    Number(/^\d{4}-\d\d-\d\dT/.test(text));
+  const pairs = Object.entries(rowOf(event))
     .filter(([, value]) => value != null)
-    .sort(([, a], [, b]) => isTime(a) - isTime(b));
-  const parts = pairs.flatMap(([name, value]) => [
+    .map(([name, value]) => ({ name, text: cell(value), rank: rank(name, cell(value)) }))
+    .sort((a, b) => a.rank - b.rank);
+  const parts = pairs.flatMap(({ name, text }) => [
     h("span", { class: "muted" }, `${name} `),
-    `${cell(value)}  `,
+    `${text.slice(0, 200)}  `,
   ]);
   return h("span", { class: "row-line" }, parts);
 }

@@ -1,5 +1,6 @@
 // Panels of which one is shown.
 
+import { address, setQuery } from "../lib/address.js";
 import { fill, h } from "../lib/dom.js";
 import { turns } from "../lib/tasks.js";
 
@@ -7,14 +8,27 @@ import { turns } from "../lib/tasks.js";
 
 /**
  * A panel is made each time that it is chosen, and its signal is aborted when it is left.
+ * The address's `tab` names the chosen one, and the rest of its query is that panel's.
  * @param {Record<string, (signal: AbortSignal) => Child>} panels @param {AbortSignal} signal
  */
 export function tabs(panels, signal) {
   const names = Object.keys(panels);
   const turn = turns(signal);
   const panel = h("div", { role: "tabpanel" });
+  const slugs = names.map((name) =>
+    name
+      .toLowerCase()
+      .replace(/ /g, "-")
+      .replace(/[^\w-]/g, ""),
+  );
   /** @param {number} chosen */
   const choose = (chosen) => {
+    const cleared = Object.fromEntries([...address().query.keys()].map((name) => [name, ""]));
+    setQuery({ ...cleared, tab: chosen ? slugs[chosen] : "" }, "replaceState");
+    show(chosen);
+  };
+  /** @param {number} chosen */
+  const show = (chosen) => {
     buttons.forEach((tab, index) => {
       tab.ariaSelected = String(index === chosen);
       tab.tabIndex = index === chosen ? 0 : -1;
@@ -31,8 +45,12 @@ export function tabs(panels, signal) {
       choose(next);
       buttons[next].focus();
     };
-    return h("button", { role: "tab", on: { click: () => choose(index), keydown } }, name);
+    return h(
+      "button",
+      { role: "tab", type: "button", on: { click: () => choose(index), keydown } },
+      name,
+    );
   });
-  choose(0);
+  show(Math.max(0, slugs.indexOf(address().query.get("tab") ?? "")));
   return h("section", { class: "card" }, h("div", { role: "tablist" }, buttons), panel);
 }

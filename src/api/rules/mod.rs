@@ -14,7 +14,7 @@ use super::prelude::*;
 use crate::catalog::Review;
 use crate::store::deliveries;
 use crate::store::rules::{self, StoredRule};
-use reply::{Checked, RuleReply};
+use reply::{Checked, RuleReply, RuleState};
 pub(super) use reply::{Diagnostic, shown};
 pub(super) use text::SourceBody;
 use text::Text;
@@ -46,11 +46,33 @@ async fn review<'s>(state: &'s AppState, rules: &mut [StoredRule]) -> Review<'s>
     review
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Filter {
+    /// Only those with this in their name or their text, in any case.
+    search: Option<String>,
+    /// Only those in this state.
+    #[param(inline)]
+    state: Option<RuleState>,
+}
+
 /// List rules by name
-#[utoipa::path(get, path = "/v1/rules", tag = "rules", params(Paging),
+#[utoipa::path(get, path = "/v1/rules", tag = "rules", params(Filter, Paging),
     responses((status = 200, description = "A page of rules", body = Page<RuleReply>)))]
-async fn list_rules(state: AppState, paging: Paging) -> Paged<RuleReply> {
-    let mut rows = rules::list(&state.pool, paging.after.as_deref(), paging.fetch()).await?;
+async fn list_rules(
+    state: AppState,
+    Params(filter): Params<Filter>,
+    paging: Paging,
+) -> Paged<RuleReply> {
+    let search = filter.search.as_deref().map(str::to_lowercase);
+    let most = if search.is_some() || filter.state.is_some() { i64::MAX } else { paging.fetch() };
+    let mut rows = rules::list(&state.pool, paging.after.as_deref(), most).await?;
+    rows.retain(|rule| {
+        let has = |text: &str| search.as_ref().is_none_or(|it| text.to_lowercase().contains(it));
+        filter.state.is_none_or(|wanted| wanted == RuleState::of(rule))
+            && (has(&rule.name) || has(&rule.definition.source))
+    });
+    rows.truncate(paging.fetch() as usize);
     let tables = review(&state, &mut rows).await.tables(&rows).await;
     paging.by_name(rows, |row| Ok(RuleReply::new(row, &tables)))
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use watchword_engine::compile::{Compiled, Relaxed};
 use watchword_engine::row::Table;
@@ -86,12 +86,22 @@ pub struct RuleReply {
     updated_at: DateTime<Utc>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
-enum RuleState {
+pub enum RuleState {
     Active,
     Paused,
     Broken,
+}
+
+impl RuleState {
+    pub fn of(rule: &StoredRule) -> Self {
+        match (&rule.problem, rule.paused) {
+            (Some(_), _) => Self::Broken,
+            (None, true) => Self::Paused,
+            (None, false) => Self::Active,
+        }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -142,7 +152,7 @@ impl RuleReply {
             sends: part.sends,
             rule: part.text,
         });
-        let split = split.collect();
+        let (split, state) = (split.collect(), RuleState::of(&rule));
         let StoredRule { name, version, definition, problem, created_at, updated_at, .. } = rule;
         let StoredRule { firings, partial_matches, waiting_events, late, errors, dropped, .. } =
             rule;
@@ -183,11 +193,7 @@ impl RuleReply {
             version,
             source: definition.source,
             exact: definition.exact,
-            state: match (&problem, rule.paused) {
-                (Some(_), _) => RuleState::Broken,
-                (None, true) => RuleState::Paused,
-                (None, false) => RuleState::Active,
-            },
+            state,
             problem,
             warnings: shown(warnings),
             terms: terms(definition.terms.0),

@@ -88,16 +88,23 @@ pub struct Options {
     pub force: bool,
 }
 
-/// The tags of the versions that a change may replace, or `*`. With any, the resource must exist.
+/// What a change may replace, as tags of versions or `*` for any.
 #[derive(Clone, Default)]
-pub struct Precondition(pub Vec<String>);
+pub struct Precondition {
+    /// With any, the resource must exist.
+    pub one_of: Vec<String>,
+    pub none_of: Vec<String>,
+}
 
 impl Precondition {
     pub fn check(&self, current: Option<Version>) -> Result<(), Error> {
-        let allows =
-            |current: Version| self.0.iter().any(|tag| tag == "*" || *tag == current.tag());
+        let is_in = |tags: &[String]| {
+            current
+                .is_some_and(|current| tags.iter().any(|tag| tag == "*" || *tag == current.tag()))
+        };
         Err(Error::OtherVersion(match current {
-            _ if self.0.is_empty() || current.is_some_and(allows) => return Ok(()),
+            _ if is_in(&self.none_of) => "it exists already, and If-None-Match was sent",
+            _ if self.one_of.is_empty() || is_in(&self.one_of) => return Ok(()),
             Some(_) => "it has changed since the version in If-Match; get it again",
             None => "If-Match was sent, but it does not exist",
         }))
