@@ -17,7 +17,7 @@ import { firingPage } from "./firings/page.js";
 import { overviewPage } from "./overview.js";
 import { rules } from "./rules/page.js";
 import { streams } from "./streams/page.js";
-import { tahsPage } from "./tahs/list.js";
+import { tahs } from "./tahs/kind.js";
 import { tahPage } from "./tahs/page.js";
 import { heading } from "./ui/parts.js";
 
@@ -27,7 +27,8 @@ import { heading } from "./ui/parts.js";
 const PAGES = new Map([
   ["", [overviewPage]],
   ["alerts", [alertsPage, alertPage]],
-  ["tahs", [tahsPage, tahPage]],
+  ["tahs", [(view) => listPage(tahs, view), tahPage]],
+  ["new-tah", [(view) => newPage(tahs, view)]],
   ["firings", [firingsPage, firingPage]],
   ["deliveries", [deliveriesPage, deliveryPage]],
 ]);

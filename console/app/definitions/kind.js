@@ -6,6 +6,7 @@
 /**
  * @typedef {object} Kind
  * @property {string} word Such as `action`. With an s it is the route, and the section of the console.
+ * @property {string} [noun] How people write that, if otherwise.
  * @property {string} title
  * @property {string} about
  * @property {string} first How to come by the first one.

@@ -17,7 +17,7 @@ import { operation, routeOf } from "./kind.js";
 
 /** @param {Kind} kind @param {View} view */
 export async function listPage(kind, { signal }) {
-  const { word, title, about, columns, filters } = kind;
+  const { word, noun = word, title, about, columns, filters } = kind;
   /** @param {{name: string}} item */
   const row = (item) => [
     [
@@ -32,7 +32,7 @@ export async function listPage(kind, { signal }) {
     signal,
     filters,
     words: filters ? undefined : (/** @type {{name: string}} */ item) => item.name,
-    none: empty(`No ${word}s yet`, kind.first),
+    none: empty(`No ${noun}s yet`, kind.first),
   };
   const listed = list(`/v1/${word}s`, options, (items) =>
     table(["Name", ...columns], items.map(row)),
@@ -43,7 +43,7 @@ export async function listPage(kind, { signal }) {
     heading(
       title,
       about,
-      linkButton(`New ${word}`, href(`new-${word}`), { class: "primary", needs }),
+      linkButton(`New ${noun}`, href(`new-${word}`), { class: "primary", needs }),
     ),
     h("section", { class: "card" }, listed),
   );
@@ -54,7 +54,10 @@ export async function newPage(kind, view) {
   const editor = kind.editor(view, true);
   const why = forbidden(operation("PUT", kind));
   return stack(
-    heading(`New ${kind.word}`, why ? `${why} to be saved.` : "Nothing changes until you save."),
+    heading(
+      `New ${kind.noun ?? kind.word}`,
+      why ? `${why} to be saved.` : "Nothing changes until you save.",
+    ),
     framed(editor, editing(kind, editor, view, null).element),
     editor.below,
   );

@@ -95,10 +95,3 @@ export async function all(route, signal) {
   } while (after);
   return items;
 }
-
-/** A `PUT` that does not replace what already has the name. @param {string} route @param {unknown} body */
-export async function create(route, body) {
-  return call("PUT", route, { body, etag: null }).catch((error) => {
-    throw isStatus(error, 412) ? new Error(TAKEN) : error;
-  });
-}

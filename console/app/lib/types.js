@@ -170,6 +170,8 @@
  * @property {TahNode | null} root
  * @property {boolean} generated
  * @property {string} [instance_of]
+ * @property {{key: (string | null)[], root: TahNode}[]} [edited_groups]
+ * @property {string} created_at
  * @property {string[]} warnings
  * @property {{rule: string, before: string, after: string}[]} [rules]
  * @property {string} updated_at

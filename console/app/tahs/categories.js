@@ -1,6 +1,6 @@
 // The categories of each class, and those that the tree does not know.
 
-import { fill, h } from "../lib/dom.js";
+import { fill, h, scrolling } from "../lib/dom.js";
 import { cell, count } from "../lib/format.js";
 import { muted } from "../ui/parts.js";
 import { classes, title } from "./nodes.js";
@@ -11,12 +11,13 @@ import { classes, title } from "./nodes.js";
 const MOST = 40;
 
 /** @param {Values} values @param {Scene} scene */
-export function categoryChart({ categories = [] }, scene) {
+export function categoryChart(values, scene) {
   const element = h("div", { class: "groups" });
-  const counts = new Map(categories.map(({ value, rows }) => [value, rows]));
-  const most = categories[0]?.rows ?? 1;
+  /** @type {Map<string, number>} */
+  let counts = new Map();
   /** @param {string[]} own */
   const listed = (own) => {
+    const most = values.categories?.[0]?.rows ?? 1;
     const sorted = own
       .map((value) => ({ value, rows: counts.get(value) ?? 0 }))
       .sort((a, b) => b.rows - a.rows);
@@ -30,14 +31,11 @@ export function categoryChart({ categories = [] }, scene) {
           muted(count(rows)),
         ),
       );
-    return h(
-      "ul",
-      {},
-      items,
-      own.length > MOST && h("li", {}, muted(`and ${count(own.length - MOST)} more`)),
-    );
+    const more = own.length > MOST && h("li", {}, muted(`and ${count(own.length - MOST)} more`));
+    return scrolling(h("ul", {}, items, more));
   };
   const draw = () => {
+    counts = new Map(values.categories?.map(({ value, rows }) => [value, rows]));
     const known = new Set(scene.root.values?.map(cell));
     const outside = [...counts.keys()].filter((value) => !known.has(value));
     const groups = classes(scene.root).map((place) =>

@@ -2,38 +2,41 @@
 
 import { h } from "../lib/dom.js";
 import { cell } from "../lib/format.js";
-import { field, select } from "../ui/parts.js";
-import { address, children, title } from "./nodes.js";
+import { children, title } from "./nodes.js";
 import { toNumber, typed } from "./scale.js";
+import { moveCut, step } from "./steps.js";
 
 /** @import { Values } from "../lib/types.js" */
+/** @import { Field } from "../ui/fields.js" */
 /** @import { Place } from "./nodes.js" */
+/** @typedef {{fields: Field[], values?: object, read: (value: any) => import("./steps.js").Step}} Asked */
 /**
  * @typedef {object} Command
  * @property {string} key
  * @property {string[]} [shapes] The kinds of tree that have it, if not all do.
  * @property {(place: Place) => string | false} [unfit] Why it does not apply to a node.
- * @property {(place: Place, values: Values) => {body: HTMLElement[], step: () => import("./draft.js").Step}} form
+ * @property {(place: Place, values: Values) => Asked} form
  */
 
 /** @type {Record<string, Command>} */
 export const COMMANDS = {
   Rename: {
     key: "r",
-    form(place) {
-      const term = h("input", { value: place.node.term });
-      const step = () => {
-        const to = term.value.trim() || null;
-        const says = to
-          ? `Rename “${title(place)}” to “${to}”`
-          : `Take the term from “${title(place)}”`;
-        return { says, edit: { rename: { node: address(place), to } } };
-      };
-      return {
-        body: [field("Term", term, "Rules name the class by this. Leave it empty for none.")],
-        step,
-      };
-    },
+    form: (place) => ({
+      fields: [
+        {
+          name: "to",
+          label: "Term",
+          hint: "Rules name the class by this. Leave it empty for none.",
+        },
+      ],
+      values: { to: place.node.term },
+      read({ to = null }) {
+        const old = `“${title(place)}”`;
+        const says = to ? `Rename ${old} to “${to}”` : `Take the term from ${old}`;
+        return step(says, "rename", [place], { to });
+      },
+    }),
   },
   Split: {
     key: "s",
@@ -41,25 +44,24 @@ export const COMMANDS = {
     unfit: ({ node }) =>
       node.children.some((child) => child.term != null && !child.term.startsWith("extremely ")) &&
       "It is split already; choose a term below it",
-    form(place, values) {
-      const [first, second, at] = [needed(), needed(), needed(middle(place, values))];
-      const [column, picked] = [select(values.columns), picker(place.node.values?.map(cell) ?? [])];
-      const isBox = values.shape === "boxes";
-      const where = values.categories
-        ? [picked.element("Values of the second part")]
-        : [...(isBox ? [field("Column", column)] : []), field("Second part starts at", at)];
-      const step = () => {
-        const into = [first.value.trim(), second.value.trim()];
-        const how = values.categories
-          ? { values: picked.read() }
-          : { at: typed(at.value), column: isBox ? column.value : undefined };
-        return {
-          says: `Split “${title(place)}” into “${into[0]}” and “${into[1]}”`,
-          edit: { split: { node: address(place), into, ...how } },
-        };
-      };
-      return { body: [field("First term", first), field("Second term", second), ...where], step };
-    },
+    form: (place, rows) => ({
+      fields: [
+        needed("first", "First term"),
+        needed("second", "Second term"),
+        ...(rows.shape === "boxes"
+          ? [{ name: "column", label: "Column", choices: rows.columns }]
+          : []),
+        rows.categories
+          ? picker("Values of the second part", place.node.values?.map(cell) ?? [])
+          : needed("at", "Second part starts at"),
+      ],
+      values: { at: middle(place, rows) },
+      read({ first, second, column, at, values }) {
+        const how = rows.categories ? { values: some(values) } : { at: typed(at), column };
+        const says = `Split “${title(place)}” into “${first}” and “${second}”`;
+        return step(says, "split", [place], { into: [first, second], ...how });
+      },
+    }),
   },
   Merge: {
     key: "m",
@@ -70,68 +72,72 @@ export const COMMANDS = {
       const others = siblings.filter((_, i) =>
         ["ranges", "boxes"].includes(shape) ? Math.abs(i - own) === 1 : i !== own,
       );
-      const [other, term] = [select(others.map(title)), needed(place.node.term)];
-      const step = () => {
-        const [partner, into] = [others[other.selectedIndex], term.value.trim()];
-        return {
-          says: `Merge “${title(place)}” and “${title(partner)}” into “${into}”`,
-          edit: { merge: { nodes: [place, partner].map(address), into } },
-        };
+      return {
+        fields: [
+          { name: "other", label: "With", choices: others.map((it, i) => [String(i), title(it)]) },
+          needed("into", "Term of the two together"),
+        ],
+        values: { into: place.node.term },
+        read({ other, into }) {
+          const says = `Merge “${title(place)}” and “${title(others[other])}” into “${into}”`;
+          return step(says, "merge", [place, others[other]], { into });
+        },
       };
-      return { body: [field("With", other), field("Term of the two together", term)], step };
     },
   },
   "Move cut": {
     key: "c",
     shapes: ["ranges", "boxes"],
     unfit: ({ node }) => node.min == null && "It has no lower bound",
-    form(place) {
-      const at = needed(String(place.node.min));
-      const step = () => ({
-        says: `Start “${title(place)}” at ${at.value}`,
-        edit: { move_cut: { node: address(place), to: typed(at.value) } },
-      });
-      return { body: [field("Starts at", at, "The least value that belongs to it.")], step };
-    },
+    form: (place) => ({
+      fields: [{ ...needed("to", "Starts at"), hint: "The least value that belongs to it." }],
+      values: { to: String(place.node.min) },
+      read: ({ to = "" }) => moveCut(place, typed(to)),
+    }),
   },
   "Add values": {
     key: "a",
     shapes: ["categories"],
     form(place, { categories = [] }) {
       const own = new Set(place.node.values?.map(cell));
-      const picked = picker(
-        categories.map(({ value }) => value).filter((value) => !own.has(value)),
-      );
-      const step = () => {
-        const values = picked.read();
-        return {
-          says: `Move ${values.join(", ")} to “${title(place)}”`,
-          edit: { add: { under: address(place), node: { values } } },
-        };
+      const others = categories.map(({ value }) => value).filter((value) => !own.has(value));
+      return {
+        fields: [picker("They leave the class that they are in", others)],
+        read({ values }) {
+          const says = `Move ${some(values).join(", ")} to “${title(place)}”`;
+          return step(says, "add", [place], { node: { values } });
+        },
       };
-      return { body: [picked.element("They leave the class that they are in")], step };
     },
   },
 };
 
-/** @param {string | null} [value] */
-function needed(value) {
-  return h("input", { required: true, value });
+/** @param {string} name @param {string} label @returns {Field} */
+function needed(name, label) {
+  return { name, label, required: true };
+}
+
+/** @param {string} label @param {string[]} values @returns {Field} */
+function picker(label, values) {
+  const boxes = values.map(() => h("input", { type: "checkbox" }));
+  const labels = values.map((value, i) => h("label", { class: "check" }, boxes[i], value));
+  const control = {
+    element: h("fieldset", { class: "picker" }, h("legend", {}, label), labels),
+    get value() {
+      return JSON.stringify(values.filter((_, i) => boxes[i].checked));
+    },
+    set value(text) {
+      const chosen = new Set(JSON.parse(text || "[]"));
+      boxes.forEach((box, i) => (box.checked = chosen.has(values[i])));
+    },
+  };
+  return { name: "values", label, type: "json", control };
 }
 
 /** @param {string[]} values */
-function picker(values) {
-  const boxes = values.map(() => h("input", { type: "checkbox" }));
-  const labels = values.map((value, i) => h("label", { class: "check" }, boxes[i], value));
-  return {
-    element: (/** @type {string} */ legend) =>
-      h("fieldset", { class: "picker" }, h("legend", {}, legend), labels),
-    read() {
-      const chosen = values.filter((_, i) => boxes[i].checked);
-      if (!chosen.length) throw new Error("choose at least one value");
-      return chosen;
-    },
-  };
+function some(values) {
+  if (!values.length) throw new Error("choose at least one value");
+  return values;
 }
 
 /** The value that halves a range's rows. @param {Place} place @param {Values} values */

@@ -2,6 +2,7 @@
 
 import { fill, focus, h } from "../lib/dom.js";
 import { count, percent, plural } from "../lib/format.js";
+import { stringify } from "../lib/json.js";
 import { forbidden } from "../lib/session.js";
 import { meter } from "../ui/bars.js";
 import { ask } from "../ui/dialog.js";
@@ -35,13 +36,14 @@ export function tahEditor(draft, root, values) {
   const commands = Object.entries(COMMANDS).filter(
     ([, { shapes }]) => shapes?.includes(values.shape) ?? true,
   );
-  const [tools, tree] = [toolbar(), h("div", { class: "tree" })];
+  const [tools, tree, total] = [toolbar(), h("div", { class: "tree stack" }), muted()];
   /** The nodes that were folded or unfolded by hand. @type {Map<string, boolean>} */
   const opened = new Map();
   const isOpen = (/** @type {Place} */ place) => opened.get(place.path) ?? isDivided(place);
   const whyNot = () =>
     forbidden(EDIT) ??
-    ((draft.change.replacement || draft.theirs) && "Save or discard the change first");
+    ((draft.isDeleted && "It has been deleted") ||
+      ((draft.change.replacement || draft.theirs) && "Save or discard the change first"));
 
   /** @type {Scene} */
   const scene = {
@@ -57,10 +59,10 @@ export function tahEditor(draft, root, values) {
     async run(name, place) {
       const command = COMMANDS[name];
       if (!scene.canEdit || command.unfit?.(place)) return;
-      const { body, step } = command.form(place, values);
+      const { read, ...asked } = command.form(place, values);
       const key = document.activeElement?.getAttribute("data-key");
-      await ask({ title: `${name}: ${title(place)}`, body, verb: name }, () =>
-        draft.settle().then(() => draft.add(step())),
+      await ask({ title: `${name}: ${title(place)}`, ...asked, verb: name }, (value) =>
+        draft.settle().then(() => draft.add(read(value))),
       );
       // What had the focus was drawn anew behind the dialog.
       if (key) focus(document.body, key);
@@ -142,12 +144,24 @@ export function tahEditor(draft, root, values) {
       });
     });
     fill(tools, buttons);
-    fill(tree, table(["Node", "Holds", "#Rows"], walk(scene.root, isOpen).map(row)));
+    const counted = muted("These rows are as they were last counted. The chart has today's.");
+    fill(tree, table(["Node", "Holds", "#Rows"], walk(scene.root, isOpen).map(row)), counted);
+    const sample =
+      values.sampled_from == null ? "" : `, sampled from ${count(values.sampled_from)}`;
+    fill(total, ` ${plural(values.rows, "row")}${sample}`);
     chart.draw();
   };
+  /** Draws a newer reading, unless that is of something else. @param {Values} fresh */
+  const takes = (fresh) => {
+    if (fresh.shape !== values.shape || String(fresh.columns) !== String(values.columns))
+      return false;
+    if (stringify(fresh) === stringify(values)) return true;
+    Object.assign(values, fresh);
+    draw();
+    return true;
+  };
   draw();
-  const sample = values.sampled_from == null ? "" : `, sampled from ${count(values.sampled_from)}`;
   const figure = card(values.columns.join(", "), chart.element, tools);
-  figure.querySelector("h2")?.append(muted(` ${plural(values.rows, "row")}${sample}`));
-  return { figure, tree, draw };
+  figure.querySelector("h2")?.append(total);
+  return { figure, tree, draw, takes };
 }

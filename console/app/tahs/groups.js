@@ -2,12 +2,11 @@
 
 import { call, path, tagged } from "../lib/api.js";
 import { fill, h, href, link } from "../lib/dom.js";
+import { change } from "../lib/follow.js";
 import { key } from "../lib/format.js";
-import { turns } from "../lib/tasks.js";
-import { button, field, heading, stack } from "../ui/parts.js";
-import { Draft } from "./draft.js";
-import { tahEditor } from "./editor.js";
-import { review } from "./review.js";
+import { form } from "../ui/form.js";
+import { badge, button, heading, stack } from "../ui/parts.js";
+import { workbench } from "./workbench.js";
 
 /** @import { Tah, View } from "../lib/types.js" */
 
@@ -23,54 +22,40 @@ function written(parts) {
 }
 
 /** Offers the first groups, and opens any that is typed. @param {Tah} tah @param {View} view */
-export async function groupPicker({ name, per = [] }, { query, signal }) {
-  const route = path`/v1/tahs/${name}/groups`;
-  /** @type {{items: {key: (string | null)[], origin: string}[]}} */
-  const { items } = await call("GET", route, { query: { limit: 200 }, signal });
-  const options = items.map((own) =>
-    h("option", { value: written(own.key) }, own.origin === "edited" && "edited"),
-  );
-  const chosen = h("input", { list: "groups", value: query.get("group"), placeholder: "All rows" });
-  /** @param {Event} event */
-  const submit = (event) => {
-    event.preventDefault();
-    location.hash = href("tahs", name, { group: chosen.value.trim() });
+export function groupPicker({ name, per }, { query }) {
+  if (!per) return null;
+  const suggests = async () => {
+    /** @type {{items: {key: (string | null)[]}[]}} */
+    const { items } = await call("GET", path`/v1/tahs/${name}/groups`, { query: { limit: 200 } });
+    return items.map((own) => written(own.key));
   };
-  return h(
-    "form",
-    { class: "toolbar form", on: { submit } },
-    field(`Group of ${per.join(", ")}`, chosen),
-    h("datalist", { id: "groups" }, options),
-    h("button", { type: "submit" }, "Show"),
-  );
+  const label = `Group of ${per.join(", ")}`;
+  const fields = [{ name: "group", label, placeholder: "All rows", suggests }];
+  const values = { group: query.get("group") };
+  const spec = { fields, values, verb: "Show", inline: true, quiet: true };
+  return form(spec, ({ group }) => (location.hash = href("tahs", name, { group }))).element;
 }
 
 /** @param {Tah} tah @param {string} group @param {View} view */
 export async function groupPage(tah, group, view) {
   const { name, signal } = view;
   const route = path`/v1/tahs/${name}/groups/${group}`;
-  const [saved, values, picker] = await Promise.all([
-    tagged("GET", route, { signal }),
-    call("GET", path`/v1/tahs/${name}/values`, { query: { group }, signal }),
-    groupPicker(tah, view),
-  ]);
-  const [about, pending, controls, turn] = [h("span"), h("div"), h("span"), turns(signal)];
-  const draft = new Draft(saved, () => draw(), route);
-  const editor = tahEditor(draft, saved.value.root, values);
-  const reset = async () => {
-    await call("DELETE", route, { etag: draft.saved.etag });
-    await draft.discard();
-  };
-  const draw = () => {
+  const [first, top] = [await tagged("GET", route, { signal }), h("div")];
+  /** @param {import("./draft.js").Draft} draft */
+  const onVersion = (draft) => {
+    const title = key(first.value.key);
+    if (draft.isDeleted)
+      return void fill(top, heading([title, " ", badge("deleted", "bad")], null));
+    const reset = async () => {
+      await change("DELETE", route, { etag: draft.saved.etag });
+      await draft.discard();
+    };
     const { origin = "generated" } = draft.saved.value;
-    fill(about, "A group of ", link("tahs", name), `. ${ORIGINS[origin]}`);
     const needs = "DELETE /v1/tahs/{name}/groups/{key}";
-    fill(controls, origin === "edited" && button("Take the edits back", reset, { needs }));
-    fill(pending, review(draft, turn()));
-    editor.draw();
+    const about = ["A group of ", link("tahs", name), `. ${ORIGINS[origin]}`];
+    const back = origin === "edited" && button("Take the edits back", reset, { needs });
+    fill(top, heading(title, about, back));
   };
-  view.isUnsaved = () => draft.summary.length + draft.moves.size > 0;
-  draw();
-  const title = heading(key(saved.value.key), about, controls);
-  return stack(title, picker, editor.figure, pending, editor.tree);
+  const { figure, pending, tree } = await workbench(view, route, first, onVersion);
+  return stack(top, groupPicker(tah, view), figure, pending, tree);
 }

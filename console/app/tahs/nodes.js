@@ -1,6 +1,7 @@
 // Finding one's way in a TAH's tree.
 
 import { cell } from "../lib/format.js";
+import { stringify } from "../lib/json.js";
 
 /** @import { TahNode } from "../lib/types.js" */
 /** @typedef {{node: TahNode, path: string, depth: number, parent: Place | null}} Place A node, with its position, such as `/3/1`. */
@@ -47,7 +48,24 @@ export function isWithin(place, path) {
   return `${place.path}/`.startsWith(`${path}/`);
 }
 
-/** How an edit names a node. A term still fits when the edit is made again on a newer version. @param {Place} place */
+/** A text that is the same for two nodes if they hold the same, wherever they stand. @param {Place} place @returns {string} */
+export function region(place) {
+  const { values, centre, radius, rest, min, max } = place.node;
+  if (values) return stringify(values.map(cell).sort());
+  if (centre || rest) return stringify([centre, radius, rest]);
+  if (min == null && max == null) return place.depth ? children(place).map(region).join() : "";
+  /** A box is narrowed by those above it. @type {Map<string, unknown>} */
+  const bounds = new Map();
+  for (let at = /** @type {Place | null} */ (place); at; at = at.parent) {
+    for (const end of /** @type {const} */ (["min", "max"])) {
+      const name = `${end} ${at.node.column}`;
+      if (at.node[end] != null && !bounds.has(name)) bounds.set(name, at.node[end]);
+    }
+  }
+  return stringify([...bounds].sort());
+}
+
+/** How an edit names a node. @param {Place} place */
 export function address({ node, path }) {
   return node.term ?? (path || "/");
 }

@@ -29,7 +29,7 @@ export function rangeChart(values, scene) {
       classes(scene.root).flatMap(({ node }) => node.min ?? []),
       scene.root.observed,
     );
-  let data = fit();
+  let [data, fitted] = [fit(), values.bins];
   isLog.checked = data.isSteep;
   const settle = () => draft.settle().catch((error) => toast(failure(error)));
 
@@ -42,11 +42,9 @@ export function rangeChart(values, scene) {
       end == null ? Infinity : toNumber(end),
     ];
     // The axis stays still while a cut moves, and only grows for one that was put beyond it.
-    if (
-      !draft.moves.size &&
-      edges.slice(1, -1).some((edge) => edge <= data.from || edge >= data.to)
-    )
-      data = fit();
+    const isBeyond = edges.slice(1, -1).some((edge) => edge <= data.from || edge >= data.to);
+    if (!draft.moves.size && !held && (isBeyond || fitted !== values.bins))
+      [data, fitted] = [fit(), values.bins];
     if (!width) return;
     const { from, to, scale } = data;
     /** @param {number} value */

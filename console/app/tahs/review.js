@@ -6,14 +6,17 @@ import { turns } from "../lib/tasks.js";
 import { BACKTEST, progressBar, runBacktest } from "../rules/backtest.js";
 import { difference } from "../rules/code.js";
 import { bars } from "../ui/bars.js";
-import { badge, button, card, failure, muted, notice, stack, toast, toolbar } from "../ui/parts.js";
+import { badge, button, card, failure, muted, notice, stack, toolbar } from "../ui/parts.js";
+import { changes } from "./changes.js";
+import { listed } from "./history.js";
 
 /** @import { Draft } from "./draft.js" */
 
 /** @param {Draft} draft @param {AbortSignal} signal Aborted at the next change. */
 export function review(draft, signal) {
-  const { summary, theirs, tah } = draft;
-  if (!summary.length) return null;
+  const { summary, theirs, tah, leftOut } = draft;
+  if (draft.isDeleted) return notice("warn", "This TAH has been deleted.");
+  if (!summary.length && !leftOut.length && !theirs) return null;
   const list = h(
     "ul",
     { class: "changes" },
@@ -25,17 +28,26 @@ export function review(draft, signal) {
     const said = notice(
       "bad",
       `Someone else saved version ${version} while you were editing.`,
-      "Your changes are not saved. Make them again on that version and look at the result, or discard them.",
+      draft.change.replacement
+        ? "Yours is not saved. It replaces the whole tree, and would undo what they changed."
+        : "Yours is not saved. Make it again on that version and look at the result, or discard it.",
     );
+    const news = changes(draft.saved.value, theirs.value);
     return card(
       "Unsaved changes",
-      stack(said, list),
+      stack(said, news.length > 0 && [muted("Theirs"), listed(news)], muted("Yours"), list),
       discard,
       button(`Apply to version ${version}`, () => draft.rebase(), { class: "primary" }),
     );
   }
-  const save = async () =>
-    (await draft.save()) && toast(notice("good", `Saved as version ${draft.tah.version}.`));
+  const clashes =
+    leftOut.length > 0 &&
+    stack(
+      leftOut.map((line) =>
+        notice("bad", `Left out, as it does not fit version ${draft.saved.value.version}.`, [line]),
+      ),
+    );
+  if (!summary.length) return card("Unsaved changes", clashes, discard);
   const changed = tah.rules?.filter(({ before, after }) => before !== after) ?? [];
   const reach = muted(
     changed.length
@@ -46,10 +58,10 @@ export function review(draft, signal) {
   const rules = changed.map((rule) => comparison(rule, signal));
   return card(
     "Unsaved changes",
-    stack(list, warnings, reach, rules),
+    stack(clashes, list, warnings, reach, rules),
     button("Undo", () => draft.undo(), { "data-key": "undo" }),
     discard,
-    button("Save", save, { class: "primary", "data-key": "save" }),
+    button("Save", () => draft.save(), { class: "primary", "data-key": "save" }),
   );
 }
 

@@ -13,15 +13,21 @@ import { scaleOf, toNumber } from "./scale.js";
 const [LEFT, BOTTOM, RADIANS, EARTH_KM] = [64, 26, Math.PI / 180, 6371.0088];
 
 /** @param {Values} values @param {Scene} scene */
-export function scatterChart({ columns, points: given = [], rows, shape }, scene) {
-  const chart = h("div", { class: "scatter" });
+export function scatterChart(values, scene) {
+  const { columns, shape } = values;
+  const [chart, about] = [h("div", { class: "scatter" }), muted()];
   const isMap = shape === "places";
   const on = { change: () => draw() };
   const pickers = (isMap ? [1, 0] : [0, 1]).map((i) => select(columns, columns[i], { on }));
-  const points = given.map((point) => point.map(toNumber));
   let width = 0;
 
   const draw = () => {
+    const { points: given = [], rows } = values;
+    const points = given.map((point) => point.map(toNumber));
+    fill(
+      about,
+      points.length < rows && `${count(points.length)} of ${count(rows)} rows are drawn.`,
+    );
     if (!width || !points.length) return;
     const height = Math.min(440, Math.max(260, width * 0.6));
     const [across, up] = pickers.map((picker) => Math.max(0, picker.selectedIndex));
@@ -100,9 +106,6 @@ export function scatterChart({ columns, points: given = [], rows, shape }, scene
     width = pixels;
     draw();
   });
-  const about = muted(
-    points.length < rows ? `${count(points.length)} of ${count(rows)} rows are drawn.` : "",
-  );
   const axes = !isMap && [field("Across", pickers[0]), field("Up", pickers[1])];
   return {
     element: h("div", { class: "stack" }, chart, h("div", { class: "toolbar form" }, axes, about)),

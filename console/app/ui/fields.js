@@ -13,7 +13,7 @@ import { parse, stringify } from "../lib/json.js";
  * @property {string | ((texts: Texts) => string | undefined)} [hint]
  * @property {string} [placeholder]
  * @property {(string | [string, string])[]} [choices] Each a value, or a value and its label.
- * @property {string} [suggests] The route of a list whose names are offered.
+ * @property {string | ((texts: Texts) => Promise<string[]>)} [suggests] What is offered, or the route of a list of that.
  * @property {boolean} [required]
  * @property {(texts: Texts) => boolean} [when] Unless this holds, it is neither shown nor sent.
  * @property {boolean} [more] It is folded away under "More settings".

@@ -29,7 +29,7 @@ export function form(
   { verb, fields = [], values = {}, body, controls, needs, danger, inline, quiet, ...rest },
   work,
 ) {
-  const parts = fields.map((field) => part(field, rest.readOnly));
+  const parts = fields.map((field) => part(field, () => texts(), rest.readOnly));
   const problem = h("div", { class: "problem" });
   /** @returns {Texts} */
   const texts = () => Object.fromEntries(parts.map((it) => [it.field.name, it.control.value]));
@@ -108,13 +108,13 @@ export function form(
   };
 }
 
-/** A field with its label and its hint. @param {Field} field @param {boolean} [isOff] */
-function part(field, isOff) {
+/** A field with its label and its hint. @param {Field} field @param {() => Texts} read @param {boolean} [isOff] */
+function part(field, read, isOff) {
   const control = field.control ?? controlOf(field);
   const hint = h("span", { id: `hint-${++made}` });
   const element = field.control?.element ?? labelled(field.label, control.element, hint);
   if (field.hint) control.element.setAttribute("aria-describedby", hint.id);
-  if (field.suggests) element.append(suggestions(control.element, field.suggests));
+  if (field.suggests) element.append(suggestions(control.element, field.suggests, read));
   /** @param {Texts} texts */
   const update = (texts) => {
     element.hidden = !applies(field, texts);
@@ -150,18 +150,19 @@ function controlOf(field) {
   };
 }
 
-/** @param {HTMLElement} input @param {string} route */
-function suggestions(input, route) {
+/** @param {HTMLElement} input @param {NonNullable<Field["suggests"]>} source @param {() => Texts} read */
+function suggestions(input, source, read) {
   const list = h("datalist", { id: `names-${++made}` });
   input.setAttribute("list", list.id);
   const offer = async () => {
+    const names =
+      typeof source === "string"
+        ? all(source).then((items) => items.map(({ name }) => name))
+        : source(read());
     // A list that cannot be read only costs its suggestions.
-    const items = await all(route).catch(() => []);
-    fill(
-      list,
-      items.map(({ name }) => h("option", { value: name })),
-    );
+    const options = (await names.catch(() => [])).map((value) => h("option", { value }));
+    fill(list, options);
   };
-  input.addEventListener("focus", offer, { once: true });
+  input.addEventListener("focus", offer, { once: typeof source === "string" });
   return list;
 }
