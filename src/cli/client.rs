@@ -62,6 +62,9 @@ impl Client {
     pub fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
         let mut url = self.url.clone();
         if let Ok(mut path) = url.path_segments_mut() {
+            // Dots would be left out, and a call for one thing would become that for all.
+            let segments =
+                segments.iter().map(|it| if matches!(*it, "." | "..") { "" } else { it });
             path.pop_if_empty().push("v1").extend(segments);
         }
         let request = self.http.request(method, url);

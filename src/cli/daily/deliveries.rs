@@ -17,8 +17,12 @@ pub enum Verb {
     /// Show what a delivery sent, and what came back
     Show { id: String },
     /// Make dead or waiting deliveries due now, with all their attempts again
+    #[command(override_usage = "watchword deliveries retry <IDS>...
+       watchword deliveries retry --state dead [FILTERS]")]
     Retry(Selection),
     /// Delete dead or pending deliveries for good
+    #[command(override_usage = "watchword deliveries discard <IDS>...
+       watchword deliveries discard --state dead [FILTERS]")]
     Discard(Selection),
 }
 

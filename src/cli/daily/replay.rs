@@ -19,6 +19,8 @@ pub struct Alone<Verb: clap::Args> {
 }
 
 #[derive(clap::Args)]
+#[command(override_usage = "watchword firings replay <IDS>...
+       watchword firings replay --rule <RULE> [OPTIONS]")]
 #[command(after_help = "With --rule, it passes over those that were replayed or dismissed before.")]
 pub struct Replay {
     /// The ids of firings
