@@ -52,7 +52,8 @@ export async function run(command, ready) {
     env: { ...process.env, ...settings },
   });
   const ended = once(child, "exit");
-  process.on("exit", () => child.kill());
+  // A test file that throws at its top level ends with no "exit".
+  for (const end of ["exit", "uncaughtExceptionMonitor"]) process.on(end, () => child.kill());
   let log = "";
   /** @type {string} */
   const found = await new Promise((resolve, reject) => {

@@ -41,7 +41,7 @@ export function alertTable(alerts) {
       marks(alert),
       link("alerts", alert.id, title(alert)),
       when(alert.since),
-      rowLine({ new: alert.row }),
+      rowLine({ new: alert.row }, [], alert.key),
       acknowledging(alert),
     ]),
   );

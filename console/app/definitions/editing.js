@@ -63,6 +63,7 @@ export function editing(kind, editor, view, stored) {
     made.rebase(values);
     made.setTexts({ ...began, ...own });
     fill(news);
+    made.clearRefusal();
     keep();
   };
   const discard = () => adopt(theirs ?? base, []);
@@ -112,6 +113,7 @@ export function editing(kind, editor, view, stored) {
 
   /** @param {Record<string, boolean>} [query] @returns {Promise<unknown>} */
   const save = async (query) => {
+    if (theirs) throw new Error("choose first, above, between their version and yours");
     const value = valueOf(fields, made.texts(), values);
     const [route, sent] = [routeOf(kind, view.name || value.name), made.texts()];
     const body = kind.toBody?.(value) ?? value;

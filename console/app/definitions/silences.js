@@ -1,7 +1,7 @@
 // Silences.
 
 import { key, plural, sentence } from "../lib/format.js";
-import { badge, muted, notice, toast, when } from "../ui/parts.js";
+import { badge, muted, notice, time, toast } from "../ui/parts.js";
 import { removing } from "./pages.js";
 
 /** @import { Silence } from "../lib/types.js" */
@@ -17,15 +17,15 @@ export const silences = {
   /** @param {Silence} silence */
   row: (silence) => [
     [silence.rule ?? muted("any rule"), " · ", silence.key ? key(silence.key) : muted("any key")],
-    [when(silence.from), " to ", when(silence.until)],
-    [silence.comment, muted(` ${silence.by}`)],
+    [time(silence.from), " to ", time(silence.until)],
+    [silence.comment, muted(` by ${silence.by}`)],
     removing(silences, silence),
   ],
   naming: "Any name that is not taken.",
   blank: () => ({ name: `silence-${Date.now().toString(36)}`, for: "2 hours" }),
   editor: (_, isNew) => ({
     fields: [
-      { name: "rule", label: "Rule", hint: "A * stands for any text. Empty is every rule." },
+      { name: "rule", label: "Rule", hint: "A * stands for any text, so * alone is every rule." },
       {
         name: "key",
         label: "Key",

@@ -51,8 +51,7 @@ const OF_ALL = [
   {
     name: "zone",
     label: "Time zone",
-    placeholder: "Europe/Berlin",
-    hint: "Of its timestamp and date values.",
+    hint: "Of its timestamp and date values, such as Europe/Berlin.",
   },
   ...[
     ["exclude_columns", "Excluded columns", "They never reach the log."],

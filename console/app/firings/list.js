@@ -57,7 +57,7 @@ function firingTable(firings, withRule) {
     ),
     ...(withRule ? [link("rules", firing.rule)] : []),
     [firing.key.length ? ofKey(firing) : "–", " ", marks(firing)].flat(),
-    rowLine(lasts[index], lasts),
+    rowLine(lasts[index], lasts, firing.key),
   ]);
   return table(["Fired", ...(withRule ? ["Rule"] : []), "Key", "Last row"], rows, "wide");
 }

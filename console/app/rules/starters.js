@@ -59,7 +59,7 @@ export function starters({ tables, tahs }, write, signal) {
     offers.ariaBusy = "true";
     await tryOut("Every new row", `ON INSERT ON ${table.name}`);
     await tryOut(
-      "A silence",
+      "A day with none",
       `DEFINE EVENT seen AS ${row};\nON seen FOLLOWED-BY NOT seen FOR 1 day`,
     );
     for (const { written } of measures(table).slice(0, MOST_TRIED)) {

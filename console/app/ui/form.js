@@ -61,6 +61,10 @@ export function form(
     }
     fill(problem, failure(error)).scrollIntoView({ block: "nearest" });
   };
+  const clearRefusal = () => {
+    fill(problem);
+    for (const { control } of parts) control.element.ariaInvalid = null;
+  };
   const send = submitButton(verb, {
     needs,
     class: quiet ? null : `primary${danger ? " danger" : ""}`,
@@ -70,8 +74,7 @@ export function form(
     event.preventDefault();
     if (send.ariaBusy || send.disabled) return;
     send.ariaBusy = "true";
-    fill(problem);
-    for (const { control } of parts) control.element.ariaInvalid = null;
+    clearRefusal();
     try {
       await work(valueOf(fields, texts(), values));
     } catch (error) {
@@ -103,6 +106,7 @@ export function form(
     element,
     texts,
     setTexts,
+    clearRefusal,
     /** Has changes count from another value. @param {object} base */
     rebase: (base) => void (values = base),
   };

@@ -85,7 +85,7 @@ export function list(route, options, draw) {
     const [own, asked] = [turn(), { limit: 25, ...query, ...chosen, after }];
     const state = toolbar();
     const feed = `${arrival.entry} ${route} ${stringify(asked)}`;
-    fill(tools, state, h("span", { class: "spacer" }), controls?.(chosen));
+    fill(tools, controls?.(chosen), state);
     /** @param {AbortSignal} each @returns {Promise<Page>} */
     const read = (each) =>
       words && chosen.search
@@ -103,20 +103,25 @@ export function list(route, options, draw) {
       const own = started ?? start();
       started = undefined;
       await own;
-      return stack(tools, rows, steps);
+      return stack(rows, steps);
     };
     fill(body, later(content));
   };
   load();
-  if (!filters.length) return body;
+  if (!filters.length) return h("div", { class: "list" }, tools, body);
 
   const spec = { fields: filters, values: chosen, verb: "Filter", inline: true, quiet: true };
-  const { element } = form(spec, (filter) => go(filter, "", []));
+  // It does not wait, so that a new choice overtakes a slow one.
+  const { element } = form(spec, (filter) => void go(filter, "", []));
   element.role = "search";
   element.addEventListener("change", ({ target }) => {
     if (target instanceof HTMLSelectElement) element.requestSubmit();
   });
-  return stack(element, body);
+  // On a phone, many filters would fill the first screen.
+  const isFolded = filters.length > 2 && matchMedia("(width < 720px)").matches;
+  const open = Object.keys(chosen).length > 0;
+  const top = isFolded ? h("details", { open }, h("summary", {}, "Filters"), element) : element;
+  return h("div", { class: "list" }, top, tools, body);
 }
 
 /**

@@ -24,13 +24,15 @@ function rowOf(event) {
  * An event's row on one line, less its NULLs.
  * @param {Partial<RowEvent> | null | undefined} event
  * @param {(Partial<RowEvent> | undefined)[]} [listed] The events that it must be told from.
+ * @param {unknown[]} [key] What stands beside it anyway.
  */
-export function rowLine(event, listed = []) {
+export function rowLine(event, listed = [], key = []) {
   const others = listed.filter((other) => other !== event && other?.table === event?.table);
   // Only the start of the line may fit. What every row has says the least, and then timestamps.
   /** @param {string} name @param {string} text */
   const rank = (name, text) =>
     2 * Number(others.every((other) => cell(rowOf(other)[name]) === text)) +
+    2 * Number(key.some((part) => cell(part) === text)) +
     Number(/^\d{4}-\d\d-\d\dT/.test(text));
   const pairs = Object.entries(rowOf(event))
     .filter(([, value]) => value != null)
