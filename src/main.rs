@@ -28,6 +28,7 @@ mod store;
 mod stream;
 mod task;
 mod text;
+mod trace;
 mod trigger;
 mod zones;
 

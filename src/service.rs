@@ -230,8 +230,8 @@ impl Parts {
             stop.clone().run_until_cancelled_owned(work).map(drop).boxed()
         };
         if agents.contains(&AgentKind::Trigger) {
-            let agent =
-                trigger::Agent::new(presence.id(), &database, registry.clone(), site.clone());
+            let (id, max_trace) = (presence.id(), limits.max_trace.0 as usize);
+            let agent = trigger::Agent::new(id, &database, registry.clone(), site.clone(), max_trace);
             let reporter = health.register("trigger", PATIENCE);
             spawn("the trigger agent", agent.run(reporter, stop.clone()).boxed());
             let agent = notification::Agent::new(

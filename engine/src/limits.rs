@@ -32,3 +32,9 @@ pub const CLOCK_DRIFT: u32 = 1000;
 pub const JSON_DEPTH: usize = 500;
 /// The rows in one result of a query.
 pub const QUERY_ROWS: usize = 100_000;
+/// The events that a rule's trace keeps, and the rows of each table and operation that rules share.
+pub const TRACE_EVENTS: usize = 1000;
+/// The facts that it keeps at most, as one event can touch any number of keys.
+pub const TRACE_ENTRIES: usize = 1 << 14;
+/// The text that it keeps of one row.
+pub const TRACE_ROW_BYTES: usize = 4096;

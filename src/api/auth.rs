@@ -42,6 +42,7 @@ const ROUTES: &[(&[&str], &str, Role)] = &[
     (&["GET"], "/v1/tahs/**", Viewer),
     (&["POST"], "/v1/check", Viewer),
     (&["POST"], "/v1/rules/*/explain", Viewer),
+    (&["POST"], "/v1/rules/*/try", Viewer),
     (&["POST"], "/v1/sync", Viewer),
     (&["PUT", "POST", "DELETE"], "/v1/concepts/**", Operator),
     (&["PUT", "POST", "DELETE"], "/v1/profiles/**", Operator),

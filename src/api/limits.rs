@@ -9,6 +9,7 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use bytesize::ByteSize;
 use clap::value_parser;
 use futures_util::StreamExt;
 
@@ -43,6 +44,10 @@ pub struct Limits {
     #[arg(long, env = "WATCHWORD_MAX_LOG", value_name = "SIZE", default_value = "10GB", value_parser = parse_max_log)]
     pub max_log: i64,
 
+    /// The memory for the records of what became of each rule's latest events. With 0, none is kept
+    #[arg(long, env = "WATCHWORD_MAX_TRACE", value_name = "SIZE", default_value = "256MB")]
+    pub max_trace: ByteSize,
+
     /// For each valid token's hash, when all that it has spent will have been earned back.
     #[arg(skip)]
     spent: Arc<Mutex<HashMap<Vec<u8>, Instant>>>,
@@ -55,6 +60,7 @@ impl Default for Limits {
             max_requests: RATE,
             max_rules: RULES,
             max_log: MAX_LOG,
+            max_trace: ByteSize::mb(256),
             spent: Arc::default(),
         }
     }

@@ -146,10 +146,17 @@ impl Detecting {
             }
             batch.push(change);
         }
+        if let Some(tracer) = self.task.tracer.as_ref().filter(|tracer| tracer.is_alone) {
+            tracer.add_alone(&self.task.rule.compiled.plan, &batch);
+            return Ok(());
+        }
         let kept = if start.is_some() { self.replay.take() } else { self.untimed.take() };
         let plan = &self.task.rule.compiled.plan;
         let mut replay =
             kept.unwrap_or_else(|| Replay::new(plan.clone(), start.unwrap_or(self.now)));
+        if self.task.tracer.is_some() {
+            replay.keep_trace();
+        }
         replay.push(&batch, &mut self.evaluator)?;
         if let (Some(first), Some(clock)) = (batch.first(), self.clock) {
             [first.written, clock].into_iter().for_each(|time| self.tally.cover(time));
@@ -186,8 +193,12 @@ impl Detecting {
             let output = replay.take_output();
             // With `from`, a row's other times may lie before the period, which is no fault.
             self.tally.note(&output, self.task.from.is_none());
-            output.firings.iter().try_for_each(|firing| self.record(firing))?;
-            output.samples.into_iter().for_each(|sample| self.bands.add(sample));
+            if let Some(tracer) = &self.task.tracer {
+                tracer.add_facts(&self.task.rule.compiled.plan, &output.facts);
+            } else {
+                output.firings.iter().try_for_each(|firing| self.record(firing))?;
+                output.samples.into_iter().for_each(|sample| self.bands.add(sample));
+            }
             if self.published.elapsed() >= PUBLISH_EVERY {
                 self.progress.send_replace(self.tally.summarize());
                 self.published = Instant::now();

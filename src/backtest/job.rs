@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::detect::Detecting;
+use super::trace::MOST_ROWS;
 use super::{Backtests, Summary, Task};
 use crate::runner::{self, Merge};
 use crate::source::database::History;
@@ -62,7 +63,7 @@ pub(super) async fn run(all: &Backtests, task: Task) {
 }
 
 /// Returns only once the detector and the databases have stopped working.
-async fn replay(
+pub(super) async fn replay(
     all: Backtests,
     task: Arc<Task>,
     progress: watch::Sender<Summary>,
@@ -88,6 +89,9 @@ async fn replay(
     }));
     let mut work = pin!(async {
         let (merge, rows) = merge(&task, histories).await?;
+        if task.tracer.is_some() && rows > MOST_ROWS {
+            bail!("they are {rows}, and it reads at most {MOST_ROWS}; ask for a key or a time");
+        }
         let mut job = Detecting::new(&all, task.clone(), rows, progress, &cancel);
         runner::run(merge, &mut job).await
     });

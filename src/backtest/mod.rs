@@ -5,6 +5,7 @@ mod bands;
 mod detect;
 mod job;
 mod tally;
+mod trace;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -56,13 +57,16 @@ struct Task {
     rule: Replayable,
     from: Option<Time>,
     to: Option<Time>,
+    /// If it is to tell what became of each row, and to store nothing.
+    tracer: Option<trace::Tracer>,
 }
 
 impl Task {
     fn tables(&self) -> impl Iterator<Item = Wanted<'_>> {
-        let Task { rule, from, to, .. } = self;
-        let tables = rule.compiled.plan.tables().iter().zip(&rule.times);
-        tables.map(|(watched, times)| Wanted {
+        let Task { rule, from, to, tracer, .. } = self;
+        let tables = rule.compiled.plan.tables().iter().zip(&rule.times).enumerate();
+        tables.map(|(at, (watched, times))| Wanted {
+            only: tracer.as_ref().map_or(&[], |tracer| &tracer.only[at]),
             table: &watched.table,
             times,
             zone: rule.zone,
@@ -114,7 +118,7 @@ impl Backtests {
             to_time: to,
         };
         let [from, to] = [from, to].map(|time| time.map(|time| time.timestamp_micros()));
-        let task = Task { id: Ulid::generate().to_string(), rule, from, to };
+        let task = Task { id: Ulid::generate().to_string(), rule, from, to, tracer: None };
         check_period(&task).map_err(|why| Error::Invalid(why.into()))?;
         let stored = backtests::create(&self.pool, &task.id, &asked).await?;
         let all = self.clone();

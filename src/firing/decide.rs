@@ -260,6 +260,7 @@ mod tests {
             "events": [], "intervals": [], "relations": [], "terms": [],
         });
         Firing {
+            id: ulid::Ulid::nil(),
             body: serde_json::from_str(&body.to_string()).unwrap(),
             fired_at: Default::default(),
             event_time,

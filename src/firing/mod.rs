@@ -37,6 +37,7 @@ use crate::store::rules::Revision;
 
 /// A match of a rule, with all that decides whether its actions run.
 pub struct Firing {
+    id: Ulid,
     body: Body,
     fired_at: DateTime<Utc>,
     /// When its events completed it, however much later they were read.
@@ -98,8 +99,9 @@ impl Firing {
             Origin::Rule(revision) => (Some(revision), revision.terms.as_slice()),
             Origin::Backtest(terms) => (None, terms),
         };
+        let id = Ulid::generate();
         let body = Body {
-            id: Ulid::generate().to_string(),
+            id: id.to_string(),
             rule: None,
             rule_version: None,
             key,
@@ -117,6 +119,7 @@ impl Firing {
             unknown: Default::default(),
         };
         let mut firing = Firing {
+            id,
             body,
             fired_at: date_time(found.at),
             event_time: found.at,
@@ -144,9 +147,11 @@ impl Firing {
         silences: &[Silence],
     ) -> serde_json::Result<Firing> {
         let Fired { at, body, depth, calls, withheld_calls, is_in_gap } = fired;
-        let body = Body { id: Ulid::generate().to_string(), ..serde_json::from_str(&body)? };
+        let id = Ulid::generate();
+        let body = Body { id: id.to_string(), ..serde_json::from_str(&body)? };
         let last = body.events.last().and_then(|event| parse_json(event.get()).ok());
         let mut firing = Firing {
+            id,
             fired_at: date_time(at),
             // Where a rule sorts its events, `at` says only how far the site had read.
             event_time: if plan.sorts_events() { body.span[1].timestamp_micros() } else { at },
@@ -189,6 +194,10 @@ impl Firing {
     /// The object that users see.
     pub fn to_json(&self) -> String {
         self.body.to_json()
+    }
+
+    pub fn id(&self) -> Ulid {
+        self.id
     }
 
     /// Its rule's name, which is empty in a backtest.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use watchword_engine::compile::Sends;
+use watchword_engine::detect::trace::Record;
 use watchword_engine::detect::{Gap, Save};
 use watchword_engine::{Change, Time};
 
@@ -39,6 +40,8 @@ pub(super) struct Commit {
     pub forwarded: Option<Forwarded>,
     /// Results for the parent, with the number of the fragment before them.
     pub dispatch: Option<(i64, Vec<u8>)>,
+    /// What became of each event. It is not written, and joins the shard's record afterwards.
+    pub noted: Record,
 }
 
 #[derive(Default)]
@@ -120,6 +123,7 @@ impl Commit {
 
     /// A rule that was deleted meanwhile leaves nothing more behind.
     pub fn keep_only(&mut self, rules: &BTreeSet<i64>) {
+        self.noted.retain(|rule| rules.contains(&rule));
         self.state.retain(|(rule, _)| rules.contains(rule));
         self.notices.retain(|notice| rules.contains(&notice.rule));
         self.alerts.retain(|rule, _| rules.contains(rule));

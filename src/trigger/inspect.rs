@@ -38,12 +38,8 @@ pub struct Trial {
     old: Option<Map<String, Value>>,
 }
 
-/// A copy of the rule's detector as of its shard's last commit.
-pub async fn detector(
-    pool: &PgPool,
-    sources: &Sources,
-    rule: &StoredRule,
-) -> Result<Detector, Error> {
+/// Refuses a rule that a site runs.
+pub async fn check_is_here(pool: &PgPool, rule: &StoredRule) -> Result<(), Error> {
     if let [
         (Feed::Site { source, sends: Sends::Firings }, Position::Site(SitePosition { part, .. })),
     ] = &feeds::of_shard(pool, rule.shard).await?[..]
@@ -52,6 +48,16 @@ pub async fn detector(
             "the site {source} runs this rule and holds its partial matches; ask it about its rule {PART}{part}"
         )));
     }
+    Ok(())
+}
+
+/// A copy of the rule's detector as of its shard's last commit.
+pub async fn detector(
+    pool: &PgPool,
+    sources: &Sources,
+    rule: &StoredRule,
+) -> Result<Detector, Error> {
+    check_is_here(pool, rule).await?;
     let Definition { exact, known, .. } = &rule.definition;
     let plan = match Resolver::new(sources.clone()).compile(exact).await.map_err(Error::from) {
         // A broken rule goes on with the plan that it had.
@@ -72,8 +78,8 @@ pub async fn detector(
     }
 }
 
-/// Why a row would or would not fire a rule.
-pub async fn explain(
+/// Why a made-up row would or would not fire a rule now.
+pub async fn try_row(
     pool: &PgPool,
     sources: &Sources,
     rule: &StoredRule,
@@ -110,7 +116,7 @@ pub async fn explain(
         old,
         new,
     );
-    block_in_place(|| detector.explain(change, &mut Evaluator::new(sources.clone())))
+    block_in_place(|| detector.try_row(change, &mut Evaluator::new(sources.clone())))
         .map_err(|error| Error::Unavailable(error.to_string()))
 }
 

@@ -7,6 +7,8 @@ mod dispatch;
 mod error;
 pub mod inspect;
 mod page;
+pub mod questions;
+mod record;
 mod rule;
 mod schema;
 mod shard;
@@ -23,6 +25,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::record::Records;
 use crate::definitions::Registry;
 use crate::health::Reporter;
 use crate::postgres::{PgPool, Purpose};
@@ -56,6 +59,7 @@ struct Context {
     site: Option<Site>,
     /// The number of the latest barrier.
     barriers: watch::Sender<i64>,
+    records: Records,
 }
 
 /// When a shard last finished a turn, or why it could not and whether that is the agent's failure.
@@ -84,10 +88,11 @@ impl Pulse {
 type Running = HashMap<Lease, (AbortOnDropHandle<()>, Pulse)>;
 
 impl Agent {
-    pub fn new(name: &str, database: &Store, registry: Registry, site: Option<Site>) -> Self {
+    pub fn new(name: &str, database: &Store, registry: Registry, site: Option<Site>, max_trace: usize) -> Self {
         let (pool, sources) =
             (database.pool.for_purpose(Purpose::Shards), registry.sources().clone());
-        let context = Context { pool, sources, site, barriers: watch::Sender::default() };
+        let (barriers, records) = (watch::Sender::default(), Records::new(max_trace));
+        let context = Context { pool, sources, site, barriers, records };
         Self { name: name.into(), database: database.clone(), registry, context }
     }
 
@@ -102,8 +107,10 @@ impl Agent {
                 sleep(RETRY_AFTER).await;
             }
         };
+        let Context { sources, records, .. } = &self.context;
         tokio::select! {
             () = stop.cancelled() => {}
+            () = questions::answer(&self.database.pool, sources, &self.name, records) => {}
             () = lead => {}
             () = repeat(SPLIT_EVERY, "cannot split a shard", || self.registry.spread()) => {}
         }

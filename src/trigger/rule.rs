@@ -7,6 +7,7 @@ mod results;
 mod seed;
 mod sites;
 mod state;
+mod trace;
 mod waits;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use watchword_engine::detect::{Gaps, Saved, Sieve, StateError};
-use watchword_engine::{Change, Detector, Time};
+use watchword_engine::{Change, Detector, Plan, Time};
 
 use self::state::Stored;
 pub(super) use self::waits::Known;
@@ -46,6 +47,10 @@ pub(super) struct Work {
     /// Whether the page that is judged is the turn's last.
     pub ends_turn: bool,
     pub silences: Silences,
+    /// The number of the page that is judged, if a record is kept.
+    pub page: Option<u64>,
+    /// The bytes that may be noted for the record between two commits.
+    pub room_for_notes: usize,
 }
 
 enum Body {
@@ -85,6 +90,8 @@ pub(super) struct Rule {
     held_at_site: Option<[usize; 3]>,
     /// The partial matches of the derived events that sites run for it.
     held_for_events: usize,
+    /// What the record was last told that it runs.
+    noted_plan: Option<Option<Arc<Plan>>>,
     /// Set if a newer Watchword stored the state. Reading on would lose what that one should judge.
     pub refusal: Option<String>,
 }
@@ -130,6 +137,7 @@ impl Rule {
             runs_at_site,
             held_at_site: None,
             held_for_events: 0,
+            noted_plan: None,
             refusal: None,
         }
     }
@@ -309,7 +317,11 @@ impl Rule {
             let until = until.map(|until| following.map_or(until, |it| until.min(it.written)));
             let has_next = next.is_some();
             let sieve = Some(&mut *sieve).filter(|_| from == 0 && to == page.changes.len());
+            if let Some(number) = work.page.filter(|_| from < to) {
+                self.note_plan((number, page.marks[from]), &mut work.commit.noted);
+            }
             self.run((&page.changes[from..to], sieve), (until, to == end), work)?;
+            work.commit.noted.fit(work.room_for_notes);
             match self.pending.pop_front_if(|_| has_next) {
                 Some(version) => self.switch(version, &mut work.commit),
                 None => break,
@@ -334,6 +346,9 @@ impl Rule {
         self.miss_unfit_tables();
         if let (Some(version), Body::Running(detector)) = (&self.current, &mut self.body) {
             detector.set_silences(work.silences.of(&version.revision.name, detector.plan()));
+            if work.room_for_notes > 0 {
+                detector.keep_trace();
+            }
         }
         self.seed(work)?;
         let now = until.or(changes.last().map(|change| change.written));
@@ -379,6 +394,7 @@ impl Rule {
     }
 
     fn switch(&mut self, version: Version, commit: &mut Commit) {
+        self.note_start(&version.revision, &mut commit.noted);
         let is_same =
             self.current.as_ref().is_some_and(|old| old.revision.exact == version.revision.exact);
         self.failing.retain(|query, _| version.tables.iter().any(|name| **name == **query));

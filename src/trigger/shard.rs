@@ -20,6 +20,7 @@ use super::barriers::Barriers;
 use super::commit::Commit;
 use super::error::Error;
 use super::page::Page;
+use super::record::Recorder;
 use super::rule::{Known, Rule, Work};
 use super::schema::{CHECK_EVERY, Schema};
 use super::{Context, Pulse, RETRY_AFTER, dispatch};
@@ -35,10 +36,11 @@ use crate::store::shards::{Advance, Lease};
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(context: Context, lease: Lease, pulse: Pulse) {
-    let mut waiting = Waiting::default();
+    let (mut waiting, recorder) = (Waiting::default(), context.records.start(lease.id));
     loop {
         let run = async {
-            let load = Shard::load(context.clone(), lease, pulse.clone(), waiting.patience.clone());
+            let kept = (waiting.patience.clone(), recorder.clone());
+            let load = Shard::load(context.clone(), lease, pulse.clone(), kept);
             let (mut shard, merge) = load.await?;
             match runner::run(merge, &mut shard).await {
                 Err(error) if shard.waits_after(&error) => waiting.wait(shard, error).await,
@@ -71,6 +73,7 @@ struct Shard {
     interest: Arc<Interest>,
     schema: Schema,
     work: Work,
+    recorder: Arc<Recorder>,
     /// When every rule's clock was last moved, so that idle rules let go of what has expired.
     swept_at: Option<Instant>,
     barriers: Barriers,
@@ -243,8 +246,9 @@ impl Job for Shard {
             unreachable,
         };
         let (pool, lease, changes) = (self.context.pool.clone(), self.lease, self.changes);
+        let (recorder, noted) = (self.recorder.clone(), std::mem::take(&mut commit.noted));
         Ok(Some(async move {
-            commit.write(&pool, lease, changes, advance).await?;
+            recorder.add_after(commit.write(&pool, lease, changes, advance), noted).await?;
             beat.inspect(|send| send());
             Ok(())
         }))
@@ -263,6 +267,7 @@ impl Shard {
         if sweeps && now.is_some() {
             self.swept_at = Some(Instant::now());
         }
+        self.work.page = self.recorder.note(page, &mut self.work.commit.noted);
         let rules = self.rules.values_mut();
         let mut rules = rules.filter(|rule| sweeps || rule.is_concerned(page, now));
         let mut sieve = Sieve::new(&page.changes);

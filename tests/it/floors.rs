@@ -7,7 +7,7 @@ use std::path::Path;
 const FLOORS: [&[&str]; 9] = [
     &["cli", "service"],
     &["api", "console"],
-    &["trigger", "action", "notification", "backtest", "stream", "site", "status"],
+    &["trigger", "action", "notification", "backtest", "stream", "site", "status", "trace"],
     &["definitions"],
     &["firing", "catalog", "runner"],
     &["source"],

@@ -65,7 +65,7 @@ impl Arrival {
     }
 }
 
-fn sees(plan: &Plan, step: StepId, change: &Change) -> bool {
+pub(super) fn sees(plan: &Plan, step: StepId, change: &Change) -> bool {
     let table = match &plan.steps[step].source {
         _ if matches!(change.rows, Rows::Match(_)) => None,
         Source::Rows { table, ops, statement } => {

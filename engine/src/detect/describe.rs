@@ -4,8 +4,7 @@ use super::Detector;
 use super::event::Event;
 use super::json::{Partial, event_json, interval_json, key_json, key_of};
 use super::matcher::partition::Attempt;
-use super::matcher::thread::{Phase, Thread};
-use crate::plan::{Gap, Matcher, NodeId, Operator, Plan, Steps};
+use crate::plan::{Matcher, Plan, Steps};
 use crate::time::rfc3339;
 use crate::value::key::Key;
 
@@ -53,8 +52,7 @@ pub(super) fn of_attempt(
     attempt: &Attempt,
 ) -> impl Iterator<Item = Partial> {
     attempt.threads.iter().map(move |thread| {
-        let (mut wanted, mut unwanted) = (Steps::NONE, Steps::NONE);
-        collect_expected(matcher, matcher.root(), thread, &mut wanted, &mut unwanted);
+        let (wanted, unwanted) = thread.expects(matcher);
         let names = |steps: Steps| steps.iter().map(|step| plan.steps[step].name.clone()).collect();
         let events = thread.trail.flattened();
         Partial {
@@ -68,44 +66,4 @@ pub(super) fn of_attempt(
             expires: thread.expires(matcher).map(rfc3339),
         }
     })
-}
-
-fn collect_expected(
-    matcher: &Matcher,
-    id: NodeId,
-    thread: &Thread,
-    wanted: &mut Steps,
-    unwanted: &mut Steps,
-) {
-    let node = &matcher.nodes[id];
-    let cell = thread.cells.get(node.cell).filter(|_| !matches!(node.operator, Operator::Step(_)));
-    let Some(cell) = cell.filter(|cell| cell.phase != Phase::Idle) else {
-        return *wanted |= node.first;
-    };
-    let parts = match (&node.operator, cell.phase) {
-        (Operator::Or(parts), _) => vec![parts[cell.count as usize]],
-        (Operator::And(parts), _) => (0..)
-            .zip(parts)
-            .filter(|(branch, _)| cell.count >> branch & 1 == 0)
-            .map(|(_, part)| *part)
-            .collect(),
-        (Operator::Then(_, Gap::Without(steps), right), Phase::Between) => {
-            *unwanted |= *steps;
-            vec![*right]
-        }
-        (Operator::Wait { unless, .. }, Phase::Between) => {
-            return *unwanted |= unless.iter().copied().collect();
-        }
-        (Operator::Then(part, ..), Phase::First)
-        | (
-            Operator::Then(_, _, part)
-            | Operator::Repeat { body: part, .. }
-            | Operator::Wait { body: part, .. },
-            _,
-        ) => {
-            vec![*part]
-        }
-        (Operator::Step(_), _) => Vec::new(),
-    };
-    parts.into_iter().for_each(|part| collect_expected(matcher, part, thread, wanted, unwanted));
 }

@@ -8,6 +8,7 @@ use super::bounds::Bounds;
 use super::compute::{self, Database, Interrupted};
 use super::eval::Env;
 use super::event::{Event, Uncertain};
+use super::fact::{Fact, Subject};
 use super::interval::Unseeded;
 use super::tracked::Tracked;
 use crate::change::{Change, Op};
@@ -182,18 +183,31 @@ impl Detector {
         event: Event,
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
-        let (step, Some(change)) = (event.step, event.change.clone()) else { return Ok(()) };
+        if let Some(fact) = self.move_timer(plan, &event, database)? {
+            self.output.facts.note(&Key::default(), || (Subject::of(event), fact));
+        }
+        Ok(())
+    }
+
+    /// Gives what became of the timer, unless the row is of no account.
+    fn move_timer(
+        &mut self,
+        plan: &Plan,
+        event: &Event,
+        database: &mut dyn Database,
+    ) -> Result<Option<Fact>, Interrupted> {
+        let (step, Some(change)) = (event.step, event.change.clone()) else { return Ok(None) };
         // The rows that were read have set the timers. Only a moment that was past is still to fire.
         if self.is_overtaken(&change) {
-            let new = change.new_row().and_then(|_| self.timer_of(plan, &event));
-            let Some((key, Some(moment))) = new else { return Ok(()) };
+            let new = change.new_row().and_then(|_| self.timer_of(plan, event));
+            let Some((key, Some(moment))) = new else { return Ok(None) };
             if moment > self.clock || self.timers.rows.contains_key(&(step, key)) {
-                return Ok(());
+                return Ok(None);
             }
         }
         if change.op == Op::Truncate {
             self.timers.clear(step);
-            return Ok(());
+            return Ok(Some(Fact::Timer { moment: None, was_set: true, is_set: false }));
         }
         let as_row = |row: &Row| {
             Arc::new(Change::of_row(change.table.clone(), change.written, None, Some(row.clone())))
@@ -203,13 +217,15 @@ impl Detector {
             .map(|row| Event::new(step, 0, event.time, Some(as_row(row)), Vec::new()));
         let old_key = old.as_ref().and_then(|old| self.timer_of(plan, old));
         let replaced = old_key.and_then(|(key, _)| self.timers.cancel(step, key));
-        let new = if change.op == Op::Delete { None } else { self.timer_of(plan, &event) };
-        let Some((key, moment)) = new else { return Ok(()) };
-        let replaced = self.timers.cancel(step, key.clone()).or(replaced);
-        let Some(moment) = moment else { return Ok(()) };
+        let new = if change.op == Op::Delete { None } else { self.timer_of(plan, event) };
+        let replaced =
+            new.as_ref().and_then(|(key, _)| self.timers.cancel(step, key.clone())).or(replaced);
+        let was_set = replaced.as_ref().is_some_and(|timer| !timer.has_fired);
+        let outcome = |moment, is_set| Ok(Some(Fact::Timer { moment, was_set, is_set }));
+        let Some((key, Some(moment))) = new else { return outcome(None, false) };
         if moment <= self.clock {
             if replaced.is_some_and(|timer| timer.has_fired && timer.moment == moment) {
-                return Ok(());
+                return outcome(Some(moment), false);
             }
             // An update that leaves a past moment where it was is not that moment coming again.
             if let Some(mut old) = old {
@@ -221,12 +237,12 @@ impl Detector {
                     database,
                 )?;
                 if self.timer_of(plan, &old).is_some_and(|(_, before)| before == Some(moment)) {
-                    return Ok(());
+                    return outcome(Some(moment), false);
                 }
             }
         }
         self.timers.set(step, key, moment.max(self.clock), change);
-        Ok(())
+        outcome(Some(moment), true)
     }
 
     pub(super) fn fall_due(
@@ -241,6 +257,7 @@ impl Detector {
             let Some(timer) = self.timers.cancel(step, key.clone()) else { break };
             // A later reading of the table knows by the clock alone what has fired.
             (self.position, self.clock_is_dirty) = (self.position + 1, true);
+            self.begin_turn();
             let mut event = Event::new(
                 step,
                 self.position,

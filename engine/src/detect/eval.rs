@@ -6,7 +6,7 @@ use super::event::{Event, Trail};
 use super::shortcut::{compares, integer};
 use crate::change::{Change, Op, Rows};
 use crate::plan::{Aggregate, Condition, Edge, Expr, Fold, Plan, Side, StepId, Typed};
-use crate::row::{Row, Type};
+use crate::row::{CUT, Row, TOO_LONG, Type};
 use crate::time::Time;
 use crate::value::key::Key;
 use crate::value::{Arithmetic, Computed, Error, Value, cast, mismatch, number, temporal};
@@ -284,7 +284,7 @@ pub(super) fn column<'r>(row: &'r Row, name: &str, index: usize, kind: &Type) ->
     let layout = row.layout();
     let is_in_place = layout.columns.get(index).is_some_and(|column| column.name == name);
     let index = if is_in_place { Some(index) } else { layout.position(name) };
-    let index = index.ok_or_else(|| no_column(name))?;
+    let index = index.ok_or_else(|| no_column(row, name))?;
     row.field(index).map_or(Ok(Value::Null), |text| {
         Value::parse(kind, text, Zone::UTC).ok_or_else(|| {
             format!("the value of {name} is not one that Watchword can read as its type").into()
@@ -294,8 +294,11 @@ pub(super) fn column<'r>(row: &'r Row, name: &str, index: usize, kind: &Type) ->
 
 pub(super) const NO_COLUMN: &str = "the row was written before there was a column";
 
-fn no_column(name: &str) -> Error {
-    format!("{NO_COLUMN} {name}").into()
+fn no_column(row: &Row, name: &str) -> Error {
+    match row.layout().position(&format!("{name}{CUT}")) {
+        Some(_) => TOO_LONG.into(),
+        None => format!("{NO_COLUMN} {name}").into(),
+    }
 }
 
 /// A bound of a range of times, such as `["2026-01-05 09:00:00+00",)`.
@@ -337,12 +340,12 @@ fn changed(change: &Change, columns: &[(String, Type)]) -> Result<bool, Error> {
     if old.iter().zip(new).any(|(old, new)| differs(old, new)) {
         return Ok(true);
     }
-    let is_lacking =
-        |name: &str| new.iter().take(1).any(|row| row.layout().position(name).is_none());
-    columns
-        .iter()
-        .find(|(name, _)| is_lacking(name))
-        .map_or(Ok(false), |(name, _)| Err(no_column(name)))
+    let lacks = |name: &String| {
+        let is_cut = |row: &&Row| row.layout().columns.iter().any(|it| it.name.strip_suffix(CUT) == Some(name));
+        let lacking = new.first().filter(|row| row.layout().position(name).is_none());
+        lacking.or(old.first().filter(is_cut)).map(|row| no_column(row, name))
+    };
+    columns.iter().find_map(|(name, _)| lacks(name)).map_or(Ok(false), Err)
 }
 
 fn transition(change: Option<&Change>, side: Side, columns: &[String]) -> Value<'static> {

@@ -63,6 +63,12 @@ impl Event {
         }
     }
 
+    /// Events are shared, so a copy is made only on purpose.
+    pub fn copy(&self) -> Event {
+        let (change, inner, notes) = (self.change.clone(), self.inner.clone(), self.notes.clone());
+        Event { change, inner, notes, uncertain: self.uncertain.clone(), ..*self }
+    }
+
     pub fn bounds(&self) -> Bounds {
         self.uncertain.as_ref().map_or(Bounds::exact(self.time), |uncertain| uncertain.bounds)
     }

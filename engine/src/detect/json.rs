@@ -1,12 +1,12 @@
 //! Keys, rows, intervals and partial matches as users see them, which is with credentials hidden.
 
-use serde::Serialize;
-use serde_json::{Value as Json, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json, json};
 
 use super::eval::Env;
 use super::event::{Event, Trail};
 use crate::change::{Change, Rows};
-use crate::plan::{Form, Matcher, Plan, Source, Track, Typed};
+use crate::plan::{Condition, Form, Matcher, Plan, Source, Track, Typed};
 use crate::relation::Relations;
 use crate::row::{Hider, Row, Table, Type};
 use crate::sources;
@@ -32,6 +32,33 @@ pub struct Partial {
     pub deadline: Option<String>,
     /// The last moment at which it can complete.
     pub expires: Option<String>,
+}
+
+/// One part of a condition, with the values that it compares.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    /// As the exact rule prints it.
+    pub text: String,
+    /// `None` is NULL, or not known.
+    pub result: Option<bool>,
+    /// Why it could not be evaluated.
+    pub error: Option<String>,
+    /// By their text.
+    pub values: Map<String, Json>,
+}
+
+pub(super) fn parts(plan: &Plan, env: Env<'_>, conditions: &[Condition]) -> Vec<Part> {
+    let part = |Condition { expr, text, operands, .. }: &Condition| {
+        let values = operands.iter().map(|(text, value)| {
+            (text.clone(), shown(plan, value, env.json(value).unwrap_or_default()))
+        });
+        let (result, error) = match env.eval(expr) {
+            Ok(value) => (value.into_json(&Type::Bool).as_bool(), None),
+            Err(error) => (None, Some(error.into())),
+        };
+        Part { text: text.clone(), result, error, values: values.collect() }
+    };
+    conditions.iter().map(part).collect()
 }
 
 /// The key of a match, also of one that has it from `VALID` and has no row to read it from.

@@ -6,12 +6,13 @@ use super::bounds::Bounds;
 use super::compute::{self, Arrival, Database, Interrupted};
 use super::eval::Env;
 use super::event::{Event, Uncertain};
+use super::fact::{Fact, Subject};
 use super::matcher::{Run, RunningMatcher};
 use super::nearby::Among;
 use super::output::Firing;
 use super::shortcut::compares;
 use super::verdict::{Judged, Match, Verdicts};
-use super::{Detector, reorder};
+use super::Detector;
 use crate::change::Change;
 use crate::plan::{Plan, Source, StepId, Steps, Window};
 use crate::time::Time;
@@ -22,11 +23,25 @@ fn is_plainly_out(plan: &Plan, id: StepId, change: &Change) -> bool {
     let step = &plan.steps[id];
     let first = step.conditions[..step.plain].first();
     first.is_some_and(|first| compares(&first.expr, id, change) == Some(false))
-        && matches!(step.source, Source::Rows { .. })
+        && plan.is_told_by_rows(id)
         && plan.may_skip_failing_rows(id)
 }
 
 impl Detector {
+    /// Notes an event that fails a part of its condition that needs no window, unless its row tells
+    /// as much. A trace has the latest rows anyway, once for all rules.
+    pub(super) fn note_failure(&mut self, plan: &Plan, event: Event) {
+        let step = &plan.steps[event.step];
+        let is_told = |event: &Event| {
+            plan.is_told_by_rows(event.step)
+                && (step.plain == step.windowless
+                    || Env::of(plan, event).holds(&step.conditions[..step.plain]) == Ok(false))
+        };
+        if self.output.facts.is_replay || self.output.facts.is_on && !is_told(&event) {
+            self.output.facts.note(&Key::default(), || (Subject::of(event), Fact::Failed));
+        }
+    }
+
     /// A row occurs now. `number` is its place among the arrivals.
     pub(super) fn occur(
         &mut self,
@@ -36,10 +51,11 @@ impl Detector {
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         self.position += 1;
+        self.begin_turn();
         let mut verdicts = Verdicts::new();
         let mut has_timers = false;
         for step in arrival.steps.iter() {
-            if is_plainly_out(plan, step, &arrival.change) {
+            if !self.output.facts.is_replay && is_plainly_out(plan, step, &arrival.change) {
                 continue;
             }
             let mut event = arrival.event(step, self.position, self.clock);
@@ -50,7 +66,7 @@ impl Detector {
             }
             // A rule that judges each event alone takes it at once, whatever its time.
             if self.reorder.is_none() && plan.steps[step].occurs_at.is_some() {
-                let Some(time) = reorder::time_of(plan, &event, &mut self.output) else { continue };
+                let Some(time) = self.time_of(plan, &event) else { continue };
                 (event.time, event.began.1) = (time, time);
             }
             if plan.uncertainty.is_some() {
@@ -119,6 +135,7 @@ impl Detector {
         let mut passes = self.output.check(plan, Env::of(plan, &event).holds(windowless), &event);
         let has_windows = self.windows.has(id);
         if !passes && !has_windows && !plan.matchers.iter().any(|matcher| matcher.view.has(id)) {
+            self.note_failure(plan, event);
             return None;
         }
         let parts = step.key.iter().map(|(_, part)| part);
@@ -149,7 +166,16 @@ impl Detector {
             }
         }
         self.output.steps[id].1 += u64::from(passes);
-        Some(Judged { step: id, key, event: passes.then(|| Arc::new(event)) })
+        if !passes {
+            self.output.facts.note(&key, || (Subject::of(event), Fact::Failed));
+            return Some(Judged { step: id, key, event: None });
+        }
+        let event = Arc::new(event);
+        // What a derived event is made of has been noted.
+        if !matches!(step.source, Source::Derived { .. } | Source::Intervals) {
+            self.output.facts.note(&key, || (Subject::shared(&event), Fact::Met));
+        }
+        Some(Judged { step: id, key, event: Some(event) })
     }
 
     pub(super) fn matcher<'r>(
@@ -163,7 +189,7 @@ impl Detector {
         let matcher = &plan.matchers[index];
         (
             &mut matchers[index],
-            Run { plan, matcher, now, position, is_in_doubt, nearby, matches, output },
+            Run { plan, matcher, index, now, position, is_in_doubt, nearby, matches, output },
         )
     }
 
@@ -190,25 +216,37 @@ impl Detector {
                 self.drop_oldest_alert(plan);
                 continue;
             }
-            let oldest =
-                self.matchers.iter_mut().filter_map(|matcher| Some((matcher.oldest()?, matcher)));
+            let matchers = self.matchers.iter_mut().enumerate();
+            let oldest = matchers.filter_map(|(index, it)| Some((it.oldest()?, index))).min();
             let interval = self.intervals.oldest();
-            self.output.dropped += match oldest.min_by_key(|(id, _)| *id) {
-                Some((id, matcher)) if interval.is_none_or(|oldest| id < oldest) => {
-                    matcher.drop_oldest()
+            let dropped = match oldest {
+                Some((id, index)) if interval.is_none_or(|oldest| id < oldest) => {
+                    let (matcher, mut run) = self.matcher(plan, index, self.clock);
+                    matcher.drop_oldest(&mut run)
                 }
-                _ if interval.is_some() => self.intervals.drop_oldest(plan),
+                _ if interval.is_some() => self.intervals.drop_oldest(plan, &mut self.output.facts),
                 _ => break,
             };
+            self.output.dropped += dropped;
         }
     }
 
     fn fire(&mut self, plan: &Plan, found: Match) {
         let is_past = self.intervals.quiet_until.is_some_and(|start| found.end < start);
+        let mut note =
+            |fact| self.output.facts.note(&found.key, || (Subject::latest_of(&found.trail), fact));
         if is_past || found.is_maybe && plan.options.skips_maybe {
+            note(Fact::Unfired(match is_past {
+                true => "it lies before the rule's start",
+                false => "it is a maybe, and the rule has maybe = skip",
+            }));
             return;
         }
         let most = plan.options.max_partial.max(crate::limits::FIRINGS);
+        let entry = note(match self.output.firings.len() < most {
+            true => Fact::Fired { id: None, occasion: None, reason: None },
+            false => Fact::Unfired("too many matches fired at once"),
+        });
         if self.output.firings.len() >= most {
             return self.output.overflow(plan, most);
         }
@@ -223,6 +261,7 @@ impl Detector {
             is_silenced: false,
             is_maybe: found.is_maybe,
             alert: None,
+            entry,
         };
         firing.is_silenced = self.is_silenced(|| firing.key(plan));
         firing.throttled = plan.options.throttle.is_some_and(|throttle| {

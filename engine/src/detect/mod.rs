@@ -13,7 +13,7 @@ mod describe;
 mod due;
 mod eval;
 mod event;
-mod explain;
+mod fact;
 mod gaps;
 mod interval;
 mod json;
@@ -34,7 +34,9 @@ mod silence;
 mod site;
 mod state;
 mod ticks;
+pub mod trace;
 mod tracked;
+mod trial;
 mod verdict;
 mod window;
 mod words;
@@ -45,9 +47,10 @@ use std::sync::Arc;
 pub use baseline::Sample;
 pub use caution::Caution;
 pub use compute::{Database, Interrupted, NoDatabase};
+pub use fact::Facts;
 pub use gaps::{Gap, Gaps};
 pub use interval::{Recent, Unseeded};
-pub use json::Partial;
+pub use json::{Part, Partial};
 pub use life::{Alert, Reason};
 pub use output::{Firing, Notice, NoticeKind, Output};
 pub use recall::{Evaluated, Record};
@@ -205,6 +208,7 @@ impl Detector {
     /// Says that every change that arrived before `now` has been pushed.
     pub fn advance(&mut self, now: Time, database: &mut dyn Database) -> Result<(), Interrupted> {
         let plan = Arc::clone(&self.plan);
+        self.output.facts.arrive(now);
         self.apply_seeds(&plan, Time::MIN, database)?;
         self.begin_with_history(&plan, now, database)?;
         if self.has_deferred() || self.awaits_history() {
@@ -273,7 +277,22 @@ impl Detector {
 
     /// What has happened since this was last called.
     pub fn take_output(&mut self) -> Output {
-        std::mem::replace(&mut self.output, Output::new(&self.plan))
+        let mut next = Output::new(&self.plan);
+        let facts = self.output.facts.take();
+        next.facts = std::mem::replace(&mut self.output.facts, facts);
+        std::mem::replace(&mut self.output, next)
+    }
+
+    /// From now on, its output says what became of each event. That is not stored.
+    pub fn keep_trace(&mut self) {
+        self.output.facts.is_on = true;
+    }
+
+    /// What is noted from here on follows from another row, time event or deadline.
+    fn begin_turn(&mut self) {
+        let facts = &mut self.output.facts;
+        let is_sorted = self.reorder.is_some() && !facts.is_replay;
+        facts.begin_turn(if is_sorted { facts.arrived.max(self.clock) } else { self.clock });
     }
 
     /// How many partial matches it holds. An interval that is open or queued is one.
@@ -346,6 +365,7 @@ impl Detector {
                 self.fall_due(plan, moment, database)?;
                 self.judge_due_readings(plan, database)?;
                 if !plan.options.rows_go_first {
+                    self.begin_turn();
                     self.release_held(plan);
                 }
             }
@@ -364,6 +384,7 @@ impl Detector {
 
     /// A derived event that completes at a deadline is in time for its parent's deadline then.
     fn elapse(&mut self, plan: &Plan, time: Time) {
+        self.begin_turn();
         self.release_held(plan);
         self.decide(plan);
         for index in 0..self.matchers.len() {

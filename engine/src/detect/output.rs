@@ -8,6 +8,7 @@ use ulid::Ulid;
 
 use super::eval::Env;
 use super::event::{Event, Trail};
+use super::fact::{Fact, Facts, Subject};
 use super::gaps::{Doubt, Gap, Gaps};
 use super::json::change_json;
 use super::life::Alert;
@@ -36,6 +37,8 @@ pub struct Output {
     pub alerts: BTreeMap<Ulid, Alert>,
     /// In a [replay](super::Replay), what `UNUSUAL` has seen.
     pub samples: Vec<super::Sample>,
+    /// What became of each event, if a trace is [kept](super::Detector::keep_trace).
+    pub facts: Facts,
     has_overflowed: bool,
 }
 
@@ -76,6 +79,15 @@ pub struct Firing {
     pub is_maybe: bool,
     /// If it is an event of an alert, which, and the alert after it.
     pub alert: Option<Box<(Occasion, Alert)>>,
+    /// The number of its entry among the facts.
+    pub(super) entry: usize,
+}
+
+impl Firing {
+    /// Has the trace say which stored firing this became. `facts` came in the same output.
+    pub fn name(&self, id: Ulid, facts: &mut Facts) {
+        facts.name(self.entry, id.to_bytes());
+    }
 }
 
 impl Output {
@@ -94,6 +106,7 @@ impl Output {
             unread: Gaps::default(),
             alerts: BTreeMap::new(),
             samples: Vec::new(),
+            facts: Facts::default(),
             has_overflowed: false,
         }
     }
@@ -128,6 +141,10 @@ impl Output {
         if is_repeat {
             return;
         }
+        self.facts.note(&Key::default(), || {
+            let (is_late, message) = (kind == NoticeKind::Late, notice.message.as_str().into());
+            (event.map_or(Subject::None, Subject::copy_of), Fact::Listed { is_late, message })
+        });
         *if kind == NoticeKind::Late { &mut self.late } else { &mut self.errors } += 1;
         if self.notices.len() == 2 * Output::NOTICES {
             self.notices.drain(..Output::NOTICES);

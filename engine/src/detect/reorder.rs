@@ -13,7 +13,7 @@ use super::eval::may_pass;
 use super::event::Event;
 use super::interval::identity;
 use super::matcher::RunningMatcher;
-use super::output::{NoticeKind, Output};
+use super::output::NoticeKind;
 use super::ticks::Ticks;
 use super::tracked::Tracked;
 use super::{Detector, interval};
@@ -122,32 +122,33 @@ fn dated_ahead(plan: &Plan, deleted: &Event) -> Option<Time> {
     compute::occurs_at(plan, deleted).ok()?.filter(|time| to_come.contains(time))
 }
 
-/// When an event occurred. One with no usable time is set aside, if it could have mattered.
-pub(super) fn time_of(plan: &Plan, event: &Event, output: &mut Output) -> Option<Time> {
-    let written = event.change.as_ref().map_or(event.time, |change| change.written);
-    if let Some(Origin::Spans { start, end, .. }) = plan.origin(event.step) {
-        interval::span_of(plan, event, [start, end], output)?;
-    }
-    let ahead = Duration(plan.options.max_ahead);
-    let (kind, why) = match compute::occurs_at(plan, event) {
-        Ok(Some(time)) if time <= written + ahead.0 => return Some(time),
-        Ok(Some(time)) => {
-            let why = format!(
-                "its time, {}, is more than max_ahead ({ahead}) past its write time",
-                rfc3339(time)
-            );
-            (NoticeKind::Late, why)
-        }
-        Ok(None) => (NoticeKind::Late, "its OCCURS AT is NULL".into()),
-        Err(error) => (NoticeKind::Error, format!("OCCURS AT: {error}")),
-    };
-    if may_pass(plan, event) {
-        output.notice(plan, kind, why, Some(event));
-    }
-    None
-}
-
 impl Detector {
+    /// When an event occurred. One with no usable time is set aside, if it could have mattered.
+    pub(super) fn time_of(&mut self, plan: &Plan, event: &Event) -> Option<Time> {
+        let written = event.change.as_ref().map_or(event.time, |change| change.written);
+        if let Some(Origin::Spans { start, end, .. }) = plan.origin(event.step) {
+            interval::span_of(plan, event, [start, end], &mut self.output)?;
+        }
+        let ahead = Duration(plan.options.max_ahead);
+        let (kind, why) = match compute::occurs_at(plan, event) {
+            Ok(Some(time)) if time <= written + ahead.0 => return Some(time),
+            Ok(Some(time)) => {
+                let why = format!(
+                    "its time, {}, is more than max_ahead ({ahead}) past its write time",
+                    rfc3339(time)
+                );
+                (NoticeKind::Late, why)
+            }
+            Ok(None) => (NoticeKind::Late, "its OCCURS AT is NULL".into()),
+            Err(error) => (NoticeKind::Error, format!("OCCURS AT: {error}")),
+        };
+        match may_pass(plan, event) {
+            true => self.output.notice(plan, kind, why, Some(event)),
+            false => self.note_failure(plan, event.copy()),
+        }
+        None
+    }
+
     /// Takes a row into the buffer, once for each time that its steps give it.
     pub(super) fn admit(
         &mut self,
@@ -156,7 +157,9 @@ impl Detector {
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         let written = arrival.change.written;
+        self.output.facts.arrive(written);
         self.reach(plan, written, database)?;
+        self.output.facts.begin_turn(written);
         let mut times: Vec<(Time, Steps)> = Vec::new();
         let mut newest = None;
         for step in arrival.steps.iter() {
@@ -171,7 +174,7 @@ impl Detector {
                     let own = own.filter(|own| *own <= written + plan.options.max_ahead);
                     own.or(self.present(written)).or(Some(written))
                 }
-                false => time_of(plan, &event, &mut self.output),
+                false => self.time_of(plan, &event),
             };
             let Some(time) = time else { continue };
             let bounds = plan
@@ -264,6 +267,7 @@ impl Detector {
             self.windows.has(event.step) || plan.matchers.iter().any(|m| m.view.has(event.step));
         let always_counts = always_counts(plan, event);
         if !is_timer && !is_watched && !always_counts && !may_pass(plan, event) {
+            self.note_failure(plan, event.copy());
             return None;
         }
         let has_begun = self.reorder.as_ref().is_some_and(|reorder| reorder.seen.is_some());

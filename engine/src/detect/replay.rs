@@ -33,6 +33,12 @@ impl Replay {
         Replay { detector, unsaved: 0 }
     }
 
+    /// See [`Detector::keep_trace`].
+    pub fn keep_trace(&mut self) {
+        self.detector.keep_trace();
+        self.detector.output.facts.is_replay = true;
+    }
+
     /// The moment that PostgreSQL printed, unless it is outside the years 1 to 9999.
     pub fn time(text: &str) -> Option<Time> {
         calendar::parse(&Type::Timestamptz, text, crate::zone::Zone::UTC).and_then(compute::moment)

@@ -21,11 +21,13 @@ pub struct Silence {
 impl Silence {
     /// Whether it holds for a firing's key at a time.
     pub fn covers(&self, key: &[Json], at: Time) -> bool {
-        let fits = |wanted: &[Json]| {
-            wanted.len() == key.len() && wanted.iter().zip(key).all(|(a, b)| is_meant(a, b))
-        };
-        self.during.contains(&at) && self.key.as_deref().is_none_or(fits)
+        self.during.contains(&at) && self.key.as_deref().is_none_or(|wanted| fits(wanted, key))
     }
+}
+
+/// Whether a key is the one that a person has written, with `"*"` for any part.
+pub(super) fn fits(wanted: &[Json], key: &[Json]) -> bool {
+    wanted.len() == key.len() && wanted.iter().zip(key).all(|(a, b)| is_meant(a, b))
 }
 
 /// People write `7` for `"7"`, and `"7"` for `7.0`.

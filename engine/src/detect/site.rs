@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::eval::Env;
 use super::event::{Event, Trail};
+use super::fact::{Fact, Subject};
 use super::output::{Firing, NoticeKind};
 use super::verdict::Match;
 use super::{Database, Detector, Interrupted};
@@ -31,8 +32,10 @@ impl Detector {
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         self.pass(plan, last.written, database)?;
+        self.begin_turn();
         match self.rebuild(plan, last, rows) {
             Some((step, found)) => {
+                self.output.facts.note(&found.key, || (Subject::latest_of(&found.trail), Fact::Met));
                 self.derive(plan, step, found);
                 self.settle(plan);
             }

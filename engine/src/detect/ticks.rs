@@ -138,6 +138,7 @@ impl Detector {
         self.clock_is_dirty |= self.ticks.next() == Some(time);
         for steps in self.ticks.take(time, plan.options.missed) {
             self.position += 1;
+            self.begin_turn();
             let mut verdicts = Verdicts::new();
             for step in steps.iter() {
                 let event = Event::new(step, self.position, time, None, Vec::new());

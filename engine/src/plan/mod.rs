@@ -13,6 +13,7 @@ mod schedule;
 mod signature;
 mod step;
 mod step_set;
+mod traced;
 mod words;
 
 use std::collections::BTreeSet;

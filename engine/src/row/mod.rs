@@ -4,6 +4,7 @@
 //! `extra_float_digits = 3` and `bytea_output = hex`.
 
 mod credential;
+mod cut;
 mod hidden;
 mod json;
 mod layout;
@@ -12,6 +13,7 @@ mod literal;
 use std::sync::Arc;
 
 pub use credential::is_credential;
+pub(crate) use cut::{CUT, TOO_LONG, mark_cuts};
 pub use hidden::{HIDDEN, Hider, may_read_hidden, without_quoted};
 pub(crate) use json::field_to_json;
 pub use json::parse_json;

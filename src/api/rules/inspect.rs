@@ -10,7 +10,7 @@ use crate::store::progress;
 use crate::trigger::inspect::{self, Trial};
 
 pub fn routes() -> Routes {
-    serve!(list_partial, list_late, list_errors, explain)
+    serve!(list_partial, list_late, list_errors, try_row, explain)
 }
 
 /// A partial match, an interval that is open or queued, or a row that will fall due.
@@ -99,14 +99,23 @@ async fn notices(state: &AppState, name: &str, kind: NoticeKind, paging: &Paging
 
 impl Input for Trial {}
 
-/// Explain why a row would or would not fire a rule
+/// Try a made-up row, as if it were written now
 ///
 /// Gives `fires`, a `reason`, and for each step on the table its key, each part of its condition
-/// with the values compared, and that key's partial matches. Nothing is written.
+/// with the values compared, and that key's partial matches. Nothing is written. For what became
+/// of a real row, see the rule's trace.
+#[utoipa::path(post, path = "/v1/rules/{name}/try", tag = "rules", request_body = Trial,
+    params(("name" = String, Path)),
+    responses((status = 200, description = "What the rule would make of it", body = Object)))]
+async fn try_row(state: AppState, Name(name): Name, Body(trial): Body<Trial>) -> Reply<Value> {
+    let rule = find(&state, &name).await?;
+    Ok(Json(inspect::try_row(&state.pool, &state.sources, &rule, trial).await?))
+}
+
+/// The same as `try`, under its earlier name
 #[utoipa::path(post, path = "/v1/rules/{name}/explain", tag = "rules", request_body = Trial,
     params(("name" = String, Path)),
-    responses((status = 200, description = "The explanation", body = Object)))]
-async fn explain(state: AppState, Name(name): Name, Body(trial): Body<Trial>) -> Reply<Value> {
-    let rule = find(&state, &name).await?;
-    Ok(Json(inspect::explain(&state.pool, &state.sources, &rule, trial).await?))
+    responses((status = 200, description = "What the rule would make of it", body = Object)))]
+async fn explain(state: AppState, name: Name, trial: Body<Trial>) -> Reply<Value> {
+    try_row(state, name, trial).await
 }

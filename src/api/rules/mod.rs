@@ -4,6 +4,7 @@ mod events;
 mod inspect;
 mod reply;
 mod text;
+mod trace;
 
 use std::collections::BTreeMap;
 
@@ -21,7 +22,7 @@ use text::Text;
 
 pub fn routes() -> Routes {
     serve!(list_rules, get_rule, put_rule, delete_rule, pause_rule, resume_rule, check, sync)
-        .merge(inspect::routes())
+        .merge(inspect::routes()).merge(trace::routes())
         .merge(events::routes())
 }
 

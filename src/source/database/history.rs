@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 use watchword_engine::compile::ROW;
-use watchword_engine::row::Table;
+use watchword_engine::row::{Column, Table, Type};
 use watchword_engine::sources::HOME;
 use watchword_engine::{Time, rfc3339};
 
@@ -31,6 +31,8 @@ pub struct Wanted<'a> {
     /// A row is read if its times reach into this period.
     pub from: Option<Time>,
     pub to: Option<Time>,
+    /// Rows may be left out that have other values than these.
+    pub only: &'a [(Column, String)],
 }
 
 /// Read-only transactions in one snapshot, with a cursor for each table.
@@ -69,6 +71,11 @@ impl History {
         let client = self.client(cursor);
         let set_zone = async |zone: &str| client.execute(ZONE, &[&zone]).await;
         set_zone(wanted.zone).await?;
+        // As settings, since the checks of what a statement reads take no parameters.
+        for (at, (_, value)) in wanted.only.iter().enumerate() {
+            let set = "SELECT pg_catalog.set_config($1, $2, true)";
+            client.execute(set, &[&wanted.setting(at), value]).await?;
+        }
         let count = format!("SELECT pg_catalog.count(*) {}", wanted.rows());
         let reading = &self.readings[cursor % self.readings.len()].0;
         reading.columns(&count).await?;
@@ -135,17 +142,35 @@ impl Wanted<'_> {
         }
     }
 
+    /// The name under which one of `only`'s values is set. Another table's may be read beside it.
+    fn setting(&self, at: usize) -> String {
+        let table = self.table.full_name();
+        format!("watchword.only_{at}_{}", String::from_iter(table.bytes().map(|it| format!("{it:02x}"))))
+    }
+
     fn rows(&self) -> String {
+        let only = self.only.iter().enumerate().filter_map(|(at, (column, _))| {
+            let (left, right) = match column.kind {
+                Type::Int2 | Type::Int4 | Type::Int8 => ("", "::pg_catalog.int8"),
+                Type::Numeric => ("", "::pg_catalog.numeric"),
+                Type::Uuid => ("", "::pg_catalog.uuid"),
+                Type::Text | Type::Enum(_) => ("::pg_catalog.text", ""),
+                _ => return None,
+            };
+            let (name, setting) = (quote(&column.name), self.setting(at));
+            Some(format!(" AND {ROW}.{name}{left} = pg_catalog.current_setting('{setting}'){right}"))
+        });
         let bound = |time: Option<Time>, extreme: &str, test: &str| {
             let test = |time| format!("{} {test} '{}'", self.time(extreme), rfc3339(time));
             time.map_or("true".into(), test)
         };
         format!(
-            "FROM {}.{} AS {ROW} WHERE {} AND {}",
+            "FROM {}.{} AS {ROW} WHERE {} AND {}{}",
             quote(&self.table.schema),
             quote(&self.table.name),
             bound(self.from, "greatest", ">="),
             bound(self.to, "least", "<"),
+            String::from_iter(only),
         )
     }
 

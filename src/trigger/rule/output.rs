@@ -15,7 +15,7 @@ impl Rule {
         let (Body::Running(detector), Some(version)) = (&mut self.body, &self.current) else {
             return;
         };
-        let Output { firings, mut notices, late, errors, dropped, steps, unread, alerts, .. } =
+        let Output { firings, mut notices, late, errors, dropped, steps, unread, alerts, mut facts, .. } =
             detector.take_output();
         let (rule, update) = (self.update.rule, &mut self.update);
         self.is_dirty |= !firings.is_empty()
@@ -47,11 +47,15 @@ impl Rule {
                 None => {
                     let origin = Origin::Rule(&version.revision);
                     let (firing, mut errors) = Firing::new(found, detector.plan(), origin);
+                    found.name(firing.id(), &mut facts);
                     update.errors += errors.len() as u64;
                     notices.append(&mut errors);
                     commit.firings.push((found.at, rule, firing));
                 }
             }
+        }
+        if !facts.is_empty() {
+            commit.noted.add_facts(rule, detector.plan(), facts);
         }
         for notice in notices {
             let event = Some(notice.event(detector.plan()))

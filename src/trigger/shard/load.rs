@@ -18,6 +18,7 @@ use crate::store::shards::{self, Lease};
 use crate::store::{self, progress, rules, state, within};
 use crate::trigger::barriers::Barriers;
 use crate::trigger::commit::Commit;
+use crate::trigger::record::Recorder;
 use crate::trigger::rule::{Known, Rule, Work};
 use crate::trigger::schema::Schema;
 use crate::trigger::silences::Silences;
@@ -29,9 +30,9 @@ impl Shard {
         context: Context,
         lease: Lease,
         pulse: Pulse,
-        patience: Patience,
+        (patience, recorder): (Patience, Arc<Recorder>),
     ) -> Result<(Shard, Merge), Error> {
-        let Context { pool, sources, site, barriers } = &context;
+        let Context { pool, sources, site, barriers, .. } = &context;
         let raised = barriers.subscribe();
         let barrier = within(SILENCE, store::barriers::latest(pool)).await?;
         let stored = within(SILENCE, shards::get(pool, lease)).await?.ok_or(Error::LeaseLost)?;
@@ -74,7 +75,10 @@ impl Shard {
                 is_in_order,
                 ends_turn: false,
                 silences: Silences::default(),
+                page: None,
+                room_for_notes: recorder.room(),
             },
+            recorder,
             swept_at: None,
             barriers: Barriers::new(raised, barrier),
             uplink,
@@ -134,6 +138,7 @@ impl Shard {
             let existing = BTreeSet::from_iter(within(SILENCE, rules::ids_in(pool, id)).await?);
             self.rules.retain(|id, _| existing.contains(id));
             self.work.commit.keep_only(&existing);
+            self.recorder.keep_only(&existing).await;
         }
         let mut must_check = false;
         for id in &ids {

@@ -9,6 +9,7 @@ use ulid::Ulid;
 use super::{GroupId, Intervals, Line, decide};
 use crate::detect::Detector;
 use crate::detect::event::{Event, Trail};
+use crate::detect::fact::{Fact, Subject};
 use crate::detect::json::key_of;
 use crate::detect::life::{Alert, Life, Reason};
 use crate::detect::output::Firing;
@@ -166,7 +167,12 @@ impl Detector {
         let (seen, passed) = &mut self.output.steps[event.step];
         (*seen, *passed) = (*seen + 1, *passed + 1);
         let has_fired = occasion.0 == AlertEvent::Fired;
+        let entry = self.output.facts.note(key, || {
+            let (occasion, reason) = (Some(occasion), life.end.map(|(_, reason)| reason));
+            (Subject::shared(&life.row), Fact::Fired { id: None, occasion, reason })
+        });
         self.output.firings.push(Firing {
+            entry,
             key: key.clone(),
             trail: Trail::default().with(whole.into()),
             end: now,
@@ -207,6 +213,7 @@ impl Detector {
     }
 
     fn tell_of_ends(&mut self, plan: &Plan) {
+        self.begin_turn();
         let over = self.intervals.alerts.lives.keys().filter(|(_, is_over)| *is_over);
         for id in Vec::from_iter(over.cloned()) {
             if let Some(life) = self.intervals.alerts.lives.remove(&id) {
@@ -247,6 +254,7 @@ impl Detector {
 
     pub(in crate::detect) fn drop_oldest_alert(&mut self, plan: &Plan) {
         if let Some((_, (_, key), _)) = self.intervals.open.first().cloned() {
+            self.output.facts.note(&key, || (Subject::None, Fact::IntervalDropped));
             self.cut_short(plan, &key, Reason::Dropped);
             self.output.dropped += 1;
         }

@@ -8,6 +8,7 @@ use crate::detect::Detector;
 use crate::detect::compute::moment;
 use crate::detect::eval::{Env, may_pass};
 use crate::detect::event::{Event, Trail};
+use crate::detect::fact::{Check, Fact, Subject};
 use crate::detect::output::Output;
 use crate::detect::verdict::Judged;
 use crate::plan::{Expr, Form, Origin, Plan, StepId};
@@ -26,12 +27,21 @@ impl Detector {
             match plan.origin(*step) {
                 Some(Origin::Between { closes, .. }) if closes == step => {
                     self.change_line(plan, *step, key, |line, output| {
-                        let Some(open) = line.current() else { return };
+                        let bound = |edge| (Subject::None, Fact::Bound(*step, edge));
+                        let Some(open) = line.current() else {
+                            output.facts.note(key, || bound([false; 2]));
+                            return;
+                        };
                         let trail = Trail::default().with(open.clone());
                         let checked = Env { trail: &trail, ..Env::of(plan, event) }
                             .holds(&plan.steps[*step].checks);
                         if output.check(plan, checked, event) {
                             line.lower((now, event.clone()));
+                            output.facts.note(key, || bound([true, false]));
+                        } else {
+                            let (check, trail) = (Check::Step(*step), Some(trail));
+                            let refused = Fact::Refused { check, trail, now };
+                            output.facts.note(key, || (Subject::shared(event), refused));
                         }
                     });
                 }
@@ -50,7 +60,11 @@ impl Detector {
             if let (Some(Origin::Between { opens, .. }), Some(event)) = (plan.origin(*step), event)
                 && opens == step
             {
-                self.change_line(plan, *step, key, |line, _| line.raise((now, event.clone())));
+                self.change_line(plan, *step, key, |line, output| {
+                    let edge = [line.current().is_some(), true];
+                    output.facts.note(key, || (Subject::None, Fact::Bound(*step, edge)));
+                    line.raise((now, event.clone()));
+                });
             }
         }
         self.renew(plan);

@@ -31,6 +31,7 @@ use self::queue::Queues;
 use self::reading::Readings;
 use self::seed::Seeds;
 use super::event::Event;
+use super::fact::{Fact, Facts, Subject};
 use super::tracked::Tracked;
 use crate::plan::{Form, IntervalEvent, Origin, Plan, StepId};
 use crate::time::{Time, earliest};
@@ -164,12 +165,15 @@ impl Intervals {
     }
 
     /// Gives how many partial matches that was.
-    pub fn drop_oldest(&mut self, plan: &Plan) -> u64 {
+    pub fn drop_oldest(&mut self, plan: &Plan, facts: &mut Facts) -> u64 {
+        let mut note = |key: &Key| facts.note(key, || (Subject::None, Fact::IntervalDropped));
         if let Some(slot) = self.queues.oldest() {
+            note(&slot.0.1);
             let group = self.take(plan, &slot.0);
             self.queues.remove(&slot);
             self.put(plan, &slot.0, group);
         } else if let Some((_, id, track)) = self.open.pop_first() {
+            note(&id.1);
             for key in if id.1.is_empty() { self.keys(id.0) } else { vec![id.1] } {
                 let mut group = self.take(plan, &(id.0, key.clone()));
                 group.lines[track] = Line::default();

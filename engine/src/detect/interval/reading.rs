@@ -11,6 +11,7 @@ use crate::detect::Detector;
 use crate::detect::compute::{self, Database, Interrupted};
 use crate::detect::eval::{Env, may_pass};
 use crate::detect::event::Event;
+use crate::detect::fact::{Fact, Subject};
 use crate::detect::tracked::Tracked;
 use crate::detect::verdict::Judged;
 use crate::detect::window::Version;
@@ -128,14 +129,8 @@ fn with_rows(event: &Event, old: Option<&Row>, new: Option<&Row>) -> Option<Even
     let change = Change::of_row(table.clone(), *written, old.cloned(), new.cloned());
     Some(Event {
         change: Some(Arc::new(Change { stamp: *stamp, depth: *depth, ..change })),
-        ..copy(event)
+        ..event.copy()
     })
-}
-
-fn copy(event: &Event) -> Event {
-    let Event { step, position, time, .. } = *event;
-    let plain = Event::new(step, position, time, event.change.clone(), event.notes.clone());
-    Event { uncertain: event.uncertain.clone(), ..plain }
 }
 
 impl Detector {
@@ -149,6 +144,10 @@ impl Detector {
         let holds = plan.holds(step)?;
         if holds.has_subquery {
             self.intervals.readings.recheck_at = 0;
+        }
+        if change.new_row().is_none() {
+            let gone = || (Subject::copy_of(&event), Fact::Gone([false; 2]));
+            self.output.facts.note(&Key::default(), gone);
         }
         if change.op == Op::Truncate {
             // It may have emptied only some partitions, and the rows that are left have been read.
@@ -164,7 +163,7 @@ impl Detector {
             [change.old_row(), change.new_row()].map(|it| Some(identity(plan, step, it?)));
         let held = old.and_then(|old| self.key_held_by(step, old));
         let (left, is_superseded) = self.enter_windows(plan, holds, &mut event, (old, new), &held);
-        let cause = held.as_ref().map(|_| copy(&event));
+        let cause = held.as_ref().map(|_| event.copy());
         let judged = new.and_then(|_| self.judge(plan, event, None));
         let read = judged.as_ref().and_then(|judged| Some((&judged.key, judged.event.as_ref()?)));
         let is_elsewhere = |key: &Key| read.is_none_or(|(new_key, _)| new_key != key);
@@ -174,9 +173,10 @@ impl Detector {
             (None, None) => {}
         }
         if let Some((key, row)) = read {
-            let is_true = !is_superseded && self.follow(plan, key, row, new);
+            let is_true = !is_superseded && self.follow(plan, key, row, (new, true));
             self.output.steps[step].1 -= u64::from(!is_true);
             if is_superseded {
+                self.output.facts.note(key, || (Subject::None, Fact::Superseded));
                 self.judge_again(plan, step, key);
             }
         }
@@ -252,7 +252,7 @@ impl Detector {
         if let Some(event) =
             again.take_if(|_| has_windows && plan.holds(step).is_some_and(|it| it.outlives_row))
         {
-            self.follow(plan, key, &event.into(), None);
+            self.follow(plan, key, &event.into(), (None, false));
             return;
         }
         // An alert's arguments read the row that it had, whatever became of that.
@@ -260,21 +260,23 @@ impl Detector {
             let (row, cause) = (last.change.as_ref()?.new_row()?, cause.change.as_deref()?);
             let rows = Rows::One { old: Some(row.clone()), new: None };
             let change = Arc::new(Change { op: Op::Delete, rows, ..cause.clone() });
-            Some(Event { change: Some(change), ..copy(&last) })
+            Some(Event { change: Some(change), ..last.copy() })
         });
-        let closer = Arc::new(gone.unwrap_or_else(|| copy(cause)));
+        let closer = Arc::new(gone.unwrap_or_else(|| cause.copy()));
         if self.opener(plan, step, key).is_some() {
+            self.output.facts.note(key, || (Subject::copy_of(cause), Fact::Gone([true, false])));
             self.change_line(plan, step, key, |line, _| line.lower((now, closer.clone())));
         }
     }
 
     /// Has a key's interval agree with its latest row, and gives whether that meets the condition.
+    /// A row that is not new is traced only if that changes something.
     pub(super) fn follow(
         &mut self,
         plan: &Plan,
         key: &Key,
         event: &Arc<Event>,
-        row: Option<u64>,
+        (row, is_new): (Option<u64>, bool),
     ) -> bool {
         let (step, now, env) = (event.step, self.clock, Env::of(plan, event));
         let (Some(holds), Some((at, track))) = (plan.holds(step), plan.steps[step].track) else {
@@ -315,6 +317,11 @@ impl Detector {
                     line.raise((now, event.clone()));
                 }
             });
+        }
+        let open = [start.is_some(), is_true || start.is_some() && !ends];
+        if is_new || open[0] != open[1] {
+            let reading = Fact::Reading { holds: is_true, is_new, open };
+            self.output.facts.note(key, || (Subject::shared(event), reading));
         }
         // To tell an update of the latest row from one of an earlier row.
         let is_dated = plan.steps[step].occurs_at.is_some() && !holds.is_per_row;
@@ -379,7 +386,7 @@ impl Detector {
         let event = self.renewed(plan, key, last);
         match (row, self.windows.extent(event.step, key).changes_at) {
             (None, None) => self.lose_row(plan, key, &event),
-            _ => drop(self.follow(plan, key, &event.into(), row)),
+            _ => drop(self.follow(plan, key, &event.into(), (row, false))),
         }
     }
 
@@ -393,7 +400,7 @@ impl Detector {
     ) -> Result<(), Interrupted> {
         let with_reading = |key| Some((self.intervals.readings.get(step, &key)?.clone(), key));
         let all = Vec::from_iter(keys.into_iter().filter_map(with_reading));
-        let mut events = Vec::from_iter(all.iter().map(|(last, _)| copy(&last.event)));
+        let mut events = Vec::from_iter(all.iter().map(|(last, _)| last.event.copy()));
         let spec = &plan.steps[step];
         // An edit may have asked for a value that the row lacks.
         let is_lacking = |event: &Event| event.notes.iter().any(Result::is_err);
@@ -403,6 +410,7 @@ impl Detector {
         }
         for ((last, key), mut event) in all.into_iter().zip(events) {
             keep_previous(plan, &last.event, &mut event);
+            self.begin_turn();
             self.judge_anew(plan, &key, &event, last.row);
         }
         self.settle(plan);

@@ -346,6 +346,7 @@ impl Detector {
                     let cause =
                         Event::new(*step, position, now, Some(gone.into()), last.notes.clone());
                     self.position = position;
+                    self.begin_turn();
                     self.lose_row(plan, key, &cause);
                 }
             }
@@ -368,7 +369,8 @@ impl Detector {
                 .map(|open| same_value(plan, &plan.intervals[at].tracks[track], open))
         };
         let before = value(self);
-        if self.follow(plan, key, &event, Some(row)) && value(self) != before {
+        self.begin_turn();
+        if self.follow(plan, key, &event, (Some(row), false)) && value(self) != before {
             let (seen, passed) = &mut self.output.steps[step];
             (*seen, *passed) = (*seen + 1, *passed + 1);
         }

@@ -4,6 +4,7 @@
 //! where that one does, so it gets a copy when it first needs its own.
 
 mod extent;
+mod notes;
 pub(super) mod partition;
 mod select;
 pub(super) mod thread;
@@ -19,11 +20,12 @@ use smallvec::SmallVec;
 use self::partition::{Attempt, Complete, Partition};
 use self::thread::Thread;
 use self::walk::{Fork, Offer, Walk};
+use super::fact::{Became, Fact, Outlook, Subject};
 use super::nearby::Nearby;
 use super::output::Output;
 use super::ticks;
 use super::verdict::{Judged, Match};
-use crate::plan::{Matcher, Plan, Report, StepId};
+use crate::plan::{Matcher, Plan, Report, StepId, Steps};
 use crate::time::Time;
 use crate::value::key::Key;
 
@@ -35,6 +37,8 @@ const SLACK: usize = 4096;
 pub(super) struct Run<'r> {
     pub plan: &'r Plan,
     pub matcher: &'r Matcher,
+    /// That matcher's place in the plan.
+    pub index: usize,
     pub now: Time,
     pub position: u64,
     /// Whether an absence that ends now is a `maybe`.
@@ -164,7 +168,7 @@ impl RunningMatcher {
         if keyless.steps.is_empty() && !keyless.in_view {
             for (key, offer) in keyed {
                 let slot = self.slot(key);
-                self.offer(slot, offer, run);
+                self.offer(slot, offer, true, run);
                 self.release(slot);
             }
         } else {
@@ -183,15 +187,14 @@ impl RunningMatcher {
         // Slots are numbered differently after a restore, and keys are not.
         let mut slots: Vec<_> = self.slots.values().copied().collect();
         slots.sort_by_key(|slot| &self.partitions[*slot].key);
-        self.offer(KEYLESS, keyless.clone(), run);
+        self.offer(KEYLESS, keyless.clone(), slots.is_empty(), run);
         for slot in slots {
             let mut offer = keyless.clone();
-            if let Some((_, for_key)) =
-                keyed.iter().find(|(key, _)| **key == self.partitions[slot].key)
-            {
+            let own = keyed.iter().find(|(key, _)| **key == self.partitions[slot].key);
+            if let Some((_, for_key)) = own {
                 offer.add(for_key.events.iter().copied(), for_key.in_view);
             }
-            self.offer(slot, offer, run);
+            self.offer(slot, offer, own.is_some(), run);
             self.release(slot);
         }
     }
@@ -251,13 +254,22 @@ impl RunningMatcher {
         self.free.push(slot);
     }
 
-    fn offer(&mut self, slot: usize, mut offer: Offer<'_>, run: &mut Run<'_>) {
+    /// An offer that is not the key's `own` is traced only where it changes something.
+    fn offer(&mut self, slot: usize, mut offer: Offer<'_>, is_own: bool, run: &mut Run<'_>) {
         let matcher = run.matcher;
         let RunningMatcher { partitions, forks, complete, touched, dirty, opened, .. } = self;
         let partition = &mut partitions[slot];
         let (was_dirty, was_open) = (partition.is_dirty, partition.open != 0);
-        if partition.admit(&mut offer, run) {
-            partition.attempts.iter_mut().for_each(|attempt| attempt.threads.clear());
+        let (offered, held) = (offer.steps, partition.attempts.len());
+        let has_closed = partition.admit(&mut offer, run);
+        if offered != offer.steps && (is_own || was_open != (partition.open != 0)) {
+            run.note_admission(partition, was_open, [offered, offer.steps]);
+        }
+        if has_closed {
+            for attempt in &mut partition.attempts {
+                attempt.threads.clear();
+                run.note_taken(&partition.key, attempt, Became::Invalidated, offered);
+            }
             touched.extend(0..partition.attempts.len());
         }
         if !was_open && partition.open != 0 && !run.plan.intervals.is_empty() {
@@ -270,16 +282,23 @@ impl RunningMatcher {
             let mut room = walk.run.plan.options.max_partial;
             // Newest first, so that if this event forks past the cap, it is the oldest that go.
             for (at, attempt) in partition.attempts.iter_mut().enumerate().rev() {
-                if attempt.offer(&mut walk, room, complete) {
+                if let Some(became) = attempt.offer(&mut walk, room, complete) {
+                    walk.run.note_taken(walk.key, attempt, became, offer.steps);
                     touched.push(at);
                 }
                 room = room.saturating_sub(attempt.threads.len().saturating_sub(attempt.counted));
             }
         }
-        if offer.steps.meets(matcher.nodes[matcher.root()].first) {
-            let mut attempt = Attempt::new(position);
+        let first = offer.steps & matcher.nodes[matcher.root()].first;
+        if !first.is_empty() {
+            let (mut attempt, completed) = (Attempt::new(position), complete.len());
             walk.advance(&Thread::new(matcher));
             attempt.absorb(matcher, walk.forks, complete);
+            if complete.len() > completed {
+                walk.run.note_taken(walk.key, &attempt, Became::Completed, first);
+            } else if !attempt.threads.is_empty() {
+                walk.run.note_taken(walk.key, &attempt, Became::Began, first);
+            }
             if !attempt.threads.is_empty() {
                 touched.push(partition.attempts.len());
                 partition.insert(partition.attempts.len(), attempt);
@@ -287,6 +306,10 @@ impl RunningMatcher {
                     .iter_mut()
                     .for_each(|ages| ages.push(Reverse((position, partition.key.clone()))));
             }
+        }
+        if is_own && !offer.steps.is_empty() && touched.is_empty() && complete.is_empty() {
+            let unwanted = Fact::Unwanted { matcher: run.index, steps: offer.steps, open: held };
+            run.output.facts.note(&partition.key, || (Subject::None, unwanted));
         }
         self.conclude(slot, run);
     }
@@ -316,7 +339,16 @@ impl RunningMatcher {
             let Partition { key, attempts, .. } = &mut self.partitions[group[0].0];
             let mut walk = Walk { run, key, offer: &Offer::default(), forks: &mut self.forks };
             for (_, _, at) in group {
-                attempts[*at].elapse(&mut walk, &mut self.complete);
+                let attempt = &mut attempts[*at];
+                let before = match walk.run.is_traced() {
+                    true => (attempt.subject(), attempt.outlook(walk.run.matcher)),
+                    false => (Subject::None, Outlook::default()),
+                };
+                let became = attempt.elapse(&mut walk, &mut self.complete);
+                walk.run.note(key, became, Steps::NONE, |matcher| match became {
+                    Became::Moved | Became::Narrowed => (before.0, attempt.outlook(matcher)),
+                    _ => before,
+                });
                 self.touched.push(*at);
             }
             self.conclude(group[0].0, run);
@@ -330,6 +362,7 @@ impl RunningMatcher {
         let matcher = run.matcher;
         let is_valid_by_key = self.partitions[slot].open & !self.partitions[KEYLESS].open != 0;
         let Partition { key, attempts, .. } = &mut self.partitions[slot];
+        let moved = self.touched.len();
         if !self.complete.is_empty() {
             select::select(matcher, &mut self.complete, attempts, &mut self.touched);
         }
@@ -359,8 +392,11 @@ impl RunningMatcher {
         if matcher.report == Report::Latest && attempts.len() > 1 && !may_skip {
             select::drop_outdated(matcher, attempts, &mut self.touched);
         }
-        for at in &self.touched {
+        for (nth, at) in self.touched.iter().enumerate() {
             let attempt = &mut attempts[*at];
+            if nth >= moved && attempt.threads.is_empty() {
+                run.note_taken(key, attempt, Became::Displaced, Steps::NONE);
+            }
             let wake = attempt.next_wake(matcher);
             if std::mem::replace(&mut attempt.wake, wake) != wake {
                 self.timers.extend(wake.map(|wake| Reverse((wake, attempt.id, slot))));
@@ -413,12 +449,15 @@ impl RunningMatcher {
     }
 
     /// Drops the attempt that `oldest` named, and gives how many partial matches it had.
-    pub fn drop_oldest(&mut self) -> u64 {
+    pub fn drop_oldest(&mut self, run: &mut Run<'_>) -> u64 {
         let Some(Reverse((_, key))) = self.ages.as_mut().and_then(BinaryHeap::pop) else {
             return 0;
         };
         let slot = self.slots.get(&key).copied().unwrap_or(KEYLESS);
-        let count = self.partitions[slot].attempts[0].threads.drain(..).count();
+        let oldest = &mut self.partitions[slot].attempts[0];
+        let described = |_: &_| (oldest.subject(), Outlook::default());
+        run.note(&key, Became::Dropped, Steps::NONE, described);
+        let count = oldest.threads.drain(..).count();
         self.touched.push(0);
         self.account(slot);
         self.release(slot);

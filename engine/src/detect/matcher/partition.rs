@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::Run;
 use super::thread::{Thread, rank};
 use super::walk::{Fork, Offer, Walk};
+use crate::detect::fact::Became;
 use crate::plan::{Matcher, StepId, Steps};
 use crate::time::Time;
 use crate::value::key::Key;
@@ -115,14 +116,14 @@ impl Attempt {
         }
     }
 
-    /// Offers an event to each thread, with `room` for so many more. Gives whether any changed.
+    /// Offers an event to each thread, with `room` for so many more. Gives what became of them, if anything.
     pub(super) fn offer(
         &mut self,
         walk: &mut Walk<'_, '_, '_>,
         room: usize,
         complete: &mut Vec<Complete>,
-    ) -> bool {
-        let mut changed = false;
+    ) -> Option<Became> {
+        let (mut changed, completed) = (false, complete.len());
         let most = 2 * walk.run.plan.options.max_partial.max(crate::limits::STEPS);
         self.threads.retain(|thread| {
             let Some(closed) = walk.observe(thread) else {
@@ -138,19 +139,28 @@ impl Attempt {
             let is_superseded = walk.forks[first..].iter().any(|fork| fork.supersedes);
             !is_superseded && (!closed || thread.is_viable(walk.run.matcher))
         });
-        let is_cut_short = walk.forks.len() > most;
+        let (has_moved, is_cut_short) = (!walk.forks.is_empty(), walk.forks.len() > most);
         self.absorb(walk.run.matcher, walk.forks, complete);
-        if is_cut_short || self.threads.len() > self.counted + room {
+        let is_dropped = is_cut_short || self.threads.len() > self.counted + room;
+        if is_dropped {
             walk.run.output.dropped += self.threads.drain(..).count() as u64;
         }
-        changed
+        changed.then_some(match () {
+            _ if complete.len() > completed => Became::Completed,
+            _ if is_dropped => Became::Dropped,
+            _ if self.threads.is_empty() => Became::Broken,
+            _ if has_moved => Became::Moved,
+            _ => Became::Narrowed,
+        })
     }
 
     /// Ends the waits that are over, then the threads whose window is.
-    pub(super) fn elapse(&mut self, walk: &mut Walk<'_, '_, '_>, complete: &mut Vec<Complete>) {
-        let (matcher, now) = (walk.run.matcher, walk.run.now);
+    pub(super) fn elapse(&mut self, walk: &mut Walk<'_, '_, '_>, complete: &mut Vec<Complete>) -> Became {
+        let (matcher, now, completed) = (walk.run.matcher, walk.run.now, complete.len());
+        let (mut has_waited, mut window) = (false, None);
         let is_due = |thread: &Thread| thread.wait_ends(matcher).is_some_and(|end| end <= now);
         while self.threads.iter().any(is_due) {
+            has_waited = true;
             self.threads.retain(|thread| {
                 let is_due = is_due(thread);
                 if is_due {
@@ -160,7 +170,17 @@ impl Attempt {
             });
             self.absorb(matcher, walk.forks, complete);
         }
-        self.threads.retain(|thread| thread.expires(matcher).is_none_or(|end| end > now));
+        self.threads.retain(|thread| {
+            let is_over = thread.expires(matcher).is_some_and(|end| end <= now);
+            window = window.or_else(|| is_over.then(|| thread.window(matcher)));
+            !is_over
+        });
+        match self.threads.is_empty() {
+            _ if complete.len() > completed => Became::Completed,
+            true => window.map_or(Became::Refused, Became::Expired),
+            false if has_waited => Became::Moved,
+            false => Became::Narrowed,
+        }
     }
 
     pub(super) fn absorb(

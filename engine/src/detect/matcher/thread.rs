@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
 use crate::detect::event::{Event, Trail};
-use crate::plan::{Matcher, Node, Operator, Report, Steps};
+use crate::plan::{Gap, Matcher, Node, NodeId, Operator, Report, Steps};
 use crate::time::{Time, earliest};
 
 #[derive(Clone)]
@@ -94,6 +94,47 @@ impl Thread {
     fn is_past(&self, matcher: &Matcher, event: &Event, steps: fn(&Node) -> Steps) -> bool {
         self.active(matcher)
             .any(|(node, cell)| steps(node).has(event.step) && event.position <= cell.after)
+    }
+
+    /// The steps that can move it on, and those that would end it.
+    pub fn expects(&self, matcher: &Matcher) -> (Steps, Steps) {
+        self.expected_in(matcher, matcher.root())
+    }
+
+    fn expected_in(&self, matcher: &Matcher, id: NodeId) -> (Steps, Steps) {
+        let (node, within) = (&matcher.nodes[id], |part: &NodeId| self.expected_in(matcher, *part));
+        let Some(cell) = self.cells.get(node.cell).filter(|cell| cell.phase != Phase::Idle) else {
+            return (node.first, Steps::NONE);
+        };
+        match (&node.operator, cell.phase) {
+            (Operator::Step(_), _) => (node.first, Steps::NONE),
+            (Operator::Or(parts), _) => within(&parts[cell.count as usize]),
+            (Operator::And(parts), _) => {
+                let open = (0..).zip(parts).filter(|(branch, _)| cell.count >> branch & 1 == 0);
+                let each = open.map(|(_, part)| within(part));
+                each.fold(Default::default(), |all: (_, _), it| (all.0 | it.0, all.1 | it.1))
+            }
+            (Operator::Then(_, Gap::Without(steps), right), Phase::Between) => {
+                let (wanted, unwanted) = within(right);
+                (wanted, unwanted | *steps)
+            }
+            (Operator::Wait { .. }, Phase::Between) => (Steps::NONE, node.absent()),
+            (Operator::Then(part, ..), Phase::First)
+            | (
+                Operator::Then(_, _, part)
+                | Operator::Repeat { body: part, .. }
+                | Operator::Wait { body: part, .. },
+                _,
+            ) => within(part),
+        }
+    }
+
+    /// The length of the window that ends first, as the rule states it.
+    pub fn window(&self, matcher: &Matcher) -> i64 {
+        let windows = self.active(matcher).filter_map(|(node, cell)| {
+            Some((cell.start + node.within?, node.window.or(node.within)?))
+        });
+        windows.min().map_or(0, |(_, length)| length)
     }
 
     /// When its earliest wait is over.

@@ -11,6 +11,7 @@ use super::Run;
 use super::thread::{Cell, Phase, Thread};
 use crate::detect::eval::Env;
 use crate::detect::event::Event;
+use crate::detect::fact::{Check, Subject};
 use crate::plan::{Gap, Node, NodeId, Operator, Report, StepId, Steps};
 use crate::value::key::Key;
 
@@ -114,12 +115,17 @@ impl Walk<'_, '_, '_> {
                     .any(|taken| taken.position <= after && taken.time > event.began.1)
         };
         let event = self.offer.event(step);
-        event.filter(|event| event.began.0 > after && !began_before(event)).is_some_and(|event| {
-            checks.is_empty() || {
-                let env = Env { trail: &thread.readable(matcher), ..Env::of(plan, event) };
-                output.check(plan, env.holds(checks), event)
-            }
-        })
+        let Some(event) = event.filter(|it| it.began.0 > after && !began_before(it)) else {
+            return false;
+        };
+        let holds = checks.is_empty() || {
+            let env = Env { trail: &thread.readable(matcher), ..Env::of(plan, event) };
+            output.check(plan, env.holds(checks), event)
+        };
+        if !holds {
+            self.run.note_refusal(self.key, Check::Step(step), thread, Subject::shared(event));
+        }
+        holds
     }
 
     pub(super) fn is_deadline(&self) -> bool {
@@ -170,8 +176,10 @@ impl Walk<'_, '_, '_> {
     fn step(&mut self, step: StepId, within: Option<i64>, thread: &Thread, stakes: Stakes) {
         let matcher = self.run.matcher;
         let Some(event) = self.offer.event(step) else { return };
-        let is_in_time = within.is_none_or(|within| event.time - event.began.1 <= within);
-        if !is_in_time || !self.occurs(step, thread, stakes.after) {
+        if let Some(within) = within.filter(|within| event.time - event.began.1 > *within) {
+            return self.run.note_refusal(self.key, Check::Within(within), thread, Subject::None);
+        }
+        if !self.occurs(step, thread, stakes.after) {
             return;
         }
         let matters =
@@ -351,7 +359,7 @@ impl Walk<'_, '_, '_> {
 
     /// Applies a node's window and condition to the forks that complete it, and resets their cell.
     fn finish(&mut self, id: NodeId, first: usize) {
-        let Run { plan, matcher, output, now, .. } = &mut *self.run;
+        let Run { plan, matcher, index, now, .. } = *self.run;
         let node = &matcher.nodes[id];
         let mut kept = first;
         for at in first..self.forks.len() {
@@ -361,22 +369,26 @@ impl Walk<'_, '_, '_> {
             if !self.offer.steps.is_empty() {
                 cell.start = cell.start.min(last.began.1);
             }
-            let mut stays = node.within.is_none_or(|within| *now - cell.start <= within);
-            if stays && *done {
+            let mut failed = node.within.filter(|it| now - cell.start > *it).map(Check::Within);
+            if failed.is_none() && *done {
                 *cell = Cell::IDLE;
             }
-            if stays && *done && !node.conditions.is_empty() {
+            if failed.is_none() && *done && !node.conditions.is_empty() {
                 let env = Env {
                     current: None,
                     trail: &thread.readable(matcher),
-                    now: *now,
+                    now,
                     zone: plan.options.zone,
                 };
-                stays = output.check(plan, env.holds(&node.conditions), last);
+                let holds = self.run.output.check(plan, env.holds(&node.conditions), last);
+                failed = (!holds).then_some(Check::Node(index, id));
             }
-            if stays {
-                self.forks.swap(kept, at);
-                kept += 1;
+            match failed {
+                Some(check) => self.run.note_refusal(self.key, check, thread, Subject::None),
+                None => {
+                    self.forks.swap(kept, at);
+                    kept += 1;
+                }
             }
         }
         self.forks.truncate(kept);

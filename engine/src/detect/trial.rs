@@ -1,4 +1,4 @@
-//! Why a row would or would not fire a rule.
+//! Tries a made-up row: whether it would fire a rule now, and why.
 
 use std::sync::Arc;
 
@@ -7,11 +7,11 @@ use serde_json::{Value as Json, json};
 use super::compute::{self, Arrival, Database, Interrupted};
 use super::eval::Env;
 use super::event::{Event, Trail};
-use super::json::{key_of, shown};
+use super::json::{key_of, parts};
 use super::output::Output;
 use super::{Detector, describe};
 use crate::change::Change;
-use crate::plan::{Condition, Holds, Plan, Source};
+use crate::plan::{Holds, Plan, Source};
 use crate::time::rfc3339;
 
 /// The most partial matches that are shown for a step.
@@ -20,7 +20,7 @@ const SHOWN: usize = 20;
 impl Detector {
     /// Judges `change` as if it were written now: each condition's parts with their values, the
     /// state of its key, and whether the rule would fire. This uses the detector up.
-    pub fn explain(
+    pub fn try_row(
         mut self,
         change: Change,
         database: &mut dyn Database,
@@ -36,7 +36,7 @@ impl Detector {
             let mut event = arrival.event(step, self.position + 1, change.written);
             event.time = compute::occurs_at(&plan, &event).ok().flatten().unwrap_or(event.time);
             latest = latest.max(event.time + plan.steps[step].spread);
-            steps.push(self.explain_step(&plan, event));
+            steps.push(self.try_step(&plan, event));
         }
         self.take_output();
         self.push(std::slice::from_ref(&change), database)?;
@@ -88,7 +88,7 @@ impl Detector {
         Ok(json!({ "fires": fires, "reason": reason, "steps": steps }))
     }
 
-    fn explain_step(&self, plan: &Plan, mut event: Event) -> Json {
+    fn try_step(&self, plan: &Plan, mut event: Event) -> Json {
         let id = event.step;
         let step = &plan.steps[id];
         let key =
@@ -110,7 +110,7 @@ impl Detector {
         });
         if let Some(Holds { condition: holds, .. }) = plan.holds(id) {
             shown["passed"] = (shown["passed"] == true && env.holds(holds) == Ok(true)).into();
-            shown["conditions"] = parts(plan, env, &[&step.conditions[..], &holds[..]].concat());
+            shown["conditions"] = json!(parts(plan, env, &[&step.conditions[..], &holds[..]].concat()));
         }
         if let Source::Due { moment, .. } = &step.source {
             shown["due"] = env
@@ -126,7 +126,7 @@ impl Detector {
             });
             let with_checks = |(partial, trail): (_, &Trail)| {
                 let mut shown = json!(partial);
-                shown["conditions"] = parts(plan, Env { trail, ..env }, &step.checks);
+                shown["conditions"] = json!(parts(plan, Env { trail, ..env }, &step.checks));
                 shown
             };
             shown["valid"] = (matcher.gates.is_empty() || partition.open != 0).into();
@@ -137,18 +137,4 @@ impl Detector {
         }
         shown
     }
-}
-
-fn parts(plan: &Plan, env: Env<'_>, conditions: &[Condition]) -> Json {
-    let part = |condition: &Condition| {
-        let values = condition.operands.iter().map(|(text, value)| {
-            (text.clone(), shown(plan, value, env.json(value).unwrap_or_default()))
-        });
-        let (result, error) = match env.eval(&condition.expr) {
-            Ok(value) => (value.into_json(&crate::row::Type::Bool), None),
-            Err(error) => (Json::Null, Some(error)),
-        };
-        json!({ "text": condition.text, "result": result, "error": error, "values": Json::Object(values.collect()) })
-    };
-    conditions.iter().map(part).collect()
 }

@@ -1,0 +1,447 @@
+//! Puts each turn's facts into words, with an item for each key that it touched.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use ulid::Ulid;
+
+use super::item::{Failure, Item, Outcome};
+use super::words::{self, because, count, failing, names};
+use crate::change::Change;
+use crate::detect::compute::sees;
+use crate::detect::eval::Env;
+use crate::detect::event::{Event, Trail};
+use crate::detect::fact::{Became, Check, Edge, Entry, Fact, Facts, Progress};
+use crate::detect::json::{Part, key_json, key_of, parts};
+use crate::detect::life::Reason;
+use crate::plan::{AlertEvent, Plan, Source, StepId, Steps};
+use crate::time::{Duration, Time, rfc3339};
+use crate::value::key::Key;
+
+/// Tells of turns in their order.
+#[derive(Default)]
+pub struct Teller {
+    /// What last became of a partial match of each matcher and key.
+    last: HashMap<(usize, Key), Progress>,
+}
+
+/// The item of one key while it is told.
+struct Telling<'t> {
+    plan: &'t Plan,
+    key: &'t Key,
+    entries: &'t [&'t Entry],
+    /// What its turn followed from, unless that is a deadline.
+    cause: Option<Arc<Event>>,
+    item: Item,
+}
+
+/// The row or time event that a turn followed from.
+pub(super) fn cause(turn: &[&Entry]) -> Option<Arc<Event>> {
+    let is_verdict = |fact: &Fact| {
+        use Fact::*;
+        matches!(fact, Met | Failed | Listed { .. } | Timer { .. } | Gone(_))
+    };
+    let event = turn.first().filter(|first| is_verdict(&first.fact))?.subject.event()?;
+    (event.change.is_some() || event.inner.iter().next().is_none()).then_some(event)
+}
+
+/// The item of a row that failed the plain parts of all its steps. If it `had_no_fact` it must
+/// have, even where what it failed on was not kept.
+pub(super) fn passed_over(plan: &Plan, change: &Arc<Change>, had_no_fact: bool) -> Option<Item> {
+    let steps = Vec::from_iter((0..plan.steps.len()).filter(|step| sees(plan, *step, change)));
+    let event = Event::new(*steps.first()?, 0, change.written, Some(change.clone()), Vec::new());
+    let key = Key::default();
+    let mut telling = Telling::new(plan, (&key, &[]), Some(event.into()), change.written);
+    let failed = telling.tell_plain_failures(true);
+    let is_sure = had_no_fact || telling.item.failed.iter().all(|it| it.part.error.is_none());
+    (is_sure && failed == steps.len()).then_some(telling.item)
+}
+
+impl Teller {
+    /// The items of a detector's output, oldest first.
+    pub fn facts(&mut self, plan: &Plan, facts: &Facts) -> Vec<Item> {
+        let entries = Vec::from_iter(&facts.entries);
+        let turns = entries.chunk_by(|_, next| !next.begins_turn);
+        turns.flat_map(|turn| self.turn(plan, turn)).collect()
+    }
+
+    /// What can be said of a row with no word on when it came, or on what came before it.
+    pub fn alone(plan: &Plan, change: &Arc<Change>) -> Option<Item> {
+        let steps = Steps::from_iter((0..plan.steps.len()).filter(|it| sees(plan, *it, change)));
+        let told = steps.iter().find(|step| plan.is_told_by_rows(*step))?;
+        let event = Event::new(told, 0, change.written, Some(change.clone()), Vec::new());
+        let key = Key::default();
+        let mut telling = Telling::new(plan, (&key, &[]), Some(event.into()), change.written);
+        if telling.tell_plain_failures(true) < steps.iter().count() {
+            let has_failed = |step: &StepId| telling.has_failed(*step);
+            let rest = names(plan, steps.iter().filter(|it| !has_failed(it)).collect(), "and");
+            let sentence = format!("nothing in {} alone rules it out for {rest}", telling.actor());
+            telling.item.outcomes.clear();
+            telling.item.say(Some(Outcome::Noted), &sentence);
+        }
+        Some(telling.item)
+    }
+
+    pub(super) fn turn(&mut self, plan: &Plan, turn: &[&Entry]) -> Vec<Item> {
+        let (mut places, mut groups) = (HashMap::default(), Vec::<(Key, Vec<&Entry>)>::new());
+        for entry in turn {
+            let key = own_key(plan, entry).unwrap_or_else(|| entry.key.clone());
+            let place = *places.entry(key.clone()).or_insert(groups.len());
+            groups.extend((place == groups.len()).then(|| (key, Vec::new())));
+            groups[place].1.push(entry);
+        }
+        let of_turn = cause(turn);
+        let item = |(key, entries): &(Key, Vec<&Entry>)| {
+            let cause = of_turn.as_ref().map(|it| cause(entries).unwrap_or_else(|| it.clone()));
+            let mut telling = Telling::new(plan, (key, entries), cause, turn[0].at);
+            telling.tell(&mut self.last);
+            telling.item
+        };
+        groups.iter().map(item).collect()
+    }
+}
+
+/// The key of an entry whose detector had no need of it.
+fn own_key(plan: &Plan, entry: &Entry) -> Option<Key> {
+    let lacks = matches!(entry.fact, Fact::Failed | Fact::Listed { .. } | Fact::Timer { .. } | Fact::Gone(_));
+    let event = Some(&entry.subject).filter(|_| lacks && entry.key.is_empty())?.event()?;
+    Env::of(plan, &event).key(plan.steps[event.step].key.iter().map(|(_, part)| part)).ok()
+}
+
+/// An item about an event, with nothing said yet.
+pub(super) fn item_of(plan: &Plan, event: &Event, at: Time) -> Item {
+    let row = words::row(plan, event);
+    let is_keyless = plan.steps.iter().all(|step| step.key.is_empty());
+    let id = row.as_ref().filter(|_| is_keyless).map(|row| words::primary_key(plan, event, row));
+    let id = id.map(|id| Vec::from_iter(id.into_iter().map(|(_, value)| value.clone())));
+    let aliases = Vec::from_iter(id);
+    Item { at, key: Some(key_of(plan, event)), aliases, event: row, ..Item::default() }
+}
+
+impl<'t> Telling<'t> {
+    fn new(
+        plan: &'t Plan,
+        (key, entries): (&'t Key, &'t [&'t Entry]),
+        cause: Option<Arc<Event>>,
+        at: Time,
+    ) -> Self {
+        let event = cause.clone().or_else(|| entries.iter().find_map(|it| it.subject.event()));
+        let mut item = event.as_ref().map_or_else(Item::default, |it| item_of(plan, it, at));
+        let has_key = |event: &Arc<Event>| {
+            let parts = plan.steps[event.step].key.iter().map(|(_, part)| part);
+            event.change.is_some() && Env::of(plan, event).key(parts).is_ok_and(|own| own == *key)
+        };
+        if !entries.is_empty() && !event.as_ref().is_some_and(has_key) {
+            item.key = Some(key_values(plan, key, entries));
+        }
+        Telling { plan, key, entries, cause, item: Item { at, ..item } }
+    }
+
+    /// What to call the turn's cause: by name the first time.
+    fn actor(&self) -> String {
+        match &self.cause {
+            Some(cause) if self.item.sentence.is_empty() => words::event(self.plan, cause),
+            Some(_) => "it".into(),
+            None => "a change".into(),
+        }
+    }
+
+    /// The same for an event of some steps, which may be derived ones.
+    fn actor_of(&self, steps: Steps) -> String {
+        let is_derived =
+            |step| matches!(self.plan.steps[step].source, Source::Derived { .. } | Source::Intervals);
+        match steps.iter().all(is_derived) {
+            true => format!("the event {}", names(self.plan, steps, "and")),
+            false => self.actor(),
+        }
+    }
+
+    fn has(&self, test: impl Fn(&Fact) -> bool) -> bool {
+        self.entries.iter().any(|entry| test(&entry.fact))
+    }
+
+    fn has_failed(&self, step: StepId) -> bool {
+        self.item.failed.iter().any(|it| it.step.as_ref() == Some(&self.plan.steps[step].name))
+    }
+
+    fn tell(&mut self, last: &mut HashMap<(usize, Key), Progress>) {
+        let met = self.entries.iter().filter(|entry| matches!(entry.fact, Fact::Met));
+        let met = Steps::from_iter(met.filter_map(|it| Some(it.subject.event()?.step)));
+        self.item.met = met.iter().map(|step| self.plan.steps[step].name.clone()).collect();
+        if !met.is_empty() && !self.has(|fact| matches!(fact, Fact::Reading { .. })) {
+            let sentence = format!("{} met {}", self.actor(), self.condition_of(met));
+            self.item.say(None, &sentence);
+        }
+        for entry in self.entries {
+            if let Some((outcome, sentence)) = self.of_fact(entry, last) {
+                self.item.say(Some(outcome), &sentence);
+            }
+        }
+        self.tell_firings();
+        self.tell_plain_failures(self.item.outcome() >= Outcome::Unmatched);
+        let subject = self.entries.iter().find_map(|entry| entry.subject.event());
+        if let Some(event) = subject.filter(|it| self.cause.is_none() && it.change.is_some()) {
+            self.item.say(None, &format!("the last event was {}", words::event(self.plan, &event)));
+        }
+    }
+
+    fn condition_of(&self, steps: Steps) -> String {
+        match self.plan.steps.len() {
+            1 => "the rule's condition".into(),
+            _ if self.plan.is_alert() => "the alert's condition".into(),
+            _ => format!("the condition of {}", names(self.plan, steps, "and of")),
+        }
+    }
+
+    /// Lists parts that failed, and gives them in words.
+    fn fail(&mut self, step: Option<StepId>, parts: Vec<Part>) -> String {
+        let (reason, step) = (because(&parts), step.map(|it| self.plan.steps[it].name.clone()));
+        self.item.failed.extend(parts.into_iter().map(|part| Failure { step: step.clone(), part }));
+        reason
+    }
+
+    /// Lists the steps that the row alone shows it to have failed. Gives how many those are.
+    fn tell_plain_failures(&mut self, is_aloud: bool) -> usize {
+        let (plan, mut failed) = (self.plan, 0);
+        let Some((change, time)) =
+            self.cause.as_ref().and_then(|it| Some((it.change.clone()?, it.stated())))
+        else {
+            return 0;
+        };
+        for (id, step) in plan.steps.iter().enumerate() {
+            let is_known = self.has_failed(id) || self.item.met.contains(&step.name);
+            if is_known || !plan.is_told_by_rows(id) || !sees(plan, id, &change) {
+                continue;
+            }
+            let event = Event::new(id, 0, time, Some(change.clone()), Vec::new());
+            let parts = failing(parts(plan, Env::of(plan, &event), &step.conditions[..step.plain]));
+            // With facts about the row, a step that cannot be judged again may have passed.
+            if parts.first().is_none_or(|it| it.error.is_some() && !self.entries.is_empty()) {
+                continue;
+            }
+            failed += 1;
+            self.item.aliases.push(key_of(plan, &event));
+            let (condition, reason) = (self.condition_of(Steps::of(id)), self.fail(Some(id), parts));
+            if is_aloud {
+                let sentence = format!("{} did not meet {condition}{reason}", self.actor());
+                self.item.say(Some(Outcome::Failed), &sentence);
+            }
+        }
+        failed
+    }
+
+    fn of_fact(
+        &mut self,
+        entry: &Entry,
+        last: &mut HashMap<(usize, Key), Progress>,
+    ) -> Option<(Outcome, String)> {
+        let (plan, it, event) = (self.plan, self.actor(), entry.subject.event());
+        Some(match &entry.fact {
+            Fact::Met | Fact::Fired { .. } => return None,
+            Fact::Failed => (Outcome::Failed, self.of_failure(event)),
+            Fact::Listed { is_late: true, message } => {
+                (Outcome::Late, format!("{it} was set aside, as {message}"))
+            }
+            Fact::Listed { message, .. } => (Outcome::Error, format!("{it} met an error: {message}")),
+            Fact::Timer { moment, was_set, is_set } => of_timer(&it, *moment, [*was_set, *is_set]),
+            Fact::Reading { holds, is_new, open } => self.of_reading(&*event?, (*holds, *is_new), *open),
+            Fact::Superseded => (Outcome::Noted, "its key has a later row, which counts".into()),
+            Fact::Gone([false, _]) if self.has(|it| matches!(it, Fact::Gone([true, _]))) => return None,
+            Fact::Gone(open) => self.of_edge(format!("{it} took a row away"), *open),
+            Fact::Bound(step, open) => {
+                self.of_edge(format!("{} was a bound", self.actor_of(Steps::of(*step))), *open)
+            }
+            Fact::IntervalDropped => {
+                (Outcome::Dropped, "the oldest interval was dropped at max_partial".into())
+            }
+            Fact::Gate([false, true]) => (Outcome::Opened, "the pattern became valid".into()),
+            Fact::Gate([true, false]) => (Outcome::Closed, "the pattern ceased to be valid".into()),
+            Fact::Gate([_, true]) => (Outcome::Noted, "the pattern stayed valid".into()),
+            Fact::Gate(_) => (Outcome::Noted, "the pattern was not valid, and stayed so".into()),
+            Fact::Invalid => (Outcome::Unmatched, format!("{it} came outside the time of VALID")),
+            Fact::Uncounted(step, nth) => {
+                let step = &plan.steps[*step].name;
+                (Outcome::Unmatched, format!("that was occurrence {nth} of {step}, which the rule leaves out"))
+            }
+            Fact::Unwanted { matcher, steps, open } => {
+                let last = last.get(&(*matcher, self.key.clone()));
+                (Outcome::Unmatched, self.of_unwanted(*matcher, *steps, *open, last)?)
+            }
+            Fact::Refused { check, trail, now } => {
+                (Outcome::Unmatched, self.of_refusal(*check, (event, trail.as_ref()), *now))
+            }
+            Fact::Partial(progress) => {
+                last.insert((progress.matcher, self.key.clone()), *progress);
+                self.of_progress(progress)
+            }
+            Fact::Unfired(why) => (Outcome::Completed, format!("the match did not fire, as {why}")),
+        })
+    }
+
+    fn of_failure(&mut self, event: Option<Arc<Event>>) -> String {
+        let Some(event) = event else { return "a derived event did not meet its condition".into() };
+        let (step, env) = (&self.plan.steps[event.step], Env::of(self.plan, &event));
+        // What later parts read may not have been worked out once an earlier one had failed.
+        let tiers = [step.plain, step.windowless, step.conditions.len()].into_iter();
+        let mut tiers = tiers.map(|end| failing(parts(self.plan, env, &step.conditions[..end])));
+        let reason = self.fail(Some(event.step), tiers.find(|it| !it.is_empty()).unwrap_or_default());
+        let steps = Steps::of(event.step);
+        format!("{} did not meet {}{reason}", self.actor_of(steps), self.condition_of(steps))
+    }
+
+    fn of_reading(&mut self, event: &Event, (holds, is_new): (bool, bool), open: Edge) -> (Outcome, String) {
+        let condition = self.plan.holds(event.step).filter(|_| !holds).map_or(&[][..], |it| &it.condition);
+        let failed = failing(parts(self.plan, Env::of(self.plan, event), condition));
+        let reason = self.fail(Some(event.step), failed);
+        let it = if is_new { self.actor() } else { "judged again, the key's latest row".into() };
+        let (verb, condition) =
+            (if holds { "met" } else { "did not meet" }, self.condition_of(Steps::of(event.step)));
+        match self.of_edge(format!("{it} {verb} {condition}{reason}"), open) {
+            (Outcome::Noted, sentence) if !holds => (Outcome::Failed, sentence),
+            other => other,
+        }
+    }
+
+    fn of_edge(&self, start: String, open: Edge) -> (Outcome, String) {
+        let what = if self.plan.is_alert() { "alert" } else { "interval" };
+        match open {
+            [false, true] => (Outcome::Opened, format!("{start}. That began an {what}")),
+            [true, false] => (Outcome::Closed, format!("{start}. That ended the {what}'s run")),
+            [true, true] => (Outcome::Noted, format!("{start}. The {what} went on")),
+            [false, false] => (Outcome::Noted, format!("{start}. No {what} was open")),
+        }
+    }
+
+    fn of_refusal(&mut self, check: Check, (event, trail): (Option<Arc<Event>>, Option<&Trail>), now: Time) -> String {
+        let plan = self.plan;
+        let (step, conditions) = match check {
+            Check::Step(step) => (Some(step), &plan.steps[step].checks),
+            Check::Node(matcher, node) => (None, &plan.matchers[matcher].nodes[node].conditions),
+            Check::Within(most) => return format!("a match would have lasted more than {}", Duration(most)),
+        };
+        let judged = trail.filter(|_| step.is_none() || event.is_some()).map(|trail| {
+            let now = event.as_ref().map_or(now, |event| event.stated());
+            let env = Env { current: event.as_deref(), trail, now, zone: plan.options.zone };
+            failing(parts(plan, env, conditions))
+        });
+        let reason = self.fail(step, judged.unwrap_or_default());
+        format!("a condition on a partial match did not hold{reason}")
+    }
+
+    fn of_unwanted(&self, matcher: usize, steps: Steps, open: usize, last: Option<&Progress>) -> Option<String> {
+        if self.has(|fact| matches!(fact, Fact::Refused { .. })) {
+            return None;
+        }
+        let (plan, spec) = (self.plan, &self.plan.matchers[matcher]);
+        let (it, first) = (self.actor_of(steps), spec.nodes[spec.root()].first);
+        let of_key = if self.key.is_empty() { "" } else { " of its key" };
+        let begins = format!("only {} can begin one", names(plan, first, "or"));
+        Some(match last.filter(|_| open == 0).map(|last| (last.became, rfc3339(last.now))) {
+            Some((Became::Expired(window), at)) => format!(
+                "{it} came too late: the last partial match{of_key} had run out at {at}, at the \
+                 end of its window (WITHIN {})",
+                Duration(window)
+            ),
+            Some((became, at)) if let Some(end) = end_of(became) => {
+                format!("{it} found no partial match{of_key}: the last {end} at {at}, and {begins}")
+            }
+            _ if open == 0 && !steps.meets(first) => format!(
+                "{it} found no partial match{of_key} waiting for it: {} must come first",
+                names(plan, first, "or")
+            ),
+            _ if open == 0 => format!("{it} began no partial match"),
+            _ => format!("{it} was not needed by the {}{of_key}", count(open, "partial match", "partial matches")),
+        })
+    }
+
+    fn of_progress(&self, progress: &Progress) -> (Outcome, String) {
+        let (plan, Progress { matcher, became, count: number, now, steps, outlook }) = (self.plan, *progress);
+        let of = plan.matchers[matcher].feeds.map(|step| format!(" of {}", plan.steps[step].name));
+        let is_own = of.is_none();
+        let of = of.unwrap_or_default();
+        let (some, which) = match number {
+            1 => (format!("a partial match{of}"), "which"),
+            _ => (format!("{number} partial matches{of}"), "one of which"),
+        };
+        let it = if steps.is_empty() { "the end of a wait".into() } else { self.actor_of(steps) };
+        let waits = format!("{which} then waited{}", words::outlook(plan, outlook));
+        match became {
+            Became::Began => (Outcome::Began, format!("{it} began {some}, {waits}")),
+            Became::Moved => (Outcome::Advanced, format!("{it} advanced {some}, {waits}")),
+            Became::Narrowed => (Outcome::Noted, format!("{some} could go on in fewer ways")),
+            Became::Completed => {
+                let has_fired = self.has(|it| matches!(it, Fact::Fired { .. } | Fact::Unfired(_)));
+                let but = if is_own && !has_fired { ", which another stands for" } else { "" };
+                let matches = if number == 1 { "a match".into() } else { format!("{number} matches") };
+                (Outcome::Completed, format!("{it} completed {matches}{of}{but}"))
+            }
+            Became::Broken => {
+                let it = if steps.is_empty() { self.actor() } else { it };
+                (Outcome::Ended, format!("{it} ended {some}, as the pattern allows no such event there"))
+            }
+            Became::Refused => (Outcome::Ended, format!("{some} ended with a wait, as a condition failed")),
+            Became::Expired(window) => {
+                let without = Some(outlook.wanted).filter(|wanted| !wanted.is_empty());
+                let without = without.map(|it| format!(" with no {}", names(plan, it, "or")));
+                let (window, at) = (Duration(window), rfc3339(now));
+                let without = without.unwrap_or_default();
+                (Outcome::Expired, format!("{some} ran out at {at}, as its window of {window} passed{without}"))
+            }
+            Became::Displaced => (Outcome::Ended, format!("{some} gave way to another, by the option report")),
+            Became::Invalidated => (Outcome::Ended, format!("that ended {some}")),
+            Became::Dropped => (Outcome::Dropped, format!("max_partial was reached, which dropped {some}")),
+        }
+    }
+
+    fn tell_firings(&mut self) {
+        let mut sentences = Vec::new();
+        for entry in self.entries {
+            let Fact::Fired { id, occasion, reason } = entry.fact else { continue };
+            self.item.fired += 1;
+            self.item.firings.extend(id.map(|id| Ulid::from_bytes(id).to_string()));
+            sentences.extend(occasion.map(|(event, _)| match (event, reason) {
+                (AlertEvent::Fired, _) => "the alert fired",
+                (AlertEvent::Reminded, _) => "the alert was due for a reminder",
+                (AlertEvent::Escalated, _) => "the alert was escalated",
+                (_, Some(Reason::RowGone)) => "the alert resolved, as its row had gone",
+                (_, Some(Reason::Recovered)) => "the alert resolved, as its key had recovered",
+                _ => "the alert was cut short",
+            }.to_string()));
+        }
+        match self.item.fired {
+            1 if sentences.is_empty() => sentences.push("the rule fired".into()),
+            times @ 2.. if sentences.is_empty() => sentences.push(format!("the rule fired {times} times")),
+            _ => {}
+        }
+        sentences.iter().for_each(|sentence| self.item.say(Some(Outcome::Fired), sentence));
+    }
+}
+
+/// How a partial match ended, if it did.
+fn end_of(became: Became) -> Option<&'static str> {
+    Some(match became {
+        Became::Began | Became::Moved | Became::Narrowed => return None,
+        Became::Completed => "was completed",
+        Became::Dropped => "was dropped",
+        _ => "ended",
+    })
+}
+
+fn of_timer(it: &str, moment: Option<Time>, [was_set, is_set]: Edge) -> (Outcome, String) {
+    match moment.map(rfc3339) {
+        Some(at) if is_set => (Outcome::Scheduled, format!("{it} was set to fall due at {at}")),
+        Some(at) => (Outcome::Noted, format!("{it} kept its moment, {at}, which was past")),
+        None if was_set => (Outcome::Noted, format!("{it} went or lost its moment, and will not fall due")),
+        None => (Outcome::Noted, format!("{it} had no moment to fall due at")),
+    }
+}
+
+/// The values of a key that no row of its item has.
+fn key_values(plan: &Plan, key: &Key, entries: &[&Entry]) -> Vec<serde_json::Value> {
+    let matcher = entries.iter().find_map(|entry| match entry.fact {
+        Fact::Partial(Progress { matcher, .. }) | Fact::Unwanted { matcher, .. } => Some(matcher),
+        _ => None,
+    });
+    let matcher = plan.matchers.get(matcher.unwrap_or(plan.matchers.len().saturating_sub(1)));
+    matcher.map_or(Vec::new(), |matcher| key_json(plan, matcher, Trail::EMPTY, key))
+}

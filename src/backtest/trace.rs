@@ -1,0 +1,156 @@
+//! A short backtest that tells what became of each row, for what a rule's record lacks.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::sync::watch;
+use watchword_engine::compile::{Replayable, replayable};
+use watchword_engine::detect::Facts;
+use watchword_engine::detect::trace::{Item, Teller};
+use watchword_engine::limits::TRACE_EVENTS;
+use watchword_engine::row::Column;
+use watchword_engine::{Change, Plan, Time};
+
+use super::{Backtests, Summary, Task, job};
+use crate::catalog::{self, Resolver};
+use crate::definitions::Error;
+use crate::store::clock;
+use crate::task::lock;
+
+pub(super) const MOST_ROWS: u64 = 100_000;
+const LONGEST: Duration = Duration::from_secs(5);
+/// How far to each side of a moment rows are read, beyond the rule's own windows.
+const MARGIN: Time = 3_600_000_000;
+
+/// What a replay found.
+pub struct Replayed {
+    /// Oldest first.
+    pub items: Vec<Item>,
+    /// Whether the rows had times.
+    pub is_timed: bool,
+    /// Whether each row was judged alone, as the pattern cannot be replayed.
+    pub is_alone: bool,
+}
+
+pub(super) struct Tracer {
+    key: Option<Vec<Value>>,
+    around: Option<Time>,
+    pub is_alone: bool,
+    /// For each of the plan's tables, the values that the key's rows have.
+    pub only: Vec<Vec<(Column, String)>>,
+    told: Mutex<(Teller, VecDeque<Item>)>,
+}
+
+impl Tracer {
+    pub fn add_facts(&self, plan: &Plan, facts: &Facts) {
+        let items = lock(&self.told).0.facts(plan, facts);
+        self.add(items.into_iter());
+    }
+
+    pub fn add_alone(&self, plan: &Plan, rows: &[Arc<Change>]) {
+        self.add(rows.iter().filter_map(|row| Teller::alone(plan, row)));
+    }
+
+    /// Keeps the latest, or those nearest to the moment.
+    fn add(&self, items: impl Iterator<Item = Item>) {
+        let kept = &mut lock(&self.told).1;
+        for item in items.filter(|item| item.concerns(self.key.as_deref())) {
+            if kept.len() == TRACE_EVENTS {
+                if self.around.is_some_and(|moment| kept[TRACE_EVENTS / 2].at > moment) {
+                    return;
+                }
+                kept.pop_front();
+            }
+            kept.push_back(item);
+        }
+    }
+}
+
+impl Backtests {
+    /// Replays a rule over the rows of a key, or those around a moment. The inner error says why it cannot.
+    pub async fn trace(
+        &self,
+        exact: &str,
+        key: Option<Vec<Value>>,
+        around: Option<Time>,
+    ) -> Result<Result<Replayed, String>, Error> {
+        let (rule, is_alone) = match self.replayable_or_alone(exact).await? {
+            Ok(found) => found,
+            Err(why) => return Ok(Err(why)),
+        };
+        let plan = Arc::clone(&rule.compiled.plan);
+        let is_timed = rule.times.iter().all(|times| !times.is_empty());
+        let around = around.filter(|_| is_timed);
+        let (now, reach) = (clock::now().timestamp_micros(), plan.stated_span() + MARGIN);
+        let to = around.map_or(now, |moment| now.min(moment + reach));
+        let only = |table| key.as_ref().map_or(Vec::new(), |key| only(&plan, table, key, is_alone));
+        let only = (0..plan.tables().len()).map(only).collect();
+        let task = Arc::new(Task {
+            id: String::new(),
+            rule,
+            from: around.map(|moment| (moment - reach).min(to - 1)),
+            to: Some(to).filter(|_| is_timed),
+            tracer: Some(Tracer { key, around, is_alone, only, told: Mutex::default() }),
+        });
+        let cancel = self.stop.child_token();
+        // It also stops when nobody waits for it any more.
+        let _stop = cancel.clone().drop_guard();
+        let progress = watch::Sender::new(Summary::default());
+        let replay = self.jobs.spawn(job::replay(self.clone(), task.clone(), progress, cancel));
+        Ok(match tokio::time::timeout(LONGEST, replay).await {
+            Ok(Ok(Ok(()))) => {
+                let told = task.tracer.iter().flat_map(|it| std::mem::take(&mut lock(&it.told).1));
+                Ok(Replayed { items: told.collect(), is_timed, is_alone })
+            }
+            Ok(Ok(Err(error))) => Err(task.discreet(error.to_string())),
+            Ok(Err(_)) => Err("Watchword failed while running it".into()),
+            Err(_) => Err(format!(
+                "it took more than {} seconds; an index on the key's columns or on the time would help",
+                LONGEST.as_secs()
+            )),
+        })
+    }
+
+    /// Where a pattern cannot be replayed, the rows of the tables that it watches for inserts can still be judged.
+    async fn replayable_or_alone(
+        &self,
+        exact: &str,
+    ) -> Result<Result<(Replayable, bool), String>, Error> {
+        let mut resolver = Resolver::stored(&self.pool, &self.sources).await?;
+        resolver.catalog.actions = None;
+        let why = match resolver.resolve(|catalog| replayable(exact, catalog)).await {
+            Ok(rule) if rule.times.is_empty() => return Ok(Err("the rule reads no table".into())),
+            Ok(rule) => return Ok(Ok((rule, false))),
+            Err(catalog::Error::Refused(diagnostics)) => catalog::summary(&diagnostics),
+            Err(other) => return Ok(Err(Error::from(other).to_string())),
+        };
+        let Ok(compiled) = resolver.compile(exact).await else { return Ok(Err(why)) };
+        let tables = compiled.plan.tables();
+        let has_inserts = |table: &watchword_engine::Watched| {
+            compiled.plan.steps_on(&table.name, watchword_engine::Op::Insert).next().is_some()
+        };
+        if tables.iter().any(|it| it.table.query.is_some()) || !tables.iter().any(has_inserts) {
+            return Ok(Err(why));
+        }
+        let times = vec![Vec::new(); tables.len()];
+        Ok(Ok((Replayable { compiled, times, zone: "UTC" }, true)))
+    }
+}
+
+/// The values by which the database can leave out the rows of other keys.
+fn only(plan: &Plan, table: usize, key: &[Value], is_alone: bool) -> Vec<(Column, String)> {
+    let (mut columns, table) = (plan.key_columns(table), &plan.tables()[table].table);
+    if plan.key_names().is_empty() && (is_alone || plan.is_stateless()) {
+        let column = |name: &String| table.column(name).filter(|it| !table.hides(it));
+        columns = table.primary_key.iter().map(column).collect();
+    }
+    let text = |value: &Value| match value {
+        Value::String(text) if text != "*" => Some(text.clone()),
+        Value::Number(number) => Some(number.to_string()),
+        _ => None,
+    };
+    let pairs = columns.into_iter().zip(key);
+    pairs.filter_map(|(column, value)| Some((column?.clone(), text(value)?))).collect()
+}

@@ -1,0 +1,121 @@
+//! Each shard's record of its latest events. It is in the agent's memory, and holds only what has
+//! been committed, so it outlasts a reload and never tells of a turn that was undone.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, Weak};
+
+use watchword_engine::detect::trace::{Record, Trace};
+use watchword_engine::{Op, Time};
+
+use super::error::Error;
+use super::page::Page;
+use crate::source::{Cause, Omission};
+use crate::store::clock;
+use crate::task::lock;
+
+/// Those of one agent, by shard.
+#[derive(Clone)]
+pub(super) struct Records {
+    all: Arc<Mutex<HashMap<i32, Weak<Recorder>>>>,
+    /// What they may hold together. With 0, none is kept.
+    pub most_bytes: usize,
+}
+
+pub(super) struct Recorder {
+    records: Records,
+    began: Time,
+    /// With when a commit last failed.
+    record: tokio::sync::Mutex<(Record, Option<Time>)>,
+    bytes: AtomicUsize,
+    pages: AtomicU64,
+}
+
+impl Records {
+    pub fn new(most_bytes: usize) -> Records {
+        Records { all: Arc::default(), most_bytes }
+    }
+
+    /// A new record, which lasts for as long as it is held.
+    pub fn start(&self, shard: i32) -> Arc<Recorder> {
+        let (began, record) = (clock::now().timestamp_micros(), Default::default());
+        let (records, bytes, pages) = (self.clone(), 0.into(), 0.into());
+        let recorder = Arc::new(Recorder { records, began, record, bytes, pages });
+        let mut all = lock(&self.all);
+        all.retain(|_, other| other.strong_count() > 0);
+        all.insert(shard, Arc::downgrade(&recorder));
+        recorder
+    }
+
+    pub fn of(&self, shard: i32) -> Option<Arc<Recorder>> {
+        lock(&self.all).get(&shard)?.upgrade()
+    }
+
+    /// What one may hold: all that the others leave, and at least an equal share.
+    fn room_for(&self, own: usize) -> usize {
+        let all = Vec::from_iter(lock(&self.all).values().filter_map(Weak::upgrade));
+        let used = all.iter().map(|it| it.bytes.load(Relaxed)).sum::<usize>();
+        self.most_bytes.saturating_sub(used.saturating_sub(own)).max(self.most_bytes / all.len().max(1))
+    }
+}
+
+impl Recorder {
+    /// How much may be noted between two commits.
+    pub fn room(&self) -> usize {
+        self.records.most_bytes / 4
+    }
+
+    /// Notes a page's rows, once for all rules. Gives the page's number, if a record is kept.
+    pub fn note(&self, page: &Page, noted: &mut Record) -> Option<u64> {
+        let number = (self.records.most_bytes > 0).then(|| self.pages.fetch_add(1, Relaxed))?;
+        let once = page.narrowed(&[]);
+        let Page { changes, marks, omissions, .. } = once.as_ref().unwrap_or(page);
+        noted.add_rows(number, changes, marks);
+        noted.fit(self.room());
+        for (mark, Omission { table, op, written, cause }) in omissions {
+            let why = match cause {
+                Cause::Filtered(0) => continue,
+                Cause::Filtered(count) => Ok(*count),
+                Cause::Lost(why) => Err(why.clone()),
+            };
+            noted.add_omission((Arc::clone(table), *op), (*mark, *written), why);
+        }
+        Some(number)
+    }
+
+    /// Adds what was noted once `write` has committed it. Whoever has seen that commit and then asks
+    /// waits for the lock, and so finds it here.
+    pub async fn add_after(
+        &self,
+        write: impl Future<Output = Result<(), Error>>,
+        noted: Record,
+    ) -> Result<(), Error> {
+        let (record, failed_at) = &mut *self.record.lock().await;
+        // A commit that fails may have taken effect all the same.
+        write.await.inspect_err(|_| *failed_at = Some(clock::now().timestamp_micros()))?;
+        record.append(noted);
+        if record.bytes() > self.bytes.load(Relaxed) {
+            record.fit(self.records.room_for(self.bytes.load(Relaxed)));
+        }
+        self.bytes.store(record.bytes(), Relaxed);
+        Ok(())
+    }
+
+    pub async fn keep_only(&self, rules: &BTreeSet<i64>) {
+        self.record.lock().await.0.retain(|rule| rules.contains(&rule));
+    }
+
+    /// A rule's part of the record, and the time since which that is whole.
+    pub async fn of_rule(
+        &self,
+        (rule, born_after): (i64, i64),
+        sees: impl Fn(&str, Op) -> bool,
+    ) -> (Trace, Time) {
+        let (record, failed_at) = &*self.record.lock().await;
+        let trace = record.of_rule(rule, born_after, sees);
+        let began = if trace.is_from_first() { Time::MIN } else { self.began };
+        let since = trace.lost_until().into_iter().chain(*failed_at).fold(began, Time::max);
+        (trace, since)
+    }
+}
