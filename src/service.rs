@@ -231,7 +231,8 @@ impl Parts {
         };
         if agents.contains(&AgentKind::Trigger) {
             let (id, max_trace) = (presence.id(), limits.max_trace.0 as usize);
-            let agent = trigger::Agent::new(id, &database, registry.clone(), site.clone(), max_trace);
+            let agent =
+                trigger::Agent::new(id, &database, registry.clone(), site.clone(), max_trace);
             let reporter = health.register("trigger", PATIENCE);
             spawn("the trigger agent", agent.run(reporter, stop.clone()).boxed());
             let agent = notification::Agent::new(

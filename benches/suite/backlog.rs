@@ -16,8 +16,9 @@ use crate::stage::{COLUMNS, Stage, UNFILTERED, rows};
 const ROWS: u64 = 1_000_000;
 const DRASI_ROWS: u64 = 100_000;
 const STATEMENT: u64 = 1000;
-const UNIT: &str = "rows/s";
-const RULE: &str = "ON (INSERT ON events IF kind = 0) FOLLOWED-BY (INSERT ON events IF kind = 1)
+pub const UNIT: &str = "rows/s";
+pub const RULE: &str =
+    "ON (INSERT ON events IF kind = 0) FOLLOWED-BY (INSERT ON events IF kind = 1)
                     WITHIN 1 hour PER key";
 
 pub async fn beside_copy() -> Result<Vec<Figure>> {
@@ -52,7 +53,7 @@ async fn watchword() -> Result<[Series; 2]> {
     Ok([ours, copying])
 }
 
-async fn write(stage: &Stage, first: u64, count: u64) -> Result<()> {
+pub async fn write(stage: &Stage, first: u64, count: u64) -> Result<()> {
     for first in (first..first + count).step_by(STATEMENT as usize) {
         let rows = rows(first, STATEMENT);
         stage.run(&format!("{UNFILTERED}; INSERT INTO events {rows}; COMMIT")).await?;

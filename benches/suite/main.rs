@@ -18,6 +18,7 @@ mod receiver;
 mod report;
 mod scale;
 mod stage;
+mod trace;
 mod webhooks;
 mod words;
 mod writes;
@@ -48,6 +49,7 @@ enum Row {
     Alerts,
     Query,
     Words,
+    Trace,
     Idle,
 }
 
@@ -70,6 +72,7 @@ impl Row {
             Row::Alerts => alerts::keys().await,
             Row::Query => alerts::query().await,
             Row::Words => words::measure(),
+            Row::Trace => trace::measure().await,
             Row::Idle => scale::idle().await,
         }
     }

@@ -18,7 +18,8 @@ pub async fn ask(db: impl PgExecutor<'_>, rule: &str, question: String) -> sqlx:
 
 /// Removes a question that has its answer, and gives that.
 pub async fn take_answer(db: impl PgExecutor<'_>, id: i64) -> sqlx::Result<Option<String>> {
-    let sql = "DELETE FROM watchword.questions WHERE id = $1 AND answer IS NOT NULL RETURNING answer";
+    let sql =
+        "DELETE FROM watchword.questions WHERE id = $1 AND answer IS NOT NULL RETURNING answer";
     query_scalar!(sql, id).fetch_optional(db).await
 }
 

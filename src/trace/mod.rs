@@ -69,7 +69,9 @@ impl Tracing<'_> {
                 trace.note_if(since.is_none(), "No record is kept, as --max-trace is 0.");
                 trace.note_if(hides_more, "Events from before a column was hidden are left out.");
             }
-            None => trace.note_if(true, "No trigger agent runs the rule now, so its new rows wait."),
+            None => {
+                trace.note_if(true, "No trigger agent runs the rule now, so its new rows wait.")
+            }
         }
         let born = rule.created_at.timestamp_micros();
         let is_whole = trace.since.is_some_and(|since| since <= born);
@@ -91,7 +93,9 @@ impl Tracing<'_> {
             || is_filtered && (key.is_some() || asked.around.is_some());
         match asked.replay.unwrap_or(is_lacking) {
             true if asked.may_replay => self.replay(key, asked.around, &mut trace).await?,
-            true => trace.note_if(true, "With the role operator, the table's rows would be replayed."),
+            true => {
+                trace.note_if(true, "With the role operator, the table's rows would be replayed.")
+            }
             false => {}
         }
         trace.items.sort_by_key(|(item, _)| std::cmp::Reverse(item.at));

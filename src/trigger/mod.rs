@@ -88,7 +88,13 @@ impl Pulse {
 type Running = HashMap<Lease, (AbortOnDropHandle<()>, Pulse)>;
 
 impl Agent {
-    pub fn new(name: &str, database: &Store, registry: Registry, site: Option<Site>, max_trace: usize) -> Self {
+    pub fn new(
+        name: &str,
+        database: &Store,
+        registry: Registry,
+        site: Option<Site>,
+        max_trace: usize,
+    ) -> Self {
         let (pool, sources) =
             (database.pool.for_purpose(Purpose::Shards), registry.sources().clone());
         let (barriers, records) = (watch::Sender::default(), Records::new(max_trace));

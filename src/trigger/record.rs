@@ -56,7 +56,9 @@ impl Records {
     fn room_for(&self, own: usize) -> usize {
         let all = Vec::from_iter(lock(&self.all).values().filter_map(Weak::upgrade));
         let used = all.iter().map(|it| it.bytes.load(Relaxed)).sum::<usize>();
-        self.most_bytes.saturating_sub(used.saturating_sub(own)).max(self.most_bytes / all.len().max(1))
+        self.most_bytes
+            .saturating_sub(used.saturating_sub(own))
+            .max(self.most_bytes / all.len().max(1))
     }
 }
 

@@ -341,7 +341,9 @@ fn changed(change: &Change, columns: &[(String, Type)]) -> Result<bool, Error> {
         return Ok(true);
     }
     let lacks = |name: &String| {
-        let is_cut = |row: &&Row| row.layout().columns.iter().any(|it| it.name.strip_suffix(CUT) == Some(name));
+        let is_cut = |row: &&Row| {
+            row.layout().columns.iter().any(|it| it.name.strip_suffix(CUT) == Some(name))
+        };
         let lacking = new.first().filter(|row| row.layout().position(name).is_none());
         lacking.or(old.first().filter(is_cut)).map(|row| no_column(row, name))
     };

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Detector;
 use super::bounds::Bounds;
 use super::compute::{self, Arrival, Database, Interrupted};
 use super::eval::Env;
@@ -12,7 +13,6 @@ use super::nearby::Among;
 use super::output::Firing;
 use super::shortcut::compares;
 use super::verdict::{Judged, Match, Verdicts};
-use super::Detector;
 use crate::change::Change;
 use crate::plan::{Plan, Source, StepId, Steps, Window};
 use crate::time::Time;

@@ -35,7 +35,9 @@ impl Detector {
         self.begin_turn();
         match self.rebuild(plan, last, rows) {
             Some((step, found)) => {
-                self.output.facts.note(&found.key, || (Subject::latest_of(&found.trail), Fact::Met));
+                self.output
+                    .facts
+                    .note(&found.key, || (Subject::latest_of(&found.trail), Fact::Met));
                 self.derive(plan, step, found);
                 self.settle(plan);
             }

@@ -110,7 +110,8 @@ impl Detector {
         });
         if let Some(Holds { condition: holds, .. }) = plan.holds(id) {
             shown["passed"] = (shown["passed"] == true && env.holds(holds) == Ok(true)).into();
-            shown["conditions"] = json!(parts(plan, env, &[&step.conditions[..], &holds[..]].concat()));
+            shown["conditions"] =
+                json!(parts(plan, env, &[&step.conditions[..], &holds[..]].concat()));
         }
         if let Source::Due { moment, .. } = &step.source {
             shown["due"] = env

@@ -13,7 +13,7 @@ use crate::rule::Source;
 use crate::seeds;
 use crate::stream::{self, Fired, Row, START};
 
-const REPORTS: [&str; 4] = ["each", "once", "latest", "all"];
+pub const REPORTS: [&str; 4] = ["each", "once", "latest", "all"];
 
 /// Seeds that reach what few do: a derived event under `AND`, past a closed gap.
 const RARE: [u64; 2] = [6742, 17655];

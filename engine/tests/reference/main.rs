@@ -17,6 +17,7 @@ mod rule;
 mod sieve;
 mod state;
 mod stream;
+mod trace;
 
 fn seeds(usual: u64) -> std::ops::Range<u64> {
     let Ok(text) = std::env::var("WATCHWORD_TEST_SEEDS") else { return 0..usual };

@@ -22,7 +22,8 @@ use text::Text;
 
 pub fn routes() -> Routes {
     serve!(list_rules, get_rule, put_rule, delete_rule, pause_rule, resume_rule, check, sync)
-        .merge(inspect::routes()).merge(trace::routes())
+        .merge(inspect::routes())
+        .merge(trace::routes())
         .merge(events::routes())
 }
 

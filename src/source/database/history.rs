@@ -145,7 +145,10 @@ impl Wanted<'_> {
     /// The name under which one of `only`'s values is set. Another table's may be read beside it.
     fn setting(&self, at: usize) -> String {
         let table = self.table.full_name();
-        format!("watchword.only_{at}_{}", String::from_iter(table.bytes().map(|it| format!("{it:02x}"))))
+        format!(
+            "watchword.only_{at}_{}",
+            String::from_iter(table.bytes().map(|it| format!("{it:02x}")))
+        )
     }
 
     fn rows(&self) -> String {
@@ -158,7 +161,9 @@ impl Wanted<'_> {
                 _ => return None,
             };
             let (name, setting) = (quote(&column.name), self.setting(at));
-            Some(format!(" AND {ROW}.{name}{left} = pg_catalog.current_setting('{setting}'){right}"))
+            Some(format!(
+                " AND {ROW}.{name}{left} = pg_catalog.current_setting('{setting}'){right}"
+            ))
         });
         let bound = |time: Option<Time>, extreme: &str, test: &str| {
             let test = |time| format!("{} {test} '{}'", self.time(extreme), rfc3339(time));

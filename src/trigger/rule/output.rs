@@ -15,8 +15,18 @@ impl Rule {
         let (Body::Running(detector), Some(version)) = (&mut self.body, &self.current) else {
             return;
         };
-        let Output { firings, mut notices, late, errors, dropped, steps, unread, alerts, mut facts, .. } =
-            detector.take_output();
+        let Output {
+            firings,
+            mut notices,
+            late,
+            errors,
+            dropped,
+            steps,
+            unread,
+            alerts,
+            mut facts,
+            ..
+        } = detector.take_output();
         let (rule, update) = (self.update.rule, &mut self.update);
         self.is_dirty |= !firings.is_empty()
             || !notices.is_empty()

@@ -10,7 +10,7 @@ fn allowed(method: &str, route: &str) -> &'static [&'static str] {
     let segments = Vec::from_iter(route.trim_start_matches("/v1").split('/').skip(1));
     match (method, segments.as_slice()) {
         (_, ["tokens", ..] | ["actions", _, "secret"]) => &[],
-        ("get", _) | ("post", ["check" | "sync"] | ["rules", _, "explain"]) => {
+        ("get", _) | ("post", ["check" | "sync"] | ["rules", _, "try" | "explain"]) => {
             &["viewer", "operator"]
         }
         (

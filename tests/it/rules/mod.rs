@@ -20,6 +20,7 @@ mod replay;
 mod spine;
 mod status;
 mod time;
+mod trace;
 
 use serde_json::{Value, json};
 

@@ -155,7 +155,11 @@ impl Attempt {
     }
 
     /// Ends the waits that are over, then the threads whose window is.
-    pub(super) fn elapse(&mut self, walk: &mut Walk<'_, '_, '_>, complete: &mut Vec<Complete>) -> Became {
+    pub(super) fn elapse(
+        &mut self,
+        walk: &mut Walk<'_, '_, '_>,
+        complete: &mut Vec<Complete>,
+    ) -> Became {
         let (matcher, now, completed) = (walk.run.matcher, walk.run.now, complete.len());
         let (mut has_waited, mut window) = (false, None);
         let is_due = |thread: &Thread| thread.wait_ends(matcher).is_some_and(|end| end <= now);

@@ -129,7 +129,12 @@ pub(super) struct Unclaimed<'t>(HashMap<u64, (bool, VecDeque<&'t Row>)>);
 fn fingerprint(change: &Change) -> u64 {
     let rows = [change.old_row(), change.new_row()];
     let fields = Vec::from_iter(rows.into_iter().flatten().flat_map(|row| row.fields()));
-    FixedState::default().hash_one((&change.table, change.op, change.written - change.delay, fields))
+    FixedState::default().hash_one((
+        &change.table,
+        change.op,
+        change.written - change.delay,
+        fields,
+    ))
 }
 
 impl<'t> Unclaimed<'t> {

@@ -14,58 +14,58 @@ const TRAIL_BYTES: usize = 4 * TRACE_ROW_BYTES;
 /// What an allocation costs beyond its contents, with the counts of an `Arc`.
 const OVERHEAD: usize = 32;
 
-    pub(super) fn change(change: &Arc<Change>) -> Arc<Change> {
-        let is_wide = |row: &Row| row.size() > TRACE_ROW_BYTES;
-        let cut = |row: &Row| match is_wide(row) {
-            true => row.cut_to(TRACE_ROW_BYTES),
-            false => row.clone(),
-        };
-        let rows = match &change.rows {
-            Rows::One { old, new } if old.iter().chain(new).any(is_wide) => {
-                Rows::One { old: old.as_ref().map(cut), new: new.as_ref().map(cut) }
-            }
-            Rows::One { .. } => return Arc::clone(change),
-            Rows::Statement { count, .. } => {
-                Rows::Statement { count: *count, old: Vec::new(), new: Vec::new() }
-            }
-            Rows::Match(_) => Rows::Match(Vec::new()),
-        };
-        let (table, writer) = (Arc::clone(&change.table), change.writer.clone());
-        Arc::new(Change { table, writer, rows, ..**change })
-    }
-
-    /// Gives the entry's size.
-    pub(super) fn entry(entry: &mut Entry) -> usize {
-        if let Subject::Event(event) = &entry.subject
-            && weigh(event, TRAIL_BYTES).is_none_or(|it| event.change.is_some() && it > TRACE_ROW_BYTES)
-        {
-            entry.subject =
-                if event.change.is_some() { Subject::copy_of(event) } else { Subject::None };
+pub(super) fn change(change: &Arc<Change>) -> Arc<Change> {
+    let is_wide = |row: &Row| row.size() > TRACE_ROW_BYTES;
+    let cut = |row: &Row| match is_wide(row) {
+        true => row.cut_to(TRACE_ROW_BYTES),
+        false => row.clone(),
+    };
+    let rows = match &change.rows {
+        Rows::One { old, new } if old.iter().chain(new).any(is_wide) => {
+            Rows::One { old: old.as_ref().map(cut), new: new.as_ref().map(cut) }
         }
-        let of_subject = match &mut entry.subject {
-            Subject::None => 0,
-            Subject::Event(event) => weigh(event, TRAIL_BYTES).unwrap_or(0),
-            Subject::Row { change, notes, .. } => {
-                *change = self::change(change);
-                let long = notes.iter_mut().filter(|note| length(note) > TRACE_ROW_BYTES);
-                long.for_each(|note| *note = Err(TOO_LONG.into()));
-                size_of_change(change) + size_of_notes(notes)
-            }
-        };
-        let of_fact = match &mut entry.fact {
-            Fact::Refused { trail, .. } => {
-                let size = trail.as_ref().and_then(|trail| weigh_trail(trail, TRAIL_BYTES));
-                trail.take_if(|_| size.is_none());
-                size.unwrap_or(0)
-            }
-            Fact::Listed { message, .. } => message.len(),
-            _ => 0,
-        };
-        // Its queue may be half empty.
-        let bytes = 2 * size_of::<Entry>() + entry.key.bytes().len() + of_subject + of_fact;
-        entry.bytes = bytes.try_into().unwrap_or(u32::MAX);
-        entry.bytes as usize
+        Rows::One { .. } => return Arc::clone(change),
+        Rows::Statement { count, .. } => {
+            Rows::Statement { count: *count, old: Vec::new(), new: Vec::new() }
+        }
+        Rows::Match(_) => Rows::Match(Vec::new()),
+    };
+    let (table, writer) = (Arc::clone(&change.table), change.writer.clone());
+    Arc::new(Change { table, writer, rows, ..**change })
+}
+
+/// Gives the entry's size.
+pub(super) fn entry(entry: &mut Entry) -> usize {
+    if let Subject::Event(event) = &entry.subject
+        && weigh(event, TRAIL_BYTES).is_none_or(|it| event.change.is_some() && it > TRACE_ROW_BYTES)
+    {
+        entry.subject =
+            if event.change.is_some() { Subject::copy_of(event) } else { Subject::None };
     }
+    let of_subject = match &mut entry.subject {
+        Subject::None => 0,
+        Subject::Event(event) => weigh(event, TRAIL_BYTES).unwrap_or(0),
+        Subject::Row { change, notes, .. } => {
+            *change = self::change(change);
+            let long = notes.iter_mut().filter(|note| length(note) > TRACE_ROW_BYTES);
+            long.for_each(|note| *note = Err(TOO_LONG.into()));
+            size_of_change(change) + size_of_notes(notes)
+        }
+    };
+    let of_fact = match &mut entry.fact {
+        Fact::Refused { trail, .. } => {
+            let size = trail.as_ref().and_then(|trail| weigh_trail(trail, TRAIL_BYTES));
+            trail.take_if(|_| size.is_none());
+            size.unwrap_or(0)
+        }
+        Fact::Listed { message, .. } => message.len(),
+        _ => 0,
+    };
+    // Its queue may be half empty.
+    let bytes = 2 * size_of::<Entry>() + entry.key.bytes().len() + of_subject + of_fact;
+    entry.bytes = bytes.try_into().unwrap_or(u32::MAX);
+    entry.bytes as usize
+}
 
 pub(super) fn size_of_change(change: &Change) -> usize {
     let size = |row: &Row| {

@@ -103,7 +103,10 @@ impl Teller {
 
 /// The key of an entry whose detector had no need of it.
 fn own_key(plan: &Plan, entry: &Entry) -> Option<Key> {
-    let lacks = matches!(entry.fact, Fact::Failed | Fact::Listed { .. } | Fact::Timer { .. } | Fact::Gone(_));
+    let lacks = matches!(
+        entry.fact,
+        Fact::Failed | Fact::Listed { .. } | Fact::Timer { .. } | Fact::Gone(_)
+    );
     let event = Some(&entry.subject).filter(|_| lacks && entry.key.is_empty())?.event()?;
     Env::of(plan, &event).key(plan.steps[event.step].key.iter().map(|(_, part)| part)).ok()
 }
@@ -148,8 +151,9 @@ impl<'t> Telling<'t> {
 
     /// The same for an event of some steps, which may be derived ones.
     fn actor_of(&self, steps: Steps) -> String {
-        let is_derived =
-            |step| matches!(self.plan.steps[step].source, Source::Derived { .. } | Source::Intervals);
+        let is_derived = |step: StepId| {
+            matches!(self.plan.steps[step].source, Source::Derived { .. } | Source::Intervals)
+        };
         match steps.iter().all(is_derived) {
             true => format!("the event {}", names(self.plan, steps, "and")),
             false => self.actor(),
@@ -221,7 +225,8 @@ impl<'t> Telling<'t> {
             }
             failed += 1;
             self.item.aliases.push(key_of(plan, &event));
-            let (condition, reason) = (self.condition_of(Steps::of(id)), self.fail(Some(id), parts));
+            let (condition, reason) =
+                (self.condition_of(Steps::of(id)), self.fail(Some(id), parts));
             if is_aloud {
                 let sentence = format!("{} did not meet {condition}{reason}", self.actor());
                 self.item.say(Some(Outcome::Failed), &sentence);
@@ -242,11 +247,17 @@ impl<'t> Telling<'t> {
             Fact::Listed { is_late: true, message } => {
                 (Outcome::Late, format!("{it} was set aside, as {message}"))
             }
-            Fact::Listed { message, .. } => (Outcome::Error, format!("{it} met an error: {message}")),
+            Fact::Listed { message, .. } => {
+                (Outcome::Error, format!("{it} met an error: {message}"))
+            }
             Fact::Timer { moment, was_set, is_set } => of_timer(&it, *moment, [*was_set, *is_set]),
-            Fact::Reading { holds, is_new, open } => self.of_reading(&*event?, (*holds, *is_new), *open),
+            Fact::Reading { holds, is_new, open } => {
+                self.of_reading(&*event?, (*holds, *is_new), *open)
+            }
             Fact::Superseded => (Outcome::Noted, "its key has a later row, which counts".into()),
-            Fact::Gone([false, _]) if self.has(|it| matches!(it, Fact::Gone([true, _]))) => return None,
+            Fact::Gone([false, _]) if self.has(|it| matches!(it, Fact::Gone([true, _]))) => {
+                return None;
+            }
             Fact::Gone(open) => self.of_edge(format!("{it} took a row away"), *open),
             Fact::Bound(step, open) => {
                 self.of_edge(format!("{} was a bound", self.actor_of(Steps::of(*step))), *open)
@@ -261,7 +272,10 @@ impl<'t> Telling<'t> {
             Fact::Invalid => (Outcome::Unmatched, format!("{it} came outside the time of VALID")),
             Fact::Uncounted(step, nth) => {
                 let step = &plan.steps[*step].name;
-                (Outcome::Unmatched, format!("that was occurrence {nth} of {step}, which the rule leaves out"))
+                (
+                    Outcome::Unmatched,
+                    format!("that was occurrence {nth} of {step}, which the rule leaves out"),
+                )
             }
             Fact::Unwanted { matcher, steps, open } => {
                 let last = last.get(&(*matcher, self.key.clone()));
@@ -284,13 +298,20 @@ impl<'t> Telling<'t> {
         // What later parts read may not have been worked out once an earlier one had failed.
         let tiers = [step.plain, step.windowless, step.conditions.len()].into_iter();
         let mut tiers = tiers.map(|end| failing(parts(self.plan, env, &step.conditions[..end])));
-        let reason = self.fail(Some(event.step), tiers.find(|it| !it.is_empty()).unwrap_or_default());
+        let reason =
+            self.fail(Some(event.step), tiers.find(|it| !it.is_empty()).unwrap_or_default());
         let steps = Steps::of(event.step);
         format!("{} did not meet {}{reason}", self.actor_of(steps), self.condition_of(steps))
     }
 
-    fn of_reading(&mut self, event: &Event, (holds, is_new): (bool, bool), open: Edge) -> (Outcome, String) {
-        let condition = self.plan.holds(event.step).filter(|_| !holds).map_or(&[][..], |it| &it.condition);
+    fn of_reading(
+        &mut self,
+        event: &Event,
+        (holds, is_new): (bool, bool),
+        open: Edge,
+    ) -> (Outcome, String) {
+        let condition =
+            self.plan.holds(event.step).filter(|_| !holds).map_or(&[][..], |it| &it.condition);
         let failed = failing(parts(self.plan, Env::of(self.plan, event), condition));
         let reason = self.fail(Some(event.step), failed);
         let it = if is_new { self.actor() } else { "judged again, the key's latest row".into() };
@@ -312,12 +333,19 @@ impl<'t> Telling<'t> {
         }
     }
 
-    fn of_refusal(&mut self, check: Check, (event, trail): (Option<Arc<Event>>, Option<&Trail>), now: Time) -> String {
+    fn of_refusal(
+        &mut self,
+        check: Check,
+        (event, trail): (Option<Arc<Event>>, Option<&Trail>),
+        now: Time,
+    ) -> String {
         let plan = self.plan;
         let (step, conditions) = match check {
             Check::Step(step) => (Some(step), &plan.steps[step].checks),
             Check::Node(matcher, node) => (None, &plan.matchers[matcher].nodes[node].conditions),
-            Check::Within(most) => return format!("a match would have lasted more than {}", Duration(most)),
+            Check::Within(most) => {
+                return format!("a match would have lasted more than {}", Duration(most));
+            }
         };
         let judged = trail.filter(|_| step.is_none() || event.is_some()).map(|trail| {
             let now = event.as_ref().map_or(now, |event| event.stated());
@@ -328,7 +356,13 @@ impl<'t> Telling<'t> {
         format!("a condition on a partial match did not hold{reason}")
     }
 
-    fn of_unwanted(&self, matcher: usize, steps: Steps, open: usize, last: Option<&Progress>) -> Option<String> {
+    fn of_unwanted(
+        &self,
+        matcher: usize,
+        steps: Steps,
+        open: usize,
+        last: Option<&Progress>,
+    ) -> Option<String> {
         if self.has(|fact| matches!(fact, Fact::Refused { .. })) {
             return None;
         }
@@ -350,12 +384,16 @@ impl<'t> Telling<'t> {
                 names(plan, first, "or")
             ),
             _ if open == 0 => format!("{it} began no partial match"),
-            _ => format!("{it} was not needed by the {}{of_key}", count(open, "partial match", "partial matches")),
+            _ => format!(
+                "{it} was not needed by the {}{of_key}",
+                count(open, "partial match", "partial matches")
+            ),
         })
     }
 
     fn of_progress(&self, progress: &Progress) -> (Outcome, String) {
-        let (plan, Progress { matcher, became, count: number, now, steps, outlook }) = (self.plan, *progress);
+        let (plan, Progress { matcher, became, count: number, now, steps, outlook }) =
+            (self.plan, *progress);
         let of = plan.matchers[matcher].feeds.map(|step| format!(" of {}", plan.steps[step].name));
         let is_own = of.is_none();
         let of = of.unwrap_or_default();
@@ -372,24 +410,37 @@ impl<'t> Telling<'t> {
             Became::Completed => {
                 let has_fired = self.has(|it| matches!(it, Fact::Fired { .. } | Fact::Unfired(_)));
                 let but = if is_own && !has_fired { ", which another stands for" } else { "" };
-                let matches = if number == 1 { "a match".into() } else { format!("{number} matches") };
+                let matches =
+                    if number == 1 { "a match".into() } else { format!("{number} matches") };
                 (Outcome::Completed, format!("{it} completed {matches}{of}{but}"))
             }
             Became::Broken => {
                 let it = if steps.is_empty() { self.actor() } else { it };
-                (Outcome::Ended, format!("{it} ended {some}, as the pattern allows no such event there"))
+                (
+                    Outcome::Ended,
+                    format!("{it} ended {some}, as the pattern allows no such event there"),
+                )
             }
-            Became::Refused => (Outcome::Ended, format!("{some} ended with a wait, as a condition failed")),
+            Became::Refused => {
+                (Outcome::Ended, format!("{some} ended with a wait, as a condition failed"))
+            }
             Became::Expired(window) => {
                 let without = Some(outlook.wanted).filter(|wanted| !wanted.is_empty());
                 let without = without.map(|it| format!(" with no {}", names(plan, it, "or")));
                 let (window, at) = (Duration(window), rfc3339(now));
                 let without = without.unwrap_or_default();
-                (Outcome::Expired, format!("{some} ran out at {at}, as its window of {window} passed{without}"))
+                (
+                    Outcome::Expired,
+                    format!("{some} ran out at {at}, as its window of {window} passed{without}"),
+                )
             }
-            Became::Displaced => (Outcome::Ended, format!("{some} gave way to another, by the option report")),
+            Became::Displaced => {
+                (Outcome::Ended, format!("{some} gave way to another, by the option report"))
+            }
             Became::Invalidated => (Outcome::Ended, format!("that ended {some}")),
-            Became::Dropped => (Outcome::Dropped, format!("max_partial was reached, which dropped {some}")),
+            Became::Dropped => {
+                (Outcome::Dropped, format!("max_partial was reached, which dropped {some}"))
+            }
         }
     }
 
@@ -399,18 +450,23 @@ impl<'t> Telling<'t> {
             let Fact::Fired { id, occasion, reason } = entry.fact else { continue };
             self.item.fired += 1;
             self.item.firings.extend(id.map(|id| Ulid::from_bytes(id).to_string()));
-            sentences.extend(occasion.map(|(event, _)| match (event, reason) {
-                (AlertEvent::Fired, _) => "the alert fired",
-                (AlertEvent::Reminded, _) => "the alert was due for a reminder",
-                (AlertEvent::Escalated, _) => "the alert was escalated",
-                (_, Some(Reason::RowGone)) => "the alert resolved, as its row had gone",
-                (_, Some(Reason::Recovered)) => "the alert resolved, as its key had recovered",
-                _ => "the alert was cut short",
-            }.to_string()));
+            sentences.extend(occasion.map(|(event, _)| {
+                match (event, reason) {
+                    (AlertEvent::Fired, _) => "the alert fired",
+                    (AlertEvent::Reminded, _) => "the alert was due for a reminder",
+                    (AlertEvent::Escalated, _) => "the alert was escalated",
+                    (_, Some(Reason::RowGone)) => "the alert resolved, as its row had gone",
+                    (_, Some(Reason::Recovered)) => "the alert resolved, as its key had recovered",
+                    _ => "the alert was cut short",
+                }
+                .to_string()
+            }));
         }
         match self.item.fired {
             1 if sentences.is_empty() => sentences.push("the rule fired".into()),
-            times @ 2.. if sentences.is_empty() => sentences.push(format!("the rule fired {times} times")),
+            times @ 2.. if sentences.is_empty() => {
+                sentences.push(format!("the rule fired {times} times"))
+            }
             _ => {}
         }
         sentences.iter().for_each(|sentence| self.item.say(Some(Outcome::Fired), sentence));
@@ -431,7 +487,9 @@ fn of_timer(it: &str, moment: Option<Time>, [was_set, is_set]: Edge) -> (Outcome
     match moment.map(rfc3339) {
         Some(at) if is_set => (Outcome::Scheduled, format!("{it} was set to fall due at {at}")),
         Some(at) => (Outcome::Noted, format!("{it} kept its moment, {at}, which was past")),
-        None if was_set => (Outcome::Noted, format!("{it} went or lost its moment, and will not fall due")),
+        None if was_set => {
+            (Outcome::Noted, format!("{it} went or lost its moment, and will not fall due"))
+        }
         None => (Outcome::Noted, format!("{it} had no moment to fall due at")),
     }
 }

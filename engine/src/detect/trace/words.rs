@@ -51,7 +51,11 @@ pub(super) fn because(parts: &[Part]) -> String {
             None => format!("`{text}` was {result}, as {values}"),
         }
     };
-    if parts.is_empty() { String::new() } else { format!(": {}", join(parts.iter().map(reason), "; ")) }
+    if parts.is_empty() {
+        String::new()
+    } else {
+        format!(": {}", join(parts.iter().map(reason), "; "))
+    }
 }
 
 /// Those of `parts` that did not hold. One that cannot be judged again is a suspect if no other is.
@@ -72,7 +76,11 @@ pub(super) fn row(plan: &Plan, event: &Event) -> Option<Json> {
 }
 
 /// The names and values of the primary key in a `row` that is shown.
-pub(super) fn primary_key<'r>(plan: &'r Plan, event: &Event, row: &'r Json) -> Vec<(&'r str, &'r Json)> {
+pub(super) fn primary_key<'r>(
+    plan: &'r Plan,
+    event: &Event,
+    row: &'r Json,
+) -> Vec<(&'r str, &'r Json)> {
     let row = &row[if row["new"].is_null() { "old" } else { "new" }];
     let table = event.change.as_ref().and_then(|change| plan.table(&change.table));
     let names = table.into_iter().flat_map(|table| &table.primary_key);

@@ -43,7 +43,7 @@ fn body(route: &str) -> Value {
         "/v1/check" => json!({"source": "ON INSERT ON users IF id IS \"high\""}),
         "/v1/backtests" => json!({"source": "ON INSERT ON users"}),
         "/v1/query" => json!({"table": "users", "where": "id = 1", "at_least": 3}),
-        "/v1/rules/{name}/explain" => {
+        "/v1/rules/{name}/try" | "/v1/rules/{name}/explain" => {
             json!({"table": "users", "row": {"id": 0, "at": "2030-01-01T00:00:00Z",
             "settings": {"smtp": {"password": "MARK-json"}}}})
         }
@@ -344,6 +344,8 @@ async fn the_same_search_finds_the_marks_without_hiding() {
         "get /v1/rules/{name}/errors",
         "get /v1/rules/{name}/late",
         "get /v1/rules/{name}/partial",
+        "get /v1/rules/{name}/trace",
+        "get /v1/rules/{name}/waiting",
         "get /v1/status",
         "get /v1/streams/{name}/messages",
         "get /v1/tahs/{name}/values",
@@ -353,6 +355,7 @@ async fn the_same_search_finds_the_marks_without_hiding() {
         "post /v1/alerts/{id}/unack",
         "post /v1/query",
         "post /v1/rules/{name}/explain",
+        "post /v1/rules/{name}/try",
         "query action",
         "template",
         "webhook",
