@@ -17,8 +17,8 @@ use crate::catalog::compile_stored;
 use crate::definitions::Error;
 use crate::postgres::PgPool;
 use crate::source::Sources;
-use crate::store::firings;
 use crate::store::rules::StoredRule;
+use crate::store::{Span, firings};
 use crate::trigger::inspect;
 use crate::trigger::questions::{self, Answer, Question};
 
@@ -84,7 +84,7 @@ impl Tracing<'_> {
         let is_found = items.iter().any(|item| item.key.is_some());
         let is_filtered = items.iter().any(|item| item.outcome() == Outcome::Filtered);
         if !is_whole && items.len() < asked.most.min(TRACE_EVENTS) {
-            items.extend(self.earlier_firings(key.as_deref(), &items, trace.since).await?);
+            items.extend(self.earlier_firings(asked.key, &items, trace.since).await?);
         }
         trace.items.extend(items.into_iter().map(|item| (item, false)));
 
@@ -110,6 +110,7 @@ impl Tracing<'_> {
         let part = |text: &str| match serde_json::from_str(text) {
             Ok(Value::Number(number)) if number.as_str() == text => Value::Number(number),
             Ok(value @ (Value::Null | Value::Bool(_) | Value::String(_))) => value,
+            _ if text == "NULL" => Value::Null,
             _ => text.into(),
         };
         match serde_json::from_str(text) {
@@ -119,7 +120,7 @@ impl Tracing<'_> {
                 Ok(text.split(',').map(|text| part(text.trim())).collect())
             }
             _ => Err(Error::Invalid(format!(
-                "key: this rule's has {} parts ({}); give them all, as a JSON array with \"*\" for any value",
+                "key: this rule's has {} parts ({}); give them all, with * for any value, and as a JSON array if one holds a comma",
                 names.len(),
                 names.join(", ")
             ))),
@@ -139,20 +140,17 @@ impl Tracing<'_> {
     /// Firings are stored, so they are known from before the record.
     async fn earlier_firings(
         &self,
-        key: Option<&[Value]>,
+        key: Option<&str>,
         known: &[Item],
         until: Option<Time>,
     ) -> Result<Vec<Item>, Error> {
-        let key = key.map(|key| match key {
-            [Value::String(part)] => part.clone(),
-            [part] => part.to_string(),
-            parts => Value::from(parts).to_string(),
-        });
         let filter = firings::Filter {
             rule: Some(&self.rule.name),
-            key: key.as_deref(),
-            since: Some(self.rule.created_at),
-            until: until.and_then(DateTime::from_timestamp_micros),
+            key,
+            span: Span {
+                since: Some(self.rule.created_at),
+                until: until.and_then(DateTime::from_timestamp_micros),
+            },
             newest_first: true,
             ..firings::Filter::default()
         };

@@ -150,7 +150,7 @@ impl Search<'_> {
     }
 }
 
-fn holds(Condition(left, operator, right): &Condition, events: &[Rc<Event>]) -> bool {
+pub fn holds(Condition(left, operator, right): &Condition, events: &[Rc<Event>]) -> bool {
     let mut rows: Vec<_> = events.iter().flat_map(|event| event.flatten()).collect();
     rows.sort_by_key(|event| &event.at);
     let values = |step: usize| rows.iter().filter(move |e| e.step == step).map(|e| e.row?.v);

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use crate::matches::{Match, Search, pick};
+use crate::matches::{Match, Search, holds, pick};
 use crate::rule::{Detected, Source, Step};
 
 /// When every rule starts.
@@ -73,6 +73,15 @@ impl Event {
             false => self.inner.iter().flat_map(|event| event.flatten()).collect(),
         }
     }
+}
+
+/// Whether a row meets the parts of a step's condition that read no other.
+pub fn meets(step: &Step, row: Row) -> bool {
+    let Source::Rows { kinds: (low, high), check, .. } = &step.source else { return false };
+    let (at, begin, inner) = Default::default();
+    let event = [Rc::new(Event { step: step.id, at, begin, row: Some(row), key: None, inner })];
+    let own = check.filter(|check| check.reads().all(|read| read == step.id));
+    (*low..=*high).contains(&row.kind) && own.is_none_or(|check| holds(&check, &event))
 }
 
 /// The firings under each of `reports` until `horizon`, or `None` if there are too many matches.

@@ -51,6 +51,7 @@ fn check_verdicts(rule: &Detected, row: &Row, items: &[Item]) -> Result<(), Stri
             continue;
         }
         let (name, passes) = (format!("s{}", step.id), (low..=high).contains(&row.kind));
+        let meets = stream::meets(step, *row);
         let key = json!(Vec::from_iter(per.map(|by| if by == 'k' { row.k } else { row.j })));
         let of_key = || own().filter(|item| item.concerns(key.as_array().map(Vec::as_slice)));
         let failed = Vec::from_iter(of_key().flat_map(|item| &item.failed).filter(|failure| {
@@ -58,7 +59,9 @@ fn check_verdicts(rule: &Detected, row: &Row, items: &[Item]) -> Result<(), Stri
         }));
         let saw_kind = failed.iter().all(|it| it.part.values.values().any(|it| *it == row.kind));
         let has_met = of_key().any(|item| item.met.contains(&name));
-        if has_met != passes || failed.is_empty() != passes || !saw_kind {
+        let has_reason =
+            of_key().flat_map(|it| &it.failed).any(|it| it.step.as_ref() == Some(&name));
+        if has_met != meets || failed.is_empty() != passes || !saw_kind || !meets && !has_reason {
             return Err(format!("the verdict of {name} on {row:?}"));
         }
     }

@@ -6,7 +6,7 @@ use watchword_engine::detect::Part;
 use watchword_engine::detect::trace::{self, Item};
 
 use super::find;
-use crate::api::firings::time;
+use crate::api::filters::time;
 use crate::api::prelude::*;
 use crate::store::tokens::Role;
 use crate::trace::{Asked, Tracing, add_fates};
@@ -19,8 +19,8 @@ pub fn routes() -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Filter {
-    /// Only this key's: a JSON array with `"*"` for any part, or the bare value of a key with one
-    /// part. In a rule without `PER`, a row's primary key.
+    /// Only this key's: its parts with commas between them, or a JSON array. `*` is any
+    /// value. In a rule without `PER`, a row's primary key.
     key: Option<String>,
     /// Whether to replay the rows that the rule's tables hold, which needs the role `operator`. By
     /// default that is done if the record may lack the `key` or the time that is asked for.

@@ -78,19 +78,11 @@ INSERT INTO orders (id, customer, total, note) VALUES (3, 2, 300, 'x')",
     world.write("INSERT INTO payments VALUES (2, 'north', 1, 150);\nINSERT INTO payments VALUES (3, 'north', 1, 200)").await;
     let is_sent =
         async || Some(world.told("big/trace").await).filter(|it| it[0].contains("succeeded"));
-    let mut all = eventually("the delivery", is_sent).await;
-    for path in [
-        "paid/trace?key=north,1",
-        "quick/trace?key=1",
-        "rises/trace?key=1",
-        "alert/trace?key=1",
-        "due/trace?key=1",
-        "sorted/trace?key=2",
-    ] {
-        all.push(path.into());
-        all.extend(world.told(path).await);
+    eventually("the delivery", is_sent).await;
+    for case in include_str!("trace.txt").split("\n\n") {
+        let (path, expected) = case.split_once('\n').unwrap();
+        assert_eq!(world.told(path).await, Vec::from_iter(expected.lines()), "{path}");
     }
-    assert_eq!(all, [""], "{}", all.join("\n"));
 
     let failed =
         json!([{"step": "orders", "text": "total > 100", "result": false, "values": {"total": 5}}]);
@@ -155,7 +147,7 @@ async fn what_the_record_lacks_is_said_and_replayed_in_any_process() {
     world.rule("twice", twice).await;
     world.rule("wide", "ON INSERT ON orders IF note = 'x'").await;
     world.write("INSERT INTO orders (id, customer, total) VALUES (400, 400, 500), (401, 400, 500), (402, 402, 500)").await;
-    world.write("INSERT INTO orders (id, note) SELECT n, repeat('w', 20000) FROM generate_series(1000, 2200) n").await;
+    world.write("BEGIN; INSERT INTO orders (id, note) SELECT n, repeat('w', 20000) FROM generate_series(1000, 2200) n; COMMIT").await;
     let wide = trace(&api, "wide/trace?limit=1000").await;
     assert_eq!(wide["items"][999]["event"]["new"]["id"], 1201);
     assert_eq!(wide["items"][0]["event"]["new"]["note"], "[too long to keep]");
@@ -179,7 +171,7 @@ async fn what_the_record_lacks_is_said_and_replayed_in_any_process() {
 async fn hidden_values_are_in_no_sentence_and_find_no_row() {
     let world = World::new(SHOP).await;
     world.rule("token", "ON INSERT ON orders IF api_token = 'x' PER api_token").await;
-    world.rule("pin", "ON INSERT ON orders IF pin = PREV(pin) || 'x'").await;
+    world.rule("pin", "ON INSERT ON orders IF pin = PREV(pin) || 'x' PER ()").await;
     world.write("INSERT INTO orders (id) VALUES (1), (2)").await;
     let both = trace(&world.server, "token/trace?replay=true").await;
     assert!(!both.to_string().contains("MARK"), "{both}");
@@ -187,7 +179,11 @@ async fn hidden_values_are_in_no_sentence_and_find_no_row() {
     assert_eq!(world.told("token/trace?key=MARK").await, [""; 0]);
 
     assert!(world.newest("pin/trace").await.contains("'PIN'"));
-    world.server.put("/v1/sources/default", json!({"hide_columns": ["orders.pin"]})).await;
+    world
+        .server
+        .put("/v1/sources/default", json!({"hide_columns": ["orders.pin"]}))
+        .await
+        .expect(200);
     let later = trace(&world.server, "pin/trace?replay=true").await;
     assert!(!later.to_string().contains("PIN"), "{later}");
     assert_notes(&later, "before a column was hidden");
