@@ -99,7 +99,7 @@ test("markup in an error is text", async (t) => {
   await showsMarkupAsText(page);
 });
 
-test("a pattern is drawn, its partial matches listed, and a row explained", async (t) => {
+test("a pattern is drawn, its partial matches listed, and a made-up row tried", async (t) => {
   const source = `DEFINE EVENT up AS INSERT ON weather IF wind_speed > 100;
     DEFINE EVENT down AS INSERT ON weather IF wind_speed < 0;
     ON up FOLLOWED-BY down WITHIN 1 hour PER origin`;
@@ -116,14 +116,14 @@ test("a pattern is drawn, its partial matches listed, and a row explained", asyn
   await page.getByRole("tab", { name: "Partial matches" }).click();
   await page.getByRole("row", { name: /^EWR up .* down/ }).waitFor();
 
-  await page.getByRole("tab", { name: "Why didn't it fire?" }).click();
+  await page.getByRole("tab", { name: "Try a row" }).click();
   await page.getByLabel("origin", { exact: true }).fill("EWR");
   await page.getByLabel("wind_speed", { exact: true }).fill("3");
-  await button(page, "Explain").click();
+  await button(page, "Try it").click();
   await sees(page, "It would not fire.");
   await page.getByRole("row", { name: "false wind_speed < 0 wind_speed is 3" }).waitFor();
   await page.getByLabel("wind_speed", { exact: true }).fill("-3");
-  await button(page, "Explain").click();
+  await button(page, "Try it").click();
   await sees(page, "It would fire.");
 
   await page.getByLabel("Rule text").fill(source.replace("FOLLOWED-BY", "AND"));

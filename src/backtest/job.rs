@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::detect::Detecting;
-use super::trace::MOST_ROWS;
+use super::tracer::MOST_ROWS;
 use super::{Backtests, Summary, Task};
 use crate::runner::{self, Merge};
 use crate::source::database::History;

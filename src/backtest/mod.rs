@@ -6,6 +6,7 @@ mod detect;
 mod job;
 mod tally;
 mod trace;
+mod tracer;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -58,7 +59,7 @@ struct Task {
     from: Option<Time>,
     to: Option<Time>,
     /// If it is to tell what became of each row, and to store nothing.
-    tracer: Option<trace::Tracer>,
+    tracer: Option<tracer::Tracer>,
 }
 
 impl Task {

@@ -1,25 +1,22 @@
 //! A short backtest that tells what became of each row, for what a rule's record lacks.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::sync::watch;
 use watchword_engine::compile::{Replayable, replayable};
-use watchword_engine::detect::Facts;
-use watchword_engine::detect::trace::{Item, Teller};
-use watchword_engine::limits::TRACE_EVENTS;
+use watchword_engine::detect::trace::Item;
 use watchword_engine::row::Column;
-use watchword_engine::{Change, Plan, Time};
+use watchword_engine::{Plan, Time};
 
+use super::tracer::Tracer;
 use super::{Backtests, Summary, Task, job};
 use crate::catalog::{self, Resolver};
 use crate::definitions::Error;
 use crate::store::clock;
 use crate::task::lock;
 
-pub(super) const MOST_ROWS: u64 = 100_000;
 const LONGEST: Duration = Duration::from_secs(5);
 /// How far to each side of a moment rows are read, beyond the rule's own windows.
 const MARGIN: Time = 3_600_000_000;
@@ -32,40 +29,6 @@ pub struct Replayed {
     pub is_timed: bool,
     /// Whether each row was judged alone, as the pattern cannot be replayed.
     pub is_alone: bool,
-}
-
-pub(super) struct Tracer {
-    key: Option<Vec<Value>>,
-    around: Option<Time>,
-    pub is_alone: bool,
-    /// For each of the plan's tables, the values that the key's rows have.
-    pub only: Vec<Vec<(Column, String)>>,
-    told: Mutex<(Teller, VecDeque<Item>)>,
-}
-
-impl Tracer {
-    pub fn add_facts(&self, plan: &Plan, facts: &Facts) {
-        let items = lock(&self.told).0.facts(plan, facts);
-        self.add(items.into_iter());
-    }
-
-    pub fn add_alone(&self, plan: &Plan, rows: &[Arc<Change>]) {
-        self.add(rows.iter().filter_map(|row| Teller::alone(plan, row)));
-    }
-
-    /// Keeps the latest, or those nearest to the moment.
-    fn add(&self, items: impl Iterator<Item = Item>) {
-        let kept = &mut lock(&self.told).1;
-        for item in items.filter(|item| item.concerns(self.key.as_deref())) {
-            if kept.len() == TRACE_EVENTS {
-                if self.around.is_some_and(|moment| kept[TRACE_EVENTS / 2].at > moment) {
-                    return;
-                }
-                kept.pop_front();
-            }
-            kept.push_back(item);
-        }
-    }
 }
 
 impl Backtests {

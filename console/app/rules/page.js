@@ -15,8 +15,9 @@ import { tabs } from "../ui/tabs.js";
 import { backtestPanel } from "./backtest.js";
 import { excerpt } from "./code.js";
 import { fetchCatalog } from "./complete.js";
-import { explainPanel } from "./explain.js";
 import { noticePanel, partialPanel, stepTable } from "./inspect.js";
+import { trialPanel } from "./trial.js";
+import { waitingPanel, whyPanel } from "./why.js";
 import { workbench } from "./workbench.js";
 
 /** @import { Rule, View } from "../lib/types.js" */
@@ -96,7 +97,9 @@ function ruleEditor(view, isNew) {
       Firings: (own) => firingList(own, name),
       Backtest: () => backtest.element,
       "Partial matches": (own) => partialPanel(view, own),
-      "Why didn't it fire?": () => later(async () => explainPanel(rule, (await catalog).tables)),
+      Waiting: (own) => waitingPanel(view, own),
+      "Why didn't it fire?": (own) => whyPanel(view, own),
+      "Try a row": () => later(async () => trialPanel(rule, (await catalog).tables)),
       Steps: () => steps,
       Late: (own) => noticePanel(view, "late", own),
       Errors: (own) => noticePanel(view, "errors", own),
@@ -138,6 +141,8 @@ function status(rule) {
         href("firings", "", { rule: name, withheld: "gap" }),
       ),
     stats.learning_keys > 0 && figure("Keys still learning", count(stats.learning_keys)),
+    stats.waiting_events > 0 &&
+      figure("Waiting events", count(stats.waiting_events), "not judged yet", to("waiting")),
     figure("Late events", count(stats.late), null, stats.late ? to("late") : undefined),
     figure("Errors", count(stats.errors), null, stats.errors ? to("errors") : undefined),
   ];

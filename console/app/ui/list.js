@@ -21,6 +21,7 @@ import { badge, button, empty, later, stack, toolbar } from "./parts.js";
  * @property {Field[]} [filters] Each is a parameter of the route, and of the address.
  * @property {Child} [none] What stands for a list with nothing in it.
  * @property {(chosen: Chosen) => Child} [controls] For all that the filters select.
+ * @property {(page: any, chosen: Chosen) => Child} [above] What a page says beside its items.
  * @property {(item: any) => string} [words] Gives a list by name a search that its route lacks.
  * @property {string | null} [place] The address's name for the cursor, or null for a list that a reload loses.
  * @property {boolean} [isFeed] New items come first, and push the others on. So it can be held still.
@@ -62,14 +63,15 @@ export function list(route, options, draw) {
     else if (body.getBoundingClientRect().top < 0) body.scrollIntoView();
   };
   /** @param {Page} page */
-  const drawPage = ({ items, next }) => {
+  const drawPage = (page) => {
+    const { items, next } = page;
     const isNarrowed = Object.keys(chosen).length > 0;
     const nothing = after
       ? empty("Nothing is left on this page", "Go to the first.")
       : isNarrowed
         ? empty("Nothing matches", "Change the filters, or empty them.")
         : none;
-    fill(rows, items.length ? draw(items) : nothing);
+    fill(rows, options.above?.(page, chosen), items.length ? draw(items) : nothing);
     const back = () => go(chosen, trail.at(-1) ?? "", trail.slice(0, -1));
     const on = () => go(chosen, next ?? "", [...trail, after]);
     fill(

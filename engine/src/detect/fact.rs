@@ -176,11 +176,6 @@ impl Facts {
         Facts { entries, lost, ..*self }
     }
 
-    /// Whether nothing was noted.
-    pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
-    }
-
     pub(super) fn arrive(&mut self, time: Time) {
         self.arrived = self.arrived.max(time);
     }

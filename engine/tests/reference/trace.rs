@@ -177,3 +177,12 @@ fn a_record_keeps_the_latest_events_and_shares_out_its_memory() {
     assert!(fired(0) == fired(1) && (11..100).contains(&fired(0)), "{}", fired(0));
     assert_eq!(fired(2), 10, "a quiet rule loses nothing to the busy ones");
 }
+
+#[test]
+fn a_plan_may_not_show_its_events_once_more_is_hidden() {
+    let plan = drive::plan("ON INSERT ON t");
+    let mut now = plan.tables()[0].table.clone();
+    assert!(plan.hides_as_much_as([&now]));
+    now.listed.hidden.push("v".into());
+    assert!(!plan.hides_as_much_as([&now]));
+}

@@ -64,9 +64,7 @@ impl Rule {
                 }
             }
         }
-        if !facts.is_empty() {
-            commit.noted.add_facts(rule, detector.plan(), facts);
-        }
+        commit.noted.add_facts(rule, detector.plan(), facts);
         for notice in notices {
             let event = Some(notice.event(detector.plan()))
                 .filter(|it| !it.is_null())

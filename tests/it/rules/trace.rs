@@ -186,5 +186,5 @@ async fn hidden_values_are_in_no_sentence_and_find_no_row() {
         .expect(200);
     let later = trace(&world.server, "pin/trace?replay=true").await;
     assert!(!later.to_string().contains("PIN"), "{later}");
-    assert_notes(&later, "before a column was hidden");
+    assert_eq!(later["items"][0]["event"]["new"]["pin"], "[hidden]", "{later}");
 }

@@ -77,7 +77,9 @@ impl Record {
 
     /// Adds what a rule's detector has noted.
     pub fn add_facts(&mut self, rule: i64, plan: &Arc<Plan>, facts: Facts) {
-        self.add_kept(rule, Kept::of(plan, facts));
+        if !facts.entries.is_empty() {
+            self.add_kept(rule, Kept::of(plan, facts));
+        }
     }
 
     /// Says which plan has judged a rule's rows from a place on, if any.

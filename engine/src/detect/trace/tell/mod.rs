@@ -16,7 +16,7 @@ use crate::detect::event::{Event, Trail};
 use crate::detect::fact::{Edge, Entry, Fact, Facts, Progress};
 use crate::detect::json::{Part, key_json, key_of, parts};
 use crate::detect::life::Reason;
-use crate::plan::{AlertEvent, Plan, Source, StepId, Steps};
+use crate::plan::{AlertEvent, Expr, Plan, Source, StepId, Steps};
 use crate::time::{Time, rfc3339};
 use crate::value::key::Key;
 
@@ -51,7 +51,8 @@ pub(super) fn cause(turn: &[&Entry]) -> Option<Arc<Event>> {
 /// have, even where what it failed on was not kept.
 pub(super) fn passed_over(plan: &Plan, change: &Arc<Change>, had_no_fact: bool) -> Option<Item> {
     let steps = Vec::from_iter((0..plan.steps.len()).filter(|step| sees(plan, *step, change)));
-    let event = Event::new(*steps.first()?, 0, change.written, Some(change.clone()), Vec::new());
+    let first = steps.first().filter(|_| steps.iter().all(|step| plan.is_told_by_rows(*step)))?;
+    let event = Event::new(*first, 0, change.written, Some(change.clone()), Vec::new());
     let key = Key::default();
     let mut telling = Telling::new(plan, (&key, &[]), Some(event.into()), change.written);
     let failed = telling.tell_plain_failures(true);
@@ -70,8 +71,8 @@ impl Teller {
     /// What can be said of a row with no word on when it came, or on what came before it.
     pub fn alone(plan: &Plan, change: &Arc<Change>) -> Option<Item> {
         let steps = Steps::from_iter((0..plan.steps.len()).filter(|it| sees(plan, *it, change)));
-        let told = steps.iter().find(|step| plan.is_told_by_rows(*step))?;
-        let event = Event::new(told, 0, change.written, Some(change.clone()), Vec::new());
+        let first = steps.iter().next()?;
+        let event = Event::new(first, 0, change.written, Some(change.clone()), Vec::new());
         let key = Key::default();
         let mut telling = Telling::new(plan, (&key, &[]), Some(event.into()), change.written);
         if telling.tell_plain_failures(true) < steps.iter().count() {
@@ -80,6 +81,9 @@ impl Teller {
             let sentence = format!("nothing in {} alone rules it out for {rest}", telling.actor());
             telling.item.outcomes.clear();
             telling.item.say(Some(Outcome::Noted), &sentence);
+        }
+        if plan.steps[first].key.iter().any(|(_, part)| reads_a_note(&part.expr)) {
+            telling.item.key = None;
         }
         Some(telling.item)
     }
@@ -101,6 +105,10 @@ impl Teller {
         };
         groups.iter().map(item).collect()
     }
+}
+
+fn reads_a_note(expr: &Expr) -> bool {
+    matches!(expr, Expr::Note { .. }) || expr.parts().into_iter().any(reads_a_note)
 }
 
 /// The key of an entry whose detector had no need of it.
@@ -216,7 +224,8 @@ impl<'t> Telling<'t> {
         };
         for (id, step) in plan.steps.iter().enumerate() {
             let is_known = self.has_failed(id) || self.item.met.contains(&step.name);
-            if is_known || !plan.is_told_by_rows(id) || !sees(plan, id, &change) {
+            let has_own_fact = !self.entries.is_empty() && !plan.is_told_by_rows(id);
+            if is_known || has_own_fact || !sees(plan, id, &change) {
                 continue;
             }
             let event = Event::new(id, 0, time, Some(change.clone()), Vec::new());
