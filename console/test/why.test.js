@@ -18,7 +18,8 @@ const rules = {
   paused: "ON INSERT ON orders",
   twice: "ON 2 TIMES (INSERT ON readings OCCURS AT at) PER sensor USING (lateness = '1 hour')",
 };
-for (const [name, source] of Object.entries(rules)) await api("PUT", `/v1/rules/${name}`, { source });
+for (const [name, source] of Object.entries(rules))
+  await api("PUT", `/v1/rules/${name}`, { source });
 await api("POST", "/v1/rules/paused/pause");
 await sql("INSERT INTO orders VALUES (1, 1, 200, '')");
 await sql(`INSERT INTO orders (id, customer, note) VALUES (2, 1, '${MARKUP}')`);

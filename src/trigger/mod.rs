@@ -25,7 +25,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::record::Records;
+use self::record::{Recorder, Records};
 use crate::definitions::Registry;
 use crate::health::Reporter;
 use crate::postgres::{PgPool, Purpose};
@@ -85,7 +85,7 @@ impl Pulse {
     }
 }
 
-type Running = HashMap<Lease, (AbortOnDropHandle<()>, Pulse)>;
+type Running = HashMap<Lease, (AbortOnDropHandle<()>, Pulse, Arc<Recorder>)>;
 
 impl Agent {
     pub fn new(
@@ -132,14 +132,19 @@ impl Agent {
             .map(|channel| sources.home().listen(channel));
         loop {
             let held = store::within(LEASE, self.take_share()).await?;
-            running.retain(|lease, (task, _)| held.contains(lease) && !task.is_finished());
+            let ended = running.extract_if(|lease, it| !held.contains(lease) || it.0.is_finished());
+            // Their records are there to be taken up until the new leases have started.
+            let ended = Vec::from_iter(ended.map(|(_, (_, _, recorder))| recorder));
             for lease in held {
                 running.entry(lease).or_insert_with(|| {
                     let pulse = Pulse(Arc::new(Mutex::new(Ok(Instant::now()))));
-                    let shard = shard::run(self.context.clone(), lease, pulse.clone());
-                    (AbortOnDropHandle::new(tokio::spawn(shard)), pulse)
+                    let recorder = self.context.records.start(lease.id);
+                    let shard =
+                        shard::run(self.context.clone(), lease, pulse.clone(), recorder.clone());
+                    (AbortOnDropHandle::new(tokio::spawn(shard)), pulse, recorder)
                 });
             }
+            drop(ended);
             report(running, health);
             let mut renewal = pin!(sleep(RENEW_EVERY));
             loop {
@@ -174,7 +179,7 @@ impl Agent {
 
 fn report(running: &Running, health: &Reporter) {
     let (mut failure, mut troubles) = (None, Vec::new());
-    for (lease, (_, pulse)) in running {
+    for (lease, (_, pulse, _)) in running {
         let Some((why, is_failure)) = pulse.trouble(*lease) else { continue };
         if is_failure {
             failure = Some(format!("shard {}: {why}", lease.id));

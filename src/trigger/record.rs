@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, Weak};
 
 use watchword_engine::detect::trace::{Record, Trace};
@@ -26,8 +26,9 @@ pub(super) struct Records {
 pub(super) struct Recorder {
     records: Records,
     began: Time,
-    /// With when a commit last failed.
-    record: tokio::sync::Mutex<(Record, Option<Time>)>,
+    /// When a commit may last have been made without its knowledge.
+    doubted_at: AtomicI64,
+    record: tokio::sync::Mutex<Record>,
     bytes: AtomicUsize,
     pages: AtomicU64,
 }
@@ -37,11 +38,21 @@ impl Records {
         Records { all: Arc::default(), most_bytes }
     }
 
-    /// A new record, which lasts for as long as it is held.
+    /// The record for a new lease, which lasts for as long as it is held. An edit may end a lease
+    /// that the agent then takes again, and the record goes on.
     pub fn start(&self, shard: i32) -> Arc<Recorder> {
-        let (began, record) = (clock::now().timestamp_micros(), Default::default());
-        let (records, bytes, pages) = (self.clone(), 0.into(), 0.into());
-        let recorder = Arc::new(Recorder { records, began, record, bytes, pages });
+        if let Some(recorder) = self.of(shard) {
+            recorder.doubt();
+            return recorder;
+        }
+        let recorder = Arc::new(Recorder {
+            records: self.clone(),
+            began: clock::now().timestamp_micros(),
+            doubted_at: Time::MIN.into(),
+            record: Default::default(),
+            bytes: 0.into(),
+            pages: 0.into(),
+        });
         let mut all = lock(&self.all);
         all.retain(|_, other| other.strong_count() > 0);
         all.insert(shard, Arc::downgrade(&recorder));
@@ -63,6 +74,10 @@ impl Records {
 }
 
 impl Recorder {
+    fn doubt(&self) {
+        self.doubted_at.store(clock::now().timestamp_micros(), Relaxed);
+    }
+
     /// How much may be noted between two commits.
     pub fn room(&self) -> usize {
         self.records.most_bytes / 4
@@ -93,9 +108,9 @@ impl Recorder {
         write: impl Future<Output = Result<(), Error>>,
         noted: Record,
     ) -> Result<(), Error> {
-        let (record, failed_at) = &mut *self.record.lock().await;
+        let mut record = self.record.lock().await;
         // A commit that fails may have taken effect all the same.
-        write.await.inspect_err(|_| *failed_at = Some(clock::now().timestamp_micros()))?;
+        write.await.inspect_err(|_| self.doubt())?;
         record.append(noted);
         if record.bytes() > self.bytes.load(Relaxed) {
             record.fit(self.records.room_for(self.bytes.load(Relaxed)));
@@ -105,7 +120,7 @@ impl Recorder {
     }
 
     pub async fn keep_only(&self, rules: &BTreeSet<i64>) {
-        self.record.lock().await.0.retain(|rule| rules.contains(&rule));
+        self.record.lock().await.retain(|rule| rules.contains(&rule));
     }
 
     /// A rule's part of the record, and the time since which that is whole.
@@ -114,10 +129,11 @@ impl Recorder {
         (rule, born_after): (i64, i64),
         sees: impl Fn(&str, Op) -> bool,
     ) -> (Trace, Time) {
-        let (record, failed_at) = &*self.record.lock().await;
+        let record = self.record.lock().await;
         let trace = record.of_rule(rule, born_after, sees);
         let began = if trace.is_from_first() { Time::MIN } else { self.began };
-        let since = trace.lost_until().into_iter().chain(*failed_at).fold(began, Time::max);
+        let since =
+            began.max(self.doubted_at.load(Relaxed)).max(trace.lost_until().unwrap_or(began));
         (trace, since)
     }
 }

@@ -35,8 +35,8 @@ use crate::store::shards::{Advance, Lease};
 /// A shard that reads more than the home log shows its lag by its watermark, which it commits so often.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
-pub(super) async fn run(context: Context, lease: Lease, pulse: Pulse) {
-    let (mut waiting, recorder) = (Waiting::default(), context.records.start(lease.id));
+pub(super) async fn run(context: Context, lease: Lease, pulse: Pulse, recorder: Arc<Recorder>) {
+    let mut waiting = Waiting::default();
     loop {
         let run = async {
             let kept = (waiting.patience.clone(), recorder.clone());

@@ -62,7 +62,8 @@ export function whyPanel({ name }, signal) {
       lookedFor = filters.key ?? "";
       fill(replayed);
       if (!filters.key) turn();
-      else replay({}).catch((error) => error.name === "AbortError" || fill(replayed, failure(error)));
+      else
+        replay({}).catch((error) => error.name === "AbortError" || fill(replayed, failure(error)));
     }
     return remarks(notes);
   };

@@ -94,7 +94,8 @@ INSERT INTO orders (id, customer, total, note) VALUES (3, 2, 300, 'x')",
     assert_eq!(world.told("paid/trace?key=[\"*\",2]").await.len(), 1);
     let partly = world.server.get("/v1/rules/paid/trace?key=north").await.expect(422);
     assert!(partly["detail"].as_str().unwrap().contains("2 parts (shop, customer)"), "{partly}");
-    assert_eq!(world.list("sorted", "waiting").await.len(), 3);
+    let waiting = world.list("sorted", "waiting").await;
+    assert_eq!((waiting.len(), &waiting[0]["event"]["new"]["api_token"]), (3, &json!("[hidden]")));
 
     // A row is told of by the rule as it was, and a firing by what became of it.
     world.server.post("/v1/rules/big/pause", json!({})).await.expect(200);
@@ -106,6 +107,10 @@ INSERT INTO orders (id, customer, total, note) VALUES (3, 2, 300, 'x')",
         "withheld: The insert on orders (id 4) met the rule's condition. The rule fired. \
          The firing was withheld and ran no action, as the rule was paused."
     );
+    // This takes another rule out of its shard.
+    world.rule("rises", "ON INSERT ON orders IF EXISTS (SELECT FROM payments)").await;
+    world.write("INSERT INTO orders (id) VALUES (5)").await;
+    assert_eq!(world.told("big/trace").await.len(), 5);
     let trial = json!({"table": "orders", "row": {"total": 2}});
     assert_eq!(world.server.post("/v1/rules/big/try", trial).await.expect(200)["fires"], true);
 }
@@ -186,5 +191,6 @@ async fn hidden_values_are_in_no_sentence_and_find_no_row() {
         .expect(200);
     let later = trace(&world.server, "pin/trace?replay=true").await;
     assert!(!later.to_string().contains("PIN"), "{later}");
+    assert_notes(&later, "before a column was hidden");
     assert_eq!(later["items"][0]["event"]["new"]["pin"], "[hidden]", "{later}");
 }

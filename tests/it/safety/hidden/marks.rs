@@ -345,7 +345,6 @@ async fn the_same_search_finds_the_marks_without_hiding() {
         "get /v1/rules/{name}/late",
         "get /v1/rules/{name}/partial",
         "get /v1/rules/{name}/trace",
-        "get /v1/rules/{name}/waiting",
         "get /v1/status",
         "get /v1/streams/{name}/messages",
         "get /v1/tahs/{name}/values",
