@@ -65,7 +65,7 @@ test("PREV is what it was when the row came", async (t) => {
 test("a row that met a paused rule is told so, also after the rule is resumed", async (t) => {
   await api("POST", "/v1/rules/paused/resume");
   const page = await ask(t, "paused", "1");
-  const row = page.getByRole("row", { name: /withheld .* as the rule was paused/ });
+  const row = page.getByRole("row", { name: /withheld .*\(id 1\).* as the rule was paused/ });
   await row.getByRole("link").click();
   await page.waitForURL(/firings\/\w+/);
 });

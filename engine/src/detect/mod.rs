@@ -286,6 +286,7 @@ impl Detector {
     /// From now on, its output says what became of each event. That is not stored.
     pub fn keep_trace(&mut self) {
         self.output.facts.is_on = true;
+        self.begin_turn();
     }
 
     /// What is noted from here on follows from another row, time event or deadline.
@@ -342,6 +343,7 @@ impl Detector {
         let time = time.max(self.clock);
         self.read_calendar(plan, database)?;
         if plan.is_alert() {
+            self.begin_turn();
             self.tell_what_is_owed(plan);
         }
         loop {
