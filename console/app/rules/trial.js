@@ -31,10 +31,9 @@ export function trialPanel(rule, known) {
   /** @param {"row" | "old"} side @returns {import("../ui/fields.js").Field[]} */
   const fieldsOf = (side) =>
     tables.flatMap(({ name: own, columns }, place) =>
-      columns.map(({ name, type }, index) => ({
+      columns.map(({ name }, index) => ({
         name: `${side}_${place}_${index}`,
         label: side === "old" ? `Old ${name}` : name,
-        hint: type,
         placeholder: side === "old" ? "the same" : "NULL",
         when: (texts) => texts.table === own && (side === "row" || texts.op === "update"),
       })),

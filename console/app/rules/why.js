@@ -71,8 +71,7 @@ export function whyPanel({ name }, signal) {
     "No events yet",
     "Write a row to one of the rule's tables, and what became of it shows here.",
   );
-  const hint = "Its parts with commas between them. Without PER, a row's primary key.";
-  const filters = [{ name: "key", label: "Key", hint }];
+  const filters = [{ name: "key", label: "Key", placeholder: "or a row's id" }];
   const options = { signal, query: { replay: false }, filters, none, above };
   const { element } = form(
     {
@@ -107,7 +106,9 @@ function itemTable(items) {
   const events = items.map(({ event }) => event ?? undefined);
   const rows = items.map((item) => {
     const tone = Object.entries(TONES).find(([, all]) => all.includes(item.outcome))?.[0];
-    const firings = item.firings.slice(0, 5).map((id) => [" ", link("firings", id, shortId(id))]);
+    const firings = item.firings
+      .slice(0, 5)
+      .map((id) => [" ", link("firings", id, `Firing ${shortId(id)}`)]);
     return [
       time(item.at),
       item.key?.length ? key(item.key) : "–",
