@@ -209,3 +209,20 @@ async fn alerts_are_acknowledged_and_silences_and_tokens_made_and_deleted() {
         .await;
     assert_eq!(code("rules").await, Some(1));
 }
+
+#[tokio::test]
+async fn a_rule_says_why_it_did_not_fire() {
+    let world = World::new(DISKS).await;
+    world.rule("full", "ON INSERT ON disks IF used > 90 PER (host, slot) DO hook").await;
+    world.write(&format!("INSERT INTO disks VALUES ('{HOSTILE}', 1, 95);\nINSERT INTO disks VALUES ('web', 2, 40)")).await;
+    assert_eq!(world.listed("rules why full", "outcome").await, ["failed", "fired"]);
+    let why = world.listed("rules why full --key web,2", "sentence").await;
+    let why = why[0].as_str().unwrap();
+    assert!(why.contains("used > 90") && why.contains("40"), "{why}");
+    world
+        .expect(&[
+            ("rules why full", 0, &format!(r#""web", 2 failed {why}"#)),
+            ("rules why gone", 1, "there is no rule"),
+        ])
+        .await;
+}
