@@ -28,6 +28,9 @@ const DEFINITIONS = {
   "profiles/clerk": { relaxation_order: ["total"] },
   "silences/night": { rule: "batch_*", for: "2 hours", comment: "Moving the warehouse" },
   "streams/field": {},
+  "tahs/emails": { table: "orders", column: "email", generate: {} },
+  "tahs/pair": { table: "orders", columns: ["id", "total"], generate: {} },
+  "tahs/each": { table: "orders", column: "total", per: ["id % 2"], generate: {} },
   "tokens/ada": { role: "operator" },
 };
 for (const [route, body] of Object.entries(DEFINITIONS)) await api("PUT", `/v1/${route}`, body);
@@ -63,6 +66,12 @@ const PAGES = {
   event: ["events/large", "very high"],
   tahs: ["tahs", "generated"],
   tah: ["tahs/orders.total", "Drag a cut"],
+  "tah-versions": ["tahs/orders.total?tab=versions", "The first"],
+  "tah-drift": ["tahs/orders.total?tab=drift", "have shifted"],
+  "tah-sets": ["tahs/emails", "customer-1@"],
+  "tah-pair": ["tahs/pair", "Across"],
+  "tah-group": ["tahs/each?group=1", "Drag a cut"],
+  "new-tah": ["new-tah", "lowest first"],
   concepts: ["concepts", "total > 900"],
   concept: ["concepts/big", "Means"],
   profiles: ["profiles", "clerk"],
