@@ -85,8 +85,16 @@ export function deliveryList(options) {
       link("deliveries", delivery.id, [time(delivery.created_at)]),
       h("div", {}, h("code", { class: "muted" }, shortId(delivery.id))),
     ],
-    [link("actions", delivery.action), h("div", {}, muted("for "), cause(delivery))],
-    h("span", { class: "row-line" }, delivery.args.map(cell).join(", ").slice(0, 300)),
+    [
+      h(
+        "div",
+        { class: "cause" },
+        link("actions", delivery.action),
+        muted(" for "),
+        cause(delivery),
+      ),
+      h("span", { class: "row-line" }, delivery.args.map(cell).join(", ").slice(0, 300)),
+    ],
     h(
       "div",
       { class: "outcome" },
@@ -99,7 +107,7 @@ export function deliveryList(options) {
   ];
   const query = { ...options.query, order: "desc" };
   return list("/v1/deliveries", { ...options, query, isFeed: !options.query?.firing }, (items) =>
-    table(["Made", "Action", "Arguments", "State", "#"], items.map(row)),
+    table(["Made", "Action and arguments", "State", "#"], items.map(row)),
   );
 }
 

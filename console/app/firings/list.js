@@ -48,13 +48,10 @@ function firingTable(firings, withRule) {
   const ofKey = ({ rule, key: parts }) =>
     h("a", { href: href("firings", "", { rule, key: stringify(parts) }) }, key(parts));
   const rows = firings.map((firing, index) => [
-    h(
-      "span",
-      { class: "unbroken" },
+    [
       link("firings", firing.id, time(firing.fired_at)),
-      " ",
-      h("code", { class: "muted" }, shortId(firing.id)),
-    ),
+      h("div", {}, h("code", { class: "muted" }, shortId(firing.id))),
+    ],
     ...(withRule ? [link("rules", firing.rule)] : []),
     [firing.key.length ? ofKey(firing) : "–", " ", marks(firing)].flat(),
     rowLine(lasts[index], lasts, firing.key),
