@@ -205,7 +205,7 @@ test("hints link to pages, and name no route", async (t) => {
   const hints = {
     "ON INSERT ON sky DO page_me": "#/new-action?name=page_me",
     "ON MESSAGE ON buoys": "#/new-stream?name=buoys",
-    'ON INSERT ON sky IF wind IS "high" USE-TAH winds': "#/tahs",
+    'ON INSERT ON sky IF wind IS "high" USE-TAH winds': "#/new-tah?name=winds",
   };
   for (const [source, address] of Object.entries(hints)) {
     await field(page, "Rule text").fill(source);

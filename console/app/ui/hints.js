@@ -24,7 +24,7 @@ const PHRASES = [
     String.raw`PUT /v1/(action|stream|event|concept|source)s/${NAME}`,
     (kind, name) => to(`New ${kind}`, `new-${kind}`, "", { name }),
   ],
-  [String.raw`PUT /v1/tahs/${NAME}`, () => to("New TAH", "new-tah")],
+  [String.raw`PUT /v1/tahs/${NAME}`, (name) => to("New TAH", "new-tah", "", { name })],
   [
     String.raw`/v1/rules/([^/]+)/(errors|late)`,
     (name, tab) => to(`The tab ${tab === "late" ? "Late" : "Errors"}`, "rules", name, { tab }),
