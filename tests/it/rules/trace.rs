@@ -57,6 +57,10 @@ async fn each_event_gets_its_true_reason() {
     world.rule("quick", &format!("{PAID} WITHIN 50 ms PER customer")).await;
     world.rule("rises", "ON INSERT ON orders IF total > PREV(total) PER customer").await;
     world.rule("alert", "ALERT orders WHILE total > 100 PER customer").await;
+    let asks = "ON INSERT ON orders IF EXISTS (SELECT FROM payments) AND 10 / (total - 5) > 0";
+    world.rule("asks", asks).await;
+    let alike = "ON (INSERT ON orders IF total > 100) FOLLOWED-BY (INSERT ON orders IF total < 0)";
+    world.rule("alike", alike).await;
     world.rule("due", "ON orders DUE at + interval '1 day'").await;
     world
         .rule(

@@ -24,7 +24,15 @@ pub(super) fn table_name(table: &str) -> String {
 }
 
 pub(super) fn names(plan: &Plan, steps: Steps, word: &str) -> String {
-    join(steps.iter().map(|step| plan.steps[step].name.clone()), &format!(" {word} "))
+    // Steps without names of their own go by their table's.
+    let name = |step: usize| {
+        let name = &plan.steps[step].name;
+        match plan.step_names().filter(|other| other == name).count() {
+            1 => name.clone(),
+            _ => format!("{name} (step {})", step + 1),
+        }
+    };
+    join(steps.iter().map(name), &format!(" {word} "))
 }
 
 /// As SQL would write it.

@@ -34,6 +34,8 @@ struct Telling<'t> {
     entries: &'t [&'t Entry],
     /// What its turn followed from, unless that is a deadline.
     cause: Option<Arc<Event>>,
+    /// The steps whose verdicts have been told. Two steps may have one name.
+    judged: Steps,
     item: Item,
 }
 
@@ -76,9 +78,9 @@ impl Teller {
         let key = Key::default();
         let mut telling = Telling::new(plan, (&key, &[]), Some(event.into()), change.written);
         if telling.tell_plain_failures(true) < steps.iter().count() {
-            let has_failed = |step: &StepId| telling.has_failed(*step);
-            let rest = names(plan, steps.iter().filter(|it| !has_failed(it)).collect(), "and");
-            let sentence = format!("nothing in {} alone rules it out for {rest}", telling.actor());
+            let rest = telling.condition_of(steps - telling.judged);
+            let sentence =
+                format!("{} met {rest}, as far as the row alone can tell", telling.actor());
             telling.item.outcomes.clear();
             telling.item.say(Some(Outcome::Noted), &sentence);
         }
@@ -147,7 +149,7 @@ impl<'t> Telling<'t> {
         if !entries.is_empty() && !event.as_ref().is_some_and(has_key) {
             item.key = Some(key_values(plan, key, entries));
         }
-        Telling { plan, key, entries, cause, item: Item { at, ..item } }
+        Telling { plan, key, entries, cause, judged: Steps::NONE, item: Item { at, ..item } }
     }
 
     /// What to call the turn's cause: by name the first time.
@@ -174,13 +176,10 @@ impl<'t> Telling<'t> {
         self.entries.iter().any(|entry| test(&entry.fact))
     }
 
-    fn has_failed(&self, step: StepId) -> bool {
-        self.item.failed.iter().any(|it| it.step.as_ref() == Some(&self.plan.steps[step].name))
-    }
-
     fn tell(&mut self, last: &mut HashMap<(usize, Key), Progress>) {
         let met = self.entries.iter().filter(|entry| matches!(entry.fact, Fact::Met));
         let met = Steps::from_iter(met.filter_map(|it| Some(it.subject.event()?.step)));
+        self.judged = met;
         self.item.met = met.iter().map(|step| self.plan.steps[step].name.clone()).collect();
         if !met.is_empty() && !self.has(|fact| matches!(fact, Fact::Reading { .. })) {
             let sentence = format!("{} met {}", self.actor(), self.condition_of(met));
@@ -209,6 +208,7 @@ impl<'t> Telling<'t> {
 
     /// Lists parts that failed, and gives them in words.
     fn fail(&mut self, step: Option<StepId>, parts: Vec<Part>) -> String {
+        self.judged |= Steps::from_iter(step);
         let (reason, step) = (because(&parts), step.map(|it| self.plan.steps[it].name.clone()));
         self.item.failed.extend(parts.into_iter().map(|part| Failure { step: step.clone(), part }));
         reason
@@ -223,9 +223,8 @@ impl<'t> Telling<'t> {
             return 0;
         };
         for (id, step) in plan.steps.iter().enumerate() {
-            let is_known = self.has_failed(id) || self.item.met.contains(&step.name);
             let has_own_fact = !self.entries.is_empty() && !plan.is_told_by_rows(id);
-            if is_known || has_own_fact || !sees(plan, id, &change) {
+            if self.judged.has(id) || has_own_fact || !sees(plan, id, &change) {
                 continue;
             }
             let event = Event::new(id, 0, time, Some(change.clone()), Vec::new());
@@ -282,7 +281,7 @@ impl<'t> Telling<'t> {
             Fact::Gate(_) => (Outcome::Noted, "the pattern was not valid, and stayed so".into()),
             Fact::Invalid => (Outcome::Unmatched, format!("{it} came outside the time of VALID")),
             Fact::Uncounted(step, nth) => {
-                let step = &plan.steps[*step].name;
+                let step = names(plan, Steps::of(*step), "");
                 (
                     Outcome::Unmatched,
                     format!("that was occurrence {nth} of {step}, which the rule leaves out"),
@@ -308,9 +307,9 @@ impl<'t> Telling<'t> {
         let (step, env) = (&self.plan.steps[event.step], Env::of(self.plan, &event));
         // What later parts read may not have been worked out once an earlier one had failed.
         let tiers = [step.plain, step.windowless, step.conditions.len()].into_iter();
-        let mut tiers = tiers.map(|end| failing(parts(self.plan, env, &step.conditions[..end])));
-        let reason =
-            self.fail(Some(event.step), tiers.find(|it| !it.is_empty()).unwrap_or_default());
+        let mut tiers = tiers.map(|end| parts(self.plan, env, &step.conditions[..end]));
+        let tier = tiers.find(|parts| parts.iter().any(|part| part.result != Some(true)));
+        let reason = self.fail(Some(event.step), failing(tier.unwrap_or_default()));
         let steps = Steps::of(event.step);
         format!("{} did not meet {}{reason}", self.actor_of(steps), self.condition_of(steps))
     }
@@ -338,7 +337,7 @@ impl<'t> Telling<'t> {
         let what = if self.plan.is_alert() { "alert" } else { "interval" };
         match open {
             [false, true] => (Outcome::Opened, format!("{start}. That began an {what}")),
-            [true, false] => (Outcome::Closed, format!("{start}. That ended the {what}'s run")),
+            [true, false] => (Outcome::Closed, format!("{start}. That ended the {what}")),
             [true, true] => (Outcome::Noted, format!("{start}. The {what} went on")),
             [false, false] => (Outcome::Noted, format!("{start}. No {what} was open")),
         }
