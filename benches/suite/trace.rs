@@ -22,7 +22,7 @@ const WIDE_BYTES: u64 = 200_000 / SHRUNK;
 /// The values of `--max-trace`: none, and the default.
 const SIZES: [&str; 2] = ["0", "256MB"];
 /// Every row leaves a fact with such a rule, and none fires it.
-const NOTES_ALL: &str = "ON INSERT ON events IF id < PREV(id)";
+const NOTES_ALL: &str = "ON INSERT ON events IF id < PREV(id) PER ()";
 /// By then the allocator has given back what is free.
 const REST: Duration = Duration::from_secs(7);
 
