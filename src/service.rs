@@ -183,16 +183,18 @@ impl Parts {
         let (home, listener) =
             (Address::parse(url)?, TcpListener::from_std(listener.try_clone()?)?);
         let source = Database::open(&home, true);
-        source.admit().await?;
-        source.clear_copy().await?;
+        if source.admit().await? {
+            source.clear_copy().await?;
+        }
         let database = Store::open(&home).await?;
-        if let Claimant::Other(_) = source.claimant().await? {
+        // Before anything that an earlier release stored is shown or sent. Each makes a connection.
+        let (claimant, swept) = tokio::join!(source.claimant(), firing::sweep(&database.pool));
+        if let Claimant::Other(_) = claimant? {
             bail!(
                 "this database is a source of another Watchword; delete it there, or run `watchword uninstall` on it"
             );
         }
-        // Before anything that an earlier release stored is shown or sent.
-        firing::sweep(&database.pool).await?;
+        swept?;
         source.set_max_log(limits.max_log).await?;
         // Now, so that no write is missed once the start has been announced.
         if agents.contains(&AgentKind::Trigger) {

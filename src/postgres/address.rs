@@ -128,10 +128,8 @@ impl Address {
 
     /// From now on, a database that gives `sql` another answer is not this one. That holds for
     /// clones too.
-    pub async fn pin(&self, sql: &'static str) -> Result<(), Error> {
-        let row = self.open().await?.client.query_opt(sql, &[]).await?;
-        self.pinned.get_or_init(|| (sql, row.and_then(|row| row.get(0))));
-        Ok(())
+    pub fn pin(&self, sql: &'static str, answer: Option<String>) {
+        self.pinned.get_or_init(|| (sql, answer));
     }
 
     pub(super) fn password(&self, host: &Host) -> Result<Option<String>, String> {

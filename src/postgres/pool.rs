@@ -108,6 +108,12 @@ impl Lease {
         &mut self.loan.get_mut::<Session>().client
     }
 
+    /// For one that was opened without them.
+    pub async fn with_settings(self) -> Result<Lease, Error> {
+        self.client.batch_execute(SESSION).await?;
+        Ok(self)
+    }
+
     /// Prepares `sql` once for each connection.
     pub async fn prepared(&self, sql: &'static str) -> Result<Statement, Error> {
         if let Some(statement) = lock(&self.statements).get(sql) {

@@ -106,8 +106,8 @@ impl Store {
         let mut conn = connect(address).await?;
         migrate::run(&mut conn).await?;
         text::learn_encoding(&mut conn).await?;
+        address.pin(IDENTITY, sqlx::query_scalar(IDENTITY).fetch_optional(&mut *conn).await?);
         drop(conn);
-        address.pin(IDENTITY).await?;
         Ok(Self {
             pool: pool(address, Purpose::Store),
             address: address.clone(),

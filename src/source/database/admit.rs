@@ -8,16 +8,17 @@ use tokio_postgres::{Client, SimpleQueryMessage};
 use super::health::publications;
 use super::install::{self, State};
 use super::{CaptureProblem, Database, Error, copy};
-use crate::postgres::Address;
+use crate::postgres::{Address, Lease};
 
 const PROBE_WITHIN: Duration = Duration::from_secs(10);
 
 impl Database {
-    /// Refuses a database that Watchword would harm or could not work in. It changes nothing.
-    pub async fn admit(&self) -> Result<(), Error> {
-        refuse_pooler(&self.0.address).await?;
-        let session = self.0.address.open().await?;
-        let state = match copy::is_copy(session.client()).await? {
+    /// Refuses a database that Watchword would harm or could not work in. It changes nothing, and
+    /// gives whether the database is a copy of the schema alone, which is to be [cleared](Self::clear_copy).
+    pub async fn admit(&self) -> Result<bool, Error> {
+        let session = refuse_pooler(&self.0.address).await?.with_settings().await?;
+        let is_copy = copy::is_copy(session.client()).await?;
+        let state = match is_copy {
             true => State::Absent { schema_exists: true, missing_grant: None },
             false => install::inspect(session.client()).await?,
         };
@@ -32,13 +33,15 @@ impl Database {
                 return Err(Error::Refused(format!("{message}; {hint}")));
             }
         }
-        Ok(())
+        Ok(is_copy)
     }
 }
 
-/// Our settings would leak into other clients' sessions, so this runs before any is made.
-pub(super) async fn refuse_pooler(address: &Address) -> Result<(), Error> {
-    let (a, b) = (address.open_without_settings().await?, address.open_without_settings().await?);
+/// Our settings would leak into other clients' sessions, so this runs before any is made. Gives
+/// one of its connections.
+pub(super) async fn refuse_pooler(address: &Address) -> Result<Lease, Error> {
+    let (a, b) =
+        tokio::try_join!(address.open_without_settings(), address.open_without_settings())?;
     let probe = async {
         let first = [backend(&a.client).await?, backend(&b.client).await?];
         let mut is_direct = first[0] != first[1];
@@ -49,7 +52,7 @@ pub(super) async fn refuse_pooler(address: &Address) -> Result<(), Error> {
         Ok::<_, Error>(is_direct)
     };
     let why = match timeout(PROBE_WITHIN, probe).await {
-        Ok(Ok(true)) => return Ok(()),
+        Ok(Ok(true)) => return Ok(a),
         Ok(Ok(false)) => {
             "the URL leads to a pooler in transaction mode, such as PgBouncer, and Watchword's \
              connections keep settings, locks and LISTEN; connect to PostgreSQL directly, or \
