@@ -1,5 +1,6 @@
 //! The program under a benchmark: `watchword serve` on a private PostgreSQL with default settings.
 
+use std::ffi::OsString;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
@@ -12,6 +13,11 @@ use tokio_postgres::{Client, NoTls};
 
 /// As long as the README's, since a short one is stretched into a key at each start.
 const TOKEN: &str = "benchmark-benchmark-benchmark-benchmark";
+
+/// `WATCHWORD_BIN` names another build, to compare with.
+fn program() -> OsString {
+    std::env::var_os("WATCHWORD_BIN").unwrap_or_else(|| env!("CARGO_BIN_EXE_watchword").into())
+}
 
 pub struct Server {
     /// Killed when dropped, and its PostgreSQL stops with it.
@@ -30,7 +36,7 @@ impl Server {
     /// With these environment variables. A `DATABASE_URL` takes the private PostgreSQL's place.
     pub async fn start_with(settings: &[(&str, &str)]) -> Result<Server> {
         let data = tempfile::tempdir()?;
-        let mut child = Command::new(env!("CARGO_BIN_EXE_watchword"))
+        let mut child = Command::new(program())
             .args(["serve", "--listen", "127.0.0.1:0"])
             .env("WATCHWORD_DATA_DIR", data.path())
             .env_remove("DATABASE_URL")
