@@ -1,5 +1,6 @@
 //! What an action agent does beside its attempts.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::alertmanager::{self, REPEAT_EVERY};
 use super::attempt::Runner;
 use crate::postgres::PgPool;
+use crate::store::deliveries::front;
 use crate::store::{self, holds};
 use crate::task::repeat;
 
@@ -28,13 +30,17 @@ pub async fn run(pool: PgPool, runner: Arc<Runner>) {
 
 async fn follow_rules(pool: &PgPool) -> Result<(), String> {
     let follow = async {
-        let mut began = Instant::now();
-        while holds::has_paused_rules(pool).await? && holds::follow_rules(pool).await? {
+        let (mut began, mut flooded, mut moved) = (Instant::now(), BTreeSet::new(), 0);
+        while holds::has_paused_rules(pool).await?
+            && let Some(actions) = holds::follow_rules(pool).await?
+        {
+            moved += u64::from(holds::FRONT) * actions.len() as u64;
+            flooded.extend(actions);
             // A flood takes many turns, which must leave the database to the other actions.
             sleep((3 * began.elapsed()).min(LONGEST_BREAK)).await;
             began = Instant::now();
         }
-        Ok(())
+        front::clear(pool, &Vec::from_iter(flooded), moved).await
     };
     follow.await.map_err(|error| store::reason(&error))
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use sqlx::{PgConnection, PgExecutor};
 use utoipa::ToSchema;
 
-use super::deliveries::{CHANNEL, rest};
+use super::deliveries::{CHANNEL, front};
 use crate::postgres::PgPool;
 
 /// Who has paused an action. A receiver does so by answering 410.
@@ -127,9 +127,12 @@ pub async fn note_trouble(
     query!(sql, action, failed, asked, probe_every, patience).execute(db).await.map(drop)
 }
 
+/// How many of a queue's deliveries [`follow_rules`] looks at.
+pub const FRONT: u32 = 2000;
+
 /// Takes some deliveries of paused rules out of the way of claims, and puts some back whose rules no
-/// longer are. Gives whether there were any. Only the front of each queue is looked at.
-pub async fn follow_rules(pool: &PgPool) -> sqlx::Result<bool> {
+/// longer are. If there were any, it gives the actions whose whole front it took.
+pub async fn follow_rules(pool: &PgPool) -> sqlx::Result<Option<Vec<String>>> {
     let sql =
         "WITH RECURSIVE holders (rule) AS (
              SELECT min(held_by) FROM watchword.deliveries WHERE held_by IS NOT NULL
@@ -158,11 +161,11 @@ pub async fn follow_rules(pool: &PgPool) -> sqlx::Result<bool> {
          SELECT ARRAY(SELECT action FROM held GROUP BY action HAVING count(*) = $1), pg_notify($2, '')
          WHERE EXISTS (TABLE released) OR EXISTS (TABLE held)";
     let blocked: Option<Vec<String>> =
-        query_scalar!(sql, 2000_i64, CHANNEL).fetch_optional(pool).await?;
+        query_scalar!(sql, i64::from(FRONT), CHANNEL).fetch_optional(pool).await?;
     if let Some(actions @ [_, ..]) = blocked.as_deref() {
-        rest(pool, actions).await?;
+        front::rest(pool, actions).await?;
     }
-    Ok(blocked.is_some())
+    Ok(blocked)
 }
 
 /// Whether [`follow_rules`] may have anything to do. It costs next to nothing.

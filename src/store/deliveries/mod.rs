@@ -21,6 +21,7 @@
 mod digest;
 #[macro_use]
 mod filter;
+pub mod front;
 mod insert;
 mod remove;
 
@@ -191,15 +192,6 @@ pub async fn retry(
                    RETURNING d.action)
                SELECT count(*), coalesce(array_agg(DISTINCT action), '{}'), pg_notify($9, '') FROM revived");
     filtered!(filter, sql, CHANNEL).fetch_one(db).await
-}
-
-/// Has claims pass over these actions for a moment, as the front of their queues is being cleared.
-/// Each claim would otherwise step over all of those rows, and so hold up the other actions.
-pub async fn rest(db: impl PgExecutor<'_>, actions: &[String]) -> sqlx::Result<()> {
-    let sql = "INSERT INTO watchword.pauses AS p (action, until)
-               SELECT name, now() + interval '500 ms' FROM watchword.actions WHERE name = ANY ($1) ORDER BY name FOR KEY SHARE
-               ON CONFLICT (action) DO UPDATE SET until = greatest(p.until, excluded.until)";
-    query!(sql, actions).execute(db).await.map(drop)
 }
 
 /// How many that carry a rule's firings are pending, apart from those that tell of an alert's end.

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use sqlx::PgConnection;
 
-use super::{CHANNEL, Filter, rest};
+use super::front::{self, rest};
+use super::{CHANNEL, Filter};
 use crate::postgres::PgPool;
 use crate::store::locks;
 
@@ -62,6 +63,9 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
         }
         tx.commit().await?;
         count += gone.cast_unsigned();
+    }
+    if let Some(actions) = &flooded {
+        front::clear(pool, actions, count).await?;
     }
     Ok(count)
 }
