@@ -29,8 +29,8 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
                      JOIN watchword.deliveries told ON told.firing = earlier.seq
                      WHERE own.seq = d.firing AND watchword.is_resolved(own.body) AND told.action = d.action AND told.attempts > 0))");
     let mut tx = pool.begin().await?;
-    // Other actions go on meanwhile, and need a core.
-    sqlx::raw_sql("SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off")
+    // Other actions go on meanwhile, and need a core and a disk that is not busy with temporary files.
+    sqlx::raw_sql("SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL work_mem = '64MB'")
         .execute(&mut *tx)
         .await?;
     let (free, in_lanes, actions): Chosen =

@@ -201,6 +201,22 @@ async fn a_paused_rule_holds_its_deliveries_and_a_flood_is_called_off() {
 }
 
 #[tokio::test]
+async fn a_discarded_flood_is_cleared_from_the_queue_and_its_action_goes_on() {
+    let receiver = Receiver::start(&[]).await;
+    let world = World::sending_to(&receiver, json!({})).await;
+    world.post("actions/hook/pause").await;
+    let flood = "INSERT INTO watchword.deliveries (id, action, args, due_at)
+                 SELECT 'flood' || n, 'hook', '[]', now() FROM generate_series(1, 20001) n";
+    world.database.execute(flood).await;
+    let discarded = world.post("deliveries/discard?state=pending&action=hook").await;
+    assert_eq!(discarded["discarded"], 20001);
+    world.until(1, "pg_stat_user_tables WHERE relname = 'deliveries' AND vacuum_count > 0").await;
+    world.post("actions/hook/resume").await;
+    world.fire(1).await;
+    assert_eq!(receiver.wait_for(1).await[0].json["data"]["rule"], "r");
+}
+
+#[tokio::test]
 async fn a_lane_goes_on_when_its_first_is_discarded() {
     let receiver = Receiver::start(&[Header(409, "retry-after", "3600")]).await;
     let world = World::sending_to(&receiver, json!({"ordered": true})).await;
