@@ -236,7 +236,9 @@ pub async fn add_revision(
 }
 
 pub async fn delete(tx: &mut PgConnection, id: i64) -> sqlx::Result<()> {
-    query!("DELETE FROM watchword.rules WHERE id = $1", id).execute(tx).await.map(drop)
+    let sql = "WITH gone AS (DELETE FROM watchword.rules WHERE id = $1 RETURNING shard)
+               UPDATE watchword.shards SET deletions = deletions + 1 WHERE id = (SELECT shard FROM gone)";
+    query!(sql, id).execute(tx).await.map(drop)
 }
 
 /// A shard's revisions after the one numbered `after`, in order.
@@ -260,9 +262,10 @@ pub async fn revisions(
     query_as!(sql, shard, after).fetch_all(db).await
 }
 
-pub async fn count_in(db: impl PgExecutor<'_>, shard: i32) -> sqlx::Result<usize> {
-    let count = sqlx::query_scalar("SELECT count(*) FROM watchword.rules WHERE shard = $1");
-    count.bind(shard).fetch_one(db).await.map(|count: i64| count as usize)
+/// A rule that leaves a shard in any other way ends its lease.
+pub async fn deleted_from(db: impl PgExecutor<'_>, shard: i32) -> sqlx::Result<Option<i64>> {
+    let sql = "SELECT deletions FROM watchword.shards WHERE id = $1";
+    query_scalar!(sql, shard).fetch_optional(db).await
 }
 
 pub async fn ids_in(db: impl PgExecutor<'_>, shard: i32) -> sqlx::Result<Vec<i64>> {

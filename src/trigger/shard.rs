@@ -68,6 +68,8 @@ struct Shard {
     marks_by_time: bool,
     /// The shard's count of changes when its rules were last loaded.
     changes: Option<i64>,
+    /// How many rules had been deleted from it by then.
+    deletions: i64,
     last_revision: i64,
     rules: BTreeMap<i64, Rule>,
     interest: Arc<Interest>,
@@ -89,10 +91,17 @@ impl Job for Shard {
 
     fn demand(&self) -> Demand {
         let look_at = self.uplink.as_ref().and_then(|uplink| uplink.look_at);
+        // In one pass, as thousands of rules do not fit the processor's cache.
+        let (mut deadlines, mut revision) = (Vec::new(), None);
+        for rule in self.rules.values() {
+            deadlines.extend(rule.deadlines(look_at));
+            let starts = rule.pending().map(|next| next.starts_at.timestamp_micros());
+            revision = revision.max(starts.max());
+        }
         Demand {
             interest: self.interest.clone(),
-            deadlines: self.rules.values().flat_map(|rule| rule.deadlines(look_at)).collect(),
-            revision: self.pending().map(|revision| revision.starts_at.timestamp_micros()).max(),
+            deadlines,
+            revision,
             barrier: Some(self.barriers.latest),
             ..Demand::default()
         }
@@ -174,7 +183,8 @@ impl Job for Shard {
                 }
             }
         }
-        if self.rules.values().any(|rule| rule.is_broken() && rule.watches(&page)) {
+        let is_in_trouble = |rule: &Rule| rule.is_broken() && rule.watches(&page);
+        if !page.tables.is_empty() && self.rules.values().any(is_in_trouble) {
             self.check_schema().await;
         }
         // A rule that is told the time takes up every revision that waits, so all must be read.
@@ -204,7 +214,8 @@ impl Job for Shard {
         mut progress: Progress,
     ) -> Result<Option<impl Future<Output = Result<(), Error>> + Send + use<>>, Error> {
         // Whoever waits for the shard also waits for a rule that pauses at a deadline.
-        if let Some(at) = self.rules.values().filter_map(Rule::pauses_at).min()
+        if self.interest.has_deadlines
+            && let Some(at) = self.rules.values().filter_map(Rule::pauses_at).min()
             && let Some(watermark) = progress.watermark.as_mut().filter(|it| **it >= at)
         {
             let lag = Duration::from_micros(watermark.abs_diff(at - 1));

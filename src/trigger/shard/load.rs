@@ -62,6 +62,7 @@ impl Shard {
             feeds,
             marks_by_time: stored.marks_by_time,
             changes: None,
+            deletions: 0,
             last_revision: 0,
             rules: BTreeMap::new(),
             interest: Arc::default(),
@@ -132,8 +133,9 @@ impl Shard {
                 rule.refusal.take().map_or(Ok(()), |why| Err(Error::NewerState(why)))?;
             }
         }
-        // A rule that came meanwhile may hide one that went, but it also brings us here again.
-        let is_all = within(SILENCE, rules::count_in(pool, id)).await? == self.rules.len();
+        let deletions = within(SILENCE, rules::deleted_from(pool, id)).await?;
+        let deletions = deletions.ok_or(Error::LeaseLost)?;
+        let is_all = std::mem::replace(&mut self.deletions, deletions) == deletions;
         if !is_all {
             let existing = BTreeSet::from_iter(within(SILENCE, rules::ids_in(pool, id)).await?);
             self.rules.retain(|id, _| existing.contains(id));
