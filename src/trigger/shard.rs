@@ -100,7 +100,7 @@ impl Job for Shard {
         }
         Demand {
             interest: self.interest.clone(),
-            deadlines,
+            deadlines: deadlines.into(),
             revision,
             barrier: Some(self.barriers.latest),
             ..Demand::default()
