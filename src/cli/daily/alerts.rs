@@ -71,7 +71,8 @@ pub async fn run(args: Noun<Verb, List>) -> Result<()> {
     let (session, verb) = args.open(Verb::List)?;
     match verb {
         Verb::List(List { state, scope, limit }) => {
-            let none = format!("No alert is {}.", state.as_deref().unwrap_or("open"));
+            let such = if scope == Scope::default() { "" } else { " such" };
+            let none = format!("No{such} alert is {}.", state.as_deref().unwrap_or("open"));
             let listing = Listing {
                 path: &["alerts"],
                 query: scope.and(vec![("state", state)]),

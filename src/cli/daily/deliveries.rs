@@ -141,7 +141,11 @@ impl Selection {
             return session.post_each(["deliveries", verb], &self.ids, words).await;
         }
         let request = session.request(Method::POST, &["deliveries", verb]);
-        let reply = session.send(request.query(&self.filter.and(Vec::new()))).await?;
+        let query = self.filter.and(Vec::new());
+        let reply = session.send(request.query(&query)).await?;
+        if reply[done] == 0 {
+            session.check_names(&query).await?;
+        }
         session.print(&reply, &format!("{} {done}.", counted(&reply[done], NOUN)))
     }
 }

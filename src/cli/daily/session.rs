@@ -91,6 +91,9 @@ impl Session {
                 break;
             }
         }
+        if count == 0 {
+            self.check_names(&query).await?;
+        }
         match (self.is_json, count) {
             (true, 0) => say(&format!("{{\"items\": [], {}", &json(&rest)[1..])),
             (true, _) => say(&format!("\n], {}", &json(&rest)[1..])),
@@ -103,6 +106,16 @@ impl Session {
         items(&rest["notes"]).iter().map(plain).for_each(note);
         if !rest["next"].is_null() {
             note(&format!("These are the newest {count}. Narrow the list, or raise --limit."));
+        }
+        Ok(())
+    }
+
+    /// For a filter that has selected nothing, which may be because a name in it is mistyped.
+    pub async fn check_names(&self, query: &Query) -> Result<()> {
+        for (filter, name) in query {
+            if let ("rule" | "action", Some(name)) = (*filter, name) {
+                self.get(&[&format!("{filter}s"), name], &Query::new()).await?;
+            }
         }
         Ok(())
     }
