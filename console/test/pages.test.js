@@ -157,7 +157,8 @@ for (const [width, colorScheme] of /** @type {const} */ ([
       await page.goto(`${url}/#/${address}`);
       await sees(page.getByRole("main"), text);
       found.push(...(await faults(page, name)));
-      for (const [index, tab] of (await page.getByRole("tab").all()).slice(1).entries()) {
+      const others = address.includes("?tab=") ? [] : (await page.getByRole("tab").all()).slice(1);
+      for (const [index, tab] of others.entries()) {
         await tab.click();
         found.push(...(await faults(page, `${name}-tab-${index + 2}`, "[role=tabpanel]")));
       }

@@ -55,13 +55,15 @@ pub fn one<T: PartialEq>(name: &str, both: [Option<T>; 2]) -> Result<Option<T>, 
 }
 
 pub fn span(since: &Option<String>, until: &Option<String>) -> Result<Span, Problem> {
-    let read = |name: &str, text: &Option<String>| {
-        let Some(text) = text else { return Ok(None) };
-        let time = rfc3339(text).or_else(|| Period::try_from(text.clone()).ok().map(ago));
-        let why = || format!("{name} must be {EXAMPLE}, or say how long ago, such as 2h");
-        time.map(Some).ok_or_else(|| Problem::bad_request(why()))
-    };
-    Ok(Span { since: read("since", since)?, until: read("until", until)? })
+    Ok(Span { since: moment("since", since)?, until: moment("until", until)? })
+}
+
+/// A parameter that is a time, or says how long ago.
+pub fn moment(name: &str, text: &Option<String>) -> Result<Option<DateTime<Utc>>, Problem> {
+    let Some(text) = text else { return Ok(None) };
+    let time = rfc3339(text).or_else(|| Period::try_from(text.clone()).ok().map(ago));
+    let why = || format!("{name} must be {EXAMPLE}, or say how long ago, such as 2h");
+    time.map(Some).ok_or_else(|| Problem::bad_request(why()))
 }
 
 /// A member of a body that is a time.

@@ -9,7 +9,8 @@ use tokio::task::block_in_place;
 use watchword_engine::detect::trace::{Item, Outcome};
 use watchword_engine::limits::{TRACE_ENTRIES, TRACE_EVENTS};
 use watchword_engine::row::parse_json;
-use watchword_engine::{Time, rfc3339};
+use watchword_engine::sources::{HOME, table_at};
+use watchword_engine::{Plan, Time, rfc3339};
 
 pub use self::fate::add_fates;
 use crate::backtest::Backtests;
@@ -55,10 +56,11 @@ impl Tracing<'_> {
     pub async fn trace(&self, asked: &Asked<'_>) -> Result<Trace, Error> {
         let Tracing { pool, rule, .. } = *self;
         inspect::check_is_here(pool, rule).await?;
-        let key = match asked.key {
-            Some(text) => Some(self.key(text).await?),
-            None => None,
-        };
+        let compiled =
+            compile_stored(pool, &rule.definition.exact, &rule.definition.known).await?.ok();
+        let plan = compiled.as_ref().map(|compiled| &*compiled.plan);
+        let names = plan.map(Plan::key_names).unwrap_or_default();
+        let key = asked.key.map(|text| read_key(text, &names)).transpose()?;
         // Before the record, so that an event which is judged meanwhile is in one or the other.
         let waiting = self.waiting(key.as_deref(), asked.most).await?;
         let question = Question { key: key.clone(), most: asked.most };
@@ -81,10 +83,19 @@ impl Tracing<'_> {
         let is_judged = |it: &Item| items.iter().any(|other| other.event == it.event);
         let waiting = Vec::from_iter(waiting.into_iter().filter(|it| !is_judged(it)));
         items.splice(..0, waiting);
-        let is_found = items.iter().any(|item| item.key.is_some());
+        // What a key's oldest event found no partial match of may be older than the record.
+        let oldest = items.iter().rfind(|item| item.key.is_some());
+        let is_found = oldest.is_some_and(|it| is_whole || it.outcome() != Outcome::Unmatched);
         let is_filtered = items.iter().any(|item| item.outcome() == Outcome::Filtered);
         if !is_whole && items.len() < asked.most.min(TRACE_EVENTS) {
-            items.extend(self.earlier_firings(asked.key, &items, trace.since).await?);
+            let keyless = plan.filter(|_| names.is_empty());
+            let of_key = asked.key.filter(|_| keyless.is_none());
+            let mut earlier = self.earlier_firings(of_key, &items, trace.since).await?;
+            if let Some(plan) = keyless {
+                earlier.iter_mut().for_each(|it| it.aliases.extend(primary_key(plan, &it.event)));
+                earlier.retain(|item| item.concerns(key.as_deref()));
+            }
+            items.extend(earlier);
         }
         trace.items.extend(items.into_iter().map(|item| (item, false)));
 
@@ -100,31 +111,6 @@ impl Tracing<'_> {
         }
         trace.items.sort_by_key(|(item, _)| std::cmp::Reverse(item.at));
         Ok(trace)
-    }
-
-    /// A JSON array, the bare value of a key with one part, or several with commas between them.
-    async fn key(&self, text: &str) -> Result<Vec<Value>, Error> {
-        let definition = &self.rule.definition;
-        let compiled = compile_stored(self.pool, &definition.exact, &definition.known).await?;
-        let names = compiled.map(|it| it.plan.key_names()).unwrap_or_default();
-        let part = |text: &str| match serde_json::from_str(text) {
-            Ok(Value::Number(number)) if number.as_str() == text => Value::Number(number),
-            Ok(value @ (Value::Null | Value::Bool(_) | Value::String(_))) => value,
-            _ if text == "NULL" => Value::Null,
-            _ => text.into(),
-        };
-        match serde_json::from_str(text) {
-            Ok(Value::Array(parts)) => Ok(parts),
-            _ if names.len() == 1 => Ok(vec![part(text)]),
-            _ if names.is_empty() || text.split(',').count() == names.len() => {
-                Ok(text.split(',').map(|text| part(text.trim())).collect())
-            }
-            _ => Err(Error::Invalid(format!(
-                "key: this rule's has {} parts ({}); give them all, with * for any value, and as a JSON array if one holds a comma",
-                names.len(),
-                names.join(", ")
-            ))),
-        }
     }
 
     /// Those that will be judged last come first.
@@ -185,7 +171,7 @@ impl Tracing<'_> {
             }
         };
         trace.notes.push(match replayed.items.is_empty() {
-            true => "The rule's tables were read too, and hold no such row.".into(),
+            true => "The rule's tables were replayed too, which gave no such event.".into(),
             false => "The rows that the rule's tables hold now were replayed by the rule as it is \
                       now, as in a backtest. They may have changed since they were written."
                 .into(),
@@ -201,13 +187,41 @@ impl Tracing<'_> {
         );
         for mut item in replayed.items.into_iter().rev() {
             item.sentence.insert_str(0, "Replayed from the table: ");
-            if item.fired > 0 {
-                item.say(None, "a replay runs no action");
-            }
             trace.items.push((item, true));
         }
         Ok(())
     }
+}
+
+/// A JSON array, the bare value of a key with one part, or several with commas between them.
+fn read_key(text: &str, names: &[String]) -> Result<Vec<Value>, Error> {
+    let part = |text: &str| match serde_json::from_str(text) {
+        Ok(Value::Number(number)) if number.as_str() == text => Value::Number(number),
+        Ok(value @ (Value::Null | Value::Bool(_) | Value::String(_))) => value,
+        _ if text == "NULL" => Value::Null,
+        _ => text.into(),
+    };
+    match serde_json::from_str(text) {
+        Ok(Value::Array(parts)) => Ok(parts),
+        _ if names.len() == 1 => Ok(vec![part(text)]),
+        _ if names.is_empty() || text.split(',').count() == names.len() => {
+            Ok(text.split(',').map(|text| part(text.trim())).collect())
+        }
+        _ => Err(Error::Invalid(format!(
+            "key: this rule's has {} parts ({}); give them all, with * for any value, and as a JSON array if one holds a comma",
+            names.len(),
+            names.join(", ")
+        ))),
+    }
+}
+
+/// That of the row of a firing's event.
+fn primary_key(plan: &Plan, event: &Option<Value>) -> Option<Vec<Value>> {
+    let event = event.as_ref()?;
+    let source = event["source"].as_str().filter(|source| *source != HOME);
+    let table = plan.table(&table_at(source, event["table"].as_str()?))?;
+    let row = &event[if event["new"].is_null() { "old" } else { "new" }];
+    Some(table.primary_key.iter().map(|name| row[name].clone()).collect())
 }
 
 impl Trace {

@@ -61,6 +61,8 @@ pub(super) enum Fact {
     Reading {
         holds: bool,
         is_new: bool,
+        /// Whether its alert had yet to fire.
+        was_pending: bool,
         open: Edge,
     },
     /// Its key has a later row.

@@ -37,8 +37,14 @@ fn is_meant(wanted: &Json, part: &Json) -> bool {
     match part {
         _ if wanted == "*" || wanted == part => true,
         Json::Number(_) => number(wanted) == number(part),
+        Json::String(part) if is_uuid(part) => text(wanted).eq_ignore_ascii_case(part),
         _ => text(wanted) == text(part),
     }
+}
+
+fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'))
 }
 
 impl Detector {

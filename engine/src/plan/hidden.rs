@@ -5,7 +5,7 @@ use crate::row::{Table, Type, may_read_hidden};
 
 impl Plan {
     /// The table whose changes carry this name.
-    pub(crate) fn table(&self, name: &str) -> Option<&Table> {
+    pub fn table(&self, name: &str) -> Option<&Table> {
         self.tables.iter().find(|watched| *watched.name == *name).map(|watched| &watched.table)
     }
 

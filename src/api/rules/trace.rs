@@ -6,7 +6,7 @@ use watchword_engine::detect::Part;
 use watchword_engine::detect::trace::{self, Item};
 
 use super::find;
-use crate::api::filters::time;
+use crate::api::filters::moment;
 use crate::api::prelude::*;
 use crate::store::tokens::Role;
 use crate::trace::{Asked, Tracing, add_fates};
@@ -25,7 +25,9 @@ struct Filter {
     /// Whether to replay the rows that the rule's tables hold, which needs the role `operator`. By
     /// default that is done if the record may lack the `key` or the time that is asked for.
     replay: Option<bool>,
-    /// Replay only the rows whose `OCCURS AT` is near this RFC 3339 time.
+    /// Only those from this time on. It is in RFC 3339, or says how long ago, as `2h` does.
+    since: Option<String>,
+    /// Replay only the rows whose `OCCURS AT` is near this time, which is written in the same way.
     around: Option<String>,
 }
 
@@ -111,7 +113,7 @@ async fn get_trace(
     state: AppState,
     Extension(role): Extension<Role>,
     Name(name): Name,
-    Params(Filter { key, replay, around }): Params<Filter>,
+    Params(Filter { key, replay, since, around }): Params<Filter>,
     paging: Paging,
 ) -> Reply<Trace> {
     let may_replay = role.includes(Role::Operator);
@@ -120,12 +122,14 @@ async fn get_trace(
         return Err(Problem::new(StatusCode::FORBIDDEN, detail));
     }
     let (skip, fetch) = (paging.cursor::<u32>()?.unwrap_or(0) as usize, paging.fetch() as usize);
-    let around = time("around", &around)?.map(|time| time.timestamp_micros());
+    let around = moment("around", &around)?.map(|time| time.timestamp_micros());
+    let from = moment("since", &since)?.map(|time| time.timestamp_micros());
     let key = key.as_deref().filter(|key| !key.is_empty());
     let asked = Asked { key, most: skip + fetch, replay, may_replay, around };
     let (AppState { pool, sources, backtests, .. }, rule) = (&state, &find(&state, &name).await?);
     let trace = Tracing { pool, sources, backtests, rule }.trace(&asked).await?;
-    let mut items = Vec::from_iter(trace.items.into_iter().skip(skip).take(fetch));
+    let items = trace.items.into_iter().take_while(|(item, _)| Some(item.at) >= from);
+    let mut items = Vec::from_iter(items.skip(skip).take(fetch));
     add_fates(pool, &mut items).await?;
     let since = trace.since.and_then(DateTime::from_timestamp_micros);
     Ok(Json(Trace { page: page(&paging, skip, items)?.0, since, notes: trace.notes }))

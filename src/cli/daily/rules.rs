@@ -39,7 +39,10 @@ pub enum Verb {
         /// Only this key's: its parts with commas between them, or a JSON array
         #[arg(long, allow_negative_numbers = true)]
         key: Option<String>,
-        /// For rows that the record no longer has, replay those near this RFC 3339 time
+        /// Only those from this time on: how long ago, such as 2h, or an RFC 3339 time
+        #[arg(long, value_name = "TIME")]
+        since: Option<String>,
+        /// For rows that the record no longer has, replay those near this time
         #[arg(long, value_name = "TIME")]
         around: Option<String>,
         #[command(flatten)]
@@ -113,10 +116,10 @@ pub async fn run(args: Noun<Verb, List>) -> Result<()> {
             };
             session.change_each(&names, &request, deleted).await
         }
-        Verb::Why { name, key, around, limit } => {
+        Verb::Why { name, key, since, around, limit } => {
             let listing = Listing {
                 path: &["rules", &name, "trace"],
-                query: vec![("key", key), ("around", around)],
+                query: vec![("key", key), ("since", since), ("around", around)],
                 keeps: &|_| true,
                 limit: Some(limit),
                 columns: TRACE,

@@ -173,7 +173,45 @@ async fn what_the_record_lacks_is_said_and_replayed_in_any_process() {
     let items = Value::from_iter(items.map(|it| json!([it["outcome"], it["replayed"]])));
     assert_eq!(items, json!([["fired", false], ["fired", true], ["began", true]]), "{after}");
     let far = trace(&api, "twice/trace?around=2001-01-01T00:00:00Z&key=402").await;
-    assert_notes(&far, "hold no such row");
+    assert_notes(&far, "gave no such event");
+    assert!(told(&after)[1].ends_with("The rule would have fired."), "{after}");
+
+    // A rule without PER finds its stored firings by their rows.
+    let stored = told(&trace(&api, "big/trace?key=402&replay=false").await);
+    let fired = "fired: The rule fired, at a time that the record does not reach back to.";
+    assert_eq!(stored, [fired]);
+
+    // The order that came first is older than the record.
+    world.write("INSERT INTO payments (id, customer, total) VALUES (1, 8, 5)").await;
+    let unmatched = told(&trace(&api, "paid/trace?key=8").await).join("\n");
+    assert!(unmatched.contains("(id 8) did not meet the condition of ordered"), "{unmatched}");
+    assert!(unmatched.contains("as `total >= ordered.total` depends on more"), "{unmatched}");
+    assert_eq!(told(&trace(&api, "paid/trace?since=2999-01-01T00:00:00Z").await), [""; 0]);
+}
+
+#[tokio::test]
+async fn an_alert_is_told_with_its_for_and_its_until() {
+    let (id, shouted) =
+        ("a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11");
+    let world = World::new(&format!(
+        "CREATE TABLE readings (sensor uuid DEFAULT '{id}', value int); INSERT INTO readings (value) VALUES (1)"
+    ))
+    .await;
+    world.rule("slow", "ALERT readings WHILE value > 8 PER sensor FOR 1 hour").await;
+    world.rule("sticky", "ALERT readings WHILE value > 8 UNTIL value < 7 PER sensor").await;
+    let replayed = world.told("slow/trace?replay=true").await.join("\n");
+    assert!(!replayed.contains(" met "), "{replayed}");
+    assert!(replayed.contains("`value > 8` was false, as value was 1"), "{replayed}");
+    world.write("INSERT INTO readings (value) VALUES (9)").await;
+    world.write("INSERT INTO readings (value) VALUES (8)").await;
+    let slow = world.told(&format!("slow/trace?key={shouted}")).await;
+    assert!(slow[0].ends_with("while it was pending, so it did not fire."), "{slow:?}");
+    assert!(slow[1].ends_with("which fires once it has held for 1 hour."), "{slow:?}");
+    let sticky = world.newest("sticky/trace").await;
+    assert!(
+        sticky.ends_with("UNTIL did not hold: `value < 7` was false, as value was 8."),
+        "{sticky}"
+    );
 }
 
 #[tokio::test]

@@ -320,7 +320,7 @@ impl Detector {
         }
         let open = [start.is_some(), is_true || start.is_some() && !ends];
         if is_new || open[0] != open[1] {
-            let reading = Fact::Reading { holds: is_true, is_new, open };
+            let reading = Fact::Reading { holds: is_true, is_new, was_pending: is_pending, open };
             self.output.facts.note(key, || (Subject::shared(event), reading));
         }
         // To tell an update of the latest row from one of an earlier row.

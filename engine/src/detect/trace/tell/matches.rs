@@ -60,7 +60,8 @@ impl Telling<'_> {
                 format!("{it} found no partial match{of_key}: the last {end} at {at}, and {begins}")
             }
             _ if open == 0 && !steps.meets(first) => format!(
-                "{it} found no partial match{of_key} waiting for it: {} must come first",
+                "{it} found no partial match{of_key} waiting for it: {} must come first, and the \
+                 record holds none before it",
                 names(plan, first, "or")
             ),
             _ if open == 0 => format!("{it} began no partial match"),

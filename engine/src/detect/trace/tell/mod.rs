@@ -17,7 +17,8 @@ use crate::detect::fact::{Edge, Entry, Fact, Facts, Progress};
 use crate::detect::json::{Part, key_json, key_of, parts};
 use crate::detect::life::Reason;
 use crate::plan::{AlertEvent, Expr, Plan, Source, StepId, Steps};
-use crate::time::{Time, rfc3339};
+use crate::syntax::join;
+use crate::time::{Duration, Time, rfc3339};
 use crate::value::key::Key;
 
 /// Tells of turns in their order.
@@ -25,6 +26,7 @@ use crate::value::key::Key;
 pub struct Teller {
     /// What last became of a partial match of each matcher and key.
     last: HashMap<(usize, Key), Progress>,
+    is_replay: bool,
 }
 
 /// The item of one key while it is told.
@@ -65,6 +67,7 @@ pub(super) fn passed_over(plan: &Plan, change: &Arc<Change>, had_no_fact: bool) 
 impl Teller {
     /// The items of a detector's output, oldest first.
     pub fn facts(&mut self, plan: &Plan, facts: &Facts) -> Vec<Item> {
+        self.is_replay = facts.is_replay;
         let entries = Vec::from_iter(&facts.entries);
         let turns = entries.chunk_by(|_, next| !next.begins_turn);
         turns.flat_map(|turn| self.turn(plan, turn)).collect()
@@ -77,12 +80,10 @@ impl Teller {
         let event = Event::new(first, 0, change.written, Some(change.clone()), Vec::new());
         let key = Key::default();
         let mut telling = Telling::new(plan, (&key, &[]), Some(event.into()), change.written);
-        if telling.tell_plain_failures(true) < steps.iter().count() {
-            let rest = telling.condition_of(steps - telling.judged);
-            let sentence =
-                format!("{} met {rest}, as far as the row alone can tell", telling.actor());
-            telling.item.outcomes.clear();
-            telling.item.say(Some(Outcome::Noted), &sentence);
+        telling.tell_plain_failures(true);
+        let rest = steps - telling.judged;
+        if rest.iter().filter(|step| telling.tell_alone(*step, change)).count() > 0 {
+            telling.item.outcomes = vec![Outcome::Noted];
         }
         if plan.steps[first].key.iter().any(|(_, part)| reads_a_note(&part.expr)) {
             telling.item.key = None;
@@ -102,7 +103,7 @@ impl Teller {
         let item = |(key, entries): &(Key, Vec<&Entry>)| {
             let cause = of_turn.as_ref().map(|it| cause(entries).unwrap_or_else(|| it.clone()));
             let mut telling = Telling::new(plan, (key, entries), cause, turn[0].at);
-            telling.tell(&mut self.last);
+            telling.tell(&mut self.last, self.is_replay);
             telling.item
         };
         groups.iter().map(item).collect()
@@ -176,7 +177,7 @@ impl<'t> Telling<'t> {
         self.entries.iter().any(|entry| test(&entry.fact))
     }
 
-    fn tell(&mut self, last: &mut HashMap<(usize, Key), Progress>) {
+    fn tell(&mut self, last: &mut HashMap<(usize, Key), Progress>, is_replay: bool) {
         let met = self.entries.iter().filter(|entry| matches!(entry.fact, Fact::Met));
         let met = Steps::from_iter(met.filter_map(|it| Some(it.subject.event()?.step)));
         self.judged = met;
@@ -190,7 +191,7 @@ impl<'t> Telling<'t> {
                 self.item.say(Some(outcome), &sentence);
             }
         }
-        self.tell_firings();
+        self.tell_firings(is_replay);
         self.tell_plain_failures(self.item.outcome() >= Outcome::Unmatched);
         let subject = self.entries.iter().find_map(|entry| entry.subject.event());
         if let Some(event) = subject.filter(|it| self.cause.is_none() && it.change.is_some()) {
@@ -245,6 +246,30 @@ impl<'t> Telling<'t> {
         failed
     }
 
+    /// For a step whose plain parts hold. Gives whether the row may have met all of its condition.
+    fn tell_alone(&mut self, id: StepId, change: &Arc<Change>) -> bool {
+        let (plan, it) = (self.plan, self.actor());
+        let (step, condition) = (&plan.steps[id], self.condition_of(Steps::of(id)));
+        let event = Event::new(id, 0, change.written, Some(change.clone()), Vec::new());
+        let needs_more = |expr: &Expr| matches!(expr, Expr::Note { .. } | Expr::Now);
+        let held = plan.holds(id).into_iter().flat_map(|holds| &holds.condition);
+        let (open, plain): (Vec<_>, Vec<_>) = held.partition(|part| part.expr.has(&needs_more));
+        let judge = |part| parts(plan, Env::of(plan, &event), std::slice::from_ref(part));
+        let failed = failing(plain.into_iter().flat_map(judge).collect());
+        if !failed.is_empty() {
+            let reason = self.fail(Some(id), failed);
+            self.item.say(Some(Outcome::Failed), &format!("{it} did not meet {condition}{reason}"));
+            return false;
+        }
+        let open = step.conditions[step.plain..].iter().chain(&step.checks).chain(open);
+        let sentence = match &*join(open.map(|part| format!("`{}`", part.text)), " and ") {
+            "" => format!("{it} met {condition}"),
+            open => format!("{it} is not enough to tell {condition}, as {open} depends on more"),
+        };
+        self.item.say(None, &sentence);
+        true
+    }
+
     fn of_fact(
         &mut self,
         entry: &Entry,
@@ -261,8 +286,10 @@ impl<'t> Telling<'t> {
                 (Outcome::Error, format!("{it} met an error: {message}"))
             }
             Fact::Timer { moment, was_set, is_set } => of_timer(&it, *moment, [*was_set, *is_set]),
-            Fact::Reading { holds, is_new, open } => {
-                self.of_reading(&*event?, (*holds, *is_new), *open)
+            Fact::Reading { holds, is_new, was_pending, open } => {
+                let event = event?;
+                let (outcome, sentence) = self.of_reading(&event, (*holds, *is_new), *open);
+                (outcome, sentence + &self.of_alert(&event, (*holds, *was_pending), *open))
             }
             Fact::Superseded => (Outcome::Noted, "its key has a later row, which counts".into()),
             Fact::Gone([false, _]) if self.has(|it| matches!(it, Fact::Gone([true, _]))) => {
@@ -333,6 +360,23 @@ impl<'t> Telling<'t> {
         }
     }
 
+    /// What `FOR` and `UNTIL` add to the sentence on a reading.
+    fn of_alert(&self, event: &Event, (holds, was_pending): (bool, bool), open: Edge) -> String {
+        let (plan, lasts) = (self.plan, self.plan.lasts(event.step));
+        let until = plan.holds(event.step).map_or(&[][..], |it| &it.until);
+        match open {
+            [false, true] if plan.is_alert() && lasts > 0 => {
+                format!(", which fires once it has held for {}", Duration(lasts))
+            }
+            [true, false] if was_pending => " while it was pending, so it did not fire".into(),
+            [true, true] if !holds && !was_pending && !until.is_empty() => {
+                let failed = failing(parts(plan, Env::of(plan, event), until));
+                format!(", as UNTIL did not hold{}", because(&failed))
+            }
+            _ => String::new(),
+        }
+    }
+
     fn of_edge(&self, start: String, open: Edge) -> (Outcome, String) {
         let what = if self.plan.is_alert() { "alert" } else { "interval" };
         match open {
@@ -343,7 +387,8 @@ impl<'t> Telling<'t> {
         }
     }
 
-    fn tell_firings(&mut self) {
+    fn tell_firings(&mut self, is_replay: bool) {
+        let fired = if is_replay { "would have fired" } else { "fired" };
         let mut sentences = Vec::new();
         for entry in self.entries {
             let Fact::Fired { id, occasion, reason } = entry.fact else { continue };
@@ -351,7 +396,7 @@ impl<'t> Telling<'t> {
             self.item.firings.extend(id.map(|id| Ulid::from_bytes(id).to_string()));
             sentences.extend(occasion.map(|(event, _)| {
                 match (event, reason) {
-                    (AlertEvent::Fired, _) => "the alert fired",
+                    (AlertEvent::Fired, _) => return format!("the alert {fired}"),
                     (AlertEvent::Reminded, _) => "the alert was due for a reminder",
                     (AlertEvent::Escalated, _) => "the alert was escalated",
                     (_, Some(Reason::RowGone)) => "the alert resolved, as its row had gone",
@@ -362,9 +407,9 @@ impl<'t> Telling<'t> {
             }));
         }
         match self.item.fired {
-            1 if sentences.is_empty() => sentences.push("the rule fired".into()),
+            1 if sentences.is_empty() => sentences.push(format!("the rule {fired}")),
             times @ 2.. if sentences.is_empty() => {
-                sentences.push(format!("the rule fired {times} times"))
+                sentences.push(format!("the rule {fired} {times} times"))
             }
             _ => {}
         }
