@@ -148,7 +148,8 @@ async fn actions_are_tested_and_deliveries_retried_and_discarded() {
     world
         .expect(&[
             ("deliveries --state dead --action hook --rule full", 0, "dead hook full 4 5"),
-            ("deliveries list --action other", 0, "No delivery was found."),
+            ("deliveries list --action hook --until 2h", 0, "No delivery was found."),
+            ("deliveries list --action other", 1, "there is no action"),
             (&format!("deliveries show {first}"), 0, "no such [2J disk"),
             ("deliveries discard", 2, "discard --state dead"),
             ("deliveries discard . ..", 1, "2 of 2 failed"),
