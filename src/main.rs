@@ -19,6 +19,7 @@ mod notification;
 mod period;
 mod postgres;
 mod runner;
+mod scenario;
 mod service;
 mod setting;
 mod site;

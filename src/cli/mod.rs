@@ -49,7 +49,7 @@ enum Command {
     Export(files::export::Args),
     /// Check rule files, and print their exact forms
     Check(check::Args),
-    /// Run scenarios on a virtual clock, with no database
+    /// Run scenarios on a virtual clock, with no server
     Test(test::Args),
     /// See when a rule would have fired, on the rows that its tables hold
     Backtest(backtest::Args),

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::error::ErrorKind;
 use serde_json::{Value, json};
-use watchword_engine::scenario::{self, Failure, Mode, Outcome};
+use tokio::task::block_in_place;
+use watchword_engine::scenario::{Failure, Outcome};
 
-use super::text;
+use super::{client, text};
+use crate::scenario::{Note, Tester};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,9 +26,14 @@ pub async fn run(args: Args) -> Result<()> {
         clap::Error::raw(ErrorKind::InvalidValue, format!("{error:#}\n")).exit()
     });
     let mut results = Vec::new();
-    let mut failed = 0;
+    let (mut tester, mut failed) = (Tester::default(), 0);
     for (path, source) in &files {
-        for outcome in outcomes(path, source) {
+        let told = tester.notes.len();
+        let outcomes = block_in_place(|| outcomes(&mut tester, path, source));
+        for Note { file, line, message } in tester.notes[told..].iter().filter(|_| !args.json) {
+            println!("note {file}:{line} {}", client::safe(message));
+        }
+        for outcome in outcomes {
             failed += usize::from(!outcome.failures.is_empty());
             if !args.json {
                 print(path, &outcome);
@@ -36,7 +43,10 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let passed = results.len() - failed;
     match args.json {
-        true => println!("{:#}", json!({"passed": passed, "failed": failed, "scenarios": results})),
+        true => println!(
+            "{:#}",
+            json!({"passed": passed, "failed": failed, "scenarios": results, "notes": tester.notes})
+        ),
         false => println!("{passed} passed, {failed} failed"),
     }
     if failed > 0 {
@@ -78,10 +88,8 @@ fn search(folder: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
 }
 
 /// A file that cannot be understood counts as one failed scenario.
-fn outcomes(path: &Path, source: &str) -> Vec<Outcome> {
-    let mut load =
-        |name: &str| text::read(&path.with_file_name(name)).map_err(|e| format!("{e:#}"));
-    scenario::run(source, &mut load, crate::zones::MACHINE, Mode::Plain).unwrap_or_else(|failure| {
+fn outcomes(tester: &mut Tester, path: &Path, source: &str) -> Vec<Outcome> {
+    tester.run(path, source).unwrap_or_else(|failure| {
         let line = if failure.file.is_none() { failure.diagnostic.line } else { 1 };
         vec![Outcome { name: "(the whole file)".into(), line, failures: vec![*failure] }]
     })

@@ -47,8 +47,8 @@ pub struct Options {
 /// A running private PostgreSQL. It stops when this is dropped or the process ends in any way.
 pub struct Cluster {
     server: Server,
-    /// The part of a URL between the scheme and the database.
-    authority: String,
+    /// The part of a URL between the role and the database.
+    host: String,
     psql: PathBuf,
     _lock: File,
 }
@@ -92,16 +92,20 @@ impl Cluster {
         // From here on the supervisor removes them, which it also does when we are killed.
         scratch.iter_mut().for_each(|dir| dir.disable_cleanup(true));
 
-        let authority =
-            format!("postgres@{}:{port}", sockets.to_string_lossy().replace('/', "%2F"));
-        Ok(Self { server, authority, psql: bin.join("psql"), _lock: lock })
+        let host = format!("{}:{port}", sockets.to_string_lossy().replace('/', "%2F"));
+        Ok(Self { server, host, psql: bin.join("psql"), _lock: lock })
     }
 
     /// The superuser's URL for the database `postgres`, which is its last segment.
     ///
     /// It holds no password: the socket's directory admits only us.
     pub fn url(&self) -> String {
-        format!("postgres://{}/postgres", self.authority)
+        self.url_of("postgres", "postgres")
+    }
+
+    /// The same for any role and database, whose names must be fit for a URL.
+    pub fn url_of(&self, role: &str, database: &str) -> String {
+        format!("postgres://{role}@{}/{database}", self.host)
     }
 
     /// A shell command that opens `psql` on the cluster.

@@ -37,6 +37,7 @@ use definition::Address;
 pub use definition::Definition;
 pub use evaluator::{Evaluator, Patience};
 pub use hold::{HELD, Hold};
+pub use log::Tap;
 pub use position::{LogPosition, PollPosition, Position, SitePosition};
 pub use query::{Outcome, Query};
 pub use replay::Replayed;

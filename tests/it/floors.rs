@@ -7,7 +7,17 @@ use std::path::Path;
 const FLOORS: [&[&str]; 9] = [
     &["cli", "service"],
     &["api", "console"],
-    &["trigger", "action", "notification", "backtest", "stream", "site", "status", "trace"],
+    &[
+        "trigger",
+        "action",
+        "notification",
+        "backtest",
+        "stream",
+        "site",
+        "status",
+        "trace",
+        "scenario",
+    ],
     &["definitions"],
     &["firing", "catalog", "runner"],
     &["source"],

@@ -17,6 +17,7 @@ mod hierarchies;
 mod real;
 mod rules;
 mod safety;
+mod scenarios;
 mod serve;
 mod sources;
 mod streams;

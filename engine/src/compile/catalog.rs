@@ -103,7 +103,7 @@ pub struct TableWarning {
 
 impl SourceFacts {
     /// The views that `sql` reads and the functions that it calls.
-    pub(super) fn used_by(&self, sql: &str) -> impl Iterator<Item = &Definition> {
+    pub(crate) fn used_by(&self, sql: &str) -> impl Iterator<Item = &Definition> {
         let tokens = tokens(sql).unwrap_or_default();
         self.definitions.iter().filter(move |it| {
             let text = |at: Option<usize>| match &tokens.get(at?)?.kind {

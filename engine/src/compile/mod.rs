@@ -50,7 +50,7 @@ pub use replay::{ROW, Replayable, replayable};
 pub use split::{Part, Sends, part, unfiltered};
 pub use written::Written;
 pub use zone::check_zone;
-pub(crate) use zone::find as find_zone;
+pub(crate) use zone::{find as find_zone, words};
 
 use self::draft::Draft;
 use crate::diagnostic::{Diagnostic, Fallible, Fault, Span, locate_all};
@@ -267,7 +267,7 @@ struct Compiler<'a> {
 const FOLLOW_ON: &str = "follow_on";
 
 /// Whether `word` is one of a list that has spaces between its words.
-fn is_in(list: &str, word: &str) -> bool {
+pub(crate) fn is_in(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|known| known.eq_ignore_ascii_case(word))
 }
 

@@ -203,6 +203,11 @@ impl Output {
 }
 
 impl Notice {
+    /// An error that is about no row.
+    pub(crate) fn error(plan: &Plan, message: String) -> Notice {
+        Notice::new(plan, NoticeKind::Error, message, None)
+    }
+
     pub(super) fn new(
         plan: &Plan,
         kind: NoticeKind,

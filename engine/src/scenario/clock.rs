@@ -8,7 +8,7 @@ use crate::value::{Value, calendar};
 use crate::zone::Zone;
 
 /// Where a scenario starts unless it says otherwise: a Monday morning.
-const START: &str = "2026-01-05 09:00";
+pub const START: &str = "2026-01-05 09:00";
 
 #[derive(Clone, Copy)]
 pub(super) struct Clock {

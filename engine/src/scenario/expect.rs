@@ -7,8 +7,10 @@ use bigdecimal::BigDecimal;
 use serde_json::Value as Json;
 
 use super::clock::{Clock, Moment};
+use super::file::needs_database;
+use super::host::At;
 use crate::change::Change;
-use crate::detect::{Call, Firing, Notice, NoticeKind, Output, Report};
+use crate::detect::{Call, Database, Firing, Interrupted, Notice, NoticeKind, Output, Report};
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::plan::{AlertEvent, Plan};
 use crate::syntax::ast::Name;
@@ -147,11 +149,20 @@ impl Ledger {
         self.labels.entry(label.text.clone()).or_default().push(Arc::clone(change));
     }
 
-    pub fn record(&mut self, output: Output, plan: &Plan, cause: Span) {
-        let mut notices = output.notices;
+    pub fn record(
+        &mut self,
+        output: Output,
+        plan: &Plan,
+        cause: Span,
+        database: &mut At<'_>,
+    ) -> Result<(), Interrupted> {
+        let (mut notices, has_database) = (output.notices, database.0.is_some());
         for firing in output.firings {
             let mut report = firing.report(plan);
             notices.append(&mut report.errors);
+            for call in report.calls.iter_mut().filter(|_| has_database) {
+                notices.extend(complete(call, plan, database)?);
+            }
             let event = firing.occasion().map(|(event, _)| event);
             let changes = firing.changes().into_iter().cloned().collect();
             let (Report { key, calls, .. }, Firing { at, throttled, is_maybe, .. }) =
@@ -164,6 +175,7 @@ impl Ledger {
         let dropped = (0..output.dropped).map(|_| Happened::Dropped);
         let rest = notices.into_iter().map(Happened::Notice).chain(dropped);
         self.pending.extend(rest.map(|happened| (happened, cause)));
+        Ok(())
     }
 
     /// Strikes off what an expectation names.
@@ -197,6 +209,9 @@ impl Ledger {
         let fits = |at: &usize| self.fits(expectation, &self.pending[*at].0, clock);
         let found: Vec<_> = (0..self.pending.len()).filter(fits).take(count).collect();
         if found.len() < count {
+            if self.pending.iter().any(|(happened, _)| names_deferred(expectation, happened)) {
+                return Err(needs_database(span, "compute an argument that is expected here"));
+            }
             let message = match found.len() {
                 0 => format!("there was no such {what}"),
                 found => format!("there was such a {what} only {found} of {count} times"),
@@ -311,6 +326,42 @@ impl Ledger {
             }
         }
     }
+}
+
+/// Computes the arguments that the action agent would, and gives the errors.
+fn complete(
+    call: &mut Call,
+    plan: &Plan,
+    database: &mut At<'_>,
+) -> Result<Vec<Notice>, Interrupted> {
+    let mut errors = Vec::new();
+    for argument in std::mem::take(&mut call.deferred) {
+        let texts = database.compute(&argument.sql, &argument.input, "UTC")?;
+        let value = texts.and_then(|mut texts| {
+            let json = texts.pop().flatten().unwrap_or("null".into());
+            serde_json::from_str(&json).map_err(|error| error.to_string())
+        });
+        match value {
+            Ok(value) => call.args[argument.position] = value,
+            Err(why) => {
+                let message =
+                    format!("argument {} of {}: {why}", argument.position + 1, call.action);
+                errors.push(Notice::error(plan, message));
+            }
+        }
+    }
+    Ok(errors)
+}
+
+/// Whether an expectation gives a value for an argument that has not been computed.
+fn names_deferred(expectation: &Expectation, happened: &Happened) -> bool {
+    let (Expectation::Firings(_, wanted), Happened::Firing { calls, .. }) = (expectation, happened)
+    else {
+        return false;
+    };
+    wanted.calls.iter().flatten().zip(calls).any(|((_, args), call)| {
+        args.iter().flatten().enumerate().any(|(at, arg)| is_deferred(call, at) && !is_any(arg))
+    })
 }
 
 /// Whether two lists pair up, or the first was left out.

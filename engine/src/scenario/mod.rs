@@ -1,39 +1,65 @@
-//! Scenarios: tables, a rule, rows at times and the firings expected, run on a virtual clock with
-//! no database. `docs/scenarios.md` describes the format.
+//! Scenarios: tables, a rule, rows at times and the firings expected, run on a virtual clock. Tables
+//! are held in memory, or else in a database that the [`Host`] provides. `docs/scenarios.md` describes
+//! the format.
 
 mod clock;
 mod expect;
+mod file;
+mod host;
 mod play;
+mod rewrite;
+mod rule;
 mod schema;
 mod script;
+mod sql;
 mod tables;
 mod tahs;
+mod writing;
 
-use std::sync::Arc;
-
+pub use clock::START;
+pub use file::Failure;
+pub use host::{Databases, Host, Loaded, Private, Session};
 pub use schema::Schema;
+pub use sql::{Rejected, Sql};
 
-use crate::diagnostic::{Diagnostic, Fault};
+use self::file::{File, NEEDS_DATABASE};
+use crate::diagnostic::Fault;
 use crate::zone::ZoneData;
 
-/// Runs the scenarios of a file. `load` gives the text of each file that it names.
+/// Runs the scenarios of a file. Each runs in memory if it can.
 pub fn run(
     source: &str,
-    load: &mut Load<'_>,
+    host: &mut dyn Host,
     zones: ZoneData,
     mode: Mode,
 ) -> Result<Vec<Outcome>, Box<Failure>> {
     let file = File { name: None, text: source.into() };
-    let outcomes = script::read(&file, load, zones)?.into_iter().map(|scenario| Outcome {
+    let has_databases = host.databases().is_some();
+    let is_for_database =
+        |failure: &Failure| has_databases && failure.diagnostic.code == NEEDS_DATABASE;
+    let play = |scenario: script::Scenario, host: &mut dyn Host| Outcome {
         line: Fault::new("", scenario.span, "").locate(source).line,
-        failures: play::play(&scenario, &file, mode).err().unwrap_or_default(),
+        failures: play::play(&scenario, &file, host, mode).err().unwrap_or_default(),
         name: scenario.name,
+    };
+    let in_memory = match script::read(&file, host, Schema::new(zones)) {
+        Err(failure) if is_for_database(&failure) => Vec::new(),
+        read => read?,
+    };
+    let settled = in_memory.into_iter().map(|scenario| {
+        Some(play(scenario, host)).filter(|outcome| !outcome.failures.iter().any(is_for_database))
     });
-    Ok(outcomes.collect())
+    let settled = Vec::from_iter(settled);
+    if !settled.is_empty() && settled.iter().all(Option::is_some) {
+        return Ok(settled.into_iter().flatten().collect());
+    }
+    let (mut settled, all) =
+        (settled.into_iter(), script::read(&file, host, Schema::new(zones).in_a_database())?);
+    Ok(all
+        .into_iter()
+        .map(|it| settled.next().flatten().unwrap_or_else(|| play(it, host)))
+        .collect())
 }
-
-/// Gives the text of a file by the name that a scenario calls it, or why there is none.
-pub type Load<'a> = dyn FnMut(&str) -> Result<String, String> + 'a;
 
 /// How the detector is run. The results must not depend on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,31 +79,4 @@ pub struct Outcome {
     pub line: usize,
     /// Empty if it passed.
     pub failures: Vec<Failure>,
-}
-
-/// Something that is wrong, and where.
-#[derive(Debug)]
-pub struct Failure {
-    /// The name of the loaded file that it is in, if it is not in the scenario's own.
-    pub file: Option<String>,
-    /// That file's text, for [`Diagnostic::render`].
-    pub source: Arc<str>,
-    /// What is wrong.
-    pub diagnostic: Diagnostic,
-}
-
-#[derive(Clone)]
-struct File {
-    name: Option<String>,
-    text: Arc<str>,
-}
-
-impl File {
-    fn failure(&self, diagnostic: Diagnostic) -> Failure {
-        Failure { file: self.name.clone(), source: Arc::clone(&self.text), diagnostic }
-    }
-
-    fn fault(&self, fault: Fault) -> Failure {
-        self.failure(fault.locate(&self.text))
-    }
 }

@@ -1,32 +1,41 @@
 //! Runs one scenario, driving a detector as the service does.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::Mode;
 use super::clock::Clock;
 use super::expect::Ledger;
-use super::schema::Schema;
-use super::script::{RuleText, Scenario, Statement};
-use super::tables::{Tables, Write};
-use super::{Failure, File, Mode};
+use super::file::{Failure, File, needs_database};
+use super::host::{At, Host, Private, Session};
+use super::rule::plan_of;
+use super::script::{Scenario, Statement};
+use super::tables::Tables;
+use super::writing::Writing;
 use crate::change::{Change, Writer};
-use crate::compile::{Compiled, Need, NotCompiled, Refusal};
-use crate::detect::{Detector, NoDatabase, Recent, Saved};
-use crate::diagnostic::{Diagnostic, Fallible, Fault, Span};
+use crate::detect::{Detector, Recent, Saved, Unseeded};
+use crate::diagnostic::{Fallible, Fault, Span};
 use crate::plan::Plan;
-use crate::row::Type;
+use crate::row::Row;
 use crate::time::{self, Time};
 
 /// The most moments at which a rule may have work to do within one statement.
 const WAKINGS: usize = 1_000_000;
 
-pub(super) fn play(scenario: &Scenario, file: &File, mode: Mode) -> Result<(), Vec<Failure>> {
+pub(super) fn play(
+    scenario: &Scenario,
+    file: &File,
+    host: &mut dyn Host,
+    mode: Mode,
+) -> Result<(), Vec<Failure>> {
     let here = |fault| vec![file.fault(fault)];
-    let plan = plan_of(&scenario.rule, &scenario.schema)?;
+    let mut schema = scenario.schema.clone();
+    schema.open(host, file, scenario.span).map_err(|failure| vec![*failure])?;
+    let plan = plan_of(&scenario.rule, &schema)?;
     let clock = Clock::start(scenario.zone, scenario.start.as_ref()).map_err(here)?;
     let mut player = Player {
         detector: Detector::new(plan, clock.now),
-        tables: Tables::new(scenario.schema.clone()),
+        database: schema.database.clone(),
+        tables: Tables::new(schema),
         ledger: Ledger::default(),
         saved: Saved::new(),
         backlog: Some(Vec::new()),
@@ -35,6 +44,7 @@ pub(super) fn play(scenario: &Scenario, file: &File, mode: Mode) -> Result<(), V
         span: scenario.span,
         clock,
     };
+    player.watch().map_err(here)?;
     for (statement, span) in &scenario.given {
         player.statement(statement, *span, file)?;
     }
@@ -58,83 +68,16 @@ pub(super) fn play(scenario: &Scenario, file: &File, mode: Mode) -> Result<(), V
     player.end_moment().and_then(|()| player.ledger.close(player.clock)).map_err(here)
 }
 
-/// Compiles a rule that asks the database nothing until its actions run.
-fn plan_of(rule: &RuleText, schema: &Schema) -> Result<Arc<Plan>, Vec<Failure>> {
-    let text = &rule.file.text[rule.span.start..rule.span.end];
-    if let Ok(plan) = compile(text, schema, &Ok((Type::Other, String::new())))
-        && !plan.asks_source()
-    {
-        return Ok(plan);
-    }
-    let refusal = Refusal {
-        message: "only a database can compute this, and a scenario runs without one".into(),
-        hint: Some(
-            "check its types and keep to the listed operators, or try the rule on a server".into(),
-        ),
-    };
-    let origin = Fault::new("", rule.span, "").locate(&rule.file.text);
-    let placed = |fault: Diagnostic| {
-        let column = fault.column + if fault.line == 1 { origin.column - 1 } else { 0 };
-        let code = if fault.code == "sql" { "needs_database".into() } else { fault.code };
-        rule.file.failure(Diagnostic { code, line: fault.line + origin.line - 1, column, ..fault })
-    };
-    compile(text, schema, &Err(refusal)).map_err(|faults| faults.into_iter().map(placed).collect())
-}
-
-fn compile(
-    text: &str,
-    schema: &Schema,
-    answer: &Result<(Type, String), Refusal>,
-) -> Result<Arc<Plan>, Vec<Diagnostic>> {
-    let mut schema = schema.clone();
-    loop {
-        let needs = match schema.compile(text).and_then(Compiled::admitted) {
-            Ok(compiled) => return Ok(compiled.plan),
-            Err(NotCompiled::Needs(needs)) => needs,
-            Err(NotCompiled::Refused(mut faults)) => {
-                faults.iter_mut().for_each(in_a_scenario);
-                return Err(faults);
-            }
-        };
-        for need in needs {
-            match need {
-                Need::Type(sql) => drop(schema.catalog.types.insert(sql, answer.clone())),
-                Need::DefaultTah { name, .. }
-                | Need::ScaleTah { name, .. }
-                | Need::InstanceTah { name, .. } => {
-                    let why = "a scenario has no data to generate a TAH from".into();
-                    schema.catalog.failed_tahs.insert(name, why);
-                }
-                Need::Groups { name, version } => {
-                    let why = Err("the scenario declares no such TAH with PER".into());
-                    schema.catalog.groups.get_or_insert_default().insert((name, version), why);
-                }
-                Need::Table(_) | Need::Facts(_) => {}
-            }
-        }
-    }
-}
-
-/// A scenario has no API to send people to.
-fn in_a_scenario(fault: &mut Diagnostic) {
-    if fault.hint.as_ref().is_some_and(|hint| hint.contains("PUT /v1/tahs")) {
-        let example = match fault.hint.as_ref().is_some_and(|hint| hint.contains(" by ")) {
-            true => "PER (key) CUTS (1, 2, 3, 4) GROUP ('a') CUTS (5, 6, 7, 8)",
-            false => "CUTS (1, 2, 3, 4)",
-        };
-        fault.hint = Some(format!("declare one: CREATE TAH ON table (column) {example};"));
-    }
-}
-
 struct Player {
     detector: Detector,
+    /// Where the tables are, if they are not in memory.
+    database: Option<Arc<dyn Private>>,
     tables: Tables,
     ledger: Ledger,
     saved: Saved,
     /// What has been written since the service stopped; `None` while it runs.
     backlog: Option<Vec<Arc<Change>>>,
-    /// What `SET` has said of the writer.
-    session: BTreeMap<String, String>,
+    session: Session,
     clock: Clock,
     /// How far the detector has been advanced.
     read_until: Time,
@@ -193,9 +136,13 @@ impl Player {
         for _ in 0..WAKINGS {
             let asked = self.detector.next_deadline().filter(|asked| *asked > self.read_until);
             self.read_until = asked.map_or(time, |asked| asked.min(time)).max(self.read_until);
-            self.detector.advance(self.read_until, &mut NoDatabase).map_err(|e| self.fault(e))?;
+            let database = &mut At(self.database.as_deref(), self.read_until);
+            let advanced = self.detector.advance(self.read_until, database).and_then(|()| {
+                let output = self.detector.take_output();
+                self.ledger.record(output, self.detector.plan(), self.span, database)
+            });
+            advanced.map_err(|error| self.fault(error))?;
             if self.read_until >= time {
-                self.ledger.record(self.detector.take_output(), self.detector.plan(), self.span);
                 return Ok(());
             }
         }
@@ -211,11 +158,17 @@ impl Player {
         if is_due && self.backlog.is_none() { self.advance(next) } else { Ok(()) }
     }
 
-    fn write(&mut self, write: &Write) -> Fallible<()> {
+    fn write(&mut self, write: &Writing) -> Fallible<()> {
         self.clock.now = self.clock.now.max(self.read_until);
         let (mut changes, writer) = (Vec::new(), self.writer());
-        for (label, change) in self.tables.apply(write, self.clock, self.span)? {
-            let change = Arc::new(Change { writer: writer.clone(), ..change });
+        let written = match (&self.database, &write.plain) {
+            (Some(database), _) => write.run(&**database, &self.session, self.clock)?,
+            (None, Some(plain)) => self.tables.apply(plain, self.clock, self.span)?,
+            (None, None) => return Err(needs_database(self.span, "run this")),
+        };
+        for (label, mut change) in written {
+            change.writer = change.writer.or_else(|| writer.clone());
+            let change = Arc::new(change);
             label.into_iter().for_each(|label| self.ledger.label(label, &change));
             changes.push(change);
         }
@@ -236,23 +189,39 @@ impl Player {
     }
 
     fn read(&mut self, changes: &[Arc<Change>]) -> Fallible<()> {
-        self.detector.push(changes, &mut NoDatabase).map_err(|error| self.fault(error))?;
+        let database = &mut At(self.database.as_deref(), self.clock.now);
+        self.detector.push(changes, database).map_err(|error| self.fault(error))?;
         self.advance(self.clock.now)
+    }
+
+    fn watch(&self) -> Fallible<()> {
+        let watch = |database: &Arc<dyn Private>| database.watch(self.detector.plan());
+        self.database.iter().try_for_each(watch).map_err(|why| self.fault(why))
     }
 
     fn seed(&mut self) -> Fallible<()> {
         while let Some(unseeded) = self.detector.unseeded() {
-            let mut rows = self.tables.rows(&unseeded.table.name);
-            if let Some(Recent { column, is_in_order: true, .. }) = &unseeded.recent {
-                // Times are printed in UTC, so their texts sort as they do.
-                rows.sort_by_cached_key(|row| {
-                    row.field(row.layout().position(column)?).map(String::from)
-                });
-            }
-            self.detector.seed(rows, self.clock.now, &mut NoDatabase).map_err(|e| self.fault(e))?;
+            let rows = self.rows(unseeded).map_err(|why| self.fault(why))?;
+            let database = &mut At(self.database.as_deref(), self.clock.now);
+            self.detector.seed(rows, self.clock.now, database).map_err(|e| self.fault(e))?;
             self.detector.seeded();
         }
         self.advance(self.clock.now)
+    }
+
+    fn rows(&self, Unseeded { table, recent }: Unseeded<'_>) -> Result<Vec<Row>, String> {
+        if let Some(database) = &self.database {
+            database.set_clock(self.clock.now)?;
+            return database.rows(&table.table, recent);
+        }
+        let mut rows = self.tables.rows(&table.name);
+        if let Some(Recent { column, is_in_order: true, .. }) = &recent {
+            // Times are printed in UTC, so their texts sort as they do.
+            rows.sort_by_cached_key(|row| {
+                row.field(row.layout().position(column)?).map(String::from)
+            });
+        }
+        Ok(rows)
     }
 
     fn stop(&mut self) -> Fallible<()> {
@@ -287,6 +256,7 @@ impl Player {
                 .hint("give the new rule a scenario of its own"));
         }
         self.reload(plan, false)?;
+        self.watch()?;
         self.seed()
     }
 

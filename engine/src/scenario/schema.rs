@@ -1,8 +1,12 @@
-//! Tables, enums, TAHs and shared events that are declared in text and exist nowhere else.
+//! Tables, enums, TAHs and shared events that are declared in text. Simple tables and enums exist
+//! nowhere else, and any other schema is a database's.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::file::{Failure, File};
+use super::host::{Host, Private, with_remedy};
+use super::sql::Sql;
 use crate::compile::{
     Catalog, Compiled, Need, NoTable, NotCompiled, SourceFacts, TableName, compile, find_zone,
 };
@@ -12,7 +16,7 @@ use crate::sources::qualified_name;
 use crate::sources::table_at;
 use crate::syntax::expr::{Expr, ExprKind};
 use crate::syntax::{Parser, parse_define, quote_name};
-use crate::zone::Zone;
+use crate::zone::{Zone, ZoneData};
 
 /// What `CREATE TABLE`, `CREATE TYPE`, `CREATE TAH` and `DEFINE EVENT` have declared.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +27,10 @@ pub struct Schema {
     pub zone: SourceFacts,
     tables: Vec<Arc<Declared>>,
     enums: BTreeMap<String, Vec<String>>,
+    /// The statements that a database is made of, if one holds the tables.
+    pub(super) sql: Option<Vec<Arc<Sql>>>,
+    /// That database, while it is open.
+    pub(super) database: Option<Arc<dyn Private>>,
 }
 
 #[derive(Debug)]
@@ -42,10 +50,39 @@ pub(super) enum Fill {
     Value(Expr),
 }
 
+/// The constraints of a table that count only in a database.
+const IGNORED: [&str; 5] = ["UNIQUE", "CHECK", "FOREIGN KEY", "EXCLUDE USING", "EXCLUDE ("];
+
 const SERIALS: [(&str, &str); 3] =
     [("smallserial", "smallint"), ("serial", "integer"), ("bigserial", "bigint")];
 
 impl Schema {
+    pub(super) fn new(zone_data: ZoneData) -> Schema {
+        Schema { catalog: Catalog { zone_data, ..Catalog::default() }, ..Schema::default() }
+    }
+
+    pub(super) fn in_a_database(self) -> Schema {
+        Schema { sql: Some(Vec::new()), ..self }
+    }
+
+    /// Opens its database, if it has one, for what stands at `span`.
+    pub(super) fn open(
+        &mut self,
+        host: &mut dyn Host,
+        file: &File,
+        span: Span,
+    ) -> Result<(), Box<Failure>> {
+        let Some((sql, databases)) = self.sql.as_ref().zip(host.databases()) else { return Ok(()) };
+        let opened = databases.open(sql).map_err(|(place, why)| match place {
+            Some(place) => sql[place].failure(why),
+            None => {
+                file.fault(Fault { hint: why.hint, ..Fault::new("no_database", span, why.message) })
+            }
+        });
+        self.database = Some(opened?);
+        Ok(())
+    }
+
     /// Adds the declarations of a text that holds nothing else.
     pub fn declare(&mut self, source: &str) -> Result<(), Diagnostic> {
         let mut read = || {
@@ -74,14 +111,16 @@ impl Schema {
             if let Some(Need::Facts(question)) =
                 needs.iter().find(|it| matches!(it, Need::Facts(_)))
             {
-                let known = self.catalog.source_facts.get_or_insert_default();
-                known.insert(question.clone(), self.zone.clone());
+                let facts = self.facts(&question.words).map_err(|why| {
+                    NotCompiled::Refused(vec![Fault::new("sql", Span::default(), why).locate(rule)])
+                })?;
+                self.catalog.source_facts.get_or_insert_default().insert(question.clone(), facts);
                 continue;
             }
             let known = self.catalog.tables.len();
             for need in &needs {
                 if let Need::Table(name) = need {
-                    let found = self.find(name).map(|declared| match name.query.clone() {
+                    let found = self.find(name, false).map(|declared| match name.query.clone() {
                         Some(query) => Table {
                             primary_key: query.key.clone(),
                             query: Some(query),
@@ -89,7 +128,6 @@ impl Schema {
                         },
                         None => declared.table.clone(),
                     });
-                    let found = found.ok_or_else(|| self.lack(name));
                     self.catalog.tables.insert(name.clone(), found);
                 }
             }
@@ -99,20 +137,42 @@ impl Schema {
         }
     }
 
+    pub(super) fn facts(&self, words: &[String]) -> Result<SourceFacts, String> {
+        let Some(database) = &self.database else { return Ok(self.zone.clone()) };
+        Ok(SourceFacts { given: self.zone.given.clone(), ..database.facts(words)? })
+    }
+
     fn lack(&self, name: &TableName) -> NoTable {
         let known = self.tables.iter().filter_map(|declared| declared.table.source.clone());
         let known: Vec<_> = known.collect();
         match &name.source {
-            _ if name.query.is_some() => NoTable::Unwatchable(format!(
-                "a scenario writes a query's rows itself; declare their columns with CREATE TABLE {} (…)",
-                name.name
-            )),
             Some(source) if !known.contains(source) => NoTable::NoSource(known),
             _ => NoTable::Missing(self.table_names()),
         }
     }
 
-    fn find(&self, name: &TableName) -> Option<&Arc<Declared>> {
+    /// With `only_rows`, it need not be a table that a rule can watch.
+    fn find(&self, name: &TableName, only_rows: bool) -> Result<Arc<Declared>, NoTable> {
+        let found = match &self.database {
+            Some(database) => {
+                let plain = TableName { source: None, query: None, ..name.clone() };
+                database.describe(&plain, only_rows).map(|table| {
+                    let fills = vec![Fill::Null; table.layout.columns.len()];
+                    Arc::new(Declared::new(Table { source: name.source.clone(), ..table }, fills))
+                })
+            }
+            None => self.in_memory(name).cloned().ok_or_else(|| self.lack(name)),
+        };
+        found.map_err(|lack| match name.query {
+            Some(_) => NoTable::Unwatchable(format!(
+                "a scenario writes a query's rows itself; declare their columns with CREATE TABLE {} (…)",
+                name.name
+            )),
+            None => lack,
+        })
+    }
+
+    fn in_memory(&self, name: &TableName) -> Option<&Arc<Declared>> {
         let wanted = qualified_name(name.schema.as_deref().unwrap_or("public"), &name.name);
         let wanted = table_at(name.source.as_deref(), &wanted);
         self.tables.iter().find(|declared| *declared.name == wanted)
@@ -126,10 +186,18 @@ impl Schema {
     /// Reads the name of a table that has been declared.
     pub(super) fn table(&self, parser: &mut Parser<'_>) -> Fallible<Arc<Declared>> {
         let name = parser.table()?;
-        self.find(&TableName::of(&name)).cloned().ok_or_else(|| {
+        self.find(&TableName::of(&name), true).map_err(|lack| {
+            let known = match lack {
+                NoTable::Missing(known) => known,
+                NoTable::NoSource(_) => self.table_names(),
+                NoTable::Unwatchable(why) | NoTable::OnlyRows(why, _) => {
+                    let (why, hint) = with_remedy(&why);
+                    return Fault { hint, ..Fault::new("unwatchable_table", name.span, why) };
+                }
+            };
             Fault::new("unknown_table", name.span, format!("no table is called {name}"))
                 .hint("declare it first, with CREATE TABLE")
-                .suggest(&name.name.text, "tables", self.table_names())
+                .suggest(&name.name.text, "tables", known)
         })
     }
 
@@ -172,9 +240,13 @@ impl Schema {
     }
 
     fn create_table(&mut self, parser: &mut Parser<'_>) -> Fallible<()> {
-        parser.eat("IF NOT EXISTS");
+        let may_exist = parser.eat("IF NOT EXISTS");
         let name = parser.table()?;
-        if self.find(&TableName::of(&name)).is_some() {
+        if self.in_memory(&TableName::of(&name)).is_some() {
+            if may_exist {
+                skip_until(parser, &[]);
+                return Ok(());
+            }
             return Err(twice(name.span, format!("the table {name}")));
         }
         let (mut layout, mut fills, mut key) = (Layout::default(), Vec::new(), Vec::new());
@@ -185,7 +257,9 @@ impl Schema {
             }
             if parser.eat("PRIMARY KEY (") {
                 key = parser.list_until(")", |parser| parser.name("a column"))?;
-            } else if !["UNIQUE", "CHECK", "FOREIGN KEY"].iter().any(|word| parser.is(word)) {
+            } else if parser.is("LIKE") {
+                return Err(parser.expected("a column"));
+            } else if !IGNORED.iter().any(|word| parser.is(word)) {
                 let name = parser.name("a column")?;
                 if layout.position(&name.text).is_some() {
                     return Err(twice(name.span, format!("the column {name}")));
@@ -201,16 +275,8 @@ impl Schema {
         let TableName { source, schema, name, .. } = TableName::of(&name);
         let schema = schema.unwrap_or("public".into());
         let primary_key = key.iter().map(|column| column.text.clone()).collect();
-        // A scenario's rows are made up, and what it expects may name any of their values.
-        let revealed = layout.columns.iter().map(|column| column.name.clone()).collect();
-        let listed = Listed { revealed, ..Listed::default() };
-        let table = Table { source, schema, name, layout, primary_key, listed, ..Table::default() };
-        let declared = Declared {
-            name: table.full_name().into(),
-            layout: Arc::new(table.layout.clone()),
-            table,
-            fills,
-        };
+        let table = Table { source, schema, name, layout, primary_key, ..Table::default() };
+        let declared = Declared::new(table, fills);
         key.iter().try_for_each(|column| declared.position(column).map(drop))?;
         self.tables.push(Arc::new(declared));
         self.catalog.tables.retain(|_, found| found.is_ok());
@@ -225,12 +291,16 @@ impl Schema {
         let mut fill = if serial.is_some() { Fill::Serial } else { Fill::Null };
         let mut is_key = false;
         loop {
-            skip_until(parser, &["DEFAULT", "IDENTITY", "PRIMARY KEY", ",", ")"]);
-            if parser.eat("DEFAULT AS IDENTITY") || parser.eat("IDENTITY") {
+            skip_until(parser, &["DEFAULT", "IDENTITY", "PRIMARY KEY", "AS (", ",", ")"]);
+            if parser.is("AS (") {
+                return Err(parser.expected("a column that is not generated"));
+            } else if parser.eat("DEFAULT AS IDENTITY") || parser.eat("IDENTITY") {
                 fill = Fill::Serial;
             } else if parser.eat("DEFAULT") {
                 let value = parser.expr()?;
-                let is_random = sql_type == "uuid" && matches!(value.kind, ExprKind::Function(_));
+                // Supabase's `auth.uid()` is the writer's.
+                let is_random = sql_type == "uuid"
+                    && matches!(&value.kind, ExprKind::Function(it) if it.name[0].text != "auth");
                 fill = if is_random { Fill::Serial } else { Fill::Value(value) };
             } else if parser.eat("PRIMARY KEY") {
                 is_key = true;
@@ -262,6 +332,18 @@ impl Schema {
 }
 
 impl Declared {
+    fn new(table: Table, fills: Vec<Fill>) -> Declared {
+        // A scenario's rows are made up, and what it expects may name any of their values.
+        let revealed = table.layout.columns.iter().map(|column| column.name.clone()).collect();
+        let table = Table { listed: Listed { revealed, ..Listed::default() }, ..table };
+        Declared {
+            name: table.full_name().into(),
+            layout: table.layout.clone().into(),
+            table,
+            fills,
+        }
+    }
+
     pub fn position(&self, name: &crate::syntax::ast::Name) -> Fallible<usize> {
         self.layout.position(&name.text).ok_or_else(|| {
             let message = format!("{} has no column {name}", quote_name(&self.table.name));

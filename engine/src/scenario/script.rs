@@ -2,12 +2,14 @@
 
 use super::clock::Moment;
 use super::expect::Expectation;
+use super::file::{Failure, File, needs_database};
+use super::host::{Host, Loaded};
 use super::schema::{Schema, end, skip_until};
-use super::tables::Write;
-use super::{Failure, File, Load};
+use super::sql::Sql;
+use super::writing::Writing;
 use crate::diagnostic::{Fallible, Fault, Span};
 use crate::syntax::{Kind, Parser, is_writers_setting, join};
-use crate::zone::{Zone, ZoneData};
+use crate::zone::Zone;
 
 /// The most rows that `n TIMES` writes, so that a typo does not fill the memory.
 const TIMES: u32 = 1_000_000;
@@ -34,7 +36,7 @@ pub(super) struct RuleText {
 pub(super) enum Statement {
     At(Moment),
     Wait(i64),
-    Write(u32, Write),
+    Write(u32, Writing),
     /// A fact about the writer of what follows, and its value.
     Set(String, String),
     Stop,
@@ -69,25 +71,26 @@ const STARTS: [&str; 21] = [
     "EXPECT",
 ];
 
+/// What begins SQL in a scenario's own file. In an included one, anything does.
+const SQL_STARTS: [&str; 8] =
+    ["CREATE", "ALTER", "DROP", "COMMENT", "GRANT", "REVOKE", "DO", "COPY"];
+
 pub(super) fn read(
     file: &File,
-    load: &mut Load<'_>,
-    zones: ZoneData,
+    host: &mut dyn Host,
+    schema: Schema,
 ) -> Result<Vec<Scenario>, Box<Failure>> {
     let here = |fault| Box::new(file.fault(fault));
-    let parser = Parser::new(&file.text).map_err(here)?;
-    let mut reader =
-        Reader { parser, file, load, schema: Schema::default(), zone: Zone::UTC, rule: None };
-    reader.schema.catalog.zone_data = zones;
+    let parser = Parser::of_script(&file.text).map_err(here)?;
+    let mut reader = Reader { parser, file, host, schema, zone: Zone::UTC, rule: None };
     let mut scenarios = Vec::new();
     while !reader.parser.is_done() {
         if reader.parser.eat("INCLUDE") {
-            let included = reader.loaded().map_err(here)?;
-            reader.schema.declare(&included.text).map_err(|fault| included.failure(fault))?;
-            end(&mut reader.parser).map_err(here)?;
+            reader.include()?;
         } else if reader.parser.is("SCENARIO") {
+            reader.schema.open(reader.host, file, reader.parser.span())?;
             scenarios.push(reader.scenario().map_err(here)?);
-        } else {
+        } else if !declare(&mut reader.schema, reader.host, &mut reader.parser, file)? {
             reader.declaration().map_err(here)?;
         }
     }
@@ -98,10 +101,39 @@ pub(super) fn read(
     Ok(scenarios)
 }
 
-struct Reader<'a, 'l> {
+/// Reads what an included file may hold, if that is next.
+fn declare(
+    schema: &mut Schema,
+    host: &mut dyn Host,
+    parser: &mut Parser<'_>,
+    file: &File,
+) -> Result<bool, Box<Failure>> {
+    let is_any = |starts: &[&str]| starts.iter().any(|start| parser.is(start));
+    let is_sql = !is_any(&["CREATE TAH", "DEFINE", "SET SOURCE ZONE"])
+        && (file.name.is_some() || (is_any(&SQL_STARTS) && !parser.is("ALTER RULE")));
+    if let Some(sql) = schema.sql.as_mut().filter(|_| is_sql) {
+        sql.push(Sql::read(parser, file).into());
+        return Ok(true);
+    }
+    let start = parser.span();
+    if parser.is("CREATE TAH") {
+        schema.open(host, file, start)?;
+    }
+    let is_read = match schema.declaration(parser, &file.text) {
+        Ok(true) => end(parser).map(|()| true),
+        Ok(false) if is_sql => Err(parser.expected("CREATE")),
+        other => other,
+    };
+    is_read.map_err(|fault| {
+        let is_beyond = is_sql && fault.code == "syntax";
+        Box::new(file.fault(if is_beyond { needs_database(start, "run this") } else { fault }))
+    })
+}
+
+struct Reader<'a, 'h> {
     parser: Parser<'a>,
     file: &'a File,
-    load: &'a mut Load<'l>,
+    host: &'a mut (dyn Host + 'h),
     schema: Schema,
     zone: Zone,
     rule: Option<RuleText>,
@@ -113,7 +145,7 @@ impl Reader<'_, '_> {
             self.rule = Some(self.rule_text()?);
         } else if self.parser.eat("SET TIME ZONE") {
             self.zone = self.schema.read_zone(&mut self.parser)?;
-        } else if !self.schema.declaration(&mut self.parser, &self.file.text)? {
+        } else {
             if STARTS.iter().any(|start| self.parser.is(start)) {
                 return Err(self.parser.expected("a declaration or SCENARIO").hint(
                     "this belongs in a scenario, and a declaration or RULE ends the one before it",
@@ -129,19 +161,44 @@ impl Reader<'_, '_> {
         end(&mut self.parser)
     }
 
-    fn loaded(&mut self) -> Fallible<File> {
+    fn include(&mut self) -> Result<(), Box<Failure>> {
+        let (own, span) = (self.file, self.parser.span());
+        let files = match self.loaded().map_err(|fault| own.fault(fault))? {
+            (name, Loaded::File(text)) => vec![(name, text)],
+            (_, Loaded::Folder(files)) if self.schema.sql.is_some() => files,
+            _ => return Err(own.fault(needs_database(span, "run migrations")).into()),
+        };
+        for (name, text) in files {
+            let file = File { name: Some(name), text: text.into() };
+            let mut parser = Parser::of_script(&file.text).map_err(|fault| file.fault(fault))?;
+            while !parser.is_done() {
+                if !parser.eat(";") {
+                    declare(&mut self.schema, self.host, &mut parser, &file)?;
+                }
+            }
+        }
+        end(&mut self.parser).map_err(|fault| own.fault(fault).into())
+    }
+
+    fn loaded(&mut self) -> Fallible<(String, Loaded)> {
         let span = self.parser.span();
         let name = self.parser.text("a file's name in single quotes")?;
-        let text = (self.load)(&name).map_err(|why| {
-            Fault::new("no_file", span, why).hint("a name is relative to the scenario's folder")
-        })?;
-        Ok(File { name: Some(name), text: text.into() })
+        let loaded = self.host.load(&name).map_err(|why| Fault::new("no_file", span, why))?;
+        Ok((name, loaded))
     }
 
     /// A file's name, or a rule whose definitions each end in `;`.
     fn rule_text(&mut self) -> Fallible<RuleText> {
         if let Kind::Text(_) = self.parser.peek(0) {
-            let file = self.loaded()?;
+            let span = self.parser.span();
+            let (name, Loaded::File(text)) = self.loaded()? else {
+                return Err(Fault::new(
+                    "no_file",
+                    span,
+                    "this is a folder, and a rule is one file",
+                ));
+            };
+            let file = File { name: Some(name), text: text.into() };
             return Ok(RuleText { span: Span { start: 0, end: file.text.len() }, file });
         }
         let start = self.parser.span();
@@ -184,6 +241,7 @@ impl Reader<'_, '_> {
             list.push((statement, self.parser.since(at)));
             end(&mut self.parser)?;
         }
+        self.schema.database = None;
         let (zone, schema) = (self.zone, self.schema.clone());
         Ok(Scenario { name, span, zone, start, schema, rule, given, statements })
     }
@@ -216,13 +274,14 @@ impl Reader<'_, '_> {
                 ));
             }
             parser.advance();
-            let write = Write::parse(parser, &self.schema)?;
+            let write = Writing::parse(parser, &self.schema, &self.file.text)?;
             Statement::Write(
                 count,
                 write.ok_or_else(|| parser.expected("INSERT, UPDATE or DELETE"))?,
             )
         } else {
-            return Ok(Write::parse(parser, &self.schema)?.map(|write| Statement::Write(1, write)));
+            let write = Writing::parse(parser, &self.schema, &self.file.text)?;
+            return Ok(write.map(|write| Statement::Write(1, write)));
         }))
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bigdecimal::RoundingMode;
 
 use super::clock::Clock;
+use super::file::{NEEDS_DATABASE, needs_database};
 use super::schema::{Declared, Fill, Schema};
 use crate::change::{Change, Op, Rows};
 use crate::compile::NotCompiled;
@@ -19,17 +20,24 @@ use crate::value::Value;
 use crate::zone::Zone;
 
 pub(super) struct Write {
-    table: Arc<Declared>,
+    pub table: Arc<Declared>,
     op: Op,
     /// The rows of an `INSERT`; any other write has one part.
-    parts: Vec<Part>,
+    pub parts: Vec<Part>,
     filter: Option<Expr>,
 }
 
-struct Part {
+pub(super) struct Part {
     /// By column; `None` is `DEFAULT`.
-    values: Vec<(usize, Option<Expr>)>,
-    label: Option<Name>,
+    pub values: Vec<(usize, Option<Expr>)>,
+    /// With where it and its `AS` stand.
+    pub label: Option<(Span, Name)>,
+}
+
+impl Part {
+    pub fn name(&self) -> Option<&Name> {
+        self.label.as_ref().map(|(_, name)| name)
+    }
 }
 
 /// A change, with the label that `AS` gave it.
@@ -73,7 +81,7 @@ fn inserted(parser: &mut Parser<'_>, table: &Declared) -> Fallible<Vec<Part>> {
     if parser.eat("DEFAULT VALUES") {
         return Ok(vec![Part { values: Vec::new(), label: label(parser)? }]);
     }
-    let is_listed = parser.eat("(");
+    let is_listed = !parser.is("( SELECT") && parser.eat("(");
     let columns = match is_listed {
         true => parser.list_until(")", |parser| table.position(&parser.name("a column")?))?,
         false => (0..table.fills.len()).collect(),
@@ -96,8 +104,10 @@ fn value(parser: &mut Parser<'_>) -> Fallible<Option<Expr>> {
     (!parser.eat("DEFAULT")).then(|| parser.expr()).transpose()
 }
 
-fn label(parser: &mut Parser<'_>) -> Fallible<Option<Name>> {
-    parser.eat("AS").then(|| parser.name("a label")).transpose()
+fn label(parser: &mut Parser<'_>) -> Fallible<Option<(Span, Name)>> {
+    let start = parser.span();
+    let name = parser.eat("AS").then(|| parser.name("a label")).transpose()?;
+    Ok(name.map(|name| (parser.since(start), name)))
 }
 
 /// The rows of every table.
@@ -138,7 +148,7 @@ impl Tables {
         for part in &write.parts {
             let mut record = |old, new| {
                 let change = Change::of_row(table.name.clone(), clock.now, old, new);
-                changes.push((part.label.as_ref(), change));
+                changes.push((part.name(), change));
             };
             match write.op {
                 Op::Insert => {
@@ -284,11 +294,13 @@ impl Tables {
             Ok(compiled) => compiled.plan,
             Err(NotCompiled::Refused(mut faults)) => {
                 let first = faults.swap_remove(0);
-                return Err(Fault { hint: first.hint, ..fault(first.message) });
+                // What a rule may not hold, SQL may.
+                let code =
+                    if first.code == "unknown_column" { "bad_value" } else { NEEDS_DATABASE };
+                return Err(Fault { code, hint: first.hint, ..fault(first.message) });
             }
             Err(NotCompiled::Needs(_)) => {
-                return Err(fault(format!("only a database can compute {expr}"))
-                    .hint("check its types, or write the value itself"));
+                return Err(needs_database(expr.span, &format!("compute {expr}")));
             }
         };
         let change =

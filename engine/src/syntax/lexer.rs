@@ -1,4 +1,5 @@
-//! Splits text into tokens by PostgreSQL's rules, plus hyphenated keywords, `$name$` and `+-`.
+//! Splits text into tokens by PostgreSQL's rules. A rule also has hyphenated keywords, `$name$` and
+//! `+-`, and a script has what `psql` reads.
 
 use super::name::NAME_BYTES;
 use crate::diagnostic::{Fallible, Fault, Span};
@@ -15,7 +16,8 @@ pub(crate) enum Kind {
     Param(String),
     /// An operator or a punctuation mark.
     Symbol(String),
-    /// A bit or Unicode-escape string, which only PostgreSQL reads.
+    /// A bit or Unicode-escape string, which only PostgreSQL reads. In a script, also `$1`, a command of
+    /// `psql`, and the rows after a `COPY`.
     Verbatim,
     End,
 }
@@ -34,28 +36,46 @@ const HYPHENATED: [&str; 6] = [
     "near-to",
     "similar-to",
 ];
+const RULE_STARTS: [&str; 4] = ["rule", "define", "on", "alert"];
 pub(crate) const OPERATOR_CHARS: &str = "+-*/<>=~!@#%^&|`?";
 const CURLY: &str = "‘’‚‛“”„‟«»";
 
 /// The tokens of `source`, ending in `Kind::End`.
 pub(crate) fn tokens(source: &str) -> Fallible<Vec<Token>> {
-    if let Some(start) = source.find('\0') {
-        return Err(Fault::new("syntax", Span { start, end: start + 1 }, "the text holds a NUL")
-            .hint("save the file as UTF-8"));
+    let (mut lexer, mut tokens) = (Lexer::new(source, false)?, Vec::new());
+    while lexer.add_to(&mut tokens)? {}
+    Ok(tokens)
+}
+
+/// The same for statements, of which all but the parts of rules are SQL.
+pub(super) fn script_tokens(source: &str) -> Fallible<Vec<Token>> {
+    let (mut lexer, mut tokens, mut start) = (Lexer::new(source, true)?, Vec::new(), 0);
+    let is = |token: &Token, wanted: &str| matches!(&token.kind, Kind::Word(it) | Kind::Symbol(it) if it == wanted);
+    while lexer.add_to(&mut tokens)? {
+        match &tokens[start..] {
+            [only] if source[only.span.start..].starts_with('\\') => start += 1,
+            [first, rest @ .., last] if is(last, ";") => {
+                if is(first, "copy") && rest.iter().any(|token| is(token, "stdin")) {
+                    tokens.push(lexer.copied_rows(first.span)?);
+                }
+                (start, lexer.is_sql) = (tokens.len(), true);
+            }
+            [only] if is(only, ";") => start += 1,
+            [only] => lexer.is_sql = !RULE_STARTS.iter().any(|word| is(only, word)),
+            [first, second] if is(first, "alter") && is(second, "rule") => lexer.is_sql = false,
+            _ => {}
+        }
     }
-    let mut lexer = Lexer { source, at: 0, start: 0 };
+    Ok(tokens)
+}
+
+/// The tokens of SQL, as far as it has any.
+pub(crate) fn sql_tokens(source: &str) -> Vec<Token> {
     let mut tokens = Vec::new();
-    loop {
-        let end_of_last = lexer.at;
-        lexer.skip_blanks()?;
-        let Some(first) = lexer.rest().chars().next() else {
-            let span = Span { start: end_of_last, end: end_of_last };
-            tokens.push(Token { kind: Kind::End, span });
-            return Ok(tokens);
-        };
-        let kind = lexer.token(first)?;
-        tokens.push(Token { kind, span: Span { start: lexer.start, end: lexer.at } });
+    if let Ok(mut lexer) = Lexer::new(source, true) {
+        while lexer.add_to(&mut tokens) == Ok(true) {}
     }
+    tokens
 }
 
 fn is_blank(c: char) -> bool {
@@ -74,9 +94,51 @@ struct Lexer<'a> {
     source: &'a str,
     at: usize,
     start: usize,
+    /// Whether `$name$` begins a string, and is no parameter.
+    is_sql: bool,
 }
 
 impl<'a> Lexer<'a> {
+    fn new(source: &'a str, is_sql: bool) -> Fallible<Lexer<'a>> {
+        if let Some(start) = source.find('\0') {
+            return Err(Fault::new(
+                "syntax",
+                Span { start, end: start + 1 },
+                "the text holds a NUL",
+            )
+            .hint("save the file as UTF-8"));
+        }
+        Ok(Lexer { source, at: 0, start: 0, is_sql })
+    }
+
+    /// Adds the next token, and gives whether more follow.
+    fn add_to(&mut self, tokens: &mut Vec<Token>) -> Fallible<bool> {
+        let end_of_last = self.at;
+        self.skip_blanks()?;
+        let Some(first) = self.rest().chars().next() else {
+            let span = Span { start: end_of_last, end: end_of_last };
+            tokens.push(Token { kind: Kind::End, span });
+            return Ok(false);
+        };
+        let kind = self.token(first)?;
+        tokens.push(Token { kind, span: Span { start: self.start, end: self.at } });
+        Ok(true)
+    }
+
+    /// The lines after this one, up to one of `\.`.
+    fn copied_rows(&mut self, copy: Span) -> Fallible<Token> {
+        self.eat_while(|c| c != '\n');
+        let start = self.at + 1;
+        while self.eat("\n") {
+            let end = self.at;
+            if self.eat_while(|c| c != '\n').trim_end() == r"\." {
+                return Ok(Token { kind: Kind::Verbatim, span: Span { start, end } });
+            }
+        }
+        Err(Fault::new("syntax", copy, "the rows of this COPY never end")
+            .hint(r"a line of \. ends them; the file may have been cut short"))
+    }
+
     fn rest(&self) -> &'a str {
         &self.source[self.at..]
     }
@@ -134,7 +196,10 @@ impl<'a> Lexer<'a> {
         if self.eat("'") {
             self.quoted('\'', false).map(Kind::Text)
         } else if self.eat("e'") {
-            self.quoted('\'', true).map(Kind::Text)
+            self.quoted('\'', true).map(Kind::Text).or_else(|fault| self.bytes().ok_or(fault))
+        } else if self.is_sql && first == '\\' {
+            self.eat_while(|c| c != '\n' && c != '\r');
+            Ok(Kind::Verbatim)
         } else if self.eat("b'") || self.eat("x'") || self.eat("u&'") {
             self.quoted('\'', false).map(|_| Kind::Verbatim)
         } else if self.eat("\"") {
@@ -209,18 +274,32 @@ impl<'a> Lexer<'a> {
     }
 
     fn dollar(&mut self) -> Fallible<Kind> {
-        if self.eat("$") {
-            let (text, _) = self.rest().split_once("$$").ok_or_else(|| {
-                self.fault("this dollar-quoted string never ends").hint("close it with $$")
-            })?;
-            self.at += text.len() + 2;
-            return Ok(Kind::Text(text.replace("\r\n", "\n")));
-        }
         let name = self.eat_while(continues_name);
-        if name.starts_with(starts_word) && self.eat("$") {
+        if !((name.is_empty() || name.starts_with(starts_word)) && self.eat("$")) {
+            let fault = self.fault("a parameter is a name between two dollars");
+            return self.is_sql.then_some(Kind::Verbatim).ok_or(fault.hint("write it as $name$"));
+        }
+        if !self.is_sql && !name.is_empty() {
             return Ok(Kind::Param(name.to_ascii_lowercase()));
         }
-        Err(self.fault("a parameter is a name between two dollars").hint("write it as $name$"))
+        let tag = &self.source[self.start..self.at];
+        let (text, _) = self.rest().split_once(tag).ok_or_else(|| {
+            self.fault("this dollar-quoted string never ends").hint(format!("close it with {tag}"))
+        })?;
+        self.at += text.len() + tag.len();
+        Ok(Kind::Text(text.replace("\r\n", "\n")))
+    }
+
+    /// Reads an `E'…'` of SQL again, as one whose escapes are bytes.
+    fn bytes(&mut self) -> Option<Kind> {
+        self.at = self.is_sql.then_some(self.start + 2)?;
+        loop {
+            match self.next()? {
+                '\\' => drop(self.next()),
+                '\'' if !self.eat("'") => return Some(Kind::Verbatim),
+                _ => {}
+            }
+        }
     }
 
     fn quoted(&mut self, quote: char, escapes: bool) -> Fallible<String> {

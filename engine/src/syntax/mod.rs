@@ -20,7 +20,7 @@ mod rule;
 mod template;
 mod writer;
 
-pub(crate) use lexer::{Kind, OPERATOR_CHARS, tokens};
+pub(crate) use lexer::{Kind, OPERATOR_CHARS, Token, sql_tokens, tokens};
 pub use name::quote_name;
 pub(crate) use name::{double_quoted, is_reserved};
 pub use outline::{Outline, outline};

@@ -52,7 +52,21 @@ impl<'a> Parser<'a> {
     pub(super) fn placed(source: &'a str, place: Place) -> Fallible<Parser<'a>> {
         let tokens =
             lexer::tokens(source).map_err(|fault| Fault { span: place.of(fault.span), ..fault })?;
-        Ok(Parser { source, tokens, at: 0, depths: [0; 3], steps: 0, place })
+        Ok(Parser::over(source, tokens, place))
+    }
+
+    /// For a scenario, or a file that it includes.
+    pub fn of_script(source: &'a str) -> Fallible<Parser<'a>> {
+        Ok(Parser::over(source, lexer::script_tokens(source)?, Place::From(0)))
+    }
+
+    fn over(source: &'a str, tokens: Vec<Token>, place: Place) -> Parser<'a> {
+        Parser { source, tokens, at: 0, depths: [0; 3], steps: 0, place }
+    }
+
+    /// Goes back to the token of a script that stands here.
+    pub fn rewind(&mut self, to: Span) {
+        self.at = self.tokens.partition_point(|token| token.span.start < to.start);
     }
 
     fn token(&self, index: usize) -> &Token {

@@ -7,6 +7,7 @@ mod assemble;
 mod gaps;
 mod lineages;
 mod look;
+mod tap;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use self::assemble::Assembler;
 use self::gaps::Gaps;
 pub use self::lineages::Digests;
 use self::lineages::Lineages;
+pub use self::tap::Tap;
 use super::clock::Clock;
 use super::database::{Cursor, Database, Doorbell, Page, Read};
 use super::{

@@ -7,7 +7,7 @@ mod sql;
 
 use std::collections::BTreeSet;
 
-pub(super) use sql::words;
+pub(crate) use sql::words;
 
 use super::Compiler;
 use super::draft::RowOf;

@@ -48,7 +48,7 @@ fn kinds(sql: &str) -> Vec<Kind> {
 }
 
 /// All that may be the name of a table or a column.
-pub(in crate::compile) fn words(sql: &str) -> Vec<String> {
+pub(crate) fn words(sql: &str) -> Vec<String> {
     let name =
         |kind| if let Kind::Word(name) | Kind::Quoted(name) = kind { Some(name) } else { None };
     BTreeSet::from_iter(kinds(sql).into_iter().filter_map(name)).into_iter().collect()
