@@ -119,8 +119,12 @@ impl Backtests {
             to_time: to,
         };
         let [from, to] = [from, to].map(|time| time.map(|time| time.timestamp_micros()));
-        let task = Task { id: Ulid::generate().to_string(), rule, from, to, tracer: None };
+        let mut task = Task { id: Ulid::generate().to_string(), rule, from, to, tracer: None };
         check_period(&task).map_err(|why| Error::Invalid(why.into()))?;
+        if task.rule.has_no_past() {
+            let now = crate::store::clock::now().timestamp_micros();
+            task.to = Some(task.rule.start_at(now));
+        }
         let stored = backtests::create(&self.pool, &task.id, &asked).await?;
         let all = self.clone();
         self.jobs.spawn(async move {

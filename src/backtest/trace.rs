@@ -85,6 +85,7 @@ impl Backtests {
         resolver.catalog.actions = None;
         let why = match resolver.resolve(|catalog| replayable(exact, catalog)).await {
             Ok(rule) if rule.times.is_empty() => return Ok(Err("the rule reads no table".into())),
+            Ok(rule) if rule.has_no_past() => "the alert has no OCCURS AT".into(),
             Ok(rule) => return Ok(Ok((rule, false))),
             Err(catalog::Error::Refused(diagnostics)) => catalog::summary(&diagnostics),
             Err(other) => return Ok(Err(Error::from(other).to_string())),

@@ -11,7 +11,7 @@ use crate::limits;
 use crate::plan::{Late, Missed, Order, Plan, Source, StepId, Steps};
 use crate::syntax::expr::{Expr, ExprKind, Fragment, Level};
 use crate::syntax::{self, quote_name};
-use crate::time;
+use crate::{Time, time};
 
 /// What [`Replayable::times`] calls the table.
 pub const ROW: &str = "\"$row\"";
@@ -21,10 +21,24 @@ pub struct Replayable {
     /// The rule. Its plan is only for a [`Replay`](crate::detect::Replay).
     pub compiled: Compiled,
     /// For each of the plan's tables, the different times that steps give a row, as SQL. Empty for
-    /// the table of a rule that judges each row alone and gives it no time.
+    /// the table of a rule that judges each row alone and gives it no time, as an alert may too.
     pub times: Vec<Vec<String>>,
     /// The time zone that those are evaluated in.
     pub zone: &'static str,
+}
+
+impl Replayable {
+    /// Whether it is an alert whose rows have no times, so that only their present can be judged.
+    pub fn has_no_past(&self) -> bool {
+        self.compiled.plan.is_alert() && self.times.iter().any(Vec::is_empty)
+    }
+
+    /// Has all rows of such an alert occur at `now`, and gives a time by which it has fired for them.
+    pub fn start_at(&mut self, now: Time) -> Time {
+        let moment = format!("'{}'::pg_catalog.timestamptz", time::rfc3339(now));
+        self.times = vec![vec![moment]];
+        now + self.compiled.plan.alert().map_or(0, |alert| alert.lasts) + time::SECOND
+    }
 }
 
 /// Compiles a rule, and refuses one that a table's rows, taken as inserts, cannot stand in for.
@@ -122,7 +136,8 @@ impl Compiler<'_> {
                 return refuse(why, "leave session_user, current_user and current_setting out");
             }
             Source::Rows { table, ops, .. } => {
-                if ops.len() > 1 {
+                let is_only_present = self.rule.alert.is_some() && draft.occurs_at.is_none();
+                if ops.len() > 1 && !is_only_present {
                     let message = format!("{name} sees each of today's rows once, as an insert");
                     warn(message, "a table keeps no record of its updates and deletes");
                 }
@@ -152,6 +167,11 @@ impl Compiler<'_> {
         let hint = "add OCCURS AT with a column that says when the row happened";
         if plan.is_stateless() && plan.options.throttle.is_none() && !reads_clock {
             let message = format!("{name} has no OCCURS AT, so its firings have no timeline");
+            self.warnings.push(Fault::new("no_time", span, message).hint(hint));
+        } else if plan.alerts_row_by_row() {
+            let message = format!(
+                "{name} has no OCCURS AT, so this shows what would fire if the rule were put now"
+            );
             self.warnings.push(Fault::new("no_time", span, message).hint(hint));
         } else {
             let message = format!(

@@ -60,6 +60,17 @@ impl Plan {
         self.alert().is_some()
     }
 
+    /// Whether it is an `ALERT` that judges each row by itself, so that their order cannot matter.
+    pub(crate) fn alerts_row_by_row(&self) -> bool {
+        let [watched] = self.tables() else { return false };
+        let (primary_key, key) = (&watched.table.primary_key, self.key_columns(0));
+        let is_in_key = |name: &String| key.iter().flatten().any(|column| column.name == *name);
+        self.is_alert()
+            && !primary_key.is_empty()
+            && primary_key.iter().all(is_in_key)
+            && self.steps.iter().all(|step| step.windows().next().is_none())
+    }
+
     /// Whether an alert tells an action that it fires only by escalating.
     pub fn only_escalates_to(&self, action: &str) -> bool {
         let handlers = self.alert().into_iter().flat_map(|alert| &alert.handlers);

@@ -101,3 +101,41 @@ async fn time_runs_on_after_the_last_row_and_reminders_do_not() {
         (&json!("2020-01-01T02:35:00Z"), &Value::Null)
     );
 }
+
+#[tokio::test]
+async fn an_alert_without_times_shows_what_it_fires_for_when_it_is_put() {
+    let (_database, server) = serve(
+        "CREATE TABLE jobs (id int PRIMARY KEY, queue text, is_done boolean, at timestamp);
+         INSERT INTO jobs SELECT n, 'mail', n = 4, now() AT TIME ZONE 'Asia/Tokyo' - n * interval '50 min'
+         FROM generate_series(0, 5) n",
+    )
+    .await;
+    let stuck = |rest: &str| {
+        let condition = "NOT is_done AND at < now() - interval '2 hours'";
+        format!("ALERT jobs WHILE {condition} {rest} USING (zone = 'Asia/Tokyo')")
+    };
+    let keys = |alerts: &[Value]| {
+        let mut keys = Vec::from_iter(alerts.iter().map(|alert| alert["key"][0].as_i64().unwrap()));
+        keys.sort_unstable();
+        keys
+    };
+    // Job 2 is stuck in 20 minutes, and would not have been so for an hour by the end of that hour.
+    for rest in ["", "FOR 1 hour"] {
+        let (done, _) = run(&server, json!({"source": stuck(rest)})).await;
+        assert_eq!(keys(done["alerts"].as_array().unwrap()), [3, 5], "{done}");
+        let warnings = done["warnings"].as_array().unwrap();
+        assert_eq!(Vec::from_iter(warnings.iter().map(|it| &it["code"])), ["no_time"]);
+    }
+    server.put("/v1/rules/stuck", json!({"source": stuck("")})).await.expect(201);
+    let live = async || Some(server.list("/v1/alerts").await).filter(|alerts| alerts.len() >= 2);
+    assert_eq!(keys(&eventually("the alerts", live).await), [3, 5]);
+
+    for body in [
+        json!({"source": stuck("PER queue")}),
+        json!({"source": "ALERT jobs WHILE count(*) OVER 1 hour > 1 PER id"}),
+        json!({"source": stuck(""), "from": "2020-01-01"}),
+    ] {
+        let problem = server.post("/v1/backtests", body).await.expect(422);
+        assert!(problem["detail"].as_str().unwrap().contains("OCCURS AT"), "{problem}");
+    }
+}
