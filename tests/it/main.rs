@@ -4,6 +4,8 @@
 #[path = "../../src/embedded/mod.rs"]
 mod embedded;
 mod harness;
+#[path = "../../engine/tests/language/markdown.rs"]
+mod markdown;
 
 mod actions;
 mod api;

@@ -6,6 +6,7 @@ mod docs;
 mod gaps;
 mod harness;
 mod limits;
+mod markdown;
 mod printing;
 mod scenarios;
 mod sites;

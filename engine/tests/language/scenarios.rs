@@ -56,13 +56,16 @@ fn failures() {
 
 fn check_folder(folder: &str) {
     let files = harness::files(folder, "scenario");
-    let failures: Vec<_> = files.iter().flat_map(|path| run(&harness::read(path), path)).collect();
+    let failures = files.iter().flat_map(|path| {
+        run(&harness::read(path), path, |name| harness::read(&path.with_file_name(name)))
+    });
+    let failures: Vec<_> = failures.collect();
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
 }
 
-/// What fails in either mode. The files that the scenarios name lie beside `path`.
-pub fn run(source: &str, path: &Path) -> Vec<String> {
-    let mut load = |name: &str| Ok(harness::read(&path.with_file_name(name)));
+/// What fails in either mode. `read` gives the files that the scenarios name.
+pub fn run(source: &str, path: &Path, read: impl Fn(&str) -> String) -> Vec<String> {
+    let mut load = |name: &str| Ok(read(name));
     let render = |failure: &Failure| {
         let file = failure.file.clone().unwrap_or_else(|| path.display().to_string());
         failure.diagnostic.render(&failure.source, &file, false)
