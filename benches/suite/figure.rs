@@ -20,7 +20,7 @@ impl Series {
     /// Also shows the run, as progress.
     pub fn add(&mut self, value: f64) {
         self.runs.push(value);
-        eprintln!("  {}/{RUNS} {}: {} {}", self.runs.len(), self.name, rounded(value), self.unit);
+        eprintln!("  {}. {}: {} {}", self.runs.len(), self.name, rounded(value), self.unit);
         self.runs.sort_by(f64::total_cmp);
     }
 

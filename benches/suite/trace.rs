@@ -65,7 +65,8 @@ async fn check(server: &Server, size: &str, last: u64) -> Result<()> {
 async fn pace() -> Result<Figure> {
     let stage = staged([("r0".into(), RULE.into())].into_iter()).await?;
     let mut series = ["without", "Backlog with a trace"].map(|name| Series::new(name, UNIT));
-    for run in 0..2 * RUNS {
+    // One run differs from the next by more than the goal allows.
+    for run in 0..2 * 3 * RUNS {
         // Each goes first in turn.
         let kind = (run + run / 2) % 2;
         write(&stage, 0, ROWS).await?;

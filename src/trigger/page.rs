@@ -16,6 +16,8 @@ pub(super) struct Page {
     /// The mark of each change.
     pub marks: Vec<i64>,
     pub tables: HashSet<Arc<str>>,
+    /// Whether the changes may be of several tables or operations.
+    pub is_mixed: bool,
     /// Each with its mark.
     pub omissions: Vec<(i64, Omission)>,
     /// The places of the changes that are for only some rules, in order.
@@ -33,6 +35,8 @@ impl Page {
         if self.changes.last().is_none_or(|last| !Arc::ptr_eq(&last.table, &change.table)) {
             self.tables.insert(change.table.clone());
         }
+        let differs = |last: &Arc<Change>| last.op != change.op || self.tables.len() > 1;
+        self.is_mixed |= self.changes.last().is_some_and(differs);
         self.marks.push(mark);
         self.changes.push(change);
     }

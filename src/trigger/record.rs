@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, Weak};
 
 use watchword_engine::detect::trace::{Record, Trace};
+use watchword_engine::limits::TRACE_EVENTS;
 use watchword_engine::{Op, Time};
 
 use super::error::Error;
@@ -87,8 +88,10 @@ impl Recorder {
     pub fn note(&self, page: &Page, noted: &mut Record) -> Option<u64> {
         let number = (self.records.most_bytes > 0).then(|| self.pages.fetch_add(1, Relaxed))?;
         let once = page.narrowed(&[]);
-        let Page { changes, marks, omissions, .. } = once.as_ref().unwrap_or(page);
-        noted.add_rows(number, changes, marks);
+        let Page { changes, marks, omissions, is_mixed, .. } = once.as_ref().unwrap_or(page);
+        // One more than is kept says that some are not, and a backlog's others need not be touched.
+        let from = if *is_mixed { 0 } else { changes.len().saturating_sub(TRACE_EVENTS + 1) };
+        noted.add_rows(number, &changes[from..], &marks[from..]);
         noted.fit(self.room());
         for (mark, Omission { table, op, written, cause }) in omissions {
             let why = match cause {

@@ -68,7 +68,10 @@ impl Row {
         if layout.columns.is_empty() && literal == "()" {
             return Row::from_fields(layout, None::<Option<&str>>);
         }
-        let mut row = Builder::new(layout, literal.len());
+        // Few quotes only stand around fields, and a row of the exact size need not be shrunk.
+        let quotes = literal.bytes().filter(|byte| *byte == b'"').count();
+        let around_fields = if quotes <= 2 * layout.columns.len() { quotes } else { 0 };
+        let mut row = Builder::new(layout, literal.len() - around_fields);
         literal::each_field(literal, |field| row.push(field.as_deref()))
             .ok_or(RowError::Malformed)?;
         row.finish()

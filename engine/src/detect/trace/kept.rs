@@ -84,7 +84,10 @@ impl Kept {
         let rest = self.entries.iter().position(|entry| entry.begins_turn);
         (0..rest.unwrap_or(0)).for_each(|_| _ = self.pop());
         if self.entries.capacity() > 2 * self.entries.len() + 4 {
-            self.entries.shrink_to(self.entries.len() + self.entries.len() / 4);
+            // Shrinking in place would leave each rule a hole, just too small for the next rule's facts.
+            let mut smaller = VecDeque::with_capacity(self.entries.len() + self.entries.len() / 4);
+            smaller.append(&mut self.entries);
+            self.entries = smaller;
         }
     }
 
