@@ -27,6 +27,7 @@ mod source;
 mod status;
 mod store;
 mod stream;
+mod suggest;
 mod task;
 mod text;
 mod trace;

@@ -6,6 +6,8 @@ import { call } from "./lib/api.js";
 import { fill, h, href, link } from "./lib/dom.js";
 import { change, follow, refresh } from "./lib/follow.js";
 import { bytes, count, duration, plural, sentence } from "./lib/format.js";
+import { forbidden } from "./lib/session.js";
+import { SUGGEST, suggestionList } from "./rules/suggestions.js";
 import { bars } from "./ui/bars.js";
 import { ask } from "./ui/dialog.js";
 import {
@@ -60,6 +62,7 @@ const SECTIONS = {
 export async function overviewPage({ signal }) {
   const [top, chart, bottom] = [stack(), h("div"), h("div")];
   const fired = h("div", { class: "contents" });
+  const suggested = h("div");
   const titles = Object.entries(PERIODS).map(
     ([name, { title }]) => /** @type {[string, string]} */ ([name, title]),
   );
@@ -94,6 +97,9 @@ export async function overviewPage({ signal }) {
     const more =
       firing.next && h("a", { href: href("alerts", "", { state: "firing" }) }, "Show all");
     const isFiring = firing.items.length > 0;
+    if (hasRules(status) || forbidden(SUGGEST)) fill(suggested);
+    else if (!suggested.hasChildNodes())
+      fill(suggested, card("Rules that your data suggests", suggestionList(signal)));
     fill(
       top,
       isFiring && card("Firing now", alertTable(firing.items), more),
@@ -109,13 +115,20 @@ export async function overviewPage({ signal }) {
   return stack(
     heading("Overview", "What is firing, and what needs attention."),
     top,
+    suggested,
     card("Firings over time", counted, period),
     bottom,
   );
 }
 
 /** @param {Status} status */
-function attention({ attention: items, rules }) {
+function hasRules({ rules }) {
+  return rules.active + rules.paused + rules.broken > 0;
+}
+
+/** @param {Status} status */
+function attention(status) {
+  const items = status.attention;
   if (items.length) {
     return items.map(({ level, kind, subject, message, hint }) => {
       const to = placeOf(kind, subject);
@@ -130,7 +143,7 @@ function attention({ attention: items, rules }) {
       );
     });
   }
-  if (rules.active + rules.paused + rules.broken) return notice("good", "Nothing needs attention.");
+  if (hasRules(status)) return notice("good", "Nothing needs attention.");
   return notice(
     "info",
     "There are no rules yet.",

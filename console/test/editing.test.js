@@ -9,7 +9,7 @@ after(stop);
 await sql(`
   CREATE TABLE ar_internal_metadata (key varchar PRIMARY KEY, value varchar);
   CREATE TABLE "Order" (id serial PRIMARY KEY, "userId" int, "totalCents" int, "createdAt" timestamp(3));
-  INSERT INTO "Order" SELECT n, n, n * n, '2026-01-01' FROM generate_series(1, 200) n;
+  INSERT INTO "Order" SELECT n, n, CASE n WHEN 7 THEN 99999 ELSE n END, '2026-01-01' FROM generate_series(1, 200) n;
   CREATE TABLE sky (at timestamptz DEFAULT now(), wind int, width int);
   INSERT INTO sky (wind) SELECT generate_series(1, 10);
   CREATE FUNCTION slowly(t timestamptz) RETURNS timestamptz LANGUAGE sql AS 'SELECT t FROM pg_sleep(100)'`);
@@ -41,8 +41,11 @@ test("each starter rule fits the table that it is offered for", async (t) => {
   const page = await open(t, "new-rule");
   const text = field(page, "Rule text");
   await field(page, "Table to start from").selectOption('"Order"');
-  await button(page, "A run of them").click();
-  assert.match(await text.inputValue(), /INSERT ON "Order"\s+IF "totalCents" IS "very high"/);
+  await button(page, "order_extreme_total_cents").click();
+  assert.match(
+    await text.inputValue(),
+    /INSERT ON "Order" .*\sIF "totalCents" IS "extremely high"/,
+  );
   await sees(page, "No problems");
 
   await text.fill("");

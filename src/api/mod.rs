@@ -26,6 +26,7 @@ mod silences;
 mod sources;
 mod status;
 mod streams;
+mod suggestions;
 mod target;
 mod tokens;
 
@@ -88,6 +89,7 @@ pub fn router(state: AppState) -> Router {
         .merge(sources::routes())
         .merge(streams::routes())
         .merge(status::routes())
+        .merge(suggestions::routes())
         .merge(tokens::routes());
     let known = parameters::Known::of(guarded.get_openapi());
     let guarded = guarded

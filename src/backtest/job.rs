@@ -6,7 +6,9 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use futures_util::StreamExt;
 use futures_util::future::try_join_all;
+use futures_util::stream::FuturesUnordered;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -22,7 +24,6 @@ use crate::store::backtests::{self, State};
 use crate::store::reason;
 
 const REPORT_EVERY: Duration = Duration::from_millis(500);
-const LOOK_AROUND: Duration = Duration::from_millis(250);
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 const LONGEST: Duration = Duration::from_secs(60 * 60);
 
@@ -75,7 +76,7 @@ pub(super) async fn replay(
     let mut histories = Vec::new();
     for (name, database) in all.databases(&task.rule).await? {
         let tables = task.tables().filter(|wanted| wanted.source() == name).count();
-        let history = within(&name, SILENCE, database.history(tables)).await?;
+        let history = within(&name, SILENCE, database.history(tables, Duration::ZERO)).await?;
         histories.push((name, Arc::new(history)));
     }
     let open = Vec::from_iter(histories.iter().map(|(_, history)| Arc::downgrade(history)));
@@ -125,16 +126,7 @@ async fn merge(task: &Task, histories: Vec<(String, Arc<History>)>) -> Result<(M
 /// Fails when a migration waits for a history, as that would hold up the application behind it.
 async fn give_way(histories: Vec<Weak<History>>) -> Result<Infallible> {
     let open = || histories.iter().filter_map(Weak::upgrade);
-    let look_around = async {
-        loop {
-            sleep(LOOK_AROUND).await;
-            for history in open() {
-                if history.is_in_the_way().await? {
-                    bail!("it gave way to a statement that needed to lock a table; start it again");
-                }
-            }
-        }
-    };
+    let mut in_the_way = FuturesUnordered::from_iter(open().map(|history| history.give_way()));
     let keep_alive = async {
         loop {
             sleep(KEEP_ALIVE).await;
@@ -142,7 +134,7 @@ async fn give_way(histories: Vec<Weak<History>>) -> Result<Infallible> {
         }
     };
     tokio::select! {
-        result = look_around => result,
+        Some(error) = in_the_way.next() => Err(error.into()),
         result = keep_alive => result,
     }
 }

@@ -43,6 +43,8 @@ enum Command {
     Demo(demo::Args),
     /// Run the API and the agents
     Serve(serve::Args),
+    /// Propose rules for your tables, from a sample of their rows
+    Suggest(files::suggest::Args),
     /// Make the server's rules, events, TAHs, concepts and actions those of a folder
     Apply(files::apply::Args),
     /// Write the server's rules, events, TAHs, concepts and actions to a folder
@@ -113,6 +115,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     let result = runtime.block_on(async {
         match command {
             Command::Demo(args) => demo::run(args).await,
+            Command::Suggest(args) => files::suggest::run(args).await,
             Command::Apply(args) => files::apply::run(args).await,
             Command::Export(args) => files::export::run(args).await,
             Command::Completions(args) => completions::run(&args),

@@ -10,6 +10,7 @@ import { parse, stringify } from "./json.js";
  * @property {string | null} [etag] Of the only version that may be replaced. Null allows none.
  * @property {boolean} [keepalive] Send it even if the tab closes.
  * @property {AbortSignal} [signal]
+ * @property {(progress: any) => void} [report] Asks for lines of JSON, and gets each as it comes. The last is the reply.
  */
 
 /** A refusal by the server, or with status 0, no answer. */
@@ -51,7 +52,8 @@ export async function call(method, route, options) {
  * @param {string} method @param {string} route @param {Options} [options]
  * @returns {Promise<{value: any, etag: string}>}
  */
-export async function tagged(method, route, { query = {}, body, etag, signal, keepalive } = {}) {
+export async function tagged(method, route, options = {}) {
+  const { query = {}, body, etag, signal, keepalive, report } = options;
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
   const search = String(new URLSearchParams(given.map(([name, value]) => [name, String(value)])));
   const { token } = credentials;
@@ -59,6 +61,7 @@ export async function tagged(method, route, { query = {}, body, etag, signal, ke
   if (etag) headers.set("if-match", etag);
   if (etag === null) headers.set("if-none-match", "*");
   if (body !== undefined) headers.set("content-type", "application/json");
+  if (report) headers.set("accept", "application/x-ndjson");
   /** @param {unknown} error @returns {never} */
   const unanswered = (error) => {
     throw signal?.aborted && signal.reason.name !== "TimeoutError" ? error : NO_ANSWER;
@@ -78,10 +81,22 @@ export async function tagged(method, route, { query = {}, body, etag, signal, ke
       ...(await response.json().catch(() => null)),
     });
   }
-  const text = await response.text().catch(unanswered);
+  const text = await (report ? lastLine(response, report) : response.text()).catch(unanswered);
   // A proxy that compresses replies marks their tags as weak.
   const tag = response.headers.get("etag")?.replace(/^W\//, "") ?? "";
   return { value: text ? parse(text) : null, etag: tag };
+}
+
+/** @param {Response} response @param {(progress: any) => void} report Gets each line as it comes. */
+async function lastLine({ body }, report) {
+  const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
+  let [last, unread] = ["", ""];
+  for (let read = await reader?.read(); read?.value; read = await reader?.read()) {
+    const lines = (unread + read.value).split("\n");
+    unread = lines.pop() ?? "";
+    for (last of lines) report(parse(last));
+  }
+  return last;
 }
 
 /** Every page of a list. @param {string} route @param {AbortSignal} [signal] @returns {Promise<any[]>} */

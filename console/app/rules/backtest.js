@@ -43,10 +43,10 @@ export async function runBacktest(body, signal, report) {
   return test;
 }
 
-/** A bar with a way to cancel. @param {() => unknown} cancel */
-export function progressBar(cancel) {
+/** A bar with a way to cancel. @param {() => unknown} cancel @param {string} [label] */
+export function progressBar(cancel, label = "Backtest") {
   const [bar, text] = [
-    h("progress", { max: 1, "aria-label": "Backtest" }),
+    h("progress", { max: 1, "aria-label": label }),
     h("span", { class: "muted share-done" }),
   ];
   /** @param {number} share */

@@ -154,7 +154,7 @@ export function submitButton(text, { needs, ...props }) {
 export function linkButton(text, to, { needs, ...props } = {}) {
   return needs && forbidden(needs)
     ? submitButton(text, { needs, type: "button", ...props })
-    : h("a", { href: to, class: `button ${props.class ?? ""}` }, text);
+    : h("a", { ...props, href: to, class: `button ${props.class ?? ""}` }, text);
 }
 
 /**

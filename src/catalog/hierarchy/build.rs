@@ -170,7 +170,7 @@ fn cluster(raw: Raw, method: Method, generate: &Generate) -> Result<(Tah, Vec<St
     Ok((Tah::new(Node { places, ..tree.into_root() })?, warnings))
 }
 
-async fn blocking<T: Send + 'static>(
+pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
     match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {

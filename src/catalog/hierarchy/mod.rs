@@ -21,7 +21,7 @@ use watchword_engine::compile::{Grouped, NamedTah, Need, TahVersion};
 use watchword_engine::syntax::quote_name;
 
 pub use catalog::fill_catalog;
-pub(super) use names::table;
+pub use names::{table, written};
 pub use values::Values;
 
 use self::definition::{Definition, Generate};

@@ -140,7 +140,7 @@ impl Change {
 }
 
 /// A full disk leaves the old file, and not half of the new.
-fn write(path: &Path, text: &str) -> Result<()> {
+pub(super) fn write(path: &Path, text: &str) -> Result<()> {
     let write = || {
         let path = path.canonicalize().unwrap_or(path.into());
         let dir = path.parent().unwrap_or(Path::new("."));

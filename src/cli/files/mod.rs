@@ -1,10 +1,11 @@
-//! `watchword apply` and `watchword export`: definitions as a folder of files.
+//! `watchword apply`, `export` and `suggest`: definitions as a folder of files.
 
 pub mod apply;
 pub mod export;
 mod folder;
 mod json;
 mod names;
+pub mod suggest;
 
 use serde_json::Value;
 use similar::TextDiff;

@@ -15,6 +15,9 @@ use super::{Database, Error, Reading, quote};
 const SETTINGS: &str = "SET LOCAL statement_timeout = 0; SET LOCAL cursor_tuple_fraction = 1;
     SET LOCAL lock_timeout = 0; SET LOCAL synchronize_seqscans = off";
 
+const LOOK_AROUND: Duration = Duration::from_millis(250);
+const GAVE_WAY: &str = "it gave way to a statement that needed to lock a table; start it again";
+
 /// Our own sessions are left out, as they give up on a lock and try again later.
 const IS_IN_THE_WAY: &str = "SELECT EXISTS (
     SELECT FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
@@ -43,14 +46,15 @@ pub struct History {
 }
 
 impl Database {
-    /// Begins a history of so many tables. Drop it to end it.
-    pub async fn history(&self, tables: usize) -> Result<History, Error> {
+    /// Begins a history of so many tables. Drop it to end it. Its cursors have no time limit, and
+    /// other queries have `limit`.
+    pub async fn history(&self, tables: usize, limit: Duration) -> Result<History, Error> {
         const SHARE: &str = "SELECT pg_catalog.pg_backend_pid(), pg_catalog.pg_export_snapshot()";
         let (mut readings, mut snapshot) = (Vec::new(), None::<String>);
         // Two backtests that each waited for a second connection would wait for each other.
         let pool = &self.0.history;
         while readings.is_empty() || readings.len() < tables.min(2) && pool.has_room() {
-            let reading = self.reading_at(pool, Duration::ZERO, snapshot.as_deref()).await?;
+            let reading = self.reading_at(pool, limit, snapshot.as_deref()).await?;
             reading.client().batch_execute(SETTINGS).await?;
             let row = reading.client().query_one(SHARE, &[]).await?;
             snapshot = row.get(1);
@@ -61,6 +65,15 @@ impl Database {
 }
 
 impl History {
+    pub(super) fn reading(&self) -> &Reading {
+        &self.readings[0].0
+    }
+
+    /// Hands its connections back.
+    pub(super) async fn end(self) -> Result<(), Error> {
+        try_join_all(self.readings.into_iter().map(|(reading, _)| reading.end())).await.map(drop)
+    }
+
     fn client(&self, cursor: usize) -> &Client {
         self.readings[cursor % self.readings.len()].0.client()
     }
@@ -112,10 +125,21 @@ impl History {
         Ok(try_join_all(clients.map(|client| client.batch_execute("SELECT"))).await.map(drop)?)
     }
 
-    /// Whether a statement such as `ALTER TABLE` waits for it, and so holds up the table's writers.
-    pub async fn is_in_the_way(&self) -> Result<bool, Error> {
+    /// Ends once a statement such as `ALTER TABLE` waits for it, and so holds up the table's writers.
+    /// It does not keep the history open.
+    pub fn give_way(&self) -> impl Future<Output = Error> + use<> {
         let backends = Vec::from_iter(self.readings.iter().map(|(_, backend)| *backend));
-        Ok(self.source.query_one(IS_IN_THE_WAY, &[&backends]).await?.get(0))
+        let source = self.source.clone();
+        async move {
+            loop {
+                tokio::time::sleep(LOOK_AROUND).await;
+                match source.query_one(IS_IN_THE_WAY, &[&backends]).await {
+                    Ok(row) if row.get(0) => return Error::Busy(GAVE_WAY.into()),
+                    Ok(_) => {}
+                    Err(error) => return error,
+                }
+            }
+        }
     }
 
     /// Stops what the server is doing, which closing the connection does not.

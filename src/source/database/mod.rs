@@ -29,6 +29,7 @@ mod read;
 mod read_only;
 mod readers;
 pub mod row_security;
+mod sample;
 mod scan;
 mod settings;
 mod survey;
@@ -60,6 +61,7 @@ pub use pins::{List, Pin};
 pub use poll::{Polled, Polling, Seen};
 pub use read::{Page, Read};
 pub use readers::Claimant;
+pub use sample::{Outline, Reference, Sampled, Sampling};
 pub use uninstall::Installation;
 pub use watch::{Finding, Watch};
 

@@ -29,7 +29,7 @@ async fn ended(server: &Server, path: &str) -> Value {
 }
 
 /// A backtest that must succeed, and its firings.
-async fn run(server: &Server, body: Value) -> (Value, Vec<Value>) {
+pub async fn run(server: &Server, body: Value) -> (Value, Vec<Value>) {
     let path = start(server, body).await;
     let done = ended(server, &path).await;
     assert_eq!((&done["state"], done["progress"].as_f64()), (&json!("done"), Some(1.0)), "{done}");

@@ -1,10 +1,11 @@
-//! `watchword apply` and `watchword export`, and a new user's first steps.
+//! `watchword apply`, `export` and `suggest`, and a new user's first steps.
 
 mod applying;
 mod first_steps;
 mod reading;
 mod round_trip;
 mod same_as_requests;
+mod suggesting;
 
 use std::collections::BTreeMap;
 use std::path::Path;
