@@ -307,7 +307,7 @@ fn what_is_simple_or_is_no_sql_needs_no_postgresql() {
 
 #[test]
 fn the_printed_scenario_that_needs_a_database_passes() {
-    let page = include_str!("../../../docs/scenarios.md");
-    let block = page.split_once("```scenario database\n").unwrap().1.split_once("```").unwrap().0;
-    assert_passes(&test(&[("printed.scenario", block)], &[]), 1);
+    let blocks = crate::markdown::blocks(include_str!("../../../docs/scenarios.md"));
+    let block = blocks.iter().find(|block| block.language == "scenario database").unwrap();
+    assert_passes(&test(&[("printed.scenario", &block.text)], &[]), 1);
 }
