@@ -1,41 +1,5 @@
 //! The `watchword` command.
 
-mod action;
-mod api;
-mod backtest;
-mod catalog;
-mod cli;
-mod console;
-mod definitions;
-mod embedded;
-mod failpoint;
-mod firing;
-mod health;
-mod json;
-mod keyring;
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-mod memory;
-mod notification;
-mod period;
-mod postgres;
-mod runner;
-mod scenario;
-mod service;
-mod setting;
-mod site;
-mod source;
-mod status;
-mod store;
-mod stream;
-mod suggest;
-mod task;
-mod text;
-mod trace;
-mod trigger;
-mod zones;
-
 fn main() -> std::process::ExitCode {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    memory::keep_small();
-    cli::main()
+    watchword::main()
 }

@@ -1,8 +1,12 @@
-//! What tasks have in common: a lock that outlives a panic, and work that is done again and again.
+//! What tasks have in common: boxed futures, a lock that outlives a panic, and work that is done again and again.
 
 use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+
+/// Hides the future of an `async fn` behind a box. Those with many callers and much beneath them have
+/// it, or the compiler would check and optimise all of that again for each caller.
+pub use async_recursion::async_recursion as boxed;
 
 /// One task's panic does not spread to the others that share `mutex`.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

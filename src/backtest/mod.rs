@@ -30,6 +30,7 @@ use crate::postgres::{PgPool, Purpose};
 use crate::source::database::{Database, Wanted};
 use crate::source::{Link, Sources};
 use crate::store::backtests::{self, Asked, StoredBacktest};
+use crate::task::boxed;
 use watchword_engine::sources::HOME;
 
 /// How many run at once in a process, and how many it takes on, with those that wait.
@@ -95,6 +96,7 @@ impl Backtests {
     }
 
     /// Checks a rule, and starts to replay it over the period from `from` up to `to`.
+    #[boxed]
     pub async fn start(
         &self,
         text: &str,

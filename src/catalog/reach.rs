@@ -18,6 +18,7 @@ use super::{Error, Resolver};
 use crate::postgres::PgPool;
 use crate::source::Sources;
 use crate::store::{browse, rules, tahs};
+use crate::task::boxed;
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
@@ -30,6 +31,7 @@ pub struct Reach {
 }
 
 impl Reach {
+    #[boxed]
     pub async fn load(pool: &PgPool, sources: &Sources) -> sqlx::Result<Reach> {
         let mut named = BTreeSet::from_iter(browse::tables_with_terms(pool).await?);
         named.extend(rules::tables(pool).await?.into_iter().map(|(source, schema, name)| {
@@ -133,6 +135,7 @@ impl Reach {
         }
     }
 
+    #[boxed]
     async fn tables(&self, names: &[TableName]) -> Result<Vec<Table>, Error> {
         let names = Vec::from_iter(BTreeSet::from_iter(names.iter().cloned()));
         let found = self.sources.describe(&names, true).await?.into_iter().zip(&names);
@@ -144,6 +147,7 @@ impl Reach {
     }
 
     /// The same as [`Self::confine`], for all but the expressions that stored definitions have on these tables.
+    #[boxed]
     async fn confine_or_know(
         &self,
         mut written: Written,

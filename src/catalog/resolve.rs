@@ -19,6 +19,7 @@ use crate::catalog::hierarchy::{self, Generated, groups};
 use crate::postgres::{self, PgPool};
 use crate::source::Sources;
 use crate::source::database::Pin;
+use crate::task::boxed;
 use crate::{store, zones};
 
 /// A query for each table whose rows a plan reads itself. It is checked as those of conditions are.
@@ -82,6 +83,7 @@ impl Resolver {
 
     /// Reads the TAHs, shared events and actions. What was generated stays, unless one of that name
     /// has been stored since.
+    #[boxed]
     pub async fn load(&mut self, conn: &mut PgConnection) -> sqlx::Result<()> {
         let Catalog { tables, types, zone_data, .. } = std::mem::take(&mut self.catalog);
         let (source_facts, now) =
@@ -147,6 +149,7 @@ impl Resolver {
         }
     }
 
+    #[boxed]
     async fn answer(&mut self, need: Need) -> Result<(), postgres::Error> {
         match need {
             Need::Table(name) => {

@@ -15,6 +15,7 @@ use watchword_engine::row::Table;
 use crate::source::Sources;
 use crate::store::clock;
 use crate::store::rules::{Definition, StoredRule};
+use crate::task::boxed;
 
 /// A source that is down must not hold up a look at its rules.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -34,6 +35,7 @@ impl<'a> Review<'a> {
     }
 
     /// Its objections, and what its sources say of its tables.
+    #[boxed]
     pub async fn warnings(&mut self, rule: &Definition) -> Vec<Diagnostic> {
         let mut all = self.objections(rule).await;
         for table in rule.known.tables().filter(|table| table.is_logged()) {
@@ -81,6 +83,7 @@ impl<'a> Review<'a> {
     }
 
     /// The tables of these rules as they are now, by their full names, as far as their sources say so at once.
+    #[boxed]
     pub async fn tables(&self, rules: &[StoredRule]) -> BTreeMap<String, Table> {
         let tables = rules.iter().flat_map(|rule| rule.definition.known.tables());
         let names = tables.filter(|table| table.query.is_none()).map(|table| {

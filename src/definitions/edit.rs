@@ -26,6 +26,7 @@ use crate::store::dispatches::Part;
 use crate::store::filters::{self, Need};
 use crate::store::rules::{self, Definition, Known, StoredRule, Watched};
 use crate::store::{locks, shards, status};
+use crate::task::boxed;
 
 /// How long a commit waits for the shards, so that a reply shows the change that it answers.
 const SETTLE: Duration = Duration::from_secs(1);
@@ -61,6 +62,7 @@ struct Changed {
 
 impl Registry {
     /// Waits for the one lock that all changes to definitions and to capture take.
+    #[boxed]
     pub async fn begin(&self) -> Result<Edit, Error> {
         let turn = self.turn.clone().lock_owned().await;
         let mut tx = self.pool.for_purpose(Purpose::Edits).begin().await?;
@@ -159,6 +161,7 @@ impl Edit {
     }
 
     /// Starts capture and stores the rules. Their shards wait from here to the commit.
+    #[boxed]
     pub(super) async fn write_rules(mut self) -> Result<Edit, Error> {
         let changed = std::mem::take(&mut self.changed);
         let added = changed.iter().filter(|changed| changed.before.is_none()).count() as i64;
@@ -183,6 +186,7 @@ impl Edit {
     }
 
     /// Commits, and gives the shards a moment to take their rules up.
+    #[boxed]
     pub(super) async fn commit(mut self) -> Result<(), Error> {
         firing::store(&mut self.tx, &mut self.resolved).await?;
         let Edit { tx, registry, turn, may_scan, .. } = self;

@@ -19,6 +19,7 @@ use crate::store::dispatches::Part;
 use crate::store::feeds::{self, Feed};
 use crate::store::rules::{self, Definition, StoredRule, Watched};
 use crate::store::{self, locks};
+use crate::task::boxed;
 
 /// How a shard gets a rule's events.
 pub(super) enum Reading {
@@ -51,6 +52,7 @@ impl Registry {
     }
 
     /// Removes from a source what no stored rule needs.
+    #[boxed]
     pub async fn reconcile(&self, name: &str) -> Result<(), Error> {
         let _turn = if name == HOME { Some(self.turn.lock().await) } else { None };
         let mut tx = self.pool.for_purpose(Purpose::Edits).begin().await?;

@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Error, Registry};
 use crate::store::barriers;
+use crate::task::boxed;
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// Longer than a takeover takes.
@@ -25,6 +26,7 @@ impl Registry {
         matches!(timeout(limit, self.catch_up(limit / 4)).await, Ok(Ok(_)))
     }
 
+    #[boxed]
     async fn catch_up(&self, without_agent: Duration) -> Result<BTreeMap<String, String>, Error> {
         let barrier = barriers::raise(&self.pool).await?;
         let began = Instant::now();

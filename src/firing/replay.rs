@@ -13,6 +13,7 @@ use crate::postgres::PgPool;
 use crate::store::deliveries::{ArgQuery, Call};
 use crate::store::firings::{self, Body, Filter, OfAlert, Replayable};
 use crate::store::rules::StoredRule;
+use crate::task::boxed;
 
 /// So many firings are replayed in one transaction.
 const BATCH: i64 = 500;
@@ -45,6 +46,7 @@ impl Replayer {
 
     /// Replays the filter's firings, oldest first. Only one that is asked for by its id is replayed
     /// a second time, so a call that was cut short can be repeated.
+    #[boxed]
     pub async fn run(
         &self,
         pool: &PgPool,

@@ -16,7 +16,7 @@ use crate::store::deliveries::Start;
 use crate::store::firings::{self, NewFiring};
 use crate::store::progress::{self, NewNotice};
 use crate::store::{actions, alerts};
-use crate::task::lock;
+use crate::task::{boxed, lock};
 
 /// Not stored, as that would cost every firing a write. Forgetting it gives a loop 100 quick laps.
 static REPEATS: LazyLock<Mutex<Repeats>> = LazyLock::new(Mutex::default);
@@ -25,6 +25,7 @@ static REPEATS: LazyLock<Mutex<Repeats>> = LazyLock::new(Mutex::default);
 /// shard gets here, so its budgets have one writer.
 ///
 /// Call it in a `READ COMMITTED` transaction, as late as possible: other appends wait for its end.
+#[boxed]
 pub async fn store(tx: &mut PgConnection, all: &mut [Firing]) -> sqlx::Result<()> {
     let limited = BTreeSet::from_iter(all.iter().filter(|it| needs_budgets(it)).map(Firing::rule));
     let mut budgets = BTreeMap::new();

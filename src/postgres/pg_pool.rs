@@ -18,6 +18,7 @@ use tokio::time::timeout;
 use super::address::CONNECT_TIMEOUT;
 use super::lender::{self, Kind, Loan};
 use super::{Address, Purpose};
+use crate::task::boxed;
 
 const TRUSTED_FOR: Duration = Duration::from_millis(100);
 
@@ -55,6 +56,7 @@ impl PgPool {
         PgPool { kind: self.kind.clone(), purpose }
     }
 
+    #[boxed]
     pub async fn acquire(&self) -> sqlx::Result<PgLease> {
         loop {
             let loan = self.kind.lend(self.purpose).await.map_err(io::Error::other)?;

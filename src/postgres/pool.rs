@@ -11,7 +11,7 @@ use super::dial::Failure;
 use super::lender::{Kind, Loan};
 use super::session::Session;
 use super::{Address, Error, Purpose};
-use crate::task::lock;
+use crate::task::{boxed, lock};
 
 /// The settings of every connection to a source.
 const SESSION: &str = concat!(include_str!("session.sql"), include_str!("abandoned.sql"));
@@ -76,6 +76,7 @@ impl Pool {
     }
 
     /// Sends nothing to test the connection.
+    #[boxed]
     pub async fn get(&self) -> Result<Lease, Error> {
         Ok(Lease { loan: self.kind.lend(self.purpose).await?, unfinished: false })
     }
@@ -115,6 +116,7 @@ impl Lease {
     }
 
     /// Prepares `sql` once for each connection.
+    #[boxed]
     pub async fn prepared(&self, sql: &'static str) -> Result<Statement, Error> {
         if let Some(statement) = lock(&self.statements).get(sql) {
             return Ok(statement.clone());

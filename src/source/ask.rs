@@ -14,6 +14,7 @@ use crate::postgres::Error;
 use crate::source::database::{self, Database, Described, Polling, Texts};
 use crate::source::site::{Ask, Site};
 use crate::store;
+use crate::task::boxed;
 use watchword_engine::detect::Recent;
 
 /// Covers the five seconds that a source gives a condition.
@@ -39,6 +40,7 @@ impl Sources {
     }
 
     /// What each name stands for in a rule. With `only_rows`, any table or view will do.
+    #[boxed]
     pub async fn describe(
         &self,
         names: &[TableName],
@@ -79,6 +81,7 @@ impl Sources {
     }
 
     /// A `zone` that is given for a site here goes before the site's own.
+    #[boxed]
     pub async fn facts(&self, question: &SourceQuestion) -> Result<SourceFacts, Error> {
         let (name, found) = match self.route(question.source.as_deref()).await? {
             Route::Here(name, source) => {
@@ -113,6 +116,7 @@ impl Sources {
     }
 
     /// The same for a caller whose turn has come.
+    #[boxed]
     pub async fn describe_type_now(
         &self,
         sql: &str,
@@ -148,6 +152,7 @@ impl Sources {
     }
 
     /// The same for a caller whose turn has come.
+    #[boxed]
     pub async fn compute_now(
         &self,
         sql: &str,
@@ -203,6 +208,7 @@ impl Sources {
     }
 
     /// See [`Database::reading`]. At a site, each query has a snapshot of its own.
+    #[boxed]
     pub async fn reading(&self, path: Option<&str>, limit: Duration) -> Result<Reading, Error> {
         Ok(match self.route(path).await? {
             Route::Here(name, source) => {
@@ -217,6 +223,7 @@ impl Sources {
 
 impl Registered {
     /// See [`Sources::describe`].
+    #[boxed]
     pub async fn describe(
         &self,
         source: &Database,
@@ -301,6 +308,7 @@ impl Reading {
     }
 
     /// The rows of a `SELECT` whose columns are all text. It must limit their number itself.
+    #[boxed]
     pub async fn rows(&self, sql: &str) -> Result<Vec<Texts>, Error> {
         match self {
             Reading::Here(reading) => reading.rows(sql).await,

@@ -50,7 +50,7 @@ use crate::source::database::Database;
 use crate::source::site::Site;
 use crate::store::sources::StoredSource;
 use crate::store::{self, sources};
-use crate::task::lock;
+use crate::task::{boxed, lock};
 
 /// How long another source gets for what takes milliseconds.
 pub const PATIENCE: Duration = Duration::from_secs(5);
@@ -127,6 +127,7 @@ impl Sources {
     }
 
     /// A source as it is defined now, if there is one of that name.
+    #[boxed]
     pub async fn find(&self, name: &str) -> Result<Option<Registered>, Error> {
         let Some(stored) = sources::get(&self.pool, name).await.map_err(of_store)? else {
             lock(&self.known).remove(name);
@@ -147,6 +148,7 @@ impl Sources {
     }
 
     /// Makes the way to a source. A database is not connected to until it is asked something.
+    #[boxed]
     pub async fn open(&self, name: &str, definition: Definition) -> Result<Registered, Error> {
         // Like a lock, it says nothing of the work, which therefore waits.
         if definition.needs().iter().any(|need| keyring::is_key(need)) {

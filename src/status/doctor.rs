@@ -15,8 +15,10 @@ use crate::source::database::{Check, Level, TableName};
 use crate::source::{Sources, of_store};
 use crate::store::rules::{StoredRule, Watched};
 use crate::store::{self, actions, rules, shards};
+use crate::task::boxed;
 
 /// Names the rules in the source's own `checks`, and adds what is wrong with them.
+#[boxed]
 pub async fn examine(
     pool: &PgPool,
     sources: &Sources,

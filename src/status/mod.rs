@@ -26,6 +26,7 @@ use crate::source::Position;
 use crate::source::database::{self, CaptureProblem, Gap, SourceHealth};
 use crate::store::sources::Standing;
 use crate::store::{self, agents, needs, shards};
+use crate::task::boxed;
 use attention::Attention;
 
 /// How long late events, errors and drops stay on the list of what needs attention.
@@ -130,6 +131,7 @@ struct Facts {
 }
 
 impl Facts {
+    #[boxed]
     async fn read(pool: &PgPool, home: &database::Database) -> Result<Facts, Error> {
         let merging = store::feeds::lags(pool).await?;
         let logs = store::feeds::of_source(pool, HOME).await?.into_iter();

@@ -27,6 +27,7 @@ use self::sample::Sample;
 use crate::catalog::{Error, Resolver, hierarchy};
 use crate::source::Sources;
 use crate::source::database::{Database, Outline, Reference, Sampling, TableName};
+use crate::task::boxed;
 use crate::{postgres, store};
 
 /// The rows that are read of all tables together, and the fewest and most that one may get.
@@ -98,7 +99,7 @@ impl Search {
         let zone = facts.given.or(facts.database.filter(|_| !writes_utc)).unwrap_or("UTC".into());
         columns::guess_references(&mut outlines);
         match &only {
-            None => outlines.retain(|it| !it.name.name.contains("migration")),
+            None => outlines.retain(|it| !it.name.name.ends_with("_migrations")),
             Some(only) => keep_family(&mut outlines, only)?,
         }
         let references = outlines.iter().flat_map(|it| &it.references);
@@ -128,6 +129,7 @@ impl Search {
         Some(Progress { reading, done, of: done + self.unread.len() })
     }
 
+    #[boxed]
     pub async fn read_next(&mut self) -> Result<(), Error> {
         let Some((outline, most_rows)) = self.unread.pop_front() else { return Ok(()) };
         let sample = match self.sample(&outline, most_rows).await {

@@ -16,6 +16,8 @@ use crate::source::database::{Reference, Sampled};
 const FEW_VALUES: usize = 12;
 /// A longer text is neither a key nor a status, and is not fetched.
 const LONGEST: usize = 64;
+/// So many seconds from 1970, a time stands for "never", and would overflow a sum.
+const FARTHEST: f64 = 2e11;
 
 /// Stands for a text. Equal texts have equal labels in every table.
 pub type Label = u64;
@@ -71,7 +73,8 @@ impl Sample {
 
     pub fn push(&mut self, fields: &[Option<&str>]) {
         let number = |text: Option<&str>| text?.parse().ok().filter(|it: &f64| it.is_finite());
-        let time = |text| number(text).map(|seconds| (seconds * 1e6).round() as Time);
+        let seconds = |text| number(text).filter(|seconds| seconds.abs() < FARTHEST);
+        let time = |text| seconds(text).map(|seconds| (seconds * 1e6).round() as Time);
         for (column, &text) in self.columns.iter_mut().zip(fields) {
             match column.role {
                 role if role.is_time() => column.times.push(time(text)),

@@ -20,6 +20,7 @@ use crate::postgres::PgPool;
 use crate::source::Sources;
 use crate::store::rules::StoredRule;
 use crate::store::{Span, firings};
+use crate::task::boxed;
 use crate::trigger::inspect;
 use crate::trigger::questions::{self, Answer, Question};
 
@@ -53,6 +54,7 @@ pub struct Tracing<'a> {
 }
 
 impl Tracing<'_> {
+    #[boxed]
     pub async fn trace(&self, asked: &Asked<'_>) -> Result<Trace, Error> {
         let Tracing { pool, rule, .. } = *self;
         inspect::check_is_here(pool, rule).await?;

@@ -21,6 +21,7 @@ use crate::source::site::PART;
 use crate::source::{Position, SitePosition, Sources};
 use crate::store::feeds::{self, Feed};
 use crate::store::rules::{Definition, StoredRule};
+use crate::task::boxed;
 
 /// A row to try a rule on.
 #[derive(Deserialize, ToSchema)]
@@ -52,6 +53,7 @@ pub async fn check_is_here(pool: &PgPool, rule: &StoredRule) -> Result<(), Error
 }
 
 /// A copy of the rule's detector as of its shard's last commit.
+#[boxed]
 pub async fn detector(
     pool: &PgPool,
     sources: &Sources,
@@ -79,6 +81,7 @@ pub async fn detector(
 }
 
 /// Why a made-up row would or would not fire a rule now.
+#[boxed]
 pub async fn try_row(
     pool: &PgPool,
     sources: &Sources,

@@ -10,10 +10,12 @@ use super::subject::Subject;
 use super::{Error, decode, encode, groups, tree_of};
 use crate::source::Sources;
 use crate::store::tahs::{Content, StoredTah};
+use crate::task::boxed;
 
 impl Definition {
     /// Makes the tree that `generate` describes, and those of its groups. `before` is the version
     /// that this replaces.
+    #[boxed]
     pub async fn generate_tree(
         &self,
         sources: &Sources,
@@ -92,6 +94,7 @@ impl Definition {
     }
 
     /// With no key for a `group`, they are those of all.
+    #[boxed]
     async fn rows_for(
         &self,
         sources: &Sources,

@@ -10,6 +10,7 @@ use super::{Error, build};
 use crate::source::Sources;
 use crate::source::database::Texts;
 use crate::store::tahs::StoredTah;
+use crate::task::boxed;
 
 /// The most categories or points, and about the most bins.
 const MOST: usize = 2000;
@@ -59,6 +60,7 @@ struct CategoryCount {
 
 impl Values {
     /// Reads the rows that a recount of the TAH would, or those of one group if that has a key.
+    #[boxed]
     pub async fn read(
         sources: &Sources,
         stored: &StoredTah,

@@ -7,6 +7,7 @@ use crate::catalog::Resolver;
 use crate::catalog::hierarchy::{concept, query};
 use crate::definitions::kind::Kind;
 use crate::definitions::{Error, action};
+use crate::task::boxed;
 
 /// How many faulty rules are reported at once.
 const MOST_FAULTS: usize = 50;
@@ -23,6 +24,7 @@ impl Draft {
 
 impl Plan<'_> {
     /// Gives `None` if the plan is out of date.
+    #[boxed]
     pub async fn check(&mut self) -> Result<Option<Resolver>, Error> {
         let mut resolver = Resolver::new(self.registry.sources.clone());
         if !self.drafts.values().any(Draft::is_compiled) {

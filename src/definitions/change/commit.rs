@@ -15,6 +15,7 @@ use crate::definitions::{Error, Registry, uses};
 use crate::keyring::Secrets;
 use crate::source::database::Database;
 use crate::store::{actions, named, sources, streams};
+use crate::task::boxed;
 use crate::{firing, postgres};
 
 const BUSY_PAUSE: Duration = Duration::from_millis(200);
@@ -39,6 +40,7 @@ impl Registry {
     }
 
     /// Starts again whenever someone else has changed one of the set's definitions meanwhile.
+    #[boxed]
     pub(in crate::definitions) async fn carry_out(
         &self,
         set: &ChangeSet,

@@ -21,10 +21,12 @@ use crate::store::dispatches::Part;
 use crate::store::needs::{self, Need};
 use crate::store::rules::{self, StoredRule};
 use crate::store::{actions, agents, locks, sources};
+use crate::task::boxed;
 
 const TAKES_ROWS: &str = "must take one argument and be no query";
 
 impl Staging<'_> {
+    #[boxed]
     pub async fn link(&mut self, resolver: &mut Resolver) -> Result<(), Error> {
         let plan = self.plan;
         let loses_terms = plan.deleted.iter().any(Key::gives_terms);
@@ -91,6 +93,7 @@ impl Staging<'_> {
     }
 
     /// Gives what it uses, or `None` if that stays as it is.
+    #[boxed]
     async fn link_draft(
         &mut self,
         key: &Key,
@@ -225,6 +228,7 @@ impl Staging<'_> {
     }
 
     /// Also refuses a wrong number of arguments, and warns of a cycle.
+    #[boxed]
     async fn compile_rule(
         &mut self,
         key: &Key,

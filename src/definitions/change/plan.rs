@@ -15,6 +15,7 @@ use crate::source::database::Pin;
 use crate::source::site::{Install, PART};
 use crate::store::tahs::{self, Content};
 use crate::store::{actions, events};
+use crate::task::boxed;
 
 /// A definition that is sound in itself.
 pub(super) enum Draft {
@@ -77,6 +78,7 @@ impl<'a> Plan<'a> {
         self.drafts.contains_key(key) || self.deleted.contains(key)
     }
 
+    #[boxed]
     async fn add(&mut self, key: &Key, change: &Change) -> Result<(), Error> {
         let (registry, name) = (self.registry, key.name.as_str());
         let draft = match change {

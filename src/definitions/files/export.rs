@@ -16,6 +16,7 @@ use crate::source::site::PART;
 use crate::store;
 use crate::store::named::Named;
 use crate::store::tahs::StoredTah;
+use crate::task::boxed;
 
 impl Registry {
     /// The definitions of one moment.
@@ -25,6 +26,7 @@ impl Registry {
 }
 
 impl Stored {
+    #[boxed]
     pub(super) async fn load(db: &mut PgConnection) -> sqlx::Result<Stored> {
         fn by_name<T: Named>(rows: Vec<T>) -> BTreeMap<String, T> {
             rows.into_iter().map(|row| (row.name().into(), row)).collect()

@@ -10,7 +10,6 @@ use super::{Database, Error, Reading, TableName, Texts, quote};
 
 /// How many pages are looked at to find where the newest rows begin.
 const PROBED_PAGES: f64 = 1000.0;
-const SETTINGS: &str = "SET LOCAL lock_timeout = '1s'; SET LOCAL jit = off";
 
 /// What the catalog says of a table.
 pub struct Outline {
@@ -82,7 +81,7 @@ impl Database {
 
 impl Sampling<'_> {
     async fn read(&self, reading: &Reading, take: Take<'_>) -> Result<Sampled, Error> {
-        reading.client().batch_execute(SETTINGS).await?;
+        reading.client().batch_execute("SET LOCAL lock_timeout = '1s'").await?;
         reading.set_zone(self.zone).await?;
         let (table, most) = (self.table(), self.most_rows);
         let (fields, clock) = (self.fields.join(", "), self.clock.map(quote));

@@ -10,6 +10,7 @@ use super::describe::require;
 use super::survey::{self, Survey};
 use super::{Database, Details, Error, Op, TableName, function, gaps, install, triggers};
 use crate::postgres::{Lease, Params};
+use crate::task::boxed;
 
 /// Writers queue behind us while we wait for a table, so we wait briefly and try again.
 pub(super) const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '50ms'";
@@ -59,6 +60,7 @@ impl Database {
     /// Adds `watches` to what is captured: all of them or none. Once it returns, every statement
     /// that starts is captured. It gives up on busy tables after `patience`. Whatever was broken
     /// on these tables is repaired on the way, and the gaps are given.
+    #[boxed]
     pub async fn watch(
         &self,
         watches: &[Watch],
@@ -88,6 +90,7 @@ impl Database {
 
     /// Makes what is captured exactly `watches`, table by table, and repairs what is broken. The
     /// triggers of a table that is wanted but was renamed stay, so renaming it back loses nothing.
+    #[boxed]
     pub async fn reconcile(&self, watches: &[Watch]) -> Result<Vec<Finding>, Error> {
         let watches = merge(watches);
         let lease = self.0.quick.get().await?;
@@ -147,6 +150,7 @@ impl Database {
 
     /// Repairs now the tables that have new children, and so logs their rows. What can't be done
     /// promptly is left to the next check.
+    #[boxed]
     pub async fn adopt_children(&self) -> Result<(), Error> {
         for row in self.query(include_str!("sql/new_children.sql"), &[]).await? {
             let table = TableName { schema: row.get(0), name: row.get(1) };

@@ -13,6 +13,7 @@ use watchword_engine::row::Table;
 
 use super::{FRAGMENT, Site, broken};
 use crate::postgres::Error;
+use crate::task::boxed;
 use watchword_engine::detect::Recent;
 
 const MORE: &str = "Watchword-More";
@@ -95,6 +96,12 @@ impl Site {
 
     /// The caller limits the time.
     pub async fn ask<T: DeserializeOwned>(&self, ask: &Ask) -> Result<T, Error> {
+        serde_json::from_slice(&self.exchange(ask).await?)
+            .map_err(|_| broken("the site's answer", "it cannot be read"))?
+    }
+
+    #[boxed]
+    async fn exchange(&self, ask: &Ask) -> Result<Vec<u8>, Error> {
         self.check()?;
         let request = serde_json::to_vec(ask).map_err(|error| broken("a request", error))?;
         if request.len() > self.client.server_info().max_payload {
@@ -122,8 +129,7 @@ impl Site {
                 break;
             }
         }
-        serde_json::from_slice(&answer)
-            .map_err(|_| broken("the site's answer", "it cannot be read"))?
+        Ok(answer)
     }
 
     pub async fn reply(&self, to: Subject, answer: Bytes) {

@@ -26,6 +26,7 @@ pub use parts::{part_for, split};
 pub(super) use results::Results;
 
 use crate::postgres::Error;
+use crate::task::boxed;
 
 /// How the name of a rule that is a part starts.
 pub const PART: &str = "parent:";
@@ -47,6 +48,7 @@ impl Site {
         Site::with(options(url, credentials)?, url, name).await
     }
 
+    #[boxed]
     pub async fn with(options: ConnectOptions, url: &Url, name: &str) -> Result<Site, Error> {
         let host = url.host_str().unwrap_or_default();
         let server = format!("{}://{host}:{}", url.scheme(), url.port().unwrap_or(4222));
@@ -77,6 +79,7 @@ impl Site {
     }
 
     /// The stream of the site's dispatches. Either end makes it, unless an operator has.
+    #[boxed]
     pub async fn stream(&self) -> Result<Stream, Error> {
         self.check()?;
         let (name, subjects) = (format!("watchword_{}", self.name), vec![self.subject("sent.*")]);

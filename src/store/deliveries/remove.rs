@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use sqlx::PgConnection;
-use tokio::time::{Instant, sleep};
 
 use super::front::{self, rest};
 use super::{CHANNEL, Filter};
@@ -13,8 +12,6 @@ use crate::store::locks;
 /// So many go in one transaction. Claims wait for those that are in lanes.
 const AT_ONCE: usize = 2000;
 const IN_LANES: usize = 500;
-/// Between two transactions of a flood, the other actions get the database for as long as one took.
-const LONGEST_BREAK: Duration = Duration::from_millis(10);
 
 /// Deletes those of the filter, which must name a state, and counts them. One that died a
 /// moment ago stays until a claim has let its lane go on. So does the end of an alert whose start its
@@ -51,7 +48,6 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
             rest(pool, actions).await?;
         }
         // Statistics from before a flood would have each of these read the whole table.
-        let began = Instant::now();
         let mut tx = pool.begin_with("BEGIN; SET LOCAL enable_seqscan = off").await?;
         if are_in_lanes {
             locks::claim(&mut tx).await?;
@@ -68,9 +64,6 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
         }
         tx.commit().await?;
         count += gone.cast_unsigned();
-        if flooded.is_some() {
-            sleep(began.elapsed().min(LONGEST_BREAK)).await;
-        }
     }
     if let Some(actions) = &flooded {
         front::clear(pool, actions, count).await?;

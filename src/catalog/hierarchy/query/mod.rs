@@ -23,6 +23,7 @@ use crate::catalog::Resolver;
 use crate::postgres::PgPool;
 use crate::source::{Reading, Sources};
 use crate::store::profiles;
+use crate::task::boxed;
 
 /// For all the steps of one query together.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -89,6 +90,7 @@ pub async fn check(pool: &PgPool, resolver: Resolver, query: &Query) -> Result<(
 }
 
 /// Runs a query, read-only and under a time limit.
+#[boxed]
 pub async fn run(pool: &PgPool, sources: &Sources, query: &Query) -> Result<Answer, Error> {
     let mut asked = Asked::new(pool, Resolver::stored(pool, sources).await?, query).await?;
     // Widening may need TAHs to be generated, so first see whether it is called for.
