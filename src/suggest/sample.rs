@@ -91,6 +91,12 @@ impl Sample {
         hierarchy::written(&self.table)
     }
 
+    /// What an alert needs to tell the rows apart, which is nothing if they have a primary key.
+    pub fn per_row(&self) -> &'static str {
+        let has_id = self.table.column("id").is_some();
+        if self.table.primary_key.is_empty() && has_id { " PER id" } else { "" }
+    }
+
     pub fn with(&self, role: Role) -> impl Iterator<Item = &Column> {
         self.columns.iter().filter(move |column| column.role == role)
     }

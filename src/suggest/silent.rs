@@ -137,7 +137,9 @@ fn unseen(sample: &Sample, seen: &Column) -> Option<Idea> {
     };
     let (all, count) = (weigh(Time::MIN), weigh(wait));
     let (table, time, wait) = (sample.written(), seen.written(), lasting(wait));
-    let rule = format!("ALERT {table} WHILE {time} < now() - interval '{wait}'\nOCCURS AT {time}");
+    let per = sample.per_row();
+    let rule =
+        format!("ALERT {table} WHILE {time} < now() - interval '{wait}'{per}\nOCCURS AT {time}");
     let why = format!(
         "Of {} in {table}, {} had a {time} within {wait} of the newest, and {} did not.",
         counted(all, "row"),

@@ -88,9 +88,9 @@ impl<'a> Ages<'a> {
         }
 
         let (table, condition, wait) = (sample.written(), column.equals(text), lasting(wait));
-        let time = since.written();
+        let (time, per) = (since.written(), sample.per_row());
         let rule = format!(
-            "ALERT {table} WHILE {condition} AND {time} < now() - interval '{wait}'\nOCCURS AT {time}"
+            "ALERT {table} WHILE {condition} AND {time} < now() - interval '{wait}'{per}\nOCCURS AT {time}"
         );
         let young = left_by.map_or(String::new(), |at| {
             let young = Share::of(&weighed[..=at]);

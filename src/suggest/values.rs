@@ -13,7 +13,7 @@ use super::columns::Role;
 use super::idea::{Idea, Kind};
 use super::sample::{Column, Sample, quantile};
 use super::silent::Series;
-use super::words::{DAY, HOUR, SECOND, amount, counted, figure, lasting};
+use super::words::{DAY, HOUR, SECOND, amount, counted, lasting};
 
 /// Of a table's columns, only those that go farthest out get a rule.
 const MOST_COLUMNS: usize = 3;
@@ -153,11 +153,11 @@ fn extreme(
     let time = clock.map_or(String::new(), |clock| format!(" OCCURS AT {}", clock.written()));
     let rule = format!("ON INSERT ON {table}{time}\nIF {name} IS \"{term}\"");
     let why = format!(
-        "Of {} in {table}, nine in ten have a {name} from {} to {}, but it reached {farthest}. The term covers the {} that were as far out as {nearest}.",
+        "Of {} in {table}, nine in ten have a {name} from {} to {}, but it reached {farthest}. The term covers {}, from {nearest} on.",
         counted(sorted.len() as f64, "row"),
         amount(quantile(sorted, 0.05)),
         amount(quantile(sorted, 0.95)),
-        figure(hits),
+        counted(hits, "row"),
     );
     let idea = Idea::new(Kind::Extreme, sample, &["extreme", &column.name], rule, why);
     let (per, zone, profile, context) = Default::default();

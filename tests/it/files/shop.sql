@@ -7,7 +7,7 @@ CREATE TABLE orders (id bigint PRIMARY KEY, customer_id bigint REFERENCES custom
     total numeric(10, 2), created_at timestamp(6) NOT NULL, updated_at timestamp(6) NOT NULL);
 CREATE TABLE payments (id bigserial PRIMARY KEY, order_id bigint, created_at timestamp(6) NOT NULL);
 CREATE TABLE reviews (id bigserial PRIMARY KEY, order_id bigint REFERENCES orders, stars int, created_at timestamp(6) NOT NULL);
-CREATE TABLE exports (id bigint PRIMARY KEY, status int, created_at timestamp(6) NOT NULL);
+CREATE TABLE exports (id bigint, status int, created_at timestamp(6) NOT NULL);
 CREATE TABLE invoices (id bigint PRIMARY KEY, due_at timestamp(6), paid_at timestamp(6), created_at timestamp(6) NOT NULL);
 CREATE TABLE sessions (id bigint PRIMARY KEY, expires_at timestamp(6), created_at timestamp(6) NOT NULL);
 CREATE TABLE tills (id bigint PRIMARY KEY, last_seen_at timestamp(6));
