@@ -58,7 +58,7 @@ const PAGES = {
   silence: ["silences/night", "Until"],
   rules: ["rules", "owing"],
   rule: ["rules/large_orders_in_a_row", "No problems"],
-  "new-rule": ["new-rule", "A run of them"],
+  "new-rule": ["new-rule", "A day with none"],
   actions: ["actions", "Webhook"],
   action: ["actions/hook", "1 attempt"],
   "new-action": ["new-action?kind=email", "One mailbox a line"],
