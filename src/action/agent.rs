@@ -23,12 +23,11 @@ use crate::postgres::{PgPool, Purpose};
 use crate::source::database::Listener;
 use crate::source::{Hold, Sources};
 use crate::store::deliveries::{self, State};
+use crate::store::handover::Inbox;
 use crate::store::holds::{self, PausedBy, Trouble};
-use crate::store::queue::{self, Lease, Outcome, Sign};
+use crate::store::queue::{self, Claim, Lease, Outcome, Sign};
 use crate::store::{self, Store};
 
-/// How long a dead agent's deliveries wait for another.
-const LEASE: Duration = Duration::from_secs(8);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// The longest that a due delivery waits when its notification is lost.
 const POLL: Duration = Duration::from_secs(1);
@@ -46,6 +45,7 @@ pub struct Agent {
     holdings: Vec<String>,
     hold: Hold,
     bell: Listener,
+    inbox: Inbox,
     runner: Arc<Runner>,
     retention: Option<Period>,
     running: JoinSet<Outcome>,
@@ -70,6 +70,7 @@ impl Agent {
             runner: Arc::new(runner.context("cannot set up the HTTP client")?),
             retention: options.retention,
             claims: database.pool.for_purpose(Purpose::Claims),
+            inbox: database.handover.inbox(&holdings),
             holdings,
             hold,
             bell,
@@ -100,16 +101,12 @@ impl Agent {
                     due.copied().fold(began + POLL, Instant::min)
                 }
                 Err(error) => {
+                    self.inbox.set_open(false);
                     health.failing(&store::reason(&error));
                     Instant::now() + RECONNECT
                 }
             };
-            tokio::select! {
-                () = stop.cancelled() => {}
-                _ = self.bell.heard() => {}
-                () = sleep_until(wake) => {}
-                Some(ended) = self.running.join_next_with_id() => self.collect(ended),
-            }
+            self.wait(wake, &stop).await;
         }
         if let Err(error) = self.wind_down().await {
             tracing::warn!(
@@ -119,26 +116,46 @@ impl Agent {
         }
     }
 
+    /// Until another turn is needed. What commits hand over needs none.
+    async fn wait(&mut self, until: Instant, stop: &CancellationToken) {
+        loop {
+            tokio::select! {
+                Some(claim) = self.inbox.next() => self.start(claim),
+                () = stop.cancelled() => return,
+                _ = self.bell.heard() => return,
+                () = sleep_until(until) => return,
+                Some(ended) = self.running.join_next_with_id() => return self.collect(ended),
+            }
+        }
+    }
+
+    fn start(&mut self, claim: Claim) {
+        let (lease, runner) = (claim.lease.clone(), self.runner.clone());
+        let task = self.running.spawn(async move { runner.attempt(claim).await });
+        self.leases.insert(task.id(), lease);
+    }
+
     /// Claiming comes last, so that after an outage we do not take our own deliveries again.
     async fn turn(&mut self) -> sqlx::Result<()> {
         let mut conn = self.claims.acquire().await?;
         self.record(&mut conn).await?;
+        while let Some(claim) = self.inbox.try_next() {
+            self.start(claim);
+        }
         if self.leases.is_empty() {
             self.renewed = Instant::now();
         } else if self.renewed.elapsed() >= RENEW_EVERY {
             let now = Instant::now();
-            queue::renew(&mut conn, &self.leases.values().collect::<Vec<_>>(), LEASE).await?;
+            queue::renew(&mut conn, &self.leases.values().collect::<Vec<_>>()).await?;
             self.renewed = now;
         }
         let began = Instant::now();
         failpoint!("claim.before_commit");
-        let claims = queue::claim(&mut conn, LEASE, &self.holdings, self.hold.is_on()).await?;
+        let claims = queue::claim(&mut conn, &self.holdings, self.hold.is_on()).await?;
         failpoint!("claim.after_commit" if !claims.is_empty());
-        for claim in claims {
-            let (lease, runner) = (claim.lease.clone(), self.runner.clone());
-            let task = self.running.spawn(async move { runner.attempt(claim).await });
-            self.leases.insert(task.id(), lease);
-        }
+        // While there is a queue, a commit that leases would only hold up the claims.
+        self.inbox.set_open(claims.is_empty() && !self.hold.is_on());
+        claims.into_iter().for_each(|claim| self.start(claim));
         let (pause, troubled) = queue::outlook(&mut conn, began.elapsed()).await?;
         (self.paused, self.troubled) = (pause.map(|pause| Instant::now() + pause), troubled);
         conn.release();
@@ -209,6 +226,10 @@ impl Agent {
     /// Lets attempts finish for a moment, then hands the rest to the next agent.
     async fn wind_down(mut self) -> sqlx::Result<()> {
         let deadline = Instant::now() + GRACE;
+        self.inbox.close();
+        while let Ok(Some(claim)) = timeout_at(deadline, self.inbox.next()).await {
+            self.start(claim);
+        }
         while let Ok(Some(ended)) = timeout_at(deadline, self.running.join_next_with_id()).await {
             self.collect(ended);
         }

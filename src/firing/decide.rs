@@ -269,6 +269,7 @@ mod tests {
             lane: None,
             calls: vec![Call::new("a".into(), Vec::new())],
             is_silenced: false,
+            decision: None,
             is_in_gap: false,
             plan: PLAN.clone(),
             max_depth: 32,

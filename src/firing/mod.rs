@@ -25,9 +25,10 @@ use watchword_engine::row::parse_json;
 use watchword_engine::{AlertEvent, Occasion, Plan, Time, rfc3339};
 
 pub use self::alerts::{Alerts, abandon};
+use self::decide::Decision;
 use self::repeats::RowId;
 pub use self::replay::Replayer;
-pub use self::store::store;
+pub use self::store::{decide_alone, store};
 pub use self::sweep::sweep;
 use crate::source::site::dispatch::Fired;
 use crate::store::clock;
@@ -51,6 +52,8 @@ pub struct Firing {
     /// Whether it rests on an absence that a gap may explain.
     is_in_gap: bool,
     is_silenced: bool,
+    /// It is made once, as it spends from what is known.
+    decision: Option<Decision>,
     calls: Vec<Call>,
     plan: Arc<Plan>,
     max_depth: i16,
@@ -128,6 +131,7 @@ impl Firing {
             lane,
             is_in_gap: found.is_in_gap,
             is_silenced: found.is_silenced,
+            decision: None,
             calls: signed(calls.into_iter().map(call), plan, found.occasion()),
             plan: Arc::clone(plan),
             max_depth: plan.max_depth(),
@@ -158,6 +162,7 @@ impl Firing {
             depth,
             row: last.and_then(|event: Value| RowId::of(&event, plan)),
             lane: None,
+            decision: None,
             is_in_gap,
             is_silenced: silences.iter().any(|silence| silence.covers(&body.key, at)),
             calls: signed(if calls.is_empty() { withheld_calls } else { calls }, plan, None),

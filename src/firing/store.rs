@@ -8,11 +8,13 @@ use sqlx::PgConnection;
 use watchword_engine::AlertEvent;
 
 use super::Firing;
+use super::budget::Budgets;
 use super::decide::{Decision, Facts, decide, needs_budgets};
 use super::repeats::Repeats;
 use super::replay::to_keep;
 use crate::catalog;
-use crate::store::deliveries::Start;
+use crate::store::alerts::Audience;
+use crate::store::deliveries::{Call, Start};
 use crate::store::firings::{self, NewFiring};
 use crate::store::progress::{self, NewNotice};
 use crate::store::{actions, alerts};
@@ -27,6 +29,9 @@ static REPEATS: LazyLock<Mutex<Repeats>> = LazyLock::new(Mutex::default);
 /// Call it in a `READ COMMITTED` transaction, as late as possible: other appends wait for its end.
 #[boxed]
 pub async fn store(tx: &mut PgConnection, all: &mut [Firing]) -> sqlx::Result<()> {
+    if all.is_empty() {
+        return Ok(());
+    }
     let limited = BTreeSet::from_iter(all.iter().filter(|it| needs_budgets(it)).map(Firing::rule));
     let mut budgets = BTreeMap::new();
     if !limited.is_empty() {
@@ -40,52 +45,16 @@ pub async fn store(tx: &mut PgConnection, all: &mut [Firing]) -> sqlx::Result<()
     if all.iter().any(|firing| firing.event() == Some(AlertEvent::Resolved)) {
         followers = actions::following_alerts(&mut *tx).await?;
     }
-    let (decisions, narrowed): (Vec<Decision>, Vec<_>) = {
-        let mut repeats = lock(&REPEATS);
-        let mut facts = Facts {
-            budgets: &mut budgets,
-            repeats: &mut repeats,
-            audiences: &mut audiences,
-            followers: &followers,
-        };
-        let each = all.iter_mut().map(|firing| {
-            facts.add_followers(firing);
-            let decision = decide(firing, &mut facts);
-            (decision, facts.tell(firing, decision))
-        });
-        each.unzip()
-    };
+    let narrowed = settle(&mut *all, &mut budgets, &mut audiences, &followers);
     if !audiences.is_empty() {
         alerts::save_audiences(tx, &audiences).await?;
-    }
-    for (firing, decision) in all.iter_mut().zip(&decisions) {
-        firing.body.withheld = decision.withheld();
     }
     if !budgets.is_empty() {
         firings::save_budgets(tx, &budgets).await?;
     }
-
-    let (mut new, mut counts) = (Vec::with_capacity(all.len()), BTreeMap::<_, usize>::new());
-    for ((firing, decision), narrowed) in all.iter().zip(decisions).zip(&narrowed) {
-        *counts.entry((firing.rule(), decision)).or_default() += 1;
-        let start = match decision {
-            Decision::Act => Some(Start::After(Duration::ZERO)),
-            Decision::Delay(delay) => Some(Start::After(delay)),
-            Decision::Withhold(_) => decision.warning().map(|warning| Start::Dead(warning.message)),
-        };
-        let Firing { body, fired_at, depth, lane, calls, .. } = firing;
-        let kept = to_keep(firing, true);
-        let pending = body.withheld.and_then(|_| to_keep(firing, false));
-        let deliveries = start.map(|start| (narrowed.as_deref().unwrap_or(calls), start));
-        new.push(NewFiring {
-            body,
-            fired_at: *fired_at,
-            depth: *depth,
-            lane: *lane,
-            deliveries,
-            kept,
-            pending,
-        });
+    let mut counts = BTreeMap::<_, usize>::new();
+    for decided in all.iter().filter_map(|firing| Some((firing.rule(), firing.decision?))) {
+        *counts.entry(decided).or_default() += 1;
     }
     for ((rule, decision), count) in counts {
         if let Some(reason) = decision.withheld() {
@@ -93,6 +62,8 @@ pub async fn store(tx: &mut PgConnection, all: &mut [Firing]) -> sqlx::Result<()
         }
         report(tx, rule, decision, count).await?;
     }
+    let new = all.iter().zip(&narrowed).map(|(firing, calls)| to_append(firing, calls.as_deref()));
+    let new = Vec::from_iter(new);
     firings::append(tx, &new).await?;
     // A replay of all that was withheld must not tell of an alert twice, or of one that is over.
     let settled = all.iter().filter_map(|firing| {
@@ -103,6 +74,55 @@ pub async fn store(tx: &mut PgConnection, all: &mut [Firing]) -> sqlx::Result<()
     match &Vec::from_iter(settled)[..] {
         [] => Ok(()),
         ids => firings::dismiss_of_alerts(tx, ids).await,
+    }
+}
+
+/// Decides firings without the database. It gives them for appending, unless any needs stored facts or
+/// leaves more behind than itself and its deliveries. Then they are for [`store`].
+pub fn decide_alone(mut all: Vec<&mut Firing>) -> Option<Vec<NewFiring<'_>>> {
+    if all.iter().any(|firing| needs_budgets(firing) || firing.body.alert.is_some()) {
+        return None;
+    }
+    let each = all.iter_mut().map(|firing| &mut **firing);
+    settle(each, &mut BTreeMap::new(), &mut BTreeMap::new(), &[]);
+    let is_plain =
+        |decision: Decision| decision.withheld().is_none() && decision.warning().is_none();
+    let are_plain = all.iter().all(|firing| firing.decision.is_some_and(is_plain));
+    are_plain.then(|| all.into_iter().map(|firing| to_append(firing, None)).collect())
+}
+
+/// Decides those that have not been. Gives each one's calls, if not all of them are to be made.
+fn settle<'a>(
+    all: impl IntoIterator<Item = &'a mut Firing>,
+    budgets: &mut BTreeMap<String, Budgets>,
+    audiences: &mut BTreeMap<String, Audience>,
+    followers: &[String],
+) -> Vec<Option<Vec<Call>>> {
+    let repeats = &mut lock(&REPEATS);
+    let mut facts = Facts { budgets, repeats, audiences, followers };
+    Vec::from_iter(all.into_iter().map(|firing| {
+        facts.add_followers(firing);
+        let decision = firing.decision.unwrap_or_else(|| decide(firing, &mut facts));
+        (firing.decision, firing.body.withheld) = (Some(decision), decision.withheld());
+        facts.tell(firing, decision)
+    }))
+}
+
+fn to_append<'a>(firing: &'a Firing, narrowed: Option<&'a [Call]>) -> NewFiring<'a> {
+    let start = firing.decision.and_then(|decision| match decision {
+        Decision::Act => Some(Start::After(Duration::ZERO)),
+        Decision::Delay(delay) => Some(Start::After(delay)),
+        Decision::Withhold(_) => decision.warning().map(|warning| Start::Dead(warning.message)),
+    });
+    let Firing { body, fired_at, depth, lane, calls, .. } = firing;
+    NewFiring {
+        body,
+        fired_at: *fired_at,
+        depth: *depth,
+        lane: *lane,
+        deliveries: start.map(|start| (narrowed.unwrap_or(calls), start)),
+        kept: to_keep(firing, true),
+        pending: body.withheld.and_then(|_| to_keep(firing, false)),
     }
 }
 

@@ -14,8 +14,8 @@ use utoipa::ToSchema;
 use watchword_engine::detect::Reason;
 use watchword_engine::{AlertEvent, Diagnostic, Occasion};
 
-use super::deliveries::{self, Call, NewDelivery, Start};
-use super::{Span, key, locks, text};
+use super::deliveries::{self, Call, FiringRow, NewDelivery, Start};
+use super::{Span, key, text};
 
 /// Notified when firings are stored. Only a hint: readers also poll.
 pub const CHANNEL: &str = "watchword_firings";
@@ -155,57 +155,41 @@ pub struct Expected {
 
 /// Stores firings and their deliveries, and wakes the action agents at commit.
 pub async fn append(tx: &mut PgConnection, firings: &[NewFiring<'_>]) -> sqlx::Result<()> {
-    if firings.is_empty() {
-        return Ok(());
-    }
-    let bodies = || firings.iter().map(|firing| firing.body);
-    let keys = Vec::from_iter(
-        bodies().map(|body| key::hash(&Value::from(body.key.as_slice()).to_string())),
-    );
-    // No row is numbered before the lock is had, as each is joined to it.
-    let sql = "WITH new AS (
-                   INSERT INTO watchword.firings (id, rule, key_hash, fired_at, depth, body, withheld, kept, pending, alert)
-                   SELECT id, rule, key_hash, fired_at, depth, body, withheld, kept, pending, alert
-                   FROM pg_advisory_xact_lock($8),
-                        unnest($1::text[], $2::text[], $3::bytea[], $4::timestamptz[], $5::int2[], $6::text[],
-                               $9::text[], $10::text[], $11::text[], $12::text[])
-                        WITH ORDINALITY AS t (id, rule, key_hash, fired_at, depth, body, withheld, kept, pending, alert, n)
-                   ORDER BY n
-                   RETURNING seq)
-               SELECT array_agg(seq ORDER BY seq), pg_notify($7, '') FROM new";
-    let insert = query_scalar!(
-        sql,
-        bodies().map(|body| body.id.as_str()).collect::<Vec<_>>(),
-        bodies().map(|body| body.rule.as_deref()).collect::<Vec<_>>(),
-        &keys,
-        firings.iter().map(|firing| firing.fired_at).collect::<Vec<_>>(),
-        firings.iter().map(|firing| firing.depth).collect::<Vec<_>>(),
-        bodies().map(Body::to_json).map(text::storable).collect::<Vec<_>>(),
-        CHANNEL,
-        locks::APPEND,
-        bodies().map(|body| body.withheld.map(Withheld::name)).collect::<Vec<_>>(),
-        firings.iter().map(|firing| firing.kept.as_deref().map(text::storable)).collect::<Vec<_>>(),
-        firings.iter().map(|it| it.pending.as_deref().map(text::storable)).collect::<Vec<_>>(),
-        bodies().map(|body| body.alert.as_ref().map(|it| it.id.as_str())).collect::<Vec<_>>()
-    );
-    let seqs: Vec<i64> = insert.fetch_one(&mut *tx).await?;
+    let (firings, new) = rows(firings)?;
+    deliveries::insert(tx, &firings, &new).await.map(drop)
+}
 
-    let (mut new, mut keys) = (Vec::new(), keys);
-    keys.iter_mut().zip(firings).for_each(|(key, firing)| key.extend(firing.lane));
-    for ((firing, seq), key) in firings.iter().zip(seqs).zip(&keys) {
-        let Some((calls, start)) = firing.deliveries else { continue };
-        let (rule, is_of_alert) = (firing.body.rule.as_deref(), firing.body.alert.is_some());
-        let (firing, key) = (Some(seq), Some(key.as_slice()));
-        new.extend(calls.iter().map(|call| NewDelivery {
-            firing,
-            call,
-            key,
-            rule,
-            is_of_alert,
-            start,
-        }));
+pub(super) fn rows<'a>(
+    firings: &[NewFiring<'a>],
+) -> sqlx::Result<(Vec<FiringRow<'a>>, Vec<NewDelivery<'a>>)> {
+    let (mut rows, mut new) = (Vec::with_capacity(firings.len()), Vec::new());
+    for (place, firing) in (1..).zip(firings) {
+        let body = firing.body;
+        let key_hash = key::hash(&Value::from(body.key.as_slice()).to_string());
+        let (calls, start) = firing.deliveries.unwrap_or((&[], deliveries::AT_ONCE));
+        for call in calls {
+            new.push(NewDelivery {
+                new_firing: Some(place),
+                key: Some(key_hash.iter().copied().chain(firing.lane).collect()),
+                rule: body.rule.as_deref(),
+                is_of_alert: body.alert.is_some(),
+                ..NewDelivery::new(call, start)?
+            });
+        }
+        rows.push(FiringRow {
+            id: &body.id,
+            rule: body.rule.as_deref(),
+            key_hash,
+            fired_at: firing.fired_at,
+            depth: firing.depth,
+            body: text::storable(body.to_json()),
+            withheld: body.withheld.map(Withheld::name),
+            kept: firing.kept.as_deref().map(text::storable),
+            pending: firing.pending.as_deref().map(text::storable),
+            alert: body.alert.as_ref().map(|alert| alert.id.as_str()),
+        });
     }
-    deliveries::insert(tx, &new).await.map(drop)
+    Ok((rows, new))
 }
 
 /// The budgets of those of the rules that have any.
@@ -405,16 +389,15 @@ pub async fn replay(
     query!(sql, seqs, alerts, actions).execute(&mut *tx).await?;
     let mut new = Vec::new();
     for (Replayable { seq, key_hash, rule, alert, .. }, calls) in called {
-        let (rule, is_of_alert) = (Some(rule.as_str()), alert.is_some());
-        let (firing, key, start) = (Some(*seq), Some(key_hash.as_slice()), deliveries::AT_ONCE);
-        new.extend(calls.iter().map(|call| NewDelivery {
-            firing,
-            call,
-            key,
-            rule,
-            is_of_alert,
-            start,
-        }));
+        for call in calls {
+            new.push(NewDelivery {
+                firing: Some(*seq),
+                key: Some(key_hash.clone()),
+                rule: Some(rule),
+                is_of_alert: alert.is_some(),
+                ..NewDelivery::new(call, deliveries::AT_ONCE)?
+            });
+        }
     }
     deliveries::insert_as_asked(tx, &new).await
 }

@@ -14,6 +14,23 @@ macro_rules! query_scalar {
     ($sql:expr $(, $argument:expr)* $(,)?) => { sqlx::query_scalar($sql)$(.bind($argument))* };
 }
 
+/// Has a struct that derives `Encode` stand for a composite type with the same fields in the same order.
+macro_rules! composite {
+    ($row:ty, $name:literal) => {
+        impl sqlx::Type<sqlx::Postgres> for $row {
+            fn type_info() -> sqlx::postgres::PgTypeInfo {
+                sqlx::postgres::PgTypeInfo::with_name($name)
+            }
+        }
+
+        impl sqlx::postgres::PgHasArrayType for $row {
+            fn array_type_info() -> sqlx::postgres::PgTypeInfo {
+                sqlx::postgres::PgTypeInfo::array_of($name)
+            }
+        }
+    };
+}
+
 /// Makes the rows of a `SELECT` [`super::named::Named`], and gives their module `KIND`, `get` and
 /// `list`.
 macro_rules! named {

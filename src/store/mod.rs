@@ -11,6 +11,7 @@ pub mod backtests;
 pub mod barriers;
 pub mod browse;
 pub mod clock;
+pub mod commit;
 pub mod concepts;
 pub mod deliveries;
 pub mod dispatches;
@@ -20,6 +21,7 @@ pub mod feeds;
 pub mod filters;
 pub mod firings;
 pub mod groups;
+pub mod handover;
 pub mod holds;
 pub mod home;
 pub mod key;
@@ -89,6 +91,7 @@ pub struct Span {
 pub struct Store {
     /// Connections for short statements.
     pub pool: PgPool,
+    pub handover: handover::Handover,
     address: Address,
     own: Arc<Mutex<Option<PgLease>>>,
 }
@@ -110,6 +113,7 @@ impl Store {
         drop(conn);
         Ok(Self {
             pool: pool(address, Purpose::Store),
+            handover: Default::default(),
             address: address.clone(),
             own: Arc::default(),
         })

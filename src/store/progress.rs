@@ -85,84 +85,44 @@ pub async fn load(db: impl PgExecutor<'_>, rules: &[i64]) -> sqlx::Result<Vec<Pr
     query_as!(sql, rules).fetch_all(db).await
 }
 
-/// Up to this many updates name their rules twice, which holds any kept plan to the index. For more,
-/// planning with that list takes longer than the work.
-pub const FEW: usize = 32;
-
-macro_rules! update_progress {
-    ($also:literal) => {
-        concat!(
-            "WITH outdated AS (
-                 DELETE FROM watchword.rule_revisions v
-                 WHERE v.rule = ANY ($11) AND v.id < ($12::int8[])[array_position($11, v.rule)])
-             UPDATE watchword.rule_progress p
-             SET firings = p.firings + u.firings, late = p.late + u.late, errors = p.errors + u.errors,
-                 dropped = p.dropped + u.dropped, revision = u.revision, steps = u.steps::jsonb, problem = u.problem,
-                 waits_for = u.waits_for,
-                 late_at = CASE WHEN u.late > 0 THEN now() ELSE p.late_at END,
-                 error_at = CASE WHEN u.errors > 0 THEN now() ELSE p.error_at END,
-                 dropped_at = CASE WHEN u.dropped > 0 THEN now() ELSE p.dropped_at END,
-                 partial_matches = coalesce(u.partial_matches, p.partial_matches),
-                 waiting_events = coalesce(u.waiting_events, p.waiting_events),
-                 learning_keys = coalesce(u.learning_keys, p.learning_keys)
-             FROM unnest($1::int8[], $2::int8[], $3::int8[], $4::int8[], $5::int8[], $6::int8[], $7::int8[], $8::int8[],
-                         $9::text[], $10::text[], $13::text[], $14::int8[])
-                  AS u (rule, firings, late, errors, dropped, revision, partial_matches, waiting_events, steps, problem, waits_for,
-                        learning_keys)
-             WHERE p.rule = u.rule ",
-            $also
-        )
-    };
+#[derive(sqlx::Encode)]
+pub(super) struct UpdateRow<'a> {
+    rule: i64,
+    firings: i64,
+    late: i64,
+    errors: i64,
+    dropped: i64,
+    revision: i64,
+    has_switched: bool,
+    partial_matches: Option<i64>,
+    waiting_events: Option<i64>,
+    learning_keys: Option<i64>,
+    steps: Json<&'a [(u64, u64)]>,
+    gaps: Option<Json<&'a Gaps>>,
+    problem: Option<String>,
+    waits_for: Option<&'a str>,
 }
 
-/// Also removes the revisions that these rules have left behind.
-pub async fn update(tx: &mut PgConnection, updates: &[Update]) -> sqlx::Result<()> {
-    let counts =
-        |of: fn(&Update) -> u64| Vec::from_iter(updates.iter().map(|update| of(update) as i64));
-    let sizes = |of: fn(&Update) -> Option<usize>| {
-        Vec::from_iter(updates.iter().map(|update| of(update).map(|size| size as i64)))
-    };
-    let steps = updates.iter().map(|update| serde_json::to_string(&update.steps));
-    let steps =
-        steps.collect::<Result<Vec<_>, _>>().map_err(|why| sqlx::Error::Encode(why.into()))?;
-    let switched = updates.iter().filter(|update| update.has_switched);
-    let (switched, revisions): (Vec<_>, Vec<_>) =
-        switched.map(|update| (update.rule, update.revision)).unzip();
-    set_gaps(tx, updates).await?;
-    let sql = match updates.len() {
-        ..=FEW => update_progress!("AND p.rule = ANY ($1)"),
-        _ => update_progress!(""),
-    };
-    query!(
-        sql,
-        Vec::from_iter(updates.iter().map(|update| update.rule)),
-        counts(|update| update.firings),
-        counts(|update| update.late),
-        counts(|update| update.errors),
-        counts(|update| update.dropped),
-        Vec::from_iter(updates.iter().map(|update| update.revision)),
-        sizes(|update| update.partial_matches),
-        sizes(|update| update.waiting_events),
-        steps,
-        Vec::from_iter(updates.iter().map(|update| update.problem.as_deref().map(storable))),
-        switched,
-        revisions,
-        Vec::from_iter(updates.iter().map(|update| update.waits_for.as_deref())),
-        sizes(|update| update.learning_keys)
-    )
-    .execute(tx)
-    .await
-    .map(drop)
-}
+composite!(UpdateRow<'_>, "watchword.rule_update");
 
-async fn set_gaps(tx: &mut PgConnection, updates: &[Update]) -> sqlx::Result<()> {
-    let changed = updates.iter().filter_map(|it| Some((it.rule, Json(it.gaps.as_ref()?))));
-    let (rules, gaps): (Vec<_>, Vec<_>) = changed.unzip();
-    if rules.is_empty() {
-        return Ok(());
-    }
-    let sql = "UPDATE watchword.rule_progress SET gaps = ($2::jsonb[])[array_position($1, rule)] WHERE rule = ANY ($1)";
-    query!(sql, rules, gaps).execute(tx).await.map(drop)
+pub(super) fn rows(updates: &[Update]) -> Vec<UpdateRow<'_>> {
+    let size = |size: Option<usize>| size.map(|size| size as i64);
+    Vec::from_iter(updates.iter().map(|update| UpdateRow {
+        rule: update.rule,
+        firings: update.firings as i64,
+        late: update.late as i64,
+        errors: update.errors as i64,
+        dropped: update.dropped as i64,
+        revision: update.revision,
+        has_switched: update.has_switched,
+        partial_matches: size(update.partial_matches),
+        waiting_events: size(update.waiting_events),
+        learning_keys: size(update.learning_keys),
+        steps: Json(&update.steps),
+        gaps: update.gaps.as_ref().map(Json),
+        problem: update.problem.as_deref().map(storable),
+        waits_for: update.waits_for.as_deref(),
+    }))
 }
 
 /// Adds to a rule's count of the firings that were withheld for a reason.

@@ -13,6 +13,9 @@ use super::holds::Trouble;
 use super::locks;
 use super::text::storable;
 
+/// How long a dead agent's deliveries wait for another.
+pub const LEASE: Duration = Duration::from_secs(8);
+
 /// The right to make one attempt at one delivery.
 #[derive(Debug, Clone, sqlx::FromRow)]
 pub struct Lease {
@@ -108,12 +111,11 @@ impl Outcome {
 /// An action that needs more than `holdings` is passed over, and on a copy one that would leave it.
 pub async fn claim(
     conn: &mut PgConnection,
-    lease: Duration,
     holdings: &[String],
     is_copy: bool,
 ) -> sqlx::Result<Vec<Claim>> {
     let sql = "SELECT * FROM watchword.claim_deliveries($1, make_interval(secs => $2), $3, $4, $5) ORDER BY seq";
-    query_as!(sql, locks::CLAIM, lease.as_secs_f64(), CHANNEL, holdings, is_copy)
+    query_as!(sql, locks::CLAIM, LEASE.as_secs_f64(), CHANNEL, holdings, is_copy)
         .fetch_all(conn)
         .await
 }
@@ -135,13 +137,9 @@ pub async fn outlook(
     Ok((shortest, all.into_iter().filter_map(|(_, action)| action).collect()))
 }
 
-/// Makes leases end `lease` from now. One whose SQL action is committing is
+/// Makes leases end [`LEASE`] from now. One whose SQL action is committing is
 /// passed over, as nobody can claim it meanwhile.
-pub async fn renew(
-    conn: &mut PgConnection,
-    leases: &[&Lease],
-    lease: Duration,
-) -> sqlx::Result<()> {
+pub async fn renew(conn: &mut PgConnection, leases: &[&Lease]) -> sqlx::Result<()> {
     let sql = "UPDATE watchword.deliveries SET due_at = now() + make_interval(secs => $3)
                WHERE seq = ANY (ARRAY(SELECT seq FROM watchword.deliveries
                                       WHERE seq = ANY ($1) AND lease = ANY ($2::text[]::uuid[])
@@ -150,7 +148,7 @@ pub async fn renew(
         sql,
         leases.iter().map(|lease| lease.seq).collect::<Vec<_>>(),
         leases.iter().map(|lease| lease.token.as_str()).collect::<Vec<_>>(),
-        lease.as_secs_f64()
+        LEASE.as_secs_f64()
     )
     .execute(conn)
     .await

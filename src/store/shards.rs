@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
+use serde_json::{Value, json};
 use sqlx::types::Json;
 use sqlx::{PgConnection, PgExecutor};
 use watchword_engine::Time;
@@ -11,7 +12,11 @@ use watchword_engine::Time;
 use super::dispatches::Part;
 use super::feeds::Feed;
 use super::locks;
+use super::progress::{self, Update};
 use super::rules::Watched;
+
+/// A frozen agent's shards are taken over after this long, and a dead one's at once.
+pub const LEASE: Duration = Duration::from_secs(6);
 
 /// Told when there is a shard that nobody runs.
 pub const CHANNEL: &str = "watchword_shards";
@@ -126,8 +131,9 @@ pub struct StoredShard {
 }
 
 /// A shard, once any commit of it that is still under way has ended, or `None` if the lease is lost.
-pub async fn get(db: impl PgExecutor<'_>, lease: Lease) -> sqlx::Result<Option<StoredShard>> {
-    let sql = "SELECT marks_by_time, part, sent FROM watchword.shards WHERE id = $1 AND epoch = $2 FOR SHARE";
+/// It counts as a change, which turns down a commit that was sent earlier and has yet to arrive.
+pub async fn take_up(db: impl PgExecutor<'_>, lease: Lease) -> sqlx::Result<Option<StoredShard>> {
+    let sql = "UPDATE watchword.shards SET changes = changes + 1 WHERE id = $1 AND epoch = $2 RETURNING marks_by_time, part, sent";
     query_as!(sql, lease.id, lease.epoch).fetch_optional(db).await
 }
 
@@ -212,39 +218,46 @@ pub struct Advance<P> {
 /// Among the sources that cannot be read, this and its name stand for a rule that waits to ask again.
 pub const WAITING: &str = "rule:";
 
-/// Like [`changes`], and also renews the lease and moves the positions. The row stays locked, so
-/// neither the lease nor the rules change before the commit; a frozen agent's lock is timed out.
-/// A position from before a crash or a failover is turned down like a lost lease.
+#[derive(sqlx::Encode)]
+pub(super) struct AdvanceRow<'a> {
+    shard: i32,
+    epoch: i64,
+    lease_seconds: f64,
+    run: Option<i64>,
+    judged_until: Time,
+    barrier: i64,
+    unreachable: Json<&'a BTreeMap<String, String>>,
+    moved: Value,
+}
+
+composite!(AdvanceRow<'_>, "watchword.advance");
+
+impl<P: Serialize> Advance<P> {
+    pub(super) fn row(&self, lease: Lease) -> AdvanceRow<'_> {
+        AdvanceRow {
+            shard: lease.id,
+            epoch: lease.epoch,
+            lease_seconds: LEASE.as_secs_f64(),
+            run: self.run,
+            judged_until: self.judged_until,
+            barrier: self.barrier,
+            unreachable: Json(&self.unreachable),
+            moved: json!(self.moved),
+        }
+    }
+}
+
+/// Like [`changes`], and also renews the lease, moves the positions and updates the rules, which lose
+/// the revisions that they have left behind. The row stays locked, so neither the lease nor the rules
+/// change before the commit; a frozen agent's lock is timed out. A position from before a crash or a
+/// failover is turned down like a lost lease.
 pub async fn advance(
     tx: &mut PgConnection,
     lease: Lease,
-    length: Duration,
     advance: &Advance<impl Serialize + Sync>,
+    updates: &[Update],
 ) -> sqlx::Result<Option<i64>> {
-    let sql = "WITH shard AS (
-             UPDATE watchword.shards
-             SET lease_until = now() + make_interval(secs => $3), judged_until = greatest(judged_until, $6),
-                 barrier = greatest(barrier, $7), unreachable = $8
-             WHERE id = $1 AND epoch = $2
-                 AND ($5::int8 IS NULL OR $5 IN (SELECT id FROM watchword.capture_run))
-             RETURNING id, changes),
-         moved AS (
-             UPDATE watchword.feeds f SET position = m->1 FROM shard, jsonb_array_elements($4) m
-             WHERE f.shard = $1 AND f.feed = m->0)
-         SELECT changes, set_config('idle_in_transaction_session_timeout', ($3 * 1000)::int::text, true) FROM shard";
-    let Advance { moved, run, judged_until, barrier, unreachable } = advance;
-    let (length, moved, unreachable) = (length.as_secs_f64(), Json(moved), Json(unreachable));
-    query_scalar!(
-        sql,
-        lease.id,
-        lease.epoch,
-        length,
-        moved,
-        run,
-        judged_until,
-        barrier,
-        unreachable
-    )
-    .fetch_optional(tx)
-    .await
+    let sql = "SELECT watchword.advance_shard($1, $2, NULL), set_config('idle_in_transaction_session_timeout', $3, true)";
+    let limit = LEASE.as_millis().to_string();
+    query_scalar!(sql, advance.row(lease), progress::rows(updates), limit).fetch_one(tx).await
 }

@@ -91,53 +91,53 @@ pub async fn restore(
     Ok(feed(fetched).and_then(|()| block_in_place(|| restorer.finish())))
 }
 
+/// A new blob, or how many of a rule's oldest go.
+#[derive(sqlx::Encode)]
+pub(super) struct ChangeRow<'a> {
+    rule: i64,
+    removes: Option<i64>,
+    blob: Option<&'a [u8]>,
+    is_checkpoint: bool,
+}
+
+composite!(ChangeRow<'_>, "watchword.state_change");
+
+/// The removals come first.
+pub(super) fn rows(saves: &[(i64, Save)]) -> Vec<ChangeRow<'_>> {
+    let (mut removals, mut blobs) = (Vec::new(), Vec::new());
+    for (rule, save) in saves {
+        let row =
+            |removes, blob, is_checkpoint| ChangeRow { rule: *rule, removes, blob, is_checkpoint };
+        match save.obsolete {
+            Obsolete::None => {}
+            Obsolete::Oldest(count) => removals.push(row(Some(count as i64), None, false)),
+            Obsolete::All => removals.push(row(Some(i64::MAX), None, false)),
+        }
+        blobs.extend(save.changes.iter().map(|blob| row(None, Some(blob.as_slice()), false)));
+        blobs.extend(save.checkpoint.iter().map(|blob| row(None, Some(blob.as_slice()), true)));
+    }
+    removals.append(&mut blobs);
+    removals
+}
+
+fn size(row: &ChangeRow<'_>) -> usize {
+    row.blob.map_or(0, <[u8]>::len)
+}
+
+pub fn fits_one_statement(saves: &[(i64, Save)]) -> bool {
+    rows(saves).iter().map(size).sum::<usize>() <= WRITE_BYTES
+}
+
 /// Stores at most one save for each rule, and waits `limit` for each statement.
 pub async fn write(
     tx: &mut PgConnection,
     saves: &[(i64, Save)],
     limit: Duration,
 ) -> sqlx::Result<()> {
-    let obsolete = saves.iter().filter_map(|(rule, save)| match save.obsolete {
-        Obsolete::None => None,
-        Obsolete::Oldest(count) => Some((*rule, Some(count as i64))),
-        Obsolete::All => Some((*rule, None)),
-    });
-    let (rules, counts): (Vec<_>, Vec<_>) = obsolete.unzip();
-    if !rules.is_empty() {
-        within(limit, remove_oldest(tx, &rules, &counts)).await?;
-    }
-    let mut rows = Vec::new();
-    for (rule, save) in saves {
-        rows.extend(save.changes.iter().map(|blob| (*rule, blob.as_slice(), false)));
-        rows.extend(save.checkpoint.iter().map(|blob| (*rule, blob.as_slice(), true)));
-    }
-    let largest = rows.iter().map(|(_, blob, _)| blob.len()).max().unwrap_or(1);
+    let rows = rows(saves);
+    let largest = rows.iter().map(size).fold(1, usize::max);
     for rows in rows.chunks(WRITE_BYTES.div_ceil(largest)) {
-        within(limit, append(tx, rows)).await?;
+        within(limit, query!("SELECT watchword.save_state($1)", rows).execute(&mut *tx)).await?;
     }
     Ok(())
-}
-
-/// No count means all of a rule's blobs.
-async fn remove_oldest(
-    tx: &mut PgConnection,
-    rules: &[i64],
-    counts: &[Option<i64>],
-) -> sqlx::Result<()> {
-    let sql = "DELETE FROM watchword.rule_state
-         WHERE ctid = ANY (ARRAY(
-             SELECT oldest.ctid FROM unnest($1::int8[], $2::int8[]) AS t (rule, count),
-                  LATERAL (SELECT ctid FROM watchword.rule_state
-                           WHERE rule = t.rule ORDER BY n LIMIT t.count) oldest))";
-    query!(sql, rules, counts).execute(tx).await.map(drop)
-}
-
-/// Each row is a rule, a blob, and whether that is of a checkpoint.
-async fn append(tx: &mut PgConnection, rows: &[(i64, &[u8], bool)]) -> sqlx::Result<()> {
-    let (rules, blobs, are_checkpoints): (Vec<_>, Vec<_>, Vec<_>) = rows.iter().copied().collect();
-    let sql = "INSERT INTO watchword.rule_state (rule, blob, is_checkpoint)
-         SELECT rule, blob, is_checkpoint
-         FROM unnest($1::int8[], $2::bytea[], $3::bool[]) WITH ORDINALITY AS t (rule, blob, is_checkpoint, n)
-         ORDER BY n";
-    query!(sql, rules, blobs, are_checkpoints).execute(tx).await.map(drop)
 }

@@ -8,13 +8,15 @@ use watchword_engine::detect::trace::Record;
 use watchword_engine::detect::{Gap, Save};
 use watchword_engine::{Change, Time};
 
-use super::LEASE;
+use super::Context;
 use super::error::Error;
 use crate::failpoint::failpoint;
 use crate::firing::{self, Alerts, Firing};
 use crate::postgres::PgPool;
 use crate::source::site::FRAGMENT;
 use crate::source::{Position, SILENCE, Unlogged};
+use crate::store::commit::Usual;
+use crate::store::handover::Taker;
 use crate::store::progress::{self, NewNotice, Update};
 use crate::store::shards::{self, Advance, Lease};
 use crate::store::{dispatches, rules, state, within};
@@ -23,7 +25,7 @@ const FIRINGS: usize = 5000;
 const FIRING_BYTES: usize = 4 << 20;
 
 /// Planning would be most of a small commit's time. Its kept plans are held to the indexes, as our
-/// tables go from empty to large in a moment. A big one joins too many rows for those plans.
+/// tables go from empty to large in a moment. Notices join too many rows for those plans.
 const BEGIN_SMALL: &str = "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan; \
     SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off";
 
@@ -77,20 +79,68 @@ impl Commit {
         self.notices.len() + alerts >= FIRINGS || bodies.sum::<usize>() >= FIRING_BYTES
     }
 
-    /// `changes` is the shard's count of changes as the caller knows it.
+    /// `changes` is the shard's count of changes as the caller knows it. Once begun, the write goes on
+    /// even if this is dropped, so that what it leases gets to the action agent.
     pub async fn write(
         mut self,
-        pool: &PgPool,
+        context: &Context,
         lease: Lease,
         changes: Option<i64>,
         advance: Advance<Position>,
     ) -> Result<(), Error> {
         // Rules are run one after another, and their firings stored in the order of time.
         self.firings.sort_by(|a, b| (a.0, a.2.rule()).cmp(&(b.0, b.2.rule())));
-        let is_small = self.updates.len() <= progress::FEW && self.notices.is_empty();
-        let mut tx =
-            within(SILENCE, pool.begin_with(if is_small { BEGIN_SMALL } else { "BEGIN" })).await?;
-        let now = within(SILENCE, shards::advance(&mut tx, lease, LEASE, &advance)).await?;
+        let (pool, taker) = (context.pool.clone(), context.handover.taker());
+        let at_once = tokio::spawn(async move {
+            let is_written = self.write_at_once(&pool, taker, lease, changes, &advance).await?;
+            Ok::<_, Error>((!is_written).then_some((self, advance)))
+        });
+        match at_once.await?? {
+            Some((this, advance)) => {
+                this.write_in_steps(&context.pool, lease, changes, advance).await
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Most commits are one statement. It gives false if this one cannot be.
+    async fn write_at_once(
+        &mut self,
+        pool: &PgPool,
+        taker: Option<Taker>,
+        lease: Lease,
+        changes: Option<i64>,
+        advance: &Advance<Position>,
+    ) -> Result<bool, Error> {
+        let is_usual = self.dispatch.is_none()
+            && self.notices.is_empty()
+            && self.alerts.is_empty()
+            && self.firings.len() <= FIRINGS
+            && state::fits_one_statement(&self.state);
+        let Some(changes) = changes.filter(|_| is_usual) else { return Ok(false) };
+        let firings = self.firings.iter_mut().map(|(_, _, firing)| firing).collect();
+        let Some(firings) = firing::decide_alone(firings) else { return Ok(false) };
+        let has_results = !firings.is_empty();
+        let (updates, state) = (&self.updates, &self.state);
+        let usual = Usual { lease, changes, advance, updates, state, firings };
+        failpoint!("shard.before_commit" if has_results);
+        let write = usual.write(pool, taker.as_ref().map(|taker| &*taker.holdings));
+        let Some(claims) = within(SILENCE, write).await? else { return Ok(false) };
+        failpoint!("shard.after_commit" if has_results);
+        taker.inspect(|taker| taker.take(claims));
+        Ok(true)
+    }
+
+    async fn write_in_steps(
+        mut self,
+        pool: &PgPool,
+        lease: Lease,
+        changes: Option<i64>,
+        advance: Advance<Position>,
+    ) -> Result<(), Error> {
+        let begin = if self.notices.is_empty() { BEGIN_SMALL } else { "BEGIN" };
+        let mut tx = within(SILENCE, pool.begin_with(begin)).await?;
+        let now = within(SILENCE, shards::advance(&mut tx, lease, &advance, &self.updates)).await?;
         let now = now.ok_or(Error::LeaseLost)?;
         let has_results = !self.firings.is_empty() || self.dispatch.is_some();
         if let Some((after, bytes)) = &self.dispatch {
@@ -100,9 +150,6 @@ impl Commit {
         if Some(now) != changes {
             let existing = within(SILENCE, rules::ids_in(&mut *tx, lease.id)).await?;
             self.keep_only(&existing.into_iter().collect());
-        }
-        if !self.updates.is_empty() {
-            within(SILENCE, progress::update(&mut tx, &self.updates)).await?;
         }
         state::write(&mut tx, &self.state, SILENCE).await?;
         if !self.notices.is_empty() {

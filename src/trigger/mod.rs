@@ -31,12 +31,11 @@ use crate::health::Reporter;
 use crate::postgres::{PgPool, Purpose};
 use crate::source::Sources;
 use crate::source::site::Site;
-use crate::store::shards::{self, Lease};
+use crate::store::handover::Handover;
+use crate::store::shards::{self, LEASE, Lease};
 use crate::store::{self, Store, agents};
 use crate::task::{lock, repeat};
 
-/// A frozen agent's shards are taken over after this long, and a dead one's at once.
-const LEASE: Duration = Duration::from_secs(6);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const SPLIT_EVERY: Duration = Duration::from_secs(3);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
@@ -60,6 +59,7 @@ struct Context {
     /// The number of the latest barrier.
     barriers: watch::Sender<i64>,
     records: Records,
+    handover: Handover,
 }
 
 /// When a shard last finished a turn, or why it could not and whether that is the agent's failure.
@@ -98,7 +98,8 @@ impl Agent {
         let (pool, sources) =
             (database.pool.for_purpose(Purpose::Shards), registry.sources().clone());
         let (barriers, records) = (watch::Sender::default(), Records::new(max_trace));
-        let context = Context { pool, sources, site, barriers, records };
+        let handover = database.handover.clone();
+        let context = Context { pool, sources, site, barriers, records, handover };
         Self { name: name.into(), database: database.clone(), registry, context }
     }
 

@@ -256,10 +256,10 @@ impl Job for Shard {
             barrier: barrier.unwrap_or(0),
             unreachable,
         };
-        let (pool, lease, changes) = (self.context.pool.clone(), self.lease, self.changes);
+        let (context, lease, changes) = (self.context.clone(), self.lease, self.changes);
         let (recorder, noted) = (self.recorder.clone(), std::mem::take(&mut commit.noted));
         Ok(Some(async move {
-            recorder.add_after(commit.write(&pool, lease, changes, advance), noted).await?;
+            recorder.add_after(commit.write(&context, lease, changes, advance), noted).await?;
             beat.inspect(|send| send());
             Ok(())
         }))

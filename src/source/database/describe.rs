@@ -5,6 +5,7 @@ use watchword_engine::align::Listing;
 use watchword_engine::row::Table;
 
 use super::entry::parse_layout;
+use super::stamp::Stamp;
 use super::{Database, Error, TableName};
 use crate::postgres::Lease;
 
@@ -28,13 +29,28 @@ pub enum Described {
 }
 
 impl Database {
-    /// Describes each `(schema, name)`, in one round trip. With no schema, the role's search path
+    /// Describes each `(schema, name)`, all at once. With no schema, the role's search path
     /// decides, less our own schema.
     pub async fn describe(&self, names: &[(Option<&str>, &str)]) -> Result<Vec<Described>, Error> {
         if !self.0.installs {
             return try_join_all(names.iter().map(|name| self.describe_read_only(*name))).await;
         }
-        describe(&self.0.quick.get().await?, names).await
+        let lease = self.0.quick.get().await?;
+        let Some(stamp) = Stamp::of(&lease, names).await? else {
+            return describe(&lease, names).await;
+        };
+        let owned =
+            |(schema, name): &(Option<&str>, &str)| (schema.map(String::from), (*name).into());
+        let asked = Vec::from_iter(names.iter().map(owned));
+        if let Some(described) = self.0.described.get(&asked, Some(&stamp)) {
+            return Ok(described);
+        }
+        let described = describe(&lease, names).await?;
+        // The others depend on tables that the stamp knows nothing of.
+        if described.iter().all(|it| matches!(it, Described::Table(_) | Described::Pollable(..))) {
+            self.0.described.keep(asked, stamp, described.clone());
+        }
+        Ok(described)
     }
 }
 

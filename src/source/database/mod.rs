@@ -32,6 +32,7 @@ pub mod row_security;
 mod sample;
 mod scan;
 mod settings;
+mod stamp;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -84,6 +85,9 @@ struct Shared {
     history: Pool,
     computing: Pool,
     layouts: entry::Layouts,
+    /// What has been found wholly in place.
+    reconciled: stamp::Checked<Vec<Watch>, ()>,
+    described: stamp::Checked<Vec<(Option<String>, String)>, Vec<Described>>,
     /// Whether our objects are installed, or else nothing is ever written.
     installs: bool,
     bell: Mutex<Weak<doorbell::Bell>>,
@@ -118,6 +122,8 @@ impl Database {
             computing,
             address,
             layouts: entry::Layouts::default(),
+            reconciled: Default::default(),
+            described: Default::default(),
             installs,
             bell: Mutex::default(),
         }))

@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep};
 use tokio_postgres::error::SqlState;
 
 use super::describe::require;
+use super::stamp::Stamp;
 use super::survey::{self, Survey};
 use super::{Database, Details, Error, Op, TableName, function, gaps, install, triggers};
 use crate::postgres::{Lease, Params};
@@ -96,6 +97,11 @@ impl Database {
         let lease = self.0.quick.get().await?;
         let tables: Vec<_> = watches.iter().map(|watch| &watch.table).collect();
         let check = gaps::begin_check(&lease).await?;
+        let names = Vec::from_iter(tables.iter().map(|it| (Some(&*it.schema), &*it.name)));
+        let stamp = Stamp::of(&lease, &names).await?;
+        if check.is_on && self.0.reconciled.get(&watches, stamp.as_ref()).is_some() {
+            return gaps::end_check(&lease, &check, &[]).await.map(|()| Vec::new());
+        }
         let required = require(&lease, &tables).await?;
         let surveys = take_surveys(&lease, &tables).await?;
         let sql = "SELECT id, schema_name, table_name, ops <> '' FROM watchword.watched
@@ -144,6 +150,9 @@ impl Database {
         if !check.is_on {
             let why = format!("{}; {}", gaps::SWITCHED_OFF, gaps::SWITCH_ON);
             findings.extend(tables.iter().map(|t| Finding::Problem((*t).clone(), why.clone())));
+        }
+        if let Some(stamp) = stamp.filter(|_| findings.is_empty()) {
+            self.0.reconciled.keep(watches, stamp, ());
         }
         Ok(findings)
     }

@@ -16,7 +16,8 @@ const MOST_BYTES: i64 = 8 << 20;
 
 /// The firings of one commit that go into one digest.
 struct Batch<'a> {
-    first: &'a NewDelivery<'a>,
+    action: &'a str,
+    first_firing: i64,
     group: &'a [u8],
     size: i64,
     /// `None` if they are of several.
@@ -25,20 +26,21 @@ struct Batch<'a> {
 }
 
 /// Puts each into the open digest of its group, or a new one, and gives that digest's id. Each comes
-/// with what its action groups by.
+/// with the number of its firing, and what its action groups by.
 pub(super) async fn add(
     tx: &mut PgConnection,
-    members: &[(&NewDelivery<'_>, &Item, &str)],
+    members: &[(&NewDelivery<'_>, i64, &str)],
 ) -> sqlx::Result<Vec<String>> {
     let (mut batches, mut known, mut places) = (Vec::new(), HashMap::new(), Vec::new());
-    for (new, _, by) in members {
+    for (new, firing, by) in members {
         let group = match *by {
             "rule" => new.rule.unwrap_or_default().as_bytes(),
-            "key" => new.key.unwrap_or_default(),
+            "key" => new.key.as_deref().unwrap_or_default(),
             _ => &[],
         };
-        let at = *known.entry((&new.call.action, group)).or_insert_with(|| {
-            batches.push(Batch { first: new, group, size: 0, rule: new.rule, has_alerts: false });
+        let at = *known.entry((new.action, group)).or_insert_with(|| {
+            let (action, first_firing, rule) = (new.action, *firing, new.rule);
+            batches.push(Batch { action, first_firing, group, size: 0, rule, has_alerts: false });
             batches.len() - 1
         });
         let batch = &mut batches[at];
@@ -49,7 +51,7 @@ pub(super) async fn add(
     let digests = open(tx, &batches).await?;
     let listed = |at: usize| {
         let (batch, number) = places[at];
-        Some(members[at].1).filter(|_| digests[batch].size_before + number <= digests[batch].most)
+        Some(members[at].0).filter(|_| digests[batch].size_before + number <= digests[batch].most)
     };
     let items = Vec::from_iter((0..members.len()).map(listed));
     let sql = "INSERT INTO watchword.digested
@@ -58,10 +60,10 @@ pub(super) async fn add(
         sql,
         Vec::from_iter(places.iter().map(|(batch, _)| digests[*batch].seq)),
         Vec::from_iter(places.iter().map(|(batch, number)| digests[*batch].size_before + number)),
-        Vec::from_iter(members.iter().map(|(new, ..)| new.firing)),
+        Vec::from_iter(members.iter().map(|(_, firing, _)| *firing)),
         Vec::from_iter(items.iter().map(|item| item.map(|it| it.args.as_str()))),
         Vec::from_iter(items.iter().map(|item| item.and_then(|it| it.queries.as_deref()))),
-        Vec::from_iter(items.iter().map(|item| item.and_then(|it| it.signature.as_deref())))
+        Vec::from_iter(items.iter().map(|item| item.map(|it| it.signature.as_str())))
     )
     .execute(tx)
     .await?;
@@ -109,10 +111,10 @@ async fn open(tx: &mut PgConnection, batches: &[Batch<'_>]) -> sqlx::Result<Vec<
     query_as!(
         sql,
         Vec::from_iter(batches.iter().map(|_| Ulid::generate().to_string())),
-        Vec::from_iter(batches.iter().map(|it| it.first.call.action.as_str())),
+        Vec::from_iter(batches.iter().map(|it| it.action)),
         Vec::from_iter(batches.iter().map(|it| it.group)),
         Vec::from_iter(batches.iter().map(|it| it.size)),
-        Vec::from_iter(batches.iter().map(|it| it.first.firing)),
+        Vec::from_iter(batches.iter().map(|it| it.first_firing)),
         Vec::from_iter(batches.iter().map(|it| it.rule)),
         Vec::from_iter(batches.iter().map(|it| it.has_alerts))
     )

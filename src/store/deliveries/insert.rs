@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sqlx::PgConnection;
 use ulid::Ulid;
 use watchword_engine::Signature;
 
-use super::{CHANNEL, Item, digest};
+use super::digest;
 use crate::store::locks;
 use crate::store::text::storable;
 
@@ -65,88 +66,92 @@ pub enum Start<'a> {
 
 pub(in crate::store) const AT_ONCE: Start<'static> = Start::After(Duration::ZERO);
 
-pub(in crate::store) struct NewDelivery<'a> {
-    pub firing: Option<i64>,
-    pub call: &'a Call,
-    /// The hash of its firing's key.
-    pub key: Option<&'a [u8]>,
+/// A firing that is stored together with its deliveries.
+#[derive(sqlx::Encode)]
+pub(in crate::store) struct FiringRow<'a> {
+    pub id: &'a str,
     pub rule: Option<&'a str>,
-    pub is_of_alert: bool,
-    pub start: Start<'a>,
+    pub key_hash: Vec<u8>,
+    pub fired_at: DateTime<Utc>,
+    pub depth: i16,
+    pub body: String,
+    pub withheld: Option<&'a str>,
+    pub kept: Option<String>,
+    pub pending: Option<String>,
+    pub alert: Option<&'a str>,
 }
 
-impl NewDelivery<'_> {
-    fn item(&self) -> serde_json::Result<Item> {
-        let Call { args, queries, about, .. } = self.call;
-        let queries = (!queries.is_empty()).then(|| serde_json::to_string(queries));
-        Ok(Item {
+composite!(FiringRow<'_>, "watchword.new_firing");
+
+#[derive(sqlx::Encode)]
+pub(in crate::store) struct NewDelivery<'a> {
+    pub id: String,
+    /// The number of its firing, if that is stored already.
+    pub firing: Option<i64>,
+    /// Else its place among those that are stored with it, from 1.
+    pub new_firing: Option<i32>,
+    pub action: &'a str,
+    pub args: String,
+    pub queries: Option<String>,
+    pub signature: String,
+    /// The hash of its firing's key.
+    pub key: Option<Vec<u8>>,
+    pub rule: Option<&'a str>,
+    pub is_of_alert: bool,
+    /// Why it is dead from the start.
+    pub stopped: Option<&'a str>,
+    /// In seconds.
+    pub delay: f64,
+}
+
+composite!(NewDelivery<'_>, "watchword.new_delivery");
+
+impl<'a> NewDelivery<'a> {
+    /// One that has no firing.
+    pub fn new(call: &'a Call, start: Start<'a>) -> sqlx::Result<Self> {
+        let stored = |json: serde_json::Result<String>| {
+            json.map(storable).map_err(|error| sqlx::Error::Encode(error.into()))
+        };
+        let Call { action, args, queries, about } = call;
+        let queries = (!queries.is_empty()).then(|| stored(serde_json::to_string(queries)));
+        let (delay, stopped) = match start {
+            Start::After(delay) => (delay.as_secs_f64(), None),
+            Start::Dead(reason) => (0.0, Some(reason)),
+        };
+        Ok(Self {
+            id: Ulid::generate().to_string(),
             firing: None,
-            args: storable(serde_json::to_string(args)?),
-            queries: queries.transpose()?.map(storable),
-            signature: Some(storable(serde_json::to_string(about)?)),
+            new_firing: None,
+            action,
+            args: stored(serde_json::to_string(args))?,
+            queries: queries.transpose()?,
+            signature: stored(serde_json::to_string(about))?,
+            key: None,
+            rule: None,
+            is_of_alert: false,
+            stopped,
+            delay,
         })
     }
 }
 
-/// Gives the id of each, which is that of its digest if it goes into one. The caller holds [`locks::append`].
+/// Gives the id of each, which is that of its digest if it goes into one. Other appends wait for the
+/// end of the transaction.
 pub(in crate::store) async fn insert(
     tx: &mut PgConnection,
+    firings: &[FiringRow<'_>],
     new: &[NewDelivery<'_>],
 ) -> sqlx::Result<Vec<String>> {
-    if new.is_empty() {
-        return Ok(Vec::new());
-    }
-    let items = new.iter().map(NewDelivery::item).collect::<Result<Vec<_>, _>>();
-    let items = items.map_err(|error| sqlx::Error::Encode(error.into()))?;
-    let starts = new.iter().map(|delivery| match delivery.start {
-        Start::After(delay) => (delay.as_secs_f64(), None),
-        Start::Dead(reason) => (0.0, Some(reason)),
-    });
-    let (delays, reasons): (Vec<_>, Vec<_>) = starts.unzip();
-    let mut ids = Vec::from_iter(new.iter().map(|_| Ulid::generate().to_string()));
-    // A parked delivery is due as soon as it is woken, so it is parked only behind an equal delay.
-    // A service that follows alerts needs each by itself, and so gets none in a digest.
-    let sql =
-        "WITH asked AS (
-             SELECT t.*, a.name, a.digest_by, watchword.lane(a.ordered, key, alert_of) AS lane,
-                    a.digest_by IS NOT NULL AND firing IS NOT NULL
-                        AND (alert_of IS NULL OR a.kind NOT IN ('pagerduty', 'alertmanager')) AS is_digested
-             FROM unnest($1::text[], $2::int8[], $3::text[], $4::text[], $5::text[], $7::bytea[], $8::text[], $9::float8[],
-                         $10::text[], $11::text[])
-                  WITH ORDINALITY AS t (id, firing, action, args, queries, key, stopped, delay, alert_of, signature, n)
-             LEFT JOIN watchword.actions a ON a.name = t.action AND stopped IS NULL),
-         new AS (
-             INSERT INTO watchword.deliveries (id, firing, action, args, queries, signature, lane, state, due_at, finished_at, error)
-             SELECT id, firing, action, args, queries, signature, lane,
-                    CASE WHEN name IS NULL THEN 'dead' ELSE 'pending' END,
-                    CASE WHEN lane IS NOT NULL AND n > min(n) OVER (PARTITION BY name, lane, delay)
-                         THEN 'infinity'
-                         WHEN name IS NOT NULL THEN statement_timestamp() + make_interval(secs => delay) END,
-                    CASE WHEN name IS NULL THEN now() END,
-                    CASE WHEN name IS NULL THEN coalesce(stopped, 'the action was deleted') END
-             FROM asked WHERE NOT is_digested ORDER BY n)
-         SELECT array_agg(n - 1 ORDER BY n), array_agg(digest_by ORDER BY n), pg_notify($6, '') FROM asked WHERE is_digested";
-    let (places, by): (Option<Vec<i64>>, Option<Vec<String>>) = query_as!(
-        sql,
-        &ids,
-        Vec::from_iter(new.iter().map(|delivery| delivery.firing)),
-        Vec::from_iter(new.iter().map(|delivery| delivery.call.action.as_str())),
-        Vec::from_iter(items.iter().map(|item| item.args.as_str())),
-        Vec::from_iter(items.iter().map(|item| item.queries.as_deref())),
-        CHANNEL,
-        Vec::from_iter(new.iter().map(|delivery| delivery.key)),
-        reasons,
-        delays,
-        Vec::from_iter(new.iter().map(|it| it.rule.filter(|_| it.is_of_alert))),
-        Vec::from_iter(items.iter().map(|item| item.signature.as_deref()))
-    )
-    .fetch_one(&mut *tx)
-    .await?;
-    if let Some((places, by)) = places.zip(by) {
-        let places = Vec::from_iter(places.into_iter().map(|place| place as usize));
-        let members = places.iter().zip(&by).map(|(at, by)| (&new[*at], &items[*at], by.as_str()));
-        let digests = digest::add(tx, &Vec::from_iter(members)).await?;
-        places.into_iter().zip(digests).for_each(|(place, id)| ids[place] = id);
+    let sql = "SELECT place - 1, firing, digest_by FROM watchword.append($1, $2, $3, true, NULL, NULL, NULL)";
+    let digested: Vec<(i64, i64, String)> =
+        query_as!(sql, firings, new, locks::APPEND).fetch_all(&mut *tx).await?;
+    let mut ids = Vec::from_iter(new.iter().map(|delivery| delivery.id.clone()));
+    if !digested.is_empty() {
+        let members = digested.iter().map(|(at, firing, by)| (&new[*at as usize], *firing, &**by));
+        let members = Vec::from_iter(members);
+        for ((at, ..), id) in digested.iter().zip(digest::add(tx, &members).await?) {
+            ids[*at as usize] = id;
+        }
     }
     Ok(ids)
 }
@@ -158,10 +163,8 @@ pub async fn invoke(
     call: &Call,
     key: Option<&[u8]>,
 ) -> sqlx::Result<String> {
-    locks::append(tx).await?;
-    let new =
-        NewDelivery { firing: None, call, key, rule: None, is_of_alert: false, start: AT_ONCE };
-    Ok(insert(tx, &[new]).await?.concat())
+    let new = NewDelivery { key: key.map(Vec::from), ..NewDelivery::new(call, AT_ONCE)? };
+    Ok(insert(tx, &[], &[new]).await?.concat())
 }
 
 /// The same for what a person has asked for, which a pause of its rule does not hold.
@@ -169,8 +172,7 @@ pub(in crate::store) async fn insert_as_asked(
     tx: &mut PgConnection,
     new: &[NewDelivery<'_>],
 ) -> sqlx::Result<Vec<String>> {
-    locks::append(tx).await?;
-    let ids = insert(tx, new).await?;
+    let ids = insert(tx, &[], new).await?;
     let sql =
         "UPDATE watchword.deliveries SET asked_at = now(), held_by = NULL WHERE id = ANY ($1)";
     query!(sql, &ids).execute(tx).await.map(|_| ids)
@@ -187,15 +189,20 @@ struct OfFiring {
 }
 
 async fn insert_for(tx: &mut PgConnection, of: &OfFiring, calls: &[Call]) -> sqlx::Result<()> {
-    let (firing, key, rule, is_of_alert) =
-        (of.seq, of.key_hash.as_deref(), of.rule.as_deref(), of.is_of_alert);
-    let new = |call| NewDelivery { firing, call, key, rule, is_of_alert, start: AT_ONCE };
-    let new = Vec::from_iter(calls.iter().map(new));
-    if of.is_asked {
-        return insert_as_asked(tx, &new).await.map(drop);
+    let mut new = Vec::new();
+    for call in calls {
+        new.push(NewDelivery {
+            firing: of.seq,
+            key: of.key_hash.clone(),
+            rule: of.rule.as_deref(),
+            is_of_alert: of.is_of_alert,
+            ..NewDelivery::new(call, AT_ONCE)?
+        });
     }
-    locks::append(tx).await?;
-    insert(tx, &new).await.map(drop)
+    match of.is_asked {
+        true => insert_as_asked(tx, &new).await.map(drop),
+        false => insert(tx, &[], &new).await.map(drop),
+    }
 }
 
 /// Queues a call for the same firing as the delivery with this id.

@@ -32,7 +32,7 @@ use utoipa::ToSchema;
 
 pub use digest::{keep_args as keep_digested_args, listed as digested};
 pub use filter::Filter;
-pub(super) use insert::{AT_ONCE, NewDelivery, insert, insert_as_asked};
+pub(super) use insert::{AT_ONCE, FiringRow, NewDelivery, insert, insert_as_asked};
 pub use insert::{About, ArgQuery, Call, Start, acknowledge, follow, invoke};
 pub use remove::{discard, prune};
 

@@ -35,7 +35,8 @@ impl Shard {
         let Context { pool, sources, site, barriers, .. } = &context;
         let raised = barriers.subscribe();
         let barrier = within(SILENCE, store::barriers::latest(pool)).await?;
-        let stored = within(SILENCE, shards::get(pool, lease)).await?.ok_or(Error::LeaseLost)?;
+        let stored =
+            within(SILENCE, shards::take_up(pool, lease)).await?.ok_or(Error::LeaseLost)?;
         let (mut feeds, mut merge) = (Vec::new(), Merge::default());
         for (feed, position) in within(SILENCE, feeds::of_shard::<Position>(pool, lease.id)).await?
         {

@@ -67,6 +67,6 @@ impl Shard {
                 within(SILENCE, progress::set_problem(pool, *id, why)).await?;
             }
         }
-        Commit::default().write(pool, self.lease, self.changes, advance).await
+        Commit::default().write(&self.context, self.lease, self.changes, advance).await
     }
 }

@@ -74,9 +74,14 @@ async fn an_agent_that_loses_its_lease_in_mid_turn_commits_nothing() {
 
 #[tokio::test]
 async fn an_agent_that_freezes_inside_its_commit_is_replaced_and_adds_nothing() {
+    // A budget makes the commit a transaction of several statements.
+    tokio::join!(freezes_with(""), freezes_with("USING (max_rate = '9 per minute')"));
+}
+
+async fn freezes_with(options: &str) {
     let freeze = |launch: Launch| launch.env("WATCHWORD_FAILPOINT", "shard.before_commit:freeze");
     let mut world = World::with(PAIR, freeze).await;
-    world.rule("each", "ON INSERT ON a DO hook").await;
+    world.rule("each", &format!("ON INSERT ON a {options} DO hook")).await;
     world.database.execute("INSERT INTO a VALUES (1, 1)").await;
     world.server.logs("reached the failpoint").await;
     let standby = Server::start(&world.database).await;

@@ -92,7 +92,7 @@ async fn a_cursor_from_before_a_recovery_is_neither_used_nor_stored() {
     let store = &mut *conn;
     let id = shards::create(store, true, &[(Feed::home_log(), &db.cursor)], None).await.unwrap();
     let epoch = db.number("SELECT epoch FROM watchword.shards").await;
-    let (lease, length) = (shards::Lease { id, epoch, is_shared: true }, Duration::from_secs(60));
+    let lease = shards::Lease { id, epoch, is_shared: true };
     let to = |cursor: &Cursor| shards::Advance {
         moved: vec![(Feed::home_log(), cursor.clone())],
         run: cursor.run(),
@@ -101,7 +101,21 @@ async fn a_cursor_from_before_a_recovery_is_neither_used_nor_stored() {
         unreachable: Default::default(),
     };
     db.entries().await;
-    assert!(shards::advance(store, lease, length, &to(&db.cursor)).await.unwrap().is_some());
+    assert!(shards::advance(store, lease, &to(&db.cursor), &[]).await.unwrap().is_some());
+    // A commit that was on its way while the shard was loaded again comes too late.
+    let mut commit = async |changes, is_loaded_again| {
+        if is_loaded_again {
+            shards::take_up(&mut *store, lease).await.unwrap();
+        }
+        let (advance, updates, state, firings) = (&to(&db.cursor), &[], &[], Vec::new());
+        let usual =
+            crate::store::commit::Usual { lease, changes, advance, updates, state, firings };
+        usual.write(&mut *store, None).await.unwrap().is_some()
+    };
+    assert_eq!(
+        [commit(0, false).await, commit(0, true).await, commit(1, false).await],
+        [true, false, true]
+    );
     db.run("INSERT INTO t VALUES (1)").await;
     db.entries().await;
 
@@ -109,7 +123,7 @@ async fn a_cursor_from_before_a_recovery_is_neither_used_nor_stored() {
     db.run("TRUNCATE watchword.capture_run").await;
     db.source = Database::connect(&db.url).await.unwrap();
     assert!(matches!(db.source.read(&db.cursor, &[]).await, Err(Error::Connection(_))));
-    assert_eq!(shards::advance(store, lease, length, &to(&db.cursor)).await.unwrap(), None);
+    assert_eq!(shards::advance(store, lease, &to(&db.cursor), &[]).await.unwrap(), None);
     db.cursor = feeds::of_shard(&mut *store, id).await.unwrap().remove(0).1;
     assert_eq!(db.changes().await, ["t I a=1"]);
 }

@@ -88,3 +88,44 @@ async fn refusals_name_their_cause() {
     db.run("UPDATE watchword.capture SET format = 3").await;
     assert!(Database::connect(&db.url).await.err().unwrap().to_string().contains("format 3"));
 }
+
+#[tokio::test]
+async fn many_tables_are_checked_again_after_any_change_to_them_and_after_no_other() {
+    let setup = "CREATE TYPE mood AS ENUM ('ok'); CREATE TYPE pair AS (moods mood[]); CREATE DOMAIN both_ AS pair;
+        CREATE COLLATION plain FROM \"C\"; CREATE TABLE other (a int); CREATE TABLE t (a int, p both_, s text COLLATE plain);
+        CREATE TABLE u (k int) PARTITION BY LIST (k); CREATE TABLE part PARTITION OF u DEFAULT PARTITION BY LIST (k);
+        CREATE TABLE a (); CREATE TABLE b (); CREATE TABLE c (); CREATE TABLE d (); CREATE TABLE e (); CREATE TABLE f ()";
+    let tables = ["t", "u", "a", "b", "c", "d", "e", "f"];
+    let (db, names) = (Db::new(setup, &tables).await, tables.map(|name| (None, name)));
+    let stamp =
+        async || stamp::Stamp::of(&db.source.0.quick.get().await.unwrap(), &names).await.unwrap();
+    let before = stamp().await;
+    for unrelated in ["INSERT INTO t VALUES (1)", "VACUUM ANALYZE", "ALTER TABLE other ADD b int"] {
+        db.run(unrelated).await;
+        assert!(db.reconcile().await.is_empty() && stamp().await == before, "{unrelated}");
+    }
+    for (change, is_damage) in [
+        ("ALTER TABLE t RENAME a TO b", false),
+        ("ALTER TABLE t ADD PRIMARY KEY (b)", false),
+        ("ALTER TYPE mood ADD VALUE 'sad'", false),
+        ("ALTER TYPE pair RENAME ATTRIBUTE moods TO all_moods", false),
+        ("ALTER COLLATION plain RENAME TO simple", false),
+        ("CREATE TABLE leaf PARTITION OF part DEFAULT", true),
+        ("ALTER TABLE t DISABLE TRIGGER USER; ALTER TABLE t ENABLE TRIGGER USER", true),
+        (
+            "CREATE OR REPLACE FUNCTION watchword.capture_1() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'",
+            true,
+        ),
+        ("DROP TABLE f; CREATE TABLE f (a int)", true),
+        ("CREATE SCHEMA AUTHORIZATION CURRENT_USER CREATE TABLE a (b int)", false),
+    ] {
+        assert_eq!(db.reconcile().await, []);
+        db.source.describe(&names).await.unwrap();
+        let before = stamp().await;
+        db.run(change).await;
+        assert!(stamp().await != before, "{change}");
+        let now = describe::describe(&db.source.0.quick.get().await.unwrap(), &names).await;
+        assert_eq!(db.source.describe(&names).await.unwrap(), now.unwrap(), "{change}");
+        assert_eq!(matches!(db.reconcile().await[..], [Finding::Gap(..)]), is_damage, "{change}");
+    }
+}
