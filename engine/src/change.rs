@@ -1,6 +1,7 @@
 //! What the detector is fed: committed changes to tables.
 
 use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -17,16 +18,73 @@ pub struct Change {
     pub op: Op,
     /// When it arrived, on the clock that [`Detector::advance`](crate::Detector::advance) is given.
     pub written: Time,
-    /// How long before that it was written, if its transaction committed late. It is not stored.
-    pub delay: i64,
-    /// How the clock of its source stood to that one.
-    pub stamp: Stamp,
     /// How many actions in a row led to it.
     pub depth: i16,
-    /// What rules ask of the session that wrote it.
-    pub writer: Option<Arc<Writer>>,
+    /// Its [`Circumstances`], which read as the change's own fields.
+    pub provenance: Provenance,
     /// The rows that it touched.
     pub rows: Rows,
+}
+
+/// What most changes lack. They are held by the million, so this is kept apart.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Circumstances {
+    /// How long before it arrived it was written, if its transaction committed late. It is not stored.
+    pub delay: i64,
+    /// How the clock of its source stood to the detector's.
+    pub stamp: Stamp,
+    /// What rules ask of the session that wrote it.
+    pub writer: Option<Arc<Writer>>,
+}
+
+/// [`Circumstances`] that changes share. The default ones take no memory.
+#[derive(Clone, Debug, Default)]
+pub struct Provenance(Option<Arc<Circumstances>>);
+
+impl Provenance {
+    /// This one, if it has these circumstances, and otherwise a new one.
+    pub fn with(&self, circumstances: Circumstances) -> Provenance {
+        match *self.circumstances() == circumstances {
+            true => self.clone(),
+            false => Provenance(
+                (circumstances != Circumstances::default()).then(|| circumstances.into()),
+            ),
+        }
+    }
+
+    #[inline]
+    fn circumstances(&self) -> &Circumstances {
+        const HOME: Stamp = Stamp { clock: 0, offset: 0, error: 0, drift: 0 };
+        static NONE: Circumstances = Circumstances { delay: 0, stamp: HOME, writer: None };
+        self.0.as_deref().unwrap_or(&NONE)
+    }
+}
+
+impl From<Stamp> for Provenance {
+    fn from(stamp: Stamp) -> Provenance {
+        Provenance::default().with(Circumstances { stamp, ..Circumstances::default() })
+    }
+}
+
+impl PartialEq for Provenance {
+    fn eq(&self, other: &Provenance) -> bool {
+        self.circumstances() == other.circumstances()
+    }
+}
+
+impl Deref for Change {
+    type Target = Circumstances;
+
+    #[inline]
+    fn deref(&self) -> &Circumstances {
+        self.provenance.circumstances()
+    }
+}
+
+impl DerefMut for Change {
+    fn deref_mut(&mut self) -> &mut Circumstances {
+        Arc::make_mut(self.provenance.0.get_or_insert_default())
+    }
 }
 
 /// `session_user`, `current_user` and settings by their names. A setting that was not made is `None`.
@@ -112,26 +170,28 @@ impl Change {
             (Some(_), None) => Op::Delete,
             (None, None) => Op::Truncate,
         };
-        Change {
-            table,
-            op,
-            written,
-            delay: 0,
-            stamp: Stamp::default(),
-            depth: 0,
-            writer: None,
-            rows: Rows::One { old, new },
-        }
+        let (provenance, rows) = (Provenance::default(), Rows::One { old, new });
+        Change { table, op, written, depth: 0, provenance, rows }
     }
 
+    /// The same change, as if it had arrived when it was written, at this time.
+    pub(crate) fn dated(self, written: Time) -> Change {
+        let provenance =
+            self.provenance.with(Circumstances { delay: 0, ..Circumstances::clone(&self) });
+        Change { written, provenance, ..self }
+    }
+
+    #[inline]
     pub(crate) fn old_row(&self) -> Option<&Row> {
         if let Rows::One { old, .. } = &self.rows { old.as_ref() } else { None }
     }
 
+    #[inline]
     pub(crate) fn new_row(&self) -> Option<&Row> {
         if let Rows::One { new, .. } = &self.rows { new.as_ref() } else { None }
     }
 
+    #[inline]
     pub(crate) fn is_statement(&self) -> bool {
         matches!(self.rows, Rows::Statement { .. })
     }

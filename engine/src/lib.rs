@@ -20,7 +20,7 @@ mod time;
 mod value;
 mod zone;
 
-pub use change::{Change, Op, Rows, Stamp, Writer};
+pub use change::{Change, Circumstances, Op, Provenance, Rows, Stamp, Writer};
 pub use compile::compile;
 pub use detect::Detector;
 pub use diagnostic::Diagnostic;

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use watchword_engine::detect::Gap;
-use watchword_engine::{Change, Stamp, Time};
+use watchword_engine::{Change, Provenance, Stamp, Time};
 
 use super::clock::clock_id;
 use super::database::{Pace, Polled, Texts};
@@ -69,8 +69,10 @@ impl Poll {
         self.digest = digest.filter(|_| polled.is_complete);
         let (table, time) = (Arc::<str>::from(polling.table.full_name()), at.midpoint(ended));
         let stamp = Stamp { clock: clock_id(&table), error: ended - time, ..Stamp::default() };
+        let provenance = Provenance::from(stamp);
         let items = polled.rows.into_iter().map(|row| {
-            let change = Change { stamp, ..Change::of_row(table.clone(), time, None, Some(row)) };
+            let change = Change::of_row(table.clone(), time, None, Some(row));
+            let change = Change { provenance: provenance.clone(), ..change };
             Item {
                 time: ended,
                 seq: 0,

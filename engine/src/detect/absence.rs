@@ -109,7 +109,12 @@ impl Search<'_> {
 
     fn in_intervals(&self, form: &IntervalEvent, event: &Event) -> bool {
         fn opener(interval: &Event) -> Option<&Event> {
-            interval.inner.iter().next().filter(|_| interval.began.1 > Time::MIN).map(|row| &**row)
+            interval
+                .inner
+                .iter()
+                .next()
+                .filter(|_| interval.began().1 > Time::MIN)
+                .map(|row| &**row)
         }
         // One that has always held counts from when the others began.
         let first = event.inner.iter().filter_map(|it| opener(it)).min_by_key(|row| row.time);

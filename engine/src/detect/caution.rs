@@ -139,8 +139,8 @@ impl Detector {
 
     /// A row that commits late arrives when it commits, unless a deadline hangs on it.
     fn backdate(&mut self, plan: &Plan, arrival: &mut Arrival) {
-        let Change { written: arrived, delay, stamp, .. } = *arrival.change;
-        let written = arrived - delay;
+        let (arrived, stamp) = (arrival.change.written, arrival.change.stamp);
+        let written = arrived - arrival.change.delay;
         if self.overrun.take_if(|deadline| written + stamp.error < *deadline).is_some() {
             let message = format!(
                 "a transaction wrote to {} before a deadline of this rule, but committed too late \
@@ -152,7 +152,7 @@ impl Detector {
         }
         // Deferred rows are sorted, so the first of them is dated as those that follow it.
         if self.has_deferred() || self.is_due_by(arrived) || self.may_end_too_soon(plan, arrived) {
-            arrival.change = Arc::new(Change { written, delay: 0, ..(*arrival.change).clone() });
+            arrival.change = Arc::new(Change::clone(&arrival.change).dated(written));
         }
     }
 

@@ -103,7 +103,7 @@ pub(super) fn notes_for(
         let count =
             if let Source::Due { .. } = step.source { step.needed_notes } else { step.notes.len() };
         fill(plan, id, &mut events, count, database)?;
-        seen.into_iter().zip(events).for_each(|(at, event)| all[at].push((id, event.notes)));
+        seen.into_iter().zip(events).for_each(|(at, event)| all[at].push((id, event.into_notes())));
     }
     Ok(all)
 }

@@ -59,7 +59,7 @@ impl Detector {
         self.position += 1;
         let mut event = Event::new(step, self.position, end, None, Vec::new());
         if let Some((position, time)) = began.or_else(|| trail.began()) {
-            event.began = (position.min(self.position), time);
+            event.start = Some((position.min(self.position), time));
         }
         if plan.uncertainty.is_some() || is_maybe {
             let last = trail.flattened().into_iter().rfind(|last| last.time == end);

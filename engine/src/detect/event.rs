@@ -1,5 +1,6 @@
 //! Events as steps take them, and the trail of those that a partial match holds.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -22,15 +23,39 @@ pub(super) struct Event {
     pub position: u64,
     /// Where it stands on the rule's clock, which for sorted bounds is the upper one.
     pub time: Time,
-    /// Where and when it began, which for a derived event is before it occurred.
-    pub began: (u64, Time),
     /// None for a time event, a derived one or an interval.
     pub change: Option<Arc<Change>>,
+    /// They read as the event's own fields, and are made when one is first written.
+    pub details: Option<Box<Details>>,
+}
+
+/// What the event of a plain row lacks. Those are held by the million.
+#[derive(Clone, Default)]
+pub(super) struct Details {
+    /// Where and when it began, if not as it occurred.
+    pub start: Option<(u64, Time)>,
     /// The events that a derived one is made of.
     pub inner: Trail,
     pub notes: Notes,
     /// Only in a rule whose times are uncertain.
     pub uncertain: Option<Box<Uncertain>>,
+}
+
+impl Deref for Event {
+    type Target = Details;
+
+    #[inline]
+    fn deref(&self) -> &Details {
+        static NONE: Details =
+            Details { start: None, inner: Trail::NONE, notes: Vec::new(), uncertain: None };
+        self.details.as_deref().unwrap_or(&NONE)
+    }
+}
+
+impl DerefMut for Event {
+    fn deref_mut(&mut self) -> &mut Details {
+        self.details.get_or_insert_default()
+    }
 }
 
 /// It is stored, so its form is fixed.
@@ -44,6 +69,7 @@ pub(super) struct Uncertain {
 }
 
 impl Event {
+    #[inline]
     pub fn new(
         step: StepId,
         position: u64,
@@ -51,22 +77,24 @@ impl Event {
         change: Option<Arc<Change>>,
         notes: Notes,
     ) -> Event {
-        Event {
-            step,
-            position,
-            time,
-            began: (position, time),
-            change,
-            inner: Trail::default(),
-            notes,
-            uncertain: None,
-        }
+        let details =
+            (!notes.is_empty()).then(|| Box::new(Details { notes, ..Details::default() }));
+        Event { step, position, time, change, details }
     }
 
     /// Events are shared, so a copy is made only on purpose.
     pub fn copy(&self) -> Event {
-        let (change, inner, notes) = (self.change.clone(), self.inner.clone(), self.notes.clone());
-        Event { change, inner, notes, uncertain: self.uncertain.clone(), ..*self }
+        Event { change: self.change.clone(), details: self.details.clone(), ..*self }
+    }
+
+    pub fn into_notes(self) -> Notes {
+        self.details.map_or(Vec::new(), |details| details.notes)
+    }
+
+    /// Where and when it began, which for a derived event is before it occurred.
+    #[inline]
+    pub fn began(&self) -> (u64, Time) {
+        self.details.as_ref().and_then(|it| it.start).unwrap_or((self.position, self.time))
     }
 
     pub fn bounds(&self) -> Bounds {
@@ -74,6 +102,7 @@ impl Event {
     }
 
     /// Its time as users know it.
+    #[inline]
     pub fn stated(&self) -> Time {
         self.uncertain.as_ref().map_or(self.time, |uncertain| uncertain.bounds.stated)
     }
@@ -82,6 +111,7 @@ impl Event {
         self.uncertain.as_ref().map_or(0, |uncertain| uncertain.arrival)
     }
 
+    #[inline]
     pub fn is_maybe(&self) -> bool {
         self.uncertain.as_ref().is_some_and(|uncertain| uncertain.is_maybe)
     }
@@ -89,11 +119,11 @@ impl Event {
     /// When it began, as users know it.
     pub fn stated_start(&self) -> Time {
         match self.uncertain {
-            Some(_) if self.began.0 < self.position => {
+            Some(_) if self.began().0 < self.position => {
                 self.inner.iter().map(|inner| inner.stated_start()).fold(self.stated(), Time::min)
             }
             Some(_) => self.stated(),
-            None => self.began.1,
+            None => self.began().1,
         }
     }
 
@@ -109,7 +139,7 @@ impl Event {
 
     /// The start and end of an interval as users know them, unless it has none.
     pub fn edges(&self) -> [Option<Time>; 2] {
-        [self.began.1, self.time].map(|edge| {
+        [self.began().1, self.time].map(|edge| {
             let row = self.inner.iter().find(|row| row.time == edge);
             RANGE.contains(&edge).then(|| row.map_or(edge, |row| row.stated()))
         })
@@ -118,10 +148,10 @@ impl Event {
     /// The position that adjacency goes by. The edge of an interval comes after the row that made it.
     pub fn cause(&self, plan: &Plan) -> u64 {
         if !matches!(plan.steps[self.step].source, Source::Intervals) {
-            return self.began.0;
+            return self.began().0;
         }
         let row = self.inner.flattened().into_iter().rfind(|event| event.change.is_some());
-        row.map_or(self.began.0, |row| row.position.min(self.began.0))
+        row.map_or(self.began().0, |row| row.position.min(self.began().0))
     }
 
     /// Whether a row is behind it. Only such events are used up by `report = once`.
@@ -149,24 +179,55 @@ impl Event {
 }
 
 /// Events, newest first. Partial matches that forked share what they have in common.
-#[derive(Clone, Default)]
-pub(super) struct Trail(Option<Arc<Link>>);
+#[derive(Clone)]
+pub(super) struct Trail(Events);
+
+/// The two oldest need no link, and most matches have no more.
+#[derive(Clone)]
+enum Events {
+    Short(Arc<Event>, Option<Arc<Event>>),
+    Linked(Option<Arc<Link>>),
+}
 
 struct Link {
     event: Arc<Event>,
     earlier: Trail,
 }
 
-impl Trail {
-    pub const EMPTY: &'static Trail = &Trail(None);
+impl Default for Trail {
+    #[inline]
+    fn default() -> Trail {
+        Trail::NONE
+    }
+}
 
+impl Trail {
+    const NONE: Trail = Trail(Events::Linked(None));
+    pub const EMPTY: &'static Trail = &Trail::NONE;
+
+    #[inline]
     pub fn with(&self, event: Arc<Event>) -> Trail {
-        Trail(Some(Arc::new(Link { event, earlier: self.clone() })))
+        Trail(match &self.0 {
+            Events::Linked(None) => Events::Short(event, None),
+            Events::Short(first, None) => Events::Short(event, Some(Arc::clone(first))),
+            _ => Events::Linked(Some(Arc::new(Link { event, earlier: self.clone() }))),
+        })
     }
 
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Event>> {
-        std::iter::successors(self.0.as_ref(), |link| link.earlier.0.as_ref())
-            .map(|link| &link.event)
+        let (mut rest, mut oldest) = (self, None);
+        std::iter::from_fn(move || match &rest.0 {
+            Events::Short(event, earlier) => {
+                (rest, oldest) = (Trail::EMPTY, earlier.as_ref());
+                Some(event)
+            }
+            Events::Linked(Some(link)) => {
+                rest = &link.earlier;
+                Some(&link.event)
+            }
+            Events::Linked(None) => oldest.take(),
+        })
     }
 
     pub fn find(&self, step: StepId) -> Option<&Event> {
@@ -183,7 +244,7 @@ impl Trail {
 
     /// Where and when the earliest of its events began.
     pub fn began(&self) -> Option<(u64, Time)> {
-        self.iter().map(|event| event.began).min()
+        self.iter().map(|event| event.began()).min()
     }
 
     /// Every event, those inside derived ones too, oldest first.
@@ -198,9 +259,11 @@ impl Trail {
 /// Dropping link by link keeps a long run from overflowing the stack.
 impl Drop for Link {
     fn drop(&mut self) {
-        let mut earlier = self.earlier.0.take();
-        while let Some(mut link) = earlier.and_then(Arc::into_inner) {
-            earlier = link.earlier.0.take();
+        let mut earlier = std::mem::take(&mut self.earlier);
+        while let Events::Linked(Some(link)) = earlier.0
+            && let Some(mut link) = Arc::into_inner(link)
+        {
+            earlier = std::mem::take(&mut link.earlier);
         }
     }
 }

@@ -232,7 +232,8 @@ impl Subject {
     pub fn of(event: Event) -> Subject {
         let time = event.stated();
         match event {
-            Event { step, change: Some(change), notes, .. } => {
+            Event { step, change: Some(change), details, .. } => {
+                let notes = details.map_or(Vec::new(), |details| details.notes);
                 Subject::Row { step, time, change, notes }
             }
             other => Subject::Event(Arc::new(other)),

@@ -151,7 +151,7 @@ pub(super) fn relations_json(plan: &Plan, event: &Event) -> Vec<Json> {
         return Vec::new();
     };
     let Form::Related(network) = &solved.form else { return Vec::new() };
-    let ends = |track: &Track| event.find(track.step).map(|found| (found.began.1, found.time));
+    let ends = |track: &Track| event.find(track.step).map(|found| (found.began().1, found.time));
     let pair = |(left, right): &(usize, usize)| {
         let (left, right) = (&solved.tracks[*left], &solved.tracks[*right]);
         let relation = Relations::between(ends(left)?, ends(right)?).to_string();

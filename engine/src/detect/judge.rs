@@ -67,7 +67,7 @@ impl Detector {
             // A rule that judges each event alone takes it at once, whatever its time.
             if self.reorder.is_none() && plan.steps[step].occurs_at.is_some() {
                 let Some(time) = self.time_of(plan, &event) else { continue };
-                (event.time, event.began.1) = (time, time);
+                event.time = time;
             }
             if plan.uncertainty.is_some() {
                 self.bound(plan, &mut event, number);
@@ -153,7 +153,8 @@ impl Detector {
             passes =
                 passes && self.output.check(plan, Env::of(plan, &event).holds(windowed), &event);
         }
-        if let Some(Uncertain { bounds, arrival, is_maybe }) = event.uncertain.as_deref_mut() {
+        let uncertain = event.details.as_mut().and_then(|it| it.uncertain.as_deref_mut());
+        if let Some(Uncertain { bounds, arrival, is_maybe }) = uncertain {
             let has_overlapping =
                 |among| self.nearby.has_overlapping(&key, *bounds, *arrival, among);
             *is_maybe |= step.windows().any(|(_, kind)| matches!(kind, Window::Previous(..)))

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::eval::{Env, NO_COLUMN};
-use super::event::{Event, Trail};
+use super::event::{Event, Notes, Trail};
 use crate::change::{Change, Op};
 use crate::plan::{Argument, Expr, Occasion, Operator, Plan, Source, StepId};
 use crate::row::Row;
@@ -74,8 +74,8 @@ impl Plan {
         let rows = record.events.iter().zip(1..).filter_map(|(row, at)| self.row_event(row, at));
         let id =
             || Vec::from_iter(record.alert.map(|(id, _)| Ok(Value::Text(id.to_owned().into()))));
-        let intervals = record.intervals.iter().filter_map(|it| self.interval_of(it));
-        let events = rows.chain(intervals.map(|interval| Event { notes: id(), ..interval }));
+        let events =
+            rows.chain(record.intervals.iter().filter_map(|it| self.interval_of(it, id())));
         let trail = events.fold(Trail::default(), |trail, event| trail.with(event.into()));
         let env = Env { current: None, trail: &trail, now: record.end, zone: self.options.zone };
         let mut nodes = self.matchers.iter().flat_map(|matcher| &matcher.nodes);
@@ -136,12 +136,13 @@ impl Plan {
         Some(Event::new(step, position, time, Some(change), notes))
     }
 
-    fn interval_of(&self, shown: &Json) -> Option<Event> {
+    fn interval_of(&self, shown: &Json, notes: Notes) -> Option<Event> {
         let mut tracks = self.intervals.iter().flat_map(|event| &event.tracks);
         let step = tracks.find(|track| shown["name"] == track.name)?.step;
         let end = time_of(&shown["end"]).unwrap_or(Time::MAX);
-        let began = (0, time_of(&shown["start"]).unwrap_or(Time::MIN));
-        Some(Event { began, ..Event::new(step, 0, end, None, Vec::new()) })
+        let mut interval = Event::new(step, 0, end, None, notes);
+        interval.start = Some((0, time_of(&shown["start"]).unwrap_or(Time::MIN)));
+        Some(interval)
     }
 }
 

@@ -18,7 +18,9 @@ impl Firing {
         let rows =
             Vec::from_iter(events.filter_map(|event| Some((event.step, event.change.clone()?))));
         let last = Arc::clone(&rows.last()?.1);
-        Some(Change { writer: None, rows: Rows::Match(rows), ..(*last).clone() })
+        let mut change = Change { rows: Rows::Match(rows), ..(*last).clone() };
+        change.writer = None;
+        Some(change)
     }
 }
 

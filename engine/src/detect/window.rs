@@ -165,7 +165,8 @@ impl Windows {
         event: &mut Event,
         output: &mut Output,
     ) {
-        event.notes.resize(plan.steps[event.step].notes.len(), Ok(Value::Null));
+        let count = plan.steps[event.step].notes.len();
+        event.notes.resize(count, Ok(Value::Null));
         for (histories, window) in self.of_step(plan, event.step).filter(|it| it.0.length.is_none())
         {
             let value = histories.input(plan, window, event, output);
@@ -224,7 +225,8 @@ impl Windows {
 
     /// Notes on an event what its key's `OVER` windows come to at its time.
     pub fn read(&mut self, plan: &Plan, key: &Key, event: &mut Event) -> Extent {
-        event.notes.resize(plan.steps[event.step].notes.len(), Ok(Value::Null));
+        let count = plan.steps[event.step].notes.len();
+        event.notes.resize(count, Ok(Value::Null));
         for (histories, window) in self.of_step(plan, event.step) {
             if let Window::Over(aggregate, length) = window {
                 let mut none = History::default();

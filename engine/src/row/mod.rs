@@ -12,6 +12,8 @@ mod literal;
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 pub use credential::is_credential;
 pub(crate) use cut::{CUT, TOO_LONG, mark_cuts};
 pub use hidden::{HIDDEN, Hider, may_read_hidden, without_quoted};
@@ -24,23 +26,24 @@ pub use literal::literals;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {
     layout: Arc<Layout>,
-    /// An [`End`] for each column, and then the unquoted fields. Rows are made and held by the
-    /// million, so each is one allocation.
+    /// The unquoted fields, and then an *end* for each. Rows are made and held by the million, so
+    /// each is one allocation.
+    ///
+    /// An end is twice the place where its field ends, plus 1 for NULL. It has seven bits to a
+    /// byte, so that it is text too.
     text: Box<str>,
 }
 
-/// Where a field ends in a row's text, seven bits to a byte so that it is text too, and then 1 for NULL.
-type End = [u8; 6];
-const END: usize = size_of::<End>();
+/// The ends of a text that is shorter than this take two bytes, and those of any other five.
+const SHORT: usize = 1 << 13;
 
-fn pack(at: usize, is_null: bool) -> End {
-    let bits = |shift: u32| (at >> shift) as u8 & 0x7f;
-    [bits(0), bits(7), bits(14), bits(21), bits(28), is_null.into()]
+#[inline]
+fn end_width(length: usize) -> usize {
+    if length < SHORT { 2 } else { 5 }
 }
 
-fn unpack([at @ .., _]: &End) -> usize {
-    at.iter().rfold(0, |all, bits| all << 7 | usize::from(*bits))
-}
+/// As many fields as are gathered without an allocation.
+type Fields<S> = SmallVec<[Option<S>; 16]>;
 
 /// Text that is not a row of the given layout. It holds no values, so it is safe to log.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -68,13 +71,9 @@ impl Row {
         if layout.columns.is_empty() && literal == "()" {
             return Row::from_fields(layout, None::<Option<&str>>);
         }
-        // Few quotes only stand around fields, and a row of the exact size need not be shrunk.
-        let quotes = literal.bytes().filter(|byte| *byte == b'"').count();
-        let around_fields = if quotes <= 2 * layout.columns.len() { quotes } else { 0 };
-        let mut row = Builder::new(layout, literal.len() - around_fields);
-        literal::each_field(literal, |field| row.push(field.as_deref()))
-            .ok_or(RowError::Malformed)?;
-        row.finish()
+        let mut fields = Fields::new();
+        literal::each_field(literal, |field| fields.push(field)).ok_or(RowError::Malformed)?;
+        Row::build(layout, &fields)
     }
 
     /// Builds a row from the text of each field, `None` for NULL.
@@ -82,11 +81,28 @@ impl Row {
         layout: Arc<Layout>,
         fields: impl IntoIterator<Item = Option<S>>,
     ) -> Result<Row, RowError> {
-        // A guess, which saves growing the text field by field.
-        let room = 16 * layout.columns.len();
-        let mut row = Builder::new(layout, room);
-        fields.into_iter().for_each(|field| row.push(field.as_ref().map(AsRef::as_ref)));
-        row.finish()
+        Row::build(layout, &Fields::from_iter(fields))
+    }
+
+    fn build(layout: Arc<Layout>, fields: &[Option<impl AsRef<str>>]) -> Result<Row, RowError> {
+        let texts = || fields.iter().map(|field| field.as_ref().map(AsRef::as_ref));
+        let size: usize = texts().flatten().map(str::len).sum();
+        if size >= 1 << 31 {
+            return Err(RowError::TooLarge);
+        }
+        if fields.len() != layout.columns.len() {
+            return Err(RowError::Width { expected: layout.columns.len(), found: fields.len() });
+        }
+        let width = end_width(size + 2 * fields.len());
+        let mut text = String::with_capacity(size + width * fields.len());
+        texts().flatten().for_each(|field| text.push_str(field));
+        let mut at = 0;
+        for field in texts() {
+            at += field.map_or(0, str::len);
+            let end = at << 1 | usize::from(field.is_none());
+            (0..width).for_each(|byte| text.push(char::from((end >> (7 * byte)) as u8 & 0x7f)));
+        }
+        Ok(Row { layout, text: text.into() })
     }
 
     /// The row that [`to_json`](Row::to_json) showed so, with those of `layout`'s columns that it
@@ -102,20 +118,29 @@ impl Row {
     }
 
     /// The columns that the row was written under.
+    #[inline]
     pub fn layout(&self) -> &Arc<Layout> {
         &self.layout
     }
 
     /// The text of the field at `index`, or `None` for NULL.
+    #[inline]
     pub fn field(&self, index: usize) -> Option<&str> {
-        let ends = self.ends();
-        let end = ends.get(index).filter(|[.., is_null]| *is_null == 0)?;
-        let start = index.checked_sub(1).map_or(ends.len() * END, |before| unpack(&ends[before]));
-        self.text.get(start..unpack(end))
+        let from_last = self.layout.columns.len().checked_sub(index).filter(|left| *left > 0)?;
+        let end = self.end(from_last);
+        let start = if index == 0 { 0 } else { self.end(from_last + 1) };
+        self.text.get(start >> 1..end >> 1).filter(|_| end & 1 == 0)
     }
 
-    fn ends(&self) -> &[End] {
-        self.text.as_bytes()[..self.layout.columns.len() * END].as_chunks().0
+    /// The last field's is 1.
+    #[inline]
+    fn end(&self, from_last: usize) -> usize {
+        let (bytes, length) = (self.text.as_bytes(), self.text.len());
+        let read = |width: usize| {
+            let end = &bytes[length - from_last * width..][..width];
+            end.iter().rfold(0, |all, bits| all << 7 | usize::from(*bits))
+        };
+        if length < SHORT { read(end_width(0)) } else { read(end_width(SHORT)) }
     }
 
     /// Every field in column order.
@@ -125,7 +150,7 @@ impl Row {
 
     /// The bytes of text that the row holds.
     pub fn size(&self) -> usize {
-        self.text.len() - self.layout.columns.len() * END
+        self.text.len() - self.layout.columns.len() * end_width(self.text.len())
     }
 
     /// The row as `to_jsonb` shapes it, with every digit kept and [nothing hidden](Hider).
@@ -134,41 +159,26 @@ impl Row {
     }
 }
 
-struct Builder {
-    layout: Arc<Layout>,
-    text: Vec<u8>,
-    count: usize,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Builder {
-    /// Makes room for a literal of this length, less its brackets and commas.
-    fn new(layout: Arc<Layout>, literal: usize) -> Builder {
-        let columns = layout.columns.len();
-        let mut text = Vec::with_capacity(columns * END + literal.saturating_sub(columns + 1));
-        text.resize(columns * END, 0);
-        Builder { layout, text, count: 0 }
-    }
-
-    /// A field too many, or an end that does not fit, is caught by `finish`.
-    #[inline]
-    fn push(&mut self, field: Option<&str>) {
-        self.text.extend_from_slice(field.unwrap_or("").as_bytes());
-        if self.count < self.layout.columns.len() {
-            let end = pack(self.text.len(), field.is_none());
-            self.text[self.count * END..][..END].copy_from_slice(&end);
+    #[test]
+    fn fields_read_back_on_both_sides_of_a_short_row() {
+        let column = |name: &str| Column {
+            name: name.into(),
+            kind: Type::Text,
+            sql_type: "text".into(),
+            collation: None,
+        };
+        let layout = Arc::new(Layout { columns: ["a", "b", "c", "d"].map(column).into() });
+        for length in (SHORT - 30..SHORT + 5).chain([0, 127, 128, 3 << 20]) {
+            let long = "x".repeat(length);
+            let fields = [Some("é"), Some(&*long), None, Some("")];
+            let row = Row::from_fields(layout.clone(), fields).unwrap();
+            assert!(row.fields().eq(fields), "{length}");
+            assert_eq!((row.size(), row.field(4)), (length + 2, None));
+            assert!(Row::parse(layout.clone(), &format!("(é,\"{long}\",,\"\")")) == Ok(row));
         }
-        self.count += 1;
-    }
-
-    fn finish(self) -> Result<Row, RowError> {
-        let Builder { layout, text, count } = self;
-        if text.len() >= 1 << 31 {
-            return Err(RowError::TooLarge);
-        }
-        if count != layout.columns.len() {
-            return Err(RowError::Width { expected: layout.columns.len(), found: count });
-        }
-        let text = String::from_utf8(text).map_err(|_| RowError::Malformed)?;
-        Ok(Row { layout, text: text.into() })
     }
 }

@@ -167,7 +167,7 @@ impl Player {
             (None, None) => return Err(needs_database(self.span, "run this")),
         };
         for (label, mut change) in written {
-            change.writer = change.writer.or_else(|| writer.clone());
+            change.writer = change.writer.take().or_else(|| writer.clone());
             let change = Arc::new(change);
             label.into_iter().for_each(|label| self.ledger.label(label, &change));
             changes.push(change);

@@ -78,7 +78,7 @@ impl Writing {
         let changes = database.write(&sql, session, clock.zone.name());
         let changes = changes.map_err(|why| why.fault(&sql, &self.source, self.span))?;
         let labels = self.labels(&changes)?;
-        let dated = changes.into_iter().map(|it| Change { written: clock.now, delay: 0, ..it });
+        let dated = changes.into_iter().map(|it| it.dated(clock.now));
         Ok(labels.into_iter().zip(dated).collect())
     }
 

@@ -1,7 +1,11 @@
 //! Keys as bytes that are equal exactly when the values are. They are stored, so the encoding is fixed.
 
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
 use bigdecimal::{BigDecimal, ToPrimitive};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
 use super::calendar::DAY;
@@ -10,23 +14,71 @@ use super::{Value, number};
 use crate::row::Type;
 
 /// The values of a `PER`. The empty key belongs to events that have none.
-#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct Key(SmallVec<[u8; 16]>);
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Key(Bytes);
 
-/// `SmallVec`'s own `clone` goes byte by byte.
-impl Clone for Key {
-    fn clone(&self) -> Key {
-        Key(SmallVec::from_slice(&self.0))
+/// A key is copied and compared several times for each event, so neither may take long.
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Bytes {
+    /// A length, and zeros beyond it.
+    Short(u8, [u8; SHORT]),
+    Long(Arc<[u8]>),
+}
+
+const SHORT: usize = 22;
+
+impl Default for Key {
+    #[inline]
+    fn default() -> Key {
+        Key(Bytes::Short(0, [0; SHORT]))
+    }
+}
+
+impl Ord for Key {
+    fn cmp(&self, other: &Key) -> Ordering {
+        self.bytes().cmp(other.bytes())
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Key) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for Key {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.bytes().hash(state);
+    }
+}
+
+impl Serialize for Key {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.bytes().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Key {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Key, D::Error> {
+        let mut key = Key::default();
+        key.append(&[&SmallVec::<[u8; 64]>::deserialize(deserializer)?]);
+        Ok(key)
     }
 }
 
 impl Key {
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        matches!(self.0, Bytes::Short(0, _))
     }
 
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
-        &self.0
+        match &self.0 {
+            Bytes::Short(length, bytes) => &bytes[..usize::from(*length)],
+            Bytes::Long(bytes) => bytes,
+        }
     }
 
     pub fn push(&mut self, value: &Value<'_>, kind: &Type) {
@@ -73,13 +125,9 @@ impl Key {
         })
     }
 
+    #[inline]
     pub fn push_integer(&mut self, value: i64) {
-        let mut bytes = [b'i'; 9];
-        bytes[1..].copy_from_slice(&value.to_be_bytes());
-        match self.is_empty() {
-            true => self.0 = SmallVec::from_slice(&bytes),
-            false => self.0.extend_from_slice(&bytes),
-        }
+        self.put(b'i', &value.to_be_bytes());
     }
 
     fn number(&mut self, value: &BigDecimal) {
@@ -91,12 +139,32 @@ impl Key {
 
     /// PostgreSQL's text holds no NUL, so one can end it.
     fn text(&mut self, tag: u8, text: &str) {
-        self.put(tag, text.as_bytes());
-        self.0.push(0);
+        self.append(&[&[tag], text.as_bytes(), &[0]]);
     }
 
+    #[inline]
     fn put(&mut self, tag: u8, bytes: &[u8]) {
-        self.0.push(tag);
-        self.0.extend_from_slice(bytes);
+        self.append(&[&[tag], bytes]);
+    }
+
+    /// It is always inlined, so that parts of a known length are copied without a call.
+    #[inline(always)]
+    fn append(&mut self, parts: &[&[u8]]) {
+        let added: usize = parts.iter().map(|part| part.len()).sum();
+        match &mut self.0 {
+            Bytes::Short(length, bytes) if usize::from(*length) + added <= SHORT => {
+                for part in parts {
+                    bytes[usize::from(*length)..][..part.len()].copy_from_slice(part);
+                    *length += part.len() as u8;
+                }
+            }
+            _ => self.lengthen(parts),
+        }
+    }
+
+    fn lengthen(&mut self, parts: &[&[u8]]) {
+        let mut all = SmallVec::<[u8; 128]>::from_slice(self.bytes());
+        parts.iter().for_each(|part| all.extend_from_slice(part));
+        self.0 = Bytes::Long(all[..].into());
     }
 }

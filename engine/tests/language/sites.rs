@@ -82,7 +82,10 @@ fn a_derived_event_that_runs_at_a_site_changes_no_firing() {
             let stamp = Stamp { clock: table.starts_with("east").into(), ..Stamp::default() };
             // Off the whole second, so that no window ends on a row.
             let written = at * (SECOND + 1001);
-            Arc::new(Change { stamp, ..Change::of_row(table.into(), written, None, Some(row)) })
+            Arc::new(Change {
+                provenance: stamp.into(),
+                ..Change::of_row(table.into(), written, None, Some(row))
+            })
         };
         let changes = Vec::from_iter((1..300).map(change));
 

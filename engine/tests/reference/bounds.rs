@@ -38,7 +38,10 @@ impl Stamped {
             drift: 0,
         };
         let row = Row { time: self.row.time + 60 * self.clock, ..self.row };
-        Arc::new(Change { stamp, ..(*drive::insert(&row, self.row.time)).clone() })
+        Arc::new(Change {
+            provenance: stamp.into(),
+            ..(*drive::insert(&row, self.row.time)).clone()
+        })
     }
 }
 
@@ -132,7 +135,8 @@ fn drift_leaves_the_edge_of_a_window_open() {
     for (drift, is_maybe) in [(1000, false), (1001, true)] {
         let row = |table, time| Row { id: 1, table, time, k: None, j: None, kind: 0, v: None };
         let first = (*drive::insert(&row('t', START), START)).clone();
-        let first = Change { stamp: Stamp { clock: 1, drift, ..Stamp::default() }, ..first };
+        let first =
+            Change { provenance: Stamp { clock: 1, drift, ..Stamp::default() }.into(), ..first };
         let changes = [Arc::new(first), drive::insert(&row('u', START + 998), START + 998)];
         assert_eq!(drive::plainly(&plan, &changes, START + 2000)[0].firings[0].is_maybe, is_maybe);
     }

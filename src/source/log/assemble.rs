@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use watchword_engine::row::Row;
 use watchword_engine::sources::{HOME, table_at};
-use watchword_engine::{Change, Op, Rows, Stamp, Time, qualified_name};
+use watchword_engine::{Change, Circumstances, Op, Provenance, Rows, Stamp, Time, qualified_name};
 
 use crate::source::clock::Clock;
 use crate::source::database::{self, Audience, Entry, TableName};
@@ -21,6 +21,8 @@ pub(super) struct Assembler {
     /// What the detector calls each table.
     names: HashMap<Arc<TableName>, Arc<str>>,
     open: HashMap<Opened, Statement>,
+    /// That of the last entry, which the next is likely to share.
+    provenance: Provenance,
     /// Those of the batch that is being read.
     audiences: Vec<Arc<Audience<String>>>,
     /// The watermark that follows the snapshot whose entries are being added.
@@ -99,11 +101,13 @@ impl Assembler {
         let (logged, stamp) = clock.convert(entry.written_at.timestamp_micros(), Stamp::default());
         // What is read now did not arrive before the last read.
         let written = logged.max(demand.watermark);
+        let (delay, writer) = (written - logged, entry.writer);
+        self.provenance = self.provenance.with(Circumstances { delay, stamp, writer });
         let depth = entry.depth.try_into().unwrap_or(i16::MAX);
         let item = |content| Item { time: written + stamp.error, seq, is_boundary: false, content };
         let change = |rows| {
-            let (table, delay, writer) = (table.clone(), written - logged, entry.writer.clone());
-            let change = Arc::new(Change { table, op, written, delay, stamp, depth, writer, rows });
+            let (table, provenance) = (table.clone(), self.provenance.clone());
+            let change = Arc::new(Change { table, op, written, depth, provenance, rows });
             item(match audience {
                 Some(place) => Content::Copy(change, self.audiences[place].clone()),
                 None => Content::Change(change),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use watchword_engine::detect::Gap;
 use watchword_engine::row::{Layout, Row};
-use watchword_engine::{Change, Op, Rows, Stamp, Time, Writer};
+use watchword_engine::{Change, Circumstances, Op, Provenance, Rows, Stamp, Time, Writer};
 
 use crate::source::database::Texts;
 use crate::source::{Unlogged, Writers};
@@ -135,7 +135,8 @@ impl Dispatch {
             }
         };
         let [old, new] = [old, new].map(|rows| rows.iter().map(|row| self.row(row)).collect());
-        let Change { op, written, delay, stamp, depth, .. } = *change;
+        let Change { op, written, depth, .. } = *change;
+        let Circumstances { delay, stamp, .. } = **change;
         let (table, writer) = (change.table.clone(), change.writer.clone());
         SentChange { table, op, written, delay, stamp, depth, writer, count, old, new, matched }
     }
@@ -178,7 +179,8 @@ impl SentChange {
             (Some(count), old, new) => Rows::Statement { count, old, new },
             (None, mut old, mut new) => Rows::One { old: old.pop(), new: new.pop() },
         };
-        Some(Change { table, op, written, delay, stamp, depth, writer, rows })
+        let provenance = Provenance::default().with(Circumstances { delay, stamp, writer });
+        Some(Change { table, op, written, depth, provenance, rows })
     }
 }
 

@@ -159,11 +159,9 @@ impl Detector {
             decide::interval(plan, &event.tracks[0], self.position - 1, now, Some(&start), None);
         interval.time = life.end.map_or(Time::MAX, |(end, _)| end);
         interval.notes = vec![Ok(Value::Text(Ulid(life.id).to_string().into()))];
-        let whole = Event {
-            began: interval.began,
-            inner: Trail::default().with(interval.into()),
-            ..Event::new(event.step, self.position, now, None, Vec::new())
-        };
+        let mut whole = Event::new(event.step, self.position, now, None, Vec::new());
+        whole.start = Some(interval.began());
+        whole.inner = Trail::default().with(interval.into());
         let (seen, passed) = &mut self.output.steps[event.step];
         (*seen, *passed) = (*seen + 1, *passed + 1);
         let has_fired = occasion.0 == AlertEvent::Fired;

@@ -269,7 +269,7 @@ impl GroupContext<'_> {
         let known = all()
             .map(
                 |interval| {
-                    if interval.time == Time::MAX { interval.began.1 } else { interval.time }
+                    if interval.time == Time::MAX { interval.began().1 } else { interval.time }
                 },
             )
             .max();
@@ -280,13 +280,13 @@ impl GroupContext<'_> {
             Form::Start | Form::Simultaneous => (
                 Match::HERE,
                 all()
-                    .map(|interval| interval.began.1)
+                    .map(|interval| interval.began().1)
                     .max()
                     .filter(|at| *at > Time::MIN)
                     .unwrap_or(end),
             ),
             Form::Lasts(_) | Form::Related(_) | Form::Alert(_) => (
-                all().map(|interval| interval.began.0).min().unwrap_or(Match::HERE),
+                all().map(|interval| interval.began().0).min().unwrap_or(Match::HERE),
                 all().map(|interval| first_edge(interval)).min().unwrap_or(end),
             ),
         };
@@ -310,19 +310,21 @@ pub(super) fn interval(
 ) -> Event {
     let mut event =
         Event::new(track.step, position, end.map_or(Time::MAX, |end| end.0), None, Vec::new());
-    event.began = (
-        start.or(end).map_or(position, |(_, row)| row.began.0),
+    event.start = Some((
+        start.or(end).map_or(position, |(_, row)| row.began().0),
         start.map_or(Time::MIN, |start| start.0),
-    );
+    ));
     if let Some((_, row)) =
         end.filter(|(_, row)| start.is_none_or(|start| !Arc::ptr_eq(row, &start.1)))
     {
         event.inner = event.inner.with(match track.origin {
-            Origin::While { closing, .. } => Arc::new(Event {
-                inner: Trail::default().with(row.clone()),
-                uncertain: row.uncertain.clone(),
-                ..Event::new(closing, row.position, row.time, row.change.clone(), Vec::new())
-            }),
+            Origin::While { closing, .. } => {
+                let mut closer =
+                    Event::new(closing, row.position, row.time, row.change.clone(), Vec::new());
+                closer.inner = Trail::default().with(row.clone());
+                closer.uncertain = row.uncertain.clone();
+                Arc::new(closer)
+            }
             _ => row.clone(),
         });
     }
@@ -351,7 +353,7 @@ pub(super) fn is_on_the_clock(plan: &Plan, event: &IntervalEvent) -> bool {
 
 /// An interval's start, or its end if it has always held.
 pub(super) fn first_edge(interval: &Event) -> Time {
-    if interval.began.1 == Time::MIN { interval.time } else { interval.began.1 }
+    if interval.began().1 == Time::MIN { interval.time } else { interval.began().1 }
 }
 
 /// What `WITHIN` is counted from, at the latest, in a solution with this interval.

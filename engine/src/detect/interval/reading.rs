@@ -125,10 +125,10 @@ pub(super) fn decides(plan: &Plan, event: &Event) -> Option<bool> {
 
 /// The same event with other rows.
 fn with_rows(event: &Event, old: Option<&Row>, new: Option<&Row>) -> Option<Event> {
-    let Change { table, written, stamp, depth, .. } = event.change.as_deref()?;
+    let before @ Change { table, written, depth, .. } = event.change.as_deref()?;
     let change = Change::of_row(table.clone(), *written, old.cloned(), new.cloned());
     Some(Event {
-        change: Some(Arc::new(Change { stamp: *stamp, depth: *depth, ..change })),
+        change: Some(Arc::new(Change { provenance: before.stamp.into(), depth: *depth, ..change })),
         ..event.copy()
     })
 }

@@ -185,7 +185,7 @@ impl Detector {
                 let seeds = &mut self.intervals.seeds;
                 seeds.holders.extend(is_holder.then_some(holder));
                 let rank = (time, serial(row).or_else(|| dated(row)), is_holder, number);
-                let (steps, notes) = (Steps::of(step), vec![(step, event.notes)]);
+                let (steps, notes) = (Steps::of(step), vec![(step, event.notes.clone())]);
                 let arrival = Arrival { change: change.clone(), steps, notes };
                 if time > start && !is_again {
                     seeds.ahead.extend(is_reading.then_some(arrival));

@@ -17,7 +17,7 @@ use crate::relation::Ends;
 type Solution = Vec<Arc<Event>>;
 
 fn ends(interval: &Event) -> Ends {
-    (interval.began.1, interval.time)
+    (interval.began().1, interval.time)
 }
 
 impl GroupContext<'_> {
@@ -123,7 +123,7 @@ impl GroupContext<'_> {
             lists[other].extend(self.holding(other, line));
         }
         let fits = |_, x: &Event, _, y: &Event| {
-            x.began.1 < y.time && y.began.1 < x.time && self.agree(x, y)
+            x.began().1 < y.time && y.began().1 < x.time && self.agree(x, y)
         };
         let (mut found, mut budget) = (Vec::new(), limits::SEARCH);
         let _ = search(&mut Vec::new(), lists, &fits, &mut budget, &mut |solution| {
@@ -164,7 +164,7 @@ impl GroupContext<'_> {
         let wanted = &self.event.tracks[track];
         self.event.tracks.iter().zip(solution).any(|(other, used)| {
             (&other.definition, other.is_negated) == (&wanted.definition, wanted.is_negated)
-                && (used.began, used.time) == (interval.began, interval.time)
+                && (used.began(), used.time) == (interval.began(), interval.time)
         })
     }
 

@@ -58,7 +58,7 @@ impl Extent {
     /// A derived event that spans its events occurs at all of them.
     fn add_event(&mut self, event: &Event) {
         self.add(event.bounds(), event.position);
-        if event.began.0 < event.position {
+        if event.began().0 < event.position {
             event.inner.iter().for_each(|inner| self.add_event(inner));
         }
     }

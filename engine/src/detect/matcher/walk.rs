@@ -108,14 +108,14 @@ impl Walk<'_, '_, '_> {
         let checks = &plan.steps[step].checks;
         // A span's row comes at its end, so its position says nothing of its start.
         let began_before = |event: &Event| {
-            event.began.1 < event.time
+            event.began().1 < event.time
                 && thread
                     .trail
                     .iter()
-                    .any(|taken| taken.position <= after && taken.time > event.began.1)
+                    .any(|taken| taken.position <= after && taken.time > event.began().1)
         };
         let event = self.offer.event(step);
-        let Some(event) = event.filter(|it| it.began.0 > after && !began_before(it)) else {
+        let Some(event) = event.filter(|it| it.began().0 > after && !began_before(it)) else {
             return false;
         };
         let holds = checks.is_empty() || {
@@ -176,7 +176,7 @@ impl Walk<'_, '_, '_> {
     fn step(&mut self, step: StepId, within: Option<i64>, thread: &Thread, stakes: Stakes) {
         let matcher = self.run.matcher;
         let Some(event) = self.offer.event(step) else { return };
-        if let Some(within) = within.filter(|within| event.time - event.began.1 > *within) {
+        if let Some(within) = within.filter(|within| event.time - event.began().1 > *within) {
             return self.run.note_refusal(self.key, Check::Within(within), thread, Subject::None);
         }
         if !self.occurs(step, thread, stakes.after) {
@@ -367,7 +367,7 @@ impl Walk<'_, '_, '_> {
             let Some(last) = thread.trail.iter().next() else { continue };
             let cell = &mut thread.cells[node.cell];
             if !self.offer.steps.is_empty() {
-                cell.start = cell.start.min(last.began.1);
+                cell.start = cell.start.min(last.began().1);
             }
             let mut failed = node.within.filter(|it| now - cell.start > *it).map(Check::Within);
             if failed.is_none() && *done {

@@ -9,7 +9,7 @@ use super::StateError::{self, Damaged};
 use super::format::{self, Blob, Record, Role};
 use super::ledger::Ledger;
 use super::range::{Coverage, KeyRange};
-use crate::change::{Change, Rows};
+use crate::change::{Change, Circumstances, Provenance, Rows};
 use crate::detect::Detector;
 use crate::detect::compute::{self, Arrival};
 use crate::detect::due::Timer;
@@ -148,12 +148,14 @@ impl Reader {
     fn blob(&mut self, blob: Blob) -> Read<()> {
         let Blob { header, layouts, changes, events, records, mut extra } = blob;
         self.layouts = layouts.into_iter().map(Arc::new).collect();
+        let mut provenance = Provenance::default();
         self.changes = changes
             .into_iter()
             .enumerate()
             .map(|(place, stored)| {
-                let writer = extra.writers.remove(&place);
-                Ok(Arc::new(Change { writer, ..change(&self.plan, stored, &self.layouts)? }))
+                let (stamp, writer) = (stored.stamp, extra.writers.remove(&place));
+                provenance = provenance.with(Circumstances { delay: 0, stamp, writer });
+                change(&self.plan, stored, provenance.clone(), &self.layouts).map(Arc::new)
             })
             .collect::<Read<_>>()?;
         self.events.clear();
@@ -213,9 +215,12 @@ impl Reader {
         }
         let change = change.map(|place| self.change(place)).transpose()?;
         let (inner, notes) = (self.trail(&inner)?, self.notes(step, &notes)?);
-        let uncertain = uncertain.map(Box::new);
-        let event =
-            Arc::new(Event { step, position, time, began, change, inner, notes, uncertain });
+        let mut event = Event::new(step, position, time, change, notes);
+        if began != event.began() || inner.iter().next().is_some() || uncertain.is_some() {
+            (event.start, event.inner) = (Some(began), inner);
+            event.uncertain = uncertain.map(Box::new);
+        }
+        let event = Arc::new(event);
         self.known.insert((step, position), Arc::downgrade(&event));
         Ok(event)
     }
@@ -438,8 +443,13 @@ impl Reader {
     }
 }
 
-fn change(plan: &Plan, stored: format::Change, layouts: &[Arc<Layout>]) -> Read<Change> {
-    let format::Change { table, op, written, stamp, depth, statement, old, new } = stored;
+fn change(
+    plan: &Plan,
+    stored: format::Change,
+    provenance: Provenance,
+    layouts: &[Arc<Layout>],
+) -> Read<Change> {
+    let format::Change { table, op, written, depth, statement, old, new, .. } = stored;
     let read = |rows: Vec<_>| rows.into_iter().map(|it| row(it, layouts)).collect::<Read<Vec<_>>>();
     let [old, new] = [old, new].map(read);
     let rows = match statement {
@@ -448,7 +458,7 @@ fn change(plan: &Plan, stored: format::Change, layouts: &[Arc<Layout>]) -> Read<
     };
     let shared = plan.tables.iter().find(|watched| *watched.name == table);
     let table = shared.map_or_else(|| table.into(), |watched| watched.name.clone());
-    Ok(Change { table, op, written, delay: 0, stamp, depth, writer: None, rows })
+    Ok(Change { table, op, written, depth, provenance, rows })
 }
 
 fn row((layout, fields): format::Row, layouts: &[Arc<Layout>]) -> Read<Row> {

@@ -274,7 +274,7 @@ impl Writer<'_> {
         if let Some(place) = self.slice.places.get(&address) {
             return *place;
         }
-        let Event { step, position, time, began, .. } = **event;
+        let Event { step, position, time, .. } = **event;
         let (change, inner) =
             (event.change.as_ref().map(|change| self.change(change)), self.trail(&event.inner));
         let notes = notes(self.plan, step, &event.notes);
@@ -282,7 +282,7 @@ impl Writer<'_> {
             step,
             position,
             time,
-            began,
+            began: event.began(),
             change,
             inner,
             notes,
@@ -303,7 +303,7 @@ impl Writer<'_> {
             Rows::Statement { count, old, new } => (Some(*count), old.as_slice(), new.as_slice()),
         };
         let [old, new] = [old, new].map(|rows| rows.iter().map(|row| self.row(row)).collect());
-        let Change { op, written, stamp, depth, .. } = **change;
+        let Change { op, written, depth, .. } = **change;
         let table = change.table.to_string();
         let blob = &mut self.slice.blob;
         blob.extra.writers.extend(change.writer.clone().map(|writer| (blob.changes.len(), writer)));
@@ -311,7 +311,7 @@ impl Writer<'_> {
             table,
             op,
             written,
-            stamp,
+            stamp: change.stamp,
             depth,
             statement,
             old,

@@ -30,8 +30,8 @@ pub(super) fn change(change: &Arc<Change>) -> Arc<Change> {
         }
         Rows::Match(_) => Rows::Match(Vec::new()),
     };
-    let (table, writer) = (Arc::clone(&change.table), change.writer.clone());
-    Arc::new(Change { table, writer, rows, ..**change })
+    let (table, provenance) = (Arc::clone(&change.table), change.provenance.clone());
+    Arc::new(Change { table, provenance, rows, ..**change })
 }
 
 /// Gives the entry's size.
@@ -97,7 +97,8 @@ fn size_of_notes(notes: &Notes) -> usize {
 /// An event's size, unless it is over `most`.
 fn weigh(event: &Event, most: usize) -> Option<usize> {
     let of_change = event.change.as_deref().map_or(0, size_of_change);
-    let own = OVERHEAD + size_of::<Event>() + size_of_notes(&event.notes) + of_change;
+    let of_details = event.details.as_deref().map_or(0, |it| OVERHEAD + size_of_val(it));
+    let own = OVERHEAD + size_of::<Event>() + of_details + size_of_notes(&event.notes) + of_change;
     Some(own + weigh_trail(&event.inner, most.checked_sub(own)?)?)
 }
 
