@@ -13,6 +13,7 @@ mod detector;
 #[expect(dead_code, reason = "only the program prints the psql command")]
 mod embedded;
 mod figure;
+mod judging;
 mod peer;
 mod receiver;
 mod report;
@@ -49,6 +50,11 @@ enum Row {
     Alerts,
     Query,
     Words,
+    Operators,
+    Windows,
+    Expired,
+    Adjacent,
+    Casts,
     Trace,
     Idle,
 }
@@ -72,6 +78,11 @@ impl Row {
             Row::Alerts => alerts::keys().await,
             Row::Query => alerts::query().await,
             Row::Words => words::measure(),
+            Row::Operators => judging::operators().await,
+            Row::Windows => judging::windows().await,
+            Row::Expired => judging::expired().await,
+            Row::Adjacent => judging::adjacent().await,
+            Row::Casts => judging::casts().await,
             Row::Trace => trace::measure().await,
             Row::Idle => scale::idle().await,
         }

@@ -34,7 +34,7 @@ pub struct Stage {
     pub port: u16,
     pub password: String,
     cluster: Cluster,
-    _data: TempDir,
+    data: TempDir,
 }
 
 impl Stage {
@@ -55,11 +55,16 @@ impl Stage {
         })?;
         let password = fs::read_to_string(data.path().join("password"))?.trim().into();
         let database = connect(&cluster.url()).await?;
-        Ok(Stage { database, port, password, cluster, _data: data })
+        Ok(Stage { database, port, password, cluster, data })
     }
 
     pub fn url(&self) -> String {
         self.cluster.url()
+    }
+
+    /// The size of the server's log.
+    pub fn log_bytes(&self) -> Result<u64> {
+        Ok(fs::metadata(self.data.path().join("postgres.log"))?.len())
     }
 
     pub async fn connect(&self) -> Result<Client> {

@@ -57,6 +57,19 @@ pub fn of_query(sql: &str) -> (Option<&str>, &str) {
     split.map_or((None, sql), |(source, sql)| (Some(source), sql))
 }
 
+const APART: &str = " /* each event apart */";
+
+/// A query that asks in a comment for no event to fail the others. If any fails, the answer has as
+/// many rows again, with the error of each. A site that does not know the comment fails as a whole.
+pub fn apart(sql: &str) -> String {
+    format!("{sql}{APART}")
+}
+
+/// Undoes [`apart`], if that made it.
+pub fn of_apart(sql: &str) -> Option<&str> {
+    sql.strip_suffix(APART)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

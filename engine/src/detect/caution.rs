@@ -165,6 +165,13 @@ impl Detector {
         Ok(self.approach(plan, time, database)? && !self.may_end_too_soon(plan, time))
     }
 
+    /// Whether a row that arrives by `time` may be deferred, and so be sorted among others.
+    pub(super) fn may_defer(&self, plan: &Plan, time: Time) -> bool {
+        self.has_deferred()
+            || self.may_end_too_soon(plan, time)
+            || time > self.caution.waits_from && self.is_due_by(time)
+    }
+
     /// Where `NOT` stands between steps, any row may be the one that ends an absence.
     fn may_end_too_soon(&self, plan: &Plan, time: Time) -> bool {
         time > self.caution.waits_from && plan.has_absent_gaps() && self.partial_matches() > 0

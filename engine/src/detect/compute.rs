@@ -1,14 +1,17 @@
 //! Asks the source for the values that the engine does not compute, many events at a time.
 
+use std::borrow::Cow;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::eval::Env;
 use super::event::{Event, Notes};
 use crate::change::{Change, Rows};
 use crate::plan::{Note, NoteKind, Plan, Query, Source, StepId, Steps};
 use crate::row::{Hider, field_to_json, without_quoted};
+use crate::sources::{apart, of_query, query_at};
 use crate::time::{self, Time};
-use crate::value::{Computed, Error, Value};
+use crate::value::{Computed, Error, UNSURE, Value};
 
 /// The most events in one query.
 pub(super) const BATCH: usize = 1000;
@@ -118,18 +121,30 @@ pub(super) fn fill(
 ) -> Result<(), Interrupted> {
     let step = &plan.steps[id];
     for (index, note) in step.notes.iter().enumerate().take(count) {
-        let mut asked = Vec::new();
+        let (mut asked, mut has_learned) = (Vec::new(), false);
         for (at, event) in events.iter_mut().enumerate() {
             event.notes.push(Ok(Value::Null));
             let NoteKind::Computed(query) = &note.how else { continue };
             let now = occurs_at(plan, event).ok().flatten().unwrap_or(event.time);
             let env = Env { now, ..Env::of(plan, event) };
-            if index < step.needed_notes || env.holds(&step.conditions[..step.plain]) == Ok(true) {
-                match env.input(&query.inputs) {
-                    Ok(input) => asked.push((at, input)),
-                    Err(error) => event.notes[index] = Err(error),
-                }
+            if index >= step.needed_notes && env.holds(&step.conditions[..step.plain]) != Ok(true) {
+                continue;
             }
+            if !std::mem::replace(&mut has_learned, true) {
+                learn(query, database)?;
+            }
+            let native = query.native.as_ref().map_or(Err(UNSURE), |it| env.eval(&it.expr));
+            event.notes[index] = match native.map(Value::into_owned) {
+                Ok(value) => Ok(value),
+                Err(error) => match env.input(&query.inputs) {
+                    Ok(input) if error == UNSURE => {
+                        asked.push((at, input));
+                        continue;
+                    }
+                    Ok(input) => Err(discreet(plan, note, &input, &error).into()),
+                    Err(unreadable) => Err(unreadable),
+                },
+            };
         }
         let NoteKind::Computed(query) = &note.how else { continue };
         for batch in asked.chunks(BATCH) {
@@ -141,7 +156,20 @@ pub(super) fn fill(
     Ok(())
 }
 
-/// One bad row fails a whole query, so a batch that fails is halved until the row is alone.
+/// Asks the source what it makes of each letter, unless that is known.
+fn learn(query: &Query, database: &mut dyn Database) -> Result<(), Interrupted> {
+    let casings = query.native.iter().flat_map(|native| &native.casings);
+    for casing in casings.filter(|casing| casing.letters.get().is_none()) {
+        let sql = query_at(of_query(&query.sql).0, &casing.sql());
+        if let Ok(texts) = database.compute(&sql, "[[]]", "UTC")? {
+            casing.learn(&texts);
+        }
+    }
+    Ok(())
+}
+
+/// One bad row fails a whole query, so from then on the source is asked to keep the events apart.
+/// A batch that fails even so, as for lack of time, is halved until the row is alone.
 fn ask(
     plan: &Plan,
     note: &Note,
@@ -152,12 +180,20 @@ fn ask(
 ) -> Result<(), Interrupted> {
     let zone = plan.options.zone;
     let inputs: Vec<_> = batch.iter().map(|(_, input)| input.to_string()).collect();
-    match (database.compute(&query.sql, &format!("[{}]", inputs.join(",")), zone.name())?, batch) {
-        (Ok(texts), _) if texts.len() == batch.len() => {
-            batch
-                .iter()
-                .zip(texts)
-                .for_each(|((at, _), text)| answer(*at, read(note, text.as_deref())));
+    let sql: Cow<'_, str> =
+        if query.has_failed.load(Relaxed) { apart(&query.sql).into() } else { (&query.sql).into() };
+    let answered = database.compute(&sql, &format!("[{}]", inputs.join(",")), zone.name())?;
+    query.has_failed.fetch_or(answered.is_err(), Relaxed);
+    match (answered, batch) {
+        (Ok(rows), _) if [batch.len(), 2 * batch.len()].contains(&rows.len()) => {
+            let (texts, errors) = rows.split_at(batch.len());
+            for (place, ((at, input), text)) in batch.iter().zip(texts).enumerate() {
+                let value = match errors.get(place) {
+                    Some(Some(message)) => Err(discreet(plan, note, input, message).into()),
+                    _ => read(note, text.as_deref()),
+                };
+                answer(*at, value);
+            }
         }
         (Ok(_), _) => return Err(Interrupted("a query gave the wrong number of rows".into())),
         (Err(message), [(at, input)]) => {

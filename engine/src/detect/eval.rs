@@ -1,15 +1,17 @@
 //! Evaluates expressions over an event and the partial match before it.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 
+use super::aggregate::{extreme, fold};
 use super::event::{Event, Trail};
 use super::shortcut::{compares, integer};
 use crate::change::{Change, Op, Rows};
-use crate::plan::{Aggregate, Condition, Edge, Expr, Fold, Plan, Side, StepId, Typed};
+use crate::plan::{Aggregate, Condition, Edge, Expr, Plan, Side, StepId, Typed};
 use crate::row::{CUT, Row, TOO_LONG, Type};
 use crate::time::Time;
 use crate::value::key::Key;
-use crate::value::{Arithmetic, Computed, Error, Value, cast, mismatch, number, temporal};
+use crate::value::{Arithmetic, Computed, Error, Value, cast, input, mismatch, number, temporal};
 use crate::zone::Zone;
 
 #[derive(Clone, Copy)]
@@ -177,12 +179,27 @@ impl<'a> Env<'a> {
                 let zone = if from.kind == Type::Timestamptz { self.zone } else { Zone::UTC };
                 self.strict(&from.expr, |value| temporal::extract(*field, &value, zone))?
             }
+            Expr::Truncate(unit, from) => {
+                let zone = if from.kind == Type::Timestamptz { self.zone } else { Zone::UTC };
+                self.strict(&from.expr, |value| temporal::truncate(*unit, &value, zone))?
+            }
             Expr::Like(inner, pattern) => {
-                self.of_text(inner, |text| Value::Bool(pattern.matches(text)))?
+                self.of_text(inner, |text| Ok(Value::Bool(pattern.matches(text))))?
             }
             Expr::Length(inner) => {
-                self.of_text(inner, |text| Value::Int(text.chars().count() as i64))?
+                self.of_text(inner, |text| Ok(Value::Int(text.chars().count() as i64)))?
             }
+            Expr::Recase(inner, casing) => {
+                self.of_text(inner, |text| Ok(Value::Text(casing.apply(text)?.into())))?
+            }
+            Expr::Input(from, to) => {
+                self.of_text(&from.expr, |text| input::read(text, &from.kind, to, self.zone))?
+            }
+            Expr::Json(inner, operator) => match self.eval(inner)? {
+                Value::Text(Cow::Borrowed(json)) => operator.apply(json)?,
+                Value::Text(json) => operator.apply(&json)?.into_owned(),
+                _ => Value::Null,
+            },
             Expr::Concat { parts, skip_nulls } => self.concat(parts, *skip_nulls)?,
             Expr::Case(arms, otherwise) => {
                 for (when, then) in arms {
@@ -226,11 +243,14 @@ impl<'a> Env<'a> {
     fn of_text(
         self,
         inner: &Expr,
-        apply: impl FnOnce(&str) -> Value<'static>,
+        apply: impl FnOnce(&str) -> Computed<'static>,
     ) -> Computed<'static> {
-        self.strict(inner, |value| {
-            if let Value::Text(text) = value { Ok(apply(&text)) } else { mismatch() }
-        })
+        self.strict(
+            inner,
+            |value| {
+                if let Value::Text(text) = value { apply(&text) } else { mismatch() }
+            },
+        )
     }
 
     /// `AND` and `OR`: the `decisive` value settles the result, and otherwise a NULL does.
@@ -360,47 +380,6 @@ fn transition(change: Option<&Change>, side: Side, columns: &[String]) -> Value<
         columns.iter().map(|name| row.field(row.layout().position(name)?)).collect()
     };
     Value::Text(rows.iter().map(fields).collect::<serde_json::Value>().to_string().into())
-}
-
-fn extreme<'v>(wanted: Ordering, values: impl Iterator<Item = Value<'v>>) -> Value<'v> {
-    values.fold(Value::Null, |best, value| {
-        if best.is_null() || value.compare(&best) == Some(wanted) { value } else { best }
-    })
-}
-
-/// An aggregate of values in the order of their events.
-pub(super) fn fold(aggregate: &Aggregate, mut values: Vec<Value<'_>>) -> Computed<'static> {
-    let kind = &aggregate.input.kind;
-    if !matches!(aggregate.fold, Fold::First | Fold::Last) {
-        values.retain(|value| !value.is_null());
-        if aggregate.distinct {
-            values.sort_by(|a, b| a.compare(b).unwrap_or(Ordering::Equal));
-            values.dedup_by(|a, b| !distinct(a, b));
-        }
-    }
-    let apply = |op, a: Value<'_>, b: Value<'_>| match kind {
-        Type::Interval => temporal::apply(op, kind, &a, &b, Zone::UTC),
-        _ => number::apply(op, kind, a, b),
-    };
-    let count = values.len() as i64;
-    let mut values = values.into_iter();
-    Ok(match aggregate.fold {
-        Fold::Count => Value::Int(count),
-        Fold::First => values.next().map_or(Value::Null, Value::into_owned),
-        Fold::Last => values.next_back().map_or(Value::Null, Value::into_owned),
-        Fold::Min => extreme(Ordering::Less, values).into_owned(),
-        Fold::Max => extreme(Ordering::Greater, values).into_owned(),
-        Fold::Sum | Fold::Avg => {
-            let Some(first) = values.next() else { return Ok(Value::Null) };
-            let sum = values
-                .try_fold(first.into_owned(), |sum, value| apply(Arithmetic::Add, sum, value))?;
-            match (aggregate.fold, kind) {
-                (Fold::Sum, _) => sum,
-                (_, Type::Numeric) => apply(Arithmetic::Divide, sum, Value::Numeric(count.into()))?,
-                _ => apply(Arithmetic::Divide, sum, Value::Float(count as f64))?,
-            }
-        }
-    })
 }
 
 /// Whether an event meets the part of its condition that does not depend on order.

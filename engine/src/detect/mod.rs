@@ -4,6 +4,7 @@
 //! are batched and wherever it is saved and restored.
 
 mod absence;
+mod aggregate;
 mod baseline;
 mod bounds;
 mod caution;

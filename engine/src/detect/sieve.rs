@@ -2,6 +2,9 @@
 //!
 //! Where each step's condition begins with `column = constant`, a row with another value only moves
 //! the clock and the counts. So a detector looks up its rows, and passes the rest all at once.
+//!
+//! Where events have to be adjacent, such a row also breaks its key's run. The rows after it find
+//! nothing left to break, so a detector looks up only the first.
 
 use std::sync::Arc;
 
@@ -11,7 +14,7 @@ use smallvec::SmallVec;
 use super::eval::column;
 use super::{Database, Detector, Interrupted};
 use crate::change::{Change, Op};
-use crate::plan::{Comparison, Expr, Plan, Side, Source, Step, StepId, Steps};
+use crate::plan::{Comparison, Expr, Gap, Matcher, Operator, Plan, Side, Source, Step, Steps};
 use crate::row::Type;
 use crate::time::Time;
 use crate::value::Value;
@@ -29,23 +32,25 @@ struct Lane {
     op: Op,
     /// The place of each in the batch, and the latest write time up to it.
     rows: Vec<(usize, Time)>,
+    /// When the last of them arrived.
+    arrived: Time,
     indexes: Vec<Index>,
 }
 
 struct Index {
-    column: (Side, String, Type),
+    columns: Vec<(Side, String, Type)>,
     places: HashMap<Key, SmallVec<[usize; 2]>>,
     /// Every rule has to meet these rows, to list its error.
     unreadable: Vec<usize>,
 }
 
-/// The equality that a step's condition begins with.
-struct Guard<'p> {
+/// A column as a step reads it.
+#[derive(Clone, Copy, PartialEq)]
+struct Field<'p> {
     side: Side,
     name: &'p str,
     index: usize,
     kind: &'p Type,
-    value: &'p Value<'static>,
 }
 
 impl<'c> Sieve<'c> {
@@ -59,16 +64,18 @@ impl<'c> Sieve<'c> {
         known.unwrap_or_else(|| {
             // A batch's rows share their table's name, which saves comparing it.
             let (mut rows, mut latest, mut name) = (Vec::new(), Time::MIN, None);
+            let mut arrived = Time::MIN;
             for (place, change) in self.changes.iter().enumerate() {
                 let is_of_table = name.is_some_and(|name| Arc::ptr_eq(name, &change.table))
                     || change.table == *table;
                 if change.op == op && is_of_table && !change.is_statement() {
                     name = Some(&change.table);
                     latest = latest.max(change.written - change.delay);
+                    arrived = arrived.max(change.written);
                     rows.push((place, latest));
                 }
             }
-            self.lanes.push(Lane { table: table.clone(), op, rows, indexes: Vec::new() });
+            self.lanes.push(Lane { table: table.clone(), op, rows, arrived, indexes: Vec::new() });
             self.lanes.len() - 1
         })
     }
@@ -82,60 +89,85 @@ impl<'c> Sieve<'c> {
         least + rows[least..most].partition_point(|(at, _)| *at < place)
     }
 
-    /// The places of a lane's rows that may pass the guard.
-    fn find(&mut self, lane: usize, guard: &Guard<'_>) -> impl Iterator<Item = usize> {
+    /// A lane's rows by the values of some columns.
+    fn index(&mut self, lane: usize, fields: &[Field<'_>]) -> &Index {
         let Lane { rows, indexes, .. } = &mut self.lanes[lane];
-        let is_own = |Index { column: (side, name, kind), .. }: &Index| {
-            (*side, name.as_str(), kind) == (guard.side, guard.name, guard.kind)
+        let is_own = |index: &Index| {
+            let columns = index.columns.iter().map(|(side, name, kind)| (*side, &**name, kind));
+            columns.eq(fields.iter().map(|it| (it.side, it.name, it.kind)))
         };
         let at = indexes.iter().position(is_own).unwrap_or_else(|| {
-            let rows = rows.iter().map(|(place, _)| (*place, &*self.changes[*place]));
-            indexes.push(Index::new(rows, guard));
+            let (mut places, mut unreadable) = (HashMap::<_, SmallVec<_>>::default(), Vec::new());
+            for (place, _) in rows.iter() {
+                match key_of(fields, &self.changes[*place]) {
+                    Some(key) => places.entry(key).or_default().push(*place),
+                    None => unreadable.push(*place),
+                }
+            }
+            let columns = fields.iter().map(|it| (it.side, it.name.into(), it.kind.clone()));
+            indexes.push(Index { columns: columns.collect(), places, unreadable });
             indexes.len() - 1
         });
-        let Index { places, unreadable, .. } = &indexes[at];
-        places.get(&key(guard.value, guard.kind)).into_iter().flatten().chain(unreadable).copied()
+        &indexes[at]
     }
 }
 
 impl Index {
-    fn new<'c>(rows: impl Iterator<Item = (usize, &'c Change)>, guard: &Guard<'_>) -> Index {
-        let Guard { side, name, index, kind, .. } = *guard;
-        let (mut places, mut unreadable) = (HashMap::<_, SmallVec<_>>::default(), Vec::new());
-        for (place, change) in rows {
-            match side.of(change).map_or(Ok(Value::Null), |row| column(row, name, index, kind)) {
-                Ok(value) => places.entry(key(&value, kind)).or_default().push(place),
-                Err(_) => unreadable.push(place),
-            }
-        }
-        Index { column: (side, name.into(), kind.clone()), places, unreadable }
+    /// The first row of a key from a place on.
+    fn next(&self, key: &Key, from: usize) -> Option<usize> {
+        let places = self.places.get(key)?;
+        places.get(places.partition_point(|place| *place < from)).copied()
     }
 }
 
-fn key(value: &Value<'_>, kind: &Type) -> Key {
+impl<'p> Field<'p> {
+    fn of(expr: &'p Expr) -> Option<Field<'p>> {
+        let Expr::Column { side, name, index, kind, .. } = expr else { return None };
+        Some(Field { side: *side, name, index: *index, kind })
+    }
+}
+
+/// None if a value cannot be read.
+fn key_of(fields: &[Field<'_>], change: &Change) -> Option<Key> {
     let mut key = Key::default();
-    key.push(value, kind);
-    key
+    for Field { side, name, index, kind } in fields {
+        let value = side.of(change).map_or(Ok(Value::Null), |row| column(row, name, *index, kind));
+        key.push(&value.ok()?, kind);
+    }
+    Some(key)
 }
 
-impl<'p> Guard<'p> {
-    /// None if a row that fails the step's condition could still matter.
-    fn of(plan: &'p Plan, id: StepId) -> Option<Guard<'p>> {
-        let Step { conditions, plain, notes, .. } = &plan.steps[id];
-        if !plan.may_skip_failing_rows(id) || !notes.is_empty() {
-            return None;
-        }
-        let Expr::Compare(Comparison::Equal, pair) = &conditions[..*plain].first()?.expr else {
-            return None;
-        };
-        let ([Expr::Column { side, name, index, kind, .. }, Expr::Const(value)]
-        | [Expr::Const(value), Expr::Column { side, name, index, kind, .. }]) = &**pair
-        else {
-            return None;
-        };
-        let is_exact = matches!(value, Value::Bool(_) | Value::Int(_) | Value::Text(_));
-        is_exact.then_some(Guard { side: *side, name, index: *index, kind, value })
-    }
+/// The equality that a step's condition begins with. None if a row that fails it could do more
+/// than break a run.
+fn guard(step: &Step) -> Option<(Field<'_>, Key)> {
+    let Step { conditions, plain, notes, occurs_at: None, track: None, .. } = step else {
+        return None;
+    };
+    let Expr::Compare(Comparison::Equal, pair) = &conditions[..*plain].first()?.expr else {
+        return None;
+    };
+    let ([column, Expr::Const(value)] | [Expr::Const(value), column]) = &**pair else {
+        return None;
+    };
+    let (field, mut key) = (Field::of(column)?, Key::default());
+    key.push(value, field.kind);
+    let is_exact = matches!(value, Value::Bool(_) | Value::Int(_) | Value::Text(_));
+    (is_exact && notes.is_empty()).then_some((field, key))
+}
+
+/// Whether a key's run can begin only with a row of that key, and not with a deadline or for all keys.
+fn has_runs_of_rows(plan: &Plan, matcher: &Matcher) -> bool {
+    let ends_in_time = |part: usize| {
+        let mut inside =
+            matcher.nodes[..=part].iter().filter(|it| it.steps.meets(matcher.nodes[part].steps));
+        inside.any(|node| matches!(node.operator, Operator::Wait { .. }))
+    };
+    let follows_wait = matcher.nodes.iter().any(|node| match node.operator {
+        Operator::Then(before, Gap::Nothing, _)
+        | Operator::Repeat { body: before, gap: Gap::Nothing, .. } => ends_in_time(before),
+        _ => false,
+    });
+    !follows_wait && plan.steps.iter().all(|step| step.key.len() == plan.steps[0].key.len())
 }
 
 /// A lane as one detector reads it.
@@ -157,39 +189,99 @@ impl Detector {
         let Some((mut readings, places)) = self.sift(&plan, sieve) else {
             return self.push(sieve.changes, database);
         };
-        for run in places.chunk_by(|place, next| place + 1 == *next) {
-            let (start, end) = (run[0], run[0] + run.len());
+        let arrived = readings.iter().map(|it| sieve.lanes[it.lane].arrived).max();
+        let arrived = arrived.filter(|_| plan.matchers.iter().any(|it| !it.view.is_empty()));
+        let runs = places.chunk_by(|place, next| place + 1 == *next);
+        let (count, mut done) = (sieve.changes.len(), 0);
+        for (start, end) in runs.map(|run| (run[0], run[0] + run.len())).chain([(count, count)]) {
+            // Deferred rows are sorted anew, so any of them may come to break a run.
+            if arrived.is_some_and(|time| self.may_defer(&plan, time)) {
+                return self.push(&sieve.changes[done..], database);
+            }
             self.pass_before(start, &mut readings, sieve, database)?;
-            self.push(&sieve.changes[start..end], database)?;
-            readings.iter_mut().for_each(|it| it.done = sieve.count_before(it.lane, end));
+            if start < end {
+                self.push(&sieve.changes[start..end], database)?;
+                readings.iter_mut().for_each(|it| it.done = sieve.count_before(it.lane, end));
+            }
+            done = end;
         }
-        self.pass_before(usize::MAX, &mut readings, sieve, database)
+        Ok(())
     }
 
-    /// The rule's lanes, and the places of the rows that may pass a step, in order.
+    /// The rule's lanes, and the places of the rows that may pass a step or break a run, in order.
     fn sift(&self, plan: &Plan, sieve: &mut Sieve<'_>) -> Option<(Vec<Reading>, Vec<usize>)> {
         // Any row at all makes a rule drop what is over a cap that was lowered.
         let is_over = self.partial_matches() > plan.options.max_partial;
-        if is_over || self.reorder.is_some() {
+        let [matcher] = &plan.matchers[..] else { return None };
+        let is_plain = matcher.view.is_empty() || has_runs_of_rows(plan, matcher);
+        if is_over || !is_plain || self.reorder.is_some() || plan.uncertainty.is_some() {
             return None;
         }
         let (mut readings, mut places) = (Vec::<Reading>::new(), Vec::new());
+        let mut view = Vec::new();
         for (id, step) in plan.steps.iter().enumerate() {
             // Other kinds of step have events between the rows, which take positions.
             let Source::Rows { table, ops, statement: false } = &step.source else { return None };
-            let guard = Guard::of(plan, id).filter(|_| !ops.contains(&Op::Truncate))?;
+            let (field, value) = guard(step).filter(|_| !ops.contains(&Op::Truncate))?;
             for op in ops {
                 let lane = sieve.lane(&plan.tables[*table].name, *op);
-                places.extend(sieve.find(lane, &guard));
+                let index = sieve.index(lane, &[field]);
+                places.extend(
+                    index.places.get(&value).into_iter().flatten().chain(&index.unreadable),
+                );
                 match readings.iter_mut().find(|reading| reading.lane == lane) {
                     Some(reading) => reading.steps |= Steps::of(id),
                     None => readings.push(Reading { lane, steps: Steps::of(id), done: 0 }),
+                }
+                if matcher.view.has(id) {
+                    let key = step.key.iter().map(|(_, part)| Field::of(&part.expr));
+                    let keyed = (lane, key.collect::<Option<Vec<_>>>()?);
+                    view.extend(Some(keyed).filter(|it| !view.contains(it)));
                 }
             }
         }
         places.sort_unstable();
         places.dedup();
+        if !view.is_empty() {
+            places.extend(self.breakers(sieve, &view, &places));
+            places.sort();
+            places.dedup();
+        }
         Some((readings, places))
+    }
+
+    /// The first row of each key that has partial matches, and the next of its key after each row
+    /// that `may_pass`. The `view` has the lanes, each with the columns of a key.
+    fn breakers(
+        &self,
+        sieve: &mut Sieve<'_>,
+        view: &[(usize, Vec<Field<'_>>)],
+        may_pass: &[usize],
+    ) -> Vec<usize> {
+        let mut taken = Vec::new();
+        for (lane, fields) in view {
+            let Lane { table, op, .. } = &sieve.lanes[*lane];
+            let rows = may_pass.iter().map(|place| (*place, &sieve.changes[*place]));
+            let own = rows.filter(|(_, change)| change.op == *op && change.table == *table);
+            taken.extend(own.filter_map(|(place, change)| Some((key_of(fields, change)?, place))));
+        }
+        let (running, mut found) = (&self.matchers[0], Vec::new());
+        for (lane, fields) in view {
+            let index = sieve.index(*lane, fields);
+            found.extend(&index.unreadable);
+            found.extend(taken.iter().filter_map(|(key, place)| index.next(key, place + 1)));
+            // By the rule's keys or by the batch's, whichever are fewer.
+            if running.partitions.len() < index.places.len() {
+                let open = running.partitions.iter().filter(|it| !it.attempts.is_empty());
+                found.extend(open.filter_map(|partition| index.next(&partition.key, 0)));
+            } else {
+                let is_open = |key: &&Key| !running.partition(key).attempts.is_empty();
+                found.extend(
+                    index.places.keys().filter(is_open).filter_map(|key| index.next(key, 0)),
+                );
+            }
+        }
+        found
     }
 
     /// Does what the rows before `place` would, given that they fail every step.

@@ -5,14 +5,22 @@ use std::collections::{BinaryHeap, VecDeque};
 
 use foldhash::{HashMap, HashSet};
 
+use super::aggregate::{Running, fold, fold_floats, spelling};
 use super::baseline::Baselines;
-use super::eval::{Env, fold};
+use super::eval::Env;
 use super::event::Event;
 use super::output::Output;
 use crate::plan::{Aggregate, Fold, NoteKind, Plan, StepId, Steps, Window};
+use crate::row::Type;
 use crate::time::{Time, earliest};
 use crate::value::key::Key;
 use crate::value::{Computed, Value};
+
+/// A window of so few values is read whole, which saves most keys the memory of a running aggregate.
+const FEW: usize = 8;
+/// So many floats are added in order, rounding each time as PostgreSQL does. No running sum can do
+/// that, so one of more is exact and rounded once.
+const FLOATS_IN_ORDER: usize = 1000;
 
 pub(super) struct Windows {
     pub all: Vec<Histories>,
@@ -28,6 +36,8 @@ pub(super) struct Histories {
     length: Option<i64>,
     pub by_key: HashMap<Key, History>,
     pub dirty: HashSet<Key>,
+    /// The entries of all keys of an `OVER`.
+    pub rows: usize,
     /// One entry for each key of an `OVER`, no later than when its history is empty.
     expiry: BinaryHeap<Reverse<(Time, Key)>>,
 }
@@ -38,6 +48,8 @@ pub(super) struct History {
     pub entries: VecDeque<Entry>,
     /// How many of the newest entries are not stored yet. After a change among them, it is all.
     pub unsaved: usize,
+    /// Made when an `OVER` of many entries is first read.
+    running: Option<Box<Running>>,
 }
 
 #[derive(Clone)]
@@ -75,6 +87,7 @@ impl Windows {
                 length: if let Window::Over(_, length) = window { Some(*length) } else { None },
                 by_key: HashMap::default(),
                 dirty: HashSet::default(),
+                rows: 0,
                 expiry: BinaryHeap::new(),
             })
         });
@@ -90,6 +103,7 @@ impl Windows {
             copied
                 .by_key
                 .extend(histories.by_key.get(key).map(|history| (key.clone(), history.clone())));
+            copied.count_rows();
         }
         for (copied, baselines) in copy.baselines.iter_mut().zip(&self.baselines) {
             copied
@@ -185,12 +199,22 @@ impl Windows {
         output: &mut Output,
     ) {
         for (histories, window) in self.of_step(plan, step) {
-            let Some(length) = histories.length else { continue };
-            let had = old.and_then(|old| histories.remove(old));
-            let Some(new) = new else { continue };
+            let Window::Over(aggregate, length) = window else { continue };
+            let new = new.map(|new| (new, histories.input(plan, window, new.event, output)));
+            let found = old.and_then(|old| Some((old, histories.find(old)?)));
+            // Most updates are of other columns, and a change in its midst has a history stored anew.
+            if let (Some((old, (_, entry))), Some((new, value))) = (found, &new)
+                && (old.key, old.row, old.time) == (new.key, new.row, new.time)
+                && (&entry.value, spelling(&entry.value)) == (value, spelling(value))
+            {
+                continue;
+            }
+            let place = found.map(|(old, (at, _))| (old.key, at));
+            let had = place.and_then(|(key, at)| histories.remove(aggregate, key, at));
+            let Some((new, value)) = new else { continue };
             // A restored history may still hold what has left the window.
             let had = had.filter(|time| *time > new.event.time - length);
-            let (value, now) = (histories.input(plan, window, new.event, output), new.event.time);
+            let now = new.event.time;
             let was = old.filter(|old| old.key == new.key);
             let time = match (new.time, was.and(had)) {
                 (Some(time), _) | (None, Some(time)) => time.min(now),
@@ -202,17 +226,20 @@ impl Windows {
                 (None, None) => now,
             };
             if !value.is_null() && time > now - length {
-                histories.insert(new.key, Entry { time, value, row: new.row });
+                histories.insert(aggregate, new.key, Entry { time, value, row: new.row });
             }
         }
     }
 
     /// Forgets the history of one key of a step, or of all.
     pub fn clear(&mut self, step: StepId, key: Option<&Key>) {
-        for Histories { by_key, dirty, .. } in self.all.iter_mut().filter(|it| it.step == step) {
+        for histories in self.all.iter_mut().filter(|it| it.step == step) {
             match key {
-                Some(key) => dirty.extend(by_key.remove(key).map(|_| key.clone())),
-                None => dirty.extend(by_key.drain().map(|(key, _)| key)),
+                Some(key) => histories.forget(key),
+                None => {
+                    histories.dirty.extend(histories.by_key.drain().map(|(key, _)| key));
+                    histories.rows = 0;
+                }
             }
         }
     }
@@ -231,7 +258,7 @@ impl Windows {
             if let Window::Over(aggregate, length) = window {
                 let mut none = History::default();
                 let history = histories.by_key.get_mut(key).unwrap_or(&mut none);
-                history.drop_until(event.time - length);
+                histories.rows -= history.drop_until(aggregate, event.time - length);
                 event.notes[histories.note] = history.fold(aggregate);
             }
         }
@@ -253,6 +280,7 @@ impl Windows {
     /// Drops restored histories that are empty, and enters the rest for expiry.
     pub fn reindex(&mut self) {
         self.baselines.iter_mut().for_each(Baselines::reindex);
+        self.all.iter_mut().for_each(Histories::count_rows);
         for Histories { by_key, expiry, length, .. } in &mut self.all {
             by_key.retain(|_, history| !history.entries.is_empty());
             by_key.shrink_to_fit();
@@ -274,10 +302,7 @@ impl Windows {
                     Some(last) if last.time + length > now => {
                         histories.expiry.push(Reverse((last.time + length, key)))
                     }
-                    _ => {
-                        histories.by_key.remove(&key);
-                        histories.dirty.insert(key);
-                    }
+                    _ => histories.forget(&key),
                 }
             }
             if histories.by_key.capacity() > 4 * histories.by_key.len() + 1024 {
@@ -295,6 +320,17 @@ impl Histories {
             self.expiry.extend(self.length.map(|length| Reverse((now + length, key.clone()))));
             History::default()
         })
+    }
+
+    fn count_rows(&mut self) {
+        let over = self.length.iter().flat_map(|_| self.by_key.values());
+        self.rows = over.map(|history| history.entries.len()).sum();
+    }
+
+    fn forget(&mut self, key: &Key) {
+        let Some((key, history)) = self.by_key.remove_entry(key) else { return };
+        self.rows -= self.length.map_or(0, |_| history.entries.len());
+        self.dirty.insert(key);
     }
 
     fn input(
@@ -323,65 +359,106 @@ impl Histories {
         self.dirty.insert(key.clone());
         let now = entry.time;
         let history = self.history(key, now);
+        let before = history.entries.len();
         // Only the rows that a rule started with can lie ahead, as when older ones are then loaded.
         if plan.sorts_events() {
             let latest = now.saturating_add(plan.options.lateness);
             while history.entries.pop_back_if(|last| last.time > latest).is_some() {
-                history.unsaved = usize::MAX;
+                (history.unsaved, history.running) = (usize::MAX, None);
             }
             entry.time = history.entries.back().map_or(now, |last| last.time.max(now));
         }
-        if matches!(window, Window::Previous(..)) || !entry.value.is_null() {
-            history.entries.push_back(entry);
-            history.unsaved = history.unsaved.saturating_add(1);
-        }
         match window {
             Window::Previous(_, back) => {
+                history.entries.push_back(entry);
+                history.unsaved = history.unsaved.saturating_add(1);
                 let entries = &mut history.entries;
                 let gone = entries.drain(..entries.len().saturating_sub(*back)).next_back();
                 Ok(gone.map_or(Value::Null, |entry| entry.value))
             }
             Window::Over(aggregate, length) => {
-                history.drop_until(now - length);
-                if is_wanted { history.fold(aggregate) } else { Ok(Value::Null) }
+                if !entry.value.is_null() {
+                    history.insert(aggregate, history.entries.len(), entry);
+                }
+                history.drop_until(aggregate, now - length);
+                let value = if is_wanted { history.fold(aggregate) } else { Ok(Value::Null) };
+                let after = history.entries.len();
+                self.rows = self.rows + after - before;
+                value
             }
             Window::Expected { .. } => Ok(Value::Null),
         }
     }
 
-    fn insert(&mut self, key: &Key, entry: Entry) {
+    fn insert(&mut self, aggregate: &Aggregate, key: &Key, entry: Entry) {
         self.dirty.insert(key.clone());
-        let History { entries, unsaved } = self.history(key, entry.time);
-        let at = entries.partition_point(|other| other.time <= entry.time);
-        *unsaved = if at == entries.len() { unsaved.saturating_add(1) } else { usize::MAX };
-        entries.insert(at, entry);
+        self.rows += 1;
+        let history = self.history(key, entry.time);
+        let at = history.entries.partition_point(|other| other.time <= entry.time);
+        history.insert(aggregate, at, entry);
     }
 
     /// Gives the time that the row had here, if it was here.
-    fn remove(&mut self, old: &Version<'_>) -> Option<Time> {
-        let History { entries, unsaved } = self.by_key.get_mut(old.key)?;
-        let first = old.time.map_or(0, |time| entries.partition_point(|it| it.time < time));
-        let mut near =
-            entries.range(first..).take_while(|it| old.time.is_none_or(|at| it.time == at));
-        let at = first + near.position(|entry| entry.row == old.row)?;
-        *unsaved = usize::MAX;
-        self.dirty.insert(old.key.clone());
-        entries.remove(at).map(|entry| entry.time)
+    fn remove(&mut self, aggregate: &Aggregate, key: &Key, at: usize) -> Option<Time> {
+        let history = self.by_key.get_mut(key)?;
+        history.unsaved = usize::MAX;
+        self.dirty.insert(key.clone());
+        self.rows -= 1;
+        history.remove(aggregate, at).map(|entry| entry.time)
+    }
+
+    /// Where a row stands in its key's history, if it is there.
+    fn find(&self, version: &Version<'_>) -> Option<(usize, &Entry)> {
+        let (entries, time) = (&self.by_key.get(version.key)?.entries, version.time);
+        let first = time.map_or(0, |time| entries.partition_point(|it| it.time < time));
+        let near = entries.range(first..).take_while(|it| time.is_none_or(|at| it.time == at));
+        (first..).zip(near).find(|(_, entry)| entry.row == version.row)
     }
 }
 
 impl History {
-    fn drop_until(&mut self, time: Time) {
-        self.entries.drain(..self.entries.partition_point(|entry| entry.time <= time));
+    fn insert(&mut self, aggregate: &Aggregate, at: usize, entry: Entry) {
+        let is_newest = at == self.entries.len();
+        self.unsaved = if is_newest { self.unsaved.saturating_add(1) } else { usize::MAX };
+        self.tell(aggregate, &entry.value, 1, is_newest);
+        self.entries.insert(at, entry);
     }
 
-    fn fold(&self, aggregate: &Aggregate) -> Computed<'static> {
-        match aggregate {
-            Aggregate { fold: Fold::Count, distinct: false, .. } => {
-                Ok(Value::Int(self.entries.len() as i64))
-            }
-            _ => fold(aggregate, self.entries.iter().map(|entry| entry.value.borrow()).collect()),
+    fn remove(&mut self, aggregate: &Aggregate, at: usize) -> Option<Entry> {
+        self.entries.remove(at).inspect(|entry| self.tell(aggregate, &entry.value, -1, at == 0))
+    }
+
+    /// Has the running aggregate follow a value that joins or leaves, or else be worked out anew.
+    fn tell(&mut self, aggregate: &Aggregate, value: &Value<'_>, sign: i64, is_in_order: bool) {
+        self.running.take_if(|running| !is_in_order && running.needs_order());
+        self.running.iter_mut().for_each(|running| running.change(aggregate, value, sign));
+    }
+
+    /// Gives how many entries have gone.
+    fn drop_until(&mut self, aggregate: &Aggregate, time: Time) -> usize {
+        let before = self.entries.len();
+        while self.entries.front().is_some_and(|entry| entry.time <= time) {
+            self.remove(aggregate, 0);
         }
+        before - self.entries.len()
+    }
+
+    /// It depends on the entries alone, and not on how they came to be there.
+    fn fold(&mut self, aggregate: &Aggregate) -> Computed<'static> {
+        let values = || self.entries.iter().map(|entry| &entry.value);
+        let rounds = matches!(aggregate.fold, Fold::Sum | Fold::Avg)
+            && matches!(aggregate.input.kind, Type::Float4 | Type::Float8);
+        if aggregate.fold == Fold::Count && !aggregate.distinct {
+            return Ok(Value::Int(self.entries.len() as i64));
+        }
+        if self.entries.len() > if rounds { FLOATS_IN_ORDER } else { FEW } {
+            let start = || Box::new(Running::of(aggregate, values()));
+            return self.running.get_or_insert_with(start).value(aggregate);
+        }
+        let float = |value: &Value<'_>| if let Value::Float(it) = value { Some(*it) } else { None };
+        let floats = values().filter_map(float);
+        let quick = (rounds && !aggregate.distinct).then(|| fold_floats(aggregate, floats));
+        quick.flatten().map_or_else(|| fold(aggregate, values().map(Value::borrow).collect()), Ok)
     }
 }
 

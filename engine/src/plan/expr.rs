@@ -1,13 +1,16 @@
 //! Expressions with their names resolved and their types settled.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::{GroupTest, StepId, Steps};
 use crate::row::Type;
+use crate::value::casing::Casing;
 use crate::value::like::Like;
 use crate::value::number::Unary;
-use crate::value::temporal::Field;
-use crate::value::{Arithmetic, Value};
+use crate::value::temporal::{Field, Unit};
+use crate::value::{Arithmetic, Value, json};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Expr {
@@ -63,6 +66,13 @@ pub(crate) enum Expr {
     Round(Box<Expr>, u8),
     Cast(Box<Typed>, Type),
     Extract(Field, Box<Typed>),
+    /// `date_trunc`.
+    Truncate(Unit, Box<Typed>),
+    Json(Box<Expr>, Box<json::Operator>),
+    /// A cast from text or JSON. It stands only in a [`Native`].
+    Input(Box<Typed>, Type),
+    /// `lower` or `upper`. Likewise.
+    Recase(Box<Expr>, Arc<Casing>),
     Like(Box<Expr>, Like),
     Length(Box<Expr>),
     /// Joins texts. NULL makes the result NULL, or with `skip_nulls` adds nothing.
@@ -117,9 +127,15 @@ impl Expr {
             | Expr::IsNull(inner)
             | Expr::Round(inner, _)
             | Expr::Like(inner, _)
+            | Expr::Json(inner, _)
+            | Expr::Recase(inner, _)
             | Expr::Bound { range: inner, .. }
             | Expr::Length(inner) => vec![inner],
-            Expr::Unary(_, inner) | Expr::Cast(inner, _) | Expr::Extract(_, inner) => {
+            Expr::Unary(_, inner)
+            | Expr::Cast(inner, _)
+            | Expr::Extract(_, inner)
+            | Expr::Truncate(_, inner)
+            | Expr::Input(inner, _) => {
                 vec![&inner.expr]
             }
             Expr::Aggregate(_, aggregate) => vec![&aggregate.input.expr],
@@ -239,4 +255,16 @@ pub(crate) struct Condition {
 pub(crate) struct Query {
     pub sql: String,
     pub inputs: Vec<Typed>,
+    pub native: Option<Native>,
+    /// Once it has failed, the source is asked to [keep its events apart](crate::sources::apart).
+    pub has_failed: Arc<AtomicBool>,
+}
+
+/// A query as an expression, which settles most events. The source is asked only about those that
+/// it is [unsure](crate::value::UNSURE) of.
+#[derive(Clone, Debug)]
+pub(crate) struct Native {
+    pub expr: Expr,
+    /// Those in it, which first have to learn from the source.
+    pub casings: Vec<Arc<Casing>>,
 }

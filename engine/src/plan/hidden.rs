@@ -20,6 +20,10 @@ impl Plan {
                         || kind.may_hold_a_credential() && self.names_hidden(note)
                 }
             },
+            Expr::Json(inner, operator) => {
+                let is_named = || operator.keys().any(|key| self.names_credential(key));
+                self.hides(inner) || is_named() && !self.reveals(inner)
+            }
             other => other.parts().into_iter().any(|part| self.hides(part)),
         }
     }
@@ -51,14 +55,20 @@ impl Plan {
             Expr::Transition { step, columns, .. } => {
                 self.tables_of(*step).any(|it| columns.iter().any(|name| it.withholds(name)))
             }
-            other => self.hides(other) || input.kind == Type::Json,
+            other => {
+                let reads_json = other.has(&|part| matches!(part, Expr::Json(..)));
+                self.hides(other) || input.kind == Type::Json || reads_json
+            }
         })
     }
 
     /// Whether its text names a credential, as a JSON key or in a subquery.
     fn names_hidden(&self, note: &Note) -> bool {
-        let tables = Vec::from_iter(self.tables.iter().map(|watched| &watched.table));
-        may_read_hidden(&note.id, &tables) && !self.reveals_note(note)
+        self.names_credential(&note.id) && !self.reveals_note(note)
+    }
+
+    fn names_credential(&self, text: &str) -> bool {
+        may_read_hidden(text, &Vec::from_iter(self.tables.iter().map(|watched| &watched.table)))
     }
 
     fn reveals_note(&self, note: &Note) -> bool {

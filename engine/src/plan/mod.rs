@@ -21,7 +21,9 @@ use std::sync::Arc;
 
 pub(crate) use alert::Alert;
 pub use alert::{AlertEvent, Occasion};
-pub(crate) use expr::{Aggregate, Comparison, Condition, Edge, Expr, Fold, Query, Side, Typed};
+pub(crate) use expr::{
+    Aggregate, Comparison, Condition, Edge, Expr, Fold, Native, Query, Side, Typed,
+};
 pub use filter::Filter;
 pub(crate) use interval::{Form, Holds, IntervalEvent, Network, Origin, Track};
 pub(crate) use options::{DerivedTime, Late, Missed, Options, Order, Report};

@@ -113,7 +113,12 @@ impl Row {
     ) -> Option<Row> {
         let is_whole = |value: &serde_json::Value| !value.to_string().contains(HIDDEN);
         let columns = layout.columns.iter().filter(|it| shown.get(&it.name).is_some_and(is_whole));
-        let fields = columns.clone().map(|it| json::field_of(&it.json_kind(), &shown[&it.name]));
+        let fields = columns.clone().map(|it| match &shown[&it.name] {
+            shown if it.sql_type == "jsonb" && !shown.is_null() => {
+                Some(crate::value::json::print(shown))
+            }
+            shown => json::field_of(&it.json_kind(), shown),
+        });
         Row::from_fields(Arc::new(Layout { columns: columns.cloned().collect() }), fields).ok()
     }
 

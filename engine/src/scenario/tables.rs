@@ -16,7 +16,7 @@ use crate::row::{Column, Row, Type};
 use crate::syntax::ast::Name;
 use crate::syntax::expr::{Expr, ExprKind};
 use crate::syntax::{Parser, argument, quote_name, quote_text};
-use crate::value::Value;
+use crate::value::{Value, json};
 use crate::zone::Zone;
 
 pub(super) struct Write {
@@ -324,7 +324,12 @@ fn stored(text: &str, column: &Column, clock: Clock) -> Option<String> {
     let kind = &column.kind;
     let value = match kind {
         Type::Json => {
-            return serde_json::from_str::<serde_json::Value>(text).ok().map(|_| text.into());
+            let value = serde_json::from_str(text).ok()?;
+            return Some(if column.sql_type == "jsonb" {
+                json::print(&value)
+            } else {
+                text.into()
+            });
         }
         Type::Array(_) | Type::Composite(_) | Type::Other => return Some(text.into()),
         Type::Timestamptz if let Some(time) = clock.read(text) => Value::Time(time.into()),

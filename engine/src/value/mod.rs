@@ -1,13 +1,17 @@
 //! The values of the types that the engine computes with, behaving as PostgreSQL's do.
 
 pub(crate) mod calendar;
+pub(crate) mod casing;
 pub(crate) mod cast;
+pub(crate) mod input;
 pub(crate) mod interval;
+pub(crate) mod json;
 pub(crate) mod key;
 pub(crate) mod like;
 pub(crate) mod number;
 pub(crate) mod temporal;
 mod text;
+pub(crate) mod total;
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -35,6 +39,10 @@ pub(crate) enum Value<'a> {
 /// Why an evaluation failed, in PostgreSQL's words where it has some.
 pub(crate) type Error = Cow<'static, str>;
 pub(crate) type Computed<'a> = Result<Value<'a>, Error>;
+
+/// The result depends on the source's version or locale. Only a [`Native`](crate::plan::Native)
+/// gives this, and the source is then asked.
+pub(crate) const UNSURE: Error = Error::Borrowed("only the source can tell");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arithmetic {
@@ -88,7 +96,7 @@ impl Value<'_> {
             (Value::Bool(a), Value::Bool(b)) => a.cmp(b),
             (Value::Int(a), Value::Int(b)) => a.cmp(b),
             (Value::Float(a), Value::Float(b)) => floats(*a, *b),
-            (Value::Numeric(a), Value::Numeric(b)) => a.cmp(b),
+            (Value::Numeric(a), Value::Numeric(b)) => number::compare(a, b),
             (Value::Numeric(_), Value::Float(special)) => floats(0.0, *special),
             (Value::Float(special), Value::Numeric(_)) => floats(*special, 0.0),
             (Value::Text(a), Value::Text(b)) => a.as_ref().cmp(b.as_ref()),

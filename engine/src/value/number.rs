@@ -1,9 +1,10 @@
 //! Arithmetic on integers, floats and `numeric`, with PostgreSQL's errors and scales.
 
+use std::cmp::Ordering;
 use std::str::FromStr;
 
-use bigdecimal::num_bigint::{BigInt, Sign};
-use bigdecimal::{BigDecimal, RoundingMode, Signed, Zero};
+use bigdecimal::num_bigint::Sign;
+use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive, Zero};
 
 use super::{Arithmetic, Computed, Error, Value, mismatch};
 use crate::row::Type;
@@ -209,8 +210,17 @@ fn numerics(op: Arithmetic, a: &BigDecimal, b: &BigDecimal) -> Computed<'static>
         Arithmetic::Divide => {
             // One digit more than is kept is enough to round half away from zero.
             let scale = quotient_scale(a, b).max(common).clamp(0, 1000);
-            let quotient = digits(a, common + scale + 1) / digits(b, common);
-            BigDecimal::new(quotient, scale + 1).with_scale_round(scale, RoundingMode::HalfUp)
+            let short = || {
+                let quotient = short_digits(a, scale_b + scale + 1)? / short_digits(b, scale_b)?;
+                Some(BigDecimal::new(
+                    (quotient.checked_add(5 * quotient.signum())? / 10).into(),
+                    scale,
+                ))
+            };
+            short().unwrap_or_else(|| {
+                let quotient = digits(a, common + scale + 1) / digits(b, common);
+                BigDecimal::new(quotient, scale + 1).with_scale_round(scale, RoundingMode::HalfUp)
+            })
         }
     };
     let huge = value.as_bigint_and_scale().0.bits() > 3 * NUMERIC_DIGITS as u64;
@@ -220,14 +230,33 @@ fn numerics(op: Arithmetic, a: &BigDecimal, b: &BigDecimal) -> Computed<'static>
     Ok(Value::Numeric(value))
 }
 
+/// The digits of a `numeric` down to a scale, if they fit a machine's integer. Most do, and then
+/// need no allocation.
+fn short_digits(value: &BigDecimal, scale: i64) -> Option<i128> {
+    let (digits, own) = value.as_bigint_and_scale();
+    let (digits, unit) =
+        (digits.to_i128()?, 10_i128.checked_pow(scale.abs_diff(own).try_into().ok()?)?);
+    if scale < own { Some(digits / unit) } else { digits.checked_mul(unit) }
+}
+
+pub(super) fn compare(a: &BigDecimal, b: &BigDecimal) -> Ordering {
+    let scale = a.fractional_digit_count().max(b.fractional_digit_count());
+    short_digits(a, scale).zip(short_digits(b, scale)).map_or_else(|| a.cmp(b), |(a, b)| a.cmp(&b))
+}
+
 /// PostgreSQL gives a quotient sixteen significant digits, estimated from digits in base 10,000.
 fn quotient_scale(a: &BigDecimal, b: &BigDecimal) -> i64 {
-    let leading = |value: &BigDecimal| -> (i64, BigInt) {
-        if value.is_zero() {
-            return (0, BigInt::zero());
-        }
-        let weight = value.order_of_magnitude().div_euclid(4);
-        (weight, value.abs().with_scale(-4 * weight).into_bigint_and_scale().0.abs())
+    let leading = |value: &BigDecimal| {
+        let scale = value.fractional_digit_count();
+        let magnitude = match short_digits(value, scale) {
+            Some(0) => return (0, 0),
+            Some(digits) => i64::from(digits.unsigned_abs().ilog10()) - scale,
+            None => value.order_of_magnitude(),
+        };
+        let weight = magnitude.div_euclid(4);
+        let first = short_digits(value, -4 * weight)
+            .or_else(|| short_digits(&value.with_scale(-4 * weight), -4 * weight));
+        (weight, first.unwrap_or_default().abs())
     };
     let ((weight_a, first_a), (weight_b, first_b)) = (leading(a), leading(b));
     16 - 4 * (weight_a - weight_b - i64::from(first_a <= first_b))

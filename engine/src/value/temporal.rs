@@ -122,6 +122,55 @@ impl Field {
     }
 }
 
+/// A field of `date_trunc`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Unit {
+    /// A part of a day, in microseconds.
+    Clock(i128),
+    Day,
+    Week,
+    Months(i64),
+}
+
+impl Unit {
+    pub fn of(name: &str) -> Option<Unit> {
+        let name = name.to_ascii_lowercase();
+        Some(match name.strip_suffix('s').unwrap_or(&name) {
+            "microsecond" => Unit::Clock(1),
+            "millisecond" => Unit::Clock(1000),
+            "second" => Unit::Clock(SECOND),
+            "minute" => Unit::Clock(60 * SECOND),
+            "hour" => Unit::Clock(3600 * SECOND),
+            "day" => Unit::Day,
+            "week" => Unit::Week,
+            "month" => Unit::Months(1),
+            "quarter" if name == "quarter" => Unit::Months(3),
+            "year" => Unit::Months(12),
+            _ => return None,
+        })
+    }
+}
+
+/// Within a day a time keeps its offset, and the start of a day has its own.
+pub(crate) fn truncate(unit: Unit, value: &Value<'_>, zone: Zone) -> Computed<'static> {
+    let Value::Time(time) = *value else { return mismatch() };
+    if !is_finite(time) {
+        return Ok(Value::Time(time));
+    }
+    let local = to_local(time, zone);
+    let (today, midnight) = (local.div_euclid(DAY), |day: i128| from_local(day * DAY, zone));
+    let start = match unit {
+        Unit::Clock(length) => time - local.rem_euclid(length),
+        Unit::Day => midnight(today),
+        Unit::Week => midnight(today - (today + 3).rem_euclid(7)),
+        Unit::Months(count) => {
+            let (year, month, _) = civil(local);
+            midnight(days(year, month - (month - 1) % count, 1).into())
+        }
+    };
+    checked(&Type::Timestamp, start).map(Value::Time)
+}
+
 /// `zone` is UTC for the types that have none.
 pub(crate) fn extract(field: Field, value: &Value<'_>, zone: Zone) -> Computed<'static> {
     let seconds = |micros: i128| Ok(Value::Numeric(BigDecimal::new(micros.into(), 6)));

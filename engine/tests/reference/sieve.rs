@@ -13,7 +13,7 @@ use crate::drive::{self, SECOND};
 use crate::stream::START;
 use crate::{generate, seeds, stream};
 
-const RULES: [&str; 11] = [
+const RULES: [&str; 18] = [
     "ON INSERT ON t IF kind = 1",
     "ON INSERT OR UPDATE OR DELETE ON t IF 2 = kind AND 6 / v > 1",
     "ON UPDATE ON t IF OLD.kind = 1 PER k USING (throttle = '4 seconds')",
@@ -22,6 +22,13 @@ const RULES: [&str; 11] = [
     "ON (INSERT ON t IF kind = 0) FOLLOWED-BY (INSERT ON u IF v = 1) WITHIN 5 seconds PER k",
     "ON (INSERT ON t IF kind = 0) FOLLOWED-BY NOT (DELETE ON u IF kind = 1) FOR 3 seconds PER k",
     "ON (INSERT ON t IF kind = 0) IMMEDIATE-FOLLOWED-BY (INSERT ON t IF kind = 1)",
+    "DEFINE EVENT a AS INSERT ON t IF kind = 1; ON a IMMEDIATE-FOLLOWED-BY a PER k",
+    "DEFINE EVENT a AS INSERT ON t IF k = 1; ON a IMMEDIATE-FOLLOWED-BY a PER k, kind",
+    "ON (INSERT ON t IF k = 0 PER v)+ IMMEDIATE-FOLLOWED-BY (INSERT OR DELETE ON u IF k = 1 PER kind) WITHIN 9 seconds",
+    "ON (INSERT ON t IF k = 0 PER ()) IMMEDIATE-FOLLOWED-BY (INSERT ON u IF k = 1 PER v)",
+    "ON (2 seconds AFTER (INSERT ON t IF k = 0)) IMMEDIATE-FOLLOWED-BY (INSERT ON t IF k = 1) PER v",
+    "DEFINE EVENT a AS INSERT ON t IF k = 1; ON a IMMEDIATE-FOLLOWED-BY a FOLLOWED-BY NOT (DELETE ON u IF k = 1) FOR 2 seconds PER v",
+    "DEFINE EVENT a AS INSERT ON t IF k = 1; ON a IMMEDIATE-FOLLOWED-BY a FOLLOWED-BY (UPDATE ON u IF k = 0) PER v",
     "ON 3 TIMES (INSERT ON t IF kind = 1) PER k USING (report = each, max_partial = 2)",
     "ON INSERT ON t IF kind = 1 AND v > PREV(v) PER k",
     "ON (INSERT ON t IF kind = 1){2-} VALID FROM (DELETE ON u IF v = 1) TO (DELETE ON u IF v = 2)",

@@ -1,8 +1,11 @@
 //! State stays bounded, survives edits, and is refused when it is not what was written.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use watchword_engine::detect::{NoDatabase, Saved, StateError};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use watchword_engine::detect::{KeyRange, NoDatabase, Saved, StateError};
 use watchword_engine::{Change, Detector};
 
 use crate::drive::{self, SECOND, plan};
@@ -47,6 +50,58 @@ fn assert_empties(text: &str, keys: usize) -> usize {
 #[test]
 fn state_is_empty_again_after_many_keys_expire() {
     assert_eq!(assert_empties(&format!("{PAIR} b WITHIN 1 minute PER k"), 100_000), 0);
+}
+
+#[test]
+fn what_has_left_a_window_leaves_the_stored_state() {
+    let plan = plan("ON INSERT ON t PER k IF sum(v) OVER 1 minute < 0");
+    // The rows are of many keys, or of one that lives on.
+    for keys in [20_000, 1] {
+        let (mut detector, mut ledger) = drive::restore(&plan, &Saved::new());
+        let (rows, mut stored) = ((0..20_000).map(|n| row(n % keys, 0, n, 1)), Saved::new());
+        detector.push(&Vec::from_iter(rows), &mut NoDatabase).unwrap();
+        ledger.checkpoint(&mut detector, KeyRange::ALL).apply_to(&mut stored);
+        assert!(size(&stored) > 100_000);
+        detector.push(&[row(0, 0, 0, 50), row(0, 0, 0, 100)], &mut NoDatabase).unwrap();
+        ledger.save(&mut detector).apply_to(&mut stored);
+        assert!(size(&stored) < 500, "{} bytes for {keys} keys", size(&stored));
+    }
+}
+
+/// A restored detector works its aggregates out from the rows that are in the window.
+#[test]
+fn running_aggregates_follow_updates_and_deletes() {
+    let aggregates = ["sum(v * 0.5)", "avg(DISTINCT v)", "count(DISTINCT v)", "min(v)", "max(v)"];
+    let args = aggregates.map(|it| format!("{it} OVER 40 seconds")).join(", ");
+    let plan = plan(&format!(
+        "DEFINE INTERVAL x AS t WHILE kind = 1 AND coalesce({args}) > 0 PER k; ON START OF x DO f[{}]",
+        args.replace("(v", "(x.v").replace(" v)", " x.v)")
+    ));
+    let (mut rng, mut rows, mut fired) = (StdRng::seed_from_u64(0), BTreeMap::new(), 0);
+    let [mut steady, mut restored] = [&plan; 2].map(drive::start);
+    let mut stored = Saved::new();
+    for time in START + 1..START + 600 {
+        let (id, kind, v) = (rng.gen_range(0..40), rng.gen_range(0..2), rng.gen_range(1..30));
+        let old = rows.remove(&id);
+        let v = old.as_ref().filter(|_| rng.gen_bool(0.3)).map_or(v, |(v, _)| *v);
+        let new =
+            drive::fields(&Row { id, table: 't', time, k: Some(1), j: None, kind, v: Some(v) });
+        let new = Some(new).filter(|_| old.is_none() || rng.gen_bool(0.9));
+        rows.extend(new.clone().map(|row| (id, (v, row))));
+        let change = Change::of_row("public.t".into(), time * SECOND, old.map(|(_, row)| row), new);
+        let changes = [Arc::new(change)];
+        let [ours, theirs] = [&mut steady, &mut restored].map(|detector| {
+            detector.push(&changes, &mut NoDatabase).unwrap();
+            let firings = detector.take_output().firings;
+            Vec::from_iter(firings.iter().map(|it| it.report(&plan).calls.remove(0).args))
+        });
+        assert_eq!(ours, theirs, "at {time}");
+        fired += ours.len();
+        stored = [stored, restored.take_changes()].concat();
+        restored = Detector::restore(plan.clone(), &stored).unwrap().unwrap();
+        stored = restored.checkpoint();
+    }
+    assert!(fired > 50, "{fired}");
 }
 
 #[test]

@@ -6,8 +6,11 @@ use std::time::{Duration, Instant};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use tokio_postgres::Statement;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type as PgType;
 use watchword_engine::row::{Column, Layout, Query, Table, Type};
+use watchword_engine::sources::of_apart;
+use watchword_engine::syntax::quote_text;
 
 use super::row_security::{self, DENIED, HIDDEN_ROWS, NO_WRITES, STRICTLY};
 use super::{Database, Error};
@@ -31,6 +34,20 @@ const BLIND: &str = r"SELECT format('%s shows the role %I little of other sessio
     WHERE view IS NOT NULL AND NOT pg_has_role('pg_read_all_stats', 'USAGE')";
 
 pub(super) const ZONE: &str = "SELECT pg_catalog.set_config('TimeZone', $1, true)";
+
+const EACH_APART: &str = include_str!("sql/each_apart.sql");
+const EACH_INPUT: &str = "SELECT pg_catalog.set_config('watchword.input', $1, true) IS NULL";
+const EACH_ANSWER: &str = "SELECT pg_catalog.unnest(pg_catalog.current_setting('watchword.texts')::text[]
+    || pg_catalog.current_setting('watchword.errors')::text[]), pg_catalog.current_setting('watchword.errors') <> '{}'";
+
+/// What a query gave.
+struct Answer {
+    texts: Texts,
+    /// Whether some of its events failed, and the texts go on with their errors.
+    has_errors: bool,
+    /// Which rows a policy may have hidden.
+    suspects: Option<String>,
+}
 
 impl Database {
     pub(super) fn begin_reading(&self) -> &'static str {
@@ -114,7 +131,8 @@ impl Database {
 
     /// The first column of `sql` with `input` as `$1`, printed as in a row, but in the time zone
     /// `zone`. A fault that the input may cause, or taking longer than `limit`, is an
-    /// [`Error::Statement`]. One that any input would meet is an [`Error::Refused`].
+    /// [`Error::Statement`]. One that any input would meet is an [`Error::Refused`]. The query may ask to keep its events
+    /// [apart](watchword_engine::sources::apart).
     pub async fn compute(
         &self,
         sql: &str,
@@ -123,8 +141,16 @@ impl Database {
         limit: Duration,
     ) -> Result<Texts, Error> {
         let (began, begin) = (Instant::now(), self.begin_within(limit));
-        let answer = match self.compute_after(&begin, sql, input, zone).await {
-            Ok((_, Some(why))) => {
+        let (mut sql, mut answer) = (sql, self.compute_after(&begin, sql, input, zone).await);
+        // A source that is only read need not let us use PL/pgSQL.
+        let lacks_language = |error: &Error| {
+            error.is(&SqlState::INSUFFICIENT_PRIVILEGE) || error.is(&SqlState::UNDEFINED_OBJECT)
+        };
+        if let Some(whole) = of_apart(sql).filter(|_| answer.as_ref().is_err_and(lacks_language)) {
+            (sql, answer) = (whole, self.compute_after(&begin, whole, input, zone).await);
+        }
+        let answer = match answer {
+            Ok(Answer { suspects: Some(why), .. }) => {
                 let again =
                     self.compute_after(&format!("{begin}; {STRICTLY}"), sql, input, zone).await;
                 again.map_err(|error| row_security::explain(error, why))
@@ -132,38 +158,49 @@ impl Database {
             other => other,
         };
         Err(match answer {
-            Ok((texts, _)) => return Ok(texts),
+            Ok(Answer { texts, has_errors, .. }) => {
+                if has_errors {
+                    self.check_sound(sql, limit).await?;
+                }
+                return Ok(texts);
+            }
             Err(error) if error.is_timeout() && began.elapsed() < limit => {
                 Error::Busy(error.to_string())
             }
             Err(Error::Statement { code, message, .. }) if code == DENIED => {
                 Error::Refused(message)
             }
-            // A policy may fail as a row would, so the error's code does not tell.
             Err(error @ Error::Statement { .. }) if !error.is_timeout() => {
-                match self.describe_type(sql, limit).await {
-                    Ok(_) => error,
-                    Err(Error::Statement { message, .. }) => Error::Refused(message),
-                    Err(other) => other,
-                }
+                self.check_sound(sql, limit).await?;
+                error
             }
             Err(other) => other,
         })
     }
 
-    /// Also gives which rows a policy may have hidden.
+    /// Refuses a query that any input would fail. A policy may fail as a row would, so an error's
+    /// code does not tell.
+    async fn check_sound(&self, sql: &str, limit: Duration) -> Result<(), Error> {
+        self.describe_type(sql, limit).await.map(drop).map_err(|error| match error {
+            Error::Statement { message, .. } => Error::Refused(message),
+            other => other,
+        })
+    }
+
     async fn compute_after(
         &self,
         begin: &str,
         sql: &str,
         input: &str,
         zone: &str,
-    ) -> Result<(Texts, Option<String>), Error> {
+    ) -> Result<Answer, Error> {
         // A cast to text is not the output form, and IS NULL is true of a row of nulls.
         let query = format!(
-            "SELECT pg_catalog.num_nulls(q.v), pg_catalog.format('%s', q.v) FROM {} q (v)",
+            "SELECT CASE pg_catalog.num_nulls(q.v) WHEN 0 THEN pg_catalog.format('%s', q.v) END FROM {} q (v)",
             subquery(sql)?
         );
+        let block = of_apart(sql)
+            .map(|_| format!("DO {}", quote_text(&EACH_APART.replace("{query}", &query))));
         let mut lease = self.0.computing.get().await?;
         let (suspects, about): (_, Params) =
             (lease.prepared(HIDDEN_ROWS).await?, &[&sql, &NO_WRITES]);
@@ -171,21 +208,34 @@ impl Database {
         let client = lease.client();
         let run =
             async |sql: &str, text: &str| client.query_typed(sql, &[(&text, PgType::TEXT)]).await;
+        let rows = async {
+            let Some(block) = &block else { return run(&query, input).await };
+            let (given, done, rows) = tokio::join!(
+                biased;
+                run(EACH_INPUT, input),
+                client.batch_execute(block),
+                run(EACH_ANSWER, ""),
+            );
+            given.and(done).and(rows)
+        };
         // Requests are sent in the order of their first poll, so these share one round trip.
         let (begun, zoned, rows, suspect, ended) = tokio::join!(
             biased;
             client.batch_execute(begin),
             run(ZONE, zone),
-            run(&query, input),
+            rows,
             client.query_opt(&suspects, about),
             client.batch_execute("ROLLBACK"),
         );
         lease.unfinished = ended.is_err();
         begun?;
         zoned?;
-        let texts =
-            rows?.iter().map(|row| (row.get::<_, i32>(0) == 0).then(|| row.get(1))).collect();
-        Ok((texts, suspect?.map(|row| row.get(0))))
+        let rows = rows?;
+        Ok(Answer {
+            texts: rows.iter().map(|row| row.get(0)).collect(),
+            has_errors: block.is_some() && rows.first().is_some_and(|row| row.get(1)),
+            suspects: suspect?.map(|row| row.get(0)),
+        })
     }
 }
 

@@ -3,7 +3,9 @@
 //! `WATCHWORD_TEST_SEEDS=100000` tries that many expressions in place of the usual few.
 
 mod expressions;
+mod operators;
 mod values;
+mod windows;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -193,30 +195,44 @@ struct Sample {
 }
 
 impl Sample {
+    async fn connect() -> Client {
+        Database::new().await.connect().await
+    }
+
     async fn new() -> Sample {
-        let client = Database::new().await.connect().await;
-        let types = values::types();
-        let mut columns = vec![values::column("id", "int PRIMARY KEY", Type::Int4)];
-        for (name, sql, kind) in &types {
-            columns.extend(
-                ["a", "b"].map(|n| values::column(&format!("{name}_{n}"), sql, kind.clone())),
-            );
-        }
+        let pair = |(name, sql, kind): (&str, &str, Type)| {
+            ["a", "b"].map(|n| values::column(&format!("{name}_{n}"), sql, kind.clone()))
+        };
+        let field = |name: &str, rng: &mut StdRng| match rng.gen_bool(0.07) {
+            true => "NULL".into(),
+            false => values::literal(&name[..name.len() - 2], rng),
+        };
+        let columns = values::types().into_iter().flat_map(pair).collect();
+        Sample::of(Sample::connect().await, columns, ROWS, field).await
+    }
+
+    /// A table with an `id` and other columns. `field` gives a literal for a column's name.
+    async fn of(
+        client: Client,
+        mut columns: Vec<Column>,
+        count: i32,
+        field: fn(&str, &mut StdRng) -> String,
+    ) -> Sample {
+        columns.insert(0, values::column("id", "int PRIMARY KEY", Type::Int4));
         let declared =
-            columns.iter().map(|Column { name, sql_type, .. }| format!("{name} {sql_type}"));
+            columns.iter().map(|Column { name, sql_type, collation, .. }| match collation {
+                Some(collation) => format!("{name} {sql_type} COLLATE {collation}"),
+                None => format!("{name} {sql_type}"),
+            });
         let mut rng = StdRng::seed_from_u64(0);
         let row = |id| {
-            let mut field = |name| match rng.gen_bool(0.07) {
-                true => "NULL".into(),
-                false => values::literal(name, &mut rng),
-            };
-            let fields = types.iter().flat_map(|(name, ..)| [field(name), field(name)]);
+            let fields = columns[1..].iter().map(|column| field(&column.name, &mut rng));
             format!("({id}, {})", fields.collect::<Vec<_>>().join(", "))
         };
         let sql = format!(
             "{SETUP}; CREATE TABLE t ({}); INSERT INTO t VALUES {}",
             declared.collect::<Vec<_>>().join(", "),
-            (0..ROWS).map(row).collect::<Vec<_>>().join(", ")
+            (0..count).map(row).collect::<Vec<_>>().join(", ")
         );
         client.batch_execute(&sql).await.unwrap();
 

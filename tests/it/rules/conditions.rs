@@ -1,5 +1,7 @@
 //! Conditions and arguments that the source computes, statement events, and evaluations that fail.
 
+use std::path::Path;
+
 use serde_json::json;
 
 use super::{PAIR, SEQUENCE, World};
@@ -73,6 +75,43 @@ async fn an_error_counts_as_false_is_listed_and_stops_nothing() {
         world.list("writer", "errors").await[0]["message"].as_str().unwrap().contains("read-only")
     );
     assert_eq!(world.database.count("SELECT count(*) FROM b").await, 0);
+}
+
+#[tokio::test]
+async fn casts_that_fail_are_listed_and_do_not_fill_the_servers_log() {
+    let world = World::new("CREATE TABLE notes (n int, found text)").await;
+    world.rule("engine", "ON INSERT ON notes IF found::int > 0").await;
+    world
+        .rule("source", r"ON INSERT ON notes IF (SELECT found::inet IS NULL OR found <> '\')")
+        .await;
+    let insert = "INSERT INTO notes SELECT n, CASE n WHEN 7 THEN '7' WHEN 8 THEN '::1' ELSE 'no-cast ' || n END
+        FROM generate_series(1, 300) n";
+    world.write(&format!("{insert};\nINSERT INTO notes VALUES (301, NULL)")).await;
+    world.write("INSERT INTO notes VALUES (302, 'no-cast')").await;
+    for (rule, kind, fired, errors) in
+        [("engine", "integer", json!([[7]]), 300), ("source", "inet", json!([[8], [301]]), 300)]
+    {
+        assert_eq!(world.fired(rule, "n").await, fired);
+        assert_eq!(world.get(rule).await["stats"]["errors"], errors);
+        let said = format!("invalid input syntax for type {kind}: \"no-cast\"");
+        let listed = world.server.get(&format!("/v1/rules/{rule}/errors?limit=1000")).await.text;
+        assert!(listed.contains(json!(said).to_string().trim_matches('"')), "{listed}");
+    }
+    let data = world.database.connect().await.query_one("SHOW data_directory", &[]).await.unwrap();
+    let log = std::fs::read(Path::new(data.get::<_, &str>(0)).with_file_name("postgres.log"));
+    assert_eq!(String::from_utf8_lossy(&log.unwrap()).matches("\"no-cast").count(), 1);
+}
+
+#[tokio::test]
+async fn the_source_settles_the_rows_that_the_engine_is_unsure_of() {
+    let world = World::new("CREATE TABLE notes (n int, body text COLLATE \"C\", day text)").await;
+    world.rule("case", "ON INSERT ON notes IF upper(body) IN ('Aé', 'Aẞ')").await;
+    world.rule("cast", "ON INSERT ON notes IF day::date = '2026-01-05'").await;
+    let rows = "(1, 'aé', '2026-01-05'), (2, 'aẞ', 'Jan 5 2026'), (3, 'aÉ', '20260106')";
+    world.write(&format!("INSERT INTO notes VALUES {rows}")).await;
+    for rule in ["case", "cast"] {
+        assert_eq!(world.fired(rule, "n").await, json!([[1], [2]]), "{rule}");
+    }
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ mod keys;
 
 use super::draft::{Branch, Role, RowOf, Tree, Vocabulary, WrittenCondition};
 use super::scope::Scope;
-use super::typing::{Context, Reads, Stop};
+use super::typing::{Context, Operand, Reads, Stop};
 use super::{Compiler, follow_on};
 use crate::diagnostic::{Fallible, Fault};
 use crate::plan::{self, Argument, Call, Condition, Order, Side, Source, StepId, Steps};
@@ -14,13 +14,20 @@ use crate::row::Type;
 use crate::syntax::ast::Name;
 use crate::syntax::expr::{Expr, ExprKind};
 use crate::syntax::quote_name;
+use crate::zone::Zone;
 
 /// What a step's own condition needs, cheapest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Cost {
     Plain,
+    /// As plain, but it has a document to read or a calendar to work out.
+    Parsed,
     Source,
     Window,
+}
+
+fn is_parsed(expr: &plan::Expr) -> bool {
+    expr.has(&|part| matches!(part, plan::Expr::Json(..) | plan::Expr::Truncate(..)))
 }
 
 impl<'a> Compiler<'a> {
@@ -130,7 +137,7 @@ impl<'a> Compiler<'a> {
         }
         by_cost.sort_by_key(|(cost, _)| *cost);
         let built = &mut self.steps[step].step;
-        built.plain = by_cost.partition_point(|(cost, _)| *cost == Cost::Plain);
+        built.plain = by_cost.partition_point(|(cost, _)| *cost < Cost::Source);
         built.windowless = by_cost.partition_point(|(cost, _)| *cost < Cost::Window);
         built.conditions = by_cost.into_iter().map(|(_, condition)| condition).collect();
     }
@@ -242,11 +249,17 @@ impl<'a> Compiler<'a> {
     fn conjunct(&mut self, part: &Expr, scope: Scope) -> Fallible<(Condition, Reads, Cost)> {
         let expr = self.condition(part, scope)?;
         let reads = self.reads(part, scope)?;
-        let is_listed = self.listed(part, Context { scope, may_split: false }).is_ok();
+        let is_listed = self.listed(part, Context::whole(scope)).is_ok();
         let has_note = expr.has(&|part| matches!(part, plan::Expr::Note { .. }));
         let cost = match reads {
             Reads { history: true, .. } => Cost::Window,
-            Reads { now: false, .. } if is_listed && !has_note => Cost::Plain,
+            Reads { now: false, .. } if is_listed && !has_note => {
+                if is_parsed(&expr) {
+                    Cost::Parsed
+                } else {
+                    Cost::Plain
+                }
+            }
             _ => Cost::Source,
         };
         let mut operands = Vec::new();
@@ -302,7 +315,13 @@ impl<'a> Compiler<'a> {
         let mut exact = self.relaxed(arg, &Vocabulary::default(), scope)?;
         super::exact::settle_argument(&mut exact);
         self.reads(&exact, scope)?;
-        let argument = match self.listed(&exact, Context { scope, may_split: false }) {
+        let argument = match self.listed(&exact, Context::whole(scope)) {
+            // Receivers have always had such a moment with the zone's offset, as the source gives it.
+            Ok(Operand::Typed(plan::Typed { expr, kind: Type::Timestamptz }))
+                if is_parsed(&expr) && self.options.zone != Zone::UTC =>
+            {
+                Argument::Query(self.deferred(&exact, scope)?)
+            }
             Ok(operand) => {
                 let mut value = operand.settle();
                 if let ExprKind::Column(names) = &exact.kind {

@@ -15,6 +15,7 @@ use crate::row::Type;
 use crate::syntax::expr::{Expr, ExprKind, Function};
 use crate::value::Value;
 use crate::value::number::Unary;
+use crate::value::temporal::Unit;
 
 impl Compiler<'_> {
     pub(super) fn function(
@@ -28,7 +29,17 @@ impl Compiler<'_> {
         }
         listed_if(!function.star && !function.distinct && function.filter.is_none())?;
         let name = function.plain_name().ok_or(Stop::Unlisted)?;
-        let mut args = self.operands(&function.args, context)?;
+        let args = self.operands(&function.args, context)?;
+        self.call((name, function), args, context)
+    }
+
+    /// Its arguments are compiled before it, so that its large frame is on the stack only once.
+    fn call(
+        &self,
+        (name, function): (&str, &Function),
+        mut args: Vec<Operand>,
+        context: Context,
+    ) -> Listed<Operand> {
         let all = |args: Vec<Operand>, kind: &Type| -> Listed<Vec<Plan>> {
             args.into_iter().map(|arg| arg.cast(kind, self)).collect()
         };
@@ -57,6 +68,19 @@ impl Compiler<'_> {
                 Plan::Length(Box::new(args.remove(0).exactly(&Type::Text, self)?)),
                 Type::Int4,
             ),
+            ("lower" | "upper", 1) => {
+                let subject = (&function.args[0], args.remove(0));
+                typed(self.recase(subject, name == "upper", None, context)?, Type::Text)
+            }
+            ("date_trunc", 2) => {
+                let ExprKind::Text(unit) = &function.args[0].kind else {
+                    return Err(Stop::Unlisted);
+                };
+                let (unit, from) = (Unit::of(unit).ok_or(Stop::Unlisted)?, args.remove(1).settle());
+                let kind = from.kind.clone();
+                listed_if(matches!(kind, Type::Timestamp | Type::Timestamptz))?;
+                typed(Plan::Truncate(unit, Box::new(from)), kind)
+            }
             ("round", 2) => {
                 let ExprKind::Number(places) = &function.args[1].kind else {
                     return Err(Stop::Unlisted);

@@ -3,6 +3,8 @@
 
 mod coerce;
 mod function;
+mod json;
+mod native;
 mod operator;
 mod sql;
 mod subquery;
@@ -33,6 +35,15 @@ pub(super) struct Context {
     pub scope: Scope,
     /// Whether a part may go to the source by itself.
     pub may_split: bool,
+    /// Whether the source stands behind the result, which may then be [unsure](crate::value::UNSURE).
+    pub may_be_unsure: bool,
+}
+
+impl Context {
+    /// For an expression that is listed as a whole or not at all.
+    pub fn whole(scope: Scope) -> Context {
+        Context { scope, may_split: false, may_be_unsure: false }
+    }
 }
 
 impl Compiler<'_> {
@@ -44,7 +55,7 @@ impl Compiler<'_> {
         let one_event = (steps.is_empty() || steps.only().is_some())
             && !reads.history
             && (!reads.now || scope.step.is_some());
-        match self.listed(expr, Context { scope, may_split: !one_event }) {
+        match self.listed(expr, Context { may_split: !one_event, ..Context::whole(scope) }) {
             Ok(operand) => Ok(operand),
             Err(Stop::Fault(fault)) => Err(fault),
             Err(Stop::Unlisted) if one_event => {

@@ -1,9 +1,9 @@
 //! The listed operators, and the types that the engine applies them to.
 
-use super::Context;
 use super::coerce::{Listed, Operand, Stop, common, is_ordered, listed_if, shared, typed};
+use super::{Context, json};
 use crate::compile::writer::Whose;
-use crate::compile::{Compiler, zone};
+use crate::compile::{Compiler, is_in, zone};
 use crate::diagnostic::Fault;
 use crate::plan::{Comparison, Expr as Plan, Typed};
 use crate::row::Type;
@@ -11,7 +11,7 @@ use crate::syntax::expr::{Expr, ExprKind, Fragment, Test};
 use crate::value::like::Like;
 use crate::value::number::Unary;
 use crate::value::temporal::Field;
-use crate::value::{Arithmetic, Value};
+use crate::value::{Arithmetic, Value, input};
 
 impl Compiler<'_> {
     pub(in crate::compile) fn listed(&mut self, expr: &Expr, context: Context) -> Listed<Operand> {
@@ -37,10 +37,11 @@ impl Compiler<'_> {
                 Whose::Writer(step) => Operand::Typed(self.of_writer(step, fact)),
                 Whose::Ours(_) => return Err(Stop::Unlisted),
             },
-            ExprKind::Cast(inner, name) => {
-                let kind = Type::named(name).ok_or(Stop::Unlisted)?;
-                typed(self.part(inner, context)?.cast(&kind, self)?, kind)
+            ExprKind::Cast(inner, name) => self.cast_to(inner, name, context)?,
+            ExprKind::Binary(left, symbol, right) if is_in(json::OPERATORS, symbol) => {
+                self.json((left, symbol, right), context)?
             }
+            ExprKind::Sql(_, fragments) => boolean(self.ilike(fragments, context)?),
             ExprKind::Prefix(symbol, inner) if symbol == "-" => self.negative(inner, context)?,
             ExprKind::Binary(left, symbol, right) => {
                 let (left, right) = (self.part(left, context)?, self.part(right, context)?);
@@ -75,6 +76,17 @@ impl Compiler<'_> {
             }
             _ => return Err(Stop::Unlisted),
         })
+    }
+
+    fn cast_to(&mut self, inner: &Expr, name: &str, context: Context) -> Listed<Operand> {
+        let kind = Type::named(name).ok_or(Stop::Unlisted)?;
+        let cast = match self.part(inner, context)? {
+            Operand::Typed(from) if context.may_be_unsure && input::reads(&from.kind, &kind) => {
+                Plan::Input(Box::new(from), kind.clone())
+            }
+            inner => inner.cast(&kind, self)?,
+        };
+        Ok(typed(cast, kind))
     }
 
     /// A literal has the narrowest of `integer`, `bigint` and `numeric` that holds it.

@@ -64,7 +64,8 @@ impl<'a> Compiler<'a> {
         let mut result = Type::Other;
         for step in steps.into_iter().rev() {
             let subject = scope.subject.filter(|subject| *subject == step);
-            let (query, kind) = self.query(expr, scope, subject, "")?;
+            let (mut query, kind) = self.query(expr, scope, subject, "")?;
+            query.native = self.native(expr, scope, &kind);
             if matches!(self.steps[step].step.source, Source::Ticks(_))
                 && may_read_tables(expr, &query)
             {
@@ -115,7 +116,11 @@ impl<'a> Compiler<'a> {
         match self.catalog.types.get(&sql("", "")) {
             None => Err(self.need(Need::Type(sql("", "")))),
             Some(Ok((kind, _))) => {
-                Ok((Query { sql: sql(wrapper, "::text"), inputs: written.inputs }, kind.clone()))
+                let (sql, inputs) = (sql(wrapper, "::text"), written.inputs);
+                Ok((
+                    Query { sql, inputs, native: None, has_failed: Default::default() },
+                    kind.clone(),
+                ))
             }
             // PostgreSQL would blame the query that we wrapped around the aggregate.
             Some(Err(refusal)) if refusal.message.contains("$event.$n") => {

@@ -82,6 +82,7 @@ pub(super) fn of_operation(expr: &Plan) -> Option<Stake> {
         Plan::Extract(field, from) => {
             *field != Field::Epoch && matches!(**from, Typed { kind: Type::Timestamptz, .. })
         }
+        Plan::Truncate(_, from) => from.kind == Type::Timestamptz,
         // A day is 23 or 25 hours long where the clocks change.
         Plan::Temporal(_, Type::Timestamptz, pair) => may_hold_days(&pair[1]),
         _ => false,

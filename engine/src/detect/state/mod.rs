@@ -62,7 +62,8 @@ impl Detector {
     /// About how many records a checkpoint of every key would have.
     fn entries(&self) -> usize {
         let partitions = self.matchers.iter().map(|matcher| matcher.keys());
-        let histories = self.windows.all.iter().map(|histories| histories.by_key.len());
+        // Eight rows of a window weigh about as much as a record.
+        let histories = self.windows.all.iter().map(|it| it.by_key.len() + it.rows / 8);
         let baselines = self.windows.baselines.iter().map(|baselines| baselines.by_key.len());
         partitions.chain(histories).chain(baselines).sum::<usize>()
             + self.partial_matches()

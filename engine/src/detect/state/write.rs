@@ -223,7 +223,8 @@ impl Writer<'_> {
         });
         for key in keys {
             let mut none = History::default();
-            let History { entries, unsaved } = histories.by_key.get_mut(&key).unwrap_or(&mut none);
+            let History { entries, unsaved, .. } =
+                histories.by_key.get_mut(&key).unwrap_or(&mut none);
             let (keep, unsaved) = (entries.len(), std::mem::take(unsaved));
             let new = || entries.iter().skip(if all { 0 } else { keep.saturating_sub(unsaved) });
             let added =
