@@ -18,7 +18,7 @@ pub fn needs(plan: &Plan) -> Vec<Watched> {
         let tables = plan.tables().iter().map(|watched| &watched.table);
         tables.filter(|table| table.source == source && table.is_logged()).count()
     };
-    let tables = plan.tables().iter().map(|watched| Watched {
+    let tables = plan.tables().iter().enumerate().map(|(place, watched)| Watched {
         source: watched.table.source.clone().unwrap_or(HOME.into()),
         is_polled: !watched.table.is_logged(),
         is_query: watched.table.query.is_some(),
@@ -28,6 +28,7 @@ pub fn needs(plan: &Plan) -> Vec<Watched> {
         statements: watched.statements.clone(),
         is_one_of_several: logged(watched.table.source.clone()) > 1,
         writer: watched.writer.clone(),
+        updated: plan.updated_columns(place).filter(|_| watched.table.is_logged()),
     });
     tables.collect()
 }
@@ -60,6 +61,7 @@ pub fn watch(watched: &Watched) -> Watch {
         details: Details {
             is_ordered: watched.is_one_of_several || kinds > 1,
             writer: watched.writer.clone(),
+            updated: watched.updated.clone(),
         },
         table: TableName { schema: watched.schema.clone(), name: watched.table.clone() },
         ops: watched.ops.iter().copied().collect(),

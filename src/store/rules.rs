@@ -88,6 +88,9 @@ pub struct Watched {
     /// What it asks of the sessions that write.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub writer: BTreeSet<String>,
+    /// If set, an update that changes none of these columns means nothing to the rule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub updated: Option<BTreeSet<String>>,
 }
 
 impl Watched {

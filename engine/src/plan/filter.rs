@@ -3,6 +3,8 @@
 //! It runs with our rights inside the application's statement, so it is printed from the plan and
 //! holds only comparisons of built-in types.
 
+use std::collections::BTreeSet;
+
 use super::{Comparison, Expr, Plan, Side, Source, StepId};
 use crate::change::Op;
 use crate::row::{Column, Type};
@@ -21,29 +23,50 @@ pub struct Filter {
 impl Plan {
     /// For one of [`Plan::tables`], by its place. `None` if any row may matter.
     pub fn filter(&self, table: usize, op: Op) -> Option<Filter> {
-        let watched = self.tables.get(table)?;
         let side = match op {
             Op::Insert => Side::New,
             Op::Delete => Side::Old,
             Op::Update | Op::Truncate => return None,
         };
-        if watched.statements.contains(&op) {
+        let steps = self.steps_to_filter(table, op)?;
+        let all = &self.tables[table].table.layout.columns;
+        let mut printer = Printer { side, all, read: Vec::new() };
+        let tests = steps.into_iter().map(|id| printer.step(self, id));
+        let test = tests.collect::<Option<Vec<_>>>()?.join(" OR ");
+        Some(Filter { test, columns: printer.read })
+    }
+
+    /// An update of that table which changes none of these columns changes no firing. `None` if any
+    /// update may, or if none is watched.
+    pub fn updated_columns(&self, table: usize) -> Option<BTreeSet<String>> {
+        let mut names = BTreeSet::new();
+        for id in self.steps_to_filter(table, Op::Update)? {
+            let Expr::Changed { columns, .. } = &self.steps[id].conditions.first()?.expr else {
+                return None;
+            };
+            names.extend(columns.iter().map(|(name, _)| name.clone()));
+        }
+        Some(names)
+    }
+
+    /// The steps that see such changes, if there are any and each needs only those that meet its condition.
+    fn steps_to_filter(&self, table: usize, op: Op) -> Option<Vec<StepId>> {
+        if self.tables.get(table)?.statements.contains(&op) {
             return None;
         }
-        let mut printer = Printer { side, all: &watched.table.layout.columns, read: Vec::new() };
-        let mut tests = Vec::new();
+        let mut steps = Vec::new();
         for (id, step) in self.steps.iter().enumerate() {
             match &step.source {
                 Source::Due { table: watched, .. } if *watched == table => return None,
                 Source::Rows { table: watched, ops, .. }
                     if *watched == table && ops.contains(&op) =>
                 {
-                    tests.push(printer.step(self, id)?);
+                    steps.push(self.may_skip_failing_rows(id).then_some(id)?);
                 }
                 _ => {}
             }
         }
-        (!tests.is_empty()).then(|| Filter { test: tests.join(" OR "), columns: printer.read })
+        (!steps.is_empty()).then_some(steps)
     }
 
     /// The places in [`Plan::step_names`] of the steps that see each such row of a table.
@@ -70,7 +93,7 @@ impl Printer<'_> {
         let step = &plan.steps[id];
         let parts = step.conditions[..step.plain].iter().map_while(|part| self.test(&part.expr));
         let parts = Vec::from_iter(parts);
-        (!parts.is_empty() && plan.may_skip_failing_rows(id)).then(|| parts.join(" AND "))
+        (!parts.is_empty()).then(|| parts.join(" AND "))
     }
 
     fn test(&mut self, expr: &Expr) -> Option<String> {

@@ -180,6 +180,7 @@ fn rows(
 ) -> Vec<Change> {
     let mut changes = Vec::new();
     let [old, new] = [old, new].map(|chunk| text_of(chunk.unwrap_or_default()));
+    let old = old.strip_prefix('~').map_or(Cow::from(&*old), |rest| restored(rest, &new).into());
     let (mut old, mut new) = (literals(&old), literals(&new));
     loop {
         let pair = (old.next(), new.next());
@@ -201,6 +202,23 @@ fn rows(
             (Err(why), ..) | (_, Err(why), _) => changes.push(Change::Lost(why.to_string())),
         }
     }
+}
+
+/// The literal of an old row that was logged as its difference from the new one. That has each field
+/// in brackets of its own, or `=` for the same as the new row's.
+fn restored(difference: &str, new: &str) -> String {
+    fn inside(text: &str) -> Option<&str> {
+        text.strip_prefix('(')?.strip_suffix(')')
+    }
+    fn fields(text: &str) -> impl Iterator<Item = &str> {
+        let mut is_quoted = false;
+        text.split(move |letter| {
+            is_quoted ^= letter == '"';
+            letter == ',' && !is_quoted
+        })
+    }
+    let pairs = fields(difference).zip(fields(inside(new).unwrap_or_default()));
+    format!("({})", Vec::from_iter(pairs.map(|(old, new)| inside(old).unwrap_or(new))).join(","))
 }
 
 /// An SQL_ASCII database holds any bytes. The strict reading is much the quicker.

@@ -4,6 +4,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, GenericClient};
 
 use super::Error;
+use super::triggers::INSERTS_MANY;
 
 /// What makes the tables of each format from those of the one before.
 const FORMATS: [&str; 2] = [
@@ -19,6 +20,7 @@ pub(super) const LOCK_KEY: i64 = 8602284742314385776;
 const FUNCTIONS: &str = concat!(
     include_str!("sql/log.sql"),
     include_str!("sql/layout.sql"),
+    include_str!("sql/whole.sql"),
     include_str!("sql/gaps.sql")
 );
 
@@ -116,7 +118,8 @@ fn upgrade(from: usize, bell: i64) -> String {
         "UPDATE watchword.capture
          SET format = {FORMAT}, xid = CASE WHEN xmin = xid::xid THEN pg_current_xact_id() ELSE xid END;"
     );
-    [&FORMATS[from..].concat(), FUNCTIONS, &format].concat().replace("{bell}", &bell.to_string())
+    let sql = [&FORMATS[from..].concat(), FUNCTIONS, &format].concat();
+    sql.replace("{bell}", &bell.to_string()).replace("{inserts_many}", INSERTS_MANY)
 }
 
 pub(super) async fn inspect(client: &impl GenericClient) -> Result<State, Error> {

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use watchword_engine::qualified_name;
 
-use super::function::{Details, Function, define_function, drop_function};
+use super::function::{
+    Details, Function, define_function, define_updated, drop_function, drop_updated,
+};
 use super::triggers::{self, EVENTS, Job, Needed, ROW, Relation, Style};
 use super::{Error, Op, TableName, Watch, quote};
 
@@ -25,6 +27,8 @@ pub(super) struct Survey {
     /// TimescaleDB is installed. It copies row triggers to each chunk, and refuses transition tables.
     has_hypertables: bool,
     may_mark: bool,
+    /// `PUBLIC` has lost its right to a function that a `WHEN` calls.
+    bars_writers: bool,
     /// Of the function's body.
     digest: Option<String>,
     /// Whether the function is there, and has not been emptied.
@@ -48,6 +52,7 @@ struct Installed {
     enabled: char,
     /// Copied by PostgreSQL from a partitioned table.
     cloned: bool,
+    has_condition: bool,
 }
 
 /// What must be done for one table.
@@ -83,9 +88,14 @@ impl Survey {
         let owned = self.family.iter().all(|relation| relation.owned || relation.ancestor);
         let promote = owned && !self.always && self.members().any(|member| member.subscribed);
         let (role, table, mut refusals) = (&self.role, &watch.table, BTreeSet::new());
-        for trigger in needed
-            .iter()
-            .filter(|n| rebuild || promote || !self.has(&n.name, n.on, |k| k == n.kind))
+        // Making a trigger again also waits for the transactions that its earlier `WHEN` has kept rows from.
+        let has_other_conditions = self.details.updated != watch.details.updated
+            || needed.iter().any(|n| {
+                let mut installed = self.triggers.iter().filter(|t| t.name == n.name);
+                installed.any(|t| t.has_condition != n.when.is_some())
+            });
+        let is_all = rebuild || promote || has_other_conditions;
+        for trigger in needed.iter().filter(|n| is_all || !self.has(&n.name, n.on, |k| k == n.kind))
         {
             let clones = trigger.on.kind == 'p' && trigger.kind & ROW != 0;
             for on in self.members().filter(|_| clones).chain([trigger.on]) {
@@ -102,6 +112,14 @@ impl Survey {
             let grants = Vec::from_iter(refusals).join("; ");
             let why = format!("role {role} may not watch {table}; run: {grants}");
             return Err(Error::Refused(why));
+        }
+        if self.bars_writers {
+            plan.ddl.push("GRANT EXECUTE ON FUNCTION watchword.log_is_open TO PUBLIC".into());
+        }
+        if let Some(columns) = watch.details.updated.as_ref().filter(|_| !plan.ddl.is_empty()) {
+            plan.ddl.insert(rebuild.into(), define_updated(id, columns));
+        } else if self.bars_writers || self.details.updated != watch.details.updated {
+            plan.ddl.push(drop_updated(id));
         }
         if owned && !plan.ddl.is_empty() {
             let ours = needed.iter().filter(|n| !n.on.ancestor);
@@ -121,7 +139,8 @@ impl Survey {
 
     fn definition(&self, id: i32, details: &Details, is_dropped: bool) -> Option<String> {
         let excluded = Some(self.excluded.clone()).filter(|literal| literal != "NULL");
-        let function = Function { id, excluded, details: details.clone() };
+        let skips_unchanged = details.updated.is_some() && self.style().by_row;
+        let function = Function { id, excluded, details: details.clone(), skips_unchanged };
         let is_outdated = is_dropped || self.digest != Some(function.digest());
         is_outdated.then(|| define_function(id, &function.body()))
     }
@@ -172,13 +191,17 @@ impl Survey {
             let captures = |event: i16| {
                 self.triggers.iter().any(|t| {
                     let is_chunks = t.name.ends_with("_insert") || t.name.ends_with("_delete");
-                    (t.name.ends_with("_row") || is_chunks && either_level)
+                    let is_row = t.name.ends_with("_row") || t.name.ends_with("_row_updated");
+                    (is_row || is_chunks && either_level)
                         && self.has(&t.name, needed.on, |kind| kind & event != 0)
                 })
             };
             let of_rows = needed.kind & ROW != 0 || needed.job == Job::Chunks;
             let mut events = EVENTS.iter().filter(|event| needed.kind & watched & event.1 != 0);
-            matches!(needed.job, Job::Marks(_) | Job::KeepsLastval)
+            // Where no statement is opened, the row triggers log every row.
+            let opens = || self.triggers.iter().any(|t| t.name.ends_with("_opens"));
+            matches!(needed.job, Job::Marks | Job::KeepsLastval | Job::Opens)
+                || needed.job == Job::Closes && !opens()
                 || self.has(&needed.name, needed.on, |kind| kind & needed.kind == needed.kind)
                 || of_rows && events.all(|event| captures(event.1))
         };
@@ -274,10 +297,18 @@ impl Survey {
             && named().all(|t| !t.cloned || self.fires(t, on))
     }
 
+    fn style(&self) -> Style {
+        let is_only_by_row =
+            self.has_hypertables || self.members().any(|it| it.other_triggers || it.subscribed);
+        // With a transition table, PostgreSQL would refuse to write to a foreign partition.
+        let takes_whole = self.family.first().is_some_and(|root| root.bars_foreign_parts)
+            && !is_only_by_row
+            && !self.members().any(|table| table.generates);
+        let by_row = is_only_by_row || self.needs_row_triggers();
+        Style { by_row, takes_whole, may_mark: self.may_mark }
+    }
+
     fn needed(&self, id: i32, watch: &Watch) -> Vec<Needed<'_>> {
-        let by_row = self.needs_row_triggers()
-            || self.has_hypertables
-            || self.members().any(|table| table.other_triggers);
-        triggers::needed(id, watch, &self.family, Style { by_row, may_mark: self.may_mark })
+        triggers::needed(id, watch, &self.family, self.style())
     }
 }

@@ -20,6 +20,15 @@ const RECONCILE_PATIENCE: Duration = Duration::from_millis(300);
 
 const EMPTY_BODY: &str = "BEGIN RETURN NULL; END";
 
+/// Makes every writer plan again, and so find a new layout's key. Until then it also takes a column
+/// whose type has changed to be lacking.
+const REPLAN: &str = "ALTER FUNCTION watchword.capture_layout IMMUTABLE;
+    DO $$DECLARE function regproc; BEGIN
+        FOR function IN SELECT f FROM watchword.watched, to_regproc('watchword.capture_' || id || '_lacks') f WHERE f IS NOT NULL LOOP
+            EXECUTE format('ALTER FUNCTION %s IMMUTABLE', function);
+        END LOOP;
+    END$$";
+
 /// What to capture from one table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Watch {
@@ -29,7 +38,7 @@ pub struct Watch {
     pub ops: BTreeSet<Op>,
     /// The kinds for which the end of each statement is logged too. A truncate is its own end.
     pub statement_ends: BTreeSet<Op>,
-    /// What its entries say besides their rows.
+    /// Which updates to log, and what entries say besides their rows.
     pub details: Details,
 }
 
@@ -48,6 +57,12 @@ impl Watch {
     }
 
     fn add(&mut self, other: &Watch) {
+        let [own, others] = [&*self, other].map(|it| it.captured().contains(&Op::Update));
+        self.details.updated = match (self.details.updated.take(), &other.details.updated) {
+            (columns, _) if !others => columns,
+            (_, more) if !own => more.clone(),
+            (columns, more) => columns.zip(more.as_ref()).map(|(columns, more)| &columns | more),
+        };
         self.ops.extend(&other.ops);
         self.statement_ends.extend(&other.statement_ends);
         self.details.add(&other.details);
@@ -195,10 +210,7 @@ impl Database {
         lease.begin("BEGIN").await?;
         let register = lease.prepared(include_str!("sql/register_layouts.sql")).await?;
         if lease.client().execute(&register, &[&relations]).await? > 0 {
-            // Makes every writer plan again, and so find the key.
-            let replan =
-                format!("{}; ALTER FUNCTION watchword.capture_layout IMMUTABLE", install::LOCK);
-            lease.client().batch_execute(&replan).await?;
+            lease.client().batch_execute(&format!("{}; {REPLAN}", install::LOCK)).await?;
         }
         lease.end("COMMIT").await
     }
@@ -304,9 +316,12 @@ async fn install_triggers(lease: &Lease, watch: &Watch, survey: &Survey) -> Resu
     let sql = "INSERT INTO watchword.capture_details
         SELECT $1, $2, $3 WHERE $4 OR EXISTS (SELECT FROM watchword.capture_details WHERE watched = $1)
         ON CONFLICT (watched) DO UPDATE SET is_ordered = $2, writer = $3";
-    let Details { is_ordered, writer } = &watch.details;
+    let Details { is_ordered, writer, updated } = &watch.details;
     let is_needed = watch.details.is_any() || triggers::has_parts(&survey.family);
     lease.query(sql, &[&id, is_ordered, &Vec::from_iter(writer), &is_needed]).await?;
+    let sql = "INSERT INTO watchword.capture_updated VALUES ($1, $2)
+        ON CONFLICT (watched) DO UPDATE SET columns = $2";
+    lease.query(sql, &[&id, &updated.as_ref().map(Vec::from_iter)]).await?;
     Ok(())
 }
 

@@ -15,6 +15,21 @@ CREATE SEQUENCE watchword.log_lastval MINVALUE -9223372036854775808 CYCLE;
 COMMENT ON SEQUENCE watchword.log_lastval IS 'Watchword: gives lastval() back the value that it had before a change was logged.';
 GRANT USAGE ON SEQUENCE watchword.log_lastval TO PUBLIC;
 
+CREATE SEQUENCE watchword.log_opened MINVALUE -9223372036854775808;
+COMMENT ON SEQUENCE watchword.log_opened IS
+    'Watchword: its currval(), which no writer can set, names the statement whose rows are logged at its end.';
+
+-- Only what a session remembers of these two counts, so they need no WAL.
+DO $$BEGIN
+    IF current_setting('server_version_num')::integer >= 150000 THEN
+        EXECUTE 'ALTER SEQUENCE watchword.log_lastval SET UNLOGGED';
+        EXECUTE 'ALTER SEQUENCE watchword.log_opened SET UNLOGGED';
+    END IF;
+END$$;
+
+CREATE TABLE watchword.capture_updated (watched integer PRIMARY KEY, columns text[]);
+COMMENT ON TABLE watchword.capture_updated IS 'Watchword: the columns of which an update must change one to be logged. Null means any update.';
+
 ALTER TABLE watchword.capture_gaps ADD op text, ADD is_loss boolean NOT NULL DEFAULT false;
 COMMENT ON COLUMN watchword.capture_gaps.op IS 'The one kind of change that was at risk, unless all were.';
 COMMENT ON COLUMN watchword.capture_gaps.is_loss IS 'Whether the database itself went back, by a restore or a failover.';

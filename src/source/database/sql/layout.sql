@@ -110,6 +110,21 @@ CREATE OR REPLACE FUNCTION watchword.capture_key(layout text) RETURNS text LANGU
 $$;
 COMMENT ON FUNCTION watchword.capture_key IS 'Watchword: the key of a layout.';
 
+-- A layout is slow to work out in a new session, so each is also kept under a hash of what it follows
+-- from, and of the watched table that it is of. Even sha256() would take a millisecond there. Types and collations with small ids are built in.
+CREATE OR REPLACE FUNCTION watchword.capture_shape(watched_id integer, root oid, relation oid) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    columns text[] := ARRAY(
+        SELECT CASE WHEN xmax = '0'::xid THEN concat(ROW(attnum, attname), CASE WHEN atttypid < '10000'::oid AND attcollation < '1000'::oid
+            THEN concat(ROW(atttypid, attcollation)) ELSE concat(watchword.capture_column('', atttypid, attcollation::regcollation::text)) END) END
+        FROM pg_attribute WHERE attrelid = relation AND attnum > '0'::int2);
+BEGIN
+    -- A row with an xmax, or a column past the last, shows that the snapshot is older than a migration.
+    RETURN CASE WHEN num_nulls(VARIADIC columns) = 0 AND pg_describe_object('1259'::oid, relation, cardinality(columns) + 1) IS NULL
+        THEN to_hex(hashtextextended(concat(ROW(watched_id, root), columns), '0')) END;
+END $$;
+COMMENT ON FUNCTION watchword.capture_shape IS 'Watchword: a key of the layout of all of a table''s columns, or null if this snapshot cannot tell.';
+
 CREATE OR REPLACE FUNCTION watchword.capture_descends(relation oid, ancestor oid) RETURNS boolean LANGUAGE sql STABLE AS $$
     WITH RECURSIVE above (oid) AS (
         SELECT relation UNION SELECT i.inhparent FROM pg_inherits i JOIN above ON i.inhrelid = above.oid
@@ -129,15 +144,20 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION watchword.capture_is_distributed IS 'Watchword: whether a table''s rows are written in shards.';
 
--- The next five are marked immutable so that a trigger's plan holds their results as constants. A plan
+-- A strict function of a null is never called. So this is a null constant of a row's type, which a dump prints on one line.
+CREATE OR REPLACE FUNCTION watchword.capture_null(sample anyelement, nothing boolean) RETURNS anyelement LANGUAGE sql IMMUTABLE STRICT AS $$
+    SELECT sample
+$$;
+COMMENT ON FUNCTION watchword.capture_null IS 'Watchword: with a null for its second argument, a null of the first one''s type.';
+
+-- The next six are marked immutable so that a trigger's plan holds their results as constants. A plan
 -- with a table's oid in it is made again whenever that table changes, and the layout with it.
 CREATE OR REPLACE FUNCTION watchword.capture_relation(sample anyelement) RETURNS oid LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    -- An old snapshot does not see a new partition in pg_type, but a lookup by name does.
-    RETURN coalesce(
-        (SELECT typrelid FROM pg_type WHERE oid = pg_typeof(sample)), to_regclass(pg_typeof(sample)::text)::oid);
+    -- By name, as an old snapshot does not see a new partition in pg_type.
+    RETURN to_regclass(concat(pg_typeof(sample)));
 EXCEPTION WHEN insufficient_privilege THEN
-    RETURN NULL;
+    RETURN (SELECT typrelid FROM pg_type WHERE oid = pg_typeof(sample));
 END $$;
 COMMENT ON FUNCTION watchword.capture_relation IS 'Watchword: the table that a row belongs to.';
 
@@ -167,8 +187,36 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION watchword.capture_kept IS 'Watchword: those columns as a select list over a row called r.';
 
+-- Either form of a field is right for any column, so an old snapshot of pg_attribute does no harm.
+CREATE OR REPLACE FUNCTION watchword.capture_difference(sample anyelement, excluded text[]) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN (
+        SELECT 'SELECT ''~'' || array_to_string(ARRAY[' || string_agg(format(
+            CASE WHEN a.attstorage IN ('x', 'e')
+                THEN 'CASE WHEN record_image_eq(ROW((o).%1$I), ROW((n).%1$I)) THEN ''='' ELSE ROW((o).%1$I)::text END'
+                ELSE 'ROW((o).%1$I)::text' END, name), ', ' ORDER BY place) || '], '','') FROM (SELECT $1 AS o, $2 AS n OFFSET 0) r'
+        FROM unnest(watchword.capture_names(sample, excluded)) WITH ORDINALITY names (name, place)
+        LEFT JOIN pg_attribute a ON a.attrelid = watchword.capture_relation(sample) AND a.attname = name::name);
+END $$;
+COMMENT ON FUNCTION watchword.capture_difference IS 'Watchword: a query that prints an old row less the long values that the new one has too.';
+
 CREATE OR REPLACE FUNCTION watchword.capture_layout(sample anyelement, relation oid, watched_id integer, excluded text[])
 RETURNS text LANGUAGE plpgsql IMMUTABLE SET quote_all_identifiers = off AS $$
+DECLARE
+    shape text := CASE WHEN cardinality(excluded) = 0
+        THEN watchword.capture_shape(watched_id, coalesce(pg_partition_root(relation)::oid, relation), relation) END;
+BEGIN
+    PERFORM FROM watchword.layouts l WHERE l.key = shape;
+    IF FOUND THEN
+        RETURN shape;
+    END IF;
+    RETURN watchword.capture_parsed(sample, relation, watched_id, excluded);
+END $$;
+COMMENT ON FUNCTION watchword.capture_layout IS
+    'Watchword: the key of a row''s layout, the layout itself if it has no key yet, or null for a table that is not watched.';
+
+CREATE OR REPLACE FUNCTION watchword.capture_parsed(sample anyelement, relation oid, watched_id integer, excluded text[])
+RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     column_name text;
     type_id oid;
@@ -195,8 +243,7 @@ BEGIN
     RETURN coalesce(
         (SELECT l.key FROM watchword.layouts l WHERE l.key = watchword.capture_key(layout::text)), layout::text);
 END $$;
-COMMENT ON FUNCTION watchword.capture_layout IS
-    'Watchword: the key of a row''s layout, the layout itself if it has no key yet, or null for a table that is not watched.';
+COMMENT ON FUNCTION watchword.capture_parsed IS 'Watchword: the same, by asking the parser about each column.';
 
 CREATE OR REPLACE FUNCTION watchword.capture_filter(watched_id integer, kind "char", layout_key text)
 RETURNS text LANGUAGE plpgsql AS $$
@@ -234,5 +281,6 @@ COMMENT ON FUNCTION watchword.capture_path IS 'Watchword: the search path that t
 REVOKE ALL ON FUNCTION watchword.capture_column, watchword.capture_columns, watchword.capture_layouts, watchword.capture_key,
     watchword.capture_excluded_from, watchword.capture_relation, watchword.capture_names, watchword.capture_kept,
     watchword.capture_layout, watchword.capture_filter, watchword.capture_path, watchword.capture_descends,
-    watchword.capture_is_distributed, watchword.capture_is_marked, watchword.capture_renamed
+    watchword.capture_is_distributed, watchword.capture_is_marked, watchword.capture_renamed, watchword.capture_shape,
+    watchword.capture_difference, watchword.capture_parsed
 FROM PUBLIC;

@@ -18,16 +18,22 @@ COMMENT ON FUNCTION watchword.capture_signs IS 'Watchword: two signs that the da
 -- Immutable so that it is folded into the writer's plan. Its value holds for the life of a cluster:
 -- renewing the signs after a restore stores the number that writers already use.
 CREATE OR REPLACE FUNCTION watchword.capture_epoch() RETURNS integer LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    epoch integer;
 BEGIN
-    RETURN coalesce((
-        SELECT c.epoch + (NOT (is_same_row OR is_same_catalog))::integer FROM watchword.capture c, watchword.capture_signs()), 1);
+    -- Every new session asks, and the first sign is much the cheaper.
+    SELECT c.epoch INTO epoch FROM watchword.capture c WHERE c.xmin = c.xid::xid;
+    IF FOUND THEN
+        RETURN epoch;
+    END IF;
+    RETURN coalesce((SELECT c.epoch + (NOT is_same_catalog)::integer FROM watchword.capture c, watchword.capture_signs()), 1);
 END $$;
 COMMENT ON FUNCTION watchword.capture_epoch IS 'Watchword: the epoch that this cluster''s transaction ids belong to.';
 
-CREATE OR REPLACE FUNCTION watchword.log_depth() RETURNS integer LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN current_setting('watchword.depth', true) ~ '^[0123456789]{1,9}$'
-        THEN current_setting('watchword.depth', true)::integer ELSE 0 END
-$$;
+CREATE OR REPLACE FUNCTION watchword.log_depth() RETURNS integer LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(substring(current_setting('watchword.depth', true) FROM '^[0123456789]{1,9}$')::integer, 0);
+END $$;
 COMMENT ON FUNCTION watchword.log_depth IS 'Watchword: how many actions in a row led to this write.';
 
 CREATE OR REPLACE FUNCTION watchword.log_size() RETURNS bigint LANGUAGE sql AS $$
@@ -58,36 +64,38 @@ BEGIN
     BEGIN
         last := lastval();
     EXCEPTION WHEN OTHERS THEN
-        last := substring(current_setting('watchword.lastval', true) FROM '^-?[0123456789]{1,18}$');
+        IF current_setting('watchword.lastval', true) IS NOT NULL THEN
+            last := substring(current_setting('watchword.lastval') FROM '^-?[0123456789]{1,18}$');
+        END IF;
     END;
     -- Naming the partition saves setting up tuple routing for each row.
     CASE pg_sequence_last_value('watchword.log_slot')
     WHEN 0 THEN
-        INSERT INTO watchword.log_0 VALUES (pg_current_xact_id(), nextval('watchword.log_seq'), clock_timestamp(),
-            watchword.capture_epoch(), watched, watchword.log_depth(), pg_trigger_depth(), 0,
-            kind, op, layout, old_rows, new_rows, reason);
+        INSERT INTO watchword.log_0 VALUES (pg_current_xact_id(), nextval('watchword.log_seq'), clock_timestamp(), watchword.capture_epoch(),
+            watched, CASE WHEN current_setting('watchword.depth', true) <> '' THEN watchword.log_depth() ELSE 0 END, pg_trigger_depth(),
+            0, kind, op, layout, old_rows, new_rows, reason);
     WHEN 1 THEN
-        INSERT INTO watchword.log_1 VALUES (pg_current_xact_id(), nextval('watchword.log_seq'), clock_timestamp(),
-            watchword.capture_epoch(), watched, watchword.log_depth(), pg_trigger_depth(), 1,
-            kind, op, layout, old_rows, new_rows, reason);
+        INSERT INTO watchword.log_1 VALUES (pg_current_xact_id(), nextval('watchword.log_seq'), clock_timestamp(), watchword.capture_epoch(),
+            watched, CASE WHEN current_setting('watchword.depth', true) <> '' THEN watchword.log_depth() ELSE 0 END, pg_trigger_depth(),
+            1, kind, op, layout, old_rows, new_rows, reason);
     ELSE
-        INSERT INTO watchword.log_2 VALUES (pg_current_xact_id(), nextval('watchword.log_seq'), clock_timestamp(),
-            watchword.capture_epoch(), watched, watchword.log_depth(), pg_trigger_depth(), 2,
-            kind, op, layout, old_rows, new_rows, reason);
+        INSERT INTO watchword.log_2 VALUES (pg_current_xact_id(), nextval('watchword.log_seq'), clock_timestamp(), watchword.capture_epoch(),
+            watched, CASE WHEN current_setting('watchword.depth', true) <> '' THEN watchword.log_depth() ELSE 0 END, pg_trigger_depth(),
+            2, kind, op, layout, old_rows, new_rows, reason);
     END CASE;
     -- lastval() is this session's last value of the sequence that nextval() was last called on.
-    last := CASE WHEN last IS NOT NULL AND nextval('watchword.log_lastval') IS NOT NULL THEN setval('watchword.log_lastval', last) END;
+    last := setval('watchword.log_lastval', CASE WHEN nextval('watchword.log_lastval') IS NOT NULL THEN last END);
     -- NOTIFY serialises commits, so ring only a sleeping reader. It also forbids PREPARE TRANSACTION.
-    IF (CASE WHEN current_setting('max_prepared_transactions') = '0' THEN NOT pg_try_advisory_xact_lock_shared({bell}) END) THEN
-        PERFORM pg_notify('watchword_log', '');
+    IF NOT pg_try_advisory_xact_lock_shared({bell}) THEN
+        PERFORM pg_notify('watchword_log', '') WHERE current_setting('max_prepared_transactions') = '0';
     END IF;
     -- Only now and then, so that a single row pays next to nothing for it.
     IF currval('watchword.log_seq') & 63 = 0 OR greatest(octet_length(old_rows), octet_length(new_rows)) > 8192 THEN
         PERFORM watchword.log_cap();
     END IF;
-    RETURN watchword.capture_epoch();
+    RETURN watched;
 END $$;
-COMMENT ON FUNCTION watchword.log_write IS 'Watchword: appends to the log, rings the doorbell and gives the epoch.';
+COMMENT ON FUNCTION watchword.log_write IS 'Watchword: appends to the log and rings the doorbell.';
 
 -- It runs with the writer's rights, where our role may not read the table's sequence.
 CREATE OR REPLACE FUNCTION watchword.log_keep_lastval() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

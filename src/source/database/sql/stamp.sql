@@ -28,6 +28,7 @@ WITH RECURSIVE family (oid) AS (
 )
 SELECT concat_ws(',', own.versions, triggers.versions,
     ARRAY(SELECT xmin FROM pg_class WHERE oid = ANY (ARRAY(TABLE family))),
+    ARRAY(SELECT xmin FROM pg_index WHERE indrelid = ANY (ARRAY(TABLE family))),
     ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = ANY (ARRAY(TABLE family))),
     ARRAY(SELECT xmin FROM pg_constraint WHERE conrelid = ANY (ARRAY(TABLE family))),
     ARRAY(SELECT xmin FROM pg_subscription_rel WHERE srrelid = ANY (ARRAY(TABLE family))),

@@ -5,7 +5,10 @@ SELECT json_build_object(
     'recorded', coalesce(w.relations::oid[]::bigint[], '{}'), 'always', coalesce(w.always, false),
     -- A restore makes every trigger anew.
     'stamps', coalesce(CASE WHEN (SELECT is_same_catalog FROM watchword.capture_signs()) THEN w.stamps END, '{}'),
-    'details', json_build_object('is_ordered', coalesce(d.is_ordered, false), 'writer', coalesce(d.writer, '{}')),
+    'details', json_build_object('is_ordered', coalesce(d.is_ordered, false), 'writer', coalesce(d.writer, '{}'), 'updated', u.columns),
+    'bars_writers', EXISTS (
+        SELECT FROM unnest(ARRAY['log_is_open', 'capture_' || w.id || '_lacks', 'capture_' || w.id || '_changed']) name
+        WHERE NOT has_function_privilege('public', to_regproc('watchword.' || name), 'EXECUTE')),
     'has_hypertables', (SELECT EXISTS (SELECT FROM pg_extension WHERE extname = 'timescaledb')),
     'may_mark', (SELECT has_function_privilege('public', 'set_config(text, text, boolean)', 'EXECUTE')),
     'digest', encode(sha256(watchword.log_bytes(f.prosrc)), 'base64'),
@@ -13,7 +16,8 @@ SELECT json_build_object(
     'excluded', quote_nullable(nullif(watchword.capture_excluded_from(root.oid), '{}')),
     'triggers', ARRAY(
         SELECT json_build_object('relation', t.tgrelid::bigint, 'name', t.tgname, 'kind', t.tgtype,
-            'enabled', t.tgenabled, 'cloned', t.tgparentid <> 0, 'oid', t.oid::text, 'stamp', t.xmin::text)
+            'enabled', t.tgenabled, 'cloned', t.tgparentid <> 0, 'has_condition', t.tgqual IS NOT NULL,
+            'oid', t.oid::text, 'stamp', t.xmin::text)
         FROM pg_depend d JOIN pg_trigger t ON t.oid = d.objid
         WHERE d.refclassid = 'pg_proc'::regclass AND d.refobjid = f.oid AND d.classid = 'pg_trigger'::regclass
     ),
@@ -38,6 +42,8 @@ SELECT json_build_object(
                     SELECT d.refobjid FROM pg_attrdef a JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = a.oid
                     WHERE a.adrelid = c.oid))),
             'generates', EXISTS (SELECT FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attgenerated <> ''),
+            'bars_foreign_parts', CASE WHEN c.relkind = 'p' THEN
+                EXISTS (SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid) ELSE false END,
             'subscribed', EXISTS (SELECT FROM pg_subscription_rel s WHERE s.srrelid = c.oid),
             'other_triggers', EXISTS (
                 SELECT FROM pg_trigger t
@@ -53,6 +59,7 @@ SELECT json_build_object(
 FROM unnest($1::text[], $2::text[]) WITH ORDINALITY wanted (schema_name, table_name, place)
 LEFT JOIN watchword.watched w USING (schema_name, table_name)
 LEFT JOIN watchword.capture_details d ON d.watched = w.id
+LEFT JOIN watchword.capture_updated u ON u.watched = w.id
 LEFT JOIN pg_proc f ON f.oid = to_regproc('watchword.capture_' || w.id)
 LEFT JOIN LATERAL (
     SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace

@@ -2,7 +2,7 @@
 -- migration can break it. PL/pgSQL sets each expression up again in every transaction, so the path
 -- of a single row has as few as it can.
 DECLARE
-    op "char" := left(TG_OP, 1);
+    op "char" := TG_OP::"char";
     layout text;
     kept text;
     old_text text;
@@ -11,10 +11,13 @@ DECLARE
     chunk text[];
     bytes integer;
     test text;
+    difference text;
     failing bigint;
     detail text;
+    stack text;
     ignored integer;
 BEGIN
+    {skip_unchanged}
     -- The inner CASE is a null constant of the row's type, so both calls are folded into the plan.
     layout := CASE WHEN pg_sequence_last_value('watchword.capture_switch') = 1
         AND TG_RELID = watchword.capture_relation(CASE WHEN false THEN NEW END) THEN
@@ -47,11 +50,13 @@ BEGIN
     END IF;
 
     -- No exception block writes, so none uses up a subtransaction id.
-    IF TG_LEVEL = 'STATEMENT' AND TG_ARGV[0] = 'rows' THEN
+    IF TG_ARGV[0] = 'rows' THEN
+        IF TG_NARGS > 1 THEN
+            PERFORM setval('watchword.log_opened', 0);
+        END IF;
         -- Most statements write one row, which needs no cursor. Any trouble is met again below.
         BEGIN
-            SELECT textin(record_out(r.*)) INTO new_text FROM changed r
-            WHERE NOT {excludes} AND NOT EXISTS (SELECT FROM changed OFFSET 1);
+            SELECT textin(record_out(r.*)) INTO STRICT new_text FROM changed r WHERE NOT {excludes};
         EXCEPTION WHEN OTHERS THEN
         END;
         IF octet_length(new_text) <= {row_bytes} THEN
@@ -106,25 +111,39 @@ BEGIN
     ELSIF TG_LEVEL = 'ROW' THEN
         BEGIN
             IF kept IS NULL THEN
-                old_text := CASE WHEN op <> 'I' THEN format('%s', OLD) END;
-                new_text := CASE WHEN op <> 'D' THEN format('%s', NEW) END;
+                new_text := textin(record_out(NEW));
+                old_text := CASE WHEN octet_length(new_text) > 8192 THEN NULL ELSE textin(record_out(OLD)) END;
             ELSE
                 kept := 'SELECT format(''%s'', ROW(' || kept || ')) FROM (SELECT ($1).*) r';
-                IF op <> 'I' THEN
-                    EXECUTE kept INTO old_text USING OLD;
-                END IF;
                 IF op <> 'D' THEN
                     EXECUTE kept INTO new_text USING NEW;
                 END IF;
+                IF op = 'D' OR op = 'U' AND octet_length(new_text) <= 8192 THEN
+                    EXECUTE kept INTO old_text USING OLD;
+                END IF;
             END IF;
-            IF greatest(octet_length(old_text), octet_length(new_text)) > {row_bytes} THEN
-                RAISE program_limit_exceeded;
+            IF greatest(octet_length(old_text), octet_length(new_text)) > 8192 THEN
+                IF op = 'U' AND old_text IS NULL THEN
+                    difference := CASE WHEN TG_RELID = watchword.capture_relation(CASE WHEN false THEN NEW END) THEN
+                        watchword.capture_difference(CASE WHEN false THEN NEW END, {excluded})
+                    END;
+                    IF difference IS NULL THEN
+                        difference := watchword.capture_difference(NEW, {excluded});
+                    END IF;
+                    EXECUTE difference INTO old_text USING OLD, NEW;
+                END IF;
+                IF greatest(octet_length(old_text), octet_length(new_text)) > {row_bytes} THEN
+                    RAISE program_limit_exceeded;
+                END IF;
             END IF;
         EXCEPTION WHEN OTHERS THEN
             ignored := watchword.log_write({id}, 'u', op, NULL, NULL, NULL, SQLSTATE);
             RETURN NULL;
         END;
         ignored := watchword.log_write({id}, coalesce(TG_ARGV[0], 'r')::"char", op, layout, old_text, new_text, detail);
+    ELSIF TG_ARGV[0] = 'opens' THEN
+        GET DIAGNOSTICS stack = PG_CONTEXT;
+        PERFORM watchword.log_open({id}, TG_RELID) WHERE strpos(stack, chr(10)) = 0;
     ELSIF op <> 'T' THEN
         ignored := watchword.log_write({id}, 'e', op, NULL, NULL, NULL, detail);
     -- One TRUNCATE fires BEFORE on every partition and then AFTER on every partition. Log it once.

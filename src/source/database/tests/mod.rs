@@ -2,6 +2,7 @@
 
 mod reading;
 mod safety;
+mod sparing;
 mod triggers;
 mod writes;
 

@@ -103,6 +103,18 @@ fn statement(random: &mut StdRng, fresh: i32, can_merge: bool) -> String {
     }
 }
 
+impl World {
+    /// Sorted, as the order in which a statement visits rows is its plan's.
+    async fn rows_fired(&self, rule: &str) -> Vec<String> {
+        let mut firings = Vec::from_iter(self.firings(rule).await.iter().map(|firing| {
+            let events = firing["events"].as_array().unwrap().iter();
+            Value::from_iter(events.map(|it| json!([it["op"], it["old"], it["new"]]))).to_string()
+        }));
+        firings.sort();
+        firings
+    }
+}
+
 #[tokio::test]
 async fn plain_partitioned_audited_and_inherited_tables_give_the_same_firings() {
     let world = World::new(&KINDS.map(schema).join(";")).await;
@@ -141,19 +153,107 @@ async fn plain_partitioned_audited_and_inherited_tables_give_the_same_firings() 
     for (at, rule) in RULES.iter().enumerate() {
         let mut all = Vec::new();
         for kind in KINDS {
-            let firings = world.firings(&format!("{kind}_{at}")).await;
-            let mut firings = Vec::from_iter(firings.iter().map(|firing| {
-                let events = firing["events"].as_array().unwrap().iter();
-                Value::from_iter(events.map(|it| json!([it["op"], it["old"], it["new"]])))
-                    .to_string()
-            }));
-            // The order in which a statement visits rows is its plan's.
-            firings.sort();
-            all.push(firings);
+            all.push(world.rows_fired(&format!("{kind}_{at}")).await);
         }
         assert!(all[0].len() > 2, "{rule}");
         for (kind, firings) in KINDS.iter().zip(&all) {
             assert_eq!(*firings, all[0], "{kind}: {rule}");
         }
+    }
+}
+
+/// The first has every change logged, for the sake of [`GREEDY`].
+const SPARING: [(&str, &str); 4] = [
+    ("whole", ""),
+    ("plain", ""),
+    (
+        "partitioned",
+        "PARTITION BY HASH (id); CREATE TABLE t_0 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+         CREATE TABLE t_1 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 1)",
+    ),
+    ("inherited", "; CREATE TABLE t_0 () INHERITS (t)"),
+];
+const GREEDY: &str =
+    "ON (INSERT OR UPDATE ON whole.t IF id < 0) IMMEDIATE-FOLLOWED-BY INSERT ON whole.t";
+const SELECTIVE: [&str; 6] = [
+    "ON UPDATE OF status ON @t IF id % 8 = 0",
+    "ON UPDATE OF price, doc ON @t IF id % 8 = 1",
+    "ON 2 TIMES (UPDATE OF status ON @t IF status IS NOT NULL AND id % 4 = 0) WITHIN 1 hour PER id",
+    "ON (INSERT ON @t IF n = 1) FOLLOWED-BY UPDATE OF price ON @t WITHIN 1 hour PER id",
+    "ON (INSERT ON @t IF n = 2) FOLLOWED-BY NOT (UPDATE OF status ON @t) FOLLOWED-BY DELETE ON @t WITHIN 1 hour PER id",
+    "ON INSERT ON @t IF n = 3",
+];
+
+#[tokio::test]
+async fn what_triggers_leave_out_or_log_at_once_changes_no_firing() {
+    let schema = |(kind, more): (&str, &str)| {
+        format!(
+            "CREATE SCHEMA {kind}; SET search_path = {kind};
+             CREATE TABLE t (id int PRIMARY KEY, spare int, status text, price numeric, doc jsonb, n int, body text) {more};"
+        )
+    };
+    let world = World::new(&SPARING.map(schema).concat()).await;
+    world.rule("greedy", GREEDY).await;
+    let mut clients = Vec::new();
+    for (kind, _) in SPARING {
+        for (at, rule) in SELECTIVE.iter().enumerate() {
+            world.rule(&format!("{kind}_{at}"), &rule.replace('@', &format!("{kind}."))).await;
+        }
+        let client = world.database.connect().await;
+        client.batch_execute(&format!("SET search_path = {kind}")).await.unwrap();
+        clients.push(client);
+    }
+    let (mut random, mut fresh) = (StdRng::seed_from_u64(1), 0);
+    for turn in 0..120 {
+        let old = random.gen_range(0..=fresh);
+        let some = format!("id BETWEEN {old} AND {old} + 40");
+        let mut pick = |all: &[&'static str]| *all.choose(&mut random).unwrap();
+        let statement = match turn % 6 {
+            _ if turn == 40 => "ALTER TABLE t DROP spare".into(),
+            _ if turn == 80 => "ALTER TABLE t ALTER status TYPE varchar(9)".into(),
+            0 => {
+                let first = fresh + 1;
+                fresh += if turn % 30 == 0 { 120 } else { 1 + turn % 4 };
+                format!(
+                    "INSERT INTO t (id, price, n, body) SELECT id, 1.0, id % 17, repeat('\"a\", ', (id % 24 = 0)::int * 2000)
+                     FROM generate_series({first}, {fresh}) id"
+                )
+            }
+            1 if turn % 12 == 1 => format!("DELETE FROM t WHERE {some}"),
+            _ => {
+                let change = pick(&[
+                    "n = n + 20",
+                    "status = status",
+                    "status = 'a'",
+                    "status = 'b', n = n + 20",
+                    "status = NULL",
+                    "price = price * 1.0",
+                    "price = price + 1",
+                    "doc = '[1.0]'",
+                    "doc = '[1.00]'",
+                    "id = id + 10001",
+                ]);
+                format!("UPDATE t SET {change} WHERE {some}")
+            }
+        };
+        let ends = pick(&["", "", "", "COMMIT", "COMMIT", "ROLLBACK"]);
+        let ends = if statement.starts_with("ALTER") { "" } else { ends };
+        for client in &clients {
+            for message in [if ends.is_empty() { "" } else { "BEGIN" }, &statement, ends] {
+                client.batch_execute(message).await.unwrap();
+            }
+        }
+    }
+    world.sync().await;
+    for (at, rule) in SELECTIVE.iter().enumerate() {
+        let expected = world.rows_fired(&format!("whole_{at}")).await;
+        assert!(!expected.is_empty(), "{rule}");
+        for (kind, _) in &SPARING[1..] {
+            assert_eq!(world.rows_fired(&format!("{kind}_{at}")).await, expected, "{kind}: {rule}");
+        }
+    }
+    let seen = async |rule| world.get(rule).await["stats"]["steps"][0]["seen"].as_u64().unwrap();
+    for rule in ["plain_0", "partitioned_0", "inherited_0"] {
+        assert!(seen(rule).await < seen("whole_0").await, "{rule}");
     }
 }

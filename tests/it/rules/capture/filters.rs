@@ -14,6 +14,7 @@ in_both_places! {
     an_edit_gets_all_rows_of_a_transaction_that_is_open_across_it,
     nothing_is_left_out_between_an_edits_mark_and_its_commit,
     an_edit_waits_for_a_statement_that_has_been_filtered,
+    an_update_of_other_columns_is_logged_only_for_a_rule_that_it_can_matter_to,
 }
 
 const FILL: &str = "INSERT INTO a SELECT n % 10, n FROM generate_series(1, 200) n";
@@ -87,6 +88,37 @@ async fn a_rule_that_any_row_can_matter_to_gets_them_all(place: Place) {
     }
     world.await_filters().await;
     assert_eq!(refill().await, 199);
+}
+
+async fn an_update_of_other_columns_is_logged_only_for_a_rule_that_it_can_matter_to(place: Place) {
+    let rules = [
+        (0, "ON UPDATE OF n ON @ IF k > 0"),
+        (0, "ON INSERT ON @"),
+        (1, "ON UPDATE OF at ON @"),
+        (1, "ON UPDATE ON @ IF n = 7"),
+        (1, "ON (UPDATE OF n ON @) IMMEDIATE-FOLLOWED-BY (UPDATE OF n ON @)"),
+        (1, "ON UPDATE OF n ON @ IF k > PREV(k) PER ()"),
+        (1, "ON UPDATE OF n ON @ FOR EACH STATEMENT"),
+        (1, "ON 2 TIMES (UPDATE OF n ON @ OCCURS AT at) WITHIN 1 hour"),
+        (1, "ON @ DUE at"),
+        (1, "DEFINE INTERVAL high AS @ WHILE n > 7 PER k; ON high LASTS 1 day"),
+    ];
+    let table = |at| {
+        format!(
+            "CREATE TABLE t{at} (k int PRIMARY KEY, n int, at timestamptz); INSERT INTO t{at} VALUES (1, 1);"
+        )
+    };
+    let world = World::placed(place, &String::from_iter((0..rules.len()).map(table))).await;
+    let client = world.database.connect().await;
+    for (at, (logged, rule)) in rules.into_iter().enumerate() {
+        world.rule(&format!("a{at}"), &format!("ON UPDATE OF n ON t{at}")).await;
+        world.rule(&format!("b{at}"), &rule.replace('@', &format!("t{at}"))).await;
+        client.batch_execute(&format!("BEGIN; UPDATE t{at} SET at = now()")).await.unwrap();
+        let own =
+            "SELECT count(*) FROM watchword.log WHERE xid = pg_current_xact_id() AND kind = 'r'";
+        assert_eq!(client.query_one(own, &[]).await.unwrap().get::<_, i64>(0), logged, "{rule}");
+        client.batch_execute("ROLLBACK").await.unwrap();
+    }
 }
 
 async fn a_filter_is_not_used_on_a_column_that_has_changed(place: Place) {

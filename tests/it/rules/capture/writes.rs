@@ -90,7 +90,7 @@ async fn lastval_stays_the_id_of_the_applications_row(place: Place) {
             "CREATE ROLE {ours} LOGIN; CREATE ROLE {theirs} LOGIN; CREATE SCHEMA watchword AUTHORIZATION {ours};
              GRANT ALL ON SCHEMA public TO {theirs}; SET ROLE {theirs};
              CREATE TABLE a (id serial); CREATE TABLE b (id int GENERATED ALWAYS AS IDENTITY (START 50));
-             CREATE TABLE c (id serial) PARTITION BY HASH (id); SELECT setval('c_id_seq', 99);
+             CREATE TABLE c (id serial PRIMARY KEY) PARTITION BY HASH (id); SELECT setval('c_id_seq', 99);
              CREATE TABLE c_0 PARTITION OF c FOR VALUES WITH (MODULUS 1, REMAINDER 0);
              GRANT TRIGGER, SELECT ON a, b, c, c_0 TO {ours}; GRANT SELECT ON SEQUENCE a_id_seq TO {ours}"
         ))
@@ -103,6 +103,14 @@ async fn lastval_stays_the_id_of_the_applications_row(place: Place) {
         assert_eq!(client.query_one("SELECT lastval()", &[]).await.unwrap().get::<_, i64>(0), id);
         world.sync().await;
         assert_eq!(world.fired(table, "id").await, json!([[id]]));
+        client
+            .batch_execute(&format!("INSERT INTO {table} VALUES (DEFAULT), (DEFAULT)"))
+            .await
+            .unwrap();
+        assert_eq!(
+            client.query_one("SELECT lastval()", &[]).await.unwrap().get::<_, i64>(0),
+            id + 2
+        );
         world.server.delete(&format!("/v1/rules/{table}")).await.expect(204);
     }
     world.until("SELECT NOT EXISTS (SELECT FROM pg_trigger WHERE NOT tgisinternal)").await;
