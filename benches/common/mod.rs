@@ -78,10 +78,15 @@ impl Server {
 
     /// A call to the API that must succeed.
     pub async fn call(&self, method: Method, path: &str, body: Value) -> Result<Value> {
+        Ok(self.send(method, path, body).await?.json().await?)
+    }
+
+    /// The same for one that may answer with no body.
+    pub async fn send(&self, method: Method, path: &str, body: Value) -> Result<reqwest::Response> {
         let request = self.http.request(method, format!("{}/v1/{path}", self.url));
         let response = request.bearer_auth(TOKEN).json(&body).send().await?;
         ensure!(response.status().is_success(), "{path}: {}", response.text().await?);
-        Ok(response.json().await?)
+        Ok(response)
     }
 
     pub async fn stop(mut self) -> Result<()> {

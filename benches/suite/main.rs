@@ -14,6 +14,7 @@ mod detector;
 mod embedded;
 mod figure;
 mod judging;
+mod memory;
 mod peer;
 mod receiver;
 mod report;
@@ -52,6 +53,9 @@ enum Row {
     Cosent,
     Rules,
     Partial,
+    Checkpoint,
+    Due,
+    Readings,
     Alerts,
     Query,
     Words,
@@ -85,6 +89,9 @@ impl Row {
             Row::Cosent => scale::cosent().await,
             Row::Rules => scale::rules().await,
             Row::Partial => scale::partial().await,
+            Row::Checkpoint => memory::checkpoint().await,
+            Row::Due => memory::due().await,
+            Row::Readings => memory::readings().await,
             Row::Alerts => alerts::keys().await,
             Row::Query => alerts::query().await,
             Row::Words => words::measure(),

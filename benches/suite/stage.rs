@@ -115,9 +115,18 @@ impl Server {
     }
 
     pub fn resident_bytes(&self) -> Result<f64> {
+        self.bytes("VmRSS:")
+    }
+
+    /// The most that has been resident.
+    pub fn peak_bytes(&self) -> Result<f64> {
+        self.bytes("VmHWM:")
+    }
+
+    fn bytes(&self, label: &'static str) -> Result<f64> {
         let status = self.proc("status")?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-        Ok(line.context("no VmRSS")?.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0)
+        let line = status.lines().find_map(|line| line.strip_prefix(label));
+        Ok(line.context(label)?.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0)
     }
 
     /// User and system time, which Linux gives in hundredths.

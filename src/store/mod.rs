@@ -35,6 +35,7 @@ pub mod questions;
 pub mod queue;
 pub mod rules;
 pub mod shards;
+pub mod shelf;
 pub mod silences;
 pub mod sources;
 pub mod state;

@@ -241,7 +241,8 @@ pub async fn add_revision(
 pub async fn delete(tx: &mut PgConnection, id: i64) -> sqlx::Result<()> {
     let sql = "WITH gone AS (DELETE FROM watchword.rules WHERE id = $1 RETURNING shard)
                UPDATE watchword.shards SET deletions = deletions + 1 WHERE id = (SELECT shard FROM gone)";
-    query!(sql, id).execute(tx).await.map(drop)
+    query!(sql, id).execute(&mut *tx).await?;
+    super::shelf::clear(tx, id).await
 }
 
 /// A shard's revisions after the one numbered `after`, in order.
@@ -352,5 +353,6 @@ pub async fn restart(tx: &mut PgConnection, id: i64, mark: i64) -> sqlx::Result<
                UPDATE watchword.rule_progress SET born_after = $2, revision = 0, partial_matches = 0,
                    waiting_events = 0, learning_keys = 0, steps = '[]', problem = NULL, capture_problem = NULL
                WHERE rule = $1";
-    query!(sql, id, mark).execute(tx).await.map(drop)
+    query!(sql, id, mark).execute(&mut *tx).await?;
+    super::shelf::clear(tx, id).await
 }

@@ -10,7 +10,7 @@ use tokio::task::block_in_place;
 use watchword_engine::detect::{Ledger, Obsolete, Restorer, Save, Saved, StateError};
 use watchword_engine::{Detector, Plan};
 
-use super::within;
+use super::{shelf, within};
 
 /// A state up to this size is fetched whole, in one statement with those of other rules.
 const SMALL_BYTES: i64 = 256 << 10;
@@ -55,6 +55,14 @@ pub async fn load(db: impl PgExecutor<'_>, rules: &[i64]) -> sqlx::Result<BTreeM
         }
     }
     Ok(states)
+}
+
+/// Whether a rule's state is [small](SMALL_BYTES). It costs no more for a large one.
+pub async fn is_small(db: impl PgExecutor<'_>, rule: i64) -> sqlx::Result<bool> {
+    // No blob is shorter than 32 bytes.
+    let sql = "SELECT coalesce(sum(octet_length(blob)), 0) <= $2
+               FROM (SELECT blob FROM watchword.rule_state WHERE rule = $1 ORDER BY n LIMIT $2 / 32) first";
+    query_scalar!(sql, rule, SMALL_BYTES).fetch_one(db).await
 }
 
 const BLOBS: &str = "SELECT blob FROM watchword.rule_state WHERE rule = $1 ORDER BY n";
@@ -125,7 +133,8 @@ fn size(row: &ChangeRow<'_>) -> usize {
 }
 
 pub fn fits_one_statement(saves: &[(i64, Save)]) -> bool {
-    rows(saves).iter().map(size).sum::<usize>() <= WRITE_BYTES
+    saves.iter().all(|(_, save)| save.freed.is_empty())
+        && rows(saves).iter().map(size).sum::<usize>() <= WRITE_BYTES
 }
 
 /// Stores at most one save for each rule, and waits `limit` for each statement.
@@ -134,6 +143,9 @@ pub async fn write(
     saves: &[(i64, Save)],
     limit: Duration,
 ) -> sqlx::Result<()> {
+    for (rule, save) in saves {
+        shelf::free(tx, *rule, &save.freed, limit).await?;
+    }
     let rows = rows(saves);
     let largest = rows.iter().map(size).fold(1, usize::max);
     for rows in rows.chunks(WRITE_BYTES.div_ceil(largest)) {

@@ -1,13 +1,12 @@
 //! Says what became of a rule's latest events. It joins the record of the agent that runs the rule,
-//! the events that wait in its stored state, its stored firings, and at need a replay.
+//! the events that wait in its state, its stored firings, and at need a replay.
 
 mod fate;
 
 use chrono::DateTime;
 use serde_json::Value;
-use tokio::task::block_in_place;
 use watchword_engine::detect::trace::{Item, Outcome};
-use watchword_engine::limits::{TRACE_ENTRIES, TRACE_EVENTS};
+use watchword_engine::limits::TRACE_EVENTS;
 use watchword_engine::row::parse_json;
 use watchword_engine::sources::{HOME, table_at};
 use watchword_engine::{Plan, Time, rfc3339};
@@ -22,7 +21,8 @@ use crate::store::rules::StoredRule;
 use crate::store::{Span, firings};
 use crate::task::boxed;
 use crate::trigger::inspect;
-use crate::trigger::questions::{self, Answer, Question};
+use crate::trigger::listing::Listing;
+use crate::trigger::questions::{self, Answer};
 
 /// What is asked of a trace.
 pub struct Asked<'a> {
@@ -65,9 +65,8 @@ impl Tracing<'_> {
         let key = asked.key.map(|text| read_key(text, &names)).transpose()?;
         // Before the record, so that an event which is judged meanwhile is in one or the other.
         let waiting = self.waiting(key.as_deref(), asked.most).await?;
-        let question = Question { key: key.clone(), most: asked.most };
         let (mut trace, mut items) = (Trace::default(), Vec::new());
-        match questions::ask(pool, &rule.name, &question).await? {
+        match questions::trace(pool, &rule.name, key.clone(), asked.most).await? {
             Some(Answer { items: recorded, since, hides_more }) => {
                 (items, trace.since) = (recorded, since);
                 trace.note_if(since.is_none(), "No record is kept, as --max-trace is 0.");
@@ -120,9 +119,8 @@ impl Tracing<'_> {
         if self.rule.waiting_events == 0 {
             return Ok(Vec::new());
         }
-        let detector = inspect::detector(self.pool, self.sources, self.rule).await?;
-        let waiting = detector.waiting().rev().take(TRACE_ENTRIES);
-        Ok(block_in_place(|| waiting.filter(|item| item.concerns(key)).take(most).collect()))
+        let listing = Listing::LastWaiting { key: key.map(<[_]>::to_vec), most };
+        inspect::waiting(self.pool, self.sources, self.rule, listing).await
     }
 
     /// Firings are stored, so they are known from before the record.

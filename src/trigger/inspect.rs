@@ -1,4 +1,4 @@
-//! Looks into a rule's stored state, from any process, without changing it.
+//! Looks into a rule's state, from any process, without changing it.
 
 use std::sync::Arc;
 
@@ -7,20 +7,25 @@ use serde_json::{Map, Value};
 use tokio::task::block_in_place;
 use utoipa::ToSchema;
 use watchword_engine::compile::Sends;
+use watchword_engine::detect::trace::Item;
 use watchword_engine::row::Row;
 use watchword_engine::syntax::quote_name;
 use watchword_engine::{Change, Detector, Op, Watched};
 
 use watchword_engine::sources::{of_table, query_at};
 
+use super::listing::Listing;
+use super::questions;
 use crate::catalog::Resolver;
 use crate::definitions::Error;
 use crate::postgres::{self, PgPool};
 use crate::source::Evaluator;
 use crate::source::site::PART;
-use crate::source::{Position, SitePosition, Sources};
+use crate::source::{Position, SILENCE, SitePosition, Sources};
 use crate::store::feeds::{self, Feed};
 use crate::store::rules::{Definition, StoredRule};
+use crate::store::shelf::Shelf;
+use crate::store::state;
 use crate::task::boxed;
 
 /// A row to try a rule on.
@@ -52,13 +57,43 @@ pub async fn check_is_here(pool: &PgPool, rule: &StoredRule) -> Result<(), Error
     Ok(())
 }
 
-/// A copy of the rule's detector as of its shard's last commit.
+/// A page of what a rule holds. A large state is restored for that only if no agent can give it.
 #[boxed]
-pub async fn detector(
+pub async fn list(
     pool: &PgPool,
     sources: &Sources,
     rule: &StoredRule,
-) -> Result<Detector, Error> {
+    listing: Listing,
+) -> Result<Vec<Value>, Error> {
+    let answer = match state::is_small(pool, rule.id).await? {
+        true => None,
+        false => questions::list(pool, &rule.name, listing.clone()).await?,
+    };
+    let page = match answer {
+        Some(page) => page,
+        None => {
+            let detector = detector(pool, sources, rule).await?;
+            block_in_place(move || listing.of(&detector))
+                .map_err(|error| Error::Unavailable(error.to_string()))?
+        }
+    };
+    Ok(if let Value::Array(items) = page { items } else { Vec::new() })
+}
+
+/// The same for a listing of the events that wait.
+pub async fn waiting(
+    pool: &PgPool,
+    sources: &Sources,
+    rule: &StoredRule,
+    listing: Listing,
+) -> Result<Vec<Item>, Error> {
+    let items = list(pool, sources, rule, listing).await?;
+    serde_json::from_value(items.into()).map_err(|error| Error::Unavailable(error.to_string()))
+}
+
+/// A copy of the rule's detector as of its shard's last commit.
+#[boxed]
+async fn detector(pool: &PgPool, sources: &Sources, rule: &StoredRule) -> Result<Detector, Error> {
     check_is_here(pool, rule).await?;
     let Definition { exact, known, .. } = &rule.definition;
     let plan = match Resolver::new(sources.clone()).compile(exact).await.map_err(Error::from) {
@@ -68,10 +103,11 @@ pub async fn detector(
         }
         other => other?.plan,
     };
-    match crate::store::state::restore(pool, rule.id, Arc::clone(&plan), crate::source::SILENCE)
-        .await?
-    {
-        Ok(Some((detector, _))) => Ok(detector),
+    match state::restore(pool, rule.id, Arc::clone(&plan), SILENCE).await? {
+        Ok(Some((mut detector, _))) => {
+            detector.set_shelf(Arc::new(Shelf::to_read(pool, rule.id, SILENCE)));
+            Ok(detector)
+        }
         // State of another shape is about to be discarded.
         Ok(None) | Err(watchword_engine::detect::StateError::OtherShape) => {
             Ok(Detector::new(plan, rule.updated_at.timestamp_micros()))

@@ -6,6 +6,7 @@ mod commit;
 mod dispatch;
 mod error;
 pub mod inspect;
+pub mod listing;
 mod page;
 pub mod questions;
 mod record;

@@ -1,4 +1,4 @@
-//! Asks the agent that runs a rule for its trace, from any process, and answers.
+//! Asks the agent that runs a rule for its trace or for what it holds, from any process, and answers.
 //!
 //! The record holds whole rows. Only what users may see of them leaves the agent.
 
@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use watchword_engine::Time;
 use watchword_engine::detect::trace::Item;
 use watchword_engine::row::parse_json;
 
+use super::listing::Listing;
 use super::record::Records;
 use crate::definitions::Error;
 use crate::postgres::PgPool;
@@ -22,12 +23,15 @@ use crate::store::{self, questions, rules};
 const PATIENCE: Duration = Duration::from_secs(10);
 const UNHELD_PATIENCE: Duration = Duration::from_millis(1500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// How long the agent waits for a shard's turn to end.
+const SHARD_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
-pub struct Question {
-    pub key: Option<Vec<Value>>,
-    /// How many of the newest items are wanted.
-    pub most: usize,
+enum Question {
+    /// For so many of the newest items.
+    Trace { key: Option<Vec<Value>>, most: usize },
+    /// The answer is null if the shard gives none.
+    List(Listing),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,15 +45,39 @@ pub struct Answer {
 }
 
 /// `None` if no agent runs the rule.
-pub async fn ask(pool: &PgPool, rule: &str, question: &Question) -> Result<Option<Answer>, Error> {
+pub async fn trace(
+    pool: &PgPool,
+    rule: &str,
+    key: Option<Vec<Value>>,
+    most: usize,
+) -> Result<Option<Answer>, Error> {
+    let answer = ask(pool, rule, &Question::Trace { key, most }).await?;
+    answer.map(|answer| serde_json::from_value(answer).map_err(|_| unreadable())).transpose()
+}
+
+/// `None` if no detector is at hand that runs the rule as it now is.
+pub(super) async fn list(
+    pool: &PgPool,
+    rule: &str,
+    listing: Listing,
+) -> Result<Option<Value>, Error> {
+    match ask(pool, rule, &Question::List(listing)).await {
+        Ok(Some(Value::Null)) | Err(Error::Unavailable(_)) => Ok(None),
+        other => other,
+    }
+}
+
+fn unreadable() -> Error {
+    Error::Unavailable("the answer of the agent that runs the rule cannot be read".into())
+}
+
+async fn ask(pool: &PgPool, rule: &str, question: &Question) -> Result<Option<Value>, Error> {
     let id = questions::ask(pool, rule, json!(question).to_string()).await?;
     let (asked, mut pause) = (Instant::now(), Duration::from_millis(2));
     let unanswered = loop {
         sleep(pause).await;
         if let Some(answer) = questions::take_answer(pool, id).await? {
-            let answer = parse_json(&answer).ok().and_then(|it| serde_json::from_value(it).ok());
-            let why = "the answer of the agent that runs the rule cannot be read";
-            return answer.map(Some).ok_or_else(|| Error::Unavailable(why.into()));
+            return parse_json(&answer).map(Some).map_err(|_| unreadable());
         }
         pause = LONGEST_PAUSE.min(pause * 2);
         let is_held = pause < LONGEST_PAUSE || questions::remind(pool, rule).await?;
@@ -72,16 +100,29 @@ pub(super) async fn answer(pool: &PgPool, sources: &Sources, agent: &str, record
         listener.heard().await;
         // Whoever waits will say so again.
         if let Err(error) = answer_all(pool, agent, records).await {
-            tracing::debug!(reason = store::reason(&error), "cannot answer for a trace");
+            tracing::debug!(reason = store::reason(&error), "cannot answer for a rule");
         }
     }
 }
 
 async fn answer_all(pool: &PgPool, agent: &str, records: &Records) -> sqlx::Result<()> {
     for (id, name, born_after, question) in questions::open_for(pool, agent).await? {
-        let Ok(Question { key, most }) = serde_json::from_str(&question) else { continue };
+        let Ok(question) = serde_json::from_str(&question) else { continue };
         let Some(rule) = rules::get(pool, &name).await? else { continue };
         let Some(recorder) = records.of(rule.shard) else { continue };
+        let (key, most) = match question {
+            Question::Trace { key, most } => (key, most),
+            Question::List(listing) => {
+                let Some(answered) = recorder.requests.add(id, rule, listing) else { continue };
+                let pool = pool.clone();
+                // A shard that is busy must not keep the questions for others waiting.
+                tokio::spawn(async move {
+                    let answer = timeout(SHARD_PATIENCE, answered).await.ok().and_then(Result::ok);
+                    questions::answer(&pool, id, answer.unwrap_or_default().to_string()).await
+                });
+                continue;
+            }
+        };
         let watches = &rule.definition.watches;
         let sees = |table: &str, op| {
             watches.iter().any(|it| it.ops.contains(&op) && it.full_name() == table)

@@ -11,6 +11,7 @@ use watchword_engine::limits::TRACE_EVENTS;
 use watchword_engine::{Op, Time};
 
 use super::error::Error;
+use super::listing::Requests;
 use super::page::Page;
 use crate::source::{Cause, Omission};
 use crate::store::clock;
@@ -32,6 +33,8 @@ pub(super) struct Recorder {
     record: tokio::sync::Mutex<Record>,
     bytes: AtomicUsize,
     pages: AtomicU64,
+    /// The questions that only the shard itself can answer.
+    pub requests: Requests,
 }
 
 impl Records {
@@ -53,6 +56,7 @@ impl Records {
             record: Default::default(),
             bytes: 0.into(),
             pages: 0.into(),
+            requests: Requests::default(),
         });
         let mut all = lock(&self.all);
         all.retain(|_, other| other.strong_count() > 0);

@@ -15,7 +15,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
-use watchword_engine::detect::{Gaps, Saved, Sieve, StateError};
+use watchword_engine::detect::{Gaps, Ledger, Saved, Sieve, StateError};
 use watchword_engine::{Change, Detector, Plan, Time};
 
 use self::state::Stored;
@@ -218,8 +218,7 @@ impl Rule {
 
     fn rest(&mut self) {
         if let Body::Running(detector) = &mut self.body {
-            self.body = Body::Resting(detector.checkpoint());
-            self.stored.is_outdated = true;
+            self.body = Body::Resting(self.stored.ledger.set_aside(detector));
         }
     }
 
@@ -230,7 +229,7 @@ impl Rule {
         match (plan, &self.body) {
             (_, Body::Halted) => return,
             _ if self.runs_at_site => return,
-            (Some(plan), Body::Resting(blobs)) => match self.stored.restore(plan, blobs) {
+            (Some(plan), Body::Resting(blobs)) => match self.stored.ledger.resume(plan, blobs) {
                 Ok(restored) => {
                     let start =
                         || Detector::new(Arc::clone(plan), revision.starts_at.timestamp_micros());
@@ -246,6 +245,7 @@ impl Rule {
         if let Body::Running(detector) = &mut self.body {
             detector.set_gaps(self.gaps.clone());
             detector.set_salt(revision.id.cast_unsigned());
+            self.stored.shelf.iter().for_each(|shelf| detector.set_shelf(shelf.clone()));
         }
         let waiting = plan.as_deref().filter(|plan| self.forwards || !plan.is_stateless());
         self.outlook.tables = waiting.map(waits::logged).unwrap_or_default();
@@ -400,7 +400,7 @@ impl Rule {
         self.failing.retain(|query, _| version.tables.iter().any(|name| **name == **query));
         if version.revision.resets {
             self.abandon(version.revision.starts_at.timestamp_micros(), commit);
-            (self.body, self.stored.is_outdated) = (Body::Resting(Saved::new()), true);
+            (self.body, self.stored.ledger) = (Body::Resting(Saved::new()), Ledger::void());
             self.update.steps.clear();
         } else if !is_same {
             self.rest();

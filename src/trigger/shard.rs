@@ -19,6 +19,7 @@ use self::wait::Waiting;
 use super::barriers::Barriers;
 use super::commit::Commit;
 use super::error::Error;
+use super::listing::Request;
 use super::page::Page;
 use super::record::Recorder;
 use super::rule::{Known, Rule, Work};
@@ -121,6 +122,7 @@ impl Job for Shard {
         let number = tokio::select! {
             number = self.barriers.raised() => Some(number),
             Some(()) = OptionFuture::from(self.uplink.as_mut().map(Uplink::hurried)) => None,
+            () = self.recorder.requests.added.notified() => return self.answer_requests(),
         };
         self.barriers.add(number);
     }
@@ -131,6 +133,7 @@ impl Job for Shard {
 
     async fn judge(&mut self, turn: Turn, pace: Pace) -> Result<bool, Error> {
         let Turn { items, gaps, is_whole, watermark, writers, is_caught_up, standings } = turn;
+        self.answer_requests();
         gaps.iter().for_each(|gap| self.miss(gap));
         self.work.can_read_tables = is_whole;
         self.work.writers.swap(0, 1);
@@ -289,6 +292,15 @@ impl Shard {
                 None => rule.apply(page, &mut sieve, now, &mut self.work),
             }
         })
+    }
+
+    fn answer_requests(&self) {
+        let rule = |request: &Request| self.rules.get(&request.rule.id);
+        let is_ready = |request: &Request| rule(request).is_some_and(|it| it.is(&request.rule));
+        for request in self.recorder.requests.take(is_ready) {
+            let page = block_in_place(|| rule(&request)?.page(&request));
+            let _ = request.answer.send(page.unwrap_or_default());
+        }
     }
 
     fn miss(&mut self, gap: &Gap) {

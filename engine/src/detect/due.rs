@@ -1,6 +1,5 @@
-//! The timers of `DUE`: one for each row whose moment is still to come.
+//! `DUE`: each row whose moment is still to come has a timer, and is an event when that falls due.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Detector;
@@ -10,7 +9,8 @@ use super::eval::Env;
 use super::event::{Event, Uncertain};
 use super::fact::{Fact, Subject};
 use super::interval::Unseeded;
-use super::tracked::Tracked;
+use super::shelf::Shelf;
+use super::timers::{Kept, Timer, TimerId};
 use crate::change::{Change, Op};
 use crate::plan::{Plan, Source, StepId};
 use crate::row::Row;
@@ -18,81 +18,13 @@ use crate::time::Time;
 use crate::value::Value;
 use crate::value::key::Key;
 
-#[derive(Default)]
-pub(super) struct Timers {
-    /// By step and primary key.
-    pub rows: Tracked<(StepId, Key), Timer>,
-    queue: BTreeSet<(Time, StepId, Key)>,
-    /// The timers that have fired, by when their rows were read.
-    fired: BTreeSet<(Time, StepId, Key)>,
-    /// The steps whose existing rows have been read, with the moment's text at that time.
-    pub seeded: Vec<(StepId, String)>,
-    /// While a step's rows are read: its timers whose rows have not been found yet.
-    unfound: Option<(StepId, BTreeSet<Key>)>,
-}
-
-pub(super) struct Timer {
-    pub moment: Time,
-    pub change: Arc<Change>,
-    /// It came from reading the table and has fired, but the write that made it may still be unread.
-    pub has_fired: bool,
-}
-
-impl Timers {
-    pub fn next(&self) -> Option<Time> {
-        self.queue.first().map(|(moment, ..)| *moment)
-    }
-
-    fn set(&mut self, step: StepId, key: Key, moment: Time, change: Arc<Change>) {
-        self.cancel(step, key.clone());
-        self.queue.insert((moment, step, key.clone()));
-        self.rows.insert((step, key), Timer { moment, change, has_fired: false });
-    }
-
-    fn cancel(&mut self, step: StepId, key: Key) -> Option<Timer> {
-        let timer = self.rows.remove(&(step, key.clone()))?;
-        match timer.has_fired {
-            true => self.fired.remove(&(timer.change.written, step, key)),
-            false => self.queue.remove(&(timer.moment, step, key)),
-        };
-        Some(timer)
-    }
-
-    /// Forgets the fired timers of rows read before `now`, as the writes behind those are all in.
-    pub fn expire(&mut self, now: Time) {
-        while self.fired.first().is_some_and(|(read, ..)| *read < now) {
-            self.fired.pop_first().and_then(|(_, step, key)| self.rows.remove(&(step, key)));
-        }
-    }
-
-    fn unfound(&mut self, step: StepId) -> &mut BTreeSet<Key> {
-        let waiting = self.queue.iter().filter(|(_, of_step, _)| *of_step == step);
-        self.unfound.take_if(|(of_step, _)| *of_step != step);
-        &mut self.unfound.get_or_insert_with(|| (step, waiting.map(|it| it.2.clone()).collect())).1
-    }
-
-    fn clear(&mut self, step: StepId) {
-        let keys: Vec<_> =
-            self.rows.keys().filter(|(of_step, _)| *of_step == step).cloned().collect();
-        keys.into_iter().for_each(|(step, key)| drop(self.cancel(step, key)));
-    }
-
-    /// Orders restored timers, and drops those of steps whose moment has been edited.
-    pub fn reindex(&mut self, plan: &Plan) {
-        for ((step, key), timer) in self.rows.iter() {
-            match timer.has_fired {
-                true => self.fired.insert((timer.change.written, *step, key.clone())),
-                false => self.queue.insert((timer.moment, *step, key.clone())),
-            };
-        }
-        let is_current = |(step, old): &(StepId, String)| matches!(&plan.steps[*step].source, Source::Due { basis, .. } if basis == old);
-        let (current, edited) = std::mem::take(&mut self.seeded).into_iter().partition(is_current);
-        self.seeded = current;
-        Vec::into_iter(edited).for_each(|(step, _)| self.clear(step));
-    }
-}
-
 impl Detector {
+    /// Gives it a place for the rows of its timers. Without one they stay in memory. State that was
+    /// saved with a shelf needs the same one.
+    pub fn set_shelf(&mut self, shelf: Arc<dyn Shelf>) {
+        self.timers.set_shelf(shelf);
+    }
+
     /// A table whose existing rows the detector needs. Hand them to `seed`, then call `seeded`.
     pub fn unseeded(&self) -> Option<Unseeded<'_>> {
         let whole = |table: usize| Unseeded { table: &self.plan.tables[table], recent: None };
@@ -131,31 +63,24 @@ impl Detector {
             .map(|row| Event::new(step, 0, read_at, Some(change(row)), Vec::new()))
             .collect();
         compute::fill(&plan, step, &mut events, plan.steps[step].needed_notes, database)?;
+        let mut found = Vec::new();
         for event in events {
             if let (Some((key, Some(moment))), Some(change)) =
                 (self.timer_of(&plan, &event), event.change)
                 && moment > self.clock
             {
-                self.timers.unfound(step).remove(&key);
-                let is_same = self.timers.rows.get(&(step, key.clone())).is_some_and(|timer| {
-                    timer.moment == moment && timer.change.new_row() == change.new_row()
-                });
-                if !is_same {
-                    self.timers.set(step, key, moment, change);
-                }
+                found.push((TimerId(step, key), moment, change));
             }
         }
-        Ok(())
+        self.timers.find(&plan, found)
     }
 
     /// Says that `seed` has had every row of the table that `unseeded` named.
     pub fn seeded(&mut self) {
         if let Some((step, _, text)) = self.unseeded_step() {
             self.timers.seeded.push((step, text.clone()));
-            for key in std::mem::take(self.timers.unfound(step)) {
-                self.timers.cancel(step, key);
-            }
-            (self.timers.unfound, self.clock_is_dirty) = (None, true);
+            self.timers.cancel_unfound(step);
+            self.clock_is_dirty = true;
         } else {
             self.finish_readings_table(&Arc::clone(&self.plan));
         }
@@ -201,7 +126,7 @@ impl Detector {
         if self.is_overtaken(&change) {
             let new = change.new_row().and_then(|_| self.timer_of(plan, event));
             let Some((key, Some(moment))) = new else { return Ok(None) };
-            if moment > self.clock || self.timers.rows.contains_key(&(step, key)) {
+            if moment > self.clock || self.timers.get(&TimerId(step, key)).is_some() {
                 return Ok(None);
             }
         }
@@ -216,15 +141,15 @@ impl Detector {
             .old_row()
             .map(|row| Event::new(step, 0, event.time, Some(as_row(row)), Vec::new()));
         let old_key = old.as_ref().and_then(|old| self.timer_of(plan, old));
-        let replaced = old_key.and_then(|(key, _)| self.timers.cancel(step, key));
+        let replaced = old_key.and_then(|(key, _)| self.timers.cancel(&TimerId(step, key)));
         let new = if change.op == Op::Delete { None } else { self.timer_of(plan, event) };
-        let replaced =
-            new.as_ref().and_then(|(key, _)| self.timers.cancel(step, key.clone())).or(replaced);
-        let was_set = replaced.as_ref().is_some_and(|timer| !timer.has_fired);
+        let new = new.map(|(key, moment)| (TimerId(step, key), moment));
+        let replaced = new.as_ref().and_then(|(id, _)| self.timers.cancel(id)).or(replaced);
+        let was_set = replaced.as_ref().is_some_and(|timer| !timer.has_fired());
         let outcome = |moment, is_set| Ok(Some(Fact::Timer { moment, was_set, is_set }));
-        let Some((key, Some(moment))) = new else { return outcome(None, false) };
+        let Some((id, Some(moment))) = new else { return outcome(None, false) };
         if moment <= self.clock {
-            if replaced.is_some_and(|timer| timer.has_fired && timer.moment == moment) {
+            if replaced.is_some_and(|timer| timer.has_fired() && timer.moment == moment) {
                 return outcome(Some(moment), false);
             }
             // An update that leaves a past moment where it was is not that moment coming again.
@@ -241,7 +166,7 @@ impl Detector {
                 }
             }
         }
-        self.timers.set(step, key, moment.max(self.clock), change);
+        self.timers.set(Timer { id, moment: moment.max(self.clock), row: Kept::Held(change) });
         outcome(Some(moment), true)
     }
 
@@ -251,27 +176,25 @@ impl Detector {
         time: Time,
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
-        while let Some((_, step, key)) =
-            self.timers.queue.first().filter(|(moment, ..)| *moment <= time).cloned()
-        {
-            let Some(timer) = self.timers.cancel(step, key.clone()) else { break };
+        while let Some(timer) = self.timers.first_by(time) {
+            let (change, moment) = (self.timers.next_change(plan)?, timer.moment);
+            self.timers.cancel(&timer.id);
             // A later reading of the table knows by the clock alone what has fired.
             (self.position, self.clock_is_dirty) = (self.position + 1, true);
             self.begin_turn();
-            let mut event = Event::new(
-                step,
-                self.position,
-                self.clock,
-                Some(Arc::clone(&timer.change)),
-                Vec::new(),
-            );
-            if self.is_in_doubt && timer.moment > timer.change.written {
+            let Some(change) = change else {
+                let message = "a row fell due, but the copy of it that was stored is lost";
+                self.output.error(plan, message.into(), None);
+                continue;
+            };
+            let row = Some(Arc::clone(&change));
+            let mut event = Event::new(timer.id.0, self.position, self.clock, row, Vec::new());
+            if self.is_in_doubt && moment > change.written {
                 let bounds = Bounds::exact(self.clock);
                 event.uncertain = Some(Box::new(Uncertain { bounds, arrival: 0, is_maybe: true }));
             }
-            if timer.change.written > self.clock {
-                self.timers.fired.insert((timer.change.written, step, key.clone()));
-                self.timers.rows.insert((step, key), Timer { has_fired: true, ..timer });
+            if change.written > self.clock {
+                self.timers.set(Timer { id: timer.id.clone(), moment, row: Kept::Fired(change) });
             }
             let judged = self.judge_now(plan, event, database)?;
             self.deliver(plan, judged.as_slice());

@@ -50,7 +50,13 @@ impl<K: Ord + Clone, V> Tracked<K, V> {
                 let entries = self.map.iter().filter(|(key, _)| test(key));
                 entries.map(|(key, value)| (key.clone(), Some(value))).collect()
             }
-            None => changed.into_keys().map(|key| (key.clone(), self.map.get(&key))).collect(),
+            None => {
+                let entry = |key| match self.map.get_key_value(&key) {
+                    Some((key, value)) => (key.clone(), Some(value)),
+                    None => (key, None),
+                };
+                changed.into_keys().map(entry).collect()
+            }
         }
     }
 

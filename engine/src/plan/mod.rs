@@ -127,9 +127,7 @@ impl Plan {
 
     /// Whether a step takes its events' times from their rows.
     pub fn reads_times(&self) -> bool {
-        self.steps
-            .iter()
-            .any(|step| step.occurs_at.is_some() || matches!(step.source, Source::Due { .. }))
+        self.has_timers() || self.steps.iter().any(|step| step.occurs_at.is_some())
     }
 
     /// The tables whose present rows it follows, by `DUE` or `WHILE`.
@@ -139,6 +137,11 @@ impl Plan {
             Source::Rows { table, .. } if self.is_of_readings(id) => Some(&self.tables[table]),
             _ => None,
         })
+    }
+
+    /// Whether it has a `DUE`.
+    pub fn has_timers(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.source, Source::Due { .. }))
     }
 
     /// Whether the detector has to ask the source for values.
@@ -178,6 +181,16 @@ impl Plan {
             .chain(uncertain)
             .collect::<Vec<_>>()
             .join("\n")
+    }
+
+    /// Changes with any edit after which other things are kept beside the partial matches. Stored
+    /// state records it.
+    pub(crate) fn retention(&self) -> u32 {
+        let notes = self.steps.iter().enumerate().flat_map(|(at, step)| {
+            step.notes.iter().map(move |note| format!("{at} {}\n", note.id))
+        });
+        let throttle = self.options.throttle.map(|_| "throttle".into());
+        crc32fast::hash(String::from_iter(notes.chain(throttle)).as_bytes())
     }
 
     /// Whether plans of this shape [sort their events](Plan::sorts_events).

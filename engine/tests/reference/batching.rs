@@ -74,7 +74,7 @@ fn the_cap_drops_the_same_matches_of_any_pattern_however_it_is_batched() {
 }
 
 /// Inserts, updates and deletes of a few rows, whose `at` lies around the time of writing.
-fn edits(seed: u64) -> Vec<Arc<Change>> {
+pub fn edits(seed: u64) -> Vec<Arc<Change>> {
     let mut rng = StdRng::seed_from_u64(seed);
     let (mut table, mut now) = (BTreeMap::<i64, Row>::new(), START);
     let edit = |_| {
@@ -94,7 +94,7 @@ fn edits(seed: u64) -> Vec<Arc<Change>> {
 }
 
 /// All that a user would see: each firing, and how many partial matches were dropped.
-fn transcript(plan: &Plan, outputs: &[Output]) -> (Vec<String>, u64) {
+pub fn transcript(plan: &Plan, outputs: &[Output]) -> (Vec<String>, u64) {
     assert!(outputs.iter().all(|output| output.errors == 0));
     let firings = outputs.iter().flat_map(|output| &output.firings).map(|firing| {
         let report = firing.report(plan);

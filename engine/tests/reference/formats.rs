@@ -31,7 +31,7 @@ fn from_hex(text: &str) -> Vec<u8> {
 
 /// What it holds now, and what it fires from here on.
 fn future(mut detector: Detector) -> (Value, usize, Vec<String>) {
-    let (held, waiting) = (Vec::from_iter(detector.partials()), detector.waiting_events());
+    let (held, waiting) = (detector.partials(0, 1000).unwrap(), detector.waiting_events());
     detector.take_output();
     detector.push(&rows()[40..], &mut NoDatabase).unwrap();
     detector.advance((START + 1000) * SECOND, &mut NoDatabase).unwrap();

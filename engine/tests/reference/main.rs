@@ -12,6 +12,7 @@ mod formats;
 mod generate;
 mod intervals;
 mod matches;
+mod memory;
 mod ranges;
 mod rule;
 mod sieve;

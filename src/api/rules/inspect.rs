@@ -2,19 +2,21 @@
 
 use serde_json::Value;
 use serde_json::value::RawValue;
-use watchword_engine::detect::{self, NoticeKind};
+use watchword_engine::detect::NoticeKind;
 
 use super::find;
 use crate::api::prelude::*;
 use crate::store::progress;
 use crate::trigger::inspect::{self, Trial};
+use crate::trigger::listing::Listing;
 
 pub fn routes() -> Routes {
     serve!(list_partial, list_late, list_errors, try_row, explain)
 }
 
 /// A partial match, an interval that is open or queued, or a row that will fall due.
-#[derive(Serialize, ToSchema)]
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes the JSON that the engine makes")]
 struct Partial {
     key: Vec<Value>,
     /// The derived event that it belongs to, if not to the rule's own pattern.
@@ -38,27 +40,12 @@ struct Partial {
 /// They change as events come, so a later page may skip or repeat some.
 #[utoipa::path(get, path = "/v1/rules/{name}/partial", tag = "rules", params(("name" = String, Path), Paging),
     responses((status = 200, description = "A page of partial matches", body = Page<Partial>)))]
-async fn list_partial(state: AppState, Name(name): Name, paging: Paging) -> Paged<Partial> {
-    let skip = paging.cursor::<u32>()?.unwrap_or(0) as usize;
-    let detector =
-        inspect::detector(&state.pool, &state.sources, &find(&state, &name).await?).await?;
-    let rows = tokio::task::block_in_place(|| {
-        (1_usize..).zip(detector.partials()).skip(skip).take(paging.fetch() as usize).collect()
-    });
-    let item = |(_, partial)| {
-        let detect::Partial {
-            key,
-            derived,
-            events,
-            intervals,
-            waiting_for,
-            unless,
-            deadline,
-            expires,
-        } = partial;
-        Ok(Partial { key, derived, events, intervals, waiting_for, unless, deadline, expires })
-    };
-    paging.page(rows, |(place, _)| place.to_string(), item)
+async fn list_partial(state: AppState, Name(name): Name, paging: Paging) -> Paged<Value> {
+    let (skip, rule) = (paging.cursor::<u32>()?.unwrap_or(0) as usize, find(&state, &name).await?);
+    let listing = Listing::Partial { skip, most: paging.fetch() as usize };
+    let items = inspect::list(&state.pool, &state.sources, &rule, listing).await?;
+    let rows = (skip + 1..).zip(items).collect();
+    paging.page(rows, |(place, _)| place.to_string(), |(_, item)| Ok(item))
 }
 
 /// An event that was set aside, or an evaluation that failed.

@@ -11,6 +11,7 @@ use crate::api::prelude::*;
 use crate::store::tokens::Role;
 use crate::trace::{Asked, Tracing, add_fates};
 use crate::trigger::inspect;
+use crate::trigger::listing::Listing;
 
 pub fn routes() -> Routes {
     serve!(get_trace, list_waiting)
@@ -143,8 +144,7 @@ async fn get_trace(
 async fn list_waiting(state: AppState, Name(name): Name, paging: Paging) -> Paged<TraceItem> {
     let skip = paging.cursor::<u32>()?.unwrap_or(0) as usize;
     let rule = find(&state, &name).await?;
-    let detector = inspect::detector(&state.pool, &state.sources, &rule).await?;
-    let waiting = detector.waiting().skip(skip).take(paging.fetch() as usize);
-    let items = tokio::task::block_in_place(|| waiting.map(|item| (item, false)).collect());
-    page(&paging, skip, items)
+    let listing = Listing::Waiting { skip, most: paging.fetch() as usize };
+    let items = inspect::waiting(&state.pool, &state.sources, &rule, listing).await?;
+    page(&paging, skip, items.into_iter().map(|item| (item, false)).collect())
 }

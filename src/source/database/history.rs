@@ -62,6 +62,22 @@ impl Database {
         }
         Ok(History { readings, source: self.clone() })
     }
+
+    /// Ends once a statement waits to lock a table that one of these backends reads.
+    pub(super) async fn give_way(&self, backends: &[i32], why: &str) -> Error {
+        loop {
+            tokio::time::sleep(LOOK_AROUND).await;
+            match self.query_one(IS_IN_THE_WAY, &[&backends]).await {
+                Ok(row) if row.get(0) => return Error::Busy(why.into()),
+                Ok(_) => {}
+                Err(error) => return error,
+            }
+        }
+    }
+
+    pub(super) async fn interrupt(&self, backend: i32) -> Result<(), Error> {
+        self.query("SELECT pg_cancel_backend($1)", &[&backend]).await.map(drop)
+    }
 }
 
 impl History {
@@ -130,23 +146,14 @@ impl History {
     pub fn give_way(&self) -> impl Future<Output = Error> + use<> {
         let backends = Vec::from_iter(self.readings.iter().map(|(_, backend)| *backend));
         let source = self.source.clone();
-        async move {
-            loop {
-                tokio::time::sleep(LOOK_AROUND).await;
-                match source.query_one(IS_IN_THE_WAY, &[&backends]).await {
-                    Ok(row) if row.get(0) => return Error::Busy(GAVE_WAY.into()),
-                    Ok(_) => {}
-                    Err(error) => return error,
-                }
-            }
-        }
+        async move { source.give_way(&backends, GAVE_WAY).await }
     }
 
     /// Stops what the server is doing, which closing the connection does not.
     pub async fn interrupt(&self) -> Result<(), Error> {
         let live = self.readings.iter().filter(|(reading, _)| !reading.client().is_closed());
         for (_, backend) in live {
-            self.source.query("SELECT pg_cancel_backend($1)", &[backend]).await?;
+            self.source.interrupt(*backend).await?;
         }
         Ok(())
     }

@@ -1,10 +1,11 @@
 //! Reads what a table holds now.
 
-use std::pin::Pin;
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use tokio_postgres::RowStream;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 use watchword_engine::detect::Recent;
 use watchword_engine::row::{Layout, Row, Type};
 
@@ -14,10 +15,15 @@ use super::read::PAGE_BYTES;
 use super::{Database, Error, TableName, quote, row_security};
 use crate::postgres::Lease;
 
-/// The rows of a table in one snapshot. It holds off `ALTER TABLE` until it ends or is dropped.
+type Page = Vec<tokio_postgres::Row>;
+
+/// The rows of a table in one snapshot. It fails once a statement such as `ALTER TABLE` waits for it,
+/// as the table's writers would wait behind that.
 pub struct Scan {
     layout: Arc<Layout>,
-    open: Option<(Pin<Box<RowStream>>, Lease)>,
+    pages: mpsc::Receiver<Page>,
+    /// A task of its own gives way even while a page is being worked on.
+    reader: Option<AbortOnDropHandle<Result<(), Error>>>,
 }
 
 impl Database {
@@ -31,7 +37,9 @@ impl Database {
                 .map_err(Error::Refused)
         };
         describe(&lease).await?;
-        let role: String = lease.query_one("SELECT quote_ident(current_user)", &[]).await?.get(0);
+        let who =
+            lease.query_one("SELECT quote_ident(current_user), pg_backend_pid()", &[]).await?;
+        let (role, backend): (String, i32) = (who.get(0), who.get(1));
         let (schema, name) = (quote(&table.schema), quote(&table.name));
         let begin = format!(
             "BEGIN READ ONLY; SET LOCAL enable_seqscan = on;
@@ -70,25 +78,55 @@ impl Database {
              FROM {schema}.{name} t {bound} {order}",
             columns.join(", ")
         );
-        let stream = lease.client().query_raw(&sql, None::<i32>).await?;
-        Ok(Scan { layout, open: Some((Box::pin(stream), lease)) })
+        let why = format!("reading {table} gave way to a statement that needed to lock it");
+        let ((sender, pages), source, backends) = (mpsc::channel(1), self.clone(), [backend]);
+        let reader = tokio::spawn(async move {
+            tokio::select! {
+                read = read(&lease, &sql, sender) => read?,
+                error = source.give_way(&backends, &why) => {
+                    source.interrupt(backend).await?;
+                    return Err(error);
+                }
+            }
+            lease.end("ROLLBACK").await
+        });
+        Ok(Scan { layout, pages, reader: Some(AbortOnDropHandle::new(reader)) })
+    }
+}
+
+async fn read(lease: &Lease, sql: &str, pages: mpsc::Sender<Page>) -> Result<(), Error> {
+    let mut stream = pin!(lease.client().query_raw(sql, None::<i32>).await?);
+    loop {
+        // Only once the page before has been taken, so that no more than one waits.
+        let room =
+            pages.reserve().await.map_err(|_| Error::Busy("the scan was given up".into()))?;
+        let (mut page, mut bytes) = (Page::new(), 0);
+        while bytes < PAGE_BYTES
+            && let Some(row) = stream.try_next().await?
+        {
+            bytes += row.raw_size_bytes() + size_of_val(&row);
+            page.push(row);
+        }
+        if !page.is_empty() {
+            room.send(page);
+        }
+        if bytes < PAGE_BYTES {
+            return Ok(());
+        }
     }
 }
 
 impl Scan {
     /// The next few megabytes of rows, or `None` at the end.
     pub async fn next_page(&mut self) -> Result<Option<Vec<Row>>, Error> {
-        let (mut rows, mut bytes) = (Vec::new(), 0);
-        while let Some((stream, lease)) = self.open.as_mut().filter(|_| bytes < PAGE_BYTES) {
-            if let Some(row) = stream.try_next().await? {
-                bytes += row.raw_size_bytes() + size_of::<Row>();
-                let parsed = Row::parse(self.layout.clone(), &text_of(row.get(0)));
-                rows.push(parsed.map_err(|error| Error::Refused(error.to_string()))?);
-            } else {
-                lease.end("ROLLBACK").await?;
-                self.open = None;
+        let Some(page) = self.pages.recv().await else {
+            if let Some(reader) = self.reader.take() {
+                reader.await.map_err(|error| Error::Connection(error.to_string()))??;
             }
-        }
-        Ok((!rows.is_empty()).then_some(rows))
+            return Ok(None);
+        };
+        let rows =
+            page.into_iter().map(|row| Row::parse(self.layout.clone(), &text_of(row.get(0))));
+        rows.collect::<Result<_, _>>().map(Some).map_err(|error| Error::Refused(error.to_string()))
     }
 }

@@ -2,27 +2,30 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use tokio::task::block_in_place;
-use watchword_engine::detect::{KeyRange, Ledger, Obsolete, Restorer, Save, Saved, StateError};
-use watchword_engine::{Detector, Plan};
+use watchword_engine::detect::{Ledger, Save, Saved};
 
 use super::{Body, Rule};
 use crate::postgres::PgPool;
 use crate::source::SILENCE;
 use crate::store::progress::Update;
+use crate::store::rules::StoredRule;
+use crate::store::shelf::Shelf;
 use crate::store::state::{self, Loaded};
 use crate::store::within;
 use crate::trigger::commit::Commit;
+use crate::trigger::listing::Request;
 use crate::trigger::version::Version;
 
 /// How a rule stands to its stored state.
 #[derive(Default)]
 pub(super) struct Stored {
-    ledger: Ledger,
+    pub ledger: Ledger,
     /// The state is large, and is read once there is a plan to read it into.
     is_unread: bool,
-    /// The changes since the last save are not known.
-    pub is_outdated: bool,
+    /// If one of its revisions may have timers.
+    pub shelf: Option<Arc<Shelf>>,
 }
 
 impl Stored {
@@ -33,24 +36,14 @@ impl Stored {
             Loaded::Large => (Stored { is_unread: true, ..Stored::default() }, Saved::new()),
         }
     }
-
-    /// The detector of a resting rule, unless it has no blobs.
-    pub fn restore(
-        &mut self,
-        plan: &Arc<Plan>,
-        blobs: &Saved,
-    ) -> Result<Option<Detector>, StateError> {
-        let mut restorer = Restorer::new(Arc::clone(plan));
-        blobs.iter().try_for_each(|blob| restorer.feed(blob))?;
-        let (detector, ledger) = restorer.finish()?.unzip();
-        self.ledger = ledger.unwrap_or_default();
-        Ok(detector)
-    }
 }
 
 impl Rule {
     /// Takes up a revision. With the first, a large state is read.
     pub async fn take_up(&mut self, version: Version, pool: &PgPool) -> sqlx::Result<()> {
+        if self.stored.shelf.is_none() && version.plan.as_ref().is_none_or(|it| it.has_timers()) {
+            self.stored.shelf = Some(Shelf::open(pool, self.update.rule, SILENCE).await?.into());
+        }
         if self.stored.is_unread {
             self.body = self.read_state(&version, pool).await?;
             self.stored.is_unread = false;
@@ -72,10 +65,21 @@ impl Rule {
         Ok(Body::Resting(within(SILENCE, state::blobs(pool, id)).await?))
     }
 
+    /// Whether it has caught up with the rule's text as that now is.
+    pub fn is(&self, now: &StoredRule) -> bool {
+        self.versions().all(|version| version.revision.exact == now.definition.exact)
+    }
+
+    /// `None` unless it runs, and hides all that is to be hidden by now.
+    pub fn page(&self, Request { rule, listing, .. }: &Request) -> Option<Value> {
+        let Body::Running(detector) = &self.body else { return None };
+        let may_show = detector.plan().hides_as_much_as(rule.definition.known.tables());
+        may_show.then(|| listing.of(detector).ok())?
+    }
+
     /// Adds to the commit what has changed since the last one.
     pub fn save(&mut self, commit: &mut Commit) {
-        let is_outdated = std::mem::take(&mut self.stored.is_outdated);
-        if !std::mem::take(&mut self.has_run) && !self.is_dirty && !is_outdated {
+        if !std::mem::take(&mut self.has_run) && !self.is_dirty && !self.stored.ledger.is_behind() {
             return;
         }
         if let (Some(forwarded), Some(gaps)) = (&mut commit.forwarded, &self.update.gaps) {
@@ -83,14 +87,9 @@ impl Rule {
         }
         let held = self.held();
         let save = match &mut self.body {
-            Body::Running(detector) if is_outdated => {
-                self.stored.ledger.checkpoint(detector, KeyRange::ALL)
-            }
             Body::Running(detector) => self.stored.ledger.save(detector),
-            Body::Resting(blobs) if is_outdated => {
-                Save { obsolete: Obsolete::All, checkpoint: blobs.clone(), ..Save::default() }
-            }
-            Body::Resting(_) | Body::Halted => Save::default(),
+            Body::Resting(blobs) => self.stored.ledger.save_aside(blobs),
+            Body::Halted => Save::default(),
         };
         if std::mem::take(&mut self.is_dirty) || !save.is_empty() {
             let Update { rule, revision, steps, problem, waits_for, .. } = &self.update;

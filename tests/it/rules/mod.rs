@@ -14,6 +14,7 @@ mod intervals;
 mod life;
 mod limits;
 mod lists;
+mod memory;
 mod place;
 mod registering;
 mod replay;

@@ -16,8 +16,10 @@ use crate::value::key::Key;
 
 /// Which row is the later: by its time, then by a primary key that is one integer or a column of times,
 /// then the one that holds an interval open, then as read.
-pub(super) type Rank = (Time, Option<i64>, bool, u64);
-type Ranked = (Rank, Arrival);
+pub(super) type Rank = (Time, i64, bool, u64);
+pub(super) type Ranked = (Rank, Arrival);
+/// The latest row of each step and key.
+pub(super) type Latest = BTreeMap<(StepId, Key), Ranked>;
 
 /// Rows come in any order, and it holds only those that may matter.
 #[derive(Default)]
@@ -104,7 +106,7 @@ impl Detector {
     pub(super) fn take_history(
         &mut self,
         plan: &Plan,
-        (latest, history, ahead): (BTreeMap<(StepId, Key), Ranked>, History, Vec<Arrival>),
+        (latest, history, ahead): (Latest, History, Vec<Arrival>),
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         let (start, last) =

@@ -10,6 +10,7 @@ mod crossing;
 mod decide;
 mod feed;
 mod history;
+mod inert;
 mod line;
 mod queue;
 mod reading;

@@ -232,6 +232,26 @@ impl Detector {
         readings.by_row.get(&(step, row)).or_else(|| holders.get(&(step, row))).cloned()
     }
 
+    /// Whether nothing but counts would come of taking a row for its key's latest, at `time` or later.
+    pub(super) fn is_inert(&self, plan: &Plan, key: &Key, event: &Event, time: Time) -> bool {
+        let step = &plan.steps[event.step];
+        let (Some(holds), Some((at, _))) = (plan.holds(event.step), step.track) else {
+            return false;
+        };
+        let env = Env { now: time.min(self.clock), ..Env::of(plan, event) };
+        let is_kept_anyway = self.windows.has(event.step)
+            || step.occurs_at.is_some() && !holds.is_per_row
+            || plan.uncertainty.is_some()
+            || plan.matchers.iter().any(|matcher| matcher.view.has(event.step));
+        !is_kept_anyway
+            && truth(env, &holds.condition).is_ok_and(|answer| answer != Some(true))
+            && truth(env, &holds.until).is_ok()
+            && env.holds(&step.conditions).is_ok()
+            && next_crossing(env, holds, false).is_none()
+            && self.intervals.readings.get(event.step, key).is_none()
+            && !self.intervals.groups.contains_key(&(at, key.clone()))
+    }
+
     /// Every key of a step that has a reading or an open interval.
     pub(super) fn keys_with_rows(&self, step: StepId) -> BTreeSet<Key> {
         let open = self.intervals.holders.range((step, 0)..(step + 1, 0)).map(|(_, key)| key);

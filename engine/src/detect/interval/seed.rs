@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use super::Intervals;
 use super::decide::same_value;
-use super::history::{History, Rank};
+use super::history::{History, Latest};
+use super::inert::{self, Inert};
 use super::reading::{decides, identity, keep_previous, key_of};
 use crate::change::{Change, Op};
 use crate::detect::Detector;
@@ -28,7 +29,9 @@ pub(in crate::detect) struct Seeds {
     pub are_applied: bool,
     /// The tables that have been read.
     tables_read: Vec<usize>,
-    pub(super) latest: BTreeMap<(StepId, Key), (Rank, Arrival)>,
+    pub(super) latest: Latest,
+    /// By step, the rows that are not among those.
+    inert: BTreeMap<StepId, Inert>,
     pub(super) history: History,
     /// At the start, the rows that are dated after it. Each waits for its moment.
     pub(super) ahead: Vec<Arrival>,
@@ -168,9 +171,9 @@ impl Detector {
                 }
             };
             for ((event, change), number) in events.into_iter().zip(&changes).zip(first..) {
-                let time =
+                let own =
                     compute::occurs_at(plan, &event).ok().flatten().filter(|at| *at <= newest);
-                let time = time.or(plan.holds(step).filter(|it| it.is_per_row).map(|_| start));
+                let time = own.or(plan.holds(step).filter(|it| it.is_per_row).map(|_| start));
                 let key = match is_reading {
                     true => key_of(plan, &event),
                     false => {
@@ -182,23 +185,34 @@ impl Detector {
                 };
                 let holder = (step, identity(plan, step, row));
                 let is_holder = self.key_held_by(holder.0, holder.1).is_some();
+                let is_inert = own.is_some()
+                    && !(is_again && self.is_yet_to_occur(time))
+                    && self.is_inert(plan, &key, &event, time);
                 let seeds = &mut self.intervals.seeds;
                 seeds.holders.extend(is_holder.then_some(holder));
-                let rank = (time, serial(row).or_else(|| dated(row)), is_holder, number);
-                let (steps, notes) = (Steps::of(step), vec![(step, event.notes.clone())]);
+                let order = serial(row).or_else(|| dated(row)).unwrap_or(i64::MIN);
+                let rank = (time, order, is_holder, number);
+                let (steps, notes) = (Steps::of(step), vec![(step, event.into_notes())]);
                 let arrival = Arrival { change: change.clone(), steps, notes };
                 if time > start && !is_again {
                     seeds.ahead.extend(is_reading.then_some(arrival));
                     continue;
+                }
+                if is_inert && !seeds.latest.contains_key(&(step, key.clone())) {
+                    let inert = seeds.inert.entry(step).or_default();
+                    if inert.takes_next() {
+                        let is_per_row = plan.holds(step).is_some_and(|it| it.is_per_row);
+                        inert.add((key, (rank, arrival)), is_again || !is_per_row);
+                        continue;
+                    }
                 }
                 let mut dropped = Vec::new();
                 if plan.reach(step).is_some() {
                     let row = (rank, arrival.clone());
                     dropped = seeds.history.add(plan, (step, &key), row, (start, is_in_order));
                 }
-                let id = (step, key);
-                if is_reading && seeds.latest.get(&id).is_none_or(|(known, _)| *known < rank) {
-                    seeds.latest.insert(id, (rank, arrival));
+                if is_reading {
+                    inert::offer(&mut seeds.latest, (step, key), (rank, arrival));
                 }
                 if is_in_order && !is_again && plan.steps[step].learns() {
                     for (rank, row) in dropped {
@@ -215,6 +229,8 @@ impl Detector {
         self.intervals.seeds.tables_read.extend(table);
         self.intervals.seeds.read_at.1 = false;
         if self.seeds_due().is_some() {
+            let Seeds { inert, latest, .. } = &mut self.intervals.seeds;
+            inert.iter_mut().for_each(|(step, inert)| inert.finish(*step, latest));
             // At once, so that nothing lasts on a row that is gone.
             let present = std::mem::take(&mut self.intervals.seeds.holders);
             self.end_unfounded(plan, |holder| !present.contains(holder));
@@ -279,10 +295,12 @@ impl Detector {
             let is_replaced = |row| rows_replaced.contains(&(id.0, identity(plan, id.0, row)));
             !keys_written.contains(id) && !arrival.change.new_row().is_some_and(is_replaced)
         });
-        self.end_unfounded(plan, |_| true);
-        let applied = Seeds { are_applied: true, ..Seeds::default() };
+        let applied = Seeds { are_applied: self.end_unfounded(plan, |_| true), ..Seeds::default() };
         let seeds = std::mem::replace(&mut self.intervals.seeds, applied);
         self.clock_is_dirty = true;
+        for (step, inert) in seeds.inert.iter().filter(|_| !is_again) {
+            self.output.steps[*step].0 += inert.count();
+        }
         if !is_again && !seeds.history.is_empty() {
             return self.take_history(plan, (seeds.latest, seeds.history, seeds.ahead), database);
         }
@@ -294,8 +312,7 @@ impl Detector {
         }
         self.mend_windows(plan, history, &rows_replaced);
         for ((step, key), ((time, ..), arrival)) in rows {
-            let is_ahead = self.reorder.is_some() && (self.position == 0 || time > self.clock);
-            if is_again && !is_ahead {
+            if is_again && !self.is_yet_to_occur(time) {
                 self.agree_with(plan, &key, arrival.event(step, self.position + 1, self.clock));
                 continue;
             }
@@ -317,8 +334,15 @@ impl Detector {
         ahead.into_iter().try_for_each(|arrival| self.admit(plan, arrival, database))
     }
 
+    /// Whether a row that is read again has to wait for the rule's clock.
+    fn is_yet_to_occur(&self, time: Time) -> bool {
+        self.reorder.is_some() && (self.position == 0 || time > self.clock)
+    }
+
     /// Ends the intervals and readings of these rows, where the key now has no row or one that says so.
-    fn end_unfounded(&mut self, plan: &Plan, is_meant: impl Fn(&(StepId, u64)) -> bool) {
+    /// Gives whether it had every row that it needed. If not, the table has to be read once more.
+    fn end_unfounded(&mut self, plan: &Plan, is_meant: impl Fn(&(StepId, u64)) -> bool) -> bool {
+        let mut is_whole = true;
         let Intervals { holders, readings, .. } = &self.intervals;
         let rows = holders.iter().chain(readings.rows()).filter(|(row, _)| is_meant(row));
         for id in BTreeSet::from_iter(rows.map(|((step, _), key)| (*step, key.clone()))) {
@@ -337,6 +361,8 @@ impl Detector {
                         self.agree_with(plan, key, event);
                     }
                 }
+                // Its row was inert when it was read, but an older change has come since.
+                None if seeds.inert.get(step).is_some_and(|it| it.has(key)) => is_whole = false,
                 None => {
                     let reading = self.intervals.readings.get(*step, key).map(|it| &it.event);
                     let Some(last) = reading.or(self.opener(plan, *step, key)) else { continue };
@@ -351,6 +377,7 @@ impl Detector {
                 }
             }
         }
+        is_whole
     }
 
     /// Takes a row for its key's latest, though it is no new one. An interval that it agrees with goes on.

@@ -10,9 +10,13 @@ use crate::plan::{Form, Plan, Track};
 use crate::time::rfc3339;
 
 impl Intervals {
-    /// The open intervals, oldest first, then the queued ones.
-    pub fn partials<'s>(&'s self, plan: &'s Plan) -> impl Iterator<Item = Partial> + 's {
-        let open = self.open.iter().filter_map(move |(_, id, at)| {
+    /// The open intervals, oldest first, then the queued ones, from the one after `skip`.
+    pub fn partials<'s>(
+        &'s self,
+        plan: &'s Plan,
+        skip: usize,
+    ) -> impl Iterator<Item = Partial> + 's {
+        let open = self.open.iter().skip(skip).filter_map(move |(_, id, at)| {
             let (event, line) = (&plan.intervals[id.0], &self.groups.get(id)?.lines[*at]);
             let (track, start) = (&event.tracks[*at], line.open.as_ref().or(line.next.as_ref())?);
             let name = if track.is_negated { &track.definition } else { &track.name };
@@ -34,7 +38,8 @@ impl Intervals {
             }
             Some(partial)
         });
-        open.chain(self.queues.iter().map(move |(id, track, interval)| {
+        let queued = self.queues.iter().skip(skip.saturating_sub(self.open.len()));
+        open.chain(queued.map(move |(id, track, interval)| {
             let event = &plan.intervals[id.0];
             let expires =
                 event.within.map(|within| rfc3339(decide::anchor(event, interval) + within));

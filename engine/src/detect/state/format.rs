@@ -64,6 +64,8 @@ pub(super) struct Extra {
     pub writers: BTreeMap<usize, Arc<Writer>>,
     /// See [`Plan::basis`](crate::Plan::basis).
     pub basis: u32,
+    /// See [`Plan::retention`](crate::Plan::retention).
+    pub retention: u32,
     pub quiet_until: Option<Time>,
     /// The places of the queries that have had a result.
     pub results: Vec<usize>,
@@ -239,6 +241,15 @@ pub(super) enum Record {
         key: Key,
         series: Option<Box<Series>>,
     },
+    /// A timer whose row is on the shelf. A `Timer` says when it is gone.
+    Shelved {
+        step: usize,
+        key: Key,
+        moment: Time,
+        number: u64,
+        kilobytes: u16,
+        layout: usize,
+    },
 }
 
 type Series = (Today, Option<Days>, Option<Expected>);
@@ -256,6 +267,7 @@ impl Bucketed for Record {
             | Record::Result { key, .. }
             | Record::Throttle { key, .. }
             | Record::Timer { key, .. }
+            | Record::Shelved { key, .. }
             | Record::Group { id: (_, key), .. }
             | Record::Queued { slot: ((_, key), ..), .. } => key.bucket(),
             Record::Waiting { arrival: number, .. }

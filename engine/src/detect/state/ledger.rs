@@ -1,11 +1,14 @@
 //! Keeps account of a rule's stored blobs, and decides what to write next and what may go.
 
 use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
 
 use super::format::Role;
 use super::range::{BUCKETS, Coverage, KeyRange};
-use super::{Saved, write};
+use super::{Restorer, Saved, StateError, write};
 use crate::detect::Detector;
+use crate::plan::Plan;
 
 /// A guess at the size of an entry that has not been stored yet.
 const NEW_ENTRY_BYTES: usize = 128;
@@ -19,6 +22,8 @@ pub struct Save {
     pub changes: Saved,
     /// Blobs to append: the checkpoint of one range.
     pub checkpoint: Saved,
+    /// The numbers of the rows to remove from its [shelf](crate::detect::Shelf). Some may have none.
+    pub freed: Vec<Range<u64>>,
 }
 
 /// The stored blobs that a save makes needless.
@@ -34,9 +39,12 @@ pub enum Obsolete {
 }
 
 impl Save {
-    /// Whether it leaves the stored blobs as they are.
+    /// Whether it leaves what is stored as it is.
     pub fn is_empty(&self) -> bool {
-        self.obsolete == Obsolete::None && self.changes.is_empty() && self.checkpoint.is_empty()
+        self.obsolete == Obsolete::None
+            && self.changes.is_empty()
+            && self.checkpoint.is_empty()
+            && self.freed.is_empty()
     }
 
     /// Does it to blobs that are kept in memory.
@@ -72,6 +80,14 @@ pub struct Ledger {
     pub sizes: Sizes,
     /// Oldest first.
     segments: VecDeque<Segment>,
+    /// So many of the oldest may hold what an edit has left behind, and are replaced without delay.
+    outdated: usize,
+    /// Whether what is stored is of no more use, so that the next save replaces it all.
+    is_void: bool,
+    /// Whether the blobs to [resume](Self::resume) from are not the stored ones.
+    is_aside: bool,
+    /// The changes that have been entered here, and go with the next save.
+    unsaved: Save,
 }
 
 /// A checkpoint, and the changes up to the next one.
@@ -85,29 +101,85 @@ struct Segment {
 }
 
 impl Ledger {
+    /// For a rule that starts afresh, whatever it has stored.
+    pub fn void() -> Ledger {
+        Ledger { is_void: true, is_aside: true, ..Ledger::default() }
+    }
+
+    /// The whole state, to [resume](Self::resume) from under another plan. It need not be stored,
+    /// as any plan of the same shape can go on from the blobs that are.
+    pub fn set_aside(&mut self, detector: &mut Detector) -> Saved {
+        // A new schedule must not reach back before the edit.
+        detector.clock_is_dirty |= !detector.plan.is_stateless();
+        self.take_changes(detector);
+        self.is_aside = true;
+        detector.checkpoint()
+    }
+
+    /// The detector of blobs that were set aside, or else are all that is stored. `None` if there are none.
+    pub fn resume(
+        &mut self,
+        plan: &Arc<Plan>,
+        blobs: &Saved,
+    ) -> Result<Option<Detector>, StateError> {
+        let mut restorer = Restorer::new(Arc::clone(plan));
+        blobs.iter().try_for_each(|blob| restorer.feed(blob))?;
+        let (detector, read) = restorer.finish()?.unzip();
+        if !std::mem::take(&mut self.is_aside) {
+            *self = read.unwrap_or_default();
+        } else if read.is_some_and(|read| read.outdated > 0) {
+            // Or else a restore could bring back what the edit before this one took out.
+            self.is_void |= self.outdated > 0;
+            self.note_outdated();
+        }
+        Ok(detector)
+    }
+
+    /// What to store while there is no detector, but only these blobs to [resume](Self::resume) from.
+    pub fn save_aside(&mut self, blobs: &Saved) -> Save {
+        let unsaved = std::mem::take(&mut self.unsaved);
+        if !self.is_void {
+            return unsaved;
+        }
+        *self = Ledger::default();
+        Save {
+            obsolete: Obsolete::All,
+            changes: Saved::new(),
+            checkpoint: blobs.clone(),
+            ..unsaved
+        }
+    }
+
+    /// Whether a save has work to do even if the detector has been given nothing.
+    pub fn is_behind(&self) -> bool {
+        self.is_void || !self.unsaved.is_empty()
+    }
+
     /// What has changed since the last save, and the checkpoint of one range if one is due.
     pub fn save(&mut self, detector: &mut Detector) -> Save {
         let entries = detector.entries();
         if let Some(range) = self.due(entries) {
             return self.checkpoint(detector, range);
         }
-        let changes = self.changes(detector);
+        self.take_changes(detector);
         self.note_entries(entries);
-        Save { changes, ..Save::default() }
+        std::mem::take(&mut self.unsaved)
     }
 
     /// What has changed since the last save, and the checkpoint of `range`. With every key, that
     /// does not depend on what was stored before.
     pub fn checkpoint(&mut self, detector: &mut Detector, range: KeyRange) -> Save {
-        let mut save = Save::default();
         // With nothing stored, the other keys have nothing to be read from.
-        let range = if self.segments.is_empty() { KeyRange::ALL } else { range };
+        let range = if self.segments.is_empty() || self.is_void { KeyRange::ALL } else { range };
         if range == KeyRange::ALL {
             self.segments.clear();
-            save.obsolete = Obsolete::All;
+            (self.outdated, self.is_void) = (0, false);
+            (self.unsaved.obsolete, self.unsaved.changes) = (Obsolete::All, Saved::new());
+            self.unsaved.freed.extend(detector.timers.take_freed());
         } else {
-            save.changes = self.changes(detector);
+            self.take_changes(detector);
         }
+        let mut save = std::mem::take(&mut self.unsaved);
         save.checkpoint = write::save(detector, Some(range));
         for (at, blob) in save.checkpoint.iter().enumerate() {
             self.note(Role::of_slice(Some(range), at), blob.len());
@@ -117,18 +189,24 @@ impl Ledger {
         while !self.segments.is_empty() && self.oldest_bucket().is_none() {
             count += self.segments.pop_front().map_or(0, |segment| segment.blobs);
             save.obsolete = Obsolete::Oldest(count);
+            self.outdated = self.outdated.saturating_sub(1);
         }
         save
     }
 
-    fn changes(&mut self, detector: &mut Detector) -> Saved {
+    fn take_changes(&mut self, detector: &mut Detector) {
         let changes = detector.take_changes();
         changes.iter().for_each(|blob| self.note(Role::Changes, blob.len()));
-        changes
+        self.unsaved.changes.extend(changes);
+        self.unsaved.freed.extend(detector.timers.take_freed());
     }
 
-    /// The range whose checkpoint is oldest, once changes outweigh the checkpoints or most of the state is gone.
+    /// The range whose checkpoint is oldest, once that is outdated, changes outweigh the checkpoints,
+    /// or most of the state is gone.
     fn due(&self, entries: usize) -> Option<KeyRange> {
+        if self.is_void {
+            return Some(KeyRange::ALL);
+        }
         let (mut checkpoints, mut changes, mut peak) = (0, 0, 0);
         for segment in &self.segments {
             checkpoints += segment.checkpoint_bytes;
@@ -137,7 +215,7 @@ impl Ledger {
         }
         let (stored, least) = (checkpoints + changes, self.sizes.least_changes);
         let has_shrunk = entries < peak / 4 && stored > least;
-        if !has_shrunk && changes <= checkpoints.max(least) {
+        if self.outdated == 0 && !has_shrunk && changes <= checkpoints.max(least) {
             return None;
         }
         let estimate = match entries.checked_sub(peak) {
@@ -173,6 +251,11 @@ impl Ledger {
                 Role::Checkpoint(_) | Role::Continuation => last.checkpoint_bytes += bytes,
             }
         }
+    }
+
+    /// Says that the blobs so far were written under a plan with another [retention](Plan::retention).
+    pub(super) fn note_outdated(&mut self) {
+        self.outdated = self.segments.len();
     }
 
     pub(super) fn note_entries(&mut self, entries: usize) {

@@ -68,7 +68,7 @@ impl Detector {
         partitions.chain(histories).chain(baselines).sum::<usize>()
             + self.partial_matches()
             + self.waiting_events()
-            + self.timers.rows.len()
+            + self.timers.all.len()
             + self.throttled.since.len()
             + self.nearby.rows.len()
             + self.intervals.groups.len()

@@ -12,13 +12,13 @@ use super::range::{Coverage, KeyRange};
 use crate::change::{Change, Circumstances, Provenance, Rows};
 use crate::detect::Detector;
 use crate::detect::compute::{self, Arrival};
-use crate::detect::due::Timer;
 use crate::detect::event::{Event, Notes, Trail};
 use crate::detect::interval::Reading;
 use crate::detect::matcher::RunningMatcher;
 use crate::detect::matcher::partition::{Attempt, Partition};
 use crate::detect::matcher::thread::Thread;
 use crate::detect::ticks::Ticks;
+use crate::detect::timers::{Kept, TimerId};
 use crate::detect::verdict::Match;
 use crate::detect::window::{Entry, History};
 use crate::plan::{NoteKind, Plan, StepId};
@@ -33,6 +33,7 @@ type Read<T> = Result<T, StateError>;
 pub struct Restorer {
     plan: Arc<Plan>,
     shape: String,
+    retention: u32,
     reader: Option<Reader>,
     /// The keys that have a beginning among the blobs so far. The changes of the others come
     /// before their checkpoint, and are passed over.
@@ -43,8 +44,8 @@ pub struct Restorer {
 impl Restorer {
     /// `plan` may differ from the one that ran, as long as it has the same [shape](Plan::shape).
     pub fn new(plan: Arc<Plan>) -> Restorer {
-        let (shape, begun) = (plan.shape(), Coverage::of([]));
-        Restorer { plan, shape, reader: None, begun, ledger: Ledger::default() }
+        let (shape, retention, begun) = (plan.shape(), plan.retention(), Coverage::of([]));
+        Restorer { plan, shape, retention, reader: None, begun, ledger: Ledger::default() }
     }
 
     /// Takes the next blob.
@@ -67,6 +68,9 @@ impl Restorer {
             (Role::Changes | Role::Continuation, Some(_)) => {}
         }
         self.ledger.note(role, bytes.len());
+        if blob.extra.retention != self.retention {
+            self.ledger.note_outdated();
+        }
         self.reader.get_or_insert_with(|| Reader::new(&self.plan, blob.header.clock)).blob(blob)
     }
 
@@ -194,7 +198,7 @@ impl Reader {
             baselines.by_key.retain(|key, _| !range.has(key));
         }
         throttled.since.forget(|key| range.has(key));
-        timers.rows.forget(|(_, key)| range.has(key));
+        timers.all.forget(|timer| range.has(&timer.id.1));
         intervals.groups.forget(|(_, key)| range.has(key));
         intervals.queues.forget(|(_, key)| range.has(key));
         intervals.readings.by_key.forget(|(_, key)| range.has(key));
@@ -383,10 +387,18 @@ impl Reader {
             }
             Record::Timer { step, key, timer } => {
                 let timer = timer.map(|(moment, place, has_fired)| {
-                    Ok(Timer { moment, change: self.change(place)?, has_fired })
+                    let kept = if has_fired { Kept::Fired } else { Kept::Held };
+                    Ok((moment, kept(self.change(place)?)))
                 });
                 self.plan.steps.get(step).ok_or(Damaged)?;
-                self.detector.timers.rows.restore((step, key), timer.transpose()?);
+                self.detector.timers.restore(TimerId(step, key), timer.transpose()?);
+            }
+            Record::Shelved { step, key, moment, number, kilobytes, layout } => {
+                self.plan.steps.get(step).ok_or(Damaged)?;
+                let timers = &mut self.detector.timers;
+                let layout = timers.place_of(self.layouts.get(layout).ok_or(Damaged)?);
+                let row = Kept::Shelved { number, kilobytes, layout };
+                timers.restore(TimerId(step, key), Some((moment, row)));
             }
             Record::Waiting { time, arrival, event } => {
                 let event = event.map(|stored| self.arrival(stored));

@@ -13,10 +13,11 @@ use crate::detect::compute::Arrival;
 use crate::detect::event::{Event, Notes, Trail};
 use crate::detect::interval::{GroupId, Intervals};
 use crate::detect::matcher::RunningMatcher;
+use crate::detect::timers::{Kept, Timer, TimerId, Timers};
 use crate::detect::verdict::Match;
 use crate::detect::window::{Histories, History};
 use crate::plan::{NoteKind, Plan, StepId};
-use crate::row::{Row, Type};
+use crate::row::{Layout, Row, Type};
 use crate::time::Time;
 use crate::value::Value;
 use crate::value::key::Key;
@@ -58,13 +59,7 @@ pub(super) fn save(detector: &mut Detector, checkpoint: Option<KeyRange>) -> Sav
     for (key, since) in detector.throttled.since.take_changes(within(checkpoint, |key: &Key| key)) {
         writer.add(Record::Throttle { key, since: since.copied() });
     }
-    for ((step, key), timer) in
-        detector.timers.rows.take_changes(within(checkpoint, |(_, key)| key))
-    {
-        let timer =
-            timer.map(|timer| (timer.moment, writer.change(&timer.change), timer.has_fired));
-        writer.add(Record::Timer { step, key, timer });
-    }
+    writer.timers(&mut detector.timers);
     let by_number = within(checkpoint, |(_, number): &(Time, u64)| number);
     for ((time, arrival), event) in
         detector.reorder.iter_mut().flat_map(|reorder| reorder.waiting.take_changes(by_number))
@@ -147,7 +142,8 @@ impl Writer<'_> {
         let Slice { mut blob, .. } = std::mem::take(&mut self.slice);
         blob.header = Header { shape: self.plan.shape(), ..self.header.clone() };
         let (writers, basis) = (blob.extra.writers, self.plan.basis());
-        blob.extra = Extra { writers, basis, ..self.extra.clone() };
+        blob.extra =
+            Extra { writers, basis, retention: self.plan.retention(), ..self.extra.clone() };
         self.saved.push(blob.encode(Role::of_slice(self.checkpoint, self.saved.len())));
     }
 
@@ -188,6 +184,25 @@ impl Writer<'_> {
                 let threads = threads.collect();
                 self.add(Record::Attempt { matcher, key: key.clone(), id: attempt.id, threads });
             }
+        }
+    }
+
+    fn timers(&mut self, timers: &mut Timers) {
+        let by_key = within(self.checkpoint, |timer: &Arc<Timer>| &timer.id.1);
+        for (timer, is_there) in timers.all.take_changes(by_key) {
+            let (TimerId(step, key), moment) = (timer.id.clone(), timer.moment);
+            let record = match is_there.map(|()| &timer.row) {
+                Some(&Kept::Shelved { number, kilobytes, layout }) => {
+                    let layout = self.layout(&timers.layouts[layout as usize]);
+                    Record::Shelved { step, key, moment, number, kilobytes, layout }
+                }
+                Some(Kept::Held(change) | Kept::Fired(change)) => {
+                    let timer = Some((moment, self.change(change), timer.has_fired()));
+                    Record::Timer { step, key, timer }
+                }
+                None => Record::Timer { step, key, timer: None },
+            };
+            self.add(record);
         }
     }
 
@@ -322,16 +337,18 @@ impl Writer<'_> {
     }
 
     fn row(&mut self, row: &Row) -> format::Row {
-        let layouts = &mut self.slice.blob.layouts;
-        let layout =
-            *self.slice.places.entry(Arc::as_ptr(row.layout()).addr()).or_insert_with(|| {
-                layouts.iter().position(|known| *known == **row.layout()).unwrap_or_else(|| {
-                    layouts.push((**row.layout()).clone());
-                    layouts.len() - 1
-                })
-            });
         self.slice.bytes += row.size() + 64;
-        (layout, row.fields().map(|field| field.map(String::from)).collect())
+        (self.layout(row.layout()), row.fields().map(|field| field.map(String::from)).collect())
+    }
+
+    fn layout(&mut self, layout: &Arc<Layout>) -> usize {
+        let layouts = &mut self.slice.blob.layouts;
+        *self.slice.places.entry(Arc::as_ptr(layout).addr()).or_insert_with(|| {
+            layouts.iter().position(|known| *known == **layout).unwrap_or_else(|| {
+                layouts.push((**layout).clone());
+                layouts.len() - 1
+            })
+        })
     }
 }
 

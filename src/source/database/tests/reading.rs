@@ -48,6 +48,22 @@ async fn a_big_batch_resumes_from_any_page() {
 }
 
 #[tokio::test]
+async fn a_scan_gives_way_to_a_migration_even_while_nobody_takes_its_pages() {
+    let db = Db::new(T, &["t"]).await;
+    db.run("INSERT INTO t SELECT repeat('x', 1000) FROM generate_series(1, 9000)").await;
+    let mut scan = db.source.scan(&table("t"), None).await.unwrap();
+    scan.next_page().await.unwrap().unwrap();
+    let migration =
+        "SET application_name = 'migration'; SET lock_timeout = '1min'; ALTER TABLE t ADD more int";
+    client(&db.url).await.batch_execute(migration).await.unwrap();
+    let mut next = scan.next_page().await;
+    while let Ok(Some(_)) = next {
+        next = scan.next_page().await;
+    }
+    assert!(next.unwrap_err().to_string().contains("gave way"));
+}
+
+#[tokio::test]
 async fn pruning_under_writers_loses_nothing() {
     let mut db = Db::new(T, &["t"]).await;
     let writers = [(); 3].map(|()| {

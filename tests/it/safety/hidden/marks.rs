@@ -160,7 +160,7 @@ async fn dump(database: &Database) -> String {
     let bin = "SELECT setting FROM pg_config WHERE name = 'BINDIR'";
     let bin: String = database.connect().await.query_one(bin, &[]).await.unwrap().get(0);
     let mut dump = Command::new(Path::new(&bin).join("pg_dump"));
-    for table in ["log_?", "rule_state", "\"message:\"*"] {
+    for table in ["log_?", "rule_state", "timer_rows", "\"message:\"*"] {
         dump.arg(format!("--exclude-table-data=watchword.{table}"));
     }
     let dump = dump.args(["--schema=watchword", &database.url]).output().unwrap();
