@@ -17,7 +17,8 @@ CREATE TABLE watchword.tah_groups (
 );
 COMMENT ON TABLE watchword.tah_groups IS 'The generated tree of each group, as its cuts and the rows between them.';
 
-ALTER TABLE watchword.rule_progress ADD COLUMN learning_keys bigint NOT NULL DEFAULT 0;
+ALTER TABLE watchword.rule_progress ADD COLUMN learning_keys bigint NOT NULL DEFAULT 0,
+    ADD COLUMN remembered_keys bigint NOT NULL DEFAULT 0;
 
 CREATE TABLE watchword.backtest_bands (
     backtest text COLLATE "C" NOT NULL REFERENCES watchword.backtests ON DELETE CASCADE,

@@ -10,7 +10,8 @@ CREATE TYPE watchword.advance AS (
     unreachable jsonb, moved jsonb);
 CREATE TYPE watchword.rule_update AS (
     rule bigint, firings bigint, late bigint, errors bigint, dropped bigint, revision bigint, has_switched boolean,
-    partial_matches bigint, waiting_events bigint, learning_keys bigint, steps jsonb, gaps jsonb, problem text, waits_for text);
+    partial_matches bigint, waiting_events bigint, learning_keys bigint, remembered_keys bigint,
+    steps jsonb, gaps jsonb, problem text, waits_for text);
 CREATE TYPE watchword.state_change AS (rule bigint, removes bigint, blob bytea, is_checkpoint boolean);
 CREATE TYPE watchword.new_firing AS (
     id text, rule text, key_hash bytea, fired_at timestamptz, depth smallint, body text, withheld text, kept text,
@@ -53,7 +54,8 @@ BEGIN
         dropped_at = CASE WHEN u.dropped > 0 THEN now() ELSE p.dropped_at END,
         partial_matches = coalesce(u.partial_matches, p.partial_matches),
         waiting_events = coalesce(u.waiting_events, p.waiting_events),
-        learning_keys = coalesce(u.learning_keys, p.learning_keys)
+        learning_keys = coalesce(u.learning_keys, p.learning_keys),
+        remembered_keys = coalesce(u.remembered_keys, p.remembered_keys)
     FROM unnest(updates) u
     WHERE p.rule = ANY (ARRAY[u.rule]);
     RETURN counted;

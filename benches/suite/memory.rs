@@ -141,6 +141,31 @@ pub async fn readings() -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
+async fn remembered(step: &str, name: &str) -> Result<Figure> {
+    let stage = Stage::new().await?;
+    stage.run(&format!("CREATE TABLE events ({COLUMNS})")).await?;
+    let (server, mut bytes) = (stage.serve().await?, Series::new(name, "bytes"));
+    server.put_rule("keys", &format!("ON {step} PER id")).await?;
+    stage.run(&format!("INSERT INTO events {}", rows(0, 1000))).await?;
+    let (before, mut keys) = (server.resident_at_rest().await?, 1000);
+    // The later runs are past the cap, and each replaces a part of the keys.
+    for count in [MILLION - keys, MILLION / 10, MILLION / 10] {
+        stage.run(&format!("INSERT INTO events {}", rows(keys, count))).await?;
+        keys += count;
+        bytes.add((server.resident_at_rest().await? - before) / (MILLION - 1000) as f64);
+        let stats = server.stats("keys").await?;
+        let is_bounded = stats["remembered_keys"] == MILLION && stats["dropped"] == keys - MILLION;
+        ensure!(is_bounded, "not a million of {keys} keys: {stats}");
+    }
+    Ok(Figure::alone(bytes, Goal::AtMost(200.0)))
+}
+
+pub async fn keys() -> Result<Vec<Figure>> {
+    let previous = remembered("INSERT ON events IF amount > PREV(amount)", "A key of `PREV`");
+    let counted = remembered("(INSERT ON events){3}", "A key of `E{3}`");
+    Ok(<[_; 2]>::from(tokio::try_join!(previous, counted)?).into())
+}
+
 pub async fn checkpoint() -> Result<Vec<Figure>> {
     let (stage, mut receiver) = (Stage::new().await?, Receiver::start().await?);
     stage.run(&format!("CREATE TABLE events ({COLUMNS}); CREATE TABLE ends (id bigint)")).await?;

@@ -39,6 +39,7 @@ pub struct Update {
     pub partial_matches: Option<usize>,
     pub waiting_events: Option<usize>,
     pub learning_keys: Option<usize>,
+    pub remembered_keys: Option<usize>,
     pub steps: Vec<(u64, u64)>,
     /// If they have changed.
     pub gaps: Option<Gaps>,
@@ -97,6 +98,7 @@ pub(super) struct UpdateRow<'a> {
     partial_matches: Option<i64>,
     waiting_events: Option<i64>,
     learning_keys: Option<i64>,
+    remembered_keys: Option<i64>,
     steps: Json<&'a [(u64, u64)]>,
     gaps: Option<Json<&'a Gaps>>,
     problem: Option<String>,
@@ -118,6 +120,7 @@ pub(super) fn rows(updates: &[Update]) -> Vec<UpdateRow<'_>> {
         partial_matches: size(update.partial_matches),
         waiting_events: size(update.waiting_events),
         learning_keys: size(update.learning_keys),
+        remembered_keys: size(update.remembered_keys),
         steps: Json(&update.steps),
         gaps: update.gaps.as_ref().map(Json),
         problem: update.problem.as_deref().map(storable),

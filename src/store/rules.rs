@@ -33,6 +33,7 @@ pub struct StoredRule {
     pub partial_matches: i64,
     pub waiting_events: i64,
     pub learning_keys: i64,
+    pub remembered_keys: i64,
     /// Its firings that are withheld as `gap`, and neither replayed nor dismissed.
     pub in_gaps: i64,
     /// Seen and passed, for each step.
@@ -180,7 +181,7 @@ pub struct Revision {
 named!(
     StoredRule,
     "rule",
-    "SELECT r.*, p.firings, p.late, p.errors, p.dropped, p.partial_matches, p.waiting_events, p.learning_keys, p.waits_for,
+    "SELECT r.*, p.firings, p.late, p.errors, p.dropped, p.partial_matches, p.waiting_events, p.learning_keys, p.remembered_keys, p.waits_for,
             p.steps AS counts, coalesce(p.problem, p.capture_problem) AS problem,
             (SELECT coalesce(jsonb_agg(f.feed), '[]') FROM watchword.feeds f WHERE f.shard = r.shard) AS feeds,
             (SELECT count(*) FROM watchword.firings f
@@ -351,7 +352,7 @@ pub async fn restart(tx: &mut PgConnection, id: i64, mark: i64) -> sqlx::Result<
     let sql = "WITH state AS (DELETE FROM watchword.rule_state WHERE rule = $1),
                     revisions AS (DELETE FROM watchword.rule_revisions WHERE rule = $1)
                UPDATE watchword.rule_progress SET born_after = $2, revision = 0, partial_matches = 0,
-                   waiting_events = 0, learning_keys = 0, steps = '[]', problem = NULL, capture_problem = NULL
+                   waiting_events = 0, learning_keys = 0, remembered_keys = 0, steps = '[]', problem = NULL, capture_problem = NULL
                WHERE rule = $1";
     query!(sql, id, mark).execute(&mut *tx).await?;
     super::shelf::clear(tx, id).await

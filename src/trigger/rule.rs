@@ -86,8 +86,8 @@ pub(super) struct Rule {
     forwards: bool,
     /// Whether a site runs its detector.
     runs_at_site: bool,
-    /// Its partial matches, waiting events and learning keys, as that site last said.
-    held_at_site: Option<[usize; 3]>,
+    /// What it [holds](Self::held), as that site last said.
+    held_at_site: Option<[usize; 4]>,
     /// The partial matches of the derived events that sites run for it.
     held_for_events: usize,
     /// What the record was last told that it runs.

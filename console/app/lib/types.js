@@ -36,7 +36,7 @@
  * @property {Diagnostic[]} warnings
  * @property {string[]} hidden_columns
  * @property {string} created_at
- * @property {Record<"firings" | "withheld" | "partial_matches" | "waiting_events" | "late" | "errors" | "dropped" | "learning_keys", number>
+ * @property {Record<"firings" | "withheld" | "partial_matches" | "waiting_events" | "late" | "errors" | "dropped" | "learning_keys" | "remembered_keys", number>
  *   & {steps: {step: string, seen: number, passed: number}[]}} stats
  */
 

@@ -141,6 +141,7 @@ function status(rule) {
         href("firings", "", { rule: name, withheld: "gap" }),
       ),
     stats.learning_keys > 0 && figure("Keys still learning", count(stats.learning_keys)),
+    stats.remembered_keys > 0 && figure("Keys remembered", count(stats.remembered_keys)),
     stats.waiting_events > 0 &&
       figure("Waiting events", count(stats.waiting_events), "not judged yet", to("waiting")),
     figure("Late events", count(stats.late), null, stats.late ? to("late") : undefined),

@@ -185,12 +185,24 @@ impl Detector {
         index: usize,
         now: Time,
     ) -> (&'r mut RunningMatcher, Run<'r>) {
-        let Detector { matchers, matches, output, position, nearby, is_in_doubt, .. } = self;
+        let Detector { matchers, matches, output, position, nearby, is_in_doubt, windows, .. } =
+            self;
         let (position, is_in_doubt) = (*position, *is_in_doubt);
-        let matcher = &plan.matchers[index];
+        let (matcher, remembered) = (&plan.matchers[index], &mut windows.remembered);
         (
             &mut matchers[index],
-            Run { plan, matcher, index, now, position, is_in_doubt, nearby, matches, output },
+            Run {
+                plan,
+                matcher,
+                index,
+                now,
+                position,
+                is_in_doubt,
+                nearby,
+                remembered,
+                matches,
+                output,
+            },
         )
     }
 

@@ -25,6 +25,7 @@ mod matcher;
 mod nearby;
 mod output;
 mod recall;
+mod remembered;
 mod reorder;
 mod replay;
 mod report;
@@ -304,6 +305,11 @@ impl Detector {
     /// How many partial matches it holds. An interval that is open or queued is one.
     pub fn partial_matches(&self) -> usize {
         self.matchers.iter().map(RunningMatcher::threads).sum::<usize>() + self.intervals.len()
+    }
+
+    /// How many keys `PREV` or a count of occurrences remembers.
+    pub fn remembered_keys(&self) -> usize {
+        self.windows.remembered.by_key.len()
     }
 
     /// How many keys `UNUSUAL` has seen and cannot judge yet.

@@ -13,8 +13,9 @@ use super::gaps::{Doubt, Gap, Gaps};
 use super::json::change_json;
 use super::life::Alert;
 use crate::change::Change;
-use crate::plan::{Occasion, Plan, Source, Steps};
+use crate::plan::{Occasion, Plan, Source, Steps, Typed};
 use crate::time::Time;
+use crate::value::Value;
 use crate::value::key::Key;
 
 /// What has happened since the output was last taken.
@@ -27,7 +28,7 @@ pub struct Output {
     pub late: u64,
     /// How many evaluations failed.
     pub errors: u64,
-    /// How many partial matches were dropped at `max_partial`.
+    /// How many partial matches and remembered keys were dropped at `max_partial`.
     pub dropped: u64,
     /// For each step, how many events it saw and how many met its own condition.
     pub steps: Vec<(u64, u64)>,
@@ -186,6 +187,21 @@ impl Output {
                 None,
             );
         }
+    }
+
+    /// The value that an event gives one of its step's notes, where an error is NULL and is listed.
+    pub(super) fn input(
+        &mut self,
+        plan: &Plan,
+        note: usize,
+        input: &Typed,
+        event: &Event,
+    ) -> Value<'static> {
+        Env::of(plan, event).eval(&input.expr).map(Value::into_owned).unwrap_or_else(|error| {
+            let id = &plan.steps[event.step].notes[note].id;
+            self.error(plan, format!("{id}: {error}"), Some(event));
+            Value::Null
+        })
     }
 
     /// The result of a condition, where an error counts as false and is listed.

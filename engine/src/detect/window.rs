@@ -1,4 +1,4 @@
-//! The history behind `PREV` and `OVER`, for each key.
+//! The history behind `OVER`, for each key. That of `PREV` is [remembered](Remembered).
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::{BinaryHeap, VecDeque};
@@ -10,6 +10,7 @@ use super::baseline::Baselines;
 use super::eval::Env;
 use super::event::Event;
 use super::output::Output;
+use super::remembered::Remembered;
 use crate::plan::{Aggregate, Fold, NoteKind, Plan, StepId, Steps, Window};
 use crate::row::Type;
 use crate::time::{Time, earliest};
@@ -25,6 +26,7 @@ const FLOATS_IN_ORDER: usize = 1000;
 pub(super) struct Windows {
     pub all: Vec<Histories>,
     pub baselines: Vec<Baselines>,
+    pub remembered: Remembered,
     steps: Steps,
 }
 
@@ -32,8 +34,8 @@ pub(super) struct Windows {
 pub(super) struct Histories {
     pub step: StepId,
     pub note: usize,
-    /// How long an entry counts; none for `PREV`, which goes by number.
-    length: Option<i64>,
+    /// How long an entry counts.
+    length: i64,
     pub by_key: HashMap<Key, History>,
     pub dirty: HashSet<Key>,
     /// The entries of all keys of an `OVER`.
@@ -44,7 +46,7 @@ pub(super) struct Histories {
 
 #[derive(Clone, Default)]
 pub(super) struct History {
-    /// Oldest first. Under `OVER`, NULLs are left out.
+    /// Oldest first, with NULLs left out.
     pub entries: VecDeque<Entry>,
     /// How many of the newest entries are not stored yet. After a change among them, it is all.
     pub unsaved: usize,
@@ -80,11 +82,14 @@ pub(super) struct Version<'v> {
 impl Windows {
     pub fn new(plan: &Plan) -> Windows {
         let all = plan.steps.iter().enumerate().flat_map(|(step, spec)| {
-            let kept = spec.windows().filter(|(_, it)| !matches!(it, Window::Expected { .. }));
-            kept.map(move |(note, window)| Histories {
+            let kept = spec.windows().filter_map(|(note, window)| match window {
+                Window::Over(_, length) => Some((note, *length)),
+                Window::Previous(..) | Window::Expected { .. } => None,
+            });
+            kept.map(move |(note, length)| Histories {
                 step,
                 note,
-                length: if let Window::Over(_, length) = window { Some(*length) } else { None },
+                length,
                 by_key: HashMap::default(),
                 dirty: HashSet::default(),
                 rows: 0,
@@ -93,12 +98,14 @@ impl Windows {
         });
         let steps =
             (0..plan.steps.len()).filter(|step| plan.steps[*step].windows().next().is_some());
-        Windows { steps: steps.collect(), all: all.collect(), baselines: Baselines::of(plan) }
+        let (baselines, remembered) = (Baselines::of(plan), Remembered::new(plan));
+        Windows { steps: steps.collect(), all: all.collect(), baselines, remembered }
     }
 
     /// The histories of one key alone, to try an event on.
     pub fn copy_of(&self, plan: &Plan, key: &Key) -> Windows {
-        let mut copy = Windows::new(plan);
+        let mut copy =
+            Windows { remembered: self.remembered.copy_of(plan, key), ..Windows::new(plan) };
         for (copied, histories) in copy.all.iter_mut().zip(&self.all) {
             copied
                 .by_key
@@ -130,9 +137,9 @@ impl Windows {
         let id = event.step;
         let is_wanted =
             is_wanted || self.baselines.iter().any(|it| it.step == id && it.follows_window);
-        event.notes.resize(plan.steps[id].notes.len(), Ok(Value::Null));
+        self.note_previous(plan, key, event, output);
         for (histories, window) in self.of_step(plan, id) {
-            let value = histories.input(plan, window, event, output);
+            let value = output.input(plan, histories.note, window.input(), event);
             let entry = Entry { time: event.time, value, row: 0 };
             event.notes[histories.note] = histories.add(plan, window, key, entry, is_wanted);
         }
@@ -171,7 +178,7 @@ impl Windows {
         })
     }
 
-    /// Notes the values of `PREV` on the latest row of a `WHILE`, which then joins their history.
+    /// Notes the values of `PREV` on a key's latest row, which then joins their history.
     pub fn note_previous(
         &mut self,
         plan: &Plan,
@@ -181,12 +188,7 @@ impl Windows {
     ) {
         let count = plan.steps[event.step].notes.len();
         event.notes.resize(count, Ok(Value::Null));
-        for (histories, window) in self.of_step(plan, event.step).filter(|it| it.0.length.is_none())
-        {
-            let value = histories.input(plan, window, event, output);
-            let entry = Entry { time: event.time, value, row: 0 };
-            event.notes[histories.note] = histories.add(plan, window, key, entry, true);
-        }
+        self.remembered.note_previous(plan, key, event, output);
     }
 
     /// Has the `OVER` windows of a `WHILE` hold `new` in place of `old`. A row with no time of its
@@ -200,7 +202,8 @@ impl Windows {
     ) {
         for (histories, window) in self.of_step(plan, step) {
             let Window::Over(aggregate, length) = window else { continue };
-            let new = new.map(|new| (new, histories.input(plan, window, new.event, output)));
+            let new =
+                new.map(|new| (new, output.input(plan, histories.note, window.input(), new.event)));
             let found = old.and_then(|old| Some((old, histories.find(old)?)));
             // Most updates are of other columns, and a change in its midst has a history stored anew.
             if let (Some((old, (_, entry))), Some((new, value))) = (found, &new)
@@ -233,6 +236,7 @@ impl Windows {
 
     /// Forgets the history of one key of a step, or of all.
     pub fn clear(&mut self, step: StepId, key: Option<&Key>) {
+        self.remembered.clear(step, key);
         for histories in self.all.iter_mut().filter(|it| it.step == step) {
             match key {
                 Some(key) => histories.forget(key),
@@ -269,7 +273,7 @@ impl Windows {
     pub fn extent(&self, step: StepId, key: &Key) -> Extent {
         let mut extent = Extent::default();
         for histories in self.all.iter().filter(|it| it.step == step) {
-            let Some(length) = histories.length else { continue };
+            let length = histories.length;
             let first = histories.by_key.get(key).and_then(|history| history.entries.front());
             extent.has_empty |= first.is_none();
             extent.changes_at = earliest([extent.changes_at, first.map(|it| it.time + length)]);
@@ -285,7 +289,7 @@ impl Windows {
             by_key.retain(|_, history| !history.entries.is_empty());
             by_key.shrink_to_fit();
             let end = |(key, history): (&Key, &History)| {
-                Some(Reverse((history.entries.back()?.time + (*length)?, key.clone())))
+                Some(Reverse((history.entries.back()?.time + *length, key.clone())))
             };
             *expiry = by_key.iter().filter_map(end).collect();
         }
@@ -295,7 +299,7 @@ impl Windows {
     pub fn expire(&mut self, now: Time) {
         self.baselines.iter_mut().for_each(|baselines| baselines.expire(now));
         for histories in &mut self.all {
-            let Some(length) = histories.length else { continue };
+            let length = histories.length;
             while histories.expiry.peek().is_some_and(|Reverse((time, _))| *time <= now) {
                 let Some(Reverse((_, key))) = histories.expiry.pop() else { break };
                 match histories.by_key.get(&key).and_then(|history| history.entries.back()) {
@@ -317,35 +321,19 @@ impl Histories {
     /// The history of a key, which is entered for expiry if it is new.
     fn history(&mut self, key: &Key, now: Time) -> &mut History {
         self.by_key.entry(key.clone()).or_insert_with(|| {
-            self.expiry.extend(self.length.map(|length| Reverse((now + length, key.clone()))));
+            self.expiry.push(Reverse((now + self.length, key.clone())));
             History::default()
         })
     }
 
     fn count_rows(&mut self) {
-        let over = self.length.iter().flat_map(|_| self.by_key.values());
-        self.rows = over.map(|history| history.entries.len()).sum();
+        self.rows = self.by_key.values().map(|history| history.entries.len()).sum();
     }
 
     fn forget(&mut self, key: &Key) {
         let Some((key, history)) = self.by_key.remove_entry(key) else { return };
-        self.rows -= self.length.map_or(0, |_| history.entries.len());
+        self.rows -= history.entries.len();
         self.dirty.insert(key);
-    }
-
-    fn input(
-        &self,
-        plan: &Plan,
-        window: &Window,
-        event: &Event,
-        output: &mut Output,
-    ) -> Value<'static> {
-        let input = Env::of(plan, event).eval(&window.input().expr).map(Value::into_owned);
-        input.unwrap_or_else(|error| {
-            let id = &plan.steps[self.step].notes[self.note].id;
-            output.error(plan, format!("{id}: {error}"), Some(event));
-            Value::Null
-        })
     }
 
     fn add(
@@ -356,6 +344,7 @@ impl Histories {
         mut entry: Entry,
         is_wanted: bool,
     ) -> Computed<'static> {
+        let Window::Over(aggregate, length) = window else { return Ok(Value::Null) };
         self.dirty.insert(key.clone());
         let now = entry.time;
         let history = self.history(key, now);
@@ -368,26 +357,14 @@ impl Histories {
             }
             entry.time = history.entries.back().map_or(now, |last| last.time.max(now));
         }
-        match window {
-            Window::Previous(_, back) => {
-                history.entries.push_back(entry);
-                history.unsaved = history.unsaved.saturating_add(1);
-                let entries = &mut history.entries;
-                let gone = entries.drain(..entries.len().saturating_sub(*back)).next_back();
-                Ok(gone.map_or(Value::Null, |entry| entry.value))
-            }
-            Window::Over(aggregate, length) => {
-                if !entry.value.is_null() {
-                    history.insert(aggregate, history.entries.len(), entry);
-                }
-                history.drop_until(aggregate, now - length);
-                let value = if is_wanted { history.fold(aggregate) } else { Ok(Value::Null) };
-                let after = history.entries.len();
-                self.rows = self.rows + after - before;
-                value
-            }
-            Window::Expected { .. } => Ok(Value::Null),
+        if !entry.value.is_null() {
+            history.insert(aggregate, history.entries.len(), entry);
         }
+        history.drop_until(aggregate, now - length);
+        let value = if is_wanted { history.fold(aggregate) } else { Ok(Value::Null) };
+        let after = history.entries.len();
+        self.rows = self.rows + after - before;
+        value
     }
 
     fn insert(&mut self, aggregate: &Aggregate, key: &Key, entry: Entry) {

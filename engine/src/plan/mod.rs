@@ -208,6 +208,22 @@ impl Plan {
         matches!(self.origin(step), Some(Origin::While { .. }))
     }
 
+    /// Whether every event of a step has a key.
+    pub(crate) fn is_always_keyed(&self, id: StepId) -> bool {
+        let step = &self.steps[id];
+        match step.source {
+            Source::Derived { matcher, rekeyed: false } => {
+                let Matcher { inputs, bounds, .. } = self.matchers[matcher];
+                (inputs - bounds).iter().all(|inner| self.is_always_keyed(inner))
+            }
+            Source::Intervals => {
+                let is_keyed = |event: &IntervalEvent| event.tracks.iter().all(|it| it.is_keyed);
+                self.intervals.iter().any(|event| event.step == id && is_keyed(event))
+            }
+            _ => !step.key.is_empty(),
+        }
+    }
+
     /// Whether a step is all of the rule's pattern.
     pub(crate) fn is_whole(&self, step: StepId) -> bool {
         self.matchers.last().is_some_and(|outer| outer.cells == 0 && outer.nodes[0].steps.has(step))

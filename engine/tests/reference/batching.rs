@@ -14,7 +14,8 @@ use crate::generate::{self, Case};
 use crate::seeds;
 use crate::stream::{Row, START};
 
-const RULES: [&str; 12] = [
+const RULES: [&str; 13] = [
+    "ON (UPDATE ON t IF PREV(v, 2) IS NULL){2-} PER id USING (max_partial = 3) DO f[PREV(kind)]",
     "ON INSERT OR UPDATE ON t IF v > PREV(v) PER k DO f[PREV(v), PREV(v, 3)]",
     "ON INSERT OR UPDATE ON t IF count(*) OVER 4 seconds >= 2 PER k DO f[sum(v) OVER 6 seconds]",
     "ON UPDATE ON t IF kind = 1 PER k DO f[avg(v) OVER 9 seconds, count(DISTINCT v) OVER 3 seconds]",

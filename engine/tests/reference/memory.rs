@@ -142,6 +142,26 @@ fn reading_a_table_again_shelves_only_what_differs_and_a_lost_row_is_an_error() 
 }
 
 #[test]
+fn past_the_cap_the_key_that_was_silent_for_longest_is_forgotten() {
+    for step in ["INSERT ON t IF PREV(v) IS NULL", "(INSERT ON t){1}"] {
+        let rows = [0, 1, 2, 0, 3, 0, 2, 1].map(|key| row(key, 0, 0, 1));
+        let mut detector = after(&format!("ON {step} PER k USING (max_partial = 3)"), &rows);
+        assert_eq!(fired(&mut detector, "k", 2), [0, 1, 2, 3, 1]);
+        assert_eq!((detector.remembered_keys(), detector.partial_matches()), (3, 0));
+    }
+}
+
+#[test]
+fn an_edit_keeps_the_values_of_each_prev_that_it_still_has() {
+    let rule = |calls: &str| format!("ON INSERT ON t PER k DO f[{calls}]");
+    let stored = after(&rule("PREV(kind), PREV(v)"), &[row(1, 7, 8, 1)]).checkpoint();
+    let (mut detector, _) = drive::restore(&plan(&rule("PREV(v), PREV(id)")), &stored);
+    detector.push(&[row(1, 0, 0, 2)], &mut NoDatabase).unwrap();
+    let calls = detector.take_output().firings[0].report(detector.plan()).calls;
+    assert_eq!(json!(calls[0].args), json!([8, null]));
+}
+
+#[test]
 fn pages_add_up_to_the_whole_list() {
     let text = "DEFINE INTERVAL high AS t WHILE v > 0 PER k; \
         ON (INSERT ON t FOLLOWED-BY INSERT ON t FOLLOWED-BY INSERT ON u) OR (high LASTS 1 hour) \

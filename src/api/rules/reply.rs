@@ -124,11 +124,13 @@ struct Stats {
     waiting_events: i64,
     /// Keys that `UNUSUAL` has seen and cannot judge yet.
     learning_keys: i64,
+    /// Keys that `PREV` or a count such as `E{3}` remembers.
+    remembered_keys: i64,
     /// Events that were set aside.
     late: i64,
     /// Evaluations that failed, and changes that may have been missed.
     errors: i64,
-    /// Partial matches that were dropped at `max_partial`.
+    /// Partial matches and remembered keys that were dropped at `max_partial`.
     dropped: i64,
     steps: Vec<StepStats>,
 }
@@ -183,8 +185,10 @@ impl RuleReply {
             warnings.push(warning("late_events", message, hint));
         }
         if dropped > 0 {
-            let message =
-                format!("max_partial was reached, and {dropped} partial matches were dropped");
+            let or_keys = if rule.remembered_keys > 0 { " or remembered keys" } else { "" };
+            let message = format!(
+                "max_partial was reached, and {dropped} partial matches{or_keys} were dropped"
+            );
             warnings.push(warning("max_partial", message, "shorten WITHIN, or raise max_partial"));
         }
         RuleReply {
@@ -205,6 +209,7 @@ impl RuleReply {
                 partial_matches,
                 waiting_events,
                 learning_keys: rule.learning_keys,
+                remembered_keys: rule.remembered_keys,
                 late,
                 errors,
                 dropped,

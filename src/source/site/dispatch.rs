@@ -115,6 +115,8 @@ pub struct Standing {
     pub waiting_events: usize,
     #[serde(default)]
     pub learning_keys: usize,
+    #[serde(default)]
+    pub remembered_keys: usize,
     pub steps: Vec<(u64, u64)>,
 }
 

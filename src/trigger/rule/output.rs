@@ -73,8 +73,9 @@ impl Rule {
             commit.notices.push(NewNotice { rule, kind, step, message, event });
         }
         if dropped > 0 {
+            let or_keys = if detector.remembered_keys() > 0 { " or remembered keys" } else { "" };
             let message = format!(
-                "max_partial was reached, and the {dropped} oldest partial matches were dropped"
+                "max_partial was reached, and the {dropped} oldest partial matches{or_keys} were dropped"
             );
             commit.notices.push(NewNotice::error(rule, message));
         }

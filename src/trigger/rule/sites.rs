@@ -41,18 +41,24 @@ impl Rule {
         commit.notices.push(NewNotice { rule: self.update.rule, kind, step, message, event });
     }
 
-    /// Its partial matches, waiting events and learning keys, if they are known.
-    pub(super) fn held(&self) -> Option<[usize; 3]> {
+    /// Its partial matches, waiting events, learning keys and remembered keys, if they are known.
+    pub(super) fn held(&self) -> Option<[usize; 4]> {
         let Body::Running(detector) = &self.body else { return self.held_at_site };
         let partial_matches = detector.partial_matches() + self.held_for_events;
-        Some([partial_matches, detector.waiting_events(), detector.learning_keys()])
+        Some([
+            partial_matches,
+            detector.waiting_events(),
+            detector.learning_keys(),
+            detector.remembered_keys(),
+        ])
     }
 
     /// What a site tells its parent.
     pub fn standing(&self) -> Standing {
-        let [partial_matches, waiting_events, learning_keys] = self.held().unwrap_or_default();
+        let [partial_matches, waiting_events, learning_keys, remembered_keys] =
+            self.held().unwrap_or_default();
         let (problem, steps) = (self.update.problem.clone(), self.update.steps.clone());
-        Standing { problem, partial_matches, waiting_events, learning_keys, steps }
+        Standing { problem, partial_matches, waiting_events, learning_keys, remembered_keys, steps }
     }
 
     /// Takes on the counts and problems of the sites that run derived events of it.
@@ -79,8 +85,12 @@ impl Rule {
     /// Takes on what the site that runs it says.
     pub fn stand_as(&mut self, standing: &Standing) {
         if self.runs_at_site && self.standing() != *standing {
-            self.held_at_site =
-                Some([standing.partial_matches, standing.waiting_events, standing.learning_keys]);
+            self.held_at_site = Some([
+                standing.partial_matches,
+                standing.waiting_events,
+                standing.learning_keys,
+                standing.remembered_keys,
+            ]);
             (self.update.steps, self.is_dirty) = (standing.steps.clone(), true);
             self.set_problem(standing.problem.clone());
         }

@@ -102,12 +102,13 @@ impl Rule {
                 ..Update::default()
             };
             let counted = std::mem::replace(&mut self.update, standing);
-            let [partial_matches, waiting_events, learning_keys] =
-                [0, 1, 2].map(|at| Some(held?[at]));
+            let [partial_matches, waiting_events, learning_keys, remembered_keys] =
+                [0, 1, 2, 3].map(|at| Some(held?[at]));
             commit.updates.push(Update {
                 partial_matches,
                 waiting_events,
                 learning_keys,
+                remembered_keys,
                 ..counted
             });
         }

@@ -64,6 +64,17 @@ async fn the_rows_of_timers_outlive_an_edit_and_go_with_their_rule_or_its_shape(
 }
 
 #[tokio::test]
+async fn remembered_keys_are_counted_and_bounded() {
+    let world = World::new(PAIR).await;
+    world.rule("r", "ON INSERT ON a IF n > PREV(n) PER k USING (max_partial = 10)").await;
+    world.write("INSERT INTO a SELECT k, 0 FROM generate_series(1, 12) k").await;
+    world.write("INSERT INTO a VALUES (12, 1), (1, 1)").await;
+    let stats = &world.get("r").await["stats"];
+    assert_eq!((&stats["remembered_keys"], &stats["dropped"]), (&json!(10), &json!(3)));
+    assert_eq!(world.fired("r", "k").await, json!([[12]]));
+}
+
+#[tokio::test]
 async fn a_page_of_a_large_state_comes_from_its_shard_and_an_edit_leaves_the_state_alone() {
     let world =
         World::new(&format!("{PAIR}; ALTER TABLE a ADD note text, ADD password text")).await;

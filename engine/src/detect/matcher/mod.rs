@@ -23,6 +23,7 @@ use self::walk::{Fork, Offer, Walk};
 use super::fact::{Became, Fact, Outlook, Subject};
 use super::nearby::Nearby;
 use super::output::Output;
+use super::remembered::Remembered;
 use super::ticks;
 use super::verdict::{Judged, Match};
 use crate::plan::{Matcher, Plan, Report, StepId, Steps};
@@ -44,6 +45,7 @@ pub(super) struct Run<'r> {
     /// Whether an absence that ends now is a `maybe`.
     pub is_in_doubt: bool,
     pub nearby: &'r Nearby,
+    pub remembered: &'r mut Remembered,
     pub matches: &'r mut VecDeque<(Option<StepId>, Match)>,
     pub output: &'r mut Output,
 }
@@ -231,6 +233,12 @@ impl RunningMatcher {
         if !std::mem::replace(&mut self.partitions[slot].is_dirty, true) {
             self.dirty.push(slot);
         }
+    }
+
+    /// Frees the restored partitions that had nothing of their own but counts which are remembered.
+    pub fn release_all(&mut self) {
+        (1..self.partitions.len()).for_each(|slot| self.release(slot));
+        self.rebuild();
     }
 
     /// Frees a partition that has come to stand where the keyless one does.

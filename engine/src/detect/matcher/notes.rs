@@ -73,6 +73,11 @@ impl Run<'_> {
         for (step, count) in counts.iter().filter(|(step, _)| left_out.has(*step)) {
             facts.note(key, || (Subject::None, Fact::Uncounted(*step, *count)));
         }
+        for step in left_out.iter() {
+            if let Some(count) = self.remembered.counted(step, key) {
+                facts.note(key, || (Subject::None, Fact::Uncounted(step, count)));
+            }
+        }
     }
 }
 

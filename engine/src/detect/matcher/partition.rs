@@ -47,7 +47,7 @@ pub(super) type Complete = (u64, Thread);
 impl Partition {
     /// Counts occurrences and works the gates. Takes from the offer what does not reach the
     /// pattern, and gives whether a gate closed on the partial matches.
-    pub(super) fn admit(&mut self, offer: &mut Offer<'_>, run: &Run<'_>) -> bool {
+    pub(super) fn admit(&mut self, offer: &mut Offer<'_>, run: &mut Run<'_>) -> bool {
         let matcher = run.matcher;
         let mut has_closed = false;
         if !matcher.gates.is_empty() {
@@ -68,20 +68,14 @@ impl Partition {
         has_closed
     }
 
-    fn count(&mut self, offer: &mut Offer<'_>, among: Steps, run: &Run<'_>) {
+    fn count(&mut self, offer: &mut Offer<'_>, among: Steps, run: &mut Run<'_>) {
         for step in (offer.steps & among).iter() {
             let wanted = &run.plan.steps[step].occurrences;
             if wanted.is_empty() {
                 continue;
             }
-            let at =
-                self.counts.binary_search_by_key(&step, |(step, _)| *step).unwrap_or_else(|at| {
-                    self.counts.insert(at, (step, 0));
-                    at
-                });
-            let count = &mut self.counts[at].1;
-            *count = count.saturating_add(1);
-            self.is_dirty = true;
+            let count = run.remembered.count(run.plan, step, &self.key, run.output);
+            let count = &count.unwrap_or_else(|| self.count_here(step));
             if !wanted
                 .iter()
                 .any(|(first, last)| (*first..=last.unwrap_or(u32::MAX)).contains(count))
@@ -89,6 +83,17 @@ impl Partition {
                 offer.steps = offer.steps - Steps::of(step);
             }
         }
+    }
+
+    /// For a step whose events may have no key, and then reach every partition.
+    fn count_here(&mut self, step: StepId) -> u32 {
+        let at = self.counts.binary_search_by_key(&step, |(step, _)| *step).unwrap_or_else(|at| {
+            self.counts.insert(at, (step, 0));
+            at
+        });
+        let count = &mut self.counts[at].1;
+        (*count, self.is_dirty) = (count.saturating_add(1), true);
+        *count
     }
 
     /// Most keys only ever have one attempt, and a queue would begin with room for four.

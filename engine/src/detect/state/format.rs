@@ -66,6 +66,8 @@ pub(super) struct Extra {
     pub basis: u32,
     /// See [`Plan::retention`](crate::Plan::retention).
     pub retention: u32,
+    /// What each slot of a `Remembered` is of: a step's note by its id, or its count.
+    pub slots: Vec<(usize, Option<String>)>,
     pub quiet_until: Option<Time>,
     /// The places of the queries that have had a result.
     pub results: Vec<usize>,
@@ -241,6 +243,11 @@ pub(super) enum Record {
         key: Key,
         series: Option<Box<Series>>,
     },
+    /// What `PREV` and counts remember of a key.
+    Remembered {
+        key: Key,
+        memo: Option<Box<[u8]>>,
+    },
     /// A timer whose row is on the shelf. A `Timer` says when it is gone.
     Shelved {
         step: usize,
@@ -268,6 +275,7 @@ impl Bucketed for Record {
             | Record::Throttle { key, .. }
             | Record::Timer { key, .. }
             | Record::Shelved { key, .. }
+            | Record::Remembered { key, .. }
             | Record::Group { id: (_, key), .. }
             | Record::Queued { slot: ((_, key), ..), .. } => key.bucket(),
             Record::Waiting { arrival: number, .. }

@@ -68,6 +68,7 @@ impl Detector {
         partitions.chain(histories).chain(baselines).sum::<usize>()
             + self.partial_matches()
             + self.waiting_events()
+            + self.remembered_keys()
             + self.timers.all.len()
             + self.throttled.since.len()
             + self.nearby.rows.len()

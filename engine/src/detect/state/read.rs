@@ -133,14 +133,23 @@ struct Reader {
     layouts: Vec<Arc<Layout>>,
     changes: Vec<Arc<Change>>,
     events: Vec<Arc<Event>>,
+    /// The names of the plan's remembered slots, and which of them each of the blob's is.
+    names: Vec<(StepId, Option<String>)>,
+    slots: Vec<Option<usize>>,
+    /// Whether a partition had counts that are now remembered apart.
+    has_moved_counts: bool,
 }
 
 impl Reader {
     fn new(plan: &Arc<Plan>, clock: i64) -> Reader {
+        let detector = Detector::new(Arc::clone(plan), clock);
         Reader {
+            names: detector.windows.remembered.names(plan),
+            slots: Vec::new(),
+            has_moved_counts: false,
             plan: Arc::clone(plan),
             basis: plan.basis(),
-            detector: Detector::new(Arc::clone(plan), clock),
+            detector,
             partitions: plan.matchers.iter().map(|_| Partitions::new()).collect(),
             known: HashMap::default(),
             layouts: Vec::new(),
@@ -162,6 +171,8 @@ impl Reader {
                 change(&self.plan, stored, provenance.clone(), &self.layouts).map(Arc::new)
             })
             .collect::<Read<_>>()?;
+        let slot = |name| self.names.iter().position(|known| known == name);
+        self.slots = extra.slots.iter().map(slot).collect();
         self.events.clear();
         for stored in events {
             let event = self.event(stored)?;
@@ -197,6 +208,7 @@ impl Reader {
         for baselines in &mut windows.baselines {
             baselines.by_key.retain(|key, _| !range.has(key));
         }
+        windows.remembered.by_key.forget(|key| range.has(key));
         throttled.since.forget(|key| range.has(key));
         timers.all.forget(|timer| range.has(&timer.id.1));
         intervals.groups.forget(|(_, key)| range.has(key));
@@ -265,7 +277,11 @@ impl Reader {
             Record::Partition { matcher, key, gates_and_counts } => {
                 let partitions = self.partitions.get_mut(matcher).ok_or(Damaged)?;
                 match gates_and_counts {
-                    Some((open, counts)) => {
+                    Some((open, mut counts)) => {
+                        let (remembered, all) =
+                            (&mut self.detector.windows.remembered, counts.len());
+                        counts.retain(|count| !remembered.restore_count(&key, *count));
+                        self.has_moved_counts |= counts.len() < all;
                         let partition = partitions.get_or_add(&key);
                         (partition.key, partition.open, partition.counts, partition.is_stored) =
                             (key, open, counts, true);
@@ -296,7 +312,16 @@ impl Reader {
                     Err(at) => partition.insert(at, attempt),
                 }
             }
+            Record::Remembered { key, memo } => {
+                let remembered = &mut self.detector.windows.remembered;
+                remembered.restore(key, memo.as_deref(), &self.slots).ok_or(Damaged)?;
+            }
             Record::History { step, note, key, added, keep } => {
+                let is_it =
+                    |(of, id): &(_, Option<String>)| *of == step && id.as_ref() == Some(&note);
+                if let Some(slot) = self.names.iter().position(is_it) {
+                    self.detector.windows.remembered.restore_values((slot, &key), &added, keep);
+                }
                 if let Some((History { entries, .. }, kind)) = self.history_of(step, &note, &key) {
                     entries.extend(added.iter().map(|(time, text)| {
                         let value =
@@ -431,7 +456,7 @@ impl Reader {
     }
 
     fn finish(self) -> Read<Detector> {
-        let Reader { plan, mut detector, partitions, known, .. } = self;
+        let Reader { plan, mut detector, partitions, known, has_moved_counts, .. } = self;
         drop(known);
         for (index, Partitions { mut all, places, .. }) in partitions.into_iter().enumerate() {
             drop(places);
@@ -440,6 +465,9 @@ impl Reader {
                 partition.attempts.shrink_to_fit();
             }
             detector.matchers[index] = RunningMatcher::of(&plan.matchers[index], all);
+            if has_moved_counts {
+                detector.matchers[index].release_all();
+            }
         }
         detector.ticks = Ticks::new(&plan, detector.clock);
         detector.timers.reindex(&plan);

@@ -13,6 +13,7 @@ use crate::detect::compute::Arrival;
 use crate::detect::event::{Event, Notes, Trail};
 use crate::detect::interval::{GroupId, Intervals};
 use crate::detect::matcher::RunningMatcher;
+use crate::detect::remembered::Remembered;
 use crate::detect::timers::{Kept, Timer, TimerId, Timers};
 use crate::detect::verdict::Match;
 use crate::detect::window::{Histories, History};
@@ -59,6 +60,7 @@ pub(super) fn save(detector: &mut Detector, checkpoint: Option<KeyRange>) -> Sav
     for (key, since) in detector.throttled.since.take_changes(within(checkpoint, |key: &Key| key)) {
         writer.add(Record::Throttle { key, since: since.copied() });
     }
+    writer.remembered(&mut detector.windows.remembered);
     writer.timers(&mut detector.timers);
     let by_number = within(checkpoint, |(_, number): &(Time, u64)| number);
     for ((time, arrival), event) in
@@ -184,6 +186,15 @@ impl Writer<'_> {
                 let threads = threads.collect();
                 self.add(Record::Attempt { matcher, key: key.clone(), id: attempt.id, threads });
             }
+        }
+    }
+
+    fn remembered(&mut self, remembered: &mut Remembered) {
+        self.extra.slots = remembered.names(self.plan);
+        for (key, memo) in remembered.by_key.take_changes(within(self.checkpoint, |key: &Key| key))
+        {
+            self.slice.bytes += memo.map_or(0, |memo| memo.len());
+            self.add(Record::Remembered { key, memo: memo.cloned() });
         }
     }
 
