@@ -163,7 +163,7 @@ pub async fn partial() -> Result<Vec<Figure>> {
     }
     Ok(vec![
         Figure::beside(&many.latency, &few.latency, Goal::AtMost(2.0)),
-        Figure::alone(bytes, Goal::AtMost(500.0)),
+        Figure::alone(bytes, Goal::AtMost(400.0)),
         // Four times the matches: 4 is linear, and a quarter more is left for noise.
         Figure::beside(&many.restart, &some.restart, Goal::AtMost(5.0)),
     ])

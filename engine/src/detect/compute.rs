@@ -61,10 +61,31 @@ impl Arrival {
         Arrival { change: Arc::clone(change), steps, notes }
     }
 
+    pub fn borrow(&self) -> Arrived<'_> {
+        Arrived { change: &self.change, steps: self.steps, notes: &self.notes }
+    }
+
     pub fn event(&self, step: StepId, position: u64, time: Time) -> Event {
-        let notes = self.notes.iter().find(|(noted, _)| *noted == step);
-        let notes = notes.map_or(Vec::new(), |(_, notes)| notes.clone());
-        Event::new(step, position, time, Some(Arc::clone(&self.change)), notes)
+        self.borrow().event(step, position, time)
+    }
+}
+
+/// An arrival that does not have to wait, and so need not be owned.
+#[derive(Clone, Copy)]
+pub(super) struct Arrived<'a> {
+    pub change: &'a Arc<Change>,
+    pub steps: Steps,
+    pub notes: &'a [(StepId, Notes)],
+}
+
+impl Arrived<'_> {
+    #[inline(always)]
+    pub fn event(self, step: StepId, position: u64, time: Time) -> Event {
+        let change = Some(Arc::clone(self.change));
+        match self.notes.iter().find(|(noted, _)| *noted == step) {
+            Some((_, notes)) => Event::new(step, position, time, change, notes.clone()),
+            None => Event { step, position, time, change, details: None },
+        }
     }
 }
 
@@ -249,6 +270,7 @@ pub(super) fn moment(time: i128) -> Option<Time> {
 }
 
 /// Whether a change of a query's row is no event of a step.
+#[inline]
 pub(super) fn is_only_a_sample(plan: &Plan, step: StepId, change: &Change) -> bool {
     let Source::Rows { table, ops, .. } = &plan.steps[step].source else { return false };
     plan.tables[*table].table.query.is_some()

@@ -5,7 +5,6 @@ use std::cmp::Ordering;
 
 use super::aggregate::{extreme, fold};
 use super::event::{Event, Trail};
-use super::shortcut::{compares, integer};
 use crate::change::{Change, Op, Rows};
 use crate::plan::{Aggregate, Condition, Edge, Expr, Plan, Side, StepId, Typed};
 use crate::row::{CUT, Row, TOO_LONG, Type};
@@ -36,11 +35,6 @@ impl<'a> Env<'a> {
     /// The first condition that fails to evaluate gives the error, with its text.
     pub fn holds(self, conditions: &[Condition]) -> Result<bool, String> {
         for condition in conditions {
-            match self.row().and_then(|(step, change)| compares(&condition.expr, step, change)) {
-                Some(true) => continue,
-                Some(false) => return Ok(false),
-                None => {}
-            }
             match self.eval(&condition.expr) {
                 Ok(Value::Bool(true)) => {}
                 Ok(_) => return Ok(false),
@@ -53,10 +47,7 @@ impl<'a> Env<'a> {
     pub fn key<'p>(self, parts: impl IntoIterator<Item = &'p Typed>) -> Result<Key, Error> {
         let mut key = Key::default();
         for part in parts {
-            match self.row().and_then(|(step, change)| integer(&part.expr, step, change)) {
-                Some(value) => key.push_integer(value),
-                None => key.push(&self.eval(&part.expr)?, &part.kind),
-            }
+            key.push(&self.eval(&part.expr)?, &part.kind);
         }
         Ok(key)
     }
@@ -70,10 +61,6 @@ impl<'a> Env<'a> {
         let text =
             |value: &Typed| Ok(self.eval(&value.expr)?.into_text(&value.kind, Zone::UTC).into());
         values.iter().map(text).collect::<Result<Vec<serde_json::Value>, _>>().map(Into::into)
-    }
-
-    fn row(self) -> Option<(StepId, &'a Change)> {
-        self.current.and_then(|event| Some((event.step, event.change.as_deref()?)))
     }
 
     fn event(self, step: StepId) -> Option<&'a Event> {
@@ -291,6 +278,7 @@ impl<'a> Env<'a> {
 }
 
 impl Side {
+    #[inline]
     pub(super) fn of(self, change: &Change) -> Option<&Row> {
         match self {
             Side::New => change.new_row(),

@@ -160,6 +160,7 @@ impl Event {
     }
 
     /// A derived event that is made of keyless events has no key, though its step may.
+    #[inline]
     pub fn has_key(&self, plan: &Plan) -> bool {
         let step = &plan.steps[self.step];
         match step.source {

@@ -4,28 +4,17 @@ use std::sync::Arc;
 
 use super::Detector;
 use super::bounds::Bounds;
-use super::compute::{self, Arrival, Database, Interrupted};
+use super::compute::{self, Arrived, Database, Interrupted};
 use super::eval::Env;
 use super::event::{Event, Uncertain};
 use super::fact::{Fact, Subject};
 use super::matcher::{Run, RunningMatcher};
 use super::nearby::Among;
 use super::output::Firing;
-use super::shortcut::compares;
 use super::verdict::{Judged, Match, Verdicts};
-use crate::change::Change;
-use crate::plan::{Plan, Source, StepId, Steps, Window};
+use crate::plan::{Plan, Source, Steps, Window};
 use crate::time::Time;
 use crate::value::key::Key;
-
-/// Whether a row can be seen to mean nothing to a step without making an event of it.
-fn is_plainly_out(plan: &Plan, id: StepId, change: &Change) -> bool {
-    let step = &plan.steps[id];
-    let first = step.conditions[..step.plain].first();
-    first.is_some_and(|first| compares(&first.expr, id, change) == Some(false))
-        && plan.is_told_by_rows(id)
-        && plan.may_skip_failing_rows(id)
-}
 
 impl Detector {
     /// Notes an event that fails a part of its condition that needs no window, unless its row tells
@@ -46,18 +35,16 @@ impl Detector {
     pub(super) fn occur(
         &mut self,
         plan: &Plan,
-        arrival: &Arrival,
+        arrival: Arrived<'_>,
         number: u64,
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         self.position += 1;
         self.begin_turn();
-        let mut verdicts = Verdicts::new();
-        let mut has_timers = false;
-        for step in arrival.steps.iter() {
-            if !self.output.facts.is_replay && is_plainly_out(plan, step, &arrival.change) {
-                continue;
-            }
+        let screened = self.shortcuts.screen(arrival.steps, arrival.change);
+        let plainly_out = screened.failed & self.shortcuts.indifferent;
+        let (mut verdicts, mut has_timers) = (Verdicts::default(), false);
+        for step in (arrival.steps - plainly_out.only_if(!self.output.facts.is_replay)).iter() {
             let mut event = arrival.event(step, self.position, self.clock);
             if let Source::Due { .. } = plan.steps[step].source {
                 self.set_timer(plan, event, database)?;
@@ -74,10 +61,13 @@ impl Detector {
             }
             if plan.is_of_readings(step) {
                 verdicts.extend(self.take_reading(plan, event));
-            } else if compute::is_only_a_sample(plan, step, &arrival.change) {
+            } else if compute::is_only_a_sample(plan, step, arrival.change) {
                 self.sample(plan, event);
-            } else if let Some(judged) = self.judge(plan, event, None) {
-                verdicts.push(judged);
+            } else {
+                let met = self.shortcuts.conditions_met(screened, step);
+                if let Some(judged) = self.judge_beyond(met, plan, event, None) {
+                    verdicts.push(judged);
+                }
             }
         }
         if !verdicts.is_empty() || !plan.intervals.is_empty() {
@@ -123,48 +113,41 @@ impl Detector {
     }
 
     /// Applies a step's key, windows and own condition. A derived event may bring its key along.
-    pub(super) fn judge(
+    pub(super) fn judge(&mut self, plan: &Plan, event: Event, key: Option<Key>) -> Option<Judged> {
+        self.judge_beyond(Some(0), plan, event, key)
+    }
+
+    /// The event is known to meet so many of the first conditions, or with `None` to fail one.
+    #[inline(always)]
+    fn judge_beyond(
         &mut self,
+        met: Option<usize>,
         plan: &Plan,
         mut event: Event,
         key: Option<Key>,
     ) -> Option<Judged> {
         let id = event.step;
         let step = &plan.steps[id];
-        let (windowless, windowed) = step.conditions.split_at(step.windowless);
-        let mut passes = self.output.check(plan, Env::of(plan, &event).holds(windowless), &event);
+        let mut passes =
+            met.map(|met| &step.conditions[met..step.windowless]).is_some_and(|rest| {
+                rest.is_empty()
+                    || self.output.check(plan, Env::of(plan, &event).holds(rest), &event)
+            });
         let has_windows = self.windows.has(id);
         if !passes && !has_windows && !plan.matchers.iter().any(|matcher| matcher.view.has(id)) {
             self.note_failure(plan, event);
             return None;
         }
-        let parts = step.key.iter().map(|(_, part)| part);
-        let key = match key.map_or_else(|| Env::of(plan, &event).key(parts), Ok) {
-            Ok(key) => key,
-            Err(error) => {
-                self.output.error(plan, format!("PER: {error}"), Some(&event));
-                return None;
-            }
+        let key = match (key, &event.change) {
+            (None, Some(change)) => self.shortcuts.key(id, change),
+            (brought, _) => brought,
         };
-        if has_windows {
-            if !plan.is_of_readings(id) {
-                self.windows.annotate(plan, &key, &mut event, passes, &mut self.output);
-            }
-            passes =
-                passes && self.output.check(plan, Env::of(plan, &event).holds(windowed), &event);
-        }
-        let uncertain = event.details.as_mut().and_then(|it| it.uncertain.as_deref_mut());
-        if let Some(Uncertain { bounds, arrival, is_maybe }) = uncertain {
-            let has_overlapping =
-                |among| self.nearby.has_overlapping(&key, *bounds, *arrival, among);
-            *is_maybe |= step.windows().any(|(_, kind)| matches!(kind, Window::Previous(..)))
-                && has_overlapping(Among::Rows(Steps::of(id)));
-            match step.track {
-                Some((interval, _)) => {
-                    *is_maybe |= has_overlapping(Among::Events(plan.intervals[interval].inputs()))
-                }
-                None => passes &= !(*is_maybe && plan.options.skips_maybe),
-            }
+        let key = match key {
+            Some(key) => key,
+            None => self.evaluate_key(plan, &event)?,
+        };
+        if has_windows || event.uncertain.is_some() {
+            passes = self.judge_among_others(plan, &key, &mut event, passes);
         }
         self.output.steps[id].1 += u64::from(passes);
         if !passes {
@@ -179,6 +162,47 @@ impl Detector {
         Some(Judged { step: id, key, event: Some(event) })
     }
 
+    /// Applies what hangs on a key's other rows: windows, and an order that bounds leave open.
+    #[inline(never)]
+    fn judge_among_others(
+        &mut self,
+        plan: &Plan,
+        key: &Key,
+        event: &mut Event,
+        mut passes: bool,
+    ) -> bool {
+        let (id, step) = (event.step, &plan.steps[event.step]);
+        if self.windows.has(id) {
+            if !plan.is_of_readings(id) {
+                self.windows.annotate(plan, key, event, passes, &mut self.output);
+            }
+            let windowed = &step.conditions[step.windowless..];
+            passes = passes && self.output.check(plan, Env::of(plan, event).holds(windowed), event);
+        }
+        let uncertain = event.details.as_mut().and_then(|it| it.uncertain.as_deref_mut());
+        if let Some(Uncertain { bounds, arrival, is_maybe }) = uncertain {
+            let has_overlapping =
+                |among| self.nearby.has_overlapping(key, *bounds, *arrival, among);
+            *is_maybe |= step.windows().any(|(_, kind)| matches!(kind, Window::Previous(..)))
+                && has_overlapping(Among::Rows(Steps::of(id)));
+            match step.track {
+                Some((interval, _)) => {
+                    *is_maybe |= has_overlapping(Among::Events(plan.intervals[interval].inputs()))
+                }
+                None => passes &= !(*is_maybe && plan.options.skips_maybe),
+            }
+        }
+        passes
+    }
+
+    /// An error is listed.
+    #[inline(never)]
+    fn evaluate_key(&mut self, plan: &Plan, event: &Event) -> Option<Key> {
+        let key = Env::of(plan, event).key(plan.steps[event.step].key.iter().map(|(_, part)| part));
+        key.map_err(|error| self.output.error(plan, format!("PER: {error}"), Some(event))).ok()
+    }
+
+    #[inline]
     pub(super) fn matcher<'r>(
         &'r mut self,
         plan: &'r Plan,
@@ -217,13 +241,28 @@ impl Detector {
     }
 
     /// Fires the rule's matches, and enters those of derived events into the stream.
+    #[inline]
     pub(super) fn settle(&mut self, plan: &Plan) {
+        if !self.matches.is_empty() {
+            self.hand_on(plan);
+        }
+        if self.partial_matches() > plan.options.max_partial {
+            self.keep_to_the_cap(plan);
+        }
+    }
+
+    #[inline(never)]
+    fn hand_on(&mut self, plan: &Plan) {
         while let Some((feeds, found)) = self.matches.pop_front() {
             match feeds {
                 Some(step) => self.derive(plan, step, found),
                 None => self.fire(plan, found),
             }
         }
+    }
+
+    #[cold]
+    fn keep_to_the_cap(&mut self, plan: &Plan) {
         while self.partial_matches() > plan.options.max_partial {
             if plan.is_alert() {
                 self.drop_oldest_alert(plan);

@@ -15,6 +15,7 @@ mod due;
 mod eval;
 mod event;
 mod fact;
+mod few;
 mod gaps;
 mod interval;
 mod json;
@@ -68,24 +69,28 @@ pub use state::{KeyRange, Ledger, Obsolete, Restorer, Save, Saved, Sizes, StateE
 pub use words::{Applied, Detail};
 
 use self::caution::Deferred;
-use self::compute::Arrival;
+use self::compute::{Arrival, Arrived};
 use self::interval::Intervals;
 use self::matcher::RunningMatcher;
 use self::nearby::Nearby;
 use self::reorder::Reorder;
 use self::results::Results;
+use self::shortcut::Shortcuts;
 use self::ticks::Ticks;
 use self::timers::Timers;
 use self::tracked::{Expiring, Tracked};
 use self::verdict::Match;
 use self::window::Windows;
 use crate::change::{Change, Rows};
-use crate::plan::{Plan, StepId};
+use crate::plan::{Plan, Source, StepId};
 use crate::time::{Time, earliest};
 
 /// Detects one rule's pattern.
 pub struct Detector {
     plan: Arc<Plan>,
+    shortcuts: Shortcuts,
+    /// Whether every event is a row as it is written. Every row asks.
+    has_only_rows: bool,
     /// The rule's clock: time events up to it, and deadlines before it, are done.
     clock: Time,
     /// The position of the last event.
@@ -131,6 +136,8 @@ impl Detector {
     pub fn new(plan: Arc<Plan>, start: Time) -> Detector {
         let ticks = Ticks::new(&plan, start);
         let mut detector = Detector {
+            shortcuts: Shortcuts::new(&plan),
+            has_only_rows: plan.steps.iter().all(|step| matches!(step.source, Source::Rows { .. })),
             reads_tables: true,
             clock: start,
             position: 0,
@@ -180,15 +187,31 @@ impl Detector {
         let plan = Arc::clone(&self.plan);
         self.apply_seeds(&plan, Time::MIN, database)?;
         for batch in changes.chunks(compute::BATCH) {
-            let mut notes = compute::notes_for(&plan, batch, database)?.into_iter();
-            for change in batch {
-                let arrival = Arrival::new(&plan, change, notes.next().unwrap_or_default());
-                if !arrival.steps.is_empty() || matches!(change.rows, Rows::Match(_)) {
+            let mut notes = compute::notes_for(&plan, batch, database)?;
+            for (at, change) in batch.iter().enumerate() {
+                let steps = self.shortcuts.route(&plan, change);
+                if !steps.is_empty() && self.takes_at_once(change) {
+                    let notes = notes.get(at).map_or(&[][..], Vec::as_slice);
+                    self.is_in_doubt = false;
+                    self.take_in_order(&plan, Arrived { change, steps, notes }, database)?;
+                } else if !steps.is_empty() || matches!(change.rows, Rows::Match(_)) {
+                    let notes = notes.get_mut(at).map_or(Vec::new(), std::mem::take);
+                    let arrival = Arrival { change: Arc::clone(change), steps, notes };
                     self.receive(&plan, arrival, database)?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// Whether nothing can date a row back, defer it, sort it or come before it but the clock.
+    #[inline]
+    fn takes_at_once(&self, change: &Change) -> bool {
+        change.delay <= 0
+            && change.written <= self.caution.waits_from.min(self.caution.doubts_from)
+            && self.reorder.is_none()
+            && !self.has_deferred()
+            && !(self.reads_tables && self.is_rereading_rows())
     }
 
     fn take(
@@ -203,12 +226,23 @@ impl Detector {
         }
         self.apply_seeds(plan, change.written, database)?;
         self.note_for_seeds(plan, &arrival);
-        self.output.count_seen(plan, arrival.steps);
         if self.reorder.is_some() {
+            self.output.count_seen(plan, arrival.steps);
             return self.admit(plan, arrival, database);
         }
-        self.pass(plan, change.written, database)?;
-        self.occur(plan, &arrival, self.position + 1, database)
+        self.take_in_order(plan, arrival.borrow(), database)
+    }
+
+    #[inline(always)]
+    fn take_in_order(
+        &mut self,
+        plan: &Plan,
+        arrival: Arrived<'_>,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
+        self.output.count_seen(plan, arrival.steps);
+        self.pass(plan, arrival.change.written, database)?;
+        self.occur(plan, arrival, self.position + 1, database)
     }
 
     /// Says that every change that arrived before `now` has been pushed.
@@ -277,6 +311,7 @@ impl Detector {
     }
 
     /// Whether rows that were read again wait for the changes from before that.
+    #[inline]
     pub fn is_rereading_rows(&self) -> bool {
         self.seeds_due().is_some()
     }
@@ -284,6 +319,8 @@ impl Detector {
     /// What has happened since this was last called.
     pub fn take_output(&mut self) -> Output {
         let mut next = Output::new(&self.plan);
+        // Growing it step by step would make the allocator merge what the last firings have freed.
+        next.firings.reserve(self.output.firings.len().min(1000) * 5 / 4);
         let facts = self.output.facts.take();
         next.facts = std::mem::replace(&mut self.output.facts, facts);
         std::mem::replace(&mut self.output, next)
@@ -296,6 +333,7 @@ impl Detector {
     }
 
     /// What is noted from here on follows from another row, time event or deadline.
+    #[inline]
     fn begin_turn(&mut self) {
         let facts = &mut self.output.facts;
         let is_sorted = self.reorder.is_some() && !facts.is_replay;
@@ -303,6 +341,7 @@ impl Detector {
     }
 
     /// How many partial matches it holds. An interval that is open or queued is one.
+    #[inline]
     pub fn partial_matches(&self) -> usize {
         self.matchers.iter().map(RunningMatcher::threads).sum::<usize>() + self.intervals.len()
     }
@@ -322,16 +361,21 @@ impl Detector {
         self.reorder.as_ref().map_or(0, Reorder::len) + self.held.len() + self.deferred.rows.len()
     }
 
+    #[inline]
     fn deadline(&self) -> Option<Time> {
         let wake = self.matchers.iter().filter_map(RunningMatcher::next_wake).min();
-        if self.plan.intervals.is_empty() && self.held.is_empty() {
+        if self.has_only_rows {
             return wake;
         }
         earliest([wake, self.intervals.next_wake(), self.next_held(true)])
     }
 
     /// The next thing that comes before the rows of its moment.
+    #[inline]
     fn time_event(&self) -> Option<Time> {
+        if self.has_only_rows {
+            return None;
+        }
         let readings = self.intervals.readings.next();
         earliest([self.ticks.next(), self.timers.next(), readings, self.next_held(false)])
     }
@@ -345,6 +389,7 @@ impl Detector {
     }
 
     /// Moves the clock to `time`. At one moment time events come first, then rows, then deadlines.
+    #[inline]
     fn pass(
         &mut self,
         plan: &Plan,
@@ -352,6 +397,29 @@ impl Detector {
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         let time = time.max(self.clock);
+        let is_due = |matcher: &RunningMatcher| matcher.next_wake().is_some_and(|at| at < time);
+        if !self.has_only_rows || self.needs_calendar || self.matchers.iter().any(is_due) {
+            self.go_through(plan, time, database)?;
+        }
+        self.clock = time;
+        self.windows.expire(time);
+        if let Some(uncertainty) = plan.uncertainty {
+            self.nearby.expire(time - uncertainty.slack);
+        }
+        if let Some(throttle) = plan.options.throttle {
+            self.throttled.expire(time - throttle);
+        }
+        Ok(())
+    }
+
+    /// Goes through the time events up to `time`, and the deadlines before it.
+    #[inline(never)]
+    fn go_through(
+        &mut self,
+        plan: &Plan,
+        time: Time,
+        database: &mut dyn Database,
+    ) -> Result<(), Interrupted> {
         self.read_calendar(plan, database)?;
         if plan.is_alert() {
             self.begin_turn();
@@ -383,16 +451,8 @@ impl Detector {
                 }
             }
         }
-        self.clock = time;
-        self.windows.expire(time);
         self.timers.expire(time);
         self.timers.shelve()?;
-        if let Some(uncertainty) = plan.uncertainty {
-            self.nearby.expire(time - uncertainty.slack);
-        }
-        if let Some(throttle) = plan.options.throttle {
-            self.throttled.expire(time - throttle);
-        }
         Ok(())
     }
 

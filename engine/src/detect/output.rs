@@ -113,6 +113,7 @@ impl Output {
     }
 
     /// A due row is seen when it falls due, not when it is written.
+    #[inline]
     pub(super) fn count_seen(&mut self, plan: &Plan, steps: Steps) {
         for step in steps.iter() {
             self.steps[step].0 += u64::from(matches!(plan.steps[step].source, Source::Rows { .. }));

@@ -348,7 +348,7 @@ impl Detector {
             && let Some(arrival) = reorder.remove(plan, first)
         {
             self.pass(plan, first.0, database)?;
-            self.occur(plan, &arrival, first.1, database)?;
+            self.occur(plan, arrival.borrow(), first.1, database)?;
         }
         self.pass(plan, clock, database)
     }

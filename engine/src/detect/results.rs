@@ -93,7 +93,7 @@ impl Detector {
         for change in &changes {
             let arrival = Arrival::new(&plan, change, notes.next().unwrap_or_default());
             self.output.count_seen(&plan, arrival.steps);
-            self.occur(&plan, &arrival, self.position + 1, database)?;
+            self.occur(&plan, arrival.borrow(), self.position + 1, database)?;
         }
         self.judge_due_readings(&plan, database).map(Ok)
     }

@@ -139,7 +139,7 @@ impl Detector {
         for steps in self.ticks.take(time, plan.options.missed) {
             self.position += 1;
             self.begin_turn();
-            let mut verdicts = Verdicts::new();
+            let mut verdicts = Verdicts::default();
             for step in steps.iter() {
                 let event = Event::new(step, self.position, time, None, Vec::new());
                 verdicts.extend(self.judge_now(plan, event, database)?);

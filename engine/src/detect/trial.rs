@@ -56,7 +56,7 @@ impl Detector {
                 let mut events = partition
                     .attempts
                     .iter()
-                    .flat_map(|a| &a.threads)
+                    .flat_map(|a| &*a.threads)
                     .flat_map(|t| t.trail.flattened());
                 events.any(|event| {
                     event.change.as_ref().is_some_and(|taken| Arc::ptr_eq(taken, &change))
@@ -123,7 +123,7 @@ impl Detector {
         {
             let partition = running.partition(&key);
             let threads = partition.attempts.iter().flat_map(|attempt| {
-                describe::of_attempt(plan, matcher, &partition.key, attempt).zip(&attempt.threads)
+                describe::of_attempt(plan, matcher, &partition.key, attempt).zip(&*attempt.threads)
             });
             let with_checks = |(partial, trail): (_, &Trail)| {
                 let mut shown = json!(partial);

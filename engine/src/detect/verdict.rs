@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::event::{Event, Trail};
+use super::few::Few;
 use crate::time::Time;
 use crate::value::key::Key;
 
@@ -16,7 +15,7 @@ pub(super) struct Judged {
     pub event: Option<Arc<Event>>,
 }
 
-pub(super) type Verdicts = SmallVec<[Judged; 2]>;
+pub(super) type Verdicts = Few<Judged>;
 
 pub(super) struct Match {
     pub key: Key,

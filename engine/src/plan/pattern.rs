@@ -11,6 +11,8 @@ pub(crate) struct Matcher {
     pub nodes: Vec<Node>,
     /// How many nodes are not steps. A partial match has a cell for each.
     pub cells: usize,
+    /// Those nodes, in the order of their cells.
+    pub with_cells: Vec<NodeId>,
     pub report: Report,
     /// The valid intervals; with none, the pattern is always valid.
     pub gates: Vec<Gate>,
@@ -20,6 +22,8 @@ pub(crate) struct Matcher {
     pub view: Steps,
     /// The steps that can change a partial match that has begun.
     pub continues: Steps,
+    /// The steps that must not occur in some gap or wait.
+    pub absent: Steps,
     /// The steps that a later condition reads.
     pub read: Steps,
     /// Those of them that it reads every event of.
@@ -116,10 +120,12 @@ impl Node {
 
 impl Matcher {
     /// The nodes that have cells, in the order of those.
+    #[inline]
     pub fn operators(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.iter().filter(|node| !matches!(node.operator, Operator::Step(_)))
+        self.with_cells.iter().map(|id| &self.nodes[*id])
     }
 
+    #[inline]
     pub fn root(&self) -> NodeId {
         self.nodes.len() - 1
     }

@@ -15,6 +15,11 @@ impl Steps {
         Steps(1 << step)
     }
 
+    /// These, or else none.
+    pub fn only_if(self, condition: bool) -> Steps {
+        if condition { self } else { Steps::NONE }
+    }
+
     pub fn has(self, step: StepId) -> bool {
         self.0 >> step & 1 == 1
     }

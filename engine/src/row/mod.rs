@@ -138,14 +138,14 @@ impl Row {
     }
 
     /// The last field's is 1.
-    #[inline]
+    #[inline(always)]
     fn end(&self, from_last: usize) -> usize {
         let (bytes, length) = (self.text.as_bytes(), self.text.len());
-        let read = |width: usize| {
-            let end = &bytes[length - from_last * width..][..width];
-            end.iter().rfold(0, |all, bits| all << 7 | usize::from(*bits))
-        };
-        if length < SHORT { read(end_width(0)) } else { read(end_width(SHORT)) }
+        let width = end_width(length);
+        match bytes[length - from_last * width..][..width] {
+            [low, high] => usize::from(high) << 7 | usize::from(low),
+            ref end => end.iter().rfold(0, |all, bits| all << 7 | usize::from(*bits)),
+        }
     }
 
     /// Every field in column order.

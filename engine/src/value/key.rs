@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use bigdecimal::{BigDecimal, ToPrimitive};
@@ -20,17 +21,17 @@ pub(crate) struct Key(Bytes);
 /// A key is copied and compared several times for each event, so neither may take long.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Bytes {
-    /// A length, and zeros beyond it.
-    Short(u8, [u8; SHORT]),
+    /// One more than the length, and zeros beyond that. In whole words, it is moved at full speed.
+    Short(NonZeroUsize, [u8; SHORT]),
     Long(Arc<[u8]>),
 }
 
-const SHORT: usize = 22;
+const SHORT: usize = 16;
 
 impl Default for Key {
     #[inline]
     fn default() -> Key {
-        Key(Bytes::Short(0, [0; SHORT]))
+        Key(Bytes::Short(NonZeroUsize::MIN, [0; SHORT]))
     }
 }
 
@@ -70,13 +71,13 @@ impl<'de> Deserialize<'de> for Key {
 impl Key {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        matches!(self.0, Bytes::Short(0, _))
+        matches!(self.0, Bytes::Short(NonZeroUsize::MIN, _))
     }
 
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         match &self.0 {
-            Bytes::Short(length, bytes) => &bytes[..usize::from(*length)],
+            Bytes::Short(next, bytes) => &bytes[..next.get() - 1],
             Bytes::Long(bytes) => bytes,
         }
     }
@@ -125,7 +126,13 @@ impl Key {
         })
     }
 
+    /// The key that `push_integer` makes of an empty one.
     #[inline]
+    pub fn of_integer(value: i64) -> Key {
+        let bytes = u128::from(b'i') | u128::from(value.swap_bytes().cast_unsigned()) << 8;
+        Key(Bytes::Short(NonZeroUsize::MIN.saturating_add(9), bytes.to_le_bytes()))
+    }
+
     pub fn push_integer(&mut self, value: i64) {
         self.put(b'i', &value.to_be_bytes());
     }
@@ -152,10 +159,10 @@ impl Key {
     fn append(&mut self, parts: &[&[u8]]) {
         let added: usize = parts.iter().map(|part| part.len()).sum();
         match &mut self.0 {
-            Bytes::Short(length, bytes) if usize::from(*length) + added <= SHORT => {
+            Bytes::Short(next, bytes) if next.get() - 1 + added <= SHORT => {
                 for part in parts {
-                    bytes[usize::from(*length)..][..part.len()].copy_from_slice(part);
-                    *length += part.len() as u8;
+                    bytes[next.get() - 1..][..part.len()].copy_from_slice(part);
+                    *next = next.saturating_add(part.len());
                 }
             }
             _ => self.lengthen(parts),

@@ -61,11 +61,13 @@ impl<'a> Compiler<'a> {
         let mut matcher = Matcher {
             nodes: Vec::new(),
             cells: 0,
+            with_cells: Vec::new(),
             report: if feeds.is_some() { Report::Once } else { self.options.report },
             gates: tree.gates.clone(),
             inputs,
             view: Steps::NONE,
             continues: Steps::NONE,
+            absent: Steps::NONE,
             read,
             // A step that the last derived event lacks is looked for in earlier ones.
             folded: read & (builder.outer(self.folded) | derived),
@@ -191,7 +193,10 @@ impl Builder<'_, '_> {
             matcher.view = self.view;
         }
         let cell = matcher.cells;
-        matcher.cells += usize::from(!matches!(operator, Operator::Step(_)));
+        if !matches!(operator, Operator::Step(_)) {
+            matcher.cells += 1;
+            matcher.with_cells.push(matcher.nodes.len());
+        }
         let Tree { within, conditions, is_ordered, .. } = tree;
         matcher.nodes.push(Node {
             operator,
@@ -206,7 +211,8 @@ impl Builder<'_, '_> {
             read_inside,
             read_outside,
         });
-        matcher.nodes.len() - 1
+        matcher.absent |= matcher.nodes[matcher.root()].absent();
+        matcher.root()
     }
 }
 

@@ -328,7 +328,7 @@ impl Detector {
                     }
                     self.agree_with(plan, &key, arrival.event(step, self.position + 1, self.clock));
                 }
-                None => self.occur(plan, &arrival, self.position + 1, database)?,
+                None => self.occur(plan, arrival.borrow(), self.position + 1, database)?,
             }
         }
         ahead.into_iter().try_for_each(|arrival| self.admit(plan, arrival, database))

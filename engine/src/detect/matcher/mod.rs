@@ -3,24 +3,26 @@
 //! The partition with no key sees only events that have none. A key that has no partition stands
 //! where that one does, so it gets a copy when it first needs its own.
 
+mod attempts;
 mod extent;
 mod notes;
 pub(super) mod partition;
 mod select;
+mod slots;
 pub(super) mod thread;
 mod uncertain;
+mod wakes;
 mod walk;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use foldhash::HashMap;
-use smallvec::SmallVec;
-
 use self::partition::{Attempt, Complete, Partition};
+use self::slots::Slots;
 use self::thread::Thread;
+use self::wakes::{NEVER, Wakes};
 use self::walk::{Fork, Offer, Walk};
-use super::fact::{Became, Fact, Outlook, Subject};
+use super::fact::{Became, Outlook};
 use super::nearby::Nearby;
 use super::output::Output;
 use super::remembered::Remembered;
@@ -50,27 +52,41 @@ pub(super) struct Run<'r> {
     pub output: &'r mut Output,
 }
 
+impl Run<'_> {
+    /// Whether events of these steps pass gates or are counted on their way to the pattern.
+    #[inline]
+    fn must_admit(&self, steps: Steps) -> bool {
+        !self.matcher.gates.is_empty()
+            || steps.iter().any(|step| !self.plan.steps[step].occurrences.is_empty())
+    }
+}
+
 #[derive(Default)]
 pub(super) struct RunningMatcher {
     /// A slot other than the first is free when its key is empty.
     pub partitions: Vec<Partition>,
-    slots: HashMap<Key, usize>,
+    slots: Slots,
     free: Vec<usize>,
-    /// Wake time, attempt and slot. An entry is stale unless the attempt still has that time.
-    timers: BinaryHeap<Reverse<(Time, u64, usize)>>,
+    wakes: Wakes,
     /// Attempts by age, kept only once the cap has been reached.
     ages: Option<BinaryHeap<Reverse<(u64, Key)>>>,
     threads: usize,
     /// Slots that may have changed since the last save.
     pub dirty: Vec<usize>,
+    /// Stored attempts that have ended since then, by key and id.
+    pub ended: Vec<(Key, u64)>,
     /// Keys whose stored partition is gone.
     pub removed: Vec<Key>,
     /// Keys that have just become valid, for the intervals that are open then.
     pub opened: Vec<Key>,
+    /// What every attempt begins as.
+    blank: Thread,
     // Buffers that are reused from one event to the next.
     forks: Vec<Fork>,
     complete: Vec<Complete>,
     touched: Vec<usize>,
+    /// Slot, id and place.
+    due: Vec<(usize, u64, usize)>,
 }
 
 impl RunningMatcher {
@@ -79,49 +95,51 @@ impl RunningMatcher {
         let open = ticks::open_gates(plan, &plan.matchers[index], start, &mut super::NoDatabase)
             .unwrap_or(0);
         let is_dirty = !plan.matchers[index].gates.is_empty();
-        RunningMatcher::of(
-            &plan.matchers[index],
-            vec![Partition { open, is_dirty, ..Partition::default() }],
-        )
+        let mut keyless = Partition::default();
+        (keyless.open, keyless.is_dirty) = (open, is_dirty);
+        RunningMatcher::of(&plan.matchers[index], vec![keyless])
     }
 
     /// From partitions, the first of which has no key.
     pub fn of(matcher: &Matcher, mut partitions: Vec<Partition>) -> RunningMatcher {
-        for attempt in partitions.iter_mut().flat_map(|partition| &mut partition.attempts) {
+        for attempt in partitions.iter_mut().flat_map(|partition| partition.attempts.iter_mut()) {
             attempt.wake = attempt.next_wake(matcher);
-            attempt.counted = attempt.threads.len();
+            attempt.counted = attempt.threads.len() as u32;
         }
-        let mut running = RunningMatcher { partitions, ..RunningMatcher::default() };
+        let blank = Thread::new(matcher);
+        let mut running = RunningMatcher { partitions, blank, ..RunningMatcher::default() };
         running.rebuild();
         running
     }
 
     /// Closes up the free slots, and makes the indexes anew without their stale entries.
+    #[cold]
     fn rebuild(&mut self) {
         let mut slot = 0..;
         self.partitions
             .retain(|partition| slot.next() == Some(KEYLESS) || !partition.key.is_empty());
         self.partitions.shrink_to_fit();
+        self.slots = Slots::of(&mut self.partitions);
         let all = || self.partitions.iter().enumerate();
         let attempts =
             || all().flat_map(|(slot, p)| p.attempts.iter().map(move |attempt| (slot, attempt)));
-        self.slots = all().skip(1).map(|(slot, partition)| (partition.key.clone(), slot)).collect();
-        self.timers =
-            attempts().filter_map(|(slot, a)| Some(Reverse((a.wake?, a.id, slot)))).collect();
+        self.wakes = Wakes::of(attempts().filter_map(|(slot, it)| it.wake_in(slot)).collect());
         self.threads = attempts().map(|(_, attempt)| attempt.threads.len()).sum();
         self.dirty =
             all().filter(|(_, partition)| partition.is_dirty).map(|(slot, _)| slot).collect();
         (self.free, self.ages) = (Vec::new(), None);
     }
 
+    #[inline]
     fn sweep(&mut self) {
-        let entries = self.timers.len().max(self.ages.as_ref().map_or(0, BinaryHeap::len));
+        let entries = self.wakes.len().max(self.ages.as_ref().map_or(0, BinaryHeap::len));
         let live = self.threads + self.slots.len();
         if entries.max(self.free.len()).max(self.dirty.len()) > 2 * live + SLACK {
             self.rebuild();
         }
     }
 
+    #[inline]
     pub fn threads(&self) -> usize {
         self.threads
     }
@@ -131,104 +149,122 @@ impl RunningMatcher {
         self.slots.len()
     }
 
-    /// The slots in use whose keys meet `test`, in order. The index is far smaller than the partitions.
+    /// The slots in use whose keys meet `test`, in order.
     pub fn slots_where(&self, test: impl Fn(&Key) -> bool) -> Vec<usize> {
-        let keyed = self.slots.iter().filter(|(key, _)| test(key)).map(|(_, slot)| *slot);
-        let mut slots = Vec::from_iter(keyed.chain(test(&Key::default()).then_some(KEYLESS)));
-        slots.sort_unstable();
-        slots
+        let keys = self.partitions.iter().map(|partition| &partition.key).enumerate();
+        let used = keys.filter(|(slot, key)| *slot == KEYLESS || !key.is_empty());
+        used.filter(|(_, key)| test(key)).map(|(slot, _)| slot).collect()
     }
 
+    #[inline]
     pub fn next_wake(&self) -> Option<Time> {
-        self.timers.peek().map(|Reverse((time, ..))| *time)
+        self.wakes.first().map(|wake| wake.time)
     }
 
     /// The partition that stands for `key`.
     pub fn partition(&self, key: &Key) -> &Partition {
-        &self.partitions[self.slots.get(key).copied().unwrap_or(KEYLESS)]
+        &self.partitions[self.slots.get(key, &self.partitions).unwrap_or(KEYLESS)]
     }
 
     /// Offers an occurrence to each key that it has. A step with no key offers it to all of them.
     pub fn deliver(&mut self, verdicts: &[Judged], run: &mut Run<'_>) {
-        let mut keyless = Offer::default();
-        let mut keyed: SmallVec<[(&Key, Offer<'_>); 1]> = SmallVec::new();
-        for Judged { step, key, event } in verdicts {
-            let event = event.as_ref().filter(|_| run.matcher.inputs.has(*step));
-            let in_view = run.matcher.view.has(*step);
-            if event.is_none() && !in_view {
-                continue;
+        let matcher = run.matcher;
+        match verdicts {
+            [only] if !only.key.is_empty() => {
+                if Offer::has_part_in(only, matcher) {
+                    self.deliver_to(&only.key, Offer::empty(verdicts).and(only, matcher), run);
+                }
             }
-            if !key.is_empty() && keyed.iter().all(|(known, _)| *known != key) {
-                keyed.push((key, Offer::default()));
-            }
-            let offer = keyed
-                .iter_mut()
-                .find(|(known, _)| *known == key)
-                .map_or(&mut keyless, |(_, offer)| offer);
-            offer.add(event, in_view);
-        }
-        if keyless.steps.is_empty() && !keyless.in_view {
-            for (key, offer) in keyed {
-                let slot = self.slot(key);
-                self.offer(slot, offer, true, run);
-                self.release(slot);
-            }
-        } else {
-            self.broadcast(&keyless, &keyed, run);
+            _ => self.deliver_each(verdicts, run),
         }
         self.sweep();
     }
 
-    fn broadcast<'e>(
-        &mut self,
-        keyless: &Offer<'e>,
-        keyed: &[(&Key, Offer<'e>)],
-        run: &mut Run<'_>,
-    ) {
-        keyed.iter().for_each(|(key, _)| _ = self.slot(key));
-        // Slots are numbered differently after a restore, and keys are not.
-        let mut slots: Vec<_> = self.slots.values().copied().collect();
-        slots.sort_by_key(|slot| &self.partitions[*slot].key);
-        self.offer(KEYLESS, keyless.clone(), slots.is_empty(), run);
-        for slot in slots {
-            let mut offer = keyless.clone();
-            let own = keyed.iter().find(|(key, _)| **key == self.partitions[slot].key);
-            if let Some((_, for_key)) = own {
-                offer.add(for_key.events.iter().copied(), for_key.in_view);
+    #[inline(never)]
+    fn deliver_each(&mut self, verdicts: &[Judged], run: &mut Run<'_>) {
+        let (matcher, empty) = (run.matcher, Offer::empty(verdicts));
+        let keyless = empty.and_those_of(&Key::default(), matcher);
+        if !keyless.is_empty() {
+            return self.broadcast(keyless, run);
+        }
+        for (at, verdict @ Judged { key, .. }) in verdicts.iter().enumerate() {
+            // A key has one offer, in the turn of its first step.
+            if Offer::has_part_in(verdict, matcher)
+                && Offer::empty(&verdicts[..at]).and_those_of(key, matcher).is_empty()
+            {
+                self.deliver_to(key, empty.and_those_of(key, matcher), run);
             }
-            self.offer(slot, offer, own.is_some(), run);
+        }
+    }
+
+    #[inline(always)]
+    fn deliver_to(&mut self, key: &Key, offer: Offer<'_>, run: &mut Run<'_>) {
+        let (matcher, hash) = (run.matcher, self.slots.hash(key));
+        let slot = match self.slots.find(key, hash, &self.partitions) {
+            Some(slot) => slot,
+            None if offer.steps.meets(matcher.nodes[matcher.root()].first)
+                || run.must_admit(offer.steps)
+                || !self.partitions[KEYLESS].attempts.is_empty() =>
+            {
+                self.add(key, hash)
+            }
+            None => return run.note_unwanted(key, offer.steps, 0),
+        };
+        self.offer(slot, offer, true, run);
+        self.release(slot);
+    }
+
+    fn broadcast(&mut self, keyless: Offer<'_>, run: &mut Run<'_>) {
+        let matcher = run.matcher;
+        let keyed = keyless.verdicts.iter().filter(|it| !it.key.is_empty());
+        let keyed = keyed.filter(|it| Offer::has_part_in(it, matcher)).map(|it| &it.key);
+        for key in keyed.clone() {
+            if self.slots.get(key, &self.partitions).is_none() {
+                self.add(key, self.slots.hash(key));
+            }
+        }
+        if self.slots.len() == 0 {
+            return self.offer(KEYLESS, keyless, true, run);
+        }
+        // Slots are numbered differently after a restore, and keys are not.
+        let mut slots = Vec::from_iter(self.slots.iter());
+        slots.sort_by_key(|slot| &self.partitions[*slot].key);
+        self.offer(KEYLESS, keyless, false, run);
+        for slot in slots {
+            let key = &self.partitions[slot].key;
+            let offer = keyless.and_those_of(key, matcher);
+            let is_own = keyed.clone().any(|own| own == key);
+            self.offer(slot, offer, is_own, run);
             self.release(slot);
         }
     }
 
-    fn slot(&mut self, key: &Key) -> usize {
-        if let Some(slot) = self.slots.get(key) {
-            return *slot;
-        }
+    /// Gives a key a copy of the keyless partition.
+    fn add(&mut self, key: &Key, hash: u32) -> usize {
         let slot = self.free.pop().unwrap_or_else(|| {
             self.partitions.push(Partition::default());
             self.partitions.len() - 1
         });
         let (head, tail) = self.partitions.split_at_mut(slot);
         let (keyless, partition) = (&head[KEYLESS], &mut tail[0]);
-        partition.key = key.clone();
-        partition.open = keyless.open;
-        partition.counts.clone_from(&keyless.counts);
-        partition.attempts.extend(keyless.attempts.iter().map(|a| Attempt {
-            is_stored: false,
-            is_dirty: true,
-            ..a.clone()
-        }));
-        for attempt in &partition.attempts {
-            self.threads += attempt.counted;
-            self.timers.extend(attempt.wake.map(|wake| Reverse((wake, attempt.id, slot))));
+        (partition.key, partition.hash, partition.open) = (key.clone(), hash, keyless.open);
+        partition.set_counts(keyless.counts());
+        for attempt in keyless.attempts.iter() {
+            partition.attempts.push(Attempt {
+                is_stored: false,
+                is_dirty: true,
+                ..attempt.clone()
+            });
+            self.threads += attempt.counted as usize;
+            attempt.wake_in(slot).into_iter().for_each(|wake| self.wakes.push(wake));
             self.ages.iter_mut().for_each(|ages| ages.push(Reverse((attempt.id, key.clone()))));
         }
-        self.slots.insert(key.clone(), slot);
+        self.slots.insert(slot, &self.partitions);
         self.mark(slot);
         slot
     }
 
+    #[inline]
     fn mark(&mut self, slot: usize) {
         if !std::mem::replace(&mut self.partitions[slot].is_dirty, true) {
             self.dirty.push(slot);
@@ -242,197 +278,215 @@ impl RunningMatcher {
     }
 
     /// Frees a partition that has come to stand where the keyless one does.
+    #[inline]
     fn release(&mut self, slot: usize) {
         let (partition, keyless) = (&self.partitions[slot], &self.partitions[KEYLESS]);
         let is_empty = partition.attempts.is_empty() && keyless.attempts.is_empty();
         if slot == KEYLESS
             || !is_empty
             || partition.open != keyless.open
-            || partition.counts != keyless.counts
+            || partition.counts() != keyless.counts()
         {
             return;
         }
         let partition = &mut self.partitions[slot];
         let key = std::mem::take(&mut partition.key);
-        self.slots.remove(&key);
-        partition.ended.clear();
+        self.slots.remove(slot, partition.hash);
         if std::mem::take(&mut partition.is_stored) {
+            while self.ended.pop_if(|(of, _)| *of == key).is_some() {}
             self.removed.push(key);
         }
         self.free.push(slot);
     }
 
-    /// An offer that is not the key's `own` is traced only where it changes something.
-    fn offer(&mut self, slot: usize, mut offer: Offer<'_>, is_own: bool, run: &mut Run<'_>) {
-        let matcher = run.matcher;
-        let RunningMatcher { partitions, forks, complete, touched, dirty, opened, .. } = self;
-        let partition = &mut partitions[slot];
-        let (was_dirty, was_open) = (partition.is_dirty, partition.open != 0);
-        let (offered, held) = (offer.steps, partition.attempts.len());
-        let has_closed = partition.admit(&mut offer, run);
+    /// Works a partition's gates and counts, and takes from the offer what does not reach the pattern.
+    #[inline(never)]
+    fn admit(&mut self, slot: usize, offer: &mut Offer<'_>, is_own: bool, run: &mut Run<'_>) {
+        let partition = &mut self.partitions[slot];
+        let (was_dirty, was_open, offered) = (partition.is_dirty, partition.open != 0, offer.steps);
+        let has_closed = partition.admit(offer, run);
         if offered != offer.steps && (is_own || was_open != (partition.open != 0)) {
             run.note_admission(partition, was_open, [offered, offer.steps]);
         }
         if has_closed {
-            for attempt in &mut partition.attempts {
+            for attempt in partition.attempts.iter_mut() {
                 attempt.threads.clear();
                 run.note_taken(&partition.key, attempt, Became::Invalidated, offered);
             }
-            touched.extend(0..partition.attempts.len());
+            self.touched.extend(0..partition.attempts.len());
         }
         if !was_open && partition.open != 0 && !run.plan.intervals.is_empty() {
-            opened.push(partition.key.clone());
+            self.opened.push(partition.key.clone());
         }
-        dirty.extend((partition.is_dirty && !was_dirty).then_some(slot));
-        let position = run.position;
-        let mut walk = Walk { run, key: &partition.key, offer: &offer, forks };
+        self.dirty.extend((partition.is_dirty && !was_dirty).then_some(slot));
+    }
+
+    /// An offer that is not the key's `own` is traced only where it changes something.
+    fn offer(&mut self, slot: usize, mut offer: Offer<'_>, is_own: bool, run: &mut Run<'_>) {
+        if run.must_admit(offer.steps) {
+            self.admit(slot, &mut offer, is_own, run);
+        }
+        let (matcher, position) = (run.matcher, run.position);
+        let RunningMatcher { partitions, forks, complete, touched, blank, ages, .. } = self;
+        let Partition { key, attempts, .. } = &mut partitions[slot];
+        let held = attempts.len();
+        let mut walk = Walk { run, key, offer, forks };
         if offer.in_view || offer.steps.meets(matcher.continues) {
             let mut room = walk.run.plan.options.max_partial;
             // Newest first, so that if this event forks past the cap, it is the oldest that go.
-            for (at, attempt) in partition.attempts.iter_mut().enumerate().rev() {
+            for at in (0..held).rev() {
+                let attempt = &mut attempts[at];
                 if let Some(became) = attempt.offer(&mut walk, room, complete) {
-                    walk.run.note_taken(walk.key, attempt, became, offer.steps);
+                    walk.run.note_taken(key, attempt, became, offer.steps);
                     touched.push(at);
                 }
-                room = room.saturating_sub(attempt.threads.len().saturating_sub(attempt.counted));
+                let added = attempt.threads.len().saturating_sub(attempt.counted as usize);
+                room = room.saturating_sub(added);
             }
         }
         let first = offer.steps & matcher.nodes[matcher.root()].first;
         if !first.is_empty() {
             let (mut attempt, completed) = (Attempt::new(position), complete.len());
-            walk.advance(&Thread::new(matcher));
+            walk.advance(blank);
             attempt.absorb(matcher, walk.forks, complete);
             if complete.len() > completed {
-                walk.run.note_taken(walk.key, &attempt, Became::Completed, first);
+                run.note_taken(key, &attempt, Became::Completed, first);
             } else if !attempt.threads.is_empty() {
-                walk.run.note_taken(walk.key, &attempt, Became::Began, first);
+                run.note_taken(key, &attempt, Became::Began, first);
             }
             if !attempt.threads.is_empty() {
-                touched.push(partition.attempts.len());
-                partition.insert(partition.attempts.len(), attempt);
-                self.ages
-                    .iter_mut()
-                    .for_each(|ages| ages.push(Reverse((position, partition.key.clone()))));
+                touched.push(held);
+                attempts.push(attempt);
+                ages.iter_mut().for_each(|ages| ages.push(Reverse((position, key.clone()))));
             }
         }
-        if is_own && !offer.steps.is_empty() && touched.is_empty() && complete.is_empty() {
-            let unwanted = Fact::Unwanted { matcher: run.index, steps: offer.steps, open: held };
-            run.output.facts.note(&partition.key, || (Subject::None, unwanted));
+        if !touched.is_empty() || !complete.is_empty() {
+            self.conclude(slot, run);
+        } else if is_own {
+            run.note_unwanted(key, offer.steps, held);
         }
-        self.conclude(slot, run);
     }
 
     /// Passes the deadlines at `run.now`, key by key, the key with the oldest attempt first.
     pub fn elapse(&mut self, run: &mut Run<'_>) {
-        let mut due = Vec::new();
-        while let Some(Reverse((time, id, slot))) =
-            self.timers.peek().copied().filter(|entry| entry.0.0 <= run.now)
-        {
-            self.timers.pop();
-            let partition = &mut self.partitions[slot];
-            if let Some(at) =
-                partition.find(id).filter(|at| partition.attempts[*at].wake == Some(time))
-            {
-                partition.attempts[at].wake = None;
-                due.push((slot, id, at));
+        let mut due = std::mem::take(&mut self.due);
+        // Stale entries go whatever their time, so that none of those that follow costs a turn.
+        while let Some(&wake) = self.wakes.first() {
+            let attempts = &mut self.partitions[wake.slot as usize].attempts;
+            if let Some(at) = attempts.woken_by(wake) {
+                if wake.time > run.now {
+                    break;
+                }
+                attempts[at].wake = NEVER;
+                due.push((wake.slot as usize, attempts[at].id, at));
             }
+            self.wakes.remove_first();
         }
-        if due.is_empty() {
-            return;
+        if let [_] = due[..] {
+            self.elapse_in(&due, run);
+        } else {
+            due.sort_unstable();
+            let mut groups: Vec<_> = due.chunk_by(|a, b| a.0 == b.0).collect();
+            groups.sort_by_key(|group| (group[0].1, &self.partitions[group[0].0].key));
+            groups.into_iter().for_each(|group| self.elapse_in(group, run));
         }
-        due.sort_unstable();
-        let mut groups: Vec<_> = due.chunk_by(|a, b| a.0 == b.0).collect();
-        groups.sort_by_key(|group| (group[0].1, &self.partitions[group[0].0].key));
-        for group in groups {
-            let Partition { key, attempts, .. } = &mut self.partitions[group[0].0];
-            let mut walk = Walk { run, key, offer: &Offer::default(), forks: &mut self.forks };
-            for (_, _, at) in group {
-                let attempt = &mut attempts[*at];
-                let before = match walk.run.is_traced() {
-                    true => (attempt.subject(), attempt.outlook(walk.run.matcher)),
-                    false => (Subject::None, Outlook::default()),
-                };
-                let became = attempt.elapse(&mut walk, &mut self.complete);
-                walk.run.note(key, became, Steps::NONE, |matcher| match became {
-                    Became::Moved | Became::Narrowed => (before.0, attempt.outlook(matcher)),
-                    _ => before,
-                });
-                self.touched.push(*at);
-            }
-            self.conclude(group[0].0, run);
-            self.release(group[0].0);
-        }
+        due.clear();
+        due.shrink_to(SLACK);
+        self.due = due;
         self.sweep();
+    }
+
+    /// Passes the deadlines of one key.
+    fn elapse_in(&mut self, due: &[(usize, u64, usize)], run: &mut Run<'_>) {
+        let slot = due[0].0;
+        let Partition { key, attempts, .. } = &mut self.partitions[slot];
+        let mut walk = Walk { run, key, offer: Offer::empty(&[]), forks: &mut self.forks };
+        for (_, _, at) in due {
+            let attempt = &mut attempts[*at];
+            let is_traced = walk.run.is_traced();
+            let before = is_traced.then(|| (attempt.subject(), attempt.outlook(walk.run.matcher)));
+            let became = attempt.elapse(&mut walk, &mut self.complete);
+            if let Some((subject, outlook)) = before {
+                walk.run.note(key, became, Steps::NONE, |matcher| match became {
+                    Became::Moved | Became::Narrowed => (subject, attempt.outlook(matcher)),
+                    _ => (subject, outlook),
+                });
+            }
+            self.touched.push(*at);
+        }
+        self.conclude(slot, run);
+        self.release(slot);
     }
 
     /// Hands on the matches that fire, and brings the books up to date with the touched attempts.
     fn conclude(&mut self, slot: usize, run: &mut Run<'_>) {
+        let (matcher, moved) = (run.matcher, self.touched.len());
+        if !self.complete.is_empty() {
+            self.hand_on(slot, run);
+        }
+        if self.touched.is_empty() {
+            return;
+        }
+        let Partition { key, attempts, .. } = &mut self.partitions[slot];
+        // A later start is no better where it may be skipped as a `maybe`.
+        let may_skip = || run.plan.options.skips_maybe && run.plan.uncertainty.is_some();
+        if matcher.report == Report::Latest && attempts.len() > 1 && !may_skip() {
+            select::drop_outdated(matcher, attempts, &mut self.touched);
+        }
+        for at in &self.touched[moved..] {
+            if attempts[*at].threads.is_empty() {
+                run.note_taken(key, &attempts[*at], Became::Displaced, Steps::NONE);
+            }
+        }
+        self.account(slot, matcher);
+    }
+
+    fn hand_on(&mut self, slot: usize, run: &mut Run<'_>) {
         let matcher = run.matcher;
         let is_valid_by_key = self.partitions[slot].open & !self.partitions[KEYLESS].open != 0;
         let Partition { key, attempts, .. } = &mut self.partitions[slot];
-        let moved = self.touched.len();
-        if !self.complete.is_empty() {
-            select::select(matcher, &mut self.complete, attempts, &mut self.touched);
-        }
-        for (_, Thread { trail, is_maybe, .. }) in self.complete.drain(..) {
+        select::select(matcher, &mut self.complete, attempts, &mut self.touched);
+        for Complete { trail, is_maybe, .. } in self.complete.drain(..) {
             // A match with no keyed event is the same for every key, and fires for none of them,
             // unless the key's own event has made the pattern valid.
             if slot == KEYLESS
                 || is_valid_by_key
                 || trail.iter().any(|event| event.has_key(run.plan))
             {
-                let end = trail
-                    .iter()
-                    .next()
-                    .filter(|_| matcher.cells == 0)
-                    .map_or(run.now, |only| only.time);
-                run.matches.push_back((
-                    matcher.feeds,
-                    Match { key: key.clone(), trail, began: None, end, is_maybe },
-                ));
+                let only = trail.iter().next().filter(|_| matcher.cells == 0);
+                let end = only.map_or(run.now, |only| only.time);
+                let found = Match { key: key.clone(), trail, began: None, end, is_maybe };
+                run.matches.push_back((matcher.feeds, found));
             }
         }
-        if self.touched.is_empty() {
-            return;
-        }
-        // A later start is no better where it may be skipped as a `maybe`.
-        let may_skip = run.plan.options.skips_maybe && run.plan.uncertainty.is_some();
-        if matcher.report == Report::Latest && attempts.len() > 1 && !may_skip {
-            select::drop_outdated(matcher, attempts, &mut self.touched);
-        }
-        for (nth, at) in self.touched.iter().enumerate() {
-            let attempt = &mut attempts[*at];
-            if nth >= moved && attempt.threads.is_empty() {
-                run.note_taken(key, attempt, Became::Displaced, Steps::NONE);
-            }
-            let wake = attempt.next_wake(matcher);
-            if std::mem::replace(&mut attempt.wake, wake) != wake {
-                self.timers.extend(wake.map(|wake| Reverse((wake, attempt.id, slot))));
-            }
-        }
-        self.account(slot);
     }
 
-    /// Counts the threads of the touched attempts, and removes the attempts that have none.
-    fn account(&mut self, slot: usize) {
-        let Partition { attempts, ended, .. } = &mut self.partitions[slot];
-        let mut empty = SmallVec::<[usize; 4]>::new();
-        for at in self.touched.drain(..) {
+    /// Counts the threads of the touched attempts and sets their wakes. Those that have none go.
+    fn account(&mut self, slot: usize, matcher: &Matcher) {
+        let Partition { key, attempts, .. } = &mut self.partitions[slot];
+        let (mut empty, mut last_empty) = (0, 0);
+        for &at in &self.touched {
             let attempt = &mut attempts[at];
-            self.threads = self.threads + attempt.threads.len() - attempt.counted;
-            (attempt.counted, attempt.is_dirty) = (attempt.threads.len(), true);
-            if attempt.threads.is_empty() {
-                ended.extend(std::mem::take(&mut attempt.is_stored).then_some(attempt.id));
-                empty.push(at);
+            let count = attempt.threads.len();
+            self.threads = self.threads + count - attempt.counted as usize;
+            (attempt.counted, attempt.is_dirty) = (count as u32, true);
+            if count == 0 {
+                (empty, last_empty) = (empty + 1, at);
+                if std::mem::take(&mut attempt.is_stored) {
+                    self.ended.push((key.clone(), attempt.id));
+                }
+                continue;
+            }
+            let time = attempt.next_wake(matcher);
+            if std::mem::replace(&mut attempt.wake, time) != time
+                && let Some(wake) = attempt.wake_in(slot)
+            {
+                self.wakes.push(wake);
             }
         }
-        match empty[..] {
-            [] => {}
-            [at] => drop(attempts.remove(at)),
-            _ => attempts.retain(|attempt| !attempt.threads.is_empty()),
-        }
-        if attempts.capacity() > 4 * attempts.len() + 16 {
-            attempts.shrink_to(2 * attempts.len());
+        self.touched.clear();
+        if empty > 0 {
+            attempts.remove_ended((empty == 1).then_some(last_empty));
         }
         self.mark(slot);
     }
@@ -448,8 +502,8 @@ impl RunningMatcher {
         });
         loop {
             let Reverse((id, key)) = ages.peek()?;
-            let slot = if key.is_empty() { Some(&KEYLESS) } else { slots.get(key) };
-            if slot.is_some_and(|slot| partitions[*slot].find(*id).is_some()) {
+            let slot = if key.is_empty() { Some(KEYLESS) } else { slots.get(key, partitions) };
+            if slot.is_some_and(|slot| partitions[slot].attempts.search(*id).is_ok()) {
                 return Some(*id);
             }
             ages.pop();
@@ -461,13 +515,13 @@ impl RunningMatcher {
         let Some(Reverse((_, key))) = self.ages.as_mut().and_then(BinaryHeap::pop) else {
             return 0;
         };
-        let slot = self.slots.get(&key).copied().unwrap_or(KEYLESS);
+        let slot = self.slots.get(&key, &self.partitions).unwrap_or(KEYLESS);
         let oldest = &mut self.partitions[slot].attempts[0];
         let described = |_: &_| (oldest.subject(), Outlook::default());
         run.note(&key, Became::Dropped, Steps::NONE, described);
-        let count = oldest.threads.drain(..).count();
+        let count = std::mem::take(&mut oldest.threads).len();
         self.touched.push(0);
-        self.account(slot);
+        self.account(slot, run.matcher);
         self.release(slot);
         count as u64
     }

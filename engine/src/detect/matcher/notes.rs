@@ -3,11 +3,13 @@
 use super::Run;
 use super::partition::{Attempt, Partition};
 use super::thread::Thread;
+use super::wakes::NEVER;
 use crate::detect::fact::{Became, Check, Fact, Outlook, Progress, Subject};
 use crate::plan::{Matcher, Steps};
 use crate::value::key::Key;
 
 impl Run<'_> {
+    #[inline]
     pub(super) fn is_traced(&self) -> bool {
         self.output.facts.is_on
     }
@@ -41,8 +43,22 @@ impl Run<'_> {
     }
 
     /// Notes what an event did to an attempt.
+    #[inline]
     pub(super) fn note_taken(&mut self, key: &Key, of: &Attempt, became: Became, steps: Steps) {
-        self.note(key, became, steps, |matcher| (Subject::None, of.outlook(matcher)));
+        if self.is_traced() {
+            self.note(key, became, steps, |matcher| (Subject::None, of.outlook(matcher)));
+        }
+    }
+
+    /// Notes that an event began nothing, and that none of its key's `open` attempts took it.
+    #[inline]
+    pub(super) fn note_unwanted(&mut self, key: &Key, steps: Steps, open: usize) {
+        if !steps.is_empty() {
+            let matcher = self.index;
+            self.output
+                .facts
+                .note(key, || (Subject::None, Fact::Unwanted { matcher, steps, open }));
+        }
     }
 
     /// Notes the first partial match of a key that a condition turned down.
@@ -57,7 +73,7 @@ impl Run<'_> {
     /// Notes why steps that were `offered` were not `admitted`, and what they did to the gates.
     pub(super) fn note_admission(
         &mut self,
-        Partition { key, open, counts, .. }: &Partition,
+        partition @ Partition { key, open, .. }: &Partition,
         was_open: bool,
         [offered, admitted]: [Steps; 2],
     ) {
@@ -70,7 +86,7 @@ impl Run<'_> {
             facts.note(key, || (Subject::None, Fact::Invalid));
             return;
         }
-        for (step, count) in counts.iter().filter(|(step, _)| left_out.has(*step)) {
+        for (step, count) in partition.counts().iter().filter(|(step, _)| left_out.has(*step)) {
             facts.note(key, || (Subject::None, Fact::Uncounted(*step, *count)));
         }
         for step in left_out.iter() {
@@ -83,7 +99,8 @@ impl Run<'_> {
 
 impl Attempt {
     pub(super) fn outlook(&self, matcher: &Matcher) -> Outlook {
-        let mut outlook = Outlook { until: self.next_wake(matcher), ..Outlook::default() };
+        let until = Some(self.next_wake(matcher)).filter(|time| *time != NEVER);
+        let mut outlook = Outlook { until, ..Outlook::default() };
         for (wanted, unwanted) in self.threads.iter().map(|thread| thread.expects(matcher)) {
             outlook.wanted |= wanted;
             outlook.unwanted |= unwanted;

@@ -1,28 +1,26 @@
 //! What one matcher holds for one key: its gates, its counts and its attempts.
 
-use std::collections::VecDeque;
-
-use smallvec::SmallVec;
-
 use super::Run;
+use super::attempts::Attempts;
 use super::thread::{Thread, rank};
+use super::wakes::{NEVER, Wake};
 use super::walk::{Fork, Offer, Walk};
+use crate::detect::event::Trail;
 use crate::detect::fact::Became;
+use crate::detect::few::Few;
 use crate::plan::{Matcher, StepId, Steps};
 use crate::time::Time;
 use crate::value::key::Key;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(in crate::detect) struct Partition {
     pub key: Key,
+    /// That of its key, for [`Slots`](super::slots::Slots).
+    pub(super) hash: u32,
     /// The open gates, as bits.
     pub open: u64,
-    /// How often each step with `{…}` has occurred, in the order of the steps.
-    pub counts: Vec<(StepId, u32)>,
-    /// Oldest first.
-    pub attempts: VecDeque<Attempt>,
-    /// Stored attempts that have ended since the last save.
-    pub ended: Vec<u64>,
+    counts: Option<Box<Few<(StepId, u32)>>>,
+    pub attempts: Attempts,
     pub is_stored: bool,
     pub is_dirty: bool,
 }
@@ -32,17 +30,23 @@ pub(in crate::detect) struct Partition {
 pub(in crate::detect) struct Attempt {
     /// That event's position.
     pub id: u64,
-    pub threads: SmallVec<[Thread; 1]>,
+    pub threads: Few<Thread>,
     /// How many threads the matcher's total has for it.
-    pub counted: usize,
-    /// The time that its entry among the timers has.
-    pub wake: Option<Time>,
+    pub counted: u32,
+    /// The time that its entry among the wakes has.
+    pub wake: Time,
     pub is_stored: bool,
     pub is_dirty: bool,
 }
 
-/// A thread that is complete, with its attempt's id.
-pub(super) type Complete = (u64, Thread);
+/// What is left of a thread that is complete.
+pub(super) struct Complete {
+    /// Its attempt's.
+    pub id: u64,
+    pub trail: Trail,
+    pub spent: bool,
+    pub is_maybe: bool,
+}
 
 impl Partition {
     /// Counts occurrences and works the gates. Takes from the offer what does not reach the
@@ -87,38 +91,34 @@ impl Partition {
 
     /// For a step whose events may have no key, and then reach every partition.
     fn count_here(&mut self, step: StepId) -> u32 {
-        let at = self.counts.binary_search_by_key(&step, |(step, _)| *step).unwrap_or_else(|at| {
-            self.counts.insert(at, (step, 0));
+        let counts = self.counts.get_or_insert_default();
+        let at = counts.binary_search_by_key(&step, |(step, _)| *step).unwrap_or_else(|at| {
+            counts.push((step, 0));
+            counts[at..].rotate_right(1);
             at
         });
-        let count = &mut self.counts[at].1;
+        let count = &mut counts[at].1;
         (*count, self.is_dirty) = (count.saturating_add(1), true);
         *count
     }
 
-    /// Most keys only ever have one attempt, and a queue would begin with room for four.
-    pub fn insert(&mut self, at: usize, attempt: Attempt) {
-        if self.attempts.capacity() == 0 {
-            self.attempts.reserve_exact(1);
-        }
-        self.attempts.insert(at, attempt);
+    /// How often each step with `{…}` has occurred, in the order of the steps.
+    #[inline]
+    pub fn counts(&self) -> &[(StepId, u32)] {
+        self.counts.as_ref().map_or(&[], |counts| counts)
     }
 
-    pub fn find(&self, id: u64) -> Option<usize> {
-        self.attempts.binary_search_by_key(&id, |attempt| attempt.id).ok()
+    #[inline]
+    pub fn set_counts(&mut self, counts: &[(StepId, u32)]) {
+        self.counts = (!counts.is_empty()).then(|| Box::new(counts.iter().copied().collect()));
     }
 }
 
 impl Attempt {
+    #[inline]
     pub fn new(id: u64) -> Attempt {
-        Attempt {
-            id,
-            threads: SmallVec::new(),
-            counted: 0,
-            wake: None,
-            is_stored: false,
-            is_dirty: true,
-        }
+        let threads = Few::default();
+        Attempt { id, threads, counted: 0, wake: NEVER, is_stored: false, is_dirty: true }
     }
 
     /// Offers an event to each thread, with `room` for so many more. Gives what became of them, if anything.
@@ -129,9 +129,10 @@ impl Attempt {
         complete: &mut Vec<Complete>,
     ) -> Option<Became> {
         let (mut changed, completed) = (false, complete.len());
+        let may_close = walk.offer.in_view || walk.offer.steps.meets(walk.run.matcher.absent);
         let most = 2 * walk.run.plan.options.max_partial.max(crate::limits::STEPS);
         self.threads.retain(|thread| {
-            let Some(closed) = walk.observe(thread) else {
+            let Some(closed) = (if may_close { walk.observe(thread) } else { Some(false) }) else {
                 changed = true;
                 return false;
             };
@@ -146,9 +147,9 @@ impl Attempt {
         });
         let (has_moved, is_cut_short) = (!walk.forks.is_empty(), walk.forks.len() > most);
         self.absorb(walk.run.matcher, walk.forks, complete);
-        let is_dropped = is_cut_short || self.threads.len() > self.counted + room;
+        let is_dropped = is_cut_short || self.threads.len() > self.counted as usize + room;
         if is_dropped {
-            walk.run.output.dropped += self.threads.drain(..).count() as u64;
+            walk.run.output.dropped += std::mem::take(&mut self.threads).len() as u64;
         }
         changed.then_some(match () {
             _ if complete.len() > completed => Became::Completed,
@@ -168,7 +169,7 @@ impl Attempt {
         let (matcher, now, completed) = (walk.run.matcher, walk.run.now, complete.len());
         let (mut has_waited, mut window) = (false, None);
         let is_due = |thread: &Thread| thread.wait_ends(matcher).is_some_and(|end| end <= now);
-        while self.threads.iter().any(is_due) {
+        while matcher.has_waits && self.threads.iter().any(is_due) {
             has_waited = true;
             self.threads.retain(|thread| {
                 let is_due = is_due(thread);
@@ -192,6 +193,7 @@ impl Attempt {
         }
     }
 
+    #[inline(always)]
     pub(super) fn absorb(
         &mut self,
         matcher: &Matcher,
@@ -201,22 +203,39 @@ impl Attempt {
         let before = self.threads.len();
         for Fork { thread, done, .. } in forks.drain(..) {
             if done {
-                complete.push((self.id, thread));
+                let Thread { trail, spent, is_maybe, .. } = thread;
+                complete.push(Complete { id: self.id, trail, spent, is_maybe });
             } else if thread.is_viable(matcher) {
                 self.threads.push(thread);
             }
         }
         if self.threads.len() > before.max(1) {
-            let mut signed: Vec<_> =
-                self.threads.drain(..).map(|t| (t.signature(matcher), t)).collect();
-            signed.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| rank(&a.1.trail, &b.1.trail)));
-            signed.dedup_by(|later, earlier| later.0 == earlier.0);
-            self.threads.extend(signed.into_iter().map(|(_, thread)| thread));
+            self.merge(matcher);
         }
     }
 
+    /// Keeps the best of the threads that have the same future.
+    #[inline(never)]
+    fn merge(&mut self, matcher: &Matcher) {
+        let mut threads = std::mem::take(&mut self.threads).into_vec();
+        let mut signed: Vec<_> = threads.drain(..).map(|t| (t.signature(matcher), t)).collect();
+        signed.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| rank(&a.1.trail, &b.1.trail)));
+        signed.dedup_by(|later, earlier| later.0 == earlier.0);
+        self.threads = Few::Many(if signed.len() > 1 { threads } else { Vec::new() });
+        self.threads.extend(signed.into_iter().map(|(_, thread)| thread));
+    }
+
     /// When it next needs the clock.
-    pub fn next_wake(&self, matcher: &Matcher) -> Option<Time> {
-        self.threads.iter().filter_map(|thread| thread.next_wake(matcher)).min()
+    #[inline]
+    pub fn next_wake(&self, matcher: &Matcher) -> Time {
+        let wakes = self.threads.iter().map(|thread| thread.next_wake(matcher).unwrap_or(NEVER));
+        wakes.fold(NEVER, Time::min)
+    }
+
+    /// Its entry among the wakes.
+    #[inline]
+    pub(super) fn wake_in(&self, slot: usize) -> Option<Wake> {
+        let wake = Wake { time: self.wake, attempt: self.id as u32, slot: slot as u32 };
+        (self.wake != NEVER).then_some(wake)
     }
 }

@@ -1,7 +1,8 @@
 //! Which of the matches that complete at one moment fire, and what that does to the rest.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
+use super::attempts::Attempts;
 use super::partition::{Attempt, Complete};
 use super::thread::{Thread, rank};
 use crate::detect::event::Trail;
@@ -12,15 +13,15 @@ use crate::plan::{Matcher, Report};
 pub(super) fn select(
     matcher: &Matcher,
     complete: &mut Vec<Complete>,
-    attempts: &mut VecDeque<Attempt>,
+    attempts: &mut Attempts,
     touched: &mut Vec<usize>,
 ) {
-    complete.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| rank(&a.1.trail, &b.1.trail)));
+    complete.sort_by(|a, b| a.id.cmp(&b.id).then_with(|| rank(&a.trail, &b.trail)));
     match matcher.report {
         Report::Each | Report::Once => {
-            complete.dedup_by_key(|(id, _)| *id);
-            for (id, _) in complete.iter() {
-                if let Ok(at) = attempts.binary_search_by_key(id, |attempt| attempt.id) {
+            complete.dedup_by_key(|it| it.id);
+            for Complete { id, .. } in complete.iter() {
+                if let Ok(at) = attempts.search(*id) {
                     attempts[at].threads.clear();
                 }
             }
@@ -29,17 +30,16 @@ pub(super) fn select(
             }
         }
         Report::Latest => {
-            complete.retain(|(_, thread)| !thread.spent);
+            complete.retain(|thread| !thread.spent);
             // The sort is stable, so within an attempt the best match stays first.
-            complete
-                .sort_by_key(|(id, thread)| (thread.trail.last_position(), std::cmp::Reverse(*id)));
-            complete.dedup_by_key(|(_, thread)| thread.trail.last_position());
-            complete.sort_by_key(|(id, _)| *id);
+            complete.sort_by_key(|it| (it.trail.last_position(), std::cmp::Reverse(it.id)));
+            complete.dedup_by_key(|thread| thread.trail.last_position());
+            complete.sort_by_key(|it| it.id);
             spend_twins(matcher, complete, attempts, touched, |trail| vec![trail.last_position()]);
         }
         Report::All => {
-            complete.retain(|(_, thread)| !thread.spent);
-            complete.dedup_by(|a, b| a.1.trail.positions().eq(b.1.trail.positions()));
+            complete.retain(|thread| !thread.spent);
+            complete.dedup_by(|a, b| a.trail.positions().eq(b.trail.positions()));
             spend_twins(matcher, complete, attempts, touched, |trail| trail.positions().collect());
         }
     }
@@ -47,13 +47,12 @@ pub(super) fn select(
 
 /// Under `once` a row fires once. A thread that holds a fired row stays, as it may still beat its
 /// attempt's other threads, but it will not fire.
-fn use_up(
-    complete: &mut Vec<Complete>,
-    attempts: &mut VecDeque<Attempt>,
-    touched: &mut Vec<usize>,
-) {
+fn use_up(complete: &mut Vec<Complete>, attempts: &mut Attempts, touched: &mut Vec<usize>) {
+    if complete.len() == 1 && attempts.iter().all(|attempt| attempt.threads.is_empty()) {
+        return complete.retain(|only| !only.spent);
+    }
     let mut used = BTreeSet::new();
-    complete.retain(|(_, thread)| {
+    complete.retain(|thread| {
         let fires =
             !thread.spent && !thread.trail.positions().any(|position| used.contains(&position));
         if fires {
@@ -83,13 +82,13 @@ fn use_up(
 fn spend_twins(
     matcher: &Matcher,
     fired: &[Complete],
-    attempts: &mut VecDeque<Attempt>,
+    attempts: &mut Attempts,
     touched: &mut Vec<usize>,
     identity: impl Fn(&Trail) -> Vec<u64>,
 ) {
-    let last = fired.iter().map(|(_, thread)| thread.trail.last_position()).max();
+    let last = fired.iter().map(|thread| thread.trail.last_position()).max();
     let Some(last) = last.filter(|_| matcher.has_waits) else { return };
-    let fired: BTreeSet<_> = fired.iter().map(|(_, thread)| identity(&thread.trail)).collect();
+    let fired: BTreeSet<_> = fired.iter().map(|thread| identity(&thread.trail)).collect();
     for (at, attempt) in
         attempts.iter_mut().enumerate().take_while(|(_, attempt)| attempt.id <= last)
     {
@@ -105,13 +104,10 @@ fn spend(attempt: &mut Attempt, test: impl Fn(&Trail) -> bool) -> bool {
 }
 
 /// Under `latest`, a thread loses to one of a later attempt that has the same future.
-pub(super) fn drop_outdated(
-    matcher: &Matcher,
-    attempts: &mut VecDeque<Attempt>,
-    touched: &mut Vec<usize>,
-) {
+pub(super) fn drop_outdated(matcher: &Matcher, attempts: &mut Attempts, touched: &mut Vec<usize>) {
     let mut seen = foldhash::HashSet::default();
-    for (at, attempt) in attempts.iter_mut().enumerate().rev() {
+    for at in (0..attempts.len()).rev() {
+        let attempt = &mut attempts[at];
         let before = attempt.threads.len();
         attempt.threads.retain(|thread: &mut Thread| seen.insert(thread.signature(matcher)));
         if attempt.threads.len() < before {

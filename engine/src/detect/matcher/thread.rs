@@ -2,18 +2,20 @@
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::detect::event::{Event, Trail};
+use crate::detect::few::Few;
 use crate::plan::{Gap, Matcher, Node, NodeId, Operator, Report, Steps};
 use crate::time::{Time, earliest};
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(in crate::detect) struct Thread {
-    pub cells: SmallVec<[Cell; 1]>,
+    pub cells: Few<Cell>,
     pub trail: Trail,
     /// Completing will not fire it. Under `once` it holds an event that has fired; under `all` and
     /// `latest` its events as they stand have had their firing.
@@ -36,7 +38,7 @@ pub(in crate::detect) struct Cell {
     /// The next part has to begin after this position,
     pub after: u64,
     /// and no later than this one, which is set when something closes the gap.
-    pub before: Option<u64>,
+    pub before: Option<NonZeroU64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,19 +60,20 @@ impl Cell {
 impl Thread {
     pub fn new(matcher: &Matcher) -> Thread {
         Thread {
-            cells: smallvec![Cell::IDLE; matcher.cells],
-            trail: Trail::default(),
-            spent: false,
-            is_maybe: false,
+            cells: std::iter::repeat_n(Cell::IDLE, matcher.cells).collect(),
+            ..Thread::default()
         }
     }
 
     /// The operators that it is in the middle of.
+    #[inline]
     pub fn active<'t>(
         &'t self,
         matcher: &'t Matcher,
     ) -> impl Iterator<Item = (&'t Node, &'t Cell)> {
-        matcher.operators().zip(&self.cells).filter(|(_, cell)| cell.phase != Phase::Idle)
+        let cells = matcher.with_cells.iter().zip(&*self.cells);
+        let active = cells.filter(|(_, cell)| cell.phase != Phase::Idle);
+        active.map(|(id, cell)| (&matcher.nodes[*id], cell))
     }
 
     /// The events that a condition can read: inside a repeat, none of an earlier round.
@@ -149,6 +152,7 @@ impl Thread {
     }
 
     /// The last moment at which it can still complete.
+    #[inline]
     pub fn expires(&self, matcher: &Matcher) -> Option<Time> {
         let ends = self.active(matcher).filter_map(|(node, cell)| {
             let window = node.within.map(|within| cell.start + within);
@@ -161,6 +165,7 @@ impl Thread {
     }
 
     /// When it next needs the clock.
+    #[inline]
     pub fn next_wake(&self, matcher: &Matcher) -> Option<Time> {
         let expires = self.expires(matcher);
         match matcher.has_waits {
@@ -170,7 +175,13 @@ impl Thread {
     }
 
     /// Whether it can go on. Past a closed gap only a derived event can come, which began in time.
+    #[inline]
     pub fn is_viable(&self, matcher: &Matcher) -> bool {
+        self.cells.iter().all(|cell| cell.before.is_none()) || self.awaits_derived(matcher)
+    }
+
+    #[inline(never)]
+    fn awaits_derived(&self, matcher: &Matcher) -> bool {
         let awaits_derived = |next: &Node, cell: &Cell| {
             let derived = next.first & matcher.derived;
             let is_open_and = |(inner, _): (&Node, _)| {
@@ -191,14 +202,14 @@ impl Thread {
     pub fn signature(&self, matcher: &Matcher) -> SmallVec<[u64; 8]> {
         let mut words = SmallVec::new();
         let has_derived = !matcher.derived.is_empty();
-        for (node, cell) in matcher.operators().zip(&self.cells) {
+        for (node, cell) in matcher.operators().zip(&*self.cells) {
             words.extend([cell.phase as u64, cell.count, cell.since as u64]);
             // Within an attempt the root's start is the same, and between attempts the later wins.
             if node.within.is_some() && (has_derived || node.cell + 1 < matcher.cells) {
                 words.push(cell.start as u64);
             }
             if has_derived || node.read_inside.meets(node.read_outside) {
-                words.extend([cell.after, cell.before.unwrap_or(0)]);
+                words.extend([cell.after, cell.before.map_or(0, NonZeroU64::get)]);
             }
         }
         if matcher.report == Report::Latest && matcher.has_waits {

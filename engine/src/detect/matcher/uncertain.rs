@@ -11,6 +11,7 @@ use crate::plan::{Gap, Node, NodeId, Operator, Steps};
 impl Walk<'_, '_, '_> {
     /// Drops the forks from `first` on that bounds rule out, and marks those that they leave open.
     /// The node stood at `old`, and its events are those after position `after`.
+    #[inline(never)]
     pub(super) fn judge_by_bounds(&mut self, id: NodeId, old: Cell, after: u64, first: usize) {
         let node = &self.run.matcher.nodes[id];
         let least = if self.run.plan.options.skips_maybe { Answer::Yes } else { Answer::Maybe };

@@ -3,37 +3,62 @@
 //! A walk goes down the pattern to each step that can take the event, forks there, and on the way
 //! back up lets each operator note in its cell what became of its part.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
-
-use smallvec::SmallVec;
 
 use super::Run;
 use super::thread::{Cell, Phase, Thread};
 use crate::detect::eval::Env;
 use crate::detect::event::Event;
 use crate::detect::fact::{Check, Subject};
-use crate::plan::{Gap, Node, NodeId, Operator, Report, StepId, Steps};
+use crate::detect::verdict::Judged;
+use crate::plan::{Gap, Matcher, Node, NodeId, Operator, Report, StepId, Steps};
 use crate::value::key::Key;
 
 /// One occurrence as one key sees it. With no events and outside the view, it is a deadline.
-#[derive(Clone, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Offer<'e> {
-    pub events: SmallVec<[&'e Arc<Event>; 2]>,
+    /// What each step made of the occurrence, whatever its key.
+    pub verdicts: &'e [Judged],
+    /// The steps whose events are on offer.
     pub steps: Steps,
     pub in_view: bool,
 }
 
 impl<'e> Offer<'e> {
-    pub fn add(&mut self, events: impl IntoIterator<Item = &'e Arc<Event>>, in_view: bool) {
-        for event in events {
-            self.steps |= Steps::of(event.step);
-            self.events.push(event);
-        }
-        self.in_view |= in_view;
+    #[inline]
+    pub fn empty(verdicts: &'e [Judged]) -> Offer<'e> {
+        Offer { verdicts, steps: Steps::NONE, in_view: false }
     }
 
-    pub fn event(&self, step: StepId) -> Option<&'e Arc<Event>> {
-        self.events.iter().copied().find(|event| event.step == step && self.steps.has(step))
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.steps.is_empty() && !self.in_view
+    }
+
+    /// Whether a matcher has any use for a verdict.
+    #[inline]
+    pub fn has_part_in(Judged { step, event, .. }: &Judged, matcher: &Matcher) -> bool {
+        event.is_some() && matcher.inputs.has(*step) || matcher.view.has(*step)
+    }
+
+    /// This offer, and one of its verdicts.
+    #[inline(always)]
+    pub fn and(self, Judged { step, event, .. }: &Judged, matcher: &Matcher) -> Offer<'e> {
+        let steps = self.steps | (Steps::of(*step).only_if(event.is_some()) & matcher.inputs);
+        Offer { steps, in_view: self.in_view || matcher.view.has(*step), ..self }
+    }
+
+    #[inline(always)]
+    pub fn and_those_of(self, key: &Key, matcher: &Matcher) -> Offer<'e> {
+        let own = self.verdicts.iter().filter(|verdict| verdict.key == *key);
+        own.fold(self, |offer, verdict| offer.and(verdict, matcher))
+    }
+
+    #[inline]
+    fn event(self, step: StepId) -> Option<&'e Arc<Event>> {
+        let offered = self.steps.has(step).then_some(self.verdicts)?;
+        offered.iter().find(|verdict| verdict.step == step)?.event.as_ref()
     }
 }
 
@@ -59,12 +84,13 @@ struct Stakes {
 pub(super) struct Walk<'w, 'r, 'e> {
     pub run: &'w mut Run<'r>,
     pub key: &'w Key,
-    pub offer: &'w Offer<'e>,
+    pub offer: Offer<'e>,
     pub forks: &'w mut Vec<Fork>,
 }
 
 impl Walk<'_, '_, '_> {
     /// Adds a fork for each way in which `thread` can take the offer, or pass a deadline.
+    #[inline]
     pub fn advance(&mut self, thread: &Thread) {
         let end = self.run.matcher.report == Report::Latest;
         self.node(self.run.matcher.root(), thread, Stakes { start: false, end, after: 0 });
@@ -95,7 +121,7 @@ impl Walk<'_, '_, '_> {
                 _ => false,
             };
             if closes {
-                thread.cells[node.cell].before = Some(self.run.position);
+                thread.cells[node.cell].before = NonZeroU64::new(self.run.position);
                 changed = true;
             }
         }
@@ -104,40 +130,47 @@ impl Walk<'_, '_, '_> {
 
     /// Whether the offer is an event of `step` for this thread, begun after `after`.
     fn occurs(&mut self, step: StepId, thread: &Thread, after: u64) -> bool {
-        let Run { plan, matcher, output, .. } = &mut *self.run;
-        let checks = &plan.steps[step].checks;
+        self.offer.event(step).is_some_and(|event| self.counts_for(event, thread, after))
+    }
+
+    #[inline]
+    fn counts_for(&mut self, event: &Arc<Event>, thread: &Thread, after: u64) -> bool {
+        let (position, time) = event.began();
         // A span's row comes at its end, so its position says nothing of its start.
-        let began_before = |event: &Event| {
-            event.began().1 < event.time
-                && thread
-                    .trail
-                    .iter()
-                    .any(|taken| taken.position <= after && taken.time > event.began().1)
-        };
-        let event = self.offer.event(step);
-        let Some(event) = event.filter(|it| it.began().0 > after && !began_before(it)) else {
-            return false;
-        };
-        let holds = checks.is_empty() || {
-            let env = Env { trail: &thread.readable(matcher), ..Env::of(plan, event) };
-            output.check(plan, env.holds(checks), event)
-        };
+        let is_later = |taken: &Arc<Event>| taken.position <= after && taken.time > time;
+        position > after
+            && !(time < event.time && thread.trail.iter().any(is_later))
+            && (self.run.plan.steps[event.step].checks.is_empty() || self.check(event, thread))
+    }
+
+    /// Applies the conditions of an event's step that read earlier ones.
+    #[inline(never)]
+    fn check(&mut self, event: &Arc<Event>, thread: &Thread) -> bool {
+        let (Run { plan, matcher, output, .. }, step) = (&mut *self.run, event.step);
+        let env = Env { trail: &thread.readable(matcher), ..Env::of(plan, event) };
+        let holds = output.check(plan, env.holds(&plan.steps[step].checks), event);
         if !holds {
             self.run.note_refusal(self.key, Check::Step(step), thread, Subject::shared(event));
         }
         holds
     }
 
+    #[inline]
     pub(super) fn is_deadline(&self) -> bool {
         self.offer.steps.is_empty()
     }
 
-    fn node(&mut self, id: NodeId, thread: &Thread, mut stakes: Stakes) {
+    #[inline(always)]
+    fn node(&mut self, id: NodeId, thread: &Thread, stakes: Stakes) {
         let matcher = self.run.matcher;
         let node = &matcher.nodes[id];
-        if let Operator::Step(step) = node.operator {
-            return self.step(step, node.within, thread, stakes);
+        match node.operator {
+            Operator::Step(step) => self.step(step, node.within, thread, stakes),
+            _ => self.operator(id, node, thread, stakes),
         }
+    }
+
+    fn operator(&mut self, id: NodeId, node: &Node, thread: &Thread, mut stakes: Stakes) {
         let cell = thread.cells[node.cell];
         let is_idle = cell.phase == Phase::Idle;
         let can_move = match self.is_deadline() {
@@ -173,29 +206,26 @@ impl Walk<'_, '_, '_> {
         self.finish(id, first);
     }
 
+    #[inline(never)]
     fn step(&mut self, step: StepId, within: Option<i64>, thread: &Thread, stakes: Stakes) {
         let matcher = self.run.matcher;
         let Some(event) = self.offer.event(step) else { return };
         if let Some(within) = within.filter(|within| event.time - event.began().1 > *within) {
             return self.run.note_refusal(self.key, Check::Within(within), thread, Subject::None);
         }
-        if !self.occurs(step, thread, stakes.after) {
+        if !self.counts_for(event, thread, stakes.after) {
             return;
         }
         let matters =
             stakes.start || stakes.end || matcher.read.has(step) || !matcher.derived.is_empty();
         let spent = thread.spent && matcher.report == Report::Once;
-        let thread = Thread {
-            cells: SmallVec::from_slice(&thread.cells),
-            trail: thread.trail.with(Arc::clone(event)),
-            spent,
-            is_maybe: thread.is_maybe || event.is_maybe(),
-        };
-        self.forks.push(Fork {
-            thread,
-            done: true,
-            supersedes: !matters && matcher.report != Report::All,
-        });
+        let is_maybe = thread.is_maybe || event.is_maybe();
+        let supersedes = !matters && matcher.report != Report::All;
+        // Unlike `push`, this makes the fork where it will stand.
+        self.forks.extend(std::iter::once_with(|| {
+            let (cells, trail) = (thread.cells.clone(), thread.trail.with(Arc::clone(event)));
+            Fork { thread: Thread { cells, trail, spent, is_maybe }, done: true, supersedes }
+        }));
     }
 
     /// Walks a part, then has `update` set the cell and say whether this operator is complete
@@ -211,7 +241,7 @@ impl Walk<'_, '_, '_> {
         let first = self.forks.len();
         self.node(part, thread, stakes);
         if let Some(before) = thread.cells[cell].before {
-            self.pass_closed_gap(first, cell, before);
+            self.pass_closed_gap(first, cell, before.get());
         }
         for at in first..self.forks.len() {
             let fork = &mut self.forks[at];
@@ -227,6 +257,7 @@ impl Walk<'_, '_, '_> {
 
     /// Past a closed gap, a part needs an event that began in time. Under `AND`, that may be a
     /// derived event which comes after the others.
+    #[inline(never)]
     fn pass_closed_gap(&mut self, first: usize, cell: usize, before: u64) {
         let plan = self.run.plan;
         let is_too_late = |Fork { thread, done, .. }: &mut Fork| {
@@ -238,6 +269,7 @@ impl Walk<'_, '_, '_> {
         self.forks.extract_if(first.., is_too_late).for_each(drop);
     }
 
+    #[inline(never)]
     fn or(&mut self, at: usize, parts: &[NodeId], thread: &Thread, mut stakes: Stakes) {
         let matcher = self.run.matcher;
         let cell = thread.cells[at];
@@ -253,6 +285,7 @@ impl Walk<'_, '_, '_> {
         }
     }
 
+    #[inline(never)]
     fn and(&mut self, node: &Node, parts: &[NodeId], thread: &Thread, stakes: Stakes) {
         let (at, now, position) = (node.cell, self.run.now, self.run.position);
         let nodes = &self.run.matcher.nodes;
@@ -316,6 +349,7 @@ impl Walk<'_, '_, '_> {
         });
     }
 
+    #[inline(never)]
     fn repeat(
         &mut self,
         at: usize,
@@ -386,7 +420,9 @@ impl Walk<'_, '_, '_> {
             match failed {
                 Some(check) => self.run.note_refusal(self.key, check, thread, Subject::None),
                 None => {
-                    self.forks.swap(kept, at);
+                    if kept < at {
+                        self.forks.swap(kept, at);
+                    }
                     kept += 1;
                 }
             }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use smallvec::SmallVec;
 
 use super::StateError::{self, Damaged};
 use super::format::{self, Blob, Record, Role};
@@ -283,8 +282,8 @@ impl Reader {
                         counts.retain(|count| !remembered.restore_count(&key, *count));
                         self.has_moved_counts |= counts.len() < all;
                         let partition = partitions.get_or_add(&key);
-                        (partition.key, partition.open, partition.counts, partition.is_stored) =
-                            (key, open, counts, true);
+                        (partition.key, partition.open, partition.is_stored) = (key, open, true);
+                        partition.set_counts(&counts);
                     }
                     None => partitions.remove(&key),
                 }
@@ -294,7 +293,7 @@ impl Reader {
                 let threads = threads.into_iter().map(|stored| match stored.cells.len() == cells {
                     true => Ok(Thread {
                         trail: self.trail(&stored.trail)?,
-                        cells: SmallVec::from_slice(&stored.cells),
+                        cells: stored.cells.into_iter().collect(),
                         spent: stored.spent,
                         is_maybe: stored.is_maybe,
                     }),
@@ -306,11 +305,7 @@ impl Reader {
                     is_dirty: false,
                     ..Attempt::new(id)
                 };
-                let partition = self.partitions[matcher].get(&key).ok_or(Damaged)?;
-                match partition.attempts.binary_search_by_key(&id, |attempt| attempt.id) {
-                    Ok(at) => partition.attempts[at] = attempt,
-                    Err(at) => partition.insert(at, attempt),
-                }
+                self.partitions[matcher].get(&key).ok_or(Damaged)?.attempts.put(attempt);
             }
             Record::Remembered { key, memo } => {
                 let remembered = &mut self.detector.windows.remembered;
@@ -461,7 +456,7 @@ impl Reader {
         for (index, Partitions { mut all, places, .. }) in partitions.into_iter().enumerate() {
             drop(places);
             for partition in &mut all {
-                partition.attempts.retain(|attempt| !attempt.threads.is_empty());
+                partition.attempts.remove_ended(None);
                 partition.attempts.shrink_to_fit();
             }
             detector.matchers[index] = RunningMatcher::of(&plan.matchers[index], all);

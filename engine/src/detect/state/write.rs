@@ -151,6 +151,9 @@ impl Writer<'_> {
 
     fn matcher(&mut self, matcher: usize, running: &mut RunningMatcher) {
         let all = self.checkpoint.is_some();
+        for (key, id) in std::mem::take(&mut running.ended).into_iter().filter(|_| !all) {
+            self.add(Record::Attempt { matcher, key, id, threads: Vec::new() });
+        }
         for key in std::mem::take(&mut running.removed).into_iter().filter(|_| !all) {
             self.add(Record::Partition { matcher, key, gates_and_counts: None });
         }
@@ -169,12 +172,9 @@ impl Writer<'_> {
                 continue;
             }
             let key = &partition.key;
-            let gates_and_counts = Some((partition.open, partition.counts.clone()));
+            let gates_and_counts = Some((partition.open, partition.counts().to_vec()));
             self.add(Record::Partition { matcher, key: key.clone(), gates_and_counts });
             partition.is_stored = true;
-            for id in std::mem::take(&mut partition.ended).into_iter().filter(|_| !all) {
-                self.add(Record::Attempt { matcher, key: key.clone(), id, threads: Vec::new() });
-            }
             for attempt in partition.attempts.iter_mut().filter(|attempt| all || attempt.is_dirty) {
                 (attempt.is_stored, attempt.is_dirty) = (true, false);
                 let threads = attempt.threads.iter().map(|thread| format::Thread {
