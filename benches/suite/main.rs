@@ -15,6 +15,7 @@ mod embedded;
 mod figure;
 mod judging;
 mod memory;
+mod neighbours;
 mod peer;
 mod receiver;
 mod report;
@@ -48,6 +49,11 @@ enum Row {
     Webhooks,
     Latency,
     Isolation,
+    Costly,
+    Firings,
+    Uncommitted,
+    Absence,
+    Asking,
     Flood,
     Outage,
     Cosent,
@@ -85,6 +91,11 @@ impl Row {
             Row::Webhooks => webhooks::throughput().await,
             Row::Latency => webhooks::latency().await,
             Row::Isolation => webhooks::isolation().await,
+            Row::Costly => neighbours::costly().await,
+            Row::Firings => neighbours::firings().await,
+            Row::Uncommitted => neighbours::uncommitted().await,
+            Row::Absence => neighbours::absence().await,
+            Row::Asking => neighbours::asking().await,
             Row::Flood => webhooks::flood().await,
             Row::Outage => webhooks::outage().await,
             Row::Cosent => scale::cosent().await,

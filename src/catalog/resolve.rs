@@ -202,8 +202,9 @@ impl Resolver {
     }
 
     /// Asks again for the tables that are known, and perhaps for the queries. What a source does not
-    /// answer within `limit` stays as it was. What was missing or refused is forgotten.
-    pub async fn refresh(&mut self, with_queries: bool, limit: Duration) {
+    /// answer within `limit` stays as it was. What was missing or refused is forgotten. Gives whether
+    /// every query that it asked about was answered.
+    pub async fn refresh(&mut self, with_queries: bool, limit: Duration) -> bool {
         self.catalog.tables.retain(|_, found| found.is_ok());
         self.catalog.types.retain(|_, found| found.is_ok());
         let mut names = BTreeMap::<_, Vec<_>>::new();
@@ -216,7 +217,9 @@ impl Resolver {
             .map(|sql| timeout(limit, self.prepare(sql).map_ok(|found| (sql.clone(), found))));
         let (tables, queries) = tokio::join!(join_all(tables), join_all(queries));
         self.catalog.tables.extend(tables.into_iter().flatten().flatten().flatten());
+        let is_whole = queries.iter().all(|answer| matches!(answer, Ok(Ok(_))));
         self.catalog.types.extend(queries.into_iter().flatten().flatten());
+        is_whole
     }
 
     async fn prepare(&self, sql: &str) -> Result<Result<(Type, String), Refusal>, postgres::Error> {

@@ -6,6 +6,7 @@ use watchword_engine::row::Table;
 use watchword_engine::sources::HOME;
 
 use super::kind::Kind;
+use super::place::Placing;
 use super::{Edit, Error};
 use crate::catalog::{self, Resolver};
 use crate::source::columns::{Lists, store_pins, stored_pins};
@@ -94,7 +95,11 @@ impl Edit {
         within(name, INSTALLING, database.follow(pins, &mut tables)).await?;
         let changed = after.iter().zip(&before).filter(|(new, old)| new.known != old.known);
         let changed = Vec::from_iter(changed.map(|(new, _)| new));
-        for shard in BTreeSet::from_iter(changed.iter().map(|it| it.shard)) {
+        let (mut placing, mut held) = (Placing::default(), BTreeSet::new());
+        for it in &changed {
+            held.insert(placing.hold(&mut self.tx, (it.of_rule, it.shard)).await?);
+        }
+        for shard in held {
             shards::revoke(&mut self.tx, shard).await?;
         }
         for known in changed {

@@ -54,8 +54,8 @@ struct Changed {
     before: Option<StoredRule>,
     definition: Definition,
     filters: Vec<Need>,
-    /// Whether it needs a shard of its own.
-    may_be_slow: bool,
+    /// Whether it reads the rows that a table holds, or is a part. It then needs a shard of its own.
+    reads_tables: bool,
     /// Set if it is a part of a parent's rule.
     part: Option<Part>,
 }
@@ -119,8 +119,8 @@ impl Edit {
         if changes {
             // Those of another database follow in the notification agent's next round.
             let filters = capture::filters(&definition.watches, Some(&plan), HOME);
-            let (name, may_be_slow) = (name.into(), part.is_some() || plan.may_be_slow());
-            self.changed.push(Changed { name, before, definition, filters, may_be_slow, part });
+            let (name, reads_tables) = (name.into(), part.is_some() || plan.reads_tables());
+            self.changed.push(Changed { name, before, definition, filters, reads_tables, part });
         }
         Ok(changes)
     }
@@ -142,7 +142,7 @@ impl Edit {
         if let Some(rule) =
             rules::get(&mut *self.tx, name).await?.filter(|rule| rule.paused != paused)
         {
-            shards::touch(&mut self.tx, rule.shard).await?;
+            Placing::default().hold(&mut self.tx, (rule.id, rule.shard)).await?;
             let home = self.registry.sources.home();
             let mark = if rule.marks_by_time { home.clock().await? } else { home.mark().await? };
             rules::set_paused(&mut self.tx, rule.id, paused).await?;
@@ -153,11 +153,12 @@ impl Edit {
 
     pub async fn delete_rule(&mut self, name: &str) -> Result<(), Error> {
         let Some(rule) = rules::get(&mut *self.tx, name).await? else { return Ok(()) };
-        shards::touch(&mut self.tx, rule.shard).await?;
+        let shard = Placing::default().hold(&mut self.tx, (rule.id, rule.shard)).await?;
         self.resolved.extend(firing::abandon(&mut self.tx, &rule, Reason::RuleDeleted).await?);
         rules::delete(&mut self.tx, rule.id).await?;
         filters::delete(&mut self.tx, rule.id).await?;
-        Ok(shards::delete_if_empty(&mut self.tx, rule.shard).await?)
+        shards::tell_agents(&mut self.tx).await?;
+        Ok(shards::delete_if_empty(&mut self.tx, shard).await?)
     }
 
     /// Starts capture and stores the rules. Their shards wait from here to the commit.
@@ -180,7 +181,7 @@ impl Edit {
                 return Err(error);
             }
         };
-        self.may_scan = changed.iter().any(|changed| changed.may_be_slow);
+        self.may_scan = changed.iter().any(|changed| changed.reads_tables);
         self.write_all(changed.into_iter().zip(readings).collect()).await?;
         Ok(self)
     }
@@ -217,8 +218,11 @@ impl Edit {
     /// All the rules switch at one mark, so no row meets some as they were and others as they are.
     async fn write_all(&mut self, rules: Vec<(Changed, Reading)>) -> Result<(), Error> {
         let (mut placing, mut placed) = (Placing::default(), Vec::new());
-        for (changed, reading) in rules {
-            let Changed { before, definition, may_be_slow, part, .. } = &changed;
+        for (mut changed, reading) in rules {
+            if let Some(rule) = &mut changed.before {
+                rule.shard = placing.hold(&mut self.tx, (rule.id, rule.shard)).await?;
+            }
+            let Changed { before, definition, reads_tables, part, .. } = &changed;
             // State belongs to positions, so a rule that gets other feeds starts afresh.
             let kept = before.as_ref().filter(|rule| reading.keeps_place(rule));
             let restarts = before.as_ref().filter(|_| kept.is_none());
@@ -230,10 +234,8 @@ impl Edit {
                 (Reading::New(feeds), _) => {
                     shards::create(&mut self.tx, false, feeds, part.as_ref()).await?
                 }
-                (Reading::Kept, Some(rule)) => {
-                    shards::touch(&mut self.tx, rule.shard).await.map(|()| rule.shard)?
-                }
-                _ => self.place(&mut placing, kept, &definition.watches, *may_be_slow).await?,
+                (Reading::Kept, Some(rule)) => rule.shard,
+                _ => self.place(&mut placing, kept, &definition.watches, *reads_tables).await?,
             };
             placed.push((shard, restarts.map(|rule| rule.id), changed, reading));
         }

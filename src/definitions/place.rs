@@ -1,8 +1,8 @@
 //! Which shard a rule belongs to.
 //!
-//! A rule that may be slow has its own. The rest share as many as there are trigger agents, since
-//! every shard reads the log and commits. Rules on one table stay together, so that their firings
-//! are stored in one order.
+//! A rule that reads more than the home log has its own. The rest begin in a quick shard, of which
+//! there are as many as trigger agents, since every shard reads the log and commits. Rules on one
+//! table begin together. From there the shards move them by what they cost.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,9 +11,10 @@ use sqlx::{PgConnection, PgExecutor};
 use super::{Edit, Error, Registry};
 use crate::failpoint::failpoint;
 use crate::source::Position;
+use crate::store::agents;
 use crate::store::feeds::{self, Feed};
-use crate::store::rules::{StoredRule, Watched};
-use crate::store::{agents, shards};
+use crate::store::rules::{self, StoredRule, Watched};
+use crate::store::shards::{self, Class};
 
 /// What one edit has decided so far. It may put thousands of rules, while their shards wait.
 #[derive(Default)]
@@ -23,23 +24,42 @@ pub(super) struct Placing {
     touched: BTreeSet<i32>,
 }
 
+impl Placing {
+    /// Locks the shard of a rule that was last seen in `shard`, and gives it. Until then it may move.
+    pub async fn hold(
+        &mut self,
+        tx: &mut PgConnection,
+        (rule, mut shard): (i64, i32),
+    ) -> sqlx::Result<i32> {
+        loop {
+            if self.touched.insert(shard) {
+                shards::touch(tx, shard).await?;
+            }
+            let last = std::mem::replace(&mut shard, rules::shard_of(tx, rule).await?);
+            if last == shard {
+                return Ok(shard);
+            }
+        }
+    }
+}
+
 impl Edit {
-    /// Finds or makes a rule's shard, and locks it.
+    /// Finds or makes a rule's shard, and locks it. The shard that it was in is [held](Placing::hold).
     pub(super) async fn place(
         &mut self,
         placing: &mut Placing,
         before: Option<&StoredRule>,
         watches: &[Watched],
-        may_be_slow: bool,
+        reads_tables: bool,
     ) -> Result<i32, Error> {
         let shard = match before {
             Some(rule)
-                if may_be_slow && shards::shared(&mut *self.tx).await?.contains(&rule.shard) =>
+                if reads_tables && shards::shared(&mut *self.tx).await?.contains(&rule.shard) =>
             {
                 branch(&mut self.tx, rule.shard, false).await?
             }
             Some(rule) => rule.shard,
-            None if may_be_slow => self.new_shard(false).await?,
+            None if reads_tables => self.new_shard(false).await?,
             None => self.shared_shard(placing, watches).await?,
         };
         if placing.touched.insert(shard) {
@@ -59,9 +79,17 @@ impl Edit {
             Some(shard) => *shard,
             None => {
                 let coming: Vec<_> = placing.tables.values().copied().collect();
-                match shards::best_for(&mut self.tx, watches, &coming).await? {
-                    Some(shard) => shard,
-                    None => self.new_shard(true).await?,
+                loop {
+                    let Some(shard) = shards::best_for(&mut self.tx, watches, &coming).await?
+                    else {
+                        break self.new_shard(true).await?;
+                    };
+                    // Until it is locked, it may join another or change its class.
+                    if !placing.touched.insert(shard)
+                        || shards::touch(&mut self.tx, shard).await? == Some(Class::Quick)
+                    {
+                        break shard;
+                    }
                 }
             }
         };
@@ -86,7 +114,7 @@ impl Registry {
         let mut edit = self.begin().await?;
         let Some((shard, leaving)) = choose(&mut edit.tx).await? else { return edit.end().await };
         let new = branch(&mut edit.tx, shard, true).await?;
-        shards::move_rules(&mut edit.tx, &leaving, new).await?;
+        shards::move_rules(&mut edit.tx, &leaving, [shard, new]).await?;
         failpoint!("split.before_commit");
         edit.end().await?;
         failpoint!("split.after_commit");

@@ -35,8 +35,12 @@ pub(super) struct Lane {
     batch: Batch,
     /// Where to resume after all that was taken, if `is_resumable`.
     pub position: Option<Position>,
-    /// The place of the last item that was taken, if `position` has yet to be moved there.
-    taken: Option<i64>,
+    /// The place of the last item that was taken from the batch, and how many of that place were.
+    taken: (i64, usize),
+    /// Whether `position` has yet to be moved there.
+    has_taken: bool,
+    /// Whether the last turn left items that it could have taken.
+    is_cut: bool,
     pub is_resumable: bool,
     pub has_moved: bool,
     /// The position of the commit that is being written, and of one that the source has yet to be told of.
@@ -69,7 +73,9 @@ impl Lane {
             writers: matches!(position, Some(Position::Log(_) | Position::Site(_)))
                 .then(Arc::default),
             position,
-            taken: None,
+            taken: (0, 0),
+            has_taken: false,
+            is_cut: false,
             is_resumable: true,
             has_moved: false,
             committing: None,
@@ -86,6 +92,10 @@ impl Lane {
     /// the times that someone waits for. It is safe to cancel.
     pub async fn read(&mut self, demand: &Demand, wanted: &[Time]) -> Result<bool, Error> {
         loop {
+            if self.is_cut {
+                tokio::task::yield_now().await;
+                return Ok(false);
+            }
             if !self.batch.items.is_empty() {
                 return std::future::pending().await;
             }
@@ -106,7 +116,7 @@ impl Lane {
             };
             self.ended = (Instant::now(), batch.watermark.map(|watermark| watermark.time));
             self.trouble = batch.trouble.clone().map(|why| (why, self.began_at));
-            (self.has_more, self.batch) = (batch.has_more, batch);
+            (self.has_more, self.batch, self.taken) = (batch.has_more, batch, (0, 0));
             return Ok(!self.batch.is_continued);
         }
     }
@@ -136,7 +146,7 @@ impl Lane {
         }
         self.committed.take().inspect(|position| source.ack(position));
         let watermark = self.watermark.map_or(0, |watermark| watermark.time);
-        let writers = self.writers.clone().unwrap_or_default();
+        let writers = self.batch.writers.clone().or(self.writers.clone()).unwrap_or_default();
         self.began_at = Instant::now();
         let demand = Demand { watermark, writers, made_at: Some(self.began_at), ..demand.clone() };
         self.reading = Some(AbortOnDropHandle::new(tokio::spawn(async move {
@@ -145,18 +155,35 @@ impl Lane {
         })));
     }
 
-    /// Starts the next read if it need not wait for the last batch to be judged. Gives whether so.
+    /// Starts the next read if it need not wait for the last batch to be judged. Gives whether
+    /// there is more to judge at once.
     pub fn read_ahead(&mut self, demand: &Demand) -> bool {
-        let has_more = self.has_more && self.batch.items.is_empty();
+        let has_more = self.has_more && (self.batch.items.is_empty() || self.is_cut);
         if has_more {
             self.start(demand);
         }
-        has_more
+        has_more || self.is_cut
+    }
+
+    /// Whether a turn may end here, though the batch goes on.
+    pub fn can_be_cut(&self) -> bool {
+        self.is_resumable && self.len() > 0 && matches!(self.position, Some(Position::Log(_)))
+    }
+
+    /// What the batch says of its writers holds up to the next item, as it would at a page's end.
+    pub fn cut(&mut self) {
+        self.is_cut = true;
+        let next = self.batch.items.front().and_then(|item| item.content.change());
+        if let (Some(writers), Some(next)) = (&self.batch.writers, next) {
+            let until = writers.until.min(next.written - next.delay);
+            self.writers = Some(Arc::new(Writers { until, ..(**writers).clone() }));
+        }
     }
 
     /// Drops what has been read and not taken.
     pub fn rewind(&mut self) {
         (self.batch, self.must_rewind, self.has_more) = (Batch::default(), true, true);
+        self.is_cut = false;
     }
 
     /// The last barrier that it has answered, with all that came before or with why it cannot.
@@ -193,9 +220,19 @@ impl Lane {
         std::mem::take(&mut self.batch.gaps)
     }
 
+    pub fn take_flooded(&mut self) -> Vec<Arc<str>> {
+        std::mem::take(&mut self.batch.flooded)
+    }
+
+    pub fn changes(&self) -> Option<i64> {
+        self.batch.changes
+    }
+
     pub fn pop(&mut self) -> Option<Item> {
         let item = self.batch.items.pop_front()?;
-        (self.is_resumable, self.taken) = (item.is_boundary, Some(item.seq));
+        let before = if self.taken.0 == item.seq { self.taken.1 } else { 0 };
+        (self.is_resumable, self.has_taken) = (item.is_boundary, true);
+        (self.taken, self.is_cut) = ((item.seq, before + 1), false);
         if self.batch.items.is_empty() {
             self.settle();
         }
@@ -204,12 +241,15 @@ impl Lane {
 
     /// Moves the position past what has been taken, and the watermark once that is the whole batch.
     pub fn settle(&mut self) {
-        let taken = self.taken.take();
+        let taken = std::mem::take(&mut self.has_taken).then_some(self.taken);
         if taken.is_some() || !self.batch.items.is_empty() {
             self.heard_at = Instant::now();
         }
-        if let (Some(seq), Some(start), true) = (taken, &self.batch.start, self.is_resumable) {
-            self.position.insert(start.clone()).stop_after(seq);
+        if let (Some((seq, count)), Some(start), true) =
+            (taken, &self.batch.start, self.is_resumable)
+        {
+            let goes_on = self.batch.items.front().is_some_and(|next| next.seq == seq);
+            self.position.insert(start.clone()).stop_after(seq, goes_on.then_some(count));
             self.has_moved = true;
         }
         if !self.batch.items.is_empty() {

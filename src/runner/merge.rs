@@ -27,6 +27,8 @@ pub struct Turn {
     pub items: Vec<Item>,
     /// When changes may have been missed. They are to be known before any item is judged.
     pub gaps: Vec<Gap>,
+    /// The tables that fill the turns to come. This one then has no items.
+    pub flooded: Vec<Arc<str>>,
     /// Whether every source answers.
     pub is_whole: bool,
     /// All that is older has been taken.
@@ -81,13 +83,32 @@ impl Merge {
         self.lanes.iter().all(|lane| lane.is_resumable)
     }
 
-    /// Takes the items that no source can still precede.
-    pub(super) fn take(&mut self, max_wait: Duration) -> Turn {
+    /// The same for the only source, which goes on from a position that nothing taken lies beyond.
+    pub(super) fn rewind_to(&mut self, position: Position) -> bool {
+        self.lanes[0].position = Some(position);
+        self.rewind()
+    }
+
+    /// See [`Batch::changes`](crate::source::Batch::changes).
+    pub(super) fn changes(&self) -> Option<i64> {
+        self.lanes.first()?.changes()
+    }
+
+    /// Takes the items that no source can still precede. Of a log that is the only source, it takes
+    /// about the `most` that are wanted.
+    pub(super) fn take(&mut self, max_wait: Duration, most: usize) -> Turn {
+        let flooded = self.lanes.iter_mut().flat_map(Lane::take_flooded).collect();
         let mut gaps = Vec::from_iter(self.lanes.iter_mut().flat_map(Lane::take_gaps));
         self.lanes.iter_mut().for_each(Lane::settle);
         let mut items = self.pass_the_silent(max_wait);
-        items.reserve(self.lanes.iter().map(Lane::len).max().unwrap_or(0));
+        items.reserve(self.lanes.iter().map(Lane::len).max().unwrap_or(0).min(most));
         loop {
+            if let ([only], true) = (&mut self.lanes[..], items.len() >= most)
+                && only.can_be_cut()
+            {
+                only.cut();
+                break;
+            }
             let counted = self.lanes.iter().filter(|lane| !lane.is_passed);
             let first = counted.map(Lane::first).min().flatten();
             let next = self.lanes.iter_mut().find(|lane| first.is_some() && lane.head() == first);
@@ -113,6 +134,7 @@ impl Merge {
         Turn {
             items,
             gaps,
+            flooded,
             is_whole,
             watermark,
             writers,

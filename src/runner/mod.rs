@@ -6,7 +6,7 @@ mod lane;
 mod merge;
 mod writer;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::task::JoinError;
 
@@ -14,7 +14,7 @@ pub use merge::{Merge, Progress, Turn};
 
 use self::writer::Writer;
 use crate::postgres::Error;
-use crate::source::Demand;
+use crate::source::{Demand, Position};
 
 /// What is done with the changes.
 pub trait Job {
@@ -27,14 +27,24 @@ pub trait Job {
         Duration::MAX
     }
 
+    /// About how many items the next turn should have at most.
+    fn most_items(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Nothing is read before this.
+    fn rests_until(&self) -> Option<Instant> {
+        None
+    }
+
     /// Returns when the demand has changed by itself. It must be safe to cancel.
     async fn demand_changed(&mut self) {
         std::future::pending().await
     }
 
     /// Takes up what has been changed from outside. If there was any, what has been read since the
-    /// last turn is read again.
-    async fn refresh(&mut self) -> Result<bool, Self::Error> {
+    /// last turn is read again. The snapshot may have told the count of such `changes`.
+    async fn refresh(&mut self, _changes: Option<i64>) -> Result<bool, Self::Error> {
         Ok(false)
     }
 
@@ -47,9 +57,27 @@ pub trait Job {
         progress: Progress,
     ) -> Result<Option<impl Future<Output = Result<(), Self::Error>> + Send + use<Self>>, Self::Error>;
 
+    fn wants_to_regroup(&self) -> bool {
+        false
+    }
+
+    /// Hands work to other jobs or takes some on, once all that it has judged is committed.
+    async fn regroup(&mut self) -> Result<Reread, Self::Error> {
+        Ok(Reread::Nothing)
+    }
+
     fn is_done(&self) -> bool {
         false
     }
+}
+
+/// What has to be read anew.
+pub enum Reread {
+    Nothing,
+    /// All that has not been judged.
+    Rest,
+    /// The same, by way of a position in the job's only source.
+    From(Box<Position>),
 }
 
 /// Whether a turn ends in a commit.
@@ -80,23 +108,29 @@ async fn turns<J: Job + 'static>(
     writer: &mut Writer<J::Error>,
 ) -> Result<(), J::Error> {
     while !job.is_done() {
-        let demand = job.demand();
+        let (demand, rests_until) = (job.demand(), job.rests_until());
+        let read = async {
+            if let Some(until) = rests_until {
+                tokio::time::sleep_until(until.into()).await;
+            }
+            merge.read(&demand).await
+        };
         let is_new_snapshot = tokio::select! {
             biased;
-            read = merge.read(&demand) => read?,
+            read = read => read?,
             () = job.demand_changed() => continue,
         };
         // After the snapshot: a rule is committed before the statements that it must see start, so
         // a batch that holds one of those is never used without the rule.
-        if is_new_snapshot && job.refresh().await? {
+        if is_new_snapshot && job.refresh(merge.changes()).await? {
             if merge.rewind() {
                 continue;
             }
             return Ok(());
         }
-        let turn = merge.take(job.max_wait());
+        let turn = merge.take(job.max_wait(), job.most_items());
         // Within a backlog three things go on at once: the next read, this turn, the last commit.
-        let is_backlog = merge.read_ahead(&demand);
+        let is_backlog = turn.flooded.is_empty() && merge.read_ahead(&demand);
         let (progress, is_due) = (merge.progress(), writer.is_due(is_backlog).await?);
         let commits = job.judge(turn, Pace { can_commit: progress.is_some(), is_due }).await?;
         if !is_backlog {
@@ -114,6 +148,17 @@ async fn turns<J: Job + 'static>(
             } else {
                 write.await?;
                 merge.ack();
+            }
+        }
+        if commits && job.wants_to_regroup() {
+            writer.finish().await?;
+            let can_go_on = match job.regroup().await? {
+                Reread::Nothing => true,
+                Reread::Rest => merge.rewind(),
+                Reread::From(position) => merge.rewind_to(*position),
+            };
+            if !can_go_on {
+                return Ok(());
             }
         }
     }

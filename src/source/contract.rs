@@ -58,6 +58,8 @@ pub struct Demand {
     pub made_at: Option<Instant>,
     /// The source's last watermark, before which nothing more may be dated.
     pub watermark: Time,
+    /// The shard that reads, if the home log is all that it reads.
+    pub shard: Option<i32>,
     /// What the source last said of its writers.
     pub writers: Arc<Writers>,
 }
@@ -109,6 +111,11 @@ pub struct Batch {
     pub has_more: bool,
     /// Whether it is of the same snapshot as the batch before it.
     pub is_continued: bool,
+    /// For [`Demand::shard`]: its count of changes in this snapshot, if no edit can have been under way.
+    pub changes: Option<i64>,
+    /// For the same: the tables that fill the batches to come. This one is empty, so that their
+    /// rules can leave before any of that is read.
+    pub flooded: Vec<Arc<str>>,
     /// Why a site cannot read a source of its own.
     pub trouble: Option<String>,
     /// How a site's part of the rule stands.

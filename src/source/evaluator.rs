@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use serde::de::IgnoredAny;
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use watchword_engine::detect::{Database, Interrupted};
 
+use super::meter::Meter;
 use crate::postgres::Error;
 use crate::source::Sources;
 
@@ -23,14 +24,17 @@ const MENDING: Duration = Duration::from_secs(60 * 60);
 /// Patience is whole again after this long with no need for it.
 const CALM: Duration = Duration::from_secs(10 * 60);
 const BUSY_PAUSE: Duration = Duration::from_millis(500);
+/// A query that a rule has no more time for may go on so long, which saves its connection.
+const LINGERING: Duration = Duration::from_millis(400);
 
 pub struct Evaluator {
     sources: Sources,
     timeouts: u32,
     /// When the last query ended.
     last: Instant,
-    /// Ends a backtest, which cannot go back and so waits in place.
-    backtest: Option<CancellationToken>,
+    /// A backtest cannot go back, and so waits in place.
+    is_backtest: bool,
+    pub meter: Meter,
     /// Without it, a query that is too slow or cannot run counts against its rows at once.
     pub patience: Option<Patience>,
 }
@@ -49,7 +53,8 @@ pub struct Patience {
 
 impl Evaluator {
     pub fn new(sources: Sources) -> Self {
-        Self { sources, timeouts: 0, last: Instant::now(), backtest: None, patience: None }
+        let (last, meter) = (Instant::now(), Meter::new(CancellationToken::new()));
+        Self { sources, timeouts: 0, last, is_backtest: false, meter, patience: None }
     }
 
     pub fn for_rules(sources: Sources, patience: Patience) -> Self {
@@ -57,7 +62,7 @@ impl Evaluator {
     }
 
     pub fn for_backtest(sources: Sources, cancel: CancellationToken) -> Self {
-        Self { backtest: Some(cancel), ..Self::new(sources) }
+        Self { is_backtest: true, meter: Meter::new(cancel), ..Self::new(sources) }
     }
 
     pub fn sources(&self) -> &Sources {
@@ -90,28 +95,40 @@ impl Patience {
 }
 
 impl Database for Evaluator {
+    fn proceed(&mut self) -> Result<(), Interrupted> {
+        self.meter.proceed()
+    }
+
     fn compute(
         &mut self,
         sql: &str,
         input: &str,
         zone: &str,
     ) -> Result<Result<Vec<Option<String>>, String>, Interrupted> {
-        let is_backtest = self.backtest.is_some();
+        let is_backtest = self.is_backtest;
         if !is_backtest && self.timeouts >= MOST_TIMEOUTS && self.last.elapsed() < REST {
             return Ok(Err("not tried, as the rule's queries keep running out of time".into()));
         }
-        let compute = async {
+        let (limit, began) = (self.meter.before_asking()?, Instant::now());
+        let (sources, texts) = (self.sources.clone(), [sql, input, zone].map(String::from));
+        let mut compute = Box::pin(async move {
+            let [sql, input, zone] = &texts;
             loop {
-                match self.sources.compute(sql, input, zone).await {
+                match sources.compute(sql, input, zone).await {
                     Err(Error::Busy(_)) if is_backtest => sleep(BUSY_PAUSE).await,
                     answer => return answer,
                 }
             }
+        });
+        let answer = self.meter.stop.run_until_cancelled(async {
+            timeout(limit.unwrap_or(Duration::MAX), &mut compute).await
+        });
+        let answer = block_in_place(|| Handle::current().block_on(answer));
+        self.meter.has_asked(began.elapsed());
+        let Ok(result) = answer.ok_or_else(Meter::stopped)? else {
+            tokio::spawn(timeout(LINGERING, compute));
+            return Err(self.meter.run_out());
         };
-        let cancel = self.backtest.clone().unwrap_or_default();
-        let result =
-            block_in_place(|| Handle::current().block_on(cancel.run_until_cancelled(compute)));
-        let result = result.ok_or_else(|| Interrupted("the backtest was cancelled".into()))?;
         let timed_out = result.as_ref().is_err_and(Error::is_timeout);
         self.timeouts = if timed_out { self.timeouts + 1 } else { 0 };
         self.last = Instant::now();

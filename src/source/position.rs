@@ -60,13 +60,24 @@ impl Position {
         Position::Log(LogPosition { reader, reads, cursor, lineages: Digests::new() })
     }
 
-    /// Moves the position before a batch to just after one of its items.
-    pub fn stop_after(&mut self, seq: i64) {
+    /// Moves the position before a batch to just after its items of one place, or after `some` of them.
+    pub fn stop_after(&mut self, seq: i64, some: Option<usize>) {
         match self {
-            Position::Log(log) => log.cursor.stop_after(seq),
+            Position::Log(log) => log.cursor.stop_after(seq, some),
             Position::Site(site) => site.skip = seq,
             Position::Poll(_) | Position::Query => {}
         }
+    }
+
+    /// See [`Cursor::up_to`].
+    pub fn up_to(&self, other: &Position) -> Option<Position> {
+        let (Position::Log(own), Position::Log(other)) = (self, other) else { return None };
+        Some(Position::Log(LogPosition { cursor: own.cursor.up_to(&other.cursor)?, ..own.clone() }))
+    }
+
+    pub fn is_at(&self, other: &Position) -> bool {
+        let (Position::Log(own), Position::Log(other)) = (self, other) else { return false };
+        own.cursor.clone().secured() == other.cursor.clone().secured()
     }
 
     /// See [`Cursor::run`]. Only a position in the home log has one.

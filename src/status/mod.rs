@@ -90,7 +90,7 @@ struct Database {
 #[schema(as = ShardStatus)]
 struct Shard {
     id: i32,
-    /// False for the shard of one rule that may be slow.
+    /// False for the shard of one rule that reads more than the home log, or has proved slow.
     shared: bool,
     /// The id of the agent that runs it.
     agent: Option<String>,

@@ -131,6 +131,10 @@ impl Known {
         self.tables.iter().map(|(_, table)| table)
     }
 
+    pub fn queries(&self) -> impl Iterator<Item = &String> {
+        self.types.iter().map(|(sql, _)| sql)
+    }
+
     pub fn tables_mut(&mut self) -> impl Iterator<Item = &mut Table> {
         self.tables.iter_mut().map(|(_, table)| table)
     }
@@ -267,7 +271,11 @@ pub async fn revisions(
     query_as!(sql, shard, after).fetch_all(db).await
 }
 
-/// A rule that leaves a shard in any other way ends its lease.
+pub async fn shard_of(tx: &mut PgConnection, id: i64) -> sqlx::Result<i32> {
+    query_scalar!("SELECT shard FROM watchword.rules WHERE id = $1", id).fetch_one(tx).await
+}
+
+/// A rule that leaves a shard in any other way is moved by that shard, or ends its lease.
 pub async fn deleted_from(db: impl PgExecutor<'_>, shard: i32) -> sqlx::Result<Option<i64>> {
     let sql = "SELECT deletions FROM watchword.shards WHERE id = $1";
     query_scalar!(sql, shard).fetch_optional(db).await
@@ -295,6 +303,7 @@ pub async fn tables(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<(String, String
 #[derive(Clone, sqlx::FromRow)]
 pub struct KnownBy {
     pub shard: i32,
+    pub of_rule: i64,
     rule: Option<i64>,
     revision: Option<i64>,
     pub known: Json<Known>,
@@ -303,8 +312,8 @@ pub struct KnownBy {
 /// Those of all rules that watch a table of one source, or did in a revision that is still kept.
 pub async fn all_known(tx: &mut PgConnection, source: &str) -> sqlx::Result<Vec<KnownBy>> {
     let sql = "SELECT * FROM (
-                   SELECT shard, id AS rule, NULL::int8 AS revision, known, watches FROM watchword.rules UNION ALL
-                   SELECT shard, NULL, v.id, v.known, v.watches
+                   SELECT shard, id AS of_rule, id AS rule, NULL::int8 AS revision, known, watches FROM watchword.rules UNION ALL
+                   SELECT shard, r.id, NULL, v.id, v.known, v.watches
                    FROM watchword.rule_revisions v JOIN watchword.rules r ON r.id = v.rule) every
                WHERE watches @> jsonb_build_array(jsonb_build_object('source', $1::text))";
     query_as!(sql, source).fetch_all(tx).await

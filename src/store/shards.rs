@@ -18,7 +18,7 @@ use super::rules::Watched;
 /// A frozen agent's shards are taken over after this long, and a dead one's at once.
 pub const LEASE: Duration = Duration::from_secs(6);
 
-/// Told when there is a shard that nobody runs.
+/// Told when there is a shard that nobody runs, or a rule that nobody should.
 pub const CHANNEL: &str = "watchword_shards";
 
 /// The right to commit for a shard.
@@ -29,10 +29,34 @@ pub struct Lease {
     pub is_shared: bool,
 }
 
+/// What the rules of a shared shard were last measured to cost, from the least to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, sqlx::Type)]
+#[sqlx(type_name = "text", rename_all = "lowercase")]
+pub enum Class {
+    /// Where every rule begins.
+    Quick,
+    /// Each is quick, but their tables have very many rows or rules.
+    Busy,
+    /// Each takes a while, as with a query.
+    Costly,
+    /// One rule that takes long, or waits.
+    Alone,
+}
+
+/// A lease as its holder renews it.
+#[derive(sqlx::FromRow)]
+pub struct Held {
+    #[sqlx(flatten)]
+    pub lease: Lease,
+    pub class: Class,
+    pub deletions: i64,
+}
+
 /// A shard as every agent sees it.
 #[derive(sqlx::FromRow)]
 pub struct Standing {
     pub id: i32,
+    /// Whether rules other than its own may come to it.
     pub is_shared: bool,
     /// The agent whose lease on it stands.
     pub holder: Option<String>,
@@ -53,7 +77,7 @@ pub(super) use is_held;
 
 pub async fn survey(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<Standing>> {
     sqlx::query_as(concat!(
-        "SELECT s.id, s.is_shared, CASE WHEN ",
+        "SELECT s.id, s.is_shared AND s.class <> 'alone' AS is_shared, CASE WHEN ",
         is_held!(),
         " THEN s.owner END AS holder, coalesce(r.rules, 0) AS rules, r.rule
          FROM watchword.shards s LEFT JOIN (
@@ -65,21 +89,21 @@ pub async fn survey(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<Standing>> {
     .await
 }
 
-/// The shards of the rules that ask the source nothing.
+/// The shards of the rules that read nothing but the home log.
 pub async fn shared(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<i32>> {
     sqlx::query_scalar("SELECT id FROM watchword.shards WHERE is_shared ORDER BY id")
         .fetch_all(db)
         .await
 }
 
-/// A shared shard with a rule on any of these tables, or else the one with the fewest rules.
+/// A quick shard with a rule on any of these tables, or else the one with the fewest rules.
 /// `coming` names a shard for each rule that is yet to be written.
 pub async fn best_for(
     tx: &mut PgConnection,
     watches: &[Watched],
     coming: &[i32],
 ) -> sqlx::Result<Option<i32>> {
-    let sql = "SELECT s.id FROM watchword.shards s WHERE is_shared
+    let sql = "SELECT s.id FROM watchword.shards s WHERE is_shared AND class = 'quick'
          ORDER BY CASE WHEN count(*) OVER () = 1 THEN 0
              WHEN EXISTS (
                  SELECT FROM watchword.rules r WHERE r.shard = s.id AND r.watches @> ANY (ARRAY(
@@ -100,9 +124,82 @@ pub async fn sets(
     query_as!(sql, id).fetch_all(db).await
 }
 
-pub async fn move_rules(tx: &mut PgConnection, rules: &[i64], to: i32) -> sqlx::Result<()> {
-    let sql = "UPDATE watchword.rules SET shard = $2 WHERE id = ANY ($1)";
-    query!(sql, rules, to).execute(tx).await.map(drop)
+/// Moves those of the rules that are still in the one shard, and deletes either shard if it is then empty.
+pub async fn move_rules(
+    tx: &mut PgConnection,
+    rules: &[i64],
+    [from, to]: [i32; 2],
+) -> sqlx::Result<()> {
+    let sql = "UPDATE watchword.rules SET shard = $3 WHERE id = ANY ($1) AND shard = $2";
+    query!(sql, rules, from, to).execute(&mut *tx).await?;
+    delete_if_empty(tx, from).await?;
+    delete_if_empty(tx, to).await
+}
+
+/// Moves rules to a new shard at the same position, under the same agent. The lease on the old one
+/// goes on. Gives the new one, or `None` if that lease is lost.
+pub async fn split(
+    tx: &mut PgConnection,
+    lease: Lease,
+    class: Class,
+    rules: &[i64],
+) -> sqlx::Result<Option<i32>> {
+    let sql = "WITH old AS (SELECT * FROM watchword.shards WHERE id = $1 AND epoch = $2 FOR NO KEY UPDATE),
+         new AS (
+             INSERT INTO watchword.shards (is_shared, class, owner, owner_pid, lease_until, judged_until, barrier)
+             SELECT true, $3, owner, owner_pid, lease_until, judged_until, barrier FROM old RETURNING id),
+         fed AS (INSERT INTO watchword.feeds SELECT id, feed, position FROM new, watchword.feeds WHERE shard = $1)
+         SELECT id, pg_notify($4, ''), set_config('idle_in_transaction_session_timeout', '6s', true) FROM new";
+    let new = query_scalar!(sql, lease.id, lease.epoch, class, CHANNEL);
+    let Some(new) = new.fetch_optional(&mut *tx).await? else { return Ok(None) };
+    move_rules(tx, rules, [lease.id, new]).await?;
+    Ok(Some(new))
+}
+
+/// Moves rules from a guest to a host, each given with its count of changes as its agent knows it.
+/// It gives false unless both are at one position, and the guest has answered the host's barriers.
+/// It waits for no lock, as an edit may take the two in either order.
+pub async fn join(
+    tx: &mut PgConnection,
+    (guest, guest_changes): (Lease, Option<i64>),
+    (host, host_changes): (Lease, Option<i64>),
+    rules: &[i64],
+) -> sqlx::Result<bool> {
+    let sql = "WITH pair AS (
+             SELECT id, barrier FROM watchword.shards WHERE (id, epoch, changes) IN (($1, $2, $3), ($4, $5, $6))
+             FOR NO KEY UPDATE SKIP LOCKED)
+         SELECT count(*) = 2 AND count(DISTINCT position) = 1 AND max(barrier) FILTER (WHERE id = $1) = max(barrier),
+             set_config('idle_in_transaction_session_timeout', '6s', true)
+         FROM pair JOIN watchword.feeds ON shard = id";
+    let check =
+        query_scalar!(sql, guest.id, guest.epoch, guest_changes, host.id, host.epoch, host_changes);
+    let may_join: bool = check.fetch_one(&mut *tx).await?;
+    if may_join {
+        move_rules(tx, rules, [guest.id, host.id]).await?;
+    }
+    Ok(may_join)
+}
+
+/// Gives false if the shard's rules are not those that the caller knows.
+pub async fn set_class(
+    db: impl PgExecutor<'_>,
+    lease: Lease,
+    changes: Option<i64>,
+    class: Class,
+) -> sqlx::Result<bool> {
+    let sql = "UPDATE watchword.shards SET class = $4 WHERE (id, epoch, changes) = ($1, $2, $3)";
+    Ok(query!(sql, lease.id, lease.epoch, changes, class).execute(db).await?.rows_affected() > 0)
+}
+
+/// Lets the rule of a shard of its own move like any other, unless it has changed. That ends the lease.
+pub async fn share(
+    db: impl PgExecutor<'_>,
+    lease: Lease,
+    changes: Option<i64>,
+) -> sqlx::Result<()> {
+    let sql = "UPDATE watchword.shards SET is_shared = true, class = 'alone', epoch = epoch + 1, owner = NULL
+         WHERE (id, epoch, changes) = ($1, $2, $3) RETURNING pg_notify($4, '')";
+    query!(sql, lease.id, lease.epoch, changes, CHANNEL).execute(db).await.map(drop)
 }
 
 /// Makes a shard that starts at these positions. One that reads the home log alone marks by its
@@ -124,6 +221,7 @@ pub async fn create(
 
 #[derive(sqlx::FromRow)]
 pub struct StoredShard {
+    pub class: Class,
     pub marks_by_time: bool,
     pub part: Option<Json<Part>>,
     /// The number of the part's last dispatch.
@@ -133,7 +231,7 @@ pub struct StoredShard {
 /// A shard, once any commit of it that is still under way has ended, or `None` if the lease is lost.
 /// It counts as a change, which turns down a commit that was sent earlier and has yet to arrive.
 pub async fn take_up(db: impl PgExecutor<'_>, lease: Lease) -> sqlx::Result<Option<StoredShard>> {
-    let sql = "UPDATE watchword.shards SET changes = changes + 1 WHERE id = $1 AND epoch = $2 RETURNING marks_by_time, part, sent";
+    let sql = "UPDATE watchword.shards SET changes = changes + 1 WHERE id = $1 AND epoch = $2 RETURNING class, marks_by_time, part, sent";
     query_as!(sql, lease.id, lease.epoch).fetch_optional(db).await
 }
 
@@ -146,11 +244,17 @@ pub async fn revoke(tx: &mut PgConnection, id: i32) -> sqlx::Result<()> {
 
 /// Notes a change to a shard's rules. It waits for a commit of the shard that is under way, and
 /// holds off the next commit and [`changes`], so call it before writing any of the rules. A caller
-/// that freezes is timed out as soon as an agent would be replaced.
-pub async fn touch(tx: &mut PgConnection, id: i32) -> sqlx::Result<()> {
+/// that freezes is timed out as soon as an agent would be replaced. From then on no rule moves to or
+/// from the shard. Gives its class, or `None` if its last rule has moved away.
+pub async fn touch(tx: &mut PgConnection, id: i32) -> sqlx::Result<Option<Class>> {
     let sql = "UPDATE watchword.shards SET changes = changes + 1 WHERE id = $1
-         RETURNING pg_advisory_xact_lock($2), set_config('idle_in_transaction_session_timeout', '8s', true)";
-    query!(sql, id, locks::shard(id)).execute(tx).await.map(drop)
+         RETURNING class, pg_advisory_xact_lock($2), set_config('idle_in_transaction_session_timeout', '8s', true)";
+    query_scalar!(sql, id, locks::shard(id)).fetch_optional(tx).await
+}
+
+/// Has the agents look at their leases at once.
+pub async fn tell_agents(tx: &mut PgConnection) -> sqlx::Result<()> {
+    query!("SELECT pg_notify($1, '')", CHANNEL).execute(tx).await.map(drop)
 }
 
 pub async fn delete_if_empty(tx: &mut PgConnection, id: i32) -> sqlx::Result<()> {
@@ -165,7 +269,7 @@ pub async fn hold(
     owner: &str,
     wanted: &[i32],
     length: Duration,
-) -> sqlx::Result<Vec<Lease>> {
+) -> sqlx::Result<Vec<Held>> {
     let sql = concat!(
         "WITH free AS (
              SELECT id FROM watchword.shards s WHERE owner = $1 OR id = ANY ($3) AND NOT ",
@@ -175,10 +279,10 @@ pub async fn hold(
              UPDATE watchword.shards
              SET epoch = epoch + (owner IS DISTINCT FROM $1)::int, owner = $1,
                  owner_pid = pg_backend_pid(), lease_until = now() + make_interval(secs => $2)
-             WHERE id IN (SELECT id FROM free) RETURNING id, epoch, is_shared)
+             WHERE id IN (SELECT id FROM free) RETURNING id, epoch, is_shared, class, deletions)
          SELECT * FROM held
          UNION ALL
-         SELECT id, epoch, is_shared FROM watchword.shards WHERE owner = $1 AND id NOT IN (SELECT id FROM held)"
+         SELECT id, epoch, is_shared, class, deletions FROM watchword.shards WHERE owner = $1 AND id NOT IN (SELECT id FROM held)"
     );
     query_as!(sql, owner, length.as_secs_f64(), wanted).fetch_all(conn).await
 }

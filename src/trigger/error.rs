@@ -9,6 +9,8 @@ use crate::store;
 pub(super) enum Error {
     #[error("the lease is lost")]
     LeaseLost,
+    #[error("what it has in memory is out of date")]
+    Stopped,
     #[error("it runs a part of a parent's rule; start this agent with --site and --parent")]
     NoSite,
     #[error("{0}")]

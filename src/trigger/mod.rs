@@ -3,11 +3,14 @@
 mod balance;
 mod barriers;
 mod commit;
+mod costs;
+mod crew;
 mod dispatch;
 mod error;
 pub mod inspect;
 pub mod listing;
 mod page;
+mod pulse;
 pub mod questions;
 mod record;
 mod rule;
@@ -18,14 +21,16 @@ mod version;
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::crew::Crew;
+use self::pulse::Pulse;
 use self::record::{Recorder, Records};
 use crate::definitions::Registry;
 use crate::health::Reporter;
@@ -33,15 +38,13 @@ use crate::postgres::{PgPool, Purpose};
 use crate::source::Sources;
 use crate::source::site::Site;
 use crate::store::handover::Handover;
-use crate::store::shards::{self, LEASE, Lease};
+use crate::store::shards::{self, Held, LEASE, Lease};
 use crate::store::{self, Store, agents};
-use crate::task::{lock, repeat};
+use crate::task::repeat;
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const SPLIT_EVERY: Duration = Duration::from_secs(3);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
-/// A shard that takes this long over a turn is reported.
-const STALLED_AFTER: Duration = Duration::from_secs(15);
 
 pub struct Agent {
     name: String,
@@ -59,34 +62,12 @@ struct Context {
     site: Option<Site>,
     /// The number of the latest barrier.
     barriers: watch::Sender<i64>,
+    crew: Crew,
     records: Records,
     handover: Handover,
 }
 
-/// When a shard last finished a turn, or why it could not and whether that is the agent's failure.
-#[derive(Clone)]
-struct Pulse(Arc<Mutex<Result<Instant, (String, bool)>>>);
-
-impl Pulse {
-    fn set(&self, state: Result<Instant, (String, bool)>) {
-        *lock(&self.0) = state;
-    }
-
-    /// What is wrong, and whether that is the agent's failure. A rule that has a shard of its own
-    /// may be slow, but a shared shard waits on nothing.
-    fn trouble(&self, lease: Lease) -> Option<(String, bool)> {
-        match &*lock(&self.0) {
-            Ok(at) if at.elapsed() <= STALLED_AFTER => None,
-            Ok(at) => {
-                let seconds = at.elapsed().as_secs();
-                Some((format!("its detector has stalled for {seconds} seconds"), lease.is_shared))
-            }
-            Err(trouble) => Some(trouble.clone()),
-        }
-    }
-}
-
-type Running = HashMap<Lease, (AbortOnDropHandle<()>, Pulse, Arc<Recorder>)>;
+type Running = HashMap<Lease, (AbortOnDropHandle<()>, Pulse, Arc<Recorder>, DropGuard)>;
 
 impl Agent {
     pub fn new(
@@ -100,7 +81,8 @@ impl Agent {
             (database.pool.for_purpose(Purpose::Shards), registry.sources().clone());
         let (barriers, records) = (watch::Sender::default(), Records::new(max_trace));
         let handover = database.handover.clone();
-        let context = Context { pool, sources, site, barriers, records, handover };
+        let context =
+            Context { pool, sources, site, barriers, crew: Crew::default(), records, handover };
         Self { name: name.into(), database: database.clone(), registry, context }
     }
 
@@ -134,20 +116,22 @@ impl Agent {
             .map(|channel| sources.home().listen(channel));
         loop {
             let held = store::within(LEASE, self.take_share()).await?;
-            let ended = running.extract_if(|lease, it| !held.contains(lease) || it.0.is_finished());
+            let is_held = |lease: &Lease| held.iter().any(|it| it.lease == *lease);
+            let ended = running.extract_if(|lease, it| !is_held(lease) || it.0.is_finished());
             // Their records are there to be taken up until the new leases have started.
-            let ended = Vec::from_iter(ended.map(|(_, (_, _, recorder))| recorder));
-            for lease in held {
-                running.entry(lease).or_insert_with(|| {
-                    let pulse = Pulse(Arc::new(Mutex::new(Ok(Instant::now()))));
+            let ended = Vec::from_iter(ended.map(|(_, (_, _, recorder, _))| recorder));
+            for held @ &Held { lease, .. } in &held {
+                let (_, pulse, ..) = running.entry(lease).or_insert_with(|| {
+                    let (pulse, guard) = Pulse::new();
                     let recorder = self.context.records.start(lease.id);
                     let shard =
                         shard::run(self.context.clone(), lease, pulse.clone(), recorder.clone());
-                    (AbortOnDropHandle::new(tokio::spawn(shard)), pulse, recorder)
+                    (AbortOnDropHandle::new(tokio::spawn(shard)), pulse, recorder, guard)
                 });
+                pulse.heed(held);
             }
             drop(ended);
-            report(running, health);
+            report(running, &held, health);
             let mut renewal = pin!(sleep(RENEW_EVERY));
             loop {
                 let number = tokio::select! {
@@ -162,27 +146,30 @@ impl Agent {
     }
 
     /// Takes and gives up leases towards an even spread, and gives those that are ours.
-    async fn take_share(&self) -> sqlx::Result<Vec<Lease>> {
+    async fn take_share(&self) -> sqlx::Result<Vec<Held>> {
         let mut own = self.database.own().await?;
         let conn = &mut *own.conn;
         // A notification is only a hint: it is lost with its connection.
         let latest = store::barriers::latest(&mut *conn).await?;
         self.context.barriers.send_if_modified(|known| std::mem::replace(known, latest) != latest);
         let agents = agents::offer(&mut *conn, &self.name, LEASE).await?;
-        let moves = balance::plan(&self.name, &agents, &shards::survey(&mut *conn).await?);
+        let all = shards::survey(&mut *conn).await?;
+        let moves = balance::plan(&self.name, &agents, &all);
         if !moves.give_up.is_empty() {
             shards::give_up(&mut *conn, &self.name, &moves.give_up).await?;
         }
         let held = shards::hold(conn, &self.name, &moves.take, LEASE).await?;
         own.keep();
+        self.context.crew.count(all.len().max(held.len()));
         Ok(held)
     }
 }
 
-fn report(running: &Running, health: &Reporter) {
+fn report(running: &Running, held: &[Held], health: &Reporter) {
     let (mut failure, mut troubles) = (None, Vec::new());
-    for (lease, (_, pulse, _)) in running {
-        let Some((why, is_failure)) = pulse.trouble(*lease) else { continue };
+    for held @ Held { lease, .. } in held {
+        let trouble = running.get(lease).and_then(|(_, pulse, ..)| pulse.trouble(held));
+        let Some((why, is_failure)) = trouble else { continue };
         if is_failure {
             failure = Some(format!("shard {}: {why}", lease.id));
         }

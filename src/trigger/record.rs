@@ -21,6 +21,8 @@ use crate::task::lock;
 #[derive(Clone)]
 pub(super) struct Records {
     all: Arc<Mutex<HashMap<i32, Weak<Recorder>>>>,
+    /// One count for all, as rules move between shards with what they have noted.
+    pages: Arc<AtomicU64>,
     /// What they may hold together. With 0, none is kept.
     pub most_bytes: usize,
 }
@@ -32,14 +34,13 @@ pub(super) struct Recorder {
     doubted_at: AtomicI64,
     record: tokio::sync::Mutex<Record>,
     bytes: AtomicUsize,
-    pages: AtomicU64,
     /// The questions that only the shard itself can answer.
     pub requests: Requests,
 }
 
 impl Records {
     pub fn new(most_bytes: usize) -> Records {
-        Records { all: Arc::default(), most_bytes }
+        Records { all: Arc::default(), pages: Arc::default(), most_bytes }
     }
 
     /// The record for a new lease, which lasts for as long as it is held. An edit may end a lease
@@ -55,7 +56,6 @@ impl Records {
             doubted_at: Time::MIN.into(),
             record: Default::default(),
             bytes: 0.into(),
-            pages: 0.into(),
             requests: Requests::default(),
         });
         let mut all = lock(&self.all);
@@ -90,7 +90,8 @@ impl Recorder {
 
     /// Notes a page's rows, once for all rules. Gives the page's number, if a record is kept.
     pub fn note(&self, page: &Page, noted: &mut Record) -> Option<u64> {
-        let number = (self.records.most_bytes > 0).then(|| self.pages.fetch_add(1, Relaxed))?;
+        let Records { most_bytes, pages, .. } = &self.records;
+        let number = (*most_bytes > 0).then(|| pages.fetch_add(1, Relaxed))?;
         let once = page.narrowed(&[]);
         let Page { changes, marks, omissions, is_mixed, .. } = once.as_ref().unwrap_or(page);
         // One more than is kept says that some are not, and a backlog's others need not be touched.
@@ -128,6 +129,21 @@ impl Recorder {
 
     pub async fn keep_only(&self, rules: &BTreeSet<i64>) {
         self.record.lock().await.retain(|rule| rules.contains(&rule));
+    }
+
+    /// Takes out the rules that leave the shard, which watch these tables.
+    pub async fn split_off(&self, rules: &[i64], tables: &BTreeSet<String>) -> Record {
+        let (mut record, doubted_at) = (self.record.lock().await, self.doubted_at.load(Relaxed));
+        let since = [self.began.max(doubted_at), doubted_at];
+        let part = record.split_off(rules, |table| tables.contains(table), since);
+        self.bytes.store(record.bytes(), Relaxed);
+        part
+    }
+
+    pub async fn absorb(&self, part: Record) {
+        let mut record = self.record.lock().await;
+        record.absorb(part);
+        self.bytes.store(record.bytes(), Relaxed);
     }
 
     /// A rule's part of the record, and the time since which that is whole.

@@ -21,6 +21,7 @@ use watchword_engine::{Change, Detector, Plan, Time};
 use self::state::Stored;
 pub(super) use self::waits::Known;
 use super::commit::Commit;
+use super::costs::FIRING;
 use super::error::Error;
 use super::page::Page;
 use super::silences::Silences;
@@ -157,6 +158,11 @@ impl Rule {
         self.current.iter().chain(&self.pending)
     }
 
+    /// The names that the changes to its tables carry.
+    pub fn tables(&self) -> impl Iterator<Item = &str> {
+        self.versions().flat_map(|version| &version.tables).map(String::as_str)
+    }
+
     pub fn is_broken(&self) -> bool {
         self.versions().any(|version| version.problem.is_some())
     }
@@ -177,8 +183,7 @@ impl Rule {
     }
 
     pub fn watches(&self, page: &Page) -> bool {
-        let mut tables = self.versions().flat_map(|version| &version.tables);
-        !page.tables.is_empty() && tables.any(|table| page.tables.contains(table.as_str()))
+        !page.tables.is_empty() && self.tables().any(|table| page.tables.contains(table))
     }
 
     /// Whether a page, with the time up to which it is complete, can do more than move its clock.
@@ -380,6 +385,7 @@ impl Rule {
             detector.heed(after, evaluator)?;
         }
         until.map_or(Ok(()), |until| detector.advance(until, evaluator))?;
+        evaluator.meter.charge(FIRING * detector.firings().try_into().unwrap_or(u32::MAX))?;
         self.take_output(commit);
         Ok(())
     }

@@ -4,7 +4,7 @@
 //! plans follow the database. No question to a source is waited for long: a rule that gets no
 //! answer goes on with the plan that it has.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,26 +12,35 @@ use tokio::task::block_in_place;
 use tokio::time::timeout_at;
 use tokio_util::task::AbortOnDropHandle;
 use watchword_engine::row::{Column, Layout, Table};
+use watchword_engine::sources::of_query;
 use watchword_engine::{Change, Rows};
 
 use super::rule::Rule;
 use super::version::Version;
 use crate::catalog::Resolver;
 use crate::source::Sources;
+use crate::store::shards::Class;
 
 /// How often tables are described again when nothing suggests that they changed.
 pub(super) const CHECK_EVERY: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(2);
+/// How long compiling may wait for the source among quick rules, and among costly ones.
+const SHARED_PATIENCE: [Duration; 2] = [Duration::from_millis(30), Duration::from_millis(500)];
+/// To ask about so many queries costs no more than to ask whether the catalog has changed.
+const FEW_QUERIES: usize = 4;
 
 type Rules = BTreeMap<i64, Rule>;
 
 pub(super) struct Schema {
     resolver: Resolver,
-    /// Only a rule with a shard of its own has conditions that a source computes.
-    has_queries: bool,
+    class: Class,
+    /// The rules that could not be compiled in the time that their class has.
+    pub late: Vec<i64>,
+    /// The home database's catalog, as it was when all queries were last asked about.
+    digest: Option<String>,
     checked_at: Instant,
     /// Hundreds of tables take too long to describe between two reads.
-    checking: Option<AbortOnDropHandle<Resolver>>,
+    checking: Option<AbortOnDropHandle<(Resolver, Option<String>)>>,
     /// For each table, the layouts of its rows so far. The latest comes last.
     layouts: HashMap<Arc<str>, Vec<Arc<Layout>>>,
     /// Of the last row.
@@ -39,15 +48,22 @@ pub(super) struct Schema {
 }
 
 impl Schema {
-    pub fn new(sources: Sources, is_shared: bool) -> Self {
+    pub fn new(sources: Sources, class: Class) -> Self {
         let (resolver, checked_at) = (Resolver::new(sources), Instant::now());
-        let (checking, layouts, last) = Default::default();
-        Self { resolver, has_queries: !is_shared, checked_at, checking, layouts, last }
+        let (late, digest, checking, layouts, last) = Default::default();
+        Self { resolver, class, late, digest, checked_at, checking, layouts, last }
+    }
+
+    pub fn set_class(&mut self, class: Class) {
+        self.class = class;
     }
 
     /// Takes note of what a version uses. Gives whether that needs a [check](Self::check).
     pub fn learn(&mut self, version: &Version) -> bool {
         let (known, catalog) = (version.revision.known.catalog(), &mut self.resolver.catalog);
+        if !known.types.is_empty() {
+            (self.digest, self.checking) = (None, None);
+        }
         catalog.types.extend(known.types);
         let fits = version.fits(catalog);
         for (name, table) in known.tables {
@@ -83,8 +99,13 @@ impl Schema {
 
     /// Describes the tables again, and compiles the rules for the rows that are being read.
     pub async fn check(&mut self, rules: &mut Rules) {
-        self.resolver.refresh(self.has_queries, PATIENCE).await;
-        (self.checked_at, self.checking) = (Instant::now(), None);
+        // A query may meet a lock, so where rules share a shard, only `follow` asks about them.
+        let is_alone = self.class == Class::Alone;
+        self.resolver.refresh(is_alone, PATIENCE).await;
+        self.checking = None;
+        if is_alone || self.resolver.catalog.types.is_empty() {
+            self.checked_at = Instant::now();
+        }
         let mut earlier = None;
         for (name, table) in &self.resolver.catalog.tables {
             let Ok(table) = table else { continue };
@@ -95,33 +116,51 @@ impl Schema {
                 catalog.tables.insert(name.clone(), Ok(table));
             }
         }
+        let share = (self.class, &mut self.late);
         match earlier {
-            Some(mut earlier) => recompile(rules, &mut earlier, false).await,
-            None => recompile(rules, &mut self.resolver, true).await,
+            Some(mut earlier) => recompile(rules, &mut earlier, false, share).await,
+            None => recompile(rules, &mut self.resolver, true, share).await,
         };
     }
 
     /// Has the rules follow the database, every so often. Gives whether any has a new plan.
     pub async fn follow(&mut self, rules: &mut Rules) -> bool {
         if self.checking.is_none() && self.checked_at.elapsed() > CHECK_EVERY {
-            let (mut resolver, has_queries) = (self.resolver.clone(), self.has_queries);
+            let types = &mut self.resolver.catalog.types;
+            if !types.is_empty() {
+                let versions = rules.values().flat_map(Rule::versions);
+                let used: HashSet<_> = versions.flat_map(Version::queries).collect();
+                types.retain(|sql, _| used.contains(&**sql));
+            }
+            let refresh = refresh(self.resolver.clone(), self.digest.clone());
             self.checked_at = Instant::now();
-            self.checking = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-                resolver.refresh(has_queries, PATIENCE).await;
-                resolver
-            })));
+            self.checking = Some(AbortOnDropHandle::new(tokio::spawn(refresh)));
         }
         let Some(checked) = self.checking.take_if(|task| task.is_finished()) else { return false };
-        let Ok(resolver) = checked.await else { return false };
+        let Ok((resolver, digest)) = checked.await else { return false };
+        self.digest = digest;
         // Rules that came meanwhile have added queries.
         self.resolver.catalog.tables = resolver.catalog.tables;
         self.resolver.catalog.types.extend(resolver.catalog.types);
-        let is_any = recompile(rules, &mut self.resolver, true).await;
+        let share = (self.class, &mut self.late);
+        let is_any = recompile(rules, &mut self.resolver, true, share).await;
         if is_any {
             (self.layouts, self.last) = Default::default();
         }
         is_any
     }
+}
+
+/// Asks about the tables again, and about the queries unless the catalog still has the `last` digest.
+/// Gives the digest that the answers hold for.
+async fn refresh(mut resolver: Resolver, last: Option<String>) -> (Resolver, Option<String>) {
+    let queries = resolver.catalog.types.keys();
+    let mut digest = None;
+    if queries.len() > FEW_QUERIES && queries.clone().all(|sql| of_query(sql).0.is_none()) {
+        digest = resolver.sources().home().catalog_digest().await.ok();
+    }
+    let is_whole = resolver.refresh(digest.is_none() || digest != last, PATIENCE).await;
+    (resolver, digest.filter(|_| is_whole))
 }
 
 /// `layout` with the types that the same columns have in `other`, if any differs.
@@ -134,9 +173,19 @@ fn retyped(layout: &Layout, other: &Layout) -> Option<Layout> {
 
 /// Compiles what does not fit the catalog, and gives whether any rule has a new plan. Only the
 /// catalog as it `is_now` says whether a rule is broken.
-async fn recompile(rules: &mut Rules, resolver: &mut Resolver, is_now: bool) -> bool {
-    let (mut is_any, deadline) = (false, Instant::now() + PATIENCE);
-    for rule in rules.values_mut() {
+async fn recompile(
+    rules: &mut Rules,
+    resolver: &mut Resolver,
+    is_now: bool,
+    (class, late): (Class, &mut Vec<i64>),
+) -> bool {
+    let patience = match class {
+        Class::Quick | Class::Busy => SHARED_PATIENCE[0],
+        Class::Costly => SHARED_PATIENCE[1],
+        Class::Alone => PATIENCE,
+    };
+    let (mut is_any, deadline) = (false, Instant::now() + patience);
+    for (id, rule) in rules {
         let (mut is_tried, mut has_new_plan) = (false, false);
         for (is_current, version) in rule.versions_to_compile() {
             if version.fits(&resolver.catalog) {
@@ -147,6 +196,7 @@ async fn recompile(rules: &mut Rules, resolver: &mut Resolver, is_now: bool) -> 
             let compiled = timeout_at(deadline.into(), version.compile(resolver)).await;
             queries.extend(std::mem::take(&mut resolver.catalog.types));
             resolver.catalog.types = queries;
+            late.extend((compiled.is_err() && class != Class::Alone).then_some(*id));
             let Ok(Ok(compiled)) = compiled else { continue };
             (is_tried, is_any) = (true, is_any || compiled.is_ok());
             has_new_plan |= is_current && compiled.is_ok();

@@ -2,6 +2,8 @@
 //! After any failure, memory is dropped and loaded again.
 
 mod load;
+mod measure;
+mod moves;
 mod wait;
 
 use std::collections::BTreeMap;
@@ -11,29 +13,31 @@ use std::time::{Duration, Instant};
 use futures_util::future::OptionFuture;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
-use watchword_engine::Time;
 use watchword_engine::compile::Sends;
-use watchword_engine::detect::{Gap, Sieve};
+use watchword_engine::detect::Gap;
 
+use self::moves::Moves;
 use self::wait::Waiting;
 use super::barriers::Barriers;
 use super::commit::Commit;
+use super::costs::Costs;
 use super::error::Error;
 use super::listing::Request;
 use super::page::Page;
 use super::record::Recorder;
 use super::rule::{Known, Rule, Work};
-use super::schema::{CHECK_EVERY, Schema};
+use super::schema::Schema;
 use super::{Context, Pulse, RETRY_AFTER, dispatch};
-use crate::runner::{self, Job, Pace, Progress, Turn};
+use crate::runner::{self, Job, Pace, Progress, Reread, Turn};
 use crate::site::Uplink;
 use crate::source::site::dispatch::{Beat, Standing};
-use crate::source::{Cause, Content, Demand, Interest, Item, PATIENCE, Unlogged, Writers};
+use crate::source::{Cause, Content, Cost, Demand, Interest, Item, PATIENCE, Unlogged, Writers};
 use crate::store::feeds::Feed;
 use crate::store::rules::Revision;
 use crate::store::shards::{Advance, Lease};
 
-/// A shard that reads more than the home log shows its lag by its watermark, which it commits so often.
+/// How often a shard commits that has only moved on: its position, or if it reads more than the home
+/// log, the watermark that shows its lag.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(context: Context, lease: Lease, pulse: Pulse, recorder: Arc<Recorder>) {
@@ -44,12 +48,15 @@ pub(super) async fn run(context: Context, lease: Lease, pulse: Pulse, recorder: 
             let load = Shard::load(context.clone(), lease, pulse.clone(), kept);
             let (mut shard, merge) = load.await?;
             match runner::run(merge, &mut shard).await {
+                Err(Error::Interrupted(_)) if shard.work.evaluator.meter.stop.is_cancelled() => {
+                    Ok(())
+                }
                 Err(error) if shard.waits_after(&error) => waiting.wait(shard, error).await,
                 other => other,
             }
         };
         match run.await {
-            Ok(()) => {}
+            Ok(()) | Err(Error::Stopped) => {}
             Err(Error::LeaseLost) => return,
             Err(error) => {
                 pulse.set(Err((error.to_string(), true)));
@@ -70,7 +77,7 @@ struct Shard {
     /// The shard's count of changes when its rules were last loaded.
     changes: Option<i64>,
     /// How many rules had been deleted from it by then.
-    deletions: i64,
+    deletions: Option<i64>,
     last_revision: i64,
     rules: BTreeMap<i64, Rule>,
     interest: Arc<Interest>,
@@ -85,6 +92,11 @@ struct Shard {
     /// Whether anything has been taken since the last commit.
     has_taken: bool,
     committed_at: Instant,
+    costs: Costs,
+    moves: Moves,
+    /// How many items the next turn has beside other shards.
+    turn_size: usize,
+    rests_until: Option<Instant>,
 }
 
 impl Job for Shard {
@@ -104,6 +116,7 @@ impl Job for Shard {
             deadlines: deadlines.into(),
             revision,
             barrier: Some(self.barriers.latest),
+            shard: Some(self.lease.id).filter(|_| !self.marks_by_time),
             ..Demand::default()
         }
     }
@@ -118,22 +131,46 @@ impl Job for Shard {
         max_wait.filter(|wait| !is_held(wait)).unwrap_or(Duration::MAX)
     }
 
+    fn most_items(&self) -> usize {
+        if self.context.crew.has_company() { self.turn_size } else { usize::MAX }
+    }
+
+    fn rests_until(&self) -> Option<Instant> {
+        self.rests_until
+    }
+
     async fn demand_changed(&mut self) {
+        let mut visit = None;
         let number = tokio::select! {
             number = self.barriers.raised() => Some(number),
             Some(()) = OptionFuture::from(self.uplink.as_mut().map(Uplink::hurried)) => None,
             () = self.recorder.requests.added.notified() => return self.answer_requests(),
+            Some(guest) = self.moves.visits.recv(), if self.moves.visit.is_none() => {
+                visit = Some(guest);
+                None
+            }
         };
         self.barriers.add(number);
+        self.rests_until = None;
+        if let Some(visit) = visit {
+            self.moves.visit = Some((visit, Some(self.barriers.latest)));
+        }
     }
 
-    async fn refresh(&mut self) -> Result<bool, Error> {
+    async fn refresh(&mut self, changes: Option<i64>) -> Result<bool, Error> {
+        if changes.is_some() && changes == self.changes {
+            return Ok(false);
+        }
         self.load_changes().await
     }
 
     async fn judge(&mut self, turn: Turn, pace: Pace) -> Result<bool, Error> {
-        let Turn { items, gaps, is_whole, watermark, writers, is_caught_up, standings } = turn;
         self.answer_requests();
+        let Turn { items, gaps, flooded, is_whole, watermark, writers, is_caught_up, standings } =
+            turn;
+        let (count, firings) = (items.len(), self.work.commit.firings.len());
+        self.moves.is_caught_up = is_caught_up;
+        self.note_busy(&flooded, true);
         gaps.iter().for_each(|gap| self.miss(gap));
         self.work.can_read_tables = is_whole;
         self.work.writers.swap(0, 1);
@@ -142,6 +179,7 @@ impl Job for Shard {
         if is_caught_up && self.schema.follow(&mut self.rules).await {
             self.find_interest();
         }
+        self.let_go_of_the_late();
         let (mut page, mut mark) = (Page::with_room(items.len()), 1);
         for Item { time, seq, content, .. } in items {
             // By time, a revision sees all that may have come after it.
@@ -186,9 +224,14 @@ impl Job for Shard {
                 }
             }
         }
-        let is_in_trouble = |rule: &Rule| rule.is_broken() && rule.watches(&page);
-        if !page.tables.is_empty() && self.rules.values().any(is_in_trouble) {
+        let is_in_trouble = |(_, rule): &(_, &Rule)| rule.is_broken() && rule.watches(&page);
+        let mut checked = None;
+        if !page.tables.is_empty()
+            && let Some((&id, _)) = self.rules.iter().find(is_in_trouble)
+        {
+            let began = Instant::now();
             self.check_schema().await;
+            checked = Some((id, Cost::of_asking(began.elapsed())));
         }
         // A rule that is told the time takes up every revision that waits, so all must be read.
         let now = match self.marks_by_time {
@@ -203,7 +246,10 @@ impl Job for Shard {
                 self.swept_at = None;
             }
             self.take_standings(&standings);
-            let commits = pace.commits(self.work.commit.is_large());
+            checked.into_iter().for_each(|(id, cost)| self.costs.note(id, cost));
+            self.settle_costs(&page, count, self.work.commit.firings.len().saturating_sub(firings));
+            let is_full = self.work.commit.is_large() || self.is_enough_for_a_commit();
+            let commits = pace.commits(is_full || self.has_moves());
             if commits {
                 self.rules.values_mut().for_each(|rule| rule.save(&mut self.work.commit));
             }
@@ -216,6 +262,7 @@ impl Job for Shard {
         &mut self,
         mut progress: Progress,
     ) -> Result<Option<impl Future<Output = Result<(), Error>> + Send + use<>>, Error> {
+        let (is_for_meeting, dropped) = (self.moves.needs(&progress), self.take_dropped());
         // Whoever waits for the shard also waits for a rule that pauses at a deadline.
         if self.interest.has_deadlines
             && let Some(at) = self.rules.values().filter_map(Rule::pauses_at).min()
@@ -233,16 +280,17 @@ impl Job for Shard {
         let is_due = std::mem::take(&mut self.has_taken)
             || !self.work.commit.is_empty()
             || barrier.is_some()
-            || match self.marks_by_time {
-                true => self.committed_at.elapsed() > HEARTBEAT,
-                false => !progress.moved.is_empty(),
-            };
+            || is_for_meeting
+            || !dropped.is_empty()
+            || (self.marks_by_time || !progress.moved.is_empty())
+                && self.committed_at.elapsed() > HEARTBEAT;
         if !is_due {
             // A parent is answered by the beat alone.
             self.beat(&progress, writers).filter(|_| has_answered).inspect(|send| send());
             return Ok(None);
         }
         self.committed_at = Instant::now();
+        self.moves.committing(&progress);
         let next = Commit::new(self.uplink.as_ref().map(|uplink| uplink.part.sends));
         let mut commit = std::mem::replace(&mut self.work.commit, next);
         if let (Some(uplink), Some(rule)) = (&mut self.uplink, self.rules.values().next()) {
@@ -262,10 +310,21 @@ impl Job for Shard {
         let (context, lease, changes) = (self.context.clone(), self.lease, self.changes);
         let (recorder, noted) = (self.recorder.clone(), std::mem::take(&mut commit.noted));
         Ok(Some(async move {
+            for leaving in dropped {
+                leaving.store(&context, (lease, &recorder)).await?;
+            }
             recorder.add_after(commit.write(&context, lease, changes, advance), noted).await?;
             beat.inspect(|send| send());
             Ok(())
         }))
+    }
+
+    fn wants_to_regroup(&self) -> bool {
+        self.is_due_to_regroup()
+    }
+
+    async fn regroup(&mut self) -> Result<Reread, Error> {
+        self.move_rules().await
     }
 }
 
@@ -273,25 +332,6 @@ impl Shard {
     /// The revisions that have yet to start.
     fn pending(&self) -> impl Iterator<Item = &Revision> {
         self.rules.values().flat_map(Rule::pending)
-    }
-
-    /// With `now`, every source has been read up to that time.
-    fn apply(&mut self, page: &Page, now: Option<Time>) -> Result<(), Error> {
-        let sweeps = self.swept_at.is_none_or(|at| now.is_some() && at.elapsed() > CHECK_EVERY);
-        if sweeps && now.is_some() {
-            self.swept_at = Some(Instant::now());
-        }
-        self.work.page = self.recorder.note(page, &mut self.work.commit.noted);
-        let rules = self.rules.values_mut();
-        let mut rules = rules.filter(|rule| sweeps || rule.is_concerned(page, now));
-        let mut sieve = Sieve::new(&page.changes);
-        rules.try_for_each(|rule| {
-            let named = rule.versions().next().map_or(&[][..], |version| &version.tables);
-            match page.narrowed(named) {
-                Some(own) => rule.apply(&own, &mut Sieve::new(&own.changes), now, &mut self.work),
-                None => rule.apply(page, &mut sieve, now, &mut self.work),
-            }
-        })
     }
 
     fn answer_requests(&self) {
@@ -325,7 +365,15 @@ impl Shard {
 
     async fn check_schema(&mut self) {
         self.schema.check(&mut self.rules).await;
+        self.let_go_of_the_late();
         self.find_interest();
+    }
+
+    /// A rule whose queries take long to check would hold up the others each time.
+    fn let_go_of_the_late(&mut self) {
+        let late = std::mem::take(&mut self.schema.late);
+        late.iter().for_each(|id| self.costs.stop(*id, false, Instant::now()));
+        self.let_go(late);
     }
 
     fn take_standings(&mut self, standings: &[(usize, Standing)]) {

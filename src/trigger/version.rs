@@ -57,6 +57,12 @@ impl Version {
             && self.plan.as_ref().is_some_and(can_read)
     }
 
+    /// The queries that [`Version::fits`] looks for.
+    pub fn queries(&self) -> impl Iterator<Item = String> {
+        let basis = self.basis.as_ref().unwrap_or(&self.revision.known);
+        basis.queries().cloned().chain(self.plan.iter().flat_map(|plan| table_reads(plan)))
+    }
+
     /// Gives it a new plan, or gives why it cannot have one.
     pub async fn compile(&mut self, resolver: &mut Resolver) -> Result<Result<(), String>, Error> {
         let compiled = resolver.compile(&self.revision.exact).await;

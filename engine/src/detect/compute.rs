@@ -26,6 +26,11 @@ pub trait Database {
         input: &str,
         zone: &str,
     ) -> Result<Result<Vec<Option<String>>, String>, Interrupted>;
+
+    /// Asked before each event and deadline, so that whoever runs the detector can stop it.
+    fn proceed(&mut self) -> Result<(), Interrupted> {
+        Ok(())
+    }
 }
 
 /// The source could not be reached, which says nothing about the events.

@@ -190,6 +190,9 @@ impl Detector {
             let mut notes = compute::notes_for(&plan, batch, database)?;
             for (at, change) in batch.iter().enumerate() {
                 let steps = self.shortcuts.route(&plan, change);
+                if !steps.is_empty() {
+                    database.proceed()?;
+                }
                 if !steps.is_empty() && self.takes_at_once(change) {
                     let notes = notes.get(at).map_or(&[][..], Vec::as_slice);
                     self.is_in_doubt = false;
@@ -316,6 +319,11 @@ impl Detector {
         self.seeds_due().is_some()
     }
 
+    /// How many firings its output has so far.
+    pub fn firings(&self) -> usize {
+        self.output.firings.len()
+    }
+
     /// What has happened since this was last called.
     pub fn take_output(&mut self) -> Output {
         let mut next = Output::new(&self.plan);
@@ -435,6 +443,7 @@ impl Detector {
             let deadline =
                 self.deadline().map(|at| at.max(earliest)).filter(|at| *at < event.unwrap_or(time));
             let Some(moment) = deadline.or(event) else { break };
+            database.proceed()?;
             self.clock = self.clock.max(moment);
             if self.caution.has_given_up && self.reorder.is_none() {
                 self.overrun = Some(moment);

@@ -149,22 +149,10 @@ impl Plan {
         self.steps.iter().any(Step::asks_source)
     }
 
-    /// Whether the rule may take much longer than its events do to read: it waits on the source,
-    /// reads a table, holds whole statements, searches, or can have any number of matches or ticks for one event.
-    pub fn may_be_slow(&self) -> bool {
-        let is_costly = |step: &Step| match step.source {
-            Source::Due { .. } | Source::Rows { statement: true, .. } => true,
-            Source::Ticks(_) => self.sorts_events(),
-            Source::Rows { .. } | Source::Derived { .. } | Source::Intervals => false,
-        };
-        let searches = |event: &IntervalEvent| matches!(&event.form, Form::Related(network) if network.needs_search);
-        let scans = (0..self.steps.len())
-            .any(|step| self.is_of_readings(step) || self.reach(step).is_some());
-        scans
-            || self.intervals.iter().any(searches)
-            || self.asks_source()
-            || self.steps.iter().any(is_costly)
-            || self.options.report == Report::All
+    /// Whether the rule reads the rows that a table holds, and not only its changes.
+    pub fn reads_tables(&self) -> bool {
+        self.followed_tables().next().is_some()
+            || (0..self.steps.len()).any(|step| self.reach(step).is_some())
     }
 
     /// Equal for two plans exactly when one can go on with the other's partial matches. Conditions,

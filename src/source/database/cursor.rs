@@ -10,7 +10,7 @@ use super::{Database, Error};
 /// Each slot's index gives its earliest transaction first.
 const LAGS: &str = "SELECT greatest(extract(epoch FROM clock_timestamp() - (
         SELECT min(first.written_at) FROM generate_series(0, 2) s (slot), LATERAL (
-            SELECT written_at FROM watchword.log_unread(c.epoch, c.done) l WHERE l.slot = s.slot LIMIT 1) first
+            SELECT written_at FROM watchword.log_unread_in(c.epoch, c.done, s.slot, s.slot) LIMIT 1) first
     ))::float8, 0)
     FROM unnest($1::integer[], $2::text[]::pg_snapshot[]) WITH ORDINALITY c (epoch, done, n) ORDER BY n";
 
@@ -31,10 +31,19 @@ pub(super) struct Part {
     pub until: Snapshot,
     pub clock: DateTime<Utc>,
     pub after: i64,
+    /// A later entry, and how many of its changes have been read too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub within: Option<(i64, usize)>,
     /// The tables whose entries are arranged, as schemas and names, in each order that a rule needs.
     /// Their numbers depend on this, so it holds for the whole batch.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orders: Vec<Vec<(String, String)>>,
+}
+
+impl Part {
+    pub fn new(until: Snapshot, clock: DateTime<Utc>) -> Part {
+        Part { until, clock, after: 0, within: None, orders: Vec::new() }
+    }
 }
 
 impl Cursor {
@@ -50,9 +59,21 @@ impl Cursor {
         Cursor { run: None, ..self }
     }
 
-    /// Moves a cursor that is within a batch to just after an entry of it.
-    pub fn stop_after(&mut self, seq: i64) {
-        self.part.iter_mut().for_each(|part| part.after = seq);
+    /// Moves a cursor that is within a batch to just after an entry of it, or after `some` more of
+    /// that entry's changes.
+    pub fn stop_after(&mut self, seq: i64, some: Option<usize>) {
+        let Some(part) = &mut self.part else { return };
+        let before = part.within.filter(|(entry, _)| *entry == seq).map_or(0, |(_, count)| count);
+        part.after = seq - i64::from(some.is_some());
+        part.within = some.map(|some| (seq, before + some));
+    }
+
+    /// A cursor whose next batch ends just where `other` is, unless either is within a batch. The
+    /// log must have nothing that this one has read and `other` has not.
+    pub fn up_to(&self, other: &Cursor) -> Option<Cursor> {
+        let part = Part::new(other.done.clone(), DateTime::UNIX_EPOCH);
+        let can_meet = self.epoch == other.epoch && self.part.is_none() && other.part.is_none();
+        can_meet.then(|| Cursor { part: Some(part), ..self.clone() })
     }
 
     /// Epochs and snapshots as two arrays, for `unnest`.

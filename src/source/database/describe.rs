@@ -29,6 +29,11 @@ pub enum Described {
 }
 
 impl Database {
+    /// While this stays the same, so does what the database says of a query.
+    pub async fn catalog_digest(&self) -> Result<String, Error> {
+        Ok(self.query_one(include_str!("sql/catalog_digest.sql"), &[]).await?.get(0))
+    }
+
     /// Describes each `(schema, name)`, all at once. With no schema, the role's search path
     /// decides, less our own schema.
     pub async fn describe(&self, names: &[(Option<&str>, &str)]) -> Result<Vec<Described>, Error> {

@@ -21,7 +21,15 @@ const PAGE_ENTRIES: usize = 5000;
 /// Sorting takes far less than this for each entry.
 const ARRANGING_ONE: Duration = Duration::from_micros(200);
 
-static SMALL: LazyLock<String> = LazyLock::new(|| whole(include_str!("sql/read_small.sql")));
+/// An edit updates its shard's row before it takes its mark. So if a snapshot has passed the mark,
+/// it shows the new count, or else a row that somebody has begun to replace.
+const CHANGES: &str =
+    "(SELECT s.changes FROM watchword.shards s WHERE s.id = $7::integer AND s.xmax = '0')";
+
+static SMALL: LazyLock<[String; 2]> = LazyLock::new(|| {
+    let sql = whole(include_str!("sql/read_small.sql"));
+    ["$7::integer::bigint", CHANGES].map(|changes| sql.replace("{changes}", changes))
+});
 static TANGLED: LazyLock<String> = LazyLock::new(|| whole(include_str!("sql/read_tangled.sql")));
 static BIG: LazyLock<String> = LazyLock::new(|| whole(include_str!("sql/read_big.sql")));
 
@@ -35,6 +43,16 @@ impl Database {
     /// Takes a snapshot, and gives what it holds for `tables` beyond `cursor`. Reading changes
     /// nothing, so a batch may be dropped at any point.
     pub async fn read(&self, cursor: &Cursor, tables: &[TableName]) -> Result<Read, Error> {
+        self.read_for(None, cursor, tables).await
+    }
+
+    /// The same, which for a shard at home also finds its [count of changes](Read::changes).
+    pub async fn read_for(
+        &self,
+        shard: Option<i32>,
+        cursor: &Cursor,
+        tables: &[TableName],
+    ) -> Result<Read, Error> {
         let batch = |run, part, new, caught_up, rest| Read {
             source: self.clone(),
             tables: tables.iter().cloned().map(Arc::new).collect(),
@@ -43,6 +61,7 @@ impl Database {
             new,
             caught_up,
             is_tangled: false,
+            changes: None,
             opening: Duration::ZERO,
             rest,
         };
@@ -54,8 +73,8 @@ impl Database {
         let (schemas, names) = TableName::unzip(tables);
         let (done, entries, bytes) =
             (cursor.done.to_string(), PAGE_ENTRIES as i64, PAGE_BYTES as i64);
-        let params: Params = &[&cursor.epoch, &done, &schemas, &names, &entries, &bytes];
-        let mut rows = self.query(&SMALL, params).await?;
+        let params: Params = &[&cursor.epoch, &done, &schemas, &names, &entries, &bytes, &shard];
+        let mut rows = self.query(&SMALL[usize::from(shard.is_some())], params).await?;
         let head = rows.first().ok_or_else(|| Error::unreadable("a batch", "it has no head"))?;
         let run = same_run(cursor, head)?;
         let (epoch, now) = (head.get::<_, i32>("epoch"), Snapshot::parse(head.get("snapshot"))?);
@@ -71,11 +90,10 @@ impl Database {
         let until = if current { now } else { Snapshot::EVERYTHING };
         let clock = if current { head.get("clock") } else { DateTime::UNIX_EPOCH };
         let (new, big) = (head.get::<_, bool>("new") || !current, head.get("big"));
-        let is_tangled = head.get("tangled");
+        let (is_tangled, changes) = (head.get("tangled"), head.get("changes"));
         rows.retain(|row| row.get::<_, Option<i64>>(0).is_some());
         let rest = if big { Rest::Unopened } else { Rest::Fetched(rows) };
-        let part = Part { until, clock, after: 0, orders: Vec::new() };
-        Ok(Read { is_tangled, ..batch(run, part, new, current, rest) })
+        Ok(Read { is_tangled, changes, ..batch(run, Part::new(until, clock), new, current, rest) })
     }
 }
 
@@ -97,6 +115,7 @@ pub struct Read {
     caught_up: bool,
     /// Whether the rows that were fetched have to be arranged.
     is_tangled: bool,
+    changes: Option<i64>,
     /// The longest that the first row of a stream has taken.
     opening: Duration,
     rest: Rest,
@@ -138,6 +157,29 @@ impl Read {
         self.caught_up
     }
 
+    /// How often the shard's rules had changed by this snapshot, if no edit can have been under way.
+    pub fn changes(&self) -> Option<i64> {
+        self.changes
+    }
+
+    /// The entry of which some changes were read before, and how many.
+    pub fn within(&self) -> Option<(i64, usize)> {
+        self.part.within
+    }
+
+    /// If the batch is big, the tables that it seems to be full of. It comes before the first page.
+    pub async fn flooded(&self) -> Result<Vec<&TableName>, Error> {
+        if matches!(self.rest, Rest::Fetched(_)) {
+            return Ok(Vec::new());
+        }
+        let (schemas, names) = TableName::unzip(self.tables.iter().map(Arc::as_ref));
+        let (done, entries, bytes) =
+            (self.from.done.to_string(), PAGE_ENTRIES as i64, PAGE_BYTES as i64);
+        let params: Params = &[&self.from.epoch, &done, &schemas, &names, &entries, &bytes];
+        let rows = self.source.query(include_str!("sql/flooded.sql"), params).await?;
+        Ok(rows.iter().map(|row| &*self.tables[row.get::<_, i64>(0) as usize - 1]).collect())
+    }
+
     /// Settles how the batch is arranged for `rules`, which are lists of the tables that each names.
     /// It comes before the first page, and gives the time that the database may need to sort it.
     pub async fn arrange(&mut self, rules: &BTreeSet<Vec<TableName>>) -> Result<Duration, Error> {
@@ -149,7 +191,7 @@ impl Read {
         let (done, until) = (self.from.done.to_string(), self.part.until.to_string());
         let params: Params = &[&self.from.epoch, &done, &schemas, &names, &until];
         let found = self.source.0.streaming.get().await?.query_one(&TANGLED, params).await?;
-        if self.part.after == 0 {
+        if self.part.after == 0 && self.part.within.is_none() {
             let places = found.get::<_, Vec<i64>>(1).into_iter();
             let tangled = Vec::from_iter(places.map(|at| (*self.tables[at as usize - 1]).clone()));
             let orders = arrange::orders(&tangled, rules).into_iter();

@@ -66,8 +66,11 @@ impl Assembler {
 
     /// Has `DUE` and `WHILE` read a table again. One reading serves all of a snapshot.
     pub fn unlogged(&self, table: &TableName) -> Unlogged {
-        let table = table_at(self.source.as_deref(), &qualified_name(&table.schema, &table.name));
-        Unlogged { table: Some(table.into()), until: self.read_until }
+        Unlogged { table: Some(self.name(table)), until: self.read_until }
+    }
+
+    pub fn name(&self, table: &TableName) -> Arc<str> {
+        table_at(self.source.as_deref(), &qualified_name(&table.schema, &table.name)).into()
     }
 
     pub fn add(
@@ -84,8 +87,13 @@ impl Assembler {
         items.reserve(entries.iter().map(count).sum());
         let mut entries = entries.into_iter().peekable();
         while let Some(entry) = entries.next() {
-            let seq = entry.seq;
+            let (seq, first) = (entry.seq, items.len());
+            let has_rows = matches!(entry.change, database::Change::Rows { .. });
+            let can_be_cut = has_rows && entry.audience.is_none();
             self.entry(entry, clock, demand, items);
+            if can_be_cut && self.open.is_empty() {
+                items.range_mut(first..).for_each(|item| item.is_boundary = true);
+            }
             let is_whole = entries.peek().is_none_or(|next| next.seq != seq);
             if let Some(last) = items.back_mut().filter(|_| is_whole && self.open.is_empty()) {
                 last.is_boundary |= last.seq == seq;

@@ -61,8 +61,8 @@ struct Snapshot {
     /// It has all that was committed before this.
     as_of: Option<Instant>,
     is_copied: bool,
-    /// How long a page may take.
-    patience: Duration,
+    /// How long a page may take, once the batch has been arranged.
+    patience: Option<Duration>,
     /// When its writers may be looked for again, if they have been.
     next_look: Option<Instant>,
 }
@@ -129,14 +129,23 @@ impl Log {
                 None => self.take_snapshot(&database, demand).await?,
             },
         };
-        let mut gaps = Vec::new();
+        let (mut gaps, changes) = (Vec::new(), snapshot.read.changes());
         if !is_continued {
             let awaited = demand.interest.awaited.get(&self.name).map_or(&[][..], Vec::as_slice);
             gaps = within(&self.name, SILENCE, self.gaps.look(&database, awaited, &self.clock))
                 .await?;
         }
+        if !is_continued && demand.shard.is_some() {
+            let flooded = snapshot.read.flooded().await?.into_iter();
+            let flooded = Vec::from_iter(flooded.map(|table| self.assembler.name(table)));
+            if !flooded.is_empty() {
+                self.open = Some(snapshot);
+                return Ok(Batch { gaps, changes, flooded, has_more: true, ..Batch::default() });
+            }
+        }
+        let patience = self.arrange(&mut snapshot, demand).await?;
         let scale = (1 + demand.interest.rules / RULES_A_PAGE).min(MOST_PAGES);
-        let page = within(&self.name, snapshot.patience, snapshot.read.next_page(scale)).await?;
+        let page = within(&self.name, patience, snapshot.read.next_page(scale)).await?;
         let Page { entries, mut cursor, last } =
             page.ok_or_else(|| Error::Connection("a read of the log ended early".into()))?;
         let is_complete = last && snapshot.read.is_caught_up();
@@ -154,15 +163,20 @@ impl Log {
             writers,
             has_more: !is_complete,
             is_continued,
+            changes,
             ..Batch::default()
         };
         let is_due = is_home || self.copied_at.elapsed() > COPY_EVERY;
         let lineages = self.lineages.digests();
         let has_moved = (read.is_new() && is_due) || lineages != self.position.lineages;
         if entries.is_empty() && is_complete && !is_continued && !has_moved {
+            // It is not worth a commit, but what was rolled back need not be passed over again.
+            if is_home {
+                self.position.cursor = cursor;
+            }
             return Ok(batch);
         }
-        let mut start = read.partly();
+        let (mut start, was_within) = (read.partly(), read.within());
         if !is_home {
             if !std::mem::replace(&mut snapshot.is_copied, true) {
                 let (LogPosition { reader, reads, .. }, end) = (&self.position, read.end());
@@ -177,6 +191,11 @@ impl Log {
             batch.items.push_back(self.assembler.unlogged(table).at(demand.watermark, 0));
         }
         self.assembler.add(entries, &self.clock, demand, &mut batch.items);
+        if let Some((seq, count)) = was_within
+            && let Some(first) = batch.items.iter().position(|item| item.seq == seq)
+        {
+            batch.items.drain(first..batch.items.len().min(first + count));
+        }
         match last {
             true => self.assembler.end_statements(),
             false => self.open = Some(snapshot),
@@ -264,20 +283,32 @@ impl Log {
         }
         let as_of = demand.made_at;
         loop {
-            let mut read =
-                within(name, SILENCE, database.read(&self.position.cursor, tables)).await?;
+            let read = database.read_for(demand.shard, &self.position.cursor, tables);
+            let read = within(name, SILENCE, read).await?;
             let steady = self.lineages.are_steady(database, followed, &self.position.lineages);
             if !within(name, SILENCE, steady).await? {
                 continue;
             }
             let clock = || within(name, PATIENCE, database.clock());
             self.clock.measure(self.sources.home(), clock).await?;
-            let none = BTreeSet::new();
-            let named = demand.interest.named.get(name).unwrap_or(&none);
-            let patience = SILENCE + within(name, SILENCE, read.arrange(named)).await?;
-            self.assembler.expect(read.orders());
-            return Ok(Snapshot { read, as_of, is_copied: false, patience, next_look: None });
+            return Ok(Snapshot { read, as_of, is_copied: false, patience: None, next_look: None });
         }
+    }
+
+    /// Gives how long a page may take.
+    async fn arrange(
+        &mut self,
+        snapshot: &mut Snapshot,
+        demand: &Demand,
+    ) -> Result<Duration, Error> {
+        if let Some(patience) = snapshot.patience {
+            return Ok(patience);
+        }
+        let none = BTreeSet::new();
+        let named = demand.interest.named.get(&self.name).unwrap_or(&none);
+        let sorting = within(&self.name, SILENCE, snapshot.read.arrange(named)).await?;
+        self.assembler.expect(snapshot.read.orders());
+        Ok(*snapshot.patience.insert(SILENCE + sorting))
     }
 
     fn at(&self, cursor: &Cursor) -> Position {

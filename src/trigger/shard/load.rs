@@ -9,15 +9,18 @@ use watchword_engine::Op;
 use watchword_engine::compile::Sends;
 use watchword_engine::detect::Gap;
 
+use super::measure::FIRST_TURN;
+use super::moves::Moves;
 use super::{Error, Shard};
 use crate::runner::Merge;
 use crate::site::Uplink;
 use crate::source::{Evaluator, Patience, Position, Query, SILENCE, capture};
 use crate::store::feeds::{self, Feed};
-use crate::store::shards::{self, Lease};
+use crate::store::shards::{self, Class, Lease};
 use crate::store::{self, progress, rules, state, within};
 use crate::trigger::barriers::Barriers;
 use crate::trigger::commit::Commit;
+use crate::trigger::costs::Costs;
 use crate::trigger::record::Recorder;
 use crate::trigger::rule::{Known, Rule, Work};
 use crate::trigger::schema::Schema;
@@ -32,14 +35,16 @@ impl Shard {
         pulse: Pulse,
         (patience, recorder): (Patience, Arc<Recorder>),
     ) -> Result<(Shard, Merge), Error> {
-        let Context { pool, sources, site, barriers, .. } = &context;
+        let Context { pool, sources, site, barriers, crew, .. } = &context;
+        let parcel = crew.collect(lease);
         let raised = barriers.subscribe();
         let barrier = within(SILENCE, store::barriers::latest(pool)).await?;
         let stored =
             within(SILENCE, shards::take_up(pool, lease)).await?.ok_or(Error::LeaseLost)?;
-        let (mut feeds, mut merge) = (Vec::new(), Merge::default());
+        let (mut feeds, mut merge, mut at) = (Vec::new(), Merge::default(), None);
         for (feed, position) in within(SILENCE, feeds::of_shard::<Position>(pool, lease.id)).await?
         {
+            at = (!stored.marks_by_time).then(|| position.clone());
             merge.add(
                 feed.source(),
                 sources.resume(feed.clone(), position.clone())?,
@@ -57,17 +62,18 @@ impl Shard {
         let logs = feeds.iter().filter(|feed| matches!(feed, Feed::Log { .. } | Feed::Site { .. }));
         let logs = logs.map(|feed| (feed.source().into(), Arc::default())).collect();
         let is_in_order = feeds.len() == 1;
+        let class = if lease.is_shared { stored.class } else { Class::Alone };
         let mut shard = Shard {
             lease,
             pulse,
             feeds,
             marks_by_time: stored.marks_by_time,
             changes: None,
-            deletions: 0,
+            deletions: None,
             last_revision: 0,
             rules: BTreeMap::new(),
             interest: Arc::default(),
-            schema: Schema::new(sources.clone(), lease.is_shared),
+            schema: Schema::new(sources.clone(), class),
             work: Work {
                 resumed_at: 0,
                 can_read_tables: true,
@@ -86,9 +92,24 @@ impl Shard {
             uplink,
             has_taken: false,
             committed_at: Instant::now(),
+            costs: Costs::new(class, Instant::now()),
+            moves: Moves::new(at, crew.enter(lease.id, class)),
+            turn_size: FIRST_TURN,
+            rests_until: None,
             context,
         };
+        let (resumed_at, mut must_check) = (parcel.as_ref().map(|it| it.resumed_at), false);
+        if let Some(parcel) = parcel {
+            must_check = shard.unpack(parcel).await;
+        }
         shard.load_changes().await?;
+        if must_check {
+            shard.check_schema().await;
+        }
+        // They are taken to deserve their class until they have been measured for a while.
+        if resumed_at.is_none() && class != Class::Quick {
+            shard.rules.keys().for_each(|id| shard.costs.hold(*id, class, Instant::now()));
+        }
         // Other sources have let go of changes that a home database which went back has yet to judge.
         if shard.marks_by_time {
             for loss in shard.context.sources.home().losses().await? {
@@ -96,7 +117,10 @@ impl Shard {
                 shard.miss(&Gap::of_all(from.timestamp_micros(), to.timestamp_micros()));
             }
         }
-        shard.work.resumed_at = shard.context.sources.home().clock().await?;
+        shard.work.resumed_at = match resumed_at {
+            Some(time) => time,
+            None => shard.context.sources.home().clock().await?,
+        };
         Ok((shard, merge))
     }
 
@@ -114,7 +138,9 @@ impl Shard {
                 (self.work.silences, self.swept_at) = (silences, None);
             }
         }
-        let revisions = within(SILENCE, rules::revisions(pool, id, self.last_revision)).await?;
+        let mut revisions = within(SILENCE, rules::revisions(pool, id, self.last_revision)).await?;
+        // Those that were let go are still stored as this shard's.
+        revisions.retain(|revision| !self.moves.dropped.contains(&revision.rule));
         let ids: BTreeSet<_> = revisions.iter().map(|revision| revision.rule).collect();
         let new = Vec::from_iter(ids.iter().copied().filter(|id| !self.rules.contains_key(id)));
         let mut states = within(SILENCE, state::load(pool, &new)).await?;
@@ -136,11 +162,13 @@ impl Shard {
         }
         let deletions = within(SILENCE, rules::deleted_from(pool, id)).await?;
         let deletions = deletions.ok_or(Error::LeaseLost)?;
-        let is_all = std::mem::replace(&mut self.deletions, deletions) == deletions;
+        self.work.evaluator.meter.stop = self.pulse.take_up(deletions);
+        let is_all = self.deletions.replace(deletions) == Some(deletions);
         if !is_all {
             let existing = BTreeSet::from_iter(within(SILENCE, rules::ids_in(pool, id)).await?);
             self.rules.retain(|id, _| existing.contains(id));
             self.work.commit.keep_only(&existing);
+            self.costs.accounts.retain(|id, _| existing.contains(id));
             self.recorder.keep_only(&existing).await;
         }
         let mut must_check = false;

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use super::{Error, Shard};
 use crate::postgres;
 use crate::source::{Patience, SILENCE};
-use crate::store::shards::{self, Advance};
+use crate::store::shards::{self, Advance, Class};
 use crate::store::{progress, within};
 use crate::trigger::commit::Commit;
 
@@ -40,10 +40,10 @@ impl Waiting {
 }
 
 impl Shard {
-    /// Whether an error says nothing of Watchword or of the rows. A rule that asks has a shard of its own.
+    /// Whether an error says nothing of Watchword or of the rows. Only a rule that is alone waits.
     pub(super) fn waits_after(&self, error: &Error) -> bool {
         match error {
-            _ if self.lease.is_shared => false,
+            _ if self.costs.class != Class::Alone => false,
             Error::Source(error) => matches!(error, postgres::Error::Busy(_)) || error.is_timeout(),
             other => matches!(other, Error::Interrupted(_)),
         }

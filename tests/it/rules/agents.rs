@@ -30,10 +30,10 @@ async fn shards_spread_over_a_new_agent_and_come_back_when_it_dies() {
     world.rule("asks_b", &format!("ON INSERT ON b {ASKS}")).await;
     world.rule("asks_c", &format!("ON INSERT ON c {ASKS}")).await;
     world.write("INSERT INTO a VALUES (1, 1), (2, 2); INSERT INTO c VALUES (1, 3)").await;
-    world.spread_as(json!([3])).await;
+    world.spread_as(json!([1])).await;
 
     let mut second = Server::start(&world.database).await;
-    world.spread_as(json!([2, 2])).await;
+    world.spread_as(json!([1, 1])).await;
     world.rule("joins", "ON DELETE ON b").await;
     let together =
         "SELECT count(DISTINCT shard) FROM watchword.rules WHERE name IN ('pair', 'each', 'joins')";
@@ -45,7 +45,7 @@ async fn shards_spread_over_a_new_agent_and_come_back_when_it_dies() {
 
     second.kill();
     world.write("INSERT INTO b VALUES (2, 7); INSERT INTO c VALUES (9, 8)").await;
-    world.spread_as(json!([4])).await;
+    world.spread_as(json!([1])).await;
     assert_eq!(world.fired("pair", "n").await, json!([[1, 4], [2, 7]]));
     assert_eq!(world.fired("twice", "n").await, json!([[3, 5], [6, 8]]));
     assert_eq!(world.fired("asks_b", "n").await, json!([[4], [7]]));
@@ -96,11 +96,12 @@ async fn freezes_with(options: &str) {
 
 #[tokio::test]
 async fn rules_in_different_shards_switch_at_one_point() {
-    let world = World::new(PAIR).await;
+    let world =
+        World::new(&format!("{PAIR}; CREATE TABLE d (id int PRIMARY KEY, ends date)")).await;
     let define = |least: u32| format!("DEFINE EVENT big AS INSERT ON a IF n > {least}");
     world.server.put("/v1/events/big", json!({"source": define(100)})).await.expect(201);
     world.rule("shared", "ON big").await;
-    world.rule("apart", &format!("ON big {ASKS}")).await;
+    world.rule("apart", "ON big OR d DUE ends").await;
     world.write("INSERT INTO a VALUES (1, 20)").await;
 
     let editor = Launch::on(&world.database.url).agents("action");

@@ -68,6 +68,23 @@ async fn a_kill_after_any_commit_of_an_agent_loses_and_repeats_nothing() {
 }
 
 #[tokio::test]
+async fn a_kill_while_a_rule_moves_loses_and_repeats_nothing() {
+    let survives = async |side| {
+        let mut world = World::new(PAIR).await;
+        let slow = "(INSERT ON b IF (SELECT true FROM pg_sleep(n / 100.0)))";
+        world.rule("slow", &format!("ON INSERT ON a FOLLOWED-BY {slow} WITHIN 1 hour PER k")).await;
+        world.rule("pair", SEQUENCE).await;
+        world.write("INSERT INTO a VALUES (1, 1), (2, 2)").await;
+        die_at(&mut world, &format!("move.{side}"), "INSERT INTO b VALUES (1, 10)").await;
+        world.write("INSERT INTO b VALUES (1, 0), (2, 0)").await;
+        for rule in ["slow", "pair"] {
+            assert_eq!(world.fired(rule, "n").await, json!([[1, 10], [2, 0]]), "{side}");
+        }
+    };
+    join_all(SIDES.map(survives)).await;
+}
+
+#[tokio::test]
 async fn a_webhook_that_was_sent_and_not_recorded_is_sent_again_as_the_same() {
     let mut world = World::new(PAIR).await;
     world.rule("each", "ON INSERT ON a DO hook").await;
@@ -125,7 +142,7 @@ fn every_failpoint_is_exercised() {
     collect(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &mut names);
     // The tests of sites use this one.
     assert!(names.remove("dispatch.after_send"));
-    let commits = AGENTS_COMMITS.into_iter().chain(["edit", "stream"]);
+    let commits = AGENTS_COMMITS.into_iter().chain(["edit", "move", "stream"]);
     assert_eq!(
         names,
         commits.flat_map(|commit| SIDES.map(|side| format!("{commit}.{side}"))).collect()

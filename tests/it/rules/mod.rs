@@ -11,6 +11,7 @@ mod daily;
 mod failpoints;
 mod formats;
 mod intervals;
+mod isolation;
 mod life;
 mod limits;
 mod lists;

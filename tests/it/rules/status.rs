@@ -121,7 +121,9 @@ async fn bad_rules_show_why_and_do_not_hold_up_a_healthy_one() {
     (action["timeout"], action["retry"]) = (json!("1 second"), json!({"attempts": 20}));
     world.server.put("/v1/actions/stuck", action).await.expect(201);
     world.rule("divides", "ON INSERT ON a IF 1 / n > 0 DO hook").await;
-    world.rule("slow", "ON INSERT ON a IF (SELECT true FROM pg_sleep(60 + NEW.n)) DO hook").await;
+    world
+        .rule("slow", "ON INSERT ON a IF k = 1 AND (SELECT true FROM pg_sleep(60 + NEW.n)) DO hook")
+        .await;
     world.rule("hangs", "ON INSERT ON a DO stuck").await;
     world.rule("healthy", "ON INSERT ON a DO hook").await;
 
@@ -130,7 +132,7 @@ async fn bad_rules_show_why_and_do_not_hold_up_a_healthy_one() {
         assert_eq!(world.receiver.wait_for(k).await[k - 1].json["data"]["rule"], "healthy");
     }
     let slow = world.get("slow").await;
-    assert!(slow["stats"]["errors"].as_u64() < Some(5), "it did not wait for the slow rule");
+    assert_eq!(slow["stats"]["errors"], 0, "it did not wait for the slow rule");
     let wanted = ["stalled_shard slow", "evaluation_errors divides", "failing_deliveries stuck"];
     let reasons = world.needs_attention(&wanted).await["attention"].to_string();
     assert!(reasons.contains("division by zero") && reasons.contains("timeout"), "{reasons}");

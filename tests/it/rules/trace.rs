@@ -111,7 +111,7 @@ INSERT INTO orders (id, customer, total, note) VALUES (3, 2, 300, 'x')",
         "withheld: The insert on orders (id 4) met the rule's condition. The rule fired. \
          The firing was withheld and ran no action, as the rule was paused."
     );
-    // This takes another rule out of its shard.
+    // An edit of another rule leaves it as it was.
     world.rule("rises", "ON INSERT ON orders IF EXISTS (SELECT FROM payments)").await;
     world.write("INSERT INTO orders (id) VALUES (5)").await;
     assert_eq!(world.told("big/trace").await.len(), 5);

@@ -120,6 +120,40 @@ impl Record {
         self.bytes += kept.bytes;
     }
 
+    /// Takes out some rules, with a copy of their tables' rows. It has all their events after a
+    /// time, or after an earlier one for a rule that it has from its first.
+    pub fn split_off(
+        &mut self,
+        rules: &[i64],
+        is_theirs: impl Fn(&str) -> bool,
+        [since, since_first]: [Time; 2],
+    ) -> Record {
+        let mut part = Record::default();
+        for rule in rules {
+            let mut kept = self.rules.remove(rule).unwrap_or_default();
+            let since = if kept.is_from_first { since_first } else { since };
+            kept.lost_until = kept.lost_until.max(Some(since).filter(|it| *it > Time::MIN));
+            kept.is_from_first = true;
+            part.rules.insert(*rule, kept);
+        }
+        let lanes = self.lanes.iter().filter(|((table, _), _)| is_theirs(table));
+        part.lanes = lanes.map(|(name, lane)| (name.clone(), lane.after(i64::MIN))).collect();
+        self.bytes = self.sizes().sum();
+        part
+    }
+
+    /// Takes in what was [split off](Self::split_off) a record that has got as far as this one.
+    pub fn absorb(&mut self, part: Record) {
+        self.rules.extend(part.rules);
+        for (name, lane) in part.lanes {
+            let own = self.lanes.entry(name).or_default();
+            if lane.reach() > own.reach() {
+                *own = lane;
+            }
+        }
+        self.bytes = self.sizes().sum();
+    }
+
     /// Forgets the other rules.
     pub fn retain(&mut self, is_kept: impl Fn(i64) -> bool) {
         self.rules.retain(|rule, _| is_kept(*rule));

@@ -96,6 +96,12 @@ impl Lane {
         self.lost_until = self.lost_until.max(Some(row.change.written));
     }
 
+    /// Of two lanes of one table, that with the greater one goes further, or else further back.
+    pub fn reach(&self) -> (Option<i64>, usize) {
+        let last = self.rows.back().map(|row| row.place.1);
+        (last.max(self.omitted.back().map(|it| it.mark)), self.rows.len())
+    }
+
     /// A copy of what has come after a mark.
     pub fn after(&self, mark: i64) -> Lane {
         let rows = VecDeque::from_iter(self.rows.iter().filter(|it| it.place.1 > mark).cloned());

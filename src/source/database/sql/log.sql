@@ -194,12 +194,30 @@ CREATE OR REPLACE FUNCTION watchword.log_sorted(literal text, layout text) RETUR
 $$;
 COMMENT ON FUNCTION watchword.log_sorted IS 'Watchword: a row''s fields in the order of their names, which all partitions share.';
 
--- Two index scans, so that a transaction left open does not widen the range.
+-- The index is entered only at transactions that have ended, so one that is open costs nothing however
+-- much it has written: first those that were open before, then the ranges between those that are now.
+-- An earlier epoch's ids are another cluster's, and have all ended.
+CREATE OR REPLACE FUNCTION watchword.log_unread_in(of_epoch integer, done pg_snapshot, first_slot integer, last_slot integer)
+RETURNS SETOF watchword.log LANGUAGE sql STABLE AS $$
+    SELECT * FROM watchword.log l WHERE l.epoch = of_epoch AND l.slot BETWEEN first_slot AND last_slot AND l.xid = ANY (ARRAY(
+        SELECT x FROM pg_snapshot_xip(done) x
+        WHERE CASE WHEN of_epoch <> (SELECT c.epoch FROM watchword.capture c) THEN true
+            WHEN pg_visible_in_snapshot(x, pg_current_snapshot()) THEN pg_xact_status(x) IS DISTINCT FROM 'aborted' END))
+    UNION ALL
+    SELECT l.* FROM (
+        SELECT CASE WHEN of_epoch <> (SELECT c.epoch FROM watchword.capture c) THEN ARRAY['9223372036854775807'::xid8]
+            ELSE ARRAY(SELECT x FROM pg_snapshot_xip(pg_current_snapshot()) x WHERE x >= pg_snapshot_xmax(done))
+                || pg_snapshot_xmax(pg_current_snapshot()) END AS stops OFFSET 0
+    ) now, unnest((pg_snapshot_xmax(done)::text::bigint - 1)::text::xid8 || stops, stops) ended (above, below), LATERAL (
+        SELECT * FROM watchword.log l
+        WHERE l.xid > above AND l.xid < below AND l.epoch = of_epoch AND l.slot BETWEEN first_slot AND last_slot OFFSET 0
+    ) l
+$$;
+COMMENT ON FUNCTION watchword.log_unread_in IS 'Watchword: the rows of some slots of the log that a snapshot could not see.';
+
 CREATE OR REPLACE FUNCTION watchword.log_unread(of_epoch integer, done pg_snapshot)
 RETURNS SETOF watchword.log LANGUAGE sql STABLE AS $$
-    SELECT * FROM watchword.log l WHERE l.xid >= pg_snapshot_xmax(done) AND l.epoch = of_epoch
-    UNION ALL
-    SELECT * FROM watchword.log l WHERE l.xid = ANY (ARRAY(SELECT pg_snapshot_xip(done))) AND l.epoch = of_epoch
+    SELECT * FROM watchword.log_unread_in(of_epoch, done, 0, 2)
 $$;
 COMMENT ON FUNCTION watchword.log_unread IS 'Watchword: the log rows that a snapshot could not see.';
 
@@ -249,7 +267,7 @@ BEGIN
     -- Only the check made under the lock counts; the earlier ones spare readers a useless lock.
     FOR attempt IN 1..50 LOOP
         FOR reader IN 1..cardinality(epochs) LOOP
-            PERFORM FROM watchword.log_unread(epochs[reader], snapshots[reader]) l WHERE l.slot = old_slot LIMIT 1;
+            PERFORM FROM watchword.log_unread_in(epochs[reader], snapshots[reader], old_slot, old_slot) LIMIT 1;
             IF FOUND THEN
                 RETURN;
             END IF;
@@ -271,5 +289,5 @@ COMMENT ON FUNCTION watchword.log_prune IS 'Watchword: empties a retired slot if
 REVOKE ALL ON FUNCTION watchword.capture_epoch, watchword.log_depth, watchword.log_write, watchword.log_unread,
     watchword.log_prune, watchword.capture_here, watchword.capture_signs, watchword.log_writer, watchword.log_skip,
     watchword.log_detail, watchword.log_utf8, watchword.log_bytes, watchword.log_sorted, watchword.log_size, watchword.log_cap,
-    watchword.log_attaching
+    watchword.log_attaching, watchword.log_unread_in
 FROM PUBLIC;

@@ -26,6 +26,32 @@ async fn late_commits_are_read_and_rollbacks_are_not() {
 }
 
 #[tokio::test]
+async fn a_transaction_that_is_open_or_rolled_back_costs_a_read_nothing() {
+    let mut db = Db::new(T, &["t"]).await;
+    let touched = async |db: &Db| {
+        let (reader, Cursor { epoch, done, .. }) = (client(&db.url).await, &db.cursor);
+        let read = format!(
+            "BEGIN; SET enable_seqscan = off; SELECT FROM watchword.log_unread({epoch}, '{done}')"
+        );
+        reader.batch_execute(&read).await.unwrap();
+        let sql = "SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid))::int8
+            FROM pg_index JOIN pg_inherits ON inhrelid = indrelid WHERE inhparent = 'watchword.log'::regclass";
+        reader.query_one(sql, &[]).await.unwrap().get::<_, i64>(0)
+    };
+    let slow = client(&db.url).await;
+    db.run("INSERT INTO t VALUES (1)").await;
+    let many = "INSERT INTO t VALUES (0);".repeat(200);
+    slow.batch_execute(&format!("BEGIN; {many}")).await.unwrap();
+    assert!((1..20).contains(&touched(&db).await));
+    db.run("INSERT INTO t VALUES (2)").await;
+    assert!((2..20).contains(&touched(&db).await));
+    assert_eq!(db.changes().await, ["t I a=1", "t I a=2"]);
+    assert!(touched(&db).await < 20);
+    slow.batch_execute("ROLLBACK").await.unwrap();
+    assert!(touched(&db).await < 20);
+}
+
+#[tokio::test]
 async fn a_big_batch_resumes_from_any_page() {
     let mut db = Db::new(T, &["t"]).await;
     db.run("INSERT INTO t SELECT repeat('x', 1000) || i FROM generate_series(1, 9000) i").await;
