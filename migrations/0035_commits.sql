@@ -1,4 +1,4 @@
--- A shard's commit, in steps that one statement can take together.
+-- The commits on the way from a row to its action. A shard's is in steps that one statement can take together.
 --
 -- Planning would be most of a small commit's time, so these keep their plans. Our tables go from
 -- empty to large in a moment, so those are held to the indexes.
@@ -218,4 +218,43 @@ END
 $$;
 COMMENT ON FUNCTION watchword.commit_shard IS 'The whole of a usual commit, unless the shard''s rules have changed or an action has digests.';
 
-REVOKE ALL ON FUNCTION watchword.advance_shard, watchword.save_state, watchword.append, watchword.commit_shard FROM PUBLIC;
+CREATE TYPE watchword.outcome AS (
+    seq bigint, token text, state text, delay double precision, duration double precision, status integer, is_failure boolean,
+    error text, reply text, sent text, reached text, args text);
+
+CREATE FUNCTION watchword.end_attempts(outcomes watchword.outcome[]) RETURNS bigint LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+AS $$
+DECLARE
+    ended bigint;
+    digests bigint[];
+BEGIN
+    -- Fenced, so that each is looked up by its number, and not among the leases.
+    WITH leased AS (
+        SELECT o.*, d.attempts, d.leased_at FROM unnest(outcomes) o,
+             LATERAL (SELECT attempts, leased_at, lease FROM watchword.deliveries WHERE seq = o.seq OFFSET 0 FOR NO KEY UPDATE) d
+        WHERE d.lease::text = o.token),
+    history AS (
+        INSERT INTO watchword.attempts (delivery, number, started_at, duration_ms, status, error, reply)
+        SELECT seq, attempts, leased_at, duration * 1000, status, error, reply FROM leased),
+    changed AS (
+        UPDATE watchword.deliveries d
+        SET state = e.state, error = e.error, lease = NULL, leased_at = NULL, interruptions = 0, held_by = NULL,
+            args = coalesce(e.args, d.args), sent = coalesce(e.sent, d.sent), reached = coalesce(e.reached, d.reached),
+            failures = d.failures + e.is_failure::int,
+            due_at = CASE WHEN e.state = 'pending' THEN now() + make_interval(secs => e.delay) END,
+            finished_at = CASE WHEN e.state <> 'pending' THEN now() END
+        FROM leased e WHERE d.seq = ANY (ARRAY[e.seq])
+        RETURNING d.seq, d.digest_size IS NOT NULL AND d.state = 'delivered' AS is_sent_digest)
+    SELECT count(*), array_agg(seq) FILTER (WHERE is_sent_digest) INTO ended, digests FROM changed;
+    IF digests IS NOT NULL THEN
+        UPDATE watchword.digested SET args = NULL, queries = NULL, signature = NULL WHERE args IS NOT NULL AND delivery = ANY (digests);
+    END IF;
+    RETURN ended;
+END
+$$;
+COMMENT ON FUNCTION watchword.end_attempts IS 'Records the attempts whose leases still stand, and counts them.';
+
+REVOKE ALL ON FUNCTION watchword.advance_shard, watchword.save_state, watchword.append, watchword.commit_shard, watchword.end_attempts
+FROM PUBLIC;

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use sqlx::{Connection, PgConnection, PgExecutor};
+use sqlx::{PgConnection, PgExecutor};
 
 use super::deliveries::{CHANNEL, Item, State};
 use super::holds::Trouble;
@@ -164,61 +164,45 @@ pub async fn keep_args(db: impl PgExecutor<'_>, lease: &Lease, args: &str) -> sq
         .map(|done| done.rows_affected() == 1)
 }
 
-/// Ends attempts, adds them to the history, and counts those whose lease still stood. Recording
-/// one again changes nothing. A digest that is delivered loses its firings' arguments.
-pub async fn record(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Result<u64> {
-    let digests = outcomes.iter().filter(|it| it.lease.digest_size.is_some());
-    let digests = Vec::from_iter(digests.map(|it| it.lease.seq));
-    if digests.is_empty() {
-        return end_attempts(conn, outcomes).await;
-    }
-    let mut tx = conn.begin().await?;
-    let count = end_attempts(&mut tx, outcomes).await?;
-    let sql = "UPDATE watchword.digested SET args = NULL, queries = NULL, signature = NULL
-               WHERE args IS NOT NULL AND delivery = ANY (ARRAY(
-                   SELECT seq FROM watchword.deliveries WHERE seq = ANY ($1) AND state = 'delivered'))";
-    query!(sql, digests).execute(&mut *tx).await?;
-    tx.commit().await.map(|()| count)
+#[derive(sqlx::Encode)]
+struct OutcomeRow<'a> {
+    seq: i64,
+    token: &'a str,
+    state: &'a str,
+    delay: f64,
+    duration: Option<f64>,
+    status: Option<i32>,
+    is_failure: bool,
+    error: Option<String>,
+    reply: Option<String>,
+    sent: Option<String>,
+    reached: Option<String>,
+    args: Option<String>,
 }
 
-async fn end_attempts(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Result<u64> {
-    let sql = "WITH ended AS (
-                   SELECT o.*, d.attempts, d.leased_at
-                   FROM unnest($1::int8[], $2::text[], $3::text[], $4::float8[], $5::float8[], $6::int4[], $7::bool[],
-                               $8::text[], $9::text[], $10::text[], $11::text[], $12::text[])
-                        AS o (seq, token, state, delay, duration, status, is_failure, error, reply, sent, reached, args)
-                   JOIN watchword.deliveries d ON d.seq = o.seq AND d.lease = o.token::uuid
-                   WHERE d.seq = ANY ($1)
-                   FOR NO KEY UPDATE OF d),
-               history AS (
-                   INSERT INTO watchword.attempts (delivery, number, started_at, duration_ms, status, error, reply)
-                   SELECT seq, attempts, leased_at, duration * 1000, status, error, reply FROM ended)
-               UPDATE watchword.deliveries d
-               SET state = e.state, error = e.error, lease = NULL, leased_at = NULL, interruptions = 0, held_by = NULL,
-                   args = coalesce(e.args, d.args), sent = coalesce(e.sent, d.sent), reached = coalesce(e.reached, d.reached),
-                   failures = d.failures + e.is_failure::int,
-                   due_at = CASE WHEN e.state = 'pending' THEN now() + make_interval(secs => e.delay) END,
-                   finished_at = CASE WHEN e.state <> 'pending' THEN now() END
-               FROM ended e WHERE d.seq = e.seq AND d.seq = ANY ($1)";
-    let texts = |text: fn(&Outcome) -> &Option<String>| {
-        Vec::from_iter(outcomes.iter().map(|it| text(it).as_deref().map(storable)))
-    };
-    query!(
-        sql,
-        Vec::from_iter(outcomes.iter().map(|o| o.lease.seq)),
-        Vec::from_iter(outcomes.iter().map(|o| o.lease.token.as_str())),
-        Vec::from_iter(outcomes.iter().map(|o| o.state)),
-        Vec::from_iter(outcomes.iter().map(|o| o.delay.as_secs_f64())),
-        Vec::from_iter(outcomes.iter().map(|o| o.duration.map(|it| it.as_secs_f64()))),
-        Vec::from_iter(outcomes.iter().map(|o| o.exchange.status.map(i32::from))),
-        Vec::from_iter(outcomes.iter().map(|o| o.is_failure)),
-        texts(|o| &o.exchange.error),
-        texts(|o| &o.exchange.reply),
-        texts(|o| &o.exchange.sent),
-        texts(|o| &o.exchange.reached),
-        texts(|o| &o.args)
-    )
-    .execute(conn)
-    .await
-    .map(|done| done.rows_affected())
+composite!(OutcomeRow<'_>, "watchword.outcome");
+
+/// Ends attempts, adds them to the history, and counts those whose lease still stood. Recording
+/// one again changes nothing. A digest that is delivered loses its firings' arguments.
+pub async fn record(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Result<i64> {
+    let text = |text: &Option<String>| text.as_deref().map(storable);
+    let rows = outcomes.iter().map(|outcome| OutcomeRow {
+        seq: outcome.lease.seq,
+        token: &outcome.lease.token,
+        state: match outcome.state {
+            State::Pending => "pending",
+            State::Delivered => "delivered",
+            State::Dead => "dead",
+        },
+        delay: outcome.delay.as_secs_f64(),
+        duration: outcome.duration.map(|it| it.as_secs_f64()),
+        status: outcome.exchange.status.map(i32::from),
+        is_failure: outcome.is_failure,
+        error: text(&outcome.exchange.error),
+        reply: text(&outcome.exchange.reply),
+        sent: text(&outcome.exchange.sent),
+        reached: text(&outcome.exchange.reached),
+        args: text(&outcome.args),
+    });
+    query_scalar!("SELECT watchword.end_attempts($1)", Vec::from_iter(rows)).fetch_one(conn).await
 }
