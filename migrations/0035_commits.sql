@@ -5,6 +5,10 @@
 
 COMMENT ON COLUMN watchword.shards.changes IS 'Counts changes to the shard''s rules, and the times that it was loaded.';
 
+ALTER TABLE watchword.deliveries ADD of_rule text COLLATE "C";
+COMMENT ON COLUMN watchword.deliveries.of_rule IS
+    'The rule of its firing, so that a flood is called off without reading those. Digests and older deliveries lack it.';
+
 CREATE TYPE watchword.advance AS (
     shard integer, epoch bigint, lease_seconds double precision, run bigint, judged_until bigint, barrier bigint,
     unreachable jsonb, moved jsonb);
@@ -121,7 +125,7 @@ BEGIN
     RETURN QUERY
     WITH asked AS (
         SELECT t.ordinality AS n, t.id, coalesce(t.firing, seqs[t.new_firing]) AS firing, t.action, t.args, t.queries, t.signature,
-               t.stopped, t.delay, a.name, a.digest_by, a.definition,
+               t.rule, t.stopped, t.delay, a.name, a.digest_by, a.definition,
                watchword.lane(a.ordered, t.key, CASE WHEN t.is_of_alert THEN t.rule END) AS lane,
                may_digest AND a.digest_by IS NOT NULL AND coalesce(t.firing, t.new_firing) IS NOT NULL
                    AND (NOT t.is_of_alert OR a.kind NOT IN ('pagerduty', 'alertmanager')) AS is_digested,
@@ -139,8 +143,8 @@ BEGIN
         LEFT JOIN watchword.actions a ON a.name = t.action AND t.stopped IS NULL),
     new AS (
         INSERT INTO watchword.deliveries
-            (id, firing, action, args, queries, signature, lane, state, due_at, finished_at, error, lease, leased_at, attempts)
-        SELECT id, firing, action, args, queries, signature, lane,
+            (id, firing, of_rule, action, args, queries, signature, lane, state, due_at, finished_at, error, lease, leased_at, attempts)
+        SELECT id, firing, rule, action, args, queries, signature, lane,
                CASE WHEN name IS NULL THEN 'dead' ELSE 'pending' END,
                CASE WHEN is_leased THEN moment + lease_for
                     WHEN lane IS NOT NULL AND n > min(n) OVER (PARTITION BY name, lane, delay) THEN 'infinity'

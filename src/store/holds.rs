@@ -9,6 +9,7 @@ use sqlx::{PgConnection, PgExecutor};
 use utoipa::ToSchema;
 
 use super::deliveries::{CHANNEL, front};
+use super::locks;
 use crate::postgres::PgPool;
 
 /// Who has paused an action. A receiver does so by answering 410.
@@ -154,14 +155,15 @@ pub async fn follow_rules(pool: &PgPool) -> sqlx::Result<Option<Vec<String>>> {
                          SELECT seq, firing, asked_at FROM watchword.deliveries
                          WHERE action = a.name AND state = 'pending' AND held_by IS NULL AND due_at <= now()
                          ORDER BY due_at, seq LIMIT $1) front
-                     WHERE EXISTS (SELECT FROM watchword.rules WHERE paused) AND a.paused_by IS NULL
+                     WHERE (SELECT pg_try_advisory_xact_lock($3)) AND a.paused_by IS NULL
+                       AND EXISTS (SELECT FROM watchword.rules WHERE paused)
                        AND watchword.holder(front.firing, front.asked_at) IS NOT NULL))
                  FOR NO KEY UPDATE SKIP LOCKED))
              RETURNING action)
          SELECT ARRAY(SELECT action FROM held GROUP BY action HAVING count(*) = $1), pg_notify($2, '')
          WHERE EXISTS (TABLE released) OR EXISTS (TABLE held)";
     let blocked: Option<Vec<String>> =
-        query_scalar!(sql, i64::from(FRONT), CHANNEL).fetch_optional(pool).await?;
+        query_scalar!(sql, i64::from(FRONT), CHANNEL, locks::TIDY).fetch_optional(pool).await?;
     if let Some(actions @ [_, ..]) = blocked.as_deref() {
         front::rest(pool, actions).await?;
     }

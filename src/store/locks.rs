@@ -7,6 +7,7 @@ const CLASS: i32 = i32::from_be_bytes(*b"wwst");
 pub(super) const MIGRATIONS: i64 = (CLASS as i64) << 32;
 pub(super) const CLAIM: i64 = MIGRATIONS + 1;
 pub(super) const APPEND: i64 = MIGRATIONS + 2;
+pub(super) const TIDY: i64 = MIGRATIONS + 3;
 const DEFINITIONS: i64 = MIGRATIONS + 16;
 
 /// Held by an edit from its first change to a shard's rules.
@@ -47,6 +48,12 @@ pub(super) async fn append(tx: &mut PgConnection) -> sqlx::Result<()> {
 /// Keeps action agents from claiming, and from parking or waking lanes.
 pub(super) async fn claim(tx: &mut PgConnection) -> sqlx::Result<()> {
     query!("SELECT pg_advisory_xact_lock($1)", CLAIM).execute(tx).await.map(drop)
+}
+
+/// Keeps the deliveries of paused rules from being moved, which would take another core from the actions
+/// that go on. Others may do the same meanwhile.
+pub(super) async fn tidy(tx: &mut PgConnection) -> sqlx::Result<()> {
+    query!("SELECT pg_advisory_xact_lock_shared($1)", TIDY).execute(tx).await.map(drop)
 }
 
 /// Held for every change to a definition, and for every change to capture. A

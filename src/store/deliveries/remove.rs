@@ -21,7 +21,9 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
                       array_agg(DISTINCT d.action) FILTER (WHERE d.state = 'pending')
                FROM watchword.deliveries d
                LEFT JOIN watchword.firings f ON f.seq = d.firing
-               WHERE ", own_conditions!(), " AND ", firings_conditions!(), "
+               WHERE ", own_conditions!(), "
+                 AND ($7::text IS NULL OR $7 = coalesce(d.of_rule, (SELECT rule FROM watchword.firings WHERE seq = d.firing)))
+                 AND ($8::bytea[] IS NULL OR f.key_hash = ANY ($8))
                  AND (d.state = 'pending' OR d.lane IS NULL) AND (NOT $9 OR f.alert IS NULL)
                  AND (d.lane IS NULL OR NOT EXISTS (
                      SELECT FROM watchword.firings own
@@ -33,6 +35,7 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
     sqlx::raw_sql("SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL work_mem = '64MB'")
         .execute(&mut *tx)
         .await?;
+    locks::tidy(&mut tx).await?;
     let (free, in_lanes, actions): Chosen =
         filtered!(filter, sql, spares_alerts).fetch_one(&mut *tx).await?;
     tx.commit().await?;
@@ -49,6 +52,7 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
         }
         // Statistics from before a flood would have each of these read the whole table.
         let mut tx = pool.begin_with("BEGIN; SET LOCAL enable_seqscan = off").await?;
+        locks::tidy(&mut tx).await?;
         if are_in_lanes {
             locks::claim(&mut tx).await?;
         }
