@@ -91,6 +91,14 @@ impl Sample {
         hierarchy::written(&self.table)
     }
 
+    /// An alert on the rows whose `time` is over `wait` old. A `condition` ends in its `AND`.
+    pub fn alert_on_age(&self, condition: &str, time: &str, wait: &str, per: &str) -> String {
+        let table = self.written();
+        format!(
+            "ALERT {table} WHILE {condition}{time} < now() - interval '{wait}'{per}\nOCCURS AT {time}"
+        )
+    }
+
     /// What an alert needs to tell the rows apart, which is nothing if they have a primary key.
     pub fn per_row(&self) -> &'static str {
         let has_id = self.table.column("id").is_some();

@@ -99,9 +99,7 @@ fn stopped(sample: &Sample, series: &Series) -> Option<Idea> {
     let (table, time, count) = (sample.written(), clock.written(), silences(wait));
     let (per, usual, wait) = (series.per(), lasting(usual), lasting(wait));
     let usual = usual.strip_prefix("1 ").unwrap_or(&usual);
-    let rule = format!(
-        "ALERT {table} WHILE {time} < now() - interval '{wait}' PER {per}\nOCCURS AT {time}"
-    );
+    let rule = sample.alert_on_age("", &time, &wait, &format!(" PER {per}"));
     let pace = match series.key {
         Some(_) => format!(
             "Each of {} of {per} gets a row in {table} about every {usual}",
@@ -137,9 +135,7 @@ fn unseen(sample: &Sample, seen: &Column) -> Option<Idea> {
     };
     let (all, count) = (weigh(Time::MIN), weigh(wait));
     let (table, time, wait) = (sample.written(), seen.written(), lasting(wait));
-    let per = sample.per_row();
-    let rule =
-        format!("ALERT {table} WHILE {time} < now() - interval '{wait}'{per}\nOCCURS AT {time}");
+    let rule = sample.alert_on_age("", &time, &wait, sample.per_row());
     let why = format!(
         "Of {} in {table}, {} had a {time} within {wait} of the newest, and {} did not.",
         counted(all, "row"),

@@ -89,9 +89,7 @@ impl<'a> Ages<'a> {
 
         let (table, condition, wait) = (sample.written(), column.equals(text), lasting(wait));
         let (time, per) = (since.written(), sample.per_row());
-        let rule = format!(
-            "ALERT {table} WHILE {condition} AND {time} < now() - interval '{wait}'{per}\nOCCURS AT {time}"
-        );
+        let rule = sample.alert_on_age(&format!("{condition} AND "), &time, &wait, per);
         let young = left_by.map_or(String::new(), |at| {
             let young = Share::of(&weighed[..=at]);
             format!(
