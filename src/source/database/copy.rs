@@ -22,8 +22,8 @@ const MARKS: &str = "SELECT oid::regclass::text FROM pg_class
 
 /// What is ours, given the SQL of the store's migrations. Anything else in the schema stays.
 const OURS: &str = r"WITH objects (kind, name, sql) AS (
-        SELECT CASE relkind WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END, relname, oid::regclass::text
-        FROM pg_class WHERE relnamespace = 'watchword'::regnamespace AND relkind IN ('r', 'p', 'S')
+        SELECT CASE relkind WHEN 'S' THEN 'SEQUENCE' WHEN 'c' THEN 'TYPE' ELSE 'TABLE' END, relname, oid::regclass::text
+        FROM pg_class WHERE relnamespace = 'watchword'::regnamespace AND relkind IN ('r', 'p', 'S', 'c')
         UNION ALL
         SELECT CASE prorettype WHEN 'trigger'::regtype THEN 'TRIGGER' ELSE 'FUNCTION' END, proname, oid::regprocedure::text
         FROM pg_proc WHERE pronamespace = 'watchword'::regnamespace)
@@ -129,8 +129,9 @@ async fn remove(client: &mut Client) -> Result<(), Error> {
         return Err(refusal(&format!("{table} has rows"), cure));
     }
     // Only triggers go with their functions. For the rest, PostgreSQL guards what depends on it.
-    for kind in
-        ["TRIGGER", "FUNCTION", "TABLE", "SEQUENCE"].into_iter().filter(|it| !all(it).is_empty())
+    for kind in ["TRIGGER", "FUNCTION", "TABLE", "SEQUENCE", "TYPE"]
+        .into_iter()
+        .filter(|it| !all(it).is_empty())
     {
         let names = all(kind).join(", ");
         let sql = match kind {

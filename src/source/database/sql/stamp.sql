@@ -22,17 +22,17 @@ WITH RECURSIVE family (oid) AS (
     SELECT part FROM types, LATERAL (SELECT * FROM pg_type WHERE oid = types.oid OFFSET 0) t, LATERAL (
         VALUES (t.typbasetype), (t.typelem) UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid OFFSET 0) parts (part)
     WHERE part >= 16384
-), triggers AS (
-    SELECT string_agg(xmin::text, ' ') AS versions, array_agg(DISTINCT tgfoid) AS functions
-    FROM pg_trigger WHERE tgrelid = ANY (ARRAY(TABLE family))
 )
-SELECT concat_ws(',', own.versions, triggers.versions,
+SELECT concat_ws(',', own.versions,
+    ARRAY(SELECT xmin FROM pg_trigger WHERE tgrelid = ANY (ARRAY(TABLE family))),
     ARRAY(SELECT xmin FROM pg_class WHERE oid = ANY (ARRAY(TABLE family))),
     ARRAY(SELECT xmin FROM pg_index WHERE indrelid = ANY (ARRAY(TABLE family))),
     ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = ANY (ARRAY(TABLE family))),
     ARRAY(SELECT xmin FROM pg_constraint WHERE conrelid = ANY (ARRAY(TABLE family))),
     ARRAY(SELECT xmin FROM pg_subscription_rel WHERE srrelid = ANY (ARRAY(TABLE family))),
-    ARRAY(SELECT xmin FROM pg_proc WHERE oid = ANY (triggers.functions)),
+    ARRAY(SELECT xmin FROM pg_proc WHERE oid = ANY (ARRAY(
+        SELECT objid FROM pg_depend
+        WHERE refclassid = 'pg_namespace'::regclass AND refobjid = 'watchword'::regnamespace AND classid = 'pg_proc'::regclass))),
     ARRAY(SELECT xmin FROM pg_collation WHERE oid = ANY (own.collations)),
     ARRAY(SELECT xmin FROM pg_enum WHERE enumtypid = ANY (ARRAY(TABLE types))),
     ARRAY(SELECT concat(t.xmin, ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = t.typrelid))
@@ -40,5 +40,5 @@ SELECT concat_ws(',', own.versions, triggers.versions,
     ARRAY(SELECT xmin FROM pg_namespace), ARRAY(SELECT xmin FROM pg_extension), ARRAY(SELECT xmin FROM pg_auth_members),
     has_function_privilege('public', 'set_config(text, text, boolean)', 'EXECUTE'),
     ARRAY(SELECT xmin FROM watchword.watched), ARRAY(SELECT xmin FROM watchword.capture_details),
-    ARRAY(SELECT e::text FROM watchword.capture_excluded e))
-FROM own, triggers
+    ARRAY(SELECT xmin FROM watchword.capture_updated), ARRAY(SELECT e::text FROM watchword.capture_excluded e))
+FROM own

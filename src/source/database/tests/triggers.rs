@@ -106,6 +106,7 @@ async fn many_tables_are_checked_again_after_any_change_to_them_and_after_no_oth
     }
     for (change, is_damage) in [
         ("ALTER TABLE t RENAME a TO b", false),
+        ("REVOKE ALL ON FUNCTION watchword.log_is_open FROM PUBLIC", false),
         ("ALTER TABLE t ADD PRIMARY KEY (b)", false),
         ("ALTER TYPE mood ADD VALUE 'sad'", false),
         ("ALTER TYPE pair RENAME ATTRIBUTE moods TO all_moods", false),
