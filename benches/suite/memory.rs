@@ -14,13 +14,24 @@ use crate::stage::{COLUMNS, Stage, rows};
 
 const RUNS: usize = 3;
 const MILLION: u64 = 1_000_000;
-/// The allocator gives back what is free once the process has been idle for this long.
-const REST: Duration = Duration::from_secs(7);
+/// The allocator gives back what is free once the process has been idle for two of these.
+const REST: Duration = Duration::from_millis(3500);
+/// The most CPU time in one of them, in seconds, that counts as idle.
+const IDLE: f64 = 0.06;
 
 impl Server {
     async fn resident_at_rest(&self) -> Result<f64> {
         self.catch_up().await?;
-        sleep(REST).await;
+        // A state that has grown is checkpointed for a while, a range at a time.
+        let mut idle = 0;
+        for _ in 0..20 {
+            let before = self.cpu_seconds()?;
+            sleep(REST).await;
+            idle = if self.cpu_seconds()? - before < IDLE { idle + 1 } else { 0 };
+            if idle == 2 {
+                break;
+            }
+        }
         self.resident_bytes()
     }
 

@@ -104,7 +104,12 @@ impl PgLease {
 
 impl Drop for PgLease {
     fn drop(&mut self) {
-        let Some(mut loan) = self.loan.take().filter(|_| !self.is_settled) else { return };
+        let Some(mut loan) = self.loan.take() else { return };
+        // Or else a connection stays as large as its largest statement.
+        loan.get_mut::<PgConnection>().shrink_buffers();
+        if self.is_settled {
+            return;
+        }
         loan.disown();
         loan.is_spoilt = true;
         // This also sends a rollback that is queued, and reads what a statement has left unread.

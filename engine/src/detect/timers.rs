@@ -19,7 +19,7 @@ use crate::time::Time;
 use crate::value::key::Key;
 
 /// About the most bytes of rows that go to the shelf at once.
-const PUT_BYTES: usize = 4 << 20;
+const PUT_BYTES: usize = 1 << 20;
 /// The most rows, and about the most kilobytes, that are fetched for the timers that are next.
 const FETCH_ROWS: usize = 1000;
 const FETCH_KILOBYTES: usize = 512;
