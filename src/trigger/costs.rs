@@ -23,6 +23,9 @@ const READING: Duration = Duration::from_micros(1);
 const COUNTING: Duration = Duration::from_micros(10);
 pub(super) const FIRING: Duration = Duration::from_micros(50);
 
+/// The bytes of stored state beyond which a rule deserves a class.
+const LARGE: [(usize, Class); 2] = [(2 << 20, Class::Costly), (8 << 20, Class::Alone)];
+
 /// How long a rule is held to a class after it last deserved it. That doubles each time it has to
 /// leave the quick ones again, up to so many times.
 const CALM: Duration = Duration::from_secs(5);
@@ -120,6 +123,14 @@ impl Costs {
             );
         }
         Verdict { rest, ..Verdict::default() }
+    }
+
+    /// An edit or a checkpoint takes as long as a state is large, and cannot be stopped half way. So
+    /// that is held against a rule beforehand.
+    pub fn weigh(&mut self, rule: i64, stored_bytes: usize, now: Instant) {
+        if let Some((_, class)) = LARGE.into_iter().rfind(|(least, _)| stored_bytes > *least) {
+            self.hold(rule, class, now);
+        }
     }
 
     /// Has a rule deserve a class for a while.

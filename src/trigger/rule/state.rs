@@ -65,6 +65,10 @@ impl Rule {
         Ok(Body::Resting(within(SILENCE, state::blobs(pool, id)).await?))
     }
 
+    pub fn stored_bytes(&self) -> usize {
+        self.stored.ledger.bytes()
+    }
+
     /// Whether it has caught up with the rule's text as that now is.
     pub fn is(&self, now: &StoredRule) -> bool {
         self.versions().all(|version| version.revision.exact == now.definition.exact)

@@ -41,6 +41,9 @@ impl Shard {
             };
             let meter = &mut work.evaluator.meter;
             costs.note(*id, meter.end_rule());
+            if sweeps || count == 1 {
+                costs.weigh(*id, rule.stored_bytes(), Instant::now());
+            }
             match applied {
                 Err(Error::Interrupted(_))
                     if costs.class != Class::Alone && !meter.stop.is_cancelled() =>

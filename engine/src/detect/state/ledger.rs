@@ -150,6 +150,11 @@ impl Ledger {
         }
     }
 
+    /// The size of the blobs that are stored.
+    pub fn bytes(&self) -> usize {
+        self.segments.iter().map(|segment| segment.checkpoint_bytes + segment.change_bytes).sum()
+    }
+
     /// Whether a save has work to do even if the detector has been given nothing.
     pub fn is_behind(&self) -> bool {
         self.is_void || !self.unsaved.is_empty()
