@@ -28,7 +28,7 @@ const FETCH_KILOBYTES: usize = 512;
 pub(super) struct Timers {
     /// Each is one allocation, which the indexes share.
     pub all: Tracked<Arc<Timer>, ()>,
-    queue: BTreeSet<(Time, Arc<Timer>)>,
+    queue: BTreeSet<ByMoment>,
     /// The timers that have fired, by when their rows were read.
     fired: BTreeSet<(Time, Arc<Timer>)>,
     /// The steps whose existing rows have been read, with the moment's text at that time.
@@ -105,13 +105,36 @@ impl Ord for Timer {
     }
 }
 
+/// Half the size of a moment and a timer side by side.
+struct ByMoment(Arc<Timer>);
+
+impl PartialEq for ByMoment {
+    fn eq(&self, other: &ByMoment) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for ByMoment {}
+
+impl PartialOrd for ByMoment {
+    fn partial_cmp(&self, other: &ByMoment) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for ByMoment {
+    fn cmp(&self, other: &ByMoment) -> Ordering {
+        (self.0.moment, &self.0.id).cmp(&(other.0.moment, &other.0.id))
+    }
+}
+
 fn size(change: &Change) -> usize {
     256 + change.old_row().into_iter().chain(change.new_row()).map(Row::size).sum::<usize>()
 }
 
 impl Timers {
     pub fn next(&self) -> Option<Time> {
-        self.queue.first().map(|(moment, _)| *moment)
+        self.queue.first().map(|ByMoment(timer)| timer.moment)
     }
 
     /// The one that is next, if it is due by `time`.
@@ -121,7 +144,7 @@ impl Timers {
 
     /// Those that have yet to fire, soonest first.
     pub fn waiting(&self) -> impl Iterator<Item = &Arc<Timer>> {
-        self.queue.iter().map(|(_, timer)| timer)
+        self.queue.iter().map(|ByMoment(timer)| timer)
     }
 
     pub fn get(&self, id: &TimerId) -> Option<&Arc<Timer>> {
@@ -142,7 +165,7 @@ impl Timers {
         }
         match &timer.row {
             Kept::Fired(change) => self.fired.insert((change.written, Arc::clone(&timer))),
-            _ => self.queue.insert((timer.moment, Arc::clone(&timer))),
+            _ => self.queue.insert(ByMoment(Arc::clone(&timer))),
         };
     }
 
@@ -160,7 +183,7 @@ impl Timers {
             }
             Kept::Fired(change) => drop(self.fired.take(&(change.written, Arc::clone(&timer)))),
         }
-        self.queue.remove(&(timer.moment, Arc::clone(&timer)));
+        self.queue.remove(&ByMoment(Arc::clone(&timer)));
         Some(timer)
     }
 
