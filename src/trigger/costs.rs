@@ -23,8 +23,8 @@ const READING: Duration = Duration::from_micros(1);
 const COUNTING: Duration = Duration::from_micros(10);
 pub(super) const FIRING: Duration = Duration::from_micros(50);
 
-/// The bytes of stored state beyond which a rule deserves a class.
-const LARGE: [(usize, Class); 2] = [(2 << 20, Class::Costly), (8 << 20, Class::Alone)];
+/// A rule that has stored more bytes runs alone. Among costly ones it would wait for their queries.
+const LARGE: usize = 2 << 20;
 
 /// How long a rule is held to a class after it last deserved it. That doubles each time it has to
 /// leave the quick ones again, up to so many times.
@@ -128,8 +128,8 @@ impl Costs {
     /// An edit or a checkpoint takes as long as a state is large, and cannot be stopped half way. So
     /// that is held against a rule beforehand.
     pub fn weigh(&mut self, rule: i64, stored_bytes: usize, now: Instant) {
-        if let Some((_, class)) = LARGE.into_iter().rfind(|(least, _)| stored_bytes > *least) {
-            self.hold(rule, class, now);
+        if stored_bytes > LARGE {
+            self.hold(rule, Class::Alone, now);
         }
     }
 

@@ -5,7 +5,7 @@ use super::compute::Interrupted;
 use super::event::Event;
 use super::json::{Partial, event_json, interval_json, key_json, key_of};
 use super::least::least;
-use super::matcher::partition::Attempt;
+use super::matcher::attempt::Attempt;
 use crate::plan::{Matcher, Plan, Steps};
 use crate::time::rfc3339;
 use crate::value::key::Key;

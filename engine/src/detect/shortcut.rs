@@ -278,10 +278,10 @@ mod tests {
     use rand::seq::SliceRandom;
 
     use super::*;
+    use crate::compile::{Catalog, TableName, compile};
     use crate::detect::eval::Env;
     use crate::detect::event::Event;
-    use crate::row::Row;
-    use crate::scenario::Schema;
+    use crate::row::{Column, Layout, Row, Table, Type};
 
     const TEXTS: [&str; 20] = [
         "0",
@@ -308,14 +308,23 @@ mod tests {
 
     #[test]
     fn short_cuts_give_the_answers_of_the_evaluator() {
-        let mut schema = Schema::default();
-        let tables = "CREATE TABLE t (i bigint, n numeric, s text)";
-        schema.declare(tables).unwrap();
-        schema.declare("CREATE TABLE u (s text, n text, i bigint)").unwrap();
-        let layouts = ["t", "u"].map(|table| {
-            let plan = schema.compile(&format!("ON INSERT ON {table}")).unwrap().plan;
-            Arc::new(plan.tables[0].table.layout.clone())
-        });
+        let [int, numeric, text] =
+            [(Type::Int8, "bigint"), (Type::Numeric, "numeric"), (Type::Text, "text")];
+        let column = |(name, (kind, sql)): (&str, &(Type, &str))| Column {
+            name: name.into(),
+            kind: kind.clone(),
+            sql_type: (*sql).into(),
+            collation: None,
+        };
+        let layouts = [
+            [("i", &int), ("n", &numeric), ("s", &text)],
+            [("s", &text), ("n", &text), ("i", &int)],
+        ];
+        let layouts = layouts.map(|all| Arc::new(Layout { columns: all.map(column).into() }));
+        let (schema, layout) = ("public".into(), (*layouts[0]).clone());
+        let table = Table { schema, name: "t".into(), layout, ..Table::default() };
+        let tables = [(TableName::parse("t").unwrap(), Ok(table))].into();
+        let catalog = Catalog { tables, ..Catalog::default() };
         let (mut rng, mut answers) = (StdRng::seed_from_u64(1), [0; 3]);
         for (condition, key) in [
             ("i > 0 AND n <= 7.5", "(s, i)"),
@@ -325,7 +334,7 @@ mod tests {
         ] {
             let rule =
                 format!("ON (INSERT ON t IF {condition}) FOLLOWED-BY (INSERT ON t) PER {key}");
-            let plan = schema.compile(&rule).unwrap().plan;
+            let plan = compile(&rule, &catalog).unwrap().plan;
             let (mut shortcuts, step) = (Shortcuts::new(&plan), &plan.steps[0]);
             assert_eq!(shortcuts.steps[0].tests.len(), step.conditions.len(), "{condition}");
             for round in 0..2000 {

@@ -123,3 +123,26 @@ fn element(kind: &Type, item: Element<'_>) -> Value {
         Element::Nested(items) => items.into_iter().map(|item| element(kind, item)).collect(),
     }
 }
+
+/// A value as `jsonb` prints it.
+pub(crate) fn print_jsonb(value: &Value) -> String {
+    match value {
+        Value::Array(items) => {
+            format!("[{}]", Vec::from_iter(items.iter().map(print_jsonb)).join(", "))
+        }
+        Value::Object(members) => {
+            let mut members = Vec::from_iter(members);
+            members.sort_by_key(|(key, _)| (key.len(), *key));
+            let member = |(key, value): (&String, &Value)| {
+                format!("{}: {}", Value::from(key.as_str()), print_jsonb(value))
+            };
+            format!("{{{}}}", Vec::from_iter(members.into_iter().map(member)).join(", "))
+        }
+        // Beyond that, a few bytes would stand for any number of digits.
+        Value::Number(number) => BigDecimal::from_str(number.as_str())
+            .ok()
+            .filter(|number| (-1000..=16_383).contains(&number.fractional_digit_count()))
+            .map_or_else(|| number.to_string(), |number| number.to_plain_string()),
+        other => other.to_string(),
+    }
+}

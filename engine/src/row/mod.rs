@@ -17,8 +17,8 @@ use smallvec::SmallVec;
 pub use credential::is_credential;
 pub(crate) use cut::{CUT, TOO_LONG, mark_cuts};
 pub use hidden::{HIDDEN, Hider, may_read_hidden, without_quoted};
-pub(crate) use json::field_to_json;
 pub use json::parse_json;
+pub(crate) use json::{field_to_json, print_jsonb};
 pub use layout::{Column, Layout, Listed, Query, Table, Type};
 pub use literal::literals;
 
@@ -114,9 +114,7 @@ impl Row {
         let is_whole = |value: &serde_json::Value| !value.to_string().contains(HIDDEN);
         let columns = layout.columns.iter().filter(|it| shown.get(&it.name).is_some_and(is_whole));
         let fields = columns.clone().map(|it| match &shown[&it.name] {
-            shown if it.sql_type == "jsonb" && !shown.is_null() => {
-                Some(crate::value::json::print(shown))
-            }
+            shown if it.sql_type == "jsonb" && !shown.is_null() => Some(print_jsonb(shown)),
             shown => json::field_of(&it.json_kind(), shown),
         });
         Row::from_fields(Arc::new(Layout { columns: columns.cloned().collect() }), fields).ok()

@@ -12,11 +12,11 @@ use crate::change::{Change, Op, Rows};
 use crate::compile::NotCompiled;
 use crate::detect::{Detector, NoDatabase};
 use crate::diagnostic::{Fallible, Fault, Span};
-use crate::row::{Column, Row, Type};
+use crate::row::{Column, Row, Type, print_jsonb};
 use crate::syntax::ast::Name;
 use crate::syntax::expr::{Expr, ExprKind};
 use crate::syntax::{Parser, argument, quote_name, quote_text};
-use crate::value::{Value, json};
+use crate::value::Value;
 use crate::zone::Zone;
 
 pub(super) struct Write {
@@ -326,7 +326,7 @@ fn stored(text: &str, column: &Column, clock: Clock) -> Option<String> {
         Type::Json => {
             let value = serde_json::from_str(text).ok()?;
             return Some(if column.sql_type == "jsonb" {
-                json::print(&value)
+                print_jsonb(&value)
             } else {
                 text.into()
             });

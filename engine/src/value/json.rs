@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use serde_json::Value as Json;
 
 use super::{Computed, Error, UNSURE, Value, number};
-use crate::syntax::join;
 
 /// An operator with its right side.
 #[derive(Clone, Debug)]
@@ -190,23 +189,4 @@ pub(crate) fn literal(text: &str) -> Option<Json> {
         }
     }
     serde_json::from_str(text).ok().filter(|value| !text.contains("\\u") && is_read(value))
-}
-
-/// A value as `jsonb` prints it.
-pub(crate) fn print(value: &Json) -> String {
-    match value {
-        Json::Array(items) => format!("[{}]", join(items.iter().map(print), ", ")),
-        Json::Object(members) => {
-            let mut members = Vec::from_iter(members);
-            members.sort_by_key(|(key, _)| (key.len(), *key));
-            let member = |(key, value): (&String, &Json)| {
-                format!("{}: {}", Json::from(key.as_str()), print(value))
-            };
-            format!("{{{}}}", join(members.into_iter().map(member), ", "))
-        }
-        Json::Number(it) if let Some(Value::Numeric(it)) = number::parse_numeric(it.as_str()) => {
-            it.to_plain_string()
-        }
-        other => other.to_string(),
-    }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
-use super::partition::Attempt;
+use super::attempt::Attempt;
 use super::wakes::Wake;
 
 pub(in crate::detect) enum Attempts {

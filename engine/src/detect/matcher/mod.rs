@@ -3,6 +3,7 @@
 //! The partition with no key sees only events that have none. A key that has no partition stands
 //! where that one does, so it gets a copy when it first needs its own.
 
+pub(super) mod attempt;
 mod attempts;
 mod extent;
 mod notes;
@@ -17,7 +18,8 @@ mod walk;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use self::partition::{Attempt, Complete, Partition};
+use self::attempt::{Attempt, Complete};
+use self::partition::Partition;
 use self::slots::Slots;
 use self::thread::Thread;
 use self::wakes::{NEVER, Wakes};

@@ -1,7 +1,8 @@
 //! Notes down what an event or a deadline did to a key's partial matches.
 
 use super::Run;
-use super::partition::{Attempt, Partition};
+use super::attempt::Attempt;
+use super::partition::Partition;
 use super::thread::Thread;
 use super::wakes::NEVER;
 use crate::detect::fact::{Became, Check, Fact, Outlook, Progress, Subject};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use super::attempt::{Attempt, Complete};
 use super::attempts::Attempts;
-use super::partition::{Attempt, Complete};
 use super::thread::{Thread, rank};
 use crate::detect::event::Trail;
 use crate::plan::{Matcher, Report};
