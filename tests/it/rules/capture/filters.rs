@@ -112,6 +112,7 @@ async fn an_update_of_other_columns_is_logged_only_for_a_rule_that_it_can_matter
     let client = world.database.connect().await;
     for (at, (logged, rule)) in rules.into_iter().enumerate() {
         world.rule(&format!("a{at}"), &format!("ON UPDATE OF n ON t{at}")).await;
+        let rule = rule.replace("AS @", &format!("AS {}:@", place.source()));
         world.rule(&format!("b{at}"), &rule.replace('@', &format!("t{at}"))).await;
         client.batch_execute(&format!("BEGIN; UPDATE t{at} SET at = now()")).await.unwrap();
         let own =
