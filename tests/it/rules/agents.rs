@@ -27,8 +27,8 @@ async fn shards_spread_over_a_new_agent_and_come_back_when_it_dies() {
     world.rule("pair", SEQUENCE).await;
     world.rule("each", "ON INSERT ON b").await;
     world.rule("twice", "ON 2 TIMES INSERT ON c WITHIN 1 hour").await;
-    world.rule("asks_b", &format!("ON INSERT ON b {ASKS}")).await;
-    world.rule("asks_c", &format!("ON INSERT ON c {ASKS}")).await;
+    world.rule("low_b", "ON INSERT ON b IF k < 3").await;
+    world.rule("low_c", "ON INSERT ON c IF k < 3").await;
     world.write("INSERT INTO a VALUES (1, 1), (2, 2); INSERT INTO c VALUES (1, 3)").await;
     world.spread_as(json!([1])).await;
 
@@ -48,8 +48,8 @@ async fn shards_spread_over_a_new_agent_and_come_back_when_it_dies() {
     world.spread_as(json!([1])).await;
     assert_eq!(world.fired("pair", "n").await, json!([[1, 4], [2, 7]]));
     assert_eq!(world.fired("twice", "n").await, json!([[3, 5], [6, 8]]));
-    assert_eq!(world.fired("asks_b", "n").await, json!([[4], [7]]));
-    assert_eq!(world.fired("asks_c", "n").await, json!([[3], [5]]));
+    assert_eq!(world.fired("low_b", "n").await, json!([[4], [7]]));
+    assert_eq!(world.fired("low_c", "n").await, json!([[3], [5]]));
 }
 
 #[tokio::test]
