@@ -7,8 +7,6 @@ use serde_json::{Value, json};
 use super::{PAIR, SEQUENCE, World};
 use crate::harness::{Launch, Server};
 
-const ASKS: &str = "IF EXISTS (SELECT FROM a WHERE a.k = NEW.k)";
-
 impl World {
     /// Waits until the agents, oldest first, run this many shards each.
     async fn spread_as(&self, counts: Value) -> Value {
