@@ -168,7 +168,7 @@ pub async fn keep_args(db: impl PgExecutor<'_>, lease: &Lease, args: &str) -> sq
 struct OutcomeRow<'a> {
     seq: i64,
     token: &'a str,
-    state: &'a str,
+    state: State,
     delay: f64,
     duration: Option<f64>,
     status: Option<i32>,
@@ -189,11 +189,7 @@ pub async fn record(conn: &mut PgConnection, outcomes: &[Outcome]) -> sqlx::Resu
     let rows = outcomes.iter().map(|outcome| OutcomeRow {
         seq: outcome.lease.seq,
         token: &outcome.lease.token,
-        state: match outcome.state {
-            State::Pending => "pending",
-            State::Delivered => "delivered",
-            State::Dead => "dead",
-        },
+        state: outcome.state,
         delay: outcome.delay.as_secs_f64(),
         duration: outcome.duration.map(|it| it.as_secs_f64()),
         status: outcome.exchange.status.map(i32::from),

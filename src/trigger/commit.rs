@@ -79,8 +79,8 @@ impl Commit {
         self.notices.len() + alerts >= FIRINGS || bodies.sum::<usize>() >= FIRING_BYTES
     }
 
-    /// `changes` is the shard's count of changes as the caller knows it. Once begun, the write goes on
-    /// even if this is dropped, so that what it leases gets to the action agent.
+    /// `changes` is the shard's count of changes as the caller knows it. A commit of one statement goes
+    /// on even if this is dropped, so that what it leases gets to the action agent.
     pub async fn write(
         mut self,
         context: &Context,
