@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use watchword_tah::{Days, Expected, Today};
 
 use super::StateError;
@@ -47,10 +48,11 @@ impl Role {
 
 /// Records refer to events, events to changes and changes to layouts, each by its place in the blob.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Blob {
+pub(super) struct Blob<'t> {
     pub header: Header,
     pub layouts: Vec<Layout>,
-    pub changes: Vec<Change>,
+    #[serde(borrow)]
+    pub changes: Vec<Change<'t>>,
     pub events: Vec<Event>,
     pub records: Vec<Record>,
     #[serde(skip)]
@@ -73,7 +75,7 @@ pub(super) struct Extra {
     pub results: Vec<usize>,
 }
 
-impl Blob {
+impl Blob<'_> {
     pub fn encode(&self, role: Role) -> Vec<u8> {
         // Writing to memory cannot fail; if it did, the version byte alone would read as damaged.
         let mut bytes = postcard::to_extend(&(role, self, &self.extra), vec![VERSION])
@@ -82,7 +84,7 @@ impl Blob {
         bytes
     }
 
-    pub fn decode(bytes: &[u8]) -> Result<(Role, Blob), StateError> {
+    pub fn decode(bytes: &[u8]) -> Result<(Role, Blob<'_>), StateError> {
         match (bytes.first(), bytes.split_last_chunk()) {
             (Some(&version), _) if version > VERSION => Err(StateError::Newer(version)),
             (_, Some((checked @ [version @ 1..=VERSION, body @ ..], sum)))
@@ -112,21 +114,27 @@ pub(super) struct Header {
     pub has_seeded_readings: bool,
 }
 
+/// Changes and threads come by the million, so they borrow their text and keep short lists inline.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Change {
-    pub table: String,
+pub(super) struct Change<'t> {
+    pub table: &'t str,
     pub op: Op,
     pub written: Time,
     pub stamp: Stamp,
     pub depth: i16,
     /// The number of rows, for a statement.
     pub statement: Option<u64>,
-    pub old: Vec<Row>,
-    pub new: Vec<Row>,
+    #[serde(borrow)]
+    pub old: SmallVec<[Row<&'t str>; 1]>,
+    #[serde(borrow)]
+    pub new: SmallVec<[Row<&'t str>; 1]>,
 }
 
 /// A layout and the text of each field.
-pub(super) type Row = (usize, Vec<Option<String>>);
+pub(super) type Row<Text> = (usize, Vec<Option<Text>>);
+
+/// Events, oldest first.
+pub(super) type Trail = SmallVec<[usize; 2]>;
 
 /// Each note's id, with its value's text or its error.
 pub(super) type Notes = Vec<(String, Result<Option<String>, String>)>;
@@ -141,17 +149,16 @@ pub(super) struct Event {
     pub time: Time,
     pub began: (u64, Time),
     pub change: Option<usize>,
-    /// Events that stand earlier in the blob, oldest first.
-    pub inner: Vec<usize>,
+    /// They stand earlier in the blob.
+    pub inner: Trail,
     pub notes: Notes,
     pub uncertain: Option<Uncertain>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Thread {
-    pub cells: Vec<Cell>,
-    /// Oldest first.
-    pub trail: Vec<usize>,
+    pub cells: SmallVec<[Cell; 1]>,
+    pub trail: Trail,
     pub spent: bool,
     pub is_maybe: bool,
 }
@@ -168,7 +175,7 @@ pub(super) enum Record {
         matcher: usize,
         key: Key,
         id: u64,
-        threads: Vec<Thread>,
+        threads: SmallVec<[Thread; 1]>,
     },
     /// Adds entries to a window's history, then keeps the newest `keep`.
     History {
@@ -234,7 +241,7 @@ pub(super) enum Record {
     Result {
         table: usize,
         key: Key,
-        row: Option<Row>,
+        row: Option<Row<String>>,
     },
     /// With its earlier days unless those stay, and what was expected of its last value.
     Baseline {
@@ -290,7 +297,7 @@ impl Bucketed for Record {
 pub(super) struct Held {
     pub step: usize,
     pub key: Key,
-    pub trail: Vec<usize>,
+    pub trail: Trail,
     pub began: Option<(u64, Time)>,
     pub end: Time,
     pub is_maybe: bool,

@@ -158,12 +158,13 @@ impl Reader {
         }
     }
 
-    fn blob(&mut self, blob: Blob) -> Read<()> {
+    fn blob(&mut self, blob: Blob<'_>) -> Read<()> {
         let Blob { header, layouts, changes, events, records, mut extra } = blob;
         self.layouts = layouts.into_iter().map(Arc::new).collect();
         let mut provenance = Provenance::default();
+        // Their fields are freed together, and leave no holes between the rows that stay.
         self.changes = changes
-            .into_iter()
+            .iter()
             .enumerate()
             .map(|(place, stored)| {
                 let (stamp, writer) = (stored.stamp, extra.writers.remove(&place));
@@ -369,7 +370,7 @@ impl Reader {
                 self.detector.intervals.alerts.lives.restore(id, life.transpose()?);
             }
             Record::Result { table, key, row: stored } => {
-                let row = stored.map(|stored| row(stored, &self.layouts));
+                let row = stored.map(|stored| row(&stored, &self.layouts));
                 self.detector.results.rows.restore((table, key), row.transpose()?);
             }
             Record::Group { id, group } => {
@@ -481,22 +482,26 @@ impl Reader {
 
 fn change(
     plan: &Plan,
-    stored: format::Change,
+    stored: &format::Change<'_>,
     provenance: Provenance,
     layouts: &[Arc<Layout>],
 ) -> Read<Change> {
-    let format::Change { table, op, written, depth, statement, old, new, .. } = stored;
-    let read = |rows: Vec<_>| rows.into_iter().map(|it| row(it, layouts)).collect::<Read<Vec<_>>>();
-    let [old, new] = [old, new].map(read);
+    let format::Change { table, op, written, depth, statement, ref old, ref new, .. } = *stored;
+    let [mut old, mut new] = [old, new].map(|rows| rows.iter().map(|it| row(it, layouts)));
     let rows = match statement {
-        Some(count) => Rows::Statement { count, old: old?, new: new? },
-        None => Rows::One { old: old?.pop(), new: new?.pop() },
+        Some(count) => Rows::Statement {
+            count,
+            old: old.collect::<Read<_>>()?,
+            new: new.collect::<Read<_>>()?,
+        },
+        None => Rows::One { old: old.next().transpose()?, new: new.next().transpose()? },
     };
-    let shared = plan.tables.iter().find(|watched| *watched.name == table);
+    let shared = plan.tables.iter().find(|watched| *watched.name == *table);
     let table = shared.map_or_else(|| table.into(), |watched| watched.name.clone());
     Ok(Change { table, op, written, depth, provenance, rows })
 }
 
-fn row((layout, fields): format::Row, layouts: &[Arc<Layout>]) -> Read<Row> {
-    Row::from_fields(layouts.get(layout).cloned().ok_or(Damaged)?, fields).map_err(|_| Damaged)
+fn row((layout, fields): &format::Row<impl AsRef<str>>, layouts: &[Arc<Layout>]) -> Read<Row> {
+    let layout = layouts.get(*layout).cloned().ok_or(Damaged)?;
+    Row::from_fields(layout, fields.iter().map(Option::as_ref)).map_err(|_| Damaged)
 }

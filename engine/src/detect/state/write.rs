@@ -86,6 +86,7 @@ pub(super) fn save(detector: &mut Detector, checkpoint: Option<KeyRange>) -> Sav
     for ((table, key), row) in
         detector.results.rows.take_changes(within(checkpoint, |(_, key)| key))
     {
+        writer.slice.bytes += row.map_or(0, weight);
         let row = row.map(|row| writer.row(row));
         writer.add(Record::Result { table, key, row });
     }
@@ -125,7 +126,9 @@ struct Writer<'p> {
 
 #[derive(Default)]
 struct Slice {
-    blob: Blob,
+    /// Its changes are filled in when it is closed.
+    blob: Blob<'static>,
+    changes: Vec<Arc<Change>>,
     bytes: usize,
     /// The place in the blob of each change and event, by its address.
     places: HashMap<usize, usize>,
@@ -141,7 +144,9 @@ impl Writer<'_> {
     }
 
     fn close(&mut self) {
-        let Slice { mut blob, .. } = std::mem::take(&mut self.slice);
+        let changes = std::mem::take(&mut self.slice.changes);
+        let changes = changes.iter().map(|change| self.stored(change)).collect();
+        let mut blob = Blob { changes, ..std::mem::take(&mut self.slice).blob };
         blob.header = Header { shape: self.plan.shape(), ..self.header.clone() };
         let (writers, basis) = (blob.extra.writers, self.plan.basis());
         blob.extra =
@@ -152,7 +157,7 @@ impl Writer<'_> {
     fn matcher(&mut self, matcher: usize, running: &mut RunningMatcher) {
         let all = self.checkpoint.is_some();
         for (key, id) in std::mem::take(&mut running.ended).into_iter().filter(|_| !all) {
-            self.add(Record::Attempt { matcher, key, id, threads: Vec::new() });
+            self.add(Record::Attempt { matcher, key, id, threads: Default::default() });
         }
         for key in std::mem::take(&mut running.removed).into_iter().filter(|_| !all) {
             self.add(Record::Partition { matcher, key, gates_and_counts: None });
@@ -178,7 +183,7 @@ impl Writer<'_> {
             for attempt in partition.attempts.iter_mut().filter(|attempt| all || attempt.is_dirty) {
                 (attempt.is_stored, attempt.is_dirty) = (true, false);
                 let threads = attempt.threads.iter().map(|thread| format::Thread {
-                    cells: thread.cells.to_vec(),
+                    cells: thread.cells[..].into(),
                     trail: self.trail(&thread.trail),
                     spent: thread.spent,
                     is_maybe: thread.is_maybe,
@@ -289,8 +294,8 @@ impl Writer<'_> {
         (self.change(&row.change), steps)
     }
 
-    fn trail(&mut self, trail: &Trail) -> Vec<usize> {
-        let mut places: Vec<_> = trail.iter().map(|event| self.event(event)).collect();
+    fn trail(&mut self, trail: &Trail) -> format::Trail {
+        let mut places: format::Trail = trail.iter().map(|event| self.event(event)).collect();
         places.reverse();
         self.slice.bytes += 2 * places.len();
         places
@@ -323,33 +328,23 @@ impl Writer<'_> {
         if let Some(place) = self.slice.places.get(&address) {
             return *place;
         }
-        let (statement, old, new) = match &change.rows {
-            Rows::One { old, new } => (None, old.as_slice(), new.as_slice()),
-            // Only its rows become events.
-            Rows::Match(_) => (None, &[][..], &[][..]),
-            Rows::Statement { count, old, new } => (Some(*count), old.as_slice(), new.as_slice()),
-        };
-        let [old, new] = [old, new].map(|rows| rows.iter().map(|row| self.row(row)).collect());
-        let Change { op, written, depth, .. } = **change;
-        let table = change.table.to_string();
-        let blob = &mut self.slice.blob;
-        blob.extra.writers.extend(change.writer.clone().map(|writer| (blob.changes.len(), writer)));
-        self.slice.blob.changes.push(format::Change {
-            table,
-            op,
-            written,
-            stamp: change.stamp,
-            depth,
-            statement,
-            old,
-            new,
-        });
-        *self.slice.places.entry(address).or_insert(self.slice.blob.changes.len() - 1)
+        let (Slice { blob, changes, bytes, places }, (_, sides)) =
+            (&mut self.slice, rows_of(change));
+        *bytes += sides.into_iter().flatten().map(weight).sum::<usize>();
+        blob.extra.writers.extend(change.writer.clone().map(|writer| (changes.len(), writer)));
+        changes.push(Arc::clone(change));
+        *places.entry(address).or_insert(changes.len() - 1)
     }
 
-    fn row(&mut self, row: &Row) -> format::Row {
-        self.slice.bytes += row.size() + 64;
-        (self.layout(row.layout()), row.fields().map(|field| field.map(String::from)).collect())
+    fn stored<'c>(&mut self, change: &'c Change) -> format::Change<'c> {
+        let (statement, sides) = rows_of(change);
+        let [old, new] = sides.map(|rows| rows.iter().map(|row| self.row(row)).collect());
+        let (&Change { op, written, depth, .. }, stamp) = (change, change.stamp);
+        format::Change { table: &change.table, op, written, stamp, depth, statement, old, new }
+    }
+
+    fn row<'r, Text: From<&'r str>>(&mut self, row: &'r Row) -> format::Row<Text> {
+        (self.layout(row.layout()), row.fields().map(|field| field.map(Text::from)).collect())
     }
 
     fn layout(&mut self, layout: &Arc<Layout>) -> usize {
@@ -361,6 +356,20 @@ impl Writer<'_> {
             })
         })
     }
+}
+
+/// For a statement its number of rows, and then the old rows and the new.
+fn rows_of(change: &Change) -> (Option<u64>, [&[Row]; 2]) {
+    match &change.rows {
+        Rows::One { old, new } => (None, [old.as_slice(), new.as_slice()]),
+        // Only its rows become events.
+        Rows::Match(_) => (None, [&[], &[]]),
+        Rows::Statement { count, old, new } => (Some(*count), [old, new]),
+    }
+}
+
+fn weight(row: &Row) -> usize {
+    row.size() + 64
 }
 
 fn notes(plan: &Plan, step: StepId, values: &Notes) -> format::Notes {
