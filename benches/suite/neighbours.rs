@@ -13,7 +13,7 @@ use tokio_postgres::Client;
 use crate::common::Server;
 use crate::figure::{Figure, Goal, Series};
 use crate::receiver::Receiver;
-use crate::stage::{COLUMNS, Stage, UNFILTERED, rows};
+use crate::stage::{COLUMNS, PATIENCE, Stage, UNFILTERED, rows};
 
 const RUNS: u64 = 3;
 const CANARY: Goal = Goal::AtMost(100.0);
@@ -94,6 +94,11 @@ pub async fn costly() -> Result<Vec<Figure>> {
             "ON (INSERT ON t) AS a FOLLOWED-BY (INSERT ON t) AS b WITHIN 1 hour IF a.amount + b.amount < 0",
         ),
         (
+            "a rule that reports all ways to match 20,000 rows",
+            "ON (INSERT ON t) FOLLOWED-BY (INSERT ON t) FOLLOWED-BY (INSERT ON t) FOLLOWED-BY (INSERT ON u)
+             WITHIN 1 hour USING (report = all)",
+        ),
+        (
             "a slow subquery on 20,000 rows",
             "ON INSERT ON t IF (SELECT count(*) FROM generate_series(NEW.kind, 20000)) < 0",
         ),
@@ -145,6 +150,37 @@ pub async fn firings() -> Result<Vec<Figure>> {
     }
     setup.server.sync().await?;
     setup.stage.check(&format!("watchword.firings WHERE rule = 'r{RUNS}'"), ROWS).await?;
+    Ok(vec![Figure::alone(beside, CANARY)])
+}
+
+/// All of a table's rows fall due at one moment, and each has a delivery for a paused action.
+pub async fn burst() -> Result<Vec<Figure>> {
+    const ROWS: u64 = 200_000;
+    let mut setup = Setup::new().await?;
+    let (watcher, mut beside) =
+        (setup.stage.connect().await?, p99("200,000 timers that fall due at once"));
+    setup.receiver.put_action(&setup.server, "other", json!({})).await?;
+    setup.server.call(Method::POST, "actions/other/pause", json!({})).await?;
+    for run in 1..=RUNS {
+        let (name, mut worst) = (format!("r{run}"), 0_f64);
+        let table = format!(
+            "CREATE TABLE {name} AS SELECT id, now() + interval '6 seconds' AS ends FROM generate_series(1, {ROWS}) id;
+             ALTER TABLE {name} ADD PRIMARY KEY (id)"
+        );
+        setup.stage.run(&table).await?;
+        setup.server.put_rule(&name, &format!("ON {name} DUE ends DO other[id]")).await?;
+        let (began, fired) = (Instant::now(), format!("watchword.firings WHERE rule = '{name}'"));
+        while watcher
+            .query(&format!("SELECT FROM {fired} OFFSET {ROWS} - 1"), &[])
+            .await?
+            .is_empty()
+        {
+            ensure!(began.elapsed() < PATIENCE, "not every row has fired");
+            worst = worst.max(setup.canary().await?);
+        }
+        setup.stage.check(&fired, ROWS).await?;
+        beside.add(worst);
+    }
     Ok(vec![Figure::alone(beside, CANARY)])
 }
 

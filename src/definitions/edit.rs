@@ -189,7 +189,7 @@ impl Edit {
     /// Commits, and gives the shards a moment to take their rules up.
     #[boxed]
     pub(super) async fn commit(mut self) -> Result<(), Error> {
-        firing::store(&mut self.tx, &mut self.resolved).await?;
+        firing::store(&mut self.tx, &mut self.resolved, None).await?;
         let Edit { tx, registry, turn, may_scan, .. } = self;
         failpoint!("edit.before_commit");
         tx.commit().await?;
@@ -201,7 +201,7 @@ impl Edit {
 
     /// Commits without waiting for shards, for an edit that has put no rule.
     pub async fn end(mut self) -> Result<(), Error> {
-        firing::store(&mut self.tx, &mut self.resolved).await?;
+        firing::store(&mut self.tx, &mut self.resolved, None).await?;
         Ok(self.tx.commit().await?)
     }
 

@@ -17,18 +17,23 @@ use crate::store::alerts::Audience;
 use crate::store::deliveries::{Call, Start};
 use crate::store::firings::{self, NewFiring};
 use crate::store::progress::{self, NewNotice};
-use crate::store::{actions, alerts};
+use crate::store::{actions, alerts, staged};
 use crate::task::{boxed, lock};
 
 /// Not stored, as that would cost every firing a write. Forgetting it gives a loop 100 quick laps.
 static REPEATS: LazyLock<Mutex<Repeats>> = LazyLock::new(Mutex::default);
 
 /// Decides each firing, in order, and appends it with its deliveries. Only the holder of a rule's
-/// shard gets here, so its budgets have one writer.
+/// shard gets here, so its budgets have one writer. With `staged_for`, which is their rule's id, they
+/// are [staged] instead.
 ///
 /// Call it in a `READ COMMITTED` transaction, as late as possible: other appends wait for its end.
 #[boxed]
-pub async fn store(tx: &mut PgConnection, all: &mut [Firing]) -> sqlx::Result<()> {
+pub async fn store(
+    tx: &mut PgConnection,
+    all: &mut [Firing],
+    staged_for: Option<i64>,
+) -> sqlx::Result<()> {
     if all.is_empty() {
         return Ok(());
     }
@@ -64,17 +69,18 @@ pub async fn store(tx: &mut PgConnection, all: &mut [Firing]) -> sqlx::Result<()
     }
     let new = all.iter().zip(&narrowed).map(|(firing, calls)| to_append(firing, calls.as_deref()));
     let new = Vec::from_iter(new);
-    firings::append(tx, &new).await?;
     // A replay of all that was withheld must not tell of an alert twice, or of one that is over.
     let settled = all.iter().filter_map(|firing| {
         let alert = firing.body.alert.as_ref()?;
         let is_told = alert.event == AlertEvent::Fired && firing.body.withheld.is_none();
         (is_told || alert.event == AlertEvent::Resolved).then_some(alert.id.as_str())
     });
-    match &Vec::from_iter(settled)[..] {
-        [] => Ok(()),
-        ids => firings::dismiss_of_alerts(tx, ids).await,
+    let settled = Vec::from_iter(settled);
+    if let Some(rule) = staged_for {
+        return staged::add(tx, rule, &new, &settled).await;
     }
+    firings::append(tx, &new).await?;
+    firings::dismiss_of_alerts(tx, &settled).await
 }
 
 /// Decides firings without the database. It gives them for appending, unless any needs stored facts or

@@ -12,6 +12,8 @@ use watchword_engine::detect::Interrupted;
 /// What any rule may take for each row of its page, and for each event or deadline that it handles.
 const A_ROW: Duration = Duration::from_nanos(500);
 const AN_EVENT: Duration = Duration::from_micros(3);
+/// The rows of a page are bounded, but any number of deadlines may fall together. So many count.
+const DEADLINES: u32 = 1000;
 /// A smaller cost is not worth the system call that would confirm it.
 const NOTICEABLE: Duration = Duration::from_micros(500);
 /// While looks at the clock follow each other as closely as this, up to so many are left out.
@@ -151,7 +153,8 @@ impl Meter {
 
     /// An excess beyond `doubted` is checked against the processor's time.
     fn cost(&mut self, now: Instant, doubted: Duration) -> Cost {
-        let allowed = A_ROW * self.rows + AN_EVENT * self.events;
+        let allowed =
+            A_ROW * self.rows + AN_EVENT * self.events.min(self.rows.saturating_add(DEADLINES));
         let mut time = (now - self.began + self.charged).saturating_sub(self.stolen);
         if time.saturating_sub(allowed) > doubted {
             let ((since, before, asked), used) = (self.reading, processor_time());

@@ -420,6 +420,9 @@ pub async fn dismiss(
 
 /// Dismisses what is withheld of these alerts, as later firings have taken its place.
 pub async fn dismiss_of_alerts(tx: &mut PgConnection, alerts: &[&str]) -> sqlx::Result<()> {
+    if alerts.is_empty() {
+        return Ok(());
+    }
     let sql = "UPDATE watchword.firings SET dismissed_at = now(), pending = NULL WHERE seq = ANY (ARRAY(
                    SELECT seq FROM watchword.firings
                    WHERE alert = ANY ($1) AND withheld IS NOT NULL AND replayed_at IS NULL AND dismissed_at IS NULL

@@ -38,6 +38,7 @@ pub mod shards;
 pub mod shelf;
 pub mod silences;
 pub mod sources;
+pub mod staged;
 pub mod state;
 pub mod status;
 pub mod streams;

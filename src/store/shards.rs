@@ -337,6 +337,17 @@ pub(super) struct AdvanceRow<'a> {
 composite!(AdvanceRow<'_>, "watchword.advance");
 
 impl<P: Serialize> Advance<P> {
+    /// Takes out what tells others that its firings can be read, for a later commit to say.
+    pub fn take_news(&mut self) -> Advance<P> {
+        Advance {
+            moved: Vec::new(),
+            run: self.run,
+            judged_until: std::mem::take(&mut self.judged_until),
+            barrier: std::mem::take(&mut self.barrier),
+            unreachable: self.unreachable.clone(),
+        }
+    }
+
     pub(super) fn row(&self, lease: Lease) -> AdvanceRow<'_> {
         AdvanceRow {
             shard: lease.id,

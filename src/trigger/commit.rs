@@ -8,8 +8,9 @@ use watchword_engine::detect::trace::Record;
 use watchword_engine::detect::{Gap, Save};
 use watchword_engine::{Change, Time};
 
-use super::Context;
+use super::burst::{self, BURST, PIECE};
 use super::error::Error;
+use super::{Context, Pulse};
 use crate::failpoint::failpoint;
 use crate::firing::{self, Alerts, Firing};
 use crate::postgres::PgPool;
@@ -84,12 +85,18 @@ impl Commit {
     pub async fn write(
         mut self,
         context: &Context,
-        lease: Lease,
+        (lease, pulse): (Lease, &Pulse),
         changes: Option<i64>,
-        advance: Advance<Position>,
+        mut advance: Advance<Position>,
     ) -> Result<(), Error> {
         // Rules are run one after another, and their firings stored in the order of time.
         self.firings.sort_by(|a, b| (a.0, a.2.rule()).cmp(&(b.0, b.2.rule())));
+        if let Some(rule) = self.bursting().filter(|_| context.crew.has_company()) {
+            let (pool, news) = (&context.pool, advance.take_news());
+            self.write_in_steps(pool, lease, changes, advance, Some(rule)).await?;
+            burst::append_staged(pool, lease.id, pulse).await?;
+            return Commit::default().write_in_steps(pool, lease, changes, news, None).await;
+        }
         let (pool, taker) = (context.pool.clone(), context.handover.taker());
         let at_once = tokio::spawn(async move {
             let is_written = self.write_at_once(&pool, taker, lease, changes, &advance).await?;
@@ -97,10 +104,16 @@ impl Commit {
         });
         match at_once.await?? {
             Some((this, advance)) => {
-                this.write_in_steps(&context.pool, lease, changes, advance).await
+                this.write_in_steps(&context.pool, lease, changes, advance, None).await
             }
             None => Ok(()),
         }
+    }
+
+    /// The rule that all its firings are of, if they are a burst. One that makes a burst has left its shard by then.
+    fn bursting(&self) -> Option<i64> {
+        let (_, rule, _) = self.firings.get(BURST)?;
+        self.firings.iter().all(|(_, other, _)| other == rule).then_some(*rule)
     }
 
     /// Most commits are one statement. It gives false if this one cannot be.
@@ -137,6 +150,7 @@ impl Commit {
         lease: Lease,
         changes: Option<i64>,
         advance: Advance<Position>,
+        staged_for: Option<i64>,
     ) -> Result<(), Error> {
         let begin = if self.notices.is_empty() { BEGIN_SMALL } else { "BEGIN" };
         let mut tx = within(SILENCE, pool.begin_with(begin)).await?;
@@ -159,8 +173,8 @@ impl Commit {
             within(SILENCE, alerts.store(&mut tx)).await?;
         }
         let mut firings: Vec<_> = self.firings.into_iter().map(|(_, _, firing)| firing).collect();
-        for firings in firings.chunks_mut(FIRINGS) {
-            within(SILENCE, firing::store(&mut tx, firings)).await?;
+        for firings in firings.chunks_mut(staged_for.map_or(FIRINGS, |_| PIECE)) {
+            within(SILENCE, firing::store(&mut tx, firings, staged_for)).await?;
         }
         failpoint!("shard.before_commit" if has_results);
         within(SILENCE, tx.commit()).await?;

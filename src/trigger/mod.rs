@@ -2,6 +2,7 @@
 
 mod balance;
 mod barriers;
+mod burst;
 mod commit;
 mod costs;
 mod crew;

@@ -309,11 +309,13 @@ impl Job for Shard {
         };
         let (context, lease, changes) = (self.context.clone(), self.lease, self.changes);
         let (recorder, noted) = (self.recorder.clone(), std::mem::take(&mut commit.noted));
+        let pulse = self.pulse.clone();
         Ok(Some(async move {
             for leaving in dropped {
                 leaving.store(&context, (lease, &recorder)).await?;
             }
-            recorder.add_after(commit.write(&context, lease, changes, advance), noted).await?;
+            let write = commit.write(&context, (lease, &pulse), changes, advance);
+            recorder.add_after(write, noted).await?;
             beat.inspect(|send| send());
             Ok(())
         }))

@@ -177,6 +177,7 @@ impl Detector {
         database: &mut dyn Database,
     ) -> Result<(), Interrupted> {
         while let Some(timer) = self.timers.first_by(time) {
+            database.proceed()?;
             let (change, moment) = (self.timers.next_change(plan)?, timer.moment);
             self.timers.cancel(&timer.id);
             // A later reading of the table knows by the clock alone what has fired.

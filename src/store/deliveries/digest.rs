@@ -27,10 +27,13 @@ struct Batch<'a> {
 
 /// Puts each into the open digest of its group, or a new one, and gives that digest's id. Each comes
 /// with the number of its firing, and what its action groups by.
-pub(super) async fn add(
+pub(in crate::store) async fn add(
     tx: &mut PgConnection,
     members: &[(&NewDelivery<'_>, i64, &str)],
 ) -> sqlx::Result<Vec<String>> {
+    if members.is_empty() {
+        return Ok(Vec::new());
+    }
     let (mut batches, mut known, mut places) = (Vec::new(), HashMap::new(), Vec::new());
     for (new, firing, by) in members {
         let group = match *by {

@@ -83,7 +83,7 @@ pub(in crate::store) struct FiringRow<'a> {
 
 composite!(FiringRow<'_>, "watchword.new_firing");
 
-#[derive(sqlx::Encode)]
+#[derive(sqlx::Encode, sqlx::FromRow)]
 pub(in crate::store) struct NewDelivery<'a> {
     pub id: String,
     /// The number of its firing, if that is stored already.
@@ -146,12 +146,10 @@ pub(in crate::store) async fn insert(
     let digested: Vec<(i64, i64, String)> =
         query_as!(sql, firings, new, locks::APPEND).fetch_all(&mut *tx).await?;
     let mut ids = Vec::from_iter(new.iter().map(|delivery| delivery.id.clone()));
-    if !digested.is_empty() {
-        let members = digested.iter().map(|(at, firing, by)| (&new[*at as usize], *firing, &**by));
-        let members = Vec::from_iter(members);
-        for ((at, ..), id) in digested.iter().zip(digest::add(tx, &members).await?) {
-            ids[*at as usize] = id;
-        }
+    let members = digested.iter().map(|(at, firing, by)| (&new[*at as usize], *firing, &**by));
+    let members = Vec::from_iter(members);
+    for ((at, ..), id) in digested.iter().zip(digest::add(tx, &members).await?) {
+        ids[*at as usize] = id;
     }
     Ok(ids)
 }

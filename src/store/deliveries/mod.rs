@@ -30,6 +30,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::{AssertSqlSafe, PgExecutor};
 use utoipa::ToSchema;
 
+pub(super) use digest::add as add_to_digests;
 pub use digest::{keep_args as keep_digested_args, listed as digested};
 pub use filter::Filter;
 pub(super) use insert::{AT_ONCE, FiringRow, NewDelivery, insert, insert_as_asked};

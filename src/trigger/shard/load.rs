@@ -26,7 +26,7 @@ use crate::trigger::rule::{Known, Rule, Work};
 use crate::trigger::schema::Schema;
 use crate::trigger::silences::Silences;
 use crate::trigger::version::Version;
-use crate::trigger::{Context, Pulse};
+use crate::trigger::{Context, Pulse, burst};
 
 impl Shard {
     pub(super) async fn load(
@@ -143,6 +143,9 @@ impl Shard {
         revisions.retain(|revision| !self.moves.dropped.contains(&revision.rule));
         let ids: BTreeSet<_> = revisions.iter().map(|revision| revision.rule).collect();
         let new = Vec::from_iter(ids.iter().copied().filter(|id| !self.rules.contains_key(id)));
+        if !new.is_empty() {
+            burst::append_staged(pool, id, &self.pulse).await?;
+        }
         let mut states = within(SILENCE, state::load(pool, &new)).await?;
         let runs_at_site = matches!(self.feeds[..], [Feed::Site { sends: Sends::Firings, .. }]);
         let forwards = self.work.commit.forwarded.is_some();

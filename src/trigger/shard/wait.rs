@@ -67,6 +67,8 @@ impl Shard {
                 within(SILENCE, progress::set_problem(pool, *id, why)).await?;
             }
         }
-        Commit::default().write(&self.context, self.lease, self.changes, advance).await
+        Commit::default()
+            .write(&self.context, (self.lease, &self.pulse), self.changes, advance)
+            .await
     }
 }

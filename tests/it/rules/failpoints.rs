@@ -85,6 +85,44 @@ async fn a_kill_while_a_rule_moves_loses_and_repeats_nothing() {
 }
 
 #[tokio::test]
+async fn a_burst_is_appended_in_pieces_that_outlast_a_kill() {
+    const ROWS: i64 = 1100;
+    let survives = async |side| {
+        let mut world = World::new(&format!(
+            "{PAIR}; CREATE TABLE trials (n int PRIMARY KEY, ends timestamptz)"
+        ))
+        .await;
+        let mut digest = world.receiver.action();
+        digest["digest"] = json!({"window": "1 hour"});
+        world.server.put("/v1/actions/digest", digest).await.expect(201);
+        world.server.post("/v1/actions/hook/pause", json!({})).await.expect(200);
+        world.rule("each", "ON INSERT ON a").await;
+        world.rule("ended", "ON trials DUE ends DO hook[n], digest[n]").await;
+        let trials = format!(
+            "INSERT INTO trials SELECT generate_series(1, {ROWS}), now() + interval '1 second'"
+        );
+        die_at(&mut world, &format!("piece.{side}"), &trials).await;
+        world.sync().await;
+
+        let count =
+            async |from: &str| world.database.count(&format!("SELECT count(*) FROM {from}")).await;
+        let in_order = "(SELECT d.args, row_number() OVER (ORDER BY f.seq)
+                FROM watchword.firings f LEFT JOIN watchword.deliveries d ON d.firing = f.seq AND d.action = 'hook') f
+            WHERE args = format('[%s]', row_number)";
+        for from in [in_order, "watchword.firings", "watchword.digested"] {
+            assert_eq!(count(from).await, ROWS, "{side}: {from}");
+        }
+        assert_eq!(
+            count("watchword.firings GROUP BY xmin::text ORDER BY 1 DESC LIMIT 1").await,
+            250
+        );
+        assert_eq!(count(&format!("watchword.deliveries WHERE digest_size = {ROWS}")).await, 1);
+        assert_eq!(count("watchword.staged").await, 0);
+    };
+    join_all(SIDES.map(survives)).await;
+}
+
+#[tokio::test]
 async fn a_webhook_that_was_sent_and_not_recorded_is_sent_again_as_the_same() {
     let mut world = World::new(PAIR).await;
     world.rule("each", "ON INSERT ON a DO hook").await;
