@@ -5,6 +5,8 @@
 
 pub(super) mod attempt;
 mod attempts;
+mod cap;
+mod deadlines;
 mod extent;
 mod notes;
 pub(super) mod partition;
@@ -22,9 +24,9 @@ use self::attempt::{Attempt, Complete};
 use self::partition::Partition;
 use self::slots::Slots;
 use self::thread::Thread;
-use self::wakes::{NEVER, Wakes};
+use self::wakes::Wakes;
 use self::walk::{Fork, Offer, Walk};
-use super::fact::{Became, Outlook};
+use super::fact::Became;
 use super::nearby::Nearby;
 use super::output::Output;
 use super::remembered::Remembered;
@@ -369,57 +371,6 @@ impl RunningMatcher {
         }
     }
 
-    /// Passes the deadlines at `run.now`, key by key, the key with the oldest attempt first.
-    pub fn elapse(&mut self, run: &mut Run<'_>) {
-        let mut due = std::mem::take(&mut self.due);
-        // Stale entries go whatever their time, so that none of those that follow costs a turn.
-        while let Some(&wake) = self.wakes.first() {
-            let attempts = &mut self.partitions[wake.slot as usize].attempts;
-            if let Some(at) = attempts.woken_by(wake) {
-                if wake.time > run.now {
-                    break;
-                }
-                attempts[at].wake = NEVER;
-                due.push((wake.slot as usize, attempts[at].id, at));
-            }
-            self.wakes.remove_first();
-        }
-        if let [_] = due[..] {
-            self.elapse_in(&due, run);
-        } else {
-            due.sort_unstable();
-            let mut groups: Vec<_> = due.chunk_by(|a, b| a.0 == b.0).collect();
-            groups.sort_by_key(|group| (group[0].1, &self.partitions[group[0].0].key));
-            groups.into_iter().for_each(|group| self.elapse_in(group, run));
-        }
-        due.clear();
-        due.shrink_to(SLACK);
-        self.due = due;
-        self.sweep();
-    }
-
-    /// Passes the deadlines of one key.
-    fn elapse_in(&mut self, due: &[(usize, u64, usize)], run: &mut Run<'_>) {
-        let slot = due[0].0;
-        let Partition { key, attempts, .. } = &mut self.partitions[slot];
-        let mut walk = Walk { run, key, offer: Offer::empty(&[]), forks: &mut self.forks };
-        for (_, _, at) in due {
-            let attempt = &mut attempts[*at];
-            let is_traced = walk.run.is_traced();
-            let before = is_traced.then(|| (attempt.subject(), attempt.outlook(walk.run.matcher)));
-            let became = attempt.elapse(&mut walk, &mut self.complete);
-            if let Some((subject, outlook)) = before {
-                walk.run.note(key, became, Steps::NONE, |matcher| match became {
-                    Became::Moved | Became::Narrowed => (subject, attempt.outlook(matcher)),
-                    _ => (subject, outlook),
-                });
-            }
-            self.touched.push(*at);
-        }
-        self.conclude(slot, run);
-        self.release(slot);
-    }
-
     /// Hands on the matches that fire, and brings the books up to date with the touched attempts.
     fn conclude(&mut self, slot: usize, run: &mut Run<'_>) {
         let (matcher, moved) = (run.matcher, self.touched.len());
@@ -491,40 +442,5 @@ impl RunningMatcher {
             attempts.remove_ended((empty == 1).then_some(last_empty));
         }
         self.mark(slot);
-    }
-
-    /// The id of the oldest attempt.
-    pub fn oldest(&mut self) -> Option<u64> {
-        let RunningMatcher { ages, partitions, slots, .. } = self;
-        let ages = ages.get_or_insert_with(|| {
-            let of = |p: &Partition| {
-                p.attempts.iter().map(|a| Reverse((a.id, p.key.clone()))).collect::<Vec<_>>()
-            };
-            partitions.iter().flat_map(of).collect()
-        });
-        loop {
-            let Reverse((id, key)) = ages.peek()?;
-            let slot = if key.is_empty() { Some(KEYLESS) } else { slots.get(key, partitions) };
-            if slot.is_some_and(|slot| partitions[slot].attempts.search(*id).is_ok()) {
-                return Some(*id);
-            }
-            ages.pop();
-        }
-    }
-
-    /// Drops the attempt that `oldest` named, and gives how many partial matches it had.
-    pub fn drop_oldest(&mut self, run: &mut Run<'_>) -> u64 {
-        let Some(Reverse((_, key))) = self.ages.as_mut().and_then(BinaryHeap::pop) else {
-            return 0;
-        };
-        let slot = self.slots.get(&key, &self.partitions).unwrap_or(KEYLESS);
-        let oldest = &mut self.partitions[slot].attempts[0];
-        let described = |_: &_| (oldest.subject(), Outlook::default());
-        run.note(&key, Became::Dropped, Steps::NONE, described);
-        let count = std::mem::take(&mut oldest.threads).len();
-        self.touched.push(0);
-        self.account(slot, run.matcher);
-        self.release(slot);
-        count as u64
     }
 }
