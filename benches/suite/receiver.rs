@@ -109,13 +109,23 @@ impl Receiver {
     /// From commit to webhook, at 100 transactions a second. Writes do not wait for webhooks, so a
     /// stall counts against every row that it delays.
     pub async fn latency(&mut self, db: &Client, write: impl Fn(u64) -> String) -> Result<Latency> {
+        self.latency_while(db, write, || false).await
+    }
+
+    /// The same, and for longer if something `goes_on`.
+    pub async fn latency_while(
+        &mut self,
+        db: &Client,
+        write: impl Fn(u64) -> String,
+        goes_on: impl Fn() -> bool,
+    ) -> Result<Latency> {
         let (mut beat, mut commits) = (interval(PERIOD), Vec::new());
-        for n in 0..WARM_UP + SAMPLES {
+        for n in (0..).take_while(|n| *n < WARM_UP + SAMPLES || goes_on()) {
             beat.tick().await;
             db.batch_execute(&write(self.next + n)).await?;
             commits.push(Instant::now());
         }
-        let pairs = self.take(WARM_UP + SAMPLES).await?.into_iter().zip(commits);
+        let pairs = self.take(commits.len() as u64).await?.into_iter().zip(commits);
         let times = pairs.map(|(came, committed)| came.saturating_duration_since(committed));
         let mut times = Vec::from_iter(times.skip(WARM_UP as usize));
         times.sort();

@@ -185,15 +185,17 @@ pub async fn flood() -> Result<Vec<Figure>> {
         tokio::join!(post("rules/flood/pause"), watch).0?;
         pausing.add((seen.1 - began).as_secs_f64());
 
+        let goes_on = std::cell::Cell::new(true);
         let discard = async {
             let began = Instant::now();
             let reply = post("deliveries/discard?state=pending&rule=flood").await?;
             discarding.add(began.elapsed().as_secs_f64());
+            goes_on.set(false);
             anyhow::Ok(reply["discarded"].as_u64().unwrap_or(0))
         };
         let write = |n| format!("INSERT INTO events {}", rows(n, 1));
-        let (discarded, latency) =
-            tokio::try_join!(discard, receiver.latency(&stage.database, write))?;
+        let latency = receiver.latency_while(&stage.database, write, || goes_on.get());
+        let (discarded, latency) = tokio::try_join!(discard, latency)?;
         beside[0].add(latency.p50);
         beside[1].add(latency.p99);
         ensure!(
@@ -202,6 +204,8 @@ pub async fn flood() -> Result<Vec<Figure>> {
         );
         post("rules/flood/resume").await?;
         stage.run("VACUUM ANALYZE").await?;
+        // As on any server that has run for a while, the next flood finds files of WAL to reuse.
+        stage.run("CHECKPOINT").await?;
     }
     let latencies = beside
         .iter()

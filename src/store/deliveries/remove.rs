@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use sqlx::PgConnection;
+use tokio::time::{Instant, sleep_until};
 
 use super::front::{self, rest};
 use super::{CHANNEL, Filter};
@@ -12,6 +13,9 @@ use crate::store::locks;
 /// So many go in one transaction. Claims wait for those that are in lanes.
 const AT_ONCE: usize = 2000;
 const IN_LANES: usize = 500;
+/// A flood goes at this pace, which leaves cores and the disk to other actions, but is not drawn out for longer than this.
+const EACH: Duration = Duration::from_micros(12);
+const LONGEST: Duration = Duration::from_secs(6);
 
 /// Deletes those of the filter, which must name a state, and counts them. One that died a
 /// moment ago stays until a claim has let its lane go on. So does the end of an alert whose start its
@@ -43,11 +47,15 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
     free.sort_unstable();
     // From the back, so that no lane's next is woken only to be sent.
     in_lanes.sort_unstable_by(|a, b| b.cmp(a));
-    let flooded = actions.filter(|_| free.len() + in_lanes.len() > AT_ONCE);
+    let all = u32::try_from(free.len() + in_lanes.len()).unwrap_or(u32::MAX);
+    let flooded = actions.filter(|_| all as usize > AT_ONCE);
+    let (mut next, each) = (Instant::now(), EACH.min(LONGEST / all.max(1)));
     let free = free.chunks(AT_ONCE).map(|some| (some, false));
     let mut count = 0;
     for (some, are_in_lanes) in free.chain(in_lanes.chunks(IN_LANES).map(|some| (some, true))) {
         if let Some(actions) = &flooded {
+            sleep_until(next).await;
+            next += each * some.len() as u32;
             rest(pool, actions).await?;
         }
         // Statistics from before a flood would have each of these read the whole table.
