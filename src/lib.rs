@@ -13,7 +13,6 @@ mod firing;
 mod health;
 mod json;
 mod keyring;
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod memory;
 mod notification;
 mod period;
@@ -36,7 +35,6 @@ mod zones;
 
 /// Runs the command that the arguments name.
 pub fn main() -> std::process::ExitCode {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
     memory::keep_small();
     cli::main()
 }

@@ -51,6 +51,7 @@ enum Row {
     Isolation,
     Costly,
     Firings,
+    Burst,
     Uncommitted,
     Absence,
     Asking,
@@ -93,6 +94,7 @@ impl Row {
             Row::Isolation => webhooks::isolation().await,
             Row::Costly => neighbours::costly().await,
             Row::Firings => neighbours::firings().await,
+            Row::Burst => neighbours::burst().await,
             Row::Uncommitted => neighbours::uncommitted().await,
             Row::Absence => neighbours::absence().await,
             Row::Asking => neighbours::asking().await,
@@ -130,6 +132,10 @@ struct Args {
     #[arg(long, hide = true)]
     bench: bool,
 }
+
+/// The program's own, for the rows that run the detector in this process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main]
 async fn main() -> Result<()> {

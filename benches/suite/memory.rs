@@ -20,7 +20,7 @@ const REST: Duration = Duration::from_millis(3500);
 const IDLE: f64 = 0.06;
 
 impl Server {
-    async fn resident_at_rest(&self) -> Result<f64> {
+    async fn data_at_rest(&self) -> Result<f64> {
         self.catch_up().await?;
         // A state that has grown is checkpointed for a while, a range at a time.
         let mut idle = 0;
@@ -32,7 +32,7 @@ impl Server {
                 break;
             }
         }
-        self.resident_bytes()
+        self.data_bytes()
     }
 
     async fn catch_up(&self) -> Result<()> {
@@ -64,13 +64,12 @@ async fn timers(count: u64, note: u64, name: &str) -> Result<(Figure, Server, St
     stage.run(&(trials("few", 1000, note) + &trials("many", count, note))).await?;
     let (server, mut bytes) = (stage.serve().await?, Series::new(name, "bytes"));
     server.put_rule("few", "ON few DUE ends").await?;
-    let before = server.resident_at_rest().await?;
-    for run in 0..RUNS {
-        if run > 0 {
-            server.delete_rule("many").await?;
-        }
+    server.put_rule("many", "ON few DUE ends").await?;
+    let before = server.data_at_rest().await?;
+    for _ in 0..RUNS {
+        server.delete_rule("many").await?;
         server.put_rule("many", "ON many DUE ends").await?;
-        bytes.add((server.resident_at_rest().await? - before) / count as f64);
+        bytes.add((server.data_at_rest().await? - before) / (count - 1000) as f64);
         stage.check("watchword.timer_rows", 1000 + count).await?;
     }
     Ok((Figure::alone(bytes, Goal::AtMost(200.0)), server, stage))
@@ -158,12 +157,12 @@ async fn remembered(step: &str, name: &str) -> Result<Figure> {
     let (server, mut bytes) = (stage.serve().await?, Series::new(name, "bytes"));
     server.put_rule("keys", &format!("ON {step} PER id")).await?;
     stage.run(&format!("INSERT INTO events {}", rows(0, 1000))).await?;
-    let (before, mut keys) = (server.resident_at_rest().await?, 1000);
+    let (before, mut keys) = (server.data_at_rest().await?, 1000);
     // The later runs are past the cap, and each replaces a part of the keys.
     for count in [MILLION - keys, MILLION / 10, MILLION / 10] {
         stage.run(&format!("INSERT INTO events {}", rows(keys, count))).await?;
         keys += count;
-        bytes.add((server.resident_at_rest().await? - before) / (MILLION - 1000) as f64);
+        bytes.add((server.data_at_rest().await? - before) / (MILLION - 1000) as f64);
         let stats = server.stats("keys").await?;
         let is_bounded = stats["remembered_keys"] == MILLION && stats["dropped"] == keys - MILLION;
         ensure!(is_bounded, "not a million of {keys} keys: {stats}");

@@ -195,7 +195,7 @@ async fn open(count: u64, [latency, restart]: [&str; 2]) -> Result<Open> {
         open.restart.add(began.elapsed().as_secs_f64());
         // The allocator gives back what a restart used once the process has been idle.
         sleep(REST + Duration::from_secs(1)).await;
-        open.resident.push(server.resident_bytes()?);
+        open.resident.push(server.data_bytes()?);
         let stats = &server.call(Method::GET, "rules/open", json!({})).await?["stats"];
         ensure!(stats["partial_matches"] == count, "not {count} partial matches: {stats}");
     }

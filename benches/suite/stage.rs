@@ -118,6 +118,11 @@ impl Server {
         self.bytes("VmRSS:")
     }
 
+    /// The same without the program's own file, of which the kernel maps megabytes more or less as it sees fit.
+    pub fn data_bytes(&self) -> Result<f64> {
+        self.bytes("RssAnon:")
+    }
+
     /// The most that has been resident.
     pub fn peak_bytes(&self) -> Result<f64> {
         self.bytes("VmHWM:")

@@ -108,7 +108,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<()> {
     // A rule that waits for its query holds a thread. At tokio's limit of 512, all else would stop.
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder.enable_all().max_blocking_threads(1 << 20);
+    builder.enable_all().max_blocking_threads(1 << 20).on_thread_park(crate::memory::give_back);
     // A debug build's futures outgrow the default of 2 MB. Only what is used takes memory.
     builder.thread_stack_size(8 << 20);
     let runtime = builder.build().context("cannot start threads")?;

@@ -68,6 +68,7 @@ pub async fn run(args: Args) -> Result<()> {
         started = Service::start(config(args)?) => started?,
         () = signals.next() => return Ok(()),
     };
+    crate::memory::give_back();
     if let Some(token) = &service.new_token {
         let line = format!("The admin token, shown only this once: {token}");
         logging::always(tracing::Level::INFO, &line);

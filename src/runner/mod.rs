@@ -16,6 +16,9 @@ use self::writer::Writer;
 use crate::postgres::Error;
 use crate::source::{Demand, Position};
 
+/// A turn of so many is likely to be followed by more.
+const MANY_ITEMS: usize = 64;
+
 /// What is done with the changes.
 pub trait Job {
     type Error: From<Error> + From<JoinError> + Send + 'static;
@@ -30,6 +33,11 @@ pub trait Job {
     /// About how many items the next turn should have at most.
     fn most_items(&self) -> usize {
         usize::MAX
+    }
+
+    /// About how long a commit takes, however little has been judged.
+    fn commit_time(&self) -> Duration {
+        Duration::ZERO
     }
 
     /// Nothing is read before this.
@@ -131,7 +139,11 @@ async fn turns<J: Job + 'static>(
         let turn = merge.take(job.max_wait(), job.most_items());
         // Within a backlog three things go on at once: the next read, this turn, the last commit.
         let is_backlog = turn.flooded.is_empty() && merge.read_ahead(&demand);
-        let (progress, is_due) = (merge.progress(), writer.is_due(is_backlog).await?);
+        if is_backlog || turn.items.len() >= MANY_ITEMS {
+            crate::memory::note_load();
+        }
+        let (progress, is_due) =
+            (merge.progress(), writer.is_due(is_backlog, job.commit_time()).await?);
         let commits = job.judge(turn, Pace { can_commit: progress.is_some(), is_due }).await?;
         if !is_backlog {
             writer.end_backlog().await?;

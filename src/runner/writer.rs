@@ -9,6 +9,10 @@ use tokio_util::task::AbortOnDropHandle;
 const LEAST_REST: Duration = Duration::from_millis(50);
 const REST: u32 = 2;
 
+fn rest_after(commit: Duration) -> Instant {
+    Instant::now() + LEAST_REST.max(REST * commit)
+}
+
 pub(super) struct Writer<E> {
     /// It gives when the next is due.
     writing: Option<AbortOnDropHandle<Result<Instant, E>>>,
@@ -26,9 +30,7 @@ impl<E: From<JoinError> + Send + 'static> Writer<E> {
     /// The one before must have [finished](Self::finish).
     pub fn start(&mut self, write: impl Future<Output = Result<(), E>> + Send + 'static) {
         let began = Instant::now();
-        let write = async move {
-            write.await.map(|()| Instant::now() + LEAST_REST.max(REST * began.elapsed()))
-        };
+        let write = async move { write.await.map(|()| rest_after(began.elapsed())) };
         self.writing = Some(AbortOnDropHandle::new(tokio::spawn(write)));
     }
 
@@ -39,13 +41,13 @@ impl<E: From<JoinError> + Send + 'static> Writer<E> {
         Ok(())
     }
 
-    /// Whether it is time for another commit, as it always is outside a backlog.
-    pub async fn is_due(&mut self, is_backlog: bool) -> Result<bool, E> {
+    /// Whether it is time for another commit, as it always is outside a backlog. One is `likely` to take so long.
+    pub async fn is_due(&mut self, is_backlog: bool, likely: Duration) -> Result<bool, E> {
         if self.writing.as_ref().is_some_and(|writing| !writing.is_finished()) {
             return Ok(!is_backlog);
         }
         self.finish().await?;
-        Ok(!is_backlog || Instant::now() >= *self.due.get_or_insert(Instant::now() + LEAST_REST))
+        Ok(!is_backlog || Instant::now() >= *self.due.get_or_insert_with(|| rest_after(likely)))
     }
 
     pub async fn end_backlog(&mut self) -> Result<(), E> {

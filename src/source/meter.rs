@@ -184,6 +184,11 @@ mod tests {
         meter.begin_rule(Some(Limit { excess, may_ask: false }));
         assert!(meter.before_asking().is_err() && meter.is_spent);
         meter.begin_rule(None);
+        (0..100 * DEADLINES).for_each(|_| meter.proceed().unwrap());
+        meter.charge(2 * excess).unwrap();
+        assert!(meter.end_rule().excess > excess, "many deadlines are no excuse");
+
+        meter.begin_rule(None);
         meter.stop.cancel();
         assert!((0..2).any(|_| meter.proceed().is_err()) && !meter.is_spent);
     }

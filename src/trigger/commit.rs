@@ -110,7 +110,7 @@ impl Commit {
         }
     }
 
-    /// The rule that all its firings are of, if they are a burst. One that makes a burst has left its shard by then.
+    /// The rule that all its firings are of, if they are a burst. A rule that fires so much runs alone.
     fn bursting(&self) -> Option<i64> {
         let (_, rule, _) = self.firings.get(BURST)?;
         self.firings.iter().all(|(_, other, _)| other == rule).then_some(*rule)

@@ -20,7 +20,7 @@ const SOLE: Duration = Duration::from_secs(1);
 
 /// About what it takes to read a row, to store a rule's counts, and to make and store a firing.
 const READING: Duration = Duration::from_micros(1);
-const COUNTING: Duration = Duration::from_micros(10);
+pub(super) const COUNTING: Duration = Duration::from_micros(10);
 pub(super) const FIRING: Duration = Duration::from_micros(50);
 
 /// A rule that has stored more bytes runs alone. Among costly ones it would wait for their queries.

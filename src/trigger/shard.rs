@@ -20,7 +20,7 @@ use self::moves::Moves;
 use self::wait::Waiting;
 use super::barriers::Barriers;
 use super::commit::Commit;
-use super::costs::Costs;
+use super::costs::{COUNTING, Costs};
 use super::error::Error;
 use super::listing::Request;
 use super::page::Page;
@@ -133,6 +133,10 @@ impl Job for Shard {
 
     fn most_items(&self) -> usize {
         if self.context.crew.has_company() { self.turn_size } else { usize::MAX }
+    }
+
+    fn commit_time(&self) -> Duration {
+        COUNTING * self.rules.len().try_into().unwrap_or(u32::MAX)
     }
 
     fn rests_until(&self) -> Option<Instant> {

@@ -178,6 +178,13 @@ impl Facts {
         Facts { entries, lost, ..*self }
     }
 
+    /// Makes room for what so many rows are likely to give.
+    pub(super) fn expect(&mut self, rows: usize) {
+        if self.is_on {
+            self.entries.reserve((2 * rows).min(TRACE_ENTRIES - self.entries.len()));
+        }
+    }
+
     pub(super) fn arrive(&mut self, time: Time) {
         self.arrived = self.arrived.max(time);
     }

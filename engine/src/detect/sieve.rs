@@ -6,6 +6,7 @@
 //! Where events have to be adjacent, such a row also breaks its key's run. The rows after it find
 //! nothing left to break, so a detector looks up only the first.
 
+use std::hint::black_box;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -19,6 +20,9 @@ use crate::row::Type;
 use crate::time::Time;
 use crate::value::Value;
 use crate::value::key::Key;
+
+/// Rows lie far apart if a rule takes fewer than one in so many.
+const FAR_APART: usize = 32;
 
 /// A batch of changes, indexed by the columns that detectors have asked for so far.
 pub struct Sieve<'c> {
@@ -42,6 +46,8 @@ struct Index {
     places: HashMap<Key, SmallVec<[usize; 2]>>,
     /// Every rule has to meet these rows, to list its error.
     unreadable: Vec<usize>,
+    /// The number of changes.
+    batch: usize,
 }
 
 /// A column as a step reads it.
@@ -82,11 +88,18 @@ impl<'c> Sieve<'c> {
 
     /// How many of a lane's rows come before a place.
     fn count_before(&self, lane: usize, place: usize) -> usize {
-        let rows = &self.lanes[lane].rows;
-        // Only the changes of other lanes can make it fewer than the place.
-        let most = place.min(rows.len());
-        let least = place.saturating_sub(self.changes.len() - rows.len()).min(most);
-        least + rows[least..most].partition_point(|(at, _)| *at < place)
+        count_before(place, &self.lanes[lane].rows, self.changes.len(), |(at, _)| *at)
+    }
+
+    /// Brings rows into the processor's cache. Those of one rule among thousands lie far apart, and
+    /// only in a loop as short as this does it wait for several at once.
+    fn fetch(&self, places: &[usize]) {
+        if places.len() * FAR_APART < self.changes.len() {
+            for change in places.iter().map(|place| &self.changes[*place]) {
+                let first = change.new_row().and_then(|row| row.field(0));
+                black_box((Arc::strong_count(change), change.op, change.table.len(), first));
+            }
+        }
     }
 
     /// A lane's rows by the values of some columns.
@@ -105,7 +118,8 @@ impl<'c> Sieve<'c> {
                 }
             }
             let columns = fields.iter().map(|it| (it.side, it.name.into(), it.kind.clone()));
-            indexes.push(Index { columns: columns.collect(), places, unreadable });
+            let batch = self.changes.len();
+            indexes.push(Index { columns: columns.collect(), places, unreadable, batch });
             indexes.len() - 1
         });
         &indexes[at]
@@ -116,8 +130,21 @@ impl Index {
     /// The first row of a key from a place on.
     fn next(&self, key: &Key, from: usize) -> Option<usize> {
         let places = self.places.get(key)?;
-        places.get(places.partition_point(|place| *place < from)).copied()
+        places.get(count_before(from, places, self.batch, |at| *at)).copied()
     }
+}
+
+/// How many of some `rows` of a batch of so many come before a place.
+fn count_before<R>(
+    place: usize,
+    rows: &[R],
+    batch: usize,
+    place_of: impl Fn(&R) -> usize,
+) -> usize {
+    // Only the batch's other changes can make it fewer than the place.
+    let most = place.min(rows.len());
+    let least = place.saturating_sub(batch - rows.len()).min(most);
+    least + rows[least..most].partition_point(|row| place_of(row) < place)
 }
 
 impl<'p> Field<'p> {
@@ -191,6 +218,10 @@ impl Detector {
         };
         let arrived = readings.iter().map(|it| sieve.lanes[it.lane].arrived).max();
         let arrived = arrived.filter(|_| plan.matchers.iter().any(|it| !it.view.is_empty()));
+        // Where runs are broken, every row leaves facts. Elsewhere most fail a condition, and leave none.
+        if arrived.is_some() {
+            self.output.facts.expect(places.len());
+        }
         let runs = places.chunk_by(|place, next| place + 1 == *next);
         let (count, mut done) = (sieve.changes.len(), 0);
         for (start, end) in runs.map(|run| (run[0], run[0] + run.len())).chain([(count, count)]) {
@@ -242,8 +273,11 @@ impl Detector {
         }
         places.sort_unstable();
         places.dedup();
+        sieve.fetch(&places);
         if !view.is_empty() {
-            places.extend(self.breakers(sieve, &view, &places));
+            let breakers = self.breakers(sieve, &view, &places);
+            sieve.fetch(&breakers);
+            places.extend(breakers);
             places.sort();
             places.dedup();
         }

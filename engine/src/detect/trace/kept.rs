@@ -11,12 +11,14 @@ use crate::time::Time;
 
 /// How many edits a trace reaches back over, as it keeps the plan of each.
 const PLANS: usize = 32;
+/// Fewer entries are added to the run before them. More are not worth copying.
+const SHORT_RUN: usize = 32;
 
 #[derive(Clone, Default)]
 pub(super) struct Kept {
-    entries: VecDeque<Entry>,
-    /// Each with how many of the entries are its own.
-    plans: VecDeque<(Arc<Plan>, usize)>,
+    /// The entries, in runs that each come from one plan. None is empty.
+    runs: VecDeque<(Arc<Plan>, VecDeque<Entry>)>,
+    entries: usize,
     /// Which plan judged the rows from each place on, unless the rule could not run.
     pub eras: VecDeque<(Place, Option<Arc<Plan>>)>,
     pub resets: VecDeque<Time>,
@@ -29,15 +31,15 @@ pub(super) struct Kept {
 impl Kept {
     pub fn of(plan: &Arc<Plan>, Facts { entries, lost, .. }: Facts) -> Kept {
         let mut kept = Kept {
-            plans: [(Arc::clone(plan), entries.len())].into(),
+            entries: entries.len(),
             events: entries.iter().filter(|entry| entry.counts).count(),
             lost_until: entries.front().filter(|_| lost > 0).map(|first| first.at),
-            entries,
+            runs: [(Arc::clone(plan), entries)].into(),
             ..Kept::default()
         };
         kept.drop_while(|kept| kept.events > TRACE_EVENTS);
         let mut has_cause = false;
-        for entry in &mut kept.entries {
+        for entry in kept.runs.iter_mut().flat_map(|(_, run)| run) {
             if entry.begins_turn {
                 has_cause = matches!(entry.fact, Fact::Met);
             } else if has_cause && matches!(entry.fact, Fact::Fired { .. }) {
@@ -50,18 +52,18 @@ impl Kept {
 
     pub fn append(&mut self, mut later: Kept) {
         // What is kept has no holes.
-        if later.lost_until.is_some() || self.entries.is_empty() {
+        if later.lost_until.is_some() || self.runs.is_empty() {
             self.lost_until = self.lost_until.max(later.lost_until);
-            (self.entries, self.plans) = (later.entries, later.plans);
+            (self.runs, self.entries) = (later.runs, later.entries);
             (self.events, self.bytes) = (later.events, later.bytes);
         } else {
-            for (plan, count) in later.plans {
-                match self.plans.back_mut().filter(|last| Arc::ptr_eq(&last.0, &plan)) {
-                    Some((_, own)) => *own += count,
-                    None => self.plans.push_back((plan, count)),
+            for (plan, mut run) in later.runs {
+                match self.runs.back_mut().filter(|last| Arc::ptr_eq(&last.0, &plan)) {
+                    Some((_, last)) if run.len() < SHORT_RUN => last.append(&mut run),
+                    _ => self.runs.push_back((plan, run)),
                 }
             }
-            self.entries.append(&mut later.entries);
+            self.entries += later.entries;
             (self.events, self.bytes) = (self.events + later.events, self.bytes + later.bytes);
         }
         self.is_from_first |= later.is_from_first;
@@ -69,9 +71,17 @@ impl Kept {
         self.eras.drain(..self.eras.len().saturating_sub(PLANS));
         self.resets.append(&mut later.resets);
         self.resets.drain(..self.resets.len().saturating_sub(PLANS));
-        self.drop_while(|it| {
-            it.events > TRACE_EVENTS || it.entries.len() > TRACE_ENTRIES || it.plans.len() > PLANS
+        let most = TRACE_ENTRIES.min(self.entries_of_latest_plans());
+        self.drop_while(|it| it.events > TRACE_EVENTS || it.entries > most);
+    }
+
+    fn entries_of_latest_plans(&self) -> usize {
+        let (mut plans, mut later) = (0, None);
+        let latest = self.runs.iter().rev().take_while(|(plan, _)| {
+            plans += usize::from(later.replace(Arc::as_ptr(plan)) != Some(Arc::as_ptr(plan)));
+            plans <= PLANS
         });
+        latest.map(|(_, run)| run.len()).sum()
     }
 
     pub fn shrink_to(&mut self, bytes: usize) {
@@ -81,29 +91,37 @@ impl Kept {
     /// Drops the oldest entries, and then the rest of their turn unless that is all that is left.
     fn drop_while(&mut self, is_too_much: impl Fn(&Kept) -> bool) {
         while is_too_much(self) && self.pop() {}
-        let rest = self.entries.iter().position(|entry| entry.begins_turn);
+        let rest = self.runs.iter().flat_map(|(_, run)| run).position(|entry| entry.begins_turn);
         (0..rest.unwrap_or(0)).for_each(|_| _ = self.pop());
-        if self.entries.capacity() > 2 * self.entries.len() + 4 {
-            // Shrinking in place would leave each rule a hole, just too small for the next rule's facts.
-            let mut smaller = VecDeque::with_capacity(self.entries.len() + self.entries.len() / 4);
-            smaller.append(&mut self.entries);
-            self.entries = smaller;
+        if let Some((_, run)) = self.runs.front_mut()
+            && run.capacity() > 2 * run.len() + 4
+        {
+            // The allocator would not move a block that is shrunk by half.
+            let mut smaller = VecDeque::with_capacity(run.len() + run.len() / 4);
+            smaller.append(run);
+            *run = smaller;
         }
     }
 
     fn pop(&mut self) -> bool {
-        let Some(entry) = self.entries.pop_front() else { return false };
+        let Some(entry) = self.runs.front_mut().and_then(|(_, run)| run.pop_front()) else {
+            return false;
+        };
+        self.runs.pop_front_if(|(_, run)| run.is_empty());
+        self.entries -= 1;
         self.events -= usize::from(entry.counts);
         self.bytes -= entry.bytes as usize;
         self.lost_until = self.lost_until.max(Some(entry.at));
-        self.plans[0].1 -= 1;
-        self.plans.pop_front_if(|(_, own)| *own == 0);
         true
     }
 
     pub fn by_plan(&self) -> impl Iterator<Item = (&Plan, Vec<&Entry>)> {
-        let mut entries = self.entries.iter();
-        self.plans.iter().map(move |(plan, own)| (&**plan, entries.by_ref().take(*own).collect()))
+        let mut runs = self.runs.iter().peekable();
+        std::iter::from_fn(move || {
+            let (plan, _) = *runs.peek()?;
+            let own = std::iter::from_fn(|| runs.next_if(|(of, _)| Arc::ptr_eq(of, plan)));
+            Some((&**plan, own.flat_map(|(_, run)| run).collect()))
+        })
     }
 
     /// Which plan judged a row, if that is known and the rule could run.
