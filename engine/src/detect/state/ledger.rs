@@ -163,6 +163,15 @@ impl Ledger {
     /// What has changed since the last save, and the checkpoint of one range if one is due.
     pub fn save(&mut self, detector: &mut Detector) -> Save {
         let entries = detector.entries();
+        // Thousands of rules that keep nothing are asked at each commit.
+        if entries == 0
+            && self.segments.is_empty()
+            && !self.is_behind()
+            && !detector.clock_is_dirty
+            && detector.plan.is_stateless()
+        {
+            return Save::default();
+        }
         if let Some(range) = self.due(entries) {
             return self.checkpoint(detector, range);
         }
