@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::maps::IntoMap;
 use crate::task::lock;
 
 /// How a part of the service is doing.
@@ -56,7 +57,7 @@ impl Health {
     }
 
     pub fn conditions(&self) -> BTreeMap<&'static str, Condition> {
-        lock(&self.0).iter().map(|(agent, report)| (*agent, report.condition())).collect()
+        lock(&self.0).iter().map(|(agent, report)| (*agent, report.condition())).into_map()
     }
 
     pub fn troubles(&self) -> Vec<Trouble> {

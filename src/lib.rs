@@ -13,6 +13,7 @@ mod firing;
 mod health;
 mod json;
 mod keyring;
+mod maps;
 mod memory;
 mod notification;
 mod period;

@@ -4,9 +4,17 @@ use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use tokio::task::JoinHandle;
+
 /// Hides the future of an `async fn` behind a box. Those with many callers and much beneath them have
 /// it, or the compiler would check and optimise all of that again for each caller.
 pub use async_recursion::async_recursion as boxed;
+
+/// Starts a task. Its future is boxed, so that the runtime's code for it is compiled once for all of one result.
+pub fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    tokio::spawn(work.boxed())
+}
 
 /// One task's panic does not spread to the others that share `mutex`.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -27,6 +27,7 @@ use crate::store::handover::Inbox;
 use crate::store::holds::{self, PausedBy, Trouble};
 use crate::store::queue::{self, Claim, Lease, Outcome, Sign};
 use crate::store::{self, Store};
+use crate::task::spawn;
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// The longest that a due delivery waits when its notification is lost.
@@ -88,9 +89,9 @@ impl Agent {
     /// Delivers until `stop`, through any outage of the database.
     pub async fn run(mut self, health: Reporter, stop: CancellationToken) {
         let sweep = retention::run(self.database.pool.clone(), self.retention);
-        let _sweeper = AbortOnDropHandle::new(tokio::spawn(sweep));
+        let _sweeper = AbortOnDropHandle::new(spawn(sweep));
         let upkeep = upkeep::run(self.database.pool.clone(), self.runner.clone());
-        let _upkeep = AbortOnDropHandle::new(tokio::spawn(upkeep));
+        let _upkeep = AbortOnDropHandle::new(spawn(upkeep));
         while !stop.is_cancelled() {
             let began = Instant::now();
             let wake = match store::within(SILENCE, self.turn()).await {

@@ -24,7 +24,7 @@ use crate::definitions::action::template::{Format, is_template};
 use crate::period::Period;
 use crate::setting::text;
 use crate::store::queue::Exchange;
-use crate::task::lock;
+use crate::task::{lock, spawn};
 
 const MAX_SUBJECT: usize = 500;
 const GOODBYE: Duration = Duration::from_secs(1);
@@ -58,7 +58,7 @@ impl Email {
             let mut server = self.connect(trust).await?;
             let sent = hand_over(&mut server, &mail, exchange).await;
             // Its answer changes nothing, and one that hangs must not have the mail sent again.
-            tokio::spawn(tokio::time::timeout(GOODBYE, async move { server.abort().await }));
+            spawn(tokio::time::timeout(GOODBYE, async move { server.abort().await }));
             sent
         };
         within(timeout, converse).await?

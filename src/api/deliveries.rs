@@ -9,6 +9,7 @@ use watchword_engine::row::parse_json;
 
 use super::filters::{Key, one, span};
 use super::prelude::*;
+use crate::maps::IntoMap;
 use crate::store::{actions, agents, deliveries, holds, needs};
 
 pub fn routes() -> Routes {
@@ -65,8 +66,7 @@ impl Waits {
             return Ok(Waits::default());
         }
         let held = holds::all(&state.pool).await?;
-        let mut by_action =
-            BTreeMap::from_iter(held.iter().map(|it| (it.action.clone(), it.why())));
+        let mut by_action = held.iter().map(|it| (it.action.clone(), it.why())).into_map();
         let unmet = needs::unmet(needs::all(&state.pool).await?, &agents::live(&state.pool).await?);
         for unmet in unmet.iter().filter(|unmet| !unmet.is_met_elsewhere) {
             let users = unmet.users.iter().filter(|(kind, _)| kind == actions::KIND);

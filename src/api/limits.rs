@@ -15,7 +15,7 @@ use futures_util::StreamExt;
 
 use super::problem::Problem;
 use crate::source::database::{MAX_LOG, parse_max_log};
-use crate::task::lock;
+use crate::task::{lock, spawn};
 
 const BODY: u32 = 2 * 1024 * 1024;
 const RATE: u32 = 1000;
@@ -108,7 +108,7 @@ pub async fn body(State(limit): State<u32>, request: Request, next: Next) -> Res
         // Closing on a client that is still sending would reset the connection and hide the answer.
         let mut rest = request.into_body().into_data_stream();
         let discard = async move { while let Some(Ok(_)) = rest.next().await {} };
-        tokio::spawn(tokio::time::timeout(LINGER, discard));
+        spawn(tokio::time::timeout(LINGER, discard));
     }
     let detail = format!(
         "the body is larger than the limit of {limit} bytes; the server's --max-body sets it"

@@ -22,6 +22,7 @@ use crate::source::database::History;
 use crate::source::{Replayed, SILENCE, within};
 use crate::store::backtests::{self, State};
 use crate::store::reason;
+use crate::task::spawn;
 
 const REPORT_EVERY: Duration = Duration::from_millis(500);
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
@@ -47,7 +48,7 @@ pub(super) async fn run(all: &Backtests, task: Task) {
         }
     };
     // A task of its own, as the detector does not yield.
-    let replay = tokio::spawn(replay(all.clone(), task.clone(), progress, cancel.clone()));
+    let replay = spawn(replay(all.clone(), task.clone(), progress, cancel.clone()));
     let result = tokio::select! {
         result = AbortOnDropHandle::new(replay) => {
             result.unwrap_or_else(|_| Err(anyhow!("Watchword failed while running it")))
@@ -81,7 +82,7 @@ pub(super) async fn replay(
     }
     let open = Vec::from_iter(histories.iter().map(|(_, history)| Arc::downgrade(history)));
     let ((say_why, mut why), watched, stop) = (oneshot::channel(), open.clone(), cancel.clone());
-    let _watchdog = AbortOnDropHandle::new(tokio::spawn(async move {
+    let _watchdog = AbortOnDropHandle::new(spawn(async move {
         let _ = say_why.send(match timeout(LONGEST, give_way(watched)).await {
             Ok(Err(error)) => error,
             Err(_) => anyhow!("it ran for an hour; give a shorter period with from and to"),

@@ -16,6 +16,7 @@ use watchword_engine::{Plan, qualified_name};
 
 use super::{Error, warning};
 use crate::catalog::hierarchy::{self, Generated, groups};
+use crate::maps::IntoMap;
 use crate::postgres::{self, PgPool};
 use crate::source::Sources;
 use crate::source::database::Pin;
@@ -92,13 +93,13 @@ impl Resolver {
             Catalog { tables, types, source_facts, zone_data, now, ..Catalog::default() };
         hierarchy::fill_catalog(conn, &mut catalog).await?;
         let events = store::events::list(&mut *conn, None, i64::MAX).await?;
-        catalog.events = events.into_iter().map(|event| (event.name, event.source)).collect();
+        catalog.events = events.into_iter().map(|event| (event.name, event.source)).into_map();
         let actions = store::actions::list(conn, None, i64::MAX).await?;
         catalog.actions = Some(actions.into_iter().map(|action| action.name).collect());
         self.generated
             .retain(|tah| catalog.tahs.iter().all(|stored| stored.name != tah.named.name));
         catalog.tahs.extend(self.generated.iter().map(|tah| tah.named.clone()));
-        catalog.groups = Some(self.generated.iter().filter_map(Generated::groups).collect());
+        catalog.groups = Some(self.generated.iter().filter_map(Generated::groups).into_map());
         self.catalog = catalog;
         Ok(())
     }

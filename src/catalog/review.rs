@@ -12,6 +12,7 @@ use watchword_engine::compile::{
 };
 use watchword_engine::row::Table;
 
+use crate::maps::IntoMap;
 use crate::source::Sources;
 use crate::store::clock;
 use crate::store::rules::{Definition, StoredRule};
@@ -94,7 +95,7 @@ impl<'a> Review<'a> {
         let groups = names.chunk_by(|a, b| a.source == b.source);
         let answers = groups.map(|names| timeout(GLANCE, self.sources.describe(names, true)));
         let found = join_all(answers).await.into_iter().flatten().flatten().flatten().flatten();
-        found.map(|table| (table.full_name(), table)).collect()
+        found.map(|table| (table.full_name(), table)).into_map()
     }
 
     /// A rule whose exact form has no zone is in UTC, whatever its source has come to say since.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use utoipa::ToSchema;
 
+use crate::maps::IntoMap;
 use crate::source::site::PART;
 use crate::store::named::{self, Version};
 use crate::store::uses::User;
@@ -120,5 +121,5 @@ async fn versions(
     of: Option<&[&str]>,
 ) -> sqlx::Result<Versions> {
     let rows = named::versions(db, kind.plural(), of).await?;
-    Ok(rows.into_iter().map(|(name, version)| (Key { kind, name }, version)).collect())
+    Ok(rows.into_iter().map(|(name, version)| (Key { kind, name }, version)).into_map())
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Error, Registry};
+use crate::maps::IntoMap;
 use crate::store::barriers;
 use crate::task::boxed;
 
@@ -34,7 +35,7 @@ impl Registry {
         loop {
             let mut behind = barriers::outstanding(&self.pool, barrier).await?;
             let answered = behind.extract_if(.., |shard| shard.has_answered);
-            let unread = answered.flat_map(|shard| shard.unreachable).collect();
+            let unread = answered.flat_map(|shard| shard.unreachable).into_map();
             if behind.is_empty() {
                 return Ok(unread);
             }

@@ -9,6 +9,7 @@ use watchword_engine::row::parse_json;
 use watchword_engine::{Plan, compile};
 
 use super::Firing;
+use crate::maps::IntoMap;
 use crate::postgres::PgPool;
 use crate::store::deliveries::{ArgQuery, Call};
 use crate::store::firings::{self, Body, Filter, OfAlert, Replayable};
@@ -85,7 +86,7 @@ impl Replayer {
         let events = body.events.iter().map(|event| parse_json(event.get()));
         let events = events.collect::<Result<Vec<_>, _>>().map_err(unreadable)?;
         let read = |text: &String| serde_json::from_str::<BTreeMap<_, _>>(text).ok();
-        let kept = firing.kept.iter().chain(&firing.pending).filter_map(read).flatten().collect();
+        let kept = firing.kept.iter().chain(&firing.pending).filter_map(read).flatten().into_map();
         let record = Record {
             events: &events,
             intervals: &body.intervals,

@@ -19,6 +19,7 @@ use super::dial::{Driver, Failure, Login, Peer};
 use super::lender;
 use super::session::Binding;
 use super::tls::Security;
+use crate::task::spawn;
 
 const BUFFER: usize = 64 << 10;
 /// The messages AuthenticationOk and ReadyForQuery.
@@ -43,9 +44,9 @@ impl Driver for PgConnection {
         let (connection, mut near) =
             tokio::try_join!(options.connect(), async { Ok(admit(&door, &secret).await?) })?;
         // It ends when either side does.
-        tokio::spawn(async move {
-            copy_bidirectional_with_sizes(&mut near, &mut line, BUFFER, BUFFER).await
-        });
+        spawn(
+            async move { copy_bidirectional_with_sizes(&mut near, &mut line, BUFFER, BUFFER).await },
+        );
         Ok(connection)
     }
 

@@ -23,6 +23,7 @@ use super::dial::{Driver, Failure, Login, Peer, tcp};
 use super::error::cause;
 use super::tls::Security;
 use super::{certificate, lender};
+use crate::task::spawn;
 
 /// Dropping it closes the socket, even in the middle of a result.
 pub struct Session {
@@ -42,7 +43,7 @@ impl Session {
         security: Security,
     ) -> Session {
         let (notify, notifications) = mpsc::unbounded_channel();
-        let driver = AbortOnDropHandle::new(tokio::spawn(async move {
+        let driver = AbortOnDropHandle::new(spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
                 if let AsyncMessage::Notification(notification) = message {
                     let _ = notify.send(notification);

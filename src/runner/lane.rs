@@ -10,6 +10,7 @@ use watchword_engine::detect::Gap;
 use crate::postgres::Error;
 use crate::source::site::dispatch::Standing;
 use crate::source::{Batch, Demand, Item, Position, Source, Watermark, Writers};
+use crate::task::spawn;
 
 /// A source's word that it has changed is only a hint, so each is read at least this often.
 pub(super) const POLL: Duration = Duration::from_secs(1);
@@ -149,7 +150,7 @@ impl Lane {
         let writers = self.batch.writers.clone().or(self.writers.clone()).unwrap_or_default();
         self.began_at = Instant::now();
         let demand = Demand { watermark, writers, made_at: Some(self.began_at), ..demand.clone() };
-        self.reading = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+        self.reading = Some(AbortOnDropHandle::new(spawn(async move {
             let read = source.next(&demand).await;
             (source, read)
         })));

@@ -12,6 +12,7 @@ use watchword_engine::Time;
 use watchword_engine::detect::Gap;
 
 use super::lane::{Lane, POLL};
+use crate::maps::IntoMap;
 use crate::postgres::Error;
 use crate::source::site::dispatch::Standing;
 use crate::source::{Demand, Item, Position, Source, Writers};
@@ -180,7 +181,7 @@ impl Merge {
             watermark: self.watermark,
             error: errors.map(|watermark| watermark.error).max().unwrap_or(0),
             is_partial: lanes.clone().any(|lane| lane.is_passed),
-            unreachable: troubles.map(|(name, (why, _))| (name.clone(), why.clone())).collect(),
+            unreachable: troubles.map(|(name, (why, _))| (name.clone(), why.clone())).into_map(),
             answered: answering.map(Lane::answered).min().flatten(),
         })
     }

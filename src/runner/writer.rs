@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::task::spawn;
+
 /// After a commit the next waits this long, and [`REST`] times as long as that one took.
 const LEAST_REST: Duration = Duration::from_millis(50);
 const REST: u32 = 2;
@@ -31,7 +33,7 @@ impl<E: From<JoinError> + Send + 'static> Writer<E> {
     pub fn start(&mut self, write: impl Future<Output = Result<(), E>> + Send + 'static) {
         let began = Instant::now();
         let write = async move { write.await.map(|()| rest_after(began.elapsed())) };
-        self.writing = Some(AbortOnDropHandle::new(tokio::spawn(write)));
+        self.writing = Some(AbortOnDropHandle::new(spawn(write)));
     }
 
     pub async fn finish(&mut self) -> Result<(), E> {

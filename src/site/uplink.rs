@@ -20,7 +20,7 @@ use crate::source::site::{Site, broken};
 use crate::source::{Hold, of_store};
 use crate::store::clock;
 use crate::store::dispatches::{self, Part};
-use crate::task::repeat;
+use crate::task::{repeat, spawn};
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// While rows go to the parent, it is told of the open transactions so often. In a backlog it then
@@ -61,7 +61,7 @@ impl Uplink {
     ) -> Self {
         let ((beats, receiver), hurry) = (watch::channel(None), Arc::<Hurry>::default());
         let (sender, wake) = (Sender { pool, site, shard, part: part.clone() }, hurry.clone());
-        let task = tokio::spawn(async move {
+        let task = spawn(async move {
             hold.lifted().await;
             let listen = async {
                 let subject = sender.site.subject(&format!("hurry.{}", sender.part.id));

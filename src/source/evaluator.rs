@@ -13,6 +13,7 @@ use watchword_engine::detect::{Database, Interrupted};
 use super::meter::Meter;
 use crate::postgres::Error;
 use crate::source::Sources;
+use crate::task::spawn;
 
 /// Enough to halve a batch down to one row. After so many in a row, a query is given a rest.
 const MOST_TIMEOUTS: u32 = 11;
@@ -126,7 +127,7 @@ impl Database for Evaluator {
         let answer = block_in_place(|| Handle::current().block_on(answer));
         self.meter.has_asked(began.elapsed());
         let Ok(result) = answer.ok_or_else(Meter::stopped)? else {
-            tokio::spawn(timeout(LINGERING, compute));
+            spawn(timeout(LINGERING, compute));
             return Err(self.meter.run_out());
         };
         let timed_out = result.as_ref().is_err_and(Error::is_timeout);

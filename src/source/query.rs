@@ -14,7 +14,7 @@ use watchword_engine::{Plan, Time};
 
 use super::{Batch, Content, Demand, Item, Position, Source, Sources, Watermark};
 use crate::postgres::Error;
-use crate::task::lock;
+use crate::task::{lock, spawn};
 
 /// A barrier waits so long for a run that has just begun, and no longer.
 const MOMENT: Duration = Duration::from_secs(1);
@@ -178,7 +178,7 @@ impl Results {
     fn start(&mut self) {
         let Some((query, latest)) = self.query.clone() else { return };
         let (sources, seen) = (self.sources.clone(), self.seen);
-        self.running = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+        self.running = Some(AbortOnDropHandle::new(spawn(async move {
             let mut latest = latest.lock().await;
             let is_new = |run: &&Run| run.began > seen && run.began.elapsed() < query.period;
             if let Some(run) = latest.as_ref().filter(is_new) {

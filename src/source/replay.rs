@@ -13,6 +13,7 @@ use watchword_engine::{Change, Time};
 use super::database::{History, Wanted};
 use super::{Abilities, Batch, Content, Demand, Item, Source, Watermark};
 use crate::postgres::Error;
+use crate::task::spawn;
 
 /// A page holds about so many bytes, as far as the rows before it tell, and at most so many rows.
 const PAGE_BYTES: usize = 1 << 20;
@@ -63,9 +64,7 @@ impl Replayed {
 
     fn fetch(&self) -> Option<Fetch> {
         let (history, cursor, count) = (self.history.clone()?, self.cursor, self.page_rows);
-        Some(AbortOnDropHandle::new(tokio::spawn(
-            async move { history.fetch(cursor, count).await },
-        )))
+        Some(AbortOnDropHandle::new(spawn(async move { history.fetch(cursor, count).await })))
     }
 
     async fn page(&mut self) -> Result<Batch, Error> {

@@ -13,6 +13,7 @@ use utoipa::ToSchema;
 use super::firings::Withheld;
 use super::text::storable;
 use super::{Span, key};
+use crate::maps::IntoMap;
 
 const AT_ONCE: usize = 5000;
 
@@ -113,7 +114,7 @@ pub async fn audiences(
     let sql = "SELECT id, acknowledged_at IS NOT NULL AS is_acknowledged, untold, told
                FROM watchword.alerts WHERE id = ANY ($1)";
     let all: Vec<Audience> = query_as!(sql, ids).fetch_all(tx).await?;
-    Ok(all.into_iter().map(|audience| (audience.id.clone(), audience)).collect())
+    Ok(all.into_iter().map(|audience| (audience.id.clone(), audience)).into_map())
 }
 
 pub async fn save_audiences(

@@ -1,13 +1,13 @@
 //! What each shard reads, and how far it has got. A position is JSON that only its source knows.
 
-use std::collections::BTreeMap;
-
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sqlx::PgExecutor;
 use sqlx::types::Json;
 use watchword_engine::compile::Sends;
 use watchword_engine::sources::HOME;
+
+use crate::maps::IntoMap;
 
 /// One thing that a shard reads. It is stored.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -42,7 +42,7 @@ pub async fn of_shard<P: DeserializeOwned + Send + Unpin + 'static>(
         query_as!("SELECT feed, position FROM watchword.feeds WHERE shard = $1", shard)
             .fetch_all(db)
             .await?;
-    let sorted: BTreeMap<_, _> = rows.into_iter().map(|(feed, at)| (feed.0, at.0)).collect();
+    let sorted = rows.into_iter().map(|(feed, at)| (feed.0, at.0)).into_map();
     Ok(sorted.into_iter().collect())
 }
 

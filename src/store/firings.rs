@@ -16,6 +16,7 @@ use watchword_engine::{AlertEvent, Diagnostic, Occasion};
 
 use super::deliveries::{self, Call, FiringRow, NewDelivery, Start};
 use super::{Span, key, text};
+use crate::maps::IntoMap;
 
 /// Notified when firings are stored. Only a hint: readers also poll.
 pub const CHANNEL: &str = "watchword_firings";
@@ -200,7 +201,7 @@ pub async fn budgets<T: DeserializeOwned>(
     let query = sqlx::query_as("SELECT rule, state FROM watchword.budgets WHERE rule = ANY ($1)");
     let rows: Vec<(String, String)> = query.bind(rules).fetch_all(tx).await?;
     let read = |(rule, state): (String, String)| Some((rule, serde_json::from_str(&state).ok()?));
-    Ok(rows.into_iter().filter_map(read).collect())
+    Ok(rows.into_iter().filter_map(read).into_map())
 }
 
 pub async fn save_budgets<T: Serialize>(

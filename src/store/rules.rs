@@ -13,6 +13,7 @@ use watchword_engine::sources::{self, HOME, table_at};
 use watchword_engine::{Diagnostic, Op, Plan, qualified_name};
 
 use super::feeds::Feed;
+use crate::maps::IntoMap;
 
 /// A rule with its progress.
 #[derive(sqlx::FromRow)]
@@ -150,7 +151,7 @@ impl Known {
         let tables =
             self.tables.iter().map(|(schema, table)| (name_of(schema, table), Ok(table.clone())));
         let types = self.types.iter().cloned().map(|(sql, found)| (sql, Ok(found)));
-        let (tables, types) = (tables.collect(), types.collect());
+        let (tables, types) = (tables.into_map(), types.into_map());
         Catalog { tables, types, zone_data: crate::zones::MACHINE, ..Catalog::default() }
     }
 }

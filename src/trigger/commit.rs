@@ -21,6 +21,7 @@ use crate::store::handover::Taker;
 use crate::store::progress::{self, NewNotice, Update};
 use crate::store::shards::{self, Advance, Lease};
 use crate::store::{dispatches, rules, state, within};
+use crate::task::spawn;
 
 const FIRINGS: usize = 5000;
 const FIRING_BYTES: usize = 4 << 20;
@@ -98,7 +99,7 @@ impl Commit {
             return Commit::default().write_in_steps(pool, lease, changes, news, None).await;
         }
         let (pool, taker) = (context.pool.clone(), context.handover.taker());
-        let at_once = tokio::spawn(async move {
+        let at_once = spawn(async move {
             let is_written = self.write_at_once(&pool, taker, lease, changes, &advance).await?;
             Ok::<_, Error>((!is_written).then_some((self, advance)))
         });

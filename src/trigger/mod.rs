@@ -41,7 +41,7 @@ use crate::source::site::Site;
 use crate::store::handover::Handover;
 use crate::store::shards::{self, Held, LEASE, Lease};
 use crate::store::{self, Store, agents};
-use crate::task::repeat;
+use crate::task::{repeat, spawn};
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const SPLIT_EVERY: Duration = Duration::from_secs(3);
@@ -127,7 +127,7 @@ impl Agent {
                     let recorder = self.context.records.start(lease.id);
                     let shard =
                         shard::run(self.context.clone(), lease, pulse.clone(), recorder.clone());
-                    (AbortOnDropHandle::new(tokio::spawn(shard)), pulse, recorder, guard)
+                    (AbortOnDropHandle::new(spawn(shard)), pulse, recorder, guard)
                 });
                 pulse.heed(held);
             }

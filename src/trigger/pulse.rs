@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::store::shards::{Class, Held};
-use crate::task::lock;
+use crate::task::{lock, spawn};
 
 /// A shard that takes this long over a turn is reported.
 const STALLED_AFTER: Duration = Duration::from_secs(15);
@@ -49,7 +49,7 @@ impl Pulse {
     pub fn heed(&self, &Held { deletions, .. }: &Held) {
         if lock(&self.0).deletions < deletions {
             let pulse = self.clone();
-            tokio::spawn(async move {
+            spawn(async move {
                 sleep(LETTING_GO).await;
                 let state = lock(&pulse.0);
                 if state.deletions < deletions {

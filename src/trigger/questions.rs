@@ -18,6 +18,7 @@ use crate::definitions::Error;
 use crate::postgres::PgPool;
 use crate::source::Sources;
 use crate::store::{self, questions, rules};
+use crate::task::spawn;
 
 /// How long an answer is waited for, and how long if no agent runs the rule, as one may be about to.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -116,7 +117,7 @@ async fn answer_all(pool: &PgPool, agent: &str, records: &Records) -> sqlx::Resu
                 let Some(answered) = recorder.requests.add(id, rule, listing) else { continue };
                 let pool = pool.clone();
                 // A shard that is busy must not keep the questions for others waiting.
-                tokio::spawn(async move {
+                spawn(async move {
                     let answer = timeout(SHARD_PATIENCE, answered).await.ok().and_then(Result::ok);
                     questions::answer(&pool, id, answer.unwrap_or_default().to_string()).await
                 });

@@ -20,6 +20,7 @@ use super::version::Version;
 use crate::catalog::Resolver;
 use crate::source::Sources;
 use crate::store::shards::Class;
+use crate::task::spawn;
 
 /// How often tables are described again when nothing suggests that they changed.
 pub(super) const CHECK_EVERY: Duration = Duration::from_secs(3);
@@ -134,7 +135,7 @@ impl Schema {
             }
             let refresh = refresh(self.resolver.clone(), self.digest.clone());
             self.checked_at = Instant::now();
-            self.checking = Some(AbortOnDropHandle::new(tokio::spawn(refresh)));
+            self.checking = Some(AbortOnDropHandle::new(spawn(refresh)));
         }
         let Some(checked) = self.checking.take_if(|task| task.is_finished()) else { return false };
         let Ok((resolver, digest)) = checked.await else { return false };

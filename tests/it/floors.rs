@@ -29,6 +29,7 @@ const FLOORS: [&[&str]; 9] = [
         "health",
         "json",
         "keyring",
+        "maps",
         "memory",
         "period",
         "setting",

@@ -9,6 +9,7 @@ use watchword_engine::compile::{Catalog, NamedTah, Template};
 use super::concept::Meaning;
 use super::decode;
 use super::definition::Definition;
+use crate::maps::IntoMap;
 use crate::store::concepts;
 use crate::store::tahs::{self, Content};
 use crate::task::lock;
@@ -26,7 +27,7 @@ enum Parsed {
 pub async fn fill_catalog(tx: &mut PgConnection, catalog: &mut Catalog) -> sqlx::Result<()> {
     let ids = tahs::ids(&mut *tx).await?;
     let cached = |id: &String| Some((id.clone(), lock(&PARSED).get(id)?.clone()));
-    let mut parsed: BTreeMap<_, _> = ids.iter().filter_map(cached).collect();
+    let mut parsed = ids.iter().filter_map(cached).into_map();
     let new: Vec<_> = ids.iter().filter(|id| !parsed.contains_key(*id)).map(|id| &**id).collect();
     if !new.is_empty() {
         for stored in tahs::by_ids(&mut *tx, &new).await? {

@@ -18,6 +18,7 @@ use super::client::{Client, plain, text};
 use super::signals::Signals;
 use crate::embedded::{self, Cluster};
 use crate::service::{AgentKind, Config, Home, Service};
+use crate::task::spawn;
 
 const RULES: [(&str, &str); 4] = [
     ("gale_in_fog", include_str!("gale_in_fog.ww")),
@@ -127,6 +128,6 @@ async fn receiver() -> Result<(String, mpsc::Receiver<Value>, AbortOnDropHandle<
     let (sender, received) = mpsc::channel(100);
     let app =
         axum::Router::new().route("/", post(async move |Json(body)| drop(sender.send(body).await)));
-    let task = tokio::spawn(async move { drop(axum::serve(listener, app).await) });
+    let task = spawn(async move { drop(axum::serve(listener, app).await) });
     Ok((url, received, AbortOnDropHandle::new(task)))
 }

@@ -11,6 +11,7 @@ use crate::definitions::Registry;
 use crate::definitions::action::{Action, Reader};
 use crate::definitions::stored::Stored;
 use crate::keyring::Keyring;
+use crate::maps::IntoMap;
 use crate::source::columns::Lists;
 use crate::source::site::PART;
 use crate::store;
@@ -29,7 +30,7 @@ impl Stored {
     #[boxed]
     pub(super) async fn load(db: &mut PgConnection) -> sqlx::Result<Stored> {
         fn by_name<T: Named>(rows: Vec<T>) -> BTreeMap<String, T> {
-            rows.into_iter().map(|row| (row.name().into(), row)).collect()
+            rows.into_iter().map(|row| (row.name().into(), row)).into_map()
         }
         const ALL: i64 = i64::MAX;
         let mut rules = store::rules::list(&mut *db, None, ALL).await?;
@@ -53,7 +54,11 @@ impl Stored {
             rows: &BTreeMap<String, T>,
             body: impl Fn(&T) -> sqlx::Result<Members>,
         ) -> sqlx::Result<Bodies> {
-            rows.iter().map(|(name, row)| Ok((name.clone(), body(row)?))).collect()
+            let mut bodies = BTreeMap::new();
+            for (name, row) in rows {
+                bodies.insert(name.clone(), body(row)?);
+            }
+            Ok(bodies)
         }
         Ok(Definitions {
             format: Some(FORMAT),

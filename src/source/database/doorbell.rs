@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Database, Error};
 use crate::postgres::{Address, Lease};
-use crate::task::lock;
+use crate::task::{lock, spawn};
 
 const FIRST_POLL: Duration = Duration::from_millis(1);
 /// The longest pause while writers may be silent.
@@ -83,8 +83,7 @@ impl Database {
         let bell = shared.upgrade().unwrap_or_else(|| {
             let (ring, rings) = watch::channel(());
             let (sleeper, channels) = (Arc::new(Notify::new()), Channels::default());
-            let task =
-                tokio::spawn(run(self.0.address.clone(), ring, sleeper.clone(), channels.clone()));
+            let task = spawn(run(self.0.address.clone(), ring, sleeper.clone(), channels.clone()));
             Arc::new(Bell { rings, sleeper, channels, _task: AbortOnDropHandle::new(task) })
         });
         *shared = Arc::downgrade(&bell);

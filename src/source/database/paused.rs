@@ -9,6 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Database;
 use crate::postgres::Lease;
+use crate::task::spawn;
 
 /// How long a reader may take over a page and be sure of keeping its connection.
 const KEPT_FOR: Duration = Duration::from_millis(500);
@@ -32,7 +33,7 @@ impl Paused {
             }
             Some(stream)
         };
-        Paused { resume, keeper: AbortOnDropHandle::new(tokio::spawn(keep)) }
+        Paused { resume, keeper: AbortOnDropHandle::new(spawn(keep)) }
     }
 
     /// The stream, unless it was given up.

@@ -14,6 +14,7 @@ use super::entry::text_of;
 use super::read::PAGE_BYTES;
 use super::{Database, Error, TableName, quote, row_security};
 use crate::postgres::Lease;
+use crate::task::spawn;
 
 type Page = Vec<tokio_postgres::Row>;
 
@@ -80,7 +81,7 @@ impl Database {
         );
         let why = format!("reading {table} gave way to a statement that needed to lock it");
         let ((sender, pages), source, backends) = (mpsc::channel(1), self.clone(), [backend]);
-        let reader = tokio::spawn(async move {
+        let reader = spawn(async move {
             tokio::select! {
                 read = read(&lease, &sql, sender) => read?,
                 error = source.give_way(&backends, &why) => {

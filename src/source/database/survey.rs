@@ -10,6 +10,7 @@ use super::function::{
 };
 use super::triggers::{self, EVENTS, Job, Needed, ROW, Relation, Style};
 use super::{Error, Op, TableName, Watch, quote};
+use crate::maps::IntoMap;
 
 /// A watched name as `survey.sql` finds it.
 #[derive(Deserialize)]
@@ -165,7 +166,7 @@ impl Survey {
     }
 
     pub fn current_stamps(&self) -> BTreeMap<String, String> {
-        self.triggers.iter().map(|t| (t.oid.clone(), t.stamp.clone())).collect()
+        self.triggers.iter().map(|t| (t.oid.clone(), t.stamp.clone())).into_map()
     }
 
     /// Why changes that should have been captured until now may not have been, and the one kind of

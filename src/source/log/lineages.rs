@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 use watchword_engine::qualified_name;
 
+use crate::maps::IntoMap;
 use crate::postgres::Error;
 use crate::source::database::{Change, Database, Entry, Lineage, TableName};
 
@@ -71,6 +72,6 @@ impl Lineages {
     }
 
     pub fn digests(&self) -> Digests {
-        self.seen.iter().map(|(table, lineage)| (name(table), lineage.digest.clone())).collect()
+        self.seen.iter().map(|(table, lineage)| (name(table), lineage.digest.clone())).into_map()
     }
 }

@@ -3,7 +3,7 @@
 //! A rule's stored state belongs to its shard's stored position. So rules leave for a new shard at a
 //! copy of that position, and join another shard only once both have committed the same one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use super::{Error, Shard};
 use crate::failpoint::failpoint;
+use crate::maps::IntoMap;
 use crate::runner::{Progress, Reread};
 use crate::source::{Position, SILENCE};
 use crate::store::shards::{self, Class, Lease};
@@ -229,7 +230,7 @@ impl Shard {
     }
 
     fn pack(&mut self, class: Class, ids: Vec<i64>) -> Leaving {
-        let rules = BTreeMap::from_iter(ids.iter().filter_map(|id| self.rules.remove_entry(id)));
+        let rules = ids.iter().filter_map(|id| self.rules.remove_entry(id)).into_map();
         let accounts = ids.iter().filter_map(|id| self.costs.accounts.remove_entry(id)).collect();
         let tables = BTreeSet::from_iter(rules.values().flat_map(Rule::tables));
         let tables = tables.into_iter().map(String::from).collect();
