@@ -65,11 +65,10 @@ pub async fn is_small(db: impl PgExecutor<'_>, rule: i64) -> sqlx::Result<bool> 
     query_scalar!(sql, rule, SMALL_BYTES).fetch_one(db).await
 }
 
-const BLOBS: &str = "SELECT blob FROM watchword.rule_state WHERE rule = $1 ORDER BY n";
-
 /// A rule's blobs in order, however many they are.
 pub async fn blobs(db: impl PgExecutor<'_>, rule: i64) -> sqlx::Result<Saved> {
-    query_scalar!(BLOBS, rule).fetch_all(db).await
+    let sql = "SELECT blob FROM watchword.rule_state WHERE rule = $1 ORDER BY n";
+    query_scalar!(sql, rule).fetch_all(db).await
 }
 
 /// A rule's detector, from its blobs as they arrive, each within `limit`. One statement reads them,
@@ -81,22 +80,31 @@ pub async fn restore(
     limit: Duration,
 ) -> sqlx::Result<Result<Option<(Detector, Ledger)>, StateError>> {
     let mut restorer = Restorer::new(plan);
-    let mut rows = sqlx::query_scalar::<_, Vec<u8>>(BLOBS).bind(rule).fetch(db);
+    let sql = "SELECT is_whole, CASE WHEN is_whole THEN blob ELSE substring(blob FOR $2) END
+               FROM watchword.rule_state, (VALUES (false), (true)) pass (is_whole) WHERE rule = $1 ORDER BY is_whole, n";
+    let mut rows =
+        sqlx::query_as::<_, (bool, Vec<u8>)>(sql).bind(rule).bind(Restorer::HEAD as i32).fetch(db);
     let (mut fetched, mut bytes) = (Saved::new(), 0);
-    let mut feed =
-        |blobs: Saved| block_in_place(|| blobs.iter().try_for_each(|blob| restorer.feed(blob)));
-    while let Some(blob) = within(limit, rows.try_next()).await? {
+    let feed = |restorer: &mut Restorer, blobs: Saved| {
+        block_in_place(|| blobs.iter().try_for_each(|blob| restorer.feed(blob)))
+    };
+    while let Some((is_whole, blob)) = within(limit, rows.try_next()).await? {
+        if !is_whole {
+            restorer.announce(&blob);
+            continue;
+        }
         bytes += blob.len();
         fetched.push(blob);
         if bytes >= READ_BYTES {
             bytes = 0;
-            if let Err(error) = feed(std::mem::take(&mut fetched)) {
+            crate::memory::note_load();
+            if let Err(error) = feed(&mut restorer, std::mem::take(&mut fetched)) {
                 return Ok(Err(error));
             }
         }
     }
     drop(rows);
-    Ok(feed(fetched).and_then(|()| block_in_place(|| restorer.finish())))
+    Ok(feed(&mut restorer, fetched).and_then(|()| block_in_place(|| restorer.finish())))
 }
 
 /// A new blob, or how many of a rule's oldest go.

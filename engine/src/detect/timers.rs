@@ -27,17 +27,17 @@ const FETCH_KILOBYTES: usize = 512;
 #[derive(Default)]
 pub(super) struct Timers {
     /// Each is one allocation, which the indexes share.
-    pub all: Tracked<Arc<Timer>, ()>,
+    pub all: Tracked<Shared, ()>,
     queue: BTreeSet<ByMoment>,
     /// The timers that have fired, by when their rows were read.
-    fired: BTreeSet<(Time, Arc<Timer>)>,
+    fired: BTreeSet<(Time, Shared)>,
     /// The steps whose existing rows have been read, with the moment's text at that time.
     pub seeded: Vec<(StepId, String)>,
     /// While a step's rows are read: its timers whose rows have not been found yet.
-    unfound: Option<(StepId, BTreeSet<Arc<Timer>>)>,
+    unfound: Option<(StepId, BTreeSet<Shared>)>,
     shelf: Option<Arc<dyn Shelf>>,
     /// Those whose rows could go to the shelf, and about how much memory these take.
-    held: BTreeSet<Arc<Timer>>,
+    held: BTreeSet<Shared>,
     held_bytes: usize,
     /// Of the rows on the shelf.
     pub layouts: Vec<Arc<Layout>>,
@@ -46,6 +46,9 @@ pub(super) struct Timers {
     /// The numbers that no timer needs any more, and that the next save frees.
     freed: Vec<Range<u64>>,
 }
+
+/// With no count of weak references, a timer fits a block of 64 bytes.
+pub(super) type Shared = triomphe::Arc<Timer>;
 
 /// A step and a primary key.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,7 +82,7 @@ impl Timer {
     }
 }
 
-impl Borrow<TimerId> for Arc<Timer> {
+impl Borrow<TimerId> for Shared {
     fn borrow(&self) -> &TimerId {
         &self.id
     }
@@ -106,7 +109,7 @@ impl Ord for Timer {
 }
 
 /// Half the size of a moment and a timer side by side.
-struct ByMoment(Arc<Timer>);
+struct ByMoment(Shared);
 
 impl PartialEq for ByMoment {
     fn eq(&self, other: &ByMoment) -> bool {
@@ -138,39 +141,39 @@ impl Timers {
     }
 
     /// The one that is next, if it is due by `time`.
-    pub fn first_by(&self, time: Time) -> Option<Arc<Timer>> {
+    pub fn first_by(&self, time: Time) -> Option<Shared> {
         self.waiting().next().filter(|timer| timer.moment <= time).cloned()
     }
 
     /// Those that have yet to fire, soonest first.
-    pub fn waiting(&self) -> impl Iterator<Item = &Arc<Timer>> {
+    pub fn waiting(&self) -> impl Iterator<Item = &Shared> {
         self.queue.iter().map(|ByMoment(timer)| timer)
     }
 
-    pub fn get(&self, id: &TimerId) -> Option<&Arc<Timer>> {
+    pub fn get(&self, id: &TimerId) -> Option<&Shared> {
         self.all.get_key_value(id).map(|(timer, ())| timer)
     }
 
     pub fn set(&mut self, timer: Timer) {
         self.cancel(&timer.id);
-        let timer = Arc::new(timer);
-        self.index(Arc::clone(&timer));
+        let timer = Shared::new(timer);
+        self.index(timer.clone());
         self.all.insert(timer, ());
     }
 
-    fn index(&mut self, timer: Arc<Timer>) {
+    fn index(&mut self, timer: Shared) {
         if let Kept::Held(change) = &timer.row {
             self.held_bytes += size(change);
-            self.held.insert(Arc::clone(&timer));
+            self.held.insert(timer.clone());
         }
         match &timer.row {
-            Kept::Fired(change) => self.fired.insert((change.written, Arc::clone(&timer))),
-            _ => self.queue.insert(ByMoment(Arc::clone(&timer))),
+            Kept::Fired(change) => self.fired.insert((change.written, timer.clone())),
+            _ => self.queue.insert(ByMoment(timer.clone())),
         };
     }
 
-    pub fn cancel(&mut self, id: &TimerId) -> Option<Arc<Timer>> {
-        let timer = Arc::clone(self.get(id)?);
+    pub fn cancel(&mut self, id: &TimerId) -> Option<Shared> {
+        let timer = self.get(id)?.clone();
         self.all.remove(&timer);
         match &timer.row {
             Kept::Held(change) => {
@@ -181,9 +184,9 @@ impl Timers {
                 self.fetched.remove(number);
                 self.freed.push(*number..number + 1);
             }
-            Kept::Fired(change) => drop(self.fired.take(&(change.written, Arc::clone(&timer)))),
+            Kept::Fired(change) => drop(self.fired.take(&(change.written, timer.clone()))),
         }
-        self.queue.remove(&ByMoment(Arc::clone(&timer)));
+        self.queue.remove(&ByMoment(timer.clone()));
         Some(timer)
     }
 
@@ -194,7 +197,7 @@ impl Timers {
         }
     }
 
-    fn unfound(&mut self, step: StepId) -> &mut BTreeSet<Arc<Timer>> {
+    fn unfound(&mut self, step: StepId) -> &mut BTreeSet<Shared> {
         let waiting = self.all.keys().filter(|timer| timer.id.0 == step && !timer.has_fired());
         self.unfound.take_if(|(of_step, _)| *of_step != step);
         &mut self.unfound.get_or_insert_with(|| (step, waiting.cloned().collect())).1
@@ -230,6 +233,9 @@ impl Timers {
             self.cancel(&timer.id);
         }
         self.unfound = None;
+        // Rows come in the order of their keys, which leaves every node of a tree half empty.
+        self.all.compact();
+        self.queue = std::mem::take(&mut self.queue).into_iter().collect();
     }
 
     pub fn clear(&mut self, step: StepId) {
@@ -285,7 +291,7 @@ impl Timers {
     pub fn changes_of(
         &self,
         plan: &Plan,
-        timers: &[&Arc<Timer>],
+        timers: &[&Shared],
     ) -> Result<Vec<Option<Arc<Change>>>, Interrupted> {
         let numbers = Vec::from_iter(timers.iter().filter_map(|timer| timer.number()));
         let mut rows = match &self.shelf {
@@ -293,7 +299,7 @@ impl Timers {
             Some(shelf) => shelf.get(&numbers)?.into_iter(),
             None => return Err(Interrupted("the rows of its timers are out of reach".into())),
         };
-        let change = |timer: &&Arc<Timer>| match &timer.row {
+        let change = |timer: &&Shared| match &timer.row {
             Kept::Held(change) | Kept::Fired(change) => Some(Arc::clone(change)),
             Kept::Shelved { layout, .. } => {
                 let (bytes, table) = (rows.next()??, &plan.table_of(timer.id.0)?.name);
@@ -345,7 +351,7 @@ impl Timers {
             self.all.restore(known, None);
         }
         if let Some((moment, row)) = timer {
-            self.all.restore(Arc::new(Timer { id, moment, row }), Some(()));
+            self.all.restore(Shared::new(Timer { id, moment, row }), Some(()));
         }
     }
 

@@ -60,9 +60,9 @@ impl<K: Ord + Clone, V> Tracked<K, V> {
         }
     }
 
-    /// Forgets the restored entries that a later checkpoint replaces.
-    pub fn forget(&mut self, test: impl Fn(&K) -> bool) {
-        self.map.retain(|key, _| !test(key));
+    /// Fills the nodes of its tree.
+    pub fn compact(&mut self) {
+        self.map = std::mem::take(&mut self.map).into_iter().collect();
     }
 
     /// Applies a stored entry, which is no change.

@@ -71,6 +71,7 @@ pub fn start(plan: &Arc<Plan>) -> Detector {
 /// Goes on from what is stored, or starts if nothing is.
 pub fn restore(plan: &Arc<Plan>, stored: &Saved) -> (Detector, Ledger) {
     let mut restorer = Restorer::new(plan.clone());
+    stored.iter().for_each(|blob| restorer.announce(&blob[..Restorer::HEAD]));
     stored.iter().for_each(|blob| restorer.feed(blob).unwrap());
     restorer.finish().unwrap().unwrap_or_else(|| (start(plan), Ledger::default()))
 }

@@ -116,13 +116,6 @@ impl Queues {
         changes
     }
 
-    /// Forgets the restored queues that a later checkpoint replaces.
-    pub fn forget(&mut self, test: impl Fn(&GroupId) -> bool) {
-        self.heads.retain(|(_, id, _)| !test(id));
-        let gone = self.queues.extract_if(.., |(id, _), _| test(id));
-        self.len -= gone.map(|(_, queue)| queue.len()).sum::<usize>();
-    }
-
     /// Applies a stored entry, which is no change.
     pub fn restore(&mut self, slot: Slot, interval: Option<Arc<Event>>) {
         self.take(&slot);

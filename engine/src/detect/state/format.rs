@@ -36,6 +36,11 @@ pub(super) enum Role {
 }
 
 impl Role {
+    /// By the first bytes of a blob, unless those are damaged or of another version.
+    pub fn of_head(head: &[u8]) -> Option<Role> {
+        postcard::from_bytes(head.strip_prefix(&[VERSION])?).ok()
+    }
+
     /// Of the blob at `place` among those of one checkpoint, or of changes.
     pub fn of_slice(checkpoint: Option<KeyRange>, place: usize) -> Role {
         match (checkpoint, place) {

@@ -122,9 +122,7 @@ impl Ledger {
         plan: &Arc<Plan>,
         blobs: &Saved,
     ) -> Result<Option<Detector>, StateError> {
-        let mut restorer = Restorer::new(Arc::clone(plan));
-        blobs.iter().try_for_each(|blob| restorer.feed(blob))?;
-        let (detector, read) = restorer.finish()?.unzip();
+        let (detector, read) = Restorer::of(Arc::clone(plan), blobs)?.finish()?.unzip();
         if !std::mem::take(&mut self.is_aside) {
             *self = read.unwrap_or_default();
         } else if read.is_some_and(|read| read.outdated > 0) {

@@ -7,6 +7,7 @@
 
 mod format;
 mod ledger;
+mod parts;
 mod range;
 mod read;
 mod write;
@@ -54,8 +55,7 @@ impl Detector {
         plan: Arc<Plan>,
         blobs: impl IntoIterator<Item = B>,
     ) -> Result<Option<Detector>, StateError> {
-        let mut restorer = Restorer::new(plan);
-        blobs.into_iter().try_for_each(|blob| restorer.feed(blob.as_ref()))?;
+        let restorer = Restorer::of(plan, &Vec::from_iter(blobs))?;
         Ok(restorer.finish()?.map(|(detector, _)| detector))
     }
 

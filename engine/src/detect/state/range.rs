@@ -49,10 +49,6 @@ impl Coverage {
         self.0[usize::from(of.bucket())]
     }
 
-    pub fn meets(&self, range: KeyRange) -> bool {
-        range.buckets().any(|bucket| self.0[usize::from(bucket)])
-    }
-
     /// The first bucket that it lacks.
     pub fn first_gap(&self) -> Option<u8> {
         KeyRange::ALL.buckets().find(|bucket| !self.0[usize::from(*bucket)])

@@ -1,5 +1,6 @@
 //! Rebuilds a detector from stored blobs, one at a time.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -7,11 +8,10 @@ use foldhash::HashMap;
 use super::StateError::{self, Damaged};
 use super::format::{self, Blob, Record, Role};
 use super::ledger::Ledger;
+use super::parts::{Known, Parts, Read};
 use super::range::{Coverage, KeyRange};
-use crate::change::{Change, Circumstances, Provenance, Rows};
+use crate::change::Rows;
 use crate::detect::Detector;
-use crate::detect::compute::{self, Arrival};
-use crate::detect::event::{Event, Notes, Trail};
 use crate::detect::interval::Reading;
 use crate::detect::matcher::RunningMatcher;
 use crate::detect::matcher::attempt::Attempt;
@@ -22,12 +22,10 @@ use crate::detect::timers::{Kept, TimerId};
 use crate::detect::verdict::Match;
 use crate::detect::window::{Entry, History};
 use crate::plan::{NoteKind, Plan, StepId};
-use crate::row::{Layout, Row, Type};
+use crate::row::Type;
 use crate::value::Value;
 use crate::value::key::Key;
 use crate::zone::Zone;
-
-type Read<T> = Result<T, StateError>;
 
 /// Takes a rule's blobs in the order in which they were stored, and keeps none of them.
 pub struct Restorer {
@@ -35,17 +33,37 @@ pub struct Restorer {
     shape: String,
     retention: u32,
     reader: Option<Reader>,
-    /// The keys that have a beginning among the blobs so far. The changes of the others come
-    /// before their checkpoint, and are passed over.
+    /// The keys that have a beginning among the blobs so far. In the end all must.
     begun: Coverage,
+    /// The checkpoints that are still to come. All that is said of their keys before them is passed over.
+    to_come: VecDeque<KeyRange>,
     ledger: Ledger,
 }
 
 impl Restorer {
+    /// How many of its first bytes say what a blob replaces.
+    pub const HEAD: usize = 4;
+
     /// `plan` may differ from the one that ran, as long as it has the same [shape](Plan::shape).
     pub fn new(plan: Arc<Plan>) -> Restorer {
         let (shape, retention, begun) = (plan.shape(), plan.retention(), Coverage::of([]));
-        Restorer { plan, shape, retention, reader: None, begun, ledger: Ledger::default() }
+        let (reader, to_come, ledger) = Default::default();
+        Restorer { plan, shape, retention, reader, begun, to_come, ledger }
+    }
+
+    /// One that has been fed blobs which are all at hand.
+    pub fn of(plan: Arc<Plan>, blobs: &[impl AsRef<[u8]>]) -> Result<Restorer, StateError> {
+        let mut restorer = Restorer::new(plan);
+        blobs.iter().for_each(|blob| restorer.announce(blob.as_ref()));
+        blobs.iter().try_for_each(|blob| restorer.feed(blob.as_ref()))?;
+        Ok(restorer)
+    }
+
+    /// Takes the next blob's first [`HEAD`](Self::HEAD) bytes. All are announced before any is fed.
+    pub fn announce(&mut self, head: &[u8]) {
+        if let Some(Role::Checkpoint(range)) = Role::of_head(head) {
+            self.to_come.push_back(range);
+        }
     }
 
     /// Takes the next blob.
@@ -54,18 +72,18 @@ impl Restorer {
         if blob.header.shape != self.shape {
             return Err(StateError::OtherShape);
         }
-        match (role, &mut self.reader) {
+        match (role, &self.reader) {
             (Role::Continuation, None) => return Err(Damaged),
             (Role::Changes, None) => self.begun.add(KeyRange::ALL),
-            (Role::Checkpoint(range), Some(reader)) if self.begun.meets(range) => {
-                reader.forget(range);
-                self.begun.add(range);
+            (Role::Checkpoint(range), _) if self.to_come.pop_front() == Some(range) => {
+                self.begun.add(range)
             }
-            (Role::Checkpoint(range), _) => self.begun.add(range),
-            (Role::Changes, Some(_)) if self.begun.first_gap().is_some() => {
-                blob.records.retain(|record| self.begun.has(record));
-            }
+            (Role::Checkpoint(_), _) => return Err(Damaged),
             (Role::Changes | Role::Continuation, Some(_)) => {}
+        }
+        if !self.to_come.is_empty() {
+            let replaced = Coverage::of(self.to_come.iter().copied());
+            blob.records.retain(|record| !replaced.has(record));
         }
         self.ledger.note(role, bytes.len());
         if blob.extra.retention != self.retention {
@@ -128,11 +146,7 @@ struct Reader {
     basis: u32,
     detector: Detector,
     partitions: Vec<Partitions>,
-    /// Events that several blobs hold are shared again, by step and position.
-    known: HashMap<(StepId, u64), std::sync::Weak<Event>>,
-    layouts: Vec<Arc<Layout>>,
-    changes: Vec<Arc<Change>>,
-    events: Vec<Arc<Event>>,
+    known: Known,
     /// The names of the plan's remembered slots, and which of them each of the blob's is.
     names: Vec<(StepId, Option<String>)>,
     slots: Vec<Option<usize>>,
@@ -152,34 +166,18 @@ impl Reader {
             detector,
             partitions: plan.matchers.iter().map(|_| Partitions::new()).collect(),
             known: HashMap::default(),
-            layouts: Vec::new(),
-            changes: Vec::new(),
-            events: Vec::new(),
         }
     }
 
     fn blob(&mut self, blob: Blob<'_>) -> Read<()> {
-        let Blob { header, layouts, changes, events, records, mut extra } = blob;
-        self.layouts = layouts.into_iter().map(Arc::new).collect();
-        let mut provenance = Provenance::default();
-        // Their fields are freed together, and leave no holes between the rows that stay.
-        self.changes = changes
-            .iter()
-            .enumerate()
-            .map(|(place, stored)| {
-                let (stamp, writer) = (stored.stamp, extra.writers.remove(&place));
-                provenance = provenance.with(Circumstances { delay: 0, stamp, writer });
-                change(&self.plan, stored, provenance.clone(), &self.layouts).map(Arc::new)
-            })
-            .collect::<Read<_>>()?;
+        let Blob { header, layouts, changes, events, records, extra } = blob;
         let slot = |name| self.names.iter().position(|known| known == name);
         self.slots = extra.slots.iter().map(slot).collect();
-        self.events.clear();
-        for stored in events {
-            let event = self.event(stored)?;
-            self.events.push(event);
-        }
-        records.into_iter().try_for_each(|record| self.record(record))?;
+        let (plan, mut known) = (Arc::clone(&self.plan), std::mem::take(&mut self.known));
+        let parts = Parts::new(&plan, (layouts, &changes, &events), &extra.writers, &mut known);
+        records.into_iter().try_for_each(|record| self.record(record, &parts))?;
+        drop(parts);
+        self.known = known;
         if header.seeded.iter().any(|(step, _)| *step >= self.plan.steps.len()) {
             return Err(Damaged);
         }
@@ -194,86 +192,7 @@ impl Reader {
         Ok(())
     }
 
-    /// Forgets what earlier blobs said of a range.
-    fn forget(&mut self, range: KeyRange) {
-        for partitions in &mut self.partitions {
-            let keys =
-                Vec::from_iter(partitions.places.keys().filter(|key| range.has(*key)).cloned());
-            keys.iter().for_each(|key| partitions.remove(key));
-        }
-        let Detector { windows, throttled, timers, reorder, nearby, intervals, held, .. } =
-            &mut self.detector;
-        for histories in &mut windows.all {
-            histories.by_key.retain(|key, _| !range.has(key));
-        }
-        for baselines in &mut windows.baselines {
-            baselines.by_key.retain(|key, _| !range.has(key));
-        }
-        windows.remembered.by_key.forget(|key| range.has(key));
-        throttled.since.forget(|key| range.has(key));
-        timers.all.forget(|timer| range.has(&timer.id.1));
-        intervals.groups.forget(|(_, key)| range.has(key));
-        intervals.queues.forget(|(_, key)| range.has(key));
-        intervals.readings.by_key.forget(|(_, key)| range.has(key));
-        intervals.alerts.lives.forget(|(key, _)| range.has(key));
-        if let Some(reorder) = reorder {
-            reorder.waiting.forget(|(_, number)| range.has(number));
-        }
-        nearby.rows.forget(|(_, number, _)| range.has(number));
-        held.forget(|(_, number)| range.has(number));
-        self.detector.results.rows.forget(|(_, key)| range.has(key));
-        self.detector.deferred.rows.forget(|(_, number)| range.has(number));
-    }
-
-    fn event(&mut self, stored: format::Event) -> Read<Arc<Event>> {
-        let format::Event { step, position, time, began, change, inner, notes, uncertain } = stored;
-        if let Some(event) = self.known.get(&(step, position)).and_then(std::sync::Weak::upgrade) {
-            return Ok(event);
-        }
-        let change = change.map(|place| self.change(place)).transpose()?;
-        let (inner, notes) = (self.trail(&inner)?, self.notes(step, &notes)?);
-        let mut event = Event::new(step, position, time, change, notes);
-        if began != event.began() || inner.iter().next().is_some() || uncertain.is_some() {
-            (event.start, event.inner) = (Some(began), inner);
-            event.uncertain = uncertain.map(Box::new);
-        }
-        let event = Arc::new(event);
-        self.known.insert((step, position), Arc::downgrade(&event));
-        Ok(event)
-    }
-
-    fn change(&self, place: usize) -> Read<Arc<Change>> {
-        self.changes.get(place).cloned().ok_or(Damaged)
-    }
-
-    fn arrival(&self, (place, steps): format::Arrival) -> Read<Arrival> {
-        let notes = steps.iter().map(|(step, notes)| Ok((*step, self.notes(*step, notes)?)));
-        let notes = notes.collect::<Read<_>>()?;
-        let steps = steps.iter().map(|(step, _)| *step).collect();
-        Ok(Arrival { change: self.change(place)?, steps, notes })
-    }
-
-    fn trail(&self, places: &[usize]) -> Read<Trail> {
-        let add = |trail: Trail, place: &usize| {
-            Ok(trail.with(self.events.get(*place).cloned().ok_or(Damaged)?))
-        };
-        places.iter().try_fold(Trail::default(), add)
-    }
-
-    /// Notes go by their ids, as an edit may have added, removed or moved some.
-    fn notes(&self, step: StepId, stored: &format::Notes) -> Read<Notes> {
-        let notes = self.plan.steps.get(step).ok_or(Damaged)?.notes.iter().map(|note| match stored
-            .iter()
-            .find(|(id, _)| *id == note.id)
-        {
-            Some((_, Ok(text))) => compute::read(note, text.as_deref()),
-            Some((_, Err(error))) => Err(error.clone().into()),
-            None => Err("this event was read before the rule asked for that value".into()),
-        });
-        Ok(notes.collect())
-    }
-
-    fn record(&mut self, record: Record) -> Read<()> {
+    fn record(&mut self, record: Record, parts: &Parts<'_, '_>) -> Read<()> {
         match record {
             Record::Partition { matcher, key, gates_and_counts } => {
                 let partitions = self.partitions.get_mut(matcher).ok_or(Damaged)?;
@@ -294,7 +213,7 @@ impl Reader {
                 let cells = self.plan.matchers.get(matcher).ok_or(Damaged)?.cells;
                 let threads = threads.into_iter().map(|stored| match stored.cells.len() == cells {
                     true => Ok(Thread {
-                        trail: self.trail(&stored.trail)?,
+                        trail: parts.trail(&stored.trail)?,
                         cells: stored.cells.into_iter().collect(),
                         spent: stored.spent,
                         is_maybe: stored.is_maybe,
@@ -356,27 +275,22 @@ impl Reader {
             }
             Record::Reading { step, key, reading } => {
                 let reading = reading.map(|(place, row, wake)| {
-                    Ok(Reading {
-                        event: self.events.get(place).cloned().ok_or(Damaged)?,
-                        row,
-                        wake,
-                    })
+                    Ok(Reading { event: parts.event(place)?, row, wake })
                 });
                 self.detector.intervals.readings.by_key.restore((step, key), reading.transpose()?);
             }
             Record::Alert { id, life } => {
-                let life =
-                    life.map(|life| life.map(|at| self.events.get(*at).cloned()).ok_or(Damaged));
+                let life = life.map(|life| life.map(|at| parts.event(*at).ok()).ok_or(Damaged));
                 self.detector.intervals.alerts.lives.restore(id, life.transpose()?);
             }
             Record::Result { table, key, row: stored } => {
-                let row = stored.map(|stored| row(&stored, &self.layouts));
+                let row = stored.map(|stored| parts.row(&stored));
                 self.detector.results.rows.restore((table, key), row.transpose()?);
             }
             Record::Group { id, group } => {
                 let tracks = self.plan.intervals.get(id.0).ok_or(Damaged)?.tracks.len();
                 let group = group.map(|stored| {
-                    let group = stored.map(|place| self.events.get(*place).cloned());
+                    let group = stored.map(|place| parts.event(*place).ok());
                     group.filter(|group| group.lines.len() == tracks).ok_or(Damaged)
                 });
                 self.detector.intervals.groups.restore(id, group.transpose()?);
@@ -387,13 +301,13 @@ impl Reader {
                     .get(slot.0.0)
                     .and_then(|event| event.tracks.get(slot.1))
                     .ok_or(Damaged)?;
-                let interval = interval.map(|place| self.events.get(place).cloned().ok_or(Damaged));
+                let interval = interval.map(|place| parts.event(place));
                 self.detector.intervals.queues.restore(slot, interval.transpose()?);
             }
             Record::Held { turn, event } => {
                 let event = event.map(|format::Held { step, key, trail, began, end, is_maybe }| {
                     self.plan.steps.get(step).ok_or(Damaged)?;
-                    Ok((step, Match { key, trail: self.trail(&trail)?, began, end, is_maybe }))
+                    Ok((step, Match { key, trail: parts.trail(&trail)?, began, end, is_maybe }))
                 });
                 self.detector.held.restore(turn, event.transpose()?);
             }
@@ -410,7 +324,7 @@ impl Reader {
             Record::Timer { step, key, timer } => {
                 let timer = timer.map(|(moment, place, has_fired)| {
                     let kept = if has_fired { Kept::Fired } else { Kept::Held };
-                    Ok((moment, kept(self.change(place)?)))
+                    Ok((moment, kept(parts.change(place)?)))
                 });
                 self.plan.steps.get(step).ok_or(Damaged)?;
                 self.detector.timers.restore(TimerId(step, key), timer.transpose()?);
@@ -418,19 +332,19 @@ impl Reader {
             Record::Shelved { step, key, moment, number, kilobytes, layout } => {
                 self.plan.steps.get(step).ok_or(Damaged)?;
                 let timers = &mut self.detector.timers;
-                let layout = timers.place_of(self.layouts.get(layout).ok_or(Damaged)?);
+                let layout = timers.place_of(parts.layout(layout)?);
                 let row = Kept::Shelved { number, kilobytes, layout };
                 timers.restore(TimerId(step, key), Some((moment, row)));
             }
             Record::Waiting { time, arrival, event } => {
-                let event = event.map(|stored| self.arrival(stored));
+                let event = event.map(|stored| parts.arrival(stored));
                 let reorder = self.detector.reorder.as_mut().ok_or(Damaged)?;
                 reorder.waiting.restore((time, arrival), event.transpose()?);
             }
             Record::Deferred { place, row } => {
                 let row = row.map(|(stored, matched)| {
-                    let mut row = self.arrival(stored)?;
-                    let rows = matched.iter().map(|(step, at)| Ok((*step, self.change(*at)?)));
+                    let mut row = parts.arrival(stored)?;
+                    let rows = matched.iter().map(|(step, at)| Ok((*step, parts.change(*at)?)));
                     if !matched.is_empty() {
                         Arc::make_mut(&mut row.change).rows =
                             Rows::Match(rows.collect::<Read<_>>()?);
@@ -478,30 +392,4 @@ impl Reader {
         detector.needs_calendar = detector.position == 0 && !plan.intervals.is_empty();
         Ok(detector)
     }
-}
-
-fn change(
-    plan: &Plan,
-    stored: &format::Change<'_>,
-    provenance: Provenance,
-    layouts: &[Arc<Layout>],
-) -> Read<Change> {
-    let format::Change { table, op, written, depth, statement, ref old, ref new, .. } = *stored;
-    let [mut old, mut new] = [old, new].map(|rows| rows.iter().map(|it| row(it, layouts)));
-    let rows = match statement {
-        Some(count) => Rows::Statement {
-            count,
-            old: old.collect::<Read<_>>()?,
-            new: new.collect::<Read<_>>()?,
-        },
-        None => Rows::One { old: old.next().transpose()?, new: new.next().transpose()? },
-    };
-    let shared = plan.tables.iter().find(|watched| *watched.name == *table);
-    let table = shared.map_or_else(|| table.into(), |watched| watched.name.clone());
-    Ok(Change { table, op, written, depth, provenance, rows })
-}
-
-fn row((layout, fields): &format::Row<impl AsRef<str>>, layouts: &[Arc<Layout>]) -> Read<Row> {
-    let layout = layouts.get(*layout).cloned().ok_or(Damaged)?;
-    Row::from_fields(layout, fields.iter().map(Option::as_ref)).map_err(|_| Damaged)
 }

@@ -14,7 +14,7 @@ use crate::detect::event::{Event, Notes, Trail};
 use crate::detect::interval::{GroupId, Intervals};
 use crate::detect::matcher::RunningMatcher;
 use crate::detect::remembered::Remembered;
-use crate::detect::timers::{Kept, Timer, TimerId, Timers};
+use crate::detect::timers::{Kept, Shared, TimerId, Timers};
 use crate::detect::verdict::Match;
 use crate::detect::window::{Histories, History};
 use crate::plan::{NoteKind, Plan, StepId};
@@ -204,7 +204,7 @@ impl Writer<'_> {
     }
 
     fn timers(&mut self, timers: &mut Timers) {
-        let by_key = within(self.checkpoint, |timer: &Arc<Timer>| &timer.id.1);
+        let by_key = within(self.checkpoint, |timer: &Shared| &timer.id.1);
         for (timer, is_there) in timers.all.take_changes(by_key) {
             let (TimerId(step, key), moment) = (timer.id.clone(), timer.moment);
             let record = match is_there.map(|()| &timer.row) {
