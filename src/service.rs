@@ -4,12 +4,17 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use axum::Router;
+use axum::extract::Request;
 use axum::serve::ListenerExt;
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tower::{ServiceExt, service_fn};
 
 use crate::action;
 use crate::api::{self, AdminToken, AppState, Limits};
@@ -24,7 +29,7 @@ use crate::source::database::{Claimant, Database};
 use crate::status::presence::Presence;
 use crate::status::restore::Whereabouts;
 use crate::store::Store;
-use crate::{firing, notification, site, stream, trigger};
+use crate::{firing, notification, site, stream, task, trigger};
 
 /// How long requests and agents get to finish once told to stop.
 const STOP_WITHIN: Duration = Duration::from_secs(6);
@@ -69,8 +74,15 @@ pub struct Service {
     pub cluster: Option<Cluster>,
     config: Config,
     url: String,
-    listener: std::net::TcpListener,
+    server: Server,
     parts: Parts,
+}
+
+/// It outlasts the parts, so that no connection is closed when those are replaced.
+struct Server {
+    routes: watch::Sender<Router>,
+    stop: CancellationToken,
+    task: AbortOnDropHandle<std::io::Result<()>>,
 }
 
 /// The API and the agents on one installation. All that they remember holds only for that.
@@ -78,6 +90,7 @@ struct Parts {
     home: Address,
     database: Store,
     admin: AdminToken,
+    routes: Router,
     stop: CancellationToken,
     /// Each gives back its name, or why it failed.
     tasks: JoinSet<Result<&'static str>>,
@@ -90,7 +103,7 @@ impl Service {
         let listener = TcpListener::bind(&config.listen)
             .await
             .with_context(|| format!("cannot listen on {}", config.listen))?;
-        let (address, listener) = (listener.local_addr()?, listener.into_std()?);
+        let address = listener.local_addr()?;
         let (url, cluster) = match &config.home {
             Home::Url(url) => (url.clone(), None),
             Home::Private(options) => {
@@ -106,8 +119,9 @@ impl Service {
                 "made a key for secrets in {path}; back it up, and give it to every process"
             );
         }
-        let (parts, new_token) = Parts::start(&config, &url, &listener, None).await?;
-        Ok(Self { address, new_token, cluster, config, url, listener, parts })
+        let (parts, new_token) = Parts::start(&config, &url, None).await?;
+        let server = Server::start(listener, parts.routes.clone());
+        Ok(Self { address, new_token, cluster, config, url, server, parts })
     }
 
     pub fn database(&self) -> &Store {
@@ -120,6 +134,7 @@ impl Service {
         loop {
             let ended = tokio::select! {
                 ended = self.parts.tasks.join_next() => ended,
+                _ = &mut self.server.task => Some(Ok(Ok("the API"))),
                 () = self.parts.home.replaced.cancelled() => {
                     self.start_afresh().await;
                     continue;
@@ -139,12 +154,12 @@ impl Service {
         tracing::warn!(
             "the database or the schema watchword has been made anew; setting it up, with the rules that it holds now"
         );
-        let Self { config, url, listener, parts, .. } = self;
+        let Self { config, url, server, parts, .. } = self;
         let mut last = String::new();
         let (new, _) = loop {
             let start = async {
                 Database::open(&Address::parse(url)?, false).wait_until_built().await?;
-                Parts::start(config, url, listener, Some(&parts.admin)).await
+                Parts::start(config, url, Some(&parts.admin)).await
             };
             match start.await.map_err(|error| format!("{error:#}")) {
                 Ok(started) => break started,
@@ -156,17 +171,35 @@ impl Service {
             }
             sleep(RETRY_AFTER).await;
         };
+        drop(server.routes.send_replace(new.routes.clone()));
         std::mem::replace(parts, new).stop().await;
         tracing::info!("the database is set up");
     }
 
     /// Stops the API and the agents, and then the private PostgreSQL.
     pub async fn stop(self) -> Result<()> {
-        drop(self.listener);
-        self.parts.stop().await;
+        tokio::join!(self.server.stop(), self.parts.stop());
         match self.cluster {
             Some(cluster) => tokio::task::spawn_blocking(move || cluster.stop()).await?,
             None => Ok(()),
+        }
+    }
+}
+
+impl Server {
+    fn start(listener: TcpListener, routes: Router) -> Self {
+        let ((routes, current), stop) = (watch::channel(routes), CancellationToken::new());
+        let answer = service_fn(move |request: Request| current.borrow().clone().oneshot(request));
+        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let server = axum::serve(listener, axum::ServiceExt::into_make_service(answer));
+        let server = server.with_graceful_shutdown(stop.clone().cancelled_owned());
+        Self { routes, stop, task: AbortOnDropHandle::new(task::spawn(server.into_future())) }
+    }
+
+    async fn stop(self) {
+        self.stop.cancel();
+        if !self.task.is_finished() && timeout(STOP_WITHIN, self.task).await.is_err() {
+            tracing::warn!("some requests did not finish in time and were cut short");
         }
     }
 }
@@ -176,12 +209,10 @@ impl Parts {
     async fn start(
         config: &Config,
         url: &str,
-        listener: &std::net::TcpListener,
         earlier: Option<&AdminToken>,
     ) -> Result<(Self, Option<String>)> {
         let Config { agents, actions, limits, site, .. } = config;
-        let (home, listener) =
-            (Address::parse(url)?, TcpListener::from_std(listener.try_clone()?)?);
+        let home = Address::parse(url)?;
         let source = Database::open(&home, true);
         if source.admit().await? {
             source.clear_copy().await?;
@@ -266,7 +297,7 @@ impl Parts {
             (None, Some(earlier)) => (earlier.keep_in(pool).await?, None),
             (None, None) => AdminToken::stored(pool).await?,
         };
-        let router = api::router(AppState {
+        let routes = api::router(AppState {
             pool: pool.clone(),
             sources,
             registry,
@@ -277,11 +308,7 @@ impl Parts {
             stop: stop.clone(),
             limits: limits.clone(),
         });
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let server =
-            axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
-        tasks.spawn(server.into_future().map(|_| Ok("the API")));
-        Ok((Self { home, database, admin, stop, tasks }, new_token))
+        Ok((Self { home, database, admin, routes, stop, tasks }, new_token))
     }
 
     async fn stop(mut self) {
