@@ -139,7 +139,8 @@ async fn turns<J: Job + 'static>(
         let turn = merge.take(job.max_wait(), job.most_items());
         // Within a backlog three things go on at once: the next read, this turn, the last commit.
         let is_backlog = turn.flooded.is_empty() && merge.read_ahead(&demand);
-        if is_backlog || turn.items.len() >= MANY_ITEMS {
+        // A backlog of few items has large ones, whose memory is better given back at once.
+        if turn.items.len() >= MANY_ITEMS {
             crate::memory::note_load();
         }
         let (progress, is_due) =
