@@ -18,6 +18,11 @@ use super::rules::Watched;
 /// A frozen agent's shards are taken over after this long, and a dead one's at once.
 pub const LEASE: Duration = Duration::from_secs(6);
 
+/// The limit on an idle transaction that holds a shard's row, so that it does not outlast the lease.
+fn frozen_after() -> String {
+    LEASE.as_millis().to_string()
+}
+
 /// Told when there is a shard that nobody runs, or a rule that nobody should.
 pub const CHANNEL: &str = "watchword_shards";
 
@@ -149,8 +154,8 @@ pub async fn split(
              INSERT INTO watchword.shards (is_shared, class, owner, owner_pid, lease_until, judged_until, barrier)
              SELECT true, $3, owner, owner_pid, lease_until, judged_until, barrier FROM old RETURNING id),
          fed AS (INSERT INTO watchword.feeds SELECT id, feed, position FROM new, watchword.feeds WHERE shard = $1)
-         SELECT id, pg_notify($4, ''), set_config('idle_in_transaction_session_timeout', '6s', true) FROM new";
-    let new = query_scalar!(sql, lease.id, lease.epoch, class, CHANNEL);
+         SELECT id, pg_notify($4, ''), set_config('idle_in_transaction_session_timeout', $5, true) FROM new";
+    let new = query_scalar!(sql, lease.id, lease.epoch, class, CHANNEL, frozen_after());
     let Some(new) = new.fetch_optional(&mut *tx).await? else { return Ok(None) };
     move_rules(tx, rules, [lease.id, new]).await?;
     Ok(Some(new))
@@ -169,10 +174,18 @@ pub async fn join(
              SELECT id, barrier FROM watchword.shards WHERE (id, epoch, changes) IN (($1, $2, $3), ($4, $5, $6))
              FOR NO KEY UPDATE SKIP LOCKED)
          SELECT count(*) = 2 AND count(DISTINCT position) = 1 AND max(barrier) FILTER (WHERE id = $1) = max(barrier),
-             set_config('idle_in_transaction_session_timeout', '6s', true)
+             set_config('idle_in_transaction_session_timeout', $7, true)
          FROM pair JOIN watchword.feeds ON shard = id";
-    let check =
-        query_scalar!(sql, guest.id, guest.epoch, guest_changes, host.id, host.epoch, host_changes);
+    let check = query_scalar!(
+        sql,
+        guest.id,
+        guest.epoch,
+        guest_changes,
+        host.id,
+        host.epoch,
+        host_changes,
+        frozen_after()
+    );
     let may_join: bool = check.fetch_one(&mut *tx).await?;
     if may_join {
         move_rules(tx, rules, [guest.id, host.id]).await?;
@@ -373,6 +386,7 @@ pub async fn advance(
     updates: &[Update],
 ) -> sqlx::Result<Option<i64>> {
     let sql = "SELECT watchword.advance_shard($1, $2, NULL), set_config('idle_in_transaction_session_timeout', $3, true)";
-    let limit = LEASE.as_millis().to_string();
-    query_scalar!(sql, advance.row(lease), progress::rows(updates), limit).fetch_one(tx).await
+    query_scalar!(sql, advance.row(lease), progress::rows(updates), frozen_after())
+        .fetch_one(tx)
+        .await
 }

@@ -180,7 +180,7 @@ fn every_failpoint_is_exercised() {
     collect(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &mut names);
     // The tests of sites use this one.
     assert!(names.remove("dispatch.after_send"));
-    let commits = AGENTS_COMMITS.into_iter().chain(["edit", "move", "stream"]);
+    let commits = AGENTS_COMMITS.into_iter().chain(["edit", "move", "piece", "stream"]);
     assert_eq!(
         names,
         commits.flat_map(|commit| SIDES.map(|side| format!("{commit}.{side}"))).collect()
