@@ -41,9 +41,14 @@ impl Page {
         self.changes.push(change);
     }
 
+    /// Whether all rules get the same changes.
+    pub fn is_for_all(&self) -> bool {
+        self.copies.is_empty()
+    }
+
     /// The page for a rule that names these tables, unless all rules get the same.
     pub fn narrowed(&self, named: &[String]) -> Option<Page> {
-        let mut copies = (!self.copies.is_empty()).then(|| self.copies.iter().peekable())?;
+        let mut copies = (!self.is_for_all()).then(|| self.copies.iter().peekable())?;
         let mut own = Page {
             omissions: self.omissions.clone(),
             tables: self.tables.clone(),

@@ -1,6 +1,7 @@
 //! One rule as its shard runs it: the revision in force, those to come, and its detector.
 
 mod gaps;
+mod guard;
 mod omissions;
 mod output;
 mod results;
@@ -15,7 +16,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
-use watchword_engine::detect::{Gaps, Ledger, Saved, Sieve, StateError};
+use watchword_engine::detect::{Gaps, Guard, Ledger, Saved, Sieve, StateError};
 use watchword_engine::{Change, Detector, Plan, Time};
 
 use self::state::Stored;
@@ -106,6 +107,9 @@ struct Outlook {
     tables: Arc<[Logged]>,
     sorts_events: bool,
     needs_rows: bool,
+    guard: Option<Guard>,
+    /// The time that the detector has yet to be told of, as its guard has turned pages away.
+    passed_until: Option<Time>,
 }
 
 impl Rule {
@@ -254,6 +258,8 @@ impl Rule {
         }
         let waiting = plan.as_deref().filter(|plan| self.forwards || !plan.is_stateless());
         self.outlook.tables = waiting.map(waits::logged).unwrap_or_default();
+        let is_guarded = problem.is_none() && !self.forwards;
+        self.outlook.guard = plan.as_deref().filter(|_| is_guarded).and_then(Guard::of);
         // A broken rule may have passed over changes.
         self.must_reread |= self.update.problem.is_some() && problem.is_none();
         self.look_out();
@@ -373,6 +379,10 @@ impl Rule {
         };
         detector.resume(*resumed_at);
         detector.set_paused(version.revision.paused);
+        self.outlook
+            .passed_until
+            .take()
+            .map_or(Ok(()), |time| detector.advance(time, evaluator))?;
         // What a transaction that has ended lets go must not overtake its own rows.
         let [before, after] = [0, 1].map(|at| writers[at].caution(&self.outlook.tables));
         let is_clear = *is_in_order && !detector.has_deferred();

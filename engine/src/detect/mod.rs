@@ -63,7 +63,7 @@ pub use recall::{Evaluated, Record};
 pub use replay::Replay;
 pub use report::{Call, DeferredArgument, Report};
 pub use shelf::Shelf;
-pub use sieve::Sieve;
+pub use sieve::{Guard, Sieve, TurnedAway};
 pub use silence::Silence;
 pub use state::{KeyRange, Ledger, Obsolete, Restorer, Save, Saved, Sizes, StateError};
 pub use words::{Applied, Detail};

@@ -5,6 +5,9 @@
 //!
 //! Where events have to be adjacent, such a row also breaks its key's run. The rows after it find
 //! nothing left to break, so a detector looks up only the first.
+//!
+//! Even that look costs too much for thousands of rules. A [`Guard`] tells, without the detector,
+//! that a batch has no row for a rule that keeps nothing.
 
 use std::hint::black_box;
 use std::sync::Arc;
@@ -48,6 +51,23 @@ struct Index {
     unreadable: Vec<usize>,
     /// The number of changes.
     batch: usize,
+}
+
+/// The equality that the only condition of a rule that keeps nothing begins with.
+pub struct Guard {
+    table: Arc<str>,
+    ops: SmallVec<[Op; 3]>,
+    column: (Side, Box<str>, usize, Type),
+    value: Key,
+}
+
+/// The rows that a guard has turned away.
+#[derive(Default)]
+pub struct TurnedAway {
+    /// The rule's step has seen so many.
+    pub rows: u64,
+    /// The rule is to be [advanced](Detector::advance) to this before it gets other rows.
+    pub until: Option<Time>,
 }
 
 /// A column as a step reads it.
@@ -164,9 +184,44 @@ fn key_of(fields: &[Field<'_>], change: &Change) -> Option<Key> {
     Some(key)
 }
 
-/// The equality that a step's condition begins with. None if a row that fails it could do more
-/// than break a run.
-fn guard(step: &Step) -> Option<(Field<'_>, Key)> {
+impl Guard {
+    /// None if a row that fails it could do more than move the rule's clock.
+    pub fn of(plan: &Plan) -> Option<Guard> {
+        let is_plain = plan.is_stateless() && !plan.sorts_events() && plan.uncertainty.is_none();
+        let (table, ops, Field { side, name, index, kind }, value) =
+            equality(plan.steps.first().filter(|_| is_plain)?)?;
+        Some(Guard {
+            table: plan.tables[table].name.clone(),
+            ops: ops.into(),
+            column: (side, name.into(), index, kind.clone()),
+            value,
+        })
+    }
+
+    /// None if a row may pass, or has to be listed as an error.
+    pub fn turn_away(&self, sieve: &mut Sieve<'_>) -> Option<TurnedAway> {
+        let (side, name, index, kind) = &self.column;
+        let (field, mut all) =
+            (Field { side: *side, name, index: *index, kind }, TurnedAway::default());
+        for op in &self.ops {
+            let lane = sieve.lane(&self.table, *op);
+            let index = sieve.index(lane, &[field]);
+            if !index.unreadable.is_empty() || index.places.contains_key(&self.value) {
+                return None;
+            }
+            let rows = &sieve.lanes[lane].rows;
+            all.rows += rows.len() as u64;
+            all.until = all.until.max(rows.last().map(|(_, latest)| *latest));
+        }
+        Some(all)
+    }
+}
+
+/// A step's table and operations, and the equality that its condition begins with. None if a row that
+/// fails it could do more than break a run.
+fn equality(step: &Step) -> Option<(usize, &[Op], Field<'_>, Key)> {
+    // Other kinds of step have events between the rows, which take positions.
+    let Source::Rows { table, ops, statement: false } = &step.source else { return None };
     let Step { conditions, plain, notes, occurs_at: None, track: None, .. } = step else {
         return None;
     };
@@ -179,7 +234,8 @@ fn guard(step: &Step) -> Option<(Field<'_>, Key)> {
     let (field, mut key) = (Field::of(column)?, Key::default());
     key.push(value, field.kind);
     let is_exact = matches!(value, Value::Bool(_) | Value::Int(_) | Value::Text(_));
-    (is_exact && notes.is_empty()).then_some((field, key))
+    let is_of_rows = notes.is_empty() && !ops.contains(&Op::Truncate);
+    (is_exact && is_of_rows).then_some((*table, ops, field, key))
 }
 
 /// Whether a key's run can begin only with a row of that key, and not with a deadline or for all keys.
@@ -251,11 +307,9 @@ impl Detector {
         let (mut readings, mut places) = (Vec::<Reading>::new(), Vec::new());
         let mut view = Vec::new();
         for (id, step) in plan.steps.iter().enumerate() {
-            // Other kinds of step have events between the rows, which take positions.
-            let Source::Rows { table, ops, statement: false } = &step.source else { return None };
-            let (field, value) = guard(step).filter(|_| !ops.contains(&Op::Truncate))?;
+            let (table, ops, field, value) = equality(step)?;
             for op in ops {
-                let lane = sieve.lane(&plan.tables[*table].name, *op);
+                let lane = sieve.lane(&plan.tables[table].name, *op);
                 let index = sieve.index(lane, &[field]);
                 places.extend(
                     index.places.get(&value).into_iter().flatten().chain(&index.unreadable),

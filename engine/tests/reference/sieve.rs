@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use watchword_engine::detect::{NoDatabase, Sieve};
+use watchword_engine::detect::{Guard, NoDatabase, Sieve};
 use watchword_engine::row::Row;
 use watchword_engine::{Change, Detector};
 
@@ -62,6 +62,39 @@ fn rules_that_share_a_sieve_fire_count_and_store_as_without_one() {
     assert!(firings.iter().all(|count| *count > 10), "{firings:?}");
 }
 
+#[test]
+fn a_rule_whose_guard_turns_batches_away_fires_and_counts_as_if_it_had_read_them() {
+    let plans = RULES.map(drive::plan);
+    let guarded = plans.iter().enumerate().filter_map(|(at, plan)| Some((at, Guard::of(plan)?)));
+    let guarded = Vec::from_iter(guarded);
+    assert_eq!(Vec::from_iter(guarded.iter().map(|(at, _)| *at)), [0, 1, 2, 3]);
+    for (at, guard) in guarded {
+        let (mut spared, mut firings) = (0, 0);
+        for seed in seeds(100) {
+            let (mut rng, mut now) = (StdRng::seed_from_u64(seed), START);
+            let ([mut plain, mut guarded], mut until) = ([&plans[at]; 2].map(drive::start), None);
+            for _ in 0..20 {
+                let count = rng.gen_range(0..5);
+                let changes = Vec::from_iter((0..count).map(|_| change(&mut rng, &mut now)));
+                plain.push(&changes, &mut NoDatabase).unwrap();
+                if let Some(away) = guard.turn_away(&mut Sieve::new(&changes)) {
+                    let output = plain.take_output();
+                    assert!(output.firings.is_empty() && output.notices.is_empty(), "seed {seed}");
+                    assert_eq!(output.steps, [(away.rows, 0)], "seed {seed}, rule {at}");
+                    (until, spared) = (until.max(away.until), spared + away.rows);
+                    continue;
+                }
+                until.take().inspect(|time| guarded.advance(*time, &mut NoDatabase).unwrap());
+                guarded.push(&changes, &mut NoDatabase).unwrap();
+                let [expected, found] = [&mut plain, &mut guarded].map(given);
+                assert_eq!(found, expected, "seed {seed}, rule {at}");
+                firings += found.1;
+            }
+        }
+        assert!(spared > 100 && firings > 10, "rule {at}: {spared} and {firings}");
+    }
+}
+
 /// Write times go back now and then, and some values of `kind` cannot be read.
 fn change(rng: &mut StdRng, now: &mut i64) -> Arc<Change> {
     *now += rng.gen_range(0..2);
@@ -82,8 +115,8 @@ fn change(rng: &mut StdRng, now: &mut i64) -> Arc<Change> {
     Arc::new(Change::of_row(table.into(), (*now - rng.gen_range(0..3)) * SECOND, old, new))
 }
 
-/// All that a detector has given out and would store, and its number of firings.
-fn outcome(detector: &mut Detector) -> (String, usize) {
+/// All that a detector has given out, and its number of firings.
+fn given(detector: &mut Detector) -> (String, usize) {
     let output = detector.take_output();
     let firings = Vec::from_iter(output.firings.iter().map(|firing| {
         let report = firing.report(detector.plan());
@@ -93,9 +126,15 @@ fn outcome(detector: &mut Detector) -> (String, usize) {
         output.notices.iter().map(|notice| (&notice.message, notice.event(detector.plan()))),
     );
     let counts = (&output.steps, output.errors, output.dropped, detector.next_deadline());
+    (format!("{firings:?} {notices:?} {counts:?}"), firings.len())
+}
+
+/// The same, with what it would store.
+fn outcome(detector: &mut Detector) -> (String, usize) {
+    let (given, firings) = given(detector);
     // Keys are stored in no set order, and a checksum of four bytes follows them.
     let mut stored = detector.checkpoint().concat();
     stored.truncate(stored.len().saturating_sub(4));
     stored.sort_unstable();
-    (format!("{firings:?} {notices:?} {counts:?} {stored:?}"), firings.len())
+    (format!("{given} {stored:?}"), firings)
 }

@@ -194,7 +194,8 @@ impl Shard {
 
     fn add_interest(&mut self, rules: &[i64]) {
         let interest = Arc::make_mut(&mut self.interest);
-        interest.rules = self.rules.len();
+        let rules_to_run = rules.iter().filter_map(|id| self.rules.get(id));
+        interest.unguarded += rules_to_run.filter(|rule| !rule.is_guarded()).count();
         // The parent's plan may read what the part's does not.
         let keeps_all_rows = self.work.commit.forwarded.is_some();
         for version in rules.iter().filter_map(|id| self.rules.get(id)).flat_map(Rule::versions) {

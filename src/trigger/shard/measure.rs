@@ -33,6 +33,10 @@ impl Shard {
         work.evaluator.meter.begin_page(page.changes.len());
         let (mut sieve, mut stopped, count) = (Sieve::new(&page.changes), Vec::new(), rules.len());
         for (id, rule) in rules.iter_mut().filter(|(_, it)| sweeps || it.is_concerned(page, now)) {
+            if !sweeps && rule.turn_away(page, &mut sieve, now, work) {
+                costs.note(*id, Cost::default());
+                continue;
+            }
             work.evaluator.meter.begin_rule(costs.limit(count));
             let named = rule.versions().next().map_or(&[][..], |version| &version.tables);
             let applied = match page.narrowed(named) {
