@@ -9,13 +9,29 @@ ALTER TABLE watchword.deliveries ADD of_rule text COLLATE "C";
 COMMENT ON COLUMN watchword.deliveries.of_rule IS
     'The rule of its firing, so that a flood is called off without reading those. Digests and older deliveries lack it.';
 
+CREATE TABLE watchword.tallies (
+    id        bigint PRIMARY KEY,
+    rows      bigint NOT NULL,
+    stored_at timestamptz NOT NULL DEFAULT now()
+) WITH (fillfactor = 50);
+COMMENT ON TABLE watchword.tallies IS 'Counts the rows that the guards of many rules have turned away, once for them all.';
+ALTER TABLE watchword.rule_progress ADD tally bigint, ADD tallied bigint;
+COMMENT ON COLUMN watchword.rule_progress.tallied IS 'The rows of its tally that steps includes. Its first step has seen the rest too.';
+
+CREATE FUNCTION watchword.step_counts(p watchword.rule_progress) RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT coalesce(
+        (SELECT jsonb_set(p.steps, '{0,0}', to_jsonb((p.steps #>> '{0,0}')::bigint + t.rows - p.tallied))
+         FROM watchword.tallies t WHERE t.id = p.tally),
+        p.steps)
+$$;
+
 CREATE TYPE watchword.advance AS (
     shard integer, epoch bigint, lease_seconds double precision, run bigint, judged_until bigint, barrier bigint,
     unreachable jsonb, moved jsonb);
 CREATE TYPE watchword.rule_update AS (
     rule bigint, firings bigint, late bigint, errors bigint, dropped bigint, revision bigint, has_switched boolean,
     partial_matches bigint, waiting_events bigint, learning_keys bigint, remembered_keys bigint,
-    steps jsonb, gaps jsonb, problem text, waits_for text);
+    steps jsonb, gaps jsonb, problem text, waits_for text, tally bigint, tallied bigint);
 CREATE TYPE watchword.state_change AS (rule bigint, removes bigint, blob bytea, is_checkpoint boolean);
 CREATE TYPE watchword.new_firing AS (
     id text, rule text, key_hash bytea, fired_at timestamptz, depth smallint, body text, withheld text, kept text,
@@ -49,10 +65,14 @@ BEGIN
     -- Unlike =, these leave the planner only a look-up for each rule, which is good for one and for thousands.
     WITH outdated AS (
         DELETE FROM watchword.rule_revisions v USING unnest(updates) u
-        WHERE u.has_switched AND v.rule = ANY (ARRAY[u.rule]) AND v.id < u.revision)
+        WHERE u.has_switched AND v.rule = ANY (ARRAY[u.rule]) AND v.id < u.revision),
+    raised AS (
+        INSERT INTO watchword.tallies (id, rows) SELECT DISTINCT u.tally, u.tallied FROM unnest(updates) u WHERE u.tally IS NOT NULL
+        ON CONFLICT (id) DO UPDATE SET rows = excluded.rows, stored_at = now())
     UPDATE watchword.rule_progress p
     SET firings = p.firings + u.firings, late = p.late + u.late, errors = p.errors + u.errors, dropped = p.dropped + u.dropped,
         revision = u.revision, steps = u.steps, gaps = coalesce(u.gaps, p.gaps), problem = u.problem, waits_for = u.waits_for,
+        tally = u.tally, tallied = u.tallied,
         late_at = CASE WHEN u.late > 0 THEN now() ELSE p.late_at END,
         error_at = CASE WHEN u.errors > 0 THEN now() ELSE p.error_at END,
         dropped_at = CASE WHEN u.dropped > 0 THEN now() ELSE p.dropped_at END,

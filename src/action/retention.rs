@@ -34,6 +34,7 @@ async fn sweep(pool: &PgPool, keep: Duration) -> sqlx::Result<()> {
     }
     while alerts::prune(pool, keep).await? {}
     silences::prune(pool, keep).await?;
+    store::progress::prune_tallies(pool).await?;
     firings::prune_budgets(pool).await
 }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
 use futures_util::future::join_all;
 use sqlx::PgConnection;
 use tokio::time::timeout;
@@ -203,8 +202,8 @@ impl Resolver {
     }
 
     /// Asks again for the tables that are known, and perhaps for the queries. What a source does not
-    /// answer within `limit` stays as it was. What was missing or refused is forgotten. Gives whether
-    /// every query that it asked about was answered.
+    /// answer within `limit` stays as it was, and so do the queries after it. What was missing or
+    /// refused is forgotten. Gives whether every query that it was to ask about was answered.
     pub async fn refresh(&mut self, with_queries: bool, limit: Duration) -> bool {
         self.catalog.tables.retain(|_, found| found.is_ok());
         self.catalog.types.retain(|_, found| found.is_ok());
@@ -213,13 +212,20 @@ impl Resolver {
             names.entry(&name.source).or_default().push(name.clone());
         }
         let tables = names.into_values().map(|names| timeout(limit, self.describe(names)));
-        let queries = self.catalog.types.keys().filter(|_| with_queries);
-        let queries = queries
-            .map(|sql| timeout(limit, self.prepare(sql).map_ok(|found| (sql.clone(), found))));
-        let (tables, queries) = tokio::join!(join_all(tables), join_all(queries));
+        let asked = if with_queries { self.catalog.types.len() } else { 0 };
+        // One at a time, or the rules' own queries would wait behind them all, and be taken for slow.
+        let queries = async {
+            let mut answers = Vec::new();
+            for sql in self.catalog.types.keys().take(asked) {
+                let Ok(answer) = timeout(limit, self.prepare(sql)).await else { break };
+                answers.extend(answer.map(|found| (sql.clone(), found)));
+            }
+            answers
+        };
+        let (tables, queries) = tokio::join!(join_all(tables), queries);
         self.catalog.tables.extend(tables.into_iter().flatten().flatten().flatten());
-        let is_whole = queries.iter().all(|answer| matches!(answer, Ok(Ok(_))));
-        self.catalog.types.extend(queries.into_iter().flatten().flatten());
+        let is_whole = queries.len() == asked;
+        self.catalog.types.extend(queries);
         is_whole
     }
 

@@ -79,8 +79,8 @@ pub struct Interest {
     pub queries: BTreeMap<Arc<str>, Query>,
     /// The statements that are events, each with whether its rows are read.
     pub statements: HashMap<(Arc<str>, Op), bool>,
-    /// How many rules look at every page, as they have no guard.
-    pub unguarded: usize,
+    /// What a page costs the rules together, in looks of a guard. A rule without one takes four.
+    pub looks: usize,
     /// Whether events take their times from their rows.
     pub has_stated_times: bool,
     /// Whether a rule can have deadlines.

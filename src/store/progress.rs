@@ -41,11 +41,20 @@ pub struct Update {
     pub learning_keys: Option<usize>,
     pub remembered_keys: Option<usize>,
     pub steps: Vec<(u64, u64)>,
+    /// The tally whose gains from now on count as seen by its first step.
+    pub tally: Option<Tallied>,
     /// If they have changed.
     pub gaps: Option<Gaps>,
     pub problem: Option<String>,
     /// The open transaction that holds up a deadline.
     pub waits_for: Option<String>,
+}
+
+/// How many rows a tally has counted.
+#[derive(Clone, Copy)]
+pub struct Tallied {
+    pub id: i64,
+    pub rows: i64,
 }
 
 pub struct NewNotice {
@@ -81,8 +90,8 @@ fn kind_name(kind: NoticeKind) -> &'static str {
 }
 
 pub async fn load(db: impl PgExecutor<'_>, rules: &[i64]) -> sqlx::Result<Vec<Progress>> {
-    let sql = "SELECT rule, born_after, revision, steps, gaps, problem, waits_for
-               FROM watchword.rule_progress WHERE rule = ANY ($1)";
+    let sql = "SELECT rule, born_after, revision, watchword.step_counts(p) AS steps, gaps, problem, waits_for
+               FROM watchword.rule_progress p WHERE rule = ANY ($1)";
     query_as!(sql, rules).fetch_all(db).await
 }
 
@@ -103,6 +112,8 @@ pub(super) struct UpdateRow<'a> {
     gaps: Option<Json<&'a Gaps>>,
     problem: Option<String>,
     waits_for: Option<&'a str>,
+    tally: Option<i64>,
+    tallied: Option<i64>,
 }
 
 composite!(UpdateRow<'_>, "watchword.rule_update");
@@ -125,7 +136,16 @@ pub(super) fn rows(updates: &[Update]) -> Vec<UpdateRow<'_>> {
         gaps: update.gaps.as_ref().map(Json),
         problem: update.problem.as_deref().map(storable),
         waits_for: update.waits_for.as_deref(),
+        tally: update.tally.map(|tally| tally.id),
+        tallied: update.tally.map(|tally| tally.rows),
     }))
+}
+
+/// Deletes the tallies that no rule is stored with. One that a commit takes up meanwhile is no longer old.
+pub async fn prune_tallies(db: impl PgExecutor<'_>) -> sqlx::Result<()> {
+    let sql = "DELETE FROM watchword.tallies t WHERE stored_at < now() - interval '1 hour'
+                 AND NOT EXISTS (SELECT FROM watchword.rule_progress WHERE tally = t.id)";
+    sqlx::query(sql).execute(db).await.map(drop)
 }
 
 /// Adds to a rule's count of the firings that were withheld for a reason.

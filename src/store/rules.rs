@@ -187,7 +187,7 @@ named!(
     StoredRule,
     "rule",
     "SELECT r.*, p.firings, p.late, p.errors, p.dropped, p.partial_matches, p.waiting_events, p.learning_keys, p.remembered_keys, p.waits_for,
-            p.steps AS counts, coalesce(p.problem, p.capture_problem) AS problem,
+            watchword.step_counts(p) AS counts, coalesce(p.problem, p.capture_problem) AS problem,
             (SELECT coalesce(jsonb_agg(f.feed), '[]') FROM watchword.feeds f WHERE f.shard = r.shard) AS feeds,
             (SELECT count(*) FROM watchword.firings f
              WHERE f.rule = r.name AND f.withheld = 'gap' AND f.replayed_at IS NULL AND f.dismissed_at IS NULL) AS in_gaps,
@@ -362,7 +362,8 @@ pub async fn restart(tx: &mut PgConnection, id: i64, mark: i64) -> sqlx::Result<
     let sql = "WITH state AS (DELETE FROM watchword.rule_state WHERE rule = $1),
                     revisions AS (DELETE FROM watchword.rule_revisions WHERE rule = $1)
                UPDATE watchword.rule_progress SET born_after = $2, revision = 0, partial_matches = 0,
-                   waiting_events = 0, learning_keys = 0, remembered_keys = 0, steps = '[]', problem = NULL, capture_problem = NULL
+                   waiting_events = 0, learning_keys = 0, remembered_keys = 0, steps = '[]', tally = NULL,
+                   problem = NULL, capture_problem = NULL
                WHERE rule = $1";
     query!(sql, id, mark).execute(&mut *tx).await?;
     super::shelf::clear(tx, id).await

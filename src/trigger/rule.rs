@@ -8,6 +8,7 @@ mod results;
 mod seed;
 mod sites;
 mod state;
+mod tally;
 mod trace;
 mod waits;
 
@@ -20,6 +21,7 @@ use watchword_engine::detect::{Gaps, Guard, Ledger, Saved, Sieve, StateError};
 use watchword_engine::{Change, Detector, Plan, Time};
 
 use self::state::Stored;
+use self::tally::{Share, Tallies};
 pub(super) use self::waits::Known;
 use super::commit::Commit;
 use super::costs::FIRING;
@@ -49,6 +51,7 @@ pub(super) struct Work {
     /// Whether the page that is judged is the turn's last.
     pub ends_turn: bool,
     pub silences: Silences,
+    pub tallies: Tallies,
     /// The number of the page that is judged, if a record is kept.
     pub page: Option<u64>,
     /// The bytes that may be noted for the record between two commits.
@@ -72,6 +75,9 @@ pub(super) struct Rule {
     /// Where the rule stands, with the counts that are not yet committed.
     update: Update,
     is_dirty: bool,
+    /// Whether it has counted rows that it did not judge since the last save.
+    has_counted: bool,
+    share: Option<Share>,
     /// Whether the detector has been given anything since the last save.
     has_run: bool,
     /// Whether `DUE` and `WHILE` are to read all their tables again when it next runs.
@@ -132,6 +138,8 @@ impl Rule {
                 ..Update::default()
             },
             is_dirty: false,
+            has_counted: false,
+            share: None,
             has_run: false,
             must_reread: false,
             gaps: gaps.0,

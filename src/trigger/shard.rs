@@ -255,7 +255,7 @@ impl Job for Shard {
             let is_full = self.work.commit.is_large() || self.is_enough_for_a_commit();
             let commits = pace.commits(is_full || self.has_moves());
             if commits {
-                self.rules.values_mut().for_each(|rule| rule.save(&mut self.work.commit));
+                self.rules.values_mut().for_each(|rule| rule.save(&mut self.work));
             }
             self.pulse.set(Ok(Instant::now()));
             Ok(commits)

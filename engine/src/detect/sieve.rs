@@ -9,6 +9,7 @@
 //! Even that look costs too much for thousands of rules. A [`Guard`] tells, without the detector,
 //! that a batch has no row for a rule that keeps nothing.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::hint::black_box;
 use std::sync::Arc;
 
@@ -59,6 +60,7 @@ pub struct Guard {
     ops: SmallVec<[Op; 3]>,
     column: (Side, Box<str>, usize, Type),
     value: Key,
+    subject: u64,
 }
 
 /// The rows that a guard has turned away.
@@ -190,12 +192,19 @@ impl Guard {
         let is_plain = plan.is_stateless() && !plan.sorts_events() && plan.uncertainty.is_none();
         let (table, ops, Field { side, name, index, kind }, value) =
             equality(plan.steps.first().filter(|_| is_plain)?)?;
+        let table = plan.tables[table].name.clone();
         Some(Guard {
-            table: plan.tables[table].name.clone(),
+            subject: BuildHasherDefault::<DefaultHasher>::new().hash_one((&table, ops)),
+            table,
             ops: ops.into(),
             column: (side, name.into(), index, kind.clone()),
             value,
         })
+    }
+
+    /// A hash of the table and the operations. Guards that look at the same rows have the same.
+    pub fn subject(&self) -> u64 {
+        self.subject
     }
 
     /// None if a row may pass, or has to be listed as an error.

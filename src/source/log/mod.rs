@@ -35,8 +35,8 @@ const COPY_EVERY: Duration = Duration::from_secs(1);
 /// Within a backlog, a look at its writers waits this many times as long as the last one took.
 const REST: u32 = 20;
 
-/// Each page costs each rule without a guard a little, so for every so many it is larger, up to a limit.
-const RULES_A_PAGE: usize = 2000;
+/// Each page costs each rule a little, so for every so many looks it is larger, up to a limit.
+const LOOKS_A_PAGE: usize = 8000;
 const MOST_PAGES: usize = 6;
 
 pub(super) struct Log {
@@ -144,7 +144,7 @@ impl Log {
             }
         }
         let patience = self.arrange(&mut snapshot, demand).await?;
-        let scale = (1 + demand.interest.unguarded / RULES_A_PAGE).min(MOST_PAGES);
+        let scale = (1 + demand.interest.looks / LOOKS_A_PAGE).min(MOST_PAGES);
         let page = within(&self.name, patience, snapshot.read.next_page(scale)).await?;
         let Page { entries, mut cursor, last } =
             page.ok_or_else(|| Error::Connection("a read of the log ended early".into()))?;

@@ -1,14 +1,15 @@
 //! Spares a rule that keeps nothing the pages that have no row for it. A table may have thousands of those.
 
 use watchword_engine::Time;
-use watchword_engine::detect::{Sieve, TurnedAway};
+use watchword_engine::detect::{Guard, Sieve, TurnedAway};
 
 use super::{Body, Rule, Work};
 use crate::trigger::page::Page;
 
 impl Rule {
+    /// Whether it has a guard, or will once it has started.
     pub fn is_guarded(&self) -> bool {
-        self.outlook.guard.is_some()
+        self.versions().all(|version| version.plan.as_deref().and_then(Guard::of).is_some())
     }
 
     /// Does all that [`Rule::apply`] would, if that is only to count the rows. Gives whether it has.
@@ -38,8 +39,9 @@ impl Rule {
         self.outlook.passed_until = self.outlook.passed_until.max(until).max(now);
         self.update.steps.resize(1, (0, 0));
         self.update.steps[0].0 += rows;
-        self.is_dirty |= rows > 0;
+        self.has_counted |= rows > 0;
         self.note_omissions(page, &mut work.commit);
+        self.raise_tally(&mut work.tallies);
         true
     }
 }

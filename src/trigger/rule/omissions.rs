@@ -17,7 +17,7 @@ impl Rule {
                 (Cause::Filtered(count), Body::Running(detector), _) => {
                     for step in detector.plan().steps_on(table, *op) {
                         self.update.steps[step].0 += count;
-                        self.is_dirty = true;
+                        self.has_counted = true;
                     }
                 }
                 _ => {}

@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::task::block_in_place;
 use watchword_engine::detect::{Ledger, Save, Saved};
 
-use super::{Body, Rule};
+use super::{Body, Rule, Work};
 use crate::postgres::PgPool;
 use crate::source::SILENCE;
 use crate::store::progress::Update;
@@ -14,7 +14,6 @@ use crate::store::rules::StoredRule;
 use crate::store::shelf::Shelf;
 use crate::store::state::{self, Loaded};
 use crate::store::within;
-use crate::trigger::commit::Commit;
 use crate::trigger::listing::Request;
 use crate::trigger::version::Version;
 
@@ -82,7 +81,8 @@ impl Rule {
     }
 
     /// Adds to the commit what has changed since the last one.
-    pub fn save(&mut self, commit: &mut Commit) {
+    pub fn save(&mut self, Work { commit, tallies, .. }: &mut Work) {
+        self.is_dirty |= self.is_untallied(tallies);
         if !std::mem::take(&mut self.has_run) && !self.is_dirty && !self.stored.ledger.is_behind() {
             return;
         }
@@ -113,6 +113,7 @@ impl Rule {
                 waiting_events,
                 learning_keys,
                 remembered_keys,
+                tally: self.join_tally(tallies),
                 ..counted
             });
         }

@@ -83,6 +83,7 @@ impl Shard {
                 is_in_order,
                 ends_turn: false,
                 silences: Silences::default(),
+                tallies: Default::default(),
                 page: None,
                 room_for_notes: recorder.room(),
             },
@@ -171,6 +172,7 @@ impl Shard {
             let existing = BTreeSet::from_iter(within(SILENCE, rules::ids_in(pool, id)).await?);
             self.rules.retain(|id, _| existing.contains(id));
             self.work.commit.keep_only(&existing);
+            self.work.tallies.close();
             self.costs.accounts.retain(|id, _| existing.contains(id));
             self.recorder.keep_only(&existing).await;
         }
@@ -195,7 +197,7 @@ impl Shard {
     fn add_interest(&mut self, rules: &[i64]) {
         let interest = Arc::make_mut(&mut self.interest);
         let rules_to_run = rules.iter().filter_map(|id| self.rules.get(id));
-        interest.unguarded += rules_to_run.filter(|rule| !rule.is_guarded()).count();
+        interest.looks += rules_to_run.map(|it| if it.is_guarded() { 1 } else { 4 }).sum::<usize>();
         // The parent's plan may read what the part's does not.
         let keeps_all_rows = self.work.commit.forwarded.is_some();
         for version in rules.iter().filter_map(|id| self.rules.get(id)).flat_map(Rule::versions) {

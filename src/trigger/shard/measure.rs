@@ -74,6 +74,7 @@ impl Shard {
             self.moves.tables.extend(rule.tables().map(String::from));
         }
         self.work.commit.keep_only(&self.rules.keys().copied().collect());
+        self.work.tallies.close();
         // Even freeing a large state takes long.
         tokio::task::spawn_blocking(|| drop(gone));
     }

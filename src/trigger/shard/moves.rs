@@ -237,6 +237,7 @@ impl Shard {
         let last_revision = if rules.is_empty() { 0 } else { self.last_revision };
         let (record, resumed_at) = (Default::default(), self.work.resumed_at);
         self.moves.has_other_rules = true;
+        self.work.tallies.close();
         let parcel = Parcel { ids, rules, last_revision, accounts, record, resumed_at };
         Leaving { class, parcel, tables }
     }

@@ -112,3 +112,20 @@ async fn among_many_queries_one_that_a_migration_breaks_is_noticed_with_no_row()
     world.database.execute(function).await;
     world.wait_until("fits", |rule| rule["state"] == "active").await;
 }
+
+#[tokio::test]
+async fn queries_are_checked_one_at_a_time_so_that_rules_do_not_wait_for_connections() {
+    let world = World::new(PAIR).await;
+    for n in 0..20 {
+        let source = format!("ON INSERT ON a IF EXISTS (SELECT FROM b WHERE b.n = {n})");
+        world.rule(&format!("r{n}"), &source).await;
+    }
+    let migration = world.database.connect().await;
+    migration.batch_execute("CREATE TABLE c (); BEGIN; LOCK b").await.unwrap();
+    world.wait_for_locks(1).await;
+    world.sync().await;
+    let waiting = "SELECT count(*) FROM pg_locks WHERE relation = 'b'::regclass AND NOT granted
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
+    // One that has been given up may still be there.
+    assert!(world.database.count(waiting).await <= 2);
+}

@@ -21,6 +21,7 @@ mod registering;
 mod replay;
 mod spine;
 mod status;
+mod tallies;
 mod time;
 mod trace;
 

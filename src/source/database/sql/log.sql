@@ -17,7 +17,7 @@ COMMENT ON FUNCTION watchword.capture_signs IS 'Watchword: two signs that the da
 
 -- Immutable so that it is folded into the writer's plan. Its value holds for the life of a cluster:
 -- renewing the signs after a restore stores the number that writers already use.
-CREATE OR REPLACE FUNCTION watchword.capture_epoch() RETURNS integer LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION watchword.capture_epoch() RETURNS integer LANGUAGE plpgsql IMMUTABLE SET jit = off AS $$
 DECLARE
     epoch integer;
 BEGIN
