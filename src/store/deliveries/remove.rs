@@ -54,13 +54,14 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
     let mut count = 0;
     for (some, are_in_lanes) in free.chain(in_lanes.chunks(IN_LANES).map(|some| (some, true))) {
         if let Some(actions) = &flooded {
-            sleep_until(next).await;
-            next += each * some.len() as u32;
             rest(pool, actions).await?;
         }
         // Statistics from before a flood would have each of these read the whole table.
         let mut tx = pool.begin_with("BEGIN; SET LOCAL enable_seqscan = off").await?;
         locks::tidy(&mut tx).await?;
+        // Under that lock, or the pause would go to moving deliveries that are about to be deleted.
+        sleep_until(next).await;
+        next += each * some.len() as u32;
         if are_in_lanes {
             locks::claim(&mut tx).await?;
         }

@@ -105,8 +105,9 @@ async fn among_many_queries_one_that_a_migration_breaks_is_noticed_with_no_row()
     }
     world.rule("fits", "ON INSERT ON a IF fits(n)").await;
     let has_asked = "SELECT count(*) FROM pg_stat_activity
-        WHERE datname = current_database() AND query LIKE '%capture_column%' AND pid <> pg_backend_pid()";
-    eventually("a check", async || (world.database.count(has_asked).await > 1).then_some(())).await;
+        WHERE datname = current_database() AND query LIKE '%capture_column(%' AND pid <> pg_backend_pid()
+          AND query_start > (SELECT max(updated_at) FROM watchword.rules)";
+    eventually("a check", async || (world.database.count(has_asked).await > 0).then_some(())).await;
     world.database.execute("DROP FUNCTION fits").await;
     world.wait_until("fits", |rule| rule["state"] == "broken").await;
     world.database.execute(function).await;
