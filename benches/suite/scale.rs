@@ -75,7 +75,7 @@ pub async fn cosent() -> Result<Vec<Figure>> {
         let write = |n| format!("INSERT INTO events VALUES ({n})");
         simple.add(one.receiver.latency(&one.stage.database, write).await?.p99);
     }
-    Ok(vec![Figure::beside(&ours, &simple, Goal::AtMost(2.0))])
+    Ok(vec![Figure::beside(&ours, &simple, Goal::AtMost(1.5))])
 }
 
 pub async fn idle() -> Result<Vec<Figure>> {
