@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::compare;
+
 pub const RUNS: usize = 5;
 
 /// The runs of one thing that is measured.
@@ -17,10 +19,17 @@ impl Series {
         Series { name: name.into(), unit: unit.into(), runs: Vec::new() }
     }
 
-    /// Also shows the run, as progress.
+    /// Ends a run, and shows it as progress.
     pub fn add(&mut self, value: f64) {
-        self.runs.push(value);
+        self.keep(value);
         eprintln!("  {}. {}: {} {}", self.runs.len(), self.name, rounded(value), self.unit);
+        if compare::takes_turns() {
+            compare::end_turn(self, value);
+        }
+    }
+
+    pub fn keep(&mut self, value: f64) {
+        self.runs.push(value);
         self.runs.sort_by(f64::total_cmp);
     }
 

@@ -1,4 +1,4 @@
-//! Watchword beside its baselines: `cargo bench --bench suite -- [--publish] [ROW]…`.
+//! Watchword beside its baselines: `cargo bench --bench suite -- [--publish | --beside PROGRAM] [ROW]…`.
 //!
 //! `docs/performance.md` describes each row. A wrong count fails the run, and a missed goal does not.
 
@@ -8,6 +8,7 @@ mod chart;
 #[path = "../common/mod.rs"]
 #[expect(dead_code, reason = "the suite starts PostgreSQL itself")]
 mod common;
+mod compare;
 mod detector;
 #[path = "../../src/embedded/mod.rs"]
 #[expect(dead_code, reason = "only the program prints the psql command")]
@@ -26,6 +27,7 @@ mod webhooks;
 mod words;
 mod writes;
 
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -128,6 +130,12 @@ struct Args {
     /// Measure nothing, and put each row's latest figures into docs/performance.md and its chart
     #[arg(long, conflicts_with = "rows")]
     publish: bool,
+    /// Set this build beside another, run by run
+    #[arg(long, value_name = "PROGRAM", conflicts_with = "publish")]
+    beside: Option<PathBuf>,
+    /// How often to repeat each row of that, with the other build first every second time
+    #[arg(long, default_value_t = 2, requires = "beside")]
+    rounds: usize,
     /// Cargo passes this, except under `cargo test`
     #[arg(long, hide = true)]
     bench: bool,
@@ -144,6 +152,13 @@ async fn main() -> Result<()> {
         return report::publish();
     }
     ensure!(args.bench, "run the suite with `cargo bench --bench suite`");
+    if let Some(other) = &args.beside {
+        let rows = if args.rows.is_empty() { &compare::ROWS[..] } else { &args.rows };
+        return compare::run(other, rows, args.rounds);
+    }
+    if let (true, [row]) = (compare::takes_turns(), &args.rows[..]) {
+        return row.measure().await.map(drop);
+    }
     let rows = if args.rows.is_empty() { Row::value_variants() } else { &args.rows };
     let (began, mut all) = (Instant::now(), Vec::new());
     for (number, row) in (1..).zip(rows) {
