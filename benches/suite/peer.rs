@@ -31,7 +31,8 @@ pub struct Peer {
 
 impl Peer {
     pub fn start(command: &mut Command) -> Result<Peer> {
-        let started = command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true).spawn();
+        let started =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true).spawn();
         let mut child =
             started.with_context(|| format!("cannot run {:?}", command.as_std().get_program()))?;
         let lines = BufReader::new(child.stdout.take().context("no output")?).lines();

@@ -12,15 +12,13 @@ use tokio::time::sleep;
 use crate::common::Server;
 use crate::figure::{Figure, Goal, RUNS, Series};
 use crate::peer::{self, Peer};
-use crate::receiver::Receiver;
+use crate::receiver::{Latency, Receiver};
 use crate::stage::{COLUMNS, PATIENCE, Stage, rows};
 
 const ROWS: u64 = 10_000;
 const STATEMENT: u64 = 100;
 const WAITING: u64 = 100_000;
 const FLOOD: u64 = 500_000;
-/// Each has to fill the queue anew.
-const FLOODS: usize = 3;
 /// As many as tuned graphile-worker takes from its queue at once.
 const TUNED_CONCURRENCY: u32 = 500;
 
@@ -81,11 +79,9 @@ impl<Process> Sender<Process> {
         Ok(ROWS as f64 / (last - began).as_secs_f64())
     }
 
-    async fn latency(&mut self, [p50, p99]: &mut [Series; 2]) -> Result<()> {
+    async fn latency(&mut self, series: &mut [Series; 2]) -> Result<()> {
         let write = |n| format!("INSERT INTO events {}", rows(n, 1));
-        let latency = self.receiver.latency(&self.stage.database, write).await?;
-        p50.add(latency.p50);
-        p99.add(latency.p99);
+        add(series, self.receiver.latency(&self.stage.database, write).await?);
         Ok(())
     }
 }
@@ -110,6 +106,11 @@ pub async fn throughput() -> Result<Vec<Figure>> {
 
 fn percentiles(name: &str) -> [Series; 2] {
     ["p50", "p99"].map(|percentile| Series::new(&format!("{name}, {percentile}"), "ms"))
+}
+
+fn add([p50, p99]: &mut [Series; 2], latency: Latency) {
+    p50.add(latency.p50);
+    p99.add(latency.p99);
 }
 
 pub async fn latency() -> Result<Vec<Figure>> {
@@ -153,18 +154,18 @@ pub async fn isolation() -> Result<Vec<Figure>> {
 /// Half a million deliveries are going out. Their rule is paused, and then they are discarded.
 pub async fn flood() -> Result<Vec<Figure>> {
     let mut sender = Sender::watchword(json!({})).await?;
-    let (mut alone, mut beside) =
-        (percentiles("none pending"), percentiles("Another action meanwhile"));
+    let [mut alone, mut paused, mut beside] =
+        ["none pending", "Another action after that pause", "Another action during the discard"]
+            .map(percentiles);
     let mut pausing = Series::new("Pausing a rule with 500,000 deliveries", "s");
     let mut discarding = Series::new("Discarding them", "s");
     sender.watch("flood", "other", json!({})).await?;
-    for _ in 0..FLOODS {
-        sender.latency(&mut alone).await?;
-    }
     let Sender { process, receiver, stage } = &mut sender;
+    let write = |n| format!("INSERT INTO events {}", rows(n, 1));
     let other = receiver.other.clone();
     let post = async |path: &str| process.call(Method::POST, path, json!({})).await;
-    for _ in 0..FLOODS {
+    for _ in 0..RUNS {
+        add(&mut alone, receiver.latency(&stage.database, write).await?);
         post("actions/other/pause").await?;
         stage.run(&format!("INSERT INTO flood {}", rows(0, FLOOD))).await?;
         process.sync().await?;
@@ -184,6 +185,7 @@ pub async fn flood() -> Result<Vec<Figure>> {
         };
         tokio::join!(post("rules/flood/pause"), watch).0?;
         pausing.add((seen.1 - began).as_secs_f64());
+        add(&mut paused, receiver.latency(&stage.database, write).await?);
 
         let goes_on = std::cell::Cell::new(true);
         let discard = async {
@@ -193,11 +195,9 @@ pub async fn flood() -> Result<Vec<Figure>> {
             goes_on.set(false);
             anyhow::Ok(reply["discarded"].as_u64().unwrap_or(0))
         };
-        let write = |n| format!("INSERT INTO events {}", rows(n, 1));
         let latency = receiver.latency_while(&stage.database, write, || goes_on.get());
         let (discarded, latency) = tokio::try_join!(discard, latency)?;
-        beside[0].add(latency.p50);
-        beside[1].add(latency.p99);
+        add(&mut beside, latency);
         ensure!(
             discarded + other.requests.load(Relaxed) - before == FLOOD,
             "deliveries are unaccounted for"
@@ -207,10 +207,8 @@ pub async fn flood() -> Result<Vec<Figure>> {
         // As on any server that has run for a while, the next flood finds files of WAL to reuse.
         stage.run("CHECKPOINT").await?;
     }
-    let latencies = beside
-        .iter()
-        .zip(&alone)
-        .map(|(beside, alone)| Figure::beside(beside, alone, Goal::AtMost(2.0)));
+    let pairs = paused.iter().chain(&beside).zip(alone.iter().cycle());
+    let latencies = pairs.map(|(beside, alone)| Figure::beside(beside, alone, Goal::AtMost(2.0)));
     let times =
         [Figure::alone(pausing, Goal::AtMost(1.0)), Figure::alone(discarding, Goal::AtMost(10.0))];
     Ok(times.into_iter().chain(latencies).collect())

@@ -41,10 +41,9 @@ impl<'a> Review<'a> {
         let mut all = self.objections(rule).await;
         for table in rule.known.tables().filter(|table| table.is_logged()) {
             if !self.of_tables.contains_key(&table.source) {
-                let question = SourceQuestion { source: table.source.clone(), words: Vec::new() };
-                let facts = timeout(GLANCE, self.sources.facts(&question)).await;
-                let facts = facts.ok().and_then(Result::ok).unwrap_or_default();
-                self.of_tables.insert(question.source, facts.warnings);
+                let said = timeout(GLANCE, self.sources.warnings(table.source.clone())).await;
+                let said = said.ok().and_then(Result::ok).unwrap_or_default();
+                self.of_tables.insert(table.source.clone(), said);
             }
             for it in &self.of_tables[&table.source] {
                 let warning = super::warning(&it.code, it.message.clone(), &it.hint);

@@ -167,7 +167,8 @@ impl Edit {
         let changed = std::mem::take(&mut self.changed);
         let added = changed.iter().filter(|changed| changed.before.is_none()).count() as i64;
         let limit = self.registry.max_rules;
-        if added > 0 && status::rule_count(&mut *self.tx).await? + added > limit.into() {
+        if added > 0 && status::has_more_rules_than(&mut *self.tx, i64::from(limit) - added).await?
+        {
             return Err(Error::Invalid(format!(
                 "this would go over the limit of {limit} rules; delete some, or raise the server's --max-rules"
             )));

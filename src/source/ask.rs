@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use watchword_engine::compile::{NoTable, SourceFacts, SourceQuestion, TableName};
+use watchword_engine::compile::{NoTable, SourceFacts, SourceQuestion, TableName, TableWarning};
 use watchword_engine::row::{Row, Table, Type};
 use watchword_engine::sources::{self, HOME, query_at};
 use watchword_engine::syntax::quote_name;
@@ -93,6 +93,14 @@ impl Sources {
             }
         };
         Ok(SourceFacts { given: self.get(name).await?.definition.zone.or(found.given), ..found })
+    }
+
+    /// What a source has to say of its watched tables.
+    pub async fn warnings(&self, source: Option<String>) -> Result<Vec<TableWarning>, Error> {
+        if let Route::Here(name, database) = self.route(source.as_deref()).await? {
+            return within(name, PATIENCE, database.warnings()).await;
+        }
+        Ok(self.facts(&SourceQuestion { source, words: Vec::new() }).await?.warnings)
     }
 
     /// How a table is polled, as it and its source's settings are now.

@@ -128,8 +128,8 @@ pub async fn note_trouble(
     query!(sql, action, failed, asked, probe_every, patience).execute(db).await.map(drop)
 }
 
-/// How many of a queue's deliveries [`follow_rules`] looks at.
-pub const FRONT: u32 = 2000;
+/// How many of a queue's deliveries [`follow_rules`] looks at. Moving them takes a core for about 10 ms.
+pub const FRONT: u32 = 200;
 
 /// Takes some deliveries of paused rules out of the way of claims, and puts some back whose rules no
 /// longer are. If there were any, it gives the actions whose whole front it took.

@@ -60,7 +60,8 @@ pub use migrate::scripts;
 use crate::postgres::{Address, PgLease, PgPool, PgTransaction, Purpose};
 
 /// Our sessions behave the same whatever the database or the role sets. Our tables go from empty
-/// to large in a moment, so a plan made earlier is not kept.
+/// to large in a moment, so a plan made earlier is not kept. What a flood writes goes to the disk bit
+/// by bit, and so does its `VACUUM`: in one burst either would stall every commit of the server.
 const SESSION: &str = "SET synchronous_commit = on; SET row_security = on; \
     SET default_transaction_isolation = 'read committed'; \
     SET TimeZone = 'UTC'; \
@@ -69,6 +70,8 @@ const SESSION: &str = "SET synchronous_commit = on; SET row_security = on; \
     SET search_path = watchword, pg_temp; \
     SET standard_conforming_strings = on; \
     SET plan_cache_mode = force_custom_plan; \
+    SET backend_flush_after = '256kB'; \
+    SET vacuum_cost_delay = '1ms'; SET vacuum_cost_limit = 250; \
     SET jit = off";
 
 /// Makes names mean what they do to the database's users, until the transaction ends.

@@ -53,8 +53,11 @@ pub async fn rule_names(db: impl PgExecutor<'_>) -> sqlx::Result<Vec<String>> {
     sqlx::query_scalar("SELECT name FROM watchword.rules").fetch_all(db).await
 }
 
-pub async fn rule_count(db: impl PgExecutor<'_>) -> sqlx::Result<i64> {
-    sqlx::query_scalar("SELECT count(*) FROM watchword.rules").fetch_one(db).await
+/// No rule's id is less than 1, so they seldom need counting.
+pub async fn has_more_rules_than(db: impl PgExecutor<'_>, count: i64) -> sqlx::Result<bool> {
+    let sql = "SELECT CASE WHEN (SELECT max(id) FROM watchword.rules) <= $1 THEN false
+                           ELSE (SELECT count(*) FROM watchword.rules) > $1 END";
+    query_scalar!(sql, count).fetch_one(db).await
 }
 
 /// One action's unfinished deliveries.

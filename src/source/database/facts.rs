@@ -10,19 +10,27 @@ impl Database {
     /// Its zone, and which of `words` are views, functions, or columns that hold times. With no words,
     /// it gives the warnings for its watched tables.
     pub async fn facts(&self, words: &[String]) -> Result<SourceFacts, Error> {
+        let warnings = if words.is_empty() { self.warnings().await? } else { Vec::new() };
         let lease = self.0.quick.get().await?;
         let row = lease.query_one(include_str!("sql/zone.sql"), &[&words]).await?;
         let (names, types): (Vec<String>, Vec<String>) = (row.get(1), row.get(2));
         let columns = names.into_iter().zip(types).collect();
-        let mut facts = SourceFacts { database: row.get(0), columns, ..SourceFacts::default() };
+        let mut facts =
+            SourceFacts { database: row.get(0), columns, warnings, ..SourceFacts::default() };
         if !words.is_empty() {
             let rows = lease.query(include_str!("sql/definitions.sql"), &[&words]).await?;
             facts.definitions = rows.iter().map(|row| row.get::<_, Json<_>>(0).0).collect();
-        } else if self.0.installs {
-            let rows = lease.query(include_str!("sql/replicated.sql"), &[]).await?;
-            facts.warnings = rows.iter().map(warning).collect();
         }
         Ok(facts)
+    }
+
+    pub async fn warnings(&self) -> Result<Vec<TableWarning>, Error> {
+        if !self.0.installs {
+            return Ok(Vec::new());
+        }
+        let lease = self.0.quick.get().await?;
+        let rows = lease.query(include_str!("sql/replicated.sql"), &[]).await?;
+        Ok(rows.iter().map(warning).collect())
     }
 }
 

@@ -9,7 +9,7 @@ use crate::postgres::PgPool;
 
 /// A claim steps over so many deleted rows in a few milliseconds.
 const HARMLESS: u64 = 20_000;
-const REST_AGAIN: Duration = Duration::from_millis(250);
+pub const REST_AGAIN: Duration = Duration::from_millis(250);
 /// A very large table is not worth keeping its actions waiting any longer.
 const MOST_RESTS: usize = 12;
 

@@ -5,56 +5,40 @@ use std::time::Duration;
 use sqlx::PgConnection;
 use tokio::time::{Instant, sleep_until};
 
-use super::front::{self, rest};
-use super::{CHANNEL, Filter};
+use super::front::{self, REST_AGAIN, rest};
+use super::{CHANNEL, Filter, State};
 use crate::postgres::PgPool;
 use crate::store::locks;
 
 /// So many go in one transaction. Claims wait for those that are in lanes.
-const AT_ONCE: usize = 2000;
+const AT_ONCE: usize = 1000;
 const IN_LANES: usize = 500;
 /// A flood goes at this pace, which leaves cores and the disk to other actions, but is not drawn out for longer than this.
-const EACH: Duration = Duration::from_micros(12);
-const LONGEST: Duration = Duration::from_secs(6);
+const EACH: Duration = Duration::from_micros(8);
+const LONGEST: Duration = Duration::from_secs(4);
 
 /// Deletes those of the filter, which must name a state, and counts them. One that died a
 /// moment ago stays until a claim has let its lane go on. So does the end of an alert whose start its
 /// receiver may have heard.
 pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) -> sqlx::Result<u64> {
-    let sql = concat!("SELECT array_agg(d.seq) FILTER (WHERE d.lane IS NULL), array_agg(d.seq) FILTER (WHERE d.lane IS NOT NULL),
-                      array_agg(DISTINCT d.action) FILTER (WHERE d.state = 'pending')
-               FROM watchword.deliveries d
-               LEFT JOIN watchword.firings f ON f.seq = d.firing
-               WHERE ", own_conditions!(), "
-                 AND ($7::text IS NULL OR $7 = coalesce(d.of_rule, (SELECT rule FROM watchword.firings WHERE seq = d.firing)))
-                 AND ($8::bytea[] IS NULL OR f.key_hash = ANY ($8))
-                 AND (d.state = 'pending' OR d.lane IS NULL) AND (NOT $9 OR f.alert IS NULL)
-                 AND (d.lane IS NULL OR NOT EXISTS (
-                     SELECT FROM watchword.firings own
-                     JOIN watchword.firings earlier ON earlier.alert = own.alert AND earlier.seq < own.seq
-                     JOIN watchword.deliveries told ON told.firing = earlier.seq
-                     WHERE own.seq = d.firing AND watchword.is_resolved(own.body) AND told.action = d.action AND told.attempts > 0))");
-    let mut tx = pool.begin().await?;
-    // Other actions go on meanwhile, and need a core and a disk that is not busy with temporary files.
-    sqlx::raw_sql("SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL work_mem = '64MB'")
-        .execute(&mut *tx)
-        .await?;
-    locks::tidy(&mut tx).await?;
-    let (free, in_lanes, actions): Chosen =
-        filtered!(filter, sql, spares_alerts).fetch_one(&mut *tx).await?;
-    tx.commit().await?;
-    let [mut free, mut in_lanes] = [free, in_lanes].map(Option::unwrap_or_default);
+    let (mut actions, mut free, mut in_lanes) = (Vec::new(), Vec::new(), Vec::new());
+    for (action, its_free, its_in_lanes) in choose(pool, filter, spares_alerts).await? {
+        actions.push(action);
+        free.extend(its_free.into_iter().flatten());
+        in_lanes.extend(its_in_lanes.into_iter().flatten());
+    }
     free.sort_unstable();
     // From the back, so that no lane's next is woken only to be sent.
     in_lanes.sort_unstable_by(|a, b| b.cmp(a));
     let all = u32::try_from(free.len() + in_lanes.len()).unwrap_or(u32::MAX);
-    let flooded = actions.filter(|_| all as usize > AT_ONCE);
+    let is_flood = all as usize > AT_ONCE && filter.state == Some(State::Pending);
     let (mut next, each) = (Instant::now(), EACH.min(LONGEST / all.max(1)));
     let free = free.chunks(AT_ONCE).map(|some| (some, false));
-    let mut count = 0;
+    let (mut count, mut rests_again) = (0, Instant::now());
     for (some, are_in_lanes) in free.chain(in_lanes.chunks(IN_LANES).map(|some| (some, true))) {
-        if let Some(actions) = &flooded {
-            rest(pool, actions).await?;
+        if is_flood && rests_again <= Instant::now() {
+            rests_again = Instant::now() + REST_AGAIN;
+            rest(pool, &actions).await?;
         }
         // Statistics from before a flood would have each of these read the whole table.
         let mut tx = pool.begin_with("BEGIN; SET LOCAL enable_seqscan = off").await?;
@@ -65,7 +49,8 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
         if are_in_lanes {
             locks::claim(&mut tx).await?;
         }
-        let sql = "WITH gone AS (DELETE FROM watchword.deliveries WHERE seq = ANY ($1) AND state = $2 RETURNING *)
+        let sql = "WITH gone AS (DELETE FROM watchword.deliveries WHERE seq = ANY ($1) AND state = $2
+                                 RETURNING seq, attempts, digest_size, action, lane)
                    SELECT count(*), array_agg(seq) FILTER (WHERE attempts > 0 OR digest_size IS NOT NULL),
                           array_agg(action) FILTER (WHERE lane IS NOT NULL), array_agg(lane) FILTER (WHERE lane IS NOT NULL)
                    FROM gone";
@@ -78,14 +63,45 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
         tx.commit().await?;
         count += gone.cast_unsigned();
     }
-    if let Some(actions) = &flooded {
-        front::clear(pool, actions, count).await?;
+    if is_flood {
+        front::clear(pool, &actions, count).await?;
     }
     Ok(count)
 }
 
-/// Those outside lanes, those in lanes, and the actions that could still send any.
-type Chosen = (Option<Vec<i64>>, Option<Vec<i64>>, Option<Vec<String>>);
+/// An action, its deliveries outside lanes, and those in lanes.
+type Chosen = (String, Option<Vec<i64>>, Option<Vec<i64>>);
+
+/// Other actions go on meanwhile, and need the cores and the disk. So this has no helpers and no
+/// temporary files, and takes a breath after every 2,000 or so.
+async fn choose(
+    pool: &PgPool,
+    filter: &Filter<'_>,
+    spares_alerts: bool,
+) -> sqlx::Result<Vec<Chosen>> {
+    let sql = concat!("SELECT action, array_agg(seq) FILTER (WHERE lane IS NULL), array_agg(seq) FILTER (WHERE lane IS NOT NULL)
+               FROM (
+                   SELECT d.seq, d.action, d.lane
+                   FROM watchword.deliveries d
+                   LEFT JOIN watchword.firings f ON f.seq = d.firing
+                   WHERE ", own_conditions!(), "
+                     AND ($7::text IS NULL OR $7 = coalesce(d.of_rule, (SELECT rule FROM watchword.firings WHERE seq = d.firing)))
+                     AND ($8::bytea[] IS NULL OR f.key_hash = ANY ($8))
+                     AND (d.state = 'pending' OR d.lane IS NULL) AND (NOT $9 OR f.alert IS NULL)
+                     AND (d.lane IS NULL OR NOT EXISTS (
+                         SELECT FROM watchword.firings own
+                         JOIN watchword.firings earlier ON earlier.alert = own.alert AND earlier.seq < own.seq
+                         JOIN watchword.deliveries told ON told.firing = earlier.seq
+                         WHERE own.seq = d.firing AND watchword.is_resolved(own.body) AND told.action = d.action AND told.attempts > 0))
+                   OFFSET 0) chosen
+               WHERE seq % 2003 <> 0 OR pg_sleep(0.002) IS NOT NULL
+               GROUP BY action");
+    let begin = "BEGIN; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL work_mem = '64MB'";
+    let mut tx = pool.begin_with(begin).await?;
+    locks::tidy(&mut tx).await?;
+    let chosen = filtered!(filter, sql, spares_alerts).fetch_all(&mut *tx).await?;
+    tx.commit().await.map(|()| chosen)
+}
 
 /// How many went, those that have attempts or members, and the lanes that they were in.
 type Gone = (i64, Option<Vec<i64>>, Option<Vec<String>>, Option<Vec<Vec<u8>>>);
