@@ -32,12 +32,14 @@ async fn follow_rules(pool: &PgPool) -> Result<(), String> {
     let follow = async {
         let (mut began, mut flooded, mut moved) = (Instant::now(), BTreeSet::new(), 0);
         while holds::has_paused_rules(pool).await?
-            && let Some(actions) = holds::follow_rules(pool).await?
+            && let Some(turn) = holds::follow_rules(pool).await?
         {
-            moved += u64::from(holds::FRONT) * actions.len() as u64;
-            flooded.extend(actions);
-            // A flood takes many turns, which must leave the database to the other actions.
-            sleep((3 * began.elapsed()).min(LONGEST_BREAK)).await;
+            moved += u64::from(holds::FRONT) * turn.flooded.len() as u64;
+            flooded.extend(turn.flooded);
+            // A flood takes many turns, which leave the database to the other actions unless someone waits behind it.
+            if !turn.is_awaited {
+                sleep((4 * began.elapsed()).min(LONGEST_BREAK)).await;
+            }
             began = Instant::now();
         }
         front::clear(pool, &Vec::from_iter(flooded), moved).await

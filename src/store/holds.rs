@@ -131,9 +131,18 @@ pub async fn note_trouble(
 /// How many of a queue's deliveries [`follow_rules`] looks at. Moving them takes a core for about 10 ms.
 pub const FRONT: u32 = 200;
 
+/// One turn of [`follow_rules`].
+#[derive(sqlx::FromRow)]
+pub struct Moved {
+    /// The actions whose whole front it took.
+    pub flooded: Vec<String>,
+    /// Whether one of the queues that it took from ends in a delivery that may go.
+    pub is_awaited: bool,
+}
+
 /// Takes some deliveries of paused rules out of the way of claims, and puts some back whose rules no
-/// longer are. If there were any, it gives the actions whose whole front it took.
-pub async fn follow_rules(pool: &PgPool) -> sqlx::Result<Option<Vec<String>>> {
+/// longer are. It gives nothing if there were none.
+pub async fn follow_rules(pool: &PgPool) -> sqlx::Result<Option<Moved>> {
     let sql =
         "WITH RECURSIVE holders (rule) AS (
              SELECT min(held_by) FROM watchword.deliveries WHERE held_by IS NOT NULL
@@ -160,14 +169,20 @@ pub async fn follow_rules(pool: &PgPool) -> sqlx::Result<Option<Vec<String>>> {
                        AND watchword.holder(front.firing, front.asked_at) IS NOT NULL))
                  FOR NO KEY UPDATE SKIP LOCKED))
              RETURNING action)
-         SELECT ARRAY(SELECT action FROM held GROUP BY action HAVING count(*) = $1), pg_notify($2, '')
+         SELECT ARRAY(SELECT action FROM held GROUP BY action HAVING count(*) = $1) AS flooded,
+                EXISTS (SELECT FROM (SELECT DISTINCT action FROM held) h, LATERAL (
+                            SELECT firing, asked_at FROM watchword.deliveries
+                            WHERE action = h.action AND state = 'pending' AND held_by IS NULL AND due_at <= now()
+                            ORDER BY due_at DESC, seq DESC LIMIT 1) back
+                        WHERE watchword.holder(back.firing, back.asked_at) IS NULL) AS is_awaited,
+                pg_notify($2, '')
          WHERE EXISTS (TABLE released) OR EXISTS (TABLE held)";
-    let blocked: Option<Vec<String>> =
-        query_scalar!(sql, i64::from(FRONT), CHANNEL, locks::TIDY).fetch_optional(pool).await?;
-    if let Some(actions @ [_, ..]) = blocked.as_deref() {
-        front::rest(pool, actions).await?;
+    let moved: Option<Moved> =
+        query_as!(sql, i64::from(FRONT), CHANNEL, locks::TIDY).fetch_optional(pool).await?;
+    if let Some(moved) = moved.as_ref().filter(|moved| !moved.flooded.is_empty()) {
+        front::rest(pool, &moved.flooded).await?;
     }
-    Ok(blocked)
+    Ok(moved)
 }
 
 /// Whether [`follow_rules`] may have anything to do. It costs next to nothing.
