@@ -92,6 +92,8 @@ pub enum Reread {
 pub struct Pace {
     can_commit: bool,
     is_due: bool,
+    /// Whether a commit would start at once, as the last has been written.
+    pub is_idle: bool,
 }
 
 impl Pace {
@@ -145,7 +147,8 @@ async fn turns<J: Job + 'static>(
         }
         let (progress, is_due) =
             (merge.progress(), writer.is_due(is_backlog, job.commit_time()).await?);
-        let commits = job.judge(turn, Pace { can_commit: progress.is_some(), is_due }).await?;
+        let pace = Pace { can_commit: progress.is_some(), is_due, is_idle: writer.is_idle() };
+        let commits = job.judge(turn, pace).await?;
         if !is_backlog {
             writer.end_backlog().await?;
         }

@@ -52,6 +52,10 @@ impl<E: From<JoinError> + Send + 'static> Writer<E> {
         Ok(!is_backlog || Instant::now() >= *self.due.get_or_insert_with(|| rest_after(likely)))
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.writing.is_none()
+    }
+
     pub async fn end_backlog(&mut self) -> Result<(), E> {
         self.finish().await.map(|()| self.due = None)
     }

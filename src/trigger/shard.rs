@@ -252,7 +252,7 @@ impl Job for Shard {
             self.take_standings(&standings);
             checked.into_iter().for_each(|(id, cost)| self.costs.note(id, cost));
             self.settle_costs(&page, count, self.work.commit.firings.len().saturating_sub(firings));
-            let is_full = self.work.commit.is_large() || self.is_enough_for_a_commit();
+            let is_full = self.work.commit.is_large() || self.is_enough_for_a_commit(&pace);
             let commits = pace.commits(is_full || self.has_moves());
             if commits {
                 self.rules.values_mut().for_each(|rule| rule.save(&mut self.work));

@@ -7,6 +7,7 @@ use watchword_engine::Time;
 use watchword_engine::detect::Sieve;
 
 use super::{Error, Shard};
+use crate::runner::Pace;
 use crate::source::{Cost, Patience};
 use crate::store::shards::Class;
 use crate::trigger::page::Page;
@@ -99,9 +100,12 @@ impl Shard {
         self.turn_size = grown.min(fitting.unwrap_or(most)).clamp(1, most);
     }
 
-    /// Whether the commit is to be written now, in the interest of other shards.
-    pub(super) fn is_enough_for_a_commit(&self) -> bool {
-        self.context.crew.has_company() && 2 * self.work.commit.firings.len() >= FIRINGS
+    /// Whether the commit is to be written now: in the interest of other shards, or because its time
+    /// would go to its firings, which cost no less later and can be stored while more rows are judged.
+    pub(super) fn is_enough_for_a_commit(&self, pace: &Pace) -> bool {
+        let firings = self.work.commit.firings.len();
+        self.context.crew.has_company() && 2 * firings >= FIRINGS
+            || pace.is_idle && firings >= FIRINGS.max(self.rules.len())
     }
 
     /// The table whose rules cost the most together.
