@@ -13,8 +13,13 @@ use crate::store::deliveries::front;
 use crate::store::{self, holds};
 use crate::task::repeat;
 
-/// It is less than the rest that a turn gives its actions.
-const LONGEST_BREAK: Duration = Duration::from_millis(300);
+/// How many deliveries of a queue a turn moves. The smaller number takes a core for about 2 ms.
+const AT_LEISURE: u32 = 50;
+const IN_A_HURRY: u32 = 2000;
+/// After so many, their actions rest until all have been moved.
+const FLOOD: u64 = 2000;
+/// It ends before that rest would.
+const LONGEST_BREAK: Duration = Duration::from_millis(200);
 
 /// Runs for as long as it is polled. Any number of agents may do so at once.
 pub async fn run(pool: PgPool, runner: Arc<Runner>) {
@@ -30,13 +35,19 @@ pub async fn run(pool: PgPool, runner: Arc<Runner>) {
 
 async fn follow_rules(pool: &PgPool) -> Result<(), String> {
     let follow = async {
-        let (mut began, mut flooded, mut moved) = (Instant::now(), BTreeSet::new(), 0);
+        let (mut flooded, mut moved, mut at_once) = (BTreeSet::new(), 0, AT_LEISURE);
+        let (mut began, mut rests_again) = (Instant::now(), Instant::now());
         while holds::has_paused_rules(pool).await?
-            && let Some(turn) = holds::follow_rules(pool).await?
+            && let Some(turn) = holds::follow_rules(pool, at_once).await?
         {
-            moved += u64::from(holds::FRONT) * turn.flooded.len() as u64;
+            moved += u64::from(at_once) * turn.flooded.len() as u64;
+            if moved > FLOOD && !turn.flooded.is_empty() && rests_again <= Instant::now() {
+                rests_again = Instant::now() + front::REST_AGAIN;
+                front::rest(pool, &turn.flooded).await?;
+            }
             flooded.extend(turn.flooded);
             // A flood takes many turns, which leave the database to the other actions unless someone waits behind it.
+            at_once = if turn.is_awaited { IN_A_HURRY } else { AT_LEISURE };
             if !turn.is_awaited {
                 sleep((4 * began.elapsed()).min(LONGEST_BREAK)).await;
             }

@@ -8,9 +8,8 @@ use serde::Serialize;
 use sqlx::{PgConnection, PgExecutor};
 use utoipa::ToSchema;
 
-use super::deliveries::{CHANNEL, front};
+use super::deliveries::CHANNEL;
 use super::locks;
-use crate::postgres::PgPool;
 
 /// Who has paused an action. A receiver does so by answering 410.
 #[derive(Clone, Copy, PartialEq, Serialize, ToSchema, sqlx::Type)]
@@ -128,21 +127,21 @@ pub async fn note_trouble(
     query!(sql, action, failed, asked, probe_every, patience).execute(db).await.map(drop)
 }
 
-/// How many of a queue's deliveries [`follow_rules`] looks at. Moving them takes a core for about 10 ms.
-pub const FRONT: u32 = 200;
+/// How many deliveries of a rule [`follow_rules`] puts back at once, which is faster than they are sent.
+const RELEASED: i64 = 200;
 
 /// One turn of [`follow_rules`].
 #[derive(sqlx::FromRow)]
 pub struct Moved {
     /// The actions whose whole front it took.
     pub flooded: Vec<String>,
-    /// Whether one of the queues that it took from ends in a delivery that may go.
+    /// Whether a queue that it took from has deliveries that may go, at its front or at its end.
     pub is_awaited: bool,
 }
 
-/// Takes some deliveries of paused rules out of the way of claims, and puts some back whose rules no
-/// longer are. It gives nothing if there were none.
-pub async fn follow_rules(pool: &PgPool) -> sqlx::Result<Option<Moved>> {
+/// Of the `front` first deliveries of each queue, takes those of paused rules out of the way of claims.
+/// It puts some back whose rules no longer are paused, and gives nothing if it did neither.
+pub async fn follow_rules(db: impl PgExecutor<'_>, front: u32) -> sqlx::Result<Option<Moved>> {
     let sql =
         "WITH RECURSIVE holders (rule) AS (
              SELECT min(held_by) FROM watchword.deliveries WHERE held_by IS NOT NULL
@@ -151,7 +150,7 @@ pub async fn follow_rules(pool: &PgPool) -> sqlx::Result<Option<Moved>> {
          released AS (
              UPDATE watchword.deliveries SET held_by = NULL WHERE seq = ANY (ARRAY(
                  SELECT d.seq FROM holders h, LATERAL (
-                     SELECT seq FROM watchword.deliveries WHERE held_by = h.rule ORDER BY seq LIMIT $1
+                     SELECT seq FROM watchword.deliveries WHERE held_by = h.rule ORDER BY seq LIMIT $4
                      FOR NO KEY UPDATE SKIP LOCKED) d
                  WHERE NOT EXISTS (SELECT FROM watchword.rules WHERE name = h.rule AND paused)))
              RETURNING 1),
@@ -170,19 +169,14 @@ pub async fn follow_rules(pool: &PgPool) -> sqlx::Result<Option<Moved>> {
                  FOR NO KEY UPDATE SKIP LOCKED))
              RETURNING action)
          SELECT ARRAY(SELECT action FROM held GROUP BY action HAVING count(*) = $1) AS flooded,
-                EXISTS (SELECT FROM (SELECT DISTINCT action FROM held) h, LATERAL (
+                EXISTS (SELECT FROM (SELECT action, count(*) FROM held GROUP BY action) h, LATERAL (
                             SELECT firing, asked_at FROM watchword.deliveries
                             WHERE action = h.action AND state = 'pending' AND held_by IS NULL AND due_at <= now()
                             ORDER BY due_at DESC, seq DESC LIMIT 1) back
-                        WHERE watchword.holder(back.firing, back.asked_at) IS NULL) AS is_awaited,
+                        WHERE h.count < $1 OR watchword.holder(back.firing, back.asked_at) IS NULL) AS is_awaited,
                 pg_notify($2, '')
          WHERE EXISTS (TABLE released) OR EXISTS (TABLE held)";
-    let moved: Option<Moved> =
-        query_as!(sql, i64::from(FRONT), CHANNEL, locks::TIDY).fetch_optional(pool).await?;
-    if let Some(moved) = moved.as_ref().filter(|moved| !moved.flooded.is_empty()) {
-        front::rest(pool, &moved.flooded).await?;
-    }
-    Ok(moved)
+    query_as!(sql, i64::from(front), CHANNEL, locks::TIDY, RELEASED).fetch_optional(db).await
 }
 
 /// Whether [`follow_rules`] may have anything to do. It costs next to nothing.

@@ -205,11 +205,15 @@ async fn a_discarded_flood_is_cleared_from_the_queue_and_its_action_goes_on() {
     let receiver = Receiver::start(&[]).await;
     let world = World::sending_to(&receiver, json!({})).await;
     world.post("actions/hook/pause").await;
-    let flood = "INSERT INTO watchword.deliveries (id, action, args, due_at)
-                 SELECT 'flood' || n, 'hook', '[]', now() FROM generate_series(1, 20001) n";
+    world.action("second", receiver.action()).await;
+    world.post("actions/second/pause").await;
+    let flood = "INSERT INTO watchword.deliveries (id, of_rule, action, args, due_at)
+                 SELECT 'flood' || n, CASE WHEN n > 3 THEN 'r' END, CASE WHEN n <= 3 OR n % 2 = 0 THEN 'second' ELSE 'hook' END, '[]', now()
+                 FROM generate_series(1, 20004) n";
     world.database.execute(flood).await;
-    let discarded = world.post("deliveries/discard?state=pending&action=hook").await;
+    let discarded = world.post("deliveries/discard?state=pending&rule=r").await;
     assert_eq!(discarded["discarded"], 20001);
+    world.until(3, "watchword.deliveries").await;
     world.until(1, "pg_stat_user_tables WHERE relname = 'deliveries' AND vacuum_count > 0").await;
     world.post("actions/hook/resume").await;
     world.fire(1).await;
