@@ -250,7 +250,7 @@ async fn rules_go_on(world: &World, setting: &Setting) {
         assert_eq!(world.list(rule, "partial").await.len(), 1, "{rule}");
     }
     setting
-        .write("INSERT INTO b VALUES (3, 13), (4, 14); INSERT INTO c VALUES (3, 42), (50, 48)")
+        .write("INSERT INTO b VALUES (3, 13), (4, 14); INSERT INTO c VALUES (2, 42), (50, 48)")
         .await;
     setting
         .write("INSERT INTO a VALUES (6, 6); INSERT INTO polled VALUES (3); UPDATE doors SET n = 0")
@@ -316,10 +316,11 @@ async fn definitions_are_kept(world: &mut World) {
     assert_eq!(server.get("/v1/profiles/pilot").await.expect(200)["not_relaxable"], json!(["k"]));
     assert_eq!(server.get("/v1/tahs/c.n").await.expect(200)["version"], 2);
     server.post("/v1/tahs/c.n/rollback", json!({})).await.expect(200);
-    assert_eq!(world.get("edited_tah").await["exact"], "ON INSERT ON c IF n >= 41");
-    // Only the default method of later versions has "extremely" terms.
+    // Only the default method of later versions has "extremely" terms. It puts at most 5% in "very high".
     let is_centred = |tah: Value| tah["root"].to_string().contains("extremely");
     let stored = is_centred(server.get("/v1/tahs/c.k").await.expect(200));
+    let cut = if stored { 49 } else { 41 };
+    assert_eq!(world.get("edited_tah").await["exact"], format!("ON INSERT ON c IF n >= {cut}"));
     let again = server.post("/v1/tahs/c.k/regenerate", json!({})).await.expect(200);
     assert_eq!(is_centred(again), stored);
     for used in
