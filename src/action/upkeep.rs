@@ -18,7 +18,9 @@ const AT_LEISURE: u32 = 50;
 const IN_A_HURRY: u32 = 2000;
 /// After so many, their actions rest until all have been moved.
 const FLOOD: u64 = 2000;
-/// It ends before that rest would.
+/// How often a whole flood is searched for a delivery that waits in its midst.
+const LOOK_EVERY: Duration = Duration::from_secs(15);
+/// It ends before an action's rest would.
 const LONGEST_BREAK: Duration = Duration::from_millis(200);
 
 /// Runs for as long as it is polled. Any number of agents may do so at once.
@@ -36,19 +38,26 @@ pub async fn run(pool: PgPool, runner: Arc<Runner>) {
 async fn follow_rules(pool: &PgPool) -> Result<(), String> {
     let follow = async {
         let (mut flooded, mut moved, mut at_once) = (BTreeSet::new(), 0, AT_LEISURE);
-        let (mut began, mut rests_again) = (Instant::now(), Instant::now());
+        let [mut began, mut rests_again, mut looks_again] = [Instant::now(); 3];
+        let mut is_any_waiting = false;
         while holds::has_paused_rules(pool).await?
             && let Some(turn) = holds::follow_rules(pool, at_once).await?
         {
             moved += u64::from(at_once) * turn.flooded.len() as u64;
-            if moved > FLOOD && !turn.flooded.is_empty() && rests_again <= Instant::now() {
+            let is_flood = moved > FLOOD && !turn.flooded.is_empty();
+            if is_flood && looks_again <= Instant::now() {
+                is_any_waiting = holds::is_any_waiting(pool, &turn.flooded).await?;
+                looks_again = Instant::now() + LOOK_EVERY;
+            }
+            if is_flood && rests_again <= Instant::now() {
                 rests_again = Instant::now() + front::REST_AGAIN;
                 front::rest(pool, &turn.flooded).await?;
             }
             flooded.extend(turn.flooded);
             // A flood takes many turns, which leave the database to the other actions unless someone waits behind it.
-            at_once = if turn.is_awaited { IN_A_HURRY } else { AT_LEISURE };
-            if !turn.is_awaited {
+            let is_awaited = turn.is_awaited || is_any_waiting;
+            at_once = if is_awaited { IN_A_HURRY } else { AT_LEISURE };
+            if !is_awaited {
                 sleep((4 * began.elapsed()).min(LONGEST_BREAK)).await;
             }
             began = Instant::now();

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use super::deliveries::CHANNEL;
 use super::locks;
+use crate::postgres::PgPool;
 
 /// Who has paused an action. A receiver does so by answering 410.
 #[derive(Clone, Copy, PartialEq, Serialize, ToSchema, sqlx::Type)]
@@ -177,6 +178,21 @@ pub async fn follow_rules(db: impl PgExecutor<'_>, front: u32) -> sqlx::Result<O
                 pg_notify($2, '')
          WHERE EXISTS (TABLE released) OR EXISTS (TABLE held)";
     query_as!(sql, i64::from(front), CHANNEL, locks::TIDY, RELEASED).fetch_optional(db).await
+}
+
+/// Whether a delivery that may go waits anywhere in these queues. It reads a flood with breaks.
+pub async fn is_any_waiting(pool: &PgPool, actions: &[String]) -> sqlx::Result<bool> {
+    let sql = concat!(
+        "SELECT EXISTS (
+             SELECT FROM (SELECT seq, of_rule, firing, asked_at FROM watchword.deliveries
+                          WHERE action = ANY ($1) AND state = 'pending' AND held_by IS NULL AND due_at <= now() OFFSET 0) queued
+             WHERE CASE WHEN NOT ", with_breaks!(), " THEN false
+                        WHEN asked_at IS NULL AND of_rule IN (SELECT name FROM watchword.rules WHERE paused) THEN false
+                        ELSE watchword.holder(firing, asked_at) IS NULL END)"
+    );
+    let mut tx = pool.begin_with("BEGIN; SET LOCAL max_parallel_workers_per_gather = 0").await?;
+    let is_any = query_scalar!(sql, actions).fetch_one(&mut *tx).await?;
+    tx.commit().await.map(|()| is_any)
 }
 
 /// Whether [`follow_rules`] may have anything to do. It costs next to nothing.

@@ -72,3 +72,10 @@ macro_rules! named {
         }
     };
 }
+
+/// A condition that always holds, and has a scan of very many rows leave its core to others now and then.
+macro_rules! with_breaks {
+    () => {
+        "(seq % 2003 <> 0 OR pg_sleep(0.002) IS NOT NULL)"
+    };
+}

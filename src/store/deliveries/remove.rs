@@ -73,7 +73,7 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
 type Chosen = (String, Option<Vec<i64>>, Option<Vec<i64>>);
 
 /// Other actions go on meanwhile, and need the cores and the disk. So this has no helpers and no
-/// temporary files, and takes a breath after every 2,000 or so.
+/// temporary files, and takes breaks.
 async fn choose(
     pool: &PgPool,
     filter: &Filter<'_>,
@@ -94,7 +94,7 @@ async fn choose(
                          JOIN watchword.deliveries told ON told.firing = earlier.seq
                          WHERE own.seq = d.firing AND watchword.is_resolved(own.body) AND told.action = d.action AND told.attempts > 0))
                    OFFSET 0) chosen
-               WHERE seq % 2003 <> 0 OR pg_sleep(0.002) IS NOT NULL
+               WHERE ", with_breaks!(), "
                GROUP BY action");
     let begin = "BEGIN; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL work_mem = '64MB'";
     let mut tx = pool.begin_with(begin).await?;

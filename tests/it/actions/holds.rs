@@ -162,15 +162,19 @@ async fn a_paused_rule_holds_its_deliveries_and_a_flood_is_called_off() {
     let world = World::sending_to(&receiver, json!({})).await;
     world.rule("other", "ON INSERT ON t IF n = 1 DO hook").await;
     world.post("actions/hook/pause").await;
-    world.fire(2500).await;
+    world.fire(2400).await;
     world.write("INSERT INTO t VALUES (1, 1)").await;
+    world.fire(100).await;
     world.is_told("delivery_backlog", "2501").await;
     world.post("rules/r/pause").await;
     world.post("actions/hook/resume").await;
     assert_eq!(receiver.wait_for(1).await[0].json["data"]["rule"], "other");
     world.until(2500, "watchword.deliveries WHERE held_by = 'r'").await;
 
-    world.database.execute("DELETE FROM watchword.deliveries WHERE seq BETWEEN 4 AND 2500").await;
+    world
+        .database
+        .execute("DELETE FROM watchword.deliveries WHERE seq > 3 AND held_by = 'r'")
+        .await;
     let held = world.deliveries("rule=r", 3).await;
     assert_eq!(held[0]["error"], "it waits, as its rule is paused");
     world.post(&format!("deliveries/{}/retry", held[0]["id"].as_str().unwrap())).await;
