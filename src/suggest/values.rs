@@ -66,6 +66,8 @@ fn unusual(sample: &Sample, column: &Column, series: &Series) -> Option<Idea> {
     let (mut count, mut farthest) = (0.0, None::<(f64, f64, f64, f64)>);
     for rows in &series.rows {
         let (mut baseline, mut quiet_from) = (Baseline::default(), Time::MIN);
+        // On a key's first weekend or weekday its band is open on one side, where the last end stands in.
+        let (mut min, mut max) = (f64::NAN, f64::NAN);
         let readings = rows
             .iter()
             .map(|row| (clock.times[*row], sample.local_times[*row], column.numbers[*row]));
@@ -74,13 +76,18 @@ fn unusual(sample: &Sample, column: &Column, series: &Series) -> Option<Idea> {
         {
             let moment = Moment { utc: at.div_euclid(SECOND), local: local.div_euclid(SECOND) };
             let expected = baseline.take(moment, value, &Margins::NORMAL);
-            let Some(band) = expected.filter(|band| !band.contains(value)) else { continue };
+            let Some(band) = expected else { continue };
+            min = if band.min.is_finite() { band.min } else { min };
+            max = if band.max.is_finite() { band.max } else { max };
+            if band.contains(value) {
+                continue;
+            }
             if at >= quiet_from {
                 (count, quiet_from) = (count + 1.0, at + THROTTLE);
             }
-            let widths = (value - band.max).max(band.min - value) / (band.max - band.min);
+            let widths = (value - band.max).max(band.min - value) / (max - min);
             if widths.is_finite() && widths >= farthest.map_or(1.0, |it| it.0) {
-                farthest = Some((widths, value, band.min, band.max));
+                farthest = Some((widths, value, min, max));
             }
         }
     }

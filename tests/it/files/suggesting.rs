@@ -75,6 +75,19 @@ async fn each_fault_of_a_shop_is_found_and_nothing_that_fires_all_the_time() {
 }
 
 #[tokio::test]
+async fn a_value_is_unusual_on_its_keys_first_weekend_too() {
+    let readings = "CREATE TABLE readings (id bigserial PRIMARY KEY, fridge text, celsius float8, created_at timestamptz NOT NULL);
+        INSERT INTO readings (fridge, celsius, created_at)
+        SELECT 'fridge ' || f, CASE WHEN (f, at) = (5, saturday) THEN 19 ELSE 4 + n % 5 / 10.0 END, at
+        FROM (SELECT date_trunc('week', now() - interval '123 hours', 'UTC') + interval '122 hours') last (saturday),
+             generate_series(saturday - interval '96 hours', now(), '20 minutes') WITH ORDINALITY times (at, n), generate_series(1, 6) f
+        ORDER BY at";
+    let (_database, server) = serve(readings).await;
+    let items = suggest(&server, json!({})).await;
+    assert!(counts(&items).contains(&("readings_unusual_celsius", 1)), "{items:#?}");
+}
+
+#[tokio::test]
 async fn prismas_names_enums_and_zone_give_the_same_rules() {
     let (database, server) = serve(SHOP).await;
     let prisma = r#"
