@@ -91,6 +91,10 @@ const PAGES = {
 async function faults(page, name, within = "html") {
   const { width } = page.viewportSize() ?? {};
   await eventually(() => page.locator(".loading").count(), 0);
+  // What follows an element's size is set as the next frame is drawn.
+  await page.evaluate(
+    "new Promise((go) => requestAnimationFrame(() => requestAnimationFrame(go)))",
+  );
   if (process.env.CONSOLE_SHOTS)
     await page.screenshot({
       path: join(process.env.CONSOLE_SHOTS, `${width}-${name}.png`),
