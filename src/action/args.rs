@@ -28,6 +28,10 @@ pub async fn complete(
     if lease.digest_size.is_some() {
         let _turn = connections.turn(&lease.action).await;
         let listed = deliveries::digested(pool, lease.seq).await?;
+        // Only a delivered digest lists none, so this attempt has outlived its lease.
+        if listed.is_empty() {
+            return Err(TAKEN.to_owned().into());
+        }
         (numbers, message.items) = listed.into_iter().map(|it| (it.number, it.item)).unzip();
     }
     for (at, item) in message.items.iter_mut().enumerate().filter(|(_, it)| it.queries.is_some()) {
