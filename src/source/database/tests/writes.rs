@@ -43,7 +43,8 @@ async fn awkward_values_flow_and_no_cast_runs() {
     let old = format!(r#"j=["\u0000",1e1000000] {rest}"#);
     assert_eq!(db.changes().await, [format!("t I {old}"), format!("t U {old} > j=null {rest}")]);
     // The writer and the catalog describe the table alike, so the log holds only a key.
-    assert_eq!(db.number("SELECT max(length(layout))::bigint FROM watchword.log").await, 16);
+    let by_key = "SELECT count(*) FROM watchword.log JOIN watchword.layouts ON key = layout";
+    assert_eq!(db.number(by_key).await, 2);
     let described = db.source.describe(&[(None, "t")]).await.unwrap();
     let Described::Table(t) = &described[0] else { panic!("{described:?}") };
     let kinds = Vec::from_iter(t.layout.columns[5..].iter().map(|c| c.kind.clone()));
