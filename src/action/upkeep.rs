@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::alertmanager::{self, REPEAT_EVERY};
 use super::attempt::Runner;
 use crate::postgres::PgPool;
-use crate::store::deliveries::front;
+use crate::store::deliveries::front::{self, Rest};
 use crate::store::{self, holds};
 use crate::task::repeat;
 
@@ -38,24 +38,23 @@ pub async fn run(pool: PgPool, runner: Arc<Runner>) {
 async fn follow_rules(pool: &PgPool) -> Result<(), String> {
     let follow = async {
         let (mut flooded, mut moved, mut at_once) = (BTreeSet::new(), 0, AT_LEISURE);
-        let [mut began, mut rests_again, mut looks_again] = [Instant::now(); 3];
-        let mut is_any_waiting = false;
+        let [mut began, mut looks_again] = [Instant::now(); 2];
+        let (mut rest, mut is_awaited_within) = (Rest::new(), false);
         while holds::has_paused_rules(pool).await?
             && let Some(turn) = holds::follow_rules(pool, at_once).await?
         {
             moved += u64::from(at_once) * turn.flooded.len() as u64;
             let is_flood = moved > FLOOD && !turn.flooded.is_empty();
             if is_flood && looks_again <= Instant::now() {
-                is_any_waiting = holds::is_any_waiting(pool, &turn.flooded).await?;
+                is_awaited_within = holds::is_awaited_within(pool, &turn.flooded).await?;
                 looks_again = Instant::now() + LOOK_EVERY;
             }
-            if is_flood && rests_again <= Instant::now() {
-                rests_again = Instant::now() + front::REST_AGAIN;
-                front::rest(pool, &turn.flooded).await?;
+            if is_flood {
+                rest.keep(pool, &turn.flooded).await?;
             }
             flooded.extend(turn.flooded);
             // A flood takes many turns, which leave the database to the other actions unless someone waits behind it.
-            let is_awaited = turn.is_awaited || is_any_waiting;
+            let is_awaited = turn.is_awaited_at_an_end || is_awaited_within;
             at_once = if is_awaited { IN_A_HURRY } else { AT_LEISURE };
             if !is_awaited {
                 sleep((4 * began.elapsed()).min(LONGEST_BREAK)).await;

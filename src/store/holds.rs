@@ -137,7 +137,7 @@ pub struct Moved {
     /// The actions whose whole front it took.
     pub flooded: Vec<String>,
     /// Whether a queue that it took from has deliveries that may go, at its front or at its end.
-    pub is_awaited: bool,
+    pub is_awaited_at_an_end: bool,
 }
 
 /// Of the `front` first deliveries of each queue, takes those of paused rules out of the way of claims.
@@ -174,14 +174,15 @@ pub async fn follow_rules(db: impl PgExecutor<'_>, front: u32) -> sqlx::Result<O
                             SELECT firing, asked_at FROM watchword.deliveries
                             WHERE action = h.action AND state = 'pending' AND held_by IS NULL AND due_at <= now()
                             ORDER BY due_at DESC, seq DESC LIMIT 1) back
-                        WHERE h.count < $1 OR watchword.holder(back.firing, back.asked_at) IS NULL) AS is_awaited,
+                        WHERE h.count < $1 OR watchword.holder(back.firing, back.asked_at) IS NULL) AS is_awaited_at_an_end,
                 pg_notify($2, '')
          WHERE EXISTS (TABLE released) OR EXISTS (TABLE held)";
     query_as!(sql, i64::from(front), CHANNEL, locks::TIDY, RELEASED).fetch_optional(db).await
 }
 
-/// Whether a delivery that may go waits anywhere in these queues. It reads a flood with breaks.
-pub async fn is_any_waiting(pool: &PgPool, actions: &[String]) -> sqlx::Result<bool> {
+/// Whether a delivery that may go waits anywhere in these queues. It reads all of a flood, which is
+/// too slow for each turn.
+pub async fn is_awaited_within(pool: &PgPool, actions: &[String]) -> sqlx::Result<bool> {
     let sql = concat!(
         "SELECT EXISTS (
              SELECT FROM (SELECT seq, of_rule, firing, asked_at FROM watchword.deliveries

@@ -5,7 +5,7 @@ use std::time::Duration;
 use sqlx::PgConnection;
 use tokio::time::{Instant, sleep_until};
 
-use super::front::{self, REST_AGAIN, rest};
+use super::front::{self, Rest};
 use super::{CHANNEL, Filter, State};
 use crate::postgres::PgPool;
 use crate::store::locks;
@@ -34,11 +34,10 @@ pub async fn discard(pool: &PgPool, filter: &Filter<'_>, spares_alerts: bool) ->
     let is_flood = all as usize > AT_ONCE && filter.state == Some(State::Pending);
     let (mut next, each) = (Instant::now(), EACH.min(LONGEST / all.max(1)));
     let free = free.chunks(AT_ONCE).map(|some| (some, false));
-    let (mut count, mut rests_again) = (0, Instant::now());
+    let (mut count, mut rest) = (0, Rest::new());
     for (some, are_in_lanes) in free.chain(in_lanes.chunks(IN_LANES).map(|some| (some, true))) {
-        if is_flood && rests_again <= Instant::now() {
-            rests_again = Instant::now() + REST_AGAIN;
-            rest(pool, &actions).await?;
+        if is_flood {
+            rest.keep(pool, &actions).await?;
         }
         // Statistics from before a flood would have each of these read the whole table.
         let mut tx = pool.begin_with("BEGIN; SET LOCAL enable_seqscan = off").await?;
