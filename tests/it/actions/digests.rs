@@ -1,9 +1,10 @@
 //! Many firings in one delivery.
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::{World, assert_dead, with};
-use crate::harness::{Answer, Receiver};
+use crate::harness::{Answer, Launch, Receiver};
 
 /// A window that only a retry by hand ends.
 fn digest(receiver: &Receiver, more: Value) -> Value {
@@ -77,6 +78,27 @@ async fn a_window_ends_by_itself_and_a_retry_sends_the_same_though_more_has_fire
         (&json!("watchword.digest"), true)
     );
     assert_eq!(world.deliveries("state=delivered", 2).await[0]["body"], got[0].text);
+}
+
+#[tokio::test]
+async fn an_attempt_that_outlives_its_lease_sends_no_emptied_digest() {
+    let (world, receiver) =
+        (World::with(|launch| launch.agents("trigger")).await, Receiver::start(&[]).await);
+    world.action("hook", digest(&receiver, json!({}))).await;
+    world.rule("r", "ON INSERT ON t DO hook[n]").await;
+    world.write("INSERT INTO t VALUES (1, 1), (1, 2)").await;
+    let agent = || Launch::on(&world.database.url).agents("action");
+    let mut stale = agent().env("WATCHWORD_FAILPOINT", "claim.after_commit:freeze").start().await;
+    world.post("deliveries/retry?state=pending").await;
+    stale.logs("reached the failpoint").await;
+
+    world.database.execute("UPDATE watchword.deliveries SET due_at = now()").await;
+    let _successor = agent().start().await;
+    world.deliveries("state=delivered", 1).await;
+    stale.signal(Signal::SIGCONT);
+    stale.stop().await;
+    assert_eq!(sent(&world, &receiver, 1).await, ["2 [1,2]"]);
+    assert_eq!(world.deliveries("", 1).await[0]["state"], "delivered");
 }
 
 #[tokio::test]
