@@ -1,5 +1,6 @@
 //! What one build stores, later builds open whole and earlier ones leave alone.
 
+mod alerting;
 mod everything;
 
 use std::io::Write;
