@@ -121,7 +121,7 @@ impl Agent {
     async fn wait(&mut self, until: Instant, stop: &CancellationToken) {
         loop {
             tokio::select! {
-                Some(claim) = self.inbox.next() => self.start(claim),
+                Some(claim) = self.inbox.next() => self.take_over(claim),
                 () = stop.cancelled() => return,
                 _ = self.bell.heard() => return,
                 () = sleep_until(until) => return,
@@ -130,9 +130,14 @@ impl Agent {
         }
     }
 
-    fn start(&mut self, claim: Claim) {
+    /// What a commit has leased is in no lane, so nothing can overtake it while it is on its way here.
+    fn take_over(&mut self, claim: Claim) {
+        self.start(claim, Instant::now());
+    }
+
+    fn start(&mut self, claim: Claim, asked_at: Instant) {
         let (lease, runner) = (claim.lease.clone(), self.runner.clone());
-        let task = self.running.spawn(async move { runner.attempt(claim).await });
+        let task = self.running.spawn(async move { runner.attempt(claim, asked_at).await });
         self.leases.insert(task.id(), lease);
     }
 
@@ -141,7 +146,7 @@ impl Agent {
         let mut conn = self.claims.acquire().await?;
         self.record(&mut conn).await?;
         while let Some(claim) = self.inbox.try_next() {
-            self.start(claim);
+            self.take_over(claim);
         }
         if self.leases.is_empty() {
             self.renewed = Instant::now();
@@ -156,7 +161,7 @@ impl Agent {
         failpoint!("claim.after_commit" if !claims.is_empty());
         // While there is a queue, a commit that leases would only hold up the claims.
         self.inbox.set_open(claims.is_empty() && !self.hold.is_on());
-        claims.into_iter().for_each(|claim| self.start(claim));
+        claims.into_iter().for_each(|claim| self.start(claim, began));
         let (pause, troubled) = queue::outlook(&mut conn, began.elapsed()).await?;
         (self.paused, self.troubled) = (pause.map(|pause| Instant::now() + pause), troubled);
         conn.release();
@@ -229,7 +234,7 @@ impl Agent {
         let deadline = Instant::now() + GRACE;
         self.inbox.close();
         while let Ok(Some(claim)) = timeout_at(deadline, self.inbox.next()).await {
-            self.start(claim);
+            self.take_over(claim);
         }
         while let Ok(Some(ended)) = timeout_at(deadline, self.running.join_next_with_id()).await {
             self.collect(ended);

@@ -6,7 +6,7 @@ use watchword_engine::row::{may_read_hidden, without_quoted};
 use watchword_engine::sources::of_query;
 
 use super::connections::{self, Connections};
-use super::failure::{Cause, Failure, TAKEN, unreadable};
+use super::failure::{Cause, Failure, taken, unreadable};
 use super::message::Message;
 use crate::definitions::action::Suspects;
 use crate::period::Period;
@@ -30,7 +30,7 @@ pub async fn complete(
         let listed = deliveries::digested(pool, lease.seq).await?;
         // Only a delivered digest lists none, so this attempt has outlived its lease.
         if listed.is_empty() {
-            return Err(TAKEN.to_owned().into());
+            return Err(taken());
         }
         (numbers, message.items) = listed.into_iter().map(|it| (it.number, it.item)).unzip();
     }
@@ -46,7 +46,7 @@ pub async fn complete(
         if !is_kept
             .map_err(|error| format!("cannot store the computed arguments: {}", reason(&error)))?
         {
-            return Err(TAKEN.to_owned().into());
+            return Err(taken());
         }
     }
     Ok(())

@@ -1,20 +1,21 @@
 //! One attempt at one delivery, whatever the kind of action.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tokio::time::Instant;
 use watchword_engine::AlertEvent;
 
 use super::connections::Connections;
-use super::failure::{Cause, Failure};
+use super::failure::{Cause, Failure, taken};
 use super::message::Message;
 use super::summary::Console;
 use super::{Options, args, email, nats, slack, webhook};
 use crate::definitions::action::template::Format;
 use crate::definitions::action::{Action, Kind, Retry};
 use crate::source::{HELD, Sources};
-use crate::store::Store;
 use crate::store::deliveries::{self, Item, State};
-use crate::store::queue::{Claim, Exchange, Outcome, Sign};
+use crate::store::queue::{self, Claim, Exchange, LEASE, Lease, Outcome, Sign};
+use crate::store::{Store, reason};
 
 /// How soon an attempt that met a lock is made again.
 const AFTER_A_LOCK: Duration = Duration::from_secs(2);
@@ -42,8 +43,8 @@ impl Runner {
         })
     }
 
-    /// Runs the action and decides what becomes of the delivery.
-    pub async fn attempt(&self, mut claim: Claim) -> Outcome {
+    /// Runs the action and decides what becomes of the delivery. Its lease began after `asked_at`.
+    pub async fn attempt(&self, mut claim: Claim, asked_at: Instant) -> Outcome {
         let started = Instant::now();
         let (id, items) = (claim.id.clone(), vec![std::mem::take(&mut claim.item)]);
         let mut message = Message {
@@ -57,7 +58,7 @@ impl Runner {
         let action = Action::from_stored(&claim.definition);
         let action = action.map(|action| self.connections.sources.keyring().open(action));
         let result = match &action {
-            Some(action) => self.run(action, &claim, &mut message, &mut exchange).await,
+            Some(action) => self.run(action, (&claim, asked_at), &mut message, &mut exchange).await,
             None => Err("this agent cannot read the action; is it older than the others?"
                 .to_owned()
                 .into()),
@@ -89,7 +90,7 @@ impl Runner {
     async fn run(
         &self,
         action: &Action,
-        claim: &Claim,
+        (claim, asked_at): (&Claim, Instant),
         message: &mut Message,
         exchange: &mut Exchange,
     ) -> Result<(), Failure> {
@@ -118,16 +119,20 @@ impl Runner {
             };
             Ok::<_, Failure>(own.unwrap_or_else(|| message.json()))
         };
+        let check_lease = || self.check_lease(&claim.lease, asked_at);
         let post = match &action.kind {
             // These record their own success, so the agent's record of it changes nothing.
             Kind::Query(query) => return query.run(connections, claim, message, limit).await,
             Kind::Sql(sql) => return sql.run(connections, claim, message, limit).await,
             kind @ Kind::Email(email) => {
                 body(kind)?;
+                check_lease().await?;
                 return email.send(&self.mail, message, limit, exchange).await;
             }
             kind @ Kind::Nats(nats) => {
-                return nats.send(&self.nats, (id, body(kind)?), limit).await;
+                let body = body(kind)?;
+                check_lease().await?;
+                return nats.send(&self.nats, (id, body), limit).await;
             }
             kind @ Kind::Webhook(webhook) => webhook.post(&self.http, id, body(kind)?)?,
             kind @ Kind::Slack(slack) => {
@@ -148,7 +153,22 @@ impl Runner {
                 alertmanager.post(&self.http, id, body)?
             }
         };
+        check_lease().await?;
         self.http.send(post, limit, exchange).await
+    }
+
+    /// The last step before sending. While this agent stood still, another may have sent the delivery
+    /// and the next in its lane, such as the end of its alert.
+    async fn check_lease(&self, lease: &Lease, asked_at: Instant) -> Result<(), Failure> {
+        if asked_at.elapsed() < LEASE / 2 {
+            return Ok(());
+        }
+        let _turn = self.connections.turn(&lease.action).await;
+        match queue::is_held(&self.connections.pool, lease).await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(taken()),
+            Err(error) => Err(Cause::Passing.because()(reason(&error))),
+        }
     }
 
     /// Refuses what has been overtaken since the delivery was made.

@@ -5,8 +5,6 @@ use std::time::Duration;
 use crate::period::Period;
 use crate::postgres;
 
-pub const TAKEN: &str = "another agent has taken the delivery";
-
 pub struct Failure {
     /// May quote a row's values, so it is never logged, and stored without the hidden ones.
     pub reason: String,
@@ -26,7 +24,7 @@ pub enum Cause {
     Delivery,
     /// The same, but trying again is pointless.
     Final,
-    /// A lock or a full server was in the way, which uses up no attempt.
+    /// A lock, a full server or another agent was in the way, which uses up no attempt.
     Passing,
 }
 
@@ -41,6 +39,11 @@ impl Cause {
 pub async fn within<F: Future>(limit: Period, work: F) -> Result<F::Output, Failure> {
     let outcome = tokio::time::timeout(limit.duration(), work).await;
     outcome.map_err(|_| Cause::Receiver.because()(format!("timed out: no answer within {limit}")))
+}
+
+/// The attempt has lost its lease, which says nothing of the delivery.
+pub fn taken() -> Failure {
+    Cause::Passing.because()("another agent has taken the delivery".into())
 }
 
 /// For a delivery's arguments.

@@ -6,7 +6,7 @@ use serde_json::Value;
 use watchword_engine::row::parse_json;
 
 use super::connections::{self, Connections};
-use super::failure::{Failure, TAKEN, unreadable, within};
+use super::failure::{Failure, taken, unreadable, within};
 use super::message::Message;
 use crate::catalog;
 use crate::catalog::hierarchy::query::{self, Query};
@@ -53,7 +53,7 @@ impl QueryAction {
         };
         match hand_on.await {
             Ok(true) => Ok(()),
-            Ok(false) => Err(TAKEN.to_owned().into()),
+            Ok(false) => Err(taken()),
             Err(error) => Err(format!("cannot pass the rows on: {}", reason(&error)).into()),
         }
     }

@@ -7,7 +7,7 @@ use sqlx::{Connection, PgConnection};
 use tokio::time::timeout;
 
 use super::connections::{self, Connections};
-use super::failure::{Failure, TAKEN, unreadable};
+use super::failure::{Failure, taken, unreadable};
 use super::message::Message;
 use crate::definitions::action::{Sql, Statement, Suspects};
 use crate::failpoint::failpoint;
@@ -58,7 +58,7 @@ impl Sql {
             let outcome =
                 Outcome::delivered(&claim.lease, started.elapsed(), message.lasting_args());
             if self.elsewhere().is_none() && queue::record(&mut tx, &[outcome]).await? == 0 {
-                return Err(TAKEN.to_owned().into());
+                return Err(taken());
             }
             failpoint!("sql.before_commit");
             tx.commit().await?;

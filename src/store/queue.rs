@@ -155,6 +155,13 @@ pub async fn renew(conn: &mut PgConnection, leases: &[&Lease]) -> sqlx::Result<(
     .map(drop)
 }
 
+/// Whether no other agent has taken the delivery, and nobody has discarded it.
+pub async fn is_held(db: impl PgExecutor<'_>, lease: &Lease) -> sqlx::Result<bool> {
+    let sql =
+        "SELECT EXISTS (SELECT FROM watchword.deliveries WHERE seq = $1 AND lease = $2::uuid)";
+    query_scalar!(sql, lease.seq, &lease.token).fetch_one(db).await
+}
+
 /// Keeps computed arguments for later attempts. False if the lease is lost.
 pub async fn keep_args(db: impl PgExecutor<'_>, lease: &Lease, args: &str) -> sqlx::Result<bool> {
     let sql = "UPDATE watchword.deliveries SET args = $3, queries = NULL WHERE seq = $1 AND lease = $2::uuid";

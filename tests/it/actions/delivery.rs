@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{World, with};
 use crate::harness::Answer::{Header, Status};
-use crate::harness::{Answer, Launch, Receiver};
+use crate::harness::{Answer, Launch, Receiver, Security, Smtp};
 
 /// It puts off one delivery for an hour, and no other.
 const LATER: Answer = Header(409, "retry-after", "3600");
@@ -66,6 +67,38 @@ async fn many_keys_keep_their_order_across_agents_and_failures() {
     for key in 0..7 {
         assert!(all.iter().filter(|n| *n % 7 == key).is_sorted(), "{all:?}");
     }
+}
+
+#[tokio::test]
+async fn an_agent_that_wakes_after_its_lease_sends_no_start_of_an_alert_after_its_end() {
+    let world = World::with(|launch| launch.agents("trigger")).await;
+    let (hook, pager) = (Receiver::start(&[]).await, Receiver::start(&[]).await);
+    let smtp = Smtp::start(Security::Tls).await;
+    world.action("hook", hook.action()).await;
+    world.action("pager", json!({"kind": "pagerduty", "url": pager.url, "routing_key": "k"})).await;
+    let mail = json!({"kind": "email", "url": smtp.url, "username": "ops", "password": "hunter2",
+        "from": "ww@example.com", "to": ["ops@example.com"]});
+    world.action("mail", mail).await;
+    let calls = "DO hook[n], pager, mail";
+    world.rule("r", &format!("ALERT t WHILE n > 0 PER k {calls} ON RESOLVE {calls}")).await;
+    let agent = || {
+        let launch = Launch::on(&world.database.url).agents("action");
+        launch.env("SSL_CERT_FILE", smtp.certificate.path())
+    };
+    let mut stale = agent().env("WATCHWORD_FAILPOINT", "claim.after_commit:freeze").start().await;
+    world.write("INSERT INTO t VALUES (1, 1)").await;
+    stale.logs("reached the failpoint").await;
+
+    let _successor = agent().start().await;
+    world.write("UPDATE t SET n = 0").await;
+    let delivered = world.deliveries("state=delivered", 6).await;
+    stale.signal(Signal::SIGCONT);
+    stale.stop().await;
+    assert_eq!(arrivals(&hook, 2).await, json!([1, 0]));
+    let paged = pager.wait_for(2).await.into_iter().map(|it| it.json["event_action"].clone());
+    assert_eq!(Value::from_iter(paged), json!(["trigger", "resolve"]));
+    assert_eq!(smtp.received().len(), 2);
+    assert_eq!(world.deliveries("", 6).await, delivered);
 }
 
 #[tokio::test]
