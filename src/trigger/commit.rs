@@ -1,6 +1,6 @@
 //! A shard's one commit: its position, its rules' state and counts, firings and deliveries.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use watchword_engine::compile::Sends;
@@ -36,8 +36,7 @@ pub(super) struct Commit {
     pub updates: Vec<Update>,
     pub state: Vec<(i64, Save)>,
     pub notices: Vec<NewNotice>,
-    /// Each with its rule's clock and id.
-    pub firings: Vec<(Time, i64, Firing)>,
+    pub firings: Vec<Found>,
     /// By their rule's id.
     pub alerts: BTreeMap<i64, Alerts>,
     /// For a part that is not a whole rule: the changes behind its firings, which take their place.
@@ -46,6 +45,16 @@ pub(super) struct Commit {
     pub dispatch: Option<(i64, Vec<u8>)>,
     /// What became of each event. It is not written, and joins the shard's record afterwards.
     pub noted: Record,
+}
+
+/// A firing, with what gives it its place among those of other rules.
+pub(super) struct Found {
+    pub firing: Firing,
+    pub rule: i64,
+    /// Its rule's clock.
+    pub at: Time,
+    /// The addresses of its changes, which tell those of the page that is being judged.
+    pub changes: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -69,6 +78,29 @@ impl Commit {
         Commit { forwarded, ..Commit::default() }
     }
 
+    /// Orders the firings from `first` on, which rules have found in `page` one after another, by
+    /// their events and then by their rules' names. Time alone would not do, as the rows of a
+    /// statement or of a late commit share theirs.
+    pub fn order(&mut self, first: usize, page: &[Arc<Change>]) {
+        let new = &self.firings[first..];
+        if new.first().map(|it| it.rule) == new.last().map(|it| it.rule) {
+            return;
+        }
+        let places: HashMap<_, _> = page.iter().map(|it| Arc::as_ptr(it).addr()).zip(1..).collect();
+        let (mut placed, mut last) = (Vec::new(), (None, 0_usize));
+        for found in self.firings.drain(first..) {
+            // A rule's own firings keep their order.
+            let least = if last.0 == Some(found.rule) { last.1 } else { 0 };
+            let own = found.changes.iter().filter_map(|it| places.get(it).copied());
+            last = (Some(found.rule), own.fold(least, usize::max));
+            placed.push((last.1, found));
+        }
+        placed.sort_by(|(a_place, a), (b_place, b)| {
+            (a.at, a_place, a.firing.rule()).cmp(&(b.at, b_place, b.firing.rule()))
+        });
+        self.firings.extend(placed.into_iter().map(|(_, found)| found));
+    }
+
     /// A rule with anything to commit has an update.
     pub fn is_empty(&self) -> bool {
         self.updates.is_empty()
@@ -76,7 +108,7 @@ impl Commit {
 
     /// Whether it should be written before it holds much more memory.
     pub fn is_large(&self) -> bool {
-        let bodies = self.firings.iter().map(|(_, _, firing)| firing.size());
+        let bodies = self.firings.iter().map(|found| found.firing.size());
         let alerts = self.alerts.values().map(Alerts::len).sum::<usize>();
         self.notices.len() + alerts >= FIRINGS || bodies.sum::<usize>() >= FIRING_BYTES
     }
@@ -90,8 +122,8 @@ impl Commit {
         changes: Option<i64>,
         mut advance: Advance<Position>,
     ) -> Result<(), Error> {
-        // Rules are run one after another, and their firings stored in the order of time.
-        self.firings.sort_by(|a, b| (a.0, a.2.rule()).cmp(&(b.0, b.2.rule())));
+        // A rule whose clock lags may have found in a later page what comes earlier.
+        self.firings.sort_by_key(|found| found.at);
         if let Some(rule) = self.bursting().filter(|_| context.crew.has_company()) {
             let (pool, news) = (&context.pool, advance.take_news());
             self.write_in_steps(pool, lease, changes, advance, Some(rule)).await?;
@@ -113,8 +145,8 @@ impl Commit {
 
     /// The rule that all its firings are of, if they are a burst. A rule that fires so much runs alone.
     fn bursting(&self) -> Option<i64> {
-        let (_, rule, _) = self.firings.get(BURST)?;
-        self.firings.iter().all(|(_, other, _)| other == rule).then_some(*rule)
+        let rule = self.firings.get(BURST)?.rule;
+        self.firings.iter().all(|found| found.rule == rule).then_some(rule)
     }
 
     /// Most commits are one statement. It gives false if this one cannot be.
@@ -132,7 +164,7 @@ impl Commit {
             && self.firings.len() <= FIRINGS
             && state::fits_one_statement(&self.state);
         let Some(changes) = changes.filter(|_| is_usual) else { return Ok(false) };
-        let firings = self.firings.iter_mut().map(|(_, _, firing)| firing).collect();
+        let firings = self.firings.iter_mut().map(|found| &mut found.firing).collect();
         let Some(firings) = firing::decide_alone(firings) else { return Ok(false) };
         let has_results = !firings.is_empty();
         let (updates, state) = (&self.updates, &self.state);
@@ -173,7 +205,7 @@ impl Commit {
         for alerts in self.alerts.into_values() {
             within(SILENCE, alerts.store(&mut tx)).await?;
         }
-        let mut firings: Vec<_> = self.firings.into_iter().map(|(_, _, firing)| firing).collect();
+        let mut firings: Vec<_> = self.firings.into_iter().map(|found| found.firing).collect();
         for firings in firings.chunks_mut(staged_for.map_or(FIRINGS, |_| PIECE)) {
             within(SILENCE, firing::store(&mut tx, firings, staged_for)).await?;
         }
@@ -189,6 +221,6 @@ impl Commit {
         self.state.retain(|(rule, _)| rules.contains(rule));
         self.notices.retain(|notice| rules.contains(&notice.rule));
         self.alerts.retain(|rule, _| rules.contains(rule));
-        self.firings.retain(|(_, rule, _)| rules.contains(rule));
+        self.firings.retain(|found| rules.contains(&found.rule));
     }
 }

@@ -30,7 +30,7 @@ pub(super) fn pack(
         commit
             .firings
             .drain(..)
-            .map(|(time, _, firing)| Sent::Firing(firing.into_fired(at.unwrap_or(time)))),
+            .map(|found| Sent::Firing(found.firing.into_fired(at.unwrap_or(found.at)))),
     );
     dispatch.results.extend(commit.notices.iter().map(|notice| {
         let (step, message, event) =

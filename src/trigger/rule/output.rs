@@ -1,12 +1,14 @@
 //! Turns a detector's output into firings, notices and counts.
 
+use std::sync::Arc;
+
 use watchword_engine::Time;
 use watchword_engine::detect::{Notice, Output, Reason};
 
 use super::{Body, Rule};
 use crate::firing::{Alerts, Firing, Origin};
 use crate::store::progress::NewNotice;
-use crate::trigger::commit::{Commit, Forwarded};
+use crate::trigger::commit::{Commit, Forwarded, Found};
 use crate::trigger::version::Version;
 
 impl Rule {
@@ -60,7 +62,9 @@ impl Rule {
                     found.name(firing.id(), &mut facts);
                     update.errors += errors.len() as u64;
                     notices.append(&mut errors);
-                    commit.firings.push((found.at, rule, firing));
+                    let changes = found.changes().into_iter().map(|it| Arc::as_ptr(it).addr());
+                    let (at, changes) = (found.at, changes.collect());
+                    commit.firings.push(Found { firing, rule, at, changes });
                 }
             }
         }

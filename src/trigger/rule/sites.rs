@@ -7,7 +7,7 @@ use super::{Body, Rule};
 use crate::firing::Firing;
 use crate::source::site::dispatch::{Fired, Noted, Standing};
 use crate::store::progress::NewNotice;
-use crate::trigger::commit::Commit;
+use crate::trigger::commit::{Commit, Found};
 
 impl Rule {
     /// Takes up the revisions that started before `time`.
@@ -25,7 +25,7 @@ impl Rule {
         });
         match adopted {
             Some(firing) => {
-                commit.firings.push((at, self.update.rule, firing));
+                commit.firings.push(Found { firing, rule: self.update.rule, at, changes: vec![] });
                 (self.update.firings, self.is_dirty) = (self.update.firings + 1, true);
             }
             None => self.list_error("a firing from the site could not be read".into(), commit),

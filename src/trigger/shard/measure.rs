@@ -32,6 +32,7 @@ impl Shard {
         let Shard { rules, work, costs, .. } = self;
         work.page = self.recorder.note(page, &mut work.commit.noted);
         work.evaluator.meter.begin_page(page.changes.len());
+        let first = work.commit.firings.len();
         let (mut sieve, mut stopped, count) = (Sieve::new(&page.changes), Vec::new(), rules.len());
         for (id, rule) in rules.iter_mut().filter(|(_, it)| sweeps || it.is_concerned(page, now)) {
             if !sweeps && rule.turn_away(page, &mut sieve, now, work) {
@@ -60,6 +61,7 @@ impl Shard {
                 other => other?,
             }
         }
+        work.commit.order(first, &page.changes);
         self.let_go(stopped);
         Ok(())
     }

@@ -141,8 +141,18 @@ async fn deliveries_are_queued_by_event_then_rule_name_then_place_in_do() {
     world.action("hook", with(receiver.action(), json!({"concurrency": 1}))).await;
     world.rule("b", "ON INSERT ON t DO hook['b:(n)']").await;
     world.rule("a", "ON INSERT ON t DO hook['z:(n)'], hook['y:(n)']").await;
-    world.write("INSERT INTO t VALUES (1, 1); INSERT INTO t VALUES (1, 2)").await;
+    // The rules' clocks pass both rows before these are committed.
+    let writer = world.database.connect().await;
+    writer
+        .batch_execute("BEGIN; INSERT INTO t VALUES (1, 1); INSERT INTO t VALUES (1, 2)")
+        .await
+        .unwrap();
+    world.write("").await;
+    writer.batch_execute("COMMIT").await.unwrap();
     assert_eq!(arrivals(&receiver, 6).await, json!(["z1", "y1", "b1", "z2", "y2", "b2"]));
+    world.write("INSERT INTO t VALUES (1, 3), (1, 4)").await;
+    let all = arrivals(&receiver, 12).await;
+    assert_eq!(all.as_array().unwrap()[6..], ["z3", "y3", "b3", "z4", "y4", "b4"]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
