@@ -30,7 +30,7 @@ COMMENT ON TABLE watchword.feeds IS 'How far each shard has read each log, polle
 
 INSERT INTO watchword.feeds
 SELECT shard, jsonb_build_object('kind', 'log', 'source', source),
-    jsonb_build_object('log', jsonb_build_object('reader', '', 'reads', 0, 'cursor', cursor))
+    jsonb_build_object('log', jsonb_build_object('reader', '', 'cursor', cursor))
 FROM watchword.positions;
 
 DROP TABLE watchword.positions, watchword.merges;

@@ -28,7 +28,7 @@ pub async fn complete(
     if lease.digest_size.is_some() {
         let _turn = connections.turn(&lease.action).await;
         let listed = deliveries::digested(pool, lease.seq).await?;
-        // Only a delivered digest lists none, so this attempt has outlived its lease.
+        // Only a delivered or discarded digest lists none, so this attempt has lost its lease.
         if listed.is_empty() {
             return Err(taken());
         }

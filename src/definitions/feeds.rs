@@ -198,8 +198,8 @@ async fn start(
         Feed::Log { .. } => {
             let source = target.database()?;
             let cursor = within(name, INSTALLING, source.cursor_now()).await?;
-            within(name, INSTALLING, source.secure(&id, 1, &cursor)).await?;
-            Position::in_log(id, 1, cursor)
+            within(name, INSTALLING, source.secure(&id, &cursor)).await?;
+            Position::in_log(id, cursor)
         }
         Feed::Poll { schema, table, .. } => {
             let (polling, at) =

@@ -6,6 +6,7 @@ use sqlx::PgConnection;
 use watchword_engine::compile;
 use watchword_engine::sources::HOME;
 
+use crate::failpoint::failpoint;
 use crate::postgres::Error;
 use crate::source::database::Database;
 use crate::source::{Position, capture, of_store};
@@ -17,9 +18,7 @@ pub(super) async fn keep_small(
     name: &str,
     database: &Database,
 ) -> Result<(), Error> {
-    // At home, filters change in their rules' commit. The version is read while `tx` is known to
-    // hold its lock, as the next statement shows.
-    let version = if name == HOME { None } else { Some(database.filters_version().await?) };
+    let edits = database.edits().await?;
     let (mut shards, mut readers, mut cursors) = (Vec::new(), Vec::new(), Vec::new());
     for (shard, _, position) in feeds::of_source(&mut *tx, name).await.map_err(of_store)? {
         if let Position::Log(log) = position {
@@ -28,7 +27,8 @@ pub(super) async fn keep_small(
             cursors.push(log.cursor);
         }
     }
-    if let Some(version) = version {
+    // At home, filters change in their rules' commit.
+    if name != HOME {
         let mut needs = BTreeMap::new();
         for shard in shards {
             // What an earlier revision has yet to judge is in the log already.
@@ -38,8 +38,9 @@ pub(super) async fn keep_small(
                 needs.insert(revision.rule, capture::filters(&revision.watches, plan, name));
             }
         }
-        database.set_filters(&needs, &version).await?;
+        failpoint!("upkeep.before_log");
+        database.set_filters(&needs, edits).await?;
+        database.keep_readers(&readers, edits).await?;
     }
-    database.keep_readers(&readers).await?;
-    database.prune(&cursors).await
+    database.prune(&cursors, edits).await
 }

@@ -6,6 +6,7 @@ use watchword_engine::{Op, Plan};
 
 use super::database::{Claimant, Database, Details, Finding, TableName, Watch, op_letter};
 use super::{INSTALLING, Link, Registered, Sources, of_store, within};
+use crate::failpoint::failpoint;
 use crate::postgres::{Error, PgPool};
 use crate::store::filters::Need;
 use crate::store::progress::{self, NewNotice};
@@ -85,8 +86,11 @@ impl Sources {
                     if name != HOME {
                         self.claim(name, database).await?;
                     }
+                    let edits = database.edits().await?;
                     let watched = rules::watches(tx, name).await.map_err(of_store)?;
-                    database.reconcile(&Vec::from_iter(watched.iter().map(|one| watch(one)))).await
+                    let watches = Vec::from_iter(watched.iter().map(|one| watch(one)));
+                    failpoint!("upkeep.before_triggers" if name != HOME);
+                    database.reconcile(&watches, edits).await
                 }
                 Link::Site(site) => site.reconcile(tx, name).await.map(|()| Vec::new()),
             }

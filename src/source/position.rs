@@ -26,8 +26,6 @@ pub enum Position {
 pub struct LogPosition {
     /// The name under which another database keeps a copy of the cursor.
     pub reader: String,
-    /// How many such copies have been made.
-    pub reads: i64,
     pub cursor: Cursor,
     /// What the names of the followed tables stood for there.
     #[serde(default, skip_serializing_if = "Digests::is_empty")]
@@ -53,11 +51,11 @@ pub struct SitePosition {
 
 impl Position {
     pub fn in_home_log(cursor: Cursor) -> Position {
-        Position::in_log(String::new(), 0, cursor)
+        Position::in_log(String::new(), cursor)
     }
 
-    pub fn in_log(reader: String, reads: i64, cursor: Cursor) -> Position {
-        Position::Log(LogPosition { reader, reads, cursor, lineages: Digests::new() })
+    pub fn in_log(reader: String, cursor: Cursor) -> Position {
+        Position::Log(LogPosition { reader, cursor, lineages: Digests::new() })
     }
 
     /// Moves the position before a batch to just after its items of one place, or after `some` of them.

@@ -59,6 +59,11 @@ impl Cursor {
         Cursor { run: None, ..self }
     }
 
+    /// Orders cursors by the latest snapshot of which they have read anything.
+    pub(super) fn reach(&self) -> (i32, u64) {
+        (self.epoch, self.part.as_ref().map_or(&self.done, |part| &part.until).xmax)
+    }
+
     /// Moves a cursor that is within a batch to just after an entry of it, or after `some` more of
     /// that entry's changes.
     pub fn stop_after(&mut self, seq: i64, some: Option<usize>) {

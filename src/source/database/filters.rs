@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tokio_postgres::types::Json;
 
-use super::{Database, Error, TableName};
+use super::{Database, Edits, Error, TableName};
 use crate::store::filters::{EDIT, Need};
 
 const HOLD: &str = r#"INSERT INTO watchword.capture_filters (watched, op, rule)
@@ -19,27 +19,17 @@ const FILTERING: &str = "SELECT w.schema_name, w.table_name
     WHERE CASE WHEN t.table_name = w.table_name
         THEN NOT pg_try_advisory_xact_lock('watchword.capture_filters'::regclass::integer, w.id) END";
 
-macro_rules! version {
-    () => {
-        "SELECT md5(coalesce(string_agg(xmin::text, ',' ORDER BY watched, op, rule), '')) FROM watchword.capture_filters"
-    };
-}
-
-const REPLACE: &str = concat!(
-    r#"WITH wanted AS (
+const REPLACE: &str = r#"WITH wanted AS (
         SELECT w.id AS watched, n.op, r.key::int8 AS rule, n.test, n.columns
         FROM jsonb_each($1) r,
             jsonb_to_recordset(r.value) AS n (schema_name text, table_name text, op "char", test text, columns jsonb)
             JOIN watchword.watched w USING (schema_name, table_name)
-    ), allowed AS (SELECT WHERE $2 = ("#,
-    version!(),
-    ")), gone AS (
+    ), allowed AS (SELECT WHERE watchword.capture_is_unedited($2)), gone AS (
         DELETE FROM watchword.capture_filters USING allowed
         WHERE (watched, op, rule) NOT IN (SELECT watched, op, rule FROM wanted))
     INSERT INTO watchword.capture_filters
     SELECT wanted.* FROM wanted, allowed EXCEPT TABLE watchword.capture_filters
-    ON CONFLICT (watched, op, rule) DO UPDATE SET test = excluded.test, columns = excluded.columns"
-);
+    ON CONFLICT (watched, op, rule) DO UPDATE SET test = excluded.test, columns = excluded.columns"#;
 
 impl Database {
     /// Has every row kept wherever these needs apply, until the filters are next stored. It comes
@@ -62,18 +52,12 @@ impl Database {
         )))
     }
 
-    /// It changes with every change to the filters.
-    pub async fn filters_version(&self) -> Result<String, Error> {
-        Ok(self.query_one(version!(), &[]).await?.get(0))
-    }
-
-    /// Makes the filters those of these rules, unless they have changed since `version`. So a
-    /// process that was frozen on its way here undoes no later edit.
+    /// Makes the filters those of these rules, unless there have been more edits.
     pub async fn set_filters(
         &self,
         rules: &BTreeMap<i64, Vec<Need>>,
-        version: &str,
+        edits: Edits,
     ) -> Result<(), Error> {
-        self.query(REPLACE, &[&Json(rules), &version]).await.map(drop)
+        self.query(REPLACE, &[&Json(rules), &edits.0]).await.map(drop)
     }
 }

@@ -1,10 +1,11 @@
 //! Keeps the log small by turning a ring of partitions and truncating those that have been read.
 
-use super::{Cursor, Database, Error};
+use super::{Cursor, Database, Edits, Error};
 
 const SLOTS: i32 = 3;
 
-const PRUNE: &str = "SELECT watchword.log_prune($1, $2, $3::text[]::pg_snapshot[])";
+const PRUNE: &str = "SELECT watchword.log_prune($1, $2, $3::text[]::pg_snapshot[])
+    WHERE watchword.capture_is_unedited($4)";
 
 /// Moves writers on to an empty slot, if there is one and theirs has been used.
 const ROTATE: &str = "SELECT setval('watchword.log_slot', next.slot) FROM (
@@ -19,13 +20,13 @@ impl Database {
     /// Empties the retired partitions that all `cursors` have read, then retires the current one.
     /// A row goes on the second call after it was read, at the earliest.
     ///
-    /// `cursors` must be the stored cursors of every reader. So one lock must be held from loading
-    /// them until this returns, and also from [`Database::cursor_now`] until its result is stored.
-    pub async fn prune(&self, cursors: &[Cursor]) -> Result<(), Error> {
+    /// `cursors` must be the stored cursors of every reader after these `edits`. So they are loaded
+    /// under a lock that is also held from [`Database::cursor_now`] until its result is stored.
+    pub async fn prune(&self, cursors: &[Cursor], edits: Edits) -> Result<(), Error> {
         let (epochs, snapshots) = Cursor::unzip(cursors);
         let lease = self.0.quick.get().await?;
         for slot in 0..SLOTS {
-            lease.query(PRUNE, &[&slot, &epochs, &snapshots]).await?;
+            lease.query(PRUNE, &[&slot, &epochs, &snapshots, &edits.0]).await?;
         }
         lease.query(ROTATE, &[&SLOTS]).await?;
         Ok(())

@@ -3,14 +3,18 @@
 use tokio_postgres::types::Json;
 use watchword_engine::Time;
 
-use super::{Cursor, Database, Error};
+use super::{Cursor, Database, Edits, Error};
 
-const SECURE: &str = "INSERT INTO watchword.capture_readers
-    SELECT $1, $2, $3 FROM set_config('synchronous_commit', 'on', true)
-    WHERE $4::int8 IS NULL OR $4 IN (SELECT id FROM watchword.capture_run)
-    ON CONFLICT (name) DO UPDATE SET reads = excluded.reads, cursor = excluded.cursor RETURNING 1";
+/// A copy never goes back, whenever a reader that has been replaced gets here.
+const SECURE: &str = "INSERT INTO watchword.capture_readers AS r
+    SELECT $1, $2::jsonb FROM set_config('synchronous_commit', 'on', true)
+    WHERE $3::int8 IS NULL OR $3 IN (SELECT id FROM watchword.capture_run)
+    ON CONFLICT (name) DO UPDATE SET cursor = CASE
+        WHEN (r.cursor->'epoch', r.cursor#>'{done,xmax}') > ($2->'epoch', $2#>'{done,xmax}')
+        THEN r.cursor ELSE $2 END
+    RETURNING 1";
 
-const RECALL: &str = "SELECT c.epoch, r.reads, r.cursor
+const RECALL: &str = "SELECT c.epoch, r.cursor
     FROM watchword.capture c LEFT JOIN watchword.capture_readers r ON r.name = $1";
 
 const CLAIMANT: &str = "SELECT (SELECT owner FROM watchword.capture_claim),
@@ -33,36 +37,35 @@ impl Database {
     }
 
     /// Makes sure that no crash hands out the cursor's transaction ids again, by committing a copy
-    /// of it. `reads` counts the reader's copies.
-    pub async fn secure(&self, reader: &str, reads: i64, cursor: &Cursor) -> Result<(), Error> {
-        match self.query(SECURE, &[&reader, &reads, &Json(cursor), &cursor.run]).await?.len() {
+    /// of it. The cursor must be at the end of a batch.
+    pub async fn secure(&self, reader: &str, cursor: &Cursor) -> Result<(), Error> {
+        match self.query(SECURE, &[&reader, &Json(cursor), &cursor.run]).await?.len() {
             0 => Err(Error::Connection("the database has crashed or failed over".into())),
             _ => Ok(()),
         }
     }
 
-    /// Where to go on instead, if the source has lost the commit that secured `cursor`.
-    pub async fn recall(
-        &self,
-        reader: &str,
-        reads: i64,
-        cursor: &Cursor,
-    ) -> Result<Option<Cursor>, Error> {
+    /// Where to go on instead, if the source may have lost commits that `cursor` has seen. A copy is
+    /// committed after all that it has seen, so one that reaches as far shows that none is lost.
+    pub async fn recall(&self, reader: &str, cursor: &Cursor) -> Result<Option<Cursor>, Error> {
         let row = self.query_one(RECALL, &[&reader]).await?;
         // A restored log is drained under the old cursor.
-        if row.get::<_, i32>(0) > cursor.epoch || row.get::<_, Option<i64>>(1) >= Some(reads) {
+        if row.get::<_, i32>(0) > cursor.epoch {
             return Ok(None);
         }
-        match row.try_get(2).map_err(|error| Error::unreadable("a position", error))? {
-            Some(Json(copy)) => Ok(Some(copy)),
-            None => self.cursor_now().await.map(Some),
-        }
+        let copy = row.try_get(1).map_err(|error| Error::unreadable("a position", error))?;
+        let Some(Json::<Cursor>(copy)) = copy else { return self.cursor_now().await.map(Some) };
+        // The copy may lie within the cursor's batch, of which some is unread.
+        let start = Cursor { part: None, ..cursor.clone() };
+        let is_lost = copy.reach() < cursor.reach();
+        Ok(is_lost.then(|| std::cmp::min_by_key(copy, start, Cursor::reach)))
     }
 
-    /// Forgets every reader but these.
-    pub async fn keep_readers(&self, names: &[String]) -> Result<(), Error> {
-        let sql = "DELETE FROM watchword.capture_readers WHERE name <> ALL ($1)";
-        self.query(sql, &[&names]).await.map(drop)
+    /// Forgets every reader but these, unless there have been more edits.
+    pub async fn keep_readers(&self, names: &[String], edits: Edits) -> Result<(), Error> {
+        let sql = "DELETE FROM watchword.capture_readers
+            WHERE name <> ALL ($1) AND watchword.capture_is_unedited($2)";
+        self.query(sql, &[&names, &edits.0]).await.map(drop)
     }
 
     pub async fn claimant(&self) -> Result<Claimant, Error> {

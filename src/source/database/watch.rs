@@ -9,7 +9,7 @@ use tokio_postgres::error::SqlState;
 use super::describe::require;
 use super::stamp::Stamp;
 use super::survey::{self, Survey};
-use super::{Database, Details, Error, Op, TableName, function, gaps, install, triggers};
+use super::{Database, Details, Edits, Error, Op, TableName, function, gaps, install, triggers};
 use crate::postgres::{Lease, Params};
 use crate::task::boxed;
 
@@ -75,7 +75,7 @@ impl Database {
 
     /// Adds `watches` to what is captured: all of them or none. Once it returns, every statement
     /// that starts is captured. It gives up on busy tables after `patience`. Whatever was broken
-    /// on these tables is repaired on the way, and the gaps are given.
+    /// on these tables is repaired on the way, and the gaps are given. It counts among the [`Edits`].
     #[boxed]
     pub async fn watch(
         &self,
@@ -84,6 +84,7 @@ impl Database {
     ) -> Result<Vec<Finding>, Error> {
         let mut watches = merge(watches);
         let lease = self.0.quick.get().await?;
+        let edits = Edits::count_one(&lease).await?;
         let tables: Vec<_> = watches.iter().map(|watch| &watch.table).collect();
         for table in require(&lease, &tables).await? {
             table.map_err(Error::Refused)?;
@@ -98,7 +99,7 @@ impl Database {
         }
         let mut findings = Vec::new();
         if !watches.iter().zip(&surveys).all(|(watch, survey)| in_place(watch, survey)) {
-            findings = self.change(Work::Install(&watches), patience).await?;
+            findings = self.change(Work::Install(&watches), Some(edits), patience).await?;
         }
         self.register_layouts(&surveys).await?;
         Ok(findings)
@@ -106,9 +107,10 @@ impl Database {
 
     /// Makes what is captured exactly `watches`, table by table, and repairs what is broken. The
     /// triggers of a table that is wanted but was renamed stay, so renaming it back loses nothing.
+    /// It fails rather than change anything after more than these `edits`.
     #[boxed]
-    pub async fn reconcile(&self, watches: &[Watch]) -> Result<Vec<Finding>, Error> {
-        let watches = merge(watches);
+    pub async fn reconcile(&self, watches: &[Watch], edits: Edits) -> Result<Vec<Finding>, Error> {
+        let (watches, edits) = (merge(watches), Some(edits));
         let lease = self.0.quick.get().await?;
         let tables: Vec<_> = watches.iter().map(|watch| &watch.table).collect();
         let check = gaps::begin_check(&lease).await?;
@@ -138,7 +140,7 @@ impl Database {
                 note(&watch.table, Err(Error::Refused(why)))?;
             } else if !in_place(watch, survey) {
                 let work = Work::Install(std::slice::from_ref(watch));
-                note(&watch.table, self.change(work, RECONCILE_PATIENCE).await)?;
+                note(&watch.table, self.change(work, edits, RECONCILE_PATIENCE).await)?;
             } else if let Some((why, hint)) = survey.blind_spot(watch) {
                 note(&watch.table, Err(Error::Refused(format!("{why}; {hint}"))))?;
             }
@@ -148,9 +150,9 @@ impl Database {
             if !tables.contains(&&table) {
                 // Emptying the function needs no lock on the table, so it works when dropping can't.
                 if row.get(3) {
-                    note(&table, self.change(Work::Empty(id), RECONCILE_PATIENCE).await)?;
+                    note(&table, self.change(Work::Empty(id), edits, RECONCILE_PATIENCE).await)?;
                 }
-                note(&table, self.change(Work::Drop(id, &table), Duration::ZERO).await)?;
+                note(&table, self.change(Work::Drop(id, &table), edits, Duration::ZERO).await)?;
             }
         }
         self.register_layouts(&surveys).await?;
@@ -179,7 +181,7 @@ impl Database {
         for row in self.query(include_str!("sql/new_children.sql"), &[]).await? {
             let table = TableName { schema: row.get(0), name: row.get(1) };
             if let Err(error @ Error::Connection(_)) =
-                self.change(Work::Repair(&table), RECONCILE_PATIENCE).await
+                self.change(Work::Repair(&table), None, RECONCILE_PATIENCE).await
             {
                 return Err(error);
             }
@@ -188,12 +190,17 @@ impl Database {
     }
 
     /// Does `work` in one transaction, trying again while a table is busy.
-    async fn change(&self, work: Work<'_>, patience: Duration) -> Result<Vec<Finding>, Error> {
+    async fn change(
+        &self,
+        work: Work<'_>,
+        edits: Option<Edits>,
+        patience: Duration,
+    ) -> Result<Vec<Finding>, Error> {
         let deadline = Instant::now() + patience;
         loop {
             let mut lease = self.0.quick.get().await?;
             lease.begin(&format!("BEGIN; {}; {LOCK_TIMEOUT}", install::LOCK)).await?;
-            let outcome = work.run(&lease).await;
+            let outcome = work.run(&lease, edits).await;
             lease.end(if outcome.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
             drop(lease);
             match outcome {
@@ -225,7 +232,10 @@ enum Work<'a> {
 }
 
 impl Work<'_> {
-    async fn run(&self, lease: &Lease) -> Result<Vec<Finding>, Error> {
+    async fn run(&self, lease: &Lease, edits: Option<Edits>) -> Result<Vec<Finding>, Error> {
+        if let Some(edits) = edits {
+            edits.hold(lease).await?;
+        }
         let mut findings = Vec::new();
         match *self {
             Work::Install(watches) => {

@@ -28,6 +28,7 @@ use super::{
     Abilities, Batch, Demand, LogPosition, PATIENCE, Position, SILENCE, Source, Sources, Writers,
     within,
 };
+use crate::failpoint::failpoint;
 use crate::postgres::Error;
 
 /// Other tables' changes move the position in another database only so often, as that takes a commit.
@@ -49,6 +50,8 @@ pub(super) struct Log {
     /// The snapshot that has pages left.
     open: Option<Snapshot>,
     copied_at: Instant,
+    /// Whether the last batch told of a loss.
+    has_gone_back: bool,
     /// The last that was demanded.
     barrier: Option<Instant>,
     assembler: Assembler,
@@ -93,7 +96,7 @@ impl Source for Log {
 
     fn rewind(&mut self, to: &Position) {
         if let Position::Log(to) = to {
-            (self.position, self.open) = (to.clone(), None);
+            (self.position, self.open, self.has_gone_back) = (to.clone(), None, false);
             self.assembler.end_statements();
             self.gaps.forget();
         }
@@ -109,6 +112,7 @@ impl Log {
             clock: Clock::of(&name),
             open: None,
             copied_at: Instant::now(),
+            has_gone_back: false,
             barrier: None,
             assembler: Assembler::of(&name),
             gaps: Gaps::of(&name),
@@ -179,9 +183,10 @@ impl Log {
         let (mut start, was_within) = (read.partly(), read.within());
         if !is_home {
             if !std::mem::replace(&mut snapshot.is_copied, true) {
-                let (LogPosition { reader, reads, .. }, end) = (&self.position, read.end());
-                within(&self.name, PATIENCE, database.secure(reader, reads + 1, &end)).await?;
-                (self.position.reads, self.copied_at) = (reads + 1, Instant::now());
+                failpoint!("log.before_copy");
+                within(&self.name, PATIENCE, database.secure(&self.position.reader, &read.end()))
+                    .await?;
+                self.copied_at = Instant::now();
             }
             (start, cursor) = (start.secured(), cursor.secured());
         }
@@ -222,17 +227,19 @@ impl Log {
     /// Goes back to the source's copy of the cursor if it has lost a later one, and says so. A
     /// connection that went to another server by itself gives no error to prompt this.
     async fn recall(&mut self, database: &Database) -> Result<Option<String>, Error> {
-        let (name, LogPosition { reader, reads, cursor, .. }) = (&self.name, &mut self.position);
+        let (name, LogPosition { reader, cursor, .. }) = (&self.name, &mut self.position);
         if name == HOME {
             return Ok(None);
         }
-        let Some(copy) = within(name, PATIENCE, database.recall(reader, *reads, cursor)).await?
-        else {
+        // The source may have had no copy. It gets one only now, so that a loss whose batch was
+        // dropped is found again.
+        if std::mem::take(&mut self.has_gone_back) {
+            within(name, PATIENCE, database.secure(reader, cursor)).await?;
+        }
+        let Some(copy) = within(name, PATIENCE, database.recall(reader, cursor)).await? else {
             return Ok(None);
         };
-        // Under a lower count, so that it is recalled again if the loss is not committed.
-        within(name, PATIENCE, database.secure(reader, *reads - 1, &copy)).await?;
-        (*reads, *cursor) = (*reads - 1, copy);
+        (*cursor, self.has_gone_back) = (copy, true);
         Ok(Some(format!(
             "the source {name} has lost transactions that were already read, as after a \
              failover; the rule goes on from the last read that the source remembers"

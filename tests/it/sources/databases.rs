@@ -282,19 +282,20 @@ async fn a_source_that_is_down_holds_back_only_its_own_rules_and_raises_no_false
 }
 
 #[tokio::test]
-async fn a_source_that_has_lost_what_was_read_is_reported_and_read_on() {
+async fn a_source_that_has_forgotten_a_reader_is_reported_once_and_read_on() {
     let mut hub = Hub::new().await;
     let east = hub.add_database("east").await;
     hub.rule("r", "ON INSERT ON east:a").await;
     east.execute("INSERT INTO a VALUES (1, 1)").await;
     hub.sync().await;
     hub.server.stop().await;
-    // What an asynchronous standby would hold.
-    east.execute("UPDATE watchword.capture_readers SET reads = 1; INSERT INTO a VALUES (2, 2)")
-        .await;
+    east.execute("DELETE FROM watchword.capture_readers").await;
     hub.server.restart().await;
+    hub.sync().await;
+    east.execute("INSERT INTO a VALUES (2, 2)").await;
     assert_eq!(hub.fired("r").await, json!([[1], [2]]));
-    assert!(hub.errors("r").await[0].contains("has lost transactions"));
+    let errors = hub.errors("r").await;
+    assert!(errors.len() == 1 && errors[0].contains("has lost transactions"), "{errors:?}");
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod clocks;
 mod databases;
+mod frozen;
 mod polling;
 mod sites;
 
@@ -25,9 +26,13 @@ struct Hub {
 
 impl Hub {
     async fn new() -> Self {
+        Self::with(|launch| launch).await
+    }
+
+    async fn with(change: impl FnOnce(Launch) -> Launch) -> Self {
         let home = Database::migrated().await;
         home.execute(SCHEMA).await;
-        Self { server: Server::start(&home).await, home }
+        Self { server: change(Launch::on(&home.url)).start().await, home }
     }
 
     /// A site at `home` that meets its parent at `broker`.

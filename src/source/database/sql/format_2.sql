@@ -37,6 +37,11 @@ COMMENT ON COLUMN watchword.capture_gaps.is_loss IS 'Whether the database itself
 CREATE SEQUENCE watchword.capture_resumed;
 COMMENT ON SEQUENCE watchword.capture_resumed IS 'Watchword: when capture was last switched on again, in microseconds since 1970.';
 
+CREATE SEQUENCE watchword.capture_edits;
+COMMENT ON SEQUENCE watchword.capture_edits IS 'Watchword: counts edits of the rules, so that upkeep which is late undoes none.';
+
+ALTER TABLE watchword.capture_readers DROP reads;
+
 CREATE TABLE watchword.capture_cap (single boolean PRIMARY KEY DEFAULT true CHECK (single), bytes bigint NOT NULL);
 COMMENT ON TABLE watchword.capture_cap IS 'Watchword: the size past which a log that nobody reads stops growing. --max-log sets it.';
 INSERT INTO watchword.capture_cap VALUES (true, 10000000000);

@@ -286,8 +286,15 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION watchword.log_prune IS 'Watchword: empties a retired slot if every reader has seen all of it.';
 
+CREATE OR REPLACE FUNCTION watchword.capture_is_unedited(edits bigint) RETURNS boolean LANGUAGE sql AS $$
+    SELECT pg_advisory_xact_lock_shared('watchword.capture_edits'::regclass::integer, 0);
+    SELECT coalesce(pg_sequence_last_value('watchword.capture_edits'), 0) = edits;
+$$;
+COMMENT ON FUNCTION watchword.capture_is_unedited IS
+    'Watchword: whether no further edit has begun. The next waits until the transaction ends.';
+
 REVOKE ALL ON FUNCTION watchword.capture_epoch, watchword.log_depth, watchword.log_write, watchword.log_unread,
     watchword.log_prune, watchword.capture_here, watchword.capture_signs, watchword.log_writer, watchword.log_skip,
     watchword.log_detail, watchword.log_utf8, watchword.log_bytes, watchword.log_sorted, watchword.log_size, watchword.log_cap,
-    watchword.log_attaching, watchword.log_unread_in
+    watchword.log_attaching, watchword.log_unread_in, watchword.capture_is_unedited
 FROM PUBLIC;

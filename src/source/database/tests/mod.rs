@@ -1,5 +1,6 @@
 //! Capture against real PostgreSQL, a database for each test.
 
+mod late;
 mod reading;
 mod safety;
 mod sparing;
@@ -86,8 +87,12 @@ impl Db {
         self.admin.query_one(sql, &[]).await.unwrap().get(0)
     }
 
+    async fn edits(&self) -> Edits {
+        self.source.edits().await.unwrap()
+    }
+
     async fn reconcile(&self) -> Vec<Finding> {
-        self.source.reconcile(&self.watches).await.unwrap()
+        self.source.reconcile(&self.watches, self.edits().await).await.unwrap()
     }
 
     async fn entries(&mut self) -> Vec<Entry> {

@@ -107,7 +107,7 @@ async fn pruning_under_writers_loses_nothing() {
     let mut seen = 0;
     while !writers.iter().all(|writer| writer.is_finished()) {
         seen += db.changes().await.len();
-        db.source.prune(std::slice::from_ref(&db.cursor)).await.unwrap();
+        db.source.prune(std::slice::from_ref(&db.cursor), db.edits().await).await.unwrap();
     }
     assert_eq!(seen + db.changes().await.len(), 600);
     let behind = db.cursor.clone();
@@ -117,7 +117,7 @@ async fn pruning_under_writers_loses_nothing() {
         [(vec![db.cursor.clone(), behind], false), (vec![db.cursor.clone()], true)]
     {
         for _ in 0..3 {
-            db.source.prune(&cursors).await.unwrap();
+            db.source.prune(&cursors, db.edits().await).await.unwrap();
         }
         assert_eq!(db.number("SELECT count(*) FROM watchword.log").await == 0, empty);
     }
@@ -206,12 +206,12 @@ async fn every_call_can_run_in_a_spawned_task() {
     let task = tokio::spawn(async move {
         Database::connect(&url).await?;
         source.watch(&watches, Database::PATIENCE).await?;
-        source.reconcile(&watches).await?;
+        source.reconcile(&watches, source.edits().await?).await?;
         source.describe(&[(None, "t")]).await?;
         source.describe_type("SELECT 1", Duration::from_secs(5)).await?;
         source.scan(&table("t"), None).await?.next_page().await?;
         source.read(&cursor, &[]).await?.next_page(1).await?;
-        source.prune(&[cursor]).await?;
+        source.prune(&[cursor], source.edits().await?).await?;
         source.doorbell().wait(Duration::ZERO).await;
         source.compute("SELECT $1", "x", "UTC", Duration::from_secs(5)).await
     });

@@ -66,11 +66,14 @@ async fn a_busy_table_is_not_waited_for() {
         Err(Error::Busy(_))
     ));
     assert_eq!(db.number("SELECT count(*) FROM watchword.watched").await, 1);
-    assert!(matches!(db.source.reconcile(&[]).await.unwrap()[..], [Finding::Problem(..)]));
+    assert!(matches!(
+        db.source.reconcile(&[], db.edits().await).await.unwrap()[..],
+        [Finding::Problem(..)]
+    ));
     db.run("INSERT INTO t VALUES (1)").await;
     assert_eq!(db.entries().await, []);
     holder.batch_execute("COMMIT").await.unwrap();
-    assert_eq!(db.source.reconcile(&[]).await, Ok(vec![]));
+    assert_eq!(db.source.reconcile(&[], db.edits().await).await, Ok(vec![]));
     assert_eq!(db.number("SELECT count(*) FROM pg_trigger").await, 0);
 }
 
@@ -84,7 +87,7 @@ async fn refusals_name_their_cause() {
     let refusal = db.source.watch(&[all("t")], Database::PATIENCE).await.unwrap_err().to_string();
     db.admin.batch_execute(refusal.split_once("run: ").unwrap().1).await.unwrap();
     assert_eq!(db.source.watch(&[all("t")], Database::PATIENCE).await, Ok(vec![]));
-    assert_eq!(db.source.reconcile(&[]).await, Ok(vec![]));
+    assert_eq!(db.source.reconcile(&[], db.edits().await).await, Ok(vec![]));
     db.run("UPDATE watchword.capture SET format = 3").await;
     assert!(Database::connect(&db.url).await.err().unwrap().to_string().contains("format 3"));
 }

@@ -93,6 +93,38 @@ async fn a_restart_a_crash_and_a_failover_lose_nothing(place: Place) {
     world.error("pair", "the database failed over").await;
 }
 
+#[tokio::test]
+async fn a_source_that_fails_over_to_a_standby_that_lags_is_reported_and_read_on() {
+    let folder = open_folder();
+    let (primary, database) = cluster(kept_in(&folder, "one"));
+    database.execute(PAIR).await;
+    let link = folder.path().join("primary");
+    symlink("one/run", &link).unwrap();
+    let url = database.url.replace("one%2Frun", "primary");
+    let mut world = World::at(Place::Elsewhere, Database { url: url.clone() }, &url).await;
+    world.rule("each", "ON INSERT ON a").await;
+    world.write("INSERT INTO a VALUES (1, 1)").await;
+    let copy = folder.path().join("two/postgres");
+    std::fs::create_dir(folder.path().join("two")).unwrap();
+    let backup = ["-N", "-c", "fast", "-D", copy.to_str().unwrap(), "-d", &database.url];
+    tool(&database, "pg_basebackup", &backup).await.unwrap();
+    world.write("INSERT INTO a VALUES (2, 2)").await;
+    world.server.stop().await;
+
+    primary.stop().unwrap();
+    std::fs::remove_file(&link).unwrap();
+    symlink("two/run", &link).unwrap();
+    let _promoted = cluster(kept_in(&folder, "two"));
+    // These take the transaction ids of what was lost, and go past them.
+    let writes =
+        "DO 'BEGIN FOR n IN 3..200 LOOP INSERT INTO a VALUES (n, n); COMMIT; END LOOP; END'";
+    write_when_up(&world.database, writes).await;
+    world.server.restart().await;
+    world.recovered().await;
+    assert_eq!(world.fired("each", "n").await, Value::from_iter((1..=200).map(|n| json!([n]))));
+    world.error("each", "has lost transactions").await;
+}
+
 async fn a_dump_restored_into_a_new_cluster_goes_on_where_it_was(place: Place) {
     let database = Database::new().await;
     database.execute(PAIR).await;

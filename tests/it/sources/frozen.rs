@@ -1,0 +1,70 @@
+//! An agent that wakes after its lease or its lock has gone undoes nothing in another database.
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use super::{Hub, triggers};
+use crate::harness::{Database, Launch, Server};
+
+/// A hub that runs no trigger agent, and its source.
+async fn hub_without_an_agent() -> (Hub, Database) {
+    let hub = Hub::with(|launch| launch.agents("action")).await;
+    let east = hub.add_database("east").await;
+    (hub, east)
+}
+
+fn freezing_at(hub: &Hub, failpoint: &str) -> Server {
+    Launch::on(&hub.home.url).env("WATCHWORD_FAILPOINT", format!("{failpoint}:freeze")).spawn()
+}
+
+#[tokio::test]
+async fn a_reader_that_wakes_after_its_successor_has_no_row_judged_twice() {
+    let (hub, east) = hub_without_an_agent().await;
+    hub.rule("r", "ON INSERT ON east:a").await;
+    east.execute("INSERT INTO a VALUES (1, 1)").await;
+    let stale = freezing_at(&hub, "log.before_copy");
+    stale.logs("reached the failpoint").await;
+    let mut successor = Server::start(&hub.home).await;
+    for n in 2..=3 {
+        hub.sync().await;
+        east.execute(&format!("INSERT INTO a VALUES (1, {n})")).await;
+    }
+    hub.sync().await;
+    successor.stop().await;
+
+    stale.signal(Signal::SIGCONT);
+    assert_eq!(hub.fired("r").await, json!([[1], [2], [3]]));
+    assert_eq!(hub.errors("r").await, [""; 0]);
+}
+
+#[tokio::test]
+async fn upkeep_that_wakes_after_an_edit_leaves_the_new_triggers() {
+    upkeep_wakes_at("upkeep.before_triggers").await;
+}
+
+#[tokio::test]
+async fn upkeep_that_wakes_after_an_edit_leaves_the_new_position() {
+    upkeep_wakes_at("upkeep.before_log").await;
+}
+
+async fn upkeep_wakes_at(failpoint: &str) {
+    let (mut hub, east) = hub_without_an_agent().await;
+    hub.server.stop().await;
+    let stale = freezing_at(&hub, failpoint);
+    stale.logs("reached the failpoint").await;
+    // PostgreSQL would free its lock after a minute.
+    let end = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+        WHERE datname = current_database() AND application_name = 'watchword'";
+    hub.home.execute(end).await;
+    hub.server.restart().await;
+    hub.rule("r", "ON INSERT ON east:a").await;
+    east.execute("INSERT INTO a VALUES (1, 1)").await;
+    let installed = triggers(&east).await;
+
+    stale.signal(Signal::SIGCONT);
+    stale.logs("a source cannot be maintained").await;
+    assert_eq!(triggers(&east).await, installed);
+    east.execute("INSERT INTO a VALUES (2, 2)").await;
+    assert_eq!(hub.fired("r").await, json!([[1], [2]]));
+    assert_eq!(hub.errors("r").await, [""; 0]);
+}
