@@ -85,7 +85,8 @@ impl Edit {
         let Relisted { source, pins, hides_more } = relisted;
         let (name, database) = (source.name.as_str(), source.database()?);
         if source.with_log().is_some() {
-            within(name, INSTALLING, database.exclude(pins)).await?;
+            let edits = within(name, INSTALLING, database.count_edit()).await?;
+            within(name, INSTALLING, database.exclude(pins, edits)).await?;
         }
         let before = rules::all_known(&mut self.tx, name).await?;
         let mut after = before.clone();

@@ -115,7 +115,10 @@ impl Edit {
         if resets && !self.reset {
             self.refuse_discarding(name).await?;
         }
-        let changes = resets || before.as_ref().is_none_or(|rule| rule.definition != definition);
+        // A part gets a new version even for the same text, which turns down an earlier request that is late.
+        let changes = resets
+            || part.is_some()
+            || before.as_ref().is_none_or(|rule| rule.definition != definition);
         if changes {
             // Those of another database follow in the notification agent's next round.
             let filters = capture::filters(&definition.watches, Some(&plan), HOME);
@@ -270,10 +273,11 @@ impl Edit {
     }
 
     async fn write(&mut self, changed: Changed, shard: i32, mark: i64) -> Result<(), Error> {
-        let Changed { name, before, definition, filters, .. } = changed;
+        let Changed { name, before, definition, filters, part, .. } = changed;
         let version = before.as_ref().map_or(1, |rule| {
             let Definition { source, exact, .. } = &rule.definition;
-            rule.version + i64::from((source, exact) != (&definition.source, &definition.exact))
+            let is_reworded = (source, exact) != (&definition.source, &definition.exact);
+            rule.version + i64::from(is_reworded || part.is_some())
         });
         let resets = before.as_ref().is_some_and(|rule| self.resets(rule, &definition));
         let id = rules::put(&mut self.tx, &name, (shard, version, mark), &definition).await?;

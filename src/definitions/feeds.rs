@@ -146,7 +146,9 @@ impl Edit {
                     if let (Feed::Site { source, sends }, Position::Site(at)) = (feed, position) {
                         let site = sources.get(&source).await?;
                         let text = part_for(&all, &source, sends)?;
-                        site.site()?.install(&at.part, text, &definition.terms).await?;
+                        site.site()?
+                            .install(&mut self.tx, &at.part, text, &definition.terms)
+                            .await?;
                     }
                 }
                 return Ok(Reading::Kept);
@@ -209,9 +211,9 @@ async fn start(
         }
         Feed::Query { .. } => Position::Query,
         Feed::Site { sends, .. } => {
-            let id = format!("{}-{id}", store::sources::installation(tx).await?);
+            let id = format!("{}-{id}", store::sources::installation(&mut *tx).await?);
             let part = part_for(&[(&definition.exact, &definition.known)], name, *sends)?;
-            let life = target.site()?.install(&id, part, &definition.terms).await?;
+            let life = target.site()?.install(tx, &id, part, &definition.terms).await?;
             Position::Site(SitePosition { part: id, life, n: 0, skip: 0 })
         }
     })

@@ -3,13 +3,15 @@
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 
-use crate::definitions::{self, Change, Kind, Options, Registry};
+use crate::definitions::{self, Change, Kind, Options, Precondition, Registry};
 use crate::postgres::{Error, PgPool};
 use crate::source::site::{Ask, PART, Site};
 use crate::source::{PATIENCE, of_store};
-use crate::store::{self, dispatches};
+use crate::store::{self, dispatches, named};
 
 const AT_ONCE: usize = 64;
+/// The version of a part that the site lacks.
+const NO_VERSION: &str = "none";
 
 /// Answers for as long as it is polled. Of a site's processes, one gets each request.
 pub async fn answer(site: Site, pool: PgPool, registry: Registry) {
@@ -71,11 +73,24 @@ async fn consider(ask: Ask, pool: &PgPool, registry: &Registry) -> Result<Value,
             reading.end().await.map(|()| json!(rows))?
         }
         Ask::Install(install) => {
-            let part = install.part.clone();
-            change(registry, &part, Change::Part(install)).await?;
+            let (part, mut precondition) = (install.part.clone(), Precondition::default());
+            match install.replaces.as_deref() {
+                Some(NO_VERSION) => precondition.none_of.push("*".into()),
+                tag => precondition.one_of.extend(tag.map(String::from)),
+            }
+            change(registry, &part, Change::Part(install), precondition).await?;
             json!(sent(pool, &part).await?.map(|(life, _)| life))
         }
-        Ask::Remove { part } => json!(change(registry, &part, Change::Delete(Kind::Rule)).await?),
+        Ask::Remove { part } => {
+            json!(
+                change(registry, &part, Change::Delete(Kind::Rule), Precondition::default())
+                    .await?
+            )
+        }
+        Ask::Version { part } => {
+            let found = named::versions(pool, "rules", Some(&[&format!("{PART}{part}")])).await;
+            json!(found.map_err(of_store)?.pop().map_or(NO_VERSION.into(), |(_, it)| it.tag()))
+        }
         Ask::Parts { parent } => json!(dispatches::parts(pool, &parent).await.map_err(of_store)?),
         Ask::Sent { part } => json!(sent(pool, &part).await?),
     })
@@ -86,12 +101,18 @@ async fn sent(pool: &PgPool, part: &str) -> Result<Option<(String, i64)>, Error>
     Ok(found.map(|(part, sent)| (part.0.life, sent)))
 }
 
-async fn change(registry: &Registry, part: &str, change: Change) -> Result<(), Error> {
-    match registry
-        .change(&format!("{PART}{part}"), change, Options::default(), Default::default())
-        .await
+async fn change(
+    registry: &Registry,
+    part: &str,
+    change: Change,
+    precondition: Precondition,
+) -> Result<(), Error> {
+    match registry.change(&format!("{PART}{part}"), change, Options::default(), precondition).await
     {
         Ok(_) | Err(definitions::Error::Missing(_)) => Ok(()),
+        Err(definitions::Error::OtherVersion(_)) => {
+            Err(Error::Busy("the site was given another version of its part meanwhile".into()))
+        }
         Err(definitions::Error::Source(error)) => Err(error),
         Err(definitions::Error::Store(error)) => Err(of_store(error)),
         Err(other) => Err(Error::Refused(format!("the site refuses its part: {other}"))),

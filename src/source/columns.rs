@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use futures_util::future::OptionFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sqlx::{PgConnection, PgExecutor};
 use watchword_engine::row::Table;
 
-use super::database::{List, Pin, TableName};
+use super::database::{Database, List, Pin, TableName};
 use super::{Registered, Sources, of_store};
 use crate::postgres::Error;
 use crate::store::sources::{self, StoredSource};
@@ -118,6 +119,7 @@ impl Registered {
         watched: &BTreeSet<TableName>,
     ) -> Result<(), Error> {
         let Ok(database) = self.database() else { return Ok(()) };
+        let edits = OptionFuture::from(self.with_log().map(Database::edits)).await.transpose()?;
         let before = stored_pins(&mut *tx, &self.name).await?;
         let mut pins = self.with_excluded(before.clone()).await?;
         pins.extend(database.guess(watched).await?);
@@ -125,8 +127,8 @@ impl Registered {
         if pins != before {
             store_pins(tx, &self.name, &pins).await.map_err(of_store)?;
         }
-        match self.with_log() {
-            Some(database) if !pins.is_empty() => database.exclude(&pins).await,
+        match edits {
+            Some(edits) if !pins.is_empty() => database.exclude(&pins, edits).await,
             _ => Ok(()),
         }
     }

@@ -28,6 +28,11 @@ pub async fn resource_briefly(tx: &mut PgConnection, kind: &str, name: &str) -> 
     resource(tx, kind, name).await
 }
 
+/// Fails if the transaction has ended, and its locks with it.
+pub async fn confirm(tx: &mut PgConnection) -> sqlx::Result<()> {
+    sqlx::query("SELECT").execute(tx).await.map(drop)
+}
+
 /// Keeps resources as they are until the transaction ends. Others may do the same meanwhile.
 pub(super) async fn share_resources(
     tx: &mut PgConnection,

@@ -16,6 +16,11 @@ const COUNT: &str = "SELECT nextval('watchword.capture_edits')
 pub struct Edits(pub(super) i64);
 
 impl Database {
+    /// Counts an edit, before it looks at what is installed or changes it.
+    pub async fn count_edit(&self) -> Result<Edits, Error> {
+        Ok(Edits(self.query_one(COUNT, &[]).await?.get(0)))
+    }
+
     /// Call it under the lock that keeps edits waiting, and then read the rules in that lock's
     /// transaction, which shows that it was still held.
     pub async fn edits(&self) -> Result<Edits, Error> {
@@ -25,10 +30,6 @@ impl Database {
 }
 
 impl Edits {
-    pub(super) async fn count_one(lease: &Lease) -> Result<Edits, Error> {
-        Ok(Edits(lease.query_one(COUNT, &[]).await?.get(0)))
-    }
-
     /// Fails if there have been more, and else keeps the next waiting until the transaction ends.
     pub(super) async fn hold(self, lease: &Lease) -> Result<(), Error> {
         match lease.query_one("SELECT watchword.capture_is_unedited($1)", &[&self.0]).await?.get(0)

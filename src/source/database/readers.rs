@@ -54,11 +54,14 @@ impl Database {
             return Ok(None);
         }
         let copy = row.try_get(1).map_err(|error| Error::unreadable("a position", error))?;
-        let Some(Json::<Cursor>(copy)) = copy else { return self.cursor_now().await.map(Some) };
-        // The copy may lie within the cursor's batch, of which some is unread.
+        let latest = match copy {
+            Some(Json::<Cursor>(copy)) if copy.reach() >= cursor.reach() => return Ok(None),
+            Some(Json(copy)) => copy,
+            None => self.cursor_now().await?,
+        };
+        // To go forward would skip what is unread.
         let start = Cursor { part: None, ..cursor.clone() };
-        let is_lost = copy.reach() < cursor.reach();
-        Ok(is_lost.then(|| std::cmp::min_by_key(copy, start, Cursor::reach)))
+        Ok(Some(std::cmp::min_by_key(latest, start, Cursor::reach)))
     }
 
     /// Forgets every reader but these, unless there have been more edits.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::pins::{ColumnName, List, Pin, Place};
 use super::watch::take_surveys;
-use super::{Database, Error, health, install};
+use super::{Database, Edits, Error, health, install};
 
 const READ: &str = "SELECT schema_name, table_name, column_name, relation, stamp, number, is_former
     FROM watchword.capture_excluded";
@@ -38,8 +38,8 @@ impl Database {
     }
 
     /// Leaves out of capture exactly what these pins say to, in every transaction that begins later.
-    /// Only functions are replaced, so no table is locked.
-    pub async fn exclude(&self, pins: &[Pin]) -> Result<(), Error> {
+    /// Only functions are replaced, so no table is locked. It fails after more than these `edits`.
+    pub async fn exclude(&self, pins: &[Pin], edits: Edits) -> Result<(), Error> {
         let pins = pins.iter().filter(|pin| pin.list == List::Exclude);
         let former = pins.clone().flat_map(|pin| &pin.former);
         let mut wanted = Excluded::from_iter(former.map(|name| (name.clone(), (None, true))));
@@ -50,6 +50,7 @@ impl Database {
         let places = || wanted.values().map(|(place, _)| place.as_ref());
         let mut lease = self.0.quick.get().await?;
         lease.begin(&format!("BEGIN; {}; {CLEAR}", install::LOCK)).await?;
+        edits.hold(&lease).await?;
         lease
             .query(
                 STORE,

@@ -82,9 +82,8 @@ impl Database {
         watches: &[Watch],
         patience: Duration,
     ) -> Result<Vec<Finding>, Error> {
-        let mut watches = merge(watches);
+        let (mut watches, edits) = (merge(watches), self.count_edit().await?);
         let lease = self.0.quick.get().await?;
-        let edits = Edits::count_one(&lease).await?;
         let tables: Vec<_> = watches.iter().map(|watch| &watch.table).collect();
         for table in require(&lease, &tables).await? {
             table.map_err(Error::Refused)?;

@@ -68,6 +68,10 @@ pub enum Ask {
         part: String,
     },
     Facts(SourceQuestion),
+    /// Gives a tag that every `Install` of the part changes.
+    Version {
+        part: String,
+    },
 }
 
 /// A part for a site to run.
@@ -78,6 +82,8 @@ pub struct Install {
     pub text: String,
     /// For the firings of a whole rule.
     pub terms: Vec<Relaxed>,
+    /// The site is busy unless this is still the answer to [`Ask::Version`].
+    pub replaces: Option<String>,
 }
 
 impl Site {

@@ -6,11 +6,12 @@ use sqlx::PgConnection;
 use watchword_engine::compile::{self, Part, Relaxed, Sends};
 
 use super::{Ask, Install, Site, broken};
+use crate::failpoint::failpoint;
 use crate::postgres::Error;
 use crate::source::{INSTALLING, Position, SitePosition, of_store, within};
 use crate::store::feeds::{self, Feed};
 use crate::store::rules::{self, Known, StoredRule};
-use crate::store::sources;
+use crate::store::{locks, sources};
 
 /// One revision of a rule, as far as its parts depend on it: its exact text, and what that was checked against.
 pub type Wording<'a> = (&'a str, &'a Known);
@@ -44,11 +45,26 @@ pub fn split(StoredRule { definition, feeds, .. }: &StoredRule) -> Vec<Part> {
 }
 
 impl Site {
-    /// Gives the part's life.
-    pub async fn install(&self, id: &str, part: Part, terms: &[Relaxed]) -> Result<String, Error> {
+    /// Gives the part's life. `tx` keeps edits that use the source waiting. A caller that freezes and
+    /// loses it replaces nothing that has been installed since.
+    pub async fn install(
+        &self,
+        tx: &mut PgConnection,
+        id: &str,
+        part: Part,
+        terms: &[Relaxed],
+    ) -> Result<String, Error> {
         let Part { site, sends, text } = part;
         let terms = if sends == Sends::Firings { terms.to_vec() } else { Vec::new() };
-        let ask = Ask::Install(Install { part: id.into(), sends, text, terms });
+        let replaces =
+            match within(&site, INSTALLING, self.ask(&Ask::Version { part: id.into() })).await {
+                // A site of 0.1.0 does not know the question.
+                Err(Error::Refused(_)) => None,
+                version => Some(version?),
+            };
+        locks::confirm(tx).await.map_err(of_store)?;
+        failpoint!("upkeep.before_part");
+        let ask = Ask::Install(Install { part: id.into(), sends, text, terms, replaces });
         within(&site, INSTALLING, self.ask(&ask)).await
     }
 
@@ -73,7 +89,7 @@ impl Site {
             let all = revisions.iter().map(|revision| (&*revision.exact, &*revision.known));
             let part = part_for(&Vec::from_iter(all), name, sends)?;
             if text.as_ref() != Some(&part.text) {
-                outcome = outcome.and(self.install(&id, part, &newest.terms).await.map(drop));
+                outcome = outcome.and(self.install(tx, &id, part, &newest.terms).await.map(drop));
             }
         }
         for part in installed.into_keys() {

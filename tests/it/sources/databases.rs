@@ -289,10 +289,8 @@ async fn a_source_that_has_forgotten_a_reader_is_reported_once_and_read_on() {
     east.execute("INSERT INTO a VALUES (1, 1)").await;
     hub.sync().await;
     hub.server.stop().await;
-    east.execute("DELETE FROM watchword.capture_readers").await;
+    east.execute("DELETE FROM watchword.capture_readers; INSERT INTO a VALUES (2, 2)").await;
     hub.server.restart().await;
-    hub.sync().await;
-    east.execute("INSERT INTO a VALUES (2, 2)").await;
     assert_eq!(hub.fired("r").await, json!([[1], [2]]));
     let errors = hub.errors("r").await;
     assert!(errors.len() == 1 && errors[0].contains("has lost transactions"), "{errors:?}");

@@ -1,10 +1,10 @@
-//! An agent that wakes after its lease or its lock has gone undoes nothing in another database.
+//! An agent that wakes after its lease or its lock has gone undoes nothing in another database or at a site.
 
 use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::{Hub, triggers};
-use crate::harness::{Database, Launch, Server};
+use crate::harness::{Database, Launch, Nats, Server};
 
 /// A hub that runs no trigger agent, and its source.
 async fn hub_without_an_agent() -> (Hub, Database) {
@@ -15,6 +15,18 @@ async fn hub_without_an_agent() -> (Hub, Database) {
 
 fn freezing_at(hub: &Hub, failpoint: &str) -> Server {
     Launch::on(&hub.home.url).env("WATCHWORD_FAILPOINT", format!("{failpoint}:freeze")).spawn()
+}
+
+async fn frozen_without_its_lock(hub: &mut Hub, failpoint: &str) -> Server {
+    hub.server.stop().await;
+    let stale = freezing_at(hub, failpoint);
+    stale.logs("reached the failpoint").await;
+    // PostgreSQL would end its transaction after a minute.
+    let end = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+        WHERE datname = current_database() AND application_name = 'watchword'";
+    hub.home.execute(end).await;
+    hub.server.restart().await;
+    stale
 }
 
 #[tokio::test]
@@ -49,14 +61,7 @@ async fn upkeep_that_wakes_after_an_edit_leaves_the_new_position() {
 
 async fn upkeep_wakes_at(failpoint: &str) {
     let (mut hub, east) = hub_without_an_agent().await;
-    hub.server.stop().await;
-    let stale = freezing_at(&hub, failpoint);
-    stale.logs("reached the failpoint").await;
-    // PostgreSQL would free its lock after a minute.
-    let end = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
-        WHERE datname = current_database() AND application_name = 'watchword'";
-    hub.home.execute(end).await;
-    hub.server.restart().await;
+    let stale = frozen_without_its_lock(&mut hub, failpoint).await;
     hub.rule("r", "ON INSERT ON east:a").await;
     east.execute("INSERT INTO a VALUES (1, 1)").await;
     let installed = triggers(&east).await;
@@ -67,4 +72,22 @@ async fn upkeep_wakes_at(failpoint: &str) {
     east.execute("INSERT INTO a VALUES (2, 2)").await;
     assert_eq!(hub.fired("r").await, json!([[1], [2]]));
     assert_eq!(hub.errors("r").await, [""; 0]);
+}
+
+#[tokio::test]
+#[cfg_attr(not(nats_server), ignore = "needs nats-server")]
+async fn upkeep_that_wakes_after_an_edit_leaves_the_new_part() {
+    let (nats, mut hub) = (Nats::start().await, Hub::with(|launch| launch.agents("action")).await);
+    let east = hub.add_site("east", &nats).await;
+    let rule = |n: i32| format!("ON (INSERT ON east:a IF n = {n}) OR INSERT ON b");
+    hub.rule("r", &rule(1)).await;
+    // The site sends all rows until the shard has passed an edit. Upkeep then narrows its part.
+    hub.rule("r", &rule(2)).await;
+    let stale = frozen_without_its_lock(&mut hub, "upkeep.before_part").await;
+    hub.rule("r", &rule(3)).await;
+
+    stale.signal(Signal::SIGCONT);
+    stale.logs("a source cannot be maintained").await;
+    east.home.execute("INSERT INTO a VALUES (1, 3)").await;
+    assert_eq!(hub.fired("r").await, json!([[3]]));
 }

@@ -43,6 +43,8 @@ async fn upkeep_from_before_an_edit_undoes_none_of_it() {
     db.source.secure("r", &db.cursor).await.unwrap();
     db.run("INSERT INTO t VALUES (1)").await;
 
+    let pin = db.source.pin(List::Exclude, "t.a", &[]).await.unwrap();
+    assert!(db.source.exclude(&[pin], earlier).await.is_err());
     let remove_all = async |db: &Db, edits| {
         db.source.set_filters(&[].into(), edits).await.unwrap();
         db.source.keep_readers(&[], edits).await.unwrap();

@@ -12,7 +12,8 @@ impl Db {
         for name in names {
             pins.push(self.source.pin(List::Exclude, name, &known).await.unwrap());
         }
-        self.source.exclude(&self.source.follow(&pins, &mut []).await.unwrap()).await.unwrap();
+        let pins = self.source.follow(&pins, &mut []).await.unwrap();
+        self.source.exclude(&pins, self.source.count_edit().await.unwrap()).await.unwrap();
     }
 
     async fn until(&self, condition: &str) {
