@@ -25,6 +25,21 @@ fn open_folder() -> tempfile::TempDir {
     tempfile::Builder::new().permissions(permissions).tempdir_in("/tmp").unwrap()
 }
 
+/// A cluster, and a URL that leads to whichever is the primary, as a DNS name would.
+async fn first_primary(folder: &tempfile::TempDir) -> (Cluster, Database, String) {
+    let (primary, database) = cluster(kept_in(folder, "one"));
+    database.execute(PAIR).await;
+    symlink("one/run", folder.path().join("primary")).unwrap();
+    let url = database.url.replace("one%2Frun", "primary");
+    (primary, database, url)
+}
+
+fn fail_over(folder: &tempfile::TempDir) {
+    let link = folder.path().join("primary");
+    std::fs::remove_file(&link).unwrap();
+    symlink("two/run", link).unwrap();
+}
+
 /// A write that waits for the database to be back.
 async fn write_when_up(database: &Database, sql: &str) {
     let connect = async || tokio_postgres::connect(&database.url, tokio_postgres::NoTls).await.ok();
@@ -35,12 +50,7 @@ async fn write_when_up(database: &Database, sql: &str) {
 
 async fn a_restart_a_crash_and_a_failover_lose_nothing(place: Place) {
     let folder = open_folder();
-    let (primary, database) = cluster(kept_in(&folder, "one"));
-    database.execute(PAIR).await;
-    // As a DNS name would, the link leads to whichever server is the primary.
-    let link = folder.path().join("primary");
-    symlink("one/run", &link).unwrap();
-    let url = database.url.replace("one%2Frun", "primary");
+    let (primary, database, url) = first_primary(&folder).await;
     let world = World::at(place, Database { url: url.clone() }, &url).await;
     world.rule("pair", SEQUENCE).await;
     world.write("INSERT INTO a SELECT k, k FROM generate_series(1, 5) k").await;
@@ -83,8 +93,7 @@ async fn a_restart_a_crash_and_a_failover_lose_nothing(place: Place) {
     })
     .await;
     primary.stop().unwrap();
-    std::fs::remove_file(&link).unwrap();
-    symlink("two/run", &link).unwrap();
+    fail_over(&folder);
     standby.execute("SELECT pg_promote()").await;
     let _promoted = starting.await.unwrap();
     back(5).await;
@@ -96,11 +105,7 @@ async fn a_restart_a_crash_and_a_failover_lose_nothing(place: Place) {
 #[tokio::test]
 async fn a_source_that_fails_over_to_a_standby_that_lags_is_reported_and_read_on() {
     let folder = open_folder();
-    let (primary, database) = cluster(kept_in(&folder, "one"));
-    database.execute(PAIR).await;
-    let link = folder.path().join("primary");
-    symlink("one/run", &link).unwrap();
-    let url = database.url.replace("one%2Frun", "primary");
+    let (primary, database, url) = first_primary(&folder).await;
     let mut world = World::at(Place::Elsewhere, Database { url: url.clone() }, &url).await;
     world.rule("each", "ON INSERT ON a").await;
     world.write("INSERT INTO a VALUES (1, 1)").await;
@@ -112,8 +117,7 @@ async fn a_source_that_fails_over_to_a_standby_that_lags_is_reported_and_read_on
     world.server.stop().await;
 
     primary.stop().unwrap();
-    std::fs::remove_file(&link).unwrap();
-    symlink("two/run", &link).unwrap();
+    fail_over(&folder);
     let _promoted = cluster(kept_in(&folder, "two"));
     // These take the transaction ids of what was lost, and go past them.
     let writes =
