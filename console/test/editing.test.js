@@ -65,6 +65,7 @@ test("a backtest stops in the database when it is cancelled or its page is left"
   ];
   for (const end of ends) {
     await button(page, "Run backtest").click();
+    await sees(page.locator(".share-done"), "%");
     await eventually(sleepers, "1");
     await end();
     await eventually(sleepers, "0");
@@ -119,13 +120,18 @@ test("a draft of an older version does not overwrite a newer one unasked", async
 test("two people who change different fields both keep their work", async (t) => {
   await api("PUT", "/v1/streams/shared", {});
   const page = await open(t, "streams/shared");
+  await sees(page, "No gaps");
+  // No save waits for the rest of the page, which may be slow to read.
+  await page.route("**/v1/streams/shared/gaps*", () => {});
   await field(page, "Keep for").fill("2 days");
   await api("PUT", "/v1/streams/shared", { max_wait: "3 seconds" });
   await button(page, "Save").click();
   await button(page, "Save both").click();
   await sees(page, "Saved as version 3.");
+  await submit(page, { "Keep for": "3 days" });
+  await sees(page, "Saved as version 4.");
   const { keep, max_wait: wait } = await api("GET", "/v1/streams/shared");
-  assert.deepEqual([keep, wait], ["2 days", "3 seconds"]);
+  assert.deepEqual([keep, wait], ["3 days", "3 seconds"]);
 });
 
 test("a save whose reply is lost is no conflict when it is repeated", async (t) => {

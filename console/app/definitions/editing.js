@@ -161,7 +161,8 @@ export function editing(kind, editor, view, stored) {
     async () => {
       isSaving = true;
       await save().finally(() => (isSaving = false));
-      if (!isNew) await refresh();
+      // A busy form drops a save, so it does not wait for the rest of the page.
+      if (!isNew) void refresh();
     },
   );
   made.element.classList.add("editing");
