@@ -130,6 +130,7 @@ export async function start() {
         assert.deepEqual(faults, []);
       });
       if (process.env.CONSOLE_FROM_DISK) await fromDisk(context);
+      if (process.env.CONSOLE_LAG) await lagging(context, Number(process.env.CONSOLE_LAG));
       const page = await context.newPage();
       await page.goto(token ? `${url}/#token=${token}` : url);
       if (token) await page.locator(".shell").waitFor();
@@ -153,6 +154,19 @@ function fromDisk(context) {
         ),
       }),
   );
+}
+
+/** Holds each request to the API, and its answer, for a random time. @param {import("playwright-core").BrowserContext} context @param {number} longest */
+function lagging(context, longest) {
+  return context.addInitScript((most) => {
+    const send = fetch;
+    const lag = () => new Promise((resolve) => window.setTimeout(resolve, Math.random() * most));
+    window.fetch = async (request, options) => {
+      // One that outlives its page has no time to wait.
+      if (!options?.keepalive) await lag();
+      return send(request, options).finally(lag);
+    };
+  }, longest / 2);
 }
 
 /** Waits until a text is shown. @param {Page | Locator} within @param {string | RegExp} text */
