@@ -73,19 +73,12 @@ async fn consider(ask: Ask, pool: &PgPool, registry: &Registry) -> Result<Value,
             reading.end().await.map(|()| json!(rows))?
         }
         Ask::Install(install) => {
-            let (part, mut precondition) = (install.part.clone(), Precondition::default());
-            match install.replaces.as_deref() {
-                Some(NO_VERSION) => precondition.none_of.push("*".into()),
-                tag => precondition.one_of.extend(tag.map(String::from)),
-            }
-            change(registry, &part, Change::Part(install), precondition).await?;
+            let (part, replaces) = (install.part.clone(), install.replaces.clone());
+            change(registry, &part, Change::Part(install), replaces).await?;
             json!(sent(pool, &part).await?.map(|(life, _)| life))
         }
-        Ask::Remove { part } => {
-            json!(
-                change(registry, &part, Change::Delete(Kind::Rule), Precondition::default())
-                    .await?
-            )
+        Ask::Remove { part, replaces } => {
+            json!(change(registry, &part, Change::Delete(Kind::Rule), replaces).await?)
         }
         Ask::Version { part } => {
             let found = named::versions(pool, "rules", Some(&[&format!("{PART}{part}")])).await;
@@ -105,8 +98,13 @@ async fn change(
     registry: &Registry,
     part: &str,
     change: Change,
-    precondition: Precondition,
+    replaces: Option<String>,
 ) -> Result<(), Error> {
+    let mut precondition = Precondition::default();
+    match replaces.as_deref() {
+        Some(NO_VERSION) => precondition.none_of.push("*".into()),
+        _ => precondition.one_of.extend(replaces),
+    }
     match registry.change(&format!("{PART}{part}"), change, Options::default(), precondition).await
     {
         Ok(_) | Err(definitions::Error::Missing(_)) => Ok(()),

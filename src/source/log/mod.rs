@@ -52,6 +52,10 @@ pub(super) struct Log {
     copied_at: Instant,
     /// Whether the last batch told of a loss.
     has_gone_back: bool,
+    /// The [run](Cursor::run) of the last snapshot in another database.
+    run: Option<i64>,
+    /// Whether the snapshot before that one was of another.
+    is_run_new: bool,
     /// The last that was demanded.
     barrier: Option<Instant>,
     assembler: Assembler,
@@ -97,6 +101,8 @@ impl Source for Log {
     fn rewind(&mut self, to: &Position) {
         if let Position::Log(to) = to {
             (self.position, self.open, self.has_gone_back) = (to.clone(), None, false);
+            // The runner may never have seen the last batch.
+            self.run.take_if(|_| self.is_run_new);
             self.assembler.end_statements();
             self.gaps.forget();
         }
@@ -113,6 +119,8 @@ impl Log {
             open: None,
             copied_at: Instant::now(),
             has_gone_back: false,
+            run: None,
+            is_run_new: false,
             barrier: None,
             assembler: Assembler::of(&name),
             gaps: Gaps::of(&name),
@@ -122,6 +130,7 @@ impl Log {
     }
 
     async fn read(&mut self, demand: &Demand) -> Result<Batch, Error> {
+        failpoint!("log.before_read" if self.name != HOME);
         let database = self.database().await?;
         let is_continued = self.open.is_some();
         let mut snapshot = match self.open.take() {
@@ -133,6 +142,13 @@ impl Log {
                 None => self.take_snapshot(&database, demand).await?,
             },
         };
+        // A copy from a new run would hide a loss from whoever has read further in the last one. So
+        // first the runner sees that nobody has taken over, and the cursor is recalled once more.
+        let run = snapshot.read.end().run();
+        self.is_run_new = self.name != HOME && std::mem::replace(&mut self.run, run) != run;
+        if self.is_run_new {
+            return Ok(Batch { has_more: true, ..Batch::default() });
+        }
         let (mut gaps, changes) = (Vec::new(), snapshot.read.changes());
         if !is_continued {
             let awaited = demand.interest.awaited.get(&self.name).map_or(&[][..], Vec::as_slice);

@@ -58,6 +58,8 @@ pub enum Ask {
     Install(Install),
     Remove {
         part: String,
+        /// As for an [`Install`].
+        replaces: Option<String>,
     },
     /// Gives the text of each part whose id starts so.
     Parts {

@@ -56,16 +56,20 @@ impl Site {
     ) -> Result<String, Error> {
         let Part { site, sends, text } = part;
         let terms = if sends == Sends::Firings { terms.to_vec() } else { Vec::new() };
-        let replaces =
-            match within(&site, INSTALLING, self.ask(&Ask::Version { part: id.into() })).await {
-                // A site of 0.1.0 does not know the question.
-                Err(Error::Refused(_)) => None,
-                version => Some(version?),
-            };
+        let replaces = within(&site, INSTALLING, self.version(id)).await?;
         locks::confirm(tx).await.map_err(of_store)?;
         failpoint!("upkeep.before_part");
         let ask = Ask::Install(Install { part: id.into(), sends, text, terms, replaces });
         within(&site, INSTALLING, self.ask(&ask)).await
+    }
+
+    /// What a change of the part is to [replace](Install::replaces).
+    pub(super) async fn version(&self, id: &str) -> Result<Option<String>, Error> {
+        match self.ask(&Ask::Version { part: id.into() }).await {
+            // A site of 0.1.0 does not know the question.
+            Err(Error::Refused(_)) => Ok(None),
+            version => version.map(Some),
+        }
     }
 
     /// Installs the parts that it lacks as the source `name`, and removes those that no rule has.
@@ -94,7 +98,7 @@ impl Site {
         }
         for part in installed.into_keys() {
             let subject = self.subject(&format!("sent.{part}"));
-            self.ask::<()>(&Ask::Remove { part }).await?;
+            self.ask::<()>(&Ask::Remove { part, replaces: None }).await?;
             let purged = self.stream().await?.purge().filter(subject).await;
             purged.map_err(|error| broken("JetStream", error))?;
         }

@@ -11,6 +11,7 @@ use watchword_engine::Time;
 use super::dispatch::{Beat, LOOK};
 use super::mailbox::{Mail, Mailbox};
 use super::{Ask, Site, broken, translate};
+use crate::failpoint::failpoint;
 use crate::postgres::Error;
 use crate::source::clock::Clock;
 use crate::source::{
@@ -217,13 +218,20 @@ async fn check(
     site: &Site,
     SitePosition { part, life, n, .. }: &SitePosition,
 ) -> Result<(), Error> {
-    match site.ask::<Option<(String, i64)>>(&Ask::Sent { part: part.clone() }).await? {
-        Some((theirs, sent)) if (&theirs, sent) >= (life, *n) => Ok(()),
-        _ => {
-            site.ask::<()>(&Ask::Remove { part: part.clone() }).await?;
-            Err(Error::Connection(
-                "it has lost its part of the rule, which is being installed again".into(),
-            ))
-        }
+    let is_whole = async || {
+        let found = site.ask::<Option<(String, i64)>>(&Ask::Sent { part: part.clone() }).await?;
+        Ok::<_, Error>(found.is_some_and(|(theirs, sent)| (&theirs, sent) >= (life, *n)))
+    };
+    if is_whole().await? {
+        return Ok(());
     }
+    // The version comes before the look that counts, so that a part which is installed later stays.
+    let replaces = site.version(part).await?;
+    if !is_whole().await? {
+        failpoint!("part.before_remove");
+        site.ask::<()>(&Ask::Remove { part: part.clone(), replaces }).await?;
+    }
+    Err(Error::Connection(
+        "it has lost its part of the rule, which is being installed again".into(),
+    ))
 }

@@ -100,6 +100,13 @@ impl Database {
         self.connect().await.batch_execute(sql).await.unwrap();
     }
 
+    /// Ends Watchword's sessions, as PostgreSQL would end those of a frozen process after a while.
+    pub async fn end_sessions(&self) {
+        let end = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+            WHERE datname = current_database() AND application_name = 'watchword'";
+        self.execute(end).await;
+    }
+
     /// The one `bigint` that a query gives.
     pub async fn count(&self, sql: &str) -> i64 {
         self.connect().await.query_one(sql, &[]).await.unwrap().get(0)

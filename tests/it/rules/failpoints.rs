@@ -180,10 +180,15 @@ fn every_failpoint_is_exercised() {
     collect(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &mut names);
     // The tests of sites use this one.
     assert!(names.remove("dispatch.after_send"));
-    // `sources::frozen` uses these.
-    for name in
-        ["log.before_copy", "upkeep.before_log", "upkeep.before_part", "upkeep.before_triggers"]
-    {
+    // The tests of processes that wake late use these.
+    for name in [
+        "log.before_copy",
+        "log.before_read",
+        "part.before_remove",
+        "upkeep.before_log",
+        "upkeep.before_part",
+        "upkeep.before_triggers",
+    ] {
         assert!(names.remove(name), "{name}");
     }
     let commits = AGENTS_COMMITS.into_iter().chain(["edit", "move", "piece", "stream"]);

@@ -1,10 +1,11 @@
 //! An agent that wakes after its lease or its lock has gone undoes nothing in another database or at a site.
 
+use futures_util::{FutureExt, StreamExt};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::{Hub, triggers};
-use crate::harness::{Database, Launch, Nats, Server};
+use crate::harness::{Database, Launch, Nats, Server, eventually};
 
 /// A hub that runs no trigger agent, and its source.
 async fn hub_without_an_agent() -> (Hub, Database) {
@@ -18,13 +19,9 @@ fn freezing_at(hub: &Hub, failpoint: &str) -> Server {
 }
 
 async fn frozen_without_its_lock(hub: &mut Hub, failpoint: &str) -> Server {
-    hub.server.stop().await;
     let stale = freezing_at(hub, failpoint);
     stale.logs("reached the failpoint").await;
-    // PostgreSQL would end its transaction after a minute.
-    let end = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
-        WHERE datname = current_database() AND application_name = 'watchword'";
-    hub.home.execute(end).await;
+    hub.home.end_sessions().await;
     hub.server.restart().await;
     stale
 }
@@ -61,6 +58,7 @@ async fn upkeep_that_wakes_after_an_edit_leaves_the_new_position() {
 
 async fn upkeep_wakes_at(failpoint: &str) {
     let (mut hub, east) = hub_without_an_agent().await;
+    hub.server.stop().await;
     let stale = frozen_without_its_lock(&mut hub, failpoint).await;
     hub.rule("r", "ON INSERT ON east:a").await;
     east.execute("INSERT INTO a VALUES (1, 1)").await;
@@ -83,6 +81,7 @@ async fn upkeep_that_wakes_after_an_edit_leaves_the_new_part() {
     hub.rule("r", &rule(1)).await;
     // The site sends all rows until the shard has passed an edit. Upkeep then narrows its part.
     hub.rule("r", &rule(2)).await;
+    hub.server.stop().await;
     let stale = frozen_without_its_lock(&mut hub, "upkeep.before_part").await;
     hub.rule("r", &rule(3)).await;
 
@@ -90,4 +89,46 @@ async fn upkeep_that_wakes_after_an_edit_leaves_the_new_part() {
     stale.logs("a source cannot be maintained").await;
     east.home.execute("INSERT INTO a VALUES (1, 3)").await;
     assert_eq!(hub.fired("r").await, json!([[3]]));
+}
+
+#[tokio::test]
+#[cfg_attr(not(nats_server), ignore = "needs nats-server")]
+async fn a_reader_that_wakes_after_a_restored_site_got_its_part_again_leaves_that() {
+    let (nats, mut hub) = (Nats::start().await, Hub::new().await);
+    let mut east = hub.add_site("east", &nats).await;
+    hub.rule("r", "ON INSERT ON east:a").await;
+    east.home.execute("INSERT INTO a VALUES (1, 1)").await;
+    hub.sync().await;
+    east.server.stop().await;
+    east.home
+        .execute("UPDATE watchword.shards SET sent = 0; DELETE FROM watchword.dispatches")
+        .await;
+    hub.server.stop().await;
+    east.server.restart().await;
+    let stale = frozen_without_its_lock(&mut hub, "part.before_remove").await;
+    let is_afresh = async || hub.errors("r").await.concat().contains("afresh").then_some(());
+    eventually("the new part", is_afresh).await;
+    let made =
+        async || east.server.list("/v1/rules").await.pop().map(|it| it["created_at"].clone());
+    let installed = made().await.unwrap();
+
+    let nats = nats.jetstream().await.client();
+    let mut heard = nats.subscribe(">").await.unwrap();
+    nats.flush().await.unwrap();
+    stale.signal(Signal::SIGCONT);
+    let mut inbox = None;
+    eventually("the answer to the removal", async || {
+        loop {
+            let message = heard.next().now_or_never()??;
+            if message.payload.starts_with(br#"{"remove""#) {
+                inbox = message.reply;
+            } else if Some(message.subject) == inbox {
+                return Some(());
+            }
+        }
+    })
+    .await;
+    assert_eq!(made().await, Some(installed));
+    east.home.execute("INSERT INTO a VALUES (2, 2)").await;
+    assert_eq!(hub.fired("r").await, json!([[1], [2]]));
 }

@@ -104,6 +104,15 @@ async fn a_restart_a_crash_and_a_failover_lose_nothing(place: Place) {
 
 #[tokio::test]
 async fn a_source_that_fails_over_to_a_standby_that_lags_is_reported_and_read_on() {
+    fail_over_to_a_standby_that_lags(false).await;
+}
+
+#[tokio::test]
+async fn a_reader_that_wakes_after_a_failover_does_not_hide_it_from_its_successor() {
+    fail_over_to_a_standby_that_lags(true).await;
+}
+
+async fn fail_over_to_a_standby_that_lags(has_stale_reader: bool) {
     let folder = open_folder();
     let (primary, database, url) = first_primary(&folder).await;
     let mut world = World::at(Place::Elsewhere, Database { url: url.clone() }, &url).await;
@@ -113,6 +122,16 @@ async fn a_source_that_fails_over_to_a_standby_that_lags_is_reported_and_read_on
     std::fs::create_dir(folder.path().join("two")).unwrap();
     let backup = ["-N", "-c", "fast", "-D", copy.to_str().unwrap(), "-d", &database.url];
     tool(&database, "pg_basebackup", &backup).await.unwrap();
+    let mut stale = None;
+    if has_stale_reader {
+        world.server.stop().await;
+        let launch = Launch::on(&world.home().url)
+            .env("WATCHWORD_SECRET_SOURCE", &url)
+            .env("WATCHWORD_FAILPOINT", "log.before_read:freeze");
+        stale.insert(launch.spawn()).logs("reached the failpoint").await;
+        world.home().end_sessions().await;
+        world.server.restart().await;
+    }
     world.write("INSERT INTO a VALUES (2, 2)").await;
     world.server.stop().await;
 
@@ -123,6 +142,17 @@ async fn a_source_that_fails_over_to_a_standby_that_lags_is_reported_and_read_on
     let writes =
         "DO 'BEGIN FOR n IN 3..200 LOOP INSERT INTO a VALUES (n, n); COMMIT; END LOOP; END'";
     write_when_up(&world.database, writes).await;
+    if let Some(mut stale) = stale {
+        // It reads for as long as it does not learn that its lease has gone.
+        let holder = world.home().connect().await;
+        holder.batch_execute("BEGIN; LOCK watchword.shards").await.unwrap();
+        stale.signal(Signal::SIGCONT);
+        let asks = "SELECT count(*) FROM pg_stat_activity
+            WHERE datname = current_database() AND wait_event = 'relation' AND query ~ 'shard_changes|SET changes'";
+        let has_asked = async || (world.home().count(asks).await > 0).then_some(());
+        eventually("the reader to ask for its lease", has_asked).await;
+        stale.kill();
+    }
     world.server.restart().await;
     world.recovered().await;
     assert_eq!(world.fired("each", "n").await, Value::from_iter((1..=200).map(|n| json!([n]))));
