@@ -160,8 +160,13 @@ function fromDisk(context) {
 function lagging(context, longest) {
   return context.addInitScript((most) => {
     const send = fetch;
-    const lag = () => new Promise((resolve) => window.setTimeout(resolve, Math.random() * most));
     window.fetch = async (request, options) => {
+      // A real request ends as soon as it is aborted.
+      const lag = () =>
+        new Promise((resolve) => {
+          window.setTimeout(resolve, options?.signal?.aborted ? 0 : Math.random() * most);
+          options?.signal?.addEventListener("abort", resolve);
+        });
       // One that outlives its page has no time to wait.
       if (!options?.keepalive) await lag();
       return send(request, options).finally(lag);
