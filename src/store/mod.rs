@@ -198,9 +198,11 @@ pub fn reason(error: &sqlx::Error) -> String {
 pub fn is_transient(error: &sqlx::Error) -> bool {
     match error {
         sqlx::Error::Io(_) => true,
-        // Connection lost, transaction rolled back, out of resources, shutting down, lock not had.
+        // Connection lost, transaction rolled back or timed out, out of resources, shutting down, lock not had.
         sqlx::Error::Database(error) => error.code().is_some_and(|code| {
-            ["08", "40", "53", "57", "55P03"].iter().any(|class| code.starts_with(class))
+            ["08", "40", "25P03", "25P04", "53", "57", "55P03"]
+                .iter()
+                .any(|class| code.starts_with(class))
         }),
         _ => false,
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use futures_util::future::join_all;
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::{PAIR, SEQUENCE, World};
@@ -144,6 +145,22 @@ async fn an_edit_that_is_killed_applies_whole_or_not_at_all() {
         world.write("INSERT INTO a VALUES (1, 1)").await;
         assert_eq!(world.fired("each", "n").await, fired);
     }
+}
+
+#[tokio::test]
+async fn an_edit_that_freezes_until_the_database_ends_it_is_to_be_tried_again() {
+    let world = World::new(PAIR).await;
+    world.rule("each", "ON INSERT ON a").await;
+    let launch = Launch::on(&world.database.url).agents("action");
+    let editor = launch.env("WATCHWORD_FAILPOINT", "edit.before_commit:freeze").start().await;
+    let edit = || editor.put("/v1/rules/each", json!({"source": "ON INSERT ON a IF n > 1"}));
+    let wake = async {
+        editor.logs("reached the failpoint").await;
+        world.database.execute("BEGIN; LOCK watchword.shards; COMMIT").await;
+        editor.signal(Signal::SIGCONT);
+    };
+    tokio::join!(edit(), wake).0.expect(503);
+    assert_eq!(edit().await.expect(200)["version"], 2);
 }
 
 #[tokio::test]
