@@ -11,6 +11,7 @@ use watchword_engine::sources::{self, HOME};
 
 use super::{Edit, Error, Registry};
 use crate::postgres::Purpose;
+use crate::source::database::Reader;
 use crate::source::site::part_for;
 use crate::source::{
     INSTALLING, Link, PATIENCE, PollPosition, Position, SitePosition, Sources, capture, within,
@@ -200,8 +201,9 @@ async fn start(
         Feed::Log { .. } => {
             let source = target.database()?;
             let cursor = within(name, INSTALLING, source.cursor_now()).await?;
-            within(name, INSTALLING, source.secure(&id, &cursor)).await?;
-            Position::in_log(id, cursor)
+            let mut reader = Reader::new(id);
+            within(name, INSTALLING, source.secure(&mut reader, &cursor)).await?;
+            Position::in_log(reader, cursor)
         }
         Feed::Poll { schema, table, .. } => {
             let (polling, at) =

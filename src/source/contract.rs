@@ -109,8 +109,7 @@ pub struct Batch {
     pub writers: Option<Arc<Writers>>,
     /// Whether more can be read at once, with no regard to what becomes of this batch.
     pub has_more: bool,
-    /// Whether it is of the same snapshot as the batch before it. If not, a shard checks its lease
-    /// before it asks for the next.
+    /// Whether it is of the same snapshot as the batch before it.
     pub is_continued: bool,
     /// For [`Demand::shard`]: its count of changes in this snapshot, if no edit can have been under way.
     pub changes: Option<i64>,

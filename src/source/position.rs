@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use watchword_engine::Time;
 
-use super::database::{Cursor, Seen};
+use super::database::{Cursor, Reader, Seen};
 use super::log::{Digests, Log};
 use super::poll::Poll;
 use super::site::Results;
@@ -24,8 +24,8 @@ pub enum Position {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LogPosition {
-    /// The name under which another database keeps a copy of the cursor.
-    pub reader: String,
+    /// For whom another database keeps copies of the cursor.
+    pub reader: Reader,
     pub cursor: Cursor,
     /// What the names of the followed tables stood for there.
     #[serde(default, skip_serializing_if = "Digests::is_empty")]
@@ -51,10 +51,10 @@ pub struct SitePosition {
 
 impl Position {
     pub fn in_home_log(cursor: Cursor) -> Position {
-        Position::in_log(String::new(), cursor)
+        Position::in_log(Reader::default(), cursor)
     }
 
-    pub fn in_log(reader: String, cursor: Cursor) -> Position {
+    pub fn in_log(reader: Reader, cursor: Cursor) -> Position {
         Position::Log(LogPosition { reader, cursor, lineages: Digests::new() })
     }
 

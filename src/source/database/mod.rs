@@ -63,7 +63,7 @@ pub use missed::Pace;
 pub use pins::{List, Pin};
 pub use poll::{Polled, Polling, Seen};
 pub use read::{Page, Read};
-pub use readers::Claimant;
+pub use readers::{Claimant, Reader};
 pub use sample::{Outline, Reference, Sampled, Sampling};
 pub use uninstall::Installation;
 pub use watch::{Finding, Watch};

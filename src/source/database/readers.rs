@@ -1,12 +1,14 @@
 //! Reading a source whose positions are stored in another database.
 
+use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Json;
 use watchword_engine::Time;
 
 use super::{Cursor, Database, Edits, Error};
+use crate::postgres::Params;
 
 /// A copy never goes back, whenever a reader that has been replaced gets here.
-const SECURE: &str = "INSERT INTO watchword.capture_readers AS r
+const COPY: &str = "INSERT INTO watchword.capture_readers AS r
     SELECT $1, $2::jsonb FROM set_config('synchronous_commit', 'on', true)
     WHERE $3::int8 IS NULL OR $3 IN (SELECT id FROM watchword.capture_run)
     ON CONFLICT (name) DO UPDATE SET cursor = CASE
@@ -14,8 +16,9 @@ const SECURE: &str = "INSERT INTO watchword.capture_readers AS r
         THEN r.cursor ELSE $2 END
     RETURNING 1";
 
-const RECALL: &str = "SELECT c.epoch, r.cursor
-    FROM watchword.capture c LEFT JOIN watchword.capture_readers r ON r.name = $1";
+const RECALL: &str = "SELECT epoch, (SELECT id FROM watchword.capture_run),
+        ARRAY(SELECT cursor FROM watchword.capture_readers WHERE name = ANY ($1))
+    FROM watchword.capture";
 
 const CLAIMANT: &str = "SELECT (SELECT owner FROM watchword.capture_claim),
     to_regclass('watchword.migrations') IS NOT NULL";
@@ -29,6 +32,39 @@ pub enum Claimant {
     Other(String),
 }
 
+/// A reader's id, and after a space each branch that it has entered. One begins with each run of
+/// the database, and each time that the reader goes back. Every branch has its own copy of the
+/// cursor, so nothing that is read in a later one can hide that the end of an earlier one is lost.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reader(String);
+
+impl Reader {
+    pub fn new(id: String) -> Reader {
+        Reader(id)
+    }
+
+    fn id(&self) -> &str {
+        self.0.split_once(' ').map_or(&self.0, |(id, _)| id)
+    }
+
+    fn branches(&self) -> impl Iterator<Item = &str> {
+        self.0.split(' ').skip(1)
+    }
+
+    fn entering(&self, branch: i64) -> Reader {
+        match self.branches().any(|entered| entered.parse() == Ok(branch)) {
+            true => self.clone(),
+            false => Reader(format!("{} {branch}", self.0)),
+        }
+    }
+
+    /// The names of its copies, the latest last.
+    fn copies(&self) -> Vec<String> {
+        let later = self.branches().map(|branch| format!("{} {branch}", self.id()));
+        std::iter::once(self.id().into()).chain(later).collect()
+    }
+}
+
 impl Database {
     /// The database's clock.
     pub async fn clock(&self) -> Result<Time, Error> {
@@ -38,37 +74,53 @@ impl Database {
 
     /// Makes sure that no crash hands out the cursor's transaction ids again, by committing a copy
     /// of it. The cursor must be at the end of a batch.
-    pub async fn secure(&self, reader: &str, cursor: &Cursor) -> Result<(), Error> {
-        match self.query(SECURE, &[&reader, &Json(cursor), &cursor.run]).await?.len() {
-            0 => Err(Error::Connection("the database has crashed or failed over".into())),
-            _ => Ok(()),
-        }
+    pub async fn secure(&self, reader: &mut Reader, cursor: &Cursor) -> Result<(), Error> {
+        let next = cursor.run.map_or_else(|| reader.clone(), |run| reader.entering(run));
+        self.copy(&next, cursor).await?;
+        *reader = next;
+        Ok(())
     }
 
-    /// Where to go on instead, if the source may have lost commits that `cursor` has seen. A copy is
-    /// committed after all that it has seen, so one that reaches as far shows that none is lost.
-    pub async fn recall(&self, reader: &str, cursor: &Cursor) -> Result<Option<Cursor>, Error> {
-        let row = self.query_one(RECALL, &[&reader]).await?;
+    async fn copy(&self, reader: &Reader, cursor: &Cursor) -> Result<(), Error> {
+        let params: Params = &[&reader.copies().pop(), &Json(cursor), &cursor.run];
+        self.query(COPY, params).await?.pop().map(drop).ok_or_else(crashed)
+    }
+
+    /// Gives whether the source may have lost commits that `cursor` has seen, and if so moves it back.
+    /// A copy is committed after all that it has seen, so one that reaches as far shows that none is
+    /// lost. That holds for the present run, to which the cursor is tied.
+    pub async fn recall(&self, reader: &mut Reader, cursor: &mut Cursor) -> Result<bool, Error> {
+        let row = self.query_one(RECALL, &[&reader.copies()]).await?;
+        let run = Some(row.get::<_, Option<i64>>(1).ok_or_else(crashed)?);
+        let copies: Vec<Json<Cursor>> =
+            row.try_get(2).map_err(|error| Error::unreadable("a position", error))?;
+        let copy = copies.into_iter().map(|Json(copy)| copy).max_by_key(Cursor::reach);
         // A restored log is drained under the old cursor.
-        if row.get::<_, i32>(0) > cursor.epoch {
-            return Ok(None);
+        if row.get::<_, i32>(0) > cursor.epoch
+            || copy.as_ref().is_some_and(|copy| copy.reach() >= cursor.reach())
+        {
+            cursor.run = run;
+            return Ok(false);
         }
-        let copy = row.try_get(1).map_err(|error| Error::unreadable("a position", error))?;
         let latest = match copy {
-            Some(Json::<Cursor>(copy)) if copy.reach() >= cursor.reach() => return Ok(None),
-            Some(Json(copy)) => copy,
+            Some(copy) => copy,
             None => self.cursor_now().await?,
         };
         // To go forward would skip what is unread.
         let start = Cursor { part: None, ..cursor.clone() };
-        Ok(Some(std::cmp::min_by_key(latest, start, Cursor::reach)))
+        let back = Cursor { run, ..std::cmp::min_by_key(latest, start, Cursor::reach) };
+        let next = reader.entering(rand::random());
+        self.copy(&next, &back).await?;
+        (*reader, *cursor) = (next, back.secured());
+        Ok(true)
     }
 
     /// Forgets every reader but these, unless there have been more edits.
-    pub async fn keep_readers(&self, names: &[String], edits: Edits) -> Result<(), Error> {
+    pub async fn keep_readers(&self, readers: &[Reader], edits: Edits) -> Result<(), Error> {
         let sql = "DELETE FROM watchword.capture_readers
-            WHERE name <> ALL ($1) AND watchword.capture_is_unedited($2)";
-        self.query(sql, &[&names, &edits.0]).await.map(drop)
+            WHERE split_part(name, ' ', 1) <> ALL ($1) AND watchword.capture_is_unedited($2)";
+        let ids = Vec::from_iter(readers.iter().map(Reader::id));
+        self.query(sql, &[&ids, &edits.0]).await.map(drop)
     }
 
     pub async fn claimant(&self) -> Result<Claimant, Error> {
@@ -94,4 +146,8 @@ impl Database {
         let sql = "DELETE FROM watchword.capture_claim WHERE owner = $1";
         self.query(sql, &[&owner]).await.map(drop)
     }
+}
+
+fn crashed() -> Error {
+    Error::Connection("the database has crashed or failed over".into())
 }

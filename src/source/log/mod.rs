@@ -50,12 +50,6 @@ pub(super) struct Log {
     /// The snapshot that has pages left.
     open: Option<Snapshot>,
     copied_at: Instant,
-    /// Whether the last batch told of a loss.
-    has_gone_back: bool,
-    /// The [run](Cursor::run) of the last snapshot in another database.
-    run: Option<i64>,
-    /// Whether the snapshot before that one was of another.
-    is_run_new: bool,
     /// The last that was demanded.
     barrier: Option<Instant>,
     assembler: Assembler,
@@ -100,9 +94,7 @@ impl Source for Log {
 
     fn rewind(&mut self, to: &Position) {
         if let Position::Log(to) = to {
-            (self.position, self.open, self.has_gone_back) = (to.clone(), None, false);
-            // The runner may never have seen the last batch.
-            self.run.take_if(|_| self.is_run_new);
+            (self.position, self.open) = (to.clone(), None);
             self.assembler.end_statements();
             self.gaps.forget();
         }
@@ -118,9 +110,6 @@ impl Log {
             clock: Clock::of(&name),
             open: None,
             copied_at: Instant::now(),
-            has_gone_back: false,
-            run: None,
-            is_run_new: false,
             barrier: None,
             assembler: Assembler::of(&name),
             gaps: Gaps::of(&name),
@@ -142,13 +131,6 @@ impl Log {
                 None => self.take_snapshot(&database, demand).await?,
             },
         };
-        // A copy from a new run would hide a loss from whoever has read further in the last one. So
-        // first the runner sees that nobody has taken over, and the cursor is recalled once more.
-        let run = snapshot.read.end().run();
-        self.is_run_new = self.name != HOME && std::mem::replace(&mut self.run, run) != run;
-        if self.is_run_new {
-            return Ok(Batch { has_more: true, ..Batch::default() });
-        }
         let (mut gaps, changes) = (Vec::new(), snapshot.read.changes());
         if !is_continued {
             let awaited = demand.interest.awaited.get(&self.name).map_or(&[][..], Vec::as_slice);
@@ -200,8 +182,8 @@ impl Log {
         if !is_home {
             if !std::mem::replace(&mut snapshot.is_copied, true) {
                 failpoint!("log.before_copy");
-                within(&self.name, PATIENCE, database.secure(&self.position.reader, &read.end()))
-                    .await?;
+                let (reader, end) = (&mut self.position.reader, read.end());
+                within(&self.name, PATIENCE, database.secure(reader, &end)).await?;
                 self.copied_at = Instant::now();
             }
             (start, cursor) = (start.secured(), cursor.secured());
@@ -244,22 +226,14 @@ impl Log {
     /// connection that went to another server by itself gives no error to prompt this.
     async fn recall(&mut self, database: &Database) -> Result<Option<String>, Error> {
         let (name, LogPosition { reader, cursor, .. }) = (&self.name, &mut self.position);
-        if name == HOME {
-            return Ok(None);
-        }
-        // The source may have had no copy. It gets one only now, so that a loss whose batch was
-        // dropped is found again.
-        if std::mem::take(&mut self.has_gone_back) {
-            within(name, PATIENCE, database.secure(reader, cursor)).await?;
-        }
-        let Some(copy) = within(name, PATIENCE, database.recall(reader, cursor)).await? else {
-            return Ok(None);
-        };
-        (*cursor, self.has_gone_back) = (copy, true);
-        Ok(Some(format!(
-            "the source {name} has lost transactions that were already read, as after a \
-             failover; the rule goes on from the last read that the source remembers"
-        )))
+        let is_lost =
+            name != HOME && within(name, PATIENCE, database.recall(reader, cursor)).await?;
+        Ok(is_lost.then(|| {
+            format!(
+                "the source {name} has lost transactions that were already read, as after a \
+                 failover; the rule goes on from the last read that the source remembers"
+            )
+        }))
     }
 
     /// What a page that has `reached` a time lacks, if a deadline may hang on that.
