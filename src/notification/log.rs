@@ -38,6 +38,10 @@ pub(super) async fn keep_small(
                 needs.insert(revision.rule, capture::filters(&revision.watches, plan, name));
             }
         }
+        // After a failover, a stored cursor can be ahead of rows that its reader will go back for.
+        for reader in &readers {
+            cursors.extend(database.fallback(reader).await?);
+        }
         failpoint!("upkeep.before_log");
         database.set_filters(&needs, edits).await?;
         database.keep_readers(&readers, edits).await?;

@@ -1,6 +1,7 @@
 //! Reading a source whose positions are stored in another database.
 
 use serde::{Deserialize, Serialize};
+use tokio_postgres::Row;
 use tokio_postgres::types::Json;
 use watchword_engine::Time;
 
@@ -16,8 +17,11 @@ const COPY: &str = "INSERT INTO watchword.capture_readers AS r
         THEN r.cursor ELSE $2 END
     RETURNING 1";
 
+/// The epoch, the run, and the furthest of a reader's copies.
 const RECALL: &str = "SELECT epoch, (SELECT id FROM watchword.capture_run),
-        ARRAY(SELECT cursor FROM watchword.capture_readers WHERE name = ANY ($1))
+        (SELECT cursor FROM watchword.capture_readers WHERE name = ANY ($1)
+            ORDER BY cursor->'epoch' DESC, cursor#>'{done,xmax}' DESC, array_position($1, name) DESC
+            LIMIT 1)
     FROM watchword.capture";
 
 const CLAIMANT: &str = "SELECT (SELECT owner FROM watchword.capture_claim),
@@ -92,9 +96,7 @@ impl Database {
     pub async fn recall(&self, reader: &mut Reader, cursor: &mut Cursor) -> Result<bool, Error> {
         let row = self.query_one(RECALL, &[&reader.copies()]).await?;
         let run = Some(row.get::<_, Option<i64>>(1).ok_or_else(crashed)?);
-        let copies: Vec<Json<Cursor>> =
-            row.try_get(2).map_err(|error| Error::unreadable("a position", error))?;
-        let copy = copies.into_iter().map(|Json(copy)| copy).max_by_key(Cursor::reach);
+        let copy = furthest_copy(&row)?;
         // A restored log is drained under the old cursor.
         if row.get::<_, i32>(0) > cursor.epoch
             || copy.as_ref().is_some_and(|copy| copy.reach() >= cursor.reach())
@@ -113,6 +115,11 @@ impl Database {
         self.copy(&next, &back).await?;
         (*reader, *cursor) = (next, back.secured());
         Ok(true)
+    }
+
+    /// Where the reader would go back to, if the source has lost what it read after that.
+    pub async fn fallback(&self, reader: &Reader) -> Result<Option<Cursor>, Error> {
+        furthest_copy(&self.query_one(RECALL, &[&reader.copies()]).await?)
     }
 
     /// Forgets every reader but these, unless there have been more edits.
@@ -146,6 +153,12 @@ impl Database {
         let sql = "DELETE FROM watchword.capture_claim WHERE owner = $1";
         self.query(sql, &[&owner]).await.map(drop)
     }
+}
+
+fn furthest_copy(recalled: &Row) -> Result<Option<Cursor>, Error> {
+    let copy: Option<Json<Cursor>> =
+        recalled.try_get(2).map_err(|error| Error::unreadable("a position", error))?;
+    Ok(copy.map(|Json(copy)| copy))
 }
 
 fn crashed() -> Error {

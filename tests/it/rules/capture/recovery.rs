@@ -34,6 +34,14 @@ async fn first_primary(folder: &tempfile::TempDir) -> (Cluster, Database, String
     (primary, database, url)
 }
 
+/// Makes the files of the second cluster.
+async fn back_up(folder: &tempfile::TempDir, database: &Database, flags: &str) {
+    let copy = folder.path().join("two/postgres");
+    std::fs::create_dir(folder.path().join("two")).unwrap();
+    let backup = [flags, "-c", "fast", "-D", copy.to_str().unwrap(), "-d", &database.url];
+    tool(database, "pg_basebackup", &backup).await.unwrap();
+}
+
 fn fail_over(folder: &tempfile::TempDir) {
     let link = folder.path().join("primary");
     std::fs::remove_file(&link).unwrap();
@@ -78,10 +86,7 @@ async fn a_restart_a_crash_and_a_failover_lose_nothing(place: Place) {
     back(3).await;
     assert_eq!(world.get("pair").await["stats"]["errors"], 0);
 
-    let copy = folder.path().join("two/postgres");
-    std::fs::create_dir(folder.path().join("two")).unwrap();
-    let backup = ["-RN", "-c", "fast", "-D", copy.to_str().unwrap(), "-d", &database.url];
-    tool(&database, "pg_basebackup", &backup).await.unwrap();
+    back_up(&folder, &database, "-RN").await;
     let options = kept_in(&folder, "two");
     let starting = tokio::task::spawn_blocking(move || cluster(options));
     let standby = Database { url: database.url.replace("one%2Frun", "two%2Frun") };
@@ -118,10 +123,7 @@ async fn fail_over_to_a_standby_that_lags(has_stale_reader: bool) {
     let mut world = World::at(Place::Elsewhere, Database { url: url.clone() }, &url).await;
     world.rule("each", "ON INSERT ON a").await;
     world.write("INSERT INTO a VALUES (1, 1)").await;
-    let copy = folder.path().join("two/postgres");
-    std::fs::create_dir(folder.path().join("two")).unwrap();
-    let backup = ["-N", "-c", "fast", "-D", copy.to_str().unwrap(), "-d", &database.url];
-    tool(&database, "pg_basebackup", &backup).await.unwrap();
+    back_up(&folder, &database, "-N").await;
     let mut stale = None;
     if has_stale_reader {
         world.server.stop().await;
@@ -157,6 +159,43 @@ async fn fail_over_to_a_standby_that_lags(has_stale_reader: bool) {
     world.recovered().await;
     assert_eq!(world.fired("each", "n").await, Value::from_iter((1..=200).map(|n| json!([n]))));
     world.error("each", "has lost transactions").await;
+}
+
+#[tokio::test]
+async fn the_log_keeps_rows_that_a_reader_has_yet_to_go_back_for() {
+    let folder = open_folder();
+    let (primary, database, url) = first_primary(&folder).await;
+    let mut world = World::at(Place::Elsewhere, Database { url: url.clone() }, &url).await;
+    world.rule("each", "ON INSERT ON a").await;
+    world.write("INSERT INTO a VALUES (1, 1)").await;
+    back_up(&folder, &database, "-N").await;
+    let lost =
+        "DO 'BEGIN FOR i IN 1..5000 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END'";
+    database.execute(lost).await;
+    world.write("INSERT INTO a VALUES (2, 2)").await;
+    world.server.stop().await;
+
+    primary.stop().unwrap();
+    fail_over(&folder);
+    let _promoted = cluster(kept_in(&folder, "two"));
+    // The stored cursor has seen this row's transaction id.
+    write_when_up(&world.database, "INSERT INTO a VALUES (3, 3)").await;
+    let slot =
+        async || world.database.count("SELECT last_value::int8 FROM watchword.log_slot").await;
+    let turn_from = async |old| {
+        eventually("the log to turn", async || Some(slot().await).filter(|new| *new != old)).await
+    };
+    let first = slot().await;
+    let stalled = world.launch().env("WATCHWORD_FAILPOINT", "log.before_read:hang");
+    let mut upkeep = stalled.start().await;
+    let second = turn_from(first).await;
+    // Before upkeep turns the log again, it tries to empty the first slot.
+    world.database.execute("INSERT INTO a VALUES (4, 4)").await;
+    turn_from(second).await;
+    upkeep.kill();
+    world.server.restart().await;
+    world.recovered().await;
+    assert_eq!(world.fired("each", "n").await, json!([[1], [2], [3], [4]]));
 }
 
 async fn a_dump_restored_into_a_new_cluster_goes_on_where_it_was(place: Place) {
