@@ -11,8 +11,11 @@ use super::{Hub, SCHEMA, let_pass, of_events, with_login};
 use crate::embedded::{Cluster, Options};
 use crate::harness::{Database, Nats, Server};
 
-/// A PostgreSQL whose clock is off by `seconds`, with our tables.
-async fn skewed(seconds: i32, like: &Database, dir: &Path) -> (Cluster, Database) {
+/// A PostgreSQL whose clock is ahead by `seconds`, with our tables.
+///
+/// It is never behind: libfaketime tells a signal handler the real time, so a server that is set
+/// back takes its timeouts for due before they are.
+async fn skewed(seconds: u32, like: &Database, dir: &Path) -> (Cluster, Database) {
     let sql = "SELECT setting FROM pg_config WHERE name = 'BINDIR'";
     let real: String = like.connect().await.query_one(sql, &[]).await.unwrap().get(0);
     let mut faketime = Command::new(option_env!("FAKETIME").unwrap_or("faketime"));
@@ -112,8 +115,11 @@ async fn a_source_that_is_five_seconds_ahead() {
 #[tokio::test]
 #[cfg_attr(not(all(faketime, nats_server)), ignore = "needs faketime and nats-server")]
 async fn a_site_that_is_five_seconds_behind() {
-    let (hub, dir, nats) = (Hub::new().await, tempfile::tempdir().unwrap(), Nats::start().await);
-    let (_cluster, east) = skewed(-5, &hub.home, dir.path()).await;
+    let (like, nats) = (Database::new().await, Nats::start().await);
+    let dirs = [tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap()];
+    let (_here, home) = skewed(10, &like, dirs[0].path()).await;
+    let (_there, east) = skewed(5, &like, dirs[1].path()).await;
+    let hub = Hub { server: Server::start(&home).await, home };
     let site = Hub::site("east", east, &nats.url).await;
     hub.add("east", json!({"url": with_login(&nats.url)})).await;
     order_is_never_wrongly_yes(&hub, &site.home, -5.0).await;
