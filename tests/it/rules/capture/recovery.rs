@@ -42,6 +42,16 @@ async fn back_up(folder: &tempfile::TempDir, database: &Database, flags: &str) {
     tool(database, "pg_basebackup", &backup).await.unwrap();
 }
 
+/// A source with the rule "each", whose second cluster lacks all that is written from now on.
+async fn source_backed_up_after_one_row(folder: &tempfile::TempDir) -> (Cluster, World) {
+    let (primary, database, url) = first_primary(folder).await;
+    let world = World::at(Place::Elsewhere, Database { url: url.clone() }, &url).await;
+    world.rule("each", "ON INSERT ON a").await;
+    world.write("INSERT INTO a VALUES (1, 1)").await;
+    back_up(folder, &database, "-N").await;
+    (primary, world)
+}
+
 fn fail_over(folder: &tempfile::TempDir) {
     let link = folder.path().join("primary");
     std::fs::remove_file(&link).unwrap();
@@ -119,16 +129,12 @@ async fn a_reader_that_wakes_after_a_failover_does_not_hide_it_from_its_successo
 
 async fn fail_over_to_a_standby_that_lags(has_stale_reader: bool) {
     let folder = open_folder();
-    let (primary, database, url) = first_primary(&folder).await;
-    let mut world = World::at(Place::Elsewhere, Database { url: url.clone() }, &url).await;
-    world.rule("each", "ON INSERT ON a").await;
-    world.write("INSERT INTO a VALUES (1, 1)").await;
-    back_up(&folder, &database, "-N").await;
+    let (primary, mut world) = source_backed_up_after_one_row(&folder).await;
     let mut stale = None;
     if has_stale_reader {
         world.server.stop().await;
         let launch = Launch::on(&world.home().url)
-            .env("WATCHWORD_SECRET_SOURCE", &url)
+            .env("WATCHWORD_SECRET_SOURCE", &world.database.url)
             .env("WATCHWORD_FAILPOINT", "log.before_read:freeze");
         stale.insert(launch.spawn()).logs("reached the failpoint").await;
         world.home().end_sessions().await;
@@ -164,14 +170,10 @@ async fn fail_over_to_a_standby_that_lags(has_stale_reader: bool) {
 #[tokio::test]
 async fn the_log_keeps_rows_that_a_reader_has_yet_to_go_back_for() {
     let folder = open_folder();
-    let (primary, database, url) = first_primary(&folder).await;
-    let mut world = World::at(Place::Elsewhere, Database { url: url.clone() }, &url).await;
-    world.rule("each", "ON INSERT ON a").await;
-    world.write("INSERT INTO a VALUES (1, 1)").await;
-    back_up(&folder, &database, "-N").await;
+    let (primary, mut world) = source_backed_up_after_one_row(&folder).await;
     let lost =
         "DO 'BEGIN FOR i IN 1..5000 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END'";
-    database.execute(lost).await;
+    world.database.execute(lost).await;
     world.write("INSERT INTO a VALUES (2, 2)").await;
     world.server.stop().await;
 
